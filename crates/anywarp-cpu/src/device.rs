@@ -60,7 +60,9 @@ impl Drop for Charge {
     }
 }
 
-pub(crate) fn is_independent(device: Device) -> bool {
+/// Whether a device is one from [`create_device`](crate::create_device). No other driver numbers
+/// its devices as high.
+pub fn is_independent(device: Device) -> bool {
     device >= FIRST_INDEPENDENT
 }
 

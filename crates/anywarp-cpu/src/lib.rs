@@ -48,6 +48,8 @@ use std::sync::LazyLock;
 
 use anywarp_sys::{Context, Device, Status, Table};
 pub use anywarp_vm::{CheckLevel, Report, ReportKind};
+pub use attributes::DRIVER_VERSION;
+pub use device::is_independent;
 pub use settings::{Arch, Settings, SettingsError, device_count_from_env};
 
 use crate::driver::Driver;

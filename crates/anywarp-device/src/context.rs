@@ -39,11 +39,13 @@ impl Context {
     /// A new CPU device, which shares nothing with any other.
     #[cfg(feature = "cpu")]
     pub fn cpu(settings: &crate::CpuSettings) -> Result<Self> {
-        let driver = Driver::new(anywarp_cpu::table())?;
+        let driver = Driver::cpu();
         let (handle, raw) = anywarp_cpu::create_device(*settings);
-        let mut device = DeviceInfo::new(driver, handle);
-        device.is_cpu = true;
-        Ok(Self::new(device, raw, Hold::Created))
+        Ok(Self::new(
+            DeviceInfo::new(driver, handle),
+            raw,
+            Hold::Created,
+        ))
     }
 
     /// Borrows a context that other code made. A primary context is retained instead.
@@ -125,7 +127,7 @@ impl Context {
     /// What the CPU device's checker has found in this context. A GPU has no reports.
     #[cfg(feature = "cpu")]
     pub fn reports(&self) -> Vec<crate::Report> {
-        match self.info.is_cpu {
+        match self.info.is_cpu() {
             true => anywarp_cpu::reports(self.raw),
             false => Vec::new(),
         }

@@ -32,16 +32,22 @@ impl Driver {
         let mut number = 0;
         // SAFETY: `number` is valid for the write, and zero is the only valid set of flags.
         let (queried, started) = unsafe { (table.driver_get_version(&mut number), table.init(0)) };
-        let version = CudaVersion {
-            major: number.unsigned_abs() / 1000,
-            minor: number.unsigned_abs() % 1000 / 10,
-        };
+        let version = CudaVersion::from_number(number);
         match queried.and(started) {
             Err(error) if error.status == Status::STUB_LIBRARY => Err(DeviceError::NoDriver),
             Err(error) if error.status == Status::NO_DEVICE => Err(DeviceError::NoGpu),
             Err(error) => Err(error.into()),
             Ok(()) if version.major < 12 => Err(DeviceError::OldDriver { found: version }),
             Ok(()) => Ok(Self { table, version }),
+        }
+    }
+
+    /// The CPU driver, without `cuInit`, which would read the environment.
+    #[cfg(feature = "cpu")]
+    pub(crate) fn cpu() -> Self {
+        Self {
+            table: anywarp_cpu::table(),
+            version: CudaVersion::from_number(anywarp_cpu::DRIVER_VERSION),
         }
     }
 
@@ -110,6 +116,16 @@ pub struct CudaVersion {
     pub major: u32,
     /// The 8 of 12.8.
     pub minor: u32,
+}
+
+impl CudaVersion {
+    /// From the driver's form: 12080 is 12.8.
+    fn from_number(number: i32) -> Self {
+        Self {
+            major: number.unsigned_abs() / 1000,
+            minor: number.unsigned_abs() % 1000 / 10,
+        }
+    }
 }
 
 impl fmt::Display for CudaVersion {

@@ -12,7 +12,6 @@ use crate::{Context, Current, Driver, Result};
 pub struct DeviceInfo {
     pub(crate) driver: Driver,
     pub(crate) handle: sys::Device,
-    pub(crate) is_cpu: bool,
     /// Set while this value lives inside the [`Context`] that it names.
     pub(crate) open: Option<sys::Context>,
 }
@@ -22,7 +21,6 @@ impl DeviceInfo {
         Self {
             driver,
             handle,
-            is_cpu: false,
             open: None,
         }
     }
@@ -39,7 +37,10 @@ impl DeviceInfo {
 
     /// Whether this is the CPU device.
     pub fn is_cpu(&self) -> bool {
-        self.is_cpu
+        #[cfg(feature = "cpu")]
+        return anywarp_cpu::is_independent(self.handle);
+        #[cfg(not(feature = "cpu"))]
+        false
     }
 
     /// The product's name.
@@ -128,7 +129,7 @@ impl DeviceInfo {
 impl fmt::Display for DeviceInfo {
     /// Writes the device as `ANYWARP_DEVICE` names it.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.is_cpu {
+        match self.is_cpu() {
             true => f.write_str("cpu"),
             false => write!(f, "gpu:{}", self.handle),
         }

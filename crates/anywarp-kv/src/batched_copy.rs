@@ -15,7 +15,8 @@ pub(crate) struct Piece {
 
 /// Whether the driver has the call, which came with CUDA 12.8.
 pub(crate) fn is_served(driver: &Table) -> bool {
-    driver.entries.memcpy_batch_async_v2.is_some() || driver.entries.memcpy_batch_async.is_some()
+    driver.entries().memcpy_batch_async_v2.is_some()
+        || driver.entries().memcpy_batch_async.is_some()
 }
 
 /// Queues the pieces, in any order. The driver refuses the null stream, and one that is capturing.
@@ -40,7 +41,7 @@ pub(crate) unsafe fn queue(
         let (count, from, to, sizes) = (sizes.len(), from.as_ptr(), to.as_ptr(), sizes.as_ptr());
         // SAFETY: each list has `count` entries, and the one set of attributes starts at the first.
         unsafe {
-            match driver.entries.memcpy_batch_async_v2 {
+            match driver.entries().memcpy_batch_async_v2 {
                 _ if count == 0 => return Ok(()),
                 Some(_) => {
                     driver.memcpy_batch_async_v2(to, from, sizes, count, &how, &0, 1, stream)?

@@ -98,7 +98,7 @@ impl Alarm {
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        if self.words.get().is_some() && self.roster.wait().is_err() {
+        if self.words.get().is_some() && !self.roster.settle() {
             // Kernels that might store there may still be queued.
             std::mem::forget(self.words.take());
         }

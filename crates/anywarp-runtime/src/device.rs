@@ -151,7 +151,7 @@ impl Device {
     /// A borrowed stream counts only until it is dropped.
     pub fn synchronize(&self) -> Result<()> {
         let core = &self.0.core;
-        core.roster.wait().map_err(|error| core.explain(error))?;
+        core.call(|_| core.roster.wait())?;
         core.alarm.check()
     }
 
@@ -159,8 +159,12 @@ impl Device {
     /// there, the driver fails both this and the capture.
     pub fn synchronize_context(&self) -> Result<()> {
         let core = &self.0.core;
+        let lost: Vec<_> = core.roster.lost().collect();
         // SAFETY: the call takes no arguments.
         core.call(|driver| unsafe { driver.ctx_synchronize() })?;
+        for timeline in lost {
+            timeline.note_finished(u64::MAX);
+        }
         core.alarm.check()
     }
 

@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use anywarp_device::DeviceError;
-use anywarp_sys::CallError;
+use anywarp_sys::{CallError, Status};
 
 /// A `Result` whose error is the runtime's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -139,4 +139,16 @@ pub enum Error {
         /// The driver's error.
         cause: CallError,
     },
+}
+
+impl Error {
+    /// Names a lack of memory as such, in the failure of a call that asked for `bytes` of it.
+    pub(crate) fn allocating(self, kind: &'static str, bytes: u128) -> Self {
+        match self {
+            Self::Driver(error) if error.status == Status::OUT_OF_MEMORY => {
+                Self::OutOfMemory { kind, bytes }
+            }
+            other => other,
+        }
+    }
 }

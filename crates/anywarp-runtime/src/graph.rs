@@ -171,12 +171,11 @@ impl Session {
         let capture = Arc::new(Capture(Mutex::new(Some(Recording::default()))));
         let queue = Queue::create(&core.context, &core.roster, Some(Arc::clone(&capture)));
         let stream = Stream::from_parts(core, &queue.map_err(|error| core.explain(error))?);
-        let session = Self { stream, capture };
         // SAFETY: the stream is live.
         core.call(|driver| unsafe {
-            driver.stream_begin_capture(session.stream.queue.raw, CaptureMode::RELAXED)
+            driver.stream_begin_capture(stream.queue.raw, CaptureMode::RELAXED)
         })?;
-        Ok(session)
+        Ok(Self { stream, capture })
     }
 
     fn end(&mut self) -> Result<Graph> {

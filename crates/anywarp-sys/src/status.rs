@@ -12,6 +12,24 @@ impl Status {
     /// The call succeeded.
     pub const SUCCESS: Self = Self(0);
 
+    /// Whether this reports a fault after which the context runs no more work.
+    pub fn is_fatal(self) -> bool {
+        matches!(
+            self,
+            Self::CONTAINED
+                | Self::ILLEGAL_ADDRESS
+                | Self::LAUNCH_TIMEOUT
+                | Self::ASSERT
+                | Self::HARDWARE_STACK_ERROR
+                | Self::ILLEGAL_INSTRUCTION
+                | Self::MISALIGNED_ADDRESS
+                | Self::INVALID_ADDRESS_SPACE
+                | Self::INVALID_PC
+                | Self::LAUNCH_FAILED
+                | Self::TENSOR_MEMORY_LEAK
+        )
+    }
+
     /// CUDA's name for a known code, such as `CUDA_ERROR_INVALID_VALUE`.
     pub fn name(self) -> Option<&'static str> {
         self.c_name()?.to_str().ok()

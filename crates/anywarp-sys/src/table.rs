@@ -9,9 +9,14 @@ use crate::*;
 ///
 /// Each has a method that turns its status into a `Result`. Calling one that the driver lacks
 /// gives [`Status::CALL_REQUIRES_NEWER_DRIVER`]; [`Table::entries`] tells beforehand.
+///
+/// Safe code trusts a table to be a driver, and so cannot make one up:
+///
+/// ```compile_fail,E0451
+/// let table = anywarp_sys::Table { entries: Default::default() };
+/// ```
 pub struct Table {
-    /// The raw function pointers.
-    pub entries: Entries,
+    entries: Entries,
 }
 
 impl Table {
@@ -21,6 +26,11 @@ impl Table {
     } else {
         "libcuda.so.1"
     };
+
+    /// The raw function pointers.
+    pub fn entries(&self) -> &Entries {
+        &self.entries
+    }
 
     /// Loads the driver that the system's loader finds.
     pub fn load() -> Result<Self, LoadError> {

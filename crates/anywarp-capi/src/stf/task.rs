@@ -97,7 +97,7 @@ impl Task {
             return Ok(());
         };
         // Drivers before CUDA 12.4 do not tell the sizes of a kernel's parameters.
-        let can_copy = self.session.driver.entries.func_get_param_info.is_some();
+        let can_copy = self.session.driver.entries().func_get_param_info.is_some();
         if self.is_kernel && self.session.backend == Backend::Graph && can_copy {
             self.state = State::Gathering(task);
         // SAFETY: this holds the data, and its claim keeps conflicting tasks from starting.

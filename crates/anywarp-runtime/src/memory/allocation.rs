@@ -90,22 +90,20 @@ impl Allocation {
         matters: impl Fn(&Use) -> bool,
     ) -> Result<(), CallError> {
         // Waiting on a copy of the list leaves other threads free to queue work.
-        let pending: Vec<Use> = self
+        let all: Vec<Use> = self
             .state
             .lock()
             .hazards
             .conflicts(access)
-            .filter(|u| matters(u))
             .cloned()
             .collect();
-        pending
-            .iter()
-            .try_for_each(|u| u.timeline.wait_for(u.epoch))
+        let mut pending = all.iter().filter(|u| matters(u));
+        pending.try_for_each(|u| u.timeline.wait_for(u.epoch))
     }
 
     /// Queues the free behind every use. On the stream that allocated it, the pool can hand the
     /// memory out again at once, so that one is used unless it would have to wait.
-    fn free_in_order(&mut self, home: Option<Arc<Queue>>) -> Result<(), CallError> {
+    fn free_in_order(&mut self, home: Option<Arc<Queue>>) {
         let hazards = &mut self.state.get_mut().hazards;
         let is_after_all = |home: &&Arc<Queue>| {
             hazards
@@ -117,12 +115,14 @@ impl Allocation {
             .filter(is_after_all)
             .unwrap_or(&self.core.frees);
         hazards.manual = false;
-        hazards.order(&queue.timeline, Access::all(true))?;
+        if hazards.order(&queue.timeline, Access::all(true)).is_err() && !hazards.settle() {
+            return;
+        }
         // SAFETY: the memory is from a pool, nothing can use it again, and the stream now follows
         // all the work that did.
-        outside_capture(&self.core.context, |driver| unsafe {
+        let _ = outside_capture(&self.core.context, |driver| unsafe {
             driver.mem_free_async(self.address, queue.raw)
-        })
+        });
     }
 }
 
@@ -131,9 +131,9 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.backing, Backing::Nothing) {
             Backing::Nothing | Backing::Leased(_) => {}
-            Backing::Pooled(home) => _ = self.free_in_order(home.upgrade()),
+            Backing::Pooled(home) => self.free_in_order(home.upgrade()),
             Backing::Owner(owner) => {
-                if self.wait_for(Access::all(true)).is_err() {
+                if !self.state.get_mut().hazards.settle() {
                     std::mem::forget(owner);
                 }
             }

@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use anywarp_sys::Status;
 use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 
 use super::allocation::Backing;
@@ -162,12 +161,11 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
         allocate: impl FnOnce(usize) -> Result<Arc<Allocation>>,
     ) -> Result<Self> {
         let bytes = len as u128 * size_of::<T>() as u128;
-        let too_much = Error::OutOfMemory { kind, bytes };
-        match isize::try_from(bytes).map(|bytes| allocate(bytes as usize)) {
-            Err(_) => Err(too_much),
-            Ok(Err(Error::Driver(error))) if error.status == Status::OUT_OF_MEMORY => Err(too_much),
-            Ok(allocated) => Ok(Self::new(allocated?, len)),
+        if isize::try_from(bytes).is_err() {
+            return Err(Error::OutOfMemory { kind, bytes });
         }
+        let allocation = allocate(bytes as usize).map_err(|error| error.allocating(kind, bytes))?;
+        Ok(Self::new(allocation, len))
     }
 
     /// Uses `len` elements at `address` that other code allocated: a PyTorch tensor, say.

@@ -86,6 +86,11 @@ impl Hazards {
             .try_for_each(|earlier| timeline.order_after(&earlier.timeline, earlier.epoch))
     }
 
+    /// Like [`Timeline::settle`], for every use.
+    pub(super) fn settle(&self) -> bool {
+        self.uses.iter().all(|u| u.timeline.settle(u.epoch))
+    }
+
     /// The uses that conflict with `access`, and are not known to have finished.
     #[inline]
     pub(crate) fn conflicts(&self, access: Access) -> impl Iterator<Item = &Use> {

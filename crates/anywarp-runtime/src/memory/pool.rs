@@ -61,7 +61,7 @@ impl Stream {
         };
         // Memory allocated inside a capture would belong to the graph, and exist only as it runs.
         // Other code may be capturing a borrowed stream, now or when the memory is freed.
-        let queue = match self.queue.capture.is_some() || self.queue.is_borrowed() {
+        let queue = match self.queue.may_capture() {
             true => &core.uploads,
             false => &self.queue,
         };

@@ -1,63 +1,18 @@
 //! Pinned memory that is lent for a moment, so that small uploads need no wait.
 
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use anywarp_device::Context;
-use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
 use super::Pinned;
-use crate::stream::Mark;
+use crate::device::Core;
+use crate::stream::{Mark, Timeline};
 use crate::{Error, Result, Stream};
 
 /// With this many pieces in use, the next loan waits for the oldest.
 const MOST_PIECES: usize = 16;
-
-/// A device's pieces of scratch memory, oldest use first.
-#[derive(Default)]
-pub(crate) struct Scratch(Mutex<VecDeque<Piece>>);
-
-struct Piece {
-    /// `None` only while it is dropped.
-    memory: Option<Pinned>,
-    used_until: Arc<Mark>,
-}
-
-impl Scratch {
-    fn take(&self, context: &Arc<Context>) -> Result<Pinned, CallError> {
-        let mut pieces = self.0.lock();
-        let is_full = pieces.len() >= MOST_PIECES;
-        let is_ready = |piece: &mut Piece| is_full || piece.used_until.is_reached() == Ok(true);
-        let oldest = pieces.pop_front_if(is_ready);
-        drop(pieces);
-        match oldest
-            .map(|mut piece| piece.reclaim())
-            .transpose()?
-            .flatten()
-        {
-            Some(memory) => Ok(memory),
-            None => Pinned::new(context, Stream::SCRATCH_BYTES),
-        }
-    }
-}
-
-impl Piece {
-    fn reclaim(&mut self) -> Result<Option<Pinned>, CallError> {
-        if self.memory.is_some() {
-            self.used_until.wait()?;
-        }
-        Ok(self.memory.take())
-    }
-}
-
-impl Drop for Piece {
-    fn drop(&mut self) {
-        if self.reclaim().is_err() {
-            std::mem::forget(self.memory.take());
-        }
-    }
-}
 
 impl Stream {
     /// The size of the memory that [`Stream::with_scratch`] lends.
@@ -69,20 +24,113 @@ impl Stream {
         &self,
         work: impl FnOnce(u64) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.require_real("a graph would go on using scratch memory after its loan")?;
-        let core = &self.core;
-        let memory = core
-            .scratch
-            .take(&core.context)
-            .map_err(|error| core.explain(error))?;
-        // After a panic, or with no event, there is no telling when it is free again.
-        let memory = std::mem::ManuallyDrop::new(memory);
-        let result = work(memory.address());
-        let used_until = self.queue.timeline.mark(false);
-        core.scratch.0.lock().push_back(Piece {
-            used_until: used_until.map_err(|error| core.explain(error))?,
-            memory: Some(std::mem::ManuallyDrop::into_inner(memory)),
+        const NOT_IN_GRAPHS: &str = "a graph would go on using scratch memory after its loan";
+        self.require_real(NOT_IN_GRAPHS)?;
+        if self.is_captured_elsewhere()? {
+            return Err(Error::Capture(NOT_IN_GRAPHS).into());
+        }
+        let piece = Scratch::take(&self.core)?;
+        let address = piece.memory.address();
+        let _loan = Loan {
+            stream: self,
+            piece: Some(piece),
+        };
+        work(address)
+    }
+}
+
+/// A device's pieces of scratch memory, oldest use first.
+#[derive(Default)]
+pub(crate) struct Scratch(Mutex<VecDeque<Piece>>);
+
+impl Scratch {
+    /// A piece that no work uses.
+    fn take(core: &Core) -> Result<Piece> {
+        let mut pieces = core.scratch.0.lock();
+        let is_full = pieces.len() >= MOST_PIECES;
+        let oldest = pieces.pop_front_if(|piece| is_full || piece.is_free());
+        drop(pieces);
+        let Some(mut piece) = oldest else {
+            let bytes = Stream::SCRATCH_BYTES;
+            let memory = Pinned::new(&core.context, bytes).map_err(|error| core.explain(error));
+            let memory = memory.map_err(|error| error.allocating("pinned", bytes as u128))?;
+            return Ok(Piece {
+                memory: ManuallyDrop::new(memory),
+                used: None,
+            });
+        };
+        if let Some(LastUse {
+            timeline,
+            epoch,
+            end,
+        }) = &piece.used
+        {
+            // The stream may have much more queued since, so the event is the shorter wait.
+            let waited = end.as_ref().is_some_and(|end| end.wait().is_ok());
+            if !waited {
+                timeline
+                    .wait_for(*epoch)
+                    .map_err(|error| core.explain(error))?;
+            }
+        }
+        piece.used = None;
+        Ok(piece)
+    }
+}
+
+struct Piece {
+    memory: ManuallyDrop<Pinned>,
+    used: Option<LastUse>,
+}
+
+struct LastUse {
+    timeline: Arc<Timeline>,
+    epoch: u64,
+    /// `None` if the driver gave no event.
+    end: Option<Arc<Mark>>,
+}
+
+impl Piece {
+    fn is_free(&self) -> bool {
+        self.used.as_ref().is_none_or(|used| {
+            let is_reached = |end: &Arc<Mark>| end.is_reached() == Ok(true);
+            used.timeline.has_finished(used.epoch) || used.end.as_ref().is_some_and(is_reached)
+        })
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        if self
+            .used
+            .as_ref()
+            .is_none_or(|used| used.timeline.settle(used.epoch))
+        {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.memory) };
+        }
+    }
+}
+
+/// Gives a piece back, even in a panic, with a note of the work that may be using it.
+struct Loan<'a> {
+    stream: &'a Stream,
+    /// `None` only while it is dropped.
+    piece: Option<Piece>,
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let Some(mut piece) = self.piece.take() else {
+            return;
+        };
+        let timeline = Arc::clone(&self.stream.queue.timeline);
+        let (epoch, end) = (timeline.epoch(), timeline.mark(false).ok());
+        piece.used = Some(LastUse {
+            timeline,
+            epoch,
+            end,
         });
-        result
+        self.stream.core.scratch.0.lock().push_back(piece);
     }
 }

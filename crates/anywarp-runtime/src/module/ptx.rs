@@ -38,7 +38,6 @@ impl<'a> Image<'a> {
         let (major, minor) = version.split_once('.')?;
         let target = words.find(|&word| word == ".target");
         let target = target.and(words.take(4).find_map(|word| word.strip_prefix("sm_")))?;
-        let target = target.trim_end_matches(',');
         let digits = target.trim_end_matches(char::is_alphabetic);
         Some(Self {
             text,
@@ -93,7 +92,8 @@ fn parameter_size(declaration: &str) -> Option<usize> {
 /// The words outside `//` comments.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let code = text.lines().filter_map(|line| line.split("//").next());
-    code.flat_map(str::split_whitespace)
+    code.flat_map(|line| line.split(','))
+        .flat_map(str::split_whitespace)
 }
 
 /// The highest target that both the device and its driver accept, or why there is none.
@@ -146,7 +146,7 @@ mod tests {
 
     const TEXTS: [&str; 4] = [
         ".version 8.7\n.target sm_100",
-        "// .version 1.0\n.version 8.0\n.target sm_75, debug",
+        "// .version 1.0\n.version 8.0\n.target sm_75,debug",
         ".version 8.0 .target sm_90a",
         "\u{feff}.version 8.0\r\n.target sm_86\r\n",
     ];

@@ -2,6 +2,7 @@
 
 mod copy;
 mod event;
+mod handles;
 mod lease;
 mod queue;
 mod roster;
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use anywarp_sys::{self as sys, CallError, Table};
 
 pub use self::event::Event;
+pub(crate) use self::handles::Mark;
 pub use self::lease::{Lease, Step, Template};
 pub(crate) use self::queue::Queue;
 pub(crate) use self::roster::Roster;
-pub(crate) use self::timeline::{Mark, Timeline};
-use crate::device::{Core, outside_capture};
+pub(crate) use self::timeline::Timeline;
+use crate::device::Core;
 use crate::memory::{Allocation, Use};
 use crate::{Device, Error, Result, Uses};
 
@@ -102,12 +104,8 @@ impl Stream {
     /// Waits, and leaves a kernel's failure for a wait that the program asked for.
     pub(crate) fn finish(&self) -> Result<()> {
         self.require_real("the host cannot wait for a stream that is being captured")?;
-        let epoch = self.queue.timeline.advance();
-        // SAFETY: the stream is live.
-        let wait = |driver: &Table| unsafe { driver.stream_synchronize(self.queue.raw) };
-        outside_capture(&self.core.context, wait).map_err(|error| self.core.explain(error))?;
-        self.queue.timeline.note_finished(epoch);
-        Ok(())
+        let drained = self.queue.timeline.drain(self.queue.raw);
+        drained.map_err(|error| self.core.explain(error))
     }
 
     /// Queues work by the driver API or another library, ordered like the runtime's own: after

@@ -1,14 +1,15 @@
-//! Ownership of a driver stream.
+//! What the clones of a stream share.
 
 use std::any::Any;
 use std::sync::Arc;
 
 use anywarp_device::Context;
-use anywarp_sys::{self as sys, CallError, flags};
+use anywarp_sys::{self as sys, CallError};
 
+use super::handles::OwnedStream;
 use super::lease::Deferred;
 use super::{Roster, Timeline};
-use crate::device::{Core, in_context};
+use crate::device::Core;
 use crate::graph::Capture;
 
 /// A driver stream, shared by the clones of a [`Stream`](super::Stream).
@@ -19,13 +20,18 @@ pub(crate) struct Queue {
     pub(crate) capture: Option<Arc<Capture>>,
     /// Set if the stream keeps its work for a scheduler, and queues none.
     pub(crate) deferred: Option<Deferred>,
-    loan: Option<Loan>,
+    hold: Hold,
 }
 
-/// What goes with a borrowed stream.
-struct Loan {
-    roster: Arc<Roster>,
-    _owner: Box<dyn Any + Send + Sync>,
+/// What keeps the stream open.
+enum Hold {
+    Owned {
+        _stream: Arc<OwnedStream>,
+    },
+    Borrowed {
+        roster: Arc<Roster>,
+        _owner: Box<dyn Any + Send + Sync>,
+    },
 }
 
 impl Queue {
@@ -34,35 +40,29 @@ impl Queue {
         roster: &Roster,
         capture: Option<Arc<Capture>>,
     ) -> Result<Arc<Self>, CallError> {
-        Self::open(context, roster, capture).map(Arc::new)
+        let mut queue = Self::open(context)?;
+        if capture.is_none() {
+            roster.add_owned(&queue.timeline);
+        }
+        queue.capture = capture;
+        Ok(Arc::new(queue))
     }
 
+    /// It stays off the roster: a wait by another thread would ruin the step that it is capturing.
     pub(super) fn deferring(core: &Core) -> Result<Arc<Self>, CallError> {
-        let mut queue = Self::open(&core.context, &core.roster, None)?;
+        let mut queue = Self::open(&core.context)?;
         queue.deferred = Some(Deferred::default());
         Ok(Arc::new(queue))
     }
 
-    fn open(
-        context: &Arc<Context>,
-        roster: &Roster,
-        capture: Option<Arc<Capture>>,
-    ) -> Result<Self, CallError> {
-        let mut raw = sys::Stream::NULL;
-        // SAFETY: `raw` is valid for the write.
-        in_context(context, |driver| unsafe {
-            driver.stream_create(&mut raw, flags::STREAM_NON_BLOCKING)
-        })?;
-        let timeline = Timeline::new(context, raw, false);
-        if capture.is_none() {
-            roster.add_owned(&timeline);
-        }
+    fn open(context: &Arc<Context>) -> Result<Self, CallError> {
+        let stream = Arc::new(OwnedStream::create(context)?);
         Ok(Self {
-            raw,
-            timeline,
-            capture,
+            raw: stream.raw,
+            timeline: Timeline::new(context, stream.raw, Some(&stream)),
+            capture: None,
             deferred: None,
-            loan: None,
+            hold: Hold::Owned { _stream: stream },
         })
     }
 
@@ -71,43 +71,42 @@ impl Queue {
         raw: sys::Stream,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Arc<Self> {
-        let timeline = Timeline::new(&core.context, raw, true);
+        let timeline = Timeline::new(&core.context, raw, None);
         core.roster.add_borrowed(&timeline);
         Arc::new(Self {
             raw,
             timeline,
             capture: None,
             deferred: None,
-            loan: Some(Loan {
+            hold: Hold::Borrowed {
                 roster: Arc::clone(&core.roster),
                 _owner: owner,
-            }),
+            },
         })
     }
 
     pub(crate) fn is_borrowed(&self) -> bool {
-        self.loan.is_some()
+        matches!(self.hold, Hold::Borrowed { .. })
+    }
+
+    /// Whether the driver may be capturing the stream at some time, for us or for other code.
+    pub(crate) fn may_capture(&self) -> bool {
+        self.capture.is_some() || self.deferred.is_some() || self.is_borrowed()
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if let Some(loan) = &self.loan {
-            loan.roster.remove_borrowed(&self.timeline);
+        if let Hold::Borrowed { roster, .. } = &self.hold {
+            roster.remove_borrowed(&self.timeline);
         }
         // If nothing else refers to the timeline, nobody can come to wait for it. That spares C
         // callers, who borrow a stream for each call, an event each time.
         if Arc::strong_count(&self.timeline) > 1 {
             self.timeline.close();
-            if let Some(loan) = &self.loan {
-                loan.roster.add_owned(&self.timeline);
+            if let Hold::Borrowed { roster, .. } = &self.hold {
+                roster.add_owned(&self.timeline);
             }
-        }
-        if !self.is_borrowed() {
-            // SAFETY: this owns the stream. The driver keeps it until its work has finished.
-            let _ = in_context(self.timeline.context(), |driver| unsafe {
-                driver.stream_destroy(self.raw)
-            });
         }
     }
 }

@@ -27,7 +27,11 @@ impl Roster {
     pub(super) fn add_owned(&self, timeline: &Arc<Timeline>) {
         let mut members = self.0.lock();
         if members.owned.len() >= members.next_sweep {
-            members.owned.retain(|timeline| !timeline.is_over());
+            // A lost stream matters only to the buffers that it used.
+            let is_forgotten = |one: &Arc<Timeline>| Arc::strong_count(one) == 1 && one.is_lost();
+            members
+                .owned
+                .retain(|one| !one.is_over() && !is_forgotten(one));
             members.next_sweep = 2 * members.owned.len() + 8;
         }
         members.owned.push(Arc::clone(timeline));
@@ -46,14 +50,24 @@ impl Roster {
 
     /// Blocks until the work queued so far has finished, on every stream that can say so.
     pub(crate) fn wait(&self) -> Result<(), CallError> {
-        let members = self.0.lock();
-        let all = [&members.owned[..], &members.borrowed].concat();
-        drop(members);
-        let waits = all
-            .iter()
-            .map(|timeline| timeline.wait_for(timeline.epoch()));
+        let waits = self.all().into_iter().map(|one| one.wait_for(one.epoch()));
         waits
             .filter(|wait| *wait != Err(CAPTURING))
             .fold(Ok(()), Result::and)
+    }
+
+    /// Like [`Timeline::settle`], for the same work.
+    pub(crate) fn settle(&self) -> bool {
+        self.wait().is_ok() || self.all().iter().all(|one| one.settle(one.epoch()))
+    }
+
+    /// The streams that only a wait for the whole context can show to have finished.
+    pub(crate) fn lost(&self) -> impl Iterator<Item = Arc<Timeline>> {
+        self.all().into_iter().filter(|timeline| timeline.is_lost())
+    }
+
+    fn all(&self) -> Vec<Arc<Timeline>> {
+        let members = self.0.lock();
+        [&members.owned[..], &members.borrowed].concat()
     }
 }

@@ -11,16 +11,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use anywarp_device::Context;
-use anywarp_sys::{self as sys, CallError, Status, Table, flags};
+use anywarp_sys::{self as sys, CallError, Status, Table};
 use parking_lot::Mutex;
 
+use super::handles::{Mark, OwnedStream};
 use crate::device::{in_context, outside_capture};
 
 type Result<T> = std::result::Result<T, CallError>;
 
 pub(crate) struct Timeline {
     context: Arc<Context>,
-    is_borrowed: bool,
+    /// `None` for a borrowed stream.
+    owned: Option<Weak<OwnedStream>>,
     epoch: AtomicU64,
     /// Work up to and including this epoch is known to have finished.
     finished: AtomicU64,
@@ -38,19 +40,19 @@ enum End {
 
 impl Timeline {
     /// `stream` must stay valid until [`Timeline::close`].
-    pub(crate) fn new(context: &Arc<Context>, stream: sys::Stream, is_borrowed: bool) -> Arc<Self> {
+    pub(super) fn new(
+        context: &Arc<Context>,
+        stream: sys::Stream,
+        owned: Option<&Arc<OwnedStream>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             context: Arc::clone(context),
-            is_borrowed,
+            owned: owned.map(Arc::downgrade),
             epoch: AtomicU64::new(1),
             finished: AtomicU64::new(0),
             end: Mutex::new(End::Open(stream)),
             follows: Mutex::default(),
         })
-    }
-
-    pub(crate) fn context(&self) -> &Context {
-        &self.context
     }
 
     /// The stamp for work that has just been queued.
@@ -60,7 +62,7 @@ impl Timeline {
     }
 
     /// Ends the current epoch and returns it.
-    pub(crate) fn advance(&self) -> u64 {
+    fn advance(&self) -> u64 {
         self.epoch.fetch_add(1, Ordering::SeqCst)
     }
 
@@ -80,7 +82,9 @@ impl Timeline {
 
     fn mark_end(&self, end: &End, timed: bool) -> Result<Arc<Mark>> {
         match end {
-            End::Open(stream) => twice(|| Mark::record(self, *stream, timed)).map(Arc::new),
+            End::Open(stream) => {
+                Mark::record(&self.context, *stream, self.advance(), timed).map(Arc::new)
+            }
             End::Closed(mark) => Ok(Arc::clone(mark)),
             End::Lost(error) => Err(*error),
         }
@@ -90,36 +94,73 @@ impl Timeline {
     /// stream, an event would stand for its graph, and waiting for that would ruin the capture.
     fn mark_real(&self, end: &End) -> Result<Arc<Mark>> {
         match *end {
-            End::Open(stream) if self.is_borrowed && is_capturing(&self.context, stream)? => {
+            End::Open(stream) if self.owned.is_none() && is_capturing(&self.context, stream)? => {
                 Err(CAPTURING)
             }
             _ => self.mark_end(end, false),
         }
     }
 
-    /// Lets go of the stream.
+    /// Lets go of the stream. With no event to stand for it, this is the last chance to wait.
     pub(crate) fn close(&self) {
         let mut end = self.end.lock();
-        *end = self.mark_real(&end).map_or_else(End::Lost, End::Closed);
+        let mark = self.mark_real(&end);
+        if let (End::Open(stream), Err(error)) = (&*end, &mark)
+            && *error != CAPTURING
+            && self.drain(*stream).is_ok()
+        {
+            self.note_finished(u64::MAX);
+        }
+        *end = mark.map_or_else(End::Lost, End::Closed);
+    }
+
+    /// Whether the stream has closed with no last event.
+    pub(super) fn is_lost(&self) -> bool {
+        matches!(*self.end.lock(), End::Lost(_))
     }
 
     /// Whether the stream has closed and finished. Asking is the only way that this is learnt.
     pub(crate) fn is_over(&self) -> bool {
         match &*self.end.lock() {
-            End::Closed(mark) if mark.is_reached() == Ok(true) => self.note_finished(mark.epoch),
-            End::Open(_) | End::Closed(_) | End::Lost(_) => return false,
+            End::Closed(mark) if mark.is_reached() == Ok(true) => self.note_finished(u64::MAX),
+            End::Lost(_) => return self.has_finished(u64::MAX),
+            End::Open(_) | End::Closed(_) => return false,
         }
         true
     }
 
     /// Blocks until the work of `epoch` has finished.
     pub(crate) fn wait_for(&self, epoch: u64) -> Result<()> {
-        if !self.has_finished(epoch) {
-            let mark = self.mark_real(&self.end.lock())?;
-            mark.wait()?;
-            self.note_finished(mark.epoch);
+        if self.has_finished(epoch) {
+            return Ok(());
         }
-        Ok(())
+        if let Some(stream) = self.owned.as_ref().and_then(Weak::upgrade) {
+            return self.drain(stream.raw);
+        }
+        // Only the lock keeps a borrowed stream open, and a wait must not hold that.
+        twice(|| {
+            let mark = self.mark_real(&self.end.lock())?;
+            mark.wait().map(|()| self.note_finished(mark.epoch))
+        })
+    }
+
+    /// Blocks until all the work queued so far has finished. The caller keeps `stream` open.
+    pub(super) fn drain(&self, stream: sys::Stream) -> Result<()> {
+        let epoch = self.advance();
+        // SAFETY: the stream is live.
+        let wait = |driver: &Table| unsafe { driver.stream_synchronize(stream) };
+        twice(|| outside_capture(&self.context, wait)).map(|()| self.note_finished(epoch))
+    }
+
+    /// Blocks until the work of `epoch` has finished or never will, and says whether that is so.
+    /// If not, what the work uses must be leaked.
+    pub(crate) fn settle(&self, epoch: u64) -> bool {
+        let is_over = |wait: Result<()>| wait.err().is_none_or(|error| error.status.is_fatal());
+        // A call can report a fault while the context is still stopping.
+        // SAFETY: the call takes no arguments.
+        let stopped = || in_context(&self.context, |driver| unsafe { driver.ctx_synchronize() });
+        let waited = self.wait_for(epoch);
+        waited.is_ok() || (is_over(waited) && is_over(stopped()))
     }
 
     /// Whether this stream has already waited for the work of `other`'s `epoch`.
@@ -144,7 +185,7 @@ impl Timeline {
         if let End::Open(stream) = *self.end.lock() {
             // SAFETY: the stream is open, and the event is live.
             let wait = |driver: &Table| unsafe { driver.stream_wait_event(stream, mark.raw, 0) };
-            twice(|| in_context(&self.context, wait))?;
+            in_context(&self.context, wait)?;
         }
         let mut follows = self.follows.lock();
         follows.retain(|(timeline, _)| timeline.strong_count() > 0);
@@ -173,63 +214,8 @@ pub(super) fn is_capturing(context: &Context, stream: sys::Stream) -> Result<boo
     Ok(status != sys::CaptureStatus::NONE)
 }
 
-/// Memory that cannot be ordered after its work must be leaked, and one refusal need not mean that
-/// the context is dead. So the calls that order work are given a second chance.
+/// Memory whose work cannot be waited for must be leaked, and one refusal need not mean that the
+/// context is dead. So waits are given a second chance.
 fn twice<T>(call: impl Fn() -> Result<T>) -> Result<T> {
     call().or_else(|_| call())
-}
-
-/// A driver event, recorded once, at the end of an epoch.
-pub(crate) struct Mark {
-    context: Arc<Context>,
-    pub(crate) raw: sys::Event,
-    pub(crate) epoch: u64,
-}
-
-impl Mark {
-    fn record(timeline: &Timeline, stream: sys::Stream, timed: bool) -> Result<Self> {
-        let flags = if timed {
-            0
-        } else {
-            flags::EVENT_DISABLE_TIMING
-        };
-        in_context(&timeline.context, |driver| {
-            let mut raw = sys::Event::NULL;
-            // SAFETY: `raw` is valid for the write.
-            unsafe { driver.event_create(&mut raw, flags)? };
-            let mark = Self {
-                context: Arc::clone(&timeline.context),
-                raw,
-                epoch: timeline.advance(),
-            };
-            // SAFETY: the event is new, and the caller's lock keeps the stream open.
-            unsafe { driver.event_record(raw, stream)? };
-            Ok(mark)
-        })
-    }
-
-    pub(crate) fn wait(&self) -> Result<()> {
-        // SAFETY: the event is live.
-        let wait = |driver: &Table| unsafe { driver.event_synchronize(self.raw) };
-        twice(|| outside_capture(&self.context, wait))
-    }
-
-    pub(crate) fn is_reached(&self) -> Result<bool> {
-        // SAFETY: the event is live.
-        match outside_capture(&self.context, |driver| unsafe {
-            driver.event_query(self.raw)
-        }) {
-            Err(error) if error.status == Status::NOT_READY => Ok(false),
-            answer => answer.map(|()| true),
-        }
-    }
-}
-
-impl Drop for Mark {
-    fn drop(&mut self) {
-        // SAFETY: this owns the event. The driver keeps it until pending waits have passed it.
-        let _ = in_context(&self.context, |driver| unsafe {
-            driver.event_destroy(self.raw)
-        });
-    }
 }

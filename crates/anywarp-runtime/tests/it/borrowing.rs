@@ -61,7 +61,7 @@ fn the_current_context_is_left_as_it_was(device: Device) -> Result {
     let driver = device.info().driver().table();
     let mut theirs = sys::Context::NULL;
     // SAFETY: `theirs` is valid for the write.
-    unsafe { driver.ctx_create(&mut theirs, 0, 0)? };
+    unsafe { driver.init(0).and(driver.ctx_create(&mut theirs, 0, 0))? };
     for expected in [theirs, sys::Context::NULL] {
         assert!(device.info().memory()?.free > 0);
         assert!(device.info().driver().device(0)?.memory()?.total > 0);

@@ -6,6 +6,6 @@ mod kernels;
 mod launches;
 mod memory;
 mod ordering;
-mod refusing_driver;
+mod stress;
 
 type Result<T = ()> = anywarp::Result<T>;

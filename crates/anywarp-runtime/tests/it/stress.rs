@@ -1,0 +1,202 @@
+//! Long runs, many threads, refusals, and handles dropped under their work.
+
+use std::any::Any;
+
+use anywarp::{Buffer, Device, Dims, Error, Module};
+use anywarp_stress::{Kind, Watch, drop_in_every_order, refuse_each_call, stays_flat};
+
+use crate::Result;
+use crate::kernels::{COMPLAIN, PTX, SAXPY, declare_saxpy, slow_increment, streams};
+
+/// Uses every kind of thing that the runtime owns.
+fn use_everything(device: &Device) -> Result {
+    let module = Module::from_ptx("saxpy", PTX);
+    let (saxpy, dims) = (declare_saxpy(&module), Dims::new(1, 1));
+    let side = device.new_stream()?;
+    let (x, mut y) = (side.alloc_from(&[1.0])?, device.alloc_pinned(1)?);
+    COMPLAIN.launch(&side, Dims::new(0, 1), (0, &["never"][..]))?;
+    saxpy.launch(&side, dims, (2.0, &x, &mut y, 1))?;
+    drop(side);
+    let graph =
+        device.capture(|stream| saxpy.launch(&stream.fork()?, dims, (3.0, &x, &mut y, 1)))?;
+    graph.launch(device)?;
+    let (mut z, mut pageable) = (device.alloc_from(&[0.0])?, device.pageable(vec![0.0]));
+    device.stream().copy(&y, &mut z)?;
+    device.stream().fork()?.copy(&z, &mut pageable)?;
+    assert_eq!((z.to_host()?[0], pageable.read()?[0]), (5.0, 5.0));
+    Ok(())
+}
+
+#[anywarp::test]
+fn any_refusal_is_survived_with_no_leak(device: Device) {
+    assert!(refuse_each_call(&device, use_everything) > 50);
+}
+
+#[anywarp::test]
+fn work_goes_on_after_any_resource_has_run_out(device: Device) -> Result {
+    use Kind::*;
+    let watch = Watch::new(&device);
+    for kind in [DeviceMemory, PinnedMemory, Stream, Event, Module, GraphExec] {
+        let twin = watch.open(&device)?;
+        let held = twin.alloc_zeros::<u8>(1)?;
+        slow_increment(
+            twin.stream(),
+            &twin.alloc_zeros(1)?,
+            &mut twin.alloc_zeros(1)?,
+        )?;
+        watch.starve(&[kind]);
+        let error = use_everything(&twin).unwrap_err();
+        if matches!(kind, DeviceMemory | PinnedMemory) {
+            assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
+        }
+        watch.starve(&[]);
+        use_everything(&twin)?;
+        drop((twin, held));
+        watch.assert_released(&format!("for want of a {kind:?}"));
+    }
+    Ok(())
+}
+
+/// Buffers of a tenth of the device's memory, until no more fit. They are never touched.
+fn exhaust(device: &Device) -> Result<Vec<Buffer<u8>>> {
+    let (tenth, mut held) = (device.info().total_memory()? / 10, Vec::new());
+    loop {
+        match device.stream().alloc(tenth) {
+            Ok(buffer) => held.push(buffer),
+            Err(Error::OutOfMemory { kind: "device", .. }) => return Ok(held),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+#[test]
+fn a_full_device_takes_as_much_again_once_its_buffers_are_dropped() -> Result {
+    refills(&Device::cpu()?)
+}
+
+/// It would starve the tests that share the GPU, so it is not tagged as they are.
+#[test]
+#[ignore = "needs a GPU to itself"]
+fn a_full_card_takes_as_much_again_once_its_buffers_are_dropped() -> Result {
+    refills(&Device::gpu(0)?)
+}
+
+fn refills(device: &Device) -> Result {
+    let (side, mut counts) = (device.new_stream()?, Vec::new());
+    for _ in 0..3 {
+        let mut held = exhaust(device)?;
+        // Their frees are queued behind work on a stream that the next allocation does not follow.
+        for buffer in &mut held {
+            let (from, to) = buffer.slice_mut(..8).cast::<u32>().split_at_mut(1);
+            slow_increment(&side, &from, to)?;
+        }
+        counts.push(held.len());
+    }
+    assert!(counts[0] >= 8 && counts == [counts[0]; 3], "{counts:?}");
+    use_everything(device)
+}
+
+#[anywarp::test]
+fn launches_take_no_memory(device: Device) {
+    stays_flat(&device, 20_000, |device, steps| -> Result {
+        let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+        let mut count = 0.0;
+        for _ in steps {
+            SAXPY.launch(device, Dims::new(1, 1), (1.0, &x, &mut y, 1))?;
+            count += 1.0;
+        }
+        assert_eq!(y.to_host()?, [count]);
+        Ok(())
+    });
+}
+
+/// Nothing here waits, and one buffer is read by every stream that comes and goes.
+#[anywarp::test]
+fn short_lived_streams_buffers_and_events_take_no_memory(device: Device) {
+    stays_flat(&device, 4000, |device, steps| -> Result {
+        let (x, mut last) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+        for _ in steps {
+            let stream = device.new_stream()?;
+            let mut y = stream.alloc_from(&[2.0])?;
+            SAXPY.launch(&stream, Dims::new(1, 1), (1.0, &x, &mut y, 1))?;
+            device.stream().wait(&stream.record()?)?;
+            device.stream().copy(&y, &mut last)?;
+        }
+        assert_eq!(last.to_host()?, [3.0]);
+        Ok(())
+    });
+}
+
+#[anywarp::test]
+fn graphs_and_modules_take_no_memory(device: Device) {
+    stays_flat(&device, 1000, |device, steps| -> Result {
+        let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+        for _ in steps {
+            let module = Module::from_ptx("saxpy", PTX);
+            let (saxpy, dims) = (declare_saxpy(&module), Dims::new(1, 1));
+            let graph = device.capture(|on| saxpy.launch(on, dims, (1.0, &x, &mut y, 1)))?;
+            graph.launch(device)?;
+        }
+        Ok(())
+    });
+}
+
+#[anywarp::test]
+fn sixteen_threads_share_a_device(device: Device) -> Result {
+    let watch = Watch::new(&device);
+    let twin = watch.open(&device)?;
+    let (ones, shared) = (twin.alloc_from(&[1.0; 64])?, streams::<3>(&twin));
+    let work = |seed: u64| -> Result {
+        let (mut random, dims) = (fastrand::Rng::with_seed(seed), Dims::new(2, 32));
+        let (mut sum, mut expected) = (twin.alloc_zeros(64)?, 0.0);
+        for _ in 0..60 {
+            let stream = shared.get(random.usize(..4)).cloned();
+            let stream = stream.map_or_else(|| twin.new_stream(), Ok)?;
+            SAXPY.launch(&stream, dims, (1.0, &ones, &mut sum, 64))?;
+            expected += 1.0;
+            match random.u8(..12) {
+                0 => use_everything(&twin)?,
+                1 => twin.synchronize()?,
+                2 => stream.record()?.synchronize()?,
+                3 => assert_eq!(sum.to_host()?, [expected; 64]),
+                4..8 => {
+                    let mut moved = stream.alloc_from(&[-1.0; 64])?;
+                    shared[0].copy(&sum, &mut moved)?;
+                    sum = moved;
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(sum.to_host()?, [expected; 64]);
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        for seed in 0..16 {
+            scope.spawn(move || work(seed).unwrap());
+        }
+    });
+    drop((twin, ones, shared));
+    watch.assert_released("by the threads");
+    Ok(())
+}
+
+#[anywarp::test]
+fn handles_can_be_dropped_in_any_order_under_their_work(device: Device) {
+    drop_in_every_order(&device, |device| -> Result<[Box<dyn Any>; 6]> {
+        let (module, stream) = (Module::from_ptx("saxpy", PTX), device.new_stream()?);
+        let (saxpy, dims) = (declare_saxpy(&module), Dims::new(1, 1));
+        let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_pinned(1)?);
+        let graph = device.capture(|on| saxpy.launch(on, dims, (1.0, &x, &mut y, 1)))?;
+        graph.launch(device)?;
+        saxpy.launch(&stream, dims, (1.0, &x, &mut y, 1))?;
+        let event = stream.record()?;
+        Ok([
+            Box::new(module),
+            Box::new(stream),
+            Box::new(x),
+            Box::new(y),
+            Box::new(graph),
+            Box::new(event),
+        ])
+    });
+}
