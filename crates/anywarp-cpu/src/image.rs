@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
-use std::io::Read;
 
 use anywarp_sys::Status;
 use anywarp_vm::ParseErrorKind;
@@ -173,6 +172,18 @@ impl Entry<'_> {
             .payload
             .get(..self.packed_len)
             .filter(|_| self.plain_len <= MAX_IMAGE)?;
+        self.decompress(packed)
+    }
+
+    #[cfg(not(feature = "compressed"))]
+    fn decompress(&self, _: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    #[cfg(feature = "compressed")]
+    fn decompress(&self, packed: &[u8]) -> Option<Vec<u8>> {
+        use std::io::Read;
+
         if self.flags & LZ4 != 0 {
             return lz4_flex::block::decompress(packed, self.plain_len).ok();
         }

@@ -8,35 +8,50 @@ use std::io::Write;
 use std::{env, process};
 
 use anywarp_vm::Report;
-use serde_json::{Value, json};
+use write_json::Object;
 
+/// Records a finding. What it lacks is left out.
 pub(crate) fn finding(report: &Report) {
-    let location = report.location.as_ref();
-    let source = location.and_then(|location| location.source.as_ref());
-    append(json!({
-        "kind": report.kind.to_string(),
-        "message": report.message,
-        "kernel": report.kernel,
-        "block": report.block,
-        "thread": report.thread,
-        "file": source.map(|source| &source.file),
-        "line": source.map(|source| source.line),
-        "column": source.map(|source| source.column),
-        "ptx_line": location.map(|location| location.ptx_line),
-        "notes": report.notes,
-    }));
+    append(&report.kind.to_string(), &report.message, |entry| {
+        if let Some(kernel) = &report.kernel {
+            entry.string("kernel", kernel);
+        }
+        for (key, index) in [("block", report.block), ("thread", report.thread)] {
+            if let Some([x, y, z]) = index.map(|index| index.map(f64::from)) {
+                entry.array(key).number(x).number(y).number(z);
+            }
+        }
+        if let Some(location) = &report.location {
+            entry.number("ptx_line", location.ptx_line.into());
+            if let Some(source) = &location.source {
+                entry.string("file", &source.file);
+                entry.number("line", source.line.into());
+                entry.number("column", source.column.into());
+            }
+        }
+        let mut notes = entry.array("notes");
+        for note in &report.notes {
+            notes.string(note);
+        }
+    });
 }
 
 /// Records that the program's kernels could not run at all, and so were not checked.
 pub(crate) fn unsupported(message: &str) {
-    append(json!({ "kind": "unsupported", "message": message }));
+    append("unsupported", message, |_| {});
 }
 
-fn append(mut entry: Value) {
+fn append(kind: &str, message: &str, add_details: impl FnOnce(&mut Object)) {
     let Some(path) = env::var_os("ANYWARP_JOURNAL") else {
         return;
     };
-    entry["process"] = process::id().into();
+    let mut entry = String::new();
+    add_details(
+        write_json::object(&mut entry)
+            .string("kind", kind)
+            .string("message", message)
+            .number("process", process::id().into()),
+    );
     let file = OpenOptions::new().append(true).open(path);
     if let Err(error) = file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes())) {
         crate::tell(format_args!(

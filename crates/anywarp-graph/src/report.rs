@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use serde_json::json;
-
 use crate::dag::Dag;
 use crate::raw::Mode;
 
@@ -77,6 +75,12 @@ impl Trace {
 
     /// The timeline, as JSON in the trace-event format that Perfetto opens.
     pub fn perfetto(&self) -> String {
+        let mut json = String::new();
+        self.write_events(write_json::object(&mut json).array("traceEvents"));
+        json
+    }
+
+    fn write_events(&self, mut events: write_json::Array) {
         let ids = |span: &Span| {
             span.track
                 .map_or((0, 0), |(device, lane)| (device + 1, lane))
@@ -84,27 +88,28 @@ impl Trace {
         let mut tracks: Vec<_> = self.spans.iter().map(ids).collect();
         tracks.sort_unstable();
         tracks.dedup();
-        let names = tracks.into_iter().flat_map(|(pid, tid)| {
+        for (pid, tid) in tracks {
             let names = match pid {
                 0 => ["host".to_owned(), "thread".to_owned()],
                 _ => [format!("device {}", pid - 1), format!("stream {tid}")],
             };
-            let event = move |(kind, name)| {
-                json!({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": name}})
-            };
-            let kinds = ["process_name", "thread_name"];
-            kinds.into_iter().zip(names).map(event)
-        });
-        let spans = self.spans.iter().map(|span| {
+            for (kind, name) in ["process_name", "thread_name"].into_iter().zip(names) {
+                let mut event = events.object();
+                event.string("ph", "M").string("name", kind);
+                event.number("pid", pid as f64).number("tid", tid as f64);
+                event.object("args").string("name", &name);
+            }
+        }
+        let microseconds = |time: Duration| time.as_nanos() as f64 / 1e3;
+        for span in &self.spans {
             let (pid, tid) = ids(span);
-            json!({
-                "ph": "X", "name": self.title(span), "pid": pid, "tid": tid,
-                "ts": span.start.as_secs_f64() * 1e6,
-                "dur": span.end.saturating_sub(span.start).as_secs_f64() * 1e6,
-                "args": {"data": self.uses(span)},
-            })
-        });
-        json!({"traceEvents": names.chain(spans).collect::<Vec<_>>()}).to_string()
+            let mut event = events.object();
+            event.string("ph", "X").string("name", &self.title(span));
+            event.number("pid", pid as f64).number("tid", tid as f64);
+            event.number("ts", microseconds(span.start));
+            event.number("dur", microseconds(span.end.saturating_sub(span.start)));
+            event.object("args").string("data", &self.uses(span));
+        }
     }
 
     fn title(&self, span: &Span) -> String {

@@ -13,7 +13,7 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result, ensure};
 use anywarp::CpuSettings;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::libraries;
 
@@ -33,6 +33,10 @@ Examples:
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 /// Names a file to which the driver, in every process, appends each finding as a line of JSON.
 const JOURNAL: &str = "ANYWARP_JOURNAL";
+/// What the journal leaves out where it is unknown, and the report gives as null.
+const OPTIONAL_FIELDS: [&str; 7] = [
+    "kernel", "block", "thread", "file", "line", "column", "ptx_line",
+];
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -106,9 +110,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn read_findings(journal: tempfile::NamedTempFile) -> Result<Vec<Value>> {
     let lines = serde_json::Deserializer::from_reader(io::BufReader::new(journal)).into_iter();
-    lines
-        .collect::<Result<_, _>>()
-        .context("cannot read the findings")
+    let mut findings = Vec::new();
+    for line in lines {
+        let mut finding: Map<_, _> = line.context("cannot read the findings")?;
+        for field in OPTIONAL_FIELDS {
+            finding.entry(field).or_insert(Value::Null);
+        }
+        findings.push(finding.into());
+    }
+    Ok(findings)
 }
 
 /// The loader's search path, with `folder` in front.

@@ -1,0 +1,1 @@
+../anywarp-cudart13/build.rs
