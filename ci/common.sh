@@ -28,3 +28,23 @@ pip_install() {
     [[ -x $tools/python/bin/pip ]] || step python3 -m venv "$tools/python"
     step "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
+
+# install_nvcc12: puts CUDA 12.8's compiler in $tools/nvcc12.
+install_nvcc12() {
+    conda_install nvcc12 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev
+}
+
+# snippet PAGE LANGUAGE: prints the page's first block of code in that language.
+snippet() {
+    awk -v fence="\`\`\`$2" 'inside && /^```/ { exit } inside; $0 == fence { inside = 1 }' "$1"
+}
+
+# fails TEXT COMMAND...: the command fails, and says TEXT.
+fails() {
+    local text=$1 said
+    shift
+    if said=$(step "$@" 2>&1) || [[ $said != *"$text"* ]]; then
+        echo "expected a failure that says '$text', from:"$'\n'"$said" >&2
+        return 1
+    fi
+}

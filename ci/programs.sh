@@ -4,7 +4,7 @@ source "$(dirname "$0")/common.sh"
 
 anywarp=${ANYWARP:-$target/dist/bin/anywarp}
 [[ -v ANYWARP ]] || step cargo xtask dist
-conda_install nvcc12 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev
+install_nvcc12
 conda_install clang cuda-version=12.8 clangxx=20 cuda-cudart-dev cuda-crt-dev_linux-64 cuda-nvvm-tools
 pip_install nvidia-{cuda-nvcc,cuda-crt,nvvm}==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85
 declare -A toolkits=(
@@ -28,17 +28,6 @@ passes() {
         [[ -f $expected ]] || expected=$programs/$name.expected
         ANYWARP_CPU_DEVICES=3 "$anywarp" exec -- "$out/$name" | diff "$expected" -
     done
-}
-
-# fails TEXT COMMAND...: the command fails, and says TEXT.
-fails() {
-    local text=$1
-    shift
-    if step "$@" >"$out/said" 2>&1 || ! grep -qF -- "$text" "$out/said"; then
-        echo "expected a failure that says '$text', from:" >&2
-        cat "$out/said" >&2
-        return 1
-    fi
 }
 
 light=(lane_hash fir_symbols stream_graph errors memory_kinds graphs threads_devices interop)

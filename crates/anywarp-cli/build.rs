@@ -1,6 +1,7 @@
 //! Embeds the drop-in libraries when `cargo install` will keep the command and discard all else.
 //!
-//! That takes a second, nested build, which any other build is spared.
+//! That takes a second, nested build, which any other build is spared. It also takes the
+//! workspace, which a git install has and a package lacks.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,18 +12,16 @@ const LIBRARIES: [&str; 3] = ["dropin", "cudart12", "cudart13"];
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed=ANYWARP_EMBED_DRIVER");
     let out = PathBuf::from(variable("OUT_DIR"));
-    let sources = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../anywarp-dropin");
+    let is_used =
+        variable("CARGO_FEATURE_CPU") == "1" && variable("CARGO_CFG_TARGET_OS") == "linux";
 
-    let is_install = out
-        .iter()
-        .any(|part| part.to_string_lossy().starts_with("cargo-install"));
-    let wanted = is_install || variable("ANYWARP_EMBED_DRIVER") == "1";
-    let possible = variable("CARGO_FEATURE_CPU") == "1"
-        && variable("CARGO_CFG_TARGET_OS") == "linux"
-        && sources.is_dir();
-    let built = (wanted && possible)
-        .then(|| build(&sources, &out))
-        .transpose()?;
+    let mut built = None;
+    if let Some(workspace) = workspace().filter(|_| is_used) {
+        println!("cargo::rustc-env=ANYWARP_WORKSPACE={}", workspace.display());
+        if is_install() || variable("ANYWARP_EMBED_DRIVER") == "1" {
+            built = Some(build(&workspace, &out.join("nested"))?);
+        }
+    }
     for name in LIBRARIES {
         let library = match &built {
             Some(folder) => fs::read(folder.join(format!("libanywarp_{name}.so")))?,
@@ -33,22 +32,38 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
+fn workspace() -> Option<PathBuf> {
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let root = package.ancestors().nth(2)?;
+    root.join("crates/anywarp-dropin")
+        .is_dir()
+        .then(|| root.to_owned())
+}
+
+/// Cargo does not tell a build script why it runs, so this reads cargo's own command line.
+fn is_install() -> bool {
+    let cargo = std::os::unix::process::parent_id();
+    let line = fs::read(format!("/proc/{cargo}/cmdline")).unwrap_or_default();
+    let mut arguments = line
+        .split(|&byte| byte == 0)
+        .take_while(|&word| word != b"--");
+    arguments.any(|word| word == b"install")
+}
+
 /// Returns the folder that holds the libraries.
-fn build(sources: &Path, out: &Path) -> io::Result<PathBuf> {
-    println!("cargo::rerun-if-changed={}", sources.join("..").display());
-    let (target, target_dir) = (variable("TARGET"), out.join("nested"));
+fn build(workspace: &Path, target_dir: &Path) -> io::Result<PathBuf> {
+    println!(
+        "cargo::rerun-if-changed={}",
+        workspace.join("crates").display()
+    );
+    let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
-        .current_dir(sources)
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--target",
-            &target,
-            "--target-dir",
-        ])
-        .arg(&target_dir)
+        .current_dir(workspace)
+        .args(["build", "--release", "--locked", "--target", &target])
         .args(LIBRARIES.map(|name| format!("--package=anywarp-{name}")))
+        // Both folders, since the cargo that waits for us has locked any that the user chose.
+        .env("CARGO_TARGET_DIR", target_dir)
+        .env("CARGO_BUILD_BUILD_DIR", target_dir)
         .env("CARGO_PROFILE_RELEASE_STRIP", "true")
         .status()?;
     if !status.success() {

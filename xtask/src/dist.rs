@@ -49,26 +49,17 @@ const ARTIFACTS: &[Artifact] = &[
 /// Files that are installed as they are, each with the folder that it goes in.
 const SOURCES: &[(&str, &str)] = &[
     ("crates/anywarp-capi/anywarp.pc", "lib/pkgconfig"),
-    (
-        "crates/anywarp-capi/include/anywarp/stf.h",
-        "include/anywarp",
-    ),
-    (
-        "crates/anywarp-capi/include/cccl/c/experimental/stf/stf.h",
-        "include/cccl/c/experimental/stf",
-    ),
-    (
-        "crates/anywarp-capi/include/anywarp/gpu.h",
-        "include/anywarp",
-    ),
-    (
-        "crates/anywarp-capi/include/anywarp/kvbm_kernels.h",
-        "include/anywarp",
-    ),
+    ("LICENSE-APACHE", "share/doc/anywarp"),
+    ("LICENSE-MIT", "share/doc/anywarp"),
 ];
 
+const HEADERS: &str = "crates/anywarp-capi/include";
+
 /// Each link, and the file beside it that it names. A copy would load as a second library.
-const LINKS: &[(&str, &str)] = &[("lib/anywarp/cpu/libcuda.so", "libcuda.so.1")];
+const LINKS: &[(&str, &str)] = &[
+    ("lib/anywarp/cpu/libcuda.so", "libcuda.so.1"),
+    ("lib/anywarp/cpu/libcudart.so", "libcudart.so.13"),
+];
 
 pub(crate) fn run(shell: &Shell) -> Result<()> {
     let packages = ARTIFACTS.iter().flat_map(|file| ["-p", file.package]);
@@ -88,6 +79,7 @@ pub(crate) fn assemble(shell: &Shell) -> Result<PathBuf> {
     for (source, folder) in SOURCES {
         shell.copy_file(source, shell.create_dir(dist.join(folder))?)?;
     }
+    cmd!(shell, "cp -R {HEADERS} {dist}").quiet().run()?;
     for (link, original) in LINKS {
         std::os::unix::fs::symlink(original, dist.join(link))?;
     }

@@ -2,43 +2,45 @@
 //!
 //! `cargo xtask dist` puts them beside the command. `cargo install` copies only the command, so the
 //! build script embeds them then. A command built in the workspace builds them when it needs them.
+//! One built from a package has neither their sources nor a copy, and says how to get them.
 
 use std::env;
 use std::fs::{self, DirBuilder};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::Xxh3;
 
 struct Library {
     package: &'static str,
     /// The name by which programs ask for it.
     name: &'static str,
+    /// Linkers and some bindings look for this name first, so it too must be ours.
+    link: Option<&'static str>,
     /// Empty unless the build script chose to embed it.
     embedded: &'static [u8],
 }
 
-const DRIVER: &str = "libcuda.so.1";
-/// Some bindings open this name first, so it too must be ours.
-const DRIVER_LINK: &str = "libcuda.so";
-
 static LIBRARIES: [Library; 3] = [
     Library {
         package: "anywarp-dropin",
-        name: DRIVER,
+        name: "libcuda.so.1",
+        link: Some("libcuda.so"),
         embedded: include_bytes!(concat!(env!("OUT_DIR"), "/dropin.so")),
     },
     Library {
         package: "anywarp-cudart12",
         name: "libcudart.so.12",
+        link: None,
         embedded: include_bytes!(concat!(env!("OUT_DIR"), "/cudart12.so")),
     },
     Library {
         package: "anywarp-cudart13",
         name: "libcudart.so.13",
+        link: Some("libcudart.so"),
         embedded: include_bytes!(concat!(env!("OUT_DIR"), "/cudart13.so")),
     },
 ];
@@ -77,19 +79,30 @@ pub(crate) fn objection_to(name: &str) -> Option<String> {
 
 /// A folder that holds the libraries under their usual names.
 pub(crate) fn folder() -> Result<PathBuf> {
+    let driver = &LIBRARIES[0];
+    // These come first: any beside the command may be left from another version.
+    if !driver.embedded.is_empty() {
+        return unpack_embedded();
+    }
     let command = env::current_exe().context("cannot find this command's own file")?;
     let prefix = command.ancestors().nth(2).unwrap_or(&command);
     let installed = prefix.join("lib/anywarp/cpu");
-    if installed.join(DRIVER).is_file() {
+    if installed.join(driver.name).is_file() {
         return Ok(installed);
     }
-    if !LIBRARIES[0].embedded.is_empty() {
-        return unpack_embedded();
+    let advice = || {
+        format!(
+            "the CPU driver and the CUDA runtime are not in {}. To get them, run this in a clone \
+             of anywarp:\n    cargo install --locked --git \"file://$PWD\" anywarp-cli\n\
+             or run `cargo xtask dist` there, and copy target/dist/lib into {}",
+            installed.display(),
+            prefix.display()
+        )
+    };
+    match option_env!("ANYWARP_WORKSPACE").map(Path::new) {
+        Some(workspace) if workspace.is_dir() => build(workspace).with_context(advice),
+        _ => bail!(advice()),
     }
-    build().with_context(|| {
-        let installed = installed.display();
-        format!("the CPU driver is not in {installed}, where `cargo xtask dist` puts it")
-    })
 }
 
 fn unpack_embedded() -> Result<PathBuf> {
@@ -99,7 +112,12 @@ fn unpack_embedded() -> Result<PathBuf> {
     }
     let folder = cache()?.join(format!("{:032x}", hash.digest128()));
     for library in &LIBRARIES {
-        unpack(library.embedded, library.name, &folder)?;
+        library.unpack(library.embedded, &folder).with_context(|| {
+            format!(
+                "cannot unpack the CPU driver into {}; set XDG_CACHE_HOME to another folder",
+                folder.display()
+            )
+        })?;
     }
     Ok(folder)
 }
@@ -114,36 +132,30 @@ fn cache() -> Result<PathBuf> {
         .join("anywarp"))
 }
 
-/// Writes a library into a private folder, unless it is there. Other processes may be doing so.
-fn unpack(library: &[u8], name: &str, folder: &Path) -> Result<()> {
-    let write = || {
+impl Library {
+    /// Writes it into a private folder, unless it is there. Other processes may be doing so.
+    fn unpack(&self, bytes: &[u8], folder: &Path) -> io::Result<()> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(folder)?;
-        let path = folder.join(name);
-        if fs::read(&path).ok().as_deref() != Some(library) {
+        let path = folder.join(self.name);
+        if fs::read(&path).ok().as_deref() != Some(bytes) {
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(library)?;
+            file.write_all(bytes)?;
             file.persist(path)?;
         }
-        match std::os::unix::fs::symlink(DRIVER, folder.join(DRIVER_LINK)) {
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
-            outcome => outcome,
+        match self.link.map(|link| symlink(self.name, folder.join(link))) {
+            Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+            _ => Ok(()),
         }
-    };
-    write().with_context(|| format!("cannot unpack {name} into {}", folder.display()))
+    }
 }
 
 /// Builds the libraries from the sources that this command was built from, into their `target`.
-fn build() -> Result<PathBuf> {
-    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../anywarp-dropin");
-    ensure!(
-        sources.is_dir(),
-        "its sources are not at hand to build it from"
-    );
+fn build(workspace: &Path) -> Result<PathBuf> {
     let output = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
-        .current_dir(sources)
+        .current_dir(workspace)
         .args([
             "build",
             "--quiet",
@@ -154,15 +166,15 @@ fn build() -> Result<PathBuf> {
         .args((!cfg!(debug_assertions)).then_some("--release"))
         .stderr(Stdio::inherit())
         .output()
-        .context("cannot run cargo to build it")?;
-    ensure!(output.status.success(), "cargo could not build it");
+        .context("cannot run cargo to build them")?;
+    ensure!(output.status.success(), "cargo could not build them");
 
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
     let any_built = messages
         .flatten()
         .filter(|message: &serde_json::Value| message["target"]["kind"][0] == "cdylib")
         .find_map(|message| message["filenames"][0].as_str().map(PathBuf::from))
-        .context("cargo did not say where it put it")?;
+        .context("cargo did not say where it put them")?;
     // Never in cargo's output folder itself, where they would stand in for the real ones.
     let profile = any_built.parent().context("the library has no folder")?;
     let folder = profile
@@ -170,7 +182,9 @@ fn build() -> Result<PathBuf> {
         .join(profile.file_name().unwrap_or_default());
     for library in &LIBRARIES {
         let built = profile.join(format!("lib{}.so", library.package.replace('-', "_")));
-        unpack(&fs::read(built)?, library.name, &folder)?;
+        library
+            .unpack(&fs::read(built)?, &folder)
+            .with_context(|| format!("cannot write {}", folder.display()))?;
     }
     Ok(folder)
 }
