@@ -6,28 +6,29 @@
 
 mod cache;
 mod hash;
+mod interrupt;
 mod layers;
 mod output;
 mod pipeline;
 mod store;
 mod tensor_file;
 mod universal;
+mod unnamed;
 mod window;
 
-use std::io::{self, Write};
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use anywarp::Device;
 use clap::{ValueEnum, value_parser};
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::interrupt::Interrupts;
 use self::output::Output;
-use self::store::{Sink, Source};
+use self::store::Source;
 use self::tensor_file::TensorFile;
 use self::universal::{MAX_RANKS, Sharding};
 
@@ -87,22 +88,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     let device = super::device()?;
 
-    let interrupted = watch_for_interrupts()?;
-    let output = Output::begin(&args.out, source.store.files())?;
-    let sink = match sharding {
-        Some(sharding) => universal::create(&output.staged(), cache, sharding),
-        None => layers::create(&output.staged(), cache),
-    };
-    let sink: Sink = sink.with_context(|| format!("cannot write {}", args.out.display()))?;
-
-    let hash = pipeline::run(&device, &source, &sink.store, &interrupted)?;
-    ensure!(
-        source.hash.is_none_or(|recorded| recorded == hash),
-        "the data in {} does not match its recorded hash: a rank was damaged or edited",
-        args.inputs[0].display()
-    );
-    sink.finish(hash, output.replaces_data())?;
-    output.commit()?;
+    let interrupts = Interrupts::watch()?;
+    let outcome = write(&device, &source, sharding, &args.out, &interrupts);
+    interrupts.obey()?;
+    match outcome {
+        Err(error) if is_out_of_space(&error) => bail!(
+            "{error:#}; it needs at least {}, beside any earlier output, which is unchanged. Free \
+             some space, or choose another --out",
+            HumanBytes(cache.bytes())
+        ),
+        outcome => outcome?,
+    }
 
     let form = match sharding {
         Some(sharding) => format!("universal, {sharding}"),
@@ -118,6 +114,44 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         start.elapsed()
     )?;
     Ok(())
+}
+
+fn write(
+    device: &Device,
+    source: &Source,
+    sharding: Option<Sharding>,
+    out: &Path,
+    interrupts: &Interrupts,
+) -> Result<()> {
+    let cannot_write = || format!("cannot write {}", out.display());
+    let inputs = source.store.files();
+    let output = Output::begin(out, inputs)?;
+    let sink = match sharding {
+        Some(sharding) => universal::create(&output.staged(), &source.cache, sharding),
+        None => layers::create(&output.staged(), &source.cache),
+    };
+    let sink = sink.with_context(cannot_write)?;
+
+    let hash = pipeline::run(device, source, &sink.store, interrupts)?;
+    ensure!(
+        source.hash.is_none_or(|recorded| recorded == hash),
+        "the data in {} and any ranks beside it does not match its recorded hash: a rank was \
+         damaged or edited",
+        inputs[0]
+    );
+    sink.finish(hash, output.replaces_data())
+        .with_context(cannot_write)?;
+    // Waiting for the disk may have taken long.
+    interrupts.check()?;
+    output.commit()
+}
+
+fn is_out_of_space(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(
+        kind,
+        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    )
 }
 
 impl Args {
@@ -165,14 +199,4 @@ fn open_inputs(paths: &[PathBuf]) -> Result<Source> {
         (Some(_), None) => universal::open(ranks),
         (None, _) => layers::open(others),
     }
-}
-
-/// Turns the first Ctrl-C or `kill` into a flag, so that we can clear up. A second one is fatal.
-fn watch_for_interrupts() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
-        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-    }
-    Ok(interrupted)
 }

@@ -81,6 +81,38 @@ fn files_of_other_kinds() {
 }
 
 #[test]
+fn headers_that_the_specification_forbids() {
+    let sandbox = Sandbox::on("cpu");
+    let key = |shape: &str, offsets: &str| {
+        format!(r#""key_cache.0":{{"dtype":"U8","shape":{shape},"data_offsets":{offsets}}}"#)
+    };
+    let whole = key("[1,2,4]", "[0,8]");
+    for (entries, message) in [
+        (
+            format!("{whole},{}", key("[1,4,2]", "[0,8]")),
+            "`key_cache.0` appears twice",
+        ),
+        (key("[1,1,4]", "[4,8]"), "invalid offset"),
+        (key("[1,1,4]", "[0,4]"), "4 bytes after its last tensor"),
+        (key("[1,2,2]", "[0,8]"), "invalid shape"),
+        (key("[4294967296,4294967296,8]", "[0,8]"), "overflow"),
+        (
+            format!(r#""__metadata__":{{"step":1}},{whole}"#),
+            "expected a string",
+        ),
+    ] {
+        let header = format!("{{{entries}}}");
+        let length = (header.len() as u64).to_le_bytes();
+        fs::write(
+            sandbox.path("in"),
+            [&length, header.as_bytes(), &[0; 8]].concat(),
+        )
+        .unwrap();
+        sandbox.refuses(FROM_LAYERS, message);
+    }
+}
+
+#[test]
 fn missing_tensors() {
     for (pattern, message) in [
         ("layers.0", "layer 0 is missing"),

@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
+use libc::{SIGHUP, SIGTERM};
 use safetensors::Dtype;
 
 use crate::reference::File;
@@ -90,11 +92,11 @@ fn never_replaces_other_files() {
     sandbox.fails(command.current_dir(sandbox.path("empty")), "current folder");
 }
 
-/// A limit on file size fails in the same calls as a full disk.
+/// A limit on file size fails in the same calls as a full disk. ci/convert.sh tries every call.
 #[test]
 fn no_room_keeps_the_old_output() {
     let sandbox = converted();
-    let script = r#"trap '' XFSZ; ulimit -f 16; "$0" kv convert in --to universal --out out"#;
+    let script = r#"ulimit -f 16; "$0" kv convert in --to universal --out out"#;
     let mut command = sandbox.program("sh");
     command.args(["-c", script]).arg(binary());
     sandbox.fails(&mut command, "cannot write out: File too large");
@@ -106,7 +108,7 @@ fn a_killed_run_keeps_the_old_output_and_the_next_clears_up() {
     let rank = sandbox.path("out/rank3.safetensors");
     let old = fs::read(&rank).unwrap();
 
-    let mut child = start_long_conversion(&sandbox);
+    let mut child = start_long_conversion(&sandbox, "");
     let second = sandbox
         .command("kv convert in --to layers --out out")
         .output();
@@ -121,15 +123,26 @@ fn a_killed_run_keeps_the_old_output_and_the_next_clears_up() {
 }
 
 #[test]
-fn an_interrupted_run_clears_up_at_once() {
+fn an_interrupted_run_clears_up_and_dies_of_the_signal() {
     let sandbox = converted();
-    let mut child = start_long_conversion(&sandbox);
-    let mut kill = Command::new("sh");
-    kill.args(["-c", &format!("kill -TERM {}", child.id())]);
-    assert!(kill.status().unwrap().success());
-    assert!(!child.wait().unwrap().success());
+    for signal in [SIGTERM, SIGHUP] {
+        let mut child = start_long_conversion(&sandbox, "");
+        send(signal, &child);
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+        assert_eq!(sandbox.list(""), ["huge", "in", "out"]);
+        assert_eq!(sandbox.list("out").len(), 4);
+    }
+}
+
+#[test]
+fn a_run_under_nohup_ignores_a_hang_up() {
+    let sandbox = converted();
+    let mut child = start_long_conversion(&sandbox, "trap '' HUP");
+    send(SIGHUP, &child);
+    send(SIGTERM, &child);
+    // As a second signal, this one would have left no time to clear up.
+    assert_eq!(child.wait().unwrap().signal(), Some(SIGTERM));
     assert_eq!(sandbox.list(""), ["huge", "in", "out"]);
-    assert_eq!(sandbox.list("out").len(), 4);
 }
 
 /// Where a file system cannot exchange two names, a run may die with the old output moved aside.
@@ -140,14 +153,21 @@ fn an_old_output_that_was_moved_aside_comes_back() {
     fs::create_dir(&work).unwrap();
     fs::rename(sandbox.path("out"), work.join("old")).unwrap();
 
-    let mut child = start_long_conversion(&sandbox);
+    let mut child = start_long_conversion(&sandbox, "");
     child.kill().unwrap();
     child.wait().unwrap();
     assert_eq!(sandbox.list("out").len(), 4);
 }
 
-/// Starts to convert a sparse 2 GiB cache to `out`, and returns once it is writing.
-fn start_long_conversion(sandbox: &Sandbox) -> Child {
+fn send(signal: i32, child: &Child) {
+    let mut kill = Command::new("sh");
+    kill.args(["-c", &format!("kill -{signal} {}", child.id())]);
+    assert!(kill.status().unwrap().success());
+}
+
+/// Runs a line of shell, then starts to convert a sparse 2 GiB cache to `out`, and returns once it
+/// is writing.
+fn start_long_conversion(sandbox: &Sandbox, setup: &str) -> Child {
     const BYTES: u64 = 2 << 30;
     let tensor = serde_json::json!({
         "dtype": "F8_E4M3", "shape": [1, BYTES / 8, 8], "data_offsets": [0, BYTES]
@@ -159,10 +179,11 @@ fn start_long_conversion(sandbox: &Sandbox) -> Child {
     let file = fs::File::options().write(true).open(path).unwrap();
     file.set_len(start.len() as u64 + BYTES).unwrap();
 
-    let mut command = sandbox.command("kv convert huge --to universal --out out");
+    let script = format!("{setup}\nexec \"$0\" kv convert huge --to universal --out out");
+    let mut command = sandbox.program("sh");
+    command.args(["-c", &script]).arg(binary());
     let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-    let rank = sandbox.path(".out.anywarp-partial/new/rank0.safetensors");
-    while !rank.exists() {
+    while !sandbox.path(".out.anywarp-partial/new").exists() {
         assert_eq!(child.try_wait().unwrap(), None);
         thread::sleep(Duration::from_millis(2));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -120,7 +121,7 @@ fn find_tensors(files: &[TensorFile]) -> Result<BTreeMap<(usize, Part), Tensor<'
     }
     if let Some(tensor) = others.first() {
         let number = count(others.len(), "other tensor");
-        eprintln!("note: leaving out {number}, such as {tensor}");
+        let _ = writeln!(io::stderr(), "note: leaving out {number}, such as {tensor}");
     }
     Ok(tensors)
 }

@@ -32,11 +32,13 @@ pub(super) struct Output {
     /// The same, absolute and with links followed.
     target: PathBuf,
     work: PathBuf,
-    /// Folders above the target that we made, deepest first.
-    made_parents: Vec<PathBuf>,
     replaces_data: bool,
     _lock: File,
+    _scaffold: Scaffold,
 }
+
+/// The work folder, and those above it that we made, deepest first. They go if they are empty.
+struct Scaffold(Vec<PathBuf>);
 
 impl Output {
     pub(super) fn begin(name: &Path, inputs: &[TensorFile]) -> Result<Self> {
@@ -54,16 +56,17 @@ impl Output {
         ensure!(!is_protected, "--out {} is read-only", name.display());
 
         let missing = parent.ancestors().take_while(|folder| !folder.exists());
-        let made_parents = missing.map(Path::to_owned).collect();
         let work = parent.join(work_name(file_name));
+        let folders = [work.as_path()].into_iter().chain(missing);
+        let scaffold = Scaffold(folders.map(Path::to_owned).collect());
         let lock = lock(&work).with_context(cannot_write)?;
         let mut output = Self {
             name: name.to_owned(),
             target,
             work,
-            made_parents,
             replaces_data: false,
             _lock: lock,
+            _scaffold: scaffold,
         };
         output.clear().with_context(cannot_write)?;
         output.replaces_data = !files_at(&output.target)?.is_empty();
@@ -128,9 +131,13 @@ impl Drop for Output {
         // What cannot be removed now is left for the next run.
         if self.clear().is_ok() {
             let _ = fs::remove_file(self.work.join(LOCK));
-            let _ = fs::remove_dir(&self.work);
         }
-        for folder in &self.made_parents {
+    }
+}
+
+impl Drop for Scaffold {
+    fn drop(&mut self) {
+        for folder in &self.0 {
             // This fails, as it should, once the output is inside.
             let _ = fs::remove_dir(folder);
         }

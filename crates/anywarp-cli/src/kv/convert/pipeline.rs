@@ -11,11 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{panic, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use anywarp::{Device, PinnedBuffer, Stream, kv};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use super::hash::Hash;
+use super::interrupt::Interrupts;
 use super::store::{Piece, Source, Store};
 use super::window::{Window, windows};
 
@@ -30,7 +31,7 @@ pub(super) fn run(
     device: &Device,
     source: &Source,
     output: &Store,
-    interrupted: &AtomicBool,
+    interrupts: &Interrupts,
 ) -> Result<Hash> {
     let all_windows = || windows(&source.cache, &source.store, output);
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
@@ -46,7 +47,7 @@ pub(super) fn run(
     let work = || -> Result<Hash> {
         let mut worker = Worker::new(device, source, output)?;
         let convert = |window: Window| {
-            ensure!(!interrupted.load(Ordering::Relaxed), "interrupted");
+            interrupts.check()?;
             let hash = worker.convert(&window)?;
             advance(&progress, window.bytes());
             Ok(hash)

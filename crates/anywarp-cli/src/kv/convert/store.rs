@@ -232,7 +232,8 @@ impl Runs {
 }
 
 impl Sink {
-    /// Writes the headers, now that the hash is known. With `durable`, also waits for the disk.
+    /// Writes the headers, now that the hash is known, and names the files. With `durable`, first
+    /// waits for the disk.
     pub(super) fn finish(mut self, hash: Hash, durable: bool) -> Result<()> {
         for file in &mut self.store.files {
             if let Some(placeholder) = file.header.metadata.get_mut(HASH_KEY) {
@@ -240,7 +241,7 @@ impl Sink {
             }
             file.finish(durable)?;
         }
-        Ok(())
+        self.store.files.iter().try_for_each(TensorFile::link)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Safetensors files, read and written by position so that no more than a window is ever in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -10,6 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 use serde::Serialize;
+use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, Visitor};
+
+use super::unnamed;
 
 /// A file opens with the length of its header, in this many bytes.
 const PREFIX_BYTES: u64 = 8;
@@ -26,6 +29,8 @@ pub(super) struct TensorFile {
     data_start: u64,
     /// Whether the file system has promised the space for all of the data.
     reserved: bool,
+    /// Whether the file has yet to appear at its path.
+    is_unnamed: bool,
     pub(super) header: Header,
 }
 
@@ -98,6 +103,7 @@ impl TensorFile {
             file,
             data_start,
             reserved: false,
+            is_unnamed: false,
             header,
         })
     }
@@ -105,13 +111,16 @@ impl TensorFile {
     /// Creates a file of the right size. It has no header, and so is not valid, until [`Self::finish`].
     pub(super) fn create(path: &Path, header: Header) -> Result<Self> {
         let data_start = header.encode()?.len() as u64;
-        let file = File::create_new(path)?;
+        let unnamed = unnamed::create(path);
+        let is_unnamed = unnamed.is_some();
+        let file = unnamed.map_or_else(|| File::create_new(path), Ok)?;
         let reserved = reserve(&file, data_start + header.data_bytes as u64)?;
         Ok(Self {
             path: path.to_owned(),
             file,
             data_start,
             reserved,
+            is_unnamed,
             header,
         })
     }
@@ -121,13 +130,18 @@ impl TensorFile {
     pub(super) fn finish(&self, durable: bool) -> Result<()> {
         let header = self.header.encode()?;
         assert_eq!(header.len() as u64, self.data_start);
-        let cannot_write = || format!("cannot write {self}");
-        self.file
-            .write_all_at(&header, 0)
-            .with_context(cannot_write)?;
+        self.file.write_all_at(&header, 0)?;
         // Without a reservation, as on NFS, a full disk may show only now.
         if durable || !self.reserved {
-            self.file.sync_all().with_context(cannot_write)?;
+            self.file.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a finished file is at its path.
+    pub(super) fn link(&self) -> Result<()> {
+        if self.is_unnamed {
+            unnamed::link(&self.file, &self.path)?;
         }
         Ok(())
     }
@@ -143,7 +157,7 @@ impl TensorFile {
     pub(super) fn write(&self, bytes: &[u8], offset: usize) -> Result<()> {
         self.file
             .write_all_at(bytes, self.data_start + offset as u64)
-            .with_context(|| format!("cannot write {self}"))
+            .context("cannot write the output")
     }
 
     pub(super) fn stat(&self) -> Result<fs::Metadata> {
@@ -174,6 +188,7 @@ impl Header {
     }
 
     fn parse(json: &[u8]) -> Result<Self> {
+        serde_json::Deserializer::from_slice(json).deserialize_map(UniqueNames)?;
         // This also checks that the tensors tile the data, each with the size of its shape.
         let parsed: safetensors::tensor::Metadata = serde_json::from_slice(json)?;
         let tensors = parsed.tensors().into_iter();
@@ -196,6 +211,28 @@ impl Header {
         );
         bytes[..prefix].copy_from_slice(&header_bytes.to_le_bytes());
         Ok(bytes)
+    }
+}
+
+/// The specification forbids a repeated name, but the safetensors crate would keep the last.
+struct UniqueNames;
+
+impl<'de> Visitor<'de> for UniqueNames {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        let mut names = HashSet::new();
+        while let Some((name, IgnoredAny)) = entries.next_entry::<String, _>()? {
+            if let Some(name) = names.replace(name) {
+                let name = name.escape_debug();
+                return Err(de::Error::custom(format!("`{name}` appears twice")));
+            }
+        }
+        Ok(())
     }
 }
 
