@@ -77,6 +77,11 @@ pub(crate) fn objection_to(name: &str) -> Option<String> {
     })
 }
 
+/// Whether a file of this name is among the libraries.
+pub(crate) fn is_ours(name: &str) -> bool {
+    LIBRARIES.iter().any(|library| library.name == name)
+}
+
 /// A folder that holds the libraries under their usual names.
 pub(crate) fn folder() -> Result<PathBuf> {
     let driver = &LIBRARIES[0];

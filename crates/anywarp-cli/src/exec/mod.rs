@@ -1,20 +1,20 @@
 //! `anywarp exec`: runs a CUDA program with the CPU device as its driver.
 
 mod child;
-mod needed;
+mod links;
 
 use std::env;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use anywarp::CpuSettings;
 use serde_json::{Map, Value, json};
 
+use self::links::Links;
 use crate::libraries;
 
 const EXAMPLES: &str = "\
@@ -30,7 +30,6 @@ Examples:
   anywarp exec --json findings.json -- cargo test
   ANYWARP_CHECK=all ANYWARP_SEED=7 anywarp exec -- python3 kernels.py";
 
-const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 /// Names a file to which the driver, in every process, appends each finding as a line of JSON.
 const JOURNAL: &str = "ANYWARP_JOURNAL";
 /// What the journal leaves out where it is unknown, and the report gives as null.
@@ -57,21 +56,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // The driver would refuse a bad setting too, but could only give the program an error code.
     CpuSettings::from_env()?;
     let (program, arguments) = (&args.command[0], &args.command[1..]);
-    needed::check(program)?;
-    let search_path = search_path(&libraries::folder()?)?;
+    let links = Links::of(program);
+    links.check(program)?;
+    let folder = libraries::folder()?;
     // Now, so that a bad path costs no run, and an earlier run's file cannot pass for this one's.
-    let json = args.json.as_ref().map(|path| {
-        fs::File::create(path).with_context(|| format!("cannot write {}", path.display()))
-    });
-    let json = json.transpose()?;
+    let json = args.json.as_deref().map(create_report).transpose()?;
     let journal = tempfile::NamedTempFile::with_prefix("anywarp-")
         .context("cannot make a temporary file for the findings; set TMPDIR")?;
 
     let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env(SEARCH_PATH, search_path)
-        .env(JOURNAL, journal.path());
+    command.args(arguments).env(JOURNAL, journal.path());
+    prepend(&mut command, "LD_LIBRARY_PATH", [folder.clone()], ":;$")?;
+    let preloaded = links.bound_elsewhere().map(|library| folder.join(library));
+    prepend(&mut command, "LD_PRELOAD", preloaded, ": $")?;
     let status = match child::run(&mut command) {
         Ok(status) => status,
         Err(error) => {
@@ -93,8 +90,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let findings = read_findings(journal)?;
     if let Some(mut file) = json {
         let report = json!({ "findings": findings });
+        // Made text, so that a closed pipe does not pass for success.
         file.write_all(format!("{report:#}\n").as_bytes())
-            .context("cannot write the findings")?;
+            .map_err(|error| anyhow!("cannot write the findings: {error}"))?;
     }
     if status.success() && !findings.is_empty() && args.error_exitcode != 0 {
         let (program, count) = (program.display(), findings.len());
@@ -106,6 +104,22 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         process::exit(args.error_exitcode.into());
     }
     child::exit_as(status)
+}
+
+/// Creates the file for `--json`. If its name was forgotten, that is the program's.
+fn create_report(path: &Path) -> Result<fs::File> {
+    let name = path.display();
+    let mut first = [b'{'];
+    if path.is_file() {
+        // An empty or unreadable file leaves the byte as it is.
+        let _ = fs::File::open(path).and_then(|mut file| file.read(&mut first));
+    }
+    ensure!(
+        first == *b"{",
+        "--json takes the name of a file to write, and {name} exists and is not JSON; remove it or \
+         choose another"
+    );
+    fs::File::create(path).with_context(|| format!("cannot write {name}"))
 }
 
 fn read_findings(journal: tempfile::NamedTempFile) -> Result<Vec<Value>> {
@@ -121,22 +135,25 @@ fn read_findings(journal: tempfile::NamedTempFile) -> Result<Vec<Value>> {
     Ok(findings)
 }
 
-/// The loader's search path, with `folder` in front.
-fn search_path(folder: &Path) -> Result<OsString> {
-    ensure!(
-        !folder
-            .as_os_str()
-            .as_bytes()
-            .iter()
-            .any(|byte| b":;$".contains(byte)),
-        "the loader cannot search {}, because its name has a `:`, `;` or `$`; move it",
-        folder.display()
-    );
-    let mut path = folder.as_os_str().to_owned();
-    // An empty entry would mean the working folder.
-    if let Some(rest) = env::var_os(SEARCH_PATH).filter(|rest| !rest.is_empty()) {
-        path.push(":");
-        path.push(rest);
+/// Puts `paths` at the front of one of the loader's lists, in which it gives meaning to `special`.
+fn prepend(
+    command: &mut Command,
+    variable: &str,
+    paths: impl IntoIterator<Item = PathBuf>,
+    special: &str,
+) -> Result<()> {
+    let mut entries = Vec::new();
+    for path in paths {
+        let name = path.to_string_lossy();
+        if let Some(character) = name.chars().find(|&it| special.contains(it)) {
+            bail!("{variable} cannot hold {name}, because its name has a `{character}`; move it");
+        }
+        entries.push(path.into_os_string());
     }
-    Ok(path)
+    if !entries.is_empty() {
+        // An empty entry would mean the working folder.
+        entries.extend(env::var_os(variable).filter(|rest| !rest.is_empty()));
+        command.env(variable, entries.join(":".as_ref()));
+    }
+    Ok(())
 }

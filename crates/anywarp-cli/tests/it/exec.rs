@@ -109,6 +109,15 @@ fn a_finding_fails_a_program_that_ignored_it() {
 }
 
 #[test]
+fn the_report_never_replaces_the_program() {
+    let sandbox = Sandbox::on("cpu");
+    fs::write(sandbox.path("app"), "#!/bin/sh\n").unwrap();
+    let mut command = sandbox.program(exec(&sandbox).get_program());
+    command.args(["exec", "--json", "./app", "its-argument"]);
+    sandbox.fails(&mut command, "./app exists and is not JSON");
+}
+
+#[test]
 fn a_signal_to_the_command_reaches_the_program() {
     let sandbox = Sandbox::on("cpu");
     let script = "trap 'exit 7' TERM; kill -TERM $PPID; for i in $(seq 100); do sleep 0.1; done";
