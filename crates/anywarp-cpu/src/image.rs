@@ -43,7 +43,7 @@ impl Refusal {
     fn no_ptx(arch: Arch) -> Self {
         let log = format!(
             "the image has no PTX for {arch} or older, and the CPU device runs only PTX; rebuild \
-             with `anywarp cc`, or with -gencode arch=compute_{0},code=compute_{0} and no -rdc",
+             with `anywarp cc`, or with -gencode arch=compute_{0},code=compute_{0}",
             arch.sm()
         );
         Self::new(Status::NO_BINARY_FOR_GPU, log)
@@ -90,7 +90,7 @@ pub(crate) fn compile(image: &[u8], arch: Arch) -> Result<anywarp_vm::Module, Re
             ParseErrorKind::Invalid => Status::INVALID_PTX,
         };
         Refusal {
-            is_our_limit: image.starts_with(&FATBIN_MAGIC),
+            is_our_limit: is_fat_binary(image),
             ..Refusal::new(status, error.to_string())
         }
     })?;
@@ -115,7 +115,7 @@ pub(crate) fn ptx_of(image: &[u8], arch: Arch) -> Result<Cow<'_, [u8]>, Refusal>
     if image.starts_with(&ELF_MAGIC) {
         return Err(Refusal::no_ptx(arch));
     }
-    if !image.starts_with(&FATBIN_MAGIC) {
+    if !is_fat_binary(image) {
         return Ok(Cow::Borrowed(until_nul(image)));
     }
     let entries = entries(image).ok_or_else(Refusal::damaged)?;
@@ -128,6 +128,10 @@ pub(crate) fn ptx_of(image: &[u8], arch: Arch) -> Result<Cow<'_, [u8]>, Refusal>
     let mut text = best.unpack().ok_or_else(Refusal::damaged)?;
     text.truncate(until_nul(&text).len());
     Ok(Cow::Owned(text))
+}
+
+pub(crate) fn is_fat_binary(image: &[u8]) -> bool {
+    image.starts_with(&FATBIN_MAGIC)
 }
 
 fn until_nul(bytes: &[u8]) -> &[u8] {

@@ -34,6 +34,7 @@ pub mod entry;
 mod graph;
 mod image;
 mod journal;
+mod link;
 mod memory;
 mod module;
 mod races;

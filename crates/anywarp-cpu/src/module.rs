@@ -63,7 +63,11 @@ pub(crate) struct KernelState {
 /// A link in progress.
 pub(crate) struct Link {
     pub(crate) log: crate::api::JitLog,
-    /// The one input's PTX.
+    /// The PTX of each input.
+    pub(crate) inputs: Vec<String>,
+    /// Whether any input came from a compiler, in a fat binary.
+    pub(crate) is_compiled: bool,
+    /// The result, once it is complete.
     pub(crate) ptx: Option<CString>,
 }
 

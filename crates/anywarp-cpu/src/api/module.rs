@@ -301,20 +301,22 @@ pub(crate) unsafe fn link_create(
 ) -> Result {
     // SAFETY: the API has the options outlive the link.
     let log = unsafe { JitLog::new(count, options, values) }?;
-    out.set(Driver::lock_current()?.0.links.add(Link { log, ptx: None }))
+    let link = Link {
+        log,
+        inputs: Vec::new(),
+        is_compiled: false,
+        ptx: None,
+    };
+    out.set(Driver::lock_current()?.0.links.add(link))
 }
 
-/// Takes the link's one input. The "cubin" that results is its PTX, which a module loads from.
 fn add_to_link(link: LinkState, image: &[u8]) -> Result {
-    let arch = current_arch()?;
-    let ptx = image::compile(image, arch).and_then(|_| image::ptx_of(image, arch));
+    let ptx = image::ptx_of(image, current_arch()?);
     let mut driver = Driver::lock()?;
     let link = driver.links.get_mut(link)?;
-    if link.ptx.is_some() {
-        let log = "the CPU device cannot link several inputs; build them as one PTX module";
-        return Err(link.log.refuse(Refusal::new(Status::NOT_SUPPORTED, log)));
-    }
-    link.ptx = CString::new(ptx.map_err(|refusal| link.log.refuse(refusal))?).ok();
+    let ptx = ptx.map_err(|refusal| link.log.refuse(refusal))?;
+    link.inputs.push(String::from_utf8_lossy(&ptx).into_owned());
+    link.is_compiled |= image::is_fat_binary(image);
     Ok(())
 }
 
@@ -344,18 +346,27 @@ pub(crate) fn link_add_file(
     add_to_link(link, &read_file(path)?)
 }
 
+/// The "cubin" that results is PTX, which a module loads from.
 pub(crate) fn link_complete(
     link: LinkState,
     image: Out<*mut c_void>,
     bytes: Option<Out<usize>>,
 ) -> Result {
-    let driver = Driver::lock()?;
-    let ptx = driver
-        .links
-        .get(link)?
+    let arch = current_arch()?;
+    let inputs = Driver::lock()?.links.get(link)?.inputs.clone();
+    valid(!inputs.is_empty())?;
+    let ptx = crate::link::link(&inputs);
+    let checked = image::compile(ptx.as_bytes(), arch);
+
+    let mut driver = Driver::lock()?;
+    let link = driver.links.get_mut(link)?;
+    if let Err(mut refusal) = checked {
+        refusal.is_our_limit |= link.is_compiled;
+        return Err(link.log.refuse(refusal));
+    }
+    let ptx = link
         .ptx
-        .as_ref()
-        .ok_or(Status::INVALID_VALUE)?;
+        .insert(CString::new(ptx).map_err(|_| Status::INVALID_PTX)?);
     image.set(ptx.as_ptr().cast_mut().cast())?;
     bytes.set(ptx.as_bytes_with_nul().len())
 }
