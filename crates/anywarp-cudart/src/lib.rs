@@ -13,11 +13,13 @@
 #![allow(non_snake_case, reason = "the exports have CUDA's names")]
 
 mod api;
+mod binary;
 mod error;
 mod export;
 mod properties;
 mod registry;
 mod session;
+mod unread;
 mod unserved;
 
 pub use api::graph::add_node;

@@ -1,67 +1,53 @@
 //! The device code that a program registers before `main`, found by the host addresses of its
 //! kernels and variables.
 //!
-//! Registering never touches the driver. A fat binary becomes a driver library when something in it
-//! is first used, so start-up is cheap, and code that cannot load matters only if it is needed.
+//! Registering never touches the driver, so start-up is cheap, and code that cannot load matters
+//! only if it is needed.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::process;
-use std::ptr::{null, null_mut};
+use std::ffi::{CStr, CString, c_char};
 use std::sync::{Arc, OnceLock};
 
-use anywarp_sys::{DevicePtr, Function, Kernel, Library, Table};
+use anywarp_sys::{DevicePtr, Function, Kernel, Table};
 use parking_lot::RwLock;
 
-use crate::{Error, Result, fetch, in_context, session};
+use crate::binary::{Binary, Wrapper};
+use crate::{Error, Result, fetch, in_context, unread};
 
 /// The host address that stands for a kernel or a variable.
 pub(crate) type Symbol = usize;
 
 static REGISTRY: RwLock<Registry> = RwLock::new(Registry {
-    binaries: BTreeMap::new(),
-    kernels: BTreeMap::new(),
-    variables: BTreeMap::new(),
+    units: BTreeMap::new(),
+    symbols: BTreeMap::new(),
 });
 
 struct Registry {
     /// By the handle that the program was given.
-    binaries: BTreeMap<usize, Arc<Binary>>,
-    kernels: Symbols,
-    variables: Symbols,
+    units: BTreeMap<usize, Unit>,
+    /// Every source file that instantiates a template registers it, under one address. The first
+    /// serves, and the others take over if its shared library is unloaded.
+    symbols: BTreeMap<(Kind, Symbol), Vec<Arc<Entry>>>,
 }
 
-/// Every source file that instantiates a template registers it, under one address. The first
-/// serves, and the others take over if its shared library is unloaded.
-type Symbols = BTreeMap<Symbol, Vec<Arc<Entry>>>;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Kernel,
+    Variable,
+}
 
-struct Binary {
-    /// The address of the fat binary. Programs read it through their handle, which points here.
-    image: usize,
-    library: OnceLock<Result<Library>>,
-    /// The process that loaded it. A forked child must leave the driver alone.
-    loader: OnceLock<u32>,
+/// A fat binary, and what has been registered in it.
+struct Unit {
+    binary: Arc<Binary>,
+    symbols: Vec<(Kind, Symbol)>,
     /// Each managed variable, with the address of the pointer through which host code reaches it.
-    managed: RwLock<Vec<(usize, Arc<Entry>)>>,
+    managed: Vec<(usize, Arc<Entry>)>,
 }
 
 struct Entry {
     binary: Arc<Binary>,
     name: CString,
     kernel: OnceLock<Kernel>,
-}
-
-impl Binary {
-    fn library(&self, driver: &Table) -> Result<Library> {
-        *self.library.get_or_init(|| {
-            self.loader.get_or_init(process::id);
-            let image = std::ptr::with_exposed_provenance(self.image);
-            // SAFETY: the image stays mapped while it is registered, and there are no options.
-            fetch(|out| unsafe {
-                driver.library_load_data(out, image, null(), null_mut(), 0, null(), null_mut(), 0)
-            })
-        })
-    }
 }
 
 impl Entry {
@@ -86,13 +72,35 @@ impl Entry {
     }
 }
 
-fn find(symbols: impl FnOnce(&Registry) -> &Symbols, symbol: Symbol) -> Option<Arc<Entry>> {
-    symbols(&REGISTRY.read()).get(&symbol)?.first().cloned()
+fn find(kind: Kind, symbol: Symbol) -> Option<Arc<Entry>> {
+    REGISTRY
+        .read()
+        .symbols
+        .get(&(kind, symbol))?
+        .first()
+        .cloned()
+}
+
+/// Fails unless `symbol` is the host function of a kernel.
+pub(crate) fn check_is_kernel(symbol: Symbol) -> Result {
+    find(Kind::Kernel, symbol)
+        .map(drop)
+        .ok_or(Error::INVALID_DEVICE_FUNCTION)
+}
+
+/// The mangled name of the kernel that a host function stands for.
+pub(crate) fn name(symbol: Symbol) -> Option<String> {
+    Some(
+        find(Kind::Kernel, symbol)?
+            .name
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
 /// The kernel that a host function stands for. The API also takes a kernel's own handle there.
 pub(crate) fn kernel(driver: &Table, symbol: Symbol) -> Result<Kernel> {
-    match find(|registry| &registry.kernels, symbol) {
+    match find(Kind::Kernel, symbol) {
         Some(entry) => entry.kernel(driver),
         None if symbol == 0 => Err(Error::INVALID_DEVICE_FUNCTION),
         None => Ok(Kernel(symbol)),
@@ -119,14 +127,14 @@ pub(crate) fn symbol_of(driver: &Table, function: Function) -> Symbol {
             fetch(|out| unsafe { driver.kernel_get_function(out, kernel) }) == Ok(function)
         })
     };
-    let mut kernels = registry.kernels.iter();
-    let found = kernels.find(|(_, entries)| entries.iter().any(is_it));
-    found.map_or(function.0, |(&symbol, _)| symbol)
+    let mut symbols = registry.symbols.iter();
+    let found = symbols.find(|(_, entries)| entries.iter().any(is_it));
+    found.map_or(function.0, |(&(_, symbol), _)| symbol)
 }
 
 /// The address and size of a variable, in the current context.
 pub(crate) fn variable(driver: &Table, symbol: Symbol) -> Result<(DevicePtr, usize)> {
-    let entry = find(|registry| &registry.variables, symbol).ok_or(Error::INVALID_SYMBOL)?;
+    let entry = find(Kind::Variable, symbol).ok_or(Error::INVALID_SYMBOL)?;
     entry.variable(driver)
 }
 
@@ -136,33 +144,57 @@ impl Registry {
     /// `name` must be a C string.
     unsafe fn entry(&self, handle: usize, name: *const c_char) -> Option<Arc<Entry>> {
         Some(Arc::new(Entry {
-            binary: Arc::clone(self.binaries.get(&handle)?),
+            binary: Arc::clone(&self.units.get(&handle)?.binary),
             // SAFETY: the contract is the same.
             name: unsafe { CStr::from_ptr(name) }.to_owned(),
             kernel: OnceLock::new(),
         }))
     }
+
+    fn add(&mut self, kind: Kind, symbol: Symbol, entry: Arc<Entry>) {
+        if let Some(unit) = self.units.get_mut(&entry.binary.handle()) {
+            unit.symbols.push((kind, symbol));
+            self.symbols.entry((kind, symbol)).or_default().push(entry);
+        }
+    }
+
+    fn remove(&mut self, handle: usize) -> Option<Arc<Binary>> {
+        let Unit {
+            binary, symbols, ..
+        } = self.units.remove(&handle)?;
+        for key in symbols {
+            let entries = self.symbols.entry(key).or_default();
+            entries.retain(|entry| !Arc::ptr_eq(&entry.binary, &binary));
+            if entries.is_empty() {
+                self.symbols.remove(&key);
+            }
+        }
+        Some(binary)
+    }
 }
 
-/// How a compiler's host code refers to a fat binary.
-#[repr(C)]
-struct Wrapper {
-    magic: u32,
-    version: u32,
-    image: *const c_void,
+/// # Safety
+///
+/// `name` must be a C string.
+unsafe fn register(kind: Kind, handle: usize, symbol: Symbol, name: *const c_char) {
+    let mut registry = REGISTRY.write();
+    // SAFETY: the contract is the same.
+    if let Some(entry) = unsafe { registry.entry(handle, name) } {
+        registry.add(kind, symbol, entry);
+    }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: *const Wrapper) -> usize {
-    let binary = Arc::new(Binary {
-        // SAFETY: the compiler passes a wrapper in static memory.
-        image: unsafe { (*wrapper).image }.expose_provenance(),
-        library: OnceLock::new(),
-        loader: OnceLock::new(),
-        managed: RwLock::default(),
-    });
-    let handle = (&raw const binary.image).expose_provenance();
-    REGISTRY.write().binaries.insert(handle, binary);
+unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &Wrapper) -> usize {
+    // SAFETY: the compiler passes static memory, and unregisters it before that is unmapped.
+    let binary = Arc::new(unsafe { Binary::new(wrapper) });
+    let handle = binary.handle();
+    let unit = Unit {
+        binary,
+        symbols: Vec::new(),
+        managed: Vec::new(),
+    };
+    REGISTRY.write().units.insert(handle, unit);
     handle
 }
 
@@ -172,26 +204,14 @@ extern "C" fn __cudaRegisterFatBinaryEnd() {}
 /// Called at exit, and when a shared library is unloaded.
 #[unsafe(no_mangle)]
 extern "C" fn __cudaUnregisterFatBinary(handle: usize) {
-    let mut guard = REGISTRY.write();
-    let registry = &mut *guard;
-    let Some(binary) = registry.binaries.remove(&handle) else {
-        return;
-    };
-    for symbols in [&mut registry.kernels, &mut registry.variables] {
-        symbols.retain(|_, entries| {
-            entries.retain(|entry| !Arc::ptr_eq(&entry.binary, &binary));
-            !entries.is_empty()
-        });
+    let mut registry = REGISTRY.write();
+    let (binary, was_last) = (registry.remove(handle), registry.units.is_empty());
+    drop(registry);
+    if let Some(binary) = binary {
+        binary.unload();
     }
-    drop(guard);
-    // These refer back to the binary.
-    binary.managed.write().clear();
-    if let Some(&Ok(library)) = binary.library.get()
-        && binary.loader.get() == Some(&process::id())
-        && let Ok(driver) = session::driver()
-    {
-        // SAFETY: nothing names the library now. It is too late to tell anyone of a failure.
-        let _ = unsafe { driver.library_unload(library) };
+    if was_last {
+        unread::report();
     }
 }
 
@@ -199,56 +219,60 @@ extern "C" fn __cudaUnregisterFatBinary(handle: usize) {
 unsafe extern "C" fn __cudaRegisterFunction(
     handle: usize,
     symbol: Symbol,
-    _: *const c_char,
+    _: usize,
     name: *const c_char,
 ) {
-    let mut registry = REGISTRY.write();
     // SAFETY: the compiler passes a C string.
-    let entry = unsafe { registry.entry(handle, name) };
-    registry.kernels.entry(symbol).or_default().extend(entry);
+    unsafe { register(Kind::Kernel, handle, symbol, name) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __cudaRegisterVar(
     handle: usize,
     symbol: Symbol,
-    _: *const c_char,
+    _: usize,
     name: *const c_char,
 ) {
-    let mut registry = REGISTRY.write();
     // SAFETY: the compiler passes a C string.
-    let entry = unsafe { registry.entry(handle, name) };
-    registry.variables.entry(symbol).or_default().extend(entry);
+    unsafe { register(Kind::Variable, handle, symbol, name) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __cudaRegisterManagedVar(
     handle: usize,
     pointer: *mut DevicePtr,
-    _: *const c_char,
+    _: usize,
     name: *const c_char,
 ) {
+    let mut registry = REGISTRY.write();
     // SAFETY: the compiler passes a C string.
-    if let Some(entry) = unsafe { REGISTRY.read().entry(handle, name) } {
-        let managed = (pointer.expose_provenance(), Arc::clone(&entry));
-        entry.binary.managed.write().push(managed);
+    if let Some(entry) = unsafe { registry.entry(handle, name) }
+        && let Some(unit) = registry.units.get_mut(&handle)
+    {
+        unit.managed.push((pointer.expose_provenance(), entry));
     }
 }
 
 /// Called before host code first uses a managed variable, to fill in the pointers to them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __cudaInitModule(handle: usize) -> c_char {
-    let Some(binary) = REGISTRY.read().binaries.get(&handle).cloned() else {
+    let Some(managed) = REGISTRY
+        .read()
+        .units
+        .get(&handle)
+        .map(|unit| unit.managed.clone())
+    else {
         return 0;
     };
     let error = in_context(|driver| {
-        for (pointer, entry) in binary.managed.read().iter() {
+        for (pointer, entry) in managed {
             let (address, _) = entry.variable(driver)?;
             // SAFETY: the program registered this pointer for us to fill.
-            unsafe { crate::put(std::ptr::with_exposed_provenance_mut(*pointer), address) }?;
+            unsafe { crate::put(std::ptr::with_exposed_provenance_mut(pointer), address) }?;
             // In host code, a managed variable's address is also its symbol.
-            let variables = &mut REGISTRY.write().variables;
-            variables.insert(address as Symbol, vec![Arc::clone(entry)]);
+            REGISTRY
+                .write()
+                .add(Kind::Variable, address as Symbol, entry);
         }
         Ok(())
     });

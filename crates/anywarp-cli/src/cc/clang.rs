@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::flags::{Key, is_linker_input};
+use super::flags::{Key, is_linker_input, split_list};
 use super::{Build, fatbin};
 
 /// clang's prelude includes these, but they are in no minimal installation, and few programs use
@@ -30,6 +30,16 @@ struct Clang<'a> {
 }
 
 pub(super) fn run(build: &Build) -> Result<()> {
+    match run_phases(build) {
+        Err(error) if build.flags.has(Key::Relocatable) => bail!(
+            "{error:#}\nnote: with clang, -rdc and -dc are ignored. If a __device__ function or \
+             variable is defined in another file, use nvcc"
+        ),
+        outcome => outcome,
+    }
+}
+
+fn run_phases(build: &Build) -> Result<()> {
     let flags = &build.flags;
     if let Some(flag) = flags.0.iter().find(|flag| flag.key == Key::OtherPhase) {
         if matches!(flag.typed[0].as_str(), "-V" | "--version") {
@@ -37,7 +47,7 @@ pub(super) fn run(build: &Build) -> Result<()> {
         }
         bail!("{} needs nvcc, and this build uses clang", flag.typed[0]);
     }
-    let scratch = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?;
+    let scratch = super::scratch()?;
     let clang = Clang {
         build,
         scratch: scratch.path(),
@@ -114,10 +124,12 @@ impl Clang<'_> {
         for flag in &flags.0 {
             match (flag.key, flag.value.as_deref()) {
                 (Key::Common("--std"), _) if is_c => {}
-                (Key::Common(name @ ("-I" | "-isystem")), Some(folders)) => {
-                    command.args(folders.split(',').flat_map(|folder| [name, folder]));
+                (Key::Common(name), Some(values)) => {
+                    for value in split_list(values) {
+                        command.arg(name).arg(value);
+                    }
                 }
-                (Key::Common(name), value) => _ = command.arg(name).args(value),
+                (Key::Common(name), None) => _ = command.arg(name),
                 (Key::Unknown, _) => _ = command.args(&flag.typed),
                 _ => {}
             }

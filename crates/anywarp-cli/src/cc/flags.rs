@@ -24,6 +24,7 @@ pub(super) enum Key {
     OtherPhase,
     DeviceLink,
     Relocatable,
+    LinkTimeOptimisation,
     Shared,
     Language,
     Arch,
@@ -99,6 +100,10 @@ const WITH_VALUE: &[(&str, Key)] = &[
 const SWITCHES: &[(&str, Key)] = &[
     ("-c --compile", Key::Compile),
     ("-dc --device-c", Key::Relocatable),
+    (
+        "-dlto --dlink-time-opt -lto --lto",
+        Key::LinkTimeOptimisation,
+    ),
     ("-dlink --device-link", Key::DeviceLink),
     ("-ptx --ptx", Key::Ptx),
     (
@@ -179,7 +184,7 @@ impl Flags {
                 (Key::Relocatable, None) => flags.push(Flag {
                     key: Key::Compile,
                     value: None,
-                    typed: vec!["-c".into()],
+                    typed: Vec::new(),
                 }),
                 _ => {}
             }
@@ -212,6 +217,13 @@ impl Flags {
         !stops.into_iter().any(|key| self.has(key))
     }
 
+    /// Whether some of what is linked may have been compiled with `-rdc`.
+    pub(super) fn may_be_relocatable(&self) -> bool {
+        self.has(Key::Relocatable)
+            || self.has(Key::Library)
+            || self.values(Key::Input).any(is_linker_input)
+    }
+
     /// Whether an input is CUDA source.
     pub(super) fn is_cuda(&self, input: &str) -> bool {
         let extension = Path::new(input).extension().unwrap_or_default();
@@ -227,7 +239,7 @@ impl Flags {
             .list(Key::Gencode)
             .filter_map(|part| part.strip_prefix("arch="));
         let names = self.values(Key::Arch).chain(generated);
-        names.filter_map(|name| name.strip_prefix("sm_").or(name.strip_prefix("compute_")))
+        names.filter_map(|name| Some(name.split_once('_')?.1))
     }
 
     /// The newest of those that a device of architecture `device` can run, or else a default.
@@ -255,6 +267,22 @@ pub(super) fn is_linker_input(input: &str) -> bool {
         .iter()
         .any(|end| name.ends_with(end))
         || name.contains(".so.")
+}
+
+/// Splits a value at its commas as nvcc does: not within double quotes, nor after a backslash.
+pub(super) fn split_list(list: &str) -> Vec<String> {
+    let (mut values, mut value, mut is_quoted) = (Vec::new(), String::new(), false);
+    let mut characters = list.chars().peekable();
+    while let Some(character) = characters.next() {
+        is_quoted ^= character == '"';
+        match character {
+            ',' if !is_quoted => values.push(std::mem::take(&mut value)),
+            '\\' if characters.next_if_eq(&',').is_some() => value.push(','),
+            other => value.push(other),
+        }
+    }
+    values.push(value);
+    values
 }
 
 fn look_up(table: &[(&str, Key)], name: &str) -> Option<Key> {

@@ -68,22 +68,30 @@ pub(crate) fn run(args: Args) -> Result<()> {
     ) {
         (Some(objection), Err(error)) => bail!("{error:#}, and in any case {objection}"),
         // The program is still good for a GPU.
-        (Some(objection), Ok(())) => Ok(writeln!(io::stderr(), "warning: {objection}")?),
-        (None, Err(error)) if build.flags.has(Key::Relocatable) => bail!(
-            "{error:#}\nnote: -rdc and -dc are ignored, since linking device code leaves no PTX. \
-             Define each __device__ function and variable in the file that uses it, or a header"
-        ),
+        (Some(objection), Ok(())) => {
+            let _ = writeln!(io::stderr(), "warning: {objection}");
+            Ok(())
+        }
         (None, outcome) => outcome,
     }
 }
 
+fn scratch() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")
+}
+
 impl Build {
+    /// The name of the runtime's library.
+    fn runtime(&self) -> String {
+        format!("libcudart.so.{}", self.toolkit.major)
+    }
+
     /// The linker's arguments for the runtime, and for `-lcuda` if the program wants it.
     ///
     /// Our libraries serve for linking, but are not recorded: outside `exec`, the program finds the
     /// toolkit's runtime, and so a real GPU.
     fn linker_arguments(&self) -> Result<Vec<OsString>> {
-        let runtime = format!("libcudart.so.{}", self.toolkit.major);
+        let runtime = self.runtime();
         let ours = libraries::folder()?;
         let mut arguments = vec!["-L".into(), ours.into(), format!("-l:{runtime}").into()];
         let holds_runtime = |folder: &PathBuf| folder.join(&runtime).exists();
@@ -109,7 +117,7 @@ impl Build {
     fn call(&self, command: &mut Command) -> Result<()> {
         let program = self.toolkit.program.display();
         if self.flags.has(Key::Verbose) {
-            writeln!(io::stderr(), "{command:?}")?;
+            let _ = writeln!(io::stderr(), "{command:?}");
         }
         let status = command
             .status()

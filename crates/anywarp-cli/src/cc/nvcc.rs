@@ -1,15 +1,13 @@
 //! Building with nvcc, which gets the command line with as few changes as will do.
 
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Build;
 use super::flags::Key;
-
-/// Without `-rdc`, nvcc would give each file its own copy of an `extern __device__` variable, and
-/// only warn.
-const EXTERN_VARIABLE_IS_ERROR: [&str; 2] = ["-Xcudafe", "--diag_error=20044"];
+use crate::libraries;
 
 pub(super) fn run(build: &Build) -> Result<()> {
     let Build {
@@ -18,23 +16,19 @@ pub(super) fn run(build: &Build) -> Result<()> {
         arch,
     } = build;
     let mut command = Command::new(&toolkit.program);
-    if flags.has(Key::DeviceLink) {
-        // There is no device code to link, but the Makefile will ask for the object.
-        let output = flags.last(Key::Output).unwrap_or("a_dlink.o");
-        return build.call(command.args(["-x", "c++", "-c", "/dev/null", "-o", output]));
-    }
-
     let mut has_arch = false;
     for flag in &flags.0 {
         match (flag.key, flag.value.as_deref()) {
-            (Key::Compiler | Key::CudaPath | Key::Runtime | Key::Relocatable | Key::Library, _) => {
-            }
+            (Key::Compiler | Key::CudaPath | Key::Runtime | Key::Library, _) => {}
+            // That would put NVIDIA's intermediate code in the place of PTX.
+            (Key::LinkTimeOptimisation, _) => {}
             // There may be no GPU to ask.
             (Key::Arch, Some("native")) => {}
-            (key, _) => {
-                has_arch |= matches!(key, Key::Arch | Key::Gencode);
-                command.args(&flag.typed);
+            (Key::Arch | Key::Code | Key::Gencode, _) => {
+                has_arch |= flag.key != Key::Code;
+                command.args(flag.typed.iter().map(|it| it.replace("lto_", "compute_")));
             }
+            _ => _ = command.args(&flag.typed),
         }
     }
     if !has_arch {
@@ -45,14 +39,22 @@ pub(super) fn run(build: &Build) -> Result<()> {
     if !flags.has(Key::DeviceDebug) {
         command.arg("-lineinfo");
     }
-    if flags.has(Key::Relocatable) {
-        command.args(EXTERN_VARIABLE_IS_ERROR);
+    if flags.links() || flags.has(Key::DeviceLink) {
+        // That library is for kernels that launch kernels, which the CPU device cannot run.
+        command.arg("-cudadevrt=none").args(build.libraries());
     }
-    if flags.links() {
-        command.args(["-cudart=none", "-cudadevrt=none", "--no-device-link"]);
-        command
-            .args(build.libraries())
-            .args(build.linker_arguments()?);
+    if !flags.links() {
+        return build.call(&mut command);
     }
-    build.call(&mut command)
+
+    let scratch = super::scratch()?;
+    if flags.may_be_relocatable() {
+        // nvcc links device code only if it also links `libcudart.so`, which must be of its version.
+        let runtime = libraries::folder()?.join(build.runtime());
+        symlink(runtime, scratch.path().join("libcudart.so")).context("cannot link the runtime")?;
+        command.args(["-cudart=shared", "-L"]).arg(scratch.path());
+    } else {
+        command.args(["-cudart=none", "--no-device-link"]);
+    }
+    build.call(command.args(build.linker_arguments()?))
 }

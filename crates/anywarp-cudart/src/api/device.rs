@@ -54,12 +54,18 @@ twins! {
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetLastError() -> Error {
-    session::LAST_ERROR.replace(Error::SUCCESS)
+    let error = cudaPeekAtLastError();
+    session::LAST_ERROR.set(Error::SUCCESS);
+    error
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaPeekAtLastError() -> Error {
-    session::LAST_ERROR.get()
+    let error = session::LAST_ERROR.get();
+    if error != Error::SUCCESS {
+        crate::unread::forget();
+    }
+    error
 }
 
 #[unsafe(no_mangle)]

@@ -1,13 +1,13 @@
 //! Launches, and what can be asked or set about a kernel.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 
 use smallvec::SmallVec;
 
 use super::prelude::*;
-use crate::{Abi, stateless};
+use crate::{Abi, stateless, unread};
 
 forward! {
     in_context:
@@ -88,6 +88,7 @@ impl Config {
     ///
     /// `arguments` must point to a value for each of the kernel's parameters.
     unsafe fn launch(self, driver: &Table, symbol: Symbol, arguments: Arguments) -> Result {
+        let is_chevron = IS_CHEVRON.take();
         let function = registry::function(driver, symbol)?;
         let config = LaunchConfig {
             grid: self.grid.0,
@@ -99,12 +100,37 @@ impl Config {
         };
         // SAFETY: the contract is the same.
         let outcome = unsafe { driver.launch_kernel_ex(&config, function, arguments, null_mut()) };
-        outcome.map_err(|error| match Error::from(error) {
+        let outcome = outcome.map_err(Error::from);
+        // Programs launch empty grids for empty inputs, and lose nothing by it.
+        if let Err(error @ (Error::INVALID_VALUE | Error::INVALID_HANDLE | Error::OUT_OF_RESOURCES)) =
+            outcome
+            && is_chevron
+            && !self.grid.0.contains(&0)
+        {
+            unread::record(|| self.describe_refusal(symbol, error));
+        }
+        outcome.map_err(|error| match error {
             Error::INVALID_VALUE if Abi::linked() == Abi::Cuda12 && !self.has_valid_shape() => {
                 Error::INVALID_CONFIGURATION
             }
             error => error,
         })
+    }
+
+    fn describe_refusal(&self, symbol: Symbol, error: Error) -> String {
+        let advice = match error {
+            Error::INVALID_HANDLE => "its stream is destroyed, or is another device's",
+            _ if !self.has_valid_shape() => "its grid or block is outside CUDA's limits",
+            _ => "it asks for more threads or shared memory than this kernel may have",
+        };
+        format!(
+            "kernel `{}` did not run, and the program never called cudaGetLastError: {advice} \
+             (grid {:?}, block {:?}, {} bytes of shared memory)",
+            registry::name(symbol).unwrap_or_default(),
+            self.grid.0,
+            self.block.0,
+            self.shared_bytes
+        )
     }
 
     /// Whether the grid and block are within the limits that all devices share.
@@ -121,6 +147,8 @@ thread_local! {
     /// What each `<<<>>>` in progress holds: a kernel's arguments may launch another. It has no
     /// destructor, so that the program's own destructors can launch.
     static PENDING: RefCell<ManuallyDrop<SmallVec<[Config; 4]>>> = RefCell::default();
+    /// Whether the next launch is a `<<<>>>`, which drops our result.
+    static IS_CHEVRON: Cell<bool> = const { Cell::new(false) };
 }
 
 #[unsafe(no_mangle)]
@@ -145,6 +173,7 @@ unsafe extern "C" fn __cudaPopCallConfiguration(
     stateless(|| unsafe {
         let config = PENDING.with_borrow_mut(|pending| pending.pop());
         let config = config.ok_or(Error::MISSING_CONFIGURATION)?;
+        IS_CHEVRON.set(true);
         put(grid, config.grid)?;
         put(block, config.block)?;
         put(shared_bytes, config.shared_bytes)?;
@@ -376,13 +405,19 @@ extern "C" fn cudaFuncSetSharedMemConfig(symbol: Symbol, _: u32) -> Error {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaGetFuncBySymbol(out: *mut Function, symbol: Symbol) -> Error {
     // SAFETY: the caller gives a place for the result.
-    in_context(|driver| unsafe { put(out, registry::function(driver, symbol)?) })
+    in_context(|driver| unsafe {
+        registry::check_is_kernel(symbol)?;
+        put(out, registry::function(driver, symbol)?)
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaGetKernel(out: *mut Kernel, symbol: Symbol) -> Error {
     // SAFETY: the caller gives a place for the result.
-    in_context(|driver| unsafe { put(out, registry::kernel(driver, symbol)?) })
+    in_context(|driver| unsafe {
+        registry::check_is_kernel(symbol)?;
+        put(out, registry::kernel(driver, symbol)?)
+    })
 }
 
 #[unsafe(no_mangle)]

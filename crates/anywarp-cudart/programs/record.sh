@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Usage: record.sh FOLDER NAME...
+# On a machine with a GPU and nvcc, writes what each program prints to FOLDER/NAME.expected.
+set -euo pipefail
+
+here=$(dirname "$(realpath "$0")")
+out=$(realpath "$1")
+cd "$(mktemp -d)"
+trap 'rm -rf "$PWD"' EXIT
+for name in "${@:2}"; do
+    if [[ -d $here/$name ]]; then
+        make --silent --always-make -f "$here/$name/Makefile"
+    else
+        [[ $name == separate ]] && rdc=true || rdc=false
+        nvcc -std=c++17 -cudart shared -arch=sm_80 -rdc=$rdc "$here/$name".*cu -o app
+    fi
+    ./app >"$out/$name.expected"
+done

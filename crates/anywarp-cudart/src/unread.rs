@@ -1,0 +1,41 @@
+//! Reports a `<<<>>>` that was refused, if the program never asks for its error.
+//!
+//! Such a launch returns nothing, so its kernel goes unrun and unchecked while a test passes.
+
+use std::fs::File;
+use std::io::Write;
+use std::{env, process};
+
+use parking_lot::Mutex;
+
+/// The first such launch since the last error was read, and the process that made it.
+static UNREAD: Mutex<Option<(String, u32)>> = Mutex::new(None);
+
+pub(crate) fn record(describe: impl FnOnce() -> String) {
+    UNREAD
+        .lock()
+        .get_or_insert_with(|| (describe(), process::id()));
+}
+
+/// The program has read an error, and it may be this one.
+pub(crate) fn forget() {
+    *UNREAD.lock() = None;
+}
+
+/// Says what is still unread: on standard error, and to `anywarp exec` as the CPU driver would.
+pub(crate) fn report() {
+    const KIND: &str = "refused-launch";
+    let Some((message, process)) = UNREAD.lock().take().filter(|it| it.1 == process::id()) else {
+        return;
+    };
+    crate::tell(format_args!("{KIND}: {message}"));
+    if let Some(journal) = env::var_os("ANYWARP_JOURNAL") {
+        let mut entry = String::new();
+        write_json::object(&mut entry)
+            .string("kind", KIND)
+            .string("message", &message)
+            .number("process", process.into());
+        let file = File::options().append(true).open(journal);
+        let _ = file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes()));
+    }
+}
