@@ -34,9 +34,12 @@ install_nvcc12() {
     conda_install nvcc12 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev
 }
 
-# snippet PAGE LANGUAGE: prints the page's first block of code in that language.
-snippet() {
-    awk -v fence="\`\`\`$2" 'inside && /^```/ { exit } inside; $0 == fence { inside = 1 }' "$1"
+# snippets PAGE LANGUAGE [MOST]: prints the page's blocks of code in that language, or the first few.
+snippets() {
+    awk -v language="$2" -v most="${3:-1000}" '
+        /^```/ { inside = substr($0, 4) == language && ++blocks <= most; next }
+        inside
+        END { exit !blocks }' "$1"
 }
 
 # fails TEXT COMMAND...: the command fails, and says TEXT.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Each way to install works outside the checkout: `cargo install --git` (of HEAD), the crates that
-# `cargo package` builds, and a moved copy of `dist`. So does a new crate, and the manual's commands.
+# `cargo package` builds, and a moved copy of `dist`. So does a new crate that uses them.
 source "$(dirname "$0")/common.sh"
 
 step cargo xtask dist
@@ -56,7 +56,7 @@ sample=$work/packages/anywarp-cli/data/smollm2.safetensors
 # A new crate, with the README's kernel and cargo's own debug profile.
 step cargo new --quiet --vcs none packages/first-kernel
 echo "anywarp = '$version'" >>packages/first-kernel/Cargo.toml
-snippet "$checkout/README.md" rust >packages/first-kernel/src/main.rs
+snippets "$checkout/README.md" rust 1 >packages/first-kernel/src/main.rs
 step cargo build --manifest-path packages/Cargo.toml "${unoptimised[@]}" --workspace
 step "$target/install/debug/first-kernel"
 install -D "$target/install/debug/anywarp" packaged/bin/anywarp

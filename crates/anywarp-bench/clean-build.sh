@@ -14,7 +14,7 @@ TIMEFORMAT='%R s (%U s user, %S s system)'
 measure() {
     rm -rf "$work/first"
     cargo new --quiet --vcs none "$work/first"
-    snippet README.md rust >"$work/first/src/main.rs"
+    snippets README.md rust 1 >"$work/first/src/main.rs"
     git show "$revision:Cargo.lock" >"$work/first/Cargo.lock"
     cat >>"$work/first/Cargo.toml" <<END
 anywarp = { git = "file://$PWD", rev = "$revision", default-features = $2 }
