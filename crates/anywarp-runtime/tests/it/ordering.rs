@@ -31,6 +31,24 @@ fn the_host_waits_for_pinned_memory(device: Device) -> Result {
     Ok(())
 }
 
+/// The host makes these copies itself, whatever stream they are given.
+#[anywarp::test(schedules = 4)]
+fn copies_within_the_host_wait_for_other_streams(device: Device) -> Result {
+    let [first, second] = streams(&device);
+    let (one, mut pageable) = (device.alloc_from(&[1])?, device.pageable(vec![0]));
+    let (mut a, mut b) = (device.alloc_pinned(1)?, device.alloc_pinned(1)?);
+    slow_increment(&first, &one, &mut a)?;
+    assert_eq!(a.to_host()?, [2]);
+    slow_increment(&first, &a, &mut b)?;
+    second.copy(&b, &mut pageable)?;
+    slow_increment(&first, &b, &mut a)?;
+    second.copy(&a, &mut b)?;
+    slow_increment(&first, &b, &mut a)?;
+    second.upload(&[0], &mut b)?;
+    assert_eq!((pageable.read()?[0], a.read()?[0]), (3, 5));
+    Ok(())
+}
+
 #[anywarp::test(schedules = 8)]
 fn memory_is_not_reused_under_queued_work(device: Device) -> Result {
     let [side] = streams(&device);

@@ -2,8 +2,11 @@
 
 use std::any::Any;
 
-use anywarp::{Buffer, Device, Dims, Error, Module};
+use anywarp::param::{Alarm, Out};
+use anywarp::{Buffer, Device, Dims, Error, Kernel, Module, Stream, Uses};
+use anywarp_runtime::Lease;
 use anywarp_stress::{Kind, Watch, drop_in_every_order, refuse_each_call, stays_flat};
+use anywarp_sys as sys;
 
 use crate::Result;
 use crate::kernels::{COMPLAIN, PTX, SAXPY, declare_saxpy, slow_increment, streams};
@@ -34,9 +37,15 @@ fn any_refusal_is_survived_with_no_leak(device: Device) {
 
 #[anywarp::test]
 fn work_goes_on_after_any_resource_has_run_out(device: Device) -> Result {
-    use Kind::*;
     let watch = Watch::new(&device);
-    for kind in [DeviceMemory, PinnedMemory, Stream, Event, Module, GraphExec] {
+    for kind in [
+        Kind::DeviceMemory,
+        Kind::PinnedMemory,
+        Kind::Stream,
+        Kind::Event,
+        Kind::Module,
+        Kind::GraphExec,
+    ] {
         let twin = watch.open(&device)?;
         let held = twin.alloc_zeros::<u8>(1)?;
         slow_increment(
@@ -46,7 +55,7 @@ fn work_goes_on_after_any_resource_has_run_out(device: Device) -> Result {
         )?;
         watch.starve(&[kind]);
         let error = use_everything(&twin).unwrap_err();
-        if matches!(kind, DeviceMemory | PinnedMemory) {
+        if matches!(kind, Kind::DeviceMemory | Kind::PinnedMemory) {
             assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
         }
         watch.starve(&[]);
@@ -199,4 +208,79 @@ fn handles_can_be_dropped_in_any_order_under_their_work(device: Device) {
             Box::new(event),
         ])
     });
+}
+
+/// The context itself is freed only with its last buffer, so one that leaked would keep it all.
+#[test]
+fn a_device_that_has_faulted_is_still_freed() -> Result {
+    const TRAPS: &str = ".version 8.0\n.target sm_75\n.address_size 64\n\
+        .entry traps(.param .u64 p, .param .u64 word, .param .u64 table) { trap; }";
+    let module = Module::from_ptx("traps", TRAPS);
+    // SAFETY: it touches nothing.
+    let traps: Kernel<(Out<u32>, Alarm)> =
+        unsafe { Kernel::declare(&module, "traps", |_, _| true) };
+    let device = Device::cpu()?;
+    let (driver, context) = (device.info().driver(), device.raw_context());
+    let (stream, mut pinned) = (device.new_stream()?, device.alloc_pinned(1)?);
+    let staged = stream.alloc_from(&[1])?;
+    traps.launch(&stream, Dims::new(1, 1), (&mut pinned, &["never"][..]))?;
+    assert!(matches!(
+        staged.to_host().and(stream.synchronize()),
+        Err(Error::Fault(_))
+    ));
+    drop((stream, pinned, staged, device));
+    // SAFETY: the CPU driver checks handles, and the place is valid for the write.
+    let asked = unsafe {
+        driver
+            .table()
+            .ctx_get_id(sys::Context::from_raw(context), &mut 0)
+    };
+    assert_eq!(asked.unwrap_err().status, sys::Status::INVALID_CONTEXT);
+    Ok(())
+}
+
+/// Such a stream can be given no last event.
+#[anywarp::test]
+fn streams_given_back_during_a_capture_take_no_memory(device: Device) {
+    stays_flat(&device, 8000, |device, steps| -> Result {
+        let theirs = device.new_stream()?;
+        // SAFETY: `theirs` outlives each wrapper, and the captures are empty.
+        let lose_track_of = |buffer: &mut Buffer<u8>| unsafe {
+            let (stream, mut graph) = (
+                Stream::borrow_raw(device, theirs.raw(), ()),
+                sys::Graph::NULL,
+            );
+            stream.fill(buffer, 1)?;
+            theirs.submit(&Uses::new(), move |driver, raw| {
+                driver.stream_begin_capture(raw, sys::CaptureMode::RELAXED)?;
+                drop(stream);
+                driver.stream_end_capture(raw, &mut graph)?;
+                driver.graph_destroy(graph)
+            })
+        };
+        let mut buffer = theirs.alloc_zeros(1)?;
+        for _ in steps {
+            // SAFETY: `buffer` outlives the work, which is all on one stream.
+            lose_track_of(&mut unsafe { Buffer::borrow_raw(device, buffer.address(), 1) })?;
+        }
+        lose_track_of(&mut buffer)?;
+        assert!(buffer.to_host().is_err());
+        device.synchronize_context()?;
+        assert_eq!(buffer.to_host()?, [1]);
+        Ok(())
+    });
+}
+
+#[anywarp::test]
+fn a_wait_leaves_a_deferred_step_alone(device: Device) -> Result {
+    let (lease, mut steps) = (Lease::deferring(&device)?, Vec::new());
+    let wait = |_: &sys::Table, _| {
+        device.synchronize().unwrap();
+        Ok(())
+    };
+    // SAFETY: nothing is queued.
+    unsafe { lease.stream().submit(&Uses::new(), wait)? };
+    lease.take_steps(&mut steps);
+    assert_eq!(steps.len(), 1);
+    Ok(())
 }
