@@ -7,7 +7,7 @@ mod rust;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use anywarp::graph::Backend;
 use anywarp::{Buffer, Device};
 use clap::Parser;
@@ -130,57 +130,76 @@ impl Bench {
             "\n{:<28}{heads}     speed-up: mean, least",
             format!("{tasks} {title}")
         );
+        let rows = rows.iter().filter(|(_, way)| self.has(*way));
+        let (names, ways): (Vec<&str>, Vec<Way>) = rows.copied().unzip();
+        let columns = works.iter().map(|work| self.medians(&ways, work));
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
         let mut peer = Vec::new();
-        for &(name, way) in rows {
-            let times: Result<Option<Vec<_>>> = works.iter().map(|w| self.median(way, w)).collect();
-            let Some(times) = times? else { continue };
+        for (row, name) in names.iter().enumerate() {
+            let times: Vec<f64> = columns.iter().map(|column| column[row]).collect();
             let cells: String = times.iter().map(|time| format!("{time:>12.2}")).collect();
             print!("{name:<28}{cells}");
-            if let Way::Peer(_) = way {
+            if let Way::Peer(_) = ways[row] {
                 peer = times;
             } else if !peer.is_empty() {
-                let ratios = peer.iter().zip(&times).map(|(peer, ours)| peer / ours);
-                let mean = ratios
-                    .clone()
-                    .product::<f64>()
-                    .powf(1.0 / times.len() as f64);
-                print!("{mean:>19.2}x{:>6.2}x", ratios.fold(f64::MAX, f64::min));
+                let ratios: Vec<f64> = peer.iter().zip(&times).map(|(a, b)| a / b).collect();
+                let mean = ratios.iter().product::<f64>().powf(1.0 / times.len() as f64);
+                let least = ratios.into_iter().fold(f64::MAX, f64::min);
+                print!("{mean:>19.2}x{least:>6.2}x");
             }
             println!();
         }
         Ok(())
     }
 
-    /// Microseconds a task, or `None` if the way's library was not given.
-    fn median(&self, way: Way, work: &Work) -> Result<Option<f64>> {
-        let is_replay = matches!(way, Way::Rust(Style::Replay));
-        let expected = work.expected(if is_replay { rust::REPLAY_RUNS } else { 1 });
-        let mut times = Vec::new();
-        for _ in 0..=self.runs {
-            let mut memory = self.device.alloc_from(&work.initial)?;
-            let Some(time) = self.once(way, work, &mut memory).transpose()? else {
-                return Ok(None);
-            };
-            ensure!(memory.to_host()? == expected, "the result is wrong");
-            times.push(time.as_secs_f64() * 1e6 / work.tasks.len() as f64);
+    /// Whether the way's library was given.
+    fn has(&self, way: Way) -> bool {
+        match way {
+            Way::Ours(_) => self.ours.is_some(),
+            Way::Peer(_) => self.peer.is_some(),
+            Way::Plain | Way::Rust(_) => true,
         }
-        times[1..].sort_by(f64::total_cmp);
-        Ok(Some(times[times.len() / 2]))
     }
 
-    fn once(&self, way: Way, work: &Work, memory: &mut Buffer<u32>) -> Option<Result<Duration>> {
-        Some(match way {
-            Way::Plain => self.kernels.plain(work, memory),
-            Way::Rust(style) => rust::run(style, work, memory),
-            Way::Ours(calls) => self.ours.as_ref()?.run(calls, &self.kernels, work, memory),
-            Way::Peer(calls) => self.peer.as_ref()?.run(calls, &self.kernels, work, memory),
-        })
+    /// Microseconds a task for each way. They take turns, so that a slow spell falls on all alike.
+    fn medians(&self, ways: &[Way], work: &Work) -> Result<Vec<f64>> {
+        let (once, replayed) = (work.expected(1), work.expected(rust::REPLAY_RUNS));
+        let mut times = vec![Vec::new(); ways.len()];
+        for _ in 0..=self.runs {
+            for (&way, times) in ways.iter().zip(&mut times) {
+                let mut memory = self.device.alloc_from(&work.initial)?;
+                let time = self.once(way, work, &mut memory)?;
+                let expected = match way {
+                    Way::Rust(Style::Replay) => &replayed,
+                    _ => &once,
+                };
+                ensure!(memory.to_host()? == *expected, "the result is wrong");
+                times.push(time.as_secs_f64() * 1e6 / work.tasks.len() as f64);
+            }
+        }
+        let median = |mut times: Vec<f64>| {
+            let timed = &mut times[1..];
+            timed.sort_by(f64::total_cmp);
+            timed[timed.len() / 2]
+        };
+        Ok(times.into_iter().map(median).collect())
+    }
+
+    fn once(&self, way: Way, work: &Work, memory: &mut Buffer<u32>) -> Result<Duration> {
+        let (library, calls) = match way {
+            Way::Plain => return self.kernels.plain(work, memory),
+            Way::Rust(style) => return rust::run(style, work, memory),
+            Way::Ours(calls) => (&self.ours, calls),
+            Way::Peer(calls) => (&self.peer, calls),
+        };
+        let library = library.as_ref().context("the library was not given")?;
+        library.run(calls, &self.kernels, work, memory)
     }
 
     /// The rounds of hashing that take a kernel this long.
     fn rounds_for(&self, microseconds: f64) -> Result<u32> {
         const ROUNDS: u32 = 100_000;
-        let time = self.median(Way::Plain, &Work::new("chain", 4, ROUNDS))?;
-        Ok(time.map_or(1, |time| (f64::from(ROUNDS) * microseconds / time) as u32))
+        let time = self.medians(&[Way::Plain], &Work::new("chain", 4, ROUNDS))?[0];
+        Ok((f64::from(ROUNDS) * microseconds / time) as u32)
     }
 }
