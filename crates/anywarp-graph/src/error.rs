@@ -11,7 +11,7 @@ pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[error("{}{cause}", task.as_ref().map(|task| format!("task {task:?} failed: ")).unwrap_or_default())]
 pub struct Error {
-    /// The task that failed, unless the failure came after its work was queued.
+    /// The task that failed. A fault has none, unless the flow was [`stepwise`](crate::Options::stepwise).
     pub task: Option<String>,
     /// Why.
     pub cause: Box<Cause>,
@@ -37,7 +37,7 @@ pub enum Cause {
     #[error("it reads {0:?}, which nothing has written")]
     Unwritten(String),
 
-    /// The task uses data that a failed task should have written. It is never the first failure.
+    /// The task uses data that a failed task should have written, or a kernel has panicked. It is never the first failure.
     #[error("it depends on a task that failed")]
     Skipped,
 

@@ -25,6 +25,8 @@ pub struct Stats {
     pub copies: u64,
     /// Waits of one stream for another.
     pub waits: u64,
+    /// Events recorded on streams.
+    pub events: u64,
     /// Executable graphs that had to be made, since none of their shape was kept.
     pub graphs_made: u64,
     /// Launches of executable graphs.

@@ -17,6 +17,7 @@ mod module;
 mod peers;
 mod stream;
 
+pub use alarm::{Tag, Watch};
 #[cfg(feature = "cpu")]
 pub use anywarp_device::{CheckLevel, CpuSettings, Report, ReportKind};
 pub use anywarp_device::{

@@ -11,12 +11,12 @@ use anywarp_graph::raw::{Context, Datum, Lent};
 use anywarp_graph::{Backend, Cause, Options, Place, Trace};
 use anywarp_runtime::Device;
 use anywarp_sys::{self as sys, Table};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
-use super::gather::Gatherer;
+use super::claims::Claims;
 use super::handles::{Data, Handle, Object, quietly, string};
+use super::kernels::Gatherer;
 use super::places::DataPlace;
-use super::task::Claim;
 use crate::failure::{Failure, guard};
 
 /// Each variable names a file for one view of the trace.
@@ -39,9 +39,7 @@ pub(super) struct Session {
     /// The device that was current at the start.
     pub(super) first: Device,
     others: Mutex<Vec<Device>>,
-    /// The tasks that have started and not ended.
-    pub(super) claims: Mutex<Vec<Claim>>,
-    pub(super) task_ended: Condvar,
+    pub(super) claims: Claims,
     pub(super) gatherer: Mutex<Gatherer>,
     error: OnceLock<Message>,
 }
@@ -51,15 +49,22 @@ impl Session {
         // SAFETY: null is a default stream, and the result is dropped here.
         let first = unsafe { crate::streams::borrow(ptr::null_mut())? }.device();
         let trace = OUTPUTS.iter().any(|(name, _)| env::var_os(name).is_some());
-        let context = Context::new(&first, Options { backend, trace });
+        let stepwise = env::var_os("ANYWARP_STF_STEPWISE").is_some_and(|value| value == "1");
+        let context = Context::new(
+            &first,
+            Options {
+                backend,
+                trace,
+                stepwise,
+            },
+        );
         Ok(Self {
             context: context.map_err(|error| Failure::from(&error))?,
             backend,
             driver: first.info().driver().table(),
             first,
             others: Mutex::default(),
-            claims: Mutex::default(),
-            task_ended: Condvar::new(),
+            claims: Claims::default(),
             gatherer: Mutex::default(),
             error: OnceLock::new(),
         })
@@ -90,6 +95,7 @@ impl Session {
     }
 
     /// The device of `context`, which is the thread's current one.
+    #[inline]
     pub(super) fn device_of(&self, context: sys::Context) -> Result<Cow<'_, Device>, Cause> {
         let mut ordinal = 0;
         if context.is_null() || context.as_raw() == self.first.raw_context() {
@@ -102,21 +108,25 @@ impl Session {
     }
 
     /// The first failure. It goes to standard error when it is first seen.
+    #[inline]
     pub(super) fn error(&self) -> Option<&Message> {
         let failure = || self.context.with_error(|error| Failure::from(error));
         let first = || failure().map(|failure| self.error.get_or_init(|| announce(&failure)));
         self.error.get().or_else(first)
     }
 
-    pub(super) fn fail(&self, cause: Cause) {
-        self.context.fail(cause);
+    pub(super) fn fail(&self, task: Option<&str>, cause: Cause) {
+        self.context.fail(task, cause);
         self.error();
     }
 
-    fn finalize(self: &Arc<Self>) -> Result<(), Failure> {
-        for task in Handle::take_tasks(self) {
-            task.lock().discard();
+    fn finalize(&self, handle: Handle) -> Result<(), Failure> {
+        for object in handle.take_tasks() {
+            if let Object::Task(task, _) = object {
+                task.lock().close();
+            }
         }
+        super::recent::forget();
         let report = self.context.finalize();
         let report = report.map_err(|error| Failure::from(&error))?;
         for (name, render) in OUTPUTS {
@@ -140,10 +150,10 @@ fn set_last_error(message: Option<Message>) {
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
 }
 
-fn new_context(backend: Backend) -> Option<Object> {
+fn new_context(backend: Backend) -> Option<Handle> {
     let session = guard(|| Session::new(backend));
     set_last_error(session.as_ref().err().map(announce));
-    Some(Object::Context(Arc::new(session.ok()?)))
+    Some(Handle::new(Object::Context(Arc::new(session.ok()?))))
 }
 
 #[unsafe(no_mangle)]
@@ -161,7 +171,7 @@ unsafe extern "C" fn stf_ctx_create_graph(out: *mut Handle) {
 #[unsafe(no_mangle)]
 extern "C" fn stf_ctx_finalize(context: Handle) {
     if let Some(Object::Context(session)) = context.take(|o| matches!(o, Object::Context(_))) {
-        let failure = guard(|| session.finalize()).err();
+        let failure = guard(|| session.finalize(context)).err();
         set_last_error(failure.map(|f| session.error.get_or_init(|| announce(&f)).clone()));
     }
 }
@@ -194,13 +204,15 @@ unsafe fn new_data(
     out: *mut Handle,
     make: impl FnOnce(&Session) -> Result<Datum, Cause>,
 ) {
-    let object = || {
+    let register = || {
         let session = context.session()?;
-        let datum = make(&session).map_err(|cause| session.fail(cause)).ok()?;
-        Some(Object::Data(Arc::new(Data { datum, session })))
+        let datum = make(&session)
+            .map_err(|cause| session.fail(None, cause))
+            .ok()?;
+        Some(Handle::new(Object::Data(Arc::new(Data { datum, session }))))
     };
     // SAFETY: the caller vouches for `out`.
-    unsafe { Handle::create(out, object) }
+    unsafe { Handle::create(out, register) }
 }
 
 /// # Safety

@@ -1,26 +1,31 @@
 //! The objects that C holds handles to.
 
 use std::ffi::{CStr, c_char};
-use std::sync::{Arc, LazyLock};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anywarp_graph::raw::Datum;
-use parking_lot::{Mutex, RwLock};
-use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+use parking_lot::RwLock;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::context::Session;
 use super::places::Grid;
-use super::task::Task;
+use super::task::Locked;
 
+/// One object serves many tasks in turn, and a handle's low bits say which of them it means.
+const TURN_BITS: u32 = 12;
+
+/// The number of an object, which is never given to another, and a turn.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Handle(u64);
 
-#[derive(Clone)]
 pub(super) enum Object {
     Context(Arc<Session>),
     Data(Arc<Data>),
-    /// With the address of its session.
-    Task(Arc<Mutex<Task>>, usize),
+    /// With the handle of its context.
+    Task(Arc<Locked>, Handle),
     Grid(Arc<Grid>),
 }
 
@@ -29,79 +34,93 @@ pub(super) struct Data {
     pub(super) session: Arc<Session>,
 }
 
-static OBJECTS: LazyLock<RwLock<SlotMap<DefaultKey, Object>>> = LazyLock::new(RwLock::default);
+static OBJECTS: RwLock<FxHashMap<u64, Object>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl Handle {
-    /// Stores a handle to what `make` gives, or else null.
+    /// Stores what `make` gives, or else null.
     ///
     /// # Safety
     ///
     /// `out` must be null, or valid for the write.
-    pub(super) unsafe fn create(out: *mut Self, make: impl FnOnce() -> Option<Object>) {
+    #[inline]
+    pub(super) unsafe fn create(out: *mut Self, make: impl FnOnce() -> Option<Self>) {
         if !out.is_null() {
-            let handle = quietly(make).map(Self::new).unwrap_or_default();
+            let handle = quietly(make).unwrap_or_default();
             // SAFETY: the caller vouches for `out`.
             unsafe { out.write(handle) };
         }
     }
 
     pub(super) fn new(object: Object) -> Self {
-        Self(OBJECTS.write().insert(object).data().as_ffi())
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        OBJECTS.write().insert(number, object);
+        Self(number << TURN_BITS)
     }
 
-    fn key(self) -> DefaultKey {
-        KeyData::from_ffi(self.0).into()
+    fn number(self) -> u64 {
+        self.0 >> TURN_BITS
     }
 
-    pub(super) fn get(self) -> Option<Object> {
-        // Null would pass for the first version of slot 0, which a slot map never fills.
-        OBJECTS.read().get(self.key()).cloned()
+    /// The same object's next handle, unless it has had them all.
+    pub(super) fn next_turn(self) -> Option<Self> {
+        Some(Self(self.0 + 1)).filter(|next| next.number() == self.number())
+    }
+
+    #[inline]
+    fn find<T>(self, pick: impl FnOnce(&Object) -> Option<&Arc<T>>) -> Option<Arc<T>> {
+        pick(OBJECTS.read().get(&self.number())?).cloned()
     }
 
     pub(super) fn session(self) -> Option<Arc<Session>> {
-        match self.get()? {
+        self.find(|object| match object {
             Object::Context(session) => Some(session),
             _ => None,
-        }
+        })
     }
 
+    #[inline]
     pub(super) fn data(self) -> Option<Arc<Data>> {
-        match self.get()? {
+        self.find(|object| match object {
             Object::Data(data) => Some(data),
             _ => None,
-        }
+        })
     }
 
-    pub(super) fn task(self) -> Option<Arc<Mutex<Task>>> {
-        match self.get()? {
+    /// The object that serves this task, or that served it once.
+    pub(super) fn task(self) -> Option<Arc<Locked>> {
+        self.find(|object| match object {
             Object::Task(task, _) => Some(task),
             _ => None,
-        }
+        })
     }
 
-    /// Ends the handle's life, if it is of the kind wanted.
+    pub(super) fn grid(self) -> Option<Arc<Grid>> {
+        self.find(|object| match object {
+            Object::Grid(grid) => Some(grid),
+            _ => None,
+        })
+    }
+
+    /// Ends the object's life, if it is of the kind wanted.
     pub(super) fn take(self, is_wanted: impl FnOnce(&Object) -> bool) -> Option<Object> {
         let mut objects = OBJECTS.write();
-        is_wanted(objects.get(self.key())?).then(|| objects.remove(self.key()))?
+        is_wanted(objects.get(&self.number())?).then(|| objects.remove(&self.number()))?
     }
 
-    /// Ends the handles to a session's tasks, which programs need not destroy, and gives them.
-    pub(super) fn take_tasks(session: &Arc<Session>) -> Vec<Arc<Mutex<Task>>> {
-        let mut tasks = Vec::new();
-        OBJECTS.write().retain(|_, object| match object {
-            Object::Task(task, owner) if *owner == Arc::as_ptr(session).addr() => {
-                tasks.push(Arc::clone(task));
-                false
-            }
-            _ => true,
-        });
-        tasks
+    /// Ends the lives of this context's tasks, and gives them.
+    pub(super) fn take_tasks(self) -> Vec<Object> {
+        let is_ours =
+            |_: &_, object: &mut _| matches!(object, Object::Task(_, owner) if *owner == self);
+        let mut objects = OBJECTS.write();
+        objects.extract_if(is_ours).map(|(_, task)| task).collect()
     }
 }
 
 /// Runs the body of an exported function. The panic hook reports a panic, and C never sees it.
+#[inline]
 pub(super) fn quietly<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
-    crate::failure::guard(|| Ok(body())).ok()?
+    catch_unwind(AssertUnwindSafe(body)).ok()?
 }
 
 /// # Safety

@@ -2,9 +2,11 @@
 //!
 //! Handles are keys, not pointers, so a null, stale or mistaken one finds nothing and does no harm.
 
+mod claims;
 mod context;
-mod gather;
+mod exports;
 mod handles;
+mod kernels;
 mod places;
+mod recent;
 mod task;
-mod tasks;

@@ -88,7 +88,7 @@ impl DataPlace {
 
 impl Composite {
     fn resolve(self, session: &Session) -> Result<Place, Cause> {
-        let (Some(Object::Grid(grid)), Some(mapper)) = (self.grid.get(), self.mapper) else {
+        let (Some(grid), Some(mapper)) = (self.grid.grid(), self.mapper) else {
             return Err(Cause::Misuse("a composite place needs a grid and a mapper"));
         };
         let mut partitions = grid.partitions.lock();

@@ -1,75 +1,114 @@
 //! A task's life, from its creation to its end. Generic tasks and kernel tasks share it.
 
-use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
-use std::mem::{replace, take};
+use std::mem::take;
 use std::sync::Arc;
 
-use anywarp_graph::raw::{Mode, Need, Open, Prepared};
+use anywarp_graph::raw::{self, Mode, Need};
 use anywarp_graph::{Backend, Cause, Place};
-use anywarp_runtime::{Dims, Error, Stream};
+use anywarp_runtime::{Error, Stream};
 use anywarp_sys::{self as sys, CaptureMode, Table};
-use smallvec::SmallVec;
 
 use super::context::Session;
-use super::handles::Data;
+use super::handles::{Data, Handle};
+use super::kernels::Kernels;
 use super::places::ExecPlace;
 
+const NOT_RUNNING: Cause = Cause::Misuse("it is not running");
+
+/// Every call takes this lock, and only a misuse contends for it. A spin lock costs half as much.
+pub(super) type Locked = spin::mutex::SpinMutex<Task, spin::Yield>;
+
 pub(super) struct Task {
+    pub(super) handle: Handle,
+    context: Handle,
     pub(super) session: Arc<Session>,
-    is_kernel: bool,
-    pub(super) name: Cow<'static, str>,
+    kind: Kind,
+    pub(super) raw: raw::Task,
     pub(super) place: Option<ExecPlace>,
-    pub(super) dependencies: SmallVec<[(Arc<Data>, Mode, Place); 4]>,
-    pub(super) kernels: SmallVec<[Kernel; 1]>,
+    pub(super) dependencies: Vec<(Arc<Data>, Mode, Place)>,
+    pub(super) kernels: Kernels,
     /// Whether starting pushed a context, which ending pops.
     has_pushed: bool,
-    pub(super) is_destroyed: bool,
+    is_destroyed: bool,
     state: State,
 }
 
-pub(super) struct Kernel {
-    pub(super) function: sys::Function,
-    pub(super) dims: Dims,
-    /// The addresses of the values, which are read when the task ends.
-    pub(super) arguments: SmallVec<[usize; 16]>,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Generic,
+    Kernel,
 }
 
 enum State {
     New,
     /// It queues its own work.
-    Open(Prepared, Open),
+    Open,
     /// Its kernels will be batched.
-    Gathering(Prepared),
+    Gathering,
     /// The context has failed. What the program queues on this stream is captured, and thrown away.
     Skipped(Option<Stream>),
+    /// The object is free to serve another task.
     Ended,
+    /// It serves no more.
+    Retired,
 }
-
-/// The data of a task that has started, each by its address, and whether the task writes it.
-pub(super) struct Claim {
-    task: usize,
-    thread: usize,
-    data: SmallVec<[(usize, bool); 4]>,
-}
-
-thread_local!(static THREAD: u8 = const { 0 });
 
 impl Task {
-    pub(super) fn new(session: Arc<Session>, is_kernel: bool) -> Self {
-        Self {
+    pub(super) fn new(context: Handle, session: Arc<Session>, kind: Kind) -> Self {
+        let mut task = Self {
+            handle: Handle::default(),
+            context,
             session,
-            is_kernel,
-            name: Cow::Borrowed(if is_kernel { "kernel" } else { "task" }),
+            kind,
+            raw: raw::Task::default(),
             place: None,
-            dependencies: SmallVec::new(),
-            kernels: SmallVec::new(),
+            dependencies: Vec::new(),
+            kernels: Kernels::default(),
             has_pushed: false,
             is_destroyed: false,
-            state: State::New,
-        }
+            state: State::Ended,
+        };
+        task.reset(kind);
+        task
     }
 
+    #[inline]
+    fn reset(&mut self, kind: Kind) {
+        let name = match kind {
+            Kind::Generic => "task",
+            Kind::Kernel => "kernel",
+        };
+        self.raw.set_name(name.into());
+        (self.kind, self.place, self.state) = (kind, None, State::New);
+        self.is_destroyed = false;
+        self.kernels.clear();
+    }
+
+    /// Becomes a new task of `context`, if it can, and gives that task's handle.
+    #[inline]
+    pub(super) fn renew(&mut self, context: Handle, kind: Kind) -> Option<Handle> {
+        let is_free = matches!(self.state, State::Ended) && self.context == context;
+        self.handle = self.handle.next_turn().filter(|_| is_free)?;
+        self.reset(kind);
+        Some(self.handle)
+    }
+
+    /// Takes the object out of service if its task has ended, and gives whether it did.
+    pub(super) fn retire(&mut self) -> bool {
+        let is_free = matches!(self.state, State::Ended);
+        if is_free {
+            (self.state, self.is_destroyed) = (State::Retired, true);
+        }
+        is_free
+    }
+
+    #[inline]
+    pub(super) fn is_live(&self, handle: Handle) -> bool {
+        self.handle == handle && !self.is_destroyed
+    }
+
+    #[inline]
     pub(super) fn require_new(&self) -> Result<(), Cause> {
         match self.state {
             State::New => Ok(()),
@@ -80,99 +119,65 @@ impl Task {
     pub(super) fn start(&mut self) -> Result<(), Cause> {
         self.require_new()?;
         self.state = State::Skipped(None);
-        if self.session.error().is_some() {
+        let session = &*self.session;
+        if session.error().is_some() {
             return Ok(());
         }
-        let (session, current) = (&*self.session, self.session.current_context());
+        let current = session.current_context();
         let device = match self.place.map(ExecPlace::ordinal).transpose()? {
             None => Some(session.device_of(current)?),
-            Some(None) if self.is_kernel => {
-                return Err(Cause::Misuse("a kernel cannot run on the host"));
-            }
-            Some(ordinal) => ordinal.map(|n| session.device(n)).transpose()?,
+            Some(Some(ordinal)) => Some(session.device(ordinal)?),
+            Some(None) if self.kind == Kind::Generic => None,
+            Some(None) => return Err(Cause::Misuse("a kernel cannot run on the host")),
         };
-        self.claim()?;
-        let (context, name) = (&self.session.context, self.name.clone());
-        let Some(task) = context.prepare(name, device.as_deref(), &self.needs()) else {
-            return Ok(());
-        };
+        let device = device.as_deref();
+        let needs = self.dependencies.iter().map(|(data, mode, place)| Need {
+            datum: &data.datum,
+            mode: *mode,
+            place,
+        });
+        let claim = |need: Need<'_>| (std::ptr::from_ref(need.datum).addr(), need.mode.writes);
+        session.claims.take(self.handle, needs.clone().map(claim))?;
+
         // Drivers before CUDA 12.4 do not tell the sizes of a kernel's parameters.
-        let can_copy = self.session.driver.entries().func_get_param_info.is_some();
-        if self.is_kernel && self.session.backend == Backend::Graph && can_copy {
-            self.state = State::Gathering(task);
-        // SAFETY: this holds the data, and its claim keeps conflicting tasks from starting.
-        } else if let Some(open) = unsafe { context.open(&task) } {
-            self.state = State::Open(task, open);
+        let can_copy = session.driver.entries().func_get_param_info.is_some();
+        if self.kind == Kind::Kernel && session.backend == Backend::Graph && can_copy {
+            if session.context.prepare(&mut self.raw, device, needs) {
+                self.state = State::Gathering;
+            }
+        // SAFETY: its claim keeps conflicting tasks from starting.
+        } else if unsafe { session.context.open(&mut self.raw, device, needs) } {
+            self.state = State::Open;
         }
         // The program's own launches need the task's device to be current.
-        let wanted = device.as_deref().unwrap_or(&session.first).raw_context();
-        if current.as_raw() != wanted {
+        let wanted = sys::Context::from_raw(device.unwrap_or(&session.first).raw_context());
+        if current != wanted {
             // SAFETY: the session keeps the context alive.
-            unsafe {
-                session
-                    .driver
-                    .ctx_push_current(sys::Context::from_raw(wanted))
-            }
-            .map_err(Error::from)?;
+            unsafe { session.driver.ctx_push_current(wanted) }.map_err(Error::from)?;
             self.has_pushed = true;
         }
         Ok(())
     }
 
-    fn needs(&self) -> SmallVec<[Need<'_>; 4]> {
-        let dependencies = self.dependencies.iter();
-        dependencies
-            .map(|(data, mode, place)| Need {
-                datum: &data.datum,
-                mode: *mode,
-                place,
-            })
-            .collect()
-    }
-
-    /// Waits for other threads' started tasks that conflict with this one.
-    fn claim(&self) -> Result<(), Cause> {
-        let data = self.dependencies.iter();
-        let data = data.map(|(data, mode, _)| (Arc::as_ptr(data).addr(), mode.writes));
-        let claim = Claim {
-            task: std::ptr::from_ref(self).addr(),
-            thread: THREAD.with(|thread| std::ptr::from_ref(thread).addr()),
-            data: data.collect(),
-        };
-        let mut claims = self.session.claims.lock();
-        while let Some(other) = claims.iter().find(|other| other.conflicts_with(&claim)) {
-            if other.thread == claim.thread {
-                return Err(Cause::Misuse("it depends on a task that has not ended"));
-            }
-            self.session.task_ended.wait(&mut claims);
-        }
-        claims.push(claim);
-        Ok(())
-    }
-
+    #[inline]
     pub(super) fn address(&self, index: c_int) -> Result<u64, Cause> {
-        let task = match &self.state {
-            State::Open(task, _) | State::Gathering(task) => task,
-            State::Skipped(_) => return Ok(0),
-            State::New | State::Ended => return Err(Cause::Misuse("it is not running")),
-        };
-        let address = task.addresses.get(index as usize).copied();
-        address.ok_or(Cause::Misuse("it has no dependency of that index"))
+        match self.state {
+            State::Open | State::Gathering => match self.raw.addresses().get(index as usize) {
+                Some(&address) => Ok(address),
+                None => Err(Cause::Misuse("it has no dependency of that index")),
+            },
+            State::Skipped(_) => Ok(0),
+            _ => Err(NOT_RUNNING),
+        }
     }
 
+    #[inline]
     pub(super) fn stream(&mut self) -> Result<*mut c_void, Cause> {
-        match &mut self.state {
-            State::Open(_, open) => Ok(open.lease.stream().raw()),
-            State::Skipped(Some(sink)) => Ok(sink.raw()),
-            State::Skipped(none) => {
-                let sink = none.insert(self.session.first.new_stream()?).raw();
-                let (driver, raw) = (self.session.driver, sys::Stream::from_raw(sink));
-                // SAFETY: the stream is live.
-                unsafe { driver.stream_begin_capture(raw, CaptureMode::RELAXED) }
-                    .map_err(Error::from)?;
-                Ok(sink)
-            }
-            _ => Err(Cause::Misuse("it is not running")),
+        match (&mut self.state, self.raw.lease()) {
+            (State::Open, Some(lease)) => Ok(lease.stream().raw()),
+            (State::Skipped(Some(sink)), _) => Ok(sink.raw()),
+            (State::Skipped(none), _) => Ok(none.insert(sink(&self.session)?).raw()),
+            _ => Err(NOT_RUNNING),
         }
     }
 
@@ -183,24 +188,20 @@ impl Task {
         let (context, driver) = (&self.session.context, self.session.driver);
         // SAFETY: the task is this context's and holds its data. The caller vouches for the rest.
         unsafe {
-            match replace(&mut self.state, State::Ended) {
-                State::Open(task, open) => {
-                    let stream = sys::Stream::from_raw(open.lease.stream().raw());
-                    let outcome = self
-                        .kernels
-                        .iter()
-                        .try_for_each(|k| k.launch(driver, stream));
-                    context.close(&task, open, outcome);
+            match self.state {
+                State::Open => {
+                    let stream = self.raw.lease().map(|lease| lease.stream().raw());
+                    let stream = stream.map_or(sys::Stream::NULL, sys::Stream::from_raw);
+                    context.close(&mut self.raw, self.kernels.launch(driver, stream));
                 }
-                State::Gathering(task) => {
-                    let mut gatherer = self.session.gatherer.lock();
-                    match gatherer.copy(&self.kernels, driver) {
-                        Ok(steps) => context.submit(task, steps),
-                        Err(cause) => context.abandon(&task, cause),
+                State::Gathering => {
+                    match self.session.gatherer.lock().copy(&self.kernels, driver) {
+                        Ok(steps) => context.submit(&mut self.raw, steps),
+                        Err(cause) => context.abandon(&self.raw, cause),
                     }
                 }
-                State::Skipped(sink) => sink.iter().for_each(|sink| drain(driver, sink)),
-                State::New | State::Ended => return Err(Cause::Misuse("it is not running")),
+                State::Skipped(ref sink) => sink.iter().for_each(|sink| drain(driver, sink)),
+                State::New | State::Ended | State::Retired => return Err(NOT_RUNNING),
             }
         }
         if take(&mut self.has_pushed) {
@@ -208,67 +209,60 @@ impl Task {
             // SAFETY: `popped` is valid for the write.
             let _ = unsafe { driver.ctx_pop_current(&mut popped) };
         }
-        let this = std::ptr::from_ref(self).addr();
-        self.session
-            .claims
-            .lock()
-            .retain(|claim| claim.task != this);
-        self.session.task_ended.notify_all();
-        self.dependencies.clear();
+        self.session.claims.release(self.handle);
+        self.clear();
         Ok(())
     }
 
     /// Ends the task's life. If the program has left it running, none of its kernels are launched.
     pub(super) fn discard(&mut self) {
-        if !matches!(self.state, State::New | State::Ended) {
+        if matches!(
+            self.state,
+            State::Open | State::Gathering | State::Skipped(_)
+        ) {
             self.fail(Cause::Misuse("it was started and never ended"));
             self.kernels.clear();
             // SAFETY: there are no kernels.
             let _ = unsafe { self.end() };
         }
         self.is_destroyed = true;
+        self.clear();
+    }
+
+    /// Lets go of all that it holds, since its context is ending.
+    pub(super) fn close(&mut self) {
+        self.discard();
+        (self.raw, self.state) = (raw::Task::default(), State::Retired);
+    }
+
+    #[inline]
+    fn clear(&mut self) {
         self.dependencies.clear();
+        self.state = State::Ended;
     }
 
+    #[cold]
     pub(super) fn fail(&self, cause: Cause) {
-        self.session.context.refuse(&self.name, &[], cause);
-        self.session.error();
+        self.session.fail(Some(self.raw.name()), cause);
     }
 }
 
-impl Claim {
-    fn conflicts_with(&self, other: &Self) -> bool {
-        let clashes = |&(datum, writes): &(usize, bool)| {
-            let mut others = other.data.iter();
-            others.any(|&(same, also)| same == datum && (writes || also))
-        };
-        self.data.iter().any(clashes)
-    }
-}
-
-impl Kernel {
-    /// # Safety
-    ///
-    /// As for [`Task::end`], and the stream must be live.
-    unsafe fn launch(&self, driver: &Table, stream: sys::Stream) -> Result<(), Cause> {
-        let Dims { grid, block, .. } = self.dims;
-        let ([gx, gy, gz], [bx, by, bz]) = ([grid.x, grid.y, grid.z], [block.x, block.y, block.z]);
-        let (function, shared) = (self.function, self.dims.shared_bytes);
-        let (values, extra) = (
-            self.arguments.as_ptr().cast_mut().cast(),
-            std::ptr::null_mut(),
-        );
-        // SAFETY: the caller vouches for the launch, and the driver only reads the arguments.
-        let launched = unsafe {
-            driver.launch_kernel(
-                function, gx, gy, gz, bx, by, bz, shared, stream, values, extra,
-            )
-        };
-        Ok(launched.map_err(Error::from)?)
-    }
+/// A stream for a skipped task, which captures its work in place of running it.
+#[cold]
+fn sink(session: &Session) -> Result<Stream, Error> {
+    let sink = session.first.new_stream()?;
+    let raw = sys::Stream::from_raw(sink.raw());
+    // SAFETY: the stream is live.
+    unsafe {
+        session
+            .driver
+            .stream_begin_capture(raw, CaptureMode::RELAXED)?
+    };
+    Ok(sink)
 }
 
 /// Throws away what a skipped task's stream has captured.
+#[cold]
 fn drain(driver: &Table, sink: &Stream) {
     let (stream, mut graph) = (sys::Stream::from_raw(sink.raw()), sys::Graph::NULL);
     // SAFETY: the stream is live, and the graph is ours alone.

@@ -1,5 +1,6 @@
 //! Logical data: its copies, which of them are valid, and the work that uses them.
 
+use std::iter::once;
 use std::mem::take;
 
 use smallvec::SmallVec;
@@ -42,22 +43,37 @@ pub(super) struct Instance {
     memory: Memory,
 }
 
-impl Datum {
-    /// Adds the work that a use must follow.
-    #[inline]
-    pub(super) fn predecessors(&self, using: &Use, after: &mut Stamps) {
-        let mut add = |stamp| {
-            if after.last() != Some(&stamp) {
-                after.push(stamp);
-            }
+/// The work that these uses must follow.
+#[inline]
+pub(super) fn predecessors(data: &[Datum], uses: &[Use]) -> impl Iterator<Item = Stamp> {
+    uses.iter().flat_map(|using| {
+        let datum = &data[using.slot];
+        let ready = datum.copies.get(using.copy).map(|copy| copy.ready);
+        let readers: &[_] = if using.mode.writes {
+            &datum.readers
+        } else {
+            &[]
         };
-        add(self.writer);
-        if let Some(copy) = self.copies.get(using.copy) {
-            add(copy.ready);
-        }
-        if using.mode.writes {
-            self.readers.iter().copied().for_each(add);
-        }
+        let ready = ready.filter(|&ready| ready != datum.writer);
+        once(datum.writer)
+            .chain(ready)
+            .chain(readers.iter().copied())
+    })
+}
+
+impl Datum {
+    /// The address of a copy. Data of no bytes has none, and gives zero.
+    #[inline]
+    pub(super) fn address(&self, copy: usize) -> u64 {
+        self.copies.get(copy).map_or(0, |copy| copy.address)
+    }
+
+    /// The usual case of [`Engine::locate`]: the task wants it on its device, where it is already.
+    #[inline]
+    pub(super) fn affine_copy(&self, place: &Place, device: Option<usize>) -> Option<usize> {
+        let device = device.filter(|_| matches!(place, Place::Affine))?;
+        let is_there = |copy: &Instance| matches!(copy.site, Site::Device(at) if at == device);
+        self.copies.iter().position(is_there)
     }
 
     /// Notes work that follows the use's predecessors.
@@ -163,7 +179,7 @@ impl Engine {
     }
 
     /// What `place` means to a task on `device`, or on the host.
-    pub(super) fn site(&mut self, place: &Place, device: Option<usize>) -> Result<Site> {
+    fn site(&mut self, place: &Place, device: Option<usize>) -> Result<Site> {
         Ok(match (place, device) {
             (Place::Affine | Place::Device(_), Some(own)) => Site::Device(own),
             (Place::Device(other), None) => Site::Device(self.device_index(other)?),
@@ -174,8 +190,14 @@ impl Engine {
         })
     }
 
-    /// Finds or allocates the datum's copy at `site`, for work on `device`.
-    pub(super) fn locate(&mut self, slot: usize, site: Site, device: usize) -> Result<usize> {
+    /// Finds or allocates the datum's copy at `place`, for a task on a device, or on the host.
+    pub(super) fn locate(
+        &mut self,
+        slot: usize,
+        place: &Place,
+        on: Option<usize>,
+    ) -> Result<usize> {
+        let (site, device) = (self.site(place, on)?, on.unwrap_or(0));
         let Datum { copies, bytes, .. } = &self.data[slot];
         let (known, bytes) = (copies.iter().position(|copy| copy.site == site), *bytes);
         if bytes == 0 {
@@ -205,7 +227,7 @@ impl Engine {
             _ => user,
         };
         let batch = self.window.stamp_on(device);
-        let lane = batch.map_or_else(|| self.lanes.choose(device, &[]), |stamp| stamp.lane);
+        let lane = batch.map_or_else(|| self.lanes.choose(device, []), |stamp| stamp.lane);
         let (address, memory) = Memory::new(&site, bytes, self.lanes.stream(lane), lane)?;
         let ready = match memory {
             Memory::Pooled(..) => batch.unwrap_or_else(|| self.lanes.stamp(lane)),
@@ -259,13 +281,15 @@ impl Engine {
         }
         // The driver may touch pageable memory as soon as it is called.
         let lane = if blocks {
-            self.lanes.wait(&after)?;
+            self.lanes.wait(after)?;
+
             Lanes::transfers(device)
         } else {
-            let lane = self.lanes.choose(device, &after);
-            self.lanes.follow(lane, &after)?;
+            let lane = self.lanes.choose(device, after);
+            self.lanes.follow(lane, after)?;
             lane
         };
+        self.listen()?;
         let start = self.now(Some(lane))?;
         // SAFETY: both ranges are copies of the datum, and the lane follows their earlier uses.
         unsafe {
@@ -275,12 +299,13 @@ impl Engine {
         }
         let stamp = self.lanes.stamp(lane);
         let datum = &mut self.data[slot];
-        datum.note(&Use::new(slot, source, Mode::READ), stamp);
+        let (copy, mode) = (source, Mode::READ);
+        datum.note(&Use { slot, copy, mode }, stamp);
         (datum.copies[target].is_valid, datum.copies[target].ready) = (true, stamp);
         self.stats.copies += 1;
         let logged = self.log_span(None, vec![(serial, Mode::READ)], Some(lane), start);
         if blocks {
-            self.lanes.wait(&[stamp])?;
+            self.lanes.wait([stamp])?;
         }
         logged
     }
@@ -299,6 +324,7 @@ impl Engine {
 
     /// Writes back the data that has been dropped. Dropping does not, since a handle may outlive
     /// the memory that a leaked flow had borrowed.
+    #[inline]
     pub(crate) fn write_back_dropped(&mut self) {
         while let Some(slot) = self.unwritten.pop() {
             self.write_back(slot);
@@ -330,7 +356,9 @@ impl Engine {
         for Instance { memory, .. } in datum.copies {
             match memory {
                 Memory::Lent(None) => {}
-                Memory::Pooled(_, lane) if self.lanes.follow(lane, &users).is_ok() => {
+                Memory::Pooled(_, lane)
+                    if self.lanes.follow(lane, users.iter().copied()).is_ok() =>
+                {
                     self.lanes.stamp(lane);
                 }
                 _ => self.retired.push_back((users.clone(), memory)),

@@ -93,8 +93,7 @@ impl Kept {
 
     fn idle(&self) -> Result<Launch> {
         let raw = sys::Function::from_raw(Entry::new(&IDLE, "idle").load(&self.device)?.raw());
-        // SAFETY: there are no values.
-        Ok(unsafe { Launch::from_raw(raw, Dims::new(1, 1), [].into_iter()) })
+        Ok(Launch::from_raw(raw, Dims::new(1, 1)))
     }
 
     fn make(&self, (len, breadth): (usize, usize)) -> Result<Executable> {
@@ -246,20 +245,6 @@ pub(super) fn launch_alone(step: &Step, stream: &Stream) -> Result<()> {
 
 /// Queues one kernel on a stream that the flow has ordered for it.
 pub(super) fn launch_kernel(launch: &Launch, stream: &Stream) -> Result<()> {
-    let queued = launch.with_params(|p| {
-        let ([gx, gy, gz], [bx, by, bz]) = (p.grid, p.block);
-        let (f, shared, values) = (p.function, p.shared_bytes, p.params);
-        // SAFETY: whoever made the launch vouched for it, and the stream is ordered for it.
-        unsafe {
-            call(stream, |driver, on| match launch.dims().cooperative {
-                true => {
-                    driver.launch_cooperative_kernel(f, gx, gy, gz, bx, by, bz, shared, on, values)
-                }
-                false => {
-                    driver.launch_kernel(f, gx, gy, gz, bx, by, bz, shared, on, values, p.extra)
-                }
-            })
-        }
-    });
-    Ok(queued?)
+    // SAFETY: whoever made the launch vouched for it, and the stream is ordered for it.
+    Ok(unsafe { call(stream, |driver, raw| launch.queue(driver, raw)) }?)
 }

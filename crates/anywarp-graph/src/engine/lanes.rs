@@ -3,6 +3,7 @@
 //! Work is named by a [`Stamp`]: its lane, and its number there. Each lane keeps a vector clock,
 //! so a wait that earlier waits imply is skipped.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -10,15 +11,14 @@ use anywarp_runtime::{Device, Lease, Result, Stream, Uses};
 use anywarp_sys::{self as sys, CallError, Status, Table, flags};
 use smallvec::SmallVec;
 
+use super::pace::Pace;
+
 /// The lanes of one device that carry tasks. A GPU has this many queues in hardware.
 const WIDTH: usize = 8;
 /// After them come a lane for the copies that the host waits for, and one for fences.
 const PER_DEVICE: usize = WIDTH + 2;
 /// The events kept for each lane. A wait for older work takes the oldest.
 const MARKS: usize = 16;
-/// Once in this many tasks, the device is asked whether it has finished one `PROBE_AGE` tasks ago.
-const PROBE_PERIOD: u32 = 24;
-const PROBE_AGE: u32 = 4;
 
 /// A piece of queued work. The default stands for none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +31,10 @@ pub(crate) struct Stamp {
 pub(super) struct Lanes {
     lanes: Vec<Lane>,
     paces: Vec<Pace>,
+    /// Room for [`Lanes::follow`], and otherwise empty.
+    unseen: Vec<Stamp>,
     pub(super) waits: u64,
+    pub(super) events: u64,
 }
 
 struct Lane {
@@ -50,17 +53,6 @@ struct Mark {
     event: sys::Event,
     number: u64,
     clock: Clock,
-}
-
-/// Whether a device finishes tasks as fast as they come. While it does, there is nothing to
-/// overlap, and they stay on one lane, where they need no events.
-#[derive(Default)]
-struct Pace {
-    keeps_up: bool,
-    tasks: u32,
-    probe: Stamp,
-    latest: usize,
-    next: usize,
 }
 
 /// Makes driver calls on `stream`, with its context current.
@@ -103,6 +95,7 @@ impl Lanes {
         (lane / PER_DEVICE, lane % PER_DEVICE)
     }
 
+    #[inline]
     pub(super) fn lease(&self, lane: usize) -> &Arc<Lease> {
         &self.lanes[lane].lease
     }
@@ -112,14 +105,19 @@ impl Lanes {
     }
 
     /// The lane for work that follows `after`: one that ends in such work, or else the next in turn.
-    pub(super) fn choose(&mut self, device: usize, after: &[Stamp]) -> usize {
+    #[inline]
+    pub(super) fn choose(
+        &mut self,
+        device: usize,
+        after: impl IntoIterator<Item = Stamp>,
+    ) -> usize {
         let (first, pace) = (device * PER_DEVICE, &mut self.paces[device]);
         if !pace.keeps_up {
-            let ends_lane = |stamp: &&Stamp| {
+            let ends_lane = |stamp: &Stamp| {
                 (first..first + WIDTH).contains(&stamp.lane)
                     && stamp.number == self.lanes[stamp.lane].queued.max(1)
             };
-            pace.latest = match after.iter().find(ends_lane) {
+            pace.latest = match after.into_iter().find(ends_lane) {
                 Some(stamp) => stamp.lane - first,
                 None => {
                     pace.next = (pace.next + 1) % WIDTH;
@@ -131,6 +129,7 @@ impl Lanes {
     }
 
     /// Names the work that has just been queued on `lane`, or is the next that will be.
+    #[inline]
     pub(super) fn stamp(&mut self, lane: usize) -> Stamp {
         self.lanes[lane].queued += 1;
         let number = self.lanes[lane].queued;
@@ -139,20 +138,14 @@ impl Lanes {
 
     /// Notes a task that was launched by itself. On a device that lags, it gets an event at once,
     /// so that its dependants need not wait for what is queued behind it.
-    pub(super) fn pace(&mut self, task: Stamp) -> Result<()> {
+    #[inline]
+    pub(super) fn pace(&mut self, task: Stamp, is_serial: bool) -> Result<()> {
         let (device, _) = Self::track(task.lane);
-        let pace = &mut self.paces[device];
-        let phase = pace.tasks % PROBE_PERIOD;
-        pace.tasks = pace.tasks.wrapping_add(1);
-        let is_probe = phase == PROBE_PERIOD - 1 - PROBE_AGE;
-        if is_probe {
-            pace.probe = task;
-        }
-        let probe = pace.probe;
-        if is_probe || !pace.keeps_up {
+        let verdict = self.paces[device].note(task, is_serial);
+        if verdict.needs_event {
             self.mark(task)?;
         }
-        if phase == PROBE_PERIOD - 1 {
+        if let Some(probe) = verdict.probe {
             self.paces[device].keeps_up = self.has_finished(probe)?;
         }
         Ok(())
@@ -160,18 +153,46 @@ impl Lanes {
 
     /// Forgets how fast the devices were, since what comes next may be other work.
     pub(super) fn reset_pace(&mut self) {
-        for pace in &mut self.paces {
-            (pace.keeps_up, pace.tasks) = (false, 0);
-        }
+        self.paces.iter_mut().for_each(Pace::reset);
     }
 
-    /// Makes `lane`'s later work follow `after`.
+    /// Makes `lane`'s later work follow `after`, and gives whether that has the lane's last work.
     #[inline]
-    pub(super) fn follow(&mut self, lane: usize, after: &[Stamp]) -> Result<()> {
-        for &stamp in after.iter().filter(|stamp| stamp.lane != lane) {
-            let seen = self.lanes[lane].clock.get(stamp.lane).copied();
-            if stamp.number > seen.unwrap_or(0).max(self.lanes[stamp.lane].finished) {
-                self.wait_on_device(lane, stamp)?;
+    pub(super) fn follow(
+        &mut self,
+        lane: usize,
+        after: impl IntoIterator<Item = Stamp>,
+    ) -> Result<bool> {
+        let (last, mut is_serial) = (self.lanes[lane].queued, false);
+        after.into_iter().for_each(|stamp| {
+            if stamp.lane == lane {
+                is_serial |= stamp.number == last;
+            } else if !self.has_seen(lane, stamp) {
+                self.unseen.push(stamp);
+            }
+        });
+        if !self.unseen.is_empty() {
+            self.follow_unseen(lane)?;
+        }
+        Ok(is_serial)
+    }
+
+    #[inline]
+    fn has_seen(&self, lane: usize, stamp: Stamp) -> bool {
+        let seen = self.lanes[lane].clock.get(stamp.lane);
+        stamp.number <= self.lanes[stamp.lane].finished || seen.is_some_and(|&n| stamp.number <= n)
+    }
+
+    /// The newest work comes first, since a wait for it may imply the others.
+    fn follow_unseen(&mut self, lane: usize) -> Result<()> {
+        let lanes = &self.lanes;
+        let age = |stamp: &Stamp| lanes[stamp.lane].queued - stamp.number;
+        self.unseen
+            .sort_unstable_by_key(|stamp| Reverse(age(stamp)));
+        while let Some(stamp) = self.unseen.pop() {
+            if !self.has_seen(lane, stamp) {
+                self.wait_on_device(lane, stamp)
+                    .inspect_err(|_| self.unseen.clear())?;
             }
         }
         Ok(())
@@ -188,6 +209,7 @@ impl Lanes {
         // SAFETY: a wait touches no memory.
         unsafe { call(self.stream(lane), wait)? };
         self.waits += 1;
+        self.paces[Self::track(stamp.lane).0].unwaited = 0;
         let clock = &mut self.lanes[lane].clock;
         clock.resize(count, 0);
         for (seen, implied) in clock.iter_mut().zip(implied) {
@@ -224,6 +246,7 @@ impl Lanes {
             mark.number = lane.queued;
             mark.clock = Clock::from_slice(&lane.clock);
             lane.marks.push_back(mark);
+            self.events += 1;
         }
         Ok(&lane.marks[lane.marks.partition_point(|m| m.number < stamp.number)])
     }
@@ -235,10 +258,12 @@ impl Lanes {
     }
 
     /// Blocks until the work has finished.
-    pub(super) fn wait(&mut self, stamps: &[Stamp]) -> Result<()> {
+    pub(super) fn wait(&mut self, stamps: impl IntoIterator<Item = Stamp>) -> Result<()> {
         // SAFETY: the event is live.
         let wait = |driver: &Table, event| unsafe { driver.event_synchronize(event) };
-        stamps.iter().try_for_each(|&s| self.ask(s, wait).map(drop))
+        stamps
+            .into_iter()
+            .try_for_each(|s| self.ask(s, wait).map(drop))
     }
 
     fn ask(
@@ -259,6 +284,18 @@ impl Lanes {
         Ok(stamp.number <= self.lanes[stamp.lane].finished)
     }
 
+    /// Fails if work on any device has crashed. This does not block.
+    pub(super) fn check(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        let query = |driver: &Table, stream| match unsafe { driver.stream_query(stream) } {
+            Err(error) if error.status == Status::NOT_READY => Ok(()),
+            answer => answer,
+        };
+        // SAFETY: nothing is queued.
+        let ask = |device| unsafe { call(self.stream(Self::transfers(device)), query) };
+        (0..self.paces.len()).try_for_each(ask)
+    }
+
     /// The last work on each lane.
     pub(super) fn ends(&self) -> Vec<Stamp> {
         let numbers = self.lanes.iter().map(|lane| lane.queued).enumerate();
@@ -268,7 +305,7 @@ impl Lanes {
 
     /// A stream that follows all the work queued so far.
     pub(super) fn fence(&mut self) -> Result<&Stream> {
-        self.follow(WIDTH + 1, &self.ends())?;
+        self.follow(WIDTH + 1, self.ends())?;
         Ok(self.stream(WIDTH + 1))
     }
 }

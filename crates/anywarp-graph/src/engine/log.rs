@@ -68,13 +68,22 @@ impl Engine {
         })
     }
 
-    pub(super) fn log_job(&mut self, job: &Job, running: Running) -> Result<()> {
+    #[inline]
+    pub(super) fn start_span(&self, running: &mut Running) -> Result<()> {
+        if self.log.is_some() {
+            running.start = self.now(running.lane)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn end_span(&mut self, job: &Job, running: &mut Running) -> Result<()> {
         if self.log.is_none() {
             return Ok(());
         }
         let uses = job.uses.iter().map(|u| (self.data[u.slot].serial, u.mode));
         let uses = uses.collect();
-        self.log_span(Some(&job.name), uses, running.lane, running.start)
+        self.log_span(Some(&job.name), uses, running.lane, running.start.take())
     }
 
     pub(super) fn log_span(

@@ -5,32 +5,36 @@
 //! work or waits flushes the window first, so no stamp that it sees stands for work still held.
 
 mod data;
+mod failure;
+mod job;
 mod kept;
 mod lanes;
 mod log;
 mod memory;
+mod pace;
 mod recording;
 mod window;
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use anywarp_runtime::{Device, Lease, Stream};
+use anywarp_runtime::{Device, Lease, Stream, Watch};
 use smallvec::SmallVec;
 
 use self::data::Datum;
+use self::failure::Names;
+pub(crate) use self::job::{Job, Running, Use};
 use self::kept::Kept;
 use self::lanes::{Lanes, Stamp};
-use self::log::{Log, Moment};
+use self::log::Log;
 use self::memory::Memory;
 pub(crate) use self::recording::{Recorded, Replay};
 pub(crate) use self::window::PATIENCE;
 use self::window::Window;
 use crate::error::{Cause, Error, Result};
-use crate::raw::{Mode, Need, Options};
-use crate::{Report, Stats};
+use crate::{Options, Report, Stats};
 
 const MIXED_DRIVERS: &str = "a flow cannot use both GPUs and CPU devices";
 
@@ -51,42 +55,18 @@ pub(crate) struct Engine {
     last_launch: Instant,
     log: Option<Log>,
     pub(crate) stats: Stats,
+    names: Names,
     pub(crate) error: Option<Error>,
+    /// Whether there is an error, for those who would rather not lock the engine to ask.
+    pub(crate) has_failed: Arc<AtomicBool>,
 }
 
 /// What a flow keeps for each of its devices.
 struct Seat {
     kept: Kept,
+    /// Made for the first task whose kernels can panic.
+    watch: Option<Watch>,
     device: Device,
-}
-
-/// One task's use of one copy of a datum.
-#[derive(Clone, Copy)]
-pub(crate) struct Use {
-    pub(crate) slot: usize,
-    copy: usize,
-    pub(crate) mode: Mode,
-}
-
-impl Use {
-    fn new(slot: usize, copy: usize, mode: Mode) -> Self {
-        Self { slot, copy, mode }
-    }
-}
-
-/// A task whose data has been located. It uses each datum once.
-#[derive(Clone)]
-pub(crate) struct Job {
-    pub(crate) name: Cow<'static, str>,
-    /// For a host task, the device that lends it a stream.
-    device: usize,
-    pub(crate) uses: SmallVec<[Use; 4]>,
-}
-
-/// A job that is queuing its work on a lane, or running on the host.
-pub(crate) struct Running {
-    lane: Option<usize>,
-    start: Option<Moment>,
 }
 
 impl Engine {
@@ -104,16 +84,22 @@ impl Engine {
             last_launch: Instant::now(),
             log: options.trace.then(Log::new),
             stats: Stats::default(),
+            names: Names::default(),
             error: None,
+            has_failed: Arc::default(),
         };
         engine.device_index(device)?;
         Ok(engine)
     }
 
+    #[inline]
     fn device_index(&mut self, device: &Device) -> Result<usize> {
-        if let Some(index) = self.seats.iter().position(|seat| seat.device == *device) {
-            return Ok(index);
-        }
+        let known = self.seats.iter().position(|seat| seat.device == *device);
+        known.map_or_else(|| self.add_seat(device), Ok)
+    }
+
+    #[cold]
+    fn add_seat(&mut self, device: &Device) -> Result<usize> {
         let driver = device.info().driver();
         if self
             .seats
@@ -133,141 +119,15 @@ impl Engine {
         }
         self.seats.push(Seat {
             kept: Kept::new(device),
+            watch: None,
             device: device.clone(),
         });
         Ok(self.seats.len() - 1)
     }
 
-    /// Locates a task's data, and adds an address for each need. Repeats share the first's place.
-    pub(crate) fn prepare(
-        &mut self,
-        name: Cow<'static, str>,
-        device: Option<&Device>,
-        needs: &[Need<'_>],
-        addresses: &mut impl Extend<u64>,
-    ) -> Option<Job> {
-        self.write_back_dropped();
-        let mut job = Job {
-            name,
-            device: 0,
-            uses: SmallVec::new(),
-        };
-        let mut locate = |engine: &mut Self| {
-            let device = device.map(|d| engine.device_index(d)).transpose()?;
-            job.device = device.unwrap_or(0);
-            for need in needs {
-                let slot = need.datum.slot;
-                let position = &mut engine.data[slot].position;
-                let is_new = job.uses.get(*position).is_none_or(|u| u.slot != slot);
-                if is_new {
-                    *position = job.uses.len();
-                }
-                let position = *position;
-                if is_new {
-                    if engine.data[slot].is_spoilt {
-                        return Err(Cause::Skipped);
-                    }
-                    let site = engine.site(need.place, device)?;
-                    let copy = engine.locate(slot, site, job.device)?;
-                    job.uses.push(Use::new(slot, copy, need.mode));
-                }
-                let using = &mut job.uses[position];
-                using.mode.reads |= need.mode.reads;
-                using.mode.writes |= need.mode.writes;
-                let copy = engine.data[slot].copies.get(using.copy);
-                addresses.extend([copy.map_or(0, |copy| copy.address)]);
-            }
-            Ok(())
-        };
-        if let Err(cause) = locate(self) {
-            self.refuse(&job.name, needs, cause);
-            return None;
-        }
-        Some(job)
-    }
-
-    /// Brings the job's data to the copies that it uses.
-    pub(crate) fn fetch_all(&mut self, job: &Job) -> Result<()> {
-        job.uses.iter().try_for_each(|using| self.fetch(using))
-    }
-
-    fn predecessors(&self, uses: &[Use]) -> Stamps {
-        let mut after = Stamps::new();
-        for using in uses {
-            self.data[using.slot].predecessors(using, &mut after);
-        }
-        after
-    }
-
-    /// Orders a lane after the job's predecessors, for the job to queue its work on.
-    pub(crate) fn open(&mut self, job: &Job) -> Result<(Running, Arc<Lease>)> {
-        self.flush();
-        self.fetch_all(job)?;
-        let after = self.predecessors(&job.uses);
-        let lane = self.lanes.choose(job.device, &after);
-        self.lanes.follow(lane, &after)?;
-        let running = Running {
-            lane: Some(lane),
-            start: self.now(Some(lane))?,
-        };
-        Ok((running, Arc::clone(self.lanes.lease(lane))))
-    }
-
-    /// Blocks until the job's predecessors have finished, so that the host can do it.
-    pub(crate) fn open_on_host(&mut self, job: &Job) -> Result<Running> {
-        self.flush();
-        self.fetch_all(job)?;
-        self.lanes.wait(&self.predecessors(&job.uses))?;
-        let start = self.now(None)?;
-        Ok(Running { lane: None, start })
-    }
-
-    /// Ends a job. Even one that failed may have queued work, so it counts as a use in any case.
-    pub(crate) fn close(&mut self, job: &Job, running: Running, outcome: Result<()>) {
-        self.flush();
-        let stamp = running.lane.map(|lane| self.lanes.stamp(lane));
-        for using in &job.uses {
-            if stamp.is_some() || using.mode.writes {
-                self.data[using.slot].note(using, stamp.unwrap_or_default());
-            }
-        }
-        let before = std::mem::replace(&mut self.last_launch, Instant::now());
-        if self.last_launch - before > PATIENCE {
-            self.lanes.reset_pace();
-        }
-        let paced = stamp.map_or(Ok(()), |stamp| self.lanes.pace(stamp));
-        let logged = self.log_job(job, running);
-        if let Err(cause) = outcome.and(paced.map_err(Cause::from)).and(logged) {
-            self.abandon(job, cause);
-        }
-    }
-
-    /// Fails a job, and so all that depends on what it writes.
-    pub(crate) fn abandon(&mut self, job: &Job, cause: Cause) {
-        // Batched tasks came earlier, and must not see this failure.
-        self.flush();
-        self.spoil(job, cause);
-    }
-
-    fn spoil(&mut self, job: &Job, cause: Cause) {
-        for using in job.uses.iter().filter(|using| using.mode.writes) {
-            self.data[using.slot].is_spoilt = true;
-        }
-        self.fail(Some(&job.name), cause);
-    }
-
-    /// Like [`Engine::abandon`], for a task that was never prepared.
-    pub(crate) fn refuse(&mut self, name: &str, needs: &[Need<'_>], cause: Cause) {
-        self.flush();
-        for need in needs.iter().filter(|need| need.mode.writes) {
-            self.data[need.datum.slot].is_spoilt = true;
-        }
-        self.fail(Some(name), cause);
-    }
-
-    pub(crate) fn fail(&mut self, task: Option<&str>, cause: Cause) {
-        let (task, cause) = (task.map(str::to_owned), Box::new(cause));
-        self.error.get_or_insert(Error { task, cause });
+    #[inline]
+    pub(crate) fn lease(&self, lane: usize) -> &Arc<Lease> {
+        self.lanes.lease(lane)
     }
 
     pub(crate) fn fence(&mut self) -> Result<Stream> {
@@ -281,9 +141,11 @@ impl Engine {
     fn settle(&mut self) -> Result<()> {
         self.flush();
         let ends = self.lanes.ends();
-        let waits = ends.iter().map(|&end| self.lanes.wait(&[end]));
+        let waits = ends.iter().map(|&end| self.lanes.wait([end]));
         waits.fold(Ok(()), Result::and)?;
         self.retired.clear();
+        // A panic is kept as the flow's error while its task's name is still known.
+        let _ = self.listen();
         Ok(())
     }
 
@@ -297,10 +159,13 @@ impl Engine {
             if self.settle().is_err() {
                 std::mem::forget(std::mem::take(&mut self.retired));
                 self.data.iter_mut().for_each(Datum::leak);
+                self.seats
+                    .iter_mut()
+                    .for_each(|seat| std::mem::forget(seat.watch.take()));
             }
         }
         for device in 0..self.seats.len() {
-            // This collects the failures that kernels report themselves.
+            // This finds faults, and the panics of kernels that ran on streams of their own.
             let checked = self.lanes.stream(Lanes::transfers(device)).synchronize();
             checked.unwrap_or_else(|error| self.fail(None, error.into()));
         }
@@ -315,6 +180,7 @@ impl Engine {
     fn stats(&self) -> Stats {
         Stats {
             waits: self.lanes.waits,
+            events: self.lanes.events,
             ..self.stats
         }
     }

@@ -10,7 +10,7 @@ use anywarp_runtime::{Function, Step};
 use parking_lot::Mutex;
 
 use super::kept::Executable;
-use super::{Engine, Job, Use};
+use super::{Engine, Job, Running, Use};
 use crate::dag::Dag;
 use crate::error::Result;
 
@@ -43,13 +43,14 @@ impl Engine {
         for using in &job.uses {
             self.data[using.slot].holders += 1;
         }
+        self.names.add_recorded();
     }
 
     pub(crate) fn compile(&mut self, tasks: Recorded) -> Replay {
         let device = tasks.first().map_or(0, |(job, _)| job.device);
         let shelf = self.seats[device].device.attachment();
         // If the driver refuses the graph, replaying the tasks finds which of them is at fault.
-        let whole = as_one_job(&tasks).filter(|_| self.log.is_none());
+        let whole = as_one_job(&tasks).filter(|_| self.options.batches());
         let whole = whole.and_then(|job| Some((job, self.build(&tasks, device, &shelf).ok()?)));
         Replay {
             tasks,
@@ -108,24 +109,32 @@ impl Engine {
 
     pub(crate) fn replay(&mut self, replay: &Replay) {
         self.flush();
+        if self.listen().is_err() {
+            return;
+        }
+        let mut running = Running::default();
         let is_sound = |job: &Job| job.uses.iter().all(|u| !self.data[u.slot].is_spoilt);
         if let Some((job, built)) = &replay.whole
             && is_sound(job)
-            && let Ok((running, lease)) = self.open(job)
+            && let Ok(lane) = self.open(job, &mut running)
         {
             // SAFETY: the job has every use of the graph's tasks.
-            let outcome = unsafe { built.graph.launch(lease.stream()) };
+            let outcome = unsafe { built.graph.launch(self.lanes.stream(lane)) };
             self.stats.graph_launches += 1;
-            return self.close(job, running, outcome);
+            return self.close(job, &mut running, outcome);
         }
         for (job, steps) in &replay.tasks {
-            self.launch_now(job, steps);
+            match self.listen() {
+                Ok(()) => self.launch_now(job, steps),
+                Err(_) => break,
+            }
         }
     }
 
     pub(crate) fn forget(&mut self, replay: &Replay) {
         let uses = replay.tasks.iter().flat_map(|(job, _)| &job.uses);
         uses.for_each(|using| self.release(using.slot));
+        self.names.remove_recorded(replay.tasks.len());
     }
 }
 
@@ -141,11 +150,9 @@ impl Drop for Replay {
 
 /// All that the tasks read before they write it, and all that they write, if one graph can run them.
 fn as_one_job(tasks: &Recorded) -> Option<Job> {
-    let mut whole = Job {
-        name: "a recorded flow".into(),
-        device: tasks.first()?.0.device,
-        uses: Default::default(),
-    };
+    let mut whole = Job::default();
+    whole.name = "a recorded flow".into();
+    whole.device = tasks.first()?.0.device;
     let mut positions = HashMap::new();
     for (job, steps) in tasks {
         let is_cooperative = |s: &Step| matches!(s, Step::Launch(l) if l.dims().cooperative);

@@ -4,14 +4,17 @@
 //! of a level are independent, and run as one wide graph; and a run of narrow levels is one chain.
 //! The whole window goes on one lane, under one stamp.
 
+use std::borrow::Cow;
 use std::mem::take;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anywarp_runtime::{Launch, Step};
 
+use super::data::predecessors;
 use super::kept::{BREADTH, LARGEST, launch_alone, launch_kernel};
 use super::lanes::{Lanes, Stamp};
-use super::{Engine, Job};
+use super::{Engine, Job, Running, Use};
 use crate::Backend;
 use crate::error::{Cause, Result};
 
@@ -28,8 +31,11 @@ pub(super) struct Window {
     open: Option<(Stamp, Instant)>,
     /// The window before this one, if it was flushed for being full.
     last_full: Option<Stamp>,
-    jobs: Vec<Job>,
-    launches: Vec<Launch>,
+    /// Each task's launch, which is its only step.
+    steps: Vec<Step>,
+    /// Each task's name, and its place in `uses`, in case the driver refuses it.
+    jobs: Vec<(Cow<'static, str>, Range<usize>)>,
+    uses: Vec<Use>,
     /// Each task's level and position, to be sorted.
     order: Vec<(u64, usize)>,
     /// Levels only grow, so those that earlier windows left in the data are all below this.
@@ -47,6 +53,13 @@ pub(super) struct Levels {
 }
 
 impl Window {
+    fn launch(&self, task: usize) -> &Launch {
+        match &self.steps[task] {
+            Step::Launch(launch) => launch,
+            Step::Captured(_) => unreachable!("only launches are held"),
+        }
+    }
+
     pub(super) fn stamp_on(&self, device: usize) -> Option<Stamp> {
         let (stamp, _) = self.open?;
         (Lanes::track(stamp.lane).0 == device).then_some(stamp)
@@ -55,16 +68,21 @@ impl Window {
 
 impl Engine {
     /// Takes a job's work, and leaves `steps` empty.
-    pub(crate) fn submit(&mut self, job: Job, steps: &mut Vec<Step>) {
-        if let Err(cause) = self.fetch_all(&job) {
-            self.abandon(&job, cause);
+    pub(crate) fn submit(&mut self, job: &mut Job, steps: &mut Vec<Step>) {
+        if let Err(cause) = self.fetch_all(job) {
+            self.abandon(job, cause);
         } else if !self.may_hold(steps) {
-            self.launch_now(&job, steps);
-        } else if let Err(cause) = self.order_in_window(&job) {
-            self.abandon(&job, cause);
-        } else if let Some(Step::Launch(launch)) = steps.pop() {
-            self.window.jobs.push(job);
-            self.window.launches.push(launch);
+            self.launch_now(job, steps);
+        } else if let Err(cause) = self.order_in_window(job) {
+            self.abandon(job, cause);
+        } else {
+            let window = &mut self.window;
+            let start = window.uses.len();
+            window.uses.extend_from_slice(&job.uses);
+            window
+                .jobs
+                .push((take(&mut job.name), start..window.uses.len()));
+            window.steps.append(steps);
             let capacity = match self.options.backend {
                 Backend::Streams => 256,
                 Backend::Graph => 512,
@@ -79,34 +97,38 @@ impl Engine {
     fn may_hold(&self, steps: &[Step]) -> bool {
         let is_plain = matches!(steps, [Step::Launch(launch)] if !launch.dims().cooperative);
         let is_busy = || self.window.open.is_some() || self.last_launch.elapsed() < PATIENCE;
-        is_plain && self.log.is_none() && (self.options.backend == Backend::Graph || is_busy())
+        is_plain && self.options.batches() && (self.options.backend == Backend::Graph || is_busy())
     }
 
     pub(super) fn launch_now(&mut self, job: &Job, steps: &[Step]) {
-        match self.open(job) {
-            Ok((running, lease)) => {
-                let launch = |step| launch_alone(step, lease.stream());
-                self.close(job, running, steps.iter().try_for_each(launch));
+        let mut running = Running::default();
+        match self.open(job, &mut running) {
+            Ok(lane) => {
+                let launch = |step| launch_alone(step, self.lanes.stream(lane));
+                let outcome = steps.iter().try_for_each(launch);
+                self.close(job, &mut running, outcome);
             }
             Err(cause) => self.abandon(job, cause),
         }
     }
 
     fn order_in_window(&mut self, job: &Job) -> Result<()> {
-        let after = self.predecessors(&job.uses);
         let stamp = match self.window.stamp_on(job.device) {
             Some(stamp) => stamp,
             None => {
                 self.flush();
                 self.fetch_all(job)?;
-                let lane = self.lanes.choose(job.device, &after);
+                let lane = self
+                    .lanes
+                    .choose(job.device, predecessors(&self.data, &job.uses));
                 let stamp = self.lanes.stamp(lane);
                 self.window.open = Some((stamp, Instant::now()));
                 self.window.floor = self.window.top;
                 stamp
             }
         };
-        self.lanes.follow(stamp.lane, &after)?;
+        self.lanes
+            .follow(stamp.lane, predecessors(&self.data, &job.uses))?;
 
         let below = job.uses.iter().map(|using| {
             let levels = &self.data[using.slot].levels;
@@ -128,6 +150,7 @@ impl Engine {
     }
 
     /// When the oldest task that is held came, if any is.
+    #[inline]
     pub(crate) fn held_since(&self) -> Option<Instant> {
         self.window.open.map(|(_, since)| since)
     }
@@ -169,6 +192,9 @@ impl Engine {
     /// Chains each run of levels that have at most `narrow` tasks.
     fn launch_window(&mut self, lane: usize, narrow: usize) {
         let mut window = take(&mut self.window);
+        if self.listen().is_err() {
+            window.order.clear();
+        }
         window.order.sort_unstable();
         let mut levels = window.order.chunk_by(|a, b| a.0 == b.0).peekable();
         let (mut done, mut has_failed) = (0, false);
@@ -187,7 +213,8 @@ impl Engine {
             done += len;
         }
         window.jobs.clear();
-        window.launches.clear();
+        window.uses.clear();
+        window.steps.clear();
         window.order.clear();
         window.released.drain(..).for_each(|slot| self.free(slot));
         window.released_bytes = 0;
@@ -203,7 +230,7 @@ impl Engine {
         breadth: usize,
         lane: usize,
     ) -> bool {
-        let launches = batch.iter().map(|&(_, task)| &window.launches[task]);
+        let launches = batch.iter().map(|&(_, task)| window.launch(task));
         let (stream, kept) = (
             self.lanes.stream(lane),
             &mut self.seats[Lanes::track(lane).0].kept,
@@ -216,12 +243,13 @@ impl Engine {
     #[cold]
     fn launch_singly(&mut self, window: &Window, batch: &[(u64, usize)], lane: usize) {
         for &(_, task) in batch {
-            let job = &window.jobs[task];
-            let outcome = match job.uses.iter().any(|u| self.data[u.slot].is_spoilt) {
+            let (name, uses) = &window.jobs[task];
+            let uses = &window.uses[uses.clone()];
+            let outcome = match uses.iter().any(|u| self.data[u.slot].is_spoilt) {
                 true => Err(Cause::Skipped),
-                false => launch_kernel(&window.launches[task], self.lanes.stream(lane)),
+                false => launch_kernel(window.launch(task), self.lanes.stream(lane)),
             };
-            outcome.unwrap_or_else(|cause| self.spoil(job, cause));
+            outcome.unwrap_or_else(|cause| self.spoil(name, uses, cause));
         }
     }
 }

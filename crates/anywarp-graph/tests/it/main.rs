@@ -38,8 +38,10 @@ fn bump_task(flow: &mut Flow<'_>, data: &Data<u32>) {
 }
 
 fn backends() -> [Options; 2] {
-    let trace = false;
-    [Backend::Streams, Backend::Graph].map(|backend| Options { backend, trace })
+    [Backend::Streams, Backend::Graph].map(|backend| Options {
+        backend,
+        ..Options::default()
+    })
 }
 
 /// The device, and more like it if it is the CPU's.

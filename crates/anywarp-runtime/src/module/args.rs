@@ -3,17 +3,15 @@
 use std::ffi::c_void;
 
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
+use super::values::Values;
 use crate::{Element, Result, Slice, Stream, Uses};
 
 /// A launch's parameter values, in order, and the memory that it uses.
 #[derive(Clone, Debug, Default)]
 pub struct Args<'a> {
-    /// Each value starts a new cell.
-    cells: SmallVec<[u64; 16]>,
-    sizes: SmallVec<[usize; 16]>,
-    /// The values that are not in `cells`, each with its place among the parameters.
+    values: Values,
+    /// The values that have only been reserved, each with its place among the parameters.
     borrowed: Vec<(usize, &'a [u8])>,
     uses: Uses<'a>,
 }
@@ -36,22 +34,15 @@ impl<'a> Args<'a> {
     /// Adds the next parameter. A pointer is the `u64` that [`Slice::address`] gives.
     #[inline]
     pub fn value<T: Pod>(&mut self, value: T) -> &mut Self {
-        let bytes = bytemuck::bytes_of(&value);
-        for chunk in bytes.chunks(size_of::<u64>()) {
-            let mut cell = [0; size_of::<u64>()];
-            cell[..chunk.len()].copy_from_slice(chunk);
-            self.cells.push(u64::from_ne_bytes(cell));
-        }
-        self.sizes.push(bytes.len());
+        self.values.push(bytemuck::bytes_of(&value));
         self
     }
 
     /// Like [`Args::value`], with no copy, for a large struct.
     #[inline]
     pub fn borrowed<T: Pod>(&mut self, value: &'a T) -> &mut Self {
-        self.borrowed
-            .push((self.sizes.len(), bytemuck::bytes_of(value)));
-        self.sizes.push(size_of::<T>());
+        let index = self.values.reserve(size_of::<T>());
+        self.borrowed.push((index, bytemuck::bytes_of(value)));
         self
     }
 
@@ -84,21 +75,28 @@ impl<'a> Args<'a> {
         &self.uses
     }
 
-    pub(super) fn sizes(&self) -> &[usize] {
-        &self.sizes
+    pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.values.sizes()
     }
 
-    /// A pointer to each value, as the driver takes them. It only reads through them.
+    /// Lends `call` a pointer to each value, as the driver takes them. It only reads through them.
     #[inline]
-    pub(super) fn pointers(&self) -> impl Iterator<Item = *mut c_void> {
-        let (mut cells, mut borrowed) = (&self.cells[..], self.borrowed.iter().peekable());
-        self.sizes.iter().enumerate().map(move |(index, size)| {
-            if let Some((_, bytes)) = borrowed.next_if(|(at, _)| *at == index) {
-                return bytes.as_ptr().cast_mut().cast();
+    pub(super) fn with_pointers<T>(&self, call: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
+        self.values.with_pointers(|pointers| {
+            for &(index, bytes) in &self.borrowed {
+                pointers[index] = bytes.as_ptr().cast_mut().cast();
             }
-            let pointer = cells.as_ptr();
-            cells = &cells[size.div_ceil(8)..];
-            pointer.cast_mut().cast()
+            call(pointers)
         })
+    }
+
+    /// A copy of the values that borrows nothing.
+    #[inline]
+    pub(super) fn to_values(&self) -> Values {
+        let mut values = self.values.clone();
+        for &(index, bytes) in &self.borrowed {
+            values.fill(index, bytes);
+        }
+        values
     }
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ffi::{CStr, CString, c_void};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anywarp_device::Context;
 use anywarp_sys::{self as sys, JitOption, Status, Table};
@@ -20,6 +20,8 @@ const LOG_BYTES: usize = 16 << 10;
 #[derive(Default)]
 pub(crate) struct Cache {
     by_id: RwLock<FxHashMap<u64, Cached>>,
+    /// Of the static kernels that fall on each place, the first to be launched.
+    statics: [[OnceLock<(Entry<'static>, Function)>; 16]; 8],
     /// Held while the driver compiles, so that it does so once, and launches go on meanwhile.
     loading: Mutex<()>,
 }
@@ -38,6 +40,15 @@ impl Cache {
             .functions
             .get(entry.name)
             .cloned()
+    }
+
+    #[inline]
+    pub(super) fn place_for_static(
+        &self,
+        module: &Module,
+    ) -> &OnceLock<(Entry<'static>, Function)> {
+        let places = self.statics.as_flattened();
+        &places[module.id() as usize % places.len()]
     }
 
     #[cold]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, FunctionAttribute, Status, Table};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::cache::Loaded;
 use super::{Args, Dims, Launch};
@@ -96,13 +95,7 @@ impl Function {
     /// As for [`Function::launch`].
     unsafe fn launch_on(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<()> {
         self.check(stream, args)?;
-        let Dims {
-            grid,
-            block,
-            shared_bytes,
-            ..
-        } = dims;
-        if grid.count() == 0 {
+        if dims.grid.count() == 0 {
             return Ok(());
         }
         if let Some(deferred) = &stream.queue.deferred {
@@ -111,23 +104,10 @@ impl Function {
         if let Some(capture) = &stream.queue.capture {
             capture.keep(self)?;
         }
-        let mut params = SmallVec::<[*mut c_void; 16]>::new();
-        args.pointers().for_each(|pointer| params.push(pointer));
-        let (raw, params) = (self.0.raw, params.as_mut_ptr());
-        let ([gx, gy, gz], [bx, by, bz]) = ([grid.x, grid.y, grid.z], [block.x, block.y, block.z]);
         let launch = |driver: &Table, stream| {
-            self.allow_shared(driver, shared_bytes)?;
-            let (shared, extra) = (shared_bytes, std::ptr::null_mut());
+            self.allow_shared(driver, dims.shared_bytes)?;
             // SAFETY: the function is live, and the caller vouches for the arguments.
-            unsafe {
-                if dims.cooperative {
-                    driver.launch_cooperative_kernel(
-                        raw, gx, gy, gz, bx, by, bz, shared, stream, params,
-                    )
-                } else {
-                    driver.launch_kernel(raw, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
-                }
-            }
+            args.with_pointers(|values| unsafe { dims.launch(driver, self.0.raw, stream, values) })
         };
         // SAFETY: the caller vouches for what the kernel touches.
         unsafe { stream.submit(args.uses(), launch) }.map_err(|error| self.explain(error, dims))
@@ -140,11 +120,7 @@ impl Function {
             let allowed = stream.core.call(allow);
             allowed.map_err(|error| self.explain(error, dims))?;
         }
-        let pointers = args.pointers().map(<*mut c_void>::cast_const);
-        let values = pointers.zip(args.sizes().iter().copied());
-        // SAFETY: `args` holds each value, and they are the parameters of a kernel.
-        let launch = unsafe { Launch::from_raw(self.0.raw, dims, values) };
-        Ok(Step::Launch(launch.keeping(self)))
+        Ok(Step::Launch(Launch::new(self, dims, args.to_values())))
     }
 
     #[inline]
@@ -158,12 +134,12 @@ impl Function {
             });
         }
         if let Some(expected) = &self.0.parameter_sizes
-            && expected != args.sizes()
+            && !args.sizes().eq(expected.iter().copied())
         {
             return Err(Error::Signature {
                 kernel: self.0.name.clone(),
                 expected: expected.clone(),
-                found: args.sizes().to_vec(),
+                found: args.sizes().collect(),
             });
         }
         args.uses().require_reachable_from(stream)

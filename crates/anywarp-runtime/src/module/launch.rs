@@ -2,9 +2,9 @@
 
 use std::ffi::c_void;
 
-use anywarp_sys::{self as sys, KernelNodeParamsV1};
-use smallvec::SmallVec;
+use anywarp_sys::{self as sys, CallError, KernelNodeParamsV1, Table};
 
+use super::values::Values;
 use super::{Dims, Function};
 
 /// A kernel, its shape and the values of its parameters.
@@ -12,51 +12,35 @@ pub struct Launch {
     raw: sys::Function,
     function: Option<Function>,
     dims: Dims,
-    /// Each value starts a new cell.
-    cells: SmallVec<[u64; 16]>,
-    starts: SmallVec<[u16; 16]>,
+    values: Values,
 }
 
 impl Launch {
-    /// Copies the values, each given by its address and size, for a kernel that other code loaded.
-    ///
-    /// # Safety
-    ///
-    /// Each value must be readable. Together they must be under 512 KiB, as any kernel's are.
     #[inline]
-    pub unsafe fn from_raw(
-        raw: sys::Function,
-        dims: Dims,
-        values: impl Iterator<Item = (*const c_void, usize)>,
-    ) -> Self {
-        let (mut cells, mut starts) = (SmallVec::<[u64; 16]>::new(), SmallVec::new());
-        for (value, size) in values {
-            let start = cells.len();
-            starts.push(start as u16);
-            // SAFETY: the caller vouches for the value, and the cells are made large enough.
-            unsafe {
-                if size == size_of::<u64>() {
-                    cells.push(value.cast::<u64>().read_unaligned());
-                } else {
-                    cells.resize(start + size.div_ceil(8), 0);
-                    let cell = cells.as_mut_ptr().add(start).cast::<u8>();
-                    cell.copy_from_nonoverlapping(value.cast(), size);
-                }
-            }
+    pub(super) fn new(function: &Function, dims: Dims, values: Values) -> Self {
+        Self {
+            raw: sys::Function::from_raw(function.raw()),
+            function: Some(function.clone()),
+            dims,
+            values,
         }
+    }
+
+    /// A launch, with no arguments yet, of a kernel that other code loaded.
+    #[inline]
+    pub fn from_raw(raw: sys::Function, dims: Dims) -> Self {
         Self {
             raw,
             function: None,
             dims,
-            cells,
-            starts,
+            values: Values::default(),
         }
     }
 
+    /// Adds the next parameter.
     #[inline]
-    pub(super) fn keeping(mut self, function: &Function) -> Self {
-        self.function = Some(function.clone());
-        self
+    pub fn push(&mut self, value: &[u8]) {
+        self.values.push(value);
     }
 
     /// The kernel, unless other code loaded it.
@@ -74,17 +58,64 @@ impl Launch {
     /// Lends the launch to `call` in the driver's form. The driver only reads through the pointers.
     #[inline]
     pub fn with_params<T>(&self, call: impl FnOnce(&KernelNodeParamsV1) -> T) -> T {
-        let cells = self.cells.as_ptr().cast_mut();
-        let pointer = |&start: &u16| cells.wrapping_add(start.into()).cast();
-        let mut pointers: SmallVec<[*mut c_void; 16]> = self.starts.iter().map(pointer).collect();
         let Dims { grid, block, .. } = self.dims;
-        call(&KernelNodeParamsV1 {
-            function: self.raw,
-            grid: [grid.x, grid.y, grid.z],
-            block: [block.x, block.y, block.z],
-            shared_bytes: self.dims.shared_bytes,
-            params: pointers.as_mut_ptr(),
-            extra: std::ptr::null_mut(),
+        self.values.with_pointers(|pointers| {
+            call(&KernelNodeParamsV1 {
+                function: self.raw,
+                grid: [grid.x, grid.y, grid.z],
+                block: [block.x, block.y, block.z],
+                shared_bytes: self.dims.shared_bytes,
+                params: pointers.as_mut_ptr(),
+                extra: std::ptr::null_mut(),
+            })
         })
+    }
+
+    /// Queues it, with no regard to the memory that it uses.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Dims::launch`].
+    #[inline]
+    pub unsafe fn queue(&self, driver: &Table, stream: sys::Stream) -> Result<(), CallError> {
+        // SAFETY: the contract is the same.
+        let launch =
+            |values: &mut [_]| unsafe { self.dims.launch(driver, self.raw, stream, values) };
+        self.values.with_pointers(launch)
+    }
+}
+
+impl Dims {
+    /// Makes the driver's call for a launch of this shape. `values` has each parameter's address.
+    ///
+    /// # Safety
+    ///
+    /// The function and the stream must be live, and of the current context. The kernel must be
+    /// safe to run with these values at this point of the stream.
+    #[inline]
+    pub unsafe fn launch(
+        self,
+        driver: &Table,
+        function: sys::Function,
+        stream: sys::Stream,
+        values: &[*mut c_void],
+    ) -> Result<(), CallError> {
+        let Self { grid, block, .. } = self;
+        let ([gx, gy, gz], [bx, by, bz]) = ([grid.x, grid.y, grid.z], [block.x, block.y, block.z]);
+        let (shared, values) = (self.shared_bytes, values.as_ptr().cast_mut());
+        // SAFETY: the caller vouches for the launch, and the driver only reads the values.
+        unsafe {
+            match self.cooperative {
+                true => driver.launch_cooperative_kernel(
+                    function, gx, gy, gz, bx, by, bz, shared, stream, values,
+                ),
+                false => {
+                    let extra = std::ptr::null_mut();
+                    driver.launch_kernel(
+                        function, gx, gy, gz, bx, by, bz, shared, stream, values, extra,
+                    )
+                }
+            }
+        }
     }
 }

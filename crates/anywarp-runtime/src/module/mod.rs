@@ -9,6 +9,7 @@ mod kernel;
 mod launch;
 pub mod param;
 mod ptx;
+mod values;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -128,5 +129,27 @@ impl<'m> Entry<'m> {
             Some(function) => Ok(function),
             None => Cache::load(core, self),
         }
+    }
+}
+
+impl Entry<'static> {
+    /// Like [`Entry::load`], for a launcher that is called often. A kernel that is never unloaded
+    /// can be found with no lock, and lent.
+    #[inline]
+    pub fn load_static<'s>(&self, stream: &'s Stream) -> Result<Cow<'s, Function>> {
+        let place = stream.core.modules.place_for_static(self.module);
+        match place.get() {
+            Some((entry, function)) if entry.is(self) => Ok(Cow::Borrowed(function)),
+            _ => {
+                let function = self.load(stream)?;
+                place.get_or_init(|| (*self, function.clone()));
+                Ok(Cow::Owned(function))
+            }
+        }
+    }
+
+    #[inline]
+    fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self.module, other.module) && std::ptr::eq(self.name, other.name)
     }
 }

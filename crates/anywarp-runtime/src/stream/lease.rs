@@ -4,13 +4,14 @@
 //! the scheduler can hand them to safe code, and still knows where all the work on them is.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
 use parking_lot::Mutex;
 
 use super::{Queue, Stream};
 use crate::memory::Allocation;
-use crate::{Device, Element, Error, Launch, Result, Slice, SliceMut, Uses};
+use crate::{Device, Element, Error, Launch, Result, Slice, SliceMut, Tag, Uses};
 
 /// A stream, and the means to make slices that work on no other.
 pub struct Lease {
@@ -60,11 +61,23 @@ impl Lease {
         &self.stream
     }
 
-    /// Moves the work deferred so far to the end of `steps`.
+    /// Makes the kernels that are launched from now on report their failures under `tag`. The
+    /// default tag ends that.
+    ///
+    /// # Safety
+    ///
+    /// The tag's watch must live until those kernels have finished.
+    #[inline]
+    pub unsafe fn tag(&self, tag: Tag) {
+        self.stream.queue.tag.store(tag.0, Ordering::Relaxed);
+    }
+
+    /// Replaces the contents of `steps` with the work deferred so far.
     #[inline]
     pub fn take_steps(&self, steps: &mut Vec<Step>) {
+        steps.clear();
         if let Some(deferred) = &self.stream.queue.deferred {
-            steps.append(&mut deferred.lock());
+            std::mem::swap(steps, &mut deferred.lock());
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anywarp_device::Context;
 use anywarp_sys::{self as sys, CallError};
@@ -20,6 +21,8 @@ pub(crate) struct Queue {
     pub(crate) capture: Option<Arc<Capture>>,
     /// Set if the stream keeps its work for a scheduler, and queues none.
     pub(crate) deferred: Option<Deferred>,
+    /// The scheduler's [`Tag`](crate::Tag) for what is launched now, or zero.
+    pub(crate) tag: AtomicU64,
     hold: Hold,
 }
 
@@ -62,6 +65,7 @@ impl Queue {
             timeline: Timeline::new(context, stream.raw, Some(&stream)),
             capture: None,
             deferred: None,
+            tag: AtomicU64::new(0),
             hold: Hold::Owned { _stream: stream },
         })
     }
@@ -78,6 +82,7 @@ impl Queue {
             timeline,
             capture: None,
             deferred: None,
+            tag: AtomicU64::new(0),
             hold: Hold::Borrowed {
                 roster: Arc::clone(&core.roster),
                 _owner: owner,

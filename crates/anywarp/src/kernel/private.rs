@@ -57,12 +57,12 @@ impl Compiled {
     /// The arguments must be those of the signature that the PTX was compiled from.
     #[inline]
     pub unsafe fn launch(
-        &self,
+        &'static self,
         stream: &Stream,
         grid: Grid,
         Arguments(args): &mut Arguments<'_>,
     ) -> Result<()> {
-        let function = Entry::new(&self.module, self.entry).load(stream)?;
+        let function = Entry::new(&self.module, self.entry).load_static(stream)?;
         let dims =
             Dims::new(grid.blocks, self.block).shared(grid.shared_bytes.max(self.shared_bytes));
         args.alarm(stream, self.messages)?;

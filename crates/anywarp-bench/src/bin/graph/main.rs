@@ -143,7 +143,10 @@ impl Bench {
                 peer = times;
             } else if !peer.is_empty() {
                 let ratios: Vec<f64> = peer.iter().zip(&times).map(|(a, b)| a / b).collect();
-                let mean = ratios.iter().product::<f64>().powf(1.0 / times.len() as f64);
+                let mean = ratios
+                    .iter()
+                    .product::<f64>()
+                    .powf(1.0 / times.len() as f64);
                 let least = ratios.into_iter().fold(f64::MAX, f64::min);
                 print!("{mean:>19.2}x{least:>6.2}x");
             }

@@ -1,63 +1,38 @@
 //! The exported functions for tasks and kernel tasks.
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::Arc;
 
 use anywarp_graph::raw::Mode;
 use anywarp_graph::{Cause, Place};
 use anywarp_runtime::Dims;
 use anywarp_sys as sys;
-use parking_lot::Mutex;
 
-use super::handles::{Handle, Object, quietly, string};
+use super::handles::{Handle, quietly, string};
+use super::kernels::Argument;
 use super::places::{DataPlace, ExecPlace};
-use super::task::{Kernel, Task};
+use super::recent;
+use super::task::{Kind, Task};
 
 #[repr(C)]
 struct Dim3([u32; 3]);
 
-thread_local! {
-    /// Programs make a dozen calls in a row on each task, and only the first looks it up.
-    static RECENT: Cell<Option<(Handle, Arc<Mutex<Task>>)>> = const { Cell::new(None) };
-}
-
 /// Runs `body` on a task, and makes its error the context's.
+#[inline]
 fn with<T: Default>(task: Handle, body: impl FnOnce(&mut Task) -> Result<T, Cause>) -> T {
-    let run = || {
-        let recent = RECENT.try_with(Cell::take).ok().flatten();
-        let found = match recent {
-            Some((handle, found)) if handle == task => found,
-            _ => task.task()?,
-        };
-        let mut locked = found.lock();
-        let outcome = (!locked.is_destroyed).then(|| body(&mut locked));
-        let result = outcome?.map_err(|cause| locked.fail(cause)).ok();
-        drop(locked);
-        // A thread that is ending has nowhere to keep it.
-        let _ = RECENT.try_with(|recent| recent.set(Some((task, found))));
-        result
-    };
-    quietly(run).unwrap_or_default()
-}
-
-fn new_task(context: Handle, is_kernel: bool) -> Option<Object> {
-    let session = context.session()?;
-    let owner = Arc::as_ptr(&session).addr();
-    let task = Arc::new(Mutex::new(Task::new(session, is_kernel)));
-    Some(Object::Task(task, owner))
+    let run = |task: &mut Task| body(task).map_err(|cause| task.fail(cause)).ok();
+    quietly(|| recent::with(task, run)).unwrap_or_default()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stf_task_create(context: Handle, out: *mut Handle) {
     // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || new_task(context, false)) }
+    unsafe { Handle::create(out, || recent::create(context, Kind::Generic)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stf_cuda_kernel_create(context: Handle, out: *mut Handle) {
     // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || new_task(context, true)) }
+    unsafe { Handle::create(out, || recent::create(context, Kind::Kernel)) }
 }
 
 #[unsafe(no_mangle)]
@@ -75,7 +50,7 @@ unsafe extern "C" fn stf_task_set_symbol(task: Handle, name: *const c_char) {
     // SAFETY: the caller passes a string.
     if let Some(name) = unsafe { string(name) } {
         with(task, |task| {
-            task.name = name.into();
+            task.raw.set_name(name.into());
             Ok(())
         });
     }
@@ -95,13 +70,19 @@ extern "C" fn stf_task_add_dep_with_dplace(
 ) {
     with(task, |task| {
         task.require_new()?;
-        let dead = Cause::Misuse("it depends on data that is null or destroyed");
-        let data = data.data().ok_or(dead)?;
+        let Some(data) = data.data() else {
+            return Err(Cause::Misuse(
+                "it depends on data that is null or destroyed",
+            ));
+        };
         if !(0..=3).contains(&mode) {
             return Err(Cause::Misuse("the access mode is of no known kind"));
         }
         let (reads, writes) = (mode & 1 != 0, mode & 2 != 0);
-        let place = place.map_or(Ok(Place::Affine), |place| place.resolve(&task.session))?;
+        let place = match place {
+            Some(place) => place.resolve(&task.session)?,
+            None => Place::Affine,
+        };
         task.dependencies
             .push((data, Mode { reads, writes }, place));
         Ok(())
@@ -135,11 +116,9 @@ unsafe extern "C" fn stf_task_end(task: Handle) {
 
 #[unsafe(no_mangle)]
 extern "C" fn stf_task_destroy(task: Handle) {
-    quietly(|| {
-        if let Object::Task(task, _) = task.take(|object| matches!(object, Object::Task(..)))? {
-            task.lock().discard();
-        }
-        Some(())
+    with(task, |task| {
+        task.discard();
+        Ok(())
     });
 }
 
@@ -151,7 +130,7 @@ unsafe extern "C" fn stf_cuda_kernel_add_desc_cufunc(
     block: Dim3,
     shared_bytes: usize,
     count: c_int,
-    arguments: *const usize,
+    arguments: *const Argument,
 ) {
     with(task, |task| {
         let arguments = match usize::try_from(count) {
@@ -160,18 +139,11 @@ unsafe extern "C" fn stf_cuda_kernel_add_desc_cufunc(
             Ok(count) if !arguments.is_null() => unsafe {
                 std::slice::from_raw_parts(arguments, count)
             },
-            _ => &[0][..],
+            _ => return Err(Cause::Misuse("a kernel's list of arguments is missing")),
         };
-        if function.is_null() || arguments.contains(&0) {
-            return Err(Cause::Misuse("a kernel or one of its arguments is missing"));
-        }
         let shared_bytes = shared_bytes.try_into().unwrap_or(u32::MAX);
-        task.kernels.push(Kernel {
-            function,
-            dims: Dims::new(grid.0, block.0).shared(shared_bytes),
-            arguments: arguments.into(),
-        });
-        Ok(())
+        let dims = Dims::new(grid.0, block.0).shared(shared_bytes);
+        task.kernels.add(function, dims, arguments)
     });
 }
 

@@ -1,0 +1,31 @@
+//! A flow's settings.
+
+/// A flow's settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// How kernel tasks reach the device.
+    pub backend: Backend,
+    /// Keeps every task and its time, for [`Report::trace`](crate::Report::trace). Tasks are then
+    /// launched one by one.
+    pub trace: bool,
+    /// Waits for each task before the next begins. That is slow, but then even a fault names its
+    /// task, and no kernel runs after one that has panicked.
+    pub stepwise: bool,
+}
+
+/// How kernel tasks reach the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backend {
+    /// Work starts by itself. Tasks that come in quick succession are launched together.
+    #[default]
+    Streams,
+    /// Kernel tasks are gathered into CUDA graphs, and need not start before a fence or the end.
+    Graph,
+}
+
+impl Options {
+    /// Whether several tasks may go to the device in one launch.
+    pub(crate) fn batches(self) -> bool {
+        !self.trace && !self.stepwise
+    }
+}

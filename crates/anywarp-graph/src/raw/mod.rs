@@ -1,0 +1,160 @@
+//! The flow without types, for bindings to other languages. Any thread may use a [`Context`].
+//!
+//! The context's lock is never held while a task's own code runs.
+
+mod task;
+mod timer;
+
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use anywarp_runtime::{Device, Stream};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+
+pub use self::task::{Mode, Need, Task};
+use crate::engine::Engine;
+use crate::{Backend, Cause, Error, Options, Place, Report};
+
+/// Memory of the program's that holds a datum's first contents.
+pub struct Lent {
+    /// Its address.
+    pub address: u64,
+    /// Where it is. [`Place::Affine`] is the context's first device.
+    pub place: Place,
+    /// Whether it gets the last contents.
+    pub writes_back: bool,
+    /// Dropped once all work on the memory has finished.
+    pub owner: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+/// A flow. Clones share it. It must be finalized, and then all calls do nothing.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    engine: Mutex<Option<Engine>>,
+    backend: Backend,
+    has_failed: Arc<AtomicBool>,
+    timer: OnceLock<Option<Thread>>,
+}
+
+/// Logical data. Once it is dropped, the next task or fence writes it back, and its copies are
+/// freed behind the tasks that use them.
+pub struct Datum {
+    context: Context,
+    pub(crate) slot: usize,
+}
+
+impl Context {
+    /// A flow with `device` as its first.
+    pub fn new(device: &Device, options: Options) -> Result<Self, Error> {
+        let engine = Engine::new(device, options)?;
+        Ok(Self(Arc::new(Shared {
+            has_failed: Arc::clone(&engine.has_failed),
+            engine: Mutex::new(Some(engine)),
+            backend: options.backend,
+            timer: OnceLock::new(),
+        })))
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> Option<MappedMutexGuard<'_, Engine>> {
+        MutexGuard::try_map(self.0.engine.lock(), Option::as_mut).ok()
+    }
+
+    /// Data with no contents yet. With no bytes, it is a token.
+    pub fn empty(&self, bytes: usize) -> Datum {
+        self.datum(bytes, None)
+    }
+
+    /// Data that starts in the program's memory.
+    ///
+    /// # Safety
+    ///
+    /// The memory must be as `lent` says, and be left to the flow until that is finalized, or the
+    /// datum is dropped and its tasks have finished. Unless `writes_back`, no task may write it.
+    pub unsafe fn lend(&self, bytes: usize, lent: Lent) -> Datum {
+        self.datum(bytes, Some(lent))
+    }
+
+    fn datum(&self, bytes: usize, lent: Option<Lent>) -> Datum {
+        let slot = self.engine().map_or(0, |mut e| e.add_datum(bytes, lent));
+        let context = self.clone();
+        Datum { context, slot }
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Queues all that is held, and gives a stream that follows every task so far.
+    pub fn fence(&self) -> Option<Stream> {
+        let mut engine = self.engine()?;
+        engine.fence().map_err(|c| engine.fail(None, c)).ok()
+    }
+
+    /// Writes back the data that has been dropped.
+    pub fn write_back_dropped(&self) {
+        if let Some(mut engine) = self.engine() {
+            engine.write_back_dropped();
+        }
+    }
+
+    /// Notes a failure that spoils no data, and the name of its task if it has one.
+    pub fn fail(&self, task: Option<&str>, cause: Cause) {
+        if let Some(mut engine) = self.engine() {
+            // Batched tasks came earlier, and so would their failures.
+            engine.flush();
+            engine.fail(task, cause);
+        }
+    }
+
+    /// Shows `look` the first failure so far, if there is one.
+    #[inline]
+    pub fn with_error<T>(&self, look: impl FnOnce(&Error) -> T) -> Option<T> {
+        if !self.0.has_failed.load(Ordering::Acquire) {
+            return None;
+        }
+        self.engine()?.error.as_ref().map(look)
+    }
+
+    /// Writes all data back, waits for all work, and frees what the flow holds.
+    pub fn finalize(&self) -> Result<Report, Error> {
+        let engine = self.0.engine.lock().take();
+        if let Some(Some(timer)) = self.0.timer.get() {
+            timer.unpark();
+        }
+        let cause = Cause::Misuse("the flow has already been finalized");
+        engine.ok_or(cause)?.finalize()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // Without `finalize`, nothing says that the memory is still there, or the work has ended.
+        std::mem::forget(self.engine.get_mut().take());
+        if let Some(Some(timer)) = self.timer.get() {
+            timer.unpark();
+        }
+    }
+}
+
+impl Datum {
+    /// Names it in errors and traces.
+    pub fn set_name(&self, name: String) {
+        if let Some(mut engine) = self.context.engine() {
+            engine.name_datum(self.slot, name);
+        }
+    }
+}
+
+impl Drop for Datum {
+    fn drop(&mut self) {
+        if let Some(mut engine) = self.context.engine() {
+            engine.release(self.slot);
+        }
+    }
+}
