@@ -2,9 +2,11 @@
 #define CCCL_C_EXPERIMENTAL
 #include <cccl/c/experimental/stf/stf.h>
 
+#include <pthread.h>
+
 #include "support.h"
 
-enum { N = 32, DATA = 12, BYTES = N * sizeof(uint32_t) };
+enum { N = 32, DATA = 12, THREADS = 16, MOST_DEVICES = 8, BYTES = N * sizeof(uint32_t) };
 
 /* to[i] = to[i] * 3 + from[i] + salt */
 static const char PTX[] =
@@ -17,11 +19,15 @@ static const char PTX[] =
     "st.u32 [%p0], %r2; ret; }\n";
 
 typedef void (*create_fn)(stf_ctx_handle *);
-static CUfunction mix;
+static CUfunction mix[MOST_DEVICES];
+static void *contexts[MOST_DEVICES];
+static int devices;
 
+/* The salt picks the device. */
 static void kernel_task(stf_ctx_handle ctx, void *to, void *from, uint32_t salt, unsigned threads) {
     stf_cuda_kernel_handle kernel;
-    stf_exec_place place = make_device_place(0);
+    int device = salt / 3 % devices;
+    stf_exec_place place = make_device_place(device);
     stf_cuda_kernel_create(ctx, &kernel);
     stf_cuda_kernel_set_exec_place(kernel, &place);
     stf_cuda_kernel_set_symbol(kernel, "mix");
@@ -31,7 +37,7 @@ static void kernel_task(stf_ctx_handle ctx, void *to, void *from, uint32_t salt,
     void *a = stf_cuda_kernel_get_arg(kernel, 0), *b = stf_cuda_kernel_get_arg(kernel, 1);
     const void *args[] = {&a, &b, &salt};
     dim3 grid = {1, 1, 1}, block = {threads, 1, 1};
-    stf_cuda_kernel_add_desc_cufunc(kernel, mix, grid, block, 0, 3, args);
+    stf_cuda_kernel_add_desc_cufunc(kernel, mix[device], grid, block, 0, 3, args);
     stf_cuda_kernel_end(kernel);
     stf_cuda_kernel_destroy(kernel);
 }
@@ -85,7 +91,7 @@ static void random_flow_equals_a_sequential_run(create_fn create, unsigned seed)
         for (int i = 0; i < N; i++) got[d][i] = want[d][i] = d * N + i;
         stf_logical_data(ctx, &data[d], got[d], BYTES);
     }
-    int ids[] = {0, 0};
+    int ids[] = {0, devices - 1};
     stf_exec_place_grid_handle grid = stf_exec_place_grid_from_devices(ids, 2);
     stf_data_place places[] = {make_affine_data_place(), make_device_data_place(0),
                                make_host_data_place(), make_managed_data_place(), make_affine_data_place()};
@@ -129,6 +135,72 @@ static void a_device_wait_covers_ended_tasks(void) {
     stf_logical_data_destroy(data);
     stf_ctx_finalize(ctx);
     CU(cuMemFree_v2, words);
+}
+
+struct share {
+    stf_ctx_handle ctx;
+    stf_logical_data_handle common, own;
+};
+
+static void *submit_many(void *argument) {
+    struct share *share = (struct share *)argument;
+    for (uint32_t k = 0; k < 300; k++) {
+        if (k % 30 == 0) host_task(share->ctx, share->own, share->common);
+        kernel_task(share->ctx, share->own, share->own, k, N);
+    }
+    return NULL;
+}
+
+static void threads_share_a_context(create_fn create) {
+    uint32_t common[N] = {0}, own[THREADS][N] = {{0}}, want = 0;
+    struct share shares[THREADS];
+    pthread_t threads[THREADS];
+    stf_ctx_handle ctx;
+    stf_logical_data_handle data;
+    create(&ctx);
+    stf_logical_data(ctx, &data, common, BYTES);
+    for (int t = 0; t < THREADS; t++) {
+        shares[t].ctx = ctx, shares[t].common = data;
+        stf_logical_data(ctx, &shares[t].own, own[t], BYTES);
+        EXPECT(pthread_create(&threads[t], NULL, submit_many, &shares[t]), 0);
+    }
+    for (int t = 0; t < THREADS; t++) pthread_join(threads[t], NULL);
+    stf_ctx_finalize(ctx);
+    EXPECT(anywarp_stf_error(NULL, NULL), 0);
+    EXPECT(common[N - 1], THREADS * 10);
+    for (uint32_t k = 0; k < 300; k++) want = want * 4 + k;
+    for (int t = 0; t < THREADS; t++) {
+        EXPECT(own[t][N - 1], want);
+        stf_logical_data_destroy(shares[t].own);
+    }
+    stf_logical_data_destroy(data);
+}
+
+/* The library reuses what it keeps for a task, which must not show. */
+static void old_handles_leave_new_tasks_alone(void) {
+    uint32_t words[N] = {0};
+    stf_ctx_handle ctx;
+    stf_logical_data_handle data;
+    stf_task_handle old = NULL, pair[2];
+    stf_exec_place host = make_host_place();
+    stf_ctx_create(&ctx);
+    stf_logical_data(ctx, &data, words, BYTES);
+    for (int k = 0; k < 5000; k++) {
+        int count = k < 10 ? 2 : 1;
+        for (int t = 0; t < count; t++) stf_task_create(ctx, &pair[t]);
+        stf_task_destroy(old);
+        for (int t = 0; t < count; t++) {
+            stf_task_set_exec_place(old = pair[t], &host);
+            stf_task_add_dep(old, data, STF_RW);
+            stf_task_start(old);
+            CU(cuLaunchHostFunc, stf_task_get_custream(old), increment, stf_task_get(old, 0));
+            stf_task_end(old);
+        }
+    }
+    stf_ctx_finalize(ctx);
+    stf_logical_data_destroy(data);
+    EXPECT(anywarp_stf_error(NULL, NULL), 0);
+    EXPECT(words[0], 5010);
 }
 
 static void expect_error(const char *part) {
@@ -175,19 +247,28 @@ static void misuse_is_an_error(create_fn create) {
 }
 
 int main(void) {
-    void *context, *module;
+    void *modules[MOST_DEVICES];
     CU(cuInit, 0);
-    CU(cuDevicePrimaryCtxRetain, &context, 0);
-    CU(cuCtxSetCurrent, context);
+    CU(cuDeviceGetCount, &devices);
+    if (devices > MOST_DEVICES) devices = MOST_DEVICES;
+    for (int d = 0; d < devices; d++) CU(cuDevicePrimaryCtxRetain, &contexts[d], d);
     create_fn creators[] = {stf_ctx_create, stf_ctx_create_graph};
     for (unsigned seed = 0; seed < 6; seed++) {
         /* Graphs that are kept between contexts must not depend on a module that has gone. */
-        CU(cuModuleLoadData, &module, PTX);
-        CU(cuModuleGetFunction, &mix, module, "mix");
+        for (int d = devices - 1; d >= 0; d--) {
+            CU(cuCtxSetCurrent, contexts[d]);
+            CU(cuModuleLoadData, &modules[d], PTX);
+            CU(cuModuleGetFunction, &mix[d], modules[d], "mix");
+        }
         random_flow_equals_a_sequential_run(creators[seed % 2], seed);
         if (seed < 2) misuse_is_an_error(creators[seed]);
+        if (seed < 2) threads_share_a_context(creators[seed]);
         if (seed == 0) a_device_wait_covers_ended_tasks();
-        CU(cuModuleUnload, module);
+        if (seed == 0) old_handles_leave_new_tasks_alone();
+        for (int d = devices - 1; d >= 0; d--) {
+            CU(cuCtxSetCurrent, contexts[d]);
+            CU(cuModuleUnload, modules[d]);
+        }
     }
     puts("flows passed");
     return 0;

@@ -27,6 +27,7 @@ for compiler in "cc -std=c11" "c++ -std=c++17 -x c++"; do
         "$dist/bin/anywarp" exec -- "$work/queries"
         "$dist/bin/anywarp" exec -- "$work/copies"
         "$dist/bin/anywarp" exec -- "$work/flows"
+        ANYWARP_CPU_DEVICES=3 "$dist/bin/anywarp" exec -- "$work/flows"
     else
         "$work/queries"
         "$work/copies"

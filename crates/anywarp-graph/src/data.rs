@@ -84,3 +84,15 @@ impl Token {
         Order::new(self, true)
     }
 }
+
+impl<T> AsRef<Input<T>> for Input<T> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl<T> AsRef<Input<T>> for Data<T> {
+    fn as_ref(&self) -> &Input<T> {
+        &self.0
+    }
+}

@@ -66,3 +66,9 @@ impl From<Cause> for Error {
         Self { task: None, cause }
     }
 }
+
+impl From<Error> for anywarp_runtime::Error {
+    fn from(error: Error) -> Self {
+        Self::Library(Box::new(error))
+    }
+}

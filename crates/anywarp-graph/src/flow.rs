@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anywarp_runtime::{Device, Lease, Location, Slice, SliceMut, Step, Stream, Uses};
+use anywarp_runtime::{Device, Lease, Location, Slice, SliceMut, Step, Stream};
 use bytemuck::Pod;
 
 use crate::engine::{Recorded, Replay};
@@ -83,8 +83,8 @@ impl<'a> Flow<'a> {
         Input::new(datum, len)
     }
 
-    /// Data that starts in a device's buffer, or part of one, and ends there. Its tasks follow the
-    /// work that is already queued on the buffer.
+    /// Data that starts in a buffer, or part of one, and ends there. Its tasks follow the work that
+    /// is already queued on the buffer. The host does not wait for copies of a pinned one.
     pub fn buffer<T: Pod>(&mut self, buffer: impl Into<SliceMut<'a, T>>) -> Data<T> {
         Data(self.lend_buffer(buffer.into().into(), true))
     }
@@ -95,21 +95,25 @@ impl<'a> Flow<'a> {
     }
 
     fn lend_buffer<T: Pod>(&mut self, slice: Slice<'a, T>, writes_back: bool) -> Input<T> {
-        if slice.location() != Location::Device {
-            let advice = "a buffer in host memory must be lent as a slice, through its guard";
-            self.context.fail(None, Cause::Misuse(advice));
-            return self.empty(slice.len()).0;
-        }
+        let place = match slice.location() {
+            Location::Device => Place::Device(slice.device()),
+            Location::Pinned => Place::Host,
+            Location::Pageable => {
+                let advice = "a pageable buffer must be lent as a slice, through its guard";
+                self.context.fail(None, Cause::Misuse(advice));
+                return self.empty(slice.len()).0;
+            }
+        };
         let lent = Lent {
             address: slice.address(),
-            place: Place::Device(slice.device()),
+            place,
             writes_back,
-            owner: Some(slice.keep_alive()),
+            owner: Some(slice.lend(writes_back)),
         };
         // SAFETY: the memory is borrowed for `'a`, exclusively if the handle can write it.
         let datum = unsafe { self.context.lend(slice.size_in_bytes(), lent) };
         if let Some(mut engine) = self.context.engine() {
-            engine.claim(datum.slot, |stream| stream.claim(Uses::new().writes(slice)));
+            engine.adopt(datum.slot, slice.cast(), writes_back);
         }
         Input::new(datum, slice.len())
     }
@@ -131,6 +135,19 @@ impl<'a> Flow<'a> {
         Task {
             flow: self,
             device: None,
+        }
+    }
+
+    /// Frees the memory that `data` takes on devices, until a task needs it there again. It goes
+    /// back to where it started, or to pinned memory if it is a temporary.
+    pub fn evict<T>(&mut self, data: &impl AsRef<Input<T>>) {
+        let datum = &data.as_ref().datum;
+        if !self.context.owns(datum) || self.recorded.is_some() {
+            let rule = "data can be evicted only by its own flow, and outside any recording";
+            self.context.fail(None, Cause::Misuse(rule));
+        } else if let Some(mut engine) = self.context.engine() {
+            let evicted = engine.evict(datum.slot);
+            evicted.unwrap_or_else(|cause| engine.fail(None, cause));
         }
     }
 

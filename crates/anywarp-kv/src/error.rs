@@ -75,3 +75,12 @@ pub enum Error {
     #[error("too large: {0}")]
     TooLarge(&'static str),
 }
+
+impl From<Error> for anywarp_runtime::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Runtime(error) => error,
+            refusal => Self::Library(Box::new(refusal)),
+        }
+    }
+}

@@ -129,6 +129,11 @@ pub enum Error {
         declared: &'static Location<'static>,
     },
 
+    /// A KV transfer or a task graph failed. Their errors convert into this, so that one `Result`
+    /// serves a whole program, and can be had back with `downcast_ref`.
+    #[error(transparent)]
+    Library(Box<dyn std::error::Error + Send + Sync>),
+
     /// The driver refused a launch's grid, block or shared memory.
     #[error("cannot launch {kernel} with {dims}: {}", cause.status)]
     Launch {

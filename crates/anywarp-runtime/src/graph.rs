@@ -56,6 +56,9 @@ impl Graph {
         for (allocation, accesses) in &self.buffers {
             let state = allocation.state.lock();
             let writes = accesses.iter().any(|access| access.writes);
+            if state.is_lent(writes) {
+                return Err(Error::Leased);
+            }
             if state.host_writers > 0 || (writes && state.host_readers > 0) {
                 return Err(Error::HostBorrowed);
             }

@@ -178,7 +178,13 @@ extern "C" fn stf_ctx_finalize(context: Handle) {
 
 #[unsafe(no_mangle)]
 extern "C" fn stf_fence(context: Handle) -> *mut c_void {
-    quietly(|| Some(context.session()?.context.fence()?.raw())).unwrap_or_default()
+    let fence = || {
+        let flow = &context.session()?.context;
+        // Data that was destroyed under a started task has not been written back yet.
+        flow.write_back_dropped();
+        Some(flow.fence()?.raw())
+    };
+    quietly(fence).unwrap_or_default()
 }
 
 #[unsafe(no_mangle)]

@@ -1,24 +1,23 @@
 //! Logical data: its copies, which of them are valid, and the work that uses them.
 
 use std::iter::once;
-use std::mem::take;
 
+use anywarp_runtime::{Slice, Uses};
 use smallvec::SmallVec;
 
-use super::lanes::{Lanes, Stamp, call};
-use super::memory::{Memory, Site, is_out_of_memory};
+use super::lanes::{Lanes, Stamp};
+use super::memory::{Memory, Site};
 use super::window::Levels;
 use super::{Engine, Stamps, Use};
 use crate::Place;
-use crate::error::{Cause, Result};
-use crate::raw::{Lent, Mode};
+use crate::raw::Lent;
 
 #[derive(Default)]
 pub(super) struct Datum {
     /// Unlike its slot, this is never another datum's.
     pub(super) serial: u64,
-    name: Option<String>,
-    bytes: usize,
+    pub(super) name: Option<String>,
+    pub(super) bytes: usize,
     /// The program's handle, and the recordings that use it.
     pub(super) holders: usize,
     pub(super) copies: SmallVec<[Instance; 1]>,
@@ -26,7 +25,7 @@ pub(super) struct Datum {
     writes_back: bool,
     /// Set if a task that should have written it failed, or was skipped.
     pub(super) is_spoilt: bool,
-    writer: Stamp,
+    pub(super) writer: Stamp,
     /// On each lane, the last to read since `writer`.
     readers: SmallVec<[Stamp; 4]>,
     pub(super) levels: Levels,
@@ -35,12 +34,12 @@ pub(super) struct Datum {
 }
 
 pub(super) struct Instance {
-    site: Site,
+    pub(super) site: Site,
     pub(super) address: u64,
-    is_valid: bool,
+    pub(super) is_valid: bool,
     /// The work that allocated or last filled it.
-    ready: Stamp,
-    memory: Memory,
+    pub(super) ready: Stamp,
+    pub(super) memory: Memory,
 }
 
 /// The work that these uses must follow.
@@ -102,11 +101,11 @@ impl Datum {
         rest.for_each(std::mem::forget);
     }
 
-    fn is_stale_at_home(&self) -> bool {
+    pub(super) fn is_stale_at_home(&self) -> bool {
         self.writes_back && self.copies.first().is_some_and(|home| !home.is_valid)
     }
 
-    fn users(&self) -> Stamps {
+    pub(super) fn users(&self) -> Stamps {
         let ready = self.copies.iter().map(|copy| copy.ready);
         let readers = self.readers.iter().copied();
         ready.chain(readers).chain([self.writer]).collect()
@@ -151,17 +150,21 @@ impl Engine {
         slot
     }
 
-    /// Makes all uses of a datum follow what `claim` makes a stream of its device wait for.
-    pub(crate) fn claim(
-        &mut self,
-        slot: usize,
-        claim: impl FnOnce(&anywarp_runtime::Stream) -> anywarp_runtime::Result<()>,
-    ) {
-        let Some(&Site::Device(device)) = self.data[slot].copies.first().map(|c| &c.site) else {
+    /// Makes all uses of a datum follow the work that is queued on the buffer that it starts in.
+    pub(crate) fn adopt(&mut self, slot: usize, buffer: Slice<'_, u8>, writes: bool) {
+        let Some(home) = self.data[slot].copies.first_mut() else {
             return;
         };
-        let lane = Lanes::transfers(device);
-        match claim(self.lanes.stream(lane)) {
+        if home.site == Site::Host {
+            home.site = Site::Pinned;
+        }
+        let lane = Lanes::transfers(home.site.device().unwrap_or(0));
+        let mut uses = Uses::new();
+        match writes {
+            true => uses.writes(buffer),
+            false => uses.reads(buffer),
+        };
+        match self.lanes.stream(lane).claim(&uses) {
             Ok(()) => self.data[slot].writer = self.lanes.stamp(lane),
             Err(error) => {
                 self.data[slot].is_spoilt = true;
@@ -176,200 +179,5 @@ impl Engine {
             log.trace.data_names.insert(datum.serial, name.clone());
         }
         datum.name = Some(name);
-    }
-
-    /// What `place` means to a task on `device`, or on the host.
-    fn site(&mut self, place: &Place, device: Option<usize>) -> Result<Site> {
-        Ok(match (place, device) {
-            (Place::Affine | Place::Device(_), Some(own)) => Site::Device(own),
-            (Place::Device(other), None) => Site::Device(self.device_index(other)?),
-            (Place::Affine | Place::Host, None) => Site::Host,
-            (Place::Host, Some(_)) => Site::Pinned,
-            (Place::Managed, _) => Site::Managed,
-            (Place::Composite(partition), _) => Site::Composite(partition.clone()),
-        })
-    }
-
-    /// Finds or allocates the datum's copy at `place`, for a task on a device, or on the host.
-    pub(super) fn locate(
-        &mut self,
-        slot: usize,
-        place: &Place,
-        on: Option<usize>,
-    ) -> Result<usize> {
-        let (site, device) = (self.site(place, on)?, on.unwrap_or(0));
-        let Datum { copies, bytes, .. } = &self.data[slot];
-        let (known, bytes) = (copies.iter().position(|copy| copy.site == site), *bytes);
-        if bytes == 0 {
-            return Ok(0);
-        }
-        let index = known.unwrap_or(copies.len());
-        if known.is_none() {
-            let copy = match self.allocate(site.clone(), bytes, device) {
-                Err(cause) if is_out_of_memory(&cause) => {
-                    // Dropped data may only be waiting for its tasks.
-                    self.settle()?;
-                    self.allocate(site, bytes, device)?
-                }
-                copy => copy?,
-            };
-            self.data[slot].copies.push(copy);
-        }
-        if let Memory::Spread(spread) = &mut self.data[slot].copies[index].memory {
-            spread.open_to(&self.seats[device].device)?;
-        }
-        Ok(index)
-    }
-
-    fn allocate(&mut self, site: Site, bytes: usize, user: usize) -> Result<Instance> {
-        let device = match site {
-            Site::Device(device) => device,
-            _ => user,
-        };
-        let batch = self.window.stamp_on(device);
-        let lane = batch.map_or_else(|| self.lanes.choose(device, []), |stamp| stamp.lane);
-        let (address, memory) = Memory::new(&site, bytes, self.lanes.stream(lane), lane)?;
-        let ready = match memory {
-            Memory::Pooled(..) => batch.unwrap_or_else(|| self.lanes.stamp(lane)),
-            _ => Stamp::default(),
-        };
-        Ok(Instance {
-            site,
-            address,
-            is_valid: false,
-            ready,
-            memory,
-        })
-    }
-
-    /// Brings the contents to the copy that a use reads.
-    #[inline]
-    pub(super) fn fetch(&mut self, using: &Use) -> Result<()> {
-        let datum = &self.data[using.slot];
-        let is_stale = datum.copies.get(using.copy).is_some_and(|c| !c.is_valid);
-        match datum.is_spoilt {
-            true => Err(Cause::Skipped),
-            false if using.mode.reads && is_stale => self.fill(using.slot, using.copy),
-            false => Ok(()),
-        }
-    }
-
-    fn fill(&mut self, slot: usize, target: usize) -> Result<()> {
-        self.flush();
-        let datum = &self.data[slot];
-        if datum.is_spoilt {
-            return Err(Cause::Skipped);
-        }
-        let valid = datum.copies.iter().enumerate().filter(|(_, c)| c.is_valid);
-        let Some((source, from)) = valid.min_by_key(|(_, copy)| copy.site == Site::Host) else {
-            let name = datum.name.clone();
-            let name = name.unwrap_or_else(|| format!("data {}", datum.serial));
-            return Err(Cause::Unwritten(name));
-        };
-        let to = &datum.copies[target];
-        let after = [datum.writer, from.ready, to.ready];
-        let (addresses, bytes, serial) = ((to.address, from.address), datum.bytes, datum.serial);
-        let device = match (&to.site, &from.site) {
-            (&Site::Device(device), _) | (_, &Site::Device(device)) => device,
-            _ => 0,
-        };
-        let blocks = to.site == Site::Host || from.site == Site::Host;
-        for index in [source, target] {
-            if let Memory::Spread(spread) = &mut self.data[slot].copies[index].memory {
-                spread.open_to(&self.seats[device].device)?;
-            }
-        }
-        // The driver may touch pageable memory as soon as it is called.
-        let lane = if blocks {
-            self.lanes.wait(after)?;
-
-            Lanes::transfers(device)
-        } else {
-            let lane = self.lanes.choose(device, after);
-            self.lanes.follow(lane, after)?;
-            lane
-        };
-        self.listen()?;
-        let start = self.now(Some(lane))?;
-        // SAFETY: both ranges are copies of the datum, and the lane follows their earlier uses.
-        unsafe {
-            call(self.lanes.stream(lane), |driver, stream| {
-                driver.memcpy_async(addresses.0, addresses.1, bytes, stream)
-            })?;
-        }
-        let stamp = self.lanes.stamp(lane);
-        let datum = &mut self.data[slot];
-        let (copy, mode) = (source, Mode::READ);
-        datum.note(&Use { slot, copy, mode }, stamp);
-        (datum.copies[target].is_valid, datum.copies[target].ready) = (true, stamp);
-        self.stats.copies += 1;
-        let logged = self.log_span(None, vec![(serial, Mode::READ)], Some(lane), start);
-        if blocks {
-            self.lanes.wait([stamp])?;
-        }
-        logged
-    }
-
-    /// Gives up one hold on a datum. After the last, it is freed, or waits to be written back.
-    pub(crate) fn release(&mut self, slot: usize) {
-        self.data[slot].holders -= 1;
-        if self.data[slot].holders > 0 {
-            return;
-        }
-        match self.data[slot].is_stale_at_home() {
-            true => self.unwritten.push(slot),
-            false => self.discard(slot),
-        }
-    }
-
-    /// Writes back the data that has been dropped. Dropping does not, since a handle may outlive
-    /// the memory that a leaked flow had borrowed.
-    #[inline]
-    pub(crate) fn write_back_dropped(&mut self) {
-        while let Some(slot) = self.unwritten.pop() {
-            self.write_back(slot);
-            self.discard(slot);
-        }
-    }
-
-    fn discard(&mut self, slot: usize) {
-        let owned = |copy: &&Instance| !matches!(copy.memory, Memory::Lent(_));
-        let datum = &self.data[slot];
-        let bytes = datum
-            .bytes
-            .saturating_mul(datum.copies.iter().filter(owned).count());
-        self.free_after_window(slot, bytes);
-    }
-
-    pub(super) fn write_back(&mut self, slot: usize) {
-        if self.data[slot].is_stale_at_home() {
-            let written = self.fill(slot, 0);
-            written.unwrap_or_else(|cause| self.fail(None, cause));
-        }
-    }
-
-    /// Frees a datum's copies behind the work that uses them, none of which may still be batched.
-    pub(super) fn free(&mut self, slot: usize) {
-        let datum = take(&mut self.data[slot]);
-        self.free_slots.push(slot);
-        let users = datum.users();
-        for Instance { memory, .. } in datum.copies {
-            match memory {
-                Memory::Lent(None) => {}
-                Memory::Pooled(_, lane)
-                    if self.lanes.follow(lane, users.iter().copied()).is_ok() =>
-                {
-                    self.lanes.stamp(lane);
-                }
-                _ => self.retired.push_back((users.clone(), memory)),
-            }
-        }
-        while let Some((users, _)) = self.retired.front() {
-            let mut finished = users.iter().map(|&user| self.lanes.has_finished(user));
-            if !finished.all(|finished| matches!(finished, Ok(true))) {
-                break;
-            }
-            self.retired.pop_front();
-        }
     }
 }

@@ -47,7 +47,9 @@ impl Engine {
     pub(crate) fn begin(&mut self, job: &mut Job, device: Option<&Device>) -> Result<()> {
         job.uses.clear();
         job.is_on_host = device.is_none();
-        self.write_back_dropped();
+        if self.unwritten.is_full() {
+            self.write_back_dropped();
+        }
         job.device = device.map_or(Ok(0), |device| self.device_index(device))?;
         if job.is_typed && !job.is_on_host {
             job.tag = self.tag(job)?;

@@ -15,8 +15,12 @@ use super::pace::Pace;
 
 /// The lanes of one device that carry tasks. A GPU has this many queues in hardware.
 const WIDTH: usize = 8;
-/// After them come a lane for the copies that the host waits for, and one for fences.
-const PER_DEVICE: usize = WIDTH + 2;
+/// After them come lanes for the copies that the host waits for, for fences, and for long copies
+/// out of the device and into it.
+const TRANSFERS: usize = WIDTH;
+const FENCES: usize = WIDTH + 1;
+const LONG_COPIES: usize = WIDTH + 2;
+const PER_DEVICE: usize = WIDTH + 4;
 /// The events kept for each lane. A wait for older work takes the oldest.
 const MARKS: usize = 16;
 
@@ -87,7 +91,15 @@ impl Lanes {
     }
 
     pub(super) fn transfers(device: usize) -> usize {
-        device * PER_DEVICE + WIDTH
+        device * PER_DEVICE + TRANSFERS
+    }
+
+    pub(super) fn long_copies(device: usize, is_inward: bool) -> usize {
+        device * PER_DEVICE + LONG_COPIES + usize::from(is_inward)
+    }
+
+    pub(super) fn is_for_long_copies(lane: usize) -> bool {
+        lane % PER_DEVICE >= LONG_COPIES
     }
 
     /// A lane's device, and its number there.
@@ -288,8 +300,8 @@ impl Lanes {
     pub(super) fn check(&self) -> Result<()> {
         // SAFETY: the stream is live.
         let query = |driver: &Table, stream| match unsafe { driver.stream_query(stream) } {
-            Err(error) if error.status == Status::NOT_READY => Ok(()),
-            answer => answer,
+            Err(error) if error.status.is_fatal() => Err(error),
+            _ => Ok(()),
         };
         // SAFETY: nothing is queued.
         let ask = |device| unsafe { call(self.stream(Self::transfers(device)), query) };
@@ -305,8 +317,8 @@ impl Lanes {
 
     /// A stream that follows all the work queued so far.
     pub(super) fn fence(&mut self) -> Result<&Stream> {
-        self.follow(WIDTH + 1, self.ends())?;
-        Ok(self.stream(WIDTH + 1))
+        self.follow(FENCES, self.ends())?;
+        Ok(self.stream(FENCES))
     }
 }
 

@@ -1,14 +1,14 @@
 //! The memory behind each copy of a datum.
 
 use std::any::Any;
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anywarp_runtime::{Buffer, Device, Error, Stream};
-use anywarp_sys::{self as sys, CallError, Status, Table, flags};
+use anywarp_runtime::{Buffer, Device, Error, PinnedBuffer, Stream};
+use anywarp_sys::{CallError, Status, Table, flags};
 
 use super::lanes::call;
+use super::spread::Spread;
 use crate::Partition;
 use crate::error::{Cause, Result};
 
@@ -23,6 +23,15 @@ pub(super) enum Site {
     Composite(Partition),
 }
 
+impl Site {
+    pub(super) fn device(&self) -> Option<usize> {
+        match *self {
+            Self::Device(device) => Some(device),
+            _ => None,
+        }
+    }
+}
+
 /// What keeps memory valid. Dropping this frees it.
 pub(super) enum Memory {
     /// The program's, with whatever keeps it alive.
@@ -31,6 +40,8 @@ pub(super) enum Memory {
     Pooled(#[expect(dead_code)] Buffer<u8>, usize),
     /// Freed at once, so all work on it must have finished.
     Owned(#[expect(dead_code)] Box<dyn Any + Send>),
+    /// Likewise.
+    Pinned(PinnedBuffer<u8>),
     /// Likewise.
     Spread(Spread),
 }
@@ -60,7 +71,7 @@ impl Memory {
             }
             Site::Pinned => {
                 let buffer = device.alloc_pinned::<u8>(bytes)?;
-                (buffer.address(), Self::Owned(Box::new(buffer)))
+                (buffer.address(), Self::Pinned(buffer))
             }
             Site::Host => {
                 let (mut lines, count) = (Vec::new(), bytes.div_ceil(size_of::<Line>()));
@@ -87,8 +98,38 @@ impl Memory {
     }
 }
 
+/// Pinned memory whose data is gone. Pinning is slow, and unpinning waits for the whole device, so
+/// the latest few buffers are kept for data of the same size.
+#[derive(Default)]
+pub(super) struct Spares(VecDeque<PinnedBuffer<u8>>);
+
+impl Spares {
+    const MOST: usize = 16;
+    const MOST_BYTES: usize = 256 << 20;
+
+    /// Keeps or frees memory that no work uses any more.
+    pub(super) fn offer(&mut self, memory: Memory) {
+        if let Memory::Pinned(buffer) = memory {
+            self.0.push_back(buffer);
+            let bytes = |all: &VecDeque<_>| all.iter().map(Buffer::len).sum::<usize>();
+            while self.0.len() > Self::MOST || bytes(&self.0) > Self::MOST_BYTES {
+                self.0.pop_front();
+            }
+        }
+    }
+
+    pub(super) fn take(&mut self, bytes: usize) -> Option<(u64, Memory)> {
+        let index = self.0.iter().position(|buffer| buffer.len() == bytes)?;
+        let buffer = self.0.remove(index)?;
+        Some((buffer.address(), Memory::Pinned(buffer)))
+    }
+}
+
 /// Makes calls that queue no work, with `device` current.
-fn on(device: &Device, calls: impl FnOnce(&Table) -> Result<(), CallError>) -> Result<()> {
+pub(super) fn on(
+    device: &Device,
+    calls: impl FnOnce(&Table) -> Result<(), CallError>,
+) -> Result<()> {
     // SAFETY: `calls` has no stream to queue work on.
     Ok(unsafe { call(device.stream(), |driver, _| calls(driver)) }?)
 }
@@ -102,103 +143,6 @@ impl Drop for Managed {
     fn drop(&mut self) {
         // SAFETY: this owns the memory, and the work on it has finished.
         let _ = on(&self.device, |d| unsafe { d.mem_free(self.address) });
-    }
-}
-
-/// An address range whose pages belong to several devices.
-pub(super) struct Spread {
-    device: Device,
-    address: u64,
-    size: usize,
-    mapped: Vec<Range<usize>>,
-    users: Vec<Device>,
-}
-
-impl Spread {
-    fn new(partition: &Partition, bytes: usize, device: Device) -> Result<Self> {
-        let mut page = 0;
-        // SAFETY: both pointers are valid.
-        on(&device, |driver| unsafe {
-            driver.mem_get_allocation_granularity(&mut page, &properties(&device), 0)
-        })?;
-        let (size, mut address) = (bytes.checked_next_multiple_of(page), 0);
-        let size = size.ok_or(Cause::Misuse("the data is larger than the address space"))?;
-        // SAFETY: `address` is valid for the write.
-        on(&device, |driver| unsafe {
-            driver.mem_address_reserve(&mut address, size, 0, 0, 0)
-        })?;
-        let mut spread = Self {
-            device,
-            address,
-            size,
-            mapped: Vec::new(),
-            users: Vec::new(),
-        };
-
-        // A page goes to the owner of its middle byte.
-        let owner = |start: usize| (partition.owner)(start + page.min(bytes - start) / 2, bytes);
-        let owners = AssertUnwindSafe(|| (0..size).step_by(page).map(owner).collect::<Vec<_>>());
-        let owners = catch_unwind(owners).map_err(|panic| Cause::from_panic(&*panic))?;
-        for run in owners.chunk_by(usize::eq) {
-            let outside = Cause::Misuse("the partition names a position outside its devices");
-            spread.extend(
-                partition.devices.get(run[0]).ok_or(outside)?,
-                run.len() * page,
-            )?;
-        }
-        Ok(spread)
-    }
-
-    fn extend(&mut self, owner: &Device, bytes: usize) -> Result<()> {
-        if owner.info().driver() != self.device.info().driver() {
-            return Err(Cause::Misuse(super::MIXED_DRIVERS));
-        }
-        let start = self.mapped.last().map_or(0, |run| run.end);
-        let mut memory = sys::PhysicalMemory::NULL;
-        // SAFETY: the range is reserved and not yet mapped. The mapping keeps the memory alive.
-        on(owner, |driver| unsafe {
-            driver.mem_create(&mut memory, bytes, &properties(owner), 0)?;
-            let mapped = driver.mem_map(self.address + start as u64, bytes, 0, memory, 0);
-            driver.mem_release(memory).and(mapped)
-        })?;
-        self.mapped.push(start..start + bytes);
-        Ok(())
-    }
-
-    /// Lets `device` read and write all of the range.
-    pub(super) fn open_to(&mut self, device: &Device) -> Result<()> {
-        if !self.users.contains(device) {
-            let access = sys::MemAccessDesc {
-                location: properties(device).location,
-                flags: sys::AccessFlags::READWRITE,
-            };
-            // SAFETY: the whole range is mapped.
-            on(device, |driver| unsafe {
-                driver.mem_set_access(self.address, self.size, &access, 1)
-            })?;
-            self.users.push(device.clone());
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Spread {
-    fn drop(&mut self) {
-        // SAFETY: this owns the range and its mappings, and the work on them has finished.
-        let _ = on(&self.device, |driver| unsafe {
-            for run in &self.mapped {
-                driver.mem_unmap(self.address + run.start as u64, run.len())?;
-            }
-            driver.mem_address_free(self.address, self.size)
-        });
-    }
-}
-
-fn properties(device: &Device) -> sys::MemAllocationProp {
-    sys::MemAllocationProp {
-        alloc_type: sys::AllocationType::PINNED,
-        location: sys::MemLocation::device(device.info().ordinal() as sys::Device),
-        ..Default::default()
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`Engine::open`] gives, or handed over as launches, which join the window. Whatever else queues
 //! work or waits flushes the window first, so no stamp that it sees stands for work still held.
 
+mod copies;
 mod data;
 mod failure;
 mod job;
@@ -13,6 +14,8 @@ mod log;
 mod memory;
 mod pace;
 mod recording;
+mod release;
+mod spread;
 mod window;
 
 use std::collections::VecDeque;
@@ -29,8 +32,9 @@ pub(crate) use self::job::{Job, Running, Use};
 use self::kept::Kept;
 use self::lanes::{Lanes, Stamp};
 use self::log::Log;
-use self::memory::Memory;
+use self::memory::{Memory, Spares};
 pub(crate) use self::recording::{Recorded, Replay};
+use self::release::Unwritten;
 pub(crate) use self::window::PATIENCE;
 use self::window::Window;
 use crate::error::{Cause, Error, Result};
@@ -45,11 +49,11 @@ pub(crate) struct Engine {
     seats: Vec<Seat>,
     data: Vec<Datum>,
     free_slots: Vec<usize>,
-    /// Dropped data that still has to be written back.
-    unwritten: Vec<usize>,
+    unwritten: Unwritten,
     serials: u64,
     /// Memory that only the host can free, with the work that must finish first.
     retired: VecDeque<(Stamps, Memory)>,
+    spares: Spares,
     window: Window,
     lanes: Lanes,
     last_launch: Instant,
@@ -76,9 +80,10 @@ impl Engine {
             seats: Vec::new(),
             data: Vec::new(),
             free_slots: Vec::new(),
-            unwritten: Vec::new(),
+            unwritten: Unwritten::default(),
             serials: 0,
             retired: VecDeque::new(),
+            spares: Spares::default(),
             window: Window::default(),
             lanes: Lanes::default(),
             last_launch: Instant::now(),
@@ -131,7 +136,6 @@ impl Engine {
     }
 
     pub(crate) fn fence(&mut self) -> Result<Stream> {
-        self.write_back_dropped();
         self.flush();
         self.lanes.reset_pace();
         Ok(self.lanes.fence()?.clone())
@@ -144,6 +148,7 @@ impl Engine {
         let waits = ends.iter().map(|&end| self.lanes.wait([end]));
         waits.fold(Ok(()), Result::and)?;
         self.retired.clear();
+        self.spares = Spares::default();
         // A panic is kept as the flow's error while its task's name is still known.
         let _ = self.listen();
         Ok(())

@@ -40,8 +40,8 @@ struct Shared {
     timer: OnceLock<Option<Thread>>,
 }
 
-/// Logical data. Once it is dropped, the next task or fence writes it back, and its copies are
-/// freed behind the tasks that use them.
+/// Logical data. Once it has been dropped and written back, its copies are freed behind the tasks
+/// that use them.
 pub struct Datum {
     context: Context,
     pub(crate) slot: usize,
@@ -74,7 +74,7 @@ impl Context {
     /// # Safety
     ///
     /// The memory must be as `lent` says, and be left to the flow until that is finalized, or the
-    /// datum is dropped and its tasks have finished. Unless `writes_back`, no task may write it.
+    /// datum is dropped and written back, and its tasks have finished. Unless `writes_back`, no task may write it.
     pub unsafe fn lend(&self, bytes: usize, lent: Lent) -> Datum {
         self.datum(bytes, Some(lent))
     }
@@ -83,6 +83,11 @@ impl Context {
         let slot = self.engine().map_or(0, |mut e| e.add_datum(bytes, lent));
         let context = self.clone();
         Datum { context, slot }
+    }
+
+    #[inline]
+    pub(crate) fn owns(&self, datum: &Datum) -> bool {
+        self.is(&datum.context)
     }
 
     #[inline]
@@ -96,7 +101,7 @@ impl Context {
         engine.fence().map_err(|c| engine.fail(None, c)).ok()
     }
 
-    /// Writes back the data that has been dropped.
+    /// Writes back the data that has been dropped, which otherwise waits for more, or for the end.
     pub fn write_back_dropped(&self) {
         if let Some(mut engine) = self.engine() {
             engine.write_back_dropped();

@@ -126,7 +126,7 @@ impl Context {
         device: Option<&Device>,
         needs: impl Iterator<Item = Need<'a>> + Clone,
     ) -> bool {
-        let is_ours = |need: &Need<'_>| self.is(&need.datum.context);
+        let is_ours = |need: &Need<'_>| self.owns(need.datum);
         let mut locate = || {
             task.addresses.clear();
             engine.begin(&mut task.job, device)?;

@@ -1,5 +1,6 @@
 //! A failure comes back with its task's name, stops what depends on it, and spares the rest.
 
+use anywarp::SliceMut;
 use anywarp::kernel::Grid;
 
 use super::*;
@@ -86,17 +87,116 @@ fn misuse(device: Device) {
     });
 }
 
+/// `bump` on half of its data: the other threads' indices are out of bounds.
+fn overrun(stream: &Stream, to: SliceMut<'_, u32>) -> anywarp::Result<()> {
+    bump::launch_on(stream, 1, to.into_slice(..N / 2))
+}
+
+fn assert_panicked(flow: Flow<'_>, task: &str) {
+    let error = flow.finalize().unwrap_err();
+    assert_eq!(error.task.as_deref(), Some(task), "{error}");
+    assert!(error.to_string().contains("kernel `bump` panicked"));
+}
+
+#[anywarp::test(schedules = 3)]
+fn a_kernel_that_panics_names_its_task_and_halts_the_flow(device: Device) -> Outcome {
+    let ways: [fn(&mut Flow<'_>, &Data<u32>); 3] = [
+        |flow, x| flow.task("bad").kernels(x.read_write(), overrun),
+        |flow, x| {
+            flow.task("bad")
+                .stream(x.read_write(), |s, x| Ok(overrun(s, x)?))
+        },
+        |flow, x| {
+            let recording = flow.record(|flow| {
+                bump_task(flow, x);
+                flow.task("bad").kernels(x.read_write(), overrun);
+            });
+            flow.replay(&recording);
+        },
+    ];
+    for (options, fail) in backends().into_iter().flat_map(|o| ways.map(|w| (o, w))) {
+        let [mut spoilt, mut dependent] = [[0; N]; 2];
+        let mut flow = Flow::with_options(&device, options)?;
+        let [x, y] = [&mut spoilt, &mut dependent].map(|words| flow.data(words));
+        (0..5).for_each(|_| bump_task(&mut flow, &y));
+        fail(&mut flow, &x);
+        flow.task("next")
+            .kernels((y.read_write(), x.read()), |s, (y, x)| {
+                mix::launch_on(s, 1, y, x, 1)
+            });
+        flow.task("look").host(y.read(), |_| std::process::abort());
+        flow.task("last")
+            .stream(x.read(), |_, _| std::process::abort());
+        assert_panicked(flow, "bad");
+        assert_eq!([spoilt, dependent], [[0; N]; 2]);
+        device.synchronize()?;
+    }
+    Ok(())
+}
+
 #[anywarp::test]
-fn a_kernel_that_panics(device: Device) -> Outcome {
-    let mut short = [0; 4];
+fn a_wait_for_a_fence_hears_a_panic_too(device: Device) -> Outcome {
+    let mut words = [0; N];
     let mut flow = Flow::new(&device)?;
-    let data = flow.data(&mut short);
+    let data = flow.data(&mut words);
+    flow.task("bad").kernels(data.read_write(), overrun);
+    let heard = flow.fence().synchronize();
+    assert!(matches!(heard, Err(anywarp::Error::Kernel(_))));
+    assert_panicked(flow, "bad");
+    Ok(())
+}
+
+#[anywarp::test]
+fn a_recorded_name_outlasts_many_others(device: Device) -> Outcome {
+    let mut words = [0; N];
+    let mut flow = Flow::new(&device)?;
+    let data = flow.data(&mut words);
+    let recording = flow.record(|flow| flow.task("bad").kernels(data.read_write(), overrun));
+    for step in 0..70_000 {
+        flow.task(format!("step {step}")).stream((), |_, ()| Ok(()));
+    }
+    flow.replay(&recording);
+    assert_panicked(flow, "bad");
+    Ok(())
+}
+
+fn stepwise() -> Options {
+    Options {
+        stepwise: true,
+        ..Options::default()
+    }
+}
+
+#[anywarp::test]
+fn stepwise_no_kernel_follows_a_panic(device: Device) -> Outcome {
+    let mut buffer = device.alloc_zeros::<u32>(N)?;
+    let mut flow = Flow::with_options(&device, stepwise())?;
+    let data = flow.buffer(&mut buffer);
+    flow.task("bad").kernels(data.read_write(), overrun);
     bump_task(&mut flow, &data);
-    assert!(
-        flow.finalize()
-            .unwrap_err()
-            .to_string()
-            .contains("kernel `bump` panicked")
-    );
+    assert_panicked(flow, "bad");
+    assert_eq!(buffer.to_host()?[N - 1], 0);
+    Ok(())
+}
+
+#[gpu_kernel(block_size = 32, blocks = 1)]
+fn race(to: &mut [u32]) {
+    to[0] = thread_idx_x();
+}
+
+#[test]
+fn a_fault_names_its_own_task_or_none() -> Outcome {
+    for (options, task) in [(stepwise(), Some("bad")), (Options::default(), None)] {
+        let mut words = [0; N];
+        let mut flow = Flow::with_options(&Device::cpu()?, options)?;
+        let data = flow.data(&mut words);
+        flow.task("bad")
+            .kernels(data.read_write(), |s, to| race::launch_on(s, 1, to));
+        flow.task("innocent")
+            .host(data.read(), |_| std::process::abort());
+        let error = flow.finalize().unwrap_err();
+        assert_eq!(error.task.as_deref(), task, "{error}");
+        assert!(error.to_string().contains("race"), "{error}");
+    }
     Ok(())
 }

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use anywarp::CpuSettings;
 use anywarp::graph::Place;
+use anywarp::param::Out;
+use anywarp::{Dims, Kernel, Module};
 
 use super::*;
 
@@ -56,6 +57,28 @@ fn buffers_and_tokens_order_tasks(device: Device) -> Outcome {
 }
 
 #[anywarp::test]
+fn a_kernel_from_ptx_is_a_task(device: Device) -> Outcome {
+    static MODULE: Module = Module::new("add", &[include_str!("add.ptx")]);
+    // SAFETY: it adds its second parameter to the first word.
+    static ADD: Kernel<(Out<u32>, u32)> =
+        unsafe { Kernel::declare(&MODULE, "add", |_, (len, _)| len > 0) };
+
+    for options in backends() {
+        let mut words = [0];
+        let mut flow = Flow::with_options(&device, options)?;
+        let data = flow.data(&mut words);
+        for n in 1..=100 {
+            flow.task("add").kernels(data.read_write(), |stream, to| {
+                ADD.launch(stream, Dims::new(1, 1), (to, n))
+            });
+        }
+        flow.finalize()?;
+        assert_eq!(words, [5050]);
+    }
+    Ok(())
+}
+
+#[anywarp::test]
 fn held_tasks_start_with_no_further_call(device: Device) -> Outcome {
     let mut words = [0; N];
     let mut flow = Flow::new(&device)?;
@@ -74,25 +97,6 @@ fn held_tasks_start_with_no_further_call(device: Device) -> Outcome {
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(flow.finalize().map(drop)?)
-}
-
-#[test]
-fn dropped_temporaries_give_their_memory_back() -> Outcome {
-    let memory = 8 << 20;
-    let device = Device::cpu_with(CpuSettings {
-        memory,
-        ..CpuSettings::default()
-    })?;
-    for options in backends() {
-        let mut flow = Flow::with_options(&device, options)?;
-        for _ in 0..100 {
-            let scratch = flow.empty::<u32>(1 << 18);
-            flow.task("touch")
-                .kernels(scratch.write(), |s, to| bump::launch_on(s, 1, to));
-        }
-        flow.finalize()?;
-    }
-    Ok(())
 }
 
 #[test]

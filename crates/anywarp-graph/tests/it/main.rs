@@ -5,10 +5,12 @@
 mod cholesky;
 mod failures;
 mod flows;
+mod memory;
 mod random;
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../examples/stencil.rs"]
 mod stencil;
+mod stress;
 
 use anywarp::graph::{Backend, BoxError, Data, Flow, Options};
 use anywarp::prelude::*;

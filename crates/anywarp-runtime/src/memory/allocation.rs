@@ -35,6 +35,15 @@ pub(crate) struct State {
     /// The host's guards. Rust's borrows keep them from all work but a graph's.
     pub(crate) host_readers: usize,
     pub(crate) host_writers: usize,
+    /// The schedulers that only read this host memory, and those that write it.
+    pub(super) lent: [usize; 2],
+}
+
+impl State {
+    /// Whether a use would conflict with a scheduler's.
+    pub(crate) fn is_lent(&self, writes: bool) -> bool {
+        self.lent[1] > 0 || (writes && self.lent[0] > 0)
+    }
 }
 
 pub(super) enum Backing {

@@ -4,6 +4,7 @@ mod allocation;
 mod buffer;
 mod hazards;
 mod host;
+mod lent;
 mod pool;
 mod scratch;
 mod slice;

@@ -1,6 +1,5 @@
 //! Borrowed ranges of buffers. They follow Rust's rules: many readers, or one writer.
 
-use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
@@ -28,11 +27,6 @@ impl<'a, T: Element> Slice<'a, T> {
             len,
             marker: PhantomData,
         }
-    }
-
-    /// Keeps the buffer's memory from being freed while the result lives.
-    pub fn keep_alive(&self) -> Arc<dyn Any + Send + Sync> {
-        Arc::<Allocation>::clone(self.allocation)
     }
 
     /// The number of elements.

@@ -1,4 +1,6 @@
 //! The facade through its public interface.
 
 #[cfg(feature = "cpu")]
+mod decode;
+#[cfg(feature = "cpu")]
 mod testing;

@@ -1,0 +1,120 @@
+//! Where data is kept, and when its memory is given back.
+
+use anywarp::{CpuSettings, Error};
+
+use super::*;
+
+/// A mebibyte, whose copies go on streams of their own.
+const LARGE: usize = 1 << 18;
+
+fn small_device() -> anywarp::Result<Device> {
+    Device::cpu_with(CpuSettings {
+        memory: 8 << 20,
+        ..CpuSettings::default()
+    })
+}
+
+#[test]
+fn dropped_temporaries_give_their_memory_back() -> Outcome {
+    let device = small_device()?;
+    for options in backends() {
+        let mut flow = Flow::with_options(&device, options)?;
+        for _ in 0..100 {
+            let scratch = flow.empty::<u32>(LARGE);
+            flow.task("touch")
+                .kernels(scratch.write(), |s, to| bump::launch_on(s, 1, to));
+        }
+        flow.finalize()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn dropped_data_is_written_back_to_make_room() -> Outcome {
+    let mut all = vec![0; 12 * LARGE];
+    let mut flow = Flow::new(&small_device()?)?;
+    for part in all.chunks_mut(LARGE) {
+        let data = flow.data(part);
+        bump_task(&mut flow, &data);
+    }
+    flow.finalize()?;
+    assert!(all.chunks(LARGE).all(|part| part[0] == 1));
+    Ok(())
+}
+
+/// Keeps twelve mebibytes alive, and evicts each after its use.
+fn evict_each(device: &Device) -> Outcome {
+    let mut flow = Flow::new(device)?;
+    let all: Vec<_> = (0..12).map(|_| flow.empty::<u32>(LARGE)).collect();
+    for (byte, data) in (0..).zip(&all) {
+        flow.task("fill")
+            .kernels(data.write(), |s, to| s.fill(to, byte));
+        flow.evict(data);
+    }
+    for data in &all {
+        bump_task(&mut flow, data);
+        flow.evict(data);
+    }
+    for (byte, data) in (0..).zip(all) {
+        flow.task("check").host(data.read(), |words| {
+            let filled = u32::from_ne_bytes([byte; 4]);
+            assert_eq!((words[0], words[LARGE - 1]), (filled + 1, filled));
+            Ok(())
+        });
+    }
+    Ok(flow.finalize().map(drop)?)
+}
+
+#[anywarp::test(schedules = 3)]
+fn evicted_data_comes_back(device: Device) -> Outcome {
+    evict_each(&device)
+}
+
+#[test]
+fn evicted_data_may_exceed_the_device() -> Outcome {
+    evict_each(&small_device()?)
+}
+
+#[anywarp::test]
+fn recorded_data_cannot_be_evicted(device: Device) -> Outcome {
+    let mut words = [0; N];
+    let mut flow = Flow::new(&device)?;
+    let data = flow.data(&mut words);
+    let recording = flow.record(|flow| bump_task(flow, &data));
+    flow.evict(&data);
+    flow.replay(&recording);
+    drop(recording);
+    assert!(flow.finalize().unwrap_err().to_string().contains("evicted"));
+    assert_eq!(words, [1; N]);
+    Ok(())
+}
+
+#[anywarp::test(schedules = 3)]
+fn a_pinned_buffer_is_the_hosts_copy(device: Device) -> Outcome {
+    let mut pinned = device.alloc_pinned::<u32>(LARGE)?;
+    bump::launch(&device, &mut pinned)?;
+    let mut flow = Flow::new(&device)?;
+    let data = flow.buffer(&mut pinned);
+    bump_task(&mut flow, &data);
+    flow.evict(&data);
+    flow.task("double").host(data.read_write(), |words| {
+        words[0] *= 2;
+        Ok(())
+    });
+    bump_task(&mut flow, &data);
+    assert_eq!(flow.finalize()?.stats.copies, 4);
+    assert_eq!(pinned.read()?[..2], [5, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_leaked_flow_keeps_its_pinned_buffer_from_the_host() -> Outcome {
+    let device = Device::cpu()?;
+    let mut pinned = device.alloc_pinned::<u32>(N)?;
+    let mut flow = Flow::new(&device)?;
+    let data = flow.buffer(&mut pinned);
+    bump_task(&mut flow, &data);
+    std::mem::forget((flow, data));
+    assert!(matches!(pinned.read(), Err(Error::Leased)));
+    Ok(())
+}
