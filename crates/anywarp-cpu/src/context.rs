@@ -169,7 +169,7 @@ impl Driver {
         self.refresh_visibility(context);
     }
 
-    fn remove_context(&mut self, context: Context) -> Result<Option<Status>> {
+    fn remove_context(&mut self, context: Context) -> Result {
         for capture in self.captures.select(|capture| capture.context == context) {
             self.abandon_capture(capture);
         }
@@ -187,25 +187,28 @@ impl Driver {
         }
         let mut state = self.contexts.remove(context)?;
         state.print_unseen_reports();
-        if is_independent(state.device) && self.device(state.device)?.primary.handle == context {
-            self.remove_device(state.device, context);
+        if let Some(device) = self.device_with_primary(context) {
+            self.device_mut(device)?.primary.fault = state.fault;
+            if is_independent(device) {
+                self.remove_device(device, context);
+            }
         }
-        Ok(state.fault)
+        Ok(())
     }
 }
 
-/// Finishes a context's work, then frees all it holds. Returns the sticky error that it died with.
-pub(crate) fn close(mut driver: Locked, context: Context) -> Result<Option<Status>> {
+/// Finishes a context's work, then frees all it holds.
+pub(crate) fn close(mut driver: Locked, context: Context) -> Result {
     // Other threads can queue more while we wait.
     while !driver.scheduler.is_idle(context) {
         schedule::wait_for_context(&mut driver, context)?;
     }
     let workers = driver.scheduler.close(context);
-    let fault = driver.remove_context(context);
+    let removed = driver.remove_context(context);
     drop(driver);
     for worker in workers {
         // A worker catches its tasks' panics, so there is none to pass on.
         let _ = worker.join();
     }
-    fault
+    removed
 }

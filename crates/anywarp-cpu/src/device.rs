@@ -1,12 +1,9 @@
 //! Devices: those that `cuInit` lists, and the independent ones that Rust callers create.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use anywarp_sys::{Context, Device, MemPool, Status};
 
 use crate::driver::Driver;
-use crate::memory::Pool;
+use crate::memory::{Budget, Pool};
 use crate::{Result, Settings};
 
 /// Independent devices are numbered from here, well clear of the listed ones.
@@ -17,7 +14,7 @@ pub(crate) struct DeviceState {
     pub(crate) primary: Primary,
     pub(crate) default_pool: MemPool,
     pub(crate) current_pool: MemPool,
-    used: Arc<AtomicU64>,
+    pub(crate) memory: Budget,
 }
 
 /// A device's primary context, whose handle outlives each activation.
@@ -29,35 +26,6 @@ pub(crate) struct Primary {
     /// The error of a failed activation. As on hardware, it survives a reset, and no other
     /// context can be made on the device.
     pub(crate) fault: Option<Status>,
-}
-
-impl DeviceState {
-    pub(crate) fn free_memory(&self) -> u64 {
-        self.settings.memory - self.used.load(Ordering::Relaxed)
-    }
-
-    /// Sets aside some of the device's memory.
-    pub(crate) fn charge(&mut self, bytes: usize) -> Result<Charge> {
-        let bytes = bytes as u64;
-        crate::require(bytes <= self.free_memory(), Status::OUT_OF_MEMORY)?;
-        self.used.fetch_add(bytes, Ordering::Relaxed);
-        Ok(Charge {
-            used: Arc::clone(&self.used),
-            bytes,
-        })
-    }
-}
-
-/// Device memory that counts as used until this is dropped.
-pub(crate) struct Charge {
-    used: Arc<AtomicU64>,
-    bytes: u64,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.used.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
 }
 
 /// Whether a device is one from [`create_device`](crate::create_device). No other driver numbers
@@ -92,7 +60,7 @@ impl Driver {
             },
             default_pool: pool,
             current_pool: pool,
-            used: Arc::default(),
+            memory: Budget::new(settings.memory),
         };
         &mut self.devices.entry(device).or_insert(state).primary
     }

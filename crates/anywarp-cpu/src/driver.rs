@@ -17,7 +17,7 @@ use crate::capture::{Capture, CaptureId};
 use crate::context::ContextState;
 use crate::device::DeviceState;
 use crate::graph::{Executable, GraphState, Node};
-use crate::memory::{Allocations, Pool, VirtualMemory};
+use crate::memory::{Allocations, Budget, MAX_HOST_ALLOCATION, Pool, VirtualMemory, pages};
 use crate::module::{FunctionState, KernelState, LibraryState, Link, ModuleState};
 use crate::races::Races;
 use crate::schedule::Scheduler;
@@ -41,6 +41,8 @@ pub(crate) struct Driver {
     pub(crate) events: Registry<Event, EventState>,
     pub(crate) captures: Registry<CaptureId, Capture>,
     pub(crate) allocations: Allocations,
+    /// Pinned memory is real, so past the machine's own a program would be killed as it used it.
+    pub(crate) pinned: Budget,
     pub(crate) pools: Registry<MemPool, Pool>,
     pub(crate) virtual_memory: VirtualMemory,
     pub(crate) modules: Registry<Module, ModuleState>,
@@ -94,6 +96,7 @@ impl Driver {
             events: Registry::new(Event, Status::INVALID_HANDLE),
             captures: Registry::new(CaptureId, Status::ILLEGAL_STATE),
             allocations: Allocations::default(),
+            pinned: Budget::new(pages::physical_bytes().unwrap_or(MAX_HOST_ALLOCATION)),
             pools: Registry::new(MemPool, Status::INVALID_VALUE),
             virtual_memory: VirtualMemory::new(),
             modules: Registry::new(Module, Status::INVALID_HANDLE),

@@ -16,6 +16,9 @@ const FATBIN_HEADER: usize = 16;
 const PTX_ENTRY: u64 = 1;
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
+/// The `a` and `f` of targets such as `sm_90a`.
+const ARCH_SPECIFIC: u64 = 0x10_0000;
+const FAMILY_SPECIFIC: u64 = 0x20_0000;
 /// No image, compressed or not, is taken past this size.
 pub(crate) const MAX_IMAGE: usize = 1 << 30;
 
@@ -119,9 +122,7 @@ pub(crate) fn ptx_of(image: &[u8], arch: Arch) -> Result<Cow<'_, [u8]>, Refusal>
         return Ok(Cow::Borrowed(until_nul(image)));
     }
     let entries = entries(image).ok_or_else(Refusal::damaged)?;
-    let usable = entries
-        .iter()
-        .filter(|e| e.kind == PTX_ENTRY && e.sm <= arch.sm().into());
+    let usable = entries.iter().filter(|entry| entry.runs_on(arch));
     let best = usable
         .max_by_key(|entry| entry.sm)
         .ok_or_else(|| Refusal::no_ptx(arch))?;
@@ -168,6 +169,12 @@ fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
+    fn runs_on(&self, arch: Arch) -> bool {
+        let sm = arch.sm().into();
+        let is_portable = self.flags & (ARCH_SPECIFIC | FAMILY_SPECIFIC) == 0;
+        self.kind == PTX_ENTRY && (self.sm == sm || (self.sm < sm && is_portable))
+    }
+
     fn unpack(&self) -> Option<Vec<u8>> {
         if self.flags & (LZ4 | ZSTD) == 0 {
             return Some(self.payload.to_vec());

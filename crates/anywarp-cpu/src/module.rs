@@ -10,9 +10,8 @@ use anywarp_vm::{Instance, KernelInfo, Memory};
 use rustc_hash::FxHashMap;
 
 use crate::attributes::{DEFAULT_SHARED, MAX_BLOCK_THREADS, Multiprocessor};
-use crate::device::Charge;
 use crate::driver::Driver;
-use crate::memory::Kind;
+use crate::memory::{Charge, Kind};
 use crate::{Arch, Result, image, require, valid};
 
 pub(crate) struct ModuleState {
@@ -35,6 +34,8 @@ pub(crate) struct FunctionState {
     pub(crate) name: CString,
     pub(crate) arch: Arch,
     pub(crate) tuning: Tuning,
+    /// What was set on the function itself, which outranks what is set on its kernel.
+    pub(crate) overrides: Vec<FunctionAttribute>,
 }
 
 /// The attributes of a function that a caller can set.
@@ -153,6 +154,9 @@ impl Tuning {
                     ..self
                 })
             }
+            // These matter only to clusters, whose launches are refused.
+            FunctionAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            | FunctionAttribute::CLUSTER_SCHEDULING_POLICY_PREFERENCE => Ok(self),
             _ => Err(Status::INVALID_VALUE),
         }
     }
@@ -173,7 +177,10 @@ impl Driver {
     fn add_module(&mut self, context: Context, instance: Instance) -> Result<Module> {
         let state = self.contexts.get(context)?;
         let (device, arch, code) = (state.device, state.settings.arch, instance.module());
-        let charge = self.device_mut(device)?.charge(instance.variable_bytes())?;
+        let charge = self
+            .device_mut(device)?
+            .memory
+            .charge(instance.variable_bytes())?;
         let module = self.modules.reserve();
         let functions = code.kernels().iter().enumerate().map(|(index, info)| {
             self.functions.add(FunctionState {
@@ -184,6 +191,7 @@ impl Driver {
                 name: c_name(info),
                 arch,
                 tuning: Tuning::new(info),
+                overrides: Vec::new(),
             })
         });
         let state = ModuleState {

@@ -96,6 +96,7 @@ impl Driver {
 
     /// Like [`lock_stream`](Self::lock_stream), for a call that will add to the stream.
     pub(crate) fn lock_to_enqueue(stream: Stream) -> Result<(Locked, Target)> {
+        schedule::check_not_in_host_function()?;
         let (mut driver, target) = Self::lock_stream(stream)?;
         driver.check_legacy_use(target)?;
         let tail = driver.streams.get(target.stream)?.tail.clone();

@@ -6,14 +6,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anywarp_sys::{Context, Status};
-use anywarp_vm::{CheckLevel, Region, Report, ReportKind};
+use anywarp_sys::{AccessFlags, Context, Status};
+use anywarp_vm::{CheckLevel, Region, RegionKind, Report, ReportKind};
 use smallvec::SmallVec;
 
 use crate::abi::pointer;
 use crate::driver::Driver;
-use crate::memory::{Allocation, Kind, Life, Vacancy, vacancy};
+use crate::memory::{Allocation, Life, Vacancy, pages, vacancy};
 use crate::{Result, valid};
+
+/// From this size, zeroing gives pages back, so that a large buffer of zeros takes no memory.
+const DISCARD_FROM: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Transfer {
@@ -35,7 +38,7 @@ pub(crate) enum Source {
 }
 
 /// A box of bytes. No dimension of a transfer's is zero.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub(crate) width: usize,
     pub(crate) height: usize,
@@ -54,8 +57,9 @@ pub(crate) struct Side {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Space {
     Device,
-    /// Pinned, registered or managed: the driver's, but the host reads and writes it too.
-    Host,
+    /// The host's, and known to the driver.
+    Pinned,
+    Managed,
     /// The caller's own memory, which nothing tracks.
     Pageable,
 }
@@ -134,6 +138,16 @@ impl Transfer {
         }
     }
 
+    /// Whether an executable graph can take `new` in its place: only a line can change its size,
+    /// and neither side can move to or from the device.
+    pub(crate) fn can_become(&self, new: &Self) -> bool {
+        let is_line = |it: &Self| it.extent.bytes() == it.extent.width;
+        let on_device = |side: Side| side.space == Space::Device;
+        let places = |it: &Self| it.source_side().map(|src| [src, it.dst].map(on_device));
+        (self.extent == new.extent || (is_line(self) && is_line(new)))
+            && places(self) == places(new)
+    }
+
     /// Reads the source now, so that the caller may reuse it.
     ///
     /// # Safety
@@ -171,8 +185,9 @@ impl Transfer {
     ///
     /// # Safety
     ///
-    /// Both sides must be valid until this returns.
-    pub(crate) unsafe fn execute(&self) {
+    /// Both sides must be valid until this returns. If `is_private`, the destination must be
+    /// private anonymous memory.
+    pub(crate) unsafe fn execute(&self, is_private: bool) {
         let width = self.extent.width;
         let rows = self
             .dst
@@ -191,10 +206,34 @@ impl Transfer {
                     unsafe { dst.copy_from_nonoverlapping(src.as_ptr(), width) };
                 }
             }
+            Source::Pattern { value: 0, .. } if is_private && width >= DISCARD_FROM => {
+                // SAFETY: the caller vouches for each row.
+                self.dst
+                    .rows(self.extent)
+                    .for_each(|row| unsafe { clear(row) });
+            }
             &Source::Pattern { value, size } => {
                 // SAFETY: the caller vouches for each row.
                 rows.for_each(|row| unsafe { fill(row, width, &value.to_le_bytes()[..size]) });
             }
+        }
+    }
+}
+
+/// # Safety
+///
+/// `row` must be private anonymous memory, at least [`DISCARD_FROM`] long.
+unsafe fn clear(row: Range<u64>) {
+    const HUGE_PAGE: u64 = 2 << 20;
+    let inner = row.start.next_multiple_of(HUGE_PAGE)..row.end - row.end % HUGE_PAGE;
+    // SAFETY: the caller vouches for the row, and each part is within it.
+    unsafe {
+        let rest = match pages::discard(inner.clone()) {
+            true => [row.start..inner.start, inner.end..row.end],
+            false => [row.start..inner.start, inner.start..row.end],
+        };
+        for part in rest {
+            pointer::<u8>(part.start).write_bytes(0, (part.end - part.start) as usize);
         }
     }
 }
@@ -228,6 +267,7 @@ impl Driver {
         claim: Claim,
         [pitch, layer_pitch]: [usize; 2],
         extent: Extent,
+        needed: AccessFlags,
     ) -> Result<Side> {
         let (Claim::Device(address) | Claim::Any(address)) = claim;
         let side = Side {
@@ -241,15 +281,13 @@ impl Driver {
         valid(extent.depth == 1 || layer_pitch >= pitch * (extent.height - 1) + extent.width)?;
 
         if let Some(allocations) = self.allocations.covering(span) {
-            valid(allocations.iter().all(|allocation| match &allocation.kind {
-                Kind::Mapped(mapping) => mapping.is_accessible(),
-                _ => true,
-            }))?;
-            let shared = allocations[0].is_on_host() || allocations[0].is_managed();
-            return Ok(Side {
-                space: if shared { Space::Host } else { Space::Device },
-                ..side
-            });
+            valid(allocations.iter().all(|found| found.access().0 >= needed.0))?;
+            let space = match allocations[0].region.kind() {
+                RegionKind::Pinned => Space::Pinned,
+                RegionKind::Managed => Space::Managed,
+                _ => Space::Device,
+            };
+            return Ok(Side { space, ..side });
         }
         valid(self.allocations.holding(address).is_none())?;
         match (vacancy(address), claim) {

@@ -13,10 +13,11 @@ use parking_lot::MutexGuard;
 use crate::Result;
 use crate::abi::pointer;
 use crate::attributes::MULTIPROCESSORS;
+use crate::device::is_independent;
 use crate::driver::{Driver, Locked};
-use crate::memory::{GraphAllocation, Life};
+use crate::memory::{GraphAllocation, Kind, Life};
 use crate::races::{Actor, Mode, Touch};
-use crate::schedule::Mark;
+use crate::schedule::{self, Mark};
 use crate::transfer::{Regions, Side, Source, Transfer, use_after_free};
 
 #[derive(Clone)]
@@ -108,6 +109,8 @@ pub(crate) fn perform(driver: &mut Locked, task: &Mark, work: &Work) -> Result {
     };
     let findings = match work {
         &Work::Host(call) => {
+            // It may tell another thread that the work before it is done.
+            driver.scheduler.show_host(task);
             MutexGuard::unlocked(driver, || call_host(call, fault));
             return Ok(());
         }
@@ -153,6 +156,7 @@ impl Performance<'_> {
             footprint: footprint.as_ref(),
             heap: Some(&heap),
             cancel: Some(&cancel),
+            print: (!is_independent(state.device)).then_some(&print_like_c),
             multiprocessors: MULTIPROCESSORS,
             ..Launch::new(kernel.index, grid, block, &kernel.params)
         };
@@ -162,12 +166,25 @@ impl Performance<'_> {
                 .into_iter()
                 .collect()),
             Err(LaunchError::Cancelled) => Ok(Vec::new()),
-            Err(LaunchError::Fault(reports)) => Ok(reports),
+            Err(LaunchError::Fault(reports)) => Ok(self.explain(reports, footprint)),
             Err(error) => {
                 crate::tell(format_args!("anywarp: {error}"));
                 Err(Status::LAUNCH_OUT_OF_RESOURCES)
             }
         }
+    }
+
+    /// A kernel that runs ahead of its producer may fault on stale data. The race is then the
+    /// cause, so it is looked for first, and the producer is given its turn to show it.
+    fn explain(&mut self, faults: Vec<Report>, footprint: Option<Footprint>) -> Vec<Report> {
+        let Some(footprint) = footprint else {
+            return faults;
+        };
+        let race = self.record_footprint(footprint);
+        if race.is_none() {
+            schedule::let_earlier_work_run(self.driver, self.task);
+        }
+        race.into_iter().chain(faults).collect()
     }
 
     fn record_footprint(&mut self, footprint: Footprint) -> Option<Report> {
@@ -206,10 +223,12 @@ impl Performance<'_> {
             (Ok(written), Ok(read)) => (written, read),
             (Err(freed), _) | (_, Err(freed)) => return Some(use_after_free(freed.address)),
         };
+        let target = self.driver.allocations.holding(transfer.dst.address);
+        let is_private = target.is_some_and(|to| matches!(to.kind, Kind::Plain | Kind::Pooled(_)));
         MutexGuard::unlocked(self.driver, || {
             // SAFETY: the regions keep the driver's memory alive. Whoever queued the transfer
             // vouched for any pageable memory, and is waiting for it or has put it in a graph.
-            unsafe { transfer.execute() };
+            unsafe { transfer.execute(is_private) };
             transfer.carry_initialisation(&written, &read);
         });
 
@@ -272,6 +291,23 @@ impl Performance<'_> {
         } = &mut **self.driver;
         races.record(scheduler, actor, touches)
     }
+}
+
+/// Writes to C's standard output, as NVIDIA's driver does, so as not to overtake its buffer.
+fn print_like_c(text: &[u8]) {
+    #[cfg(target_os = "linux")]
+    {
+        unsafe extern "C" {
+            static mut stdout: *mut libc::FILE;
+        }
+        // SAFETY: the text is valid for its length, and C's streams lock themselves.
+        unsafe {
+            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
+            libc::fflush(stdout);
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), text);
 }
 
 fn call_host(call: HostCall, fault: Option<Status>) {

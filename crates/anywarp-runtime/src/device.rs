@@ -234,8 +234,8 @@ impl Core {
         Ok(Self {
             attachments: Mutex::default(),
             main: Queue::create(&context, &roster, None)?,
-            uploads: Queue::create(&context, &roster, None)?,
-            frees: Queue::create(&context, &roster, None)?,
+            uploads: Queue::private(&context, &roster)?,
+            frees: Queue::private(&context, &roster)?,
             pool: Pool::new(&context),
             peers: Mutex::default(),
             scratch: Scratch::default(),

@@ -16,7 +16,7 @@ use crate::Watch;
 /// objects keeps growing. `ANYWARP_STRESS_STEPS` overrides `steps`.
 ///
 /// Caches may fill during the first half. Tables that grow in steps blur the count, so a leak shows
-/// only if the whole run loses 512 KiB or 256 objects.
+/// only if the whole run loses 256 objects, or 1 MiB on the CPU device and 128 KiB on a GPU.
 pub fn stays_flat<E: Debug>(
     device: &Device,
     steps: usize,
@@ -40,12 +40,17 @@ pub fn stays_flat<E: Debug>(
         panic!("the program took {} of {total} steps", steps.taken);
     };
     println!("after a quarter, half and all of {total} steps: {quarter:?}, {half:?}, {end:?}");
+    let blur = if device.info().is_cpu() {
+        256 << 10
+    } else {
+        32 << 10
+    };
     // A leak shows each time that the run doubles, even in a vector. A cache that fills does not.
     let grows = |measure: fn(Sample) -> isize, least: isize| {
         let [quarter, half, end] = [quarter, half, end].map(measure);
         half - quarter > least && end - half > 2 * least
     };
-    assert!(!grows(|at| at.bytes, 128 << 10), "the heap keeps growing");
+    assert!(!grows(|at| at.bytes, blur), "the heap keeps growing");
     assert!(!grows(|at| at.objects, 64), "driver objects keep growing");
     watch.assert_released("at the end");
 }
@@ -92,8 +97,8 @@ fn flush_quarantine(device: &Device) {
     for _ in 0..4096 {
         drop(device.stream().alloc::<u8>(1).unwrap());
     }
-    for _ in 0..1024 {
-        drop(device.stream().alloc::<u8>(1 << 20).unwrap());
+    for _ in 0..1024 + 32 {
+        drop(device.stream().alloc::<u8>(128 << 10).unwrap());
     }
     device.synchronize().unwrap();
 }

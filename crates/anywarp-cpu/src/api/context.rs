@@ -8,11 +8,13 @@ use super::prelude::*;
 use crate::context::{self, CURRENT, ContextState};
 use crate::device::is_independent;
 use crate::driver::Locked;
+use crate::schedule;
 use crate::stream::synchronize_context;
 
 /// The flag that says that host memory can be mapped, which it always can.
 const MAP_HOST: u32 = 0x8;
 const STACK_STEP: usize = 16;
+const MAX_L2_FETCH: usize = 128;
 const MAX_STACK: usize = 512 << 10;
 pub(super) const GREATEST_PRIORITY: c_int = -5;
 
@@ -35,6 +37,13 @@ pub(crate) fn device_primary_ctx_retain(out: Out<Context>, device: Device) -> Re
 
 pub(crate) fn device_primary_ctx_release(device: Device) -> Result {
     let mut driver = Driver::lock()?;
+    // A wait lets other threads in, and one may retain the context. So the count falls after it.
+    while let primary = &driver.device(device)?.primary
+        && let (1, context) = (primary.retains, primary.handle)
+        && !driver.scheduler.is_idle(context)
+    {
+        schedule::wait_for_context(&mut driver, context)?;
+    }
     let primary = &mut driver.device_mut(device)?.primary;
     primary.retains = primary
         .retains
@@ -56,11 +65,7 @@ fn deactivate(driver: Locked, device: Device) -> Result {
     if driver.contexts.get(context).is_err() {
         return Ok(());
     }
-    let fault = context::close(driver, context)?;
-    if let Ok(state) = Driver::lock()?.device_mut(device) {
-        state.primary.fault = fault;
-    }
-    Ok(())
+    context::close(driver, context)
 }
 
 pub(crate) fn device_primary_ctx_set_flags(device: Device, flags: u32) -> Result {
@@ -139,7 +144,7 @@ pub(crate) fn ctx_destroy(context: Context) -> Result {
     if CURRENT.get() == context {
         driver.pop_context();
     }
-    context::close(driver, context).map(drop)
+    context::close(driver, context)
 }
 
 pub(crate) fn ctx_push_current(context: Context) -> Result {
@@ -254,20 +259,26 @@ fn limit_of(context: &mut ContextState, limit: Limit) -> Result<&mut usize> {
 }
 
 pub(crate) fn ctx_set_limit(limit: Limit, value: usize) -> Result {
-    with_context(Context::NULL, |state| {
-        valid(limit != Limit::STACK_SIZE || value <= MAX_STACK)?;
-        if limit == Limit::MALLOC_HEAP_SIZE {
+    let (mut driver, context) = Driver::lock_current()?;
+    // Kernels that are already queued run under the old limit.
+    if matches!(limit, Limit::STACK_SIZE | Limit::MALLOC_HEAP_SIZE) {
+        synchronize_context(&mut driver, context)?;
+    }
+    let state = driver.contexts.get_mut(context)?;
+    let value = match limit {
+        Limit::STACK_SIZE => {
+            valid(value <= MAX_STACK).map(|()| value.next_multiple_of(STACK_STEP))?
+        }
+        Limit::MAX_L2_FETCH_GRANULARITY => valid(value <= MAX_L2_FETCH).map(|()| value)?,
+        Limit::MALLOC_HEAP_SIZE => {
             require(value as u64 <= state.settings.memory, Status::OUT_OF_MEMORY)?;
             state.heap = Arc::new(Heap::new(value));
+            value
         }
-        let step = if limit == Limit::STACK_SIZE {
-            STACK_STEP
-        } else {
-            1
-        };
-        *limit_of(state, limit)? = value.next_multiple_of(step);
-        Ok(())
-    })
+        _ => value,
+    };
+    *limit_of(state, limit)? = value;
+    Ok(())
 }
 
 pub(crate) fn ctx_get_stream_priority_range(

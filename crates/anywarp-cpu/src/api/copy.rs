@@ -7,7 +7,7 @@
 use super::prelude::*;
 use crate::driver::Locked;
 use crate::stream::{Target, synchronize};
-use crate::transfer::{Claim, Extent, Side, Source, Space, Transfer};
+use crate::transfer::{Claim, Extent, Source, Space, Transfer};
 use crate::work::Work;
 
 /// Up to this size, an asynchronous copy takes pageable memory at once and returns.
@@ -15,6 +15,21 @@ const MAX_STAGED: usize = 16 << 20;
 
 /// The stream of an `Async` call, or `None` for its counterpart.
 type Queued = Option<Stream>;
+
+/// How soon a call asks to return. The kinds of memory have the last word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Return {
+    Late,
+    Early,
+    /// Early, even within the host's memory.
+    InBatch,
+}
+
+impl From<Queued> for Return {
+    fn from(stream: Queued) -> Self {
+        stream.map_or(Self::Late, |_| Self::Early)
+    }
+}
 
 /// A copy as the caller describes it: each side with its row and layer pitch.
 pub(super) struct CopyRequest {
@@ -24,7 +39,7 @@ pub(super) struct CopyRequest {
 }
 
 impl CopyRequest {
-    fn linear(dst: Claim, src: Claim, bytes: usize) -> Self {
+    pub(super) fn linear(dst: Claim, src: Claim, bytes: usize) -> Self {
         Self {
             dst: (dst, [0; 2]),
             src: (src, [0; 2]),
@@ -38,10 +53,19 @@ impl CopyRequest {
             height: copy.height,
             depth: copy.depth,
         };
+        if extent.is_empty() {
+            return Ok(Self::linear(unified(0), unified(0), 0));
+        }
         let side = |side: &Memcpy3dSide| {
+            let rows_end = side.y.checked_add(extent.height)?;
+            let height = if side.height == 0 {
+                rows_end
+            } else {
+                side.height
+            };
             let row_end = side.x_bytes.checked_add(extent.width)?;
             let pitch = if side.pitch == 0 { row_end } else { side.pitch };
-            let layer_pitch = pitch.checked_mul(side.height)?;
+            let layer_pitch = pitch.checked_mul(height)?;
             let rows = side.y.checked_mul(pitch)?;
             let offset = side.z.checked_mul(layer_pitch)?.checked_add(rows)?;
             let offset = offset.checked_add(side.x_bytes)? as u64;
@@ -51,7 +75,7 @@ impl CopyRequest {
                 MemoryType::UNIFIED => Claim::Any(side.device.checked_add(offset)?),
                 _ => return None,
             };
-            (row_end <= pitch).then_some((claim, [pitch, layer_pitch]))
+            (row_end <= pitch && rows_end <= height).then_some((claim, [pitch, layer_pitch]))
         };
         let (dst, src) = side(&copy.dst)
             .zip(side(&copy.src))
@@ -65,8 +89,14 @@ impl CopyRequest {
         if extent.is_empty() {
             return Ok(None);
         }
-        let dst = driver.check_side(context, self.dst.0, self.dst.1, extent)?;
-        let src = driver.check_side(context, self.src.0, self.src.1, extent)?;
+        let dst = driver.check_side(
+            context,
+            self.dst.0,
+            self.dst.1,
+            extent,
+            AccessFlags::READWRITE,
+        )?;
+        let src = driver.check_side(context, self.src.0, self.src.1, extent, AccessFlags::READ)?;
         Ok(Some(Transfer {
             dst,
             src: Source::Memory(src),
@@ -83,7 +113,7 @@ impl CopyRequest {
             return Ok(());
         };
         // SAFETY: the contract is the same.
-        unsafe { submit_copy(&mut driver, target, transfer, stream.is_some()) }
+        unsafe { submit_copy(&mut driver, target, transfer, stream.into()) }
     }
 }
 
@@ -98,18 +128,29 @@ fn lock(stream: Queued) -> Result<(Locked, Target)> {
 /// # Safety
 ///
 /// A pageable side must be valid until this returns or, under capture, while the graph is used.
-unsafe fn submit_copy(
+pub(super) unsafe fn submit_copy(
     driver: &mut Locked,
     target: Target,
     mut transfer: Transfer,
-    is_async: bool,
+    returns: Return,
 ) -> Result {
     let src = transfer
         .source_side()
         .map_or(Space::Device, |side| side.space);
+    let is_async = returns != Return::Late;
+    let asks_for_waits = |address| {
+        driver
+            .allocations
+            .holding(address)
+            .is_some_and(|found| found.sync_memops)
+    };
+    let ends = transfer.source_side().into_iter().chain([transfer.dst]);
     let must_wait = match (src, transfer.dst.space) {
         _ if driver.is_capturing(target) => false,
-        (Space::Device, Space::Device) => false,
+        (Space::Device, Space::Device) => {
+            !is_async && ends.map(|end| end.address).any(asks_for_waits)
+        }
+        (Space::Pinned, Space::Pinned) => returns != Return::InBatch,
         (_, Space::Pageable) => true,
         (Space::Pageable, Space::Device) if is_async && transfer.extent.bytes() <= MAX_STAGED => {
             // SAFETY: the caller vouches for the source.
@@ -119,9 +160,6 @@ unsafe fn submit_copy(
         (Space::Pageable, _) => true,
         _ => !is_async,
     };
-    if must_wait {
-        crate::schedule::check_may_wait()?;
-    }
     let mark = driver.enqueue(target, Work::Transfer(transfer))?;
     synchronize(driver, mark.filter(|_| must_wait))
 }
@@ -157,7 +195,7 @@ fn device(address: DevicePtr) -> Claim {
     Claim::Device(address)
 }
 
-fn unified(address: DevicePtr) -> Claim {
+pub(super) fn unified(address: DevicePtr) -> Claim {
     Claim::Any(address)
 }
 
@@ -249,161 +287,6 @@ pub(crate) unsafe fn memcpy_3d_async(copy: &Memcpy3d, stream: Stream) -> Result 
     unsafe { CopyRequest::boxed(copy)?.submit(Some(stream)) }
 }
 
-#[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
-pub(crate) unsafe fn memcpy_batch_async(
-    dsts: *const DevicePtr,
-    srcs: *const DevicePtr,
-    sizes: *const usize,
-    count: usize,
-    attributes: *const MemcpyAttributes,
-    attribute_starts: *const usize,
-    attribute_count: usize,
-    failed: Option<Out<usize>>,
-    stream: Stream,
-) -> Result {
-    failed.set(usize::MAX)?;
-    // SAFETY: the caller gives the arrays' lengths.
-    let (dsts, srcs, sizes, attributes, starts) = unsafe {
-        let attributes = array(attributes, attribute_count)?;
-        let starts = array(attribute_starts, attribute_count)?;
-        (
-            array(dsts, count)?,
-            array(srcs, count)?,
-            array(sizes, count)?,
-            attributes,
-            starts,
-        )
-    };
-    valid(starts.first() == Some(&0) && starts.is_sorted_by(|a, b| a < b))?;
-    valid(starts.iter().all(|&start| start < count))?;
-    let copies = (0..count).map(|index| {
-        let request = CopyRequest::linear(unified(dsts[index]), unified(srcs[index]), sizes[index]);
-        let attributes = attributes[starts.partition_point(|&start| start <= index) - 1];
-        Ok((request, attributes.src_access_order))
-    });
-    // SAFETY: the caller vouches for host memory.
-    unsafe { submit_batch(copies, failed, stream) }
-}
-
-/// Queues every copy, or none if one is at fault.
-unsafe fn submit_batch(
-    copies: impl Iterator<Item = Result<(CopyRequest, SrcAccessOrder)>>,
-    failed: Option<Out<usize>>,
-    stream: Stream,
-) -> Result {
-    let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
-    valid(!target.is_legacy)?;
-    let mut transfers = Vec::new();
-    for (index, copy) in copies.enumerate() {
-        let checked = copy.and_then(|(request, order)| {
-            valid((SrcAccessOrder::STREAM.0..=SrcAccessOrder::ANY.0).contains(&order.0))?;
-            Ok(request
-                .check(&mut driver, target.context)?
-                .map(|transfer| (transfer, order)))
-        });
-        transfers.extend(checked.or_else(|error| failed.set(index).and(Err(error)))?);
-    }
-    for (transfer, order) in transfers {
-        let is_pinned = matches!(
-            transfer.source_side(),
-            Some(Side {
-                space: Space::Host,
-                ..
-            })
-        );
-        let read_now = is_pinned && order == SrcAccessOrder::DURING_API_CALL;
-        // SAFETY: the caller vouches for host memory.
-        unsafe { submit_copy(&mut driver, target, transfer, !read_now) }?;
-    }
-    Ok(())
-}
-
-pub(crate) unsafe fn memcpy_3d_batch_async(
-    count: usize,
-    copies: *const Memcpy3dBatchOp,
-    failed: Option<Out<usize>>,
-    flags: u64,
-    stream: Stream,
-) -> Result {
-    const POINTER: u32 = 1;
-    failed.set(usize::MAX)?;
-    valid(flags == 0 && count > 0)?;
-    let request = |copy: &Memcpy3dBatchOp| {
-        require(
-            copy.src.kind == POINTER && copy.dst.kind == POINTER,
-            Status::NOT_SUPPORTED,
-        )?;
-        let [width_bytes, height, depth] = copy.extent;
-        let side = |Memcpy3dOperand {
-                        address,
-                        row_length,
-                        layer_height,
-                        ..
-                    }| Memcpy3dSide {
-            memory_type: MemoryType::UNIFIED,
-            device: address,
-            pitch: if row_length == 0 {
-                width_bytes
-            } else {
-                row_length
-            },
-            height: if layer_height == 0 {
-                height
-            } else {
-                layer_height
-            },
-            ..Default::default()
-        };
-        let boxed = Memcpy3d {
-            src: side(copy.src),
-            dst: side(copy.dst),
-            width_bytes,
-            height,
-            depth,
-        };
-        Ok((CopyRequest::boxed(&boxed)?, copy.src_access_order))
-    };
-    // SAFETY: the caller gives the array's length, and vouches for host memory.
-    unsafe { submit_batch(array(copies, count)?.iter().map(request), failed, stream) }
-}
-
-pub(crate) unsafe fn memcpy_3d_batch_async_v2(
-    count: usize,
-    copies: *const Memcpy3dBatchOp,
-    flags: u64,
-    stream: Stream,
-) -> Result {
-    // SAFETY: the contract is the same.
-    unsafe { memcpy_3d_batch_async(count, copies, None, flags, stream) }
-}
-
-#[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
-pub(crate) unsafe fn memcpy_batch_async_v2(
-    dsts: *const DevicePtr,
-    srcs: *const DevicePtr,
-    sizes: *const usize,
-    count: usize,
-    attributes: *const MemcpyAttributes,
-    starts: *const usize,
-    start_count: usize,
-    stream: Stream,
-) -> Result {
-    // SAFETY: the contract is the same.
-    unsafe {
-        memcpy_batch_async(
-            dsts,
-            srcs,
-            sizes,
-            count,
-            attributes,
-            starts,
-            start_count,
-            None,
-            stream,
-        )
-    }
-}
-
 /// The transfer for a memset, or `None` if there is nothing to set.
 pub(super) fn check_memset(
     driver: &mut Driver,
@@ -430,7 +313,13 @@ pub(super) fn check_memset(
         return Ok(None);
     }
     valid(dst.is_multiple_of(size as u64) && (height == 1 || pitch.is_multiple_of(size)))?;
-    let dst = driver.check_side(context, device(dst), [pitch, 0], extent)?;
+    let dst = driver.check_side(
+        context,
+        device(dst),
+        [pitch, 0],
+        extent,
+        AccessFlags::READWRITE,
+    )?;
     Ok(Some(Transfer {
         dst,
         src: Source::Pattern { value, size },
@@ -459,7 +348,7 @@ fn memset<T: Into<u32>>(
         return Ok(());
     };
     // SAFETY: a memset has no pageable side.
-    unsafe { submit_copy(&mut driver, target, fill, stream.is_some()) }
+    unsafe { submit_copy(&mut driver, target, fill, stream.into()) }
 }
 
 /// Defines the four memsets of each element type.

@@ -118,8 +118,10 @@ pub(crate) unsafe fn device_get_pci_bus_id(
     capacity: c_int,
     device: Device,
 ) -> Result {
+    let id = pci_bus_id(device);
     // SAFETY: the contract is the same.
-    unsafe { describe(out, capacity, device, &pci_bus_id(device)) }
+    unsafe { describe(out, capacity, device, &id) }?;
+    valid(id.len() < capacity as usize)
 }
 
 unsafe fn describe(out: *mut c_char, capacity: c_int, device: Device, text: &str) -> Result {
@@ -136,13 +138,29 @@ fn pci_bus_id(device: Device) -> String {
 }
 
 pub(crate) fn device_get_by_pci_bus_id(out: Out<Device>, id: &CStr) -> Result {
-    let id = id.to_string_lossy().to_ascii_uppercase();
     let driver = Driver::lock()?;
-    let found = driver
-        .devices
-        .keys()
-        .find(|&&device| pci_bus_id(device) == id);
-    out.set(*found.ok_or(Status::INVALID_DEVICE)?)
+    let wanted = id
+        .to_str()
+        .ok()
+        .and_then(parse_pci_bus_id)
+        .ok_or(Status::INVALID_VALUE)?;
+    let mut devices = driver.devices.keys().copied();
+    let found = devices.find(|&device| (pci_address(device), [0, 0]) == wanted);
+    out.set(found.ok_or(Status::INVALID_DEVICE)?)
+}
+
+/// Reads `domain:bus:device.function`, whose first and last parts may be left out.
+fn parse_pci_bus_id(id: &str) -> Option<((u32, u32), [u32; 2])> {
+    let (path, function) = id.split_once('.').unwrap_or((id, "0"));
+    let parts = path.split(':').chain([function]);
+    let numbers: Option<Vec<_>> = parts
+        .map(|part| u32::from_str_radix(part, 16).ok())
+        .collect();
+    match numbers?[..] {
+        [domain, bus, device, function] => Some(((domain, bus), [device, function])),
+        [bus, device, function] => Some(((0, bus), [device, function])),
+        _ => None,
+    }
 }
 
 pub(crate) fn device_get_uuid(out: Out<Uuid>, device: Device) -> Result {

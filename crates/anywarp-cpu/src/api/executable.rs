@@ -11,6 +11,7 @@ pub(crate) fn graph_instantiate_with_flags(
     flags: u64,
 ) -> Result {
     let mut driver = Driver::lock()?;
+    driver.current_context()?;
     valid(flags & !INSTANTIATE_FLAGS == 0)?;
     require(flags & DEVICE_LAUNCH == 0, Status::NOT_SUPPORTED)?;
     out.set(driver.instantiate(graph, flags)?)

@@ -30,6 +30,9 @@ pub(crate) fn func_set_attribute(
     state.tuning = state
         .tuning
         .with(attribute, value, state.info(), state.arch)?;
+    if !state.overrides.contains(&attribute) {
+        state.overrides.push(attribute);
+    }
     Ok(())
 }
 
@@ -155,7 +158,10 @@ pub(crate) fn kernel_set_attribute(
     for (context, module) in driver.libraries.get(library)?.modules.clone() {
         if driver.contexts.get(context)?.device == device {
             let function = driver.modules.get(module)?.functions[index];
-            driver.functions.get_mut(function)?.tuning = tuning;
+            let state = driver.functions.get_mut(function)?;
+            if !state.overrides.contains(&attribute) {
+                state.tuning = state.tuning.with(attribute, value, state.info(), arch)?;
+            }
         }
     }
     Ok(())

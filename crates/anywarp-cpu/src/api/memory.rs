@@ -6,7 +6,7 @@ use anywarp_vm::{Region, RegionKind};
 
 use super::prelude::*;
 use crate::driver::Locked;
-use crate::memory::{Allocation, DEVICE_ALIGNMENT, Kind, Life, Vacancy, vacancy};
+use crate::memory::{Allocation, DEVICE_ALIGNMENT, Kind, Life, Vacancy, pages, vacancy};
 use crate::schedule;
 use crate::stream::synchronize_context;
 
@@ -15,6 +15,7 @@ const HOST_REGISTER_FLAGS: u32 = 0xf;
 
 /// Locks the driver for a call that a capture could not record.
 fn lock_outside_capture() -> Result<(Locked, Context)> {
+    schedule::check_not_in_host_function()?;
     let (mut driver, context) = Driver::lock_current()?;
     driver.forbid_unsafe_call(context)?;
     Ok((driver, context))
@@ -23,7 +24,7 @@ fn lock_outside_capture() -> Result<(Locked, Context)> {
 pub(crate) fn mem_get_info(free: Option<Out<usize>>, total: Option<Out<usize>>) -> Result {
     let (driver, context) = Driver::lock_current()?;
     let device = driver.device(driver.contexts.get(context)?.device)?;
-    free.set(device.free_memory() as usize)?;
+    free.set(device.memory.free() as usize)?;
     total.set(device.settings.memory as usize)
 }
 
@@ -82,7 +83,8 @@ pub(crate) fn mem_free_host(host: *mut c_void) -> Result {
     free(address_of(host), |kind| matches!(kind, Kind::Pinned { .. }))
 }
 
-/// Frees an allocation of the right kind, once its context's queued work is done.
+/// Frees an allocation of the right kind, once its context's queued work is done. For pooled
+/// memory, seeing to that is left to the caller.
 fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
     let mut driver = Driver::lock()?;
     if address == 0 {
@@ -102,10 +104,15 @@ fn withdraw(
 ) -> Result<Arc<Region>> {
     let allocation = driver.allocations.at(address)?;
     valid(is_right_kind(&allocation.kind))?;
-    let (id, owner) = (allocation.id, allocation.owner());
-    let context = owner.map_or_else(|| driver.current_context(), Ok)?;
+    let (id, context) = (allocation.id, allocation.context);
+    let is_pooled = matches!(allocation.kind, Kind::Pooled(_));
     driver.forbid_unsafe_call(context)?;
-    synchronize_context(driver, context)?;
+    // Memory from a pool or a graph outlives the context that asked for it.
+    if !is_pooled && driver.contexts.get(context).is_ok() {
+        synchronize_context(driver, context)?;
+    } else {
+        driver.current_fault()?;
+    }
     let allocation = driver.allocations.at(address)?;
     valid(allocation.id == id && allocation.life == Life::Live)?;
     allocation.awaits_free = false;
@@ -128,9 +135,10 @@ pub(crate) unsafe fn mem_host_register(host: *mut c_void, bytes: usize, flags: u
         Some(_) => return Err(Status::INVALID_VALUE),
         None => valid(matches!(vacancy(address), Vacancy::Foreign))?,
     }
+    let read_only = flags & flags::MEMHOSTREGISTER_READ_ONLY != 0;
+    valid(pages::can_pin(address, !read_only) && pages::can_pin(end - 1, !read_only))?;
     // SAFETY: the caller keeps the memory valid until it is unregistered, which waits for its users.
     let region = unsafe { Region::foreign(address, bytes, RegionKind::Pinned, ()) };
-    let read_only = flags & flags::MEMHOSTREGISTER_READ_ONLY != 0;
     let region = if read_only {
         region.read_only()
     } else {
@@ -257,9 +265,9 @@ fn attribute_of(
         A::CONTEXT => wide(&|found| found.owner().unwrap_or_default().0 as u64),
         A::DEVICE_POINTER => wide(&|found| address_if(driver.is_reachable(found))),
         A::HOST_POINTER => wide(&|found| address_if(found.is_on_host() || found.is_managed())),
-        A::BUFFER_ID => wide(&|found| found.id),
-        A::RANGE_START_ADDR => wide(&|found| found.region.address()),
-        A::RANGE_SIZE => wide(&|found| found.region.len() as u64),
+        A::BUFFER_ID | A::MEMORY_BLOCK_ID => wide(&|found| found.id),
+        A::RANGE_START_ADDR | A::MAPPING_BASE_ADDR => wide(&|found| found.region.address()),
+        A::RANGE_SIZE | A::MAPPING_SIZE => wide(&|found| found.region.len() as u64),
         A::MEMPOOL_HANDLE => wide(&|found| match found.kind {
             Kind::Pooled(pool) => pool.0 as u64,
             _ => 0,
@@ -271,10 +279,11 @@ fn attribute_of(
         A::IS_MANAGED => int(&|found| found.is_managed().into()),
         A::MAPPED => int(&|found| (found.life != Life::Dormant).into()),
         A::ACCESS_FLAGS => {
-            int(&|found| if driver.is_reachable(found) { AccessFlags::READWRITE.0 } else { 0 })
+            int(&|found| if driver.is_reachable(found) { found.access().0 } else { 0 })
         }
         A::DEVICE_ORDINAL => Scalar::Int(allocation.map_or(-2, |found| found.device)),
-        A::IS_LEGACY_CUDA_IPC_CAPABLE | A::IS_GPU_DIRECT_RDMA_CAPABLE | A::ALLOWED_HANDLE_TYPES => {
+        A::ALLOWED_HANDLE_TYPES => Scalar::Wide(0),
+ A::IS_LEGACY_CUDA_IPC_CAPABLE | A::IS_GPU_DIRECT_RDMA_CAPABLE | A::IS_HW_DECOMPRESS_CAPABLE => {
             Scalar::Int(0)
         }
         _ => return Err(Status::INVALID_VALUE),

@@ -3,6 +3,7 @@
 //! NVIDIA's manual for the driver API documents them, and its requirements are the safety contract
 //! of those that are `unsafe`. Where it leaves an error code open, we give an H100's.
 
+mod batch;
 mod capture;
 mod context;
 mod copy;
@@ -19,6 +20,7 @@ mod pool;
 mod stream;
 mod virtual_memory;
 
+pub(crate) use batch::*;
 pub(crate) use capture::*;
 pub(crate) use context::*;
 pub(crate) use copy::*;

@@ -137,11 +137,9 @@ pub(crate) fn module_unload(module: Module) -> Result {
     let state = driver.modules.get(module)?;
     driver.check_health(state.context)?;
     require(!state.of_library, Status::NOT_PERMITTED)?;
-    // Queued launches keep their code alive, but queued copies need the variables listed.
-    if !state.variables.is_empty() {
-        let context = state.context;
-        synchronize_context(&mut driver, context)?;
-    }
+    let context = state.context;
+    driver.forbid_unsafe_call(context)?;
+    synchronize_context(&mut driver, context)?;
     driver.unload_module(module)
 }
 

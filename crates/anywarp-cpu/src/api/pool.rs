@@ -68,9 +68,13 @@ pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
         return Ok(());
     }
     let capturing = driver.is_capturing(target);
+    if !capturing {
+        driver.forbid_unsafe_call(target.context)?;
+    }
     let allocation = driver.allocations.at(address)?;
     // A graph's allocation may be live by the time that this runs, even if it is not yet.
-    let of_graph = matches!(allocation.kind, Kind::Graph(_));
+    let of_graph =
+        matches!(allocation.kind, Kind::Graph(_)) && (capturing || allocation.awaits_free);
     require(
         !matches!(allocation.kind, Kind::Managed),
         Status::NOT_SUPPORTED,

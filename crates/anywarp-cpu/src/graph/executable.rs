@@ -65,6 +65,9 @@ impl Plan {
             if old.operation.kind() != new.operation.kind() {
                 return mismatch(UpdateResult::ERROR_NODE_TYPE_CHANGED, new.node);
             }
+            if !old.operation.can_become(&new.operation) {
+                return mismatch(UpdateResult::ERROR_PARAMETERS_CHANGED, new.node);
+            }
             if let (Operation::Child(old), Operation::Child(new)) = (&old.operation, &new.operation)
             {
                 old.compare(new)?;
@@ -210,6 +213,7 @@ impl Driver {
             .step(node)
             .ok_or(Status::INVALID_VALUE)?;
         valid(step.operation.kind() == new.kind() && !new.manages_memory())?;
+        valid(step.operation.can_become(&new))?;
         if let (Operation::Child(old), Operation::Child(new)) = (&step.operation, &new) {
             valid(old.compare(new).is_ok())?;
         }

@@ -65,6 +65,16 @@ impl<Child> Operation<Child> {
         }
     }
 
+    /// Whether an executable can take `new`, which is of the same kind, in its place.
+    fn can_become(&self, new: &Self) -> bool {
+        match (self, new) {
+            (Self::Work(Work::Transfer(old)), Self::Work(Work::Transfer(new))) => {
+                old.can_become(new)
+            }
+            _ => true,
+        }
+    }
+
     pub(crate) fn manages_memory(&self) -> bool {
         matches!(self, Self::Work(Work::Allocate(_) | Work::Free(_)))
     }
@@ -98,6 +108,9 @@ impl Driver {
         operation: Operation,
     ) -> Result<GraphNode> {
         self.check_members(graph, after)?;
+        if let Operation::Work(Work::Free(address)) = operation {
+            valid(self.allocations.at(address)?.freed_in.replace(graph) != Some(graph))?;
+        }
         let node = Node {
             graph,
             operation: self.embed(graph, operation)?,

@@ -10,17 +10,23 @@ use anywarp_sys::Status;
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
+use super::pages;
 use crate::Result;
 
 /// From this size a block is mapped, so that only the pages touched take memory.
 const MAP_FROM: usize = 128 << 10;
 const MAPPED_GAP: usize = 1 << 20;
 const MIN_GAP: usize = 256;
+/// The largest mapping whose pages are used again.
+const MAX_WARM: usize = 40 << 20;
 
 static SPANS: Mutex<Spans> = Mutex::new(Spans {
     by_start: BTreeMap::new(),
-    resident: Quarantine::new(4096, 32 << 20),
-    discarded: Quarantine::new(1024, 256 << 30),
+    quarantines: [
+        Quarantine::new(4096, 32 << 20),
+        Quarantine::new(32, 128 << 20),
+        Quarantine::new(1024, 256 << 30),
+    ],
 });
 
 /// Zeroed memory that the driver owns.
@@ -71,7 +77,12 @@ impl Backing {
             .and_then(|size| size.checked_add(MAPPED_GAP));
         let size = size.ok_or(Status::OUT_OF_MEMORY)?;
         let map = MmapOptions::new().len(size).no_reserve_swap().map_anon();
-        let mut map = map.map_err(|_| Status::OUT_OF_MEMORY)?;
+        let warmed = map.ok().and_then(|map| SPANS.lock().warm_up(map));
+        let (mut map, is_used) = warmed.ok_or(Status::OUT_OF_MEMORY)?;
+        if is_used {
+            // SAFETY: the map is longer than this.
+            unsafe { map.as_mut_ptr().write_bytes(0, len + align) };
+        }
         #[cfg(target_os = "linux")]
         if len >= 4 << 20 {
             // Only advice: it makes first touches several times cheaper.
@@ -104,22 +115,33 @@ impl Backing {
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        let storage = std::mem::replace(&mut self.storage, Storage::Retired);
-        let discarded = matches!(&storage, Storage::Mapped(map) if discard_pages(map));
-        SPANS.lock().retire(self, storage, discarded);
+        let mut storage = std::mem::replace(&mut self.storage, Storage::Retired);
+        let stage = match &storage {
+            Storage::Mapped(map) if map.len() <= MAX_WARM => Stage::Warm,
+            _ => storage.cool(),
+        };
+        let mut spans = SPANS.lock();
+        if let Some(span) = spans.by_start.get_mut(&self.start) {
+            span.freed = Some(self.address);
+            let span = self.start..span.end;
+            spans.hold(stage, Block { span, storage });
+        }
     }
 }
 
-/// Gives a mapping's pages back and keeps its addresses, where the system can.
-#[cfg(unix)]
-fn discard_pages(map: &MmapMut) -> bool {
-    // SAFETY: nothing refers to the contents any more.
-    unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) }.is_ok()
-}
-
-#[cfg(not(unix))]
-fn discard_pages(_: &MmapMut) -> bool {
-    false
+impl Storage {
+    /// Gives its pages back if it can, and says which quarantine then suits it.
+    fn cool(&mut self) -> Stage {
+        let Self::Mapped(map) = self else {
+            return Stage::Resident;
+        };
+        let start = map.as_mut_ptr().expose_provenance() as u64;
+        // SAFETY: the map is anonymous and private, and nothing refers to its contents any more.
+        match unsafe { pages::discard(start..start + map.len() as u64) } {
+            true => Stage::Discarded,
+            false => Stage::Resident,
+        }
+    }
 }
 
 /// Whose an address is, when no live allocation holds it.
@@ -142,10 +164,8 @@ pub(crate) fn vacancy(address: u64) -> Vacancy {
 
 struct Spans {
     by_start: BTreeMap<u64, Span>,
-    /// Freed blocks that still take memory.
-    resident: Quarantine,
-    /// Freed blocks that take only addresses.
-    discarded: Quarantine,
+    /// One for each [`Stage`].
+    quarantines: [Quarantine; 3],
 }
 
 struct Span {
@@ -154,8 +174,25 @@ struct Span {
     freed: Option<u64>,
 }
 
+#[derive(Clone, Copy)]
+enum Stage {
+    /// Takes memory until it leaves.
+    Resident,
+    /// Keeps its pages for the next block of its size, since a first touch is slow.
+    Warm,
+    /// Takes only addresses.
+    Discarded,
+}
+
+/// A freed allocation, with its gap.
+struct Block {
+    span: Range<u64>,
+    storage: Storage,
+}
+
+/// Freed blocks, oldest first.
 struct Quarantine {
-    blocks: VecDeque<(Range<u64>, Storage)>,
+    blocks: VecDeque<Block>,
     bytes: u64,
     max_blocks: usize,
     max_bytes: u64,
@@ -170,29 +207,48 @@ impl Quarantine {
             max_bytes,
         }
     }
+
+    fn push(&mut self, block: Block) {
+        self.bytes += block.span.end - block.span.start;
+        self.blocks.push_back(block);
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Block> {
+        let block = self.blocks.remove(index)?;
+        self.bytes -= block.span.end - block.span.start;
+        Some(block)
+    }
+
+    fn pop_excess(&mut self) -> Option<Block> {
+        let is_over = self.blocks.len() > self.max_blocks || self.bytes > self.max_bytes;
+        is_over.then(|| self.remove(0))?
+    }
 }
 
 impl Spans {
-    fn retire(&mut self, backing: &Backing, storage: Storage, discarded: bool) {
-        let Some(span) = self.by_start.get_mut(&backing.start) else {
-            return;
-        };
-        span.freed = Some(backing.address);
-        let quarantine = if discarded {
-            &mut self.discarded
-        } else {
-            &mut self.resident
-        };
-        quarantine.bytes += span.end - backing.start;
-        quarantine
-            .blocks
-            .push_back((backing.start..span.end, storage));
-        while (quarantine.blocks.len() > quarantine.max_blocks
-            || quarantine.bytes > quarantine.max_bytes)
-            && let Some((oldest, _)) = quarantine.blocks.pop_front()
-        {
-            quarantine.bytes -= oldest.end - oldest.start;
-            self.by_start.remove(&oldest.start);
+    fn hold(&mut self, stage: Stage, block: Block) {
+        self.quarantines[stage as usize].push(block);
+        while let Some(mut oldest) = self.quarantines[stage as usize].pop_excess() {
+            match stage {
+                Stage::Warm => self.hold(oldest.storage.cool(), oldest),
+                Stage::Resident | Stage::Discarded => _ = self.by_start.remove(&oldest.span.start),
+            }
         }
+    }
+
+    /// Like [`pages::hand_over`], from a warm block of the same size if there is one.
+    fn warm_up(&mut self, new: MmapMut) -> Option<(MmapMut, bool)> {
+        let warm = &mut self.quarantines[Stage::Warm as usize];
+        let fits = |block: &Block| block.span.end - block.span.start == new.len() as u64;
+        let found = warm.blocks.iter().rposition(fits);
+        let Some(mut block) = found.and_then(|index| warm.remove(index)) else {
+            return Some((new, false));
+        };
+        let warmed = match &mut block.storage {
+            Storage::Mapped(old) => pages::hand_over(old, new),
+            _ => Some((new, false)),
+        };
+        self.hold(block.storage.cool(), block);
+        warmed
     }
 }

@@ -12,8 +12,7 @@ use anywarp_sys::{AccessFlags, Device, PhysicalMemory, Status};
 use anywarp_vm::{Region, RegionKind};
 use rustc_hash::FxHashMap;
 
-use super::{Backing, Kind};
-use crate::device::Charge;
+use super::{Backing, Charge, Kind};
 use crate::driver::{Driver, Registry};
 use crate::{Result, require, valid};
 
@@ -48,10 +47,10 @@ impl Mapping {
             .unwrap_or(AccessFlags::NONE)
     }
 
-    pub(crate) fn is_accessible(&self) -> bool {
-        self.grants
-            .values()
-            .any(|&access| access != AccessFlags::NONE)
+    /// The most that any device may do, which is what a copy may.
+    pub(super) fn widest_access(&self) -> AccessFlags {
+        let widest = self.grants.values().max_by_key(|access| access.0);
+        widest.copied().unwrap_or(AccessFlags::NONE)
     }
 
     /// The region that a device sees, if that is not the allocation's own.
@@ -116,7 +115,7 @@ impl Driver {
 
     pub(crate) fn create_physical(&mut self, device: Device, len: usize) -> Result<PhysicalMemory> {
         valid(is_whole(len))?;
-        let charge = self.device_mut(device)?.charge(len)?;
+        let charge = self.device_mut(device)?.memory.charge(len)?;
         let physical = Physical {
             pages: os::Pages::new(len)?,
             len,
@@ -183,18 +182,21 @@ impl Driver {
     }
 
     pub(crate) fn unmap(&mut self, address: u64, bytes: usize) -> Result {
-        if self
-            .allocations
-            .overlapping(whole_range(address, bytes)?)
-            .is_none()
-        {
-            return Ok(());
+        // The range may have holes, but must not cut a mapping.
+        let (whole, mut found) = (whole_range(address, bytes)?, Vec::new());
+        let mut rest = whole.clone();
+        while let Some(last) = self.allocations.overlapping(rest.clone()) {
+            let range = last.range();
+            valid(whole.start <= range.start && range.end <= whole.end)?;
+            valid(matches!(last.kind, Kind::Mapped(_)))?;
+            rest.end = range.start;
+            found.push(range);
         }
-        for start in self.mappings_in(address, bytes)? {
-            self.release(start)?;
-        }
-        // SAFETY: the range was mappings of ours, inside a reservation.
-        unsafe { os::replace_with_scratch(address, bytes) }
+        found.into_iter().try_for_each(|range| {
+            self.release(range.start)?;
+            // SAFETY: the range was a mapping of ours, inside a reservation.
+            unsafe { os::replace_with_scratch(range.start, (range.end - range.start) as usize) }
+        })
     }
 
     pub(crate) fn grant_mapped(

@@ -5,29 +5,31 @@
 //! one rule that connects the two.
 
 mod backing;
+mod budget;
 mod mapping;
+pub(crate) mod pages;
 mod pool;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use anywarp_sys::{AccessFlags, Context, Device, DevicePtr, MemPool, Status};
+use anywarp_sys::{AccessFlags, Context, Device, DevicePtr, Graph, MemPool, Status, flags};
 use anywarp_vm::{CheckLevel, Region, RegionKind};
 pub(crate) use backing::{Backing, Vacancy, vacancy};
+pub(crate) use budget::{Budget, Charge};
 pub(crate) use mapping::{GRANULARITY, Mapping, VirtualMemory};
 pub(crate) use pool::Pool;
 use smallvec::SmallVec;
 
 use crate::context::ContextState;
-use crate::device::Charge;
 use crate::driver::{Driver, Registry, unique_id};
 use crate::{Result, valid};
 
 pub(crate) const DEVICE_ALIGNMENT: usize = 512;
 pub(crate) const PAGE: usize = 4096;
-/// Host memory is not counted against a device, but is refused past this size.
-const MAX_HOST_ALLOCATION: u64 = 1 << 40;
+/// Managed memory is not counted against a device, but is refused past this size.
+pub(crate) const MAX_HOST_ALLOCATION: u64 = 1 << 40;
 
 pub(crate) struct Allocation {
     pub(crate) region: Arc<Region>,
@@ -39,6 +41,8 @@ pub(crate) struct Allocation {
     pub(crate) sync_memops: bool,
     /// Whether a graph's launch has allocated it, and no free has been queued since.
     pub(crate) awaits_free: bool,
+    /// The last graph that was given a node to free it.
+    pub(crate) freed_in: Option<Graph>,
     pub(crate) hints: crate::api::Hints,
     charge: Option<Charge>,
 }
@@ -98,6 +102,17 @@ impl Allocation {
 
     pub(crate) fn is_managed(&self) -> bool {
         self.region.kind() == RegionKind::Managed
+    }
+
+    /// What a copy may do to it.
+    pub(crate) fn access(&self) -> AccessFlags {
+        match &self.kind {
+            Kind::Mapped(mapping) => mapping.widest_access(),
+            Kind::Registered { flags } if flags & flags::MEMHOSTREGISTER_READ_ONLY != 0 => {
+                AccessFlags::READ
+            }
+            _ => AccessFlags::READWRITE,
+        }
     }
 
     fn is_visible_to(
@@ -191,11 +206,16 @@ impl Driver {
         };
         let (charge, align) = match device {
             Some(device) => (
-                Some(self.device_mut(device)?.charge(bytes)?),
+                Some(self.device_mut(device)?.memory.charge(bytes)?),
                 DEVICE_ALIGNMENT,
             ),
             None if bytes as u64 > MAX_HOST_ALLOCATION => return Err(Status::OUT_OF_MEMORY),
-            None => (None, if bytes < PAGE { DEVICE_ALIGNMENT } else { PAGE }),
+            None => (
+                (region_kind == RegionKind::Pinned)
+                    .then(|| self.pinned.charge(bytes))
+                    .transpose()?,
+                if bytes < PAGE { DEVICE_ALIGNMENT } else { PAGE },
+            ),
         };
         let backing = Backing::new(bytes, align)?;
         let address = backing.address();
@@ -236,6 +256,7 @@ impl Driver {
             life: Life::Live,
             sync_memops,
             awaits_free: false,
+            freed_in: None,
             hints: Default::default(),
             charge: None,
         };

@@ -167,6 +167,15 @@ impl Races {
         self.histories.remove(&address);
     }
 
+    /// Drops the history that can be part of no race.
+    pub(crate) fn drop_settled(&mut self, scheduler: &Scheduler) {
+        self.histories.retain(|_, History { trails, .. }| {
+            trails.retain(|trail| !scheduler.is_settled(trail.latest.actor.mark.epoch));
+            !trails.is_empty()
+        });
+        self.histories.shrink_to(64);
+    }
+
     fn trails_of(&mut self, region: &Arc<Region>) -> &mut Vec<Trail> {
         // Variables and the device heap are freed by the vm, which does not tell us.
         if self.histories.len() >= self.sweep_at {

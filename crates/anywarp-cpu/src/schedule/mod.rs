@@ -19,7 +19,8 @@ use std::time::{Duration, Instant};
 use anywarp_sys::{Context, Status};
 pub(crate) use clock::{Clock, Epoch};
 pub(crate) use run::{
-    check_may_wait, limit_backlog, wait_for, wait_for_context, wait_until_unused,
+    check_not_in_host_function, let_earlier_work_run, limit_backlog, wait_for, wait_for_context,
+    wait_until_unused,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -305,8 +306,13 @@ impl Scheduler {
             self.release(mark.context);
             return Err(Status::NOT_READY);
         }
-        self.host.join(&mark.clock);
+        self.show_host(mark);
         Ok(())
+    }
+
+    /// Orders all later calls after a mark, because the host has seen it reached.
+    pub(crate) fn show_host(&mut self, mark: &Mark) {
+        self.host.join(&mark.clock);
     }
 
     fn queue(&mut self, context: Context) -> Result<&mut Queue> {

@@ -29,13 +29,16 @@ const BACKLOG: usize = 4096;
 /// The backlog at which it stops even if all of it is behind a stalled task.
 const MAX_BACKLOG: usize = 16 * BACKLOG;
 
+/// How long a fault waits for the work that might explain it.
+const INQUEST: Duration = Duration::from_secs(2);
+
 /// Signalled whenever a task finishes.
 static PROGRESS: Condvar = Condvar::new();
 
 thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
-/// CUDA forbids driver calls from a host function. One that waited could wait for itself.
-pub(crate) fn check_may_wait() -> Result {
+/// CUDA forbids a host function to allocate, queue work or wait. It could wait for itself.
+pub(crate) fn check_not_in_host_function() -> Result {
     require(!IS_WORKER.get(), Status::NOT_PERMITTED)
 }
 
@@ -44,7 +47,7 @@ pub(crate) fn wait_for(driver: &mut Locked, mark: &Mark) -> Result {
     drive(driver, mark.context, &mark.clock, |_| {
         mark.reached().is_some()
     })?;
-    driver.scheduler.host.join(&mark.clock);
+    driver.scheduler.show_host(mark);
     Ok(())
 }
 
@@ -55,7 +58,14 @@ pub(crate) fn wait_for_context(driver: &mut Locked, context: Context) -> Result 
     drive(driver, context, &clock, |queue| {
         queue.unfinished.first().is_none_or(|&id| id >= end)
     })?;
-    driver.scheduler.host.join(&clock);
+    let Driver {
+        scheduler, races, ..
+    } = &mut **driver;
+    scheduler.host.join(&clock);
+    if scheduler.tasks.is_empty() {
+        scheduler.tasks.shrink_to(BACKLOG / 16);
+        races.drop_settled(scheduler);
+    }
     Ok(())
 }
 
@@ -69,6 +79,22 @@ pub(crate) fn limit_backlog(driver: &mut Locked, context: Context, tail: Option<
         let stuck = queue.ready.is_empty() && !queue.is_busy();
         queue.backlog <= BACKLOG / 2 || (stuck && queue.backlog < MAX_BACKLOG)
     })
+}
+
+/// Lets the work that was queued before a running task go first, unless that takes long or fails.
+pub(crate) fn let_earlier_work_run(driver: &mut Locked, task: &Mark) {
+    let deadline = Instant::now() + INQUEST;
+    while driver.check_health(task.context).is_ok()
+        && let Ok(queue) = driver.scheduler.queue(task.context)
+        && queue.unfinished.first().is_some_and(|&id| id < task.task)
+        && Instant::now() < deadline
+    {
+        queue.held_since = None;
+        queue.running.take_if(|(id, _)| *id == task.task);
+        queue.workers.ensure_spare(task.context);
+        queue.workers.wake();
+        PROGRESS.wait_until(driver, deadline);
+    }
 }
 
 /// Waits until no running task holds a region that has been withdrawn.
@@ -90,7 +116,7 @@ fn drive(
         let Some(queue) = queues.get_mut(&context).filter(|queue| !done(queue)) else {
             return Ok(());
         };
-        check_may_wait()?;
+        check_not_in_host_function()?;
         let Some(id) = queue.draw() else {
             let stall = queue.pace.stall;
             PROGRESS.wait_for(driver, stall);

@@ -153,3 +153,20 @@ fn destroying_a_device_finishes_its_work_and_frees_all_it_held() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_primary_context_can_be_retained_while_its_last_release_waits() -> Outcome {
+    let cu = Rig::cpu();
+    unsafe {
+        let (word, gate) = (cu.upload(&[7]), cu.hold(cu.stream()));
+        std::thread::scope(|scope| {
+            let release = scope.spawn(|| cu.device_primary_ctx_release(cu.device));
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            let retained = get(|out| cu.device_primary_ctx_retain(out, cu.device));
+            gate.open();
+            retained.and(release.join().unwrap())
+        })?;
+        assert_eq!(cu.read(word), [7]);
+    }
+    Ok(())
+}

@@ -6,6 +6,7 @@
     reason = "nearly every line is a raw driver call"
 )]
 
+mod arguments;
 mod capture;
 mod contexts;
 mod graphs;
@@ -15,3 +16,4 @@ mod races;
 mod rig;
 mod scheduling;
 mod streams;
+mod waits;

@@ -268,3 +268,55 @@ fn stream_ordered_memory_is_available_again_once_its_free_is_queued() -> Outcome
         cu.ctx_synchronize()
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_more_can_be_pinned_than_the_machine_has() -> Outcome {
+    let cu = Rig::cpu();
+    let pin = || get(|out| unsafe { cu.mem_alloc_host(out, 256 << 20) });
+    let held: Vec<_> = std::iter::repeat_with(pin)
+        .map_while(Result::ok)
+        .take(1 << 16)
+        .collect();
+    assert_fails!(pin(), OUT_OF_MEMORY);
+    held.into_iter()
+        .try_for_each(|host| unsafe { cu.mem_free_host(host) })?;
+    pin().map(drop)
+}
+
+#[test]
+fn used_pages_come_back_as_zeros_at_new_addresses() -> Outcome {
+    let (cu, bytes, mut seen) = (Rig::cpu(), (1 << 20) + 4, Vec::new());
+    for _ in 0..50 {
+        unsafe {
+            let address = get(|out| cu.mem_alloc(out, bytes))?;
+            assert!(!seen.contains(&address));
+            assert_eq!(
+                [address, address + (1 << 20)].map(|at| cu.read(at)),
+                [[0]; 2]
+            );
+            cu.memset_d8(address, 1, bytes)?;
+            cu.mem_free(address)?;
+            seen.push(address);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_large_memset_of_zeros_sets_exactly_its_bytes() -> Outcome {
+    let (cu, bytes) = (Rig::cpu(), 70 << 20);
+    unsafe {
+        let address = get(|out| cu.mem_alloc(out, bytes + 8))?;
+        cu.memset_d32(address, 1, bytes / 4 + 2)?;
+        cu.memset_d8(address + 4, 0, bytes)?;
+        assert_eq!(
+            (cu.read(address), cu.read(address + bytes as u64)),
+            ([1, 0], [0, 1])
+        );
+        for offset in (4096..bytes as u64).step_by(1 << 19) {
+            assert_eq!(cu.read(address + offset), [0]);
+        }
+    }
+    Ok(())
+}

@@ -214,3 +214,26 @@ fn a_cubin_is_refused_with_the_remedy() {
     assert_fails!(module, NO_BINARY_FOR_GPU);
     assert!(log.contains("code=compute_90"), "{log}");
 }
+
+#[test]
+fn a_fat_binarys_ptx_for_one_architecture_is_passed_over_on_others() -> Outcome {
+    // It has compute_80, compute_90a and compute_100f.
+    let image = include_bytes!("fatbin/specific.fatbin");
+    for (sm, target) in [(89, 80), (90, 90), (100, 100), (120, 80)] {
+        let arch = anywarp_cpu::Arch::new(sm).unwrap();
+        let cu = Rig::cpu_with(anywarp_cpu::Settings {
+            arch,
+            ..Default::default()
+        });
+        unsafe {
+            let module = load(&cu, image).0?;
+            let function = get(|out| cu.module_get_function(out, module, c"k".as_ptr()))?;
+            let attribute = FunctionAttribute::PTX_VERSION;
+            assert_eq!(
+                get(|out| cu.func_get_attribute(out, attribute, function))?,
+                target
+            );
+        }
+    }
+    Ok(())
+}

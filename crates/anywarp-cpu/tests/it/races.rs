@@ -1,5 +1,8 @@
 //! What the driver's half of the checker finds, under every schedule, and what it leaves alone.
 
+use std::ffi::c_void;
+use std::sync::{Arc, Barrier};
+
 use anywarp_cpu::{CheckLevel, ReportKind, Settings};
 use anywarp_sys::*;
 
@@ -205,4 +208,41 @@ fn a_shared_counter_is_no_excuse() {
     });
     let report = report.unwrap();
     assert_eq!(report.matches("PTX line").count(), 2, "{report}");
+}
+
+#[test]
+fn a_fault_on_stale_data_is_blamed_on_the_race() {
+    finds(RACE, |cu, on| unsafe {
+        cu.memcpy_async(on.x, (&raw const on.z) as u64, 8, on.one)?;
+        cu.launch(c"follow", 1, &[on.y, on.x], on.two)
+    });
+    finds(RACE, |cu, on| unsafe {
+        let fresh = get(|out| cu.mem_alloc(out, 4))?;
+        cu.launch(c"copy", 1, &[on.y, on.x], on.one)?;
+        cu.launch(c"copy", 1, &[fresh, on.y], on.one)?;
+        cu.launch(c"count", 1, &[fresh], on.two)
+    });
+}
+
+#[test]
+fn a_fault_beside_other_work_is_still_named() {
+    finds(Some(ReportKind::Trap), |cu, on| unsafe {
+        cu.launch(c"copy", 1, &[on.y, on.x], on.one)?;
+        cu.launch(c"traps", 1, &[], on.two)
+    });
+}
+
+#[test]
+fn a_host_function_can_pass_the_word_on() {
+    unsafe extern "C" fn tell(barrier: *mut c_void) {
+        (*barrier.cast::<Arc<Barrier>>()).clone().wait();
+    }
+    let barrier = Arc::new(Barrier::new(2));
+    finds(None, |cu, on| unsafe {
+        cu.launch(c"copy", 1, &[on.y, on.x], on.one)?;
+        cu.launch_host_func(on.one, Some(tell), (&raw const barrier).cast_mut().cast())?;
+        assert_fails!(cu.stream_query(on.one), NOT_READY);
+        barrier.wait();
+        cu.launch(c"copy", 1, &[on.z, on.y], on.two)
+    });
 }

@@ -132,6 +132,7 @@ impl Allocation {
         let _ = outside_capture(&self.core.context, |driver| unsafe {
             driver.mem_free_async(self.address, queue.raw)
         });
+        queue.timeline.stamp(queue.timeline.epoch());
     }
 }
 

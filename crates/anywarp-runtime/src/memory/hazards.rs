@@ -113,6 +113,7 @@ impl Hazards {
     }
 
     fn add(&mut self, new: Use) {
+        new.timeline.stamp(new.epoch);
         // A use can go if the new one follows it and stands for it.
         let is_replaced = |old: &Use| new.access.covers(old.access) && old.is_before(&new.timeline);
         self.uses

@@ -13,7 +13,7 @@ use super::allocation::{Backing, State};
 use super::place::OnHost;
 use super::{Access, Allocation, Buffer, Location, PageableBuffer, PinnedBuffer};
 use crate::device::outside_capture;
-use crate::{Device, Result};
+use crate::{Device, Error, Result};
 
 impl Device {
     /// A buffer of `len` zeros in pinned host memory. Pinning is slow, so reuse these.
@@ -134,6 +134,28 @@ fn loans(state: &mut State, writes: bool) -> &mut usize {
         true => &mut state.host_writers,
         false => &mut state.host_readers,
     }
+}
+
+/// An empty vector that is about to be filled with `len` elements.
+pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
+    let (mut data, bytes) = (Vec::<T>::new(), len * size_of::<T>());
+    if data.try_reserve_exact(len).is_err() {
+        let (kind, bytes) = ("host", bytes as u128);
+        return Err(Error::OutOfMemory { kind, bytes });
+    }
+    // Faulting small pages in takes several times as long as copying to them.
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = data.as_mut_ptr().cast::<u8>();
+        let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+        let whole = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if whole > 0 {
+            // SAFETY: the pages are the vector's, and the advice changes no contents.
+            unsafe { libc::madvise(start.add(skipped).cast(), whole, libc::MADV_HUGEPAGE) };
+        }
+    }
+    Ok(data)
 }
 
 /// Pinned memory, at the same address for the host and for every device of its driver.

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
+use super::host::room_for;
 use super::place::Place;
 use super::{Allocation, Buffer, Element, Location};
 use crate::{Device, Error, Result, Stream};
@@ -126,18 +127,18 @@ impl<'a, T: Element> Slice<'a, T> {
 
     /// Waits for the work that writes these elements, and copies them to the host.
     pub fn to_host(self) -> Result<Vec<T>> {
-        let size = self.size_in_bytes();
-        let mut data =
-            bytemuck::try_zeroed_vec::<T>(self.len).map_err(|()| Error::OutOfMemory {
-                kind: "host",
-                bytes: size as u128,
-            })?;
-        // SAFETY: these are the vector's bytes. It is not read unless they make valid elements.
-        let bytes = unsafe { std::slice::from_raw_parts_mut(data.as_mut_ptr().cast(), size) };
-        self.device().stream().download::<u8>(self.cast(), bytes)?;
-        if size > 0 && bytemuck::checked::try_cast_slice::<u8, T>(bytes).is_err() {
+        let mut data = room_for::<T>(self.len)?;
+        let start = data.as_mut_ptr();
+        // SAFETY: the vector has room for the elements, and the download writes every byte of them.
+        let bits = unsafe {
+            self.device().stream().download_raw(self, start)?;
+            std::slice::from_raw_parts(start.cast::<T::Bits>(), self.len)
+        };
+        if !bits.iter().all(T::is_valid_bit_pattern) {
             return Err(Error::InvalidElement(std::any::type_name::<T>()));
         }
+        // SAFETY: they have been written, and are valid.
+        unsafe { data.set_len(self.len) };
         Ok(data)
     }
 }

@@ -66,12 +66,24 @@ impl Stream {
 
     /// Copies to host memory, and waits for the copy.
     pub fn download<'a, T: Pod>(&self, from: impl Into<Slice<'a, T>>, to: &mut [T]) -> Result<()> {
-        self.require_real(NOT_IN_GRAPHS)?;
         let from = from.into();
         require_same_length(from.len(), to.len())?;
-        let (source, target) = (from.address(), to.as_mut_ptr() as u64);
-        // SAFETY: `from` is listed. `to` stays borrowed until the wait ends, and takes any bytes.
-        unsafe { self.copy_bytes(Uses::new().reads(from), source, target, size_of_val(to))? };
+        // SAFETY: `to` is as long, and takes any bytes.
+        unsafe { self.download_raw(from, to.as_mut_ptr()) }
+    }
+
+    /// # Safety
+    ///
+    /// `to` must have room for the elements, whose bytes are not checked.
+    pub(crate) unsafe fn download_raw<T: Element>(
+        &self,
+        from: Slice<'_, T>,
+        to: *mut T,
+    ) -> Result<()> {
+        self.require_real(NOT_IN_GRAPHS)?;
+        let (source, bytes) = (from.address(), from.size_in_bytes());
+        // SAFETY: `from` is listed, and `to` is valid until the wait ends.
+        unsafe { self.copy_bytes(Uses::new().reads(from), source, to as u64, bytes)? };
         self.synchronize()
     }
 

@@ -51,6 +51,13 @@ impl Queue {
         Ok(Arc::new(queue))
     }
 
+    /// A stream that the program never sees.
+    pub(crate) fn private(context: &Arc<Context>, roster: &Roster) -> Result<Arc<Self>, CallError> {
+        let queue = Self::open(context)?;
+        roster.add_private(&queue.timeline);
+        Ok(Arc::new(queue))
+    }
+
     /// It stays off the roster: a wait by another thread would ruin the step that it is capturing.
     pub(super) fn deferring(core: &Core) -> Result<Arc<Self>, CallError> {
         let mut queue = Self::open(&core.context)?;

@@ -19,6 +19,8 @@ struct Members {
     owned: Vec<Arc<Timeline>>,
     /// Kept until they are given back.
     borrowed: Vec<Arc<Timeline>>,
+    /// The runtime's own, which are seldom busy. All their work is stamped.
+    private: Vec<Arc<Timeline>>,
     /// The length of `owned` at which to look for finished streams again.
     next_sweep: usize,
 }
@@ -37,6 +39,10 @@ impl Roster {
         members.owned.push(Arc::clone(timeline));
     }
 
+    pub(super) fn add_private(&self, timeline: &Arc<Timeline>) {
+        self.0.lock().private.push(Arc::clone(timeline));
+    }
+
     pub(super) fn add_borrowed(&self, timeline: &Arc<Timeline>) {
         self.0.lock().borrowed.push(Arc::clone(timeline));
     }
@@ -50,7 +56,10 @@ impl Roster {
 
     /// Blocks until the work queued so far has finished, on every stream that can say so.
     pub(crate) fn wait(&self) -> Result<(), CallError> {
-        let waits = self.all().into_iter().map(|one| one.wait_for(one.epoch()));
+        let waits = self
+            .ends()
+            .into_iter()
+            .map(|(one, epoch)| one.wait_for(epoch));
         waits
             .filter(|wait| *wait != Err(CAPTURING))
             .fold(Ok(()), Result::and)
@@ -58,16 +67,23 @@ impl Roster {
 
     /// Like [`Timeline::settle`], for the same work.
     pub(crate) fn settle(&self) -> bool {
-        self.wait().is_ok() || self.all().iter().all(|one| one.settle(one.epoch()))
+        self.wait().is_ok() || self.ends().iter().all(|(one, epoch)| one.settle(*epoch))
     }
 
     /// The streams that only a wait for the whole context can show to have finished.
     pub(crate) fn lost(&self) -> impl Iterator<Item = Arc<Timeline>> {
-        self.all().into_iter().filter(|timeline| timeline.is_lost())
+        let all = self.ends().into_iter().map(|(timeline, _)| timeline);
+        all.filter(|timeline| timeline.is_lost())
     }
 
-    fn all(&self) -> Vec<Arc<Timeline>> {
+    /// Each stream, with the last epoch in which it may have work.
+    fn ends(&self) -> Vec<(Arc<Timeline>, u64)> {
         let members = self.0.lock();
-        [&members.owned[..], &members.borrowed].concat()
+        let public = members.owned.iter().chain(&members.borrowed);
+        let public = public.map(|one| (Arc::clone(one), one.epoch()));
+        let private = members.private.iter();
+        public
+            .chain(private.map(|one| (Arc::clone(one), one.stamped())))
+            .collect()
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Timeline {
     /// `None` for a borrowed stream.
     owned: Option<Weak<OwnedStream>>,
     epoch: AtomicU64,
+    /// The latest epoch that the runtime has stamped on work.
+    stamped: AtomicU64,
     /// Work up to and including this epoch is known to have finished.
     finished: AtomicU64,
     end: Mutex<End>,
@@ -49,6 +51,7 @@ impl Timeline {
             context: Arc::clone(context),
             owned: owned.map(Arc::downgrade),
             epoch: AtomicU64::new(1),
+            stamped: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             end: Mutex::new(End::Open(stream)),
             follows: Mutex::default(),
@@ -59,6 +62,15 @@ impl Timeline {
     #[inline]
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch.load(Ordering::SeqCst)
+    }
+
+    /// Notes that `epoch` has work.
+    pub(crate) fn stamp(&self, epoch: u64) {
+        self.stamped.fetch_max(epoch, Ordering::AcqRel);
+    }
+
+    pub(super) fn stamped(&self) -> u64 {
+        self.stamped.load(Ordering::Acquire)
     }
 
     /// Ends the current epoch and returns it.

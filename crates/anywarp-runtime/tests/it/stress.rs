@@ -242,7 +242,7 @@ fn a_device_that_has_faulted_is_still_freed() -> Result {
 /// Such a stream can be given no last event.
 #[anywarp::test]
 fn streams_given_back_during_a_capture_take_no_memory(device: Device) {
-    stays_flat(&device, 8000, |device, steps| -> Result {
+    stays_flat(&device, 12_000, |device, steps| -> Result {
         let theirs = device.new_stream()?;
         // SAFETY: `theirs` outlives each wrapper, and the captures are empty.
         let lose_track_of = |buffer: &mut Buffer<u8>| unsafe {

@@ -1,0 +1,162 @@
+//! Batches of copies.
+
+use super::copy::{CopyRequest, Return, submit_copy, unified};
+use super::prelude::*;
+use crate::transfer::Space;
+
+#[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
+pub(crate) unsafe fn memcpy_batch_async(
+    dsts: *const DevicePtr,
+    srcs: *const DevicePtr,
+    sizes: *const usize,
+    count: usize,
+    attributes: *const MemcpyAttributes,
+    attribute_starts: *const usize,
+    attribute_count: usize,
+    failed: Option<Out<usize>>,
+    stream: Stream,
+) -> Result {
+    failed.set(usize::MAX)?;
+    // SAFETY: the caller gives the arrays' lengths.
+    let (dsts, srcs, sizes, attributes, starts) = unsafe {
+        let attributes = array(attributes, attribute_count)?;
+        let starts = array(attribute_starts, attribute_count)?;
+        (
+            array(dsts, count)?,
+            array(srcs, count)?,
+            array(sizes, count)?,
+            attributes,
+            starts,
+        )
+    };
+    valid(starts.first() == Some(&0) && starts.is_sorted_by(|a, b| a < b))?;
+    valid(starts.iter().all(|&start| start < count))?;
+    let copies = (0..count).map(|index| {
+        valid(sizes[index] > 0)?;
+        let request = CopyRequest::linear(unified(dsts[index]), unified(srcs[index]), sizes[index]);
+        let attributes = attributes[starts.partition_point(|&start| start <= index) - 1];
+        Ok((request, attributes.src_access_order))
+    });
+    // SAFETY: the caller vouches for host memory.
+    unsafe { submit_batch(copies, failed, stream) }
+}
+
+/// Queues every copy, or none if one is at fault.
+unsafe fn submit_batch(
+    copies: impl Iterator<Item = Result<(CopyRequest, SrcAccessOrder)>>,
+    failed: Option<Out<usize>>,
+    stream: Stream,
+) -> Result {
+    let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
+    valid(!target.is_legacy)?;
+    require(
+        !driver.is_capturing(target),
+        Status::STREAM_CAPTURE_UNSUPPORTED,
+    )?;
+    let mut transfers = Vec::new();
+    for (index, copy) in copies.enumerate() {
+        let checked = copy.and_then(|(request, order)| {
+            valid((SrcAccessOrder::STREAM.0..=SrcAccessOrder::ANY.0).contains(&order.0))?;
+            Ok(request
+                .check(&mut driver, target.context)?
+                .map(|transfer| (transfer, order)))
+        });
+        transfers.extend(checked.or_else(|error| failed.set(index).and(Err(error)))?);
+    }
+    for (transfer, order) in transfers {
+        let from = transfer.source_side().map(|side| side.space);
+        let returns = match (from, order) {
+            (Some(Space::Pinned | Space::Managed), SrcAccessOrder::DURING_API_CALL) => Return::Late,
+            _ => Return::InBatch,
+        };
+        // SAFETY: the caller vouches for host memory.
+        unsafe { submit_copy(&mut driver, target, transfer, returns) }?;
+    }
+    Ok(())
+}
+
+pub(crate) unsafe fn memcpy_3d_batch_async(
+    count: usize,
+    copies: *const Memcpy3dBatchOp,
+    failed: Option<Out<usize>>,
+    flags: u64,
+    stream: Stream,
+) -> Result {
+    const POINTER: u32 = 1;
+    failed.set(usize::MAX)?;
+    valid(flags == 0 && count > 0)?;
+    let request = |copy: &Memcpy3dBatchOp| {
+        require(
+            copy.src.kind == POINTER && copy.dst.kind == POINTER,
+            Status::NOT_SUPPORTED,
+        )?;
+        let [width_bytes, height, depth] = copy.extent;
+        let side = |Memcpy3dOperand {
+                        address,
+                        row_length,
+                        layer_height,
+                        ..
+                    }| Memcpy3dSide {
+            memory_type: MemoryType::UNIFIED,
+            device: address,
+            pitch: if row_length == 0 {
+                width_bytes
+            } else {
+                row_length
+            },
+            height: if layer_height == 0 {
+                height
+            } else {
+                layer_height
+            },
+            ..Default::default()
+        };
+        let boxed = Memcpy3d {
+            src: side(copy.src),
+            dst: side(copy.dst),
+            width_bytes,
+            height,
+            depth,
+        };
+        Ok((CopyRequest::boxed(&boxed)?, copy.src_access_order))
+    };
+    // SAFETY: the caller gives the array's length, and vouches for host memory.
+    unsafe { submit_batch(array(copies, count)?.iter().map(request), failed, stream) }
+}
+
+pub(crate) unsafe fn memcpy_3d_batch_async_v2(
+    count: usize,
+    copies: *const Memcpy3dBatchOp,
+    flags: u64,
+    stream: Stream,
+) -> Result {
+    // SAFETY: the contract is the same.
+    unsafe { memcpy_3d_batch_async(count, copies, None, flags, stream) }
+}
+
+#[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
+pub(crate) unsafe fn memcpy_batch_async_v2(
+    dsts: *const DevicePtr,
+    srcs: *const DevicePtr,
+    sizes: *const usize,
+    count: usize,
+    attributes: *const MemcpyAttributes,
+    starts: *const usize,
+    start_count: usize,
+    stream: Stream,
+) -> Result {
+    // SAFETY: the contract is the same.
+    unsafe {
+        memcpy_batch_async(
+            dsts,
+            srcs,
+            sizes,
+            count,
+            attributes,
+            starts,
+            start_count,
+            None,
+            stream,
+        )
+    }
+}

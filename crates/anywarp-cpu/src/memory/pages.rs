@@ -1,0 +1,79 @@
+//! What the system can do with pages, where it can. Each has a slower or laxer way elsewhere.
+
+use std::ops::Range;
+
+use memmap2::MmapMut;
+
+/// The size of the machine's memory.
+pub(crate) fn physical_bytes() -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    {
+        let names = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE];
+        // SAFETY: the call takes any name.
+        let [pages, size] = names.map(|name| u64::try_from(unsafe { libc::sysconf(name) }).ok());
+        pages?.checked_mul(size?)
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
+/// Gives some pages back, so that they read as zeros and take no memory. Says whether it did.
+///
+/// # Safety
+///
+/// The range must be whole pages of private anonymous memory, which the caller may overwrite.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) unsafe fn discard(range: Range<u64>) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        let (start, len) = (crate::abi::pointer(range.start), range.end - range.start);
+        // SAFETY: the caller vouches for the range.
+        unsafe { libc::madvise(start, len as usize, libc::MADV_DONTNEED) == 0 }
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
+/// Gives `new` the pages of `old`, which has the same length and keeps its addresses. Says whether
+/// it did. `None` if the attempt cost `new` its own.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables, unused_mut))]
+pub(super) fn hand_over(old: &mut MmapMut, mut new: MmapMut) -> Option<(MmapMut, bool)> {
+    #[cfg(target_os = "linux")]
+    {
+        const DONT_UNMAP: libc::c_int = 4;
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | DONT_UNMAP;
+        let (from, to, len) = (old.as_mut_ptr().cast(), new.as_mut_ptr(), new.len());
+        assert_eq!(old.len(), len);
+        // SAFETY: both maps are borrowed exclusively, and stay mapped.
+        if unsafe { libc::mremap(from, len, len, flags, to) } != libc::MAP_FAILED {
+            return Some((new, true));
+        }
+        // An old kernel refuses the flag before it unmaps the target. Other failures come after.
+        if std::io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL) {
+            std::mem::forget(new);
+            return None;
+        }
+    }
+    Some((new, false))
+}
+
+/// Whether the page of a byte could be pinned, as far as the system tells.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn can_pin(address: u64, for_writing: bool) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: the call takes any name.
+        let size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let page = crate::abi::pointer(address - address % size);
+        // SAFETY: this advice changes no contents, and the system checks the address.
+        let populate = |len, advice| unsafe { libc::madvise(page, len, advice) } == 0;
+        let advice = match for_writing {
+            true => libc::MADV_POPULATE_WRITE,
+            false => libc::MADV_POPULATE_READ,
+        };
+        // An old kernel refuses the advice even for no bytes.
+        populate(1, advice) || !populate(0, advice)
+    }
+    #[cfg(not(target_os = "linux"))]
+    true
+}
