@@ -1,12 +1,15 @@
 // Copies runs of bytes, 16 to a unit.
 //
 // Tables may live on the device, where the host cannot see how their pointers are aligned, so
-// each tile chooses its own way. Neither touches a byte outside its runs. Both issue a thread's
+// each tile chooses its own way. None touches a byte outside its runs. All issue a thread's
 // loads before its stores, to keep the memory system full.
 #include "kv_plan.cuh"
 
 constexpr u32 UNIT_BYTES = 16;
 constexpr int SHARE = 4;
+constexpr u32 SECTOR_BYTES = 32;
+// Unaligned runs up to this long always go by words, so the host does not round them up to units.
+constexpr u32 SHORT_RUN = 128;
 
 __device__ inline void copy_aligned(const Plan& plan, const Share& share) {
     uint4 data[SHARE];
@@ -21,6 +24,32 @@ __device__ inline void copy_aligned(const Plan& plan, const Share& share) {
 #pragma unroll
     for (int n = 0; n < SHARE; ++n) {
         if (share.has(n)) store(targets[n], data[n]);
+    }
+}
+
+// Takes the piece's runs as one row of words, and deals the tile's part of that among its threads.
+template <class Word, int BATCH>
+__device__ void copy_words(const Plan& plan, const Share& share) {
+    const u32 step = share.lanes * sizeof(Word);
+    const u32 tile = (share.first - share.lane()) * UNIT_BYTES;
+    const u32 end = min(tile + share.lanes * SHARE * UNIT_BYTES, plan.bytes_per_piece);
+#pragma unroll 1
+    for (u32 at = tile + share.lane() * sizeof(Word); at < end; at += BATCH * step) {
+        Word data[BATCH];
+        u64 targets[BATCH];
+#pragma unroll
+        for (int n = 0; n < BATCH; ++n) {
+            Place place = share.piece;
+            u32 run = at + n * step;
+            const u32 offset = plan.run.split(run);
+            enter_run(plan, run, place);
+            targets[n] = place.dst + offset;
+            if (at + n * step < end) data[n] = load<Word>(place.src + offset);
+        }
+#pragma unroll
+        for (int n = 0; n < BATCH; ++n) {
+            if (at + n * step < end) store(targets[n], data[n]);
+        }
     }
 }
 
@@ -41,14 +70,14 @@ struct Shifted {
         skew = u32(run.src - run.dst) % 4;
         body_start = skew + u32(-run.dst - skew) % UNIT_BYTES;
         const u32 outside = body_start + -skew % 4;
-        body_bytes = (max(plan.run, outside) - outside) / UNIT_BYTES * UNIT_BYTES;
+        body_bytes = (max(plan.run.value, outside) - outside) / UNIT_BYTES * UNIT_BYTES;
         if (index * UNIT_BYTES < body_bytes) {
             const u64 source = run.src + (body_start + index * UNIT_BYTES - skew);
 #pragma unroll
             for (int w = 0; w < 4; ++w) words[w] = load<u32>(source + 4 * w);
             words[4] = skew ? load<u32>(source + UNIT_BYTES) : 0;
         }
-        if (odd_byte(index) < plan.run) first_byte = load<u8>(run.src + odd_byte(index));
+        if (odd_byte(index) < plan.run.value) first_byte = load<u8>(run.src + odd_byte(index));
     }
 
     __device__ void write(const Plan& plan) const {
@@ -57,11 +86,11 @@ struct Shifted {
             const u64 target = run.dst + (body_start + index * UNIT_BYTES);
             store(target, make_uint4(word(0), word(1), word(2), word(3)));
         }
-        if (odd_byte(index) >= plan.run) return;
+        if (odd_byte(index) >= plan.run.value) return;
         store(run.dst + odd_byte(index), first_byte);
         const u32 units = plan.units_per_run.value;
 #pragma unroll 1
-        for (u32 i = index + units; odd_byte(i) < plan.run; i += units) {
+        for (u32 i = index + units; odd_byte(i) < plan.run.value; i += units) {
             store(run.dst + odd_byte(i), load<u8>(run.src + odd_byte(i)));
         }
     }
@@ -82,6 +111,27 @@ __device__ inline void copy_shifted(const Plan& plan, const Share& share) {
     }
 }
 
+__device__ inline void prefetch(u64 address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Unaligned copies have registers for only part of a share at once, so L2 starts on all of it.
+// L2 also gets the sectors that will be written in part, which are slow to merge with memory later.
+__device__ inline void prefetch_share(const Plan& plan, const Share& share) {
+    const bool is_long = plan.run.value > SHORT_RUN;
+    const bool has_gaps = plan.inner[0].dst_bytes != plan.run.value;
+    if (!is_long && !has_gaps) return;
+#pragma unroll
+    for (int n = 0; n < SHARE && share.has(n); ++n) {
+        Place run = share.piece;
+        const u32 index = find_run(plan, share.unit(n), run);
+        if (is_long) prefetch(run.src + index * UNIT_BYTES);
+        const u64 end = run.dst + plan.run.value;
+        if (has_gaps && index == 0 && run.dst % SECTOR_BYTES) prefetch(run.dst);
+        if (has_gaps && index == plan.units_per_run.value - 1 && end % SECTOR_BYTES) prefetch(end - 1);
+    }
+}
+
 // Five blocks keep an SM's share of the memory system busy, and sm_75 has room for only four.
 #if __CUDA_ARCH__ > 750
 constexpr int BLOCKS_PER_SM = 5;
@@ -92,12 +142,25 @@ constexpr int BLOCKS_PER_SM = 4;
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(const Plan plan) {
     Share share;
     if (!find_share(plan, SHARE, share)) return;
-    const u32 low_bits = u32(share.piece.src) | u32(share.piece.dst) | plan.run |
+    const u32 low_bits = u32(share.piece.src) | u32(share.piece.dst) | plan.run.value |
                          plan.inner[0].src_bytes | plan.inner[0].dst_bytes |
                          plan.inner[1].src_bytes | plan.inner[1].dst_bytes;
-    if (low_bits % UNIT_BYTES == 0) {
-        copy_aligned(plan, share);
-    } else {
-        copy_shifted(plan, share);
+    if (low_bits % UNIT_BYTES == 0) return copy_aligned(plan, share);
+    prefetch_share(plan, share);
+    // Narrow words cost more for each byte than shifts do, but nothing more at the ends of a run.
+    if (low_bits % 8 == 0) return copy_words<uint2, 4>(plan, share);
+    if (low_bits % 4 == 0 && plan.run.value <= 2 * SHORT_RUN) return copy_words<u32, 8>(plan, share);
+    if (plan.run.value > SHORT_RUN) return copy_shifted(plan, share);
+    if (low_bits % 2 == 0) return copy_words<u16, 8>(plan, share);
+    copy_words<u8, 8>(plan, share);
+}
+
+// Copies aligned runs over the bus with a few blocks, each of which does the work of many. More
+// would go no faster, and their accesses would queue up in front of other kernels'.
+extern "C" __global__ void __launch_bounds__(THREADS) trickle_runs(const Plan plan) {
+#pragma unroll 1
+    for (u32 round = 0; round < plan.rounds; ++round) {
+        Share share;
+        if (find_share(plan, SHARE, share, round * gridDim.x + blockIdx.x)) copy_aligned(plan, share);
     }
 }

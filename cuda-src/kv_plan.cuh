@@ -6,7 +6,8 @@
 //
 // A unit is what a thread moves at once, and a tile is the few units that each of 2^lanes_log2
 // neighbouring threads takes from one piece. Tiles are equal, so work is shared out by bytes, and
-// the outer axes cost once for each tile.
+// the outer axes cost once for each tile. Neighbouring tiles are of one piece, unless pieces
+// share sectors: then 2^abreast_log2 pieces go abreast, with a tile of each in turn.
 #pragma once
 
 using u8 = unsigned char;
@@ -78,13 +79,14 @@ struct Plan {
     Outer outer[MAX_OUTER];
     Inner inner[2];
     Divisor units_per_run, tiles_per_piece;
+    Divisor run;  // Bytes for a copy, elements for a conversion.
     u32 outer_rank, group_axis;
-    u32 tiles, units_per_piece, lanes_log2;
-    u32 run;                   // Bytes for a copy, elements for a conversion.
-    u32 src_pitch, dst_pitch;  // Between the rows of a transposed square.
-    const float* scales;
+    u32 pieces, units_per_piece, bytes_per_piece;
+    u32 lanes_log2, abreast_log2;
+    u32 rounds;                // Of the whole grid, for the kernel that has few blocks.
+    u32 src_pitch, dst_pitch;  // Between the rows of a square, or the elements of a column.
     u32 brain_float, e5m2, one_by_one;
-    u32 unused;
+    const float* scales;
     u64* alarm;
     u64 bad_slot;
     u64 words[INLINE_WORDS];
@@ -143,14 +145,19 @@ __device__ inline bool find_piece(const Plan& plan, u32 piece, Place& place) {
     return readable && writable;
 }
 
+// Moves `place` from a piece to one of its runs.
+__device__ inline void enter_run(const Plan& plan, u32 run, Place& place) {
+    const Inner &fast = plan.inner[0], &slow = plan.inner[1];
+    const u32 i = fast.extent.split(run);
+    place.src += u64(i) * fast.src_bytes + u64(run) * slow.src_bytes;
+    place.dst += u64(i) * fast.dst_bytes + u64(run) * slow.dst_bytes;
+    place.scale += i * fast.scale_step + run * slow.scale_step;
+}
+
 // Moves `place` from a piece to the run that holds `unit`, and returns the unit's number there.
 __device__ inline u32 find_run(const Plan& plan, u32 unit, Place& place) {
     const u32 in_run = plan.units_per_run.split(unit);
-    const Inner &fast = plan.inner[0], &slow = plan.inner[1];
-    const u32 i = fast.extent.split(unit);
-    place.src += u64(i) * fast.src_bytes + u64(unit) * slow.src_bytes;
-    place.dst += u64(i) * fast.dst_bytes + u64(unit) * slow.dst_bytes;
-    place.scale += i * fast.scale_step + unit * slow.scale_step;
+    enter_run(plan, unit, place);
     return in_run;
 }
 
@@ -159,19 +166,23 @@ struct Share {
     Place piece;
     u32 first, lanes, end;
 
+    __device__ u32 lane() const { return threadIdx.x & (lanes - 1); }
     __device__ u32 unit(int n) const { return first + n * lanes; }
     __device__ bool has(int n) const { return unit(n) < end; }
 };
 
-// Finds this thread's share, of up to `units` units. Returns false if it has none.
-__device__ inline bool find_share(const Plan& plan, u32 units, Share& share) {
-    u32 piece = blockIdx.x * (THREADS >> plan.lanes_log2) + (threadIdx.x >> plan.lanes_log2);
-    if (piece >= plan.tiles) return false;
-    const u32 tile = plan.tiles_per_piece.split(piece);
+// Finds this thread's share, of up to `units` units, of the work of `block`. Returns false if its
+// tile has nothing to do.
+__device__ inline bool find_share(const Plan& plan, u32 units, Share& share,
+                                  u32 block = blockIdx.x) {
+    const u32 number = block * (THREADS >> plan.lanes_log2) + (threadIdx.x >> plan.lanes_log2);
+    u32 file = number >> plan.abreast_log2;
+    const u32 tile = plan.tiles_per_piece.split(file);
+    const u32 piece = file << plan.abreast_log2 | (number & ((1u << plan.abreast_log2) - 1));
     share.lanes = 1u << plan.lanes_log2;
-    share.first = tile * share.lanes * units + (threadIdx.x & (share.lanes - 1));
+    share.first = tile * share.lanes * units + share.lane();
     share.end = plan.units_per_piece;
-    return find_piece(plan, piece, share.piece) && share.has(0);
+    return piece < plan.pieces && find_piece(plan, piece, share.piece);
 }
 
 template <class T>

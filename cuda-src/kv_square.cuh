@@ -69,7 +69,7 @@ struct Row {
 template <int FROM, int TO, class Convert>
 __device__ void transpose_squares(const Plan& plan, Convert convert) {
     Share share;
-    if (!find_share(plan, 1, share)) return;
+    if (!find_share(plan, 1, share) || !share.has(0)) return;
     Place square = share.piece;
     find_run(plan, share.unit(0), square);
     Row<FROM> loaded[ROW];

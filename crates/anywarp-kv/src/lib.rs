@@ -4,8 +4,8 @@
 //! layers and heads. [`copy`] moves one choice into another in a single pass, whatever the two
 //! layouts, block sizes and head counts. Every layout is a set of [`Strides`] to one engine.
 
-mod batched_copy;
 mod cache;
+mod crew;
 mod engine;
 mod error;
 mod layout;
@@ -13,6 +13,7 @@ mod mover;
 mod overlap;
 mod pairs;
 pub mod raw;
+mod rows;
 mod shape;
 mod transfer;
 

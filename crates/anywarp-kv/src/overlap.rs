@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use anywarp_runtime::Slice;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::{Error, Result};
 
 /// An address that a target shares with another target, or with a source.
-pub(crate) fn find(
+fn find(
     sources: impl Iterator<Item = Range<u64>>,
     targets: impl Iterator<Item = Range<u64>>,
 ) -> Option<u64> {
@@ -25,6 +25,38 @@ pub(crate) fn find(
     })
 }
 
+/// The same for pieces of one size. Most often those are places of a pool, and then need no sort.
+pub(crate) fn among_pieces(sources: &[u64], targets: &[u64], bytes: usize) -> Option<u64> {
+    let (first, last) = (*targets.iter().min()?, *targets.iter().max()?);
+    let range = |&start: &u64| start..start.saturating_add(bytes as u64);
+    let is_outside = |source: Range<u64>| source.end <= first || range(&last).end <= source.start;
+    if sources.iter().map(range).all(is_outside)
+        && are_distinct_places(targets, first..last, bytes as u64)
+    {
+        return None;
+    }
+    find(sources.iter().map(range), targets.iter().map(range))
+}
+
+/// Whether all the starts are different multiples of `size` from the first of `span`. It may also
+/// answer no because they are too sparse to be worth a bitmap.
+fn are_distinct_places(starts: &[u64], span: Range<u64>, size: u64) -> bool {
+    let words = (span.end - span.start)
+        .checked_div(size)
+        .map(|last| last as usize / 64 + 1);
+    let Some(words) = words.filter(|&words| words <= 16 * starts.len()) else {
+        return false;
+    };
+    let mut taken: SmallVec<[u64; 16]> = smallvec![0; words];
+    starts.iter().map(|start| start - span.start).all(|offset| {
+        let place = offset / size;
+        let (word, bit) = (&mut taken[place as usize / 64], 1 << (place % 64));
+        let is_free = *word & bit == 0;
+        *word |= bit;
+        is_free && offset.is_multiple_of(size)
+    })
+}
+
 /// Refuses overlapping slices. Rust's borrows rule them out, except among ranges given by index
 /// and buffers that were borrowed from raw pointers.
 pub(crate) fn require_apart<'a>(
@@ -32,10 +64,15 @@ pub(crate) fn require_apart<'a>(
     targets: impl IntoIterator<Item = Slice<'a, u8>>,
 ) -> Result<()> {
     let range = |slice: Slice<'_, u8>| slice.address()..slice.address() + slice.len() as u64;
-    match find(
+    refuse(find(
         sources.into_iter().map(range),
         targets.into_iter().map(range),
-    ) {
+    ))
+}
+
+/// Turns an overlap, if one was found, into an error.
+pub(crate) fn refuse(overlap: Option<u64>) -> Result<()> {
+    match overlap {
         Some(address) => Err(Error::Overlap(format!(
             "one shares address {address:#x} with another, or with a source"
         ))),

@@ -3,10 +3,9 @@
 use anywarp_runtime::{Element, Slice, SliceMut, Stream, Uses};
 
 use crate::cache::require_within;
-use crate::engine::{Extent, Job, List, Lists, Scales, Side};
+use crate::engine::{Extent, Job, List, Lists, Side};
 use crate::layout::MOST_INDICES;
-use crate::overlap::require_apart;
-use crate::{Dtype, Error, Result, Shape, Stride, Strides, Transfer};
+use crate::{Dtype, Error, Result, Shape, Stride, Strides, Transfer, overlap};
 
 /// Queues a copy from the first slice of each pair to the second. All have one length, and any
 /// alignment, in the stream's device memory or in pinned memory. Sources may repeat.
@@ -35,8 +34,32 @@ impl<'a> Transfer<'a> {
         pairs: impl IntoIterator<Item = (Slice<'a, T>, SliceMut<'a, T>)>,
     ) -> Result<Self> {
         let as_bytes = |(src, dst): (Slice<'a, T>, _)| (src.cast(), Slice::from(dst).cast());
-        let pairs: Vec<_> = pairs.into_iter().map(as_bytes).collect();
-        Self::of_pairs(on.as_ref(), pairs.iter().copied())
+        let (sources, targets): (Vec<Slice<'a, u8>>, Vec<_>) =
+            pairs.into_iter().map(as_bytes).unzip();
+        let all = || sources.iter().chain(&targets);
+        let bytes = sources.first().map_or(0, Slice::len);
+        if let Some(other) = all().find(|slice| slice.len() != bytes) {
+            return Err(Error::Buffers(format!(
+                "all pairs have one size, but here are {bytes} bytes and {}",
+                other.len()
+            )));
+        }
+        let mut uses = Uses::new();
+        for &src in &sources {
+            uses.reads(src);
+        }
+        for &dst in &targets {
+            uses.writes(dst);
+        }
+        // SAFETY: `uses` lists, and so borrows, every piece. The targets came from `SliceMut`s.
+        unsafe {
+            Self::of_pairs(
+                on.as_ref(),
+                all().map(Slice::address).collect(),
+                bytes,
+                uses,
+            )
+        }
     }
 
     /// Prepares what [`copy_ranges`] does.
@@ -48,51 +71,72 @@ impl<'a> Transfer<'a> {
         starts: &[(usize, usize)],
     ) -> Result<Self> {
         let (src, dst) = (src.into(), Slice::from(dst.into()));
-        for &(from, to) in starts {
-            require_within("elements", from..from.saturating_add(len), src.len())?;
-            require_within("elements", to..to.saturating_add(len), dst.len())?;
-        }
-        let piece = |slice: Slice<'a, T>, start| slice.slice(start..start + len).cast();
-        let pairs = starts
-            .iter()
-            .map(|&(from, to)| (piece(src, from), piece(dst, to)));
-        Self::of_pairs(on.as_ref(), pairs)
+        let (from, to) = (
+            starts.iter().map(|pair| pair.0),
+            starts.iter().map(|pair| pair.1),
+        );
+        let mut uses = Uses::new();
+        uses.reads(hull(src, from.clone(), len)?)
+            .writes(hull(dst, to.clone(), len)?);
+        let within =
+            |slice: Slice<'a, T>| move |start| slice.address() + (start * size_of::<T>()) as u64;
+        let addresses = from.map(within(src)).chain(to.map(within(dst))).collect();
+        let bytes = len.saturating_mul(size_of::<T>());
+        // SAFETY: `uses` lists, and so borrows, spans that hold every piece. `dst` was exclusive.
+        unsafe { Self::of_pairs(on.as_ref(), addresses, bytes, uses) }
     }
 
-    /// The second of each pair comes from an exclusive borrow.
-    fn of_pairs(
+    /// `addresses` has all the sources, and then all the targets.
+    ///
+    /// # Safety
+    ///
+    /// `uses` must cover the `bytes` bytes at each, and the targets must be exclusive.
+    unsafe fn of_pairs(
         stream: &Stream,
-        pairs: impl ExactSizeIterator<Item = (Slice<'a, u8>, Slice<'a, u8>)> + Clone,
+        addresses: Vec<u64>,
+        bytes: usize,
+        uses: Uses<'a>,
     ) -> Result<Self> {
-        let sources = || pairs.clone().map(|(src, _)| src);
-        let targets = || pairs.clone().map(|(_, dst)| dst);
-        let bytes = sources().next().map_or(0, |first| first.len());
-        if let Some(other) = sources()
-            .chain(targets())
-            .find(|slice| slice.len() != bytes)
-        {
-            return Err(Error::Buffers(format!(
-                "all pairs have one size, but here are {bytes} bytes and {}",
-                other.len()
-            )));
-        }
-        require_apart(sources(), targets())?;
-        let (mut uses, mut lists) = (Uses::new(), Lists::default());
-        for src in sources() {
-            uses.reads(src);
-        }
-        for dst in targets() {
-            uses.writes(dst);
-        }
-        let address = |slice: Slice<'_, u8>| slice.address();
-        let [src, dst] = lists.add_two(stream, sources().map(address), targets().map(address))?;
-        let job = Job::of_pairs(src, dst, bytes, pairs.len())?;
-        // SAFETY: the job covers exactly the slices that `uses` lists, and so borrows.
+        let (sources, targets) = addresses.split_at(addresses.len() / 2);
+        overlap::refuse(overlap::among_pieces(sources, targets, bytes))?;
+        let mut lists = Lists::default();
+        let job = Job::of_listed_pairs(stream, addresses, bytes, &mut lists)?;
+        // SAFETY: the caller vouches for the pieces.
         unsafe { Self::from_job(stream, &job, lists, uses) }
     }
 }
 
+/// The least of `slice` that holds `len` elements from each start, if they are all within it.
+fn hull<T: Element>(
+    slice: Slice<'_, T>,
+    starts: impl Iterator<Item = usize> + Clone,
+    len: usize,
+) -> Result<Slice<'_, T>> {
+    let (Some(first), Some(last)) = (starts.clone().min(), starts.max()) else {
+        return Ok(slice.slice(..0));
+    };
+    require_within("elements", last..last.saturating_add(len), slice.len())?;
+    Ok(slice.slice(first..last + len))
+}
+
 impl Job {
+    /// `addresses` has all the sources, and then all the targets. They are added to `lists`.
+    pub(crate) fn of_listed_pairs(
+        stream: &Stream,
+        addresses: Vec<u64>,
+        bytes: usize,
+        lists: &mut Lists,
+    ) -> Result<Self> {
+        let (count, bits) = (
+            addresses.len() / 2,
+            addresses.iter().fold(0, |bits, a| bits | a),
+        );
+        let both = lists.add(stream, addresses)?;
+        let mut job = Self::of_pairs(both, both.skip(count), bytes, count)?;
+        (job.src.address_bits, job.dst.address_bits) = (bits, bits);
+        Ok(job)
+    }
+
     pub(crate) fn of_pairs(src: List, dst: List, bytes: usize, count: usize) -> Result<Self> {
         if count > MOST_INDICES || bytes > 1 << 48 {
             return Err(Error::TooLarge(
@@ -116,11 +160,10 @@ impl Job {
             table,
             ..Side::new(&shape, [strides; 2])
         };
-        Ok(Self {
-            src: side(src),
-            dst: side(dst),
-            extent: Extent::whole(&shape, count),
-            scales: Scales::default(),
-        })
+        Ok(Self::new(
+            side(src),
+            side(dst),
+            Extent::whole(&shape, count),
+        ))
     }
 }

@@ -58,12 +58,8 @@ impl<'a> Transfer<'a> {
         src: Cache<'a, A>,
         dst: Cache<'a, Exclusive>,
     ) -> Result<Self> {
-        let (src, dst) = (&src.view, &dst.view);
-        require_apart(
-            src.all_memory().chain(dst.indices()),
-            dst.buffers.iter().copied(),
-        )?;
-        Self::between(on.as_ref(), src, dst)
+        dst.view.require_apart_from(&src.view)?;
+        Self::between(on.as_ref(), &src.view, &dst.view)
     }
 
     fn between(stream: &Stream, src: &View<'a>, dst: &View<'a>) -> Result<Self> {
@@ -84,7 +80,7 @@ impl<'a> Transfer<'a> {
 
     /// # Safety
     ///
-    /// As for [`Launch::queue`], for as long as `'a`.
+    /// As for [`Lists::queue`], for as long as `'a`.
     pub(crate) unsafe fn from_job(
         stream: &Stream,
         job: &Job,
@@ -107,10 +103,8 @@ impl<'a> Transfer<'a> {
     pub fn launch(&mut self, on: &impl AsRef<Stream>) -> Result<()> {
         let stream = on.as_ref();
         stream.require_device(&self.device, "the transfer")?;
-        self.launches.iter_mut().try_for_each(|launch| {
-            // SAFETY: `from_job` was promised this.
-            unsafe { launch.queue(stream, self.uses.clone(), &self.lists) }
-        })
+        // SAFETY: `from_job` was promised this.
+        unsafe { self.lists.queue(&mut self.launches, stream, &self.uses) }
     }
 }
 
@@ -138,10 +132,8 @@ impl Job {
             (src, dst) => return Err(Error::Conversion { src, dst }),
         };
         Ok(Self {
-            src: src.side(),
-            dst: dst.side(),
-            extent,
             scales,
+            ..Self::new(src.side(), dst.side(), extent)
         })
     }
 }
@@ -230,7 +222,15 @@ impl<'a> View<'a> {
         slots.into_iter().chain(self.scales.map(Slice::cast))
     }
 
-    pub(crate) fn all_memory(&self) -> impl Iterator<Item = Slice<'a, u8>> {
+    /// Checks that a transfer from `src` would read none of the buffers that it writes.
+    pub(crate) fn require_apart_from(&self, src: &Self) -> Result<()> {
+        require_apart(
+            src.all_memory().chain(self.indices()),
+            self.buffers.iter().copied(),
+        )
+    }
+
+    fn all_memory(&self) -> impl Iterator<Item = Slice<'a, u8>> {
         self.buffers.iter().copied().chain(self.indices())
     }
 

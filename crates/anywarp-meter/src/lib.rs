@@ -6,15 +6,17 @@
 //! host's too when the host is the slower.
 
 mod decode;
+mod pieces;
 mod pools;
 mod transfers;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anywarp_kv::Error;
-use anywarp_runtime::{Buffer, Device, PinnedBuffer, Slice, SliceMut, Stream};
+use anywarp_runtime::{Buffer, Device, PageableBuffer, PinnedBuffer, Slice, SliceMut, Stream};
 
 pub use self::decode::Decode;
+pub use self::pieces::Pieces;
 pub use self::pools::{Pool, Scatter};
 pub use self::transfers::{Case, Choice};
 
@@ -22,6 +24,9 @@ pub use self::transfers::{Case, Choice};
 const ROUNDS: usize = 7;
 /// About how long each round lasts.
 const ROUND: Duration = Duration::from_millis(3);
+
+/// A call that takes longer than this is timed only twice.
+const SLOW_CALL: Duration = Duration::from_millis(8);
 
 /// Memory to move data about in, and a stream to do it on.
 #[derive(Debug)]
@@ -34,6 +39,8 @@ pub struct Meter {
     pub target: Buffer<u8>,
     /// Half as much pinned memory.
     pub host: PinnedBuffer<u8>,
+    /// As much pageable memory as that.
+    pub pageable: PageableBuffer<u8>,
 }
 
 /// Where a transfer reads and writes.
@@ -45,10 +52,21 @@ pub enum Route {
     Offload,
     /// From pinned memory to the device.
     Onboard,
+    /// From the device to pageable memory.
+    ToPageable,
+    /// From pageable memory to the device.
+    FromPageable,
+}
+
+impl Route {
+    /// Whether it leaves the device.
+    pub fn is_out(self) -> bool {
+        matches!(self, Self::Offload | Self::ToPageable)
+    }
 }
 
 impl Meter {
-    /// Allocates `bytes` twice on the device, and half of that on the host.
+    /// Allocates `bytes` twice on the device, and half of that twice on the host.
     pub fn new(device: &Device, bytes: usize) -> Result<Self, Error> {
         let stream = device.new_stream()?;
         let mut host = device.alloc_pinned::<u8>(bytes.div_ceil(2))?;
@@ -68,6 +86,7 @@ impl Meter {
             stream,
             source,
             target,
+            pageable: device.pageable(host.to_host()?),
             host,
         })
     }
@@ -78,13 +97,20 @@ impl Meter {
             Route::OnDevice => (self.source.slice(..), self.target.slice_mut(..)),
             Route::Offload => (self.source.slice(..), self.host.slice_mut(..)),
             Route::Onboard => (self.host.slice(..), self.target.slice_mut(..)),
+            Route::ToPageable => (self.source.slice(..), self.pageable.slice_mut(..)),
+            Route::FromPageable => (self.pageable.slice(..), self.target.slice_mut(..)),
         }
     }
 
-    /// The time of the driver's own copy of `bytes` contiguous bytes along `route`.
+    /// The time of the driver's own copy of `bytes` contiguous bytes along `route`, with pinned
+    /// memory in place of pageable.
     pub fn ceiling(&mut self, route: Route, bytes: usize) -> Result<Duration, Error> {
         let stream = self.stream.clone();
-        let (from, mut to) = self.ends(route);
+        let (from, mut to) = self.ends(match route {
+            Route::ToPageable => Route::Offload,
+            Route::FromPageable => Route::Onboard,
+            route => route,
+        });
         // The driver is slower from odd addresses, and a ceiling should be its best.
         let pitch = bytes.next_multiple_of(512);
         let places = (from.len().min(to.len()) / pitch).max(1);
@@ -113,8 +139,29 @@ pub fn time<E: From<anywarp_runtime::Error>>(
         done += calls as usize + 1;
         Ok::<_, E>(stream.record_timed()?.since(&start)? / calls)
     };
-    let calls = ROUND.div_duration_f64(round(1)?) as u32;
+    let once = round(1)?;
+    if once > SLOW_CALL {
+        return Ok(once.min(round(1)?));
+    }
+    let calls = ROUND.div_duration_f64(once) as u32;
     fastest(|| round(calls.clamp(2, 256)))
+}
+
+/// The host's time from one call of `work`, with nothing else queued, until `stream` is idle again.
+/// It is the fastest of several.
+pub fn latency<E: From<anywarp_runtime::Error>>(
+    stream: &Stream,
+    mut work: impl FnMut(usize) -> Result<(), E>,
+) -> Result<Duration, E> {
+    let mut call = 0;
+    stream.synchronize()?;
+    fastest(|| {
+        let start = Instant::now();
+        call += 1;
+        work(call)?;
+        stream.synchronize()?;
+        Ok(start.elapsed())
+    })
 }
 
 /// Whatever else uses the machine, and above all its bus, can only add time.

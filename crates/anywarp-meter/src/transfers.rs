@@ -1,11 +1,11 @@
 //! A transfer between two pools, made afresh for each call as an engine would make it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anywarp_kv::{Cache, Exclusive, Mover, Result};
-use anywarp_runtime::{Buffer, PageableBuffer, Slice, SliceMut, Stream};
+use anywarp_runtime::{Buffer, Slice, SliceMut};
 
-use crate::{Meter, Pool, Route, Scatter, fastest, time};
+use crate::{Meter, Pool, Route, Scatter, latency, time};
 
 /// How one side's tokens are chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum Choice {
     Blocks,
     /// Scattered tokens, by slots on the device.
     Slots,
+    /// The tokens of scattered blocks, in order, by slots on the device: as prefill has them.
+    SlotsInOrder,
 }
 
 /// Work for a meter: some tokens, from one pool to another.
@@ -46,14 +48,21 @@ impl Case {
                 pools[side].shape.block_size,
             );
             match choices[side] {
-                Choice::Blocks => Scatter::new(blocks, tokens / size, side as u64),
+                Choice::Blocks | Choice::SlotsInOrder => {
+                    Scatter::new(blocks, tokens / size, side as u64)
+                }
                 Choice::Slots => Scatter::new(blocks * size, tokens, side as u64),
             }
         });
         let [src_slots, dst_slots] = [0, 1].map(|side| {
-            let slots = scatters[side].all().iter().map(|&slot| i64::from(slot));
-            let upload = || device.alloc_from(&slots.collect::<Vec<_>>());
-            (choices[side] == Choice::Slots).then(upload).transpose()
+            let size = match choices[side] {
+                Choice::Blocks => return Ok(None),
+                Choice::Slots => 1,
+                Choice::SlotsInOrder => pools[side].shape.block_size as i64,
+            };
+            let firsts = scatters[side].all().iter().map(|&n| i64::from(n) * size);
+            let slots: Vec<_> = firsts.flat_map(|first| first..first + size).collect();
+            device.alloc_from(&slots).map(Some)
         });
         let shape = pools[0].shape;
         let scales = device.alloc_from(&vec![0.037; shape.layers * shape.parts])?;
@@ -79,53 +88,36 @@ impl Case {
             .map(|p| self.tokens / p.shape.block_size * p.shape.block_bytes());
         match self.route {
             Route::OnDevice => read.midpoint(written),
-            Route::Offload => written,
-            Route::Onboard => read,
+            Route::Offload | Route::ToPageable => written,
+            Route::Onboard | Route::FromPageable => read,
         }
     }
 
-    /// The time of one call: of `copy` on the device, and of a [`Mover`] over the bus.
+    /// The time of one call of `copy` on the device. Over the bus, a [`Mover`]'s [`latency`].
     pub fn time(&self, meter: &mut Meter) -> Result<Duration> {
         let stream = meter.stream.clone();
-        let (from, to) = meter.ends(self.route);
-        self.time_between(&stream, from, to)
-    }
-
-    /// Like [`Case::time`], with `host` in place of the meter's pinned memory, and as large.
-    pub fn time_pageable(
-        &self,
-        meter: &mut Meter,
-        host: &mut PageableBuffer<u8>,
-    ) -> Result<Duration> {
-        let (from, to) = match self.route {
-            Route::Onboard => (host.slice(..), meter.target.slice_mut(..)),
-            Route::Offload | Route::OnDevice => (meter.source.slice(..), host.slice_mut(..)),
-        };
-        self.time_between(&meter.stream, from, to)
-    }
-
-    fn time_between(
-        &self,
-        stream: &Stream,
-        from: Slice<'_, u8>,
-        mut to: SliceMut<'_, u8>,
-    ) -> Result<Duration> {
+        let (from, mut to) = meter.ends(self.route);
         if self.route == Route::OnDevice {
-            return time(stream, |call| {
+            return time(&stream, |call| {
                 let (src, dst) = self.sides(from, to.slice_mut(..), call)?;
-                anywarp_kv::copy(stream, src, dst)
+                anywarp_kv::copy(&stream, src, dst)
             });
         }
-        // A mover's work is on streams of its own, so the host's clock times it: from the call,
-        // with nothing else queued, until it has all arrived.
-        let (mut mover, mut call) = (Mover::new(&stream.device())?, 0);
-        stream.synchronize()?;
-        fastest(|| {
-            let start = Instant::now();
-            call += 1;
+        let mut mover = Mover::new(&stream.device())?;
+        latency(&stream, |call| {
             let (src, dst) = self.sides(from, to.slice_mut(..), call)?;
-            mover.copy(stream, src, dst)?.all().synchronize()?;
-            Ok(start.elapsed())
+            Ok(mover.copy(&stream, src, dst)?.all().synchronize()?)
+        })
+    }
+
+    /// The [`time`] of one of a [`Mover`]'s calls, among others that are queued back to back.
+    pub fn time_queued(&self, meter: &mut Meter) -> Result<Duration> {
+        let (stream, device) = (meter.stream.clone(), meter.stream.device());
+        let mut mover = Mover::new(&device)?;
+        let (from, mut to) = meter.ends(self.route);
+        time(&stream, |call| {
+            let (src, dst) = self.sides(from, to.slice_mut(..), call)?;
+            Ok(stream.wait(mover.copy(&device, src, dst)?.all())?)
         })
     }
 
@@ -159,7 +151,10 @@ impl Case {
             cache
         };
         match &self.slots[side] {
-            Some(slots) => cache.slots(slots.slice(scatter.start(call)..).slice(..self.tokens)),
+            Some(slots) => {
+                let start = call * self.tokens % slots.len();
+                cache.slots(slots.slice(start..start + self.tokens))
+            }
             None => cache.blocks(scatter.set(call)),
         }
     }

@@ -69,7 +69,7 @@ impl List {
     }
 
     /// The list without its first `count` entries.
-    pub(super) fn skip(mut self, count: usize) -> Self {
+    pub(crate) fn skip(mut self, count: usize) -> Self {
         match self.home {
             Self::IN_PLAN => self.first_word += count as u32,
             Self::IN_MEMORY_64 => self.address += 8 * count as u64,
@@ -140,19 +140,21 @@ pub(super) struct Plan {
     pub(super) inner: [Inner; 2],
     pub(super) units_per_run: Divisor,
     pub(super) tiles_per_piece: Divisor,
+    pub(super) run: Divisor,
     pub(super) outer_rank: u32,
     pub(super) group_axis: u32,
-    pub(super) tiles: u32,
+    pub(super) pieces: u32,
     pub(super) units_per_piece: u32,
+    pub(super) bytes_per_piece: u32,
     pub(super) lanes_log2: u32,
-    pub(super) run: u32,
+    pub(super) abreast_log2: u32,
+    pub(super) rounds: u32,
     pub(super) src_pitch: u32,
     pub(super) dst_pitch: u32,
-    pub(super) scales: u64,
     pub(super) brain_float: u32,
     pub(super) e5m2: u32,
     pub(super) one_by_one: u32,
-    pub(super) unused: u32,
+    pub(super) scales: u64,
     pub(super) alarm: [u64; 2],
     pub(super) words: [u64; INLINE_WORDS],
 }

@@ -4,10 +4,13 @@ use anywarp_runtime::{Args, Dims, Entry, Stream, Uses};
 
 use super::abi::{self, Divisor, Plan, THREADS};
 use super::nest::{Nest, Offset};
-use super::tiling::{Tiling, Unit};
+use super::tiling::{Tiling, Tokens, Unit};
 use super::{Job, Lists, Side};
 use crate::layout::MOST_INDICES;
 use crate::{Dtype, Error, Result, Stride};
+
+/// The least that the memory system moves.
+const SECTOR_BYTES: usize = 32;
 
 static BAD_SLOT: [&str; 1] =
     ["a KV transfer was given a slot past the end of its cache, and skipped that token"];
@@ -21,11 +24,15 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    /// Whether it keeps to a few blocks, as a job that [trickles](Job::trickles) asks.
+    pub(crate) fn trickles(&self) -> bool {
+        self.plan.rounds > 0
+    }
+
     /// # Safety
     ///
-    /// The job's two sides, slots and scales must be valid memory. `uses` must cover those of them
-    /// that are the runtime's, `lists` must be the job's, and the destination must be exclusive.
-    pub(crate) unsafe fn queue<'a>(
+    /// As for [`Lists::queue`].
+    pub(super) unsafe fn queue<'a>(
         &'a mut self,
         stream: &Stream,
         mut uses: Uses<'a>,
@@ -101,15 +108,22 @@ impl Job {
         nest.push(groups.size, token);
         let within_block = |side: &Side| side.token_step(part, groups);
         let between_groups = Offset::new(within_block(&self.src), within_block(&self.dst));
+        // Parts of one block are neighbours in memory, and should be in time too.
+        let groups_first = groups.size < self.src.block_size.min(self.dst.block_size);
         let tiling = Tiling::new(
             self,
             nest,
-            [Offset::new(src.block, dst.block), between_groups],
+            Tokens {
+                steps: [Offset::new(src.block, dst.block), between_groups],
+                share_sectors: groups_first
+                    && groups.size == 1
+                    && src.token.min(dst.token) < SECTOR_BYTES,
+            },
         );
 
         let extents = tiling.outer.loops.iter().map(|l| l.extent);
-        let tiles_per_group = extents.fold(tiling.tiles_per_piece(), usize::saturating_mul);
-        let most_groups = MOST_INDICES / tiles_per_group;
+        let pieces_per_group = extents.fold(1, usize::saturating_mul);
+        let most_groups = MOST_INDICES / pieces_per_group.saturating_mul(tiling.tiles_per_piece());
         if most_groups == 0 {
             return Err(Error::TooLarge(
                 "one block has over 2^31 separate runs of bytes",
@@ -121,17 +135,19 @@ impl Job {
                 size: groups.size,
                 count: most_groups.min(groups.count - done),
             };
-            let tiles = tiles_per_group * groups.count;
+            let pieces = pieces_per_group * groups.count;
             let start = tiling.outer.start;
             let mut plan: Box<Plan> = bytemuck::zeroed_box();
             plan.src = self.src.locate(part, start.src, groups);
             plan.dst = self.dst.locate(part, start.dst, groups);
             plan.scales = self.scales.address + (start.scale * size_of::<f32>()) as u64;
-            plan.tiles = tiles as u32;
-            // Parts of one block are neighbours in memory, and should be in time too.
-            let groups_first = groups.size < self.src.block_size.min(self.dst.block_size);
+            plan.pieces = pieces as u32;
             describe(&mut plan, &tiling, groups.count, groups_first);
-            let blocks = tiles.div_ceil(THREADS / tiling.lanes);
+            let mut blocks = tiling.blocks(pieces);
+            if let Some(most) = tiling.most_blocks {
+                plan.rounds = blocks.div_ceil(most) as u32;
+                blocks = blocks.min(most);
+            }
             let dims = Dims::new(blocks as u32, THREADS as u32);
             launches.push(Launch {
                 kernel: tiling.kernel,
@@ -167,19 +183,16 @@ fn describe(plan: &mut Plan, tiling: &Tiling, groups: usize, groups_first: bool)
         src_bytes: l.step.src.bytes as u32,
         dst_bytes: l.step.dst.bytes as u32,
     });
-    plan.run = tiling.run as u32;
+    plan.run = Divisor::new(tiling.run);
+    plan.bytes_per_piece = (tiling.run * tiling.runs_per_piece()) as u32;
+    plan.abreast_log2 = tiling.abreast.ilog2();
     plan.units_per_run = Divisor::new(tiling.units_per_run);
     plan.units_per_piece = tiling.units_per_piece() as u32;
     plan.tiles_per_piece = Divisor::new(tiling.tiles_per_piece());
     plan.lanes_log2 = tiling.lanes.ilog2();
     plan.one_by_one = (tiling.unit == Unit::Element).into();
-    if let Unit::Square {
-        src_pitch,
-        dst_pitch,
-    } = tiling.unit
-    {
-        (plan.src_pitch, plan.dst_pitch) = (src_pitch as u32, dst_pitch as u32);
-    }
+    plan.src_pitch = tiling.pitch.src.bytes as u32;
+    plan.dst_pitch = tiling.pitch.dst.bytes as u32;
 }
 
 impl Side {

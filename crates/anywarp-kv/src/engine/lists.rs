@@ -2,7 +2,7 @@
 
 use anywarp_runtime::{Buffer, Stream, Uses};
 
-use super::{INLINE_WORDS, List};
+use super::{INLINE_WORDS, Launch, List};
 use crate::Result;
 
 /// The lists of one transfer. Those that fit travel in each launch's parameter, which costs
@@ -26,16 +26,21 @@ impl Lists {
         Ok(list)
     }
 
-    /// Adds two lists in a single upload.
-    pub(crate) fn add_two(
-        &mut self,
+    /// Queues launches that were planned with these lists.
+    ///
+    /// # Safety
+    ///
+    /// Their job's two sides, slots and scales must be valid memory. `uses` must cover those of
+    /// them that are the runtime's, and the destination must be exclusive.
+    pub(crate) unsafe fn queue(
+        &self,
+        launches: &mut [Launch],
         stream: &Stream,
-        first: impl ExactSizeIterator<Item = u64>,
-        second: impl Iterator<Item = u64>,
-    ) -> Result<[List; 2]> {
-        let count = first.len();
-        let both = self.add(stream, first.chain(second).collect())?;
-        Ok([both, both.skip(count)])
+        uses: &Uses<'_>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the job.
+        let queue = |launch: &mut Launch| unsafe { launch.queue(stream, uses.clone(), self) };
+        launches.iter_mut().try_for_each(queue)
     }
 
     pub(super) fn inline(&self) -> &[u64] {

@@ -9,6 +9,8 @@ mod lists;
 mod nest;
 mod tiling;
 
+use std::ops::Range;
+
 pub(crate) use self::abi::{INLINE_WORDS, List};
 pub(crate) use self::launch::Launch;
 pub(crate) use self::lists::Lists;
@@ -22,6 +24,47 @@ pub(crate) struct Job {
     pub(crate) dst: Side,
     pub(crate) extent: Extent,
     pub(crate) scales: Scales,
+    /// Set if the job crosses the bus, and should leave the SMs to other work where it can.
+    pub(crate) trickles: Option<Way>,
+}
+
+/// A direction: away from the device that runs the kernels, or towards it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Out,
+    In,
+}
+
+impl Way {
+    /// From the near side and the far one to the source and the destination, or back.
+    pub(crate) fn arrange<T>(self, first: T, second: T) -> (T, T) {
+        match self {
+            Self::Out => (first, second),
+            Self::In => (second, first),
+        }
+    }
+}
+
+impl Job {
+    /// A job with no conversion.
+    pub(crate) fn new(src: Side, dst: Side, extent: Extent) -> Self {
+        Self {
+            src,
+            dst,
+            extent,
+            scales: Scales::default(),
+            trickles: None,
+        }
+    }
+
+    /// The same job for some of its layers.
+    pub(crate) fn layers(mut self, layers: Range<usize>) -> Self {
+        self.src.first.layer += layers.start;
+        self.dst.first.layer += layers.start;
+        self.scales.address += (layers.start * self.scales.layer * size_of::<f32>()) as u64;
+        self.extent.layers = layers.len();
+        self
+    }
 }
 
 /// How much a job moves along each axis.
@@ -43,6 +86,11 @@ impl Extent {
             heads: shape.heads,
             head_dim: shape.head_dim,
         }
+    }
+
+    /// The elements in one token of one layer.
+    pub(crate) fn token_elements(&self) -> usize {
+        self.parts * self.heads * self.head_dim
     }
 
     pub(crate) fn is_empty(&self) -> bool {

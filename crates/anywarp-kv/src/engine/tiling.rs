@@ -2,9 +2,9 @@
 
 use anywarp_runtime::{Entry, Module};
 
-use super::Job;
 use super::abi::THREADS;
 use super::nest::{Loop, MOST_ELEMENTS, Nest, Offset};
+use super::{Job, Way};
 use crate::Stride;
 
 static COPY: Module = Module::new("kv_copy", anywarp_ptx::KV_COPY);
@@ -13,10 +13,14 @@ static FP8: Module = Module::new("kv_fp8", anywarp_ptx::KV_FP8);
 
 /// The bytes in a unit of the copying kernel.
 const UNIT_BYTES: usize = 16;
-/// The elements in a unit of a conversion, and along each edge of a transposed square.
+/// That kernel takes runs up to this long end to end, unless they are whole units.
+const SHORT_RUN: usize = 128;
+/// The elements in a row, in a column, and along each edge of a square.
 const ROW: usize = 8;
 /// The units that a thread takes, when they are not squares.
 const UNITS_PER_THREAD: usize = 4;
+/// How many tokens a warp takes side by side, with two lanes each, when they share sectors.
+const TOKENS_ABREAST: usize = 16;
 
 /// How threads divide one nest.
 #[derive(Debug)]
@@ -26,97 +30,85 @@ pub(super) struct Tiling {
     /// Bytes for a copy, and elements for a conversion.
     pub(super) run: usize,
     pub(super) units_per_run: usize,
+    /// Between the rows of a square, or the elements of a column.
+    pub(super) pitch: Offset,
     /// The threads in a tile.
     pub(super) lanes: usize,
+    /// How many pieces give a tile each in turn.
+    pub(super) abreast: usize,
+    /// Set for the kernel whose blocks each do the work of many.
+    pub(super) most_blocks: Option<usize>,
     pub(super) inner: [Loop; 2],
     /// The loops that choose a piece.
     pub(super) outer: Nest,
 }
 
+/// What a thread moves at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unit {
     Bytes,
     Row,
     Element,
-    Square { src_pitch: usize, dst_pitch: usize },
+    /// A row on one side, and separate elements on the other.
+    Column,
+    Square,
+}
+
+/// The axis of the groups of tokens, which is not in the nest.
+pub(super) struct Tokens {
+    /// Between blocks, and between the groups in one.
+    pub(super) steps: [Offset; 2],
+    /// Whether neighbouring groups lie in the same sectors.
+    pub(super) share_sectors: bool,
 }
 
 impl Tiling {
-    /// `unseen` has the steps, between blocks and between groups of tokens, that are not in `nest`.
-    pub(super) fn new(job: &Job, mut nest: Nest, unseen: [Offset; 2]) -> Self {
-        let (from, to) = (job.src.dtype, job.dst.dtype);
-        let element = Offset::new(Stride::bytes(from.size()), Stride::bytes(to.size()));
+    pub(super) fn new(job: &Job, mut nest: Nest, tokens: Tokens) -> Self {
+        let chooser = Chooser { job, tokens };
         nest.simplify();
-        let run = nest.take_run(element);
-        // Only the copying kernel looks at addresses. The others need every row to be aligned.
-        let rows_are_aligned = |nest: &Nest| {
-            let steps = nest
-                .loops
-                .iter()
-                .map(|l| l.step)
-                .chain(unseen)
-                .chain([nest.start]);
-            let bits = (job.src.address_bits as usize, job.dst.address_bits as usize);
-            let (src, dst) = steps.fold(bits, |(s, d), o| (s | o.src.bytes, d | o.dst.bytes));
-            let aligned = |bits: usize, size: usize| bits.is_multiple_of((ROW * size).min(16));
-            aligned(src, from.size()) && aligned(dst, to.size())
-        };
-        let fp8 = |encode, decode| Entry::new(&FP8, if to.is_fp8() { encode } else { decode });
-
-        if run == 1
-            && let Some((unit, inner, outer)) = find_squares(&nest, element, rows_are_aligned)
-            && let Some(kernel) = match from.size() {
-                _ if from != to => Some(fp8("encode_squares", "decode_squares")),
-                1 => Some(Entry::new(&TRANSPOSE, "transpose_1")),
-                2 => Some(Entry::new(&TRANSPOSE, "transpose_2")),
-                4 => Some(Entry::new(&TRANSPOSE, "transpose_4")),
-                _ => None,
-            }
-        {
-            return Self {
-                kernel,
-                unit,
-                run,
-                units_per_run: 1,
-                lanes: 1,
-                inner,
-                outer,
-            }
-            .with_lanes();
+        let run = nest.take_run(chooser.element());
+        let transposed = || chooser.squares(&nest).or_else(|| chooser.columns(&nest));
+        let transposed = (run == 1).then(transposed).flatten();
+        let mut tiling = transposed.unwrap_or_else(|| chooser.runs(&nest, run));
+        tiling.lanes = tiling.widest_lanes();
+        if chooser.tokens.share_sectors && tiling.unit != Unit::Element {
+            (tiling.lanes, tiling.abreast) = (2, TOKENS_ABREAST);
         }
+        if let Some(way) = job.trickles
+            && tiling.unit == Unit::Bytes
+            && tiling.run >= SHORT_RUN
+            && tiling.run.is_multiple_of(UNIT_BYTES)
+            && chooser.is_aligned(&nest, [UNIT_BYTES; 2])
+        {
+            tiling.trickle(way);
+        }
+        tiling
+    }
 
-        let (kernel, unit, run, units_per_run) = if from == to {
-            let bytes = run * from.size();
-            (
-                Entry::new(&COPY, "copy_runs"),
-                Unit::Bytes,
-                bytes,
-                bytes.div_ceil(UNIT_BYTES),
-            )
-        } else if run.is_multiple_of(ROW) && rows_are_aligned(&nest) {
-            (fp8("encode_runs", "decode_runs"), Unit::Row, run, run / ROW)
-        } else {
-            (fp8("encode_runs", "decode_runs"), Unit::Element, run, run)
-        };
-        // With each side's shortest step inside a piece, both are read and written in long spans.
-        let fast = take_inner(&mut nest, units_per_run, |step| step.dst.bytes);
-        let slow = take_inner(&mut nest, units_per_run * fast.extent, |step| {
-            step.src.bytes
-        });
+    fn of(kernel: Entry<'static>, unit: Unit, inner: [Loop; 2], outer: Nest) -> Self {
         Self {
             kernel,
             unit,
-            run,
-            units_per_run,
+            run: 1,
+            units_per_run: 1,
+            pitch: Offset::default(),
             lanes: 1,
-            inner: [fast, slow],
-            outer: nest,
+            abreast: 1,
+            most_blocks: None,
+            inner,
+            outer,
         }
-        .with_lanes()
+    }
+
+    pub(super) fn runs_per_piece(&self) -> usize {
+        self.inner[0].extent * self.inner[1].extent
     }
 
     pub(super) fn units_per_piece(&self) -> usize {
-        self.units_per_run * self.inner[0].extent * self.inner[1].extent
+        match self.unit == Unit::Bytes && self.run <= SHORT_RUN {
+            true => (self.run * self.runs_per_piece()).div_ceil(UNIT_BYTES),
+            false => self.units_per_run * self.runs_per_piece(),
+        }
     }
 
     pub(super) fn tiles_per_piece(&self) -> usize {
@@ -124,30 +116,198 @@ impl Tiling {
             .div_ceil(self.lanes * self.unit.per_thread())
     }
 
-    /// Widens the tiles as far as leaves few threads idle at the end of a piece.
-    fn with_lanes(mut self) -> Self {
+    /// The thread blocks that so many pieces take.
+    pub(super) fn blocks(&self, pieces: usize) -> usize {
+        let tiles = pieces.next_multiple_of(self.abreast) * self.tiles_per_piece();
+        tiles.div_ceil(THREADS / self.lanes)
+    }
+
+    /// The widest tiles that leave few threads idle at the end of a piece. A small piece is one
+    /// tile, whose threads take half a share each rather than few bytes side by side.
+    fn widest_lanes(&self) -> usize {
         let (units, per_thread) = (self.units_per_piece(), self.unit.per_thread());
         let is_full = |lanes: &usize| units.next_multiple_of(lanes * per_thread) * 3 <= units * 4;
-        let mut widths = (2..=THREADS.ilog2()).rev().map(|log2| 1 << log2);
-        self.lanes = widths
-            .find(is_full)
-            .unwrap_or(units.next_power_of_two().min(4));
-        self
+        let mut widths = (4..=THREADS.ilog2()).rev().map(|log2| 1 << log2);
+        let narrowest = if self.run.is_multiple_of(UNIT_BYTES) {
+            4
+        } else {
+            8
+        };
+        let one_tile = units
+            .div_ceil(per_thread)
+            .max(units.div_ceil(2).min(narrowest));
+        widths.find(is_full).unwrap_or(one_tile.next_power_of_two())
+    }
+
+    /// Keeps just enough bytes in flight to fill PCIe 5, as measured on an H100. Reads need more,
+    /// and only writes that queue up get in the way of other kernels.
+    fn trickle(&mut self, way: Way) {
+        let in_flight: usize = match way {
+            Way::Out => 128 << 10,
+            Way::In => 384 << 10,
+        };
+        let tile_bytes = UNIT_BYTES * self.units_per_piece() / self.tiles_per_piece();
+        self.kernel = Entry::new(&COPY, "trickle_runs");
+        self.most_blocks = Some(in_flight.div_ceil(tile_bytes * (THREADS / self.lanes)));
     }
 }
 
 impl Unit {
     fn per_thread(self) -> usize {
         match self {
-            Self::Square { .. } => 1,
-            Self::Bytes | Self::Row | Self::Element => UNITS_PER_THREAD,
+            Self::Square => 1,
+            Self::Bytes | Self::Row | Self::Element | Self::Column => UNITS_PER_THREAD,
         }
+    }
+}
+
+/// Fits each kind of kernel to a job's nests.
+struct Chooser<'a> {
+    job: &'a Job,
+    tokens: Tokens,
+}
+
+impl Chooser<'_> {
+    fn sizes(&self) -> [usize; 2] {
+        [self.job.src.dtype.size(), self.job.dst.dtype.size()]
+    }
+
+    fn element(&self) -> Offset {
+        let [from, to] = self.sizes().map(Stride::bytes);
+        Offset::new(from, to)
+    }
+
+    /// The alignment that each side's rows need.
+    fn row_alignments(&self) -> [usize; 2] {
+        self.sizes().map(|size| (ROW * size).min(UNIT_BYTES))
+    }
+
+    /// Whether every place in the nest is known to be aligned so, in the source and the
+    /// destination. Only `copy_runs` looks at addresses for itself.
+    fn is_aligned(&self, nest: &Nest, [src, dst]: [usize; 2]) -> bool {
+        let [from, to] = [&self.job.src, &self.job.dst].map(|side| side.address_bits as usize);
+        let addresses = Offset::new(Stride::bytes(from), Stride::bytes(to));
+        let steps = nest.loops.iter().map(|l| l.step).chain(self.tokens.steps);
+        let is_whole = |o: Offset| o.src.bytes & (src - 1) == 0 && o.dst.bytes & (dst - 1) == 0;
+        steps.chain([nest.start, addresses]).all(is_whole)
+    }
+
+    /// One of two kernels, if the job converts.
+    fn converter(&self, encode: &'static str, decode: &'static str) -> Option<Entry<'static>> {
+        let (from, to) = (self.job.src.dtype, self.job.dst.dtype);
+        (from != to).then(|| Entry::new(&FP8, if to.is_fp8() { encode } else { decode }))
+    }
+
+    /// Runs of `run` elements that are contiguous on both sides. This suits any nest.
+    fn runs(&self, nest: &Nest, run: usize) -> Tiling {
+        let (kernel, unit, run, units_per_run) = match self.converter("encode_runs", "decode_runs")
+        {
+            None => {
+                let (kernel, bytes) = (
+                    Entry::new(&COPY, "copy_runs"),
+                    run * self.job.src.dtype.size(),
+                );
+                (kernel, Unit::Bytes, bytes, bytes.div_ceil(UNIT_BYTES))
+            }
+            Some(kernel)
+                if run.is_multiple_of(ROW) && self.is_aligned(nest, self.row_alignments()) =>
+            {
+                (kernel, Unit::Row, run, run / ROW)
+            }
+            Some(kernel) => (kernel, Unit::Element, run, run),
+        };
+        // With each side's shortest step inside a piece, both are read and written in long spans.
+        let mut outer = nest.clone();
+        let fast = take_inner(&mut outer, units_per_run, |step| step.dst.bytes);
+        let slow = take_inner(&mut outer, units_per_run * fast.extent, |step| {
+            step.src.bytes
+        });
+        Tiling {
+            run,
+            units_per_run,
+            ..Tiling::of(kernel, unit, [fast, slow], outer)
+        }
+    }
+
+    /// Cuts the loop that is contiguous in the source, and the one that is contiguous in the
+    /// destination, into squares.
+    fn squares(&self, nest: &Nest) -> Option<Tiling> {
+        let (element, mut outer) = (self.element(), nest.clone());
+        let across = outer.take(|l| has_rows(l) && l.step.src == element.src, |_| ())?;
+        let down = outer.take(|l| has_rows(l) && l.step.dst == element.dst, |_| ())?;
+        let kernel = match (
+            self.converter("encode_squares", "decode_squares"),
+            element.src.bytes,
+        ) {
+            (Some(kernel), _) => kernel,
+            (None, 1) => Entry::new(&TRANSPOSE, "transpose_1"),
+            (None, 2) => Entry::new(&TRANSPOSE, "transpose_2"),
+            (None, 4) => Entry::new(&TRANSPOSE, "transpose_4"),
+            (None, _) => return None,
+        };
+        let (pitch, inner) = (
+            Offset::new(down.step.src, across.step.dst),
+            [down, across].map(by_rows),
+        );
+        let mut rows = outer.clone();
+        rows.push(ROW, pitch);
+        let fits = inner[0].extent.saturating_mul(inner[1].extent) <= MOST_ELEMENTS;
+        (fits && self.is_aligned(&rows, self.row_alignments())).then(|| Tiling {
+            pitch,
+            ..Tiling::of(kernel, Unit::Square, inner, outer)
+        })
+    }
+
+    /// Cuts a loop that is contiguous on one side into rows.
+    fn columns(&self, nest: &Nest) -> Option<Tiling> {
+        if self.job.src.dtype != self.job.dst.dtype {
+            return None;
+        }
+        let (element, mut outer) = (self.element(), nest.clone());
+        let is_contiguous = |l: &Loop| l.step.dst == element.dst || l.step.src == element.src;
+        let along = outer.take(|l| has_rows(l) && is_contiguous(l), |l| l.step.dst)?;
+        let (size, [row, _]) = (element.src.bytes, self.row_alignments());
+        let (name, alignments) = match (along.step.dst == element.dst, size) {
+            (true, 1) => ("gather_1", [size, row]),
+            (true, 2) => ("gather_2", [size, row]),
+            (false, 1) => ("scatter_1", [row, size]),
+            (false, 2) => ("scatter_2", [row, size]),
+            _ => return None,
+        };
+        let is_whole = (along.step.src.bytes | along.step.dst.bytes).is_multiple_of(size);
+        if !is_whole || along.extent > MOST_ELEMENTS || !self.is_aligned(&outer, alignments) {
+            return None;
+        }
+        let rows = by_rows(along);
+        let inner = [
+            rows,
+            take_inner(&mut outer, rows.extent, |step| {
+                step.src.bytes + step.dst.bytes
+            }),
+        ];
+        let kernel = Entry::new(&TRANSPOSE, name);
+        Some(Tiling {
+            pitch: along.step,
+            ..Tiling::of(kernel, Unit::Column, inner, outer)
+        })
     }
 }
 
 /// Whether a loop's step suits the inside of a piece, where offsets are 32 bits and use no table.
 fn is_short(step: Offset) -> bool {
     step.is_local() && u32::try_from(step.src.bytes.max(step.dst.bytes)).is_ok()
+}
+
+/// Whether a loop can be cut into whole rows, each with one scale.
+fn has_rows(l: &Loop) -> bool {
+    l.extent.is_multiple_of(ROW) && l.step.scale == 0 && is_short(l.step.times(ROW))
+}
+
+fn by_rows(l: Loop) -> Loop {
+    Loop {
+        extent: l.extent / ROW,
+        step: l.step.times(ROW),
+    }
 }
 
 fn take_inner(nest: &mut Nest, units: usize, key: impl Fn(Offset) -> usize) -> Loop {
@@ -157,30 +317,4 @@ fn take_inner(nest: &mut Nest, units: usize, key: impl Fn(Offset) -> usize) -> L
         step: Offset::default(),
     };
     nest.take(fits, |l| key(l.step)).unwrap_or(once)
-}
-
-/// Cuts the loop that is contiguous in the source, and the one that is contiguous in the
-/// destination, into squares. Returns the unit, the loops over squares, and the other loops.
-fn find_squares(
-    nest: &Nest,
-    element: Offset,
-    rows_are_aligned: impl Fn(&Nest) -> bool,
-) -> Option<(Unit, [Loop; 2], Nest)> {
-    let suits =
-        |l: &Loop| l.extent.is_multiple_of(ROW) && l.step.scale == 0 && is_short(l.step.times(ROW));
-    let mut outer = nest.clone();
-    let across = outer.take(|l| suits(l) && l.step.src == element.src, |_| ())?;
-    let down = outer.take(|l| suits(l) && l.step.dst == element.dst, |_| ())?;
-    let mut rows = outer.clone();
-    rows.push(ROW, Offset::new(down.step.src, across.step.dst));
-    let inner = [down, across].map(|l| Loop {
-        extent: l.extent / ROW,
-        step: l.step.times(ROW),
-    });
-    let unit = Unit::Square {
-        src_pitch: down.step.src.bytes,
-        dst_pitch: across.step.dst.bytes,
-    };
-    let fits = inner[0].extent.saturating_mul(inner[1].extent) <= MOST_ELEMENTS;
-    (fits && rows_are_aligned(&rows)).then_some((unit, inner, outer))
 }

@@ -2,12 +2,9 @@
 
 use std::ops::Range;
 
-use anywarp_runtime::Uses;
-
-use super::Way;
 use super::rects::{self, Rect};
 use crate::cache::{Order, View};
-use crate::engine::{Extent, First, Job, Nest, Offset, Scales, Side};
+use crate::engine::{Extent, First, Job, Offset, Scales, Side, Way};
 use crate::{Error, Groups, Result, Shape, Stride, Strides};
 
 /// The share of the bus's speed to hold out for, out and in. Only on the way in is a model
@@ -15,20 +12,17 @@ use crate::{Error, Groups, Result, Shape, Stride, Strides};
 const FAST_ENOUGH: [f64; 2] = [0.98, 0.965];
 
 /// Chunks of fewer bytes than this lose too much in the pauses between them.
-const SMALL_CHUNK: usize = 8 << 20;
+pub(super) const SMALL_CHUNK: usize = 8 << 20;
 /// The bus is idle while the host prepares the first chunk, so that one is small, and each
 /// is twice the one before until they fill the staging buffer.
 const FIRST_CHUNK: usize = 2 << 20;
 
-/// A transfer's chunks, all the tokens of the first layers first.
+/// A transfer, and the room that there is for each of its chunks.
 pub(super) struct Chunks {
     /// The near side is the source, whichever way the transfer goes.
     whole: Job,
+    way: Way,
     capacity: usize,
-    layers_per_chunk: usize,
-    next_layer: usize,
-    next_token: usize,
-    next_bytes: usize,
 }
 
 pub(super) struct Chunk {
@@ -43,57 +37,56 @@ pub(super) struct Chunk {
 }
 
 impl Chunks {
-    pub(super) fn new(mut whole: Job, far: &View<'_>, way: Way, capacity: usize) -> Result<Self> {
+    pub(super) fn new(mut whole: Job, way: Way, capacity: usize) -> Result<Self> {
         if way == Way::In {
             std::mem::swap(&mut whole.src, &mut whole.dst);
         }
-        let mut chunks = Self {
+        let chunks = Self {
             whole,
+            way,
             capacity,
-            layers_per_chunk: 1,
-            next_layer: 0,
-            next_token: 0,
-            next_bytes: FIRST_CHUNK,
         };
-        if whole.extent.is_empty() {
-            return Ok(chunks);
-        }
-        if chunks.token_bytes() > capacity {
+        if chunks.token_bytes() > capacity && !whole.extent.is_empty() {
             return Err(Error::TooLarge(
-                "one token of one layer does not fit the mover's staging",
+                "one token of one layer does not fit the mover's staging; give it more with `Mover::with_staging`",
             ));
         }
-        chunks.layers_per_chunk = chunks.choose_layers(far, way);
         Ok(chunks)
+    }
+
+    /// Roughly the share of the bus's speed at which the copy engines can move these chunks.
+    pub(super) fn speed(&self, far: &View<'_>) -> f64 {
+        self.speed_of(self.most_layers(), far)
+    }
+
+    fn speed_of(&self, layers: usize, far: &View<'_>) -> f64 {
+        let sample = self.chunk(0..layers, 0, self.capacity).some_rects(far, 4);
+        rects::speed(&sample, self.way)
+    }
+
+    /// As many layers as leave room for a whole block of the far cache.
+    fn most_layers(&self) -> usize {
+        let Extent { tokens, layers, .. } = self.whole.extent;
+        let block_bytes = self.token_bytes() * self.whole.dst.block_size.min(tokens);
+        (self.capacity / block_bytes).clamp(1, layers)
     }
 
     /// The bytes in one token of one layer, in the far cache's type.
     fn token_bytes(&self) -> usize {
-        let Extent {
-            parts,
-            heads,
-            head_dim,
-            ..
-        } = self.whole.extent;
-        parts * heads * head_dim * self.whole.dst.dtype.size()
+        self.whole.extent.token_elements() * self.whole.dst.dtype.size()
     }
 
     /// The fewest layers that make chunks, and pieces of the far cache, that are large enough to
     /// move at full speed. Fewer layers let the model start sooner.
-    fn choose_layers(&self, far: &View<'_>, way: Way) -> usize {
-        let Extent { tokens, layers, .. } = self.whole.extent;
-        let block_bytes = self.token_bytes() * self.whole.dst.block_size.min(tokens);
-        let most = (self.capacity / block_bytes).clamp(1, layers);
-        let fewest =
-            (self.capacity.min(SMALL_CHUNK) / (self.token_bytes() * tokens)).clamp(1, most);
-        let speed = |layers| {
-            rects::speed(
-                &self.chunk(0..layers, 0, self.capacity).some_rects(far, 4),
-                way,
-            )
-        };
+    fn choose_layers(&self, far: &View<'_>) -> usize {
+        let (most, layer_bytes) = (
+            self.most_layers(),
+            self.token_bytes() * self.whole.extent.tokens,
+        );
+        let fewest = (self.capacity.min(SMALL_CHUNK) / layer_bytes).clamp(1, most);
+        let speed = |layers| self.speed_of(layers, far);
         let doublings = std::iter::successors(Some(fewest), |layers| Some(2 * layers));
-        let enough = FAST_ENOUGH[way as usize].min(0.99 * speed(most));
+        let enough = FAST_ENOUGH[self.way as usize].min(0.99 * speed(most));
         let mut fewer = doublings.take_while(|&layers| layers < most);
         fewer
             .find(|&layers| speed(layers) >= enough)
@@ -106,13 +99,11 @@ impl Chunks {
             src: mut near,
             dst: mut far,
             extent,
-            mut scales,
-        } = self.whole;
-        for side in [&mut near, &mut far] {
-            side.first.layer += layers.start;
-            side.first.token += token;
-        }
-        scales.address += (layers.start * scales.layer * size_of::<f32>()) as u64;
+            scales,
+            ..
+        } = self.whole.layers(layers.clone());
+        near.first.token += token;
+        far.first.token += token;
         let room = capacity / (self.token_bytes() * layers.len());
         let (left, phase) = (extent.tokens - token, far.first.token % far.block_size);
         let (tokens, block_size, first_token) = match room / far.block_size {
@@ -153,11 +144,7 @@ impl Chunks {
                 ..Side::new(&shape, pack(&far, &shape, blocks))
             },
             far,
-            extent: Extent {
-                tokens,
-                layers: layers.len(),
-                ..extent
-            },
+            extent: Extent { tokens, ..extent },
             scales,
             staged_bytes: blocks * shape.block_bytes(),
             layers_done: if tokens == left {
@@ -167,24 +154,25 @@ impl Chunks {
             },
         }
     }
-}
 
-impl Iterator for Chunks {
-    type Item = Chunk;
-
-    fn next(&mut self) -> Option<Chunk> {
+    /// The chunks, all the tokens of the first layers first.
+    pub(super) fn iter(&self, far: &View<'_>) -> impl Iterator<Item = Chunk> {
         let extent = self.whole.extent;
-        if extent.is_empty() || self.next_layer == extent.layers {
-            return None;
-        }
-        let layers = self.next_layer..extent.layers.min(self.next_layer + self.layers_per_chunk);
-        let block_bytes = self.token_bytes() * layers.len() * self.whole.dst.block_size;
-        let capacity = self.capacity.min(block_bytes.max(self.next_bytes));
-        self.next_bytes = capacity.saturating_mul(2);
-        let chunk = self.chunk(layers, self.next_token, capacity);
-        self.next_token = (self.next_token + chunk.extent.tokens) % extent.tokens;
-        self.next_layer = chunk.layers_done;
-        Some(chunk)
+        let layers_per_chunk = (!extent.is_empty()).then(|| self.choose_layers(far));
+        let (mut layer, mut token, mut bytes) = (0, 0, FIRST_CHUNK);
+        std::iter::from_fn(move || {
+            let layers = layer..extent.layers.min(layer + layers_per_chunk?);
+            if layers.is_empty() {
+                return None;
+            }
+            let block_bytes = self.token_bytes() * layers.len() * self.whole.dst.block_size;
+            let capacity = self.capacity.min(block_bytes.max(bytes));
+            let chunk = self.chunk(layers, token, capacity);
+            bytes = capacity.saturating_mul(2);
+            token = (token + chunk.extent.tokens) % extent.tokens;
+            layer = chunk.layers_done;
+            Some(chunk)
+        })
     }
 }
 
@@ -239,58 +227,10 @@ impl Chunk {
             address_bits: address,
             ..self.staged
         };
-        let (src, dst) = match way {
-            Way::Out => (self.near, staged),
-            Way::In => (staged, self.near),
-        };
+        let (src, dst) = way.arrange(self.near, staged);
         Job {
-            src,
-            dst,
-            extent: self.extent,
             scales: self.scales,
-        }
-    }
-
-    /// Declares slices of the near cache that hold all of this chunk, and as few other layers as can
-    /// be, so that work on the layers that have arrived need not wait for the rest.
-    pub(super) fn declare_near<'a>(&self, near: &View<'a>, way: Way, uses: &mut Uses<'a>) {
-        if near.block_count == 0 {
-            return;
-        }
-        let (first, size) = (self.near.first, near.shape.block_size);
-        let shape = Shape {
-            layers: self.extent.layers,
-            ..near.shape
-        };
-        for strides in &near.parts[..shape.parts] {
-            uses.and_apart();
-            let (ids, blocks) = match near.order {
-                Order::Blocks(ids) if strides.block.buffers > 0 => {
-                    let end = (first.token + self.extent.tokens).div_ceil(size);
-                    (&ids[first.token / size..end], 1)
-                }
-                _ => (&[0][..], near.block_count),
-            };
-            let (mut across, mut span) = (Nest::default(), shape.dtype.size());
-            for (extent, stride) in strides.levels(&shape, blocks) {
-                match stride.buffers {
-                    0 => span += stride.bytes * (extent - 1),
-                    _ => across.push(extent, Offset::new(stride, Stride::default())),
-                }
-            }
-            for &id in ids {
-                across.start.src =
-                    strides.start + strides.layer * first.layer + strides.block * id as usize;
-                across.for_each(|at| {
-                    let memory = near.buffers[at.src.buffers]
-                        .slice(at.src.bytes..)
-                        .slice(..span);
-                    match way {
-                        Way::Out => uses.reads(memory),
-                        Way::In => uses.writes(memory),
-                    };
-                });
-            }
+            ..Job::new(src, dst, self.extent)
         }
     }
 
@@ -301,12 +241,7 @@ impl Chunk {
 
     /// The rectangles of the first `most_spans` spans of tokens.
     fn some_rects(&self, far: &View<'_>, most_spans: usize) -> Vec<Rect> {
-        let job = Job {
-            src: self.staged,
-            dst: self.far,
-            extent: self.extent,
-            scales: Scales::default(),
-        };
+        let job = Job::new(self.staged, self.far, self.extent);
         let (nests, mut rects) = (job.nests(), Vec::new());
         for span in self.spans(far).take(most_spans) {
             for (part, nest) in &nests {

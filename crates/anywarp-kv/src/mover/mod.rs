@@ -1,21 +1,26 @@
 //! Transfers between a device and the host, or another device, that leave the SMs to the model.
 //!
-//! A kernel that reaches over the bus fills the SMs with threads that wait for it, and starves
-//! everything else. So a kernel here only permutes, between the *near* cache, on the mover's
+//! A whole grid that reaches over the bus fills the SMs with threads that wait for it, and starves
+//! everything else. So most often a kernel only permutes, between the *near* cache, on the mover's
 //! device, and a small staging buffer laid out like the *far* one. The copy engines carry that
 //! over the bus. Each step has its own stream, and chunks of the transfer follow each other
 //! through them, layer by layer.
+//!
+//! Where the copy engines would be slow, a kernel of a few blocks *trickles* the transfer straight
+//! to or from pinned memory. `trip` chooses between the two.
 
 mod chunks;
 mod rects;
+mod trip;
 
 use anywarp_runtime::{Buffer, Device, Event, Location, PinnedBuffer, Slice, Stream, Uses};
 
 use self::chunks::{Chunk, Chunks};
-use crate::cache::{Order, View};
-use crate::engine::{Job, Lists};
-use crate::overlap::require_apart;
-use crate::{Cache, Error, Exclusive, Result};
+use self::rects::Carriage;
+use self::trip::{Leg, Step, Trip};
+use crate::cache::View;
+use crate::engine::Way;
+use crate::{Cache, Error, Exclusive, Result, Transfer};
 
 /// Enough chunks in flight to keep every step busy.
 const SLOTS: usize = 3;
@@ -32,7 +37,7 @@ pub struct Mover {
     host: Stream,
     /// The next to be used is first.
     slots: Vec<Slot>,
-    /// The end of the last transfer, which may have taken other streams than the next.
+    /// The end of the last staged transfer, if `kernels` does not follow it yet.
     last: Option<Event>,
 }
 
@@ -50,8 +55,8 @@ struct Slot {
 /// sent apart at full speed. Dropping this does not stop the transfer.
 #[derive(Clone, Debug)]
 pub struct Arrival {
-    layers: Vec<Event>,
-    all: Event,
+    /// In order, each with the number of layers that are complete after it. There is at least one.
+    events: Vec<(usize, Event)>,
 }
 
 impl Arrival {
@@ -61,29 +66,20 @@ impl Arrival {
     /// # Panics
     ///
     /// If the transfer has no such layer.
+    #[track_caller]
     pub fn layer(&self, layer: usize) -> &Event {
-        &self.layers[layer]
+        let index = self.events.partition_point(|&(done, _)| done <= layer);
+        assert!(
+            index < self.events.len(),
+            "the transfer has no layer {layer}"
+        );
+        &self.events[index].1
     }
 
     /// The event after the whole transfer.
     pub fn all(&self) -> &Event {
-        &self.all
+        &self.events[self.events.len() - 1].1
     }
-}
-
-/// What happens to a chunk. Each has a direction: `Out` is away from the near cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
-    Permute(Way),
-    Copy(Way),
-    Bounce(Way),
-    HostCopy(Way),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Way {
-    Out,
-    In,
 }
 
 impl Mover {
@@ -120,219 +116,180 @@ impl Mover {
     /// One cache is on the mover's device. The other is anywhere: in pinned or pageable memory, or
     /// on any device of the same driver. Slots and scales must be where the mover's kernels can
     /// reach them, and only the cache on its device can be chosen by slots.
+    ///
+    /// If the driver fails midway, some of the destination may be written. The mover stays usable.
     pub fn copy<A>(
         &mut self,
         after: &impl AsRef<Stream>,
         src: Cache<'_, A>,
         dst: Cache<'_, Exclusive>,
     ) -> Result<Arrival> {
-        let (device, layers) = (self.kernels.device(), src.view.layers.len());
-        let is_near = |view: &View<'_>| {
-            let is_here =
-                |b: &Slice<'_, u8>| b.location() == Location::Device && b.device() == device;
-            view.buffers.iter().all(is_here)
-        };
-        let start = after.as_ref().record()?;
-        let (near, far, way) = match (is_near(&src.view), is_near(&dst.view)) {
-            (true, false) => (&src.view, &dst.view, Way::Out),
-            (false, true) => (&dst.view, &src.view, Way::In),
-            (true, true) => {
-                self.begin(&self.kernels, &start)?;
-                crate::copy(&self.kernels, src, dst)?;
-                let all = self.last.insert(self.kernels.record()?).clone();
-                return Ok(Arrival {
-                    layers: vec![all.clone(); layers],
-                    all,
-                });
+        let (after, layers) = (after.as_ref(), src.view.layers.len());
+        if after.is_captured_elsewhere()? {
+            let rule = "a mover's streams cannot be captured; use `kv::copy` in a graph";
+            return Err(anywarp_runtime::Error::Capture(rule).into());
+        }
+        let mut events = match [&src.view, &dst.view].map(|view| self.is_near(view)) {
+            [true, false] => self.cross(after, &src.view, &dst.view, Way::Out)?,
+            [false, true] => self.cross(after, &src.view, &dst.view, Way::In)?,
+            [true, true] => {
+                let mut transfer = Transfer::new(&self.kernels, src, dst)?;
+                self.begin(after)?;
+                transfer.launch(&self.kernels)?;
+                Vec::new()
             }
-            (false, false) => {
-                return Err(Error::Buffers(
-                    "one of the caches must be on the mover's device".into(),
-                ));
+            [false, false] => {
+                let rule = "one of the caches must be on the mover's device";
+                return Err(Error::Buffers(rule.into()));
             }
         };
-        let mut job = Job::between(&src.view, &dst.view)?;
-        let targets = dst.view.buffers.iter().copied();
-        require_apart(src.view.all_memory().chain(dst.view.indices()), targets)?;
-        let route = route(near, far, way, &device)?;
-        let (mut indices, mut lists) = (Uses::new(), Lists::default());
-        for memory in near
-            .indices()
-            .chain(far.indices().filter(|_| job.scales.address != 0))
-        {
-            indices.reads(memory);
+        if events.is_empty() {
+            events.push((layers, self.kernels.record()?));
         }
-        indices.require_reachable_from(&self.kernels)?;
-        let near_side = if way == Way::Out {
-            &mut job.src
-        } else {
-            &mut job.dst
-        };
-        near.publish(near_side, &self.kernels, &mut lists)?;
-        let mut chunks = Chunks::new(job, far, way, self.slots[0].staging.len())?;
-        let trip = Trip {
-            near,
-            far,
-            way,
-            indices,
-            lists,
-        };
-
-        // A fetch on the way out is of bytes that no other chunk writes, which the runtime could
-        // not tell from their range. So they are declared once, before and after, and not by chunk.
-        let (first, mut fetched) = (self.stream(route[0]).clone(), Uses::new());
-        if route[0] == Step::Copy(Way::In) && way == Way::Out {
-            far.buffers
-                .iter()
-                .for_each(|buffer| _ = fetched.reads(buffer));
-        }
-        self.begin(&first, &start)?;
-        first.claim(&fetched)?;
-        let mut arrival = Arrival {
-            layers: Vec::with_capacity(layers),
-            all: start,
-        };
-        let carried = chunks.try_for_each(|chunk| {
-            arrival.all = self.carry(&trip, &chunk, &route)?;
-            arrival
-                .layers
-                .resize(chunk.layers_done, arrival.all.clone());
-            Ok::<_, Error>(())
-        });
-        first.claim(&fetched)?;
-        arrival.layers.resize(layers, arrival.all.clone());
-        carried.map(|()| arrival)
+        Ok(Arrival { events })
     }
 
-    fn begin(&self, stream: &Stream, start: &Event) -> Result<()> {
-        Ok(self
-            .last
-            .iter()
-            .chain([start])
-            .try_for_each(|event| stream.wait(event))?)
+    fn is_near(&self, view: &View<'_>) -> bool {
+        let device = self.kernels.device();
+        let is_here = |b: &Slice<'_, u8>| b.location() == Location::Device && b.device() == device;
+        view.buffers.iter().all(is_here)
+    }
+
+    /// Queues a transfer between a near cache and a far one, and returns an [`Arrival`]'s events.
+    fn cross(
+        &mut self,
+        after: &Stream,
+        src: &View<'_>,
+        dst: &View<'_>,
+        way: Way,
+    ) -> Result<Vec<(usize, Event)>> {
+        let mut trip = Trip::new(src, dst, way, &self.kernels)?;
+        let chunks = Chunks::new(trip.job, way, self.slots[0].staging.len())?;
+        let legs = trip.legs(&chunks, &self.kernels)?;
+        self.begin(after)?;
+        let Some(legs) = legs else {
+            return self.stage(&trip, &chunks);
+        };
+        let queue = |mut leg: Leg<'_>| {
+            // SAFETY: the launches lie within the two checked choices, which the uses cover. The
+            // holder of the destination has exclusive access.
+            unsafe {
+                trip.lists
+                    .queue(&mut leg.launches, &self.kernels, &leg.uses)?
+            };
+            Ok((leg.layers_done, self.kernels.record()?))
+        };
+        legs.into_iter().map(queue).collect()
+    }
+
+    /// Makes the kernels' stream follow `after`, and all earlier transfers.
+    fn begin(&mut self, after: &Stream) -> Result<()> {
+        let start = after.record()?;
+        for event in self.last.iter().chain([&start]) {
+            self.kernels.wait(event)?;
+        }
+        self.last = None;
+        Ok(())
+    }
+
+    fn stage(&mut self, trip: &Trip<'_>, chunks: &Chunks) -> Result<Vec<(usize, Event)>> {
+        let route = trip.route();
+        if route.contains(&Step::Bounce(trip.way)) {
+            // All at once, so that a lack of pinned memory leaves nothing half written.
+            self.slots.iter_mut().try_for_each(Slot::pin_bounce)?;
+        }
+        let first = self.stream(route[0]).clone();
+        if route[0] != Step::Permute {
+            first.wait(&self.kernels.record()?)?;
+        }
+        // A fetch on the way out is of bytes that no other chunk writes, which the runtime could
+        // not tell from their range. So they are declared once, before and after, and not by chunk.
+        let mut fetched = Uses::new();
+        if route[0] == Step::Copy(Way::In) && trip.way == Way::Out {
+            for buffer in &trip.far.buffers {
+                fetched.reads(buffer);
+            }
+        }
+        first.claim(&fetched)?;
+        let mut events: Vec<(usize, Event)> = Vec::new();
+        let carried = chunks.iter(trip.far).try_for_each(|chunk| {
+            let end = self.carry(trip, &chunk, &route)?;
+            self.last = Some(end.clone());
+            if events.last().map_or(0, |last| last.0) < chunk.layers_done {
+                events.push((chunk.layers_done, end));
+            }
+            Ok(())
+        });
+        first.claim(&fetched)?;
+        carried.map(|()| events)
     }
 
     /// Queues one chunk's steps, each after the one before, and returns the event after the last.
-    fn carry(&mut self, trip: &Trip<'_, '_>, chunk: &Chunk, route: &[Step]) -> Result<Event> {
+    fn carry(&mut self, trip: &Trip<'_>, chunk: &Chunk, route: &[Step]) -> Result<Event> {
         self.slots.rotate_left(1);
-        let streams: Vec<Stream> = route
-            .iter()
-            .map(|&step| self.stream(step).clone())
-            .collect();
-        let slot = &mut self.slots[0];
-        for (&step, stream) in route.iter().zip(&streams) {
+        for &step in route {
+            let (stream, slot) = (self.stream(step).clone(), &mut self.slots[0]);
             if let Some(before) = &slot.free {
                 stream.wait(before)?;
             }
-            slot.take_step(step, stream, trip, chunk)?;
+            slot.take_step(step, &stream, trip, chunk)?;
             slot.free = Some(stream.record()?);
         }
-        self.last.clone_from(&slot.free);
-        Ok(slot.free.clone().expect("a route has steps"))
+        Ok(self.slots[0].free.clone().expect("a route has steps"))
     }
 
     fn stream(&self, step: Step) -> &Stream {
         match step {
-            Step::Permute(_) => &self.kernels,
+            Step::Permute => &self.kernels,
             Step::Copy(way) | Step::Bounce(way) => &self.copies[way as usize],
             Step::HostCopy(_) => &self.host,
         }
     }
 }
 
-/// The steps that each chunk takes.
-fn route(near: &View<'_>, far: &View<'_>, way: Way, device: &Device) -> Result<Vec<Step>> {
-    let is_somewhere = |location| {
-        far.buffers
-            .iter()
-            .any(|buffer| buffer.location() == location)
-    };
-    let is_pageable = is_somewhere(Location::Pageable);
-    let is_foreign = |b: &Slice<'_, u8>| b.device().info().driver() != device.info().driver();
-    if is_pageable && is_somewhere(Location::Device) || far.buffers.iter().any(is_foreign) {
-        let rule = "a cache's buffers must be of the mover's driver, and all on the host if any is pageable";
-        return Err(Error::Buffers(rule.into()));
-    }
-    if matches!(far.order, Order::Slots(_)) {
-        return Err(Error::Buffers(
-            "only the cache on the mover's device can have slots".into(),
-        ));
-    }
-    let (fetch, send): (&[Step], &[Step]) = match is_pageable {
-        true => (
-            &[Step::HostCopy(Way::In), Step::Bounce(Way::In)],
-            &[Step::Bounce(Way::Out), Step::HostCopy(Way::Out)],
-        ),
-        false => (&[Step::Copy(Way::In)], &[Step::Copy(Way::Out)]),
-    };
-    let permute = &[Step::Permute(way)];
-    Ok(match (way, near.order) {
-        (Way::In, _) => [fetch, permute].concat(),
-        // Only the device knows which slots are padding, and their places must keep what they hold.
-        (Way::Out, Order::Slots(_)) => [fetch, permute, send].concat(),
-        (Way::Out, _) => [permute, send].concat(),
-    })
-}
-
-/// What all the chunks of a transfer share.
-struct Trip<'t, 'a> {
-    near: &'t View<'a>,
-    far: &'t View<'a>,
-    way: Way,
-    indices: Uses<'a>,
-    lists: Lists,
-}
-
 impl Slot {
+    fn pin_bounce(&mut self) -> Result<()> {
+        if self.bounce.is_none() {
+            self.bounce = Some(self.staging.device().alloc_pinned(self.staging.len())?);
+        }
+        Ok(())
+    }
+
     fn take_step(
         &mut self,
         step: Step,
         stream: &Stream,
-        trip: &Trip<'_, '_>,
+        trip: &Trip<'_>,
         chunk: &Chunk,
     ) -> Result<()> {
-        let Self {
-            staging, bounce, ..
-        } = self;
-        let (bytes, capacity) = (chunk.staged_bytes, staging.len());
-        let mut staging = staging.slice_mut(..bytes);
-        if bounce.is_none() && matches!(step, Step::Bounce(_) | Step::HostCopy(_)) {
-            *bounce = Some(stream.device().alloc_pinned(capacity)?);
-        }
-        let bounce = bounce.as_mut().map(|bounce| bounce.slice_mut(..bytes));
-        match (step, bounce) {
-            (Step::Bounce(Way::Out), Some(bounce)) => Ok(stream.copy(&staging, bounce)?),
-            (Step::Bounce(Way::In), Some(bounce)) => Ok(stream.copy(&bounce, &mut staging)?),
-            // SAFETY: the chunk is of `far`, whose holder has exclusive access on the way out.
-            (Step::HostCopy(way), Some(bounce)) => unsafe {
-                rects::copy_on_host(stream, chunk.rects(trip.far), bounce, trip.far, way)
+        let staging = self.staging.slice_mut(..chunk.staged_bytes);
+        let bounce = self
+            .bounce
+            .as_mut()
+            .map(|twin| twin.slice_mut(..chunk.staged_bytes));
+        let bounce = || bounce.expect("`stage` has pinned it");
+        let carriage = |memory, way| Carriage::new(chunk.rects(trip.far), memory, trip.far, way);
+        match step {
+            Step::Bounce(Way::Out) => Ok(stream.copy(&staging, bounce())?),
+            Step::Bounce(Way::In) => Ok(stream.copy(&bounce(), staging)?),
+            // SAFETY: the chunk is of the far cache, whose holder has exclusive access on the way
+            // out. The route has this step only when that cache is on the host.
+            Step::HostCopy(way) => unsafe { carriage(bounce(), way).by_host(stream) },
+            // SAFETY: as above.
+            Step::Copy(way) if way == trip.way => unsafe {
+                carriage(staging, way).by_driver(stream)
             },
-            // SAFETY: as above, and a fetch on the way out has been claimed.
-            (Step::Copy(way), _) => unsafe {
-                rects::copy_by_driver(
-                    stream,
-                    chunk.rects(trip.far),
-                    staging,
-                    trip.far,
-                    way,
-                    way != trip.way,
-                )
-            },
-            (Step::Permute(way), _) => {
-                let mut launches = Vec::new();
-                chunk
-                    .permute(staging.address(), way)
-                    .plan(&trip.lists, &mut launches)?;
-                let mut uses = trip.indices.clone();
+            // SAFETY: it only reads the far cache, and `stage` has claimed that.
+            Step::Copy(way) => unsafe { carriage(staging, way).claimed().by_driver(stream) },
+            Step::Permute => {
+                let (job, mut launches) = (chunk.permute(staging.address(), trip.way), Vec::new());
+                job.plan(&trip.lists, &mut launches)?;
+                let mut uses = trip.near_uses(&job);
                 uses.writes(staging);
-                chunk.declare_near(trip.near, way, &mut uses);
-                // SAFETY: the job lies within the staging buffer and the checked choice of `near`,
-                // whose holder has exclusive access on the way in. `uses` covers both.
-                launches
-                    .iter_mut()
-                    .try_for_each(|l| unsafe { l.queue(stream, uses.clone(), &trip.lists) })
+                // SAFETY: the job lies within the staging buffer and the checked choice of the near
+                // cache, whose holder has exclusive access on the way in. `uses` covers both.
+                unsafe { trip.lists.queue(&mut launches, stream, &uses) }
             }
-            (Step::Bounce(_) | Step::HostCopy(_), None) => unreachable!("it was made above"),
         }
     }
 }

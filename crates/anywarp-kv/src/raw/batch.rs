@@ -1,21 +1,22 @@
 //! Batched copies between addresses that the host lists, in any kind of memory.
 //!
 //! A driver copy costs microseconds however small it is, so small pieces go through one kernel.
-//! Small pieces of pageable memory first pass through pinned scratch memory.
+//! Pageable memory first passes through pinned scratch memory.
 
-use anywarp_runtime::{Stream, Uses};
+use anywarp_runtime::{Event, Stream, Uses};
 use anywarp_sys::{self as sys, Table};
 
 use super::reach::Reach;
-use crate::batched_copy::{self, Piece};
-use crate::engine::{INLINE_WORDS, Job, Lists};
-use crate::{Error, Result};
+use crate::crew::{self, Stores};
+use crate::engine::{INLINE_WORDS, Job, Lists, Way};
+use crate::rows::{self, Rows};
+use crate::{Error, Result, overlap};
 
 /// From this size on, the driver's copies over the bus are as fast as a kernel, and use no SMs.
 const LARGE_PIECE: usize = 4 << 20;
-/// The same for its batched copies.
-const LARGE_ENTRY: usize = 256 << 10;
-/// Packing pageable pieces pays when at least this many go in one trip.
+/// The same for its batched copies, out and in.
+const LARGE_ENTRIES: [usize; 2] = [64 << 10, 32 << 10];
+/// Packing pageable pieces pays from this many on, or when they fill the scratch memory.
 const FEWEST_PACKED: usize = 8;
 
 /// What may be assumed about the pieces of a batch.
@@ -55,6 +56,7 @@ pub unsafe fn copy_batch(
         stream,
         src,
         dst,
+        offset: 0,
         bytes,
     };
     let mut reach = [Reach::Other; 2];
@@ -72,43 +74,51 @@ pub unsafe fn copy_batch(
         // Pageable memory is read at once, and work that is already queued may yet write it.
         stream.synchronize()?;
     }
-    if src.len() < 2 || bytes == 0 || (order == Order::Listed && !batch.is_unordered()) {
+    if bytes == 0 || (order == Order::Listed && overlap::among_pieces(src, dst, bytes).is_some()) {
         reach = [Reach::Other; 2];
     }
-    let can_pack =
-        !is_captured && src.len().min(Stream::SCRATCH_BYTES / bytes.max(1)) >= FEWEST_PACKED;
+    let is_much =
+        src.len() >= FEWEST_PACKED || src.len().saturating_mul(bytes) > Stream::SCRATCH_BYTES;
+    let can_pack = is_much && !is_captured;
     let is_created = sys::Stream::from_raw(stream.raw()) > sys::Stream::PER_THREAD;
-    let can_batch = is_created
-        && !is_captured
-        && batched_copy::is_served(stream.device().info().driver().table());
+    let can_batch =
+        is_created && !is_captured && rows::can_batch(stream.device().info().driver().table());
     // Another's graph cannot keep uploaded tables alive, so there each launch carries its own.
     let per_launch = if is_captured {
         INLINE_WORDS / 2
     } else {
         Stream::SCRATCH_BYTES / 16
     };
+    let crossing = match reach {
+        [Device, Pinned] => Some(Way::Out),
+        [Pinned, Device] => Some(Way::In),
+        _ => None,
+    };
     // SAFETY: the caller vouches for the pieces, and each way is given memory that it reaches.
     unsafe {
-        match reach {
-            [Device, Pinned] | [Pinned, Device] if bytes >= LARGE_ENTRY && can_batch => {
+        match (reach, crossing) {
+            ([Pageable, Device], _) if can_pack => batch.upload(),
+            ([Device, Pageable], _) if can_pack => batch.download(),
+            _ if src.len() < 2 => batch.one_by_one(),
+            (_, Some(way)) if can_batch && bytes >= LARGE_ENTRIES[way as usize] => {
                 batch.by_driver()
             }
-            [Device, Pinned] | [Pinned, Device] if bytes >= LARGE_PIECE => batch.one_by_one(),
-            [Device, Device | Pinned] | [Pinned, Device] => batch
+            (_, Some(_)) if bytes >= LARGE_PIECE => batch.one_by_one(),
+            (_, Some(_)) | ([Device, Device], _) => batch
                 .chunks(per_launch)
-                .try_for_each(|chunk| chunk.by_kernel()),
-            [Pageable, Device] if can_pack => batch.upload(),
-            [Device, Pageable] if can_pack => batch.download(),
+                .try_for_each(|chunk| chunk.by_kernel(crossing)),
             _ => batch.one_by_one(),
         }
     }
 }
 
+/// The `bytes` bytes from `offset` on of each piece.
 #[derive(Clone, Copy)]
 struct Batch<'a> {
     stream: &'a Stream,
     src: &'a [u64],
     dst: &'a [u64],
+    offset: u64,
     bytes: usize,
 }
 
@@ -118,67 +128,68 @@ impl Batch<'_> {
         chunks.map(move |(src, dst)| Self { src, dst, ..self })
     }
 
-    /// Whether the order of the copies cannot matter.
-    fn is_unordered(&self) -> bool {
-        let range = |&start: &u64| start..start.saturating_add(self.bytes as u64);
-        crate::overlap::find(self.src.iter().map(range), self.dst.iter().map(range)).is_none()
+    fn rows(self) -> impl Iterator<Item = Rows> + Clone {
+        let row = move |(from, to)| Rows::one(from + self.offset, to + self.offset, self.bytes);
+        self.src.iter().zip(self.dst).map(row)
     }
 
     /// # Safety
     ///
     /// As for [`copy_batch`].
     unsafe fn one_by_one(self) -> Result<()> {
-        let copies = |driver: &Table, stream| {
-            // SAFETY: the caller vouches for the pieces.
-            let copy = |(&from, &to)| unsafe { driver.memcpy_async(to, from, self.bytes, stream) };
-            self.src.iter().zip(self.dst).try_for_each(copy)
-        };
-        // SAFETY: none of the memory is the runtime's to order.
-        Ok(unsafe { self.stream.submit(&Uses::new(), copies) }?)
+        // SAFETY: the caller vouches for the pieces, and none of them is the runtime's to order.
+        Ok(unsafe {
+            self.stream.submit(&Uses::new(), |driver, raw| {
+                self.rows().try_for_each(|row| row.queue(driver, raw))
+            })
+        }?)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`copy_batch`], on a stream that the driver's batched copy takes.
+    unsafe fn by_driver(self) -> Result<()> {
+        // SAFETY: the caller vouches for the pieces, and none of them is the runtime's to order.
+        Ok(unsafe {
+            self.stream.submit(&Uses::new(), |driver, raw| {
+                rows::queue_batches(driver, raw, self.rows())
+            })
+        }?)
     }
 
     /// # Safety
     ///
     /// As for [`copy_batch`], and kernels must be able to reach every piece.
-    unsafe fn by_kernel(self) -> Result<()> {
-        let mut lists = Lists::default();
-        let [src, dst] = lists.add_two(
-            self.stream,
-            self.src.iter().copied(),
-            self.dst.iter().copied(),
-        )?;
-        let job = Job::of_pairs(src, dst, self.bytes, self.src.len())?;
+    unsafe fn by_kernel(self, crossing: Option<Way>) -> Result<()> {
         // SAFETY: the caller vouches for the pieces.
-        unsafe { super::run(self.stream, &job, lists) }
+        unsafe { launch(self.stream, self.rows(), self.bytes, crossing) }
     }
 
-    /// # Safety
-    ///
-    /// As for [`copy_batch`].
-    unsafe fn by_driver(self) -> Result<()> {
-        let piece = |(&from, &to)| Piece {
-            from,
-            to,
-            bytes: self.bytes,
-        };
-        let pieces = self.src.iter().zip(self.dst).map(piece);
-        // SAFETY: the caller vouches for the pieces, and none of them is the runtime's to order.
-        Ok(unsafe {
-            self.stream.submit(&Uses::new(), |driver, raw| {
-                batched_copy::queue(driver, raw, pieces)
-            })
-        }?)
+    /// Parts that each fit in scratch memory: several small pieces, or some of a large one.
+    fn trips(self) -> impl Iterator<Item = Self> {
+        const ROOM: usize = Stream::SCRATCH_BYTES;
+        self.chunks((ROOM / self.bytes).max(1)).flat_map(|chunk| {
+            let part = move |at| Self {
+                offset: at as u64,
+                bytes: ROOM.min(chunk.bytes - at),
+                ..chunk
+            };
+            (0..chunk.bytes).step_by(ROOM).map(part)
+        })
     }
 
-    /// Calls `trip` with as many pieces as fit in scratch memory, and their addresses there.
-    fn in_trips(self, trip: impl Fn(Self, &[u64]) -> Result<()>) -> Result<()> {
-        self.chunks(Stream::SCRATCH_BYTES / self.bytes)
-            .try_for_each(|chunk| {
-                self.stream.with_scratch(|scratch| {
-                    let packed = (scratch..).step_by(self.bytes).take(chunk.src.len());
-                    trip(chunk, &packed.collect::<Vec<_>>())
-                })
+    /// The copies into scratch memory, with the pieces end to end there, and those out of it.
+    fn through(self, scratch: u64) -> [impl Iterator<Item = Rows> + Clone; 2] {
+        [Way::In, Way::Out].map(|way| {
+            let packed = (scratch..).step_by(self.bytes);
+            self.rows().zip(packed).map(move |(row, packed)| match way {
+                Way::In => Rows { to: packed, ..row },
+                Way::Out => Rows {
+                    from: packed,
+                    ..row
+                },
             })
+        })
     }
 
     /// # Safety
@@ -186,49 +197,66 @@ impl Batch<'_> {
     /// As for [`copy_batch`], with the sources on the host, and ready, and the destinations on the
     /// device.
     unsafe fn upload(self) -> Result<()> {
-        // SAFETY: the caller vouches for the pieces, and the host and kernels both reach `packed`.
-        self.in_trips(|chunk, packed| unsafe {
-            Batch {
-                dst: packed,
-                ..chunk
-            }
-            .on_host();
-            Batch {
-                src: packed,
-                ..chunk
-            }
-            .by_kernel()
+        self.trips().try_for_each(|trip| {
+            self.stream.with_scratch(|scratch| {
+                let [pack, unpack] = trip.through(scratch);
+                // SAFETY: the caller vouches for the pieces. The host and kernels both reach the
+                // scratch memory, which is ours until the launch has finished.
+                unsafe {
+                    crew::copy(pack, Stores::Cached);
+                    launch(self.stream, unpack, trip.bytes, Some(Way::In))
+                }
+            })
         })
     }
 
+    /// The device packs each trip while the host unpacks the one before.
+    ///
     /// # Safety
     ///
     /// As for [`copy_batch`], with the sources on the device and the destinations on the host.
     unsafe fn download(self) -> Result<()> {
-        // SAFETY: the caller vouches for the pieces, and the host and kernels both reach `packed`.
-        self.in_trips(|chunk, packed| unsafe {
-            Batch {
-                dst: packed,
-                ..chunk
-            }
-            .by_kernel()?;
-            self.stream.synchronize()?;
-            Batch {
-                src: packed,
-                ..chunk
-            }
-            .on_host();
+        let finish = |(packed, unpack): (Event, _)| {
+            packed.synchronize()?;
+            // SAFETY: the caller vouches for the pieces, and earlier work on the stream is over.
+            unsafe { crew::copy(unpack, Stores::Streamed) };
             Ok(())
-        })
+        };
+        let take_turns = |scratches: [u64; 2]| {
+            let mut pending = None;
+            for (trip, &scratch) in self.trips().zip(scratches.iter().cycle()) {
+                let [pack, unpack] = trip.through(scratch);
+                // SAFETY: the caller vouches for the pieces, and the trip that last used this
+                // scratch memory has been unpacked.
+                unsafe { launch(self.stream, pack, trip.bytes, Some(Way::Out))? };
+                pending
+                    .replace((self.stream.record()?, unpack))
+                    .map_or(Ok(()), finish)?;
+            }
+            pending.map_or(Ok(()), finish)
+        };
+        self.stream
+            .with_scratch(|a| self.stream.with_scratch(|b| take_turns([a, b])))
     }
+}
 
-    /// # Safety
-    ///
-    /// Every piece must be host memory that no queued work is using.
-    unsafe fn on_host(self) {
-        for (&from, &to) in self.src.iter().zip(self.dst) {
-            // SAFETY: the caller vouches for both.
-            unsafe { (to as *mut u8).copy_from_nonoverlapping(from as *const u8, self.bytes) };
-        }
-    }
+/// Queues one kernel for single rows of `bytes` bytes.
+///
+/// # Safety
+///
+/// As for [`copy_batch`], and kernels must be able to reach every row.
+unsafe fn launch(
+    stream: &Stream,
+    rows: impl Iterator<Item = Rows> + Clone,
+    bytes: usize,
+    trickles: Option<Way>,
+) -> Result<()> {
+    let addresses = rows
+        .clone()
+        .map(|row| row.from)
+        .chain(rows.map(|row| row.to));
+    let mut lists = Lists::default();
+    let job = Job::of_listed_pairs(stream, addresses.collect(), bytes, &mut lists)?;
+    // SAFETY: the caller vouches for the rows.
+    unsafe { super::run(stream, &Job { trickles, ..job }, lists) }
 }

@@ -9,7 +9,7 @@ mod reach;
 use anywarp_runtime::{Stream, Uses};
 
 pub use self::batch::{Order, copy_batch};
-use crate::engine::{Extent, Job, List, Lists, Scales, Side};
+use crate::engine::{Extent, Job, List, Lists, Side};
 use crate::{Layout, Result, Shape, Transfer};
 
 /// A cache whose buffers are listed in device or pinned memory.
@@ -44,12 +44,7 @@ pub unsafe fn copy(
             ..Side::new(shape, parts)
         })
     };
-    let job = Job {
-        src: side(src)?,
-        dst: side(dst)?,
-        extent: Extent::whole(shape, blocks),
-        scales: Scales::default(),
-    };
+    let job = Job::new(side(src)?, side(dst)?, Extent::whole(shape, blocks));
     // SAFETY: the caller vouches for the memory.
     unsafe { run(stream, &job, Lists::default()) }
 }

@@ -83,7 +83,7 @@ impl Pointer {
     /// Unlike the query of a single attribute, this one succeeds on pageable memory.
     fn query(driver: &Table, address: u64) -> Result<Self, CallError> {
         let mut found = Self::default();
-        let (attributes, places): (Vec<_>, Vec<_>) = [
+        let asked = [
             (PointerAttribute::MEMORY_TYPE, (&raw mut found.kind).cast()),
             (
                 PointerAttribute::DEVICE_ORDINAL,
@@ -99,9 +99,8 @@ impl Pointer {
                 (&raw mut found.start).cast(),
             ),
             (PointerAttribute::RANGE_SIZE, (&raw mut found.size).cast()),
-        ]
-        .into_iter()
-        .unzip();
+        ];
+        let (attributes, places) = (asked.map(|pair| pair.0), asked.map(|pair| pair.1));
         let count = attributes.len() as u32;
         // SAFETY: each place has its attribute's type, and the address is only looked up.
         unsafe {

@@ -7,5 +7,6 @@ mod model;
 mod mover;
 mod pairs;
 mod refusals;
+mod stress;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

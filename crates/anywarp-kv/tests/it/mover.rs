@@ -133,6 +133,32 @@ fn a_large_cache_comes_back_whole(device: Device) -> Result {
     Ok(())
 }
 
+/// Kernels carry this all the way, in two legs of layers.
+#[anywarp::test]
+fn an_offload_by_slot_leaves_padding_alone(device: Device) -> Result {
+    const BLOCKS: usize = 48;
+    let (rng, tokens) = (&mut Rng::with_seed(15), BLOCKS * SHAPE.block_size);
+    let mut data = vec![0; BLOCKS * SHAPE.block_bytes()];
+    rng.fill(&mut data);
+    let mut slots: Vec<i32> = (-20..tokens as i32 - 20).collect();
+    rng.shuffle(&mut slots);
+    let (pool, on_device) = (device.alloc_from(&data)?, device.alloc_from(&slots)?);
+    let mut host = device.alloc_pinned::<u8>(data.len())?;
+    let src = Cache::new(Layout::VLLM_LBNHC, SHAPE, BLOCKS, [&pool])?.slots(&on_device);
+    let dst = Cache::new(Layout::VLLM_LBNHC, SHAPE, BLOCKS, [&mut host])?;
+    let arrival = Mover::new(&device)?.copy(&device, src, dst)?;
+    assert_ne!(arrival.layer(0).raw(), arrival.layer(3).raw());
+
+    let row = data.len() / SHAPE.layers / tokens;
+    for (n, got) in host.read()?.chunks(row).enumerate() {
+        match usize::try_from(slots[n % tokens]) {
+            Ok(slot) => assert!(got == &data[(n / tokens * tokens + slot) * row..][..row]),
+            Err(_) => assert!(got == vec![0; row]),
+        }
+    }
+    Ok(())
+}
+
 /// The last layer's source is held up by the host, and the first is used meanwhile.
 #[anywarp::test]
 fn the_first_layer_is_usable_before_the_last_arrives(device: Device) -> Result {

@@ -1,7 +1,7 @@
 //! Batched copies, and tables that live on the device.
 
-use anywarp::Device;
 use anywarp::kv::{self, Dtype, Layout, Shape, raw};
+use anywarp::{Device, Slice, SliceMut};
 use fastrand::Rng;
 
 use crate::Result;
@@ -80,5 +80,38 @@ fn tables_on_the_device(device: Device) -> Result {
     // SAFETY: as above.
     unsafe { raw::copy_pairs(device.stream(), src.address, dst.address, 16, 2)? };
     assert_eq!(block.to_host()?, [4, 5, 6, 7, 0, 1, 2, 3]);
+    Ok(())
+}
+
+/// Pieces that are packed several to a trip, that take several trips, and that the driver batches.
+#[anywarp::test]
+fn batches_between_all_kinds_of_memory(device: Device) -> Result {
+    let rng = &mut Rng::with_seed(7);
+    for (bytes, count) in [(1, 9), (4096, 300), (300_001, 9), (2_500_000, 2)] {
+        let (pitch, len) = (bytes + 32, count * (bytes + 32));
+        let (data, blank) = (random_bytes(rng, len), random_bytes(rng, len));
+        let mut want = blank.clone();
+        for n in 0..count {
+            want[(count - 1 - n) * pitch..][..bytes].copy_from_slice(&data[n * pitch..][..bytes]);
+        }
+        let check = |from: Slice<'_, u8>, mut to: SliceMut<'_, u8>| -> Result {
+            let stream = device.stream();
+            stream.upload(&blank, &mut to)?;
+            let pieces = |start: u64| (start..).step_by(pitch).take(count).collect::<Vec<_>>();
+            let (src, mut dst) = (pieces(from.address()), pieces(to.address()));
+            dst.reverse();
+            // SAFETY: the pieces lie in idle buffers, which outlive the download.
+            unsafe { raw::copy_batch(stream, &src, &dst, bytes, raw::Order::Any)? };
+            assert_same(&to.slice(..).to_host()?, &want, (bytes, from, &to));
+            Ok(())
+        };
+        let (near, mut near_target) = (device.alloc_from(&data)?, device.alloc_from(&data)?);
+        let (mut pinned, mut pageable) = (device.alloc_pinned(len)?, device.pageable(data.clone()));
+        pinned.write()?.copy_from_slice(&data);
+        for mut far in [pinned.slice_mut(..), pageable.slice_mut(..)] {
+            check(far.slice(..), near_target.slice_mut(..))?;
+            check(near.slice(..), far.slice_mut(..))?;
+        }
+    }
     Ok(())
 }

@@ -56,10 +56,19 @@ pub(crate) fn time_each(
     stream: &anywarp::Stream,
     mut call: impl FnMut(&Library, usize) -> c_int,
 ) -> Result<[Option<Duration>; 2]> {
-    let [ours, peer] = libraries.each_ref().map(|library| {
-        let time = |library| anywarp_meter::time(stream, |n| check(call(library, n)));
-        library.as_ref().map(time).transpose()
-    });
+    each(libraries, |library| {
+        anywarp_meter::time(stream, |n| check(call(library, n)))
+    })
+}
+
+/// Measures each library that was given.
+pub(crate) fn each<T>(
+    libraries: &Libraries,
+    mut measure: impl FnMut(&Library) -> Result<T>,
+) -> Result<[Option<T>; 2]> {
+    let [ours, peer] = libraries
+        .each_ref()
+        .map(|library| library.as_ref().map(&mut measure).transpose());
     Ok([ours?, peer?])
 }
 

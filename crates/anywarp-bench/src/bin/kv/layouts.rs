@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
-use anywarp_meter::Choice::{self, Blocks, Slots};
-use anywarp_meter::{Case, Meter, Pool, Route};
+use anywarp_meter::Choice::{self, Blocks, Slots, SlotsInOrder};
+use anywarp_meter::{Case, Decode, Meter, Pool, Route};
 
 use crate::MIB;
 use crate::permutes::LLAMA_8B;
@@ -11,8 +11,7 @@ use crate::report::{Row, Target, heading};
 
 const TOKENS: usize = 2048;
 
-pub(crate) fn on_device(meter: &mut Meter) -> Result<()> {
-    presets(meter)?;
+pub(crate) fn tokens(meter: &mut Meter) -> Result<()> {
     let (nhd, paged) = (Layout::VLLM_LBNHC, Layout::VLLM_PAGED);
 
     heading("Tokens by slot, 256 MiB");
@@ -23,13 +22,15 @@ pub(crate) fn on_device(meter: &mut Meter) -> Result<()> {
             Layout::FLASH_ATTENTION_HND,
             Target::OfCopy(0.85),
         ),
-        ("VLLM_PAGED", paged, Target::None),
+        ("VLLM_PAGED", paged, Target::OfCopy(0.70)),
     ] {
         let [engine, packed] = [layout, Layout::LMCACHE].map(pool);
-        let gather = time(meter, Route::OnDevice, [engine, packed], [Slots, Blocks])?;
-        gather.print(&format!("gather from {name}"), target);
-        let scatter = time(meter, Route::OnDevice, [packed, engine], [Blocks, Slots])?;
-        scatter.print(&format!("scatter to {name}"), target);
+        for (slots, order) in [(Slots, "at random"), (SlotsInOrder, "in order")] {
+            let gather = time(meter, Route::OnDevice, [engine, packed], [slots, Blocks])?;
+            gather.print(&format!("gather from {name}, {order}"), target);
+            let scatter = time(meter, Route::OnDevice, [packed, engine], [Blocks, slots])?;
+            scatter.print(&format!("scatter to {name}, {order}"), target);
+        }
     }
 
     heading("fp8, 256 MiB of 16-bit values");
@@ -48,10 +49,26 @@ pub(crate) fn on_device(meter: &mut Meter) -> Result<()> {
                 .print(&name, Target::OfCopy(least));
         }
     }
+    let odd = [Dtype::Bf16, Dtype::F8E4M3].map(|dtype| Pool {
+        layout: nhd,
+        shape: Shape {
+            dtype,
+            head_dim: 100,
+            ..LLAMA_8B
+        },
+    });
+    let pools = [
+        odd[0],
+        Pool {
+            layout: Layout::UNIVERSAL,
+            ..odd[1]
+        },
+    ];
+    time(meter, Route::OnDevice, pools, [Blocks; 2])?.print("bf16 to fp8, head 100", Target::None);
     Ok(())
 }
 
-fn presets(meter: &mut Meter) -> Result<()> {
+pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
     let mut distinct: Vec<(&str, Layout)> = Vec::new();
     for &(name, layout) in Layout::PRESETS {
         if layout == Layout::SGLANG_PAGE_UNIFIED {
@@ -96,53 +113,59 @@ fn presets(meter: &mut Meter) -> Result<()> {
 /// Scattered blocks of engines' host pools, which the copy engines reach in pieces of many sizes.
 pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
     heading("Other host memory, 256 MiB");
-    let engine = pool(Layout::VLLM_LBNHC);
-    let mut pageable = meter.stream.device().pageable(vec![1u8; meter.host.len()]);
-    for route in [Route::Offload, Route::Onboard] {
-        let arrange = |[near, far]: [_; 2]| {
-            if route == Route::Offload {
-                [near, far]
-            } else {
-                [far, near]
-            }
-        };
-        for (name, layout, choice, target) in [
+    let (engine, least) = (pool(Layout::VLLM_LBNHC), Target::OfCopy(0.92));
+    let decode = Decode::new(&meter.stream.device(), 512 * MIB)?;
+    for [pinned, pageable] in [
+        [Route::Offload, Route::ToPageable],
+        [Route::Onboard, Route::FromPageable],
+    ] {
+        for (route, name, layout, choice, target) in [
             (
+                pinned,
                 "SGLANG_LAYER_FIRST",
                 Layout::SGLANG_LAYER_FIRST,
                 Blocks,
-                Target::OfCopy(0.92),
+                least,
             ),
             (
+                pinned,
                 "SGLANG_PAGE_FIRST",
                 Layout::SGLANG_PAGE_FIRST,
                 Blocks,
-                Target::OfCopy(0.92),
+                least,
             ),
-            ("LMCACHE", Layout::LMCACHE, Blocks, Target::OfCopy(0.92)),
-            ("LMCACHE, by slot", Layout::LMCACHE, Slots, Target::None),
+            (pinned, "LMCACHE", Layout::LMCACHE, Blocks, least),
+            (
+                pinned,
+                "LMCACHE, by slot",
+                Layout::LMCACHE,
+                Slots,
+                Target::None,
+            ),
+            (
+                pageable,
+                "UNIVERSAL",
+                Layout::UNIVERSAL,
+                Blocks,
+                Target::None,
+            ),
+            (
+                pageable,
+                "SGLANG_LAYER_FIRST",
+                Layout::SGLANG_LAYER_FIRST,
+                Blocks,
+                Target::None,
+            ),
         ] {
-            let sides = arrange([(engine, choice), (pool(layout), Blocks)]);
-            let row = time(
-                meter,
-                route,
-                sides.map(|side| side.0),
-                sides.map(|side| side.1),
-            )?;
-            row.print(&format!("{route:?}, {name}"), target);
+            let (pools, choices) = match route.is_out() {
+                true => ([engine, pool(layout)], [choice, Blocks]),
+                false => ([pool(layout), engine], [Blocks, choice]),
+            };
+            let slowdown =
+                Case::new(meter, route, pools, choices, TOKENS)?.slowdown(meter, &decode)?;
+            let name = format!("{route:?}, {name}; decode {slowdown:.2}x");
+            time(meter, route, pools, choices)?.print(&name, target);
         }
-
-        let sides = arrange([(engine, Blocks), (pool(Layout::UNIVERSAL), Blocks)]);
-        let case = Case::new(meter, route, sides.map(|side| side.0), [Blocks; 2], TOKENS)?;
-
-        let (rust, bytes) = (case.time_pageable(meter, &mut pageable)?, case.bytes());
-        let row = Row {
-            bytes,
-            copy: meter.ceiling(route, bytes)?,
-            rust,
-            c: [None; 2],
-        };
-        row.print(&format!("{route:?}, pageable"), Target::None);
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 //! driver's plain copy of as many bytes.
 
 mod abi;
+mod cold;
 mod launch;
 mod layouts;
 mod pairs;
@@ -35,12 +36,14 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
+    Cold,
     Permute,
     Pairs,
     Launch,
     Batch,
     Offload,
-    Layouts,
+    Presets,
+    Tokens,
     Torch,
 }
 
@@ -57,6 +60,7 @@ fn main() -> Result<()> {
     for &suite in Suite::value_variants() {
         if args.suites.is_empty() || args.suites.contains(&suite) {
             match suite {
+                Suite::Cold => cold::run(meter, &libraries)?,
                 Suite::Permute => permutes::on_device(meter, &libraries)?,
                 Suite::Pairs => pairs::from_device_tables(meter, &libraries)?,
                 Suite::Torch => torch()?,
@@ -66,7 +70,8 @@ fn main() -> Result<()> {
                     permutes::over_the_bus(meter, &libraries)?;
                     layouts::host_pools(meter)?;
                 }
-                Suite::Layouts => layouts::on_device(meter)?,
+                Suite::Presets => layouts::presets(meter)?,
+                Suite::Tokens => layouts::tokens(meter)?,
             }
         }
     }

@@ -1,55 +1,15 @@
 //! Batches of equal copies between scattered addresses.
 
+use std::ffi::c_int;
+
 use anyhow::Result;
 use anywarp::kv::{self, Transfer};
-use anywarp_meter::{Meter, Route, Scatter, time};
+use anywarp::{Slice, Stream};
+use anywarp_meter::{Decode, Meter, Pieces, Route, time};
 
-use crate::abi::time_each;
-use crate::report::{Row, Target, heading, size};
+use crate::abi::{Library, check, each, time_each};
+use crate::report::{Row, Target, cell, heading, size};
 use crate::{Libraries, MIB};
-
-/// The pieces of a batch, with other ones for each call.
-struct Pieces {
-    bytes: usize,
-    count: usize,
-    /// Offsets in the source and the target, call after call.
-    offsets: Vec<(usize, usize)>,
-    addresses: [Vec<u64>; 2],
-}
-
-impl Pieces {
-    fn new(meter: &mut Meter, route: Route, bytes: usize, count: usize, skews: [usize; 2]) -> Self {
-        let (from, to) = meter.ends(route);
-        let places = (from.len().min(to.len()) - 16) / bytes;
-        let offsets = [0, 1].map(|side| {
-            let scatter = Scatter::new(places, count, side as u64);
-            let offset = |&place: &u32| place as usize * bytes + skews[side];
-            scatter.all().iter().map(offset).collect::<Vec<_>>()
-        });
-        let bases = [from.address(), to.address()];
-        let addresses = [0, 1].map(|side| {
-            offsets[side]
-                .iter()
-                .map(|&o| bases[side] + o as u64)
-                .collect()
-        });
-        let [from, to] = offsets;
-        Self {
-            bytes,
-            count,
-            offsets: from.into_iter().zip(to).collect(),
-            addresses,
-        }
-    }
-
-    fn start(&self, call: usize) -> usize {
-        call * self.count % self.offsets.len()
-    }
-
-    fn total(&self) -> usize {
-        self.bytes * self.count
-    }
-}
 
 /// The C call reads tables that are already on the device, so Rust's transfer is prepared too.
 pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
@@ -65,26 +25,28 @@ pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Re
         (1000, all, [0, 0], Target::None),
         (256, all, [1, 7], Target::None),
         (64, all / 4, [0, 0], Target::None),
+        (1028, all, [0, 0], Target::None),
+        (656, all, [0, 0], Target::None),
+        (100, all / 4, [0, 0], Target::None),
+        (256 * MIB + 1, 256 * MIB + 1, [0, 0], Target::None),
     ];
     let (stream, route) = (meter.stream.clone(), Route::OnDevice);
     for (bytes, total, skews, target) in aligned.into_iter().chain(awkward) {
-        let pieces = Pieces::new(meter, route, bytes, total / bytes, skews);
-        let count = pieces.count;
-        let starts = |call| &pieces.offsets[pieces.start(call)..][..count];
+        let count = total / bytes;
+        let pieces = Pieces::new(meter, route, bytes, count, skews);
         let (from, mut to) = meter.ends(route);
+        let [src, dst] = pieces
+            .addresses(from, to.slice(..))
+            .map(|list| stream.device().alloc_from(&list));
+        let tables = [src?, dst?];
         let rust = if count == 1 {
             time(&stream, |call| {
-                kv::copy_ranges(&stream, from, &mut to, bytes, starts(call))
+                kv::copy_ranges(&stream, from, &mut to, bytes, pieces.offsets(call))
             })?
         } else {
-            let mut transfer = Transfer::ranges(&stream, from, to, bytes, starts(0))?;
+            let mut transfer = Transfer::ranges(&stream, from, to, bytes, pieces.offsets(0))?;
             time(&stream, |_| transfer.launch(&stream))?
         };
-        let [src, dst] = pieces
-            .addresses
-            .each_ref()
-            .map(|list| stream.device().alloc_from(list));
-        let tables = [src?, dst?];
         let c = time_each(libraries, &stream, |library, call| {
             let [src, dst] = tables
                 .each_ref()
@@ -108,46 +70,85 @@ pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Re
     Ok(())
 }
 
-/// `memcpy_batch`, beside the Rust call that also checks and uploads its lists each time.
+/// `memcpy_batch`, beside the Rust call that also checks and uploads its lists each time. With
+/// pageable memory, Rust's call is the one under `memcpy_batch`.
 pub(crate) fn from_host_tables(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
     heading("memcpy_batch");
-    let to_host = [Route::Offload, Route::Onboard]
-        .into_iter()
-        .flat_map(|route| {
-            let pinned = [4, 8, 32].map(|kib| (route, kib << 10, 2048, Target::OfCopy(0.85)));
-            pinned.into_iter().chain([
-                (route, 512 << 10, 128, Target::None),
-                (route, 2 * MIB, 32, Target::None),
-            ])
-        });
-    let on_device = [
+    let mut cases = vec![
         (Route::OnDevice, 32 << 10, 2048, Target::TimesPeer(50.0)),
         (Route::OnDevice, 32 << 10, 64, Target::None),
+        (Route::OnDevice, 4 << 10, 70_000, Target::None),
     ];
+    for route in [Route::Offload, Route::Onboard] {
+        cases.extend([4, 8, 32].map(|kib| (route, kib << 10, 2048, Target::OfCopy(0.85))));
+        let others = [
+            (32 << 10, 64),
+            (64 << 10, 1024),
+            (128 << 10, 512),
+            (2 * MIB, 32),
+            (1000, 20_000),
+        ];
+        cases.extend(others.map(|(bytes, count)| (route, bytes, count, Target::None)));
+    }
+    for route in [Route::ToPageable, Route::FromPageable] {
+        cases.extend(
+            [(32 << 10, 2048), (2 * MIB, 32)]
+                .map(|(bytes, count)| (route, bytes, count, Target::None)),
+        );
+    }
     let stream = meter.stream.clone();
-    for (route, bytes, count, target) in on_device.into_iter().chain(to_host) {
+    for (route, bytes, count, target) in cases {
         let pieces = Pieces::new(meter, route, bytes, count, [0, 0]);
-
         let (from, mut to) = meter.ends(route);
-        let rust = time(&stream, |call| {
-            let starts = &pieces.offsets[pieces.start(call)..][..count];
-            kv::copy_ranges(&stream, from, &mut to, bytes, starts)
-        })?;
-        let c = time_each(libraries, &stream, |library, call| {
-            let [src, dst] = pieces
-                .addresses
-                .each_ref()
-                .map(|list| list[pieces.start(call)..].as_ptr());
-            // SAFETY: the tables list pieces of the meter's memory, which only this stream uses.
-            unsafe { (library.memcpy_batch)(src, dst, bytes, count, 0, stream.raw()) }
-        })?;
+        let call = batch_call(&pieces, from, to.slice(..), &stream);
+        let rust = match route {
+            Route::ToPageable | Route::FromPageable => pieces.time(meter, route)?,
+            _ => time(&stream, |call| {
+                kv::copy_ranges(&stream, from, &mut to, bytes, pieces.offsets(call))
+            })?,
+        };
         let row = Row {
             bytes: pieces.total(),
-            copy: meter.ceiling(route, pieces.total())?,
             rust,
-            c,
+            c: time_each(libraries, &stream, call)?,
+            copy: meter.ceiling(route, pieces.total())?,
         };
         row.print(&format!("{route:?}, {count} of {}", size(bytes)), target);
     }
+
+    println!("\nA decode step beside memcpy_batch, times as long:      C   peer");
+    let decode = Decode::new(&stream.device(), 512 * MIB)?;
+    for route in [Route::Offload, Route::Onboard] {
+        let pieces = Pieces::new(meter, route, 16 << 10, 2048, [0, 0]);
+        let (from, to) = meter.ends(route);
+        let call = batch_call(&pieces, from, to.into(), &stream);
+        let slowdowns = each(libraries, |library| {
+            decode.slowdown(&stream, || {
+                (0..16).try_for_each(|n| check(call(library, n)))
+            })
+        })?;
+        let [ours, peer] = slowdowns.map(|slowdown| cell(slowdown, 2));
+        println!(
+            "{:<49} {ours:>6} {peer:>6}",
+            format!("{route:?}, 2048 of 16 KiB")
+        );
+    }
     Ok(())
+}
+
+/// Makes a library's `n`th call of `memcpy_batch`.
+fn batch_call<'a>(
+    pieces: &'a Pieces,
+    from: Slice<'_, u8>,
+    to: Slice<'_, u8>,
+    stream: &'a Stream,
+) -> impl Fn(&Library, usize) -> c_int + use<'a> {
+    let (addresses, count) = (pieces.addresses(from, to), pieces.offsets(0).len());
+    move |library, n| {
+        let [src, dst] = addresses
+            .each_ref()
+            .map(|list| list[pieces.start(n)..].as_ptr());
+        // SAFETY: the tables list pieces of the meter's memory, which only this stream uses.
+        unsafe { (library.memcpy_batch)(src, dst, pieces.total() / count, count, 0, stream.raw()) }
+    }
 }

@@ -6,9 +6,9 @@ use std::fmt;
 use anyhow::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp::{Buffer, Slice, Stream};
-use anywarp_meter::{Case, Choice, Decode, Meter, Pool, Route};
+use anywarp_meter::{Case, Choice, Decode, Meter, Pool, Route, latency};
 
-use crate::abi::{Library, check, time_each};
+use crate::abi::{Library, check, each, time_each};
 use crate::report::{Row, Target, cell, heading, size};
 use crate::{Libraries, MIB};
 
@@ -41,6 +41,7 @@ pub(crate) fn on_device(meter: &mut Meter, libraries: &Libraries) -> Result<()> 
         (1024 * MIB, Target::OfCopy(0.93), &models[..]),
         (32 * MIB, Target::OfCopy(0.88), &models[..3]),
         (1, Target::TimesPeer(2.0), &models[..3]),
+        (1, Target::None, &[("2 KiB", shape(1, 2, 1, 32))][..]),
         (
             256 * MIB,
             Target::None,
@@ -48,6 +49,15 @@ pub(crate) fn on_device(meter: &mut Meter, libraries: &Libraries) -> Result<()> 
                 ("head 80, 3 heads", shape(30, 2, 3, 80)),
                 ("head 100", shape(26, 2, 32, 100)),
                 ("head 33", shape(12, 2, 5, 33)),
+                ("head 66", shape(32, 2, 8, 66)),
+                ("one head of 64", shape(24, 2, 1, 64)),
+                (
+                    "head 72, 7 heads, block size 5",
+                    Shape {
+                        block_size: 5,
+                        ..shape(27, 2, 7, 72)
+                    },
+                ),
                 (
                     "block size 1",
                     Shape {
@@ -105,12 +115,32 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
                 64 * MIB,
                 Target::OfCopy(0.92),
             ),
-            ("Llama-3 8B", LLAMA_8B, 2 * MIB, Target::None),
+            ("Llama-3 8B", LLAMA_8B, 1024 * MIB, Target::OfCopy(0.92)),
+            ("head 100", shape(26, 2, 32, 100), 256 * MIB, Target::None),
         ] {
             let name = format!("{:?}, {model}, {}", direction.route, size(bytes));
             Permute::new(meter, shape, bytes, direction)?
                 .time(meter, libraries)?
                 .print(&name, target);
+        }
+    }
+
+    heading("Few blocks, pinned");
+    for direction in directions {
+        for (model, shape, blocks) in [
+            ("Llama-3 8B", LLAMA_8B, 1),
+            ("MLA", MLA, 1),
+            ("Llama-3 8B", LLAMA_8B, 8),
+        ] {
+            let name = format!("{:?}, {blocks} of {model}", direction.route);
+            let permute = Permute::new(meter, shape, blocks * shape.block_bytes(), direction)?;
+            let (alone, stream) = (permute.time(meter, libraries)?, meter.stream.clone());
+            let rust = permute.case.time_queued(meter)?;
+            Row { rust, ..alone }.print(&format!("{name}, back to back"), Target::None);
+            let c = each(libraries, |library| {
+                latency(&stream, |call| check(permute.call(library, &stream, call)))
+            })?;
+            Row { c, ..alone }.print(&format!("{name}, alone"), Target::None);
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) struct Row {
 }
 
 pub(crate) fn heading(title: &str) {
-    println!("\n{title:<46} copy GB/s   Rust      C   peer  x peer  target");
+    println!("\n{title:<46}   copy µs  GB/s   Rust      C   peer  x peer  target");
 }
 
 impl Row {
@@ -47,7 +47,10 @@ impl Row {
         let [rust, c, peer] = [Some(self.rust), c, peer].map(|time| cell(time.map(share), 3));
         let rate = self.bytes as f64 / self.copy.as_secs_f64() / 1e9;
         let times_peer = cell(times_peer, 1);
-        println!("{name:<46} {rate:>9.1} {rust:>6} {c:>6} {peer:>6} {times_peer:>7}  {target}");
+        let micros = self.copy.as_secs_f64() * 1e6;
+        println!(
+            "{name:<46} {micros:>9.1} {rate:>5.0} {rust:>6} {c:>6} {peer:>6} {times_peer:>7}  {target}"
+        );
     }
 }
 

@@ -1,10 +1,10 @@
 //! The transfers that are timed.
 
 use anyhow::{Result, ensure};
+use anywarp::Device;
 use anywarp::kv::{Dtype, Layout, Shape};
-use anywarp::{Device, PageableBuffer};
-use anywarp_meter::Choice::{self, Blocks, Slots};
-use anywarp_meter::{Case, Decode, Meter, Pool, Route};
+use anywarp_meter::Choice::{Blocks, Slots};
+use anywarp_meter::{Case, Decode, Meter, Pieces, Pool, Route};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
@@ -13,7 +13,6 @@ const POOL_TRANSFERS: usize = 4;
 
 pub(super) struct Bench {
     meter: Meter,
-    pageable: PageableBuffer<u8>,
     engine: Pool,
     universal: Pool,
     tokens: usize,
@@ -22,8 +21,12 @@ pub(super) struct Bench {
 pub(super) struct Transfer {
     name: &'static str,
     route: Route,
-    is_pageable: bool,
-    case: Case,
+    work: Work,
+}
+
+enum Work {
+    Blocks(Case),
+    Batch(Pieces),
 }
 
 #[derive(Serialize)]
@@ -46,10 +49,8 @@ impl Bench {
             needed <= free,
             "this needs {shown_needed}, but {device} has {shown_free} free; lower --mib"
         );
-        let meter = Meter::new(device, pool_bytes)?;
         Ok(Self {
-            pageable: device.pageable(meter.host.to_host()?),
-            meter,
+            meter: Meter::new(device, pool_bytes)?,
             engine: Pool {
                 layout: Layout::VLLM_LBNHC,
                 shape,
@@ -63,147 +64,119 @@ impl Bench {
     }
 
     pub(super) fn transfers(&mut self) -> Result<Vec<Transfer>> {
-        use Route::{Offload, OnDevice, Onboard};
-        use anywarp::kv::Axis::{Block, Dim, Head, HeadGroup, Layer, Part, Token};
+        use Route::{FromPageable, Offload, OnDevice, Onboard, ToPageable};
         let (engine, universal, shape) = (self.engine, self.universal, self.engine.shape);
-        let with = |shape| Pool { shape, ..universal };
-        let doubled = with(Shape {
-            block_size: 2 * shape.block_size,
-            ..shape
-        });
-        let fp8 = with(Shape {
-            dtype: Dtype::F8E4M3,
-            ..shape
-        });
-        let packed = Pool {
-            layout: Layout::LMCACHE,
-            shape,
-        };
-
-        let mut list = vec![
-            (
-                "engine to universal",
-                OnDevice,
-                [engine, universal],
-                [Blocks; 2],
-            ),
-            (
-                "universal to engine",
-                OnDevice,
-                [universal, engine],
-                [Blocks; 2],
-            ),
-            ("block to block", OnDevice, [engine, engine], [Blocks; 2]),
-            (
-                "to twice the block size",
-                OnDevice,
-                [engine, doubled],
-                [Blocks; 2],
-            ),
+        let (packed, all) = (
+            Pool {
+                layout: Layout::LMCACHE,
+                shape,
+            },
+            self.tokens,
+        );
+        let permutes = self.permutes().into_iter();
+        let permutes = permutes.map(|(name, pools)| (name, OnDevice, pools, [Blocks; 2], all));
+        let (out, back) = ([engine, universal], [universal, engine]);
+        let others = [
+            ("one block", OnDevice, out, [Blocks; 2], shape.block_size),
             (
                 "gather tokens by slot",
                 OnDevice,
                 [engine, packed],
                 [Slots, Blocks],
+                all,
             ),
             (
                 "scatter tokens by slot",
                 OnDevice,
                 [packed, engine],
                 [Blocks, Slots],
+                all,
             ),
-        ];
-        if shape.heads.is_multiple_of(2) {
-            let layout = Layout::new(&[HeadGroup, Block, Head, Layer, Part, Token, Dim]);
-            let ranks = Pool {
-                layout: layout.with_head_groups(2),
-                shape,
-            };
-            list.push(("to two ranks", OnDevice, [engine, ranks], [Blocks; 2]));
-        }
-        if (shape.head_dim * shape.dtype.size()).is_multiple_of(16) {
-            let paged = Pool {
-                layout: Layout::VLLM_PAGED,
-                shape,
-            };
-            list.push(("to x-packed keys", OnDevice, [engine, paged], [Blocks; 2]));
-        }
-        if shape.dtype.size() == 2 {
-            list.push(("to fp8", OnDevice, [engine, fp8], [Blocks; 2]));
-            list.push(("from fp8", OnDevice, [fp8, engine], [Blocks; 2]));
-        }
-        list.extend([
-            (
-                "offload to pinned memory",
-                Offload,
-                [engine, universal],
-                [Blocks; 2],
-            ),
+            ("offload to pinned memory", Offload, out, [Blocks; 2], all),
             (
                 "onboard from pinned memory",
                 Onboard,
-                [universal, engine],
+                back,
                 [Blocks; 2],
+                all,
             ),
-        ]);
+            (
+                "offload to pageable memory",
+                ToPageable,
+                out,
+                [Blocks; 2],
+                all,
+            ),
+            (
+                "onboard from pageable memory",
+                FromPageable,
+                back,
+                [Blocks; 2],
+                all,
+            ),
+        ];
         let mut transfers = Vec::new();
-        for (name, route, pools, choices) in list {
-            transfers.push(self.transfer(name, route, pools, choices)?);
+        for (name, route, pools, choices, tokens) in permutes.chain(others) {
+            let work = Work::Blocks(Case::new(&mut self.meter, route, pools, choices, tokens)?);
+            transfers.push(Transfer { name, route, work });
         }
-        for (name, route, pools) in [
-            ("offload to pageable memory", Offload, [engine, universal]),
-            ("onboard from pageable memory", Onboard, [universal, engine]),
+
+        // As kvbm sends them: a piece is the keys, or the values, of one layer of one block.
+        let per_block = shape.layers * shape.parts;
+        let (bytes, count) = (
+            shape.block_bytes() / per_block,
+            all / shape.block_size * per_block,
+        );
+        for (name, route) in [
+            ("memcpy_batch on the device", OnDevice),
+            ("memcpy_batch to pinned memory", Offload),
+            ("memcpy_batch from pinned memory", Onboard),
         ] {
-            let transfer = self.transfer(name, route, pools, [Blocks; 2])?;
-            transfers.push(Transfer {
-                is_pageable: true,
-                ..transfer
-            });
+            let work = Work::Batch(Pieces::new(&mut self.meter, route, bytes, count, [0, 0]));
+            transfers.push(Transfer { name, route, work });
         }
-        let case = Case::new(
-            &mut self.meter,
-            OnDevice,
-            [engine, universal],
-            [Blocks; 2],
-            shape.block_size,
-        )?;
-        transfers.push(Transfer {
-            name: "one block",
-            route: OnDevice,
-            is_pageable: false,
-            case,
-        });
         Ok(transfers)
     }
 
-    fn transfer(
-        &mut self,
-        name: &'static str,
-        route: Route,
-        pools: [Pool; 2],
-        choices: [Choice; 2],
-    ) -> Result<Transfer> {
-        let case = Case::new(&mut self.meter, route, pools, choices, self.tokens)?;
-        Ok(Transfer {
-            name,
-            route,
-            is_pageable: false,
-            case,
-        })
+    /// The changes of layout, within the device, that the model's shape allows.
+    fn permutes(&self) -> Vec<(&'static str, [Pool; 2])> {
+        use anywarp::kv::Axis::{Block, Dim, Head, HeadGroup, Layer, Part, Token};
+        let (engine, universal, shape) = (self.engine, self.universal, self.engine.shape);
+        let reshaped = |shape| Pool { shape, ..universal };
+        let from_engine = |layout| [engine, Pool { layout, shape }];
+        let doubled = reshaped(Shape {
+            block_size: 2 * shape.block_size,
+            ..shape
+        });
+        let mut list = vec![
+            ("engine to universal", [engine, universal]),
+            ("universal to engine", [universal, engine]),
+            ("block to block", [engine, engine]),
+            ("to twice the block size", [engine, doubled]),
+        ];
+        if shape.heads.is_multiple_of(2) {
+            let ranks = Layout::new(&[HeadGroup, Block, Head, Layer, Part, Token, Dim]);
+            list.push(("to two ranks", from_engine(ranks.with_head_groups(2))));
+        }
+        if (shape.head_dim * shape.dtype.size()).is_multiple_of(16) {
+            list.push(("to x-packed keys", from_engine(Layout::VLLM_PAGED)));
+        }
+        if shape.dtype.size() == 2 {
+            let fp8 = reshaped(Shape {
+                dtype: Dtype::F8E4M3,
+                ..shape
+            });
+            list.extend([("to fp8", [engine, fp8]), ("from fp8", [fp8, engine])]);
+        }
+        list
     }
 
-    pub(super) fn time(&mut self, transfer: Transfer) -> Result<Figure> {
-        let Transfer {
-            name,
-            route,
-            is_pageable,
-            case,
-        } = transfer;
-        let time = match is_pageable {
-            true => case.time_pageable(&mut self.meter, &mut self.pageable)?,
-            false => case.time(&mut self.meter)?,
+    pub(super) fn time(&mut self, Transfer { name, route, work }: Transfer) -> Result<Figure> {
+        let (bytes, time) = match work {
+            Work::Blocks(case) => (case.bytes(), case.time(&mut self.meter)?),
+            Work::Batch(pieces) => (pieces.total(), pieces.time(&mut self.meter, route)?),
         };
-        let (bytes, ceiling) = (case.bytes(), self.meter.ceiling(route, case.bytes())?);
+        let ceiling = self.meter.ceiling(route, bytes)?;
         let [gb_per_second, ceiling_gb_per_second] =
             [time, ceiling].map(|t| bytes as f64 / t.as_secs_f64() / 1e9);
         Ok(Figure {
@@ -217,7 +190,13 @@ impl Bench {
     pub(super) fn decode_slowdown(&mut self) -> Result<f64> {
         let decode = Decode::new(&self.meter.stream.device(), self.meter.host.len())?;
         let pools = [self.engine, self.universal];
-        let offload = self.transfer("offload", Route::Offload, pools, [Blocks; 2])?;
-        Ok(offload.case.slowdown(&mut self.meter, &decode)?)
+        let offload = Case::new(
+            &mut self.meter,
+            Route::Offload,
+            pools,
+            [Blocks; 2],
+            self.tokens,
+        )?;
+        Ok(offload.slowdown(&mut self.meter, &decode)?)
     }
 }

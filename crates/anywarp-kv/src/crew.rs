@@ -1,0 +1,149 @@
+//! Copies within the host's memory, shared among threads: one core moves a sixth of what the bus can.
+//!
+//! The helpers start on first use and stay, since starting them costs as much as a chunk's copy.
+//! The caller works too, and waits only for parcels that a helper has begun. So a copy is never
+//! held up by helpers that are asleep, busy with another's, or were lost in a `fork`.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::rows::Rows;
+
+/// More gained nothing on a 16-core Xeon.
+const MOST_THREADS: usize = 12;
+/// The most that a thread takes at once.
+const PARCEL_BYTES: usize = 64 << 10;
+/// How long a helper stays awake for the next copy. Waking it takes about as long.
+const LINGER: Duration = Duration::from_micros(200);
+
+static HELPERS: LazyLock<Vec<SyncSender<Arc<Work>>>> = LazyLock::new(|| {
+    let threads = thread::available_parallelism().map_or(1, NonZero::get);
+    let hire = |_| {
+        let (sender, inbox) = mpsc::sync_channel(1);
+        let helper = thread::Builder::new().name("anywarp-kv-copy".into());
+        helper.spawn(move || help(&inbox)).ok().map(|_| sender)
+    };
+    (1..threads.min(MOST_THREADS)).map_while(hire).collect()
+});
+
+/// How the destination is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stores {
+    /// Into the caches, for a small buffer that is read at once.
+    Cached,
+    /// Past them, which spares reading each line before it is written.
+    Streamed,
+}
+
+/// Makes the copies, in any order, and returns when all are done.
+///
+/// # Safety
+///
+/// All the rows must be host memory, whose destinations nothing else is using.
+pub(crate) unsafe fn copy(rows: impl IntoIterator<Item = Rows>, stores: Stores) {
+    let parcels: Vec<Rows> = rows
+        .into_iter()
+        .flat_map(|rows| rows.cut(PARCEL_BYTES))
+        .collect();
+    let wanted = parcels.iter().map(Rows::bytes).sum::<usize>() / (2 * PARCEL_BYTES);
+    let work = Arc::new(Work {
+        parcels,
+        stores,
+        taken: AtomicUsize::new(0),
+        done: AtomicUsize::new(0),
+    });
+    if wanted > 1 {
+        for helper in HELPERS.iter().take(wanted - 1) {
+            let _ = helper.try_send(Arc::clone(&work));
+        }
+    }
+    work.take_part();
+    while work.done.load(Ordering::Acquire) < work.parcels.len() {
+        thread::yield_now();
+    }
+}
+
+fn help(inbox: &Receiver<Arc<Work>>) {
+    while let Ok(work) = inbox.recv() {
+        let mut next = Some(work);
+        while let Some(work) = next {
+            work.take_part();
+            next = linger(inbox);
+        }
+    }
+}
+
+fn linger(inbox: &Receiver<Arc<Work>>) -> Option<Arc<Work>> {
+    let start = Instant::now();
+    loop {
+        match inbox.try_recv() {
+            Err(TryRecvError::Empty) if start.elapsed() < LINGER => thread::yield_now(),
+            received => return received.ok(),
+        }
+    }
+}
+
+/// One call of [`copy`], which does not return until every parcel that was taken is done.
+struct Work {
+    parcels: Vec<Rows>,
+    stores: Stores,
+    taken: AtomicUsize,
+    done: AtomicUsize,
+}
+
+impl Work {
+    fn take_part(&self) {
+        let mut done = 0;
+        while let Some(parcel) = self.parcels.get(self.taken.fetch_add(1, Ordering::Relaxed)) {
+            for row in parcel.each() {
+                let (from, to) = (row.from as *const u8, row.to as *mut u8);
+                // SAFETY: the caller of `copy` vouches for the row, and is still waiting. No other
+                // thread has this parcel, and the fence is below.
+                unsafe {
+                    match self.stores {
+                        Stores::Streamed => stream_row(from, to, row.width),
+                        Stores::Cached => to.copy_from_nonoverlapping(from, row.width),
+                    }
+                }
+            }
+            done += 1;
+        }
+        // SAFETY: every x86-64 has SSE. The fence makes the streaming stores visible.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_sfence()
+        };
+        self.done.fetch_add(done, Ordering::Release);
+    }
+}
+
+/// Copies a row, and streams its whole cache lines.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy_nonoverlapping`], and an `sfence` must come before any use of `to`.
+#[cfg(target_arch = "x86_64")]
+unsafe fn stream_row(from: *const u8, to: *mut u8, bytes: usize) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
+    const LINE: usize = 64;
+    let start = to.align_offset(LINE).min(bytes);
+    let end = bytes - (bytes - start) % LINE;
+    // SAFETY: the three spans make up the row, and the second is aligned in the destination.
+    unsafe {
+        to.copy_from_nonoverlapping(from, start);
+        for line in (start..end).step_by(LINE) {
+            for at in [0, 1, 2, 3].map(|n| line + n * size_of::<__m128i>()) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            }
+        }
+        to.add(end)
+            .copy_from_nonoverlapping(from.add(end), bytes - end);
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use std::ptr::copy_nonoverlapping as stream_row;
