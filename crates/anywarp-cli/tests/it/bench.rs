@@ -17,7 +17,7 @@ fn a_config_gives_a_figure_for_each_transfer(sandbox: &Sandbox) {
     let report: serde_json::Value = serde_json::from_str(&json).unwrap();
     assert_eq!(report["block_bytes"], 3 * 2 * 2 * 16 * 64 * 2);
     let transfers = report["transfers"].as_array().unwrap();
-    assert_eq!(transfers.len(), 15);
+    assert_eq!(transfers.len(), 18);
     assert!(
         transfers
             .iter()

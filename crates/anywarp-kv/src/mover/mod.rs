@@ -271,7 +271,7 @@ impl Slot {
         let carriage = |memory, way| Carriage::new(chunk.rects(trip.far), memory, trip.far, way);
         match step {
             Step::Bounce(Way::Out) => Ok(stream.copy(&staging, bounce())?),
-            Step::Bounce(Way::In) => Ok(stream.copy(&bounce(), staging)?),
+            Step::Bounce(Way::In) => Ok(stream.copy(bounce(), staging)?),
             // SAFETY: the chunk is of the far cache, whose holder has exclusive access on the way
             // out. The route has this step only when that cache is on the host.
             Step::HostCopy(way) => unsafe { carriage(bounce(), way).by_host(stream) },

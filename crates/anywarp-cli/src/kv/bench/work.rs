@@ -10,6 +10,8 @@ use serde::Serialize;
 
 /// Pools hold this many transfers, so that consecutive ones move different blocks.
 const POOL_TRANSFERS: usize = 4;
+/// The stand-in for decode goes through its memory hundreds of times, which takes a CPU long.
+const CPU_DECODE_BYTES: usize = 2 << 20;
 
 pub(super) struct Bench {
     meter: Meter,
@@ -25,7 +27,7 @@ pub(super) struct Transfer {
 }
 
 enum Work {
-    Blocks(Case),
+    Blocks(Box<Case>),
     Batch(Pieces),
 }
 
@@ -117,7 +119,8 @@ impl Bench {
         ];
         let mut transfers = Vec::new();
         for (name, route, pools, choices, tokens) in permutes.chain(others) {
-            let work = Work::Blocks(Case::new(&mut self.meter, route, pools, choices, tokens)?);
+            let case = Case::new(&mut self.meter, route, pools, choices, tokens)?;
+            let work = Work::Blocks(case.into());
             transfers.push(Transfer { name, route, work });
         }
 
@@ -188,7 +191,13 @@ impl Bench {
     }
 
     pub(super) fn decode_slowdown(&mut self) -> Result<f64> {
-        let decode = Decode::new(&self.meter.stream.device(), self.meter.host.len())?;
+        let device = self.meter.stream.device();
+        let most = if device.info().is_cpu() {
+            CPU_DECODE_BYTES
+        } else {
+            usize::MAX
+        };
+        let decode = Decode::new(&device, self.meter.host.len().min(most))?;
         let pools = [self.engine, self.universal];
         let offload = Case::new(
             &mut self.meter,
