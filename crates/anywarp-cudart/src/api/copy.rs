@@ -1,9 +1,8 @@
-//! Copies in one, two and three dimensions.
+//! Copies of contiguous bytes.
 //!
 //! Each has a form that takes a stream and one that does not, which `Option<Stream>` tells apart.
 
 use std::ptr::with_exposed_provenance_mut as host;
-use std::sync::Once;
 
 use super::prelude::*;
 
@@ -26,18 +25,6 @@ twins! {
         dst: DevicePtr, symbol: Symbol, bytes: usize, offset: usize, direction: Direction,
         stream: Stream
     );
-    cudaMemcpy2D + ptds (
-        dst: DevicePtr, dst_pitch: usize, src: DevicePtr, src_pitch: usize, width: usize,
-        height: usize, direction: Direction
-    );
-    cudaMemcpy2DAsync + ptsz (
-        dst: DevicePtr, dst_pitch: usize, src: DevicePtr, src_pitch: usize, width: usize,
-        height: usize, direction: Direction, stream: Stream
-    );
-    cudaMemcpy3D + ptds (copy: *const Copy3d);
-    cudaMemcpy3DAsync + ptsz (copy: *const Copy3d, stream: Stream);
-    cudaMemcpy3DPeer + ptds (copy: *const PeerCopy3d);
-    cudaMemcpy3DPeerAsync + ptsz (copy: *const PeerCopy3d, stream: Stream);
 }
 
 /// `cudaMemcpyKind`.
@@ -54,17 +41,17 @@ impl Direction {
         (MemoryType::DEVICE, MemoryType::DEVICE),
         (MemoryType::UNIFIED, MemoryType::UNIFIED),
     ];
-    const DEVICE_TO_DEVICE: Self = Self(3);
+    pub(super) const DEVICE_TO_DEVICE: Self = Self(3);
     const DEFAULT: Self = Self(4);
 
-    fn ends(self) -> Result<(MemoryType, MemoryType)> {
+    pub(super) fn ends(self) -> Result<(MemoryType, MemoryType)> {
         Self::ENDS
             .get(self.0 as usize)
             .copied()
             .ok_or(Error::INVALID_DIRECTION)
     }
 
-    fn between(ends: (MemoryType, MemoryType)) -> Self {
+    pub(super) fn between(ends: (MemoryType, MemoryType)) -> Self {
         let index = Self::ENDS.iter().position(|&known| known == ends);
         index.map_or(Self::DEFAULT, |index| Self(index as u32))
     }
@@ -80,6 +67,15 @@ pub(super) struct Linear {
 }
 
 impl Linear {
+    pub(super) fn new(dst: DevicePtr, src: DevicePtr, bytes: usize, direction: Direction) -> Self {
+        Self {
+            dst,
+            src,
+            bytes,
+            direction,
+        }
+    }
+
     pub(super) fn to_symbol(
         driver: &Table,
         symbol: Symbol,
@@ -89,12 +85,7 @@ impl Linear {
         direction: Direction,
     ) -> Result<Self> {
         let dst = within(driver, symbol, offset, bytes, direction.ends()?.1)?;
-        Ok(Self {
-            dst,
-            src,
-            bytes,
-            direction,
-        })
+        Ok(Self::new(dst, src, bytes, direction))
     }
 
     pub(super) fn from_symbol(
@@ -106,23 +97,7 @@ impl Linear {
         direction: Direction,
     ) -> Result<Self> {
         let src = within(driver, symbol, offset, bytes, direction.ends()?.0)?;
-        Ok(Self {
-            dst,
-            src,
-            bytes,
-            direction,
-        })
-    }
-
-    /// The same copy as one row, which is how graphs hold it.
-    pub(super) fn as_row(self) -> Copy3d {
-        let Self {
-            dst,
-            src,
-            bytes,
-            direction,
-        } = self;
-        Copy3d::rows(dst, bytes, src, bytes, bytes, 1, direction)
+        Ok(Self::new(dst, src, bytes, direction))
     }
 
     /// # Safety
@@ -177,211 +152,6 @@ fn within(
     Ok(address + offset as DevicePtr)
 }
 
-/// `cudaExtent`, with the width in bytes.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Extent {
-    pub(super) width: usize,
-    pub(super) height: usize,
-    pub(super) depth: usize,
-}
-
-/// `cudaPitchedPtr`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct PitchedPtr {
-    pub(super) address: DevicePtr,
-    pub(super) pitch: usize,
-    pub(super) width: usize,
-    pub(super) height: usize,
-}
-
-/// One end of a [`Copy3d`].
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Side {
-    array: usize,
-    position: [usize; 3],
-    memory: PitchedPtr,
-}
-
-impl Side {
-    fn for_driver(self, memory_type: MemoryType, extent: Extent) -> Result<Memcpy3dSide> {
-        if self.array != 0 {
-            static TOLD: Once = Once::new();
-            return Err(crate::refuse("copies to or from arrays", &TOLD));
-        }
-        let PitchedPtr {
-            address,
-            pitch,
-            height,
-            ..
-        } = self.memory;
-        if pitch < extent.width && (extent.height > 1 || extent.depth > 1) {
-            return Err(Error::INVALID_PITCH);
-        }
-        let [x_bytes, y, z] = self.position;
-        let mut side = Memcpy3dSide {
-            x_bytes,
-            y,
-            z,
-            memory_type,
-            pitch,
-            height,
-            ..Default::default()
-        };
-        match memory_type {
-            MemoryType::HOST => side.host = host(address as usize),
-            _ => side.device = address,
-        }
-        Ok(side)
-    }
-
-    fn from_driver(side: Memcpy3dSide) -> Self {
-        let address = match side.memory_type {
-            MemoryType::HOST => side.host.expose_provenance() as DevicePtr,
-            _ => side.device,
-        };
-        let Memcpy3dSide { pitch, height, .. } = side;
-        let memory = PitchedPtr {
-            address,
-            pitch,
-            width: 0,
-            height,
-        };
-        Self {
-            array: 0,
-            position: [side.x_bytes, side.y, side.z],
-            memory,
-        }
-    }
-}
-
-/// `cudaMemcpy3DParms`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Copy3d {
-    src: Side,
-    dst: Side,
-    extent: Extent,
-    direction: Direction,
-}
-
-impl Copy3d {
-    fn rows(
-        dst: DevicePtr,
-        dst_pitch: usize,
-        src: DevicePtr,
-        src_pitch: usize,
-        width: usize,
-        height: usize,
-        direction: Direction,
-    ) -> Self {
-        let side = |address, pitch| Side {
-            array: 0,
-            position: [0; 3],
-            memory: PitchedPtr {
-                address,
-                pitch,
-                width,
-                height,
-            },
-        };
-        let extent = Extent {
-            width,
-            height,
-            depth: 1,
-        };
-        Self {
-            src: side(src, src_pitch),
-            dst: side(dst, dst_pitch),
-            extent,
-            direction,
-        }
-    }
-
-    pub(super) fn for_driver(self) -> Result<Memcpy3d> {
-        let (from, to) = self.direction.ends()?;
-        let Extent {
-            width,
-            height,
-            depth,
-        } = self.extent;
-        Ok(Memcpy3d {
-            src: self.src.for_driver(from, self.extent)?,
-            dst: self.dst.for_driver(to, self.extent)?,
-            width_bytes: width,
-            height,
-            depth,
-        })
-    }
-
-    pub(super) fn from_driver(copy: Memcpy3d) -> Self {
-        let Memcpy3d {
-            src,
-            dst,
-            width_bytes,
-            height,
-            depth,
-        } = copy;
-        Self {
-            src: Side::from_driver(src),
-            dst: Side::from_driver(dst),
-            extent: Extent {
-                width: width_bytes,
-                height,
-                depth,
-            },
-            direction: Direction::between((src.memory_type, dst.memory_type)),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// Host memory at either end must be valid for the copy.
-    unsafe fn run(self, driver: &Table, stream: Option<Stream>) -> Result {
-        let copy = self.for_driver()?;
-        if [copy.width_bytes, copy.height, copy.depth].contains(&0) {
-            return Ok(());
-        }
-        // SAFETY: the contract is the same.
-        Ok(unsafe {
-            match stream {
-                None => driver.memcpy_3d(&copy),
-                Some(stream) => driver.memcpy_3d_async(&copy, stream),
-            }
-        }?)
-    }
-}
-
-/// `cudaMemcpy3DPeerParms`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct PeerCopy3d {
-    src: Side,
-    src_device: Device,
-    dst: Side,
-    dst_device: Device,
-    extent: Extent,
-}
-
-impl PeerCopy3d {
-    /// Addresses are unified, so the devices need only exist.
-    fn plain(self, driver: &Table) -> Result<Copy3d> {
-        let Self {
-            src, dst, extent, ..
-        } = self;
-        session::primary_context(driver, self.src_device)?;
-        session::primary_context(driver, self.dst_device)?;
-        Ok(Copy3d {
-            src,
-            dst,
-            extent,
-            direction: Direction::DEVICE_TO_DEVICE,
-        })
-    }
-}
-
 /// # Safety
 ///
 /// As for `cudaMemcpyPeer`.
@@ -412,15 +182,7 @@ unsafe extern "C" fn cudaMemcpy(
     direction: Direction,
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe {
-        Linear {
-            dst,
-            src,
-            bytes,
-            direction,
-        }
-        .run(driver, None)
-    })
+    in_context(|driver| unsafe { Linear::new(dst, src, bytes, direction).run(driver, None) })
 }
 
 #[unsafe(no_mangle)]
@@ -433,13 +195,7 @@ unsafe extern "C" fn cudaMemcpyAsync(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        Linear {
-            dst,
-            src,
-            bytes,
-            direction,
-        }
-        .run(driver, Some(stream))
+        Linear::new(dst, src, bytes, direction).run(driver, Some(stream))
     })
 }
 
@@ -527,62 +283,4 @@ unsafe extern "C" fn cudaMemcpyPeerAsync(
     in_context(|driver| unsafe {
         copy_between(driver, (dst, to), (src, from), bytes, Some(stream))
     })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaMemcpy2D(
-    dst: DevicePtr,
-    dst_pitch: usize,
-    src: DevicePtr,
-    src_pitch: usize,
-    width: usize,
-    height: usize,
-    direction: Direction,
-) -> Error {
-    // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe {
-        Copy3d::rows(dst, dst_pitch, src, src_pitch, width, height, direction).run(driver, None)
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaMemcpy2DAsync(
-    dst: DevicePtr,
-    dst_pitch: usize,
-    src: DevicePtr,
-    src_pitch: usize,
-    width: usize,
-    height: usize,
-    direction: Direction,
-    stream: Stream,
-) -> Error {
-    // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe {
-        Copy3d::rows(dst, dst_pitch, src, src_pitch, width, height, direction)
-            .run(driver, Some(stream))
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaMemcpy3D(copy: *const Copy3d) -> Error {
-    // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { given(copy)?.run(driver, None) })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaMemcpy3DAsync(copy: *const Copy3d, stream: Stream) -> Error {
-    // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { given(copy)?.run(driver, Some(stream)) })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaMemcpy3DPeer(copy: *const PeerCopy3d) -> Error {
-    // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { given(copy)?.plain(driver)?.run(driver, None) })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaMemcpy3DPeerAsync(copy: *const PeerCopy3d, stream: Stream) -> Error {
-    // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { given(copy)?.plain(driver)?.run(driver, Some(stream)) })
 }

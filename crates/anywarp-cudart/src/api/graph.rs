@@ -1,6 +1,6 @@
 //! Graphs. Only nodes that name a kernel, a copy or a context differ from the driver's.
 
-use super::copy::Copy3d;
+use super::copy_3d::Copy3d;
 use super::prelude::*;
 
 forward! {

@@ -1,6 +1,7 @@
 //! Copy nodes. Each of four ways to describe a copy can go to each of three [`Target`]s.
 
-use super::copy::{Copy3d, Direction, Linear};
+use super::copy::{Direction, Linear};
+use super::copy_3d::Copy3d;
 use super::prelude::*;
 
 /// What to do with a copy's description.
@@ -68,13 +69,8 @@ unsafe extern "C" fn cudaGraphAddMemcpyNode1D(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear {
-            dst,
-            src,
-            bytes,
-            direction,
-        };
-        Target::New(out, graph, after, count).set(driver, copy.as_row())
+        let copy = Linear::new(dst, src, bytes, direction);
+        Target::New(out, graph, after, count).set(driver, copy.into())
     })
 }
 
@@ -93,7 +89,7 @@ unsafe extern "C" fn cudaGraphAddMemcpyNodeToSymbol(
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
         let copy = Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?;
-        Target::New(out, graph, after, count).set(driver, copy.as_row())
+        Target::New(out, graph, after, count).set(driver, copy.into())
     })
 }
 
@@ -112,7 +108,7 @@ unsafe extern "C" fn cudaGraphAddMemcpyNodeFromSymbol(
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
         let copy = Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
-        Target::New(out, graph, after, count).set(driver, copy.as_row())
+        Target::New(out, graph, after, count).set(driver, copy.into())
     })
 }
 
@@ -132,13 +128,8 @@ unsafe extern "C" fn cudaGraphMemcpyNodeSetParams1D(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear {
-            dst,
-            src,
-            bytes,
-            direction,
-        };
-        Target::Node(node).set(driver, copy.as_row())
+        let copy = Linear::new(dst, src, bytes, direction);
+        Target::Node(node).set(driver, copy.into())
     })
 }
 
@@ -154,7 +145,7 @@ unsafe extern "C" fn cudaGraphMemcpyNodeSetParamsToSymbol(
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
         let copy = Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?;
-        Target::Node(node).set(driver, copy.as_row())
+        Target::Node(node).set(driver, copy.into())
     })
 }
 
@@ -170,7 +161,7 @@ unsafe extern "C" fn cudaGraphMemcpyNodeSetParamsFromSymbol(
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
         let copy = Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
-        Target::Node(node).set(driver, copy.as_row())
+        Target::Node(node).set(driver, copy.into())
     })
 }
 
@@ -195,13 +186,8 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParams1D(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear {
-            dst,
-            src,
-            bytes,
-            direction,
-        };
-        Target::Exec(exec, node).set(driver, copy.as_row())
+        let copy = Linear::new(dst, src, bytes, direction);
+        Target::Exec(exec, node).set(driver, copy.into())
     })
 }
 
@@ -218,7 +204,7 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParamsToSymbol(
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
         let copy = Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?;
-        Target::Exec(exec, node).set(driver, copy.as_row())
+        Target::Exec(exec, node).set(driver, copy.into())
     })
 }
 
@@ -235,6 +221,6 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParamsFromSymbol(
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
         let copy = Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
-        Target::Exec(exec, node).set(driver, copy.as_row())
+        Target::Exec(exec, node).set(driver, copy.into())
     })
 }

@@ -2,7 +2,7 @@
 //!
 //! Unlike the driver, the runtime allocates zero bytes as the null pointer, and frees that.
 
-use super::copy::{Extent, PitchedPtr};
+use super::copy_3d::{Extent, PitchedPtr};
 use super::prelude::*;
 use crate::Abi;
 

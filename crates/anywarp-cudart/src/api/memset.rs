@@ -1,6 +1,6 @@
 //! Memsets in one, two and three dimensions. Each takes an `int`, and uses its low byte.
 
-use super::copy::{Extent, PitchedPtr};
+use super::copy_3d::{Extent, PitchedPtr};
 use super::prelude::*;
 
 twins! {

@@ -1,7 +1,9 @@
 //! The exports that both ABIs have, a family to a module.
 
 mod copy;
+mod copy_3d;
 mod device;
+mod function;
 pub(crate) mod graph;
 mod graph_copy;
 mod launch;

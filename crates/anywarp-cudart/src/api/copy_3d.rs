@@ -1,0 +1,293 @@
+//! Copies of rows and of layers of rows, which all reach the driver as three dimensions.
+
+use std::ptr::with_exposed_provenance_mut as host;
+use std::sync::Once;
+
+use super::copy::{Direction, Linear};
+use super::prelude::*;
+
+twins! {
+    cudaMemcpy2D + ptds (
+        dst: DevicePtr, dst_pitch: usize, src: DevicePtr, src_pitch: usize, width: usize,
+        height: usize, direction: Direction
+    );
+    cudaMemcpy2DAsync + ptsz (
+        dst: DevicePtr, dst_pitch: usize, src: DevicePtr, src_pitch: usize, width: usize,
+        height: usize, direction: Direction, stream: Stream
+    );
+    cudaMemcpy3D + ptds (copy: *const Copy3d);
+    cudaMemcpy3DAsync + ptsz (copy: *const Copy3d, stream: Stream);
+    cudaMemcpy3DPeer + ptds (copy: *const PeerCopy3d);
+    cudaMemcpy3DPeerAsync + ptsz (copy: *const PeerCopy3d, stream: Stream);
+}
+
+/// `cudaExtent`, with the width in bytes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) width: usize,
+    pub(super) height: usize,
+    pub(super) depth: usize,
+}
+
+/// `cudaPitchedPtr`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct PitchedPtr {
+    pub(super) address: DevicePtr,
+    pub(super) pitch: usize,
+    pub(super) width: usize,
+    pub(super) height: usize,
+}
+
+/// One end of a [`Copy3d`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Side {
+    array: usize,
+    position: [usize; 3],
+    memory: PitchedPtr,
+}
+
+impl Side {
+    fn for_driver(self, memory_type: MemoryType, extent: Extent) -> Result<Memcpy3dSide> {
+        if self.array != 0 {
+            static TOLD: Once = Once::new();
+            return Err(crate::refuse("copies to or from arrays", &TOLD));
+        }
+        let PitchedPtr {
+            address,
+            pitch,
+            height,
+            ..
+        } = self.memory;
+        if pitch < extent.width && (extent.height > 1 || extent.depth > 1) {
+            return Err(Error::INVALID_PITCH);
+        }
+        let [x_bytes, y, z] = self.position;
+        let mut side = Memcpy3dSide {
+            x_bytes,
+            y,
+            z,
+            memory_type,
+            pitch,
+            height,
+            ..Default::default()
+        };
+        match memory_type {
+            MemoryType::HOST => side.host = host(address as usize),
+            _ => side.device = address,
+        }
+        Ok(side)
+    }
+
+    fn from_driver(side: Memcpy3dSide) -> Self {
+        let address = match side.memory_type {
+            MemoryType::HOST => side.host.expose_provenance() as DevicePtr,
+            _ => side.device,
+        };
+        let Memcpy3dSide { pitch, height, .. } = side;
+        let memory = PitchedPtr {
+            address,
+            pitch,
+            width: 0,
+            height,
+        };
+        Self {
+            array: 0,
+            position: [side.x_bytes, side.y, side.z],
+            memory,
+        }
+    }
+}
+
+/// `cudaMemcpy3DParms`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Copy3d {
+    src: Side,
+    dst: Side,
+    extent: Extent,
+    direction: Direction,
+}
+
+impl Copy3d {
+    fn rows(
+        dst: DevicePtr,
+        dst_pitch: usize,
+        src: DevicePtr,
+        src_pitch: usize,
+        width: usize,
+        height: usize,
+        direction: Direction,
+    ) -> Self {
+        let side = |address, pitch| Side {
+            array: 0,
+            position: [0; 3],
+            memory: PitchedPtr {
+                address,
+                pitch,
+                width,
+                height,
+            },
+        };
+        let extent = Extent {
+            width,
+            height,
+            depth: 1,
+        };
+        Self {
+            src: side(src, src_pitch),
+            dst: side(dst, dst_pitch),
+            extent,
+            direction,
+        }
+    }
+
+    pub(super) fn for_driver(self) -> Result<Memcpy3d> {
+        let (from, to) = self.direction.ends()?;
+        let Extent {
+            width,
+            height,
+            depth,
+        } = self.extent;
+        Ok(Memcpy3d {
+            src: self.src.for_driver(from, self.extent)?,
+            dst: self.dst.for_driver(to, self.extent)?,
+            width_bytes: width,
+            height,
+            depth,
+        })
+    }
+
+    pub(super) fn from_driver(copy: Memcpy3d) -> Self {
+        let Memcpy3d {
+            src,
+            dst,
+            width_bytes,
+            height,
+            depth,
+        } = copy;
+        Self {
+            src: Side::from_driver(src),
+            dst: Side::from_driver(dst),
+            extent: Extent {
+                width: width_bytes,
+                height,
+                depth,
+            },
+            direction: Direction::between((src.memory_type, dst.memory_type)),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Host memory at either end must be valid for the copy.
+    unsafe fn run(self, driver: &Table, stream: Option<Stream>) -> Result {
+        let copy = self.for_driver()?;
+        if [copy.width_bytes, copy.height, copy.depth].contains(&0) {
+            return Ok(());
+        }
+        // SAFETY: the contract is the same.
+        Ok(unsafe {
+            match stream {
+                None => driver.memcpy_3d(&copy),
+                Some(stream) => driver.memcpy_3d_async(&copy, stream),
+            }
+        }?)
+    }
+}
+
+/// `cudaMemcpy3DPeerParms`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct PeerCopy3d {
+    src: Side,
+    src_device: Device,
+    dst: Side,
+    dst_device: Device,
+    extent: Extent,
+}
+
+impl PeerCopy3d {
+    /// Addresses are unified, so the devices need only exist.
+    fn plain(self, driver: &Table) -> Result<Copy3d> {
+        let Self {
+            src, dst, extent, ..
+        } = self;
+        session::primary_context(driver, self.src_device)?;
+        session::primary_context(driver, self.dst_device)?;
+        Ok(Copy3d {
+            src,
+            dst,
+            extent,
+            direction: Direction::DEVICE_TO_DEVICE,
+        })
+    }
+}
+
+/// One row, which is how graphs hold such a copy.
+impl From<Linear> for Copy3d {
+    fn from(copy: Linear) -> Self {
+        let bytes = copy.bytes;
+        Self::rows(copy.dst, bytes, copy.src, bytes, bytes, 1, copy.direction)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaMemcpy2D(
+    dst: DevicePtr,
+    dst_pitch: usize,
+    src: DevicePtr,
+    src_pitch: usize,
+    width: usize,
+    height: usize,
+    direction: Direction,
+) -> Error {
+    // SAFETY: the API's contract makes each of the caller's pointers valid.
+    in_context(|driver| unsafe {
+        Copy3d::rows(dst, dst_pitch, src, src_pitch, width, height, direction).run(driver, None)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaMemcpy2DAsync(
+    dst: DevicePtr,
+    dst_pitch: usize,
+    src: DevicePtr,
+    src_pitch: usize,
+    width: usize,
+    height: usize,
+    direction: Direction,
+    stream: Stream,
+) -> Error {
+    // SAFETY: the API's contract makes each of the caller's pointers valid.
+    in_context(|driver| unsafe {
+        Copy3d::rows(dst, dst_pitch, src, src_pitch, width, height, direction)
+            .run(driver, Some(stream))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaMemcpy3D(copy: *const Copy3d) -> Error {
+    // SAFETY: the API's contract makes each of the caller's pointers valid.
+    in_context(|driver| unsafe { given(copy)?.run(driver, None) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaMemcpy3DAsync(copy: *const Copy3d, stream: Stream) -> Error {
+    // SAFETY: the API's contract makes each of the caller's pointers valid.
+    in_context(|driver| unsafe { given(copy)?.run(driver, Some(stream)) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaMemcpy3DPeer(copy: *const PeerCopy3d) -> Error {
+    // SAFETY: the API's contract makes each of the caller's pointers valid.
+    in_context(|driver| unsafe { given(copy)?.plain(driver)?.run(driver, None) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaMemcpy3DPeerAsync(copy: *const PeerCopy3d, stream: Stream) -> Error {
+    // SAFETY: the API's contract makes each of the caller's pointers valid.
+    in_context(|driver| unsafe { given(copy)?.plain(driver)?.run(driver, Some(stream)) })
+}
