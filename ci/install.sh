@@ -44,6 +44,7 @@ printf '[workspace]\nresolver = "3"\nmembers = ["*"]\n[patch.crates-io]\n' >pack
 cp "$checkout/Cargo.lock" packages
 for archive in "$target"/package/*-"$version".crate; do
     name=$(basename "$archive" "-$version.crate")
+    [[ $(tar -xzOf "$archive" "$name-$version/Cargo.toml") != *"publish = false"* ]] || continue
     mkdir "packages/$name"
     tar -xmzf "$archive" -C "packages/$name" --strip-components 1
     for file in LICENSE-APACHE LICENSE-MIT README.md; do
