@@ -39,6 +39,7 @@ CASES = [
     Case("odd", layers=27, heads=5, tokens=4099, head_dim=77, tp=5),
     Case("long", layers=2, heads=2, tokens=1_000_003, head_dim=64, tp=2),
     Case("replicated", layers=28, heads=2, tokens=8000, head_dim=128, tp=8),
+    Case("short", layers=61, heads=1024, tokens=17, head_dim=16, tp=8),
     Case("narrow", layers=3, heads=4, tokens=1_000_003, head_dim=3, tp=2),
 ]
 

@@ -18,6 +18,9 @@ use super::window::Window;
 /// The newest version of the stored formats, and the one that we write.
 const VERSION: u32 = 1;
 
+/// Copying this much once more costs less than a system call.
+const SHORT_RUN_BYTES: usize = 8 << 10;
+
 const KEY_PREFIX: &str = "anywarp.";
 const FORM_KEY: &str = "anywarp.format";
 const VERSION_KEY: &str = "anywarp.version";
@@ -59,7 +62,7 @@ pub(super) struct Shard {
     pub(super) replicas: Vec<Location>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Location {
     pub(super) file: usize,
     pub(super) offset: usize,
@@ -133,24 +136,33 @@ impl Store {
     /// Reads a piece from the first rank that holds it, and checks that any others agree.
     pub(super) fn read(&self, window: &Window, piece: &Piece, staging: &mut [u8]) -> Result<()> {
         let runs = self.runs(window, piece);
-        let (first, mut replica) = (runs.first().map(|run| run.start.file), Vec::new());
+        let first = runs.first().map(|run| run.start.file);
         let is_replicated = matches!(
             self.placements[window.group_index],
             Placement::Blocks { .. }
         );
-        for Run { start, bytes } in runs {
-            let file = &self.files[start.file];
-            match first.filter(|&first| is_replicated && first != start.file) {
-                None => file.read(&mut staging[bytes], start.offset)?,
-                Some(first) => {
-                    replica.resize(bytes.len(), 0);
-                    file.read(&mut replica, start.offset)?;
-                    ensure!(
-                        replica == staging[bytes],
+        let mut aside = Vec::new();
+        for batch in batches(&runs) {
+            let Location { file, offset } = batch[0].start;
+            let original = first.filter(|&first| is_replicated && first != file);
+            let file = &self.files[file];
+            if let ([run], None) = (batch, original) {
+                file.read(&mut staging[run.bytes.clone()], offset)?;
+                continue;
+            }
+            aside.resize(batch.iter().map(|run| run.bytes.len()).sum(), 0);
+            file.read(&mut aside, offset)?;
+            for run in batch {
+                let found = &aside[run.start.offset - offset..][..run.bytes.len()];
+                let place = &mut staging[run.bytes.clone()];
+                match original {
+                    None => place.copy_from_slice(found),
+                    Some(original) => ensure!(
+                        place == found,
                         "{file} and {} should hold the same heads, but differ: one was damaged or \
                          edited",
-                        self.files[first]
-                    );
+                        self.files[original]
+                    ),
                 }
             }
         }
@@ -158,13 +170,24 @@ impl Store {
     }
 
     pub(super) fn write(&self, window: &Window, piece: &Piece, staging: &[u8]) -> Result<()> {
-        for Run { start, bytes } in self.runs(window, piece) {
-            self.files[start.file].write(&staging[bytes], start.offset)?;
+        let mut aside = Vec::new();
+        for batch in batches(&self.runs(window, piece)) {
+            let bytes = if let [run] = batch {
+                &staging[run.bytes.clone()]
+            } else {
+                aside.clear();
+                for run in batch {
+                    aside.extend_from_slice(&staging[run.bytes.clone()]);
+                }
+                &aside
+            };
+            let Location { file, offset } = batch[0].start;
+            self.files[file].write(bytes, offset)?;
         }
         Ok(())
     }
 
-    /// The fewest runs that cover a piece, in each of the ranks that hold it, rank by rank.
+    /// The fewest runs that cover a piece, in each of the ranks that hold it, in the files' order.
     fn runs(&self, window: &Window, piece: &Piece) -> Vec<Run> {
         let tile_bytes = piece.block_size * window.row_bytes;
         let mut runs = Runs::new(piece);
@@ -176,6 +199,7 @@ impl Store {
                         runs.push(*tensor, row * window.row_bytes, tile_bytes);
                     }
                 }
+                runs.list.sort_unstable_by_key(|run| run.start);
             }
             Placement::Blocks { block_size, shards } => {
                 let shard = &shards[piece.heads.start / shards[0].heads.len()];
@@ -196,6 +220,21 @@ impl Store {
         }
         runs.list
     }
+}
+
+impl Run {
+    /// Where it ends in its file.
+    fn end(&self) -> Location {
+        Location {
+            offset: self.start.offset + self.bytes.len(),
+            ..self.start
+        }
+    }
+}
+
+/// Groups short runs that touch in their file, as the heads of a short sequence do.
+fn batches(runs: &[Run]) -> impl Iterator<Item = &[Run]> {
+    runs.chunk_by(|run, next| run.bytes.len() <= SHORT_RUN_BYTES && run.end() == next.start)
 }
 
 /// Collects runs in the order of the staging buffer, and joins those that touch.
@@ -220,12 +259,7 @@ impl Runs {
         let bytes = self.next_byte..self.next_byte + len;
         self.next_byte = bytes.end;
         match self.list.last_mut() {
-            Some(last)
-                if last.start.file == start.file
-                    && last.start.offset + last.bytes.len() == start.offset =>
-            {
-                last.bytes.end = bytes.end;
-            }
+            Some(last) if last.end() == start => last.bytes.end = bytes.end,
             _ => self.list.push(Run { start, bytes }),
         }
     }
