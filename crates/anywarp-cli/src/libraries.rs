@@ -10,6 +10,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::Xxh3;
@@ -159,7 +162,8 @@ impl Library {
 
 /// Builds the libraries from the sources that this command was built from, into their `target`.
 fn build(workspace: &Path) -> Result<PathBuf> {
-    let output = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo
         .current_dir(workspace)
         .args([
             "build",
@@ -169,9 +173,8 @@ fn build(workspace: &Path) -> Result<PathBuf> {
         ])
         .args(LIBRARIES.iter().flat_map(|library| ["-p", library.package]))
         .args((!cfg!(debug_assertions)).then_some("--release"))
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot run cargo to build them")?;
+        .stderr(Stdio::inherit());
+    let output = explaining_delay(|| cargo.output()).context("cannot run cargo to build them")?;
     ensure!(output.status.success(), "cargo could not build them");
 
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
@@ -192,4 +195,22 @@ fn build(workspace: &Path) -> Result<PathBuf> {
             .with_context(|| format!("cannot write {}", folder.display()))?;
     }
     Ok(folder)
+}
+
+/// Runs a quiet build, which is usually over at once, and otherwise says what the wait is for.
+fn explaining_delay<T>(build: impl FnOnce() -> T) -> T {
+    let (building, done) = mpsc::channel::<()>();
+    let watcher = thread::spawn(move || {
+        if done.recv_timeout(Duration::from_secs(2)) == Err(RecvTimeoutError::Timeout) {
+            let _ = writeln!(
+                io::stderr(),
+                "note: building the CPU driver and the CUDA runtime"
+            );
+        }
+    });
+    let outcome = build();
+    // `exec` must be the only thread by the time that it takes signals.
+    drop(building);
+    let _ = watcher.join();
+    outcome
 }
