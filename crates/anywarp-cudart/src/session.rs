@@ -114,7 +114,13 @@ fn find_primary(wanted: impl Fn(&Primary) -> bool) -> Option<Primary> {
 pub(crate) fn primary_context(driver: &Table, device: Device) -> Result<Context> {
     let mut primaries = PRIMARIES.write();
     let known = primaries.iter().position(|known| known.device == device);
-    if let Some(primary) = known.map(|index| primaries[index]).filter(|it| it.active) {
+    // The program may also have reset it through the driver, as Numba does.
+    // SAFETY: both places are valid.
+    let is_open =
+        || fetch(|out| unsafe { driver.device_primary_ctx_get_state(device, &mut 0, out) });
+    if let Some(primary) = known.map(|index| primaries[index]).filter(|it| it.active)
+        && is_open()? != 0
+    {
         return Ok(primary.context);
     }
     // SAFETY: `fetch` gives a valid pointer.
