@@ -70,6 +70,22 @@ unserved! {
     cudaMemPrefetchBatchAsync cudaMemPrefetchBatchAsync_ptsz
 }
 
+// Added after 13.0, up to 13.5.
+unserved! {
+    cudaDevResourceGenerateDesc cudaDevSmResourceSplit cudaDevSmResourceSplitByCount
+    cudaDeviceGetDevResource cudaDeviceGetExecutionCtx cudaExecutionCtxDestroy
+    cudaExecutionCtxGetDevResource cudaExecutionCtxGetDevice cudaExecutionCtxGetId
+    cudaExecutionCtxRecordEvent cudaExecutionCtxStreamCreate cudaExecutionCtxSynchronize
+    cudaExecutionCtxWaitEvent cudaFuncGetParamCount cudaGraphConditionalHandleCreate_v2
+    cudaGraphExecGetId cudaGraphGetId cudaGraphNodeGetContainingGraph cudaGraphNodeGetLocalId
+    cudaGraphNodeGetParams cudaGraphNodeGetToolsId cudaGreenCtxCreate cudaLaunchHostFunc_v2
+    cudaLaunchHostFunc_v2_ptsz cudaMemGetLocationInfo cudaMemcpy3DWithAttributesAsync
+    cudaMemcpy3DWithAttributesAsync_ptsz cudaMemcpyWithAttributesAsync
+    cudaMemcpyWithAttributesAsync_ptsz cudaStreamBeginRecaptureToGraph
+    cudaStreamBeginRecaptureToGraph_ptsz cudaStreamGetDevResource cudaStreamGetDevResource_ptsz
+    cudaSubgridCreate cudaSubgridWorkerGridCreate cudaSubgridWorksetCreate
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaRuntimeGetVersion(out: *mut c_int) -> Error {
     // SAFETY: the caller gives a place for the result.
