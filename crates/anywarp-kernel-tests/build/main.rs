@@ -38,7 +38,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("exact_methods", methods::exact()),
         ("approximate_methods", methods::approximate()),
     ];
-    for name in ["control", "inference", "memory", "panics"] {
+    for name in [
+        "closures",
+        "control",
+        "data",
+        "inference",
+        "memory",
+        "panics",
+    ] {
         groups.push((name, fs::read_to_string(format!("cases/{name}.rs"))?));
     }
     let folder = PathBuf::from(env::var("OUT_DIR")?);

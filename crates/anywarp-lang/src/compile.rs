@@ -26,7 +26,7 @@ pub(crate) struct Kernel {
 
 /// A kernel with one list of generic arguments.
 pub(crate) struct Variant {
-    pub(crate) generics: infer::Generics,
+    pub(crate) generics: Vec<infer::Generic>,
     pub(crate) params: Vec<Parameter>,
     pub(crate) compiled: Result<Compiled>,
 }
@@ -55,8 +55,7 @@ pub(crate) fn kernel<'a>(
         ));
     }
     let generics = &signature.generics;
-    let is_generic =
-        generics.type_params().next().is_some() || generics.const_params().next().is_some();
+    let is_generic = program.item(id).is_generic();
     if is_generic && options.instances.is_empty() {
         let message =
             "list the generic arguments to compile for, as in `instances = [<f32, 4>, <f16, 8>]`";
@@ -71,12 +70,12 @@ pub(crate) fn kernel<'a>(
         .map(Some)
         .chain((!is_generic).then_some(None))
     {
-        let (generics, types) = infer::instance(program, id, listed)?;
+        let (generics, types) = infer::instance(program, id, signature, listed)?;
         let instance = (
             id,
             generics
                 .iter()
-                .map(|(_, argument, _)| argument.clone())
+                .map(|generic| generic.argument.clone())
                 .collect(),
         );
         if !seen.insert(instance.clone()) {
@@ -113,7 +112,7 @@ fn parameters(function: &ItemFn, types: &[Type]) -> Result<Vec<Parameter>> {
         let (param, size) = match (ty, input, ty.layout()) {
             (Type::Ref(target), FnArg::Typed(input), _)
                 if let Type::Slice(element) = &**target
-                    && is_plain(element)
+                    && element.is_plain()
                     && let Some(writable) = is_writable(&input.ty) =>
             {
                 (
@@ -124,7 +123,7 @@ fn parameters(function: &ItemFn, types: &[Type]) -> Result<Vec<Parameter>> {
                     16,
                 )
             }
-            (_, _, Some(layout)) if is_plain(ty) => (
+            (_, _, Some(layout)) if ty.is_plain() => (
                 Parameter::Value(ty.clone()),
                 layout.size.next_multiple_of(8),
             ),
@@ -143,11 +142,6 @@ fn parameters(function: &ItemFn, types: &[Type]) -> Result<Vec<Parameter>> {
         params.push(param);
     }
     Ok(params)
-}
-
-/// Whether host and device lay it out alike. Rust does not promise that of tuples.
-fn is_plain(ty: &Type) -> bool {
-    ty.as_scalar().is_some() || ty.as_array().is_some_and(|(element, _)| is_plain(element))
 }
 
 fn is_writable(ty: &syn::Type) -> Option<bool> {

@@ -7,7 +7,7 @@ use la_arena::{Arena, Idx};
 use proc_macro2::Span;
 
 use crate::ir::Effect;
-use crate::program::ItemId;
+use crate::program::Instance;
 use crate::scalar::{Arithmetic, Comparison, Number};
 use crate::ty::Type;
 
@@ -20,7 +20,7 @@ pub(crate) struct Body {
     pub(crate) exprs: Arena<Expr>,
     pub(crate) patterns: Arena<Pattern>,
     pub(crate) locals: Arena<Local>,
-    pub(crate) params: Vec<(PatternId, Type)>,
+    pub(crate) params: Vec<PatternId>,
     pub(crate) root: ExprId,
 }
 
@@ -70,9 +70,12 @@ pub(crate) enum ExprKind {
     Literal(String),
     Number(Number),
     Local(LocalId),
-    Constant(ItemId),
+    Constant(Instance),
+    /// `const { … }`.
+    ConstBlock(ExprId),
     /// A tuple or an array.
     Aggregate(Vec<ExprId>),
+    Record(Record),
     /// `[value; N]`.
     Repeat(ExprId),
     Field(ExprId, usize),
@@ -98,6 +101,8 @@ pub(crate) enum ExprKind {
     And(ExprId, ExprId),
     Or(ExprId, ExprId),
     Cast(ExprId),
+    /// An iterator over the numbers of a range that has both ends.
+    Numbers(Range),
     /// Whether the range holds the referenced number.
     Contains(Range, ExprId),
     Assign {
@@ -144,9 +149,10 @@ pub(crate) enum ExprKind {
         value: Option<ExprId>,
     },
     Continue(Label),
-    Call {
-        function: ItemId,
-        generics: Vec<Type>,
+    Call(Instance, Vec<ExprId>),
+    Closure(Closure),
+    Invoke {
+        closure: ExprId,
         args: Vec<ExprId>,
     },
     /// `shared_mem!`, or with a slice type `dynamic_shared_mem!`.
@@ -173,6 +179,32 @@ pub(crate) struct Range {
     pub(crate) start: Option<ExprId>,
     pub(crate) end: Option<ExprId>,
     pub(crate) inclusive: bool,
+}
+
+/// A value of a struct or an enum.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) variant: Option<usize>,
+    /// Positions and values, in the order in which they are evaluated.
+    pub(crate) fields: Vec<(usize, ExprId)>,
+    /// What follows `..`.
+    pub(crate) base: Option<ExprId>,
+}
+
+/// Its labels count from 0 again.
+#[derive(Debug)]
+pub(crate) struct Closure {
+    pub(crate) params: Vec<PatternId>,
+    pub(crate) body: ExprId,
+    pub(crate) captures: Vec<Capture>,
+    pub(crate) is_move: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Capture {
+    pub(crate) local: LocalId,
+    /// The closure changes the variable itself, and not only what it refers to.
+    pub(crate) is_written: bool,
 }
 
 /// The left side of `=`.
@@ -213,26 +245,7 @@ pub(crate) struct Loop {
 pub(crate) enum LoopHead {
     Forever,
     While(ExprId),
-    For(PatternId, Source),
-}
-
-/// What a `for` loop walks.
-#[derive(Debug)]
-pub(crate) enum Source {
-    Range {
-        start: ExprId,
-        end: ExprId,
-        inclusive: bool,
-    },
-    /// References to the elements of a borrowed array or slice.
-    Elements(ExprId),
-    Copied(Box<Source>),
-    Rev(Box<Source>),
-    Enumerate(Box<Source>),
-    StepBy(Box<Source>, ExprId),
-    Take(Box<Source>, ExprId),
-    Skip(Box<Source>, ExprId),
-    Zip(Box<Source>, Box<Source>),
+    For(PatternId, ExprId),
 }
 
 /// Patterns other than `Bind` look through references, as Rust's default binding modes do.
@@ -240,7 +253,15 @@ pub(crate) enum Source {
 pub(crate) enum Pattern {
     Wildcard,
     Bind(LocalId, Option<PatternId>),
+    /// A tuple or a struct.
     Aggregate(Vec<PatternId>),
+    /// The index of an enum's variant, and its fields.
+    Variant(usize, Vec<PatternId>),
+    /// An array or a slice. One of the parts may be the `rest`, which takes any number of elements.
+    Elements {
+        parts: Vec<PatternId>,
+        rest: Option<usize>,
+    },
     Deref(PatternId),
     Equal(ExprId),
     Range(Range),

@@ -14,6 +14,7 @@
 //! Users reach it through the `anywarp` crate, which the expansion names.
 
 mod compile;
+mod definition;
 mod error;
 mod expand;
 mod hir;

@@ -38,7 +38,7 @@ pub(crate) fn name(call: &Macro) -> String {
 
 /// Opens the macros in an item that GPU code can use.
 pub(crate) fn open(item: &mut Item) {
-    if let Item::Fn(_) | Item::Const(_) = item {
+    if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) = item {
         Opener.visit_item_mut(item);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use syn::{Expr, PatIdent};
+use syn::{Block, Expr, Ident, PatIdent};
 
 use crate::scalar::Scalar;
 
@@ -15,6 +15,10 @@ pub(crate) struct Notes {
     pub(crate) plain_indices: HashMap<*const Expr, bool>,
     /// Names in refutable patterns that were taken as bindings, and not as constants.
     pub(crate) bindings: HashSet<*const PatIdent>,
+    /// The names of the structs and enums that GPU code makes, and will never drop.
+    pub(crate) undropped: HashSet<*const Ident>,
+    /// The bodies of functions that GPU code cannot use, which are left as they were written.
+    pub(crate) host_only: HashSet<*const Block>,
 }
 
 #[derive(Clone, Debug)]

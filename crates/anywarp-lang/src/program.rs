@@ -9,6 +9,7 @@ use proc_macro2::Span;
 use syn::ext::IdentExt;
 use syn::{Ident, Item, UseTree};
 
+use crate::definition::{Definition, Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::Body;
 use crate::library::Shelf;
@@ -30,7 +31,9 @@ pub(crate) struct Storage {
 pub(crate) struct Program<'a> {
     pub(crate) storage: &'a Storage,
     pub(crate) notes: Notes,
-    items: Vec<(&'a Item, Scope)>,
+    items: Vec<Definition<'a>>,
+    /// The functions and constants of every `impl`, by name.
+    members: HashMap<String, Vec<ItemId>>,
     scopes: Vec<Names>,
     library: HashMap<(Shelf, String), ItemId>,
     bodies: HashMap<Instance, Rc<Body>>,
@@ -56,6 +59,7 @@ struct Names {
     values: HashMap<String, ItemId>,
     types: HashMap<String, ItemId>,
     imports: HashMap<String, Vec<String>>,
+    globs: Vec<Vec<String>>,
 }
 
 /// What a name in scope stands for.
@@ -76,6 +80,7 @@ impl<'a> Program<'a> {
             storage,
             notes: Notes::default(),
             items: Vec::new(),
+            members: HashMap::new(),
             scopes: Vec::new(),
             library: HashMap::new(),
             bodies: HashMap::new(),
@@ -95,36 +100,37 @@ impl<'a> Program<'a> {
             ..Names::default()
         };
         for item in items {
-            let (table, name) = match item {
-                Item::Fn(item) => (&mut names.values, &item.sig.ident),
-                Item::Const(item) => (&mut names.values, &item.ident),
-                Item::Static(item) => (&mut names.values, &item.ident),
-                Item::Type(item) => (&mut names.types, &item.ident),
-                Item::Use(item) => {
+            match (item, Definition::of(item, scope)) {
+                (_, Some(definition)) => names.define(definition, self.add(definition)),
+                (Item::Impl(owner), _) => {
+                    for member in Definition::members(owner, scope) {
+                        let id = self.add(member);
+                        self.members
+                            .entry(name_of(member.name))
+                            .or_default()
+                            .push(id);
+                    }
+                }
+                (Item::Use(item), _) => {
                     refuse_cfg(&item.attrs)?;
                     names.import(Vec::new(), &item.tree)?;
-                    continue;
                 }
                 // In a block, these could hide a name without our knowing.
                 _ if parent.is_some() => {
-                    let message = "a kernel can declare only `const`, `fn`, `type` and `use` items";
+                    let message =
+                        "a kernel cannot declare this kind of item; move it out of the function";
                     return Err(Error::unsupported_syntax(item, message));
                 }
-                _ => continue,
-            };
-            if table
-                .insert(name_of(name), ItemId(self.items.len()))
-                .is_some()
-                && name != "_"
-            {
-                let message =
-                    "defined twice; kernels cannot choose by `#[cfg]`, so put it on the module";
-                return Err(Error::unsupported(name.span(), message));
+                _ => {}
             }
-            self.items.push((item, scope));
         }
         self.scopes.push(names);
         Ok(scope)
+    }
+
+    fn add(&mut self, definition: Definition<'a>) -> ItemId {
+        self.items.push(definition);
+        ItemId(self.items.len() - 1)
     }
 
     /// Finds `name` in `scope` or around it, and says where.
@@ -155,6 +161,39 @@ impl<'a> Program<'a> {
         self.look_up(names.parent?, namespace, name)
     }
 
+    /// Finds a name that follows `self::`.
+    pub(crate) fn look_up_in_module(
+        &mut self,
+        namespace: Namespace,
+        name: &str,
+    ) -> Option<(Meaning, Scope)> {
+        self.look_up(Scope::User(0), namespace, name)
+    }
+
+    /// The paths from which code in `scope` imports every name.
+    pub(crate) fn globs(&self, scope: Scope) -> Vec<Vec<String>> {
+        match scope {
+            Scope::User(_) => self.scopes[0].globs.clone(),
+            Scope::Library(_) => Vec::new(),
+        }
+    }
+
+    pub(crate) fn members(&self, name: &str) -> Vec<ItemId> {
+        self.members.get(name).cloned().unwrap_or_default()
+    }
+
+    /// Where the library has the methods of a struct or an enum.
+    pub(crate) fn shelves_of(&self, data: ItemId) -> &'static [Shelf] {
+        match self.item(data) {
+            Definition {
+                scope: Scope::User(_),
+                ..
+            } => &[],
+            Definition { name, .. } if name == "Option" => &[Shelf::Option],
+            _ => &[Shelf::Ordering],
+        }
+    }
+
     /// Whether the scope is inside a function.
     pub(crate) fn is_block(&self, scope: Scope) -> bool {
         matches!(scope, Scope::User(index) if self.scopes[index].parent.is_some())
@@ -165,28 +204,26 @@ impl<'a> Program<'a> {
         let (shelf, text) = shelves
             .iter()
             .find_map(|&shelf| Some((shelf, shelf.find(name)?)))?;
-        Some(
-            *self
-                .library
-                .entry((shelf, name.to_owned()))
-                .or_insert_with(|| {
-                    let mut item = syn::parse_str(text).expect("the library's items parse");
-                    macro_calls::open(&mut item);
-                    self.items
-                        .push((self.storage.items.alloc(item), Scope::Library(shelf)));
-                    ItemId(self.items.len() - 1)
-                }),
-        )
+        let key = (shelf, name.to_owned());
+        if let Some(&id) = self.library.get(&key) {
+            return Some(id);
+        }
+        let mut item = syn::parse_str(text).expect("the library's items parse");
+        macro_calls::open(&mut item);
+        let id = self.add(Definition::of(
+            self.storage.items.alloc(item),
+            Scope::Library(shelf),
+        )?);
+        self.library.insert(key, id);
+        Some(id)
     }
 
-    pub(crate) fn id_of(&self, item: &Item) -> Option<ItemId> {
-        self.items
-            .iter()
-            .position(|(known, _)| std::ptr::eq(*known, item))
-            .map(ItemId)
+    /// Every item so far.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ItemId> + use<> {
+        (0..self.items.len()).map(ItemId)
     }
 
-    pub(crate) fn item(&self, id: ItemId) -> (&'a Item, Scope) {
+    pub(crate) fn item(&self, id: ItemId) -> Definition<'a> {
         self.items[id.0]
     }
 
@@ -220,6 +257,15 @@ impl<'a> Program<'a> {
 }
 
 impl Names {
+    fn define(&mut self, definition: Definition, id: ItemId) {
+        let table = match definition.syntax {
+            Syntax::Function(..) | Syntax::Constant(..) | Syntax::Static => &mut self.values,
+            Syntax::Alias(_) | Syntax::Struct(_) | Syntax::Enum(_) => &mut self.types,
+        };
+        // `#[cfg]` can give a name several definitions, and is refused if GPU code uses one.
+        table.insert(name_of(definition.name), id);
+    }
+
     fn import(&mut self, mut path: Vec<String>, tree: &UseTree) -> Result<()> {
         let (name, alias) = match tree {
             UseTree::Path(tree) => {
@@ -236,7 +282,10 @@ impl Names {
                 let message = "a glob here could hide other names; import each one by name";
                 return Err(Error::unsupported_syntax(tree, message));
             }
-            UseTree::Glob(_) => return Ok(()),
+            UseTree::Glob(_) => {
+                self.globs.push(path);
+                return Ok(());
+            }
             UseTree::Name(tree) => (&tree.ident, None),
             UseTree::Rename(tree) => (&tree.ident, Some(name_of(&tree.rename))),
         };
@@ -247,20 +296,6 @@ impl Names {
             self.imports.insert(alias, path);
         }
         Ok(())
-    }
-}
-
-/// rustc applies `#[cfg]` after this macro, to code that has by then become PTX.
-pub(crate) fn refuse_cfg(attributes: &[syn::Attribute]) -> Result<()> {
-    match attributes
-        .iter()
-        .find(|attribute| attribute.path().is_ident("cfg"))
-    {
-        Some(attribute) => {
-            let message = "`#[cfg]` cannot be used inside `#[gpu_kernel]`; put it before that";
-            Err(Error::unsupported_syntax(attribute, message))
-        }
-        None => Ok(()),
     }
 }
 

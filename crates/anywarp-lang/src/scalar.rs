@@ -136,6 +136,26 @@ pub(crate) enum Arithmetic {
     Max,
 }
 
+impl Arithmetic {
+    /// The name of the function that Rust's trait for it has.
+    pub(crate) fn method_name(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Sub => "sub",
+            Self::Mul => "mul",
+            Self::Div => "div",
+            Self::Rem => "rem",
+            Self::And => "bitand",
+            Self::Or => "bitor",
+            Self::Xor => "bitxor",
+            Self::Shl => "shl",
+            Self::Shr => "shr",
+            Self::Min => "min",
+            Self::Max => "max",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Comparison {
     Eq,

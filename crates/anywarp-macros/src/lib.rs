@@ -24,7 +24,7 @@ mod device_test;
 /// | `min_blocks = 2` | Limits registers so that this many blocks fit a multiprocessor |
 /// | `instances = [<f32, 4>, <f16, 8>]` | The generic arguments to compile for |
 ///
-/// A macro sees only its own item. To share constants and functions, put `#[gpu_kernel]` on a
+/// A macro sees only its own item. To share constants, types and functions, put `#[gpu_kernel]` on a
 /// module that holds them, and mark each kernel in it as usual.
 #[proc_macro_attribute]
 pub fn gpu_kernel(options: TokenStream, item: TokenStream) -> TokenStream {

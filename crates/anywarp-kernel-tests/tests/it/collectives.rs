@@ -166,3 +166,25 @@ fn a_fault_before_collectives_leaves_the_device_usable(device: Device) -> Result
     assert_eq!(out.to_host()?, [128.0; 128]);
     Ok(())
 }
+
+#[gpu_kernel(block_size = 32, blocks = 1)]
+fn fail_at_the_tensor_cores(rows: &[u32], out: &mut [f32]) {
+    let tile = shared_mem![[f16; 8]; 32];
+    tile[lane_idx()] = [f16::ONE; 8];
+    warp_sync();
+    let [a, b, c, d] = tile[rows[lane_idx()]].ldmatrix(0);
+    out[lane_idx()] = mma_f16([a, b, c, d], [a, b], [0.0; 4])[0];
+}
+
+#[anywarp::test]
+fn a_fault_in_one_lane_of_a_matrix_leaves_the_device_usable(device: Device) -> Result<()> {
+    let (mut rows, mut out) = (Vec::from_iter(0..32), device.alloc_zeros(32)?);
+    let good = device.alloc_from(&rows)?;
+    rows[5] = 0x0765_4321;
+    fail_at_the_tensor_cores::launch(&device, &device.alloc_from(&rows)?, &mut out)?;
+    let error = device.synchronize().unwrap_err().to_string();
+    assert!(error.ends_with("index out of bounds"), "{error}");
+    fail_at_the_tensor_cores::launch(&device, &good, &mut out)?;
+    assert_eq!(out.to_host()?, [16.0; 32]);
+    Ok(())
+}

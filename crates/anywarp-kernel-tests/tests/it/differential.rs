@@ -40,7 +40,9 @@ macro_rules! group {
     };
 }
 
+group!(closures, exactly);
 group!(control, exactly);
+group!(data, exactly);
 group!(inference, exactly);
 group!(memory, exactly);
 group!(panics, exactly);

@@ -1,6 +1,6 @@
 //! Each example checks its own answer.
 
-#![allow(dead_code, unreachable_pub)]
+#![allow(dead_code, unreachable_pub, clippy::duplicate_mod)]
 
 #[path = "../../../anywarp/examples/hgemm.rs"]
 mod hgemm;

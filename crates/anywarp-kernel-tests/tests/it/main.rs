@@ -7,3 +7,4 @@ mod examples;
 mod launches;
 mod refused;
 mod vectors;
+mod workloads;

@@ -32,4 +32,34 @@ fn not_our_trait<T: Number + Shrink>(y: &mut [T], n: u32) {
     y[0] = y[0].abs();
 }
 
+#[gpu_kernel]
+mod hidden_impls {
+    #[derive(Clone, Copy)]
+    pub struct Angle(pub u32);
+
+    pub struct Guard<'a>(pub &'a mut u32);
+
+    #[gpu_kernel(block_size = 32)]
+    fn not_derived(y: &mut [bool], n: u32) {
+        y[0] = Angle(n) == Angle(0);
+    }
+
+    #[gpu_kernel(block_size = 32)]
+    fn never_dropped(y: &mut [u32], n: u32) {
+        let guard = Guard(&mut y[0]);
+    }
+}
+
+impl PartialEq for hidden_impls::Angle {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 % 360 == other.0 % 360
+    }
+}
+
+impl Drop for hidden_impls::Guard<'_> {
+    fn drop(&mut self) {
+        *self.0 = 1;
+    }
+}
+
 fn main() {}

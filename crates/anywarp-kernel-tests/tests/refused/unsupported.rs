@@ -21,18 +21,43 @@ fn outer_function(x: &[f32], y: &mut [f32], n: u32) {
 }
 
 #[gpu_kernel(block_size = 32)]
-fn closure(x: &[f32], y: &mut [f32], n: u32) {
-    let twice = |v: f32| v * 2.0;
+fn closure_with_state(x: &[f32], y: &mut [f32], mut n: u32) {
+    let mut count = move || n += 1;
 }
 
 #[gpu_kernel(block_size = 32)]
-fn iterator(x: &[f32], y: &mut [f32], n: u32) {
-    y[0] = x.iter().sum();
+fn missing_adapter(x: &[f32], y: &mut [f32], n: u32) {
+    y[0] = x.iter().chain(x).sum();
 }
 
 #[gpu_kernel(block_size = 32)]
-fn option(x: &[f32], y: &mut [f32], n: u32) {
-    let next = n.checked_add(1);
+fn items_passed_over(x: &[f32], y: &mut [f32], n: u32) {
+    y[0] = (0..n).map(|i| x[i]).skip(1).sum();
+}
+
+#[gpu_kernel(block_size = 32)]
+fn resumed_iterator(x: &[f32], y: &mut [f32], n: u32) {
+    let mut rest = x.iter();
+    if rest.any(|v| *v < 0.0) {
+        y[0] = rest.sum();
+    }
+}
+
+#[gpu_kernel(block_size = 32)]
+fn chosen_closure(x: &[f32], y: &mut [f32], n: u32) {
+    let step: fn(f32) -> f32 = if n > 0 { |v| v + 1.0 } else { |v| v - 1.0 };
+    y[0] = step(x[0]);
+}
+
+#[gpu_kernel(block_size = 32, instances = [<6>])]
+fn false_for_this_instance<const N: usize>(y: &mut [f32], n: u32) {
+    const { assert!(N % 4 == 0, "N must be a multiple of 4") };
+}
+
+#[gpu_kernel(block_size = 32)]
+fn conditional_in_disguise(y: &mut [f32], n: u32) {
+    #[cfg_attr(all(), cfg(any()))]
+    let n = 0;
 }
 
 #[gpu_kernel(block_size = 32)]

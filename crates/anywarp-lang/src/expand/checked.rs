@@ -11,19 +11,44 @@ use proc_macro2::{Ident, Span};
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, Item, Lit, parse_quote_spanned};
+use syn::{Expr, Item, Lit, Stmt, parse_quote_spanned};
 
 use crate::notes::{Claim, Notes};
 use crate::scalar::Scalar;
 
 pub(super) fn annotate(item: &mut Item, notes: &Notes) {
-    if let Item::Fn(_) | Item::Const(_) = item {
+    if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) = item {
         Annotator {
             notes,
             is_constant: false,
         }
         .visit_item_mut(item);
     }
+}
+
+/// An item that conflicts with any `impl Drop` for this one, if GPU code makes values of it.
+pub(super) fn drop_check(item: &Item, notes: &Notes) -> Option<Item> {
+    let (Item::Struct(syn::ItemStruct {
+        ident, generics, ..
+    })
+    | Item::Enum(syn::ItemEnum {
+        ident, generics, ..
+    })) = item
+    else {
+        return None;
+    };
+    let (declared, arguments, clause) = generics.split_for_impl();
+    let span = Span::call_site().located_at(ident.span());
+    notes.undropped.contains(&ptr::from_ref(ident)).then(|| {
+        parse_quote_spanned! {span=>
+            #[allow(dead_code, drop_bounds)]
+            const _: () = {
+                trait GpuCodeCannotRunDrop {}
+                impl<T: ::core::ops::Drop> GpuCodeCannotRunDrop for T {}
+                impl #declared GpuCodeCannotRunDrop for #ident #arguments #clause {}
+            };
+        }
+    })
 }
 
 struct Annotator<'n> {
@@ -33,6 +58,12 @@ struct Annotator<'n> {
 }
 
 impl Annotator<'_> {
+    fn in_context(&mut self, is_constant: bool, visit: impl FnOnce(&mut Self)) {
+        let outer = mem::replace(&mut self.is_constant, is_constant);
+        visit(self);
+        self.is_constant = outer;
+    }
+
     /// Visits an index, or the ends of a range of them.
     fn visit_index(&mut self, index: &mut Expr) {
         if let Expr::Range(range) = index {
@@ -54,9 +85,33 @@ impl Annotator<'_> {
 impl VisitMut for Annotator<'_> {
     fn visit_item_mut(&mut self, item: &mut Item) {
         let is_constant = !matches!(item, Item::Fn(function) if function.sig.constness.is_none());
-        let outer = mem::replace(&mut self.is_constant, is_constant);
-        visit_mut::visit_item_mut(self, item);
-        self.is_constant = outer;
+        if !matches!(item, Item::Fn(it) if self.notes.host_only.contains(&ptr::from_ref(&*it.block)))
+        {
+            self.in_context(is_constant, |this| visit_mut::visit_item_mut(this, item));
+        }
+    }
+
+    fn visit_impl_item_fn_mut(&mut self, function: &mut syn::ImplItemFn) {
+        if !self
+            .notes
+            .host_only
+            .contains(&ptr::from_ref(&function.block))
+        {
+            let is_constant = function.sig.constness.is_some();
+            self.in_context(is_constant, |this| {
+                visit_mut::visit_impl_item_fn_mut(this, function)
+            });
+        }
+    }
+
+    fn visit_block_mut(&mut self, block: &mut syn::Block) {
+        let checks = block.stmts.iter().filter_map(|statement| match statement {
+            Stmt::Item(item) => drop_check(item, self.notes).map(Stmt::Item),
+            _ => None,
+        });
+        let checks: Vec<_> = checks.collect();
+        visit_mut::visit_block_mut(self, block);
+        block.stmts.splice(..0, checks);
     }
 
     fn visit_type_mut(&mut self, ty: &mut syn::Type) {
@@ -81,6 +136,17 @@ impl VisitMut for Annotator<'_> {
         visit_mut::visit_pat_ident_mut(self, pattern);
     }
 
+    fn visit_field_pat_mut(&mut self, field: &mut syn::FieldPat) {
+        visit_mut::visit_field_pat_mut(self, field);
+        // The shorthand has no room for an `@`.
+        if let syn::Pat::Ident(syn::PatIdent {
+            subpat: Some(_), ..
+        }) = &*field.pat
+        {
+            field.colon_token.get_or_insert_default();
+        }
+    }
+
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         let claim = self.notes.claims.get(&ptr::from_ref(expr));
         match expr {
@@ -89,13 +155,18 @@ impl VisitMut for Annotator<'_> {
                 self.visit_index(&mut index.index);
             }
             Expr::MethodCall(call)
-                if call.method == "get_unchecked" || call.method == "get_unchecked_mut" =>
+                if call.method == "get_unchecked"
+                    || call.method == "get_unchecked_mut"
+                    || call.args.first().is_some_and(|it| {
+                        self.notes.plain_indices.contains_key(&ptr::from_ref(it))
+                    }) =>
             {
                 self.visit_expr_mut(&mut call.receiver);
                 call.args
                     .iter_mut()
                     .for_each(|index| self.visit_index(index));
             }
+            Expr::Const(block) => self.in_context(true, |this| this.visit_expr_const_mut(block)),
             Expr::Repeat(repeat) => self.visit_expr_mut(&mut repeat.expr),
             Expr::ForLoop(syn::ExprForLoop { attrs, .. })
             | Expr::While(syn::ExprWhile { attrs, .. })

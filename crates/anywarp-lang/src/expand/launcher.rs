@@ -53,16 +53,16 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         #summary
         #[allow(dead_code, non_snake_case, unreachable_pub, clippy::all, clippy::pedantic)]
         #vis mod #name {
-            #[doc(hidden)]
+            /// Implements `Listed` for the generic arguments that the kernel is compiled for.
             pub struct Instance<#declared>(::core::marker::PhantomData<(#(#types,)*)>);
             #(#instances)*
 
             /// The kernel's PTX.
             pub fn ptx<#declared>() -> &'static str
             where
-                #instance: ::anywarp::kernel::private::Listed,
+                #instance: ::anywarp::kernel::Listed,
             {
-                <#instance as ::anywarp::kernel::private::Listed>::compiled().ptx()
+                <#instance as ::anywarp::kernel::Listed>::compiled().ptx()
             }
 
             #launch
@@ -92,16 +92,17 @@ impl Generics {
                 syn::GenericParam::Lifetime(_) => None,
             });
         let names: Vec<_> = names.collect();
-        let declared = names
-            .iter()
-            .zip(&variant.generics)
-            .map(|(name, (.., const_type))| match const_type {
-                Some(ty) => {
-                    let ty = scalar_tokens(*ty);
-                    quote!(const #name: #ty)
-                }
-                None => quote!(#name: ::anywarp::kernel::Plain),
-            });
+        let declared =
+            names
+                .iter()
+                .zip(&variant.generics)
+                .map(|(name, generic)| match generic.const_type {
+                    Some(ty) => {
+                        let ty = scalar_tokens(ty);
+                        quote!(const #name: #ty)
+                    }
+                    None => quote!(#name: ::anywarp::kernel::Plain),
+                });
         Self {
             declared: quote!(#(#declared),*),
             types: function
@@ -229,7 +230,7 @@ fn listed_instance(variant: &Variant) -> TokenStream {
     let arguments = variant
         .generics
         .iter()
-        .map(|(_, argument, ty)| argument_tokens(argument, *ty));
+        .map(|generic| argument_tokens(&generic.argument, generic.const_type));
     let body = match &variant.compiled {
         Ok(Compiled {
             entry,
@@ -249,7 +250,8 @@ fn listed_instance(variant: &Variant) -> TokenStream {
         Err(error) => backstop(error),
     };
     quote! {
-        impl ::anywarp::kernel::private::Listed for Instance<#(#arguments),*> {
+        // SAFETY: this is what was compiled for these arguments.
+        unsafe impl ::anywarp::kernel::Listed for Instance<#(#arguments),*> {
             fn compiled() -> &'static ::anywarp::kernel::private::Compiled {
                 #body
             }
@@ -261,7 +263,7 @@ fn listed_instance(variant: &Variant) -> TokenStream {
 /// evaluated after all other checks have passed.
 fn backstop(error: &Error) -> TokenStream {
     let (message, span) = (
-        error.report.to_string(),
+        format!("#[gpu_kernel] cannot follow rustc here: {}", error.report),
         Span::call_site().located_at(error.report.span()),
     );
     quote_spanned! {span=>
@@ -301,7 +303,7 @@ fn launch(
             ),
         })
         .unzip();
-    let compiled = quote!(<#instance as ::anywarp::kernel::private::Listed>::compiled());
+    let compiled = quote!(<#instance as ::anywarp::kernel::Listed>::compiled());
     let (grid_param, blocks) = match &kernel.size {
         None => (
             Some(quote!(#grid: impl ::core::convert::Into<::anywarp::kernel::Grid>)),
@@ -318,7 +320,7 @@ fn launch(
         /// Queues the kernel on the device's default stream, and returns without waiting.
         pub #unsafety fn launch<#declared>(#device: &::anywarp::Device, #(#names: #types,)* #grid_param) -> ::anywarp::Result<()>
         where
-            #instance: ::anywarp::kernel::private::Listed,
+            #instance: ::anywarp::kernel::Listed,
         {
             #(#slices)*
             let #grid = {
@@ -361,12 +363,12 @@ fn launch_on(function: &ItemFn, generics: &Generics, params: &[HostParam]) -> To
             #(#names: #types),*
         ) -> ::anywarp::Result<()>
         where
-            #instance: ::anywarp::kernel::private::Listed,
+            #instance: ::anywarp::kernel::Listed,
         {
             let mut #args = ::anywarp::kernel::private::Arguments::default();
             #(#pushes)*
             // SAFETY: the PTX was compiled from this signature, and checks every access.
-            unsafe { <#instance as ::anywarp::kernel::private::Listed>::compiled().launch(#stream, #grid.into(), &mut #args) }
+            unsafe { <#instance as ::anywarp::kernel::Listed>::compiled().launch(#stream, #grid.into(), &mut #args) }
         }
     }
 }

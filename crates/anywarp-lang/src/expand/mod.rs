@@ -11,10 +11,11 @@ use quote::{ToTokens, quote};
 use syn::{Attribute, Item, ItemFn, Meta};
 
 use crate::compile::{self, Kernel};
+use crate::definition::Syntax;
 use crate::error::{Error, Result};
 use crate::notes::Notes;
 use crate::options::Options;
-use crate::program::{Program, Storage};
+use crate::program::{ItemId, Program, Storage};
 use crate::{infer, macro_calls};
 
 /// Expands `#[gpu_kernel(options)] item`. Errors are part of the expansion.
@@ -35,8 +36,7 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
 pub fn ptx(options: TokenStream, item: TokenStream) -> syn::Result<Vec<String>> {
     let unit = Unit::compile(options, item).map_err(|error| error.report)?;
     let mut modules = Vec::new();
-    for role in unit.roles {
-        let Role::Kernel(kernel) = role else { continue };
+    for kernel in unit.kernels.into_iter().flatten() {
         for instance in kernel.map_err(|error| error.report)?.instances {
             modules.push(instance.compiled.map_err(|error| error.report)?.ptx);
         }
@@ -57,17 +57,9 @@ struct Unit {
     /// The module without its items, if it is one.
     module: Option<syn::ItemMod>,
     items: Vec<Item>,
-    /// One for each item.
-    roles: Vec<Role>,
+    /// For each item, the outcome if it is a kernel.
+    kernels: Vec<Option<Result<Kernel>>>,
     notes: Notes,
-}
-
-enum Role {
-    Kernel(Result<Box<Kernel>>),
-    /// A function or constant that GPU code can use.
-    Helper,
-    /// Anything else, which is left as it was written.
-    Host,
 }
 
 impl Unit {
@@ -102,31 +94,45 @@ impl Unit {
         let storage = Storage::default();
         let mut program = Program::new(&storage);
         program.add_scope(None, &items)?;
+        let declared: Vec<_> = program.ids().collect();
         let pairs = items.iter().zip(&options);
-        let roles = pairs
-            .map(|(item, options)| Role::of(&mut program, item, options.as_ref()))
-            .collect();
+        let kernels = pairs.map(|(item, options)| match (item, options.as_ref()?) {
+            (Item::Fn(function), Ok(options)) => {
+                let is_this =
+                    |&id: &ItemId| std::ptr::eq(program.item(id).name, &function.sig.ident);
+                let id = declared.iter().copied().find(is_this)?;
+                Some(compile::kernel(&mut program, id, function, options))
+            }
+            (_, options) => options
+                .as_ref()
+                .err()
+                .map(|error| Err(error.clone().into())),
+        });
+        let kernels: Vec<_> = kernels.collect();
+        // A helper that was refused on a kernel's behalf still needs its indices rewritten.
+        if !kernels.iter().flatten().any(is_refused) {
+            declared
+                .into_iter()
+                .for_each(|id| note_if_host_only(&mut program, id));
+        }
         let notes = std::mem::take(&mut program.notes);
         drop(program);
         drop(storage);
         Ok(Self {
             module,
             items,
-            roles,
+            kernels,
             notes,
         })
     }
 
     fn into_tokens(mut self) -> TokenStream {
-        // A helper that was refused on a kernel's behalf still needs its indices rewritten.
-        let has_errors = self.roles.iter().any(Role::is_refused);
-        for (item, role) in self.items.iter_mut().zip(&self.roles) {
-            if has_errors || !matches!(role, Role::Host) {
-                checked::annotate(item, &self.notes);
-            }
+        let mut tokens = TokenStream::new();
+        for item in &mut self.items {
+            checked::drop_check(item, &self.notes).to_tokens(&mut tokens);
+            checked::annotate(item, &self.notes);
             macro_calls::close(item);
         }
-        let mut tokens = TokenStream::new();
         // A module that imports nothing can only mean the prelude's names.
         if self.module.is_some() && !self.items.iter().any(|item| matches!(item, Item::Use(_))) {
             tokens.extend(quote!(
@@ -134,9 +140,9 @@ impl Unit {
                 use ::anywarp::prelude::*;
             ));
         }
-        for (item, role) in self.items.into_iter().zip(self.roles) {
-            match (item, role) {
-                (Item::Fn(function), Role::Kernel(kernel)) => {
+        for pair in self.items.into_iter().zip(self.kernels) {
+            match pair {
+                (Item::Fn(function), Some(kernel)) => {
                     tokens.extend(match kernel {
                         Ok(kernel) => launcher::module(&function, &kernel),
                         Err(error) => error.report.into_compile_error(),
@@ -154,42 +160,29 @@ impl Unit {
     }
 }
 
-impl Role {
-    fn of<'a>(
-        program: &mut Program<'a>,
-        item: &'a Item,
-        options: Option<&'a syn::Result<Options>>,
-    ) -> Self {
-        let (Item::Fn(function), Some(id)) = (item, program.id_of(item)) else {
-            return if matches!(item, Item::Const(_)) {
-                Self::Helper
-            } else {
-                Self::Host
-            };
-        };
-        let generics = &function.sig.generics;
-        let is_helper = match options {
-            Some(Ok(options)) => {
-                return Self::Kernel(compile::kernel(program, id, function, options).map(Box::new));
-            }
-            Some(Err(error)) => return Self::Kernel(Err(error.clone().into())),
-            None if generics.params.is_empty() => program
-                .body(&(id, Vec::new()), function.sig.ident.span())
-                .is_ok(),
-            None => infer::check_bounds(generics).is_ok(),
-        };
-        if is_helper { Self::Helper } else { Self::Host }
-    }
+fn is_refused(kernel: &Result<Kernel>) -> bool {
+    let is_compiled = |kernel: &Kernel| kernel.instances.iter().all(|it| it.compiled.is_ok());
+    !kernel.as_ref().is_ok_and(is_compiled)
+}
 
-    fn is_refused(&self) -> bool {
-        match self {
-            Self::Kernel(Ok(kernel)) => kernel
-                .instances
-                .iter()
-                .any(|instance| instance.compiled.is_err()),
-            Self::Kernel(Err(_)) => true,
-            Self::Helper | Self::Host => false,
-        }
+/// A module can also hold functions that only the host can run.
+fn note_if_host_only(program: &mut Program, id: ItemId) {
+    let definition = program.item(id);
+    let Syntax::Function(_, block) = definition.syntax else {
+        return;
+    };
+    let is_usable = if definition.is_generic() {
+        definition
+            .all_generics()
+            .try_for_each(infer::check_bounds)
+            .is_ok()
+    } else {
+        program
+            .body(&(id, Vec::new()), definition.name.span())
+            .is_ok()
+    };
+    if !is_usable {
+        program.notes.host_only.insert(block);
     }
 }
 

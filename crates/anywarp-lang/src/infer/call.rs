@@ -1,27 +1,46 @@
-//! Calls of functions and methods. Every method is a library function.
+//! Calls of functions, methods and overloaded operators.
 
 use proc_macro2::Span;
-use syn::{
-    AngleBracketedGenericArguments, Expr, FnArg, Item, PathArguments, RangeLimits, Visibility,
-};
+use syn::{AngleBracketedGenericArguments, Expr, RangeLimits};
 
 use super::Checker;
 use super::names::Named;
 use super::table::Kind;
+use super::types::input_type;
+use crate::definition::Syntax;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
 use crate::library::Shelf;
-use crate::notes::Claim;
-use crate::program::{ItemId, Scope, name_of};
+use crate::program::{Instance, ItemId, name_of};
 use crate::ty::Type;
 
 /// A function about to be called.
-struct Callee<'a> {
-    function: ItemId,
-    turbofish: Option<&'a AngleBracketedGenericArguments>,
-    /// For a scalar's function, the type that its parameter `T` stands for.
-    self_type: Option<Type>,
-    span: Span,
+pub(super) struct Callee<'a> {
+    pub(super) function: ItemId,
+    pub(super) turbofish: Option<&'a AngleBracketedGenericArguments>,
+    /// The type that stands for `Self` or, in a library function of a scalar, for `T`.
+    pub(super) self_type: Option<Type>,
+    pub(super) span: Span,
+}
+
+impl Callee<'_> {
+    pub(super) fn new(function: ItemId, self_type: Option<Type>, span: Span) -> Self {
+        Self {
+            function,
+            turbofish: None,
+            self_type,
+            span,
+        }
+    }
+}
+
+/// A function with its generic arguments, which may still be open.
+pub(super) struct Signature {
+    instance: Instance,
+    pub(super) params: Vec<Type>,
+    result: Type,
+    /// Whether the first parameter is mutable, if it is written as a reference.
+    borrows_first: Option<bool>,
 }
 
 impl<'a> Checker<'_, 'a> {
@@ -30,160 +49,280 @@ impl<'a> Checker<'_, 'a> {
         while let Expr::Group(group) = func {
             func = &group.expr;
         }
-        let path = match func {
-            Expr::Path(path) => path,
-            Expr::Macro(callee) => return self.macro_call(&callee.mac, call.args.iter().collect()),
-            _ => {
-                return Err(Error::unsupported_syntax(
-                    func,
-                    "GPU code calls functions by name only",
-                ));
-            }
+        let written: Vec<_> = call.args.iter().collect();
+        let named = match func {
+            Expr::Path(path) => self.claimed_path(func, path)?,
+            Expr::Macro(callee) => return self.macro_call(&callee.mac, written),
+            _ => Named::Value(self.expr(func)?),
         };
-        let (function, self_type) = match self.path(path)? {
-            Named::Function(function) => (function, None),
-            Named::Associated(function, ty) => (function, Some(ty.into())),
-            Named::Builtin(function, name) => {
-                self.program.notes.claims.insert(func, Claim::Builtin(name));
-                (function, None)
+        match named {
+            Named::Value(closure) => self.invoke(closure, &written),
+            Named::Function(callee, _) => self.apply(callee, Vec::new(), &written),
+            Named::Constructor(constructor) => {
+                let span = call.paren_token.span.open();
+                let fields = self.arguments(&written, &constructor.field_types, span)?;
+                Ok(self.construct(constructor, fields, span))
             }
-            Named::Value(value) => {
-                return Err(Error::ill_typed(self.span_of(value), "this is no function"));
-            }
-        };
-        let last = path.path.segments.last();
-        let turbofish = last.and_then(|segment| match &segment.arguments {
-            PathArguments::AngleBracketed(arguments) => Some(arguments),
-            _ => None,
-        });
-        let span = last.map_or_else(Span::call_site, |segment| segment.ident.span());
-        self.apply(
-            Callee {
-                function,
-                turbofish,
-                self_type,
-                span,
-            },
-            None,
-            call.args.iter().collect(),
-        )
+        }
     }
 
     pub(super) fn method_call(&mut self, call: &'a syn::ExprMethodCall) -> Result<ExprId> {
         let (name, span) = (name_of(&call.method), call.method.span());
         let args: Vec<_> = call.args.iter().collect();
-        match (name.as_str(), args.as_slice(), &*call.receiver) {
-            ("get_unchecked" | "get_unchecked_mut", [index], receiver) => {
+        if let ("contains", [item], Expr::Paren(paren)) = (&*name, &*args, &*call.receiver)
+            && let Expr::Range(range) = &*paren.expr
+        {
+            return self.range_contains(range, item, span);
+        }
+        let written_receiver = self.expr(&call.receiver)?;
+        let mut receiver = self.peel(written_receiver);
+        let ty = self.type_of(receiver);
+        let is_sequence = matches!(ty, Type::Array(..) | Type::Slice(_));
+        if let Type::Iterator(_) = ty {
+            self.refuse_resuming(&name, written_receiver, span)?;
+        }
+        match (name.as_str(), args.as_slice(), &ty) {
+            ("into_iter", [], Type::Array(..) | Type::Slice(_) | Type::Iterator(_)) => {
+                return self.iterator(written_receiver);
+            }
+            ("get_unchecked" | "get_unchecked_mut", [index], _) if is_sequence => {
                 let place = self.index(receiver, index, false, span)?;
                 return Ok(self.borrow(place, name.ends_with("mut")));
             }
-            ("contains", [item], Expr::Paren(paren)) if let Expr::Range(range) = &*paren.expr => {
-                return self.range_contains(range, item, span);
+            ("get" | "get_mut", [index], _) if is_sequence => {
+                let given = vec![receiver, self.position(index)?];
+                return self.library_call(Shelf::Slice, &name, given, span);
+            }
+            // Strings exist only as messages.
+            ("expect", [Expr::Lit(_)], Type::Data(data)) if &*data.name == "Option" => {
+                return self.library_call(Shelf::Option, "unwrap", vec![receiver], span);
+            }
+            ("zip", [other], Type::Iterator(_)) => {
+                let other = self.expr(other)?;
+                let given = vec![receiver, self.iterator(other)?];
+                return self.library_call(Shelf::Adapters, "zip", given, span);
+            }
+            ("sum" | "product", [], Type::Iterator(item))
+                if matches!(self.table.shallow(item), Type::Ref(_)) =>
+            {
+                receiver = self.library_call(Shelf::Adapters, "copied", vec![receiver], span)?;
             }
             _ => {}
         }
-        let receiver = self.expr(&call.receiver)?;
-        let receiver = self.peel(receiver);
-        let ty = self.type_of(receiver);
-        let shelves = match (&ty, self.table.kind(&ty)) {
+        let Some(mut callee) = self.method(&ty, &name, span)? else {
+            let message = missing_method(&name, &self.table.resolve(&ty));
+            return Err(Error::unsupported(span, message));
+        };
+        callee.turbofish = call.turbofish.as_ref();
+        self.apply(callee, vec![receiver], &args)
+    }
+
+    /// The function of this name that belongs to a type: the user's, or the library's.
+    pub(super) fn method(
+        &mut self,
+        ty: &Type,
+        name: &str,
+        span: Span,
+    ) -> Result<Option<Callee<'a>>> {
+        let shelves: &[Shelf] = match (ty, self.table.kind(ty)) {
             (Type::Scalar(scalar), _) => Shelf::for_methods_of(*scalar),
-            (Type::Array(..) | Type::Slice(_), _) => &[Shelf::Slice],
+            (Type::Array(..) | Type::Slice(_), _) => &[Shelf::Slice, Shelf::Vector],
+            (Type::Iterator(_), _) => &[Shelf::Adapters, Shelf::Iterator],
+            (Type::Data(data), _) => self.program.shelves_of(data.item),
             (_, Some(Kind::Integer)) => {
                 self.ambiguous_receiver = true;
                 &[Shelf::Integer, Shelf::Number]
             }
             (_, Some(_)) => {
                 let message =
-                    format!("`{name}` needs to know this number's type; write it, as in `2.0f32`");
+                    format!("`{name}` needs to know this value's type; write it, as in `2.0f32`");
                 return Err(Error::unsupported(span, message));
             }
             _ => &[],
         };
-        let Some(function) = self.program.library(shelves, &name) else {
-            return Err(Error::unsupported(
-                span,
-                missing_method(&name, &self.table.resolve(&ty)),
-            ));
+        let own = if self.in_library() {
+            None
+        } else {
+            self.member(ty, name, span)?
         };
-        let self_type = (shelves != [Shelf::Slice]).then_some(ty);
-        self.apply(
-            Callee {
-                function,
-                turbofish: call.turbofish.as_ref(),
-                self_type,
-                span,
-            },
-            Some(receiver),
-            args,
-        )
+        let is_number = ty.as_scalar().is_some() || self.table.kind(ty).is_some();
+        Ok(match (own, self.program.library(shelves, name)) {
+            // `f32::from` is the library's, whatever else `f32` can be made from.
+            (Some(_), Some(_)) if name != "from" => {
+                let message = format!("GPU code has its own `{name}` for this type; rename yours");
+                return Err(Error::unsupported(span, message));
+            }
+            (_, Some(function)) => Some(Callee::new(function, is_number.then(|| ty.clone()), span)),
+            (Some(function), None) => Some(Callee::new(function, Some(ty.clone()), span)),
+            (None, None) => {
+                let derived = self.program.library(&[Shelf::Derived], name);
+                derived.map(|function| Callee::new(function, Some(ty.clone()), span))
+            }
+        })
     }
 
+    /// An iterator here has no state, so nothing may use a part of it and leave the rest.
+    fn refuse_resuming(&self, method: &str, iterator: ExprId, span: Span) -> Result<()> {
+        let is_kept = matches!(
+            self.exprs[iterator].kind,
+            ExprKind::Local(_) | ExprKind::Field(..) | ExprKind::Index { .. } | ExprKind::Deref(_)
+        );
+        let stops_early = matches!(method, "any" | "all" | "find" | "position");
+        if matches!(self.type_of(iterator), Type::Ref(_))
+            || (is_kept && stops_early && !self.in_library())
+        {
+            let message =
+                "GPU code cannot resume an iterator; build it in the expression that uses it up";
+            return Err(Error::unsupported(span, message));
+        }
+        Ok(())
+    }
+
+    /// What `IntoIterator` makes of a value.
+    pub(super) fn iterator(&mut self, value: ExprId) -> Result<ExprId> {
+        let (target, span) = (self.peel(value), self.span_of(value));
+        match self.type_of(target) {
+            Type::Iterator(_) => self.refuse_resuming("", value, span).map(|()| value),
+            Type::Array(..) | Type::Slice(_) if target != value => {
+                self.library_call(Shelf::Slice, "iter", vec![target], span)
+            }
+            ty @ Type::Array(..) => {
+                // It walks a copy, so a loop's body may change the array.
+                let copy = ExprKind::Block {
+                    statements: Vec::new(),
+                    tail: Some(value),
+                };
+                let copy = self.push(copy, ty, span);
+                let elements = self.library_call(Shelf::Slice, "iter", vec![copy], span)?;
+                self.library_call(Shelf::Adapters, "copied", vec![elements], span)
+            }
+            _ => Err(Error::unsupported(
+                span,
+                "GPU code iterates over ranges, arrays and slices; for anything else, write `while`",
+            )),
+        }
+    }
+
+    fn library_call(
+        &mut self,
+        shelf: Shelf,
+        name: &str,
+        given: Vec<ExprId>,
+        span: Span,
+    ) -> Result<ExprId> {
+        let function = self.program.library(&[shelf], name);
+        let function = function.expect("the library has what the compiler calls");
+        self.apply(Callee::new(function, None, span), given, &[])
+    }
+
+    /// Calls the `impl` of an operator, whose function has this name.
+    pub(super) fn overloaded(
+        &mut self,
+        name: &str,
+        mut operands: Vec<ExprId>,
+        span: Span,
+    ) -> Result<ExprId> {
+        let types: Vec<_> = operands.iter().map(|&it| self.type_of(it)).collect();
+        let function = self.operator(name, &types[0], types.get(1), span)?;
+        let signature = self.instantiate(Callee::new(function, Some(types[0].clone()), span))?;
+        if name.ends_with("_assign") {
+            operands[0] = self.borrow(operands[0], true);
+        }
+        let pairs = operands.into_iter().zip(&signature.params);
+        let args = pairs
+            .map(|(operand, ty)| self.coerce(operand, ty))
+            .collect::<Result<_>>()?;
+        Ok(self.finish_call(signature, args, span))
+    }
+
+    /// Calls with the arguments that are `given`, of which the first is a receiver, and then those
+    /// that are `written`.
     fn apply(
         &mut self,
         callee: Callee<'a>,
-        receiver: Option<ExprId>,
-        written: Vec<&'a Expr>,
+        mut given: Vec<ExprId>,
+        written: &[&'a Expr],
     ) -> Result<ExprId> {
-        let Callee {
-            function,
-            turbofish,
-            self_type,
-            span,
-        } = callee;
-        let (Item::Fn(syntax), scope) = self.program.item(function) else {
+        let span = callee.span;
+        let signature = self.instantiate(callee)?;
+        if let (Some(receiver), Some(mutable)) = (given.first_mut(), signature.borrows_first) {
+            *receiver = self.borrow(*receiver, mutable);
+        }
+        let Some((first, rest)) = signature.params.split_at_checked(given.len()) else {
+            return Err(Error::ill_typed(span, "wrong number of arguments"));
+        };
+        for (arg, param) in given.iter_mut().zip(first) {
+            *arg = self.coerce(*arg, param)?;
+        }
+        given.extend(self.arguments(written, rest, span)?);
+        Ok(self.finish_call(signature, given, span))
+    }
+
+    /// As in rustc, closures are typed last, so that the other arguments tell what they take.
+    pub(super) fn arguments(
+        &mut self,
+        written: &[&'a Expr],
+        params: &[Type],
+        span: Span,
+    ) -> Result<Vec<ExprId>> {
+        if written.len() != params.len() {
+            return Err(Error::ill_typed(span, "wrong number of arguments"));
+        }
+        let mut order: Vec<_> = (0..written.len()).collect();
+        order.sort_by_key(|&position| matches!(written[position], Expr::Closure(_)));
+        let mut args = vec![None; written.len()];
+        for position in order {
+            args[position] = Some(self.coerced(written[position], &params[position])?);
+        }
+        Ok(args.into_iter().flatten().collect())
+    }
+
+    pub(super) fn instantiate(&mut self, callee: Callee<'a>) -> Result<Signature> {
+        let (definition, span) = (self.program.item(callee.function), callee.span);
+        let Syntax::Function(syntax, _) = definition.syntax else {
             return Err(Error::ill_typed(span, "this is no function"));
         };
-        if syntax.attrs.iter().any(crate::expand::is_kernel_attribute) {
+        if definition
+            .attributes
+            .iter()
+            .any(crate::expand::is_kernel_attribute)
+        {
             let message = "a kernel cannot be called; move the shared code into a plain `fn`";
             return Err(Error::unsupported(span, message));
         }
-        if matches!(
-            (scope, &syntax.vis),
-            (Scope::Library(_), Visibility::Inherited)
-        ) && !self.in_library()
-        {
-            return Err(Error::unsupported(
-                span,
-                "GPU code cannot see this; write it as a `fn` inside the `#[gpu_kernel]` item",
-            ));
+        if definition.is_internal && !self.in_library() {
+            let message =
+                "GPU code cannot see this; write it as a `fn` inside the `#[gpu_kernel]` item";
+            return Err(Error::unsupported(span, message));
         }
-        let generics = self.generic_arguments(&syntax.sig, scope, turbofish)?;
-        let bound = self.within(scope, Vec::new(), |this| {
-            this.bind_generics(&syntax.sig, &generics)
-        })?;
-        if let (Some(ty), Some((_, argument, _))) = (self_type, bound.iter().find(|it| it.0 == "T"))
-        {
-            self.unify(&ty, argument, span)?;
-        }
-        let (params, result) = self.within(scope, bound, |this| this.signature(&syntax.sig))?;
-        if params.len() != written.len() + usize::from(receiver.is_some()) {
-            return Err(Error::ill_typed(span, "wrong number of arguments"));
-        }
-
-        let mut params = params.iter();
-        let mut args = Vec::new();
-        if let Some(mut receiver) = receiver
-            && let Some(param) = params.next()
-        {
-            if let Some(FnArg::Typed(first)) = syntax.sig.inputs.first()
-                && let syn::Type::Reference(reference) = &*first.ty
-            {
-                receiver = self.borrow(receiver, reference.mutability.is_some());
-            }
-            args.push(self.coerce(receiver, param)?);
-        }
-        for (arg, param) in written.into_iter().zip(params) {
-            args.push(self.coerced(arg, param)?);
-        }
-        Ok(self.push(
-            ExprKind::Call {
-                function,
-                generics,
-                args,
-            },
+        let arguments = self.generic_arguments(definition, callee.turbofish)?;
+        let generics = self.bind_generics(definition, &arguments)?;
+        self.bind_subject(&generics, callee.self_type, span)?;
+        let (params, result) =
+            self.within(definition.scope, generics, |this| this.signature(syntax))?;
+        let borrows_first = match syntax.inputs.first().map(input_type) {
+            Some(syn::Type::Reference(reference)) => Some(reference.mutability.is_some()),
+            _ => None,
+        };
+        Ok(Signature {
+            instance: (callee.function, arguments),
+            params,
             result,
+            borrows_first,
+        })
+    }
+
+    pub(super) fn finish_call(
+        &mut self,
+        signature: Signature,
+        args: Vec<ExprId>,
+        span: Span,
+    ) -> ExprId {
+        self.push(
+            ExprKind::Call(signature.instance, args),
+            signature.result,
             span,
-        ))
+        )
     }
 
     /// `(a..b).contains(&x)`.
@@ -194,37 +333,30 @@ impl<'a> Checker<'_, 'a> {
         span: Span,
     ) -> Result<ExprId> {
         let ty = self.any();
-        let range = Range {
-            start: range
-                .start
-                .as_deref()
-                .map(|it| self.coerced(it, &ty))
-                .transpose()?,
-            end: range
-                .end
-                .as_deref()
-                .map(|it| self.coerced(it, &ty))
-                .transpose()?,
-            inclusive: matches!(range.limits, RangeLimits::Closed(_)),
-        };
+        let range = self.range(range, &ty)?;
         let item = self.coerced(item, &ty.reference())?;
         Ok(self.push(ExprKind::Contains(range, item), Type::BOOL, span))
+    }
+
+    /// A range whose ends have this type.
+    pub(super) fn range(&mut self, range: &'a syn::ExprRange, ty: &Type) -> Result<Range> {
+        Ok(Range {
+            start: self.optional(range.start.as_deref(), ty)?,
+            end: self.optional(range.end.as_deref(), ty)?,
+            inclusive: matches!(range.limits, RangeLimits::Closed(_)),
+        })
     }
 }
 
 fn missing_method(name: &str, ty: &Type) -> String {
-    let advice = match name {
-        "iter" | "iter_mut" | "into_iter" => {
-            "iterators stand only after `for … in`, with `rev`, `step_by`, `enumerate`, `zip`, \
-             `take`, `skip` and `copied`; write the rest in the loop's body"
+    let advice = match ty {
+        Type::Iterator(_) => {
+            "the documentation of `anywarp::kernel` lists its methods; write the rest as a `for` loop"
         }
-        _ if name.starts_with("checked_")
-            || name.starts_with("try_")
-            || name.starts_with("get") =>
-        {
-            "it has no `Option` or `Result`, so test with `if`"
+        Type::Data(data) if !matches!(&*data.name, "Option" | "Ordering") => {
+            "it sees only the `impl`s inside the `#[gpu_kernel]` item"
         }
         _ => "the documentation of `anywarp::kernel` lists its methods; write this one as a `fn`",
     };
-    format!("GPU code has no `{name}` for `{ty}` here: {advice}")
+    format!("GPU code has no `{name}` for `{ty}`: {advice}")
 }

@@ -1,14 +1,13 @@
 //! Blocks, branches and loops.
 
 use proc_macro2::Span;
-use syn::spanned::Spanned;
-use syn::{Attribute, Expr, Lifetime, Pat, RangeLimits, Stmt};
+use syn::{Attribute, Expr, Lifetime, Pat, Stmt};
 
 use super::Checker;
 use super::names::same_hygiene;
+use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
-use crate::hir::{Arm, ExprId, ExprKind, Label, Loop, LoopHead, Source};
-use crate::program::refuse_cfg;
+use crate::hir::{Arm, ExprId, ExprKind, Label, Loop, LoopHead};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
@@ -23,7 +22,14 @@ impl<'a> Checker<'_, 'a> {
     pub(super) fn control(&mut self, expr: &'a Expr, cast: Option<Scalar>) -> Result<ExprId> {
         match expr {
             Expr::Unsafe(inner) => self.block(&inner.block, cast, None),
-            Expr::Const(inner) => self.block(&inner.block, cast, None),
+            Expr::Const(inner) => {
+                let value = self.block(&inner.block, cast, None)?;
+                Ok(self.push(
+                    ExprKind::ConstBlock(value),
+                    self.type_of(value),
+                    inner.const_token.span,
+                ))
+            }
             Expr::Block(inner) if inner.label.is_none() => self.block(&inner.block, cast, None),
             Expr::Block(inner) => {
                 let ty = self.any();
@@ -55,7 +61,13 @@ impl<'a> Checker<'_, 'a> {
             }),
             Expr::ForLoop(it) => self.scoped(|this| {
                 let literals = this.literals.len();
-                let (source, item) = this.source(&it.expr)?;
+                let source = this.expr(&it.expr)?;
+                let (source, item) = (this.iterator(source)?, this.any());
+                this.unify(
+                    &this.type_of(source),
+                    &Type::Iterator(item.clone().into()),
+                    it.in_token.span,
+                )?;
                 this.end_statement(literals);
                 let head = LoopHead::For(this.irrefutable(&it.pat, &item)?, source);
                 this.enter_label(it.label.as_ref(), true, Type::unit());
@@ -73,12 +85,19 @@ impl<'a> Checker<'_, 'a> {
                 let never = self.any();
                 Ok(self.push(ExprKind::Continue(label), never, jump.continue_token.span))
             }
-            _ => Err(Error::unsupported_syntax(expr, advice(expr))),
+            Expr::RawAddr(_) => Err(Error::unsupported_syntax(
+                expr,
+                "GPU code has no raw pointers; use a reference",
+            )),
+            _ => Err(Error::unsupported_syntax(
+                expr,
+                "GPU code cannot use this kind of expression",
+            )),
         }
     }
 
     /// Runs `work`, then takes the variables that it declared out of scope.
-    fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let (visible, scope) = (self.visible.len(), self.scope);
         let result = work(self);
         self.visible.truncate(visible);
@@ -105,8 +124,13 @@ impl<'a> Checker<'_, 'a> {
                 let literals = this.literals.len();
                 match statement {
                     Stmt::Expr(expr, None) if position + 1 == block.stmts.len() => {
-                        let id = this.expr_cast_to(expr, cast)?;
-                        tail = Some(expected.map_or(Ok(id), |ty| this.coerce(id, ty))?);
+                        tail = Some(match (expected, cast) {
+                            (Some(ty), None) => this.coerced(expr, ty)?,
+                            _ => {
+                                let id = this.expr_cast_to(expr, cast)?;
+                                expected.map_or(Ok(id), |ty| this.coerce(id, ty))?
+                            }
+                        });
                         break;
                     }
                     Stmt::Expr(expr, _) => statements.push(this.expr(expr)?),
@@ -135,11 +159,7 @@ impl<'a> Checker<'_, 'a> {
             Pat::Type(typed) => (&*typed.pat, self.ty(&typed.ty)?),
             pattern => (pattern, self.any()),
         };
-        let value = local
-            .init
-            .as_ref()
-            .map(|init| self.coerced(&init.expr, &ty))
-            .transpose()?;
+        let value = self.optional(local.init.as_ref().map(|init| &*init.expr), &ty)?;
         let kind = match (
             value,
             local.init.as_ref().and_then(|init| init.diverge.as_ref()),
@@ -167,11 +187,7 @@ impl<'a> Checker<'_, 'a> {
             let condition = this.coerced(&branch.cond, &Type::BOOL)?;
             Ok::<_, Error>((condition, this.block(&branch.then_branch, None, Some(&ty))?))
         })?;
-        let otherwise = branch
-            .else_branch
-            .as_ref()
-            .map(|(_, it)| self.coerced(it, &ty))
-            .transpose()?;
+        let otherwise = self.optional(branch.else_branch.as_ref().map(|(_, it)| &**it), &ty)?;
         Ok(self.push(
             ExprKind::If {
                 condition,
@@ -228,10 +244,17 @@ impl<'a> Checker<'_, 'a> {
             .ok_or_else(|| Error::ill_typed(span, "there is no such loop"))
     }
 
+    /// The type of the value with which a label is left.
+    pub(super) fn label_type(&self, label: Label, span: Span) -> Result<Type> {
+        let ty = self
+            .labels
+            .get(label.0)
+            .map(|scope| self.table.shallow(&scope.ty));
+        ty.ok_or_else(|| Error::ill_typed(span, "there is no function to leave"))
+    }
+
     fn leave(&mut self, label: Label, value: Option<&'a Expr>, span: Span) -> Result<ExprId> {
-        let ty = self.labels.get(label.0).map(|scope| scope.ty.clone());
-        let ty = ty.ok_or_else(|| Error::ill_typed(span, "there is no function to leave"))?;
-        let value = value.map(|value| self.coerced(value, &ty)).transpose()?;
+        let value = self.optional(value, &self.label_type(label, span)?)?;
         let never = self.any();
         Ok(self.push(ExprKind::Break { label, value }, never, span))
     }
@@ -249,117 +272,5 @@ impl<'a> Checker<'_, 'a> {
             .iter()
             .any(|attribute| attribute.path().is_ident("unroll"));
         Ok(self.push(ExprKind::Loop(Loop { head, body, unroll }), ty, span))
-    }
-
-    /// What a `for` loop walks, and the type of its items.
-    fn source(&mut self, expr: &'a Expr) -> Result<(Source, Type)> {
-        match expr {
-            Expr::Paren(inner) => self.source(&inner.expr),
-            Expr::Group(inner) => self.source(&inner.expr),
-            Expr::Range(range) => {
-                let Some(start) = &range.start else {
-                    return Err(Error::ill_typed(range.span(), "this range has no start"));
-                };
-                let Some(end) = &range.end else {
-                    return Err(Error::unsupported_syntax(
-                        range,
-                        "give this range an end, or write `loop`",
-                    ));
-                };
-                let start = self.expr(start)?;
-                let ty = self.type_of(start);
-                let inclusive = matches!(range.limits, RangeLimits::Closed(_));
-                Ok((
-                    Source::Range {
-                        start,
-                        end: self.coerced(end, &ty)?,
-                        inclusive,
-                    },
-                    ty,
-                ))
-            }
-            Expr::MethodCall(call) if let Some(adapted) = self.adapter(call)? => Ok(adapted),
-            _ => {
-                let sequence = self.expr(expr)?;
-                if let Type::Ref(_) = self.type_of(sequence) {
-                    return self.elements(sequence, false);
-                }
-                // The loop walks a copy, so its body may change the array.
-                let copy = ExprKind::Block {
-                    statements: Vec::new(),
-                    tail: Some(sequence),
-                };
-                let copy = self.push(copy, self.type_of(sequence), self.span_of(sequence));
-                let (elements, _) = self.elements(copy, false)?;
-                Ok((Source::Copied(elements.into()), self.element_of(copy)?))
-            }
-        }
-    }
-
-    fn elements(&mut self, sequence: ExprId, mutable: bool) -> Result<(Source, Type)> {
-        let sequence = self.peel(sequence);
-        let item = self.element_of(sequence)?.reference();
-        Ok((Source::Elements(self.borrow(sequence, mutable)), item))
-    }
-
-    fn adapter(&mut self, call: &'a syn::ExprMethodCall) -> Result<Option<(Source, Type)>> {
-        let name = call.method.to_string();
-        let args: Vec<_> = call.args.iter().collect();
-        match (name.as_str(), args.len()) {
-            ("iter" | "iter_mut", 0) => {
-                let sequence = self.expr(&call.receiver)?;
-                return self.elements(sequence, name == "iter_mut").map(Some);
-            }
-            ("into_iter" | "rev" | "enumerate" | "copied" | "cloned", 0) => {}
-            ("step_by" | "take" | "skip" | "zip", 1) => {}
-            _ => return Ok(None),
-        }
-        let (inner, item) = self.source(&call.receiver)?;
-        let inner = Box::new(inner);
-        Ok(Some(match name.as_str() {
-            "into_iter" => (*inner, item),
-            "rev" => (Source::Rev(inner), item),
-            "enumerate" => (
-                Source::Enumerate(inner),
-                Type::Tuple([Type::USIZE, item].into()),
-            ),
-            "step_by" => (
-                Source::StepBy(inner, self.coerced(args[0], &Type::USIZE)?),
-                item,
-            ),
-            "take" => (
-                Source::Take(inner, self.coerced(args[0], &Type::USIZE)?),
-                item,
-            ),
-            "skip" => (
-                Source::Skip(inner, self.coerced(args[0], &Type::USIZE)?),
-                item,
-            ),
-            "zip" => {
-                let (other, other_item) = self.source(args[0])?;
-                (
-                    Source::Zip(inner, other.into()),
-                    Type::Tuple([item, other_item].into()),
-                )
-            }
-            _ => {
-                let value = self.any();
-                self.unify(&item, &value.clone().reference(), call.method.span())?;
-                (Source::Copied(inner), value)
-            }
-        }))
-    }
-}
-
-fn advice(expr: &Expr) -> &'static str {
-    match expr {
-        Expr::Closure(_) => "GPU code has no closures; write a `fn`, or a `for` loop",
-        Expr::Struct(_) => "GPU code has no structs; use a tuple or an array",
-        Expr::Range(_) => {
-            "in GPU code a range can stand only after `in`, as an index, or before `.contains`"
-        }
-        Expr::Try(_) => "GPU code has no `Option` or `Result`; test with `if`, or `assert!`",
-        Expr::RawAddr(_) => "GPU code has no raw pointers; use a reference",
-        _ => "GPU code cannot use this kind of expression",
     }
 }

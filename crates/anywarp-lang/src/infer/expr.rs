@@ -6,9 +6,9 @@ use syn::{BinOp, Expr, Lit, RangeLimits, UnOp};
 
 use super::Checker;
 use super::table::Kind;
+use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
 use crate::hir::{Assignee, ExprId, ExprKind, Order, Range};
-use crate::program::refuse_cfg;
 use crate::scalar::{Arithmetic, Comparison, Number, Scalar};
 use crate::ty::Type;
 
@@ -24,24 +24,27 @@ impl<'a> Checker<'_, 'a> {
             Expr::Paren(inner) => self.expr_cast_to(&inner.expr, cast),
             Expr::Group(inner) => self.expr_cast_to(&inner.expr, cast),
             Expr::Lit(literal) => self.literal(&literal.lit, Some(expr), cast),
-            Expr::Path(path) => self.path_value(path),
+            Expr::Path(path) => self.path_value(expr, path),
             Expr::Unary(unary) => self.unary(expr, unary, cast),
             Expr::Binary(binary) => self.binary(binary),
             Expr::Cast(cast) => {
                 let ty = self.ty(&cast.ty)?;
                 let value = self.expr_cast_to(&cast.expr, ty.as_scalar())?;
+                let value = self.discriminant(value)?;
                 Ok(self.push(ExprKind::Cast(value), ty, cast.as_token.span))
             }
             Expr::Reference(reference) => {
                 let place = self.expr(&reference.expr)?;
                 Ok(self.borrow(place, reference.mutability.is_some()))
             }
-            Expr::Index(index) => self.index(
-                &index.expr,
-                &index.index,
-                true,
-                index.bracket_token.span.open(),
-            ),
+            Expr::Index(index) => {
+                let base = self.expr(&index.expr)?;
+                self.index(base, &index.index, true, index.bracket_token.span.open())
+            }
+            Expr::Range(range) => self.numbers(range),
+            Expr::Struct(literal) => self.struct_literal(literal),
+            Expr::Closure(closure) => self.closure(closure, None),
+            Expr::Try(question) => self.question_mark(question),
             Expr::Field(field) => self.field(field),
             Expr::Tuple(tuple) => {
                 let fields: Vec<_> = tuple
@@ -110,10 +113,10 @@ impl<'a> Checker<'_, 'a> {
             Lit::Int(literal) => (literal.base10_digits(), Kind::Integer),
             Lit::Float(literal) => (literal.base10_digits(), Kind::Float),
             Lit::Bool(literal) => {
-                return Ok(self.constant(Scalar::Bool, literal.value.into(), span));
+                return Ok(self.number(Number::from_bits(Scalar::Bool, literal.value.into()), span));
             }
             Lit::Byte(literal) => {
-                return Ok(self.constant(Scalar::U8, literal.value().into(), span));
+                return Ok(self.number(Number::from_bits(Scalar::U8, literal.value().into()), span));
             }
             _ => {
                 return Err(Error::unsupported(
@@ -141,14 +144,6 @@ impl<'a> Checker<'_, 'a> {
         Ok(self.push(ExprKind::Literal(digits.to_owned()), ty, span))
     }
 
-    fn constant(&mut self, ty: Scalar, bits: u64, span: Span) -> ExprId {
-        self.push(
-            ExprKind::Number(Number::from_bits(ty, bits)),
-            ty.into(),
-            span,
-        )
-    }
-
     fn unary(
         &mut self,
         whole: &'a Expr,
@@ -166,8 +161,16 @@ impl<'a> Checker<'_, 'a> {
             (UnOp::Neg(_), Expr::Lit(literal)) => self.literal(&literal.lit, Some(whole), cast)?,
             (_, operand) => self.expr_cast_to(operand, cast)?,
         };
-        let operand = self.peel(operand);
+        let (written, operand) = (operand, self.peel(operand));
         let ty = self.type_of(operand);
+        if let Type::Data(_) = ty {
+            let name = if let UnOp::Not(_) = unary.op {
+                "not"
+            } else {
+                "neg"
+            };
+            return self.overloaded(name, vec![written], span);
+        }
         if let UnOp::Not(_) = unary.op {
             return Ok(self.push(ExprKind::Not(operand), ty, span));
         }
@@ -177,12 +180,21 @@ impl<'a> Checker<'_, 'a> {
 
     fn binary(&mut self, binary: &'a syn::ExprBinary) -> Result<ExprId> {
         let span = binary.op.span();
-        let left = self.expr(&binary.left)?;
-        let written_right = self.expr(&binary.right)?;
-        let (left, right) = (self.peel(left), self.peel(written_right));
+        let (written_left, written_right) = (self.expr(&binary.left)?, self.expr(&binary.right)?);
+        let (left, right) = (self.peel(written_left), self.peel(written_right));
         let (operator, assigns) =
             operator(binary.op).ok_or_else(|| Error::unsupported(span, "unknown operator"))?;
         let ty = self.type_of(left);
+        if let (Operator::Arithmetic(op), (Type::Data(_), _) | (_, Type::Data(_))) =
+            (&operator, (&ty, self.type_of(right)))
+        {
+            let name = format!(
+                "{}{}",
+                op.method_name(),
+                if assigns { "_assign" } else { "" }
+            );
+            return self.overloaded(&name, vec![written_left, written_right], span);
+        }
         if !matches!(
             operator,
             Operator::Arithmetic(Arithmetic::Shl | Arithmetic::Shr)
@@ -222,6 +234,21 @@ impl<'a> Checker<'_, 'a> {
         Ok(self.push(kind, ty, span))
     }
 
+    /// A range, as an iterator.
+    fn numbers(&mut self, written: &'a syn::ExprRange) -> Result<ExprId> {
+        if written.start.is_none() || written.end.is_none() {
+            let message = "in GPU code this range needs both ends; or write `loop`, or `enumerate`";
+            return Err(Error::unsupported_syntax(written, message));
+        }
+        let ty = self.any();
+        let range = self.range(written, &ty)?;
+        Ok(self.push(
+            ExprKind::Numbers(range),
+            Type::Iterator(ty.into()),
+            written.limits.span(),
+        ))
+    }
+
     fn is_zero(&self, id: ExprId) -> bool {
         matches!(&self.exprs[id].kind, ExprKind::Literal(digits) if digits == "0")
     }
@@ -232,9 +259,13 @@ impl<'a> Checker<'_, 'a> {
     }
 
     /// The type of the elements of an array or slice.
-    pub(super) fn element_of(&self, sequence: ExprId) -> Result<Type> {
+    fn element_of(&self, sequence: ExprId) -> Result<Type> {
         match self.type_of(sequence) {
             Type::Array(element, _) | Type::Slice(element) => Ok((*element).clone()),
+            Type::Data(_) => Err(Error::unsupported(
+                self.span_of(sequence),
+                "GPU code indexes only arrays and slices; call a method instead",
+            )),
             _ => Err(Error::ill_typed(
                 self.span_of(sequence),
                 "expected an array or a slice; give this a type",
@@ -244,12 +275,11 @@ impl<'a> Checker<'_, 'a> {
 
     pub(super) fn index(
         &mut self,
-        base: &'a Expr,
+        base: ExprId,
         index: &'a Expr,
         checked: bool,
         span: Span,
     ) -> Result<ExprId> {
-        let base = self.expr(base)?;
         let base = self.peel(base);
         let element = self.element_of(base)?;
         let Expr::Range(range) = index else {
@@ -293,32 +323,21 @@ impl<'a> Checker<'_, 'a> {
     }
 
     /// An index of any integer type.
-    fn position(&mut self, index: &'a Expr) -> Result<ExprId> {
+    pub(super) fn position(&mut self, index: &'a Expr) -> Result<ExprId> {
         let id = match index {
             Expr::Lit(literal) => self.literal(&literal.lit, None, Some(Scalar::Usize))?,
             _ => self.expr(index)?,
         };
-        if self.table.kind(&self.type_of(id)) == Some(Kind::Any) {
-            self.table.unify(&self.type_of(id), &Type::USIZE);
+        let integer = self.table.fresh(Kind::Integer);
+        if !self.table.unify(&self.type_of(id), &integer)
+            && matches!(self.type_of(id), Type::Iterator(_))
+        {
+            let message =
+                "GPU code takes a range only where it is written out, as in `x[start..end]`";
+            return Err(Error::unsupported_syntax(index, message));
         }
         self.indices.push((index, self.type_of(id)));
         Ok(id)
-    }
-
-    fn field(&mut self, field: &'a syn::ExprField) -> Result<ExprId> {
-        let base = self.expr(&field.base)?;
-        let base = self.peel(base);
-        if let (Type::Tuple(fields), syn::Member::Unnamed(member)) =
-            (self.type_of(base), &field.member)
-            && let Some(ty) = fields.get(member.index as usize)
-        {
-            return Ok(self.push(
-                ExprKind::Field(base, member.index as usize),
-                ty.clone(),
-                member.span,
-            ));
-        }
-        Err(Error::ill_typed(field.member.span(), "no such field"))
     }
 
     fn assignee(&mut self, target: &'a Expr) -> Result<(Assignee, Type)> {
@@ -329,11 +348,9 @@ impl<'a> Checker<'_, 'a> {
                 return Ok((Assignee::Ignored, self.any()));
             }
             let place = self.expr(target)?;
-            if matches!(self.exprs[place].kind, ExprKind::Aggregate(_)) {
-                return Err(Error::unsupported_syntax(
-                    target,
-                    "remove the outer parentheses",
-                ));
+            if let ExprKind::Aggregate(_) | ExprKind::Record(_) = self.exprs[place].kind {
+                let message = "GPU code assigns only to places, and to plain tuples and arrays of them; write `let`";
+                return Err(Error::unsupported_syntax(target, message));
             }
             return Ok((Assignee::Place(place), self.type_of(place)));
         };
@@ -412,7 +429,8 @@ fn attributes_of(expr: &Expr) -> &[syn::Attribute] {
         };
     }
     any_of!(
-        Array Assign Binary Block Break Call Cast Const Continue Field ForLoop Group If Index Let Lit
-        Loop Macro Match MethodCall Paren Path Reference Repeat Return Tuple Unary Unsafe While
+        Array Assign Binary Block Break Call Cast Closure Const Continue Field ForLoop Group If Index
+        Let Lit Loop Macro Match MethodCall Paren Path Range Reference Repeat Return Struct Try Tuple
+        Unary Unsafe While
     )
 }

@@ -4,8 +4,11 @@
 //! Rust another meaning, and it leaves [`Notes`](crate::notes::Notes) by which rustc confirms that.
 
 mod call;
+mod closure;
 mod control;
+mod data;
 mod expr;
+mod generics;
 mod macros;
 mod names;
 mod pattern;
@@ -15,96 +18,88 @@ mod types;
 use la_arena::Arena;
 use proc_macro2::Span;
 use syn::spanned::Spanned;
-use syn::{Ident, Item};
+use syn::{FnArg, Ident};
 
+pub(crate) use self::generics::{Generic, check_bounds};
 use self::table::{Kind, Table};
-pub(crate) use self::types::check_bounds;
+use crate::definition::{Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::{Body, Expr, ExprId, ExprKind, Local, LocalId, Order, Pattern, PatternId};
 use crate::notes::Claim;
-use crate::program::{Instance, ItemId, Program, Scope, refuse_cfg};
+use crate::program::{Instance, ItemId, Program, Scope};
 use crate::scalar::{Number, Scalar};
 use crate::ty::Type;
 
-/// Generic parameters in scope: the name, the argument and, for a const, its type.
-pub(crate) type Generics = Vec<(String, Type, Option<Scalar>)>;
-
 /// Types one instance of a function or constant.
-pub(crate) fn item(program: &mut Program, (id, arguments): &Instance) -> Result<Body> {
-    let (item, scope) = program.item(*id);
-    let mut checker = Checker::new(program, scope, Vec::new());
-    match item {
-        Item::Fn(function) => {
-            refuse_cfg(&function.attrs)?;
-            checker.generics = checker.bind_generics(&function.sig, arguments)?;
-            let (types, result) = checker.signature(&function.sig)?;
+pub(crate) fn item(program: &mut Program, instance: &Instance) -> Result<Body> {
+    let definition = program.item(instance.0);
+    definition.refuse_cfg()?;
+    let mut checker = Checker::inside(program, instance)?;
+    match definition.syntax {
+        Syntax::Function(signature, block) => {
+            let (types, result) = checker.signature(signature)?;
             let mut params = Vec::new();
-            for (input, ty) in function.sig.inputs.iter().zip(types) {
-                if let syn::FnArg::Typed(input) = input {
-                    refuse_cfg(&input.attrs)?;
-                    params.push((checker.irrefutable(&input.pat, &ty)?, ty));
-                }
+            for (input, ty) in signature.inputs.iter().zip(types) {
+                params.push(match input {
+                    FnArg::Typed(input) => {
+                        refuse_cfg(&input.attrs)?;
+                        checker.irrefutable(&input.pat, &ty)?
+                    }
+                    FnArg::Receiver(receiver) => {
+                        let local = checker.declare(&receiver.self_token.into(), ty);
+                        checker.patterns.alloc(Pattern::Bind(local, None))
+                    }
+                });
             }
             checker.enter_label(None, false, result.clone());
-            let root = checker.block(&function.block, None, Some(&result))?;
+            let root = checker.block(block, None, Some(&result))?;
             checker.finish(params, root)
         }
-        Item::Const(constant) => {
-            refuse_cfg(&constant.attrs)?;
-            let ty = checker.ty(&constant.ty)?;
-            let root = checker.coerced(&constant.expr, &ty)?;
+        Syntax::Constant(ty, value) => {
+            let ty = checker.ty(ty)?;
+            let root = checker.coerced(value, &ty)?;
             checker.finish(Vec::new(), root)
         }
-        _ => Err(Error::unsupported_syntax(
-            item,
-            "a kernel cannot use a `static`; write `const`",
-        )),
+        _ => Err(Error::ill_typed(definition.name.span(), "this has no body")),
     }
 }
 
 /// Evaluates an integer of an instance's attribute, where its const generics are in scope.
 pub(crate) fn option<'a>(
     program: &mut Program<'a>,
-    (id, arguments): &Instance,
+    instance: &Instance,
     expr: &'a syn::Expr,
 ) -> Result<u64> {
-    let (item, scope) = program.item(*id);
-    let mut checker = Checker::new(program, scope, Vec::new());
-    if let Item::Fn(function) = item {
-        checker.generics = checker.bind_generics(&function.sig, arguments)?;
-    }
-    checker.evaluate(expr, None)
+    Checker::inside(program, instance)?.evaluate(expr, None)
 }
 
 /// The generic arguments that a kernel's attribute lists, and its parameters' types under them.
 pub(crate) fn instance<'a>(
     program: &mut Program<'a>,
     id: ItemId,
+    signature: &'a syn::Signature,
     listed: Option<&'a syn::AngleBracketedGenericArguments>,
-) -> Result<(Generics, Vec<Type>)> {
-    let (Item::Fn(function), scope) = program.item(id) else {
-        return Ok(Default::default());
-    };
-    let mut checker = Checker::new(program, scope, Vec::new());
-    let arguments = checker.generic_arguments(&function.sig, scope, listed)?;
-    if arguments
-        .iter()
-        .any(|argument| matches!(argument, Type::Variable(_)))
-    {
+) -> Result<(Vec<Generic>, Vec<Type>)> {
+    let definition = program.item(id);
+    let mut checker = Checker::new(program, definition.scope, Vec::new());
+    let arguments = checker.generic_arguments(definition, listed)?;
+    if arguments.iter().any(|it| matches!(it, Type::Variable(_))) {
         return Err(Error::unsupported_syntax(
             listed,
             "give every generic argument",
         ));
     }
-    checker.generics = checker.bind_generics(&function.sig, &arguments)?;
-    let (params, _) = checker.signature(&function.sig)?;
+    checker.generics = checker.bind_generics(definition, &arguments)?;
+    let (params, _) = checker.signature(signature)?;
     Ok((checker.generics, params))
 }
 
 struct Checker<'p, 'a> {
     program: &'p mut Program<'a>,
     scope: Scope,
-    generics: Generics,
+    generics: Vec<Generic>,
+    /// How many types are being worked out, each inside the last.
+    depth: usize,
     table: Table,
     exprs: Arena<Expr>,
     patterns: Arena<Pattern>,
@@ -129,11 +124,12 @@ struct Visible {
 }
 
 impl<'p, 'a> Checker<'p, 'a> {
-    fn new(program: &'p mut Program<'a>, scope: Scope, generics: Generics) -> Self {
+    fn new(program: &'p mut Program<'a>, scope: Scope, generics: Vec<Generic>) -> Self {
         Self {
             program,
             scope,
             generics,
+            depth: 0,
             table: Table::default(),
             exprs: Arena::new(),
             patterns: Arena::new(),
@@ -145,6 +141,14 @@ impl<'p, 'a> Checker<'p, 'a> {
             signed: Vec::new(),
             ambiguous_receiver: false,
         }
+    }
+
+    /// A checker for the code of one instance.
+    fn inside(program: &'p mut Program<'a>, (id, arguments): &Instance) -> Result<Self> {
+        let definition = program.item(*id);
+        let mut checker = Self::new(program, definition.scope, Vec::new());
+        checker.generics = checker.bind_generics(definition, arguments)?;
+        Ok(checker)
     }
 
     fn in_library(&self) -> bool {
@@ -183,12 +187,34 @@ impl<'p, 'a> Checker<'p, 'a> {
 
     /// Types `expr` where Rust coerces it to `expected`.
     fn coerced(&mut self, expr: &'a syn::Expr, expected: &Type) -> Result<ExprId> {
-        let id = self.expr(expr)?;
+        let id = self.expecting(expr, expected)?;
         self.coerce(id, expected)
+    }
+
+    /// Types `expr`, and tells a closure in it what it takes.
+    fn expecting(&mut self, expr: &'a syn::Expr, expected: &Type) -> Result<ExprId> {
+        match (expr, self.table.shallow(expected)) {
+            (syn::Expr::Closure(closure), _) if closure.attrs.is_empty() => {
+                self.closure(closure, Some(expected))
+            }
+            (syn::Expr::Reference(reference), Type::Ref(target)) if reference.attrs.is_empty() => {
+                let place = self.expecting(&reference.expr, &target)?;
+                Ok(self.borrow(place, reference.mutability.is_some()))
+            }
+            _ => self.expr(expr),
+        }
+    }
+
+    fn optional(&mut self, expr: Option<&'a syn::Expr>, expected: &Type) -> Result<Option<ExprId>> {
+        expr.map(|expr| self.coerced(expr, expected)).transpose()
     }
 
     fn coerce(&mut self, mut id: ExprId, expected: &Type) -> Result<ExprId> {
         let span = self.span_of(id);
+        // A reference to a closure is one too.
+        if let Type::Function(..) = self.table.shallow(expected) {
+            id = self.peel(id);
+        }
         while let (Type::Ref(found), Type::Ref(wanted)) =
             (self.type_of(id), self.table.shallow(expected))
             && matches!(self.table.shallow(&found), Type::Ref(_))
@@ -213,7 +239,10 @@ impl<'p, 'a> Checker<'p, 'a> {
 
     /// Evaluates a constant integer or `bool`, such as an array's length.
     fn evaluate(&mut self, expr: &'a syn::Expr, ty: Option<Scalar>) -> Result<u64> {
-        let (scope, generics) = (self.scope, self.generics.clone());
+        let (scope, mut generics) = (self.scope, self.generics.clone());
+        for generic in &mut generics {
+            generic.argument = self.table.resolve(&generic.argument);
+        }
         let span = expr.span();
         self.program.nested(span, |program| {
             let mut checker = Checker::new(program, scope, generics);
@@ -233,7 +262,7 @@ impl<'p, 'a> Checker<'p, 'a> {
         }
     }
 
-    fn finish(mut self, params: Vec<(PatternId, Type)>, root: ExprId) -> Result<Body> {
+    fn finish(mut self, params: Vec<PatternId>, root: ExprId) -> Result<Body> {
         self.end_statement(0);
         for ty in &self.signed {
             self.table.default_integer(ty, Scalar::I32);
@@ -257,7 +286,7 @@ impl<'p, 'a> Checker<'p, 'a> {
                 ExprKind::Literal(digits) => {
                     expr.kind = ExprKind::Number(literal(digits, expr.ty.as_scalar()))
                 }
-                ExprKind::Call { generics, .. } => {
+                ExprKind::Call((_, generics), _) | ExprKind::Constant((_, generics)) => {
                     generics
                         .iter_mut()
                         .for_each(|ty| *ty = self.table.resolve(ty));
@@ -270,7 +299,7 @@ impl<'p, 'a> Checker<'p, 'a> {
                     let ty = &types[place.into_raw().into_u32() as usize];
                     if ty.as_scalar().is_some_and(Scalar::is_half) {
                         *order = Order::PlaceFirst;
-                    } else if self.generics.iter().any(|(_, argument, _)| argument == ty) {
+                    } else if self.generics.iter().any(|generic| generic.argument == *ty) {
                         *order = Order::Unknown;
                     }
                 }

@@ -2,62 +2,124 @@
 
 use proc_macro2::Span;
 use syn::spanned::Spanned;
-use syn::{ExprPath, Ident, Item};
+use syn::{AngleBracketedGenericArguments, ExprPath, Fields, Ident, QSelf};
 
 use super::Checker;
+use super::call::Callee;
+use super::data::Constructor;
+use super::types::{segments_of, turbofish};
+use crate::definition::Syntax;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::Shelf;
+use crate::notes::Claim;
 use crate::program::{ItemId, Meaning, Namespace, name_of};
 use crate::scalar::{Number, Scalar};
 use crate::ty::Type;
 
 /// What a path names.
-pub(super) enum Named {
+pub(super) enum Named<'a> {
     Value(ExprId),
-    Function(ItemId),
-    /// The function of this path, unless something that we cannot see has the same name.
-    Builtin(ItemId, String),
-    /// A function of this scalar type, such as `f32::from_bits`.
-    Associated(ItemId, Scalar),
+    /// With its full path, if something that we cannot see may have the same name.
+    Function(Callee<'a>, Option<String>),
+    Constructor(Constructor<'a>),
+}
+
+/// Where a name was written, and with what generic arguments.
+#[derive(Clone, Copy)]
+struct Mention<'a> {
+    span: Span,
+    /// As in `Pair::<f32>::new`.
+    of_type: Option<&'a AngleBracketedGenericArguments>,
+    own: Option<&'a AngleBracketedGenericArguments>,
 }
 
 impl<'a> Checker<'_, 'a> {
-    pub(super) fn path_value(&mut self, path: &'a ExprPath) -> Result<ExprId> {
-        match self.path(path)? {
-            Named::Value(id) => Ok(id),
-            _ => Err(Error::unsupported_syntax(
-                path,
-                "in GPU code a function is no value; call it",
-            )),
-        }
+    /// `whole` is the expression that the path is.
+    pub(super) fn path_value(
+        &mut self,
+        whole: &'a syn::Expr,
+        path: &'a ExprPath,
+    ) -> Result<ExprId> {
+        let named = self.claimed_path(whole, path)?;
+        let span = || path.span();
+        Ok(match named {
+            Named::Value(id) => id,
+            Named::Function(callee, _) => {
+                let (span, signature) = (callee.span, self.instantiate(callee)?);
+                let params = signature.params.clone();
+                self.forwarding(&params, span, |this, args| {
+                    this.finish_call(signature, args, span)
+                })
+            }
+            Named::Constructor(unit) if matches!(unit.fields, Fields::Unit) => {
+                self.construct(unit, Vec::new(), span())
+            }
+            Named::Constructor(tuple) => {
+                let params = tuple.field_types.clone();
+                self.forwarding(&params, span(), |this, args| {
+                    this.construct(tuple, args, span())
+                })
+            }
+        })
     }
 
-    pub(super) fn path(&mut self, path: &'a ExprPath) -> Result<Named> {
-        let segments: Vec<_> = path
-            .path
-            .segments
-            .iter()
-            .map(|it| name_of(&it.ident))
-            .collect();
-        let Some(last) = path.path.segments.last().map(|segment| &segment.ident) else {
-            return Err(unknown(path));
+    /// Resolves a path, and has rustc confirm it if it means a builtin.
+    pub(super) fn claimed_path(
+        &mut self,
+        whole: &'a syn::Expr,
+        path: &'a ExprPath,
+    ) -> Result<Named<'a>> {
+        let named = self.path(path.qself.as_ref(), &path.path)?;
+        if let Named::Function(_, Some(name)) = &named {
+            self.program
+                .notes
+                .claims
+                .insert(whole, Claim::Builtin(name.clone()));
+        }
+        Ok(named)
+    }
+
+    pub(super) fn path(
+        &mut self,
+        qself: Option<&'a QSelf>,
+        path: &'a syn::Path,
+    ) -> Result<Named<'a>> {
+        let mut backwards = path.segments.iter().rev();
+        let last = backwards.next().ok_or_else(|| unknown(path))?;
+        let at = Mention {
+            span: last.ident.span(),
+            of_type: backwards.next().and_then(turbofish),
+            own: turbofish(last),
         };
-        let named = match (&path.qself, segments.as_slice()) {
-            (None, [_]) => self.name(last)?,
-            (None, _) => self.qualified(segments, last.span())?,
-            (Some(qself), [name]) => {
+        let named = match (qself, path.segments.len()) {
+            (None, 1) => self.lone(&last.ident, at)?,
+            (None, _) => self.qualified(segments_of(path), at)?,
+            (Some(qself), 1) => {
                 let ty = self.ty(&qself.ty)?;
-                self.associated(&ty, name, last.span())
+                self.associated(&ty, &name_of(&last.ident), at.span)?
             }
             _ => None,
         };
-        named.ok_or_else(|| unknown(path))
+        let mut named = named.ok_or_else(|| unknown(path))?;
+        if let Named::Function(callee, _) = &mut named {
+            callee.turbofish = at.own;
+        }
+        Ok(named)
     }
 
-    /// Resolves a lone identifier.
-    pub(super) fn name(&mut self, ident: &Ident) -> Result<Option<Named>> {
-        let (name, span) = (name_of(ident), ident.span());
+    /// Resolves an identifier of a pattern or a format string.
+    pub(super) fn name(&mut self, ident: &Ident) -> Result<Option<Named<'a>>> {
+        let at = Mention {
+            span: ident.span(),
+            of_type: None,
+            own: None,
+        };
+        self.lone(ident, at)
+    }
+
+    fn lone(&mut self, ident: &Ident, at: Mention<'a>) -> Result<Option<Named<'a>>> {
+        let (name, span) = (name_of(ident), at.span);
         let candidates: Vec<_> = self
             .visible
             .iter()
@@ -90,62 +152,100 @@ impl<'a> Checker<'_, 'a> {
                 span,
             ))));
         }
-        if let Some((_, Type::Const(bits), Some(ty))) = self.generics.iter().find(|it| it.0 == name)
-        {
-            let number = Number::from_bits(*ty, *bits);
-            let hidden = item
+        if let Some(generic) = self.generic(&name)
+            && let (Type::Const(bits), Some(ty)) = (&generic.argument, generic.const_type)
+            && !item
                 .as_ref()
-                .is_some_and(|(_, scope)| self.program.is_block(*scope));
-            if !hidden {
-                return Ok(Some(self.number(number, span)));
-            }
+                .is_some_and(|(_, scope)| self.program.is_block(*scope))
+        {
+            let number = Number::from_bits(ty, *bits);
+            return Ok(Some(Named::Value(self.number(number, span))));
         }
         match item {
-            Some((Meaning::Item(id), _)) => self.named_item(id, span).map(Some),
+            Some((Meaning::Item(id), _)) => self.named_item(id, None, span).map(Some),
             Some((Meaning::Import(path), _)) if path[0] != "super" && path[0] != "crate" => {
-                self.absolute(&path, span)
+                self.absolute(&path, at)
             }
-            _ if name == "size_of" => Ok(self.standard("mem", &name)),
-            _ => Ok(self.builtin(&name)),
+            _ => self.undeclared(name, at),
         }
     }
 
-    fn builtin(&mut self, name: &str) -> Option<Named> {
-        let id = self.program.library(&[Shelf::Builtins], name)?;
-        Some(Named::Builtin(id, format!("::anywarp::kernel::{name}")))
-    }
-
-    fn standard(&mut self, module: &str, name: &str) -> Option<Named> {
-        let id = self.program.library(&[Shelf::Std], name)?;
-        Some(Named::Builtin(id, format!("::core::{module}::{name}")))
-    }
-
-    fn named_item(&mut self, id: ItemId, span: Span) -> Result<Named> {
-        let (item, scope) = self.program.item(id);
-        let Item::Const(constant) = item else {
-            return match item {
-                Item::Fn(_) => Ok(Named::Function(id)),
-                _ => Err(Error::unsupported(
-                    span,
-                    "GPU code cannot use a `static`; make it a `const`",
-                )),
-            };
+    /// A name that is no variable, constant or function of the user's.
+    fn undeclared(&mut self, name: String, at: Mention<'a>) -> Result<Option<Named<'a>>> {
+        if let Some(builtin) = self.builtin(&name, at.span) {
+            return Ok(Some(builtin));
+        }
+        if let Some(ty) = self.named_type(std::slice::from_ref(&name), at.own)? {
+            return Ok(self.constructor(&ty, None).map(Named::Constructor));
+        }
+        let at = Mention {
+            of_type: at.own,
+            ..at
         };
-        let ty = self.within(scope, Vec::new(), |this| this.ty(&constant.ty))?;
-        Ok(Named::Value(self.push(ExprKind::Constant(id), ty, span)))
+        for mut path in self.program.globs(self.scope) {
+            path.push(name.clone());
+            if let Some(named) = self.absolute(&path, at)? {
+                return Ok(Some(named));
+            }
+        }
+        match name.as_str() {
+            "Some" | "None" => self.absolute(&["core".into(), "Option".into(), name], at),
+            "size_of" => Ok(self.standard("mem", &name, at.span)),
+            _ => Ok(None),
+        }
     }
 
-    fn qualified(&mut self, mut path: Vec<String>, span: Span) -> Result<Option<Named>> {
+    fn builtin(&mut self, name: &str, span: Span) -> Option<Named<'a>> {
+        let callee = Callee::new(self.program.library(&[Shelf::Builtins], name)?, None, span);
+        Some(Named::Function(
+            callee,
+            Some(format!("::anywarp::kernel::{name}")),
+        ))
+    }
+
+    fn standard(&mut self, module: &str, name: &str, span: Span) -> Option<Named<'a>> {
+        let function = self.program.library(&[Shelf::Std, Shelf::Derived], name)?;
+        let callee = Callee::new(function, None, span);
+        Some(Named::Function(
+            callee,
+            Some(format!("::core::{module}::{name}")),
+        ))
+    }
+
+    /// A function or a constant, which belongs to `owner` if it stands in an `impl`.
+    fn named_item(&mut self, id: ItemId, owner: Option<Type>, span: Span) -> Result<Named<'a>> {
+        let definition = self.program.item(id);
+        match definition.syntax {
+            Syntax::Function(..) => Ok(Named::Function(Callee::new(id, owner, span), None)),
+            Syntax::Constant(ty, _) => {
+                let arguments = self.generic_arguments(definition, None)?;
+                let generics = self.bind_generics(definition, &arguments)?;
+                self.bind_subject(&generics, owner, span)?;
+                let ty = self.within(definition.scope, generics, |this| this.ty(ty))?;
+                Ok(Named::Value(self.push(
+                    ExprKind::Constant((id, arguments)),
+                    ty,
+                    span,
+                )))
+            }
+            _ => Err(Error::unsupported(
+                span,
+                "GPU code cannot use a `static`; make it a `const`",
+            )),
+        }
+    }
+
+    fn qualified(&mut self, mut path: Vec<String>, at: Mention<'a>) -> Result<Option<Named<'a>>> {
         if !self.in_library()
             && let Some((Meaning::Import(prefix), _)) =
                 self.program.look_up(self.scope, Namespace::Type, &path[0])
         {
             path.splice(..1, prefix);
         }
-        self.absolute(&path, span)
+        self.absolute(&path, at)
     }
 
-    fn absolute(&mut self, path: &[String], span: Span) -> Result<Option<Named>> {
+    fn absolute(&mut self, path: &[String], at: Mention<'a>) -> Result<Option<Named<'a>>> {
         let segments: Vec<_> = path.iter().map(String::as_str).collect();
         let relative = match segments.as_slice() {
             ["std" | "core", rest @ ..] => rest,
@@ -154,29 +254,37 @@ impl<'a> Checker<'_, 'a> {
         Ok(match *relative {
             [ty @ ("f32" | "f64"), "consts", name] => Scalar::from_name(ty)
                 .and_then(|ty| Number::mathematical(ty, name))
-                .map(|number| self.number(number, span)),
-            [module @ ("cmp" | "mem"), name] => self.standard(module, name),
-            ["Default", name] => self.standard("default::Default", name),
-            ["anywarp", "prelude" | "kernel", name] => self.builtin(name),
-            [.., name] => match self.named_type(&path[..path.len() - 1])? {
-                Some(ty) => self.associated(&ty, name, span),
+                .map(|number| Named::Value(self.number(number, at.span))),
+            [module @ ("array" | "cmp" | "mem"), name] => self.standard(module, name, at.span),
+            ["Default", name] => self.standard("default::Default", name, at.span),
+            ["anywarp", "prelude" | "kernel", name] => self.builtin(name, at.span),
+            ["self", name] => match self.program.look_up_in_module(Namespace::Value, name) {
+                Some((Meaning::Item(id), _)) => Some(self.named_item(id, None, at.span)?),
+                _ => None,
+            },
+            [.., name] => match self.named_type(&path[..path.len() - 1], at.of_type)? {
+                Some(ty) => self.associated(&ty, name, at.span)?,
                 None => None,
             },
             [] => None,
         })
     }
 
-    fn associated(&mut self, ty: &Type, name: &str, span: Span) -> Option<Named> {
-        let scalar = ty.as_scalar()?;
-        if let Some(number) = Number::associated(scalar, name) {
-            return Some(self.number(number, span));
+    fn associated(&mut self, ty: &Type, name: &str, span: Span) -> Result<Option<Named<'a>>> {
+        if let Some(variant) = self.constructor(ty, Some(name)) {
+            return Ok(Some(Named::Constructor(variant)));
         }
-        let id = self.program.library(Shelf::for_methods_of(scalar), name)?;
-        Some(Named::Associated(id, scalar))
+        if let Some(number) = ty.as_scalar().and_then(|ty| Number::associated(ty, name)) {
+            return Ok(Some(Named::Value(self.number(number, span))));
+        }
+        let found = self.method(ty, name, span)?;
+        found
+            .map(|it| self.named_item(it.function, it.self_type, span))
+            .transpose()
     }
 
-    fn number(&mut self, number: Number, span: Span) -> Named {
-        Named::Value(self.push(ExprKind::Number(number), number.ty.into(), span))
+    pub(super) fn number(&mut self, number: Number, span: Span) -> ExprId {
+        self.push(ExprKind::Number(number), number.ty.into(), span)
     }
 }
 
@@ -186,13 +294,8 @@ pub(super) fn same_hygiene(a: Span, b: Span) -> bool {
     printed(a) == printed(b)
 }
 
-fn unknown(path: &ExprPath) -> Error {
-    let name = path
-        .path
-        .segments
-        .last()
-        .map(|segment| name_of(&segment.ident))
-        .unwrap_or_default();
+fn unknown(path: &syn::Path) -> Error {
+    let name = segments_of(path).join("::");
     Error::unsupported(
         path.span(),
         format!(

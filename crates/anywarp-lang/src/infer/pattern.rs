@@ -1,14 +1,17 @@
 //! Patterns.
 
+use proc_macro2::Span;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::token::Comma;
-use syn::{Expr, Pat, RangeLimits};
+use syn::{Ident, Pat};
 
+use super::data::Constructor;
 use super::names::Named;
 use super::{Checker, Visible};
+use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
-use crate::hir::{ExprId, ExprKind, Local, Pattern, PatternId, Range};
+use crate::hir::{ExprId, ExprKind, Local, LocalId, Pattern, PatternId};
 use crate::program::name_of;
 use crate::ty::Type;
 
@@ -51,7 +54,7 @@ impl<'a> Checker<'_, 'a> {
         }
         let kind = match pattern {
             Pat::Paren(paren) => return self.pattern(&paren.pat, ty, mode),
-            Pat::Wild(_) => Pattern::Wildcard,
+            Pat::Wild(_) | Pat::Rest(_) => Pattern::Wildcard,
             Pat::Ident(name) => self.named_pattern(name, ty, &target, mode)?,
             Pat::Reference(reference) if !mode.by_reference => {
                 let referent = self.any();
@@ -59,35 +62,42 @@ impl<'a> Checker<'_, 'a> {
                 Pattern::Deref(self.pattern(&reference.pat, &referent, mode)?)
             }
             Pat::Tuple(tuple) => {
-                let parts = spread(&tuple.elems, &target);
+                let parts = spread(&tuple.elems, target.fields().map_or(0, <[_]>::len));
                 let fields: Vec<_> = parts.iter().map(|_| self.any()).collect();
                 self.unify(&Type::Tuple(fields.clone().into()), &target, pattern.span())?;
-                self.parts(parts, &fields, inner)?
+                Pattern::Aggregate(self.parts(parts, &fields, inner)?)
             }
-            Pat::Slice(array) if !matches!(target, Type::Slice(_)) => {
-                let (element, parts) = (
-                    self.any(),
-                    spread(&array.elems, &self.table.resolve(&target)),
-                );
-                let whole = Type::array(element.clone(), Type::Const(parts.len() as u64));
-                let fits = self.unify(&whole, &target, pattern.span());
-                let elements = vec![element; parts.len()];
-                // A `rest @ ..` among the parts is the better explanation of a misfit.
-                fits.and(Ok(self.parts(parts, &elements, inner)?))?
+            Pat::TupleStruct(tuple) => {
+                let constructor = self.constructor_at(&tuple.path)?;
+                let parts = spread(&tuple.elems, constructor.field_types.len());
+                self.record(constructor, parts, &target, inner, pattern.span())?
             }
+            Pat::Struct(record) => {
+                let constructor = self.constructor_at(&record.path)?;
+                let mut parts = vec![None; constructor.field_types.len()];
+                for field in &record.fields {
+                    refuse_cfg(&field.attrs)?;
+                    parts[constructor.position(&field.member)?] = Some(&*field.pat);
+                }
+                self.record(constructor, parts, &target, inner, pattern.span())?
+            }
+            Pat::Slice(elements) => self.elements(elements, &target, inner)?,
             Pat::Lit(literal) => {
                 let value = self.literal(&literal.lit, None, None)?;
                 Pattern::Equal(self.coerce(value, &target)?)
             }
             Pat::Path(path) => {
-                let value = self.path_value(path)?;
-                Pattern::Equal(self.coerce(value, &target)?)
+                let named = self.path(path.qself.as_ref(), &path.path)?;
+                let constant = self.constant_pattern(named, &target, path.span())?;
+                constant.ok_or_else(|| Error::ill_typed(path.span(), "this is no constant"))?
             }
-            Pat::Range(range) => Pattern::Range(Range {
-                start: self.bound(range.start.as_deref(), &target)?,
-                end: self.bound(range.end.as_deref(), &target)?,
-                inclusive: matches!(range.limits, RangeLimits::Closed(_)),
-            }),
+            Pat::Range(range) => {
+                // Its ends are claimed nowhere: no call can stand in a pattern.
+                let literals = self.literals.len();
+                let range = self.range(range, &target)?;
+                self.literals.truncate(literals);
+                Pattern::Range(range)
+            }
             Pat::Or(or) => {
                 let visible = self.visible.len();
                 let cases = or
@@ -103,8 +113,7 @@ impl<'a> Checker<'_, 'a> {
                 Pattern::Or(cases)
             }
             _ => {
-                let message =
-                    "GPU code matches only numbers, ranges, tuples and arrays; index this instead";
+                let message = "GPU code cannot use this kind of pattern; test with `if`";
                 return Err(Error::unsupported_syntax(pattern, message));
             }
         };
@@ -116,20 +125,93 @@ impl<'a> Checker<'_, 'a> {
         parts: Vec<Option<&'a Pat>>,
         types: &[Type],
         mode: Mode,
-    ) -> Result<Pattern> {
+    ) -> Result<Vec<PatternId>> {
         let parts = parts.into_iter().zip(types).map(|(part, ty)| match part {
             Some(part) => self.pattern(part, ty, mode),
             None => Ok(self.patterns.alloc(Pattern::Wildcard)),
         });
-        parts.collect::<Result<_>>().map(Pattern::Aggregate)
+        parts.collect()
     }
 
-    /// A range's end. It is claimed nowhere: no call can stand in a pattern.
-    fn bound(&mut self, bound: Option<&'a Expr>, ty: &Type) -> Result<Option<ExprId>> {
-        let literals = self.literals.len();
-        let bound = bound.map(|bound| self.coerced(bound, ty)).transpose();
-        self.literals.truncate(literals);
-        bound
+    fn record(
+        &mut self,
+        constructor: Constructor,
+        parts: Vec<Option<&'a Pat>>,
+        target: &Type,
+        mode: Mode,
+        span: Span,
+    ) -> Result<Pattern> {
+        self.unify(&constructor.ty, target, span)?;
+        let parts = self.parts(parts, &constructor.field_types, mode)?;
+        Ok(match constructor.variant {
+            Some(index) => Pattern::Variant(index, parts),
+            None => Pattern::Aggregate(parts),
+        })
+    }
+
+    /// The length is left for lowering to test: a reference that was inferred to lead to an array
+    /// may, after a branch, lead to a slice.
+    fn elements(
+        &mut self,
+        pattern: &'a syn::PatSlice,
+        target: &Type,
+        mode: Mode,
+    ) -> Result<Pattern> {
+        let rest = pattern.elems.iter().position(|part| match part {
+            Pat::Ident(syn::PatIdent {
+                subpat: Some((_, inner)),
+                ..
+            }) => matches!(**inner, Pat::Rest(_)),
+            _ => matches!(part, Pat::Rest(_)),
+        });
+        let (element, len) = (self.any(), self.any());
+        self.unify(
+            &Type::array(element.clone(), len.clone()),
+            target,
+            pattern.span(),
+        )?;
+        let count = pattern.elems.len() as u64;
+        let rest_type = match (rest, self.table.shallow(&len)) {
+            (Some(_), Type::Const(len)) => Type::array(
+                element.clone(),
+                Type::Const((len + 1).saturating_sub(count)),
+            ),
+            _ => Type::Slice(element.clone().into()),
+        };
+        if rest.is_none() {
+            self.table.unify(&len, &Type::Const(count));
+        }
+        let parts = pattern.elems.iter().enumerate().map(|(position, part)| {
+            let ty = if rest == Some(position) {
+                &rest_type
+            } else {
+                &element
+            };
+            self.pattern(part, ty, mode)
+        });
+        let parts = parts.collect::<Result<_>>()?;
+        Ok(Pattern::Elements { parts, rest })
+    }
+
+    /// `None` unless the name stands for a constant, or for a variant with no fields.
+    fn constant_pattern(
+        &mut self,
+        named: Named,
+        target: &Type,
+        span: Span,
+    ) -> Result<Option<Pattern>> {
+        Ok(match named {
+            Named::Value(value) if !matches!(self.exprs[value].kind, ExprKind::Local(_)) => {
+                Some(Pattern::Equal(self.coerce(value, target)?))
+            }
+            Named::Constructor(unit) if matches!(unit.fields, syn::Fields::Unit) => {
+                self.unify(&unit.ty, target, span)?;
+                Some(unit.variant.map_or(Pattern::Wildcard, |index| {
+                    Pattern::Variant(index, Vec::new())
+                }))
+            }
+            _ => None,
+        })
     }
 
     fn named_pattern(
@@ -147,10 +229,10 @@ impl<'a> Checker<'_, 'a> {
         }
         let name = name_of(ident);
         if mode.refutable && pattern.subpat.is_none() && pattern.mutability.is_none() {
-            if let Some(Named::Value(value)) = self.name(ident)?
-                && !matches!(self.exprs[value].kind, ExprKind::Local(_))
+            if let Some(named) = self.name(ident)?
+                && let Some(pattern) = self.constant_pattern(named, target, ident.span())?
             {
-                return Ok(Pattern::Equal(self.coerce(value, target)?));
+                return Ok(pattern);
             }
             if name.starts_with(char::is_uppercase) {
                 let message = format!(
@@ -170,29 +252,50 @@ impl<'a> Checker<'_, 'a> {
         } else {
             ty.clone()
         };
+        Ok(Pattern::Bind(self.declare(ident, ty), inner))
+    }
+
+    /// Brings a variable into scope.
+    pub(super) fn declare(&mut self, ident: &Ident, ty: Type) -> LocalId {
         let local = self.locals.alloc(Local { ty });
         self.visible.push(Visible {
-            name,
+            name: name_of(ident),
             ident: ident.clone(),
             local,
             scope: self.scope,
         });
-        Ok(Pattern::Bind(local, inner))
+        local
     }
 
-    /// Whether a value might match by more than one alternative. Different literals cannot.
+    /// A variable of our own: the pattern that binds it, and an expression that reads it.
+    pub(super) fn unnamed_variable(&mut self, ty: &Type, span: Span) -> (PatternId, ExprId) {
+        let local = self.locals.alloc(Local { ty: ty.clone() });
+        let pattern = self.patterns.alloc(Pattern::Bind(local, None));
+        (pattern, self.push(ExprKind::Local(local), ty.clone(), span))
+    }
+
+    /// Whether a value might match by more than one alternative. Different literals or variants cannot.
     pub(super) fn overlaps_itself(&self, id: PatternId) -> bool {
         match &self.patterns[id] {
             Pattern::Or(cases) => {
                 let mut seen = std::collections::HashSet::new();
-                !cases.iter().all(|&case| match self.patterns[case] {
-                    Pattern::Equal(value) => {
-                        matches!(&self.exprs[value].kind, ExprKind::Literal(digits) if seen.insert(digits))
+                !cases.iter().all(|&case| match &self.patterns[case] {
+                    Pattern::Equal(value)
+                        if let ExprKind::Literal(digits) = &self.exprs[*value].kind =>
+                    {
+                        seen.insert(digits.clone())
+                    }
+                    Pattern::Variant(index, _) => {
+                        !self.overlaps_itself(case) && seen.insert(index.to_string())
                     }
                     _ => false,
                 })
             }
-            Pattern::Aggregate(parts) => parts.iter().any(|&part| self.overlaps_itself(part)),
+            Pattern::Aggregate(parts)
+            | Pattern::Variant(_, parts)
+            | Pattern::Elements { parts, .. } => {
+                parts.iter().any(|&part| self.overlaps_itself(part))
+            }
             Pattern::Bind(_, Some(inner)) | Pattern::Deref(inner) => self.overlaps_itself(*inner),
             Pattern::Wildcard | Pattern::Bind(_, None) | Pattern::Equal(_) | Pattern::Range(_) => {
                 false
@@ -201,14 +304,8 @@ impl<'a> Checker<'_, 'a> {
     }
 }
 
-/// The parts of a pattern for `ty`, with `None` for each that a `..` stands for.
-fn spread<'a>(written: &'a Punctuated<Pat, Comma>, ty: &Type) -> Vec<Option<&'a Pat>> {
-    let len = match ty {
-        Type::Tuple(fields) => fields.len(),
-        _ => ty
-            .as_array()
-            .map_or(0, |(_, len)| len.min(u16::MAX.into()) as usize),
-    };
+/// The parts of a pattern for `len` fields, with `None` for each that a `..` stands for.
+fn spread(written: &Punctuated<Pat, Comma>, len: usize) -> Vec<Option<&Pat>> {
     let skipped = (len + 1).saturating_sub(written.len());
     let parts = written.iter().flat_map(|part| match part {
         Pat::Rest(_) => vec![None; skipped],

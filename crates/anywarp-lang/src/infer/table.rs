@@ -3,11 +3,12 @@
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Table {
     variables: Vec<Variable>,
 }
 
+#[derive(Clone)]
 enum Variable {
     Open(Kind),
     Bound(Type),
@@ -57,9 +58,14 @@ impl Table {
                 self.bind(b, Type::Variable(a)) || self.bind(a, Type::Variable(b))
             }
             (Type::Variable(index), ty) | (ty, Type::Variable(index)) => self.bind(index, ty),
-            (Type::Tuple(a), Type::Tuple(b)) => {
-                a.len() == b.len() && a.iter().zip(&*b).all(|(a, b)| self.unify(a, b))
+            (Type::Tuple(a), Type::Tuple(b)) => self.unify_all(&a, &b),
+            (Type::Data(a), Type::Data(b)) => {
+                a.item == b.item && self.unify_all(&a.arguments, &b.arguments)
             }
+            (Type::Function(a, a_result), Type::Function(b, b_result)) => {
+                self.unify_all(&a, &b) && self.unify(&a_result, &b_result)
+            }
+            (Type::Iterator(a), Type::Iterator(b)) => self.unify(&a, &b),
             (Type::Array(a, a_len), Type::Array(b, b_len)) => {
                 self.unify(&a, &b) && self.unify(&a_len, &b_len)
             }
@@ -77,6 +83,10 @@ impl Table {
             },
             _ => false,
         }
+    }
+
+    fn unify_all(&mut self, a: &[Type], b: &[Type]) -> bool {
+        a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.unify(a, b))
     }
 
     fn bind(&mut self, index: usize, ty: Type) -> bool {
@@ -99,9 +109,15 @@ impl Table {
         match self.shallow(ty) {
             Type::Variable(other) => other == index,
             Type::Tuple(fields) => fields.iter().any(|field| self.occurs(index, field)),
-            Type::Array(inner, _) | Type::Slice(inner) | Type::Ref(inner) => {
-                self.occurs(index, &inner)
-            }
+            Type::Data(data) => data.arguments.iter().any(|it| self.occurs(index, it)),
+            Type::Function(params, result) => params
+                .iter()
+                .chain([&*result])
+                .any(|it| self.occurs(index, it)),
+            Type::Array(inner, _)
+            | Type::Slice(inner)
+            | Type::Ref(inner)
+            | Type::Iterator(inner) => self.occurs(index, &inner),
             Type::Scalar(_) | Type::Const(_) => false,
         }
     }
@@ -121,11 +137,7 @@ impl Table {
                 Some(Kind::Float) => Scalar::F64.into(),
                 _ => Type::unit(),
             },
-            Type::Tuple(fields) => Type::Tuple(fields.iter().map(|it| self.resolve(it)).collect()),
-            Type::Array(element, len) => Type::array(self.resolve(&element), self.resolve(&len)),
-            Type::Slice(element) => Type::Slice(self.resolve(&element).into()),
-            Type::Ref(target) => self.resolve(&target).reference(),
-            known @ (Type::Scalar(_) | Type::Const(_)) => known,
+            known => known.map_inner(&mut |inner| self.resolve(inner)),
         }
     }
 }

@@ -207,6 +207,9 @@ impl Builder {
         if let (Operand::Constant(a), Operand::Constant(b)) = (a, b) {
             return Operand::bool(a.compare(op, b));
         }
+        if let (Scalar::Bool, Eq, Some(bits)) = (ty, op, b.constant()) {
+            return if bits == 0 { self.not(a) } else { a };
+        }
         if ty == Scalar::Bool || ty.is_half() {
             let wide = if ty.is_half() {
                 Scalar::F32
@@ -245,6 +248,10 @@ impl Builder {
         }
         if a.constant().unwrap_or(0) >= self.max(b) {
             return Operand::bool(false);
+        }
+        // After `n > 0`, a division by `n` needs no check.
+        if a.constant() == Some(0) {
+            return self.compare(Comparison::Ne, b, a);
         }
         let ty = if a.ty().bytes() == 8 {
             Scalar::U64
@@ -293,20 +300,7 @@ impl Builder {
 }
 
 fn mnemonic(op: Arithmetic) -> &'static str {
-    match op {
-        Add => "add",
-        Sub => "sub",
-        Mul => "mul",
-        Div => "div",
-        Rem => "rem",
-        And => "and",
-        Or => "or",
-        Xor => "xor",
-        Shl => "shl",
-        Shr => "shr",
-        Min => "min",
-        Max => "max",
-    }
+    op.method_name().trim_start_matches("bit")
 }
 
 /// Sets every bit up to the highest one of `value`.

@@ -70,13 +70,12 @@ impl Builder {
             Class::Bits32 if ty.is_signed() => u32::MAX.into(),
             _ => ty.unsigned().max(),
         };
-        self.code.registers.push(class);
         self.facts.push(Facts {
             max,
             trailing_zeros: 0,
             source: None,
         });
-        Operand::Register(Register(self.facts.len() - 1), ty)
+        Operand::Register(self.code.register(class), ty)
     }
 
     /// Computes a value with no side effect, unless an earlier instruction already has.
@@ -281,6 +280,14 @@ impl Builder {
         };
         self.settle(condition, true);
         otherwise
+    }
+
+    /// The message with which the current block ends, if it fails.
+    pub(crate) fn last_failure(&self) -> Option<usize> {
+        match self.code.blocks[self.current()].exit {
+            Exit::Fail(failure) => Some(failure),
+            _ => None,
+        }
     }
 
     pub(crate) fn close(&mut self, block: BlockId, exit: Exit) {

@@ -11,7 +11,7 @@ mod passes;
 mod print;
 
 pub(crate) use builder::{Builder, Checkpoint};
-pub(crate) use passes::optimise;
+pub(crate) use passes::{guard_matrices, optimise};
 pub(crate) use print::{Entry, print_module};
 
 use crate::scalar::{Number, Scalar};
@@ -24,6 +24,13 @@ pub(crate) struct Code {
     pub(crate) replays: Vec<Vec<Instruction>>,
     pub(crate) registers: Vec<Class>,
     pub(crate) symbols: Vec<Symbol>,
+}
+
+impl Code {
+    fn register(&mut self, class: Class) -> Register {
+        self.registers.push(class);
+        Register(self.registers.len() - 1)
+    }
 }
 
 #[derive(Debug, Default)]

@@ -170,8 +170,7 @@ fn hoist(code: &mut Code, stretch: &[Instruction]) -> Vec<Instruction> {
     let mut hoisted: Vec<_> = early.into_iter().filter(|it| !is_check(it)).collect();
     let mut all_pass = first.inputs[0];
     for check in others {
-        let result = Register(code.registers.len());
-        code.registers.push(Class::Predicate);
+        let result = code.register(Class::Predicate);
         hoisted.push(Instruction {
             text: "and.pred".into(),
             results: vec![result],
@@ -209,4 +208,58 @@ fn split_needed(
     needed.reverse();
     rest.reverse();
     (needed, rest)
+}
+
+/// Has a warp that has lost a lane fail before its next matrix instruction, which the ISA leaves
+/// undefined for it. One test serves until the next place where a lane can leave. `failure` gives
+/// the message for a line.
+pub(crate) fn guard_matrices(code: &mut Code, mut failure: impl FnMut(u32) -> usize) {
+    for id in 0..code.blocks.len() {
+        let mut is_whole = false;
+        for instruction in mem::take(&mut code.blocks[id].instructions) {
+            is_whole &= !matches!(instruction.effect, Effect::Check(_) | Effect::Replay(_));
+            let is_matrix = ["mma.", "ldmatrix."]
+                .iter()
+                .any(|it| instruction.text.starts_with(it));
+            if is_matrix && !mem::replace(&mut is_whole, true) {
+                let location = instruction.location;
+                let (lanes, all) = (
+                    code.register(Class::Bits32),
+                    code.register(Class::Predicate),
+                );
+                let step = |text: &str, effect, result: Option<_>, input: Option<_>| Instruction {
+                    text: text.into(),
+                    results: Vec::from_iter(result),
+                    inputs: Vec::from_iter(input),
+                    effect,
+                    location,
+                };
+                let inputs = [
+                    Operand::Register(lanes, Scalar::U32),
+                    Operand::Register(all, Scalar::Bool),
+                ];
+                code.blocks[id].instructions.extend([
+                    step(
+                        "vote.sync.ballot.b32 $0, 1, -1",
+                        Effect::Sync,
+                        Some(lanes),
+                        None,
+                    ),
+                    step(
+                        "setp.eq.s32 $0, $1, -1",
+                        Effect::Pure,
+                        Some(all),
+                        Some(inputs[0]),
+                    ),
+                    step(
+                        "",
+                        Effect::Check(failure(location.0)),
+                        None,
+                        Some(inputs[1]),
+                    ),
+                ]);
+            }
+            code.blocks[id].instructions.push(instruction);
+        }
+    }
 }

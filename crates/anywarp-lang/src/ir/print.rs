@@ -10,6 +10,20 @@ use crate::scalar::Scalar;
 /// The runtime knows a message by its address in a table of `&str`, each of this size.
 const MESSAGE_STRIDE: usize = 16;
 
+/// Leaves the message at `%offset` in the alarm's word, unless an earlier one is there.
+///
+/// The word is in host memory. A compare-and-swap would cross the bus once for each failing thread
+/// and not for each warp, and its mere presence makes the JIT's code for loads worse.
+const RAISE: &str = "$raise:
+\tld.param.u64 %word, [alarm_word];
+\tld.param.u64 %message, [alarm_table];
+\tadd.u64 %message, %message, %offset;
+\tld.relaxed.sys.u64 %earlier, [%word];
+\tsetp.eq.u64 %first, %earlier, 0;
+\t@%first st.relaxed.sys.u64 [%word], %message;
+\texit;
+";
+
 /// A kernel, ready to print.
 pub(crate) struct Entry<'e> {
     pub(crate) name: &'e str,
@@ -104,7 +118,10 @@ impl<'a> Printer<'a> {
             }
         }
         if !self.failures.is_empty() {
-            writeln!(out, "\t.reg .b64 %word, %message;")?;
+            writeln!(
+                out,
+                "\t.reg .b64 %offset, %word, %message, %earlier;\n\t.reg .pred %first;"
+            )?;
         }
         for symbol in own {
             writeln!(out, "\t{};", declaration(symbol))?;
@@ -165,16 +182,14 @@ impl<'a> Printer<'a> {
             writeln!(self.text, "\texit;")?;
         }
         for failure in &self.failures {
+            let offset = failure * MESSAGE_STRIDE;
             writeln!(
                 self.text,
-                "$fail{failure}:
-\tld.param.u64 %word, [alarm_word];
-\tld.param.u64 %message, [alarm_table];
-\tadd.u64 %message, %message, {};
-\tatom.cas.b64 %message, [%word], 0, %message;
-\texit;",
-                failure * MESSAGE_STRIDE
+                "$fail{failure}:\n\tmov.u64 %offset, {offset};\n\tbra $raise;"
             )?;
+        }
+        if !self.failures.is_empty() {
+            self.text += RAISE;
         }
         Ok(())
     }

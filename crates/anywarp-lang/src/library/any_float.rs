@@ -43,3 +43,12 @@ pub fn is_sign_negative<T>(x: T) -> bool {
 pub fn is_sign_positive<T>(x: T) -> bool {
     !x.is_sign_negative()
 }
+
+pub fn total_cmp<T>(a: T, b: &T) -> Ordering {
+    a.rank().cmp(&b.rank())
+}
+
+/// Negative numbers have their order of bits turned round.
+fn rank<T>(x: T) -> Signed {
+    x.to_bits() as Signed ^ select(x.is_sign_negative(), Signed::MAX, 0)
+}

@@ -61,6 +61,47 @@ pub fn overflowing_mul<T>(a: T, b: T) -> (T, bool) {
     (low, high != select(low < 0, !0, 0))
 }
 
+pub fn checked_add<T>(a: T, b: T) -> Option<T> {
+    let (result, overflowed) = overflowing_add(a, b);
+    (!overflowed).then_some(result)
+}
+
+pub fn checked_sub<T>(a: T, b: T) -> Option<T> {
+    let (result, overflowed) = overflowing_sub(a, b);
+    (!overflowed).then_some(result)
+}
+
+pub fn checked_mul<T>(a: T, b: T) -> Option<T> {
+    let (result, overflowed) = overflowing_mul(a, b);
+    (!overflowed).then_some(result)
+}
+
+pub fn checked_div<T>(a: T, b: T) -> Option<T> {
+    divides(a, b).then(|| a / b)
+}
+
+pub fn checked_rem<T>(a: T, b: T) -> Option<T> {
+    divides(a, b).then(|| a % b)
+}
+
+fn divides<T>(a: T, b: T) -> bool {
+    (b != 0) & !((T::MIN < 0) & (a == T::MIN) & (b == !0))
+}
+
+pub fn checked_add_signed<T>(a: T, b: Signed) -> Option<T> {
+    let (sum, overflowed) = overflowing_add(a, b as T);
+    (overflowed == (b < 0)).then_some(sum)
+}
+
+pub fn try_from<T, U>(x: U) -> Option<T> {
+    let converted = x as T;
+    ((converted as U == x) & ((converted < 0) == (x < 0))).then_some(converted)
+}
+
+pub fn try_into<U, T>(x: T) -> Option<U> {
+    try_from(x)
+}
+
 pub fn saturating_add<T>(a: T, b: T) -> T {
     let (sum, overflowed) = overflowing_add(a, b);
     select(overflowed, select(b < 0, T::MIN, T::MAX), sum)

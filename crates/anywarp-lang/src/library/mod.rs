@@ -5,6 +5,7 @@
 //! `pub` functions are the user's to call. Beyond what users have, they can write `ptx!` (with
 //! `ptx_read!`, `ptx_write!` and `ptx_sync!` for instructions with effects), `compile_error!` where
 //! lowering must not arrive, and the types `Unsigned`, `Signed` and `Bytes`, of the size of `T`.
+//! A function with an empty body is the compiler's own.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -15,47 +16,68 @@ use crate::scalar::Scalar;
 #[cfg(false)]
 #[path = "."]
 mod source {
+    mod adapters;
     mod any_float;
     mod builtins;
+    mod derived;
     mod double;
     mod float;
     mod half;
     mod integer;
     mod intrinsics;
+    mod iterator;
     mod number;
+    mod option;
+    mod ordering;
     mod single;
     mod slice;
     mod standard;
+    mod types;
+    mod vector;
 }
 
 /// One file of the library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Shelf {
+    Adapters,
     AnyFloat,
     Builtins,
+    Derived,
     Double,
     Float,
     Half,
     Integer,
     Intrinsics,
+    Iterator,
     Number,
+    Option,
+    Ordering,
     Single,
     Slice,
     Std,
+    Types,
+    Vector,
 }
 
-const SOURCES: [(Shelf, &str); 11] = [
+const SOURCES: [(Shelf, &str); 18] = [
+    (Shelf::Adapters, include_str!("adapters.rs")),
     (Shelf::AnyFloat, include_str!("any_float.rs")),
     (Shelf::Builtins, include_str!("builtins.rs")),
+    (Shelf::Derived, include_str!("derived.rs")),
     (Shelf::Double, include_str!("double.rs")),
     (Shelf::Float, include_str!("float.rs")),
     (Shelf::Half, include_str!("half.rs")),
     (Shelf::Integer, include_str!("integer.rs")),
     (Shelf::Intrinsics, include_str!("intrinsics.rs")),
+    (Shelf::Iterator, include_str!("iterator.rs")),
     (Shelf::Number, include_str!("number.rs")),
+    (Shelf::Option, include_str!("option.rs")),
+    (Shelf::Ordering, include_str!("ordering.rs")),
     (Shelf::Single, include_str!("single.rs")),
     (Shelf::Slice, include_str!("slice.rs")),
     (Shelf::Std, include_str!("standard.rs")),
+    (Shelf::Types, include_str!("types.rs")),
+    (Shelf::Vector, include_str!("vector.rs")),
 ];
 
 /// The text of each item. Parsing whole files for every kernel would slow each build.
@@ -81,7 +103,7 @@ static ITEMS: LazyLock<HashMap<(Shelf, &str), &str>> = LazyLock::new(|| {
 fn name_in(item: &str) -> Option<&str> {
     let line = item.lines().find(|line| !line.starts_with("//"))?;
     let (_, rest) = line.trim_start_matches("pub ").split_once(' ')?;
-    rest.split(['(', '<', ':']).next()
+    rest.split(['(', '<', ':', ' ']).next()
 }
 
 impl Shelf {
@@ -111,7 +133,8 @@ mod tests {
                 let name = match item {
                     syn::Item::Fn(item) => item.sig.ident,
                     syn::Item::Const(item) => item.ident,
-                    _ => panic!("{shelf:?} holds something other than functions and constants"),
+                    syn::Item::Enum(item) => item.ident,
+                    _ => panic!("{shelf:?} holds something that GPU code cannot name"),
                 };
                 let text = shelf
                     .find(&name.to_string())

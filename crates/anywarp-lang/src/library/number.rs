@@ -12,12 +12,26 @@ pub fn from<T, U>(x: U) -> T {
     x as T
 }
 
-pub fn clone<T>(x: T) -> T {
-    x
+pub fn cmp<T>(a: T, b: &T) -> Ordering {
+    if a < *b {
+        Ordering::Less
+    } else if a == *b {
+        Ordering::Equal
+    } else {
+        Ordering::Greater
+    }
 }
 
-pub fn default<T>() -> T {
-    T::ZERO
+pub fn partial_cmp<T>(a: T, b: &T) -> Option<Ordering> {
+    ((a == a) & (*b == *b)).then_some(cmp(a, b))
+}
+
+pub fn then<U>(condition: bool, make: impl FnOnce() -> U) -> Option<U> {
+    if condition { Some(make()) } else { None }
+}
+
+pub fn then_some<U>(condition: bool, value: U) -> Option<U> {
+    if condition { Some(value) } else { None }
 }
 
 pub fn min<T>(a: T, b: T) -> T {
@@ -43,6 +57,14 @@ pub fn to_le_bytes<T>(x: T) -> Bytes {
         *byte = (bits >> (8 * i)) as u8;
     }
     bytes
+}
+
+pub fn to_ne_bytes<T>(x: T) -> Bytes {
+    x.to_le_bytes()
+}
+
+pub fn from_ne_bytes<T>(bytes: Bytes) -> T {
+    from_le_bytes::<T>(bytes)
 }
 
 pub fn to_be_bytes<T>(x: T) -> Bytes {

@@ -36,7 +36,7 @@ pub fn reverse<T>(slice: &mut [T]) {
 
 pub fn fill<T>(slice: &mut [T], value: T) {
     for element in slice.iter_mut() {
-        *element = value;
+        *element = T::clone(&value);
     }
 }
 
@@ -59,120 +59,85 @@ pub fn contains<T>(slice: &[T], value: &T) -> bool {
     false
 }
 
-pub fn load_vector<const N: usize, T, I>(slice: &[T], index: I) -> [T; N] {
-    check_vector(slice, index, N);
-    load_vector_unchecked(slice, index)
-}
-
-pub fn load_vector_unchecked<const N: usize, T, I>(slice: &[T], index: I) -> [T; N] {
-    if is_vector(slice, N) {
-        return read_vector(slice.get_unchecked(index));
-    }
-    let mut values = [T::ZERO; N];
-    for i in 0..N {
-        values[i] = *slice.get_unchecked(index as usize + i);
-    }
-    values
-}
-
-pub fn store_vector<const N: usize, T, I>(slice: &mut [T], index: I, values: [T; N]) {
-    check_vector(slice, index, N);
-    store_vector_unchecked(slice, index, values);
-}
-
-pub fn store_vector_unchecked<const N: usize, T, I>(slice: &mut [T], index: I, values: [T; N]) {
-    if is_vector(slice, N) {
-        return write_vector(slice.get_unchecked_mut(index), values);
-    }
-    for i in 0..N {
-        *slice.get_unchecked_mut(index as usize + i) = values[i];
+pub fn get<T, I>(slice: &[T], index: I) -> Option<&T> {
+    if (index as usize) < slice.len() {
+        Some(slice.get_unchecked(index))
+    } else {
+        None
     }
 }
 
-/// Whether the hardware moves `count` elements of this slice as vectors.
-fn is_vector<T>(slice: &[T], count: usize) -> bool {
-    let bytes = bytes::<T>(count);
-    !is_private(slice) & ((bytes == 4) | (bytes == 8) | (bytes % 16 == 0)) & (bytes > 0)
+pub fn get_mut<T, I>(slice: &mut [T], index: I) -> Option<&mut T> {
+    get(slice, index)
 }
 
-fn bytes<T>(count: usize) -> u32 {
-    count as u32 * T::BITS / 8
+pub fn first<T>(slice: &[T]) -> Option<&T> {
+    get(slice, 0)
 }
 
-fn check_vector<T, I>(slice: &[T], index: I, count: usize) {
-    assert!(
-        (index as usize) < maximum(slice.len() + 1, count) - count,
-        "index out of bounds"
-    );
-    if is_vector(slice, count) {
-        let misalignment = address(slice.get_unchecked(index)) % minimum(bytes::<T>(count), 16);
-        assert!(
-            misalignment == 0,
-            "a vector must be aligned to its size, or to 16 bytes"
-        );
+pub fn last<T>(slice: &[T]) -> Option<&T> {
+    get(slice, slice.len() - 1)
+}
+
+pub fn first_mut<T>(slice: &mut [T]) -> Option<&mut T> {
+    first(slice)
+}
+
+pub fn last_mut<T>(slice: &mut [T]) -> Option<&mut T> {
+    last(slice)
+}
+
+pub fn try_into<const N: usize, T>(slice: &[T]) -> Option<[T; N]> {
+    (slice.len() == N).then(|| core::array::from_fn(|i| *slice.get_unchecked(i)))
+}
+
+pub fn map<U, const N: usize, T>(array: [T; N], map: impl FnMut(T) -> U) -> [U; N] {
+    core::array::from_fn(|i| map(array[i]))
+}
+
+/// The compiler provides this and the next, in `lower/walk.rs`.
+pub fn iter<T>(slice: &[T]) -> impl Iterator<Item = &T> {}
+
+pub fn iter_mut<T>(slice: &mut [T]) -> impl Iterator<Item = &mut T> {}
+
+pub fn chunks<T>(slice: &[T], size: usize) -> impl Iterator<Item = &[T]> {
+    assert!(size != 0, "a chunk's size must not be zero");
+    (0..slice.len().div_ceil(size))
+        .project(move |i| run(slice, i * size, size.min(slice.len() - i * size)))
+}
+
+pub fn chunks_mut<T>(slice: &mut [T], size: usize) -> impl Iterator<Item = &mut [T]> {
+    chunks(slice, size)
+}
+
+pub fn chunks_exact<T>(slice: &[T], size: usize) -> impl Iterator<Item = &[T]> {
+    assert!(size != 0, "a chunk's size must not be zero");
+    (0..slice.len() / size).project(move |i| run(slice, i * size, size))
+}
+
+pub fn chunks_exact_mut<T>(slice: &mut [T], size: usize) -> impl Iterator<Item = &mut [T]> {
+    chunks_exact(slice, size)
+}
+
+pub fn windows<T>(slice: &[T], size: usize) -> impl Iterator<Item = &[T]> {
+    assert!(size != 0, "a window's size must not be zero");
+    (0..slice.len().saturating_sub(size - 1)).project(move |i| run(slice, i, size))
+}
+
+fn run<T>(slice: &[T], start: usize, len: usize) -> &[T] {
+    slice.get_unchecked(start..).get_unchecked(..len)
+}
+
+/// Like the standard library's, it assumes that all that pass come first.
+pub fn partition_point<T>(slice: &[T], test: impl FnMut(&T) -> bool) -> usize {
+    if slice.is_empty() {
+        return 0;
     }
-}
-
-pub fn cp_async<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], from: J) {
-    check_vector(source, from, N);
-    check_vector(tile, at, N);
-    cp_async_unchecked::<N>(tile, at, source, from);
-}
-
-pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], from: J) {
-    if !is_shared(tile) | is_shared(source) | !is_vector(source, N) | (bytes::<T>(N) > 16) {
-        compile_error!("`cp_async` copies 4, 8 or 16 bytes from a parameter into shared memory");
+    let (mut base, mut size) = (0usize, slice.len());
+    while size > 1 {
+        let middle = base + size / 2;
+        base = select(test(slice.get_unchecked(middle)), middle, base);
+        size -= size / 2;
     }
-    let (to, from) = (tile.get_unchecked(at), source.get_unchecked(from));
-    match bytes::<T>(N) {
-        16 => ptx_write!("cp.async.cg.shared.global [$0], [$1], 16", to, from),
-        size => ptx_write!(
-            "cp.async.ca.shared.global [$0], [$1], $2",
-            to,
-            from,
-            size as usize
-        ),
-    }
-}
-
-pub fn ldmatrix<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
-    let row = matrix_row::<N>(tile, index);
-    match N {
-        1 => ptx_sync!("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$1]", row),
-        2 => ptx_sync!(
-            "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {$0, $1}, [$2]",
-            row
-        ),
-        _ => ptx_sync!(
-            "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [$4]",
-            row
-        ),
-    }
-}
-
-pub fn ldmatrix_trans<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
-    let row = matrix_row::<N>(tile, index);
-    match N {
-        1 => ptx_sync!(
-            "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {$0}, [$1]",
-            row
-        ),
-        2 => ptx_sync!(
-            "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {$0, $1}, [$2]",
-            row
-        ),
-        _ => ptx_sync!(
-            "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {$0, $1, $2, $3}, [$4]",
-            row
-        ),
-    }
-}
-
-fn matrix_row<const N: usize, T, I>(tile: &[T], index: I) -> &T {
-    if !is_shared(tile) | !matches!(N, 1 | 2 | 4) {
-        compile_error!("`ldmatrix` loads 1, 2 or 4 matrices from shared memory");
-    }
-    require_whole_warps();
-    check_vector(tile, index, 128 / T::BITS as usize);
-    tile.get_unchecked(index)
+    base + test(slice.get_unchecked(base)) as usize
 }

@@ -1,11 +1,11 @@
-//! Free functions of `std::cmp` and `std::mem`, and `Default::default`.
+//! Free functions of `std::array`, `std::cmp` and `std::mem`. The compiler provides the empty ones.
 
 pub fn min<T>(a: T, b: T) -> T {
-    a.min(b)
+    if b < a { b } else { a }
 }
 
 pub fn max<T>(a: T, b: T) -> T {
-    a.max(b)
+    if b < a { a } else { b }
 }
 
 pub fn swap<T>(a: &mut T, b: &mut T) {
@@ -18,10 +18,10 @@ pub fn replace<T>(place: &mut T, value: T) -> T {
     old
 }
 
-pub fn size_of<T>() -> usize {
-    T::BITS as usize / 8
+pub fn take<T>(place: &mut T) -> T {
+    replace(place, T::default())
 }
 
-pub fn default<T>() -> T {
-    T::ZERO
-}
+pub fn size_of<T>() -> usize {}
+
+pub fn from_fn<T, const N: usize, F: FnMut(usize) -> T>(make: F) -> [T; N] {}

@@ -4,11 +4,11 @@ use std::mem;
 use std::rc::Rc;
 
 use super::value::{Origin, Place, Value};
-use super::{Flow, Lowerer, MAX_STEPS};
+use super::{Flow, Lowerer, MAX_STEPS, Stop};
 use crate::hir::{Assignee, Expr, ExprId, ExprKind, Order, Range};
 use crate::ir::Operand;
 use crate::library::Shelf;
-use crate::program::ItemId;
+use crate::program::Instance;
 use crate::scalar::{Arithmetic, Comparison, Scalar};
 use crate::ty::Type;
 
@@ -67,7 +67,18 @@ impl Lowerer<'_, '_> {
     fn evaluate(&mut self, id: ExprId, expr: &Expr) -> Flow {
         Ok(match &expr.kind {
             ExprKind::Number(number) => Operand::Constant(*number).into(),
-            ExprKind::Constant(item) => self.named_constant(*item, id)?,
+            ExprKind::Constant(instance) => self.named_constant(instance, id)?,
+            ExprKind::ConstBlock(value) => self.constantly(|this| this.expr(*value))?,
+            ExprKind::Record(record) => self.record(record, &expr.ty)?,
+            ExprKind::Closure(closure) => self.closure(id, closure)?,
+            ExprKind::Invoke { closure, args } => {
+                let (closure, args) = (self.expr(*closure)?, self.exprs(args)?);
+                self.invoke(&closure, self.origin(id), args)?
+            }
+            ExprKind::Numbers(range) => match self.bounds(range)? {
+                [Some(start), Some(end)] => self.numbers(start, end, range.inclusive)?.into(),
+                _ => return Err(self.ill_typed()),
+            },
             ExprKind::Local(_)
             | ExprKind::Field(..)
             | ExprKind::Index { .. }
@@ -96,8 +107,9 @@ impl Lowerer<'_, '_> {
                 self.arithmetic(*op, left, right, id)?.into()
             }
             ExprKind::Compare(op, left, right) => {
+                let ty = self.frame.body.exprs[*left].ty.clone();
                 let (left, right) = (self.expr(*left)?, self.expr(*right)?);
-                self.compare(*op, left, right)?.into()
+                self.compare(*op, left, right, &ty)?.into()
             }
             ExprKind::Contains(range, item) => {
                 let bounds = self.bounds(range)?;
@@ -129,15 +141,11 @@ impl Lowerer<'_, '_> {
                 self.write(&place, new.into())?;
                 Value::unit()
             }
-            ExprKind::Call {
-                function,
-                generics,
-                args,
-            } => {
+            ExprKind::Call(instance, args) => {
                 let args = self.exprs(args)?;
-                match self.intrinsic(*function, generics, &args)? {
+                match self.intrinsic(instance, self.origin(id), &args)? {
                     Some(value) => value,
-                    None => self.call(&(*function, generics.clone()), self.origin(id), args)?,
+                    None => self.call(instance, self.origin(id), args)?,
                 }
             }
             ExprKind::Shared => self.shared(id, &expr.ty)?.into(),
@@ -159,18 +167,32 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    fn named_constant(&mut self, item: ItemId, id: ExprId) -> Flow {
-        if let Some(value) = self.constants.get(&item) {
+    fn named_constant(&mut self, instance: &Instance, id: ExprId) -> Flow {
+        if let Some(value) = self.constants.get(instance) {
             return Ok(value.clone());
         }
+        let value = self.constantly(|this| this.call(instance, this.origin(id), Vec::new()))?;
+        if value.is_constant() {
+            self.constants.insert(instance.clone(), value.clone());
+        }
+        Ok(value)
+    }
+
+    /// Does what Rust does while it compiles, where a panic stops the build. rustc cannot do so
+    /// itself for generic code, as it never sees a kernel's instances.
+    fn constantly(&mut self, work: impl FnOnce(&mut Self) -> Flow) -> Flow {
         let outer = mem::replace(&mut self.in_constant, true);
-        let value = self.call(&(item, Vec::new()), self.origin(id), Vec::new());
+        let value = work(self);
         self.in_constant = outer;
-        value.inspect(|value| {
-            if value.is_constant() {
-                self.constants.insert(item, value.clone());
-            }
-        })
+        if let Err(Stop::Diverged) = value {
+            let failure = self
+                .builder
+                .last_failure()
+                .map(|index| &self.failures[index].1);
+            let reason = failure.map_or("it never ends", String::as_str);
+            return Err(self.unsupported(format!("this constant has no value: {reason}")));
+        }
+        value
     }
 
     fn assign(&mut self, target: &Assignee, value: Value) -> Flow<()> {
@@ -263,32 +285,6 @@ impl Lowerer<'_, '_> {
         self.check(fits, "attempt to divide with overflow")
     }
 
-    pub(super) fn compare(&mut self, op: Comparison, a: Value, b: Value) -> Flow<Operand> {
-        match (self.dereferenced(a)?, self.dereferenced(b)?) {
-            (Value::Scalar(a), Value::Scalar(b)) if a.ty() == b.ty() => {
-                Ok(self.builder.compare(op, a, b))
-            }
-            (Value::Aggregate(a), Value::Aggregate(b))
-                if matches!(op, Comparison::Eq | Comparison::Ne) =>
-            {
-                let mut equal = Operand::bool(a.len() == b.len());
-                for (a, b) in a.iter().zip(b.iter()) {
-                    let part = self.compare(Comparison::Eq, a.clone(), b.clone())?;
-                    equal = self.builder.arithmetic(Arithmetic::And, equal, part);
-                }
-                Ok(if op == Comparison::Eq {
-                    equal
-                } else {
-                    self.builder.not(equal)
-                })
-            }
-            (Value::Aggregate(_), Value::Aggregate(_)) => {
-                Err(self.unsupported("GPU code cannot order tuples or arrays; compare their parts"))
-            }
-            _ => Err(self.ill_typed()),
-        }
-    }
-
     pub(super) fn bounds(&mut self, range: &Range) -> Flow<[Option<Operand>; 2]> {
         let start = range.start.map(|start| self.scalar(start)).transpose()?;
         Ok([start, range.end.map(|end| self.scalar(end)).transpose()?])
@@ -313,7 +309,7 @@ impl Lowerer<'_, '_> {
             ),
         ] {
             if let Some(bound) = bound {
-                let holds = self.compare(op, item.into(), bound.into())?;
+                let holds = self.compare_scalars(op, item, bound)?;
                 inside = self.builder.arithmetic(Arithmetic::And, inside, holds);
             }
         }

@@ -1,15 +1,12 @@
-//! Blocks, branches and patterns, and the joining of paths.
+//! Blocks and branches, and the joining of paths.
 //!
 //! A path that is to continue elsewhere becomes an [`Edge`]. Where edges meet, each scalar on which
 //! they disagree gets a new register.
 
-use std::rc::Rc;
-
-use super::value::{Origin, Place, Value};
+use super::value::{Place, Value};
 use super::{Flow, Lowerer, Stop};
-use crate::hir::{Arm, Expr, ExprId, ExprKind, Pattern, PatternId};
+use crate::hir::{Arm, Expr, ExprId, ExprKind};
 use crate::ir::{BlockId, Operand, Space};
-use crate::scalar::{Arithmetic, Comparison};
 
 /// An open block, with the state at its end.
 pub(super) struct Edge {
@@ -121,7 +118,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Lowers `first`, and `second` for the edges that `first` gives up on.
-    fn branch(
+    pub(super) fn branch(
         &mut self,
         first: impl FnOnce(&mut Self, &mut Vec<Edge>) -> Flow,
         second: impl FnOnce(&mut Self) -> Flow,
@@ -149,7 +146,7 @@ impl Lowerer<'_, '_> {
             // rustc has checked that the arms leave nothing out.
             let is_last = position + 1 == arms.len() && arm.guard.is_none();
             let result = self
-                .matches(arm.pattern, value.clone())
+                .matches(arm.pattern, value.clone(), &mut failures)
                 .and_then(|matches| {
                     if !is_last {
                         self.require(matches, &mut failures)?;
@@ -200,7 +197,7 @@ impl Lowerer<'_, '_> {
                 }
                 ExprKind::Matches { pattern, value } => {
                     let value = this.expr(value)?;
-                    this.matches(pattern, value)?
+                    this.matches(pattern, value, failures)?
                 }
                 _ => this.scalar(id)?,
             };
@@ -262,6 +259,13 @@ impl Lowerer<'_, '_> {
         if values.contains(&&Value::Undefined) {
             return Ok(Value::Undefined);
         }
+        let shape = values
+            .iter()
+            .fold(Value::Absent, |shape, value| shape.shaped_like(value));
+        let values: Vec<_> = values
+            .iter()
+            .map(|value| value.shaped_like(&shape))
+            .collect();
         if let Some(parts) = values[1..]
             .iter()
             .find_map(|value| values[0].mismatch(value))
@@ -290,8 +294,12 @@ impl Lowerer<'_, '_> {
     pub(super) fn reconcile(&mut self, values: [&Value; 2]) -> Stop {
         let mut changed = false;
         for value in values {
-            let Value::Ref(place) = value else {
-                return self.ill_typed();
+            let place = match value {
+                Value::Ref(place) => place,
+                Value::Closure(_) | Value::Iterator(_) => {
+                    return self.unsupported("GPU code cannot choose between closures or iterators at run time; branch where they are used");
+                }
+                _ => return self.ill_typed(),
             };
             match &**place {
                 Place::Variable(id, _) => changed |= self.plan.in_memory.insert(id.origin),
@@ -306,67 +314,5 @@ impl Lowerer<'_, '_> {
             "GPU code cannot choose at run time between references into global, shared and local \
              memory; choose between the values instead",
         )
-    }
-
-    pub(super) fn bind(&mut self, pattern: PatternId, value: Value) -> Flow<()> {
-        self.matches(pattern, value).map(drop)
-    }
-
-    /// Whether the value matches. The pattern's names are bound either way.
-    fn matches(&mut self, pattern: PatternId, value: Value) -> Flow<Operand> {
-        let body = self.frame.body.clone();
-        match &body.patterns[pattern] {
-            Pattern::Wildcard => Ok(Operand::bool(true)),
-            Pattern::Bind(local, inner) => {
-                let origin = Origin::Local(Rc::as_ptr(&body), *local);
-                let place = self.declare(origin, &body.locals[*local].ty, value.clone())?;
-                self.frame.locals.insert(*local, place);
-                inner.map_or(Ok(Operand::bool(true)), |inner| self.matches(inner, value))
-            }
-            Pattern::Deref(inner) => {
-                let Value::Ref(place) = value else {
-                    return Err(self.ill_typed());
-                };
-                let value = self.read(&place)?;
-                self.matches(*inner, value)
-            }
-            Pattern::Equal(constant) => {
-                let constant = self.expr(*constant)?;
-                self.compare(Comparison::Eq, value, constant)
-            }
-            Pattern::Range(range) => {
-                let (bounds, item) = (self.bounds(range)?, self.as_scalar(&value)?);
-                self.contains(bounds, range.inclusive, item)
-            }
-            Pattern::Or(cases) => cases.iter().try_fold(Operand::bool(false), |any, &case| {
-                let matches = self.matches(case, value.clone())?;
-                Ok(self.builder.arithmetic(Arithmetic::Or, any, matches))
-            }),
-            Pattern::Aggregate(parts) => {
-                parts
-                    .iter()
-                    .enumerate()
-                    .try_fold(Operand::bool(true), |all, (position, &part)| {
-                        let value = self.part_for_pattern(&value, position)?;
-                        let matches = self.matches(part, value)?;
-                        Ok(self.builder.arithmetic(Arithmetic::And, all, matches))
-                    })
-            }
-        }
-    }
-
-    /// A part of an aggregate or, through references, a reference to that part.
-    fn part_for_pattern(&mut self, value: &Value, position: usize) -> Flow {
-        match value {
-            Value::Undefined => Ok(Value::Undefined),
-            Value::Ref(place) => match self.peek(place)? {
-                Some(inner @ Value::Ref(_)) => self.part_for_pattern(&inner, position),
-                _ => Ok(self.part(place, position)?.into()),
-            },
-            _ => value
-                .part(position)
-                .cloned()
-                .ok_or_else(|| self.ill_typed()),
-        }
     }
 }

@@ -1,13 +1,14 @@
-//! What the library cannot write in Rust: single instructions, and the functions of
-//! `library/intrinsics.rs`, which documents them.
+//! What the library cannot write in Rust: single instructions, and the functions that it declares
+//! and documents with an empty body.
 
 use super::memory::{load_opcode, stored_as};
-use super::value::{Memory, Place, Value};
+use super::value::{Memory, Origin, Place, Value};
 use super::{Flow, Lowerer};
+use crate::definition::Syntax;
 use crate::hir::ExprId;
 use crate::ir::{self, Effect, Operand, Space};
 use crate::library::Shelf;
-use crate::program::{ItemId, Scope};
+use crate::program::{Instance, Scope};
 use crate::scalar::Arithmetic::{Add, Max, Min, Or, Shl, Shr};
 use crate::scalar::{Number, Scalar};
 use crate::ty::Type;
@@ -21,16 +22,46 @@ impl Lowerer<'_, '_> {
     /// `None` for an ordinary function.
     pub(super) fn intrinsic(
         &mut self,
-        function: ItemId,
-        generics: &[Type],
+        (function, generics): &Instance,
+        from: Origin,
         args: &[Value],
     ) -> Flow<Option<Value>> {
-        let (syn::Item::Fn(item), Scope::Library(Shelf::Intrinsics)) = self.program.item(function)
+        let definition = self.program.item(*function);
+        let (Syntax::Function(_, body), Scope::Library(shelf)) =
+            (definition.syntax, definition.scope)
         else {
             return Ok(None);
         };
-        let name = item.sig.ident.to_string();
-        Ok(Some(match (name.as_str(), generics, args) {
+        if !body.stmts.is_empty() {
+            return Ok(None);
+        }
+        let name = definition.name.to_string();
+        Ok(Some(match (name.as_str(), generics.as_slice(), args) {
+            (_, [item, ..], [Value::Iterator(inner), rest @ ..]) if shelf == Shelf::Adapters => {
+                if name == "cloned" {
+                    self.require_plain_clone(item)?;
+                }
+                self.adapt(&name, (inner.clone(), item), rest.first(), from)?
+                    .into()
+            }
+            ("iter" | "iter_mut", _, [Value::Ref(place)]) => self.elements(place)?.into(),
+            ("clone", [ty], [Value::Ref(place)]) => {
+                self.require_plain_clone(ty)?;
+                self.read(place)?
+            }
+            ("default", [ty], []) => self.default_value(ty)?,
+            ("size_of", [ty], []) => match ty.layout().filter(|_| ty.is_plain()) {
+                Some(layout) => Operand::usize(layout.size).into(),
+                None => return Err(self.unsupported(
+                    "GPU code knows the sizes only of numbers and their arrays; write the number",
+                )),
+            },
+            ("from_fn", [element, Type::Const(len), _], [make]) => {
+                self.check_array_size(&Type::array(element.clone(), Type::Const(*len)), *len)?;
+                let elements = (0..*len)
+                    .map(|index| self.invoke(make, from, vec![Operand::usize(index).into()]));
+                elements.collect::<Flow<Vec<_>>>()?.into()
+            }
             ("thread_index", &[Type::Const(axis)], []) => {
                 self.special("tid", axis, u64::from(self.block[axis as usize]) - 1)
             }
@@ -89,9 +120,10 @@ impl Lowerer<'_, '_> {
                 &[Type::Const(mode), _],
                 [value, Value::Scalar(lane), Value::Scalar(control)],
             ) => {
-                if value.has_references() {
+                // Another lane's enum may have a variant that this one is known not to have.
+                if value.holds(|part| !matches!(part, Value::Scalar(_))) {
                     return Err(self.unsupported(
-                        "a reference cannot be shuffled; shuffle the value or its index",
+                        "references and enums cannot be shuffled; shuffle the numbers in them",
                     ));
                 }
                 let mode = SHUFFLE_MODES[mode as usize];

@@ -35,7 +35,9 @@ impl Lowerer<'_, '_> {
         let (body, forced) = (repeated.body, repeated.unroll);
         match &repeated.head {
             LoopHead::For(pattern, source) => {
-                let walk = self.walk(source)?;
+                let Value::Iterator(walk) = self.expr(*source)? else {
+                    return Err(self.ill_typed());
+                };
                 self.labelled(|this| this.for_loop(&path, &walk, *pattern, body, forced))
             }
             LoopHead::While(condition) => {
@@ -201,6 +203,16 @@ impl Lowerer<'_, '_> {
         self.breaking(|this, breaks| this.require(condition, breaks))
     }
 
+    /// Goes on to the innermost loop's next item unless the condition holds.
+    pub(super) fn skip_unless(&mut self, condition: Operand) -> Flow<()> {
+        let mut edges = Vec::new();
+        let result = self.require(condition, &mut edges);
+        if let Some(target) = self.frame.targets.last_mut() {
+            target.continues.append(&mut edges);
+        }
+        result
+    }
+
     fn break_count(&self) -> usize {
         self.frame
             .targets
@@ -258,6 +270,19 @@ impl Lowerer<'_, '_> {
             let (start, header) = (self.variables.clone(), self.builder.join(&[entry]));
             iteration(self)?;
 
+            // An enum may have gained a variant, whose fields need registers from the start.
+            let ends = self.variables.clone();
+            if start
+                .iter()
+                .zip(&ends)
+                .any(|((_, start), (_, end))| start.shaped_like(end) != *start)
+            {
+                self.abandon(attempt);
+                for ((_, value), (_, end)) in self.variables.iter_mut().zip(&ends) {
+                    *value = value.shaped_like(end);
+                }
+                continue;
+            }
             let changes = self.changes(&start)?;
             if changes.iter().any(|(key, ..)| !carried.contains(key)) {
                 self.plan
@@ -296,7 +321,7 @@ impl Lowerer<'_, '_> {
     fn changes(&mut self, start: &[(usize, Value)]) -> Flow<Vec<Change>> {
         let mut changes = Vec::new();
         for (slot, (_, before)) in start.iter().enumerate() {
-            let after = self.variables[slot].1.clone();
+            let after = self.variables[slot].1.shaped_like(before);
             if *before == after || *before == Value::Undefined {
                 continue;
             }

@@ -34,7 +34,7 @@ pub(super) fn load_opcode(space: Space) -> String {
 impl Lowerer<'_, '_> {
     fn layout(&self, ty: &Type) -> Flow<Layout> {
         ty.layout().ok_or_else(|| {
-            self.unsupported("an array of references can be indexed only by constants; choose with `if` or `match`")
+            self.unsupported("this needs an address, which what holds a reference or a closure cannot have; index it by constants, or copy the values")
         })
     }
 
@@ -167,21 +167,18 @@ impl Lowerer<'_, '_> {
         let Layout { size, align } = self.layout(ty)?;
         let start = bytes.len().next_multiple_of(align as usize);
         bytes.resize(start, 0);
-        match (value, ty) {
-            (Value::Scalar(Operand::Constant(number)), _) => {
-                bytes.extend(number.bits.to_le_bytes())
+        match value {
+            Value::Scalar(Operand::Constant(number)) => bytes.extend(number.bits.to_le_bytes()),
+            Value::Aggregate(parts) => {
+                for (position, part) in parts.iter().enumerate() {
+                    self.serialise(
+                        part,
+                        ty.part(position).ok_or_else(|| self.ill_typed())?,
+                        bytes,
+                    )?;
+                }
             }
-            (Value::Aggregate(parts), Type::Tuple(fields)) => {
-                parts
-                    .iter()
-                    .zip(&**fields)
-                    .try_for_each(|(part, ty)| self.serialise(part, ty, bytes))?;
-            }
-            (Value::Aggregate(parts), Type::Array(element, _)) => {
-                parts
-                    .iter()
-                    .try_for_each(|part| self.serialise(part, element, bytes))?;
-            }
+            Value::Absent => {}
             _ => return Err(self.ill_typed()),
         }
         bytes.resize(start + size as usize, 0);
@@ -207,7 +204,9 @@ impl Lowerer<'_, '_> {
             element if memory.len.is_some() => {
                 (self.layout(element)?.size * position as u64, element)
             }
-            Type::Tuple(fields) if position < fields.len() => {
+            ty if let Some(fields) = ty.fields()
+                && position < fields.len() =>
+            {
                 let (offsets, _) = Type::field_offsets(fields).ok_or_else(|| self.ill_typed())?;
                 (offsets[position], &fields[position])
             }
@@ -233,7 +232,7 @@ impl Lowerer<'_, '_> {
                         .emit(text, Effect::Read, &[stored_as(ty)], &[memory.address])[0];
                 return Ok(self.builder.cast(loaded, ty).into());
             }
-            (Type::Tuple(fields), None) => fields.len(),
+            (ty, None) if let Some(fields) = ty.fields() => fields.len(),
             (_, Some(Operand::Constant(len))) if len.bits <= MAX_LOCAL_BYTES => len.bits as usize,
             _ => {
                 return Err(self.unsupported(
@@ -253,7 +252,7 @@ impl Lowerer<'_, '_> {
 
     pub(super) fn store(&mut self, memory: &Memory, value: &Value) -> Flow<()> {
         match value {
-            Value::Undefined => Ok(()),
+            Value::Undefined | Value::Absent => Ok(()),
             Value::Scalar(operand) => {
                 let operand = self.builder.cast(*operand, stored_as(operand.ty()));
                 let text = format!(
@@ -276,7 +275,7 @@ impl Lowerer<'_, '_> {
                 let memory = self.part_in_memory(memory, position)?;
                 self.store(&memory, part)
             }),
-            Value::Ref(_) => Err(self.ill_typed()),
+            Value::Ref(_) | Value::Closure(_) | Value::Iterator(_) => Err(self.ill_typed()),
         }
     }
 

@@ -5,12 +5,15 @@
 //! Ill-typed code reaches this stage before rustc has seen it, so a value of the wrong shape is an
 //! error, never a panic.
 
+mod closure;
+mod data;
 mod expr;
 mod flow;
 mod format;
 mod intrinsic;
 mod loops;
 mod memory;
+mod pattern;
 mod place;
 mod value;
 mod walk;
@@ -26,9 +29,9 @@ use proc_macro2::Span;
 use self::flow::Target;
 use self::value::{Memory, Origin, Place, Value};
 use crate::error::{Error, Result};
-use crate::hir::{Body, LocalId, Site};
+use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
 use crate::ir::{self, Builder, Code, Effect, Exit, Operand, Space};
-use crate::program::{Instance, ItemId, MAX_DEPTH, Program};
+use crate::program::{Instance, MAX_DEPTH, Program};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
@@ -74,19 +77,26 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
             .iter()
             .map(|param| lowerer.parameter(param))
             .collect();
-        match lowerer.run(args) {
+        match lowerer.run(&body.params, args, body.root) {
             Err(Stop::Restart) => {}
             Err(Stop::Error(error)) => return Err(error),
             Ok(_) | Err(Stop::Diverged) => {
                 let Lowerer {
                     builder,
                     params,
-                    failures,
+                    mut failures,
                     overflow_bytes,
                     ..
                 } = lowerer;
                 let mut code = builder.finish();
                 ir::optimise(&mut code);
+                ir::guard_matrices(&mut code, |line| {
+                    failure_index(
+                        &mut failures,
+                        line,
+                        "the tensor cores need every thread of the warp",
+                    )
+                });
                 return Ok(Lowered {
                     code,
                     params,
@@ -101,9 +111,10 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
 /// Evaluates a body that must be a constant scalar.
 pub(crate) fn constant(program: &mut Program, body: Body, span: Span) -> Result<u64> {
     let mut plan = Plan::default();
+    let root = body.root;
     let mut lowerer = Lowerer::new(program, &mut plan, body.into(), span);
     lowerer.in_constant = true;
-    match lowerer.run(Vec::new()) {
+    match lowerer.run(&[], Vec::new(), root) {
         Ok(Value::Scalar(Operand::Constant(number))) => Ok(number.bits),
         Err(Stop::Error(error)) => Err(error),
         _ => Err(Error::unsupported(
@@ -111,6 +122,15 @@ pub(crate) fn constant(program: &mut Program, body: Body, span: Span) -> Result<
             "this is no constant that GPU code can work out; write the number",
         )),
     }
+}
+
+fn failure_index(failures: &mut Vec<Failure>, line: u32, message: &str) -> usize {
+    let failure = (line, message.to_owned());
+    let known = failures.iter().position(|known| *known == failure);
+    known.unwrap_or_else(|| {
+        failures.push(failure);
+        failures.len() - 1
+    })
 }
 
 /// Why an expression gave no value.
@@ -163,7 +183,7 @@ struct Lowerer<'p, 'a> {
     /// The user's expression that is being lowered.
     site: Site,
 
-    constants: HashMap<ItemId, Value>,
+    constants: HashMap<Instance, Value>,
     /// The symbol and offset of each shared or local array, which unrolled copies have in common.
     allocations: HashMap<Path, (String, u64)>,
     overflow_bytes: u64,
@@ -283,26 +303,33 @@ impl<'p, 'a> Lowerer<'p, 'a> {
 
     /// Inlines a function or a constant.
     fn call(&mut self, instance: &Instance, from: Origin, args: Vec<Value>) -> Flow {
+        let body = self.program.body(instance, self.site.span)?;
+        self.inline(Frame::new(body.clone()), from, |this| {
+            this.run(&body.params, args, body.root)
+        })
+    }
+
+    /// Does `work` in a frame of its own.
+    fn inline(&mut self, frame: Frame, from: Origin, work: impl FnOnce(&mut Self) -> Flow) -> Flow {
         if self.calls.len() == MAX_DEPTH {
             return Err(self.unsupported("GPU code cannot recurse; write a loop"));
         }
-        let body = self.program.body(instance, self.site.span)?;
-        let caller = mem::replace(&mut self.frame, Frame::new(body));
+        let (caller, depth) = (mem::replace(&mut self.frame, frame), self.variables.len());
         self.calls.push(from);
-        let result = self.run(args);
+        let result = work(self);
         self.calls.pop();
         self.frame = caller;
+        self.variables.truncate(depth);
         result
     }
 
-    /// Lowers the current frame's body.
-    fn run(&mut self, args: Vec<Value>) -> Flow {
-        let body = self.frame.body.clone();
+    /// Lowers the code of a function or a closure, which `return` leaves.
+    fn run(&mut self, params: &[PatternId], args: Vec<Value>, code: ExprId) -> Flow {
         self.labelled(|this| {
-            for (&(pattern, _), arg) in body.params.iter().zip(args) {
+            for (&pattern, arg) in params.iter().zip(args) {
                 this.bind(pattern, arg)?;
             }
-            this.expr(body.root)
+            this.expr(code)
         })
     }
 
@@ -316,15 +343,7 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         if condition == Operand::bool(true) {
             return Ok(());
         }
-        let failure = (self.site.line, message.to_owned());
-        let index = self
-            .failures
-            .iter()
-            .position(|known| *known == failure)
-            .unwrap_or_else(|| {
-                self.failures.push(failure);
-                self.failures.len() - 1
-            });
+        let index = failure_index(&mut self.failures, self.site.line, message);
         let Some(register) = condition.register() else {
             self.builder
                 .close(self.builder.current(), Exit::Fail(index));

@@ -2,7 +2,7 @@
 
 use super::value::{Memory, Origin, Place, Value, VariableId};
 use super::{Flow, Lowerer, Stop};
-use crate::hir::{ExprId, ExprKind, Range};
+use crate::hir::{ExprId, ExprKind, LocalId, Range};
 use crate::ir::{Operand, Space};
 use crate::scalar::{Arithmetic, Comparison, Scalar};
 use crate::ty::Type;
@@ -13,12 +13,7 @@ impl Lowerer<'_, '_> {
     /// The place that an expression names, or a temporary that holds its value.
     pub(super) fn place(&mut self, id: ExprId, mutable: bool) -> Flow<Place> {
         self.at(id, |this, expr| match &expr.kind {
-            ExprKind::Local(local) => this
-                .frame
-                .locals
-                .get(*local)
-                .cloned()
-                .ok_or_else(|| this.ill_typed()),
+            ExprKind::Local(local) => this.local(*local),
             ExprKind::Deref(reference) => this.referent(*reference),
             ExprKind::Field(base, position) => {
                 let base = this.place(*base, mutable)?;
@@ -58,7 +53,12 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    pub(super) fn referent(&mut self, reference: ExprId) -> Flow<Place> {
+    pub(super) fn local(&self, local: LocalId) -> Flow<Place> {
+        let place = self.frame.locals.get(local).cloned();
+        place.ok_or_else(|| self.ill_typed())
+    }
+
+    fn referent(&mut self, reference: ExprId) -> Flow<Place> {
         match self.expr(reference)? {
             Value::Ref(place) => Ok((*place).clone()),
             _ => Err(self.ill_typed()),
@@ -154,7 +154,7 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    /// A tuple's field or an array's element.
+    /// A field, or an array's element.
     pub(super) fn part(&mut self, place: &Place, position: usize) -> Flow<Place> {
         match place {
             Place::Memory(memory) => self.part_in_memory(memory, position).map(Place::Memory),
@@ -163,13 +163,9 @@ impl Lowerer<'_, '_> {
                 [path.as_slice(), &[position]].concat(),
             )),
             Place::Constant(value, ty) => {
-                let ty = match ty {
-                    Type::Tuple(fields) => fields.get(position),
-                    _ => ty.as_array().map(|(element, _)| element),
-                };
                 let (value, ty) = value
                     .part(position)
-                    .zip(ty)
+                    .zip(ty.part(position))
                     .ok_or_else(|| self.ill_typed())?;
                 Ok(Place::Constant(value.clone(), ty.clone()))
             }
@@ -217,7 +213,12 @@ impl Lowerer<'_, '_> {
         if checked {
             self.check_order(Comparison::Le, start, end, "range starts after its end")?;
         }
-        let memory = self.in_memory(&base)?;
+        self.between(&base, start, end)
+    }
+
+    /// The elements of a range that is in bounds. `end` is a `usize`.
+    pub(super) fn between(&mut self, base: &Place, start: Operand, end: Operand) -> Flow<Place> {
+        let (memory, len) = (self.in_memory(base)?, self.len(base)?);
         let address = self.element_address(&memory, start)?;
         let start = self.builder.cast(start, Scalar::Usize);
         let new_len = self.builder.arithmetic(Arithmetic::Sub, end, start);

@@ -1,24 +1,31 @@
 //! What expressions evaluate to while lowering.
 //!
-//! Tuples, arrays and references exist only here. The emitted code sees their scalars.
+//! Aggregates, references, closures and iterators exist only here. The emitted code sees scalars.
 
 use std::rc::Rc;
 
+use super::closure::Closure;
+use super::walk::Walk;
 use crate::hir::{Body, ExprId, LocalId};
 use crate::ir::{Operand, Space};
 use crate::ty::Type;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     /// A variable that is not yet assigned on every path, and that rustc lets nobody read.
     Undefined,
+    /// The fields of a variant that the enum is known not to have.
+    Absent,
     Scalar(Operand),
+    /// A tuple, an array, or the parts of a struct or an enum.
     Aggregate(Rc<Vec<Value>>),
     Ref(Rc<Place>),
+    Closure(Rc<Closure>),
+    Iterator(Rc<Walk>),
 }
 
 /// Something that can be read, written or borrowed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Place {
     /// Part of a variable held in registers: the positions to follow through its aggregates.
     Variable(VariableId, Vec<usize>),
@@ -27,7 +34,7 @@ pub(super) enum Place {
     Memory(Memory),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Memory {
     pub(super) space: Space,
     pub(super) address: Operand,
@@ -106,7 +113,7 @@ impl Value {
                 })
                 .into()
             }
-            Self::Ref(_) | Self::Undefined => self.clone(),
+            _ => self.clone(),
         }
     }
 
@@ -130,17 +137,39 @@ impl Value {
     /// Whether it needs no code at all.
     pub(super) fn is_constant(&self) -> bool {
         match self {
-            Self::Undefined => false,
+            Self::Undefined | Self::Closure(_) | Self::Iterator(_) => false,
+            Self::Absent => true,
             Self::Scalar(operand) => operand.constant().is_some(),
             Self::Aggregate(parts) => parts.iter().all(Self::is_constant),
             Self::Ref(place) => matches!(**place, Place::Constant(..)),
         }
     }
 
-    pub(super) fn has_references(&self) -> bool {
+    /// Whether it is, or holds, a value that passes the test.
+    pub(super) fn holds(&self, test: fn(&Self) -> bool) -> bool {
         match self {
-            Self::Aggregate(parts) => parts.iter().any(Self::has_references),
-            _ => matches!(self, Self::Ref(_)),
+            Self::Aggregate(parts) => parts.iter().any(|part| part.holds(test)),
+            _ => test(self),
+        }
+    }
+
+    /// Gives each absent part the shape that it has in `other`, so that registers can choose
+    /// between the two. Nothing reads the stand-ins.
+    pub(super) fn shaped_like(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Absent, _) => other.map_operands(&mut |operand| match operand {
+                Operand::Register(_, ty) => Operand::integer(ty, 0),
+                constant => constant,
+            }),
+            (Self::Aggregate(parts), Self::Aggregate(others))
+                if parts.len() == others.len() && self.holds(|part| *part == Self::Absent) =>
+            {
+                let pairs = parts.iter().zip(others.iter());
+                Self::Aggregate(Rc::new(
+                    pairs.map(|(part, other)| part.shaped_like(other)).collect(),
+                ))
+            }
+            _ => self.clone(),
         }
     }
 

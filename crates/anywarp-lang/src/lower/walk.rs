@@ -1,20 +1,25 @@
-//! The iterators of `for` loops, as a count and a function from a position to its item.
+//! Iterators, as a count and a function from a position to its item. They have no state.
 
-use super::value::{Place, Value};
+use std::rc::Rc;
+
+use super::value::{Origin, Place, Value};
 use super::{Flow, Lowerer};
-use crate::hir::{ExprId, Source};
 use crate::ir::Operand;
 use crate::scalar::Arithmetic::{self, Add, And, Div, Min, Mul, Sub};
 use crate::scalar::{Comparison, Scalar};
+use crate::ty::Type;
 
+#[derive(Debug, PartialEq)]
 pub(super) struct Walk {
     /// Whether there is any item. Nothing else here has a meaning without one.
     pub(super) any: Operand,
     /// The position of the last item, a `u32` or a `usize`. A count could overflow.
     pub(super) last: Operand,
     items: Items,
+    access: Access,
 }
 
+#[derive(Debug, PartialEq)]
 enum Items {
     /// Each is at most `max`, and less than `end` if the range has one.
     Numbers {
@@ -23,110 +28,156 @@ enum Items {
         max: u64,
     },
     Elements(Place),
-    Copied(Box<Walk>),
-    Enumerated(Box<Walk>),
-    Zipped(Box<Walk>, Box<Walk>),
-    Reversed(Box<Walk>),
+    Copied(Rc<Walk>),
+    Enumerated(Rc<Walk>),
+    Zipped(Rc<Walk>, Rc<Walk>),
+    Reversed(Rc<Walk>),
     /// The inner walk, at the position combined with this operand.
-    Moved(Box<Walk>, Arithmetic, Operand),
+    Moved(Rc<Walk>, Arithmetic, Operand),
+    /// With a closure, and the call that gave it.
+    Mapped(Rc<Walk>, Value, Origin),
+    /// Likewise, and with the type of the items.
+    Filtered(Rc<Walk>, Value, Origin, Type),
+}
+
+/// How the items can be reached, from the most freely on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Access {
+    ByPosition,
+    /// Rust would run a closure, which may write or panic, also for the items that are passed over.
+    EveryItem,
+    /// Some positions have no item.
+    WithGaps,
+}
+
+impl From<Walk> for Value {
+    fn from(walk: Walk) -> Self {
+        Self::Iterator(walk.into())
+    }
 }
 
 impl Lowerer<'_, '_> {
-    pub(super) fn walk(&mut self, source: &Source) -> Flow<Walk> {
-        let same_length = |inner: Walk, items: fn(Box<Walk>) -> Items| Walk {
-            any: inner.any,
-            last: inner.last,
-            items: items(inner.into()),
+    pub(super) fn elements(&mut self, place: &Place) -> Flow<Walk> {
+        let len = self.len(place)?;
+        Ok(Walk {
+            items: Items::Elements(place.clone()),
+            ..self.numbers(Operand::usize(0), len, false)?
+        })
+    }
+
+    /// Applies a method of `library/adapters.rs`, to a walk whose items have this type.
+    pub(super) fn adapt(
+        &mut self,
+        name: &str,
+        (inner, item): (Rc<Walk>, &Type),
+        argument: Option<&Value>,
+        from: Origin,
+    ) -> Flow<Walk> {
+        let Walk {
+            mut any,
+            mut last,
+            mut access,
+            ..
+        } = *inner;
+        let mut tolerated = Access::WithGaps;
+        let items = match (name, argument) {
+            ("copied" | "cloned", None) => Items::Copied(inner),
+            ("rev", None) => Items::Reversed(inner),
+            ("project", Some(map)) => Items::Mapped(inner, map.clone(), from),
+            ("map", Some(map)) => {
+                access = access.max(Access::EveryItem);
+                Items::Mapped(inner, map.clone(), from)
+            }
+            ("filter", Some(test)) => {
+                access = Access::WithGaps;
+                Items::Filtered(inner, test.clone(), from, item.clone())
+            }
+            ("enumerate", None) => {
+                tolerated = Access::EveryItem;
+                Items::Enumerated(inner)
+            }
+            ("zip", Some(Value::Iterator(other))) => {
+                (tolerated, access) = (Access::ByPosition, access.max(other.access));
+                any = self.builder.arithmetic(And, any, other.any);
+                last = self.on_positions(Min, last, other.last);
+                Items::Zipped(inner, other.clone())
+            }
+            (_, Some(&Value::Scalar(count))) => {
+                tolerated = Access::ByPosition;
+                let (op, amount);
+                (any, last, op, amount) = self.thinned(name, &inner, count)?;
+                Items::Moved(inner, op, amount)
+            }
+            _ => return Err(self.ill_typed()),
         };
-        Ok(match source {
-            Source::Range {
-                start,
-                end,
-                inclusive,
-            } => {
-                let (start, end) = (self.scalar(*start)?, self.scalar(*end)?);
-                self.numbers(start, end, *inclusive)?
-            }
-            Source::Elements(reference) => {
-                let place = self.referent(*reference)?;
-                let len = self.len(&place)?;
-                Walk {
-                    items: Items::Elements(place),
-                    ..self.numbers(Operand::usize(0), len, false)?
-                }
-            }
-            Source::Copied(inner) => same_length(self.walk(inner)?, Items::Copied),
-            Source::Enumerate(inner) => same_length(self.walk(inner)?, Items::Enumerated),
-            Source::Rev(inner) => same_length(self.walk(inner)?, Items::Reversed),
-            Source::Zip(left, right) => {
-                let (left, right) = (self.walk(left)?, self.walk(right)?);
-                let any = self.builder.arithmetic(And, left.any, right.any);
-                let last = self.on_positions(Min, left.last, right.last);
-                Walk {
-                    any,
-                    last,
-                    items: Items::Zipped(left.into(), right.into()),
-                }
-            }
-            Source::StepBy(inner, step) => {
-                let (inner, step, nonzero) = self.walk_and_count(inner, *step)?;
+        if access > tolerated {
+            let earlier = if access == Access::WithGaps {
+                "filter"
+            } else {
+                "map"
+            };
+            return Err(self.unsupported(format!(
+                "in GPU code `{name}` cannot follow `{earlier}`; put it first, or write a `for` loop"
+            )));
+        }
+        Ok(Walk {
+            any,
+            last,
+            items,
+            access,
+        })
+    }
+
+    /// For `step_by`, `take` and `skip`: the new `any` and `last`, and how a position is moved.
+    fn thinned(
+        &mut self,
+        name: &str,
+        inner: &Walk,
+        count: Operand,
+    ) -> Flow<(Operand, Operand, Arithmetic, Operand)> {
+        let nonzero = self.compare_scalars(Comparison::Ne, count, Operand::usize(0))?;
+        Ok(match name {
+            "step_by" => {
                 self.check(nonzero, "`step_by` needs a step that is not zero")?;
-                let last = self.on_positions(Div, inner.last, step);
-                Walk {
-                    any: inner.any,
-                    last,
-                    items: Items::Moved(inner.into(), Mul, step),
-                }
+                (
+                    inner.any,
+                    self.on_positions(Div, inner.last, count),
+                    Mul,
+                    count,
+                )
             }
-            Source::Take(inner, count) => {
-                let (inner, count, nonzero) = self.walk_and_count(inner, *count)?;
+            "take" => {
                 let any = self.builder.arithmetic(And, inner.any, nonzero);
                 let most = self.builder.with(Sub, count, 1);
-                let last = self.on_positions(Min, inner.last, most);
-                Walk {
+                (
                     any,
-                    last,
-                    items: Items::Moved(inner.into(), Add, Operand::usize(0)),
-                }
+                    self.on_positions(Min, inner.last, most),
+                    Add,
+                    Operand::usize(0),
+                )
             }
-            Source::Skip(inner, count) => {
-                let (inner, count, _) = self.walk_and_count(inner, *count)?;
+            _ => {
                 let wide_last = self.builder.cast(inner.last, Scalar::Usize);
                 let remains = self.builder.compare(Comparison::Le, count, wide_last);
                 let any = self.builder.arithmetic(And, inner.any, remains);
-                let last = self.on_positions(Sub, inner.last, count);
-                Walk {
-                    any,
-                    last,
-                    items: Items::Moved(inner.into(), Add, count),
-                }
+                (any, self.on_positions(Sub, inner.last, count), Add, count)
             }
         })
     }
 
-    fn walk_and_count(&mut self, source: &Source, count: ExprId) -> Flow<(Walk, Operand, Operand)> {
-        let (walk, count) = (self.walk(source)?, self.scalar(count)?);
-        Ok((
-            walk,
-            count,
-            self.builder
-                .compare(Comparison::Ne, count, Operand::usize(0)),
-        ))
-    }
-
-    fn numbers(&mut self, start: Operand, end: Operand, inclusive: bool) -> Flow<Walk> {
+    pub(super) fn numbers(&mut self, start: Operand, end: Operand, inclusive: bool) -> Flow<Walk> {
         let ty = start.ty();
         if !ty.is_integer() {
             return Err(self.ill_typed());
         }
-        let any = self.compare(
+        let any = self.compare_scalars(
             if inclusive {
                 Comparison::Le
             } else {
                 Comparison::Lt
             },
-            start.into(),
-            end.into(),
+            start,
+            end,
         )?;
         let excluded = u64::from(!inclusive);
         let natural = self.builder.is_natural(start) && self.builder.is_natural(end);
@@ -156,6 +207,7 @@ impl Lowerer<'_, '_> {
                 end: (!inclusive).then_some(end),
                 max,
             },
+            access: Access::ByPosition,
         })
     }
 
@@ -181,7 +233,7 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    /// The item at a position up to `walk.last`.
+    /// The item at a position up to `walk.last`. Where there is none, the innermost loop goes on.
     pub(super) fn item(&mut self, walk: &Walk, position: Operand) -> Flow {
         let position = self.builder.cast(position, walk.last.ty());
         Ok(match &walk.items {
@@ -215,6 +267,18 @@ impl Lowerer<'_, '_> {
             .into(),
             Items::Zipped(left, right) => {
                 vec![self.item(left, position)?, self.item(right, position)?].into()
+            }
+            Items::Mapped(inner, map, from) => {
+                let item = self.item(inner, position)?;
+                self.invoke(map, *from, vec![item])?
+            }
+            Items::Filtered(inner, test, from, ty) => {
+                let item = self.item(inner, position)?;
+                let place = self.declare(*from, ty, item.clone())?;
+                let passes = self.invoke(test, *from, vec![place.into()])?;
+                let passes = self.as_scalar(&passes)?;
+                self.skip_unless(passes)?;
+                item
             }
             Items::Reversed(inner) => {
                 let position = self.builder.arithmetic(Sub, inner.last, position);

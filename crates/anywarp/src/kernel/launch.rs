@@ -42,6 +42,38 @@ impl<T: Into<Dim3>> From<T> for Grid {
     }
 }
 
+/// Says that a generic kernel is compiled for some arguments. Generic host code is bounded by it:
+///
+/// ```
+/// use anywarp::kernel::Listed;
+/// use anywarp::prelude::*;
+///
+/// #[gpu_kernel(block_size = 32, blocks = 1, instances = [<f32>, <u8>])]
+/// fn double<T: Number>(x: &mut [T]) {
+///     x[thread_idx_x()] *= T::ONE + T::ONE;
+/// }
+///
+/// fn run<T: Number>(device: &Device, x: &mut Buffer<T>) -> anywarp::Result<()>
+/// where
+///     double::Instance<T>: Listed,
+/// {
+///     double::launch(device, x)
+/// }
+/// ```
+///
+/// # Safety
+///
+/// Only `#[gpu_kernel]` may implement it: the safe launchers trust the code that it gives.
+#[diagnostic::on_unimplemented(
+    message = "the kernel is not compiled for these generic arguments",
+    note = "add them to its attribute, as in `instances = [<f32, 4>]`",
+    note = "in generic code, add the bound `where {Self}: anywarp::kernel::Listed`"
+)]
+pub unsafe trait Listed {
+    #[doc(hidden)]
+    fn compiled() -> &'static super::private::Compiled;
+}
+
 /// Memory for a kernel's `&[T]`: a buffer, or a slice of one.
 ///
 /// `launch` takes a reference to this rather than anything that converts into a [`Slice`], so that

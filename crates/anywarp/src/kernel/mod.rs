@@ -25,14 +25,18 @@
 //!
 //! | of | methods |
 //! |---|---|
-//! | all numbers | `min` `max` `clamp` `from` `into` `default` `to_le_bytes` `to_be_bytes` `from_le_bytes` `from_be_bytes`, and [`Number::cast`] |
-//! | integers | `wrapping_*` `saturating_*` and `overflowing_*` of `add` `sub` `mul`; `wrapping_*` of `div` `rem` `neg` `abs` `pow` `shl` `shr` `add_signed`; `abs` `unsigned_abs` `abs_diff` `signum` `is_positive` `is_negative` `cast_signed` `cast_unsigned` `midpoint` `pow` `isqrt` `ilog2` `div_ceil` `div_euclid` `rem_euclid` `is_multiple_of` `next_multiple_of` `is_power_of_two` `next_power_of_two` `count_ones` `count_zeros` `leading_*` `trailing_*` `rotate_left` `rotate_right` `swap_bytes` `reverse_bits` |
-//! | all floats | `to_bits` `from_bits` `copysign` `signum` `is_nan` `is_finite` `is_infinite` `is_normal` `is_sign_negative` `is_sign_positive`, and those of [`Float`] |
+//! | every type | `clone` `default` |
+//! | `bool` | `then` `then_some` |
+//! | all numbers | `min` `max` `clamp` `cmp` `partial_cmp` `from` `into` `to_*_bytes` `from_*_bytes`, and [`Number::cast`] |
+//! | integers | `try_from` `try_into`; `wrapping_*` `saturating_*` `overflowing_*` and `checked_*` of `add` `sub` `mul`; `checked_*` of `div` `rem` `add_signed`; `wrapping_*` of `div` `rem` `neg` `abs` `pow` `shl` `shr` `add_signed`; `abs` `unsigned_abs` `abs_diff` `signum` `is_positive` `is_negative` `cast_signed` `cast_unsigned` `midpoint` `pow` `isqrt` `ilog2` `div_ceil` `div_euclid` `rem_euclid` `is_multiple_of` `next_multiple_of` `is_power_of_two` `next_power_of_two` `count_ones` `count_zeros` `leading_*` `trailing_*` `rotate_left` `rotate_right` `swap_bytes` `reverse_bits` |
+//! | all floats | `to_bits` `from_bits` `total_cmp` `copysign` `signum` `is_nan` `is_finite` `is_infinite` `is_normal` `is_sign_negative` `is_sign_positive`, and those of [`Float`] |
 //! | `f32`, `f64`, exact | `abs` `sqrt` `mul_add` `recip` `floor` `ceil` `trunc` `round` `round_ties_even` `fract` `div_euclid` `rem_euclid` `to_degrees` `to_radians` `is_subnormal` |
 //! | `f32`, `f64`, to a few ulp | `exp` `exp2` `exp_m1` `ln` `ln_1p` `log` `log2` `log10` `powf` `powi` `cbrt` `hypot` `sin` `cos` `sin_cos` `tan` `asin` `acos` `atan` `atan2` `sinh` `cosh` `tanh` `asinh` `acosh` `atanh` |
 //! | [`f16`](struct@f16), [`bf16`] | `from_f32` `to_f32` `to_f64` |
-//! | slices, arrays | `len` `is_empty` `as_slice` `as_mut_slice` `split_at` `split_at_mut` `swap` `reverse` `fill` `copy_from_slice` `contains` `get_unchecked` `get_unchecked_mut`, and those of [`KernelSlice`] |
-//! | after `for … in` | `iter` `iter_mut` `into_iter` `rev` `step_by` `enumerate` `zip` `take` `skip` `copied` |
+//! | slices, arrays | `len` `is_empty` `as_slice` `as_mut_slice` `split_at` `split_at_mut` `swap` `reverse` `fill` `copy_from_slice` `contains` `partition_point` `first` `first_mut` `last` `last_mut` `map` `try_into` (an array); `get` and `get_mut` of one index; `iter` `iter_mut` `into_iter` `chunks` `chunks_mut` `chunks_exact` `chunks_exact_mut` `windows` `get_unchecked` `get_unchecked_mut`, and those of [`KernelSlice`] |
+//! | iterators | `rev` `step_by` `enumerate` `zip` `take` `skip` `copied` `cloned` `map` `filter`; `for_each` `fold` `reduce` `sum` `product` `count` `any` `all` `find` `position` `min` `min_by` `min_by_key` `max` `max_by` `max_by_key` |
+//! | `Option` | `is_some` `is_none` `is_some_and` `is_none_or` `unwrap` `expect` `unwrap_or` `unwrap_or_else` `unwrap_or_default` `map` `map_or` `map_or_else` `and` `and_then` `or` `filter` `copied` `cloned` `take`; of a conversion's `Result`, also `is_ok` `is_err` `ok` |
+//! | `Ordering` | `is_lt` and its like, `reverse` `then` `then_with` |
 
 mod atomic;
 mod builtins;
@@ -46,7 +50,7 @@ pub use half::{bf16, f16};
 
 pub use self::atomic::*;
 pub use self::builtins::*;
-pub use self::launch::{Grid, Readable, Writable};
+pub use self::launch::{Grid, Listed, Readable, Writable};
 pub use self::number::{Float, Integer, Number, Plain};
 pub use self::slice::KernelSlice;
 

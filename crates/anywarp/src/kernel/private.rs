@@ -16,14 +16,6 @@ pub struct Compiled {
     messages: &'static [&'static str],
 }
 
-#[diagnostic::on_unimplemented(
-    message = "the kernel is not compiled for these generic arguments",
-    note = "add them to its attribute, as in `instances = [<f32, 4>]`"
-)]
-pub trait Listed {
-    fn compiled() -> &'static Compiled;
-}
-
 impl Compiled {
     pub const fn new(
         entry: &'static str,

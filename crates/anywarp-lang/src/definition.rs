@@ -1,0 +1,148 @@
+//! An item as GPU code sees it, whether it stands alone or in an `impl`.
+
+use syn::punctuated::Punctuated;
+use syn::{Attribute, ImplItem, Item, ItemImpl, Meta, Token, Visibility};
+
+use crate::error::{Error, Result};
+use crate::program::Scope;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Definition<'a> {
+    pub(crate) syntax: Syntax<'a>,
+    pub(crate) name: &'a syn::Ident,
+    pub(crate) attributes: &'a [Attribute],
+    pub(crate) scope: Scope,
+    pub(crate) owner: Option<&'a ItemImpl>,
+    /// It is the library's, and not for users to call.
+    pub(crate) is_internal: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Syntax<'a> {
+    Function(&'a syn::Signature, &'a syn::Block),
+    Constant(&'a syn::Type, &'a syn::Expr),
+    Static,
+    Alias(&'a syn::ItemType),
+    Struct(&'a syn::ItemStruct),
+    Enum(&'a syn::ItemEnum),
+}
+
+impl<'a> Definition<'a> {
+    /// `None` for the kinds of item that GPU code cannot name.
+    pub(crate) fn of(item: &'a Item, scope: Scope) -> Option<Self> {
+        let (syntax, name, attributes) = match item {
+            Item::Fn(it) => (
+                Syntax::Function(&it.sig, &it.block),
+                &it.sig.ident,
+                &it.attrs,
+            ),
+            Item::Const(it) => (Syntax::Constant(&it.ty, &it.expr), &it.ident, &it.attrs),
+            Item::Static(it) => (Syntax::Static, &it.ident, &it.attrs),
+            Item::Type(it) => (Syntax::Alias(it), &it.ident, &it.attrs),
+            Item::Struct(it) => (Syntax::Struct(it), &it.ident, &it.attrs),
+            Item::Enum(it) => (Syntax::Enum(it), &it.ident, &it.attrs),
+            _ => return None,
+        };
+        let is_private = matches!(item, Item::Fn(it) if matches!(it.vis, Visibility::Inherited));
+        Some(Self {
+            syntax,
+            name,
+            attributes,
+            scope,
+            owner: None,
+            is_internal: is_private && matches!(scope, Scope::Library(_)),
+        })
+    }
+
+    /// The functions and constants of an `impl`.
+    pub(crate) fn members(owner: &'a ItemImpl, scope: Scope) -> impl Iterator<Item = Self> {
+        owner.items.iter().filter_map(move |member| {
+            let (syntax, name, attributes) = match member {
+                ImplItem::Fn(it) => (
+                    Syntax::Function(&it.sig, &it.block),
+                    &it.sig.ident,
+                    &it.attrs,
+                ),
+                ImplItem::Const(it) => (Syntax::Constant(&it.ty, &it.expr), &it.ident, &it.attrs),
+                _ => return None,
+            };
+            Some(Self {
+                syntax,
+                name,
+                attributes,
+                scope,
+                owner: Some(owner),
+                is_internal: false,
+            })
+        })
+    }
+
+    /// Its own generic parameters, which a turbofish gives.
+    pub(crate) fn own_generics(&self) -> Option<&'a syn::Generics> {
+        match self.syntax {
+            Syntax::Function(signature, _) => Some(&signature.generics),
+            Syntax::Alias(alias) => Some(&alias.generics),
+            Syntax::Struct(data) => Some(&data.generics),
+            Syntax::Enum(data) => Some(&data.generics),
+            Syntax::Constant(..) | Syntax::Static => None,
+        }
+    }
+
+    /// Those of its `impl`, and then its own.
+    pub(crate) fn all_generics(&self) -> impl Iterator<Item = &'a syn::Generics> + use<'a> {
+        let inherited = self.owner.map(|owner| &owner.generics);
+        inherited.into_iter().chain(self.own_generics())
+    }
+
+    pub(crate) fn is_generic(&self) -> bool {
+        self.all_generics().any(|generics| {
+            generics.type_params().next().is_some() || generics.const_params().next().is_some()
+        })
+    }
+
+    /// The last segment of each path in its attributes of this name, such as `derive`.
+    pub(crate) fn listed_in(&self, name: &str) -> Vec<String> {
+        let attributes = self.attributes.iter().filter(|it| it.path().is_ident(name));
+        let entries = attributes.flat_map(arguments_of);
+        entries
+            .filter_map(|entry| Some(entry.path().segments.last()?.ident.to_string()))
+            .collect()
+    }
+
+    pub(crate) fn refuse_cfg(&self) -> Result<()> {
+        refuse_cfg(self.attributes)?;
+        self.owner.map_or(Ok(()), |owner| refuse_cfg(&owner.attrs))
+    }
+}
+
+/// rustc applies `#[cfg]` after this macro, to code that has by then become PTX.
+pub(crate) fn refuse_cfg(attributes: &[Attribute]) -> Result<()> {
+    match attributes.iter().find(|it| is_conditional(&it.meta)) {
+        Some(attribute) => {
+            let message = "`#[cfg]` cannot be used inside `#[gpu_kernel]`; put it before that";
+            Err(Error::unsupported_syntax(attribute, message))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whether it is a `cfg`, or a `cfg_attr` that can turn into one.
+fn is_conditional(attribute: &Meta) -> bool {
+    fn mentions_cfg(tokens: proc_macro2::TokenStream) -> bool {
+        tokens.into_iter().any(|token| match token {
+            proc_macro2::TokenTree::Ident(name) => name == "cfg",
+            proc_macro2::TokenTree::Group(group) => mentions_cfg(group.stream()),
+            _ => false,
+        })
+    }
+    match attribute {
+        Meta::List(list) if list.path.is_ident("cfg_attr") => mentions_cfg(list.tokens.clone()),
+        _ => attribute.path().is_ident("cfg"),
+    }
+}
+
+fn arguments_of(attribute: &Attribute) -> Punctuated<Meta, Token![,]> {
+    attribute
+        .parse_args_with(Punctuated::parse_terminated)
+        .unwrap_or_default()
+}

@@ -1,0 +1,156 @@
+//! Closures, and functions that are passed as values.
+//!
+//! A closure is typed as part of the body around it. It has no state of its own, so copying one
+//! needs no care: what it changes lives outside it.
+
+use std::mem;
+
+use proc_macro2::Span;
+use syn::{Pat, ReturnType};
+
+use super::Checker;
+use crate::definition::refuse_cfg;
+use crate::error::{Error, Result};
+use crate::hir::{Assignee, Capture, Closure, ExprId, ExprKind, LocalId};
+use crate::ty::Type;
+
+impl<'a> Checker<'_, 'a> {
+    /// What is `expected` gives the parameters their types before the body needs them.
+    pub(super) fn closure(
+        &mut self,
+        closure: &'a syn::ExprClosure,
+        expected: Option<&Type>,
+    ) -> Result<ExprId> {
+        let span = closure.or1_token.span;
+        if closure.asyncness.is_some() {
+            return Err(Error::unsupported(
+                span,
+                "GPU code cannot be `async`; remove that",
+            ));
+        }
+        let (types, result) = self.unknown_signature(closure.inputs.len());
+        let ty = Type::function(&types, &result);
+        if let Some(expected) = expected {
+            self.unify(&ty, expected, span)?;
+        }
+        if let ReturnType::Type(_, written) = &closure.output {
+            let written = self.ty(written)?;
+            self.unify(&written, &result, span)?;
+        }
+
+        let (first_expr, first_local) = (self.exprs.len(), self.locals.len());
+        let labels = mem::take(&mut self.labels);
+        self.enter_label(None, false, result.clone());
+        let (params, body) = self.scoped(|this| {
+            let mut params = Vec::new();
+            for (mut pattern, ty) in closure.inputs.iter().zip(&types) {
+                if let Pat::Type(typed) = pattern {
+                    refuse_cfg(&typed.attrs)?;
+                    let written = this.ty(&typed.ty)?;
+                    this.unify(&written, ty, span)?;
+                    pattern = &typed.pat;
+                }
+                params.push(this.irrefutable(pattern, ty)?);
+            }
+            Ok::<_, Error>((params, this.coerced(&closure.body, &result)?))
+        })?;
+        self.labels = labels;
+
+        let captures = self.captures(first_expr, first_local);
+        let is_move = closure.capture.is_some();
+        if is_move && captures.iter().any(|capture| capture.is_written) {
+            let message =
+                "in GPU code a closure cannot change its own copy of a variable; remove `move`";
+            return Err(Error::unsupported(span, message));
+        }
+        let closure = Closure {
+            params,
+            body,
+            captures,
+            is_move,
+        };
+        Ok(self.push(ExprKind::Closure(closure), ty, span))
+    }
+
+    /// A closure that hands its arguments, of these types, to what `call` makes.
+    pub(super) fn forwarding(
+        &mut self,
+        types: &[Type],
+        span: Span,
+        call: impl FnOnce(&mut Self, Vec<ExprId>) -> ExprId,
+    ) -> ExprId {
+        let (params, args) = types
+            .iter()
+            .map(|ty| self.unnamed_variable(ty, span))
+            .unzip();
+        let body = call(self, args);
+        let closure = Closure {
+            params,
+            body,
+            captures: Vec::new(),
+            is_move: false,
+        };
+        let ty = Type::function(types, &self.type_of(body));
+        self.push(ExprKind::Closure(closure), ty, span)
+    }
+
+    pub(super) fn invoke(&mut self, closure: ExprId, written: &[&'a syn::Expr]) -> Result<ExprId> {
+        let (closure, span) = (self.peel(closure), self.span_of(closure));
+        let (params, result) = self.unknown_signature(written.len());
+        self.unify(
+            &self.type_of(closure),
+            &Type::function(&params, &result),
+            span,
+        )?;
+        let args = self.arguments(written, &params, span)?;
+        Ok(self.push(ExprKind::Invoke { closure, args }, result, span))
+    }
+
+    fn unknown_signature(&mut self, params: usize) -> (Vec<Type>, Type) {
+        ((0..params).map(|_| self.any()).collect(), self.any())
+    }
+
+    /// The variables from before `first_local` that the expressions from `first_expr` on use.
+    fn captures(&self, first_expr: usize, first_local: usize) -> Vec<Capture> {
+        let (mut used, mut written) = (Vec::new(), Vec::new());
+        for expr in self.exprs.values().skip(first_expr) {
+            match &expr.kind {
+                ExprKind::Local(local) => used.push(*local),
+                ExprKind::Assign { target, .. } => self.assigned(target, &mut written),
+                ExprKind::Update { place, .. }
+                | ExprKind::Borrow {
+                    place,
+                    mutable: true,
+                } => written.extend(self.variable_under(*place)),
+                _ => {}
+            }
+        }
+        used.retain(|local| (local.into_raw().into_u32() as usize) < first_local);
+        used.sort();
+        used.dedup();
+        let capture = |local| Capture {
+            local,
+            is_written: written.contains(&local),
+        };
+        used.into_iter().map(capture).collect()
+    }
+
+    fn assigned(&self, target: &Assignee, variables: &mut Vec<LocalId>) {
+        match target {
+            Assignee::Place(place) => variables.extend(self.variable_under(*place)),
+            Assignee::Aggregate(parts) => parts.iter().for_each(|it| self.assigned(it, variables)),
+            Assignee::Ignored => {}
+        }
+    }
+
+    /// The variable that a place is part of, unless a reference leads to it.
+    fn variable_under(&self, place: ExprId) -> Option<LocalId> {
+        match self.exprs[place].kind {
+            ExprKind::Local(local) => Some(local),
+            ExprKind::Field(base, _)
+            | ExprKind::Index { base, .. }
+            | ExprKind::Subslice { base, .. } => self.variable_under(base),
+            _ => None,
+        }
+    }
+}

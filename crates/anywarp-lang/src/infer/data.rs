@@ -1,0 +1,305 @@
+//! Structs and enums: their types, constructors and fields, and the members of their `impl`s.
+//!
+//! `Option` and `Ordering` are enums of the library.
+
+use std::mem;
+
+use proc_macro2::Span;
+use syn::spanned::Spanned;
+use syn::{AngleBracketedGenericArguments, Fields, Member};
+
+use super::Checker;
+use super::names::Named;
+use crate::definition::{Syntax, refuse_cfg};
+use crate::error::{Error, Result};
+use crate::hir::{Arm, ExprId, ExprKind, Label, Pattern, Record};
+use crate::program::{ItemId, MAX_DEPTH, name_of};
+use crate::scalar::{Number, Scalar};
+use crate::ty::{Data, Type};
+
+/// A struct, or one variant of an enum.
+pub(super) struct Constructor<'a> {
+    pub(super) ty: Type,
+    pub(super) variant: Option<usize>,
+    pub(super) fields: &'a Fields,
+    pub(super) field_types: Vec<Type>,
+}
+
+impl Constructor<'_> {
+    pub(super) fn position(&self, member: &Member) -> Result<usize> {
+        let is_wanted = |field| match (&field, member) {
+            (Member::Named(field), Member::Named(name)) => name_of(field) == name_of(name),
+            _ => field == *member,
+        };
+        let position = self.fields.members().position(is_wanted);
+        position.ok_or_else(|| Error::ill_typed(member.span(), "no such field"))
+    }
+}
+
+impl<'a> Checker<'_, 'a> {
+    /// The type that a struct, an enum or an alias names.
+    pub(super) fn declared_type(
+        &mut self,
+        item: ItemId,
+        written: Option<&'a AngleBracketedGenericArguments>,
+    ) -> Result<Type> {
+        let definition = self.program.item(item);
+        definition.refuse_cfg()?;
+        if self.depth == MAX_DEPTH {
+            let message = "GPU code cannot use a type that contains itself; link by indices";
+            return Err(Error::unsupported(definition.name.span(), message));
+        }
+        let arguments = self.generic_arguments(definition, written)?;
+        let generics = self.bind_generics(definition, &arguments)?;
+        self.depth += 1;
+        let ty = self.within(definition.scope, generics, |this| {
+            let parts = match definition.syntax {
+                Syntax::Alias(alias) => return this.ty(&alias.ty),
+                Syntax::Struct(data) => this.field_types(&data.fields)?,
+                Syntax::Enum(data) => this.enum_parts(data)?,
+                _ => return Err(Error::ill_typed(definition.name.span(), "this is no type")),
+            };
+            let data = Data {
+                item,
+                name: name_of(definition.name).into(),
+                is_enum: matches!(definition.syntax, Syntax::Enum(_)),
+                derives: definition.listed_in("derive").into(),
+                arguments,
+                parts,
+            };
+            Ok(Type::Data(data.into()))
+        });
+        self.depth -= 1;
+        ty
+    }
+
+    fn field_types(&mut self, fields: &'a Fields) -> Result<Vec<Type>> {
+        let field_type = |field: &'a syn::Field| {
+            refuse_cfg(&field.attrs)?;
+            self.ty(&field.ty)
+        };
+        fields.iter().map(field_type).collect()
+    }
+
+    fn enum_parts(&mut self, data: &'a syn::ItemEnum) -> Result<Vec<Type>> {
+        // A predicate tells two variants apart with no comparison.
+        let mut parts = vec![match data.variants.len() {
+            2 => Type::BOOL,
+            _ => Scalar::U32.into(),
+        }];
+        for variant in &data.variants {
+            refuse_cfg(&variant.attrs)?;
+            parts.push(Type::Tuple(self.field_types(&variant.fields)?.into()));
+        }
+        Ok(parts)
+    }
+
+    /// A struct's constructor or, given a name, that of an enum's variant.
+    pub(super) fn constructor(&self, ty: &Type, variant: Option<&str>) -> Option<Constructor<'a>> {
+        let Type::Data(data) = ty else { return None };
+        let (variant, fields, types) = match (self.program.item(data.item).syntax, variant) {
+            (Syntax::Struct(syntax), None) => (None, &syntax.fields, data.parts.as_slice()),
+            (Syntax::Enum(syntax), Some(name)) => {
+                let mut variants = syntax.variants.iter().enumerate();
+                let (index, variant) = variants.find(|(_, it)| name_of(&it.ident) == name)?;
+                (
+                    Some(index),
+                    &variant.fields,
+                    data.parts[index + 1].fields()?,
+                )
+            }
+            _ => return None,
+        };
+        Some(Constructor {
+            ty: ty.clone(),
+            variant,
+            fields,
+            field_types: types.to_vec(),
+        })
+    }
+
+    /// What stands before the braces or parentheses of a literal or a pattern.
+    pub(super) fn constructor_at(&mut self, path: &'a syn::Path) -> Result<Constructor<'a>> {
+        match self.path(None, path)? {
+            Named::Constructor(constructor) => Ok(constructor),
+            _ => Err(Error::ill_typed(
+                path.span(),
+                "this is no struct or variant",
+            )),
+        }
+    }
+
+    /// Builds a value from all of its fields, in order.
+    pub(super) fn construct(&mut self, of: Constructor, fields: Vec<ExprId>, span: Span) -> ExprId {
+        let record = Record {
+            variant: of.variant,
+            fields: fields.into_iter().enumerate().collect(),
+            base: None,
+        };
+        self.push(ExprKind::Record(record), of.ty, span)
+    }
+
+    pub(super) fn struct_literal(&mut self, literal: &'a syn::ExprStruct) -> Result<ExprId> {
+        let constructor = self.constructor_at(&literal.path)?;
+        let mut fields = Vec::new();
+        for field in &literal.fields {
+            refuse_cfg(&field.attrs)?;
+            let position = constructor.position(&field.member)?;
+            let value = self.coerced(&field.expr, &constructor.field_types[position])?;
+            fields.push((position, value));
+        }
+        let record = Record {
+            variant: constructor.variant,
+            fields,
+            base: self.optional(literal.rest.as_deref(), &constructor.ty)?,
+        };
+        let span = literal.brace_token.span.open();
+        Ok(self.push(ExprKind::Record(record), constructor.ty, span))
+    }
+
+    pub(super) fn field(&mut self, field: &'a syn::ExprField) -> Result<ExprId> {
+        let base = self.expr(&field.base)?;
+        let base = self.peel(base);
+        let (ty, span) = (self.type_of(base), field.member.span());
+        let position = match (self.constructor(&ty, None), &field.member) {
+            (Some(constructor), member) => Some(constructor.position(member)?),
+            (None, Member::Unnamed(member)) => Some(member.index as usize),
+            (None, Member::Named(_)) => None,
+        };
+        let found = position.and_then(|position| Some((position, ty.fields()?.get(position)?)));
+        let (position, ty) = found.ok_or_else(|| Error::ill_typed(span, "no such field"))?;
+        Ok(self.push(ExprKind::Field(base, position), ty.clone(), span))
+    }
+
+    /// The number that `as` sees in an enum. Anything else stays as it is.
+    pub(super) fn discriminant(&mut self, value: ExprId) -> Result<ExprId> {
+        let Type::Data(data) = self.type_of(value) else {
+            return Ok(value);
+        };
+        let (definition, span) = (self.program.item(data.item), self.span_of(value));
+        let Syntax::Enum(syntax) = definition.syntax else {
+            return Ok(value);
+        };
+        let tag = self.push(ExprKind::Field(value, 0), data.parts[0].clone(), span);
+        if syntax.variants.iter().all(|it| it.discriminant.is_none()) {
+            return Ok(tag);
+        }
+
+        let repr = definition.listed_in("repr");
+        let ty = repr.iter().find_map(|name| Scalar::from_name(name));
+        let ty = ty.unwrap_or(Scalar::Isize);
+        let (mut arms, mut next) = (Vec::new(), 0);
+        for (index, variant) in syntax.variants.iter().enumerate() {
+            if let Some((_, written)) = &variant.discriminant {
+                let evaluate = |this: &mut Self| this.evaluate(written, Some(ty));
+                next = self.within(definition.scope, Vec::new(), evaluate)?;
+            }
+            let body = self.number(Number::from_bits(ty, next), span);
+            arms.push(self.arm(Pattern::Variant(index, Vec::new()), body));
+            next = next.wrapping_add(1);
+        }
+        Ok(self.push(ExprKind::Match { value, arms }, ty.into(), span))
+    }
+
+    /// `value?`, as `match value { Some(content) => content, _ => return None }`.
+    pub(super) fn question_mark(&mut self, question: &'a syn::ExprTry) -> Result<ExprId> {
+        let (value, span) = (self.expr(&question.expr)?, question.question_token.span);
+        let some = self.constructor(&self.type_of(value), Some("Some"));
+        let none = self.constructor(&self.label_type(Label::RETURN, span)?, Some("None"));
+        let (Some(some), Some(none)) = (some, none) else {
+            let message =
+                "in GPU code, `?` takes an `Option`, in a function that is declared to return one";
+            return Err(Error::unsupported(span, message));
+        };
+        let (Some(variant), [ty]) = (some.variant, some.field_types.as_slice()) else {
+            return Err(Error::ill_typed(span, "this is no `Option`"));
+        };
+        let (binding, content) = self.unnamed_variable(ty, span);
+        let leave = ExprKind::Break {
+            label: Label::RETURN,
+            value: Some(self.construct(none, Vec::new(), span)),
+        };
+        let leave = self.push(leave, ty.clone(), span);
+        let arms = vec![
+            self.arm(Pattern::Variant(variant, vec![binding]), content),
+            self.arm(Pattern::Wildcard, leave),
+        ];
+        Ok(self.push(ExprKind::Match { value, arms }, ty.clone(), span))
+    }
+
+    fn arm(&mut self, pattern: Pattern, body: ExprId) -> Arm {
+        Arm {
+            pattern: self.patterns.alloc(pattern),
+            guard: None,
+            body,
+        }
+    }
+
+    /// The function or constant of this name in an `impl` for `ty`.
+    pub(super) fn member(&mut self, ty: &Type, name: &str, span: Span) -> Result<Option<ItemId>> {
+        let candidates = self.program.members(name);
+        self.only_fitting(candidates, ty, None, span)
+    }
+
+    /// The function of a trait's `impl` that gives an operator its meaning.
+    pub(super) fn operator(
+        &mut self,
+        name: &str,
+        left: &Type,
+        right: Option<&Type>,
+        span: Span,
+    ) -> Result<ItemId> {
+        let mut candidates = self.program.members(name);
+        candidates.retain(|&id| {
+            self.program
+                .item(id)
+                .owner
+                .is_some_and(|it| it.trait_.is_some())
+        });
+        self.only_fitting(candidates, left, right, span)?.ok_or_else(|| {
+            let message = "GPU code cannot see this operator's `impl`; move it into the `#[gpu_kernel]` item";
+            Error::unsupported(span, message)
+        })
+    }
+
+    fn only_fitting(
+        &mut self,
+        mut candidates: Vec<ItemId>,
+        ty: &Type,
+        operand: Option<&Type>,
+        span: Span,
+    ) -> Result<Option<ItemId>> {
+        candidates.retain(|&candidate| {
+            let trial = self.table.clone();
+            let table = mem::replace(&mut self.table, trial);
+            // An `impl` that cannot be typed is for the host.
+            let fits = self.fits(candidate, ty, operand).unwrap_or(false);
+            self.table = table;
+            fits
+        });
+        if candidates.len() > 1 {
+            let message =
+                "several `impl`s have an item of this name; rename one, or write out the types";
+            return Err(Error::unsupported(span, message));
+        }
+        Ok(candidates.pop())
+    }
+
+    fn fits(&mut self, member: ItemId, ty: &Type, operand: Option<&Type>) -> Result<bool> {
+        let definition = self.program.item(member);
+        let arguments = self.generic_arguments(definition, None)?;
+        let generics = self.bind_generics(definition, &arguments)?;
+        let owner = generics.iter().find(|generic| generic.name == "Self");
+        if !owner.is_some_and(|owner| self.table.unify(&owner.argument, ty)) {
+            return Ok(false);
+        }
+        let (Some(operand), Syntax::Function(signature, _)) = (operand, definition.syntax) else {
+            return Ok(true);
+        };
+        let (params, _) =
+            self.within(definition.scope, generics, |this| this.signature(signature))?;
+        Ok(params
+            .get(1)
+            .is_some_and(|it| self.table.unify(it, operand)))
+    }
+}

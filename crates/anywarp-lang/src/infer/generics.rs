@@ -1,0 +1,210 @@
+//! Generic parameters, their arguments and their bounds.
+
+use std::mem;
+
+use proc_macro2::Span;
+use syn::spanned::Spanned;
+use syn::{AngleBracketedGenericArguments, GenericArgument, GenericParam, ImplItem};
+use syn::{TraitBound, TypeParamBound, WherePredicate};
+
+use super::Checker;
+use crate::definition::Definition;
+use crate::error::{Error, Result};
+use crate::program::{Scope, name_of};
+use crate::scalar::Scalar;
+use crate::ty::Type;
+
+/// A trait of the user's own could give a method a meaning other than the library's.
+const KNOWN_TRAITS: &str = "Number Integer Float Atomic Plain Element Copy Clone Default Sized Send Sync Pod \
+    Zeroable Debug Display PartialEq Eq PartialOrd Ord From Into Neg Not Add Sub Mul Div Rem \
+    BitAnd BitOr BitXor Shl Shr Fn FnMut FnOnce Iterator";
+
+/// A generic parameter in scope. In an `impl`, `Self` and its associated types count too.
+#[derive(Clone)]
+pub(crate) struct Generic {
+    pub(crate) name: String,
+    pub(crate) argument: Type,
+    /// The type of a const generic.
+    pub(crate) const_type: Option<Scalar>,
+}
+
+impl<'a> Checker<'_, 'a> {
+    pub(super) fn generic(&self, name: &str) -> Option<&Generic> {
+        self.generics.iter().find(|generic| generic.name == name)
+    }
+
+    /// Runs `work` as if inside another item.
+    pub(super) fn within<T>(
+        &mut self,
+        scope: Scope,
+        generics: Vec<Generic>,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer = (
+            mem::replace(&mut self.scope, scope),
+            mem::replace(&mut self.generics, generics),
+        );
+        let result = work(self);
+        (self.scope, self.generics) = outer;
+        result
+    }
+
+    /// The arguments for a definition: those written, and fresh variables for the rest.
+    pub(super) fn generic_arguments(
+        &mut self,
+        definition: Definition<'a>,
+        written: Option<&'a AngleBracketedGenericArguments>,
+    ) -> Result<Vec<Type>> {
+        let inherited = definition.owner.map(|owner| &owner.generics);
+        let inherited = self.generic_params(inherited, definition.scope)?;
+        let mut arguments: Vec<_> = inherited.into_iter().map(|it| it.argument).collect();
+
+        let written = written.into_iter().flat_map(|written| &written.args);
+        let mut written = written.filter(|it| !matches!(it, GenericArgument::Lifetime(_)));
+        for param in self.generic_params(definition.own_generics(), definition.scope)? {
+            arguments.push(match (written.next(), param.const_type) {
+                (None | Some(GenericArgument::Type(syn::Type::Infer(_))), _) => param.argument,
+                (Some(GenericArgument::Type(ty)), None) => self.ty(ty)?,
+                (Some(GenericArgument::Const(expr)), Some(ty)) => self.const_argument(expr, ty)?,
+                // A bare name parses as a type, even where it is a constant.
+                (Some(GenericArgument::Type(name)), Some(ty)) => {
+                    let expr = syn::parse2(quote::quote!(#name))?;
+                    self.const_argument(self.program.storage.exprs.alloc(expr), ty)?
+                }
+                (Some(other), _) => {
+                    return Err(Error::ill_typed(
+                        other.span(),
+                        "wrong kind of generic argument",
+                    ));
+                }
+            });
+        }
+        match written.next() {
+            Some(extra) => Err(Error::unsupported_syntax(
+                extra,
+                "too many generic arguments",
+            )),
+            None => Ok(arguments),
+        }
+    }
+
+    /// The parameters that are declared in `scope`, each with a fresh variable as its argument.
+    fn generic_params(
+        &mut self,
+        declared: impl IntoIterator<Item = &'a syn::Generics>,
+        scope: Scope,
+    ) -> Result<Vec<Generic>> {
+        let mut params = Vec::new();
+        for param in declared.into_iter().flat_map(|generics| &generics.params) {
+            let (name, const_type) = match param {
+                GenericParam::Lifetime(_) => continue,
+                GenericParam::Type(param) if param.default.is_none() => (&param.ident, None),
+                GenericParam::Const(param) if param.default.is_none() => {
+                    let ty = self.within(scope, Vec::new(), |this| this.ty(&param.ty))?;
+                    (&param.ident, ty.as_scalar())
+                }
+                _ => {
+                    let message = "GPU code has no default arguments; remove this one";
+                    return Err(Error::unsupported_syntax(param, message));
+                }
+            };
+            params.push(Generic {
+                name: name_of(name),
+                argument: self.any(),
+                const_type,
+            });
+        }
+        Ok(params)
+    }
+
+    /// Pairs a definition's generic parameters with `arguments`.
+    pub(super) fn bind_generics(
+        &mut self,
+        definition: Definition<'a>,
+        arguments: &[Type],
+    ) -> Result<Vec<Generic>> {
+        definition.all_generics().try_for_each(check_bounds)?;
+        let mut generics = self.generic_params(definition.all_generics(), definition.scope)?;
+        for (generic, argument) in generics.iter_mut().zip(arguments) {
+            generic.argument = argument.clone();
+        }
+        self.within(definition.scope, generics, |this| {
+            if let Some(owner) = definition.owner {
+                this.bind_alias("Self".into(), &owner.self_ty)?;
+                for member in &owner.items {
+                    if let ImplItem::Type(alias) = member {
+                        this.bind_alias(format!("Self::{}", name_of(&alias.ident)), &alias.ty)?;
+                    }
+                }
+            }
+            for (name, bound) in definition.all_generics().flat_map(bounds) {
+                if let Some(shape) = this.shape_of(bound)?
+                    && let Some(generic) = this.generic(&name).cloned()
+                {
+                    this.unify(&generic.argument, &shape, bound.span())?;
+                }
+            }
+            Ok(this.generics.clone())
+        })
+    }
+
+    fn bind_alias(&mut self, name: String, ty: &'a syn::Type) -> Result<()> {
+        let argument = self.ty(ty)?;
+        self.generics.push(Generic {
+            name,
+            argument,
+            const_type: None,
+        });
+        Ok(())
+    }
+
+    /// Says what type a member belongs to: its `Self` or, in the library, its `T`.
+    pub(super) fn bind_subject(
+        &mut self,
+        generics: &[Generic],
+        ty: Option<Type>,
+        span: Span,
+    ) -> Result<()> {
+        let find = |name| generics.iter().find(|generic| generic.name == name);
+        match (ty, find("Self").or(find("T"))) {
+            (Some(ty), Some(subject)) => self.unify(&ty, &subject.argument, span),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Each trait that bounds a type, after that type as it is written.
+fn bounds(generics: &syn::Generics) -> impl Iterator<Item = (String, &TraitBound)> {
+    let inline = generics
+        .type_params()
+        .map(|param| (name_of(&param.ident), &param.bounds));
+    let clauses = generics.where_clause.iter().flat_map(|it| &it.predicates);
+    let trailing = clauses.filter_map(|predicate| match predicate {
+        WherePredicate::Type(syn::PredicateType {
+            bounded_ty, bounds, ..
+        }) => Some((quote::quote!(#bounded_ty).to_string(), bounds)),
+        _ => None,
+    });
+    inline.chain(trailing).flat_map(|(name, bounds)| {
+        bounds.iter().filter_map(move |bound| match bound {
+            TypeParamBound::Trait(bound) => Some((name.clone(), bound)),
+            _ => None,
+        })
+    })
+}
+
+pub(crate) fn check_bounds(generics: &syn::Generics) -> Result<()> {
+    for (_, bound) in bounds(generics) {
+        let name = bound.path.segments.last().map(|last| name_of(&last.ident));
+        let name = name.unwrap_or_default();
+        if !KNOWN_TRAITS
+            .split(' ')
+            .any(|known| known == name.trim_end_matches("Assign"))
+        {
+            let message =
+                "GPU code cannot use this trait; bound by `Number`, `Integer`, `Float` or `Fn`";
+            return Err(Error::unsupported_syntax(bound, message));
+        }
+    }
+    Ok(())
+}

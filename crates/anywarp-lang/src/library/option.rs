@@ -1,0 +1,96 @@
+//! Methods of `Option`, and of the `Result` that it stands for.
+
+pub fn is_some<T>(option: &Option<T>) -> bool {
+    matches!(option, Some(_))
+}
+
+pub fn is_none<T>(option: &Option<T>) -> bool {
+    !option.is_some()
+}
+
+pub fn is_ok<T>(result: &Option<T>) -> bool {
+    result.is_some()
+}
+
+pub fn is_err<T>(result: &Option<T>) -> bool {
+    result.is_none()
+}
+
+pub fn ok<T>(result: Option<T>) -> Option<T> {
+    result
+}
+
+pub fn is_some_and<T>(option: Option<T>, test: impl FnOnce(T) -> bool) -> bool {
+    option.map_or(false, test)
+}
+
+pub fn is_none_or<T>(option: Option<T>, test: impl FnOnce(T) -> bool) -> bool {
+    option.map_or(true, test)
+}
+
+pub fn unwrap<T>(option: Option<T>) -> T {
+    option.unwrap_or_else(|| panic!("there is no value to unwrap"))
+}
+
+pub fn unwrap_or<T>(option: Option<T>, otherwise: T) -> T {
+    option.map_or(otherwise, |value| value)
+}
+
+pub fn unwrap_or_default<T>(option: Option<T>) -> T {
+    option.unwrap_or_else(T::default)
+}
+
+pub fn unwrap_or_else<T>(option: Option<T>, otherwise: impl FnOnce() -> T) -> T {
+    option.map_or_else(otherwise, |value| value)
+}
+
+pub fn map<U, T>(option: Option<T>, map: impl FnOnce(T) -> U) -> Option<U> {
+    Some(map(option?))
+}
+
+pub fn map_or<U, T>(option: Option<T>, otherwise: U, map: impl FnOnce(T) -> U) -> U {
+    match option {
+        Some(value) => map(value),
+        _ => otherwise,
+    }
+}
+
+pub fn map_or_else<U, T>(
+    option: Option<T>,
+    otherwise: impl FnOnce() -> U,
+    map: impl FnOnce(T) -> U,
+) -> U {
+    match option {
+        Some(value) => map(value),
+        _ => otherwise(),
+    }
+}
+
+pub fn and_then<U, T>(option: Option<T>, next: impl FnOnce(T) -> Option<U>) -> Option<U> {
+    next(option?)
+}
+
+pub fn and<U, T>(option: Option<T>, next: Option<U>) -> Option<U> {
+    option.and_then(|_| next)
+}
+
+pub fn or<T>(option: Option<T>, otherwise: Option<T>) -> Option<T> {
+    if option.is_some() { option } else { otherwise }
+}
+
+pub fn filter<T>(option: Option<T>, test: impl FnOnce(&T) -> bool) -> Option<T> {
+    let value = option?;
+    test(&value).then_some(value)
+}
+
+pub fn copied<T>(option: Option<&T>) -> Option<T> {
+    Some(*option?)
+}
+
+pub fn cloned<T>(option: Option<&T>) -> Option<T> {
+    Some(T::clone(option?))
+}
+
+pub fn take<T>(option: &mut Option<T>) -> Option<T> {
+    core::mem::replace(option, None)
+}

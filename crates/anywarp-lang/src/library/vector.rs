@@ -1,0 +1,119 @@
+//! The methods of `KernelSlice`: wide and asynchronous accesses.
+
+pub fn load_vector<const N: usize, T, I>(slice: &[T], index: I) -> [T; N] {
+    check_vector(slice, index, N);
+    load_vector_unchecked(slice, index)
+}
+
+pub fn load_vector_unchecked<const N: usize, T, I>(slice: &[T], index: I) -> [T; N] {
+    if is_vector(slice, N) {
+        return read_vector(slice.get_unchecked(index));
+    }
+    let mut values = [T::ZERO; N];
+    for i in 0..N {
+        values[i] = *slice.get_unchecked(index as usize + i);
+    }
+    values
+}
+
+pub fn store_vector<const N: usize, T, I>(slice: &mut [T], index: I, values: [T; N]) {
+    check_vector(slice, index, N);
+    store_vector_unchecked(slice, index, values);
+}
+
+pub fn store_vector_unchecked<const N: usize, T, I>(slice: &mut [T], index: I, values: [T; N]) {
+    if is_vector(slice, N) {
+        return write_vector(slice.get_unchecked_mut(index), values);
+    }
+    for i in 0..N {
+        *slice.get_unchecked_mut(index as usize + i) = values[i];
+    }
+}
+
+/// Whether the hardware moves `count` elements of this slice as vectors.
+fn is_vector<T>(slice: &[T], count: usize) -> bool {
+    let bytes = bytes::<T>(count);
+    !is_private(slice) & ((bytes == 4) | (bytes == 8) | (bytes % 16 == 0)) & (bytes > 0)
+}
+
+fn bytes<T>(count: usize) -> u32 {
+    count as u32 * T::BITS / 8
+}
+
+fn check_vector<T, I>(slice: &[T], index: I, count: usize) {
+    assert!(
+        (index as usize) < maximum(slice.len() + 1, count) - count,
+        "index out of bounds"
+    );
+    if is_vector(slice, count) {
+        let misalignment = address(slice.get_unchecked(index)) % minimum(bytes::<T>(count), 16);
+        assert!(
+            misalignment == 0,
+            "a vector must be aligned to its size, or to 16 bytes"
+        );
+    }
+}
+
+pub fn cp_async<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], from: J) {
+    check_vector(source, from, N);
+    check_vector(tile, at, N);
+    cp_async_unchecked::<N>(tile, at, source, from);
+}
+
+pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], from: J) {
+    if !is_shared(tile) | is_shared(source) | !is_vector(source, N) | (bytes::<T>(N) > 16) {
+        compile_error!("`cp_async` copies 4, 8 or 16 bytes from a parameter into shared memory");
+    }
+    let (to, from) = (tile.get_unchecked(at), source.get_unchecked(from));
+    match bytes::<T>(N) {
+        16 => ptx_write!("cp.async.cg.shared.global [$0], [$1], 16", to, from),
+        size => ptx_write!(
+            "cp.async.ca.shared.global [$0], [$1], $2",
+            to,
+            from,
+            size as usize
+        ),
+    }
+}
+
+pub fn ldmatrix<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
+    let row = matrix_row::<N>(tile, index);
+    match N {
+        1 => ptx_sync!("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$1]", row),
+        2 => ptx_sync!(
+            "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {$0, $1}, [$2]",
+            row
+        ),
+        _ => ptx_sync!(
+            "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [$4]",
+            row
+        ),
+    }
+}
+
+pub fn ldmatrix_trans<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
+    let row = matrix_row::<N>(tile, index);
+    match N {
+        1 => ptx_sync!(
+            "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {$0}, [$1]",
+            row
+        ),
+        2 => ptx_sync!(
+            "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {$0, $1}, [$2]",
+            row
+        ),
+        _ => ptx_sync!(
+            "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {$0, $1, $2, $3}, [$4]",
+            row
+        ),
+    }
+}
+
+fn matrix_row<const N: usize, T, I>(tile: &[T], index: I) -> &T {
+    if !is_shared(tile) | !matches!(N, 1 | 2 | 4) {
+        compile_error!("`ldmatrix` loads 1, 2 or 4 matrices from shared memory");
+    }
+    require_whole_warps();
+    check_vector(tile, index, 128 / T::BITS as usize);
+    tile.get_unchecked(index)
+}
