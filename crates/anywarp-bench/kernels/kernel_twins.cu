@@ -94,19 +94,26 @@ KERNEL(512) softmax(In<float> x, Out<float> y, unsigned columns) {
     }
 }
 
+// Only for rows that fit the registers.
 KERNEL(256) layer_norm(In<float> x, In<float> gain, In<float> bias, Out<float> y, int columns, float epsilon) {
     x += size_t(blockIdx.x) * columns;
     y += size_t(blockIdx.x) * columns;
-    float sum = 0;
-    for (int column = threadIdx.x; column < columns; column += 256) sum += x[column];
+    float kept[16], sum = 0, squares = 0;
+#pragma unroll
+    for (int k = 0; k < 16; k++) {
+        int column = threadIdx.x + k * 256;
+        sum += kept[k] = column < columns ? x[column] : 0;
+    }
     float mean = block_sum<256>(sum) / columns;
-    float squares = 0;
-    for (int column = threadIdx.x; column < columns; column += 256) {
-        squares += (x[column] - mean) * (x[column] - mean);
+#pragma unroll
+    for (int k = 0; k < 16; k++) {
+        if (threadIdx.x + k * 256 < columns) squares += (kept[k] - mean) * (kept[k] - mean);
     }
     float scale = rsqrtf(block_sum<256>(squares) / columns + epsilon);
-    for (int column = threadIdx.x; column < columns; column += 256) {
-        y[column] = (x[column] - mean) * scale * gain[column] + bias[column];
+#pragma unroll
+    for (int k = 0; k < 16; k++) {
+        int column = threadIdx.x + k * 256;
+        if (column < columns) y[column] = (kept[k] - mean) * scale * gain[column] + bias[column];
     }
 }
 
@@ -184,16 +191,36 @@ __device__ unsigned swizzled(unsigned tile, unsigned row, unsigned chunk) {
     return tile + 2 * (row * Columns + (chunk ^ row % 8) * 8);
 }
 
-template <unsigned Columns>
+template <unsigned Rows, unsigned Columns>
 __device__ void fetch(unsigned tile, const half* source, unsigned corner, unsigned stride) {
     constexpr unsigned chunks = Columns / 8;
     unsigned chunk = threadIdx.x % chunks;
 #pragma unroll
-    for (int pass = 0; pass < 8; pass++) {
-        unsigned row = threadIdx.x / chunks + pass * (128 / chunks);
+    for (unsigned pass = 0; pass < Rows; pass += 256 / chunks) {
+        unsigned row = threadIdx.x / chunks + pass;
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(swizzled<Columns>(tile, row, chunk)),
                      "l"(source + (corner + row * stride + chunk * 8)));
     }
+}
+
+struct Fragments {
+    unsigned a[4][4], b[4][4];
+};
+
+__device__ Fragments load(unsigned a_tile, unsigned b_tile, unsigned slice) {
+    unsigned warp = threadIdx.x / 32, row = threadIdx.x % 16, chunk = threadIdx.x % 32 / 16;
+    Fragments loaded;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        unsigned *x = loaded.a[i], *y = loaded.b[i];
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+                     : "r"(swizzled<64>(a_tile, warp % 2 * 64 + 16 * i + row, 2 * slice + chunk)));
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(y[0]), "=r"(y[1]), "=r"(y[2]), "=r"(y[3])
+                     : "r"(swizzled<256>(b_tile, 16 * slice + row, warp / 2 * 8 + 2 * i + chunk)));
+    }
+    return loaded;
 }
 
 __device__ void mma(const unsigned (&a)[4], unsigned b0, unsigned b1, float (&c)[4]) {
@@ -202,47 +229,50 @@ __device__ void mma(const unsigned (&a)[4], unsigned b0, unsigned b1, float (&c)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-KERNEL(128, 2) hgemm(In<half> a, In<half> b, Out<float> c, unsigned n, unsigned k) {
-    constexpr unsigned stages = 3, tile_bytes = 128 * 64 * 2;
+// Only for whole tiles, like sgemm.
+KERNEL(256, 1) hgemm(In<half> a, In<half> b, Out<float> c, unsigned n, unsigned k) {
+    constexpr unsigned stages = 3, a_bytes = 128 * 64 * 2, b_bytes = 64 * 256 * 2;
     extern __shared__ uint4 tiles[];
-    unsigned a_tiles = __cvta_generic_to_shared(tiles), b_tiles = a_tiles + stages * tile_bytes;
-    unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    unsigned top = blockIdx.y * 128, left = blockIdx.x * 128, steps = k / 64;
+    unsigned base = __cvta_generic_to_shared(tiles), warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    unsigned top = blockIdx.x * 128, left = blockIdx.y * 256, steps = k / 64;
+    auto a_tile = [&](unsigned step) { return base + step % stages * a_bytes; };
+    auto b_tile = [&](unsigned step) { return base + stages * a_bytes + step % stages * b_bytes; };
+    auto fetch_a = [&](unsigned step) { fetch<128, 64>(a_tile(step), a, top * k + min(step, steps - 1) * 64, k); };
+    auto fetch_b = [&](unsigned step) { fetch<64, 256>(b_tile(step), b, min(step, steps - 1) * 64 * n + left, n); };
 
-    float sums[4][8][4] = {};
-    for (unsigned step = 0; step < steps + stages - 1; step++) {
-        asm volatile("cp.async.wait_group 1;");
-        __syncthreads();
-        if (step < steps) {
-            fetch<64>(a_tiles + step % stages * tile_bytes, a, top * k + step * 64, k);
-            fetch<128>(b_tiles + step % stages * tile_bytes, b, step * 64 * n + left, n);
-        }
+    for (unsigned step = 0; step < stages - 1; step++) {
+        fetch_a(step);
+        fetch_b(step);
         asm volatile("cp.async.commit_group;");
-        if (step < stages - 1) continue;
-        unsigned stage = (step + 1) % stages * tile_bytes, row = lane % 16, chunk = lane / 16;
+    }
+    asm volatile("cp.async.wait_group 1;");
+    __syncthreads();
+
+    Fragments next = load(a_tile(0), b_tile(0), 0);
+    float sums[4][8][4] = {};
+    for (unsigned step = 0; step < steps; step++) {
 #pragma unroll
-        for (int depth = 0; depth < 4; depth++) {
-            unsigned x[4][4], y[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                             : "=r"(x[i][0]), "=r"(x[i][1]), "=r"(x[i][2]), "=r"(x[i][3])
-                             : "r"(swizzled<64>(a_tiles + stage, warp / 2 * 64 + 16 * i + row, 2 * depth + chunk)));
+        for (int slice = 0; slice < 4; slice++) {
+            if (slice == 3) {
+                asm volatile("cp.async.commit_group; cp.async.wait_group 1;");
+                __syncthreads();
             }
+            Fragments now = next;
+            next = load(a_tile(step + slice / 3), b_tile(step + slice / 3), (slice + 1) % 4);
 #pragma unroll
             for (int j = 0; j < 4; j++) {
-                asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                             : "=r"(y[0]), "=r"(y[1]), "=r"(y[2]), "=r"(y[3])
-                             : "r"(swizzled<128>(b_tiles + stage, 16 * depth + row, warp % 2 * 8 + 2 * j + chunk)));
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
-                    mma(x[i], y[0], y[1], sums[i][2 * j]);
-                    mma(x[i], y[2], y[3], sums[i][2 * j + 1]);
+                    mma(now.a[i], now.b[j][0], now.b[j][1], sums[i][2 * j]);
+                    mma(now.a[i], now.b[j][2], now.b[j][3], sums[i][2 * j + 1]);
                 }
             }
+            if (slice == 0) fetch_b(step + stages - 1);
+            if (slice == 1) fetch_a(step + stages - 1);
         }
     }
-    unsigned row = top + warp / 2 * 64 + lane / 4, column = left + warp % 2 * 64 + lane % 4 * 2;
+    asm volatile("cp.async.wait_group 0;");
+    unsigned row = top + warp % 2 * 64 + lane / 4, column = left + warp / 2 * 64 + lane % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
 #pragma unroll

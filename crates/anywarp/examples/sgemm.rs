@@ -1,4 +1,6 @@
-//! `C = A * B` in `f32`: tiles in shared memory, 8 by 8 results in each thread's registers.
+//! `C = A * B` in `f32`: tiles in shared memory, and a square of results in each thread's registers.
+
+mod matrices;
 
 use anywarp::prelude::*;
 
@@ -7,77 +9,85 @@ use anywarp::prelude::*;
 pub mod kernels {
     use anywarp::prelude::*;
 
-    /// The side of a block's tile of `C`.
-    pub const TILE: u32 = 128;
-    /// How far along `k` one step goes.
-    pub const DEPTH: u32 = 8;
-    /// The padding keeps the transposing stores of `A` in different banks.
-    const ROW: usize = TILE as usize + 4;
+    /// The side of a block's tile of `C`, and how far along `k` one step goes, if each thread holds
+    /// `held` by `held` results. A step's tile of `A` or `B` is always four elements a thread.
+    pub const fn tiling(held: usize) -> [u32; 2] {
+        [16 * held as u32, 64 / held as u32]
+    }
 
-    /// A thread's eight rows or columns are two groups of four, half a tile apart.
-    fn fragment(row: &[f32; ROW], group: u32) -> [f32; 8] {
-        let [a, b, c, d] = row.load_vector(4 * group);
-        let [e, f, g, h] = row.load_vector(4 * group + TILE / 2);
-        [a, b, c, d, e, f, g, h]
+    /// Each row has four elements more, which keep the transposing stores of `A` in different banks.
+    type Tile = [f32; 16 * (64 + 4)];
+
+    /// A thread's rows or columns are groups of four, 64 apart.
+    fn fragment<const HELD: usize>(tile: &Tile, first: u32) -> [f32; HELD] {
+        let mut values = [0.0; HELD];
+        for group in 0..HELD as u32 / 4 {
+            values.store_vector(4 * group, tile.load_vector::<4>(first + 64 * group));
+        }
+        values
     }
 
     /// While it multiplies one pair of tiles, it fetches the next.
-    #[gpu_kernel(block_size = (256, 1), min_blocks = 2)]
-    pub fn sgemm(a: &[f32], b: &[f32], c: &mut [f32], n: u32, k: u32) {
-        let a_tiles = shared_mem![[[f32; ROW]; DEPTH as usize]; 2];
-        let b_tiles = shared_mem![[[f32; ROW]; DEPTH as usize]; 2];
-        let thread = thread_idx_x();
-        let (top, left) = (block_idx_y() * TILE, block_idx_x() * TILE);
+    #[gpu_kernel(block_size = (256, 1), min_blocks = 2, instances = [<4>, <8>])]
+    pub fn sgemm<const HELD: usize>(a: &[f32], b: &[f32], c: &mut [f32], plan: [u32; 5]) {
+        let [m, k, stride, pitch, share] = plan;
+        let (a_tiles, b_tiles) = (shared_mem![Tile; 2], shared_mem![Tile; 2]);
+        let [side, depth] = tiling(HELD);
+        let (thread, line) = (thread_idx_x(), side + 4);
+        let (top, left) = (block_idx_x() * side, block_idx_y() * side);
+        let first_step = block_idx_z() * share;
+        let end = min(first_step + share, k / depth);
         // A warp covers 4 by 8 groups, which lets shared memory broadcast best.
-        let down = warp_idx() / 2 * 4 + lane_idx() / 8;
-        let across = warp_idx() % 2 * 8 + lane_idx() % 8;
+        let down = 4 * (warp_idx() / 2 * 4 + lane_idx() / 8);
+        let across = 4 * (warp_idx() % 2 * 8 + lane_idx() % 8);
 
-        let (a_row, a_column) = (thread / 2, thread % 2 * 4);
-        let (b_row, b_column) = (thread / 32, thread % 32 * 4);
-        let mut a_index = (top + a_row) * k + a_column;
-        let mut b_index = b_row * n + left + b_column;
+        // Past an edge, the last row or columns are read again, for results that nobody stores.
+        let (a_row, a_column) = (4 * thread / depth, 4 * thread % depth);
+        let (b_row, b_column) = (4 * thread / side, 4 * thread % side);
+        let mut a_index = min(top + a_row, m - 1) * k + first_step * depth + a_column;
+        let mut b_index = (first_step * depth + b_row) * stride + min(left + b_column, stride - 4);
         let mut a_next = a.load_vector::<4>(a_index);
         let mut b_next = b.load_vector::<4>(b_index);
 
-        let mut sums = [[0.0; 8]; 8];
-        for step in 0..k / DEPTH {
+        let mut sums = [[0.0; HELD]; HELD];
+        for step in first_step..end {
             let (a_tile, b_tile) = (&mut a_tiles[step % 2], &mut b_tiles[step % 2]);
             for i in 0..4 {
-                a_tile[a_column + i][a_row] = a_next[i];
+                a_tile[(a_column + i) * line + a_row] = a_next[i];
             }
-            b_tile[b_row].store_vector(b_column, b_next);
+            b_tile.store_vector(b_row * line + b_column, b_next);
             bar_sync();
             // The last step fetches its own tiles again, which saves a branch.
-            let advance = if step + 1 < k / DEPTH { DEPTH } else { 0 };
+            let advance = if step + 1 < end { depth } else { 0 };
             a_index += advance;
-            b_index += advance * n;
+            b_index += advance * stride;
             a_next = a.load_vector(a_index);
             b_next = b.load_vector(b_index);
 
-            for depth in 0..DEPTH {
-                let (a, b) = (
-                    fragment(&a_tile[depth], down),
-                    fragment(&b_tile[depth], across),
-                );
-                for i in 0..8 {
-                    for j in 0..8 {
+            for row in 0..depth {
+                let a = fragment::<HELD>(a_tile, row * line + down);
+                let b = fragment::<HELD>(b_tile, row * line + across);
+                for i in 0..HELD {
+                    for j in 0..HELD {
                         sums[i][j] = fma(a[i], b[j], sums[i][j]);
                     }
                 }
             }
         }
 
-        for i in 0..8 {
-            let row = top + i / 4 * (TILE / 2) + 4 * down + i % 4;
-            for half in 0..2 {
-                let column = left + half * (TILE / 2) + 4 * across;
-                c.store_vector(row * n + column, sums[i].load_vector::<4>(4 * half));
+        for i in 0..HELD as u32 {
+            for group in 0..HELD as u32 / 4 {
+                let (row, column) = (top + i / 4 * 64 + down + i % 4, left + 64 * group + across);
+                if row < m && column < pitch {
+                    let index = (block_idx_z() * m + row) * pitch + column;
+                    c.store_vector(index, sums[i].load_vector::<4>(4 * group));
+                }
             }
         }
     }
 }
 
-/// Multiplies row-major matrices whose sizes are whole tiles.
+/// Multiplies row-major matrices of `m` by `k` and `k` by `n`.
 pub fn sgemm(
     device: &Device,
     a: &Buffer<f32>,
@@ -85,36 +95,33 @@ pub fn sgemm(
     c: &mut Buffer<f32>,
     [m, n, k]: [u32; 3],
 ) -> anywarp::Result<()> {
-    use kernels::{DEPTH, TILE};
-    assert!(m % TILE == 0 && n % TILE == 0 && k % DEPTH == 0);
-    kernels::sgemm::launch(device, a, b, c, n, k, (n / TILE, m / TILE))
+    use kernels::sgemm::launch;
+    // Large tiles are faster, where there are enough of them and they are not mostly empty.
+    let is_large = m.min(n) > 64
+        && m.div_ceil(128) * n.div_ceil(128) >= matrices::multiprocessors(device)? / 4;
+    let (held, launch): (_, matrices::Launch<f32>) = if is_large {
+        (8, launch::<8>)
+    } else {
+        (4, launch::<4>)
+    };
+    let [side, depth] = kernels::tiling(held);
+    matrices::multiply(device, (a, b, c), [m, n, k], [side, side, depth], launch)
 }
 
 /// Runs the kernel and checks its answer.
 pub fn demo(device: Device) -> anywarp::Result<()> {
-    let (m, n, k) = (256, 128, 40);
-    // Small whole numbers multiply and add up exactly in any order.
-    let a: Vec<f32> = (0..m * k).map(|i| (i % 13) as f32 - 6.0).collect();
-    let b: Vec<f32> = (0..k * n).map(|i| (i % 11) as f32 - 5.0).collect();
-    let mut c = device.alloc_zeros::<f32>(m * n)?;
-    sgemm(
-        &device,
-        &device.alloc_from(&a)?,
-        &device.alloc_from(&b)?,
-        &mut c,
-        [m, n, k].map(|size| size as u32),
-    )?;
-
-    for (i, value) in c.to_host()?.into_iter().enumerate() {
-        assert_eq!(
-            value,
-            (0..k)
-                .map(|p| a[i / n * k + p] * b[p * n + i % n])
-                .sum::<f32>()
-        );
-    }
-    println!("the product of {m} by {k} and {k} by {n} is right on {device}");
-    Ok(())
+    let shapes = [
+        [256, 128, 48],
+        [1, 1, 1],
+        [3, 5, 0],
+        [70, 33, 21],
+        [5, 68, 700],
+        [4300, 66, 20],
+        [4300, 65, 130],
+    ];
+    shapes
+        .into_iter()
+        .try_for_each(|shape| matrices::check(&device, sgemm, shape))
 }
 
 fn main() -> anywarp::Result<()> {

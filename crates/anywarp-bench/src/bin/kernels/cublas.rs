@@ -9,6 +9,7 @@ use anywarp::prelude::*;
 use libloading::Library;
 
 use crate::Bench;
+use crate::gemm::Shape;
 
 const REAL_32F: c_int = 0;
 const REAL_16F: c_int = 2;
@@ -59,34 +60,33 @@ impl Cublas {
         }
     }
 
-    /// The seconds of one product into `f32`, from `f32` or `f16`.
+    /// The seconds of one product into `f32`, from `f32` or `f16`, and its result.
     pub(crate) fn time<T: Number>(
         &self,
         bench: &Bench,
-        (a, b): (Buffer<T>, Buffer<T>),
-    ) -> Result<f64> {
-        let (n, c) = (
-            bench.options.side as c_int,
-            bench.device.alloc_zeros::<f32>(a.len())?,
-        );
+        (a, b): (&Buffer<T>, &Buffer<T>),
+        shape: Shape,
+    ) -> Result<(f64, Buffer<f32>)> {
+        let [m, n, k] = shape.map(u32::cast_signed);
+        let result = bench.device.alloc_zeros((m * n) as usize)?;
         let ty = if size_of::<T>() == 2 {
             REAL_16F
         } else {
             REAL_32F
         };
-        let ([a, b, c], mut status) = ([a.address(), b.address(), c.address()], 0);
-        // SAFETY: the three matrices are `n` by `n`, outlive the race, and are used on one stream.
+        let ([a, b, c], mut status) = ([a.address(), b.address(), result.address()], 0);
+        // SAFETY: the three matrices have these sizes, outlive the race, and are used on one stream.
         let [seconds] = bench.race([&mut || unsafe {
             bench.device.stream().submit(&Uses::new(), |_, _| {
                 let (handle, sums, algorithm) = (self.handle, COMPUTE_32F, DEFAULT_ALGORITHM);
                 status |= (self.gemm)(
-                    handle, 0, 0, n, n, n, &1.0, b, ty, n, a, ty, n, &0.0, c, REAL_32F, n, sums,
+                    handle, 0, 0, n, m, k, &1.0, b, ty, n, a, ty, k, &0.0, c, REAL_32F, n, sums,
                     algorithm,
                 );
                 Ok(())
             })
         }])?;
         ensure!(status == 0, "cublasGemmEx failed with status {status}");
-        Ok(seconds)
+        Ok((seconds, result))
     }
 }

@@ -1,6 +1,6 @@
 //! The examples of the `anywarp` crate, exactly as users read them.
 
-#![allow(dead_code, unreachable_pub)]
+#![allow(dead_code, unreachable_pub, clippy::duplicate_mod)]
 
 #[path = "../../../../anywarp/examples/hgemm.rs"]
 pub mod hgemm;

@@ -1,6 +1,6 @@
 //! The two matrix products.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use anywarp::Dims;
 use anywarp::prelude::*;
 
@@ -8,73 +8,138 @@ use crate::cublas::Cublas;
 use crate::examples::{hgemm, sgemm};
 use crate::{Bench, random};
 
-/// Adds our time over nvcc's to `ratios`, and gives our seconds in `f32` and in `f16`.
-pub(crate) fn against_nvcc(bench: &Bench, ratios: &mut Vec<f64>) -> Result<[f64; 2]> {
+/// `m`, `n` and `k`.
+pub(crate) type Shape = [u32; 3];
+
+type Multiply<T> =
+    fn(&Device, &Buffer<T>, &Buffer<T>, &mut Buffer<f32>, Shape) -> anywarp::Result<()>;
+
+/// Tiny, odd, skinny and large.
+const SHAPES: [Shape; 13] = [
+    [16, 16, 16],
+    [100, 100, 100],
+    [512, 512, 512],
+    [1000, 1000, 1000],
+    [2048, 2048, 2048],
+    [4097, 4097, 4097],
+    [3000, 5003, 777],
+    [1, 4096, 4096],
+    [32, 11_008, 4096],
+    [16_384, 64, 1024],
+    [128, 128, 65_536],
+    [8192, 8192, 64],
+    [8192, 8192, 8192],
+];
+
+/// Our time over nvcc's, in `f32` and in `f16`.
+pub(crate) fn against_nvcc(bench: &Bench) -> Result<[f64; 2]> {
+    let side = bench.options.side;
+    let single = Dims::new((side / 128, side / 128), 256);
+    let half = Dims::new((side / 128, side / 256), 256).shared(144 << 10);
+    Ok([
+        duel(bench, "sgemm", single, sgemm::sgemm)?,
+        duel(bench, "hgemm", half, hgemm::hgemm)?,
+    ])
+}
+
+fn duel<T: Number>(bench: &Bench, name: &str, dims: Dims, multiply: Multiply<T>) -> Result<f64> {
     let (device, side) = (&bench.device, bench.options.side);
-    let (len, grid) = (side * side, (side / 128, side / 128));
-
-    let (a, b) = operands::<f32>(bench)?;
-    let single = bench.duel(
-        "sgemm",
-        (len, Dims::new(grid, 256)),
-        |c| sgemm::sgemm(device, &a, &b, c, [side; 3]),
+    let values = random::<T>(2 * side * side);
+    let (a, b) = values.split_at(values.len() / 2);
+    let (a, b) = (device.alloc_from(a)?, device.alloc_from(b)?);
+    bench.duel(
+        name,
+        (side * side, dims),
+        |c| multiply(device, &a, &b, c, [side; 3]),
         |args, c| {
-            _ = args
-                .value(a.address())
-                .value(b.address())
-                .value(c)
-                .value(side)
-                .value(side)
+            args.value(a.address()).value(b.address()).value(c);
+            args.value(side).value(side);
         },
-    )?;
-    let (a, b) = operands::<f16>(bench)?;
-    let half = bench.duel(
-        "hgemm",
-        (len, Dims::new(grid, 128).shared(96 << 10)),
-        |c| hgemm::hgemm(device, &a, &b, c, [side; 3]),
-        |args, c| {
-            _ = args
-                .value(a.address())
-                .value(b.address())
-                .value(c)
-                .value(side)
-                .value(side)
-        },
-    )?;
-    ratios.extend([single, half].map(|[ours, theirs]| ours / theirs));
-    Ok([single[0], half[0]])
+    )
 }
 
-fn operands<T: Number>(bench: &Bench) -> Result<(Buffer<T>, Buffer<T>)> {
-    let len = bench.options.side.pow(2);
-    let values = random(2 * len);
-    let (a, b) = values.split_at(len as usize);
-    Ok((bench.device.alloc_from(a)?, bench.device.alloc_from(b)?))
+pub(crate) fn against_peers(bench: &Bench) -> Result<()> {
+    if !bench.wants("sgemm") && !bench.wants("hgemm") {
+        return Ok(());
+    }
+    let cublas =
+        Cublas::open(bench).inspect_err(|error| println!("\ncuBLAS is not measured: {error}"));
+    table(bench, "sgemm", cublas.as_ref().ok(), sgemm::sgemm)?;
+    table(bench, "hgemm", cublas.as_ref().ok(), hgemm::hgemm)
 }
 
-pub(crate) fn against_peers(bench: &Bench, ours: [f64; 2]) -> Result<()> {
-    let row = |name: &str, seconds: [f64; 2]| {
-        let [single, half] =
-            seconds.map(|seconds| 2.0 * f64::from(bench.options.side).powi(3) / seconds / 1e12);
-        let [single_ratio, half_ratio] = [seconds[0] / ours[0], seconds[1] / ours[1]];
+fn table<T: Operand>(
+    bench: &Bench,
+    name: &str,
+    cublas: Option<&Cublas>,
+    multiply: Multiply<T>,
+) -> Result<()> {
+    if !bench.wants(name) {
+        return Ok(());
+    }
+    println!(
+        "\n{:<24}{:>12}{:>12}{:>12}{:>8}{:>12}{:>8}",
+        format!("{name}, m n k"),
+        "ours, µs",
+        "TFLOP/s",
+        "cuBLAS, µs",
+        "speed",
+        "kaio, µs",
+        "speed"
+    );
+    let (device, side) = (&bench.device, bench.options.side);
+    let values = random::<T>(bench.options.elements.max(side * side) + 1);
+    for shape @ [m, n, k] in [[side; 3]].into_iter().chain(SHAPES) {
+        let (Some(a), Some(b)) = (
+            values.get(..(m * k) as usize),
+            values.get(1..=(k * n) as usize),
+        ) else {
+            continue;
+        };
+        let kaio = T::time_kaio(bench, (a, b), shape);
+        let (a, b) = (device.alloc_from(a)?, device.alloc_from(b)?);
+        let mut c = device.alloc_zeros((m * n) as usize)?;
+        let [ours] = bench.race([&mut || multiply(device, &a, &b, &mut c, shape)])?;
+        let cublas = cublas.map(|cublas| {
+            let (seconds, expected) = cublas.time(bench, (&a, &b), shape)?;
+            // The last rows have every kind of edge.
+            let tail = c.len().saturating_sub(1 << 20)..;
+            let pairs = c
+                .slice(tail.clone())
+                .to_host()?
+                .into_iter()
+                .zip(expected.slice(tail).to_host()?);
+            for (found, expected) in pairs {
+                ensure!(
+                    (found - expected).abs() <= 1e-3 * expected,
+                    "{shape:?}: we give {found}, and cuBLAS {expected}"
+                );
+            }
+            Ok(seconds)
+        });
+
+        let peer = |seconds: Option<f64>| match seconds {
+            Some(seconds) => format!("{:>12.1}{:>8.2}", seconds * 1e6, seconds / ours),
+            None => format!("{:>12}{:>8}", "-", "-"),
+        };
+        let speed = 2e-12 * shape.map(f64::from).iter().product::<f64>() / ours;
+        let (cublas, kaio) = (peer(cublas.transpose()?), peer(kaio));
         println!(
-            "{name:<24}{single:>12.1}{half:>12.1}   ours: {single_ratio:.2}x and {half_ratio:.2}x"
+            "{:<24}{:>12.1}{speed:>12.1}{cublas}{kaio}",
+            format!("{m} {n} {k}"),
+            ours * 1e6
         );
-    };
-    println!("\n{:<24}{:>12}{:>12}", "GEMM, TFLOP/s", "f32", "f16");
-    row("ours", ours);
-    #[cfg(feature = "kaio")]
-    row("kaio-ops", crate::kaio_peer::products(bench)?);
-
-    match Cublas::open(bench) {
-        Err(error) => println!("{:<24}not measured: {error}", "cuBLAS"),
-        Ok(cublas) => row(
-            "cuBLAS",
-            [
-                cublas.time(bench, operands::<f32>(bench)?)?,
-                cublas.time(bench, operands::<f16>(bench)?)?,
-            ],
-        ),
     }
     Ok(())
 }
+
+/// The type of `A` and `B`.
+pub(crate) trait Operand: Number {
+    /// The seconds of kaio-ops' fastest product, if it is built in and takes this shape.
+    fn time_kaio(_bench: &Bench, _operands: (&[Self], &[Self]), _shape: Shape) -> Option<f64> {
+        None
+    }
+}
+
+#[cfg(not(feature = "kaio"))]
+impl<T: Number> Operand for T {}

@@ -4,7 +4,8 @@ use anyhow::Result;
 use anywarp::kernel::f16;
 use kaio::prelude::*;
 
-use crate::{Bench, launch, random};
+use crate::gemm::{Operand, Shape};
+use crate::{Bench, launch};
 
 #[gpu_kernel(block_size = 256)]
 fn saxpy(a: f32, x: &[f32], y: &mut [f32], n: u32) {
@@ -30,34 +31,43 @@ pub(crate) fn launch(bench: &Bench) -> Result<f64> {
     Ok(best)
 }
 
-/// The seconds of a product in `f32`, and of the fastest of its three in `f16`.
-pub(crate) fn products(bench: &Bench) -> Result<[f64; 2]> {
-    let (device, n) = (KaioDevice::new(0)?, bench.options.side);
-    let best = |call: &mut dyn FnMut() -> kaio::prelude::Result<()>| {
-        (0..bench.options.rounds).try_fold(f64::INFINITY, |best, _| {
-            let seconds =
-                bench.time_batch(|| Ok(call()?), || Ok(device.stream().synchronize()?))?;
-            anyhow::Ok(best.min(seconds))
+impl Operand for f32 {
+    fn time_kaio(bench: &Bench, (a, b): (&[Self], &[Self]), shape: Shape) -> Option<f64> {
+        let device = KaioDevice::new(0).ok()?;
+        let (a, b) = (device.alloc_from(a).ok()?, device.alloc_from(b).ok()?);
+        time(bench, &device, shape, |c, [m, n, k]| {
+            kaio_ops::matmul(&device, &a, &b, c, m, n, k)
         })
-    };
-    let mut c = device.alloc_zeros::<f32>((n * n) as usize)?;
-    let (a, b) = (
-        device.alloc_from(&random::<f32>(n * n))?,
-        device.alloc_from(&random::<f32>(n * n))?,
-    );
-    let single = best(&mut || kaio_ops::matmul(&device, &a, &b, &mut c, n, n, n))?;
-
-    let (a, b) = (
-        device.alloc_from(&random::<f16>(n * n))?,
-        device.alloc_from(&random::<f16>(n * n))?,
-    );
-    let mut half = f64::INFINITY;
-    for product in [
-        kaio_ops::matmul_tc,
-        kaio_ops::matmul_tc_async,
-        kaio_ops::matmul_tc_ldmatrix,
-    ] {
-        half = half.min(best(&mut || product(&device, &a, &b, &mut c, n, n, n))?);
     }
-    Ok([single, half])
+}
+
+impl Operand for f16 {
+    fn time_kaio(bench: &Bench, (a, b): (&[Self], &[Self]), shape: Shape) -> Option<f64> {
+        let device = KaioDevice::new(0).ok()?;
+        let (a, b) = (device.alloc_from(a).ok()?, device.alloc_from(b).ok()?);
+        let products = [
+            kaio_ops::matmul_tc,
+            kaio_ops::matmul_tc_async,
+            kaio_ops::matmul_tc_ldmatrix,
+        ];
+        let times = products.map(|product| {
+            time(bench, &device, shape, |c, [m, n, k]| {
+                product(&device, &a, &b, c, m, n, k)
+            })
+        });
+        times.into_iter().flatten().reduce(f64::min)
+    }
+}
+
+/// Times one batch after a call to warm up: they are long, and vary little.
+fn time(
+    bench: &Bench,
+    device: &KaioDevice,
+    shape: Shape,
+    product: impl Fn(&mut GpuBuffer<f32>, Shape) -> kaio::prelude::Result<()>,
+) -> Option<f64> {
+    let mut c = device.alloc_zeros((shape[0] * shape[1]) as usize).ok()?;
+    product(&mut c, shape).ok()?;
+    let wait = || Ok(device.stream().synchronize()?);
+    bench.time_batch(|| Ok(product(&mut c, shape)?), wait).ok()
 }

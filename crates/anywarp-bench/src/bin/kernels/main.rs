@@ -1,7 +1,8 @@
 //! Times `#[gpu_kernel]`'s examples beside nvcc's build of the same algorithms, beside kaio (with
 //! the `kaio` feature), and beside the ceilings: a raw launch, a plain copy and cuBLAS.
 //!
-//! Contenders take turns, and each is given its best batch, by the host's clock.
+//! Contenders take turns, and each is given its best batch, by the host's clock. A first
+//! launch includes the JIT only if the driver has not cached it: set `CUDA_CACHE_DISABLE=1`.
 
 mod cublas;
 mod examples;
@@ -10,6 +11,7 @@ mod gemm;
 mod kaio_peer;
 mod launch;
 mod memory_bound;
+mod shapes;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -24,12 +26,28 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
+const TABLES: [&str; 10] = [
+    "nvcc",
+    "launch",
+    "saxpy",
+    "sum",
+    "histogram",
+    "softmax",
+    "layer_norm",
+    "transpose",
+    "sgemm",
+    "hgemm",
+];
+
 #[derive(Parser)]
 struct Options {
+    /// The tables to print, if not all.
+    #[arg(value_parser = TABLES)]
+    tables: Vec<String>,
     /// Elements in each array; a multiple of 65,536.
     #[arg(long, default_value_t = 1 << 26)]
     elements: u32,
-    /// The side of the matrices; a multiple of 128.
+    /// The side of the matrices; a multiple of 256.
     #[arg(long, default_value_t = 4096)]
     side: u32,
     /// How many batches each contender runs.
@@ -59,23 +77,39 @@ fn main() -> Result<()> {
         bench.options.elements.is_multiple_of(65_536),
         "--elements must be a multiple of 65,536"
     );
-    println!("device  {}", bench.device);
-    launch::run(&bench)?;
-
-    println!(
-        "\n{:<24}{:>12}{:>12}{:>8}",
-        "example", "ours, µs", "nvcc, µs", "ratio"
+    ensure!(
+        bench.options.side.is_multiple_of(256),
+        "--side must be a multiple of 256"
     );
-    let mut ratios = memory_bound::against_nvcc(&bench)?;
-    let products = gemm::against_nvcc(&bench, &mut ratios)?;
+    println!("device  {}", bench.device);
+
+    if bench.wants("nvcc") {
+        against_nvcc(&bench)?;
+    }
+    if bench.wants("launch") {
+        launch::run(&bench)?;
+    }
+    shapes::against_copy(&bench)?;
+    gemm::against_peers(&bench)
+}
+
+fn against_nvcc(bench: &Bench) -> Result<()> {
+    println!(
+        "\n{:<24}{:>12}{:>12}{:>8}{:>20}",
+        "example", "ours, µs", "nvcc, µs", "ratio", "first launch, ms"
+    );
+    let mut ratios = memory_bound::against_nvcc(bench)?;
+    ratios.extend(gemm::against_nvcc(bench)?);
     let mean = ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64;
     println!("{:<48}{:>8.3}", "geometric mean", mean.exp());
-
-    memory_bound::softmax_against_copy(&bench)?;
-    gemm::against_peers(&bench, products)
+    Ok(())
 }
 
 impl Bench {
+    fn wants(&self, table: &str) -> bool {
+        self.options.tables.is_empty() || self.options.tables.iter().any(|it| it == table)
+    }
+
     /// The seconds that one call of each contender takes.
     fn race<const N: usize>(&self, mut contenders: [Contender; N]) -> Result<[f64; N]> {
         let mut best = [f64::INFINITY; N];
@@ -101,15 +135,15 @@ impl Bench {
         Ok(start.elapsed().as_secs_f64() / f64::from(self.options.batch))
     }
 
-    /// Races an example against its twin, each into `len` zeros, and prints the row. `twin` adds
-    /// the arguments of the CUDA kernel of this name, given the output's address.
+    /// Races an example against its twin, each into `len` zeros, and gives the ratio of their times.
+    /// `twin` adds the arguments of the CUDA kernel of this name, given the output's address.
     fn duel<T: Number>(
         &self,
         name: &str,
         (len, dims): (u32, Dims),
         mut ours: impl FnMut(&mut Buffer<T>) -> anywarp::Result<()>,
         twin: impl Fn(&mut Args, u64),
-    ) -> Result<[f64; 2]> {
+    ) -> Result<f64> {
         let device = &self.device;
         let (mut our_output, their_output) = (
             device.alloc_zeros(len as usize)?,
@@ -121,7 +155,9 @@ impl Bench {
         // outlive the race. Everything runs on one stream.
         let mut theirs = || unsafe { function.launch(device, dims, &args) };
 
+        let start = Instant::now();
         ours(&mut our_output)?;
+        let first_launch = start.elapsed().as_secs_f64();
         theirs()?;
         for (a, b) in our_output
             .to_host()?
@@ -136,12 +172,13 @@ impl Bench {
         }
         let [ours, theirs] = self.race([&mut || ours(&mut our_output), &mut theirs])?;
         println!(
-            "{name:<24}{:>12.1}{:>12.1}{:>8.3}",
+            "{name:<24}{:>12.1}{:>12.1}{:>8.3}{:>20.1}",
             ours * 1e6,
             theirs * 1e6,
-            ours / theirs
+            ours / theirs,
+            first_launch * 1e3
         );
-        Ok([ours, theirs])
+        Ok(ours / theirs)
     }
 }
 

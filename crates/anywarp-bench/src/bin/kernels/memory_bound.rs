@@ -10,22 +10,22 @@ use crate::{Bench, random};
 pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
     let (device, n) = (&bench.device, bench.options.elements);
     let x = device.alloc_from(&random::<f32>(n))?;
-    let mut times = Vec::new();
+    let mut ratios = Vec::new();
 
-    times.push(bench.duel(
+    ratios.push(bench.duel(
         "saxpy",
         (n, Dims::covering(n, 256)),
         |y| saxpy::saxpy::launch(device, 3.0, &x, y, n),
         |args, y| _ = args.value(3f32).value(x.address()).value(y).value(n),
     )?);
-    times.push(bench.duel(
+    ratios.push(bench.duel(
         "sum",
         (1, Dims::new((n / 256).min(1024), 256)),
         |total| reduction::sum::launch(device, &x, total),
         |args, total| _ = args.value(x.address()).value(total).value(n),
     )?);
     let columns = 16_384u32;
-    times.push(bench.duel(
+    ratios.push(bench.duel(
         "softmax",
         (n, Dims::new(n / columns, 512)),
         |y| softmax::softmax(device, &x, y, columns),
@@ -35,10 +35,10 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
     let columns = 4096u32;
     let gain = device.alloc_from(&random::<f32>(columns))?;
     let bias = device.alloc_from(&vec![2f32; columns as usize])?;
-    times.push(bench.duel(
+    ratios.push(bench.duel(
         "layer_norm",
         (n, Dims::new(n / columns, 256)),
-        |y| layer_norm::layer_norm::launch(device, &x, &gain, &bias, y, 1e-5),
+        |y| layer_norm::layer_norm(device, &x, [gain.slice(..), bias.slice(..)], y, 1e-5),
         |args, y| {
             args.value(x.address())
                 .value(gain.address())
@@ -47,56 +47,21 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
         },
     )?);
     let (rows, grid) = (n / columns, (columns / 32, (n / columns).div_ceil(32)));
-    times.push(bench.duel(
+    ratios.push(bench.duel(
         "transpose",
         (n, Dims::new(grid, (32, 8))),
-        |y| transpose::transpose::launch(device, &x, y, rows, columns, grid),
+        |y| transpose::transpose(device, &x, y, [rows, columns]),
         |args, y| _ = args.value(x.address()).value(y).value(rows).value(columns),
     )?);
 
     let mut bytes = vec![0; 4 * n as usize];
     fastrand::Rng::with_seed(1).fill(&mut bytes);
     let bytes = device.alloc_from(&bytes)?;
-    times.push(bench.duel(
+    ratios.push(bench.duel(
         "histogram",
         (256, Dims::new((n / 1024).min(1024), 256)),
         |bins| histogram::histogram::launch(device, &bytes, bins),
         |args, bins| _ = args.value(bytes.address()).value(bins).value(4 * n),
     )?);
-    Ok(times
-        .into_iter()
-        .map(|[ours, theirs]| ours / theirs)
-        .collect())
-}
-
-pub(crate) fn softmax_against_copy(bench: &Bench) -> Result<()> {
-    let device = &bench.device;
-    println!(
-        "\n{:<24}{:>12}{:>12}{:>8}",
-        "softmax, columns", "ours, GB/s", "copy, GB/s", "share"
-    );
-    let elements = random::<f32>(bench.options.elements);
-    for columns in [
-        1024, 4096, 4099, 8192, 12_288, 16_384, 32_000, 32_001, 32_768, 50_257, 65_536, 131_072,
-        262_144,
-    ] {
-        let len = elements.len() / columns * columns;
-        if len == 0 {
-            break;
-        }
-        let x = device.alloc_from(&elements[..len])?;
-        let (mut y, mut copy) = (device.alloc_zeros(len)?, device.alloc_zeros(len)?);
-        let [ours, copy] = bench.race([
-            &mut || softmax::softmax(device, &x, &mut y, columns as u32),
-            &mut || device.stream().copy(&x, &mut copy),
-        ])?;
-        let speed = |seconds: f64| 8.0 * len as f64 / seconds / 1e9;
-        println!(
-            "{columns:<24}{:>12.0}{:>12.0}{:>8.3}",
-            speed(ours),
-            speed(copy),
-            copy / ours
-        );
-    }
-    Ok(())
+    Ok(ratios)
 }
