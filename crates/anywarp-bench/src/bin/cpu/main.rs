@@ -3,8 +3,10 @@
 //! Both sides run in one process, in turn, and each figure is the least of its rounds. Outputs are
 //! compared before anything is timed. Compilation and copies are not timed.
 
+mod kv;
 mod opencl;
 mod ours;
+mod stress;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +19,7 @@ use anywarp::{CheckLevel, Entry, Module};
 use clap::{Parser, ValueEnum};
 
 use crate::opencl::OpenCl;
+use crate::stress::STRESS;
 use crate::workloads::{Recipe, SUITE, Workload};
 
 const PEERS: &str = "\
@@ -35,6 +38,10 @@ struct Args {
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
 
+    /// The kernels that are hard on the checker or the interpreter, in place of the suite
+    #[arg(long)]
+    stress: bool,
+
     /// Multiplies each kernel's work [default: 1, or 0.01 for oclgrind]
     #[arg(long)]
     scale: Option<f64>,
@@ -43,7 +50,7 @@ struct Args {
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
-    /// The level of checks [default: off for speed and solo, else on]
+    /// The level of checks [default: off for speed, kv and solo, else on]
     #[arg(long)]
     check: Option<CheckLevel>,
 
@@ -70,6 +77,8 @@ enum Mode {
     Checks,
     /// Checks on beside `oclgrind --data-races`. Target: 200 times as fast
     Oclgrind,
+    /// The KV kernels, in GB/s
+    Kv,
     /// No peer, as for a profiler: each kernel's seconds, and the peak bytes of the process
     Solo,
 }
@@ -88,6 +97,7 @@ fn main() -> Result<()> {
             unsafe { env::set_var("OCLGRIND_DATA_RACES", "1") };
             beside(&args, &args.oclgrind, small_scale, args.check.unwrap_or(on))
         }
+        Mode::Kv => kv::run(args.rounds, scale, args.check.unwrap_or(off)),
         Mode::Solo => solo(&args, scale, args.check.unwrap_or(off)),
     }
 }
@@ -96,11 +106,16 @@ impl Args {
     fn kernels(&self) -> impl Iterator<Item = (&'static str, Recipe)> {
         let is_chosen = |name: &str| self.only.iter().any(|word| name.contains(word));
         let chosen = move |(name, _): &(&str, _)| self.only.is_empty() || is_chosen(name);
-        SUITE.into_iter().filter(chosen)
+        let kernels: &[_] = if self.stress { &STRESS } else { &SUITE };
+        kernels.iter().copied().filter(chosen)
     }
 }
 
 fn beside(args: &Args, library: &Path, scale: f64, check: CheckLevel) -> Result<()> {
+    ensure!(
+        !args.stress,
+        "the peers have no twins of those kernels; use `checks` or `solo`"
+    );
     let peer = OpenCl::load(library)?;
     println!("peer: {}\nchecks {check}, scale {scale}\n", peer.version);
     print_row("kernel", &["ours, ms", "peer, ms", "speed-up"]);
@@ -166,6 +181,7 @@ fn checks(args: &Args, scale: f64, check: CheckLevel) -> Result<()> {
         let child = Command::new(env::current_exe()?)
             .args(["solo", "--only", name])
             .args(options.split(' '))
+            .args(args.stress.then_some("--stress"))
             .output()?;
         let complaint = String::from_utf8_lossy(&child.stderr);
         ensure!(child.status.success(), "{name} failed: {complaint}");

@@ -7,7 +7,10 @@ use crate::workloads::Workload;
 
 pub(crate) const PTX: &str = include_str!("../../../ptx/sm_90/cpu_suite.ptx");
 
-static MODULE: Module = Module::new("cpu_suite", &[PTX]);
+const STRESS_PTX: &str = include_str!("../../../ptx/sm_90/cpu_stress.ptx");
+
+static SUITE: Module = Module::new("cpu_suite", &[PTX]);
+static STRESS: Module = Module::new("cpu_stress", &[STRESS_PTX]);
 
 /// A kernel with its data on a device of its own.
 pub(crate) struct Prepared {
@@ -33,8 +36,14 @@ impl Prepared {
         let [grid, block] = [workload.grid, workload.block].map(|[x, y]| (x as u32, y as u32));
         let inputs = workload.inputs.iter().map(|bytes| device.alloc_from(bytes));
         let sizes = workload.sizes.iter().map(|&size| i32::try_from(size));
+        let entry = format!("bench_{name}");
+        let module = if PTX.contains(&entry) {
+            &SUITE
+        } else {
+            &STRESS
+        };
         let prepared = Self {
-            function: Entry::new(&MODULE, &format!("bench_{name}")).load(&device)?,
+            function: Entry::new(module, &entry).load(&device)?,
             dims: Dims::new(grid, block),
             inputs: inputs.collect::<Result<_, _>>()?,
             output: device.alloc_zeros(workload.output.bytes())?,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use fastrand::Rng;
 
-const BLOCK: usize = 256;
+pub(crate) const BLOCK: usize = 256;
 
 /// Makes a kernel's workload at a scale.
 pub(crate) type Recipe = fn(&mut Rng, f64) -> Workload;
@@ -47,7 +47,7 @@ pub(crate) enum Output {
 
 impl Workload {
     /// At least `threads` threads, in a row of blocks.
-    fn linear(threads: usize, output: Output, sizes: &[usize]) -> Self {
+    pub(crate) fn linear(threads: usize, output: Output, sizes: &[usize]) -> Self {
         Self {
             grid: [threads.div_ceil(BLOCK), 1],
             block: [BLOCK, 1],
@@ -66,7 +66,7 @@ impl Workload {
         }
     }
 
-    fn input<T: Pod>(mut self, values: Vec<T>) -> Self {
+    pub(crate) fn input<T: Pod>(mut self, values: Vec<T>) -> Self {
         self.inputs.push(cast_slice(&values).to_vec());
         self
     }
@@ -214,14 +214,14 @@ pub(crate) fn empty() -> Workload {
     }
 }
 
-fn scaled(size: f64, factor: f64) -> usize {
+pub(crate) fn scaled(size: f64, factor: f64) -> usize {
     ((size * factor) as usize).max(2)
 }
 
-fn floats(random: &mut Rng, len: usize) -> Vec<f32> {
+pub(crate) fn floats(random: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| 2.0 * random.f32() - 1.0).collect()
 }
 
-fn integers(random: &mut Rng, len: usize) -> Vec<u32> {
+pub(crate) fn integers(random: &mut Rng, len: usize) -> Vec<u32> {
     (0..len).map(|_| random.u32(..)).collect()
 }
