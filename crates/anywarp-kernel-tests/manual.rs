@@ -5,6 +5,7 @@
 #[doc = include_str!("../../docs/runtime.md")]
 #[doc = include_str!("../../docs/kv.md")]
 #[doc = include_str!("../../docs/task-graph.md")]
+#[doc = include_str!("../../docs/testing.md")]
 #[doc = include_str!("../../README.md")]
 #[cfg(doctest)]
 pub struct Manual;

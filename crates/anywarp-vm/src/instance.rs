@@ -93,6 +93,9 @@ impl Instance {
 
     /// Runs a kernel to its end, on this thread and any idle cores.
     ///
+    /// Whatever the kernel and its parameters, it touches only the regions of this instance's
+    /// [`Memory`]. Where its threads race, the bytes that they race for are unspecified.
+    ///
     /// # Errors
     ///
     /// If the launch does not fit the kernel, is cancelled, or meets a fault.

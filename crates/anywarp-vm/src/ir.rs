@@ -91,8 +91,17 @@ pub(crate) struct Kernel {
     /// Whether threads may wait for each other through memory.
     pub polls: bool,
 
-    /// Whether threads may work together beyond a warp. If not, blocks can be ganged.
-    pub cooperates: bool,
+    pub teamwork: Teamwork,
+}
+
+/// The widest group of threads that may work together, or tell that they are one. A gang keeps
+/// such a group whole.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Teamwork {
+    #[default]
+    None,
+    Warp,
+    Block,
 }
 
 /// Shared memory starts with the bytes that CUDA reserves for cooperative groups.
@@ -142,6 +151,8 @@ pub(crate) struct Function {
     /// Registers that may be read before they are written.
     pub undefined: Vec<Reg>,
     pub live_sets: Vec<LiveSet>,
+    /// The members of each of those that may decide what a thread does or looks at.
+    pub steering_sets: Vec<LiveSet>,
     pub locs: Vec<Loc>,
     pub survey: Survey,
     /// The variables of a frame, with addresses relative to it.
@@ -159,6 +170,11 @@ impl Function {
     /// The registers that threads waiting at `pc` will read.
     pub(crate) fn live_at(&self, pc: Pc) -> &LiveSet {
         &self.live_sets[self.code[pc as usize].live as usize]
+    }
+
+    /// Those of them on which it may depend whether the threads leave a loop.
+    pub(crate) fn steering_at(&self, pc: Pc) -> &LiveSet {
+        &self.steering_sets[self.code[pc as usize].live as usize]
     }
 }
 
@@ -269,7 +285,7 @@ pub(crate) struct Origin {
 #[repr(u8)]
 pub(crate) enum Op {
     /// `dst[0]` is a pure function of the sources.
-    Compute(Box<dyn Compute>),
+    Compute(Compute),
     /// Copies `src[0]`, which has the same width.
     Move,
     Special(Special),
@@ -325,6 +341,19 @@ impl Op {
         }
     }
 
+    pub(crate) fn teamwork(&self) -> Teamwork {
+        match self {
+            Self::Barrier(_)
+            | Self::Fence(_)
+            | Self::Builtin(_)
+            | Self::Special(Special::Warp | Special::Multiprocessor) => Teamwork::Block,
+            Self::Collective(_)
+            | Self::Warpwide(_)
+            | Self::Special(Special::Lane | Special::ActiveMask) => Teamwork::Warp,
+            _ => Teamwork::None,
+        }
+    }
+
     /// Whether threads may wait between this instruction and the next.
     pub(crate) fn suspends(&self) -> bool {
         matches!(self, Self::Call(_) | Self::Barrier(_) | Self::Collective(_))
@@ -357,11 +386,15 @@ pub(crate) struct Access {
 impl Access {
     /// A weak access to one element.
     pub(crate) fn plain(space: Space, element: Type) -> Self {
+        Self::vector(space, element, 1)
+    }
+
+    pub(crate) fn vector(space: Space, element: Type, count: usize) -> Self {
         Self {
             space,
             offset: 0,
             element,
-            size: element.bytes() as u8,
+            size: (count * element.bytes()) as u8,
             order: Order::Weak,
             scope: Scope::System,
         }

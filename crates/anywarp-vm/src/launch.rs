@@ -9,6 +9,9 @@ use crate::{Footprint, Heap, Module, Report, limits};
 /// Receives the text of one `printf`.
 type Print<'a> = &'a (dyn Fn(&[u8]) + Sync);
 
+/// Says whether something may yet write what a kernel waits for.
+pub(crate) type Release<'a> = &'a (dyn Fn() -> bool + Sync);
+
 /// One run of a kernel over a grid. Start from [`Launch::new`].
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
@@ -38,6 +41,9 @@ pub struct Launch<'a> {
     pub print: Option<Print<'a>>,
     /// Stops the launch soon after it is set.
     pub cancel: Option<&'a AtomicBool>,
+    /// Whether something other than a kernel may yet write device memory. While so, threads that
+    /// spin on it are no deadlock. It is asked once they have stood still for two seconds.
+    pub may_be_released: Option<Release<'a>>,
     /// The multiprocessors that the device claims, which bound the blocks resident at once.
     pub multiprocessors: u32,
 }
@@ -59,6 +65,7 @@ impl<'a> Launch<'a> {
             heap: None,
             print: None,
             cancel: None,
+            may_be_released: None,
             multiprocessors: 132,
         }
     }

@@ -33,6 +33,7 @@ compile_error!("device addresses are host addresses, so the host must be 64-bit 
 mod check;
 mod error;
 mod exec;
+mod heap;
 mod instance;
 mod ir;
 mod launch;
@@ -47,8 +48,9 @@ mod types;
 
 pub use check::{Footprint, InstructionId, Touched};
 pub use error::{ParseError, ParseErrorKind};
+pub use heap::Heap;
 pub use instance::{Instance, OutOfMemory};
 pub use launch::{CheckLevel, Launch, LaunchError, UnknownCheckLevel};
-pub use memory::{Heap, Memory, Overlap, Region, RegionKind};
+pub use memory::{Memory, Overlap, Region, RegionKind};
 pub use module::{KernelInfo, Module, ParamInfo, PtxVersion, Target};
 pub use report::{Location, OtherAccess, Place, Report, ReportKind, SourceLocation};

@@ -67,8 +67,11 @@ impl Arrivals {
 
 #[cold]
 fn report(checker: &Checker, block: &Block<'_>, a: &Arrival, b: &Arrival) -> Box<crate::Report> {
-    let mut pair = [a, b];
-    pair.sort_by_key(|arrival| arrival.lanes.first());
+    let pair = if b.lanes.first() < a.lanes.first() {
+        [b, a]
+    } else {
+        [a, b]
+    };
     let [own, other] = pair.map(|arrival| {
         let location = checker.sites.location(block.grid.program, arrival.site);
         (arrival.lanes.first(), location)

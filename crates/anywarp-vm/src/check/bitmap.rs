@@ -29,6 +29,11 @@ impl Bitmap {
         }
     }
 
+    /// How many addresses it has room for.
+    pub(super) fn capacity(&self) -> u64 {
+        64 * self.words as u64
+    }
+
     /// Adds the bytes of a batch.
     #[inline(never)]
     pub(super) fn insert_spread(&self, spread: &Spread, size: u8) {

@@ -1,7 +1,7 @@
 //! What the observers of one launch share.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -11,8 +11,8 @@ use super::findings::Findings;
 use super::footprint::Tracks;
 use super::order::Released;
 use super::race::GlobalHistory;
-use super::stamp::{Layout, Site};
-use super::survey::Reach;
+use super::stamp::{Layout, Site, Sort};
+use super::survey::{Allocations, Reach};
 use crate::exec::Grid;
 use crate::ir::{Function, FunctionId, Instruction, Pc, Program};
 use crate::{CheckLevel, LaunchError, Location, Region, RegionKind, Report};
@@ -24,8 +24,9 @@ pub(crate) struct Checker {
     pub(super) has_fence: bool,
     /// Whether [`Staging`](super::staging::Staging) applies.
     pub(super) looks_back: bool,
-    /// The allocations that the kernel may write; `None` for any.
-    targets: Option<Vec<Range<u64>>>,
+    /// The allocations that the kernel may write, and those that it may touch other than atomically.
+    written: Allocations,
+    plain: Allocations,
     watches: Mutex<Watches>,
     /// Held across each strong access to global memory, so that a value and its clock go together.
     pub(super) flags: Mutex<Flags>,
@@ -44,9 +45,35 @@ pub(super) struct Watch {
     /// Also keeps the region's own address from being reused, which makes that a key.
     pub region: Weak<Region>,
     pub history: GlobalHistory,
-    /// Whether the kernel may write it. If not, no read of it can race.
-    pub is_target: bool,
+    /// Whether the kernel writes it, and whether it touches it other than atomically. The survey
+    /// foretells both, but can be misled by a pointer that starts outside its allocation.
+    is_written: AtomicBool,
+    is_plain: AtomicBool,
     pub tracks: Option<Arc<Tracks>>,
+}
+
+impl Watch {
+    #[inline(always)]
+    pub(super) fn note(&self, sort: Sort) {
+        // Only a change is stored, so that cores can share the line.
+        if sort.writes() && !self.is_written() {
+            self.is_written.store(true, Relaxed);
+        }
+        if !sort.is_atomic_everywhere() && !self.is_plain.load(Relaxed) {
+            self.is_plain.store(true, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_written(&self) -> bool {
+        self.is_written.load(Relaxed)
+    }
+
+    /// If not, it needs no history.
+    #[inline(always)]
+    pub(super) fn may_have_races(&self) -> bool {
+        self.is_written() && self.is_plain.load(Relaxed)
+    }
 }
 
 type Watches = HashMap<usize, Arc<Watch>>;
@@ -66,7 +93,11 @@ impl Checker {
         })?;
         let functions = grid.kernel.reached.iter();
         let surveys = functions.map(|&id| &grid.program.function(id).survey);
-        let targets = surveys.clone().map(|survey| survey.targets(grid));
+        let written = surveys.clone().map(|survey| survey.written(grid)).collect();
+        let plain = match surveys.clone().any(|survey| survey.writes_atomically) {
+            true => surveys.clone().map(|survey| survey.plain(grid)).collect(),
+            false => Allocations::ANY,
+        };
         let reach = surveys
             .clone()
             .fold(Reach::Thread, |reach, survey| reach.max(survey.reach));
@@ -81,7 +112,8 @@ impl Checker {
                 .clone()
                 .any(|survey| survey.loads_flags && survey.stores_flags),
             has_fence: surveys.clone().any(|survey| survey.has_fence),
-            targets: targets.collect::<Option<Vec<_>>>().map(|all| all.concat()),
+            written,
+            plain,
             watches: Mutex::default(),
             flags: Mutex::default(),
             findings: Findings::default(),
@@ -112,10 +144,11 @@ impl Checker {
             .or_insert_with(|| {
                 let (addresses, footprint) = (region.addresses(), grid.launch.footprint);
                 let footprint = footprint.filter(|_| region.kind() != RegionKind::Heap);
-                let is_listed = |targets: &Vec<_>| targets.contains(&addresses);
+                let is_written = region.is_writable() && self.written.contains(region);
                 Arc::new(Watch {
                     region: Arc::downgrade(region),
-                    is_target: region.is_writable() && self.targets.as_ref().is_none_or(is_listed),
+                    is_written: is_written.into(),
+                    is_plain: self.plain.contains(region).into(),
                     history: GlobalHistory::new(addresses),
                     tracks: footprint
                         .map(|footprint| footprint.tracks(grid.instance.module(), region)),
@@ -135,7 +168,9 @@ pub(super) struct Sites {
 impl Sites {
     fn new(program: &Program, functions: &[FunctionId]) -> Self {
         let (mut firsts, mut count) = (Vec::new(), 0);
-        for id in BTreeSet::from_iter(functions.iter().map(|id| id.0)) {
+        let mut ids: Vec<_> = functions.iter().map(|id| id.0).collect();
+        ids.sort_unstable();
+        for id in ids {
             firsts.push((FunctionId(id), count));
             count += program.function(FunctionId(id)).code.len() as Site;
         }

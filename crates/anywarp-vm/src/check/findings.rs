@@ -3,8 +3,6 @@
 //! The launch runs on after a finding, and each report keeps its lowest example. So what is
 //! reported does not depend on which core got where first.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -29,7 +27,8 @@ pub(super) type Rank = (u64, [(u64, usize); 2]);
 
 #[derive(Default)]
 pub(super) struct Findings {
-    found: Mutex<BTreeMap<Key, (Rank, Report)>>,
+    /// Sorted by key.
+    found: Mutex<Vec<(Key, Rank, Report)>>,
     since: OnceLock<Instant>,
 }
 
@@ -38,23 +37,20 @@ impl Findings {
     pub(super) fn add(&self, key: Key, rank: Rank, report: impl FnOnce() -> Report) {
         self.since.get_or_init(Instant::now);
         let mut found = self.found.lock();
-        let is_full = found.len() == REPORTS;
-        if is_full && found.last_key_value().is_some_and(|last| key > *last.0) {
-            return;
-        }
-        match found.entry(key) {
-            Entry::Vacant(entry) => drop(entry.insert((rank, report()))),
-            Entry::Occupied(entry) => {
-                let best = entry.into_mut();
-                let is_repeated = best.1.is_repeated || rank != best.0;
-                if rank < best.0 {
-                    *best = (rank, report());
-                }
-                best.1.is_repeated = is_repeated;
+        match found.binary_search_by_key(&key, |finding| finding.0) {
+            Err(REPORTS) => {}
+            Err(index) => {
+                found.insert(index, (key, rank, report()));
+                found.truncate(REPORTS);
             }
-        }
-        if found.len() > REPORTS {
-            found.pop_last();
+            Ok(index) => {
+                let (_, best_rank, best) = &mut found[index];
+                let is_repeated = best.is_repeated || rank != *best_rank;
+                if rank < *best_rank {
+                    (*best_rank, *best) = (rank, report());
+                }
+                best.is_repeated = is_repeated;
+            }
         }
     }
 
@@ -64,10 +60,13 @@ impl Findings {
     }
 
     pub(super) fn take_with(&self, fault: Option<Report>) -> Vec<Report> {
-        let found = std::mem::take(&mut *self.found.lock()).into_values();
-        let mut reports: Vec<_> = found.map(|(_, report)| report).chain(fault).collect();
-        // Threads that miss a barrier run on, and race, before that can be seen.
-        reports.sort_by_key(|report| report.kind != ReportKind::Barrier);
+        let found = std::mem::take(&mut *self.found.lock());
+        let mut reports: Vec<_> = found.into_iter().map(|finding| finding.2).collect();
+        match fault {
+            // Threads that miss a barrier run on, and race, before that can be seen.
+            Some(fault) if fault.kind == ReportKind::Barrier => reports.insert(0, fault),
+            other => reports.extend(other),
+        }
         reports
     }
 }
@@ -80,7 +79,11 @@ impl Checker {
         let line = |stamp: Stamp| self.sites.line(program, layout.site(stamp));
         // Which of the two ran first is an accident, so a write leads.
         let mut pair = [conflict.earlier, conflict.later];
-        pair.sort_by_key(|&stamp| (!stamp.sort().writes(), line(stamp), thread(stamp)));
+        let [first, second] =
+            pair.map(|stamp| (!stamp.sort().writes(), line(stamp), thread(stamp)));
+        if second < first {
+            pair.reverse();
+        }
         let offset = conflict.address - segment.start;
         let (key, rank) = ((false, pair.map(line)), (offset, pair.map(thread)));
         self.findings.add(key, rank, || {
@@ -147,16 +150,20 @@ impl Checker {
 
     fn advise(&self, block: &Block<'_>, [a, b]: [Stamp; 2]) -> &'static str {
         let is_async = |stamp: Stamp| self.is_async(block, self.layout.site(stamp));
-        let block_of = |stamp: Stamp| block.grid.locate(self.layout.block(stamp), stamp.lane()).0;
+        let locate = |stamp: Stamp| block.grid.locate(self.layout.block(stamp), stamp.lane());
+        let warp_of = |stamp: Stamp| {
+            let ([x, y, z], [width, height, _]) = (locate(stamp).1, block.grid.launch.block);
+            ((z * height + y) * width + x) as usize / WARP
+        };
         if is_async(a) || is_async(b) {
             "a copy may write at any time until its thread waits for it; \
              other threads need a barrier after that wait, and before the next copy"
         } else if a.sort().is_strong() && b.sort().is_strong() {
             "an atomic with the scope of a block is not atomic to other blocks"
-        } else if block_of(a) != block_of(b) {
+        } else if locate(a).0 != locate(b).0 {
             "blocks run in any order; make both accesses atomic, or order them through a flag \
              with a device-wide release (a fence before it) and acquire (a fence after it)"
-        } else if a.lane() / WARP == b.lane() / WARP {
+        } else if warp_of(a) == warp_of(b) {
             "the lanes of a warp do not run in lockstep; \
              put a warp barrier (__syncwarp, warp_sync) between the accesses, or make both atomic"
         } else {

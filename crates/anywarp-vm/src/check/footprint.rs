@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::bitmap::Bitmap;
-use super::spread::{Spot, Spread};
+use super::draft::{Draft, Writer};
 use crate::exec::Block;
 use crate::ir::{Access, FunctionId, Order, Pc};
 use crate::{Location, Module, Region};
@@ -132,150 +132,51 @@ impl Tracks {
     }
 }
 
-/// Gathers one observer's bits before they go to the shared tracks, where each write is an atomic.
+/// One observer's drafts of the tracks that it has used.
+#[derive(Default)]
 pub(super) struct Pen {
-    /// The tracks in use, and the index of each by its address.
-    tracks: Vec<Arc<Track>>,
+    drafts: Vec<(Arc<Track>, Draft)>,
+    /// The index of each, by its track's address.
     indices: HashMap<usize, u32>,
-    /// A cache of words, empty until it is first needed. Its size is a power of two.
-    words: Vec<Word>,
-    capacity: usize,
 }
 
 /// A [`Pen`]'s indices for one region's tracks, once it has used them.
 pub(super) type TrackIndices = [[Option<u32>; 2]; 2];
 
-#[derive(Clone, Copy, Default)]
-struct Word {
-    /// Its address over 64.
-    number: u64,
-    bits: u64,
-    track: u32,
-}
-
 impl Pen {
-    /// There is room for each thread to work its way through a few arrays.
-    pub(super) fn new(threads: usize) -> Self {
-        Self {
-            tracks: Vec::new(),
-            indices: HashMap::new(),
-            words: Vec::new(),
-            capacity: (4 * threads).next_power_of_two(),
-        }
-    }
-
-    /// Adds a batch of the current instruction.
-    #[inline(never)]
-    pub(super) fn add(
+    /// Where to add the bytes that the current instruction touches.
+    #[inline]
+    pub(super) fn open(
         &mut self,
         (tracks, indices): (&Tracks, &mut TrackIndices),
         block: &Block<'_>,
         (access, writes): (&Access, bool),
-        spread: &Spread,
-    ) {
+    ) -> Writer<'_> {
         let is_strong = access.order != Order::Weak;
         let index = *indices[usize::from(is_strong)][usize::from(writes)]
             .get_or_insert_with(|| self.index_of(tracks.track(is_strong, writes)));
-        let (track, size) = (&self.tracks[index as usize], access.size);
+        let (track, draft) = &mut self.drafts[index as usize];
         let instruction = u64::from(block.function_id().0) << 32 | u64::from(block.pc);
         if instruction < track.first.load(Relaxed) {
             track.first.fetch_min(instruction, Relaxed);
         }
-        let mut cache = Cache {
-            words: &mut self.words,
-            tracks: &self.tracks,
-            bytes: &track.bytes,
-            writes,
-            track: index,
-        };
-        for sweep in &spread.sweeps {
-            for run in sweep.compacted(size).runs() {
-                if run.is_solid(size) {
-                    cache.add_range(run.hull(size));
-                    continue;
-                }
-                for spot in run.spots() {
-                    cache.add(spot.address, ((1 << size) - 1) << (spot.address % 64));
-                }
-            }
-        }
-        // A gather soon finds all of its bytes set, and would only churn the cache.
-        let all = ((1u64 << size) - 1) as u32;
-        for &Spot { address, .. } in &spread.spots {
-            if track.bytes.members(address, size) != all {
-                cache.add(address, u64::from(all) << (address % 64));
-            }
-        }
+        draft.writer(&track.bytes, access.size, writes)
     }
 
     #[cold]
     fn index_of(&mut self, track: &Arc<Track>) -> u32 {
-        self.words.resize(self.capacity, Word::default());
-        *self
-            .indices
-            .entry(Arc::as_ptr(track).addr())
-            .or_insert_with(|| {
-                self.tracks.push(track.clone());
-                self.tracks.len() as u32 - 1
-            })
+        let index = self.indices.entry(Arc::as_ptr(track).addr());
+        *index.or_insert_with(|| {
+            self.drafts.push((track.clone(), Draft::new(&track.bytes)));
+            self.drafts.len() as u32 - 1
+        })
     }
 }
 
 impl Drop for Pen {
     fn drop(&mut self) {
-        self.words.iter().for_each(|word| word.write(&self.tracks));
-    }
-}
-
-/// A pen's words, as one of its tracks uses them.
-struct Cache<'p> {
-    words: &'p mut [Word],
-    tracks: &'p [Arc<Track>],
-    bytes: &'p Bitmap,
-    writes: bool,
-    track: u32,
-}
-
-impl Cache<'_> {
-    /// Whole words need no atomic update, so only the ragged ends are cached.
-    #[inline(always)]
-    fn add_range(&mut self, Range { start, end }: Range<u64>) {
-        let whole = start.next_multiple_of(64)..end & !63;
-        let (head, tail) = (!0 << (start % 64), !(!0 << (end % 64)));
-        if whole.start > whole.end {
-            return self.add(start, head & tail);
-        }
-        if start < whole.start {
-            self.add(start, head);
-        }
-        if whole.end < end {
-            self.add(end, tail);
-        }
-        self.bytes.insert_words(whole, self.writes);
-    }
-
-    /// Adds some bytes of the aligned 64 that hold `address`.
-    #[inline(always)]
-    fn add(&mut self, address: u64, bits: u64) {
-        // Tracks start at unrelated places, since kernels walk their arrays in step.
-        let (number, skew) = (address / 64, self.track.wrapping_mul(0x9e37_79b9));
-        let index = (number + u64::from(skew)) as usize & (self.words.len() - 1);
-        let word = &mut self.words[index];
-        if word.number != number || word.track != self.track {
-            word.write(self.tracks);
-            (word.number, word.track, word.bits) = (number, self.track, 0);
-        }
-        word.bits |= bits;
-    }
-}
-
-impl Word {
-    #[inline(always)]
-    fn write(&self, tracks: &[Arc<Track>]) {
-        if self.bits != 0 {
-            tracks[self.track as usize]
-                .bytes
-                .insert_word(self.number * 64, self.bits);
+        for (track, draft) in &mut self.drafts {
+            draft.publish(&track.bytes);
         }
     }
 }

@@ -13,7 +13,7 @@
 //! | `copies` | asynchronous copies in flight |
 //! | `barrier` | a block that splits over different `__syncthreads` |
 //! | `undefined`, `written` | uses of memory that nothing wrote |
-//! | `footprint` | the bytes that a launch touches, for the driver |
+//! | `footprint`, `draft` | the bytes that a launch touches, for the driver |
 //! | `findings` | folds and orders the reports |
 
 mod barrier;
@@ -21,6 +21,7 @@ mod bitmap;
 mod checker;
 mod clock;
 mod copies;
+mod draft;
 mod findings;
 mod footprint;
 mod observer;

@@ -17,7 +17,7 @@ use super::stamp::Sort;
 use super::survey::Reach;
 use super::undefined::Undefined;
 use crate::CheckLevel;
-use crate::exec::{Batch, Block, Grid, Intent, Mask, Segment, Step};
+use crate::exec::{Batch, Block, Grid, Intent, Mask, Pattern, Segment, Step};
 use crate::ir::{Access, BarrierKind, Collective, Copies, Order as Semantics};
 use crate::types::Space;
 
@@ -56,7 +56,7 @@ impl<'a> Observer<'a> {
             order: Order::new(checker.layout, grid.blocks, grid.shape.threads),
             shared: arrays.map(SharedHistory::new).collect(),
             watches: Vec::new(),
-            pen: Pen::new(grid.shape.threads),
+            pen: Pen::default(),
             staging: Staging::default(),
             copies: InFlight::default(),
             arrivals: Arrivals::default(),
@@ -140,7 +140,7 @@ impl<'a> Observer<'a> {
         data: &[u8],
     ) {
         if !matches!(batch.segment.space, Space::Local | Space::Param) {
-            self.access_shareable(block, access, intent, batch, data);
+            self.access_shareable(block, (access, intent), batch, data);
         }
         if let Some(values) = &mut self.undefined {
             values.access(block, access, batch, &self.spread);
@@ -150,8 +150,7 @@ impl<'a> Observer<'a> {
     fn access_shareable(
         &mut self,
         block: &Block<'_>,
-        access: &Access,
-        intent: Intent,
+        (access, intent): (&Access, Intent),
         batch: &Batch,
         data: &[u8],
     ) {
@@ -160,17 +159,34 @@ impl<'a> Observer<'a> {
         let is_strong = access.order != Semantics::Weak;
         let instruction = &block.function.code[block.pc as usize];
         let observes = is_strong && !instruction.dst.is_empty();
-        self.spread.describe(block, batch, size);
+        let sort = Sort::new(access, writes, is_shared);
 
-        let watch = (!is_shared).then(|| {
-            let (watch, indices) = watch(&mut self.watches, checker, block, segment);
-            if let Some(tracks) = &watch.tracks {
-                self.pen
-                    .add((tracks, indices), block, (access, writes), &self.spread);
+        let (mut watch, mut writer) = (None, None);
+        if !is_shared {
+            let (found, indices) = find_watch(&mut self.watches, checker, block, segment);
+            found.note(sort);
+            if let Some(tracks) = &found.tracks {
+                writer = Some(self.pen.open((tracks, indices), block, (access, writes)));
             }
-            &**watch
-        });
-        if !writes && watch.is_some_and(|watch| !watch.is_target) {
+            watch = Some(&**found);
+        }
+        let may_race = watch.is_none_or(Watch::may_have_races);
+        let may_signal = is_strong
+            && watch.is_none_or(Watch::is_written)
+            && (checker.reach >= Reach::Block || checker.looks_back);
+        let scatter = match batch.pattern {
+            Pattern::Scattered { origin } => Some(segment.start + origin),
+            Pattern::Strided { .. } => None,
+        };
+        if may_race || may_signal || scatter.is_none() || self.undefined.is_some() {
+            self.spread.describe(block, batch, size);
+        }
+        match (writer, scatter) {
+            (Some(writer), Some(start)) => writer.add_scatter(&block.scatter, start),
+            (Some(writer), None) => writer.add_spread(&self.spread),
+            (None, _) => {}
+        }
+        if !(may_race || may_signal) {
             return;
         }
         self.staging.is_in_use |=
@@ -181,11 +197,10 @@ impl<'a> Observer<'a> {
                 (self.staging).communicate((&self.order, intent), &self.spread, &mut flags.staged);
             }
         }
-        let Some(time) = self.order.time_for_access() else {
+        let Some(time) = self.order.time_for_access().filter(|_| may_race) else {
             return self.communicate(access, intent, observes);
         };
         let site = checker.sites.site(block.function_id(), block.pc);
-        let sort = Sort::new(access, writes, is_shared);
         let stamp = checker.layout.stamp(block.number, time, site, sort);
         let mut visit = Visit {
             stamp,
@@ -240,7 +255,14 @@ impl<'a> Observer<'a> {
             !(read.origin.role.stages && self.staging.is_over(&self.order, conflict.earlier))
         });
         // The two lowest of each site are enough to report it, and to tell that it repeats.
-        (self.conflicts).sort_by_key(|conflict| (site(conflict), conflict.address));
+        (self.conflicts).sort_unstable_by_key(|conflict| {
+            (
+                site(conflict),
+                conflict.address,
+                conflict.later,
+                conflict.earlier,
+            )
+        });
         let sites = self.conflicts.chunk_by(|a, b| site(a) == site(b));
         for &conflict in sites.flat_map(|conflicts| conflicts.iter().take(2)) {
             self.checker.report_race(block, segment, conflict);
@@ -309,7 +331,7 @@ fn exited(block: &Block<'_>, warp: usize) -> u32 {
 }
 
 #[inline(always)]
-fn watch<'w>(
+fn find_watch<'w>(
     watches: &'w mut Vec<Option<(Arc<Watch>, TrackIndices)>>,
     checker: &Checker,
     block: &Block<'_>,

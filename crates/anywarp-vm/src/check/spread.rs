@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::exec::{Batch, Bits, Block, Mask, Pattern, Simd, WARP};
+use crate::exec::{Batch, Block, Mask, Pattern, Simd, WARP};
 
 /// Fewer adjoining lanes than this are cheaper to treat one by one.
 const SHORTEST_RUN: u32 = 8;
@@ -44,104 +44,117 @@ impl Spread {
         self.sweeps.clear();
         self.spots.clear();
         let (area, start) = (block.registers.bounds, batch.segment.start);
-        match batch.pattern {
-            Pattern::Strided { first, dx, dy } if area.solid => {
-                let is_one_row = dy == dx * i64::from(area.width);
-                let rows = if is_one_row { 1 } else { area.height };
-                let first = Run {
-                    address: start + first,
-                    step: dx,
-                    lane: area.y * block.grid.shape.width + area.x,
-                    count: area.width * if is_one_row { area.height } else { 1 },
-                };
-                self.sweeps.push(Sweep {
-                    first,
-                    pitch: dy,
-                    rows,
-                });
-            }
-            _ => self.coalesce(block, batch, size),
+        let (first, dx, dy) = match batch.pattern {
+            Pattern::Strided { first, dx, dy } => (first, dx, dy),
+            Pattern::Scattered { origin } => return self.coalesce(block, start + origin, size),
+        };
+        let is_one_row = area.height == 1 || dy == dx * i64::from(area.width);
+        let rows = if is_one_row { 1 } else { area.height };
+        let first = Run {
+            address: start + first,
+            step: dx,
+            lane: area.y * block.grid.shape.width + area.x,
+            count: area.width * if is_one_row { area.height } else { 1 },
+        };
+        match (area.solid, is_one_row) {
+            (true, _) => self.sweeps.push(Sweep {
+                first,
+                pitch: dy,
+                rows,
+            }),
+            (false, true) => self.select(first, &block.registers.active),
+            (false, false) => self.select_from_rows(block, batch, dx),
         }
     }
 
+    /// Adds some of a run's lanes.
     #[inline(never)]
-    fn coalesce(&mut self, block: &Block<'_>, batch: &Batch, size: u8) {
-        let (lanes, start) = (block.batch_lanes(batch), batch.segment.start);
-        let (shape, corner) = (&block.grid.shape, block.registers.bounds);
+    fn select(&mut self, run: Run, lanes: &Mask) {
+        let origin = (run.address).wrapping_add_signed(-run.step * i64::from(run.lane));
+        for warp in lanes.warps() {
+            let first = origin.wrapping_add_signed(run.step * (warp * WARP) as i64);
+            let address = |lane: usize| first.wrapping_add_signed(run.step * lane as i64);
+            self.add_warp(warp, [lanes.warp(warp), u32::MAX], address, run.step);
+        }
+    }
+
+    /// Adds the lanes of a strided batch that fill only some of its rectangle.
+    #[inline(never)]
+    fn select_from_rows(&mut self, block: &Block<'_>, batch: &Batch, step: i64) {
+        let (lanes, simd) = (&block.registers.active, block.registers.simd);
+        for warp in lanes.warps() {
+            let links = links(simd, &block.grid.shape.x[warp], 1);
+            let address =
+                |lane| batch.segment.start + block.batch_offset(batch, warp * WARP + lane);
+            self.add_warp(warp, [lanes.warp(warp), links], address, step);
+        }
+    }
+
+    /// Finds the runs in a scattered batch.
+    #[inline(never)]
+    fn coalesce(&mut self, block: &Block<'_>, start: u64, size: u8) {
+        let scatter = &block.scatter;
         block.registers.simd.run(
             self,
             #[inline(always)]
-            |simd, spread| match batch.pattern {
-                Pattern::Scattered { origin } => {
-                    for warp in lanes.warps() {
-                        let (offsets, start) = (&block.scatter.offsets[warp], start + origin);
-                        let links = links(simd, offsets, size.into());
-                        let address = |lane: usize| start + u64::from(offsets[lane % WARP]);
-                        spread.add_warp(warp, [lanes.warp(warp), links], address, size);
-                    }
-                }
-                Pattern::Strided { first, dx, dy } => {
-                    for warp in lanes.warps() {
-                        let (x, y) = (&shape.x[warp], &shape.y[warp]);
-                        let links = if dx == size.into() {
-                            links(simd, x, 1)
-                        } else {
-                            0
-                        };
-                        let address = |lane: usize| {
-                            let across = i64::from(x[lane % WARP]) - i64::from(corner.x);
-                            let down = i64::from(y[lane % WARP]) - i64::from(corner.y);
-                            (start + first).wrapping_add_signed(across * dx + down * dy)
-                        };
-                        spread.add_warp(warp, [lanes.warp(warp), links], address, size);
-                    }
+            |simd, spread| {
+                for warp in scatter.lanes.warps() {
+                    let (lanes, offsets) = (scatter.lanes.warp(warp), &scatter.offsets[warp]);
+                    let links = if scatter.dense & 1 << warp != 0 {
+                        u32::MAX
+                    } else if starts_of_runs(lanes & lanes >> 1) == 0 {
+                        0
+                    } else {
+                        links(simd, offsets, size.into())
+                    };
+                    let address = |lane: usize| start + u64::from(offsets[lane % WARP]);
+                    spread.add_warp(warp, [lanes, links], address, size.into());
                 }
             },
         );
     }
 
-    /// `links` has a bit for each lane whose bytes the next lane's follow.
+    /// `links` has a bit for each lane that is `step` below the next. Only active lanes have an address.
     #[inline(always)]
     fn add_warp(
         &mut self,
         warp: usize,
         [active, links]: [u32; 2],
         address: impl Fn(usize) -> u64,
-        size: u8,
+        step: i64,
     ) {
         let base = (warp * WARP) as u32;
         let links = links & active & active >> 1;
-        let mut starts = (0..SHORTEST_RUN - 1).fold(!0u32, |starts, shift| starts & links >> shift);
-        let mut loose = active;
+        let (mut starts, mut loose) = (starts_of_runs(links), active);
         while starts != 0 {
             let lane = starts.trailing_zeros();
             let count = (links >> lane).trailing_ones() + 1;
             self.add_run(Run {
                 address: address(lane as usize),
-                step: size.into(),
+                step,
                 lane: base + lane,
                 count,
             });
             let members = u32::MAX >> (WARP as u32 - count) << lane;
             (starts, loose) = (starts & !members, loose & !members);
         }
+        if loose == 0 {
+            return;
+        }
         let spot = |lane: usize| Spot {
             address: address(lane),
             lane: base + lane as u32,
         };
-        // Filling room that is already there spares a check of the capacity for each lane.
-        let start = self.spots.len();
-        self.spots
-            .resize(start + loose.count_ones() as usize, spot(0));
-        let room = &mut self.spots[start..];
-        if let Some(room) = room.first_chunk_mut::<WARP>() {
-            for (lane, place) in room.iter_mut().enumerate() {
-                *place = spot(lane);
-            }
+        // A range has an exact length, which spares a check of the capacity for each lane.
+        if loose == u32::MAX {
+            self.spots.extend((0..WARP).map(spot));
         } else {
-            for (place, lane) in room.iter_mut().zip(Bits(loose)) {
-                *place = spot(lane);
-            }
+            let count = 0..loose.count_ones();
+            self.spots.extend(count.map(|_| {
+                let lane = loose.trailing_zeros();
+                loose &= loose - 1;
+                spot(lane as usize)
+            }));
         }
     }
 
@@ -167,13 +180,13 @@ impl Spread {
     }
 
     /// Every lane from the lowest, which is the order in which atomics take effect.
-    pub(super) fn spots_by_lane(&mut self) -> impl Iterator<Item = Spot> {
+    pub(super) fn spots_by_lane(&mut self) -> &[Spot] {
         for run in self.sweeps.iter().flat_map(Sweep::runs) {
             self.spots.extend(run.spots());
         }
         self.sweeps.clear();
-        self.spots.sort_by_key(|spot| spot.lane);
-        self.spots.iter().copied()
+        self.spots.sort_unstable_by_key(|spot| spot.lane);
+        &self.spots
     }
 
     pub(super) fn lanes(&self) -> Mask {
@@ -201,6 +214,12 @@ impl Spread {
         }
         self.spots.iter().for_each(|spot| one(spot.address));
     }
+}
+
+/// A bit for each lane from which enough are linked to be worth a run.
+#[inline(always)]
+fn starts_of_runs(links: u32) -> u32 {
+    (0..SHORTEST_RUN - 1).fold(!0, |starts, shift| starts & links >> shift)
 }
 
 /// A bit for each lane whose value is `step` below the next lane's.

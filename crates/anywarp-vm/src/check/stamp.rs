@@ -48,6 +48,12 @@ impl Sort {
         self.0 & Self::STRENGTH != 0
     }
 
+    /// Whether it is atomic to every thread of the launch.
+    #[inline(always)]
+    pub(super) fn is_atomic_everywhere(self) -> bool {
+        self.0 & Self::STRENGTH == Self::IN_GRID
+    }
+
     #[inline(always)]
     pub(super) fn is_weak_store(self) -> bool {
         self.0 & !Self::MARK == Self::WRITES

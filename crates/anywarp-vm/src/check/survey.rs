@@ -1,10 +1,10 @@
 //! What can be known about a function before it runs, which spares the checker most of its work.
 //!
-//! An allocation that no store points into needs no history. And the fewer ways a kernel has to
-//! order its threads, the fewer of a byte's readers must be remembered.
+//! An allocation that no store points into needs no history, and nor does one that only atomics
+//! do. And the fewer ways a kernel has to order its threads, the fewer
+//! of a byte's readers must be remembered.
 
-use std::ops::Range;
-
+use crate::Region;
 use crate::exec::Grid;
 use crate::ir::{
     Access, BarrierKind, Collective, Function, Instruction, Op, Order, Reg, Scope, Symbol,
@@ -84,9 +84,33 @@ pub(crate) struct Survey {
     /// Whether it has strong loads, and strong stores, that may be to global memory.
     pub(super) loads_flags: bool,
     pub(super) stores_flags: bool,
+    /// Whether it has atomics or strong stores that may be to global memory.
+    pub(super) writes_atomically: bool,
     roots: Vec<Root>,
     /// The roots of each store that may go to global memory.
     stores: Vec<Roots>,
+    /// The same of each access that is not atomic to the whole grid.
+    plain_accesses: Vec<Roots>,
+}
+
+/// The addresses at which some allocations start; `None` for all of them.
+pub(super) struct Allocations(Option<Vec<u64>>);
+
+impl Allocations {
+    pub(super) const ANY: Self = Self(None);
+
+    pub(super) fn contains(&self, region: &Region) -> bool {
+        self.0
+            .as_ref()
+            .is_none_or(|starts| starts.contains(&region.address()))
+    }
+}
+
+impl FromIterator<Self> for Allocations {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let parts: Option<Vec<_>> = parts.into_iter().map(|part| part.0).collect();
+        Self(parts.map(|parts| parts.concat()))
+    }
 }
 
 impl Survey {
@@ -112,23 +136,33 @@ impl Survey {
                 Op::Store(access) => survey.stores_flags |= is_flag(access),
                 _ => {}
             }
-            if let Op::Store(access) | Op::Atomic(access, _) = &instruction.op
+            if let Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) = &instruction.op
                 && matches!(access.space, Space::Global | Space::Generic)
             {
-                let roots = roots[instruction.src[0].index()];
-                survey
-                    .stores
-                    .push(if is_settled { roots } else { ANYWHERE });
+                let roots = if is_settled {
+                    roots[instruction.src[0].index()]
+                } else {
+                    ANYWHERE
+                };
+                let writes = !matches!(instruction.op, Op::Load(_));
+                let is_atomic = access.order != Order::Weak && access.scope > Scope::Block;
+                survey.writes_atomically |= writes && is_atomic;
+                survey.stores.extend(writes.then_some(roots));
+                survey.plain_accesses.extend((!is_atomic).then_some(roots));
             }
         }
-        survey.stores.sort_unstable();
-        survey.stores.dedup();
+        for accesses in [&mut survey.stores, &mut survey.plain_accesses] {
+            accesses.sort_unstable();
+            accesses.dedup();
+        }
         survey
     }
 
     /// Gives each result the roots of its sources, and says whether that added any.
     fn spread_roots(&mut self, function: &Function, roots: &mut [Roots]) -> bool {
         let constant = |reg: Reg| function.registers[reg.index()].constant;
+        let is_narrow = |reg: &Reg| !function.registers[reg.index()].wide;
+        let are_halves = |src: &[Reg]| src.len() == 2 && src.iter().all(is_narrow);
         let mut grew = false;
         for Instruction {
             op,
@@ -151,6 +185,8 @@ impl Survey {
                         })
                     }
                     Op::Address(Symbol::Variable(index), _) => self.bit(Root::Variable(*index)),
+                    // A pointer is shuffled, and often loaded, in halves.
+                    Op::Compute(_) if !origin.role.computes && are_halves(src) => ANYWHERE,
                     Op::Compute(_) | Op::Move => {
                         src.iter().fold(0, |all, src| all | roots[src.index()])
                     }
@@ -175,8 +211,17 @@ impl Survey {
         }
     }
 
-    /// The allocations that the function may write in this launch; `None` for any.
-    pub(super) fn targets(&self, grid: &Grid<'_>) -> Option<Vec<Range<u64>>> {
+    /// The allocations that the function may write in this launch.
+    pub(super) fn written(&self, grid: &Grid<'_>) -> Allocations {
+        self.resolve(&self.stores, grid)
+    }
+
+    /// Those that it may touch other than atomically.
+    pub(super) fn plain(&self, grid: &Grid<'_>) -> Allocations {
+        self.resolve(&self.plain_accesses, grid)
+    }
+
+    fn resolve(&self, accesses: &[Roots], grid: &Grid<'_>) -> Allocations {
         let address = |root: Root| match root {
             Root::Variable(index) => Some(grid.instance.address_of(Symbol::Variable(index))),
             Root::Param(offset) => {
@@ -185,20 +230,20 @@ impl Survey {
             }
         };
         let mut targets = Vec::new();
-        for &roots in &self.stores {
+        for &roots in accesses {
             let members = (0..self.roots.len()).filter(|index| roots >> index & 1 != 0);
             let before = targets.len();
             for address in members.filter_map(|index| address(self.roots[index])) {
                 // A pointer may also be just past the end of its allocation.
                 let ends = [address, address.wrapping_sub(1)].into_iter();
                 let regions = ends.filter_map(|end| grid.instance.memory().find(end));
-                targets.extend(regions.map(|region| region.addresses()));
+                targets.extend(regions.map(|region| region.address()));
             }
             if roots & ANYWHERE != 0 || (targets.len() == before && roots & WINDOW == 0) {
-                return None;
+                return Allocations::ANY;
             }
         }
-        Some(targets)
+        Allocations(Some(targets))
     }
 }
 

@@ -8,7 +8,8 @@ use std::fmt;
 
 use super::affine::Affine;
 use super::block::{Block, Step};
-use super::mask::{Mask, Roster, WARP};
+use super::mask::{Bits, Mask, Roster, WARP};
+use super::pack;
 use super::registers::{Lane, Row, kind};
 use super::segment::Segment;
 use super::simd::Simd;
@@ -73,6 +74,20 @@ impl Scatter {
             stragglers: Roster::new(warps),
         }
     }
+
+    /// Visits the offset of each lane that is not in a dense warp.
+    #[inline(always)]
+    pub(crate) fn for_each_loose_offset(&self, mut visit: impl FnMut(u32)) {
+        for warp in Bits(self.lanes.warp_bits() & !self.dense) {
+            if self.lanes.warp(warp) == u32::MAX {
+                self.offsets[warp].iter().for_each(|&offset| visit(offset));
+            }
+        }
+        let offsets = self.offsets.as_flattened();
+        for &lane in self.stragglers.lanes() {
+            visit(offsets[usize::from(lane)]);
+        }
+    }
 }
 
 /// The part of a segment that a scattered batch may use, in terms of the address register.
@@ -101,7 +116,7 @@ impl Block<'_> {
             self.registers.spare = buffer;
             self.registers.commit(dst[0]);
         } else {
-            transfer::unpack(&mut self.registers, access.element, &buffer, dst);
+            pack::unpack(&mut self.registers, access.element, &buffer, dst);
             self.staging = buffer;
         }
         Ok(())
@@ -141,7 +156,7 @@ impl Block<'_> {
             buffer = std::mem::take(&mut self.registers.file[values[0].index()].row);
         } else {
             buffer = self.take_buffer(false);
-            transfer::pack(&self.registers, access.element, values, &mut buffer);
+            pack::pack(&self.registers, access.element, values, &mut buffer);
         }
         self.for_each_batch(access, Intent::Write, address, strided, |block, batch| {
             block.progress.changed |= batch.segment.space != Space::Local;
@@ -278,8 +293,9 @@ impl Block<'_> {
                 .form()
                 .plus(Affine::uniform(access.offset))
                 .exact(window == 0, false, area)?;
-        let dx = if area.width == 1 { 0 } else { exact.dx };
         let dy = if area.height == 1 { 0 } else { exact.dy };
+        // A single column then counts as one long row.
+        let dx = if area.width == 1 { dy } else { exact.dx };
         if (exact.first | dx | dy) as u64 & (size - 1) != 0 {
             return None;
         }

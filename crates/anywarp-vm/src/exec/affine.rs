@@ -4,6 +4,7 @@
 //! proves that the value does not wrap anywhere in the rectangle around the active lanes.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::mask::WARP;
 use super::registers::{Lane, Registers, Row};
@@ -148,6 +149,8 @@ impl Affine {
                     for lane in 0..WARP {
                         out[lane] = T::truncate(first.wrapping_add(steps[lane].into()));
                     }
+                    // Or the compiler vectorises across warps, with scatter instructions.
+                    compiler_fence(Ordering::SeqCst);
                 }
             },
         );

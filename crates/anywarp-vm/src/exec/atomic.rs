@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::access::{Batch, Intent};
 use super::block::{Block, Step};
 use super::mask::{Bits, WARP};
-use super::transfer;
+use super::pack;
 use crate::ReportKind;
 use crate::check::Event;
 use crate::ir::{Access, Reg};
@@ -97,7 +97,7 @@ impl Block<'_> {
             );
             block.notify(|| Event::Accessed)
         })?;
-        transfer::unpack(&mut self.registers, access.element, &old, dst);
+        pack::unpack(&mut self.registers, access.element, &old, dst);
         self.staging = old;
         Ok(())
     }

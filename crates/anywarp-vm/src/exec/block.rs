@@ -21,7 +21,7 @@ pub(crate) struct Block<'a> {
     pub grid: &'a Grid<'a>,
     /// `%ctaid`; in a gang, that of its first block.
     pub index: [u32; 3],
-    /// Which block or gang of the grid this is, with x varying fastest.
+    /// Which block or gang of the grid this is.
     pub number: u64,
     /// The threads that have not exited. Each is running, ready, yielded or waiting.
     pub live: Mask,
@@ -43,7 +43,8 @@ pub(crate) struct Block<'a> {
     pub(super) progress: Progress,
     pub(super) random: Option<fastrand::Rng>,
 
-    pub(super) shared: Box<[u8]>,
+    /// Aligned for any atomic. Unlike a box, a vector gives pointers that leave earlier ones valid.
+    pub(super) shared: Vec<u128>,
     pub(super) segments: Segments,
 
     /// How far from the current strided batch its instruction is expected to access next.
@@ -74,7 +75,7 @@ impl<'a> Block<'a> {
             exchange: Exchange::default(),
             progress: Progress::default(),
             random: None,
-            shared: vec![0; grid.shared_bytes].into(),
+            shared: vec![0; grid.shared_bytes.div_ceil(16)],
             segments: Segments::default(),
             lookahead: 0,
             scatter: Scatter::new(grid.shape.warps),
@@ -87,7 +88,7 @@ impl<'a> Block<'a> {
     pub(super) fn start(&mut self, number: u64) -> Step {
         let is_first = self.frames.is_empty();
         self.number = number;
-        self.index = self.grid.first_block(number);
+        self.index = self.grid.gangs.first_block(number);
         self.live = self.grid.lanes_from(self.index);
         self.barriers.clear();
         self.segments.refresh(self.grid.instance.memory());

@@ -7,23 +7,65 @@ use std::marker::PhantomData;
 
 use super::affine::Rule;
 use super::mask::{Bits, WARP};
-use super::registers::{Lane, Register, Registers, kind};
-use crate::ir::{Operands, Reg};
+use super::registers::{Lane, Register, Registers, Row, kind};
+use super::simd::Simd;
+use crate::ir::Operands;
 
 /// An instruction whose result depends only on its sources in the same lane.
-pub(crate) trait Compute: Send + Sync {
-    fn run(&self, registers: &mut Registers<'_>, operands: &Operands);
+pub(crate) struct Compute(Method);
 
+enum Method {
+    Vector(Rule, Box<dyn Vectorised>),
+    PerLane(Box<LaneFunction>),
+}
+
+type LaneFunction = dyn Fn([u64; 4]) -> u64 + Send + Sync;
+
+impl Compute {
     /// What it does to affine values, which also says what kind of instruction it is.
-    fn rule(&self) -> Rule {
-        Rule::None
+    pub(crate) fn rule(&self) -> Rule {
+        match self.0 {
+            Method::Vector(rule, _) => rule,
+            Method::PerLane(_) => Rule::None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn run(&self, registers: &mut Registers<'_>, operands: &Operands) {
+        let (rule, function) = match &self.0 {
+            Method::Vector(rule, function) => (*rule, function),
+            Method::PerLane(function) => return run_per_lane(function, registers, operands),
+        };
+        let [a, b, c, _] = operands.src;
+        let kinds = registers[a].kind | registers[b].kind | registers[c].kind;
+        if kinds == kind::UNIFORM {
+            let result = function.once(registers[a].base, registers[b].base, registers[c].base);
+            return registers.set_uniform(operands.dst, result);
+        }
+        if kinds & kind::AFFINE != 0 {
+            if kinds == kind::AFFINE && registers.apply_rule(rule, operands) {
+                return;
+            }
+            fill_affine(registers, operands);
+        }
+        let Registers {
+            file,
+            spare,
+            active,
+            ..
+        } = registers;
+        let (a, b, c) = (&file[a.index()], &file[b.index()], &file[c.index()]);
+        let holds_value = |source: &Register| source.kind == kind::UNIFORM || source.row.exists();
+        assert!(spare.exists() && holds_value(a) && holds_value(b) && holds_value(c));
+        // SAFETY: the rows exist, and every row of a block has room for all of its warps.
+        unsafe { function.on_rows(spare, active.warps(), a, b, c) };
+        registers.commit(operands.dst);
     }
 }
 
 /// A type that the low bits of a lane can be read as. `()` stands for an absent source.
 pub(crate) trait Scalar: Copy + 'static {
     type Lane: Lane;
-    const PRESENT: bool = true;
 
     fn from_lane(lane: Self::Lane) -> Self;
     fn to_lane(self) -> Self::Lane;
@@ -49,8 +91,6 @@ macro_rules! scalar {
 
 scalar! {
     bool: u32, |lane| lane != 0, u32::from;
-    u16: u32, |lane| lane as u16, u32::from;
-    i16: u32, |lane| lane as i16, |value| value as u32;
     u32: u32, u32::from, u32::from;
     i32: u32, u32::cast_signed, i32::cast_unsigned;
     f32: u32, f32::from_bits, f32::to_bits;
@@ -61,7 +101,6 @@ scalar! {
 
 impl Scalar for () {
     type Lane = u32;
-    const PRESENT: bool = false;
 
     #[inline(always)]
     fn from_lane(_: u32) {}
@@ -75,7 +114,7 @@ impl Scalar for () {
 pub(crate) fn unary<A: Scalar, R: Scalar>(
     rule: Rule,
     function: impl Fn(A) -> R + Copy + Send + Sync + 'static,
-) -> Box<dyn Compute> {
+) -> Compute {
     ternary(
         rule,
         #[inline(always)]
@@ -86,7 +125,7 @@ pub(crate) fn unary<A: Scalar, R: Scalar>(
 pub(crate) fn binary<A: Scalar, B: Scalar, R: Scalar>(
     rule: Rule,
     function: impl Fn(A, B) -> R + Copy + Send + Sync + 'static,
-) -> Box<dyn Compute> {
+) -> Compute {
     ternary(
         rule,
         #[inline(always)]
@@ -97,21 +136,40 @@ pub(crate) fn binary<A: Scalar, B: Scalar, R: Scalar>(
 pub(crate) fn ternary<A: Scalar, B: Scalar, C: Scalar, R: Scalar>(
     rule: Rule,
     function: impl Fn(A, B, C) -> R + Copy + Send + Sync + 'static,
-) -> Box<dyn Compute> {
-    Box::new(Vectorised {
+) -> Compute {
+    let function = Loop {
         function,
-        rule,
+        simd: Simd::detect(),
         sources: PhantomData,
-    })
+    };
+    Compute(Method::Vector(rule, Box::new(function)))
 }
 
-struct Vectorised<F, Sources> {
+/// An instruction with up to four sources, which arrive zero-extended from 32 or 64 bits.
+pub(crate) fn per_lane(function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> Compute {
+    Compute(Method::PerLane(Box::new(function)))
+}
+
+/// All that is compiled again for each function. There are over a hundred, so whatever is added
+/// here lengthens every user's build.
+trait Vectorised: Send + Sync {
+    fn once(&self, a: u64, b: u64, c: u64) -> u64;
+
+    /// Computes all lanes of some warps.
+    ///
+    /// # Safety
+    ///
+    /// `out`, and the row of each source that is not uniform, must have room for those warps.
+    unsafe fn on_rows(&self, out: &mut Row, warps: Bits, a: &Register, b: &Register, c: &Register);
+}
+
+struct Loop<F, Sources> {
     function: F,
-    rule: Rule,
+    simd: Simd,
     sources: PhantomData<fn(Sources)>,
 }
 
-impl<F, A, B, C, R> Compute for Vectorised<F, (A, B, C)>
+impl<F, A, B, C, R> Vectorised for Loop<F, (A, B, C)>
 where
     F: Fn(A, B, C) -> R + Copy + Send + Sync,
     A: Scalar,
@@ -119,89 +177,44 @@ where
     C: Scalar,
     R: Scalar,
 {
-    fn rule(&self) -> Rule {
-        self.rule
+    fn once(&self, a: u64, b: u64, c: u64) -> u64 {
+        (self.function)(read(a), read(b), read(c)).to_lane().into()
     }
 
-    fn run(&self, registers: &mut Registers<'_>, operands: &Operands) {
-        let src = Self::sources(operands);
-        let (a, b, c) = (&registers[src[0]], &registers[src[1]], &registers[src[2]]);
-        let kinds = a.kind | b.kind | c.kind;
-        if kinds == kind::UNIFORM {
-            let result = (self.function)(uniform(a), uniform(b), uniform(c));
-            return registers.set_uniform(operands.dst, result.to_lane().into());
-        }
-        if kinds & kind::AFFINE != 0 {
-            if kinds == kind::AFFINE && registers.apply_rule(self.rule, operands) {
-                return;
-            }
-            fill_affine(registers, operands);
-        }
-        self.run_on_rows(registers, operands);
-    }
-}
-
-impl<F: Fn(A, B, C) -> R + Copy, A: Scalar, B: Scalar, C: Scalar, R: Scalar>
-    Vectorised<F, (A, B, C)>
-{
-    /// An absent source repeats the first.
-    #[inline(always)]
-    fn sources(operands: &Operands) -> [Reg; 3] {
-        [0, usize::from(B::PRESENT), 2 * usize::from(C::PRESENT)].map(|index| operands.src[index])
-    }
-
-    #[inline(always)]
-    fn run_on_rows(&self, registers: &mut Registers<'_>, operands: &Operands) {
-        registers.simd.run(
-            registers,
+    unsafe fn on_rows(&self, out: &mut Row, warps: Bits, a: &Register, b: &Register, c: &Register) {
+        self.simd.run(
+            out,
             #[inline(always)]
-            move |_, registers| {
-                let Registers {
-                    file,
-                    spare,
-                    active,
-                    ..
-                } = registers;
-                let [a, b, c] = Self::sources(operands);
-                let (a, b, c) = (&file[a.index()], &file[b.index()], &file[c.index()]);
-                let splats = (splat::<A>(a), splat::<B>(b), splat::<C>(c));
-                let end = active.warp_span().end;
-                let (a, b, c) = (
-                    Source::new::<A>(a, &splats.0, end),
-                    Source::new::<B>(b, &splats.1, end),
-                    Source::new::<C>(c, &splats.2, end),
-                );
+            move |_, out| {
+                let splats = (Splat::new(a), Splat::new(b), Splat::new(c));
+                let a = Source::new(a, &splats.0);
+                let b = Source::new(b, &splats.1);
+                let c = Source::new(c, &splats.2);
                 // A copy of the function, so that what it has captured stays in registers.
-                let (out, function) = (
-                    &mut spare.view_mut::<[R::Lane; WARP]>()[..end],
-                    self.function,
-                );
-                for warp in active.warps() {
-                    // SAFETY: every active warp is below `end`.
-                    let (a, b, c, out) = unsafe {
-                        (
-                            a.warp(warp),
-                            b.warp(warp),
-                            c.warp(warp),
-                            out.get_unchecked_mut(warp),
-                        )
-                    };
+                let (out, function) = (out.as_mut_ptr::<[R::Lane; WARP]>(), self.function);
+                for warp in warps {
+                    // SAFETY: the caller's promise.
+                    let (a, b, c) = unsafe { (a.warp(warp), b.warp(warp), c.warp(warp)) };
                     // Stored last, since the compiler cannot know that `out` is none of the sources.
                     let mut results = [Lane::truncate(0); WARP];
-                    for lane in 0..WARP {
-                        results[lane] = function(
-                            A::from_lane(a[lane]),
-                            B::from_lane(b[lane]),
-                            C::from_lane(c[lane]),
-                        )
-                        .to_lane();
+                    // Unlike a range, a counter makes no calls in a build that is not optimised.
+                    let mut lane = 0;
+                    while lane < WARP {
+                        let (a, b) = (A::from_lane(a[lane]), B::from_lane(b[lane]));
+                        results[lane] = function(a, b, C::from_lane(c[lane])).to_lane();
+                        lane += 1;
                     }
-                    *out = results;
+                    // SAFETY: the caller's promise.
+                    unsafe { *out.add(warp) = results };
                 }
-                registers.commit(operands.dst);
             },
         );
     }
+}
+
+#[inline(always)]
+fn read<T: Scalar>(value: u64) -> T {
+    T::from_lane(Lane::truncate(value))
 }
 
 #[inline(never)]
@@ -213,90 +226,70 @@ fn fill_affine(registers: &mut Registers<'_>, operands: &Operands) {
     }
 }
 
-#[inline(always)]
-fn uniform<T: Scalar>(register: &Register) -> T {
-    T::from_lane(Lane::truncate(register.base))
-}
-
+/// One warp of a uniform value.
 #[repr(align(64))]
 struct Splat<T>([T; WARP]);
 
-#[inline(always)]
-fn splat<T: Scalar>(register: &Register) -> Splat<T::Lane> {
-    Splat([Lane::truncate(register.base); WARP])
+impl<T: Lane> Splat<T> {
+    #[inline(always)]
+    fn new(register: &Register) -> Self {
+        Self([T::truncate(register.base); WARP])
+    }
 }
 
 /// A source's warps. A uniform one has a single warp, and a mask that maps every offset to it, so
 /// that one loop serves all mixes of uniform and varying sources.
 struct Source<'a, T> {
-    warps: &'a [[T; WARP]],
+    warps: *const [T; WARP],
     offset_mask: usize,
+    owner: PhantomData<&'a T>,
 }
 
 impl<'a, T: Lane> Source<'a, T> {
-    /// A source for the warps below `end`.
     #[inline(always)]
-    fn new<S: Scalar>(register: &'a Register, splat: &'a Splat<T>, end: usize) -> Self {
-        if !S::PRESENT || register.kind == kind::UNIFORM {
-            Self {
-                warps: std::slice::from_ref(&splat.0),
-                offset_mask: 0,
-            }
-        } else {
-            Self {
-                warps: &register.row.view()[..end],
-                offset_mask: usize::MAX,
-            }
+    fn new(register: &'a Register, splat: &'a Splat<T>) -> Self {
+        let (warps, offset_mask) = match register.kind {
+            kind::UNIFORM => (&raw const splat.0, 0),
+            _ => (register.row.as_ptr(), usize::MAX),
+        };
+        Self {
+            warps,
+            offset_mask,
+            owner: PhantomData,
         }
     }
 
     /// # Safety
     ///
-    /// `warp` must be below the `end` that this was made for.
+    /// Unless the register is uniform, its row must have room for this warp.
     #[inline(always)]
     unsafe fn warp(&self, warp: usize) -> &'a [T; WARP] {
-        // SAFETY: the offset is that of a warp below `end`, or else 0 in a slice of one.
-        unsafe {
-            &*self
-                .warps
-                .as_ptr()
-                .byte_add((warp * size_of::<[T; WARP]>()) & self.offset_mask)
-        }
+        let offset = (warp * size_of::<[T; WARP]>()) & self.offset_mask;
+        // SAFETY: the offset is that of a warp in the row, or else 0 in the splat.
+        unsafe { &*self.warps.byte_add(offset) }
     }
 }
 
-/// An instruction with up to four sources, which arrive zero-extended from 32 or 64 bits.
-pub(crate) fn per_lane(
-    function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
-) -> Box<dyn Compute> {
-    Box::new(PerLane(Box::new(function)))
-}
-
-struct PerLane(Box<dyn Fn([u64; 4]) -> u64 + Send + Sync>);
-
-impl Compute for PerLane {
-    fn run(&self, registers: &mut Registers<'_>, operands: &Operands) {
-        let (dst, src) = (operands.dst, &operands.src[..operands.sources.into()]);
+#[inline(never)]
+fn run_per_lane(function: &LaneFunction, registers: &mut Registers<'_>, operands: &Operands) {
+    let (dst, src) = (operands.dst, &operands.src[..operands.sources.into()]);
+    if src.iter().all(|&reg| registers[reg].kind == kind::UNIFORM) {
         let mut values = [0; 4];
-        if src.iter().all(|&reg| registers[reg].kind == kind::UNIFORM) {
-            values
-                .iter_mut()
-                .zip(src)
-                .for_each(|(value, &reg)| *value = registers.lane(reg, 0));
-            return registers.set_uniform(dst, (self.0)(values));
+        for (value, &reg) in values.iter_mut().zip(src) {
+            *value = registers.lane(reg, 0);
         }
-        let mut sources = [[0; WARP]; 4];
-        for warp in registers.active.warps() {
-            sources
-                .iter_mut()
-                .zip(src)
-                .for_each(|(source, &reg)| *source = registers.warp(reg, warp));
-            let mut results = [0; WARP];
-            for lane in Bits(registers.active.warp(warp)) {
-                results[lane] = (self.0)(std::array::from_fn(|index| sources[index][lane]));
-            }
-            registers.stage_warp(dst, warp, &results);
-        }
-        registers.commit(dst);
+        return registers.set_uniform(dst, function(values));
     }
+    let mut sources = [[0; WARP]; 4];
+    for warp in registers.active.warps() {
+        for (source, &reg) in sources.iter_mut().zip(src) {
+            *source = registers.warp(reg, warp);
+        }
+        let mut results = [0; WARP];
+        for lane in Bits(registers.active.warp(warp)) {
+            results[lane] = function(std::array::from_fn(|index| sources[index][lane]));
+        }
+        registers.stage_warp(dst, warp, &results);
+    }
+    registers.commit(dst);
 }

@@ -6,10 +6,9 @@ use super::block::{Block, Step};
 use super::mask::WARP;
 use super::registers::{Lane, kind};
 use super::segment::Segment;
-
 use super::transfer::{self, Stride};
 use crate::check::Event;
-use crate::ir::{Access, Instruction, Order, Reg};
+use crate::ir::{Access, Instruction, Operands, Order, Reg};
 use crate::types::Space;
 
 #[inline(always)]
@@ -17,33 +16,58 @@ fn is_direct(access: &Access) -> bool {
     access.order == Order::Weak && transfer::fills_one_lane(access)
 }
 
+#[inline(always)]
+fn intent(stores: bool) -> Intent {
+    if stores { Intent::Write } else { Intent::Read }
+}
+
 impl Block<'_> {
     #[inline(always)]
     pub(super) fn load(&mut self, access: &Access, instruction: &Instruction) -> Step {
-        let address = instruction.operands.src[0];
+        let (operands, address) = (&instruction.operands, instruction.operands.src[0]);
         match self.registers[address].kind {
             kind::UNIFORM if access.space != Space::Local => self.load_uniform(access, instruction),
-            kind::AFFINE if is_direct(access) => self.move_directly::<false>(access, instruction),
-            kind::VARYING if self.suits_sparse(access) => {
-                self.move_sparsely::<false>(access, instruction)
-            }
+            kind::AFFINE if is_direct(access) => self.vectorised(
+                #[inline(always)]
+                |block| block.move_directly::<false>(access, operands),
+            ),
+            kind::VARYING if self.suits_sparse(access) => self.vectorised(
+                #[inline(always)]
+                |block| block.move_sparsely::<false>(access, operands),
+            ),
             _ => self.load_rows(access, &instruction.dst, address),
         }
     }
 
     #[inline(always)]
     pub(super) fn store(&mut self, access: &Access, instruction: &Instruction) -> Step {
-        let address = instruction.operands.src[0];
+        let (operands, address) = (&instruction.operands, instruction.operands.src[0]);
         if self.suits_sparse(access)
             && !self.registers.bounds.solid
             && self.registers[address].kind != kind::UNIFORM
         {
-            self.move_sparsely::<true>(access, instruction)
+            self.vectorised(
+                #[inline(always)]
+                |block| block.move_sparsely::<true>(access, operands),
+            )
         } else if self.registers[address].kind == kind::AFFINE && is_direct(access) {
-            self.move_directly::<true>(access, instruction)
+            self.vectorised(
+                #[inline(always)]
+                |block| block.move_directly::<true>(access, operands),
+            )
         } else {
             self.store_rows(access, address, &instruction.src[1..])
         }
+    }
+
+    /// Runs `body`, compiled for this processor's vector instructions.
+    #[inline(always)]
+    fn vectorised(&mut self, body: impl FnOnce(&mut Self) -> Step) -> Step {
+        self.registers.simd.run(
+            self,
+            #[inline(always)]
+            move |_, block| body(block),
+        )
     }
 
     /// Loads from an address that all lanes share.
@@ -82,49 +106,46 @@ impl Block<'_> {
         Ok(())
     }
 
+    /// Moves the row of an affine address.
     #[inline(always)]
-    fn move_directly<const STORE: bool>(
-        &mut self,
-        access: &Access,
-        instruction: &Instruction,
-    ) -> Step {
-        self.registers.simd.run(
-            self,
-            #[inline(always)]
-            move |_, block| {
-                let (intent, operands) = (
-                    if STORE { Intent::Write } else { Intent::Read },
-                    &instruction.operands,
-                );
-                let [address, value, ..] = operands.src;
-                let Some((segment, stride)) = block
-                    .stride(access, intent, address)
-                    .filter(|found| found.0.space != Space::Local)
-                else {
-                    return if STORE {
-                        block.store_rows(access, address, &[value])
-                    } else {
-                        block.load_rows(access, &[operands.dst], address)
-                    };
-                };
-                if STORE {
-                    block.registers.fill(value);
-                    block.progress.changed = true;
-                }
-                if block.observer.is_some() {
-                    block.announce(access, &stride.batch(segment), STORE.then_some(value))?;
-                }
-                if access.size == 4 {
-                    block.move_row::<u32, STORE>(segment.host, stride, value);
-                } else {
-                    block.move_row::<u64, STORE>(segment.host, stride, value);
-                }
-                if !STORE {
-                    block.registers.commit(operands.dst);
-                }
-                Ok(())
-            },
-        )
+    fn move_directly<const STORE: bool>(&mut self, access: &Access, operands: &Operands) -> Step {
+        let [address, value, ..] = operands.src;
+        let found = self.stride(access, intent(STORE), address);
+        let Some((segment, stride)) = found.filter(|found| found.0.space != Space::Local) else {
+            return self.move_generally::<STORE>(access, operands);
+        };
+        if STORE {
+            self.registers.fill(value);
+        }
+        if self.observer.is_some() {
+            self.announce(access, &stride.batch(segment), STORE.then_some(value))?;
+        }
+        if access.size == 4 {
+            self.move_row::<u32, STORE>(segment.host, stride, value);
+        } else {
+            self.move_row::<u64, STORE>(segment.host, stride, value);
+        }
+        self.finish_move::<STORE>(&segment, operands);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn move_generally<const STORE: bool>(&mut self, access: &Access, operands: &Operands) -> Step {
+        let [address, value, ..] = operands.src;
+        if STORE {
+            self.store_rows(access, address, &[value])
+        } else {
+            self.load_rows(access, &[operands.dst], address)
+        }
+    }
+
+    #[inline(always)]
+    fn finish_move<const STORE: bool>(&mut self, segment: &Segment, operands: &Operands) {
+        if STORE {
+            self.progress.changed |= segment.space != Space::Local;
+        } else {
+            self.registers.commit(operands.dst);
+        }
     }
 
     /// Stores `value`, or loads the spare row.
@@ -150,50 +171,26 @@ impl Block<'_> {
     /// Checks and moves one lane at a time. If any lane strays from the first one's segment, the general
     /// path starts again, which at worst repeats some stores.
     #[inline(always)]
-    fn move_sparsely<const STORE: bool>(
-        &mut self,
-        access: &Access,
-        instruction: &Instruction,
-    ) -> Step {
-        self.registers.simd.run(
-            self,
-            #[inline(always)]
-            move |_, block| {
-                let ([address, value, ..], dst) =
-                    (instruction.operands.src, instruction.operands.dst);
-                let intent = if STORE { Intent::Write } else { Intent::Read };
-                let first = block.lane_address(access, address, block.registers.active.first());
-                if let Some(segment) =
-                    block.find_segment(first, access.size.into(), access.space, intent)
-                {
-                    block.registers.fill(address);
-                    block.registers.fill(value);
-                    let is_done =
-                        match (access.size, block.registers[address].wide) {
-                            (4, false) => block
-                                .move_lanes::<u32, u32, STORE>(access, &segment, address, value),
-                            (4, true) => block
-                                .move_lanes::<u32, u64, STORE>(access, &segment, address, value),
-                            (_, false) => block
-                                .move_lanes::<u64, u32, STORE>(access, &segment, address, value),
-                            (_, true) => block
-                                .move_lanes::<u64, u64, STORE>(access, &segment, address, value),
-                        };
-                    if is_done && STORE {
-                        block.progress.changed |= segment.space != Space::Local;
-                        return Ok(());
-                    } else if is_done {
-                        block.registers.commit(dst);
-                        return Ok(());
-                    }
-                }
-                if STORE {
-                    block.store_rows(access, address, &[value])
-                } else {
-                    block.load_rows(access, &[dst], address)
-                }
-            },
-        )
+    fn move_sparsely<const STORE: bool>(&mut self, access: &Access, operands: &Operands) -> Step {
+        let [address, value, ..] = operands.src;
+        let first = self.lane_address(access, address, self.registers.active.first());
+        let found = self.find_segment(first, access.size.into(), access.space, intent(STORE));
+        let Some(segment) = &found else {
+            return self.move_generally::<STORE>(access, operands);
+        };
+        self.registers.fill(address);
+        self.registers.fill(value);
+        let is_done = match (access.size, self.registers[address].wide) {
+            (4, false) => self.move_lanes::<u32, u32, STORE>(access, segment, address, value),
+            (4, true) => self.move_lanes::<u32, u64, STORE>(access, segment, address, value),
+            (_, false) => self.move_lanes::<u64, u32, STORE>(access, segment, address, value),
+            (_, true) => self.move_lanes::<u64, u64, STORE>(access, segment, address, value),
+        };
+        if !is_done {
+            return self.move_generally::<STORE>(access, operands);
+        }
+        self.finish_move::<STORE>(segment, operands);
+        Ok(())
     }
 
     /// Stores `value`, or loads the spare row, through addresses of type `A`. Says whether all were sound.
@@ -216,14 +213,16 @@ impl Block<'_> {
         let (mask, host, elements) = (width_mask(access.space), segment.host, segment.len / size);
         let pitch = 4 * WARP * self.grid.shape.warps;
         let (lanes, file, spare) = self.registers.by_lane();
-        let addresses = file[address.index()].row.view::<A>();
+        // With one length for all rows, each lane takes one check of its index.
+        let addresses = &file[address.index()].row.view::<A>()[..pitch / 4];
         // Rotating turns a misaligned offset into a huge index.
         let index = move |lane: usize| {
             let index =
                 (bias.wrapping_add(addresses[lane].into()) & mask).rotate_right(size.ilog2());
             (index < elements).then_some(index as usize)
         };
-        let (values, results) = (file[value.index()].row.view::<T>(), spare.view_mut::<T>());
+        let values = &file[value.index()].row.view::<T>()[..addresses.len()];
+        let results = &mut spare.view_mut::<T>()[..addresses.len()];
         // SAFETY: the segment holds the element of each index, and allows the access. Local memory
         // has a word of each lane in turn.
         unsafe {

@@ -210,6 +210,7 @@ impl Block<'_> {
         // A block runs on one host thread.
         if scope > Scope::Block {
             fence(Ordering::SeqCst);
+            self.progress.fenced = true;
         }
         self.notify(|| Event::Fence { scope })
     }

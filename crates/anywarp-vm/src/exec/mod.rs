@@ -5,7 +5,7 @@
 //! kept as that formula, so most address arithmetic is scalar and most loads are one bounds check
 //! and a copy. Anything else is a row of lanes, worked on with vector instructions.
 //!
-//! `grid` spreads blocks over cores, `schedule` picks a block's next group, `interpret` runs it.
+//! `worker` spreads blocks over cores, `schedule` picks a block's next group, `interpret` runs it.
 
 mod access;
 mod affine;
@@ -17,9 +17,12 @@ mod collective;
 mod compute;
 mod direct;
 mod frame;
+mod gang;
 mod grid;
+mod hint;
 mod interpret;
 mod mask;
+mod pack;
 mod pool;
 mod printf;
 mod progress;
@@ -30,8 +33,10 @@ mod shape;
 mod simd;
 mod special;
 mod transfer;
+mod watchdog;
+mod worker;
 
-pub(crate) use access::{Batch, Intent, Pattern};
+pub(crate) use access::{Batch, Intent, Pattern, Scatter};
 pub(crate) use affine::{Relation, Rule};
 pub(crate) use atomic::Update;
 pub(crate) use block::{Block, Step};

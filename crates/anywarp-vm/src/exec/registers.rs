@@ -64,9 +64,25 @@ impl Row {
         bytemuck::cast_slice_mut(&mut self.0)
     }
 
+    /// Whether it has been allocated, and is not on loan.
+    #[inline(always)]
+    pub(crate) fn exists(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ptr<T>(&self) -> *const T {
+        self.0.as_ptr().cast()
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_mut_ptr<T>(&mut self) -> *mut T {
+        self.0.as_mut_ptr().cast()
+    }
+
     #[inline(always)]
     pub(crate) fn allocate(&mut self, warps: usize) -> &mut Self {
-        if self.0.is_empty() {
+        if !self.exists() {
             *self = Self::new(warps);
         }
         self

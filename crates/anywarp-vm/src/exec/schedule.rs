@@ -8,7 +8,6 @@ use super::frame::FrameId;
 use super::mask::{Mask, WARP};
 use super::progress::Turn;
 use crate::ir::{Instruction, LiveSet, Op, Pc};
-use crate::{Report, ReportKind};
 
 /// Threads at the same instruction of the same call.
 pub(super) struct Group {
@@ -53,8 +52,7 @@ impl<'a> Block<'a> {
         if self.yielded.is_empty() {
             return Err(self.stuck());
         }
-        let state = self.fingerprint();
-        Ok(self.progress.end_turn(state))
+        Ok(self.progress.end_turn())
     }
 
     /// Makes the most urgent ready group the running one.
@@ -257,88 +255,6 @@ impl<'a> Block<'a> {
         self.abandon_calls(lanes);
         self.settle_collectives(lanes.warp_bits())?;
         self.settle_barriers()
-    }
-
-    /// A hash of what the yielded groups hold, to tell spinning from slow progress.
-    fn fingerprint(&mut self) -> u64 {
-        let mut state = 0u64;
-        for index in 0..self.yielded.len() {
-            let Group {
-                frame,
-                pc,
-                ref lanes,
-            } = self.yielded[index];
-            let lane = lanes.first();
-            self.switch_frame(frame);
-            let live = self.function.live_at(pc);
-            let registers = (0..self.registers.file.len() as u32).map(crate::ir::Reg);
-            let values = registers
-                .filter(|&reg| live.contains(reg))
-                .map(|reg| self.registers.lane(reg, lane));
-            state ^= values.fold(u64::from(pc) << 10 | lane as u64, super::progress::mix);
-        }
-        state
-    }
-
-    /// Explains why no thread of the block can go on.
-    #[cold]
-    pub(super) fn stuck(&mut self) -> Box<Report> {
-        let leaders: Vec<_> = self
-            .yielded
-            .iter()
-            .map(|group| group.lanes.first())
-            .collect();
-        let polls: Vec<_> = leaders
-            .iter()
-            .map(|&lane| self.describe_poll(lane))
-            .collect();
-        let spinners = self.yielded.iter().zip(polls);
-        let waiters = self
-            .waiting
-            .iter()
-            .filter_map(|Waiter { group, cause }| match *cause {
-                Wait::Barrier(id) => Some((group, self.describe_barrier(id))),
-                Wait::Collective => Some((group, self.describe_collective(group.lanes.first()))),
-                Wait::Call(_) => None,
-            });
-        let mut stuck: Vec<_> = spinners.chain(waiters).collect();
-        stuck.sort_by_key(|(group, _)| group.lanes.first());
-        let notes = stuck.iter().take(8).map(|(group, cause)| {
-            let [x, y, z] = self.thread(group.lanes.first());
-            let location = self
-                .grid
-                .program
-                .location(self.function_of(group.frame), group.pc);
-            match group.lanes.count() - 1 {
-                0 => format!("thread ({x}, {y}, {z}) waits at {location} {cause}"),
-                others => {
-                    format!("thread ({x}, {y}, {z}) and {others} more wait at {location} {cause}")
-                }
-            }
-        });
-        let notes = notes.collect();
-        let collective = self
-            .waiting
-            .iter()
-            .find(|waiter| waiter.cause == Wait::Collective);
-        let (kind, message, culprit) = match collective.filter(|_| self.yielded.is_empty()) {
-            Some(waiter) => (
-                ReportKind::Barrier,
-                "a warp operation's mask names a lane that never arrives with that mask",
-                &waiter.group,
-            ),
-            None => (
-                ReportKind::Deadlock,
-                "no thread can make progress",
-                stuck[0].0,
-            ),
-        };
-        let (frame, pc, lane) = (culprit.frame, culprit.pc, culprit.lanes.first());
-        self.switch_frame(frame);
-        self.pc = pc;
-        let mut report = self.fault(kind, lane, message);
-        report.notes = notes;
-        report
     }
 }
 

@@ -55,15 +55,18 @@ impl Segment {
 
     #[inline(always)]
     fn allows(&self, space: Space, intent: Intent) -> bool {
-        // Constant memory is a part of global memory, which `ld.global.nc` may be used on.
+        // Constants and a kernel's parameters lie in global memory, so `ld.global` may read them.
         let is_reachable = space == self.space
             || space == Space::Generic
-            || (space, self.space) == (Space::Global, Space::Const);
+            || matches!(
+                (space, self.space),
+                (Space::Global, Space::Const | Space::Param)
+            );
         is_reachable && (self.writable || intent == Intent::Read)
     }
 }
 
-const SITES: usize = 64;
+const SITES: usize = 128;
 
 /// A block's cache of the segments that it has touched.
 pub(super) struct Segments {
@@ -187,11 +190,8 @@ impl Block<'_> {
             Space::Shared => {
                 let index = Extent::nearest(&self.grid.shared, address as u32)?;
                 let extent = &self.grid.shared[index];
-                // Every segment's pointer comes from the one allocation, with no reference between.
-                let host = self
-                    .shared
-                    .as_mut_ptr()
-                    .wrapping_add(extent.storage as usize);
+                let host = self.shared.as_mut_ptr().cast::<u8>();
+                let host = host.wrapping_add(extent.storage as usize);
                 (extent.address, extent.len, host, index)
             }
             Space::Local => {

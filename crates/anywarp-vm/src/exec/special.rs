@@ -15,11 +15,8 @@ impl Block<'_> {
         let value = match special {
             Special::Thread(axis) => return self.read_thread(axis.into(), dst),
             Special::Lane => return self.read_by_warp(dst, |_, lane| lane),
-            Special::Warp => {
-                let warps = launch.block.iter().product::<u32>().div_ceil(WARP as u32);
-                return self.read_by_warp(dst, |warp, _| warp as u32 % warps);
-            }
-            Special::Block(0) if grid.gang > 1 => {
+            Special::Warp => return self.read_by_warp(dst, |warp, _| warp as u32),
+            Special::Block(0) if grid.gangs.are_used() => {
                 return self.registers.set_affine(
                     dst,
                     Affine {
@@ -63,6 +60,10 @@ impl Block<'_> {
         let (dx, dy) = match axis {
             _ if block[axis] == 1 => (0, 0),
             0 => (1, 0),
+            _ if self.grid.gangs.are_used() => {
+                let thread = self.grid.gangs.first_thread(self.number, 0);
+                return self.registers.set_uniform(dst, thread[axis].into());
+            }
             _ if block[axis] == self.grid.shape.height => (0, 1),
             _ => {
                 let rows = &self.grid.shape.y;

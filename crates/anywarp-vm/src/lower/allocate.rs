@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::flow::BasicBlock;
-use crate::ir::{Function, LiveSet, Operands, Reg, Slot};
+use crate::ir::{Function, Instruction, LiveSet, Op, Operands, Reg, Regs, Slot};
 
 /// The work allowed for liveness, for each instruction. Registers not analysed within it are
 /// treated as live everywhere, which keeps loading linear.
@@ -49,7 +49,12 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
         function.undefined.extend(life.span.map(|_| row));
     }
     function.live_sets = vec![everywhere; blocks.len()];
+    function.steering_sets = function.live_sets.clone();
+    let steers = steering(function, lives.len());
     for (block, reg) in live_in {
+        if steers[reg.index()] {
+            function.steering_sets[block as usize].insert(rows[reg.index()]);
+        }
         function.live_sets[block as usize].insert(rows[reg.index()]);
         function
             .undefined
@@ -69,6 +74,26 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
         }
         instruction.operands = Operands::new(&instruction.dst, &instruction.src);
     }
+}
+
+/// Whether each virtual register may decide anything but a value that is stored. A count of spins
+/// usually does not.
+fn steering(function: &Function, registers: usize) -> Vec<bool> {
+    let (mut inputs, mut pending) = (vec![Regs::new(); registers], Vec::new());
+    for Instruction { op, dst, src, .. } in &function.code {
+        match op {
+            Op::Compute(_) | Op::Move => inputs[dst[0].index()].extend_from_slice(src),
+            Op::Store(_) => pending.push(src[0]),
+            _ => pending.extend_from_slice(src),
+        }
+    }
+    let mut steers = vec![false; registers];
+    while let Some(reg) = pending.pop() {
+        if !std::mem::replace(&mut steers[reg.index()], true) {
+            pending.extend_from_slice(&inputs[reg.index()]);
+        }
+    }
+    steers
 }
 
 fn uses(function: &Function, blocks: &[BasicBlock]) -> Vec<Life> {

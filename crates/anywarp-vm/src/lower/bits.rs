@@ -19,7 +19,7 @@ impl Logic {
     pub(super) const NAMES: [(&'static str, Self); 3] =
         [("and", Self::And), ("or", Self::Or), ("xor", Self::Xor)];
 
-    pub(super) fn on(self, ty: Type) -> Box<dyn Compute> {
+    pub(super) fn on(self, ty: Type) -> Compute {
         let lanes = if ty.is_wide() { U64 } else { U32 };
         with_unsigned_type!(ty, |T| match self {
             Self::And => binary(Rule::And(lanes), |a: T, b: T| a & b),
@@ -30,7 +30,7 @@ impl Logic {
 }
 
 /// Amounts past the width shift everything out.
-pub(super) fn shift_right(ty: Type) -> Box<dyn Compute> {
+pub(super) fn shift_right(ty: Type) -> Compute {
     with_lane_type!(ty, |T| binary(
         Rule::ShiftRight(lane_type(ty)),
         T::unbounded_shr

@@ -49,13 +49,13 @@ fn is_comparable(ty: Type) -> bool {
     FLOATS.contains(&ty) || (ty.is_integer() || ty.is_untyped()) && (16..=64).contains(&ty.bits())
 }
 
-pub(super) fn select(ty: Type) -> Box<dyn Compute> {
+pub(super) fn select(ty: Type) -> Compute {
     with_unsigned_type!(ty, |T| ternary(Rule::Select, |a: T, b: T, first: bool| {
         if first { a } else { b }
     }))
 }
 
-pub(super) fn compare_integers(relation: Relation, ty: Type) -> Box<dyn Compute> {
+pub(super) fn compare_integers(relation: Relation, ty: Type) -> Compute {
     let rule = Rule::Compare(relation, lane_type(ty));
     match relation {
         Relation::Equal => with_unsigned_type!(ty, |T| binary(rule, |a: T, b: T| a == b)),
@@ -65,7 +65,7 @@ pub(super) fn compare_integers(relation: Relation, ty: Type) -> Box<dyn Compute>
     }
 }
 
-fn compare_floats<T: Float + Scalar>(outcomes: Outcomes) -> Box<dyn Compute> {
+fn compare_floats<T: Float + Scalar>(outcomes: Outcomes) -> Compute {
     let [less, equal, greater, unordered] =
         [LESS, EQUAL, GREATER, UNORDERED].map(|outcome| u32::from(outcomes & outcome != 0));
     binary(Rule::None, move |a: T, b: T| {
@@ -184,7 +184,7 @@ impl Builder<'_, '_> {
 }
 
 /// Compares the low 16 bits.
-fn compare_halves(outcomes: Outcomes, format: Format, flush: bool) -> Box<dyn Compute> {
+fn compare_halves(outcomes: Outcomes, format: Format, flush: bool) -> Compute {
     per_lane(move |[a, b, ..]| {
         let [a, b] = [a, b].map(|lane| {
             if flush {

@@ -199,7 +199,7 @@ impl Builder<'_, '_> {
 
 impl Conversion {
     /// A vector loop for the usual conversions, before `.ftz` and `.sat`.
-    fn on_host(self) -> Option<Box<dyn Compute>> {
+    fn on_host(self) -> Option<Compute> {
         let Self {
             to,
             from,

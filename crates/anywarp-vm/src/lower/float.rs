@@ -46,7 +46,7 @@ impl Arithmetic {
         }
     }
 
-    fn on_host<H: Host>(self) -> Box<dyn Compute> {
+    fn on_host<H: Host>(self) -> Compute {
         let rule = Rule::None;
         match self {
             Self::Add => binary(rule, |a: H, b: H| H::new(a.get() + b.get())),
@@ -109,7 +109,7 @@ impl<T: Float + Scalar> Host for T {
 
 /// An `f32` under `.ftz`.
 #[derive(Clone, Copy)]
-struct Flushed(f32);
+pub(super) struct Flushed(f32);
 
 impl Scalar for Flushed {
     type Lane = u32;
@@ -155,7 +155,7 @@ pub(super) fn on_parts(
     ty: Type,
     flush: bool,
     operation: impl Fn(Format, [u64; 3]) -> u64 + Send + Sync + 'static,
-) -> Box<dyn Compute> {
+) -> Compute {
     per_lane(move |[a, b, c, _]| {
         each_part(ty, [a, b, c], |format, values| {
             let flushed = |bits| if flush { format.flush(bits) } else { bits };
@@ -383,39 +383,10 @@ impl Builder<'_, '_> {
             &[ty],
         )
     }
-
-    /// Functions that a GPU only approximates. Ours are at least as close.
-    pub(super) fn approximate(&mut self, opcode: &str) -> Result<()> {
-        let (function, types): (fn(f64) -> f64, &[Type]) = match opcode {
-            "rsqrt" => (|x| 1.0 / x.sqrt(), &[F32, F64]),
-            "sin" => (f64::sin, &[F32]),
-            "cos" => (f64::cos, &[F32]),
-            "lg2" => (f64::log2, &[F32]),
-            "ex2" => (f64::exp2, &[F32, F16, F16x2, Bf16, Bf16x2]),
-            _ => (f64::tanh, &[F32, F16, F16x2, Bf16, Bf16x2]),
-        };
-        self.hints(&["approx"]);
-        let (ty, flush) = (self.type_among(types)?, self.flag("ftz"));
-        let compute = match (opcode, ty, flush) {
-            ("ex2", F32, false) => unary(Rule::None, fast::exp2),
-            ("ex2", F32, true) => unary(
-                Rule::None,
-                #[inline(always)]
-                |x| fast::flush(fast::exp2(x)),
-            ),
-            ("rsqrt", F32, false) => reciprocal_root::<f32>(),
-            ("rsqrt", F32, true) => reciprocal_root::<Flushed>(),
-            ("rsqrt", F64, false) => reciprocal_root::<f64>(),
-            _ => on_parts(ty, flush, move |format, [a, ..]| {
-                format.nearest(function(format.to_f64(a)))
-            }),
-        };
-        self.simple(compute, ty, &[ty])
-    }
 }
 
 /// A fused multiply-add of the 16-bit floats at `shift`.
-fn fused_halves(ty: Type, shift: u32) -> Box<dyn Compute> {
+fn fused_halves(ty: Type, shift: u32) -> Compute {
     #[inline(always)]
     fn fused(lanes: [u32; 3], shift: u32, widen: impl Fn(u32) -> f32) -> f32 {
         fast::fused_to_odd(
@@ -444,14 +415,8 @@ fn fused_halves(ty: Type, shift: u32) -> Box<dyn Compute> {
     }
 }
 
-fn reciprocal_root<H: Host>() -> Box<dyn Compute> {
-    unary(Rule::None, |a: H| {
-        H::new(H::Value::from(1.0) / a.get().root())
-    })
-}
-
 /// A number beats a NaN, and -0 is below +0.
-fn host_min_max<H: Host>(is_max: bool) -> Box<dyn Compute> {
+fn host_min_max<H: Host>(is_max: bool) -> Compute {
     binary(Rule::None, move |a: H, b: H| {
         let (a, b) = (a.get(), b.get());
         let is_less = (a < b) | ((a == b) & a.is_negative());

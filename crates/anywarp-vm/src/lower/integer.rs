@@ -54,15 +54,12 @@ pub(super) fn lane_type(ty: Type) -> Type {
     [[U32, S32], [U64, S64]][usize::from(ty.is_wide())][usize::from(ty.is_signed())]
 }
 
-fn sum(ty: Type) -> Box<dyn Compute> {
+fn sum(ty: Type) -> Compute {
     with_unsigned_type!(ty, |T| binary(Rule::Add, T::wrapping_add))
 }
 
 /// Applies an operation to both 16-bit halves.
-fn on_pairs(
-    ty: Type,
-    operation: impl Fn(i128, i128) -> i128 + Send + Sync + 'static,
-) -> Box<dyn Compute> {
+fn on_pairs(ty: Type, operation: impl Fn(i128, i128) -> i128 + Send + Sync + 'static) -> Compute {
     let half = if ty.is_signed() { S16 } else { U16 };
     per_lane(move |[a, b, ..]| {
         let part = |shift| {
@@ -317,14 +314,14 @@ impl Builder<'_, '_> {
     }
 }
 
-fn low_multiply_add(ty: Type) -> Box<dyn Compute> {
+fn low_multiply_add(ty: Type) -> Compute {
     with_unsigned_type!(ty, |T| ternary(Rule::MultiplyAdd, |a: T, b: T, c: T| a
         .wrapping_mul(b)
         .wrapping_add(c)))
 }
 
 /// The instruction that adds a third source to a product of this kind, if there is one.
-pub(super) fn multiply_add(product: Rule, wide: bool) -> Option<Box<dyn Compute>> {
+pub(super) fn multiply_add(product: Rule, wide: bool) -> Option<Compute> {
     Some(match product {
         Rule::Multiply => low_multiply_add(if wide { U64 } else { U32 }),
         Rule::MultiplyWide(U32) => ternary(Rule::MultiplyWideAdd(U32), |a: u32, b: u32, c: u64| {
@@ -338,7 +335,7 @@ pub(super) fn multiply_add(product: Rule, wide: bool) -> Option<Box<dyn Compute>
 }
 
 /// Part of the product of two extended values.
-fn product(half: Half, ty: Type) -> Box<dyn Compute> {
+fn product(half: Half, ty: Type) -> Compute {
     match (half, ty) {
         (Half::Wide, U32) => binary(Rule::MultiplyWide(U32), |a: u32, b: u32| {
             u64::from(a) * u64::from(b)

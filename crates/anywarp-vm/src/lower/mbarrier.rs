@@ -69,13 +69,7 @@ impl Builder<'_, '_> {
                         & BYTES
                 });
                 let change = self.compute(change, B64, &bytes);
-                let (access, address) = self.barrier_object(0, Order::Relaxed)?;
-                self.emit(
-                    Op::Atomic(access, Update::With(count_down)),
-                    &[],
-                    &[address, change],
-                );
-                Ok(())
+                self.update_barrier(change, Order::Relaxed)
             }
             "arrive" | "arrive_drop" => self.arrive(operation == "arrive_drop"),
             "pending_count" => self.simple(per_lane(|[state, ..]| state & PENDING), U32, &[B64]),
@@ -95,6 +89,14 @@ impl Builder<'_, '_> {
         };
         let address = self.address(index, &mut access)?;
         Ok((access, address))
+    }
+
+    /// Counts down the barrier that the first operand points at.
+    fn update_barrier(&mut self, change: Reg, order: Order) -> Result<()> {
+        let (access, address) = self.barrier_object(0, order)?;
+        let update = Op::Atomic(access, Update::With(count_down));
+        self.emit(update, &[], &[address, change]);
+        Ok(())
     }
 
     fn arrive(&mut self, drops: bool) -> Result<()> {
@@ -158,12 +160,6 @@ impl Builder<'_, '_> {
         self.emit(Op::Copies(Copies::WaitAll), &[], &[]);
         let arrivals = self.flag("noinc").into();
         let change = self.constant(B64, arrivals);
-        let (access, address) = self.barrier_object(0, Order::Release)?;
-        self.emit(
-            Op::Atomic(access, Update::With(count_down)),
-            &[],
-            &[address, change],
-        );
-        Ok(())
+        self.update_barrier(change, Order::Release)
     }
 }

@@ -83,12 +83,9 @@ impl Builder<'_, '_> {
         self.summary.polls |= order != Order::Weak && space != Space::Shared;
         Ok((
             Access {
-                space,
-                offset: 0,
-                element,
-                size: (count * element.bytes()) as u8,
                 order,
                 scope,
+                ..Access::vector(space, element, count)
             },
             count,
         ))
@@ -141,12 +138,9 @@ impl Builder<'_, '_> {
             .unwrap_or(Order::Relaxed);
         let scope = self.memory_scope().unwrap_or(Scope::Device);
         let mut access = Access {
-            space,
-            offset: 0,
-            element,
-            size: (count * element.bytes()) as u8,
             order,
             scope,
+            ..Access::vector(space, element, count)
         };
         let (first, values) = (
             usize::from(returns),

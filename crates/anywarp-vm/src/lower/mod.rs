@@ -4,6 +4,7 @@
 //! over is an error, so nothing is ever silently ignored.
 
 mod allocate;
+mod approximate;
 mod bits;
 mod builder;
 mod compare;
@@ -11,6 +12,7 @@ mod control;
 mod convert;
 mod float;
 mod flow;
+mod frame;
 mod globals;
 mod integer;
 mod matrix;
@@ -34,7 +36,7 @@ use globals::Globals;
 
 use crate::error::Result;
 use crate::exec::CALL_BYTES;
-use crate::ir::{Extent, Function, FunctionId, Kernel, Program};
+use crate::ir::{Extent, Function, FunctionId, Kernel, Program, Teamwork};
 use crate::module::{KernelInfo, ParamInfo};
 use crate::{limits, syntax};
 
@@ -46,11 +48,17 @@ struct Summary {
     /// Indices of the shared variables that it names.
     shared: HashSet<u32>,
     polls: bool,
-
-    /// Whether its threads can tell which others share their block.
-    cooperates: bool,
+    teamwork: Teamwork,
     local_bytes: u32,
     kernel_params: Vec<ParamInfo>,
+}
+
+impl Summary {
+    /// The size of a kernel's parameters so far.
+    fn param_bytes(&self) -> usize {
+        let last = self.kernel_params.last();
+        last.map_or(0, |param| param.offset + param.size)
+    }
 }
 
 pub(crate) fn lower(tree: &syntax::Module<'_>, text: &str) -> Result<Program> {
@@ -109,7 +117,7 @@ impl Linker<'_, '_> {
             shared: Vec::new(),
             stack_bytes: 0,
             polls: false,
-            cooperates: false,
+            teamwork: Teamwork::None,
         };
         let (mut seen, mut pending, mut shared) = (HashSet::from([entry]), vec![entry], Vec::new());
         while let Some(FunctionId(index)) = pending.pop() {
@@ -118,7 +126,7 @@ impl Linker<'_, '_> {
                 u64::from(self.functions[index as usize].frame_bytes) + CALL_BYTES;
             kernel.reached.push(FunctionId(index));
             kernel.polls |= summary.polls;
-            kernel.cooperates |= summary.cooperates || summary.polls || !summary.shared.is_empty();
+            kernel.teamwork = kernel.teamwork.max(summary.teamwork);
             shared.extend(&summary.shared);
             let indirect = summary
                 .calls_indirectly
@@ -167,10 +175,7 @@ impl Linker<'_, '_> {
         let info = KernelInfo {
             name: source.name.to_owned(),
             params: summary.kernel_params.clone(),
-            param_bytes: summary
-                .kernel_params
-                .last()
-                .map_or(0, |param| param.offset + param.size),
+            param_bytes: summary.param_bytes(),
             static_shared_bytes: static_shared_bytes as usize,
             local_bytes: summary.local_bytes as usize,
             const_bytes: self.globals.const_bytes as usize,

@@ -7,7 +7,7 @@ use super::globals::Global;
 use super::scope::{Binding, Place};
 use crate::error::Result;
 use crate::exec::Compute;
-use crate::ir::{Access, DYNAMIC_SHARED, Op, Reg, Regs, Symbol};
+use crate::ir::{Access, DYNAMIC_SHARED, Op, Reg, Regs, Symbol, Teamwork};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
@@ -63,23 +63,13 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// Lowers `op d, a, ...` to one computation.
-    pub(super) fn simple(
-        &mut self,
-        compute: Box<dyn Compute>,
-        result: Type,
-        types: &[Type],
-    ) -> Result<()> {
+    pub(super) fn simple(&mut self, compute: Compute, result: Type, types: &[Type]) -> Result<()> {
         let sources = self.sources(types)?;
         self.finish(compute, result, &sources)
     }
 
     /// Computes the first operand.
-    pub(super) fn finish(
-        &mut self,
-        compute: Box<dyn Compute>,
-        ty: Type,
-        sources: &[Reg],
-    ) -> Result<()> {
+    pub(super) fn finish(&mut self, compute: Compute, ty: Type, sources: &[Reg]) -> Result<()> {
         let value = self.compute(compute, ty, sources);
         self.set_result(ty, value)
     }
@@ -356,7 +346,7 @@ impl<'a> Builder<'_, 'a> {
         };
         let (symbol, space) = match global {
             Global::DynamicShared => {
-                self.summary.cooperates = true;
+                self.summary.teamwork = Teamwork::Block;
                 return Ok((
                     self.constant(ty, plus(DYNAMIC_SHARED.into())),
                     Space::Shared,

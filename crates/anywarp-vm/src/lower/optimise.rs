@@ -11,10 +11,16 @@ use crate::types::Space;
 /// The most instructions moved to a prologue, which runs even if they would not have.
 const PROLOGUE: usize = 256;
 
-/// `param_bytes` is given for a kernel.
-pub(super) fn optimise(function: &mut Function, labels: &mut [u32], param_bytes: Option<u64>) {
+/// What is known of a function that is a kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub param_bytes: u64,
+    pub may_gang: bool,
+}
+
+pub(super) fn optimise(function: &mut Function, labels: &mut [u32], entry: Option<Entry>) {
     let mut pass = Optimiser::new(function, labels);
-    pass.hoist_invariants(param_bytes);
+    pass.hoist_invariants(entry);
     pass.propagate_copies();
     pass.fuse_products();
     pass.drop_unused();
@@ -83,7 +89,7 @@ impl<'f> Optimiser<'f> {
     ///
     /// A register with one writer holds that writer's value or is undefined, so it does not matter
     /// where in the code the writer is.
-    fn hoist_invariants(&mut self, param_bytes: Option<u64>) {
+    fn hoist_invariants(&mut self, entry: Option<Entry>) {
         let Function {
             code, registers, ..
         } = &mut *self.function;
@@ -102,6 +108,8 @@ impl<'f> Optimiser<'f> {
                     continue;
                 }
                 Op::Compute(_) | Op::Address(..) | Op::FrameAddress(_) => true,
+                // Each gang is one row of its blocks.
+                Op::Special(Special::Thread(1..)) => entry.is_some_and(|entry| !entry.may_gang),
                 Op::Special(special) => matches!(
                     special,
                     Special::Thread(_)
@@ -114,12 +122,13 @@ impl<'f> Optimiser<'f> {
                     slot(&src[0]).constant.is_some_and(|base| {
                         let (offset, size) = (base.wrapping_add(access.offset), access.size.into());
                         offset.is_multiple_of(size)
-                            && offset.saturating_add(size) <= param_bytes.unwrap_or(0)
+                            && offset.saturating_add(size)
+                                <= entry.map_or(0, |entry| entry.param_bytes)
                     })
                 }
                 _ => false,
             };
-            if is_invariant && param_bytes.is_some() && self.hoisted.len() < PROLOGUE {
+            if is_invariant && entry.is_some() && self.hoisted.len() < PROLOGUE {
                 dst.iter()
                     .for_each(|reg| registers[reg.index()].fixed = true);
                 self.hoisted.push(index);

@@ -185,11 +185,7 @@ impl Video {
         }
     }
 
-    fn scalar(
-        &self,
-        operation: Operation,
-        secondary: Option<Operation>,
-    ) -> Option<Box<dyn Compute>> {
+    fn scalar(&self, operation: Operation, secondary: Option<Operation>) -> Option<Compute> {
         let [to, left, right] = [self.field(0)?, self.field(1)?, self.field(2)?];
         let (signed, saturate) = (self.signed, self.saturate);
         Some(per_lane(move |[a, b, c, _]| {
@@ -206,7 +202,7 @@ impl Video {
         }))
     }
 
-    fn multiply_add(&self, plus_one: bool, shift: u32) -> Option<Box<dyn Compute>> {
+    fn multiply_add(&self, plus_one: bool, shift: u32) -> Option<Compute> {
         let [left, right] = [self.field(1)?, self.field(2)?];
         let (signed, saturate) = (self.signed, self.saturate);
         let (negates_product, negates_addend) =
@@ -234,12 +230,7 @@ impl Video {
     }
 
     /// Two or four operations at once, on fields chosen from both sources together.
-    fn packed(
-        &self,
-        operation: Operation,
-        lanes: u32,
-        accumulates: bool,
-    ) -> Option<Box<dyn Compute>> {
+    fn packed(&self, operation: Operation, lanes: u32, accumulates: bool) -> Option<Compute> {
         let bits = 32 / lanes;
         let (signed, saturate) = (self.signed, self.saturate);
         let digits = |operand: usize, first: u32| match &self.selectors[operand] {

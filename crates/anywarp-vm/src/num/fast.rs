@@ -2,9 +2,7 @@
 
 use super::{Float, Rounding};
 
-/// Adding this to a small `f32` leaves it rounded to an integer, in the low bits.
-const F32_ROUNDER: f32 = (3 << 22) as f32;
-/// The same for an `f64`.
+/// Adding this to a small `f64` leaves it rounded to an integer, in the low bits.
 const F64_ROUNDER: f64 = (3u64 << 51) as f64;
 
 /// `.ftz` on an `f32`.
@@ -38,29 +36,6 @@ pub(crate) fn clamp_to(whole: f64, least: f64, most: f64) -> u32 {
     } else {
         low_bits(whole.clamp(least, most))
     }
-}
-
-/// Two to the power of `x`, within 2 ulp.
-#[inline(always)]
-pub(crate) fn exp2(x: f32) -> f32 {
-    /// `ln(2)^k / k!` for k from 7 down to 1.
-    const SERIES: [f32; 7] = [
-        1.525_273_4e-5,
-        1.540_353e-4,
-        1.333_355_8e-3,
-        9.618_129e-3,
-        5.550_411e-2,
-        0.240_226_5,
-        std::f32::consts::LN_2,
-    ];
-    let clamped = x.clamp(-160.0, 130.0);
-    let shifted = clamped + F32_ROUNDER;
-    let fraction = clamped - (shifted - F32_ROUNDER);
-    let power = SERIES.iter().fold(0.0, |sum, term| (sum + term) * fraction) + 1.0;
-    // Two factors, so that each is a normal number even if the result is not.
-    let whole = shifted.to_bits().wrapping_sub(F32_ROUNDER.to_bits()) as i32;
-    let scale = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);
-    (power * scale(whole >> 1) * scale(whole.wrapping_sub(whole >> 1))).canonical()
 }
 
 /// `a * b + c` rounded to nearest, and a number with the sign of what that leaves out.

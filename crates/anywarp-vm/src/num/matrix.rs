@@ -2,6 +2,7 @@
 
 use super::fast::Small;
 use super::{Float, Format, fast};
+use crate::exec::Simd;
 
 const LANES: usize = 32;
 
@@ -50,7 +51,7 @@ impl Element {
     }
 
     /// The value in the low bits. A double holds every element, and every integer sum, exactly.
-    #[inline]
+    #[inline(always)]
     fn decode(self, bits: u64) -> f64 {
         match self {
             Self::Float(Format::F16) => Small::F16.widen(bits as u32).into(),
@@ -67,6 +68,28 @@ impl Element {
                 bits: width,
                 signed: false,
             } => (bits & !(!0 << width)) as f64,
+        }
+    }
+
+    /// The value at `shift` in each lane. The commonest types get a vector loop each.
+    fn decode_lanes(self, register: &WarpRegister, shift: u32) -> [f64; LANES] {
+        #[inline(always)]
+        fn each(element: Element, register: &WarpRegister, shift: u32) -> [f64; LANES] {
+            let mut values = [0.0; LANES];
+            for (value, bits) in values.iter_mut().zip(register) {
+                *value = element.decode(bits >> shift);
+            }
+            values
+        }
+        match self {
+            Self::Float(Format::F16) => Simd::detect().run(
+                &mut (),
+                #[inline(always)]
+                |_, ()| each(Self::Float(Format::F16), register, shift),
+            ),
+            Self::Float(Format::BF16) => each(Self::Float(Format::BF16), register, shift),
+            Self::Float(Format::F32) => each(Self::Float(Format::F32), register, shift),
+            _ => each(self, register, shift),
         }
     }
 
@@ -146,12 +169,9 @@ impl Fragment {
     #[inline]
     fn read(&self, registers: &[WarpRegister], mut put: impl FnMut(usize, usize, f64)) {
         for (register, shift, places) in self.elements() {
-            for (&(row, column), bits) in places.iter().zip(registers[register]) {
-                put(
-                    row.into(),
-                    column.into(),
-                    self.element.decode(bits >> shift),
-                );
+            let values = self.element.decode_lanes(&registers[register], shift);
+            for (&(row, column), value) in places.iter().zip(values) {
+                put(row.into(), column.into(), value);
             }
         }
     }
@@ -192,23 +212,47 @@ impl Product {
         self.c.read(c_registers, |row, column, value| {
             sums[row * columns + column] = value
         });
-        for (row, (sums, a)) in sums.chunks_mut(columns).zip(a.chunks(depth)).enumerate() {
-            for (&a, b) in a.iter().zip(b.chunks(self.batch * columns)) {
-                let terms = sums.iter_mut().zip(&b[row / rows * columns..]);
-                match self.a.element {
-                    Element::Float(Format::F64) => {
-                        terms.for_each(|(sum, &b)| *sum = self.fused(a, b, *sum))
-                    }
-                    _ if self.xor => terms.for_each(|(sum, b)| *sum += (a - b).abs()),
-                    _ => terms.for_each(|(sum, b)| *sum += a * b),
-                }
+        match self.a.element {
+            Element::Float(Format::F64) => {
+                self.accumulate(a, b, sums, |a, b, sum| self.fused(a, b, sum))
             }
+            _ if self.xor => self.accumulate(a, b, sums, |a, b, sum| sum + (a - b).abs()),
+            _ => Simd::detect().run(
+                sums,
+                #[inline(always)]
+                |_, sums| self.accumulate(a, b, sums, |a, b, sum| sum + a * b),
+            ),
         }
         results.fill([0; LANES]);
         for (register, shift, places) in self.d.elements() {
             for (&(row, column), bits) in places.iter().zip(&mut results[register]) {
                 let sum = sums[usize::from(row) * columns + usize::from(column)];
                 *bits |= self.d.element.encode(sum, self.saturate) << shift;
+            }
+        }
+    }
+
+    /// Adds each term to its sum, in order. Eight sums at a time stay in registers.
+    #[inline(always)]
+    fn accumulate(
+        &self,
+        a: &[f64],
+        b: &[f64],
+        sums: &mut [f64],
+        add: impl Fn(f64, f64, f64) -> f64,
+    ) {
+        let [rows, columns, depth] = self.shape;
+        let (b, pitch) = (b.as_chunks::<8>().0, self.batch * columns / 8);
+        for (row, (sums, a)) in sums.chunks_mut(columns).zip(a.chunks(depth)).enumerate() {
+            let first = row / rows * columns / 8;
+            for (sums, part) in sums.as_chunks_mut::<8>().0.iter_mut().zip(first..) {
+                let mut totals = *sums;
+                for (k, &a) in a.iter().enumerate() {
+                    for (total, &b) in totals.iter_mut().zip(&b[k * pitch + part]) {
+                        *total = add(a, b, *total);
+                    }
+                }
+                *sums = totals;
             }
         }
     }

@@ -1,10 +1,13 @@
 //! Floating-point arithmetic as a GPU does it, the same on every host.
 
+pub(crate) mod approximate;
 pub(crate) mod fast;
+mod format;
 pub(crate) mod matrix;
-mod soft;
+mod real;
 
-pub(crate) use soft::{Format, Real, Rounding};
+pub(crate) use format::Format;
+pub(crate) use real::{Real, Rounding};
 
 use std::ops::{Add, Div, Mul, Sub};
 

@@ -142,13 +142,29 @@ fn approximations_are_within_two_ulp() {
     let mut random = Rng::with_seed(4);
     let mut inputs = triples(4);
     inputs.extend((0..1 << 14).map(|_| [(300.0 * random.f32() - 160.0).to_bits(), 0, 0]));
+    let edges = [
+        0.0,
+        1.0,
+        f32::INFINITY,
+        f32::NAN,
+        f32::MAX,
+        1e-45,
+        std::f32::consts::PI,
+        9.0,
+    ];
+    let edges = edges.into_iter().flat_map(|x| [x, -x]).cycle().take(256);
+    inputs.extend(edges.map(|x| [x.to_bits(), 0, 0]));
     for (name, reference) in functions {
         for (input, found) in inputs
             .iter()
             .zip(evaluate(&format!("{name}.approx.f32 %r4, %r5"), &inputs))
         {
             let expected = reference(f32::from_bits(input[0]).into()) as f32;
+            let magnitude = f32::from_bits(input[0]).abs();
+            let is_vast_angle =
+                matches!(name, "sin" | "cos") && (1e12..=f32::MAX).contains(&magnitude);
             let is_close = found.abs_diff(expected.to_bits()) <= 2
+                || is_vast_angle && f32::from_bits(found).abs() <= 1.0
                 || expected.is_nan() && f32::from_bits(found).is_nan();
             assert!(
                 is_close,

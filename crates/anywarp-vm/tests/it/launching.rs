@@ -1,10 +1,6 @@
-//! Launches: their validation, their progress, and their life beside the host.
+//! Launches: their validation, their schedules, and what their threads can see.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::thread;
-use std::time::Duration;
-
-use anywarp_vm::{Instance, Launch, LaunchError, Memory, Module, Region, RegionKind};
+use anywarp_vm::{Instance, Launch, LaunchError, Memory, Module, RegionKind};
 
 use crate::support::{HEADER, module, run, shape, words};
 
@@ -27,24 +23,6 @@ fn a_launch_must_fit_its_kernel() {
     assert!(!fits(0, [0, 1, 1], [1; 3], &[0; 4]) && !fits(0, [1, 65_536, 1], [1; 3], &[0; 4]));
 }
 
-/// Many more blocks than cores, each of which waits for all the others.
-#[test]
-fn blocks_that_wait_for_later_blocks_go_on() {
-    let body = "red.add.u32 [out], 1;
-        WAIT: ld.acquire.gpu.u32 %r3, [out]; setp.lt.u32 %p1, %r3, 200 * 40; @%p1 bra WAIT;";
-    for (cooperative, seed) in [(false, None), (true, None), (false, Some(1))] {
-        let launch = Launch {
-            cooperative,
-            seed,
-            ..shape(200, 40)
-        };
-        assert_eq!(
-            words(&run(&module("", body), launch, &[], 4).unwrap()),
-            [8000]
-        );
-    }
-}
-
 #[test]
 fn a_seed_repeats_a_schedule_and_another_changes_it() {
     let tickets = module(
@@ -65,56 +43,6 @@ fn a_seed_repeats_a_schedule_and_another_changes_it() {
     };
     assert_eq!(order(1), order(1));
     assert_ne!(order(1), order(2));
-}
-
-#[test]
-fn a_kernel_may_wait_for_the_host_beside_other_launches() {
-    let memory = Memory::default();
-    let region = memory
-        .insert(Region::zeroed(4, RegionKind::Pinned).unwrap())
-        .unwrap();
-    // SAFETY: the region outlives the reference, and kernels use the word only atomically.
-    let flag = unsafe { AtomicU32::from_ptr(region.as_ptr().cast()) };
-    let body = "red.add.u32 [in], 1; WAIT: ld.volatile.u32 %r3, [in]; setp.ne.u32 %p1, %r3, 0; @%p1 bra WAIT;";
-    let instance = Instance::new(&module("", body), &memory).unwrap();
-    let params = [region.address().to_le_bytes(); 2];
-    thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| {
-                instance
-                    .launch(&Launch {
-                        params: params.as_flattened(),
-                        ..shape(3, 1)
-                    })
-                    .unwrap()
-            });
-        }
-        while flag
-            .compare_exchange(12, 0, Ordering::SeqCst, Ordering::SeqCst)
-            .is_err()
-        {
-            thread::yield_now();
-        }
-    });
-}
-
-#[test]
-fn an_endless_kernel_can_be_cancelled() {
-    let cancel = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            thread::sleep(Duration::from_millis(20));
-            cancel.store(true, Ordering::Relaxed);
-        });
-        let launch = Launch {
-            cancel: Some(&cancel),
-            ..shape(100, 64)
-        };
-        assert!(matches!(
-            run(&module("", "AGAIN: bra AGAIN;"), launch, &[], 0),
-            Err(LaunchError::Cancelled)
-        ));
-    });
 }
 
 #[test]
@@ -153,5 +81,49 @@ fn functions_may_take_registers_and_have_aliases() {
     assert_eq!(
         words(&run(&module, shape(1, 3), &[], 12).unwrap()),
         [40, 41, 42]
+    );
+}
+
+/// Each thread writes its own coordinates in its own place.
+#[test]
+fn every_thread_runs_once_however_blocks_are_ganged() {
+    let axes = ["ctaid.z", "ctaid.y", "ctaid.x", "tid.z", "tid.y", "tid.x"];
+    let step = |axis| {
+        format!("mov.u32 %r4, %n{axis}; mov.u32 %r5, %{axis}; mad.lo.u32 %r3, %r3, %r4, %r5;")
+    };
+    let index = axes.map(step).concat();
+    for (lane, modulus) in [("0", 1), ("%laneid", 32)] {
+        let body = format!(
+            "mov.u32 %r3, 0; {index} mad.wide.u32 out, %r3, 4, out; mov.u32 %r4, {lane};
+             ld.u32 %r5, [out]; mad.lo.u32 %r3, %r3, 32, %r4; add.u32 %r3, %r3, %r5; st.u32 [out], %r3;"
+        );
+        for (grid, block) in [
+            ([37, 3, 2], [16, 4, 3]),
+            ([21, 5, 1], [32, 2, 4]),
+            ([301, 2, 2], [1, 1, 1]),
+            ([131, 1, 3], [7, 1, 5]),
+            ([2, 9, 1], [32, 32, 1]),
+        ] {
+            let per_block: u32 = block.iter().product();
+            let threads = grid.iter().product::<u32>() * per_block;
+            let launch = Launch::new(0, grid, block, &[]);
+            let found = run(&module("", &body), launch, &[], 4 * threads as usize).unwrap();
+            let expected = (0..threads).map(|index| 32 * index + index % per_block % modulus);
+            assert!(
+                expected.eq(words(&found)),
+                "{lane} in {grid:?} of {block:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_kernels_parameters_are_global_memory() {
+    let body =
+        "cvta.param.u64 %rd1, output; isspacep.global %p1, %rd1; cvta.to.global.u64 %rd1, %rd1;
+                @%p1 ld.global.u64 %rd2, [%rd1]; st.u32 [%rd2], 7;";
+    assert_eq!(
+        words(&run(&module("", body), shape(1, 1), &[], 4).unwrap()),
+        [7]
     );
 }

@@ -9,3 +9,4 @@ mod programs;
 mod recorded;
 mod stops;
 mod support;
+mod waiting;

@@ -297,7 +297,7 @@ impl Thread<'_> {
 
 #[test]
 fn threads_compute_what_they_would_alone() {
-    // The last is ganged, with a short gang at the end.
+    // The last four are ganged, with a short gang at the end.
     let shapes = [
         (1, [100, 1]),
         (2, [16, 6]),
@@ -307,6 +307,9 @@ fn threads_compute_what_they_would_alone() {
         (1, [256, 1]),
         (2, [8, 8]),
         (129, [32, 1]),
+        (131, [8, 4]),
+        (130, [5, 3]),
+        (200, [1, 1]),
     ];
     let input: Vec<_> = (0..INPUT_WORDS)
         .flat_map(|index| scramble(index).to_le_bytes())

@@ -203,6 +203,18 @@ fn a_fault_in_a_gang_names_its_own_block() {
 }
 
 #[test]
+fn a_fault_in_a_gang_of_rows_names_its_own_thread() {
+    let body = "mov.u32 %r3, %ctaid.y; mad.lo.u32 %r3, %r3, 100000, thread;
+                setp.eq.u32 %p1, %r3, 200000 + 256 * 43 + 16 * 9 + 5; @%p1 trap;";
+    let launch = Launch::new(0, [50, 4, 1], [16, 16, 1], &[]);
+    let report = fault(support::run(&module("", body), launch, &[], 0));
+    assert_eq!(
+        (report.block, report.thread),
+        (Some([43, 2, 0]), Some([5, 9, 0]))
+    );
+}
+
+#[test]
 fn bad_control_transfers_stop() {
     let endless = ".func again() { .local .b8 room[100]; call again; }";
     expect(&stop(endless, "call again;"), StackOverflow, 0, "`again`");
@@ -241,11 +253,4 @@ fn barriers_that_cannot_open_are_a_deadlock() {
     expect(&report, Deadlock, 0, "barrier 1, which 32 of 64");
     let absent = "setp.lt.u32 %p1, thread, 8; @%p1 bar.warp.sync 0xffff; barrier.sync 0;";
     expect(&stop("", absent), Barrier, 0, "0x0000ffff");
-}
-
-#[test]
-fn spinning_on_memory_that_never_changes_is_a_deadlock() {
-    let body = "SPIN: ld.volatile.u32 %r3, [in]; setp.eq.u32 %p1, %r3, 0; @%p1 bra SPIN;";
-    let report = fault(support::run(&module("", body), shape(3, 64), &[0; 4], 0));
-    expect(&report, Deadlock, 0, "for a change at offset 0");
 }

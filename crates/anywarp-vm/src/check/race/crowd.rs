@@ -116,7 +116,7 @@ impl Crowd {
     fn thin(&mut self, visit: &Visit<'_>) {
         let layout = visit.order.layout;
         let thread = |stamp: &Stamp| (layout.block(*stamp), stamp.lane());
-        (self.stamps).sort_by_key(|stamp| (thread(stamp), std::cmp::Reverse(layout.time(*stamp))));
+        (self.stamps).sort_unstable_by_key(|&stamp| (thread(&stamp), std::cmp::Reverse(stamp)));
         self.stamps.dedup_by_key(|stamp| thread(stamp));
         // Without its evidence, a thread that observed a write would seem to race with it.
         if self.stamps.len() >= MEMBERS && (self.sort.writes() || !self.sort.is_strong()) {

@@ -2,4 +2,5 @@
 
 mod model;
 mod pairs;
+mod shortcuts;
 mod state;

@@ -60,6 +60,29 @@ fn a_footprint_is_exact_to_the_byte() {
     assert_eq!(found, expected);
 }
 
+/// Bytes close enough together to be drafted, in more places than a draft has room for.
+#[test]
+fn a_footprint_of_a_long_gather_is_exact() {
+    const ROUNDS: u64 = 300;
+    let (memory, footprint) = (Memory::default(), Footprint::default());
+    let start = memory.insert(region(1 << 30)).unwrap().address();
+    let body = format!(
+        ".reg .b64 %far; xor.b32 %t, %t, 1; ld.param.u64 %at, [p]; mad.wide.u32 %at, %t, 6, %at; mov.u32 %t, 0;
+         again: mad.wide.u32 %far, %t, 100000, %at; ld.u16 %v, [%far];
+         add.u32 %t, %t, 1; setp.lt.u32 %p, %t, {ROUNDS}; @%p bra again;"
+    );
+    let settings = Launch {
+        footprint: Some(&footprint),
+        ..threads(200)
+    };
+    launch(&memory, start, &body, settings).unwrap();
+    let round = |round| (0..200).map(move |thread| start + 100_000 * round + 6 * thread);
+    let expected = (0..ROUNDS)
+        .flat_map(round)
+        .map(|address| address..address + 2);
+    assert!(expected.eq(footprint.into_touched().remove(0).ranges));
+}
+
 #[test]
 fn copies_carry_what_is_initialised() {
     let memory = Memory::default();

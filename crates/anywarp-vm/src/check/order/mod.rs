@@ -4,20 +4,18 @@
 //! `__syncwarp`s, a clock that the whole block shares, and a clock of its own. Only fences,
 //! releases, acquires and barriers of part of a block ever build a clock.
 //!
-//! A fence need not be in the thread that writes or reads the flag, if a barrier comes between:
-//! fences are totally ordered, and that order must agree with the flag's. So threads that
-//! synchronise pool what their fences release, and what their next ones will acquire.
-//!
 //! A thread that has exited counts as arriving at whatever would have waited for it.
 
-use std::collections::HashMap;
-use std::rc::Rc;
+mod fences;
 
+use std::collections::HashMap;
+
+use self::fences::{Lane, Pool};
 use super::clock::{Clock, WarpTimes, raise};
-use super::spread::Spot;
 use super::stamp::{Layout, Stamp, Time};
-use crate::exec::{Bits, Intent, Mask, WARP};
-use crate::ir::{Access, Order as Semantics, Scope};
+use crate::exec::{Bits, Mask, WARP};
+
+pub(super) use fences::Exchange;
 
 /// What has been released through each address, and not since overwritten.
 pub(super) type Released = HashMap<u64, Clock>;
@@ -52,54 +50,6 @@ pub(super) struct Order {
     released: Released,
     /// What warps that arrived at a barrier without waiting brought to it, by barrier and warp.
     arrivals: HashMap<(usize, usize), Clock>,
-}
-
-/// One thread's part. Each pair holds the scope of the block, and then that of the grid.
-#[derive(Clone, Default)]
-struct Lane {
-    clock: Clock,
-    /// What its relaxed reads have observed, which its next fence acquires.
-    observed: [Clock; 2],
-    /// What it knew at its last fence, which its relaxed writes release.
-    fenced: [Fenced; 2],
-}
-
-/// The join of some lanes' `observed` and `fenced`.
-#[derive(Default)]
-struct Pool {
-    observed: [Clock; 2],
-    fenced: [Clock; 2],
-}
-
-/// Most threads that fence never write a flag, so their clocks are built on demand.
-#[derive(Clone)]
-enum Fenced {
-    Lazy(Rc<View>),
-    Ready(Clock),
-}
-
-impl Default for Fenced {
-    fn default() -> Self {
-        Self::Ready(Clock::default())
-    }
-}
-
-impl Fenced {
-    fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Lazy(own), Self::Lazy(other)) => Rc::ptr_eq(own, other),
-            (Self::Ready(own), Self::Ready(other)) => own.is(other),
-            _ => false,
-        }
-    }
-}
-
-/// The last acquire. Lanes that poll together usually learn the same, which is worked out once.
-#[derive(Default)]
-struct Learnt {
-    before: Clock,
-    seen: Clock,
-    after: Clock,
 }
 
 /// What a thread knew at some time, leaving out its own accesses.
@@ -263,47 +213,6 @@ impl Order {
         }
     }
 
-    fn share_pool(&mut self, givers: &Mask, takers: &Mask) {
-        let givers = self.unpooled.clone().split_off(givers);
-        if givers.is_empty() {
-            return;
-        }
-        let pool = self.add_to_pool(Pool::default(), &givers, [0; 2]);
-        for lane in takers.lanes() {
-            let own = &mut self.lanes[lane];
-            for scope in 0..2 {
-                own.observed[scope].assign(&pool.observed[scope]);
-                match &mut own.fenced[scope] {
-                    Fenced::Ready(clock) => clock.assign(&pool.fenced[scope]),
-                    lazy => *lazy = Fenced::Ready(pool.fenced[scope].clone()),
-                }
-            }
-        }
-        self.unpooled.add(takers);
-    }
-
-    /// The pool already has all of the block's accesses before `floors`.
-    fn add_to_pool(&self, mut pool: Pool, lanes: &Mask, floors: [Time; 2]) -> Pool {
-        for (warp, scope) in lanes.warps().flat_map(|warp| [(warp, 0), (warp, 1)]) {
-            let lane = |index: usize| &self.lanes[warp * WARP + index];
-            let mut rest = lanes.warp(warp);
-            Bits(rest).for_each(|index| pool.observed[scope].join(&lane(index).observed[scope]));
-            while let Some(first) = Bits(rest).next() {
-                let fenced = &lane(first).fenced[scope];
-                let alike = Bits(rest).filter(|&index| lane(index).fenced[scope].is(fenced));
-                let party = alike.fold(0, |party, index| party | 1 << index);
-                match fenced {
-                    Fenced::Lazy(view) if view.time <= floors[scope] => {
-                        (view.clocks.iter()).for_each(|clock| pool.fenced[scope].join(clock));
-                    }
-                    _ => pool.fenced[scope].join(&self.clock_of_fence(fenced, warp, party)),
-                }
-                rest &= !party;
-            }
-        }
-        pool
-    }
-
     /// Notes lanes of a warp that arrive at a barrier and do not wait.
     pub(super) fn arrive(&mut self, id: usize, warp: usize, party: u32) {
         let clock = self.knowledge_of_lanes(warp, party);
@@ -325,140 +234,6 @@ impl Order {
         }
         self.informed.add(waited);
         self.share_pool(arrived, waited);
-    }
-
-    pub(super) fn fence(&mut self, lanes: &Mask, scope: Scope) {
-        self.populate();
-        let (time, scopes) = (self.tick(), scope_count(scope));
-        let is_everyone = lanes.count() as usize == self.threads;
-        for scope in 0..scopes {
-            let (pooled, mut learnt) = (self.pool.observed[scope].clone(), Learnt::default());
-            if is_everyone {
-                self.all_fenced[scope] = time;
-                self.common.join(&pooled);
-            } else if !pooled.is_empty() {
-                (lanes.lanes()).for_each(|lane| self.acquire(lane, pooled.clone(), &mut learnt));
-            }
-            for lane in self.unpooled.clone().split_off(lanes).lanes() {
-                let own = std::mem::take(&mut self.lanes[lane].observed[scope]);
-                self.acquire(lane, own, &mut learnt);
-            }
-        }
-        self.unpooled.add(lanes);
-        for warp in lanes.warps() {
-            let mut last: Option<Rc<View>> = None;
-            for lane in Bits(lanes.warp(warp)).map(|lane| warp * WARP + lane) {
-                let fits = |view: &Rc<View>| {
-                    self.neighbours.is_empty() && view.clocks[1].is(&self.lanes[lane].clock)
-                };
-                let view = last.take().filter(fits);
-                let view = last.insert(view.unwrap_or_else(|| Rc::new(self.view(lane, time))));
-                for fenced in &mut self.lanes[lane].fenced[..scopes] {
-                    *fenced = Fenced::Lazy(view.clone());
-                }
-            }
-        }
-    }
-
-    /// Follows strong accesses, made in this order. `grid` is `None` where no other block can tell.
-    pub(super) fn communicate(
-        &mut self,
-        exchange: Exchange<'_>,
-        spots: impl Iterator<Item = Spot>,
-        mut grid: Option<&mut Released>,
-    ) {
-        let Exchange {
-            access,
-            intent,
-            may_fence,
-        } = exchange;
-        let acquires = matches!(access.order, Semantics::Acquire | Semantics::AcquireRelease);
-        let releases = matches!(access.order, Semantics::Release | Semantics::AcquireRelease);
-        let scopes = scope_count(access.scope);
-        let mut learnt = <[Learnt; 2]>::default();
-        for Spot { address, lane } in spots {
-            let lane = lane as usize;
-            let mut tables = [Some(&mut self.released), grid.as_deref_mut()];
-            let mut seen = <[Clock; 2]>::default();
-            for (table, seen) in tables.iter_mut().flatten().zip(&mut seen) {
-                if intent == Intent::Write {
-                    table.remove(&address);
-                } else if acquires || may_fence {
-                    *seen = table.get(&address).cloned().unwrap_or_default();
-                }
-            }
-            for (scope, seen) in seen.into_iter().enumerate().take(scopes) {
-                if seen.is_empty() {
-                    continue;
-                }
-                self.populate();
-                if acquires {
-                    self.acquire(lane, seen, &mut learnt[scope]);
-                } else {
-                    self.lanes[lane].observed[scope].join(&seen);
-                    self.unpooled.insert(lane);
-                }
-            }
-            if intent == Intent::Read || (!releases && self.lanes.is_empty()) {
-                continue;
-            }
-            let clocks = if releases {
-                let clock = self.knowledge_of_lanes(lane / WARP, 1 << (lane % WARP));
-                [clock.clone(), clock]
-            } else {
-                self.fenced(lane)
-            };
-            let tables = [Some(&mut self.released), grid.as_deref_mut()];
-            for (table, clock) in tables.into_iter().flatten().zip(clocks).take(scopes) {
-                if !clock.is_empty() {
-                    table.entry(address).or_default().join(&clock);
-                }
-            }
-        }
-    }
-
-    fn populate(&mut self) {
-        if self.lanes.is_empty() {
-            self.lanes.resize(self.threads, Lane::default());
-        }
-    }
-
-    #[inline]
-    fn acquire(&mut self, lane: usize, seen: Clock, last: &mut Learnt) {
-        if seen.is_empty() {
-            return;
-        }
-        let own = &mut self.lanes[lane].clock;
-        if !(last.before.is(own) && last.seen.is(&seen)) {
-            let (before, mut after) = (own.clone(), own.clone());
-            after.join(&seen);
-            *last = Learnt {
-                before,
-                seen,
-                after,
-            };
-        }
-        *own = last.after.clone();
-        self.informed.insert(lane);
-    }
-
-    /// What a lane's relaxed writes release at each scope.
-    fn fenced(&mut self, lane: usize) -> [Clock; 2] {
-        let [near, far] = &self.lanes[lane].fenced;
-        let build = |fenced| self.clock_of_fence(fenced, lane / WARP, 1 << (lane % WARP));
-        let first = build(near);
-        let mut clocks = [first.clone(), if far.is(near) { first } else { build(far) }];
-        let pairs = clocks.iter_mut().zip(&self.pool.fenced);
-        pairs.for_each(|(own, pooled)| own.join(pooled));
-        self.lanes[lane].fenced = clocks.clone().map(Fenced::Ready);
-        clocks
-    }
-
-    fn clock_of_fence(&self, fenced: &Fenced, warp: usize, party: u32) -> Clock {
-        match fenced {
-            Fenced::Lazy(view) => self.clock_of_view(view, warp, party),
-            Fenced::Ready(clock) => clock.clone(),
-        }
     }
 
     fn view(&self, lane: usize, time: Time) -> View {
@@ -508,18 +283,4 @@ impl Order {
         }
         clock
     }
-}
-
-/// A strong access, as far as ordering goes.
-#[derive(Clone, Copy)]
-pub(super) struct Exchange<'a> {
-    pub access: &'a Access,
-    pub intent: Intent,
-    /// Whether a later fence may acquire what it reads.
-    pub may_fence: bool,
-}
-
-/// How many of a [`Lane`]'s pairs a scope includes. A launch runs on one device.
-fn scope_count(scope: Scope) -> usize {
-    if scope == Scope::Block { 1 } else { 2 }
 }
