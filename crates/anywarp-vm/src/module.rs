@@ -68,7 +68,7 @@ pub struct PtxVersion {
 
 impl PtxVersion {
     /// The newest version that loads.
-    pub const NEWEST: Self = Self { major: 9, minor: 4 };
+    pub const NEWEST: Self = Self { major: 9, minor: 5 };
 }
 
 impl fmt::Display for PtxVersion {
