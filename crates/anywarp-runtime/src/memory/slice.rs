@@ -134,7 +134,9 @@ impl<'a, T: Element> Slice<'a, T> {
             self.device().stream().download_raw(self, start)?;
             std::slice::from_raw_parts(start.cast::<T::Bits>(), self.len)
         };
-        if !bits.iter().all(T::is_valid_bit_pattern) {
+        // An unoptimised build would really look at each number.
+        let takes_any_bits = TypeId::of::<T>() == TypeId::of::<T::Bits>();
+        if !takes_any_bits && !bits.iter().all(T::is_valid_bit_pattern) {
             return Err(Error::InvalidElement(std::any::type_name::<T>()));
         }
         // SAFETY: they have been written, and are valid.
