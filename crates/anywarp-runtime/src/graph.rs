@@ -9,10 +9,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::{Core, in_context};
-use crate::memory::{Access, Allocation, Hazards};
+use crate::memory::{Access, Allocation, Hazards, State};
 use crate::stream::Queue;
 use crate::{Device, Error, Function, Result, Stream, Uses};
 
@@ -51,19 +51,7 @@ impl Graph {
             return Err(stream.core.cannot_use("the graph", &self.core));
         }
         let exec = self.exec.lock();
-        // Nothing borrows these buffers for the graph, so their locks are held throughout.
-        let mut locked = Vec::with_capacity(self.buffers.len());
-        for (allocation, accesses) in &self.buffers {
-            let state = allocation.state.lock();
-            let writes = accesses.iter().any(|access| access.writes);
-            if state.is_lent(writes) {
-                return Err(Error::Leased);
-            }
-            if state.host_writers > 0 || (writes && state.host_readers > 0) {
-                return Err(Error::HostBorrowed);
-            }
-            locked.push((state, accesses));
-        }
+        let mut locked = self.lock_buffers()?;
         let timeline = &stream.queue.timeline;
         self.core.call(|driver| {
             for (state, accesses) in &locked {
@@ -80,6 +68,29 @@ impl Graph {
             }
             Ok(())
         })
+    }
+
+    /// Nothing borrows the buffers for the graph, so their locks are held throughout a launch.
+    fn lock_buffers(&self) -> Result<Vec<(MutexGuard<'_, State>, &[Access])>> {
+        let mut locked = Vec::with_capacity(self.buffers.len());
+        while let Some((allocation, accesses)) = self.buffers.get(locked.len()) {
+            let state = allocation.state.lock();
+            let writes = accesses.iter().any(|access| access.writes);
+            if state.is_lent(writes) {
+                return Err(Error::Leased);
+            }
+            if state.host_writers > 0 || (writes && state.host_readers > 0) {
+                return Err(Error::HostBorrowed);
+            }
+            let must_wait = state.is_queuing(writes);
+            locked.push((state, &accesses[..]));
+            if must_wait {
+                // The other thread may need any of these locks to finish its call.
+                locked.clear();
+                std::thread::yield_now();
+            }
+        }
+        Ok(locked)
     }
 }
 

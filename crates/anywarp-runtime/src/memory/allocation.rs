@@ -37,13 +37,24 @@ pub(crate) struct State {
     pub(crate) host_writers: usize,
     /// The schedulers that only read this host memory, and those that write it.
     pub(super) lent: [usize; 2],
+    /// Likewise, the calls whose work has been ordered, and is not yet among the hazards.
+    pub(crate) queuing: [usize; 2],
 }
 
 impl State {
     /// Whether a use would conflict with a scheduler's.
     pub(crate) fn is_lent(&self, writes: bool) -> bool {
-        self.lent[1] > 0 || (writes && self.lent[0] > 0)
+        conflicts(self.lent, writes)
     }
+
+    /// Whether a use could conflict with work that another thread is queuing.
+    pub(crate) fn is_queuing(&self, writes: bool) -> bool {
+        conflicts(self.queuing, writes)
+    }
+}
+
+fn conflicts([readers, writers]: [usize; 2], writes: bool) -> bool {
+    writers > 0 || (writes && readers > 0)
 }
 
 pub(super) enum Backing {

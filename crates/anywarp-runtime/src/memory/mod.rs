@@ -10,8 +10,8 @@ mod scratch;
 mod slice;
 mod uses;
 
-pub(crate) use self::allocation::Allocation;
 pub use self::allocation::Location;
+pub(crate) use self::allocation::{Allocation, State};
 pub use self::buffer::{Buffer, Element, PageableBuffer, PinnedBuffer, place};
 pub(crate) use self::hazards::{Access, Hazards, Use};
 pub(crate) use self::host::Pinned;

@@ -1,5 +1,6 @@
 //! Borrowed ranges of buffers. They follow Rust's rules: many readers, or one writer.
 
+use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};

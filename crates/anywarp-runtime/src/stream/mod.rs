@@ -138,15 +138,18 @@ impl Stream {
             return self.core.call(work);
         }
         self.core.call(|driver| {
+            let mut queuing = Queuing {
+                timeline,
+                uses,
+                ordered: 0,
+            };
             for (allocation, access) in uses.iter() {
-                allocation.state.lock().hazards.order(timeline, access)?;
+                let mut state = allocation.state.lock();
+                state.hazards.order(timeline, access)?;
+                state.queuing[usize::from(access.writes)] += 1;
+                queuing.ordered += 1;
             }
-            // A failure may leave some of the work queued, so the uses count in any case.
-            let queued = work(driver);
-            for (allocation, access) in uses.iter() {
-                allocation.state.lock().hazards.note(timeline, access);
-            }
-            queued
+            work(driver)
         })
     }
 
@@ -217,6 +220,25 @@ impl Stream {
         match self.queue.capture.is_some() || self.queue.deferred.is_some() {
             true => Err(Error::Capture(otherwise)),
             false => Ok(()),
+        }
+    }
+}
+
+/// Notes the first uses of some work when it is dropped. A failure or a panic may leave part of
+/// the work queued, so they count in any case.
+struct Queuing<'a> {
+    timeline: &'a Arc<Timeline>,
+    uses: &'a Uses<'a>,
+    ordered: usize,
+}
+
+impl Drop for Queuing<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        for (allocation, access) in self.uses.iter().take(self.ordered) {
+            let mut state = allocation.state.lock();
+            state.hazards.note(self.timeline, access);
+            state.queuing[usize::from(access.writes)] -= 1;
         }
     }
 }

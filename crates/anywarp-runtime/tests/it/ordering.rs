@@ -162,3 +162,18 @@ fn the_device_waits_for_streams_that_were_dropped(device: Device) -> Result {
     assert!(done.is_reached()?);
     Ok(())
 }
+
+/// A graph borrows nothing, so Rust lets one thread launch it while another uses its buffers.
+#[anywarp::test]
+fn a_graph_takes_turns_with_another_threads_work(device: Device) -> Result {
+    let [first, second] = streams(&device);
+    let (one, mut sum) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+    let mut add = |on: &_| SAXPY.launch(on, Dims::new(1, 1), (1.0, &one, &mut sum, 1));
+    let graph = device.capture(&mut add)?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..2000).try_for_each(|_| graph.launch(&first)).unwrap());
+        (0..2000).try_for_each(|_| add(&second))
+    })?;
+    assert_eq!(sum.to_host()?, [4000.0]);
+    Ok(())
+}
