@@ -147,6 +147,8 @@ impl Performance<'_> {
             cooperative,
         } = kernel.shape;
         let footprint = (self.check != CheckLevel::Off).then(Footprint::default);
+        let task = self.task;
+        let may_be_released = || Driver::lock_uninitialised().scheduler.may_release(task);
         let launch = Launch {
             dynamic_shared_bytes: shared_bytes as usize,
             cooperative,
@@ -156,6 +158,7 @@ impl Performance<'_> {
             footprint: footprint.as_ref(),
             heap: Some(&heap),
             cancel: Some(&cancel),
+            may_be_released: Some(&may_be_released),
             print: (!is_independent(state.device)).then_some(&print_like_c),
             multiprocessors: MULTIPROCESSORS,
             ..Launch::new(kernel.index, grid, block, &kernel.params)

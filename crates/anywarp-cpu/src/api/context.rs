@@ -271,6 +271,7 @@ pub(crate) fn ctx_set_limit(limit: Limit, value: usize) -> Result {
         }
         Limit::MAX_L2_FETCH_GRANULARITY => valid(value <= MAX_L2_FETCH).map(|()| value)?,
         Limit::MALLOC_HEAP_SIZE => {
+            valid(!state.heap.was_used())?;
             require(value as u64 <= state.settings.memory, Status::OUT_OF_MEMORY)?;
             state.heap = Arc::new(Heap::new(value));
             value

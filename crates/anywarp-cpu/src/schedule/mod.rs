@@ -28,6 +28,7 @@ use smallvec::SmallVec;
 use self::clock::Lanes;
 use self::run::Workers;
 use crate::Result;
+use crate::driver::Thread;
 use crate::work::Work;
 
 /// A point in the order of work: reached when one task, and so all before it, has finished.
@@ -74,6 +75,7 @@ type TaskId = u64;
 struct Task {
     /// `None` for a task that only joins others, and once the work has started.
     work: Option<Work>,
+    is_kernel: bool,
     weight: usize,
     mark: Mark,
     blockers: usize,
@@ -89,6 +91,8 @@ pub(crate) struct Scheduler {
     /// The work that the host has seen finish. Threads share it, because they can synchronise in
     /// ways that a driver cannot see.
     host: Clock,
+    /// For each thread that is blocked, the work that it needs.
+    waiters: FxHashMap<Thread, Clock>,
 }
 
 /// One context's share of the tasks.
@@ -261,6 +265,7 @@ impl Scheduler {
         self.tasks.insert(
             id,
             Task {
+                is_kernel: matches!(work, Some(Work::Kernel(_))),
                 work,
                 weight,
                 mark: Arc::clone(&mark),

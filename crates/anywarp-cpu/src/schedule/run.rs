@@ -15,8 +15,8 @@ use anywarp_sys::{Context, Status};
 use anywarp_vm::Region;
 use parking_lot::Condvar;
 
-use super::{Clock, Mark, Queue, Scheduler, TaskId};
-use crate::driver::{Driver, Locked};
+use super::{Clock, Mark, Queue, Scheduler, Task, TaskId};
+use crate::driver::{Driver, Locked, Thread};
 use crate::work::{self, Work};
 use crate::{Result, require};
 
@@ -99,7 +99,7 @@ pub(crate) fn let_earlier_work_run(driver: &mut Locked, task: &Mark) {
 
 /// Waits until no running task holds a region that has been withdrawn.
 pub(crate) fn wait_until_unused(driver: &mut Locked, region: Arc<Region>) {
-    while Arc::strong_count(&region) > 1 && driver.scheduler.is_running_anything() {
+    while Arc::strong_count(&region) > 1 && driver.scheduler.running().next().is_some() {
         PROGRESS.wait_for(driver, POLL);
     }
 }
@@ -111,12 +111,19 @@ fn drive(
     needed: &Clock,
     done: impl Fn(&Queue) -> bool,
 ) -> Result {
+    let queue = driver.scheduler.queues.get(&context);
+    if queue.is_none_or(&done) {
+        return Ok(());
+    }
+    check_not_in_host_function()?;
+    let thread = Thread::current();
+    driver.scheduler.waiters.insert(thread, needed.clone());
     loop {
         let Scheduler { queues, tasks, .. } = &mut driver.scheduler;
         let Some(queue) = queues.get_mut(&context).filter(|queue| !done(queue)) else {
+            driver.scheduler.waiters.remove(&thread);
             return Ok(());
         };
-        check_not_in_host_function()?;
         let Some(id) = queue.draw() else {
             let stall = queue.pace.stall;
             PROGRESS.wait_for(driver, stall);
@@ -151,10 +158,20 @@ fn run(driver: &mut Locked, id: TaskId) {
 }
 
 impl Scheduler {
-    fn is_running_anything(&self) -> bool {
+    /// Whether the host, or work that is no kernel, may yet write what `kernel` is waiting for.
+    pub(crate) fn may_release(&self, kernel: &Mark) -> bool {
+        let is_awaited = self
+            .waiters
+            .values()
+            .any(|needed| needed.includes(kernel.epoch));
+        let may_write = |task: &Task| task.mark.context == kernel.context && !task.is_kernel;
+        !is_awaited || self.running().any(may_write)
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Task> {
         self.tasks
             .values()
-            .any(|task| task.blockers == 0 && task.work.is_none())
+            .filter(|task| task.blockers == 0 && task.work.is_none())
     }
 }
 

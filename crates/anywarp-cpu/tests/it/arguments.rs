@@ -14,6 +14,7 @@ on_both!(
     a_batch_has_no_empty_copy_and_no_capture,
     a_graphs_memory_is_freed_once_for_each_launch,
     an_executable_keeps_its_shapes,
+    the_heap_keeps_its_size_once_it_is_used,
     a_functions_attribute_outranks_its_kernels,
 );
 
@@ -143,4 +144,14 @@ unsafe fn a_functions_attribute_outranks_its_kernels(cu: &Rig) -> Outcome {
         );
     }
     cu.library_unload(library)
+}
+
+unsafe fn the_heap_keeps_its_size_once_it_is_used(cu: &Rig) -> Outcome {
+    cu.ctx_set_limit(Limit::MALLOC_HEAP_SIZE, 12 << 20)?;
+    cu.launch(c"allocate", 1, &[cu.upload(&[0; 2])], Stream::NULL)?;
+    assert_fails!(
+        cu.ctx_set_limit(Limit::MALLOC_HEAP_SIZE, 32 << 20),
+        INVALID_VALUE
+    );
+    Ok(())
 }

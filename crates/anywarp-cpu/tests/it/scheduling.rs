@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anywarp_cpu::Settings;
+use anywarp_cpu::{CheckLevel, Settings};
 use anywarp_sys::*;
 
 use crate::rig::*;
@@ -88,4 +88,23 @@ fn threads_share_a_context() {
         }
     });
     assert_eq!(unsafe { cu.read(total) }, [800]);
+}
+
+#[test]
+fn a_kernel_is_deadlocked_only_once_the_host_waits_for_it() -> Outcome {
+    let cu = Rig::cpu_with(Settings {
+        check: CheckLevel::Off,
+        ..Settings::default()
+    });
+    unsafe {
+        let (shared, stream) = (cu.upload(&[0; 3]), cu.stream());
+        cu.launch(c"consume", 1, &[shared], stream)?;
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        cu.memset_d32_async(shared, 1, 1, cu.stream())?;
+        assert_eq!(cu.read(shared), [1, 0, 1]);
+
+        cu.launch(c"consume", 1, &[cu.upload(&[0; 3])], stream)?;
+        assert_fails!(cu.stream_synchronize(stream), LAUNCH_FAILED);
+    }
+    Ok(())
 }
