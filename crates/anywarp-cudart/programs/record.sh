@@ -8,11 +8,7 @@ out=$(realpath "$1")
 cd "$(mktemp -d)"
 trap 'rm -rf "$PWD"' EXIT
 for name in "${@:2}"; do
-    if [[ -d $here/$name ]]; then
-        make --silent --always-make -f "$here/$name/Makefile"
-    else
-        [[ $name == separate ]] && rdc=true || rdc=false
-        nvcc -std=c++17 -cudart shared -arch=sm_80 -rdc=$rdc "$here/$name".*cu -o app
-    fi
+    [[ $name == separate ]] && rdc=true || rdc=false
+    nvcc -std=c++17 -cudart shared -arch=sm_80 -rdc=$rdc "$here/$name".*cu -o app
     ./app >"$out/$name.expected"
 done

@@ -100,26 +100,31 @@ fn load(suffixes: &[&str]) -> Option<Table> {
 struct Primary {
     device: Device,
     context: Context,
-    /// False from a reset until the next use. The handle stays current on its threads meanwhile.
-    active: bool,
+}
+
+impl Primary {
+    /// False from a reset, through either API, until the next use. The handle stays current on its
+    /// threads meanwhile.
+    fn is_active(self, driver: &Table) -> Result<bool> {
+        // SAFETY: both places are valid.
+        let state = |out| unsafe { driver.device_primary_ctx_get_state(self.device, &mut 0, out) };
+        Ok(fetch(state)? != 0)
+    }
 }
 
 static PRIMARIES: RwLock<Vec<Primary>> = RwLock::new(Vec::new());
 
-fn find_primary(wanted: impl Fn(&Primary) -> bool) -> Option<Primary> {
-    PRIMARIES.read().iter().copied().find(wanted)
+fn find_primary(context: Context) -> Option<Primary> {
+    let primaries = PRIMARIES.read();
+    primaries.iter().copied().find(|it| it.context == context)
 }
 
 /// A device's primary context, made active.
 pub(crate) fn primary_context(driver: &Table, device: Device) -> Result<Context> {
     let mut primaries = PRIMARIES.write();
     let known = primaries.iter().position(|known| known.device == device);
-    // The program may also have reset it through the driver, as Numba does.
-    // SAFETY: both places are valid.
-    let is_open =
-        || fetch(|out| unsafe { driver.device_primary_ctx_get_state(device, &mut 0, out) });
-    if let Some(primary) = known.map(|index| primaries[index]).filter(|it| it.active)
-        && is_open()? != 0
+    if let Some(primary) = known.map(|index| primaries[index])
+        && primary.is_active(driver)?
     {
         return Ok(primary.context);
     }
@@ -130,11 +135,7 @@ pub(crate) fn primary_context(driver: &Table, device: Device) -> Result<Context>
         // SAFETY: this gives up the reference from before the reset, and we hold a new one.
         unsafe { driver.device_primary_ctx_release(device) }?;
     }
-    primaries.push(Primary {
-        device,
-        context,
-        active: true,
-    });
+    primaries.push(Primary { device, context });
     Ok(context)
 }
 
@@ -148,11 +149,7 @@ pub(crate) fn set_device(driver: &Table, device: Device) -> Result {
 pub fn reset_device(driver: &Table) -> Result {
     let device = current_device(driver)?;
     // SAFETY: the caller of `cudaDeviceReset` gives up the context's resources.
-    unsafe { driver.device_primary_ctx_reset(device) }?;
-    for primary in PRIMARIES.write().iter_mut() {
-        primary.active &= primary.device != device;
-    }
-    Ok(())
+    Ok(unsafe { driver.device_primary_ctx_reset(device) }?)
 }
 
 /// The thread's context, which is null if it has none yet.
@@ -164,7 +161,7 @@ pub(crate) fn current_context(driver: &Table) -> Result<Context> {
 /// The thread's device. Asking does not create a context.
 pub(crate) fn current_device(driver: &Table) -> Result<Device> {
     let context = current_context(driver)?;
-    match find_primary(|primary| primary.context == context) {
+    match find_primary(context) {
         Some(primary) => Ok(primary.device),
         None if context.is_null() => Ok(DEFAULT_DEVICE.get()),
         // SAFETY: `fetch` gives a valid pointer.
@@ -174,8 +171,8 @@ pub(crate) fn current_device(driver: &Table) -> Result<Device> {
 
 fn ensure_context(driver: &Table) -> Result {
     let context = current_context(driver)?;
-    match find_primary(|primary| primary.context == context) {
-        Some(primary) if !primary.active => set_device(driver, primary.device),
+    match find_primary(context) {
+        Some(primary) if !primary.is_active(driver)? => set_device(driver, primary.device),
         None if context.is_null() => set_device(driver, DEFAULT_DEVICE.get()),
         _ => Ok(()),
     }

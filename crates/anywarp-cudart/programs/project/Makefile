@@ -1,7 +1,7 @@
 # A build as projects write it: objects, an archive, a device link, and a plug-in. Run with -f.
 VPATH = $(dir $(firstword $(MAKEFILE_LIST)))
 NVCC = nvcc
-FLAGS = -std=c++17 -O2 -gencode arch=compute_80,code=sm_80 -Xcompiler -fPIC,-Wall -DSTEP=3,ROUNDS=2
+FLAGS = -std=c++17 -O2 -arch=sm_80 -Xcompiler -fPIC,-Wall -DSTEP=3,ROUNDS=2
 
 all: app plugin.so
 

@@ -19,6 +19,7 @@ int main() {
     step(cell);
     CHECK(cudaGetLastError());
     CHECK(cudaDeviceSynchronize());
-    printf("%d\n", *cell);
   }
+  // The plug-in's count of its calls starts again with each load.
+  return *cell != ROUNDS * (3 * STEP + 100 + 200);
 }
