@@ -30,4 +30,4 @@ END
 
 measure "without the CPU device" false
 measure "with it" true
-measure "with it optimised" true $'[profile.dev.package.anywarp-vm]\nopt-level = 3'
+measure "with it optimised" true "$(snippets docs/testing.md toml | grep -A 9 '^\[profile')"
