@@ -10,6 +10,7 @@ use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
 use parking_lot::Mutex;
 
 use super::{Queue, Stream};
+use crate::device::outside_capture;
 use crate::memory::Allocation;
 use crate::{Device, Element, Error, Launch, Result, Slice, SliceMut, Tag, Uses};
 
@@ -34,20 +35,44 @@ pub struct Template {
     raw: sys::Graph,
 }
 
+/// The idle streams of a device's past leases. Making a flow's dozen, and destroying them, would
+/// take longer than a small flow runs.
+#[derive(Default)]
+struct Spares(Mutex<Vec<Arc<Queue>>>);
+
+const MOST_SPARES: usize = 64;
+
 pub(crate) type Deferred = Mutex<Vec<Step>>;
 
 impl Lease {
-    /// A new stream, which queues work as any other does.
+    /// A stream of its own, which queues work as any other does.
     pub fn new(device: &Device) -> Result<Self> {
-        Ok(Self::of(device.new_stream()?))
+        match Self::spare(device, false) {
+            Some(lease) => Ok(lease),
+            None => Ok(Self::of(device.new_stream()?)),
+        }
     }
 
-    /// A new stream that queues nothing, and keeps its work for [`Lease::take_steps`]. That work
+    /// A stream that queues nothing, and keeps its work for [`Lease::take_steps`]. That work
     /// may use no memory but this lease's.
     pub fn deferring(device: &Device) -> Result<Self> {
+        if let Some(lease) = Self::spare(device, true) {
+            return Ok(lease);
+        }
         let core = &device.0.core;
         let queue = Queue::deferring(core).map_err(|error| core.explain(error))?;
         Ok(Self::of(Stream::from_parts(core, &queue)))
+    }
+
+    fn spare(device: &Device, defers: bool) -> Option<Self> {
+        let spares = device.attachment::<Spares>();
+        let mut spares = spares.0.lock();
+        let index = spares
+            .iter()
+            .rposition(|q| q.deferred.is_some() == defers)?;
+        let queue = spares.remove(index);
+        queue.timeline.advance();
+        Some(Self::of(Stream::from_parts(&device.0.core, &queue)))
     }
 
     fn of(stream: Stream) -> Self {
@@ -100,6 +125,29 @@ impl Lease {
     #[inline]
     pub unsafe fn slice_mut<T: Element>(&self, address: u64, len: usize) -> SliceMut<'_, T> {
         SliceMut::within(&self.allocation, address, len)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Stream { core, queue } = &self.stream;
+        // The lease holds the queue twice, and a buffer that was allocated on it holds it weakly.
+        let is_ours_alone = (Arc::strong_count(queue), Arc::weak_count(queue)) == (2, 0)
+            && Arc::strong_count(&self.allocation) == 1;
+        // SAFETY: the stream is live.
+        let query = |driver: &Table| unsafe { driver.stream_query(queue.raw) };
+        if !is_ours_alone || outside_capture(&core.context, query).is_err() {
+            return;
+        }
+        self.take_steps(&mut Vec::new());
+        queue.tag.store(0, Ordering::Relaxed);
+        // Until the next lease begins another epoch, the device's waits pass the stream by.
+        queue.timeline.note_finished(queue.timeline.epoch());
+        let spares = self.stream.device().attachment::<Spares>();
+        let mut spares = spares.0.lock();
+        if spares.len() < MOST_SPARES {
+            spares.push(Arc::clone(queue));
+        }
     }
 }
 

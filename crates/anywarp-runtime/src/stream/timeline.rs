@@ -74,7 +74,7 @@ impl Timeline {
     }
 
     /// Ends the current epoch and returns it.
-    fn advance(&self) -> u64 {
+    pub(super) fn advance(&self) -> u64 {
         self.epoch.fetch_add(1, Ordering::SeqCst)
     }
 

@@ -77,6 +77,13 @@ const SCALE: &[(&str, Way)] = &[
     ("C streams, kernels", Way::Ours(KERNELS)),
     ("C graph", Way::Ours(GRAPH)),
 ];
+const SMALL: &[(&str, Way)] = &[
+    ("plain launches", Way::Plain),
+    ("CUDASTF streams, kernels", Way::Peer(KERNELS)),
+    ("  Rust kernels, batched", BATCHED),
+    ("  Rust closures", Way::Rust(Style::Closures)),
+    ("  C streams, kernels", Way::Ours(KERNELS)),
+];
 
 struct Bench {
     device: Device,
@@ -109,7 +116,8 @@ fn main() -> Result<()> {
         tasks / 10,
         bench.rounds_for(22.0)?,
     )?;
-    bench.table("short kernels", SCALE, &NAMES[1..2], tasks * 10, 1)
+    bench.table("short kernels", SCALE, &NAMES[1..2], tasks * 10, 1)?;
+    bench.table("short kernels", SMALL, &NAMES, 10, 1)
 }
 
 impl Bench {
