@@ -296,7 +296,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = std::env::args_os()
         .nth(1)
         .map_or_else(default, PathBuf::from);
-    let (device, trace) = (Device::auto()?, true);
+    let device = Device::auto()?;
+    // The first run also compiles the kernels, which would take up most of a timeline.
+    demo(&device, Options::default())?;
+    let trace = true;
     let report = demo(
         &device,
         Options {
