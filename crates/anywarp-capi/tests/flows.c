@@ -185,7 +185,7 @@ static void old_handles_leave_new_tasks_alone(void) {
     stf_exec_place host = make_host_place();
     stf_ctx_create(&ctx);
     stf_logical_data(ctx, &data, words, BYTES);
-    for (int k = 0; k < 5000; k++) {
+    for (int k = 0; k < 9000; k++) {
         int count = k < 10 ? 2 : 1;
         for (int t = 0; t < count; t++) stf_task_create(ctx, &pair[t]);
         stf_task_destroy(old);
@@ -195,12 +195,14 @@ static void old_handles_leave_new_tasks_alone(void) {
             stf_task_start(old);
             CU(cuLaunchHostFunc, stf_task_get_custream(old), increment, stf_task_get(old, 0));
             stf_task_end(old);
+            if (k == 0) CU(cuStreamSynchronize, stf_task_get_custream(old));
+            if (k != 4) stf_task_destroy(old);
         }
     }
-    stf_ctx_finalize(ctx);
     stf_logical_data_destroy(data);
+    EXPECT(words[0], 9010);
+    stf_ctx_finalize(ctx);
     EXPECT(anywarp_stf_error(NULL, NULL), 0);
-    EXPECT(words[0], 5010);
 }
 
 static void expect_error(const char *part) {

@@ -1,13 +1,14 @@
 //! What comes back from a flow that has failed.
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Any error that a task's closure returns.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;
 
-/// A flow's first failure.
+/// A flow's first failure, or else the one that halted it.
 #[derive(Debug, thiserror::Error)]
 #[error("{}{cause}", task.as_ref().map(|task| format!("task {task:?} failed: ")).unwrap_or_default())]
 pub struct Error {
@@ -47,10 +48,13 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         let literal = payload.downcast_ref::<&str>().copied();
         let message = literal.or_else(|| Some(payload.downcast_ref::<String>()?));
-        Self::Panicked(message.unwrap_or("with no message").to_owned())
+        let message = message.unwrap_or("with no message").to_owned();
+        // Even dropping it may panic, and the task has yet to be closed.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        Self::Panicked(message)
     }
 }
 

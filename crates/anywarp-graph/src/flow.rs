@@ -95,12 +95,16 @@ impl<'a> Flow<'a> {
     }
 
     fn lend_buffer<T: Pod>(&mut self, slice: Slice<'a, T>, writes_back: bool) -> Input<T> {
+        let advice = "a pageable buffer must be lent as a slice, through its guard";
         let place = match slice.location() {
-            Location::Device => Place::Device(slice.device()),
-            Location::Pinned => Place::Host,
-            Location::Pageable => {
-                let advice = "a pageable buffer must be lent as a slice, through its guard";
-                self.context.fail(None, Cause::Misuse(advice));
+            Location::Device => Ok(Place::Device(slice.device())),
+            Location::Pinned => Ok(Place::Host),
+            Location::Pageable => Err(Cause::Misuse(advice)),
+        };
+        let (place, owner) = match place.and_then(|place| Ok((place, slice.lend(writes_back)?))) {
+            Ok(both) => both,
+            Err(cause) => {
+                self.context.fail(None, cause);
                 return self.empty(slice.len()).0;
             }
         };
@@ -108,7 +112,7 @@ impl<'a> Flow<'a> {
             address: slice.address(),
             place,
             writes_back,
-            owner: Some(slice.lend(writes_back)),
+            owner: Some(owner),
         };
         // SAFETY: the memory is borrowed for `'a`, exclusively if the handle can write it.
         let datum = unsafe { self.context.lend(slice.size_in_bytes(), lent) };
@@ -154,12 +158,25 @@ impl<'a> Flow<'a> {
     /// Keeps the tasks that `tasks` submits, without running them. Their closures are called once,
     /// now. The recording keeps its data alive.
     pub fn record(&mut self, tasks: impl FnOnce(&mut Self)) -> Recording<'a> {
-        let (outer, context) = (self.recorded.replace(Recorded::new()), self.context.clone());
-        let outcome = catch_unwind(AssertUnwindSafe(|| tasks(self)));
-        let mut recorded = std::mem::replace(&mut self.recorded, outer).unwrap_or_default();
-        if !context.is(&self.context) {
-            recorded.clear();
+        let context = self.context.clone();
+        if self.recorded.is_some() {
+            context.fail(
+                None,
+                Cause::Misuse("a recording cannot be made within another"),
+            );
+            return Recording {
+                context,
+                replay: None,
+                borrows: PhantomData,
+            };
         }
+        self.recorded = Some(Recorded::new());
+        let outcome = catch_unwind(AssertUnwindSafe(|| tasks(self)));
+        // The closure may have swapped the flow for another, whose tasks are not ours.
+        let recorded = self
+            .recorded
+            .take_if(|_| context.is(&self.context))
+            .unwrap_or_default();
         let recording = Recording {
             replay: context.engine().map(|mut engine| engine.compile(recorded)),
             context,

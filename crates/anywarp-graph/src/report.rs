@@ -1,6 +1,6 @@
 //! What a finished flow says about itself: counts, its graph as DOT, and its timeline.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -83,17 +83,17 @@ impl Trace {
     }
 
     fn write_events(&self, mut events: write_json::Array) {
-        let ids = |span: &Span| {
-            span.track
-                .map_or((0, 0), |(device, lane)| (device + 1, lane))
+        // Perfetto takes a thread's number as unique among all processes, and shows it.
+        let ids = |track: Option<(usize, usize)>| match track {
+            Some((device, lane)) => (100 * (device + 1), 100 * (device + 1) + lane + 1),
+            None => (1, 2),
         };
-        let mut tracks: Vec<_> = self.spans.iter().map(ids).collect();
-        tracks.sort_unstable();
-        tracks.dedup();
-        for (pid, tid) in tracks {
-            let names = match pid {
-                0 => ["host".to_owned(), "thread".to_owned()],
-                _ => [format!("device {}", pid - 1), format!("stream {tid}")],
+        let tracks: BTreeSet<_> = self.spans.iter().map(|span| span.track).collect();
+        for track in tracks {
+            let (pid, tid) = ids(track);
+            let names = match track {
+                Some((device, _)) => [format!("device {device}, id"), "stream".to_owned()],
+                None => ["host, id".to_owned(), "thread".to_owned()],
             };
             for (kind, name) in ["process_name", "thread_name"].into_iter().zip(names) {
                 let mut event = events.object();
@@ -104,7 +104,7 @@ impl Trace {
         }
         let microseconds = |time: Duration| time.as_nanos() as f64 / 1e3;
         for span in &self.spans {
-            let (pid, tid) = ids(span);
+            let (pid, tid) = ids(span.track);
             let mut event = events.object();
             event.string("ph", "X").string("name", &self.title(span));
             event.number("pid", pid as f64).number("tid", tid as f64);

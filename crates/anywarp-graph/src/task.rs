@@ -114,8 +114,9 @@ impl<'f> Task<'f, '_> {
         let outcome = collector(&mut flow.collectors, device).and_then(|lease| {
             // SAFETY: the stream queues nothing, and the flow orders the steps that it collects.
             let outcome = unsafe { run_on(lease, task, dependencies, work) };
-            lease.take_steps(steps);
-            outcome
+            let taken = lease.take_steps(steps);
+            outcome?;
+            Ok(taken?)
         });
         match (outcome, &mut flow.recorded) {
             // SAFETY: the dependencies borrow the data.
@@ -126,7 +127,8 @@ impl<'f> Task<'f, '_> {
                 if let Some(mut engine) = context.engine() {
                     engine.hold(&task.job);
                 }
-                recorded.push((task.job.clone(), steps.drain(..).collect()));
+                steps.shrink_to_fit();
+                recorded.push((task.job.clone(), std::mem::take(steps)));
             }
         }
     }
@@ -165,5 +167,5 @@ fn collector<'c>(all: &'c mut Vec<(Device, Lease)>, device: &Device) -> Result<&
 
 #[inline]
 fn guard(work: impl FnOnce() -> Result<(), Cause>) -> Result<(), Cause> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Cause::from_panic(&*panic)))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Cause::from_panic(panic)))
 }

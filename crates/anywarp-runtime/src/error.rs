@@ -66,8 +66,8 @@ pub enum Error {
     #[error("kernels cannot reach pageable memory; use a PinnedBuffer, or copy it to the device")]
     Pageable,
 
-    /// A task's data was used on another stream than the task's.
-    #[error("a task's data can be used only on the stream that the task was given")]
+    /// A flow's data was used on another stream than its task's, or outside the flow.
+    #[error("a flow's data can be used only on the stream that its task was given")]
     Leased,
 
     /// A graph would touch host memory that the program has borrowed.

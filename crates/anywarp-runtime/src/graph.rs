@@ -76,7 +76,7 @@ impl Graph {
         while let Some((allocation, accesses)) = self.buffers.get(locked.len()) {
             let state = allocation.state.lock();
             let writes = accesses.iter().any(|access| access.writes);
-            if state.is_lent(writes) {
+            if state.lent.forbids(writes) {
                 return Err(Error::Leased);
             }
             if state.host_writers > 0 || (writes && state.host_readers > 0) {

@@ -48,7 +48,7 @@ mod model {
         let mut hash = 0u32;
         for word in [request, token, part, layer, head, d] {
             hash = (hash ^ word ^ (hash >> 15))
-                .wrapping_mul(0x2c1b_3c6d)
+                .wrapping_mul(739_982_445)
                 .wrapping_add(1);
         }
         (hash >> 24) as f32 / 128.0 - 1.0

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::claims::Claims;
 use super::handles::{Data, Handle, Object, quietly, string};
 use super::kernels::Gatherer;
-use super::places::DataPlace;
+use super::places::{DataPlace, Partitions};
 use crate::failure::{Failure, guard};
 
 /// Each variable names a file for one view of the trace.
@@ -40,6 +40,7 @@ pub(super) struct Session {
     pub(super) first: Device,
     others: Mutex<Vec<Device>>,
     pub(super) claims: Claims,
+    pub(super) partitions: Partitions,
     pub(super) gatherer: Mutex<Gatherer>,
     error: OnceLock<Message>,
 }
@@ -65,6 +66,7 @@ impl Session {
             first,
             others: Mutex::default(),
             claims: Claims::default(),
+            partitions: Partitions::default(),
             gatherer: Mutex::default(),
             error: OnceLock::new(),
         })

@@ -26,8 +26,9 @@ unsafe impl Send for Argument {}
 /// Copies kernels' arguments, for a graph context. The ABI gives no sizes, so the driver is asked.
 #[derive(Default)]
 pub(super) struct Gatherer {
-    /// By the handle that the program gave: its function, and the size of each parameter.
-    signatures: FxHashMap<sys::Function, (sys::Function, Vec<usize>)>,
+    /// By a context and the handle that the program gave: its function there, and the size of each
+    /// parameter.
+    signatures: FxHashMap<(sys::Context, sys::Function), (sys::Function, Vec<usize>)>,
     steps: Vec<Step>,
 }
 
@@ -85,10 +86,11 @@ impl Gatherer {
         &mut self,
         kernels: &Kernels,
         driver: &Table,
+        current: sys::Context,
     ) -> Result<&mut Vec<Step>, Cause> {
         self.steps.clear();
         for (function, dims, arguments) in kernels.iter() {
-            let (function, sizes) = match self.signatures.entry(function) {
+            let (function, sizes) = match self.signatures.entry((current, function)) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(signature(driver, function).map_err(Error::from)?),
             };

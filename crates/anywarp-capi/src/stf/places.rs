@@ -11,7 +11,7 @@ use super::context::Session;
 use super::handles::{Handle, Object, quietly};
 
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct ExecPlace {
     kind: c_int,
     device: c_int,
@@ -40,7 +40,7 @@ struct Composite {
 
 /// `stf_pos4` and `stf_dim4`. A negative position is too large here, and so outside any grid.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Four([u64; 4]);
 
 type Mapper = unsafe extern "C" fn(Four, Four, Four) -> Four;
@@ -51,12 +51,16 @@ const MANAGED: c_int = 2;
 const AFFINE: c_int = 3;
 const COMPOSITE: c_int = 4;
 
+#[derive(PartialEq, Eq)]
 pub(super) struct Grid {
     places: Vec<ExecPlace>,
     dims: Four,
-    /// By the address of the mapper, so that a pair always gives the same place.
-    partitions: Mutex<Vec<(usize, Partition)>>,
 }
+
+/// A context's composite places, each with its grid and the address of its mapper. Equal ones must
+/// be the same place, since each place keeps a copy of the data.
+#[derive(Default)]
+pub(super) struct Partitions(Mutex<Vec<(Arc<Grid>, usize, Partition)>>);
 
 impl ExecPlace {
     /// The device's ordinal, or `None` for the host.
@@ -91,9 +95,12 @@ impl Composite {
         let (Some(grid), Some(mapper)) = (self.grid.grid(), self.mapper) else {
             return Err(Cause::Misuse("a composite place needs a grid and a mapper"));
         };
-        let mut partitions = grid.partitions.lock();
-        if let Some((_, known)) = partitions.iter().find(|(m, _)| *m == mapper as usize) {
-            return Ok(Place::Composite(known.clone()));
+        let mut known = session.partitions.0.lock();
+        let is_same = |(other, address, _): &&(Arc<Grid>, usize, _)| {
+            *address == mapper as usize && *other == grid
+        };
+        if let Some((.., partition)) = known.iter().find(is_same) {
+            return Ok(Place::Composite(partition.clone()));
         }
         let device = |place: &ExecPlace| {
             let ordinal = place.ordinal()?;
@@ -116,7 +123,7 @@ impl Composite {
             });
             index.map_or(usize::MAX, |index| index as usize)
         });
-        partitions.push((mapper as usize, partition.clone()));
+        known.push((grid, mapper as usize, partition.clone()));
         Ok(Place::Composite(partition))
     }
 }
@@ -171,7 +178,6 @@ fn grid(
         (is_given && (1..=1 << 20).contains(&count) && size == count as u64).then(|| Grid {
             places: (0..count).map(place).collect(),
             dims,
-            partitions: Mutex::default(),
         })
     };
     let register = |grid| Handle::new(Object::Grid(Arc::new(grid)));

@@ -1,7 +1,7 @@
 //! The task object that each thread used last.
 //!
 //! Programs make a dozen calls in a row on each task, and then create the next. So only the first
-//! call looks a task up, and an object whose task has ended serves the thread's next one.
+//! call looks a task up, and an object whose task is destroyed serves the thread's next one.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -83,7 +83,7 @@ fn find(slot: &mut Option<Recent>, handle: Handle) -> Option<&mut Recent> {
 }
 
 impl Drop for Recent {
-    /// Nothing else would ever use an object whose task has ended. Whoever holds its lock has it in
+    /// Nothing else would ever use an object whose task is destroyed. Whoever holds its lock has it in
     /// their own slot, and comes here in turn.
     fn drop(&mut self) {
         if self.task.try_lock().is_some_and(|mut task| task.retire()) {

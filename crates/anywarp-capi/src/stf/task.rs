@@ -28,7 +28,8 @@ pub(super) struct Task {
     pub(super) place: Option<ExecPlace>,
     pub(super) dependencies: Vec<(Arc<Data>, Mode, Place)>,
     pub(super) kernels: Kernels,
-    /// Whether starting pushed a context, which ending pops.
+    /// The context of its device, and whether starting had to push that, for ending to pop.
+    current: sys::Context,
     has_pushed: bool,
     is_destroyed: bool,
     state: State,
@@ -48,7 +49,7 @@ enum State {
     Gathering,
     /// The context has failed. What the program queues on this stream is captured, and thrown away.
     Skipped(Option<Stream>),
-    /// The object is free to serve another task.
+    /// Once it is destroyed too, the object is free to serve another task.
     Ended,
     /// It serves no more.
     Retired,
@@ -65,6 +66,7 @@ impl Task {
             place: None,
             dependencies: Vec::new(),
             kernels: Kernels::default(),
+            current: sys::Context::NULL,
             has_pushed: false,
             is_destroyed: false,
             state: State::Ended,
@@ -88,19 +90,24 @@ impl Task {
     /// Becomes a new task of `context`, if it can, and gives that task's handle.
     #[inline]
     pub(super) fn renew(&mut self, context: Handle, kind: Kind) -> Option<Handle> {
-        let is_free = matches!(self.state, State::Ended) && self.context == context;
+        let is_free = self.is_free() && self.context == context;
         self.handle = self.handle.next_turn().filter(|_| is_free)?;
         self.reset(kind);
         Some(self.handle)
     }
 
-    /// Takes the object out of service if its task has ended, and gives whether it did.
+    /// Takes the object out of service if its task is destroyed, and gives whether it did.
     pub(super) fn retire(&mut self) -> bool {
-        let is_free = matches!(self.state, State::Ended);
+        let is_free = self.is_free();
         if is_free {
-            (self.state, self.is_destroyed) = (State::Retired, true);
+            self.state = State::Retired;
         }
         is_free
+    }
+
+    #[inline]
+    fn is_free(&self) -> bool {
+        self.is_destroyed && matches!(self.state, State::Ended)
     }
 
     #[inline]
@@ -151,6 +158,7 @@ impl Task {
         }
         // The program's own launches need the task's device to be current.
         let wanted = sys::Context::from_raw(device.unwrap_or(&session.first).raw_context());
+        self.current = wanted;
         if current != wanted {
             // SAFETY: the session keeps the context alive.
             unsafe { session.driver.ctx_push_current(wanted) }.map_err(Error::from)?;
@@ -162,10 +170,13 @@ impl Task {
     #[inline]
     pub(super) fn address(&self, index: c_int) -> Result<u64, Cause> {
         match self.state {
-            State::Open | State::Gathering => match self.raw.addresses().get(index as usize) {
-                Some(&address) => Ok(address),
-                None => Err(Cause::Misuse("it has no dependency of that index")),
-            },
+            State::Ended if self.session.error().is_some() => Ok(0),
+            State::Open | State::Gathering | State::Ended => {
+                match self.raw.addresses().get(index as usize) {
+                    Some(&address) => Ok(address),
+                    None => Err(Cause::Misuse("it has no dependency of that index")),
+                }
+            }
             State::Skipped(_) => Ok(0),
             _ => Err(NOT_RUNNING),
         }
@@ -174,7 +185,7 @@ impl Task {
     #[inline]
     pub(super) fn stream(&mut self) -> Result<*mut c_void, Cause> {
         match (&mut self.state, self.raw.lease()) {
-            (State::Open, Some(lease)) => Ok(lease.stream().raw()),
+            (State::Open | State::Ended, Some(lease)) => Ok(lease.stream().raw()),
             (State::Skipped(Some(sink)), _) => Ok(sink.raw()),
             (State::Skipped(none), _) => Ok(none.insert(sink(&self.session)?).raw()),
             _ => Err(NOT_RUNNING),
@@ -195,7 +206,12 @@ impl Task {
                     context.close(&mut self.raw, self.kernels.launch(driver, stream));
                 }
                 State::Gathering => {
-                    match self.session.gatherer.lock().copy(&self.kernels, driver) {
+                    match self
+                        .session
+                        .gatherer
+                        .lock()
+                        .copy(&self.kernels, driver, self.current)
+                    {
                         Ok(steps) => context.submit(&mut self.raw, steps),
                         Err(cause) => context.abandon(&self.raw, cause),
                     }

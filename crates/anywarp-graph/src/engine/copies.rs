@@ -1,5 +1,8 @@
 //! Making a datum's copies, and bringing its contents to them.
 
+use anywarp_runtime::Device;
+use anywarp_sys as sys;
+
 use super::data::{Datum, Instance};
 use super::lanes::{Lanes, Stamp, call};
 use super::memory::{Memory, Site, is_out_of_memory};
@@ -113,6 +116,7 @@ impl Engine {
         let (addresses, bytes, serial) = ((to.address, from.address), datum.bytes, datum.serial);
         let device = to.site.device().or(from.site.device()).unwrap_or(0);
         let is_inward = to.site.device().is_some();
+        let peer = from.site.device().filter(|&from| from != device);
         let blocks = to.site == Site::Host || from.site == Site::Host;
         for index in [source, target] {
             if let Memory::Spread(spread) = &mut self.data[slot].copies[index].memory {
@@ -135,11 +139,7 @@ impl Engine {
         self.listen()?;
         let start = self.now(Some(lane))?;
         // SAFETY: both ranges are copies of the datum, and the lane follows their earlier uses.
-        unsafe {
-            call(self.lanes.stream(lane), |driver, stream| {
-                driver.memcpy_async(addresses.0, addresses.1, bytes, stream)
-            })?;
-        }
+        unsafe { self.copy_bytes(lane, addresses, peer, bytes)? };
         let stamp = self.lanes.stamp(lane);
         let datum = &mut self.data[slot];
         let (copy, mode) = (source, Mode::READ);
@@ -151,6 +151,41 @@ impl Engine {
             self.lanes.wait([stamp])?;
         }
         logged
+    }
+
+    /// Queues a copy to the lane's device, or out of it. The source may be on a `peer`.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges must be valid, and the lane must be ordered for them.
+    unsafe fn copy_bytes(
+        &self,
+        lane: usize,
+        (to, from): (u64, u64),
+        peer: Option<usize>,
+        bytes: usize,
+    ) -> Result<()> {
+        let here = &self.seats[Lanes::track(lane).0].device;
+        let there = peer.map(|peer| &self.seats[peer].device);
+        let context = |device: &Device| sys::Context::from_raw(device.raw_context());
+        let is_direct = there.map_or(Ok(true), |there| here.open_peer(there))?;
+        // SAFETY: the caller vouches for the ranges, and each context is that of its memory.
+        unsafe {
+            Ok(call(
+                self.lanes.stream(lane),
+                |driver, stream| match there {
+                    Some(there) if !is_direct => driver.memcpy_peer_async(
+                        to,
+                        context(here),
+                        from,
+                        context(there),
+                        bytes,
+                        stream,
+                    ),
+                    _ => driver.memcpy_async(to, from, bytes, stream),
+                },
+            )?)
+        }
     }
 
     /// Leaves a datum only the copy that it started in, or else a pinned one.

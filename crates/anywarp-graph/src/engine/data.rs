@@ -25,6 +25,8 @@ pub(super) struct Datum {
     writes_back: bool,
     /// Set if a task that should have written it failed, or was skipped.
     pub(super) is_spoilt: bool,
+    /// Set once a host task has used it from a stream, where the host's memory is not waited for.
+    pub(super) has_queued_host_work: bool,
     pub(super) writer: Stamp,
     /// On each lane, the last to read since `writer`.
     readers: SmallVec<[Stamp; 4]>,
@@ -101,8 +103,13 @@ impl Datum {
         rest.for_each(std::mem::forget);
     }
 
-    pub(super) fn is_stale_at_home(&self) -> bool {
-        self.writes_back && self.copies.first().is_some_and(|home| !home.is_valid)
+    /// Whether the program's memory has yet to get the last contents, or to be left alone.
+    pub(super) fn owes_home(&self) -> bool {
+        let is_due = |home: &Instance| match home.is_valid {
+            true => self.has_queued_host_work && home.site == Site::Host,
+            false => true,
+        };
+        self.writes_back && self.copies.first().is_some_and(is_due)
     }
 
     pub(super) fn users(&self) -> Stamps {

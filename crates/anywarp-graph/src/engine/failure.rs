@@ -29,7 +29,7 @@ pub(super) struct Names {
 
 impl Names {
     /// Gives zero if recordings have taken all the numbers.
-    fn number(&mut self, name: &Cow<'static, str>) -> u16 {
+    fn number(&mut self, Job { name, .. }: &Job) -> u16 {
         let number = self.numbers.get(name).copied().or_else(|| {
             let next = u16::try_from(self.numbers.len() + 1).ok()?;
             self.numbers.insert(name.clone(), next);
@@ -83,7 +83,7 @@ impl Engine {
             Some(watch) => watch,
             None => seat.watch.insert(Watch::new(&seat.device)?),
         };
-        Ok(watch.tag(self.names.number(&job.name)))
+        Ok(watch.tag(self.names.number(job)))
     }
 
     /// Fails if a kernel is known to have panicked. Call it after a wait, before trusting results.
@@ -93,8 +93,8 @@ impl Engine {
         let Some((number, error)) = watches.find_map(Watch::failure) else {
             return Ok(());
         };
-        if self.error.is_none() {
-            self.keep_first(self.names.name(number), error.into());
+        if !self.is_halted {
+            self.halt(self.names.name(number), error);
         }
         Err(Cause::Skipped)
     }
@@ -126,24 +126,35 @@ impl Engine {
 
     fn spoil_slots(&mut self, name: &str, slots: impl Iterator<Item = usize>, cause: Cause) {
         slots.for_each(|slot| self.data[slot].is_spoilt = true);
-        // A fault shows in whichever call comes next, and that may be any later task's.
-        if self.error.is_none()
-            && !self.options.stepwise
-            && let Err(fault) = self.lanes.check()
-        {
-            self.fail(None, fault.into());
-        }
         self.fail(Some(name), cause);
     }
 
     pub(crate) fn fail(&mut self, task: Option<&str>, cause: Cause) {
-        if self.listen().is_ok() && self.error.is_none() {
-            self.keep_first(task.map(str::to_owned), cause);
+        // A fault shows in whichever call comes next, and that may be any later task's.
+        self.look_for_fault(task.filter(|_| self.options.stepwise));
+        if self.error.is_none() {
+            self.keep(task.map(str::to_owned), cause);
         }
     }
 
+    /// Halts the flow if a kernel has panicked, or work has crashed; the latter in `task`'s name.
+    pub(super) fn look_for_fault(&mut self, task: Option<&str>) {
+        if self.listen().is_ok()
+            && !self.is_halted
+            && let Err(fault) = self.lanes.check()
+        {
+            self.halt(task.map(str::to_owned), fault);
+        }
+    }
+
+    /// This takes the place of a milder failure, after which the other tasks would have run.
     #[cold]
-    fn keep_first(&mut self, task: Option<String>, cause: Cause) {
+    fn halt(&mut self, task: Option<String>, error: anywarp_runtime::Error) {
+        self.is_halted = true;
+        self.keep(task, error.into());
+    }
+
+    fn keep(&mut self, task: Option<String>, cause: Cause) {
         let cause = Box::new(cause);
         self.error = Some(Error { task, cause });
         self.has_failed.store(true, Ordering::Release);

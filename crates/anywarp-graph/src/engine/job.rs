@@ -101,6 +101,11 @@ impl Engine {
         let lane = self.lanes.choose(job.device, after());
         running.is_serial = self.lanes.follow(lane, after())?;
         running.lane = Some(lane);
+        if job.is_on_host {
+            job.uses
+                .iter()
+                .for_each(|using| self.data[using.slot].has_queued_host_work = true);
+        }
         self.start_span(running)?;
         Ok(lane)
     }

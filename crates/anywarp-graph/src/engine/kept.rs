@@ -101,7 +101,7 @@ impl Kept {
         let mut graph = Executable::new(&self.device)?;
         for index in 0..len {
             let after = index.checked_sub(breadth).map(|before| graph.nodes[before]);
-            graph.add(&idle, after.as_slice(), self.device.stream())?;
+            graph.add(Some(&idle), after.as_slice(), self.device.stream())?;
         }
         graph.instantiate(self.device.stream())?;
         Ok(graph)
@@ -151,17 +151,23 @@ impl Executable {
         })
     }
 
-    /// Adds a node for the device of `stream`.
-    pub(super) fn add(&mut self, step: &Step, after: &[sys::GraphNode], on: &Stream) -> Result<()> {
+    /// Adds a node for the device of `on`. With no step, the node only orders others.
+    pub(super) fn add(
+        &mut self,
+        step: Option<&Step>,
+        after: &[sys::GraphNode],
+        on: &Stream,
+    ) -> Result<()> {
         let (mut node, graph) = (sys::GraphNode::NULL, self.graph);
         let (after, count) = (after.as_ptr(), after.len());
         // SAFETY: the nodes are of this graph, the step is copied, and nothing is queued.
         unsafe {
             call(on, |driver, _| match step {
-                Step::Launch(launch) => launch.with_params(|params| {
+                None => driver.graph_add_empty_node(&mut node, graph, after, count),
+                Some(Step::Launch(launch)) => launch.with_params(|params| {
                     driver.graph_add_kernel_node(&mut node, graph, after, count, &widen(params))
                 }),
-                Step::Captured(child) => {
+                Some(Step::Captured(child)) => {
                     driver.graph_add_child_graph_node(&mut node, graph, after, count, child.raw())
                 }
             })?;
@@ -237,7 +243,7 @@ pub(super) fn launch_alone(step: &Step, stream: &Stream) -> Result<()> {
         return launch_kernel(launch, stream);
     }
     let mut graph = Executable::new(&stream.device())?;
-    graph.add(step, &[], stream)?;
+    graph.add(Some(step), &[], stream)?;
     graph.instantiate(stream)?;
     // SAFETY: the stream is ordered for the step.
     unsafe { graph.launch(stream) }

@@ -37,6 +37,8 @@ pub(super) struct Lanes {
     paces: Vec<Pace>,
     /// Room for [`Lanes::follow`], and otherwise empty.
     unseen: Vec<Stamp>,
+    /// The lane whose last stamp is the window's, and stands for work that is not queued yet.
+    pub(super) held: Option<usize>,
     pub(super) waits: u64,
     pub(super) events: u64,
 }
@@ -140,7 +142,7 @@ impl Lanes {
         first + pace.latest
     }
 
-    /// Names the work that has just been queued on `lane`, or is the next that will be.
+    /// Names the work that has just been queued on `lane`, or that is `held` for it.
     #[inline]
     pub(super) fn stamp(&mut self, lane: usize) -> Stamp {
         self.lanes[lane].queued += 1;
@@ -255,7 +257,7 @@ impl Lanes {
                 lane.destroy(&mark);
                 return Err(error);
             }
-            mark.number = lane.queued;
+            mark.number = lane.queued - u64::from(self.held == Some(stamp.lane));
             mark.clock = Clock::from_slice(&lane.clock);
             lane.marks.push_back(mark);
             self.events += 1;

@@ -60,6 +60,7 @@ pub(crate) struct Engine {
     log: Option<Log>,
     pub(crate) stats: Stats,
     names: Names,
+    is_halted: bool,
     pub(crate) error: Option<Error>,
     /// Whether there is an error, for those who would rather not lock the engine to ask.
     pub(crate) has_failed: Arc<AtomicBool>,
@@ -90,6 +91,7 @@ impl Engine {
             log: options.trace.then(Log::new),
             stats: Stats::default(),
             names: Names::default(),
+            is_halted: false,
             error: None,
             has_failed: Arc::default(),
         };
@@ -169,11 +171,7 @@ impl Engine {
                     .for_each(|seat| std::mem::forget(seat.watch.take()));
             }
         }
-        for device in 0..self.seats.len() {
-            // This finds faults, and the panics of kernels that ran on streams of their own.
-            let checked = self.lanes.stream(Lanes::transfers(device)).synchronize();
-            checked.unwrap_or_else(|error| self.fail(None, error.into()));
-        }
+        self.look_for_fault(None);
         if let Some(error) = self.error {
             return Err(error);
         }

@@ -63,24 +63,23 @@ impl Engine {
         let device = &self.seats[device].device;
         let (mut graph, mut dag) = (Executable::new(device)?, Dag::default());
         let (mut roots, mut functions) = (VecDeque::new(), Vec::<Function>::new());
-        for (job, steps) in tasks {
-            for step in steps {
+        for (index, (job, steps)) in (0..).zip(tasks) {
+            // A task with no steps still orders others.
+            let empty = steps.is_empty().then_some(None);
+            for step in steps.iter().map(Some).chain(empty) {
                 // The steps of a task are chained through a datum that no slot has.
-                let chain = (steps.len() > 1).then_some((u64::MAX, true));
+                let chain = (steps.len() > 1).then_some((u64::MAX - index, true));
                 let uses = job.uses.iter().map(|u| (u.slot as u64, u.mode.writes));
                 let after = dag.add(uses.chain(chain)).iter();
                 let mut after: Vec<_> = after.map(|&node| graph.nodes[node]).collect();
                 if after.is_empty() {
                     let is_full = roots.len() == ROOTS;
-                    after.extend(
-                        roots
-                            .pop_front_if(|_| is_full)
-                            .map(|root| graph.nodes[root]),
-                    );
+                    let earlier = roots.pop_front_if(|_| is_full);
+                    after.extend(earlier.map(|root| graph.nodes[root]));
                     roots.push_back(graph.nodes.len());
                 }
                 graph.add(step, &after, device.stream())?;
-                if let Step::Launch(launch) = step {
+                if let Some(Step::Launch(launch)) = step {
                     functions.extend(launch.function().cloned());
                 }
             }

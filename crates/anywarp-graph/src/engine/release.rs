@@ -6,6 +6,7 @@ use super::data::Instance;
 use super::lanes::Lanes;
 use super::memory::Memory;
 use super::{Engine, Stamps};
+use crate::error::Result;
 
 /// The host waits while data is written back to it, so this much dropped data is left for later.
 const UNWRITTEN_BYTES: usize = 64 << 20;
@@ -33,7 +34,7 @@ impl Engine {
         if self.data[slot].holders > 0 {
             return;
         }
-        if self.data[slot].is_stale_at_home() {
+        if self.data[slot].owes_home() {
             self.unwritten.slots.push(slot);
             self.unwritten.bytes += self.data[slot]
                 .bytes
@@ -62,9 +63,24 @@ impl Engine {
     }
 
     pub(super) fn write_back(&mut self, slot: usize) {
-        if self.data[slot].is_stale_at_home() {
-            let written = self.fill(slot, 0);
+        if self.data[slot].owes_home() {
+            let written = self.bring_home(slot);
             written.unwrap_or_else(|cause| self.fail(None, cause));
+        }
+    }
+
+    fn bring_home(&mut self, slot: usize) -> Result<()> {
+        self.flush();
+        let datum = &self.data[slot];
+        if datum.has_queued_host_work {
+            self.lanes.wait(datum.users())?;
+        } else if self.seats.iter().any(|seat| seat.watch.is_some()) {
+            // Only then is it known that no kernel panicked on the way to these contents.
+            self.lanes.wait([datum.writer])?;
+        }
+        match datum.copies[0].is_valid {
+            true => Ok(()),
+            false => self.fill(slot, 0),
         }
     }
 

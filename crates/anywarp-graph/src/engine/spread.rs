@@ -43,7 +43,7 @@ impl Spread {
         // A page goes to the owner of its middle byte.
         let owner = |start: usize| (partition.owner)(start + page.min(bytes - start) / 2, bytes);
         let owners = AssertUnwindSafe(|| (0..size).step_by(page).map(owner).collect::<Vec<_>>());
-        let owners = catch_unwind(owners).map_err(|panic| Cause::from_panic(&*panic))?;
+        let owners = catch_unwind(owners).map_err(Cause::from_panic)?;
         for run in owners.chunk_by(usize::eq) {
             let outside = Cause::Misuse("the partition names a position outside its devices");
             spread.extend(

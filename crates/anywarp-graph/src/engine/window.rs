@@ -124,6 +124,7 @@ impl Engine {
                 let stamp = self.lanes.stamp(lane);
                 self.window.open = Some((stamp, Instant::now()));
                 self.window.floor = self.window.top;
+                self.lanes.held = Some(lane);
                 stamp
             }
         };
@@ -212,6 +213,7 @@ impl Engine {
             }
             done += len;
         }
+        self.lanes.held = None;
         window.jobs.clear();
         window.uses.clear();
         window.steps.clear();

@@ -80,6 +80,10 @@ fn misuse(device: Device) {
         flow.task("bad")
             .kernels(x.write(), |s, x| mix::launch_on(s, 1, x, &other, 0));
     });
+    fails(&device, "cannot use events", |flow, x| {
+        flow.task("bad")
+            .kernels(x.write(), |s, _| s.record().map(drop));
+    });
     let foreign = Flow::new(&device).unwrap().token();
     fails(&device, "another flow's data", |flow, x| {
         flow.task("bad")
@@ -198,5 +202,38 @@ fn a_fault_names_its_own_task_or_none() -> Outcome {
         assert_eq!(error.task.as_deref(), task, "{error}");
         assert!(error.to_string().contains("race"), "{error}");
     }
+    Ok(())
+}
+
+#[anywarp::test(schedules = 4)]
+fn a_panic_outranks_a_milder_failure_and_spares_a_pinned_buffer(device: Device) -> Outcome {
+    let mut pinned = device.alloc_pinned::<u32>(N)?;
+    let mut flow = Flow::new(&device)?;
+    let data = flow.buffer(&mut pinned);
+    flow.task("mild").stream((), |_, ()| Err("no luck".into()));
+    flow.task("bad").kernels(data.read_write(), overrun);
+    assert_panicked(flow, "bad");
+    assert_eq!(*pinned.read()?, [0; N]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn a_flow_leaves_the_panics_of_other_kernels_to_their_owners(device: Device) -> Outcome {
+    let mut buffer = device.alloc_zeros::<u32>(N)?;
+    overrun(device.stream(), (&mut buffer).into())?;
+    let mut words = [0; N];
+    let mut flow = Flow::new(&device)?;
+    let data = flow.data(&mut words);
+    bump_task(&mut flow, &data);
+    flow.finalize()?;
+    assert!(matches!(buffer.to_host(), Err(anywarp::Error::Kernel(_))));
+    Ok(())
+}
+
+#[anywarp::test]
+fn recordings_do_not_nest(device: Device) -> Outcome {
+    let mut flow = Flow::new(&device)?;
+    let _outer = flow.record(|flow| drop(flow.record(|_| std::process::abort())));
+    assert!(flow.finalize().unwrap_err().to_string().contains("within"));
     Ok(())
 }

@@ -151,3 +151,26 @@ fn traces_prune_edges_and_keep_names_as_text(device: Device) -> Outcome {
     assert!(start("copy x") <= start("bump") && start("bump") <= start(NAME));
     Ok(())
 }
+
+#[anywarp::test(schedules = 3)]
+fn a_recording_has_what_other_code_queues_on_the_raw_stream(device: Device) -> Outcome {
+    let (mut words, driver) = ([0; N], device.info().driver().table());
+    let mut flow = Flow::new(&device)?;
+    let (data, token) = (flow.data(&mut words), flow.token());
+    let recording = flow.record(|flow| {
+        flow.task("nothing").stream(token.write(), |_, ()| Ok(()));
+        flow.task("library")
+            .stream((data.read_write(), token.read()), |stream, (mut to, ())| {
+                bump::launch_on(stream, 1, &mut to)?;
+                let raw = anywarp_sys::Stream::from_raw(stream.raw());
+                // SAFETY: the word is the task's, and so is the stream.
+                unsafe { driver.memset_d32_async(to.address(), 10, 1, raw)? };
+                Ok(bump::launch_on(stream, 1, to)?)
+            });
+    });
+    (0..3).for_each(|_| flow.replay(&recording));
+    drop(recording);
+    flow.finalize()?;
+    assert_eq!(words[..2], [11, 6]);
+    Ok(())
+}

@@ -116,5 +116,48 @@ fn a_leaked_flow_keeps_its_pinned_buffer_from_the_host() -> Outcome {
     bump_task(&mut flow, &data);
     std::mem::forget((flow, data));
     assert!(matches!(pinned.read(), Err(Error::Leased)));
+    let mut second = Flow::new(&device)?;
+    let data = second.input_buffer(pinned.slice(1..2));
+    second
+        .task("look")
+        .host(data.read(), |_| std::process::abort());
+    assert!(second.finalize().is_err());
     Ok(())
+}
+
+/// The second buffer's last use has no event yet when a temporary is allocated within a batch.
+#[anywarp::test(schedules = 8)]
+fn freeing_within_a_batch_does_not_pass_for_its_end(device: Device) -> Outcome {
+    let inputs = [device.alloc_zeros::<u32>(N)?, device.alloc_zeros(N)?];
+    let mut words = [0; N];
+    let mut flow = Flow::with_options(&device, backends()[1])?;
+    let x = flow.data(&mut words);
+    for input in &inputs {
+        let input = flow.input_buffer(input);
+        flow.task("mix")
+            .kernels((x.read_write(), input.read()), |s, (to, from)| {
+                mix::launch_on(s, 1, to, from, 1)
+            });
+        drop(input);
+        flow.task("flush").stream((), |_, ()| Ok(()));
+    }
+    device.synchronize_context()?;
+    bump_task(&mut flow, &x);
+    let scratch = flow.empty::<u32>(N);
+    flow.task("touch")
+        .kernels(scratch.write(), |s, to| bump::launch_on(s, 1, to));
+    flow.finalize()?;
+    assert_eq!(words, [5; N]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn a_graph_cannot_run_on_a_lent_buffer(device: Device) -> Outcome {
+    let mut buffer = device.alloc_zeros::<u32>(N)?;
+    let graph = device.capture(|stream| bump::launch_on(stream, 1, &mut buffer))?;
+    let mut flow = Flow::new(&device)?;
+    let _data = flow.buffer(&mut buffer);
+    assert!(matches!(graph.launch(&device), Err(Error::Leased)));
+    flow.finalize()?;
+    Ok(graph.launch(&device)?)
 }

@@ -7,6 +7,7 @@ use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
 use super::hazards::{Access, Hazards, Use};
+use super::lent::Lent;
 use crate::device::{Core, outside_capture};
 use crate::stream::{Queue, Stream};
 
@@ -35,25 +36,20 @@ pub(crate) struct State {
     /// The host's guards. Rust's borrows keep them from all work but a graph's.
     pub(crate) host_readers: usize,
     pub(crate) host_writers: usize,
-    /// The schedulers that only read this host memory, and those that write it.
-    pub(super) lent: [usize; 2],
-    /// Likewise, the calls whose work has been ordered, and is not yet among the hazards.
+    pub(crate) lent: Lent,
+    /// The calls whose work has been ordered, and is not yet among the hazards: those that only
+    /// read, and those that write.
     pub(crate) queuing: [usize; 2],
 }
 
 impl State {
-    /// Whether a use would conflict with a scheduler's.
-    pub(crate) fn is_lent(&self, writes: bool) -> bool {
-        conflicts(self.lent, writes)
-    }
-
     /// Whether a use could conflict with work that another thread is queuing.
     pub(crate) fn is_queuing(&self, writes: bool) -> bool {
         conflicts(self.queuing, writes)
     }
 }
 
-fn conflicts([readers, writers]: [usize; 2], writes: bool) -> bool {
+pub(super) fn conflicts([readers, writers]: [usize; 2], writes: bool) -> bool {
     writers > 0 || (writes && readers > 0)
 }
 

@@ -88,7 +88,7 @@ struct Loan<'a, T> {
 impl<'a, T: Pod> Loan<'a, T> {
     fn take<P: OnHost>(buffer: &'a Buffer<T, P>, writes: bool) -> Result<Self> {
         let allocation = &*buffer.allocation;
-        if allocation.state.lock().is_lent(writes) {
+        if allocation.state.lock().lent.forbids(writes) {
             return Err(crate::Error::Leased);
         }
         // The loan counts from before the wait, so that no graph can start in between.

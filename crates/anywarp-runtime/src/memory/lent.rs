@@ -1,31 +1,89 @@
 //! Buffers that a scheduler works on, out of the runtime's sight.
+//!
+//! Rust's borrows keep others from such a buffer, except for graphs, which borrow nothing, and
+//! except once the scheduler has been leaked.
 
 use std::any::Any;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::allocation::conflicts;
 use super::{Allocation, Element, Location, Slice};
+use crate::{Error, Result};
 
-impl<T: Element> Slice<'_, T> {
-    /// Marks the buffer as lent to a scheduler, which reads it or also `writes` it, until the result
-    /// is dropped. Even if the scheduler is leaked, the memory then stays allocated, and the host
-    /// cannot borrow it from under the scheduler's work.
-    pub fn lend(&self, writes: bool) -> Arc<dyn Any + Send + Sync> {
-        let allocation = Arc::clone(self.allocation);
-        if allocation.location == Location::Device {
-            return allocation;
-        }
-        allocation.state.lock().lent[usize::from(writes)] += 1;
-        Arc::new(Lent { allocation, writes })
-    }
+/// What schedulers hold of one allocation.
+#[derive(Default)]
+pub(crate) struct Lent {
+    /// How many only read it, and how many write.
+    holds: [usize; 2],
+    /// Of host memory, where a scheduler may make references: the start and end of each range.
+    read: BTreeMap<(u64, u64), usize>,
+    written: BTreeMap<u64, u64>,
 }
 
-struct Lent {
+struct Hold {
     allocation: Arc<Allocation>,
+    range: Option<Range<u64>>,
     writes: bool,
 }
 
-impl Drop for Lent {
+impl<T: Element> Slice<'_, T> {
+    /// Marks the memory as lent to a scheduler, which reads it or also `writes` it, until the result
+    /// is dropped. Meanwhile it stays allocated, and graphs and the host's guards are refused.
+    pub fn lend(&self, writes: bool) -> Result<Arc<dyn Any + Send + Sync>> {
+        let allocation = Arc::clone(self.allocation);
+        let range = self.address()..self.address() + self.size_in_bytes() as u64;
+        let range = (allocation.location != Location::Device && !self.is_empty()).then_some(range);
+        allocation.state.lock().lent.add(range.clone(), writes)?;
+        Ok(Arc::new(Hold {
+            allocation,
+            range,
+            writes,
+        }))
+    }
+}
+
+impl Lent {
+    /// Whether a use of the allocation would conflict with a scheduler's.
+    pub(crate) fn forbids(&self, writes: bool) -> bool {
+        conflicts(self.holds, writes)
+    }
+
+    fn add(&mut self, range: Option<Range<u64>>, writes: bool) -> Result<()> {
+        if let Some(Range { start, end }) = range {
+            let last_written = self.written.range(..end).next_back();
+            let mut read = self.read.range(..(end, 0));
+            if last_written.is_some_and(|(_, &its_end)| its_end > start)
+                || (writes && read.any(|(&(_, its_end), _)| its_end > start))
+            {
+                return Err(Error::Leased);
+            }
+            match writes {
+                true => drop(self.written.insert(start, end)),
+                false => *self.read.entry((start, end)).or_default() += 1,
+            }
+        }
+        self.holds[usize::from(writes)] += 1;
+        Ok(())
+    }
+
+    fn remove(&mut self, range: Option<Range<u64>>, writes: bool) {
+        self.holds[usize::from(writes)] -= 1;
+        let Some(Range { start, end }) = range else {
+            return;
+        };
+        if writes {
+            self.written.remove(&start);
+        } else if let Some(count @ 2..) = self.read.remove(&(start, end)) {
+            self.read.insert((start, end), count - 1);
+        }
+    }
+}
+
+impl Drop for Hold {
     fn drop(&mut self) {
-        self.allocation.state.lock().lent[usize::from(self.writes)] -= 1;
+        let lent = &mut self.allocation.state.lock().lent;
+        lent.remove(self.range.take(), self.writes);
     }
 }

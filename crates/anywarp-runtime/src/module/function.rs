@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::cache::Loaded;
 use super::{Args, Dims, Launch};
 use crate::device::{in_context, outside_capture};
-use crate::{Error, Result, Step, Stream};
+use crate::{Error, Result, Stream};
 
 /// A kernel, compiled for one device.
 #[derive(Clone)]
@@ -99,7 +99,7 @@ impl Function {
             return Ok(());
         }
         if let Some(deferred) = &stream.queue.deferred {
-            return stream.defer(deferred, args.uses(), || self.step(stream, dims, args));
+            return deferred.launch(stream, args.uses(), || self.keep(stream, dims, args));
         }
         if let Some(capture) = &stream.queue.capture {
             capture.keep(self)?;
@@ -114,13 +114,13 @@ impl Function {
     }
 
     #[inline]
-    fn step(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<Step> {
+    fn keep(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<Launch> {
         if dims.shared_bytes > 0 {
             let allow = |driver: &Table| self.allow_shared(driver, dims.shared_bytes);
             let allowed = stream.core.call(allow);
             allowed.map_err(|error| self.explain(error, dims))?;
         }
-        Ok(Step::Launch(Launch::new(self, dims, args.to_values())))
+        Ok(Launch::new(self, dims, args.to_values()))
     }
 
     #[inline]

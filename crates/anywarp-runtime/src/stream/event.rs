@@ -31,6 +31,7 @@ impl Stream {
     }
 
     fn record_event(&self, timed: bool) -> Result<Event> {
+        self.require_events()?;
         let timeline = &self.queue.timeline;
         let mark = timeline.mark(timed).map_err(|e| self.core.explain(e))?;
         Ok(Event {
@@ -41,9 +42,19 @@ impl Stream {
         })
     }
 
+    fn require_events(&self) -> Result<()> {
+        match self.queue.deferred {
+            Some(_) => Err(Error::Capture(
+                "a batched or recorded task cannot use events or forks",
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Makes this stream's later work wait for `event`, which may be from another device of the
     /// same driver. The host does not wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
+        self.require_events()?;
         if !self.core.shares_driver_with(&event.core) {
             return Err(self.core.cannot_use("the event", &event.core));
         }

@@ -6,33 +6,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
+use anywarp_sys::Table;
 use parking_lot::Mutex;
 
-use super::{Queue, Stream};
+use super::{Queue, Step, Stream};
 use crate::device::outside_capture;
 use crate::memory::Allocation;
-use crate::{Device, Element, Error, Launch, Result, Slice, SliceMut, Tag, Uses};
+use crate::{Device, Element, Result, Slice, SliceMut, Tag};
 
 /// A stream, and the means to make slices that work on no other.
 pub struct Lease {
     stream: Stream,
     allocation: Arc<Allocation>,
-}
-
-/// Work that a deferring stream was given, and has not queued.
-#[allow(clippy::large_enum_variant, reason = "nearly all steps are launches")]
-pub enum Step {
-    /// A kernel.
-    Launch(Launch),
-    /// Anything else, as the driver captured it.
-    Captured(Template),
-}
-
-/// A driver graph that has not been instantiated.
-pub struct Template {
-    driver: &'static Table,
-    raw: sys::Graph,
 }
 
 /// The idle streams of a device's past leases. Making a flow's dozen, and destroying them, would
@@ -41,8 +26,6 @@ pub struct Template {
 struct Spares(Mutex<Vec<Arc<Queue>>>);
 
 const MOST_SPARES: usize = 64;
-
-pub(crate) type Deferred = Mutex<Vec<Step>>;
 
 impl Lease {
     /// A stream of its own, which queues work as any other does.
@@ -99,10 +82,11 @@ impl Lease {
 
     /// Replaces the contents of `steps` with the work deferred so far.
     #[inline]
-    pub fn take_steps(&self, steps: &mut Vec<Step>) {
+    pub fn take_steps(&self, steps: &mut Vec<Step>) -> Result<()> {
         steps.clear();
-        if let Some(deferred) = &self.stream.queue.deferred {
-            std::mem::swap(steps, &mut deferred.lock());
+        match &self.stream.queue.deferred {
+            Some(deferred) => deferred.take(&self.stream, steps),
+            None => Ok(()),
         }
     }
 
@@ -130,6 +114,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        let _ = self.take_steps(&mut Vec::new());
         let Stream { core, queue } = &self.stream;
         // The lease holds the queue twice, and a buffer that was allocated on it holds it weakly.
         let is_ours_alone = (Arc::strong_count(queue), Arc::weak_count(queue)) == (2, 0)
@@ -139,7 +124,6 @@ impl Drop for Lease {
         if !is_ours_alone || outside_capture(&core.context, query).is_err() {
             return;
         }
-        self.take_steps(&mut Vec::new());
         queue.tag.store(0, Ordering::Relaxed);
         // Until the next lease begins another epoch, the device's waits pass the stream by.
         queue.timeline.note_finished(queue.timeline.epoch());
@@ -147,60 +131,6 @@ impl Drop for Lease {
         let mut spares = spares.0.lock();
         if spares.len() < MOST_SPARES {
             spares.push(Arc::clone(queue));
-        }
-    }
-}
-
-impl Stream {
-    /// Keeps `step` in place of queuing it.
-    #[inline]
-    pub(crate) fn defer(
-        &self,
-        deferred: &Deferred,
-        uses: &Uses<'_>,
-        step: impl FnOnce() -> Result<Step>,
-    ) -> Result<()> {
-        uses.require_lease_of(self)?;
-        if uses.iter().next().is_some() {
-            return Err(Error::Capture(
-                "a batched or recorded task can use only the data that it declares",
-            ));
-        }
-        let step = step()?;
-        deferred.lock().push(step);
-        Ok(())
-    }
-
-    pub(super) fn capture_step(
-        &self,
-        enqueue: impl FnOnce(&Table) -> Result<(), CallError>,
-    ) -> Result<Step> {
-        let mut template = Template {
-            driver: self.core.context.table(),
-            raw: sys::Graph::NULL,
-        };
-        // SAFETY: the stream is live, and the handle is valid for the write.
-        self.core.call(|driver| unsafe {
-            driver.stream_begin_capture(self.queue.raw, CaptureMode::RELAXED)?;
-            let queued = enqueue(driver);
-            queued.and(driver.stream_end_capture(self.queue.raw, &mut template.raw))
-        })?;
-        Ok(Step::Captured(template))
-    }
-}
-
-impl Template {
-    /// The graph, which is valid while this value lives.
-    pub fn raw(&self) -> sys::Graph {
-        self.raw
-    }
-}
-
-impl Drop for Template {
-    fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: this owns the graph, and copies made of it do not refer to it.
-            let _ = unsafe { self.driver.graph_destroy(self.raw) };
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Streams, and the one path by which work enters them.
 
 mod copy;
+mod deferred;
 mod event;
 mod handles;
 mod lease;
@@ -16,9 +17,10 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, Table};
 
+pub use self::deferred::{Step, Template};
 pub use self::event::Event;
 pub(crate) use self::handles::Mark;
-pub use self::lease::{Lease, Step, Template};
+pub use self::lease::Lease;
 pub(crate) use self::queue::Queue;
 pub(crate) use self::roster::Roster;
 pub(crate) use self::timeline::Timeline;
@@ -70,6 +72,10 @@ impl Stream {
 
     /// The `CUstream`, for other libraries. It is valid while this stream lives.
     pub fn raw(&self) -> *mut c_void {
+        if let Some(deferred) = &self.queue.deferred {
+            // The task fails when its steps are taken.
+            let _ = deferred.expose(self);
+        }
         self.queue.raw.as_raw()
     }
 
@@ -126,7 +132,7 @@ impl Stream {
         let timeline = &self.queue.timeline;
         let work = |driver: &Table| enqueue(driver, self.queue.raw);
         if let Some(deferred) = &self.queue.deferred {
-            return self.defer(deferred, uses, || self.capture_step(work));
+            return deferred.capture(self, uses, work);
         }
         uses.require_lease_of(self)?;
         if let Some(capture) = &self.queue.capture {

@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU64;
 use anywarp_device::Context;
 use anywarp_sys::{self as sys, CallError};
 
+use super::deferred::Deferred;
 use super::handles::OwnedStream;
-use super::lease::Deferred;
 use super::{Roster, Timeline};
 use crate::device::Core;
 use crate::graph::Capture;

@@ -280,7 +280,7 @@ fn a_wait_leaves_a_deferred_step_alone(device: Device) -> Result {
     };
     // SAFETY: nothing is queued.
     unsafe { lease.stream().submit(&Uses::new(), wait)? };
-    lease.take_steps(&mut steps);
+    lease.take_steps(&mut steps)?;
     assert_eq!(steps.len(), 1);
     Ok(())
 }
