@@ -20,7 +20,7 @@ cargo() {
     case $* in
         "run --release -- "*) anywarp "${@:4}" ;;
         "xtask ptx"*) CARGO_MANIFEST_DIR=$copy/xtask CARGO_TARGET_DIR=$target "$target/debug/xtask" "${@:2}" ;;
-        "xtask dist" | test | 'install --locked --git file://'*' anywarp-cli') ;;
+        "xtask dist" | test | "run -p anywarp --example decode" | 'install --locked --git file://'*' anywarp-cli') ;;
         *) echo "error: ci/manual.sh does not know 'cargo $*'" >&2 && false ;;
     esac
 }

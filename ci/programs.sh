@@ -49,6 +49,12 @@ for toolkit in nvcc12 clang; do
     (cd "$out" && "$anywarp" exec -- ./app)
 done
 
+# A program for CUDASTF's header, on our task graph, our runtime and our driver at once.
+prefix=$(realpath "$(dirname "$anywarp")/..")
+step "$anywarp" cc --cuda-path "${toolkits[nvcc12]}" -I"$prefix/include" -L"$prefix/lib" -lanywarp \
+    crates/anywarp-capi/tests/stf_program.cu -o "$out/stf_program"
+LD_LIBRARY_PATH=$prefix/lib step "$anywarp" exec -- "$out/stf_program"
+
 # Every export of NVIDIA's libraries is ours too, in the same version.
 exports() { nm -D --defined-only "$1" | awk '$2 == "T" { print $3 }' | sort; }
 for theirs in "${toolkits[nvcc12]}/lib/libcudart.so.12" "${toolkits[newest]}/lib/libcudart.so.13"; do
