@@ -155,3 +155,27 @@ pub fn a_closure_runs_only_as_far_as_rust_runs_it(x: &[u64], out: &mut [u64]) {
         out[i + 1] = quotient;
     }
 }
+
+fn widened(value: impl Into<u64>, others: &[impl Integer]) -> u64 {
+    value.into() + others[0].cast::<u64>()
+}
+
+pub fn short_arrays_are_sorted_and_rotated(x: &[u64], out: &mut [u64]) {
+    let mut words = [x[0], x[1], x[2], x[3]];
+    words.sort_by_key(|word| word % 3);
+    out[..4].copy_from_slice(&words);
+    words.sort_unstable_by(|a, b| b.cmp(a));
+    words.rotate_left(1);
+    out[4..8].copy_from_slice(&words);
+    out[..x[0] as usize % 8].sort();
+    out[..x[1] as usize % 8].rotate_right(x[2] as usize % 5);
+}
+
+pub fn a_range_with_no_end_wraps(x: &[u64], out: &mut [u64]) {
+    for (byte, word) in (x[0] as u8..).zip(x) {
+        out[0] = out[0] * 3 + byte as u64 * word;
+    }
+    out[1] = (x[1] as i8..).map(|it| it as u64).find(|it| it % 50 == 49).unwrap();
+    out[2] = x.iter().filter_map(|word| word.checked_sub(9)).last().unwrap_or(1);
+    out[3] = *x.iter().fold(&5, |a, b| a.max(b)) + widened(x[0] as u8, &[x[1] as i16]);
+}

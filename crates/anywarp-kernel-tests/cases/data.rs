@@ -227,3 +227,25 @@ pub fn types_declared_in_a_function(x: &[u64], out: &mut [u64]) {
     out[1] = x.iter().copied().map(Random).map(|mut it| it.next()).sum();
     out[2] = const { self::SHAPES.len() as u64 };
 }
+
+pub fn slices_are_compared_and_split(x: &[u64], out: &mut [u64]) {
+    let (start, end) = (x[0] as usize % 6, x[1] as usize % 6);
+    let Some(words) = x.get(start..end) else { return };
+    out[0] = (words == &x[2..]) as u64 + 2 * (*words != [x[1]]) as u64;
+    let ends = words.split_first().zip(words.split_last());
+    out[1] = ends.as_ref().map_or(1, |((first, _), (last, rest))| *first * 3 + *last + rest.len() as u64);
+    out[2] = match u8::try_from(x[2]) {
+        Ok(byte) => byte.saturating_add_signed(x[3] as i8) as u64,
+        Err(_) => x[2].ilog10() as u64 + x[2].checked_shr(x[3] as u32).unwrap_or(7),
+    };
+}
+
+pub fn an_array_of_references_is_indexed(x: &[u64], out: &mut [u64]) {
+    let (mut even, mut odd) = ([x[0]; 2], [x[1]; 2]);
+    let buffers = [&mut even, &mut odd];
+    for step in 0..x[2] as usize % 5 {
+        buffers[step % 2][0] += buffers[(step + 1) % 2][0] * 3;
+    }
+    out[0] = even[0] ^ odd[0];
+    out[1] = [&x[..1], &x[1..], x][x[3] as usize % 4].iter().sum();
+}

@@ -1,7 +1,7 @@
 //! An item as GPU code sees it, whether it stands alone or in an `impl`.
 
 use syn::punctuated::Punctuated;
-use syn::{Attribute, ImplItem, Item, ItemImpl, Meta, Token, Visibility};
+use syn::{Attribute, FnArg, ImplItem, Item, ItemImpl, Meta, Token, TypeParamBound, Visibility};
 
 use crate::error::{Error, Result};
 use crate::program::Scope;
@@ -94,10 +94,27 @@ impl<'a> Definition<'a> {
         inherited.into_iter().chain(self.own_generics())
     }
 
+    /// Each `impl Trait` among its parameters, but for closures and iterators, whose bounds say
+    /// all about their types.
+    pub(crate) fn anonymous_generics(
+        &self,
+    ) -> impl Iterator<Item = &'a syn::TypeImplTrait> + use<'a> {
+        let inputs = match self.syntax {
+            Syntax::Function(signature, _) => Some(&signature.inputs),
+            _ => None,
+        };
+        inputs
+            .into_iter()
+            .flatten()
+            .map(input_type)
+            .filter_map(anonymous_in)
+    }
+
     pub(crate) fn is_generic(&self) -> bool {
-        self.all_generics().any(|generics| {
-            generics.type_params().next().is_some() || generics.const_params().next().is_some()
-        })
+        self.anonymous_generics().next().is_some()
+            || self.all_generics().any(|generics| {
+                generics.type_params().next().is_some() || generics.const_params().next().is_some()
+            })
     }
 
     /// The last segment of each path in its attributes of this name, such as `derive`.
@@ -112,6 +129,30 @@ impl<'a> Definition<'a> {
     pub(crate) fn refuse_cfg(&self) -> Result<()> {
         refuse_cfg(self.attributes)?;
         self.owner.map_or(Ok(()), |owner| refuse_cfg(&owner.attrs))
+    }
+}
+
+pub(crate) fn input_type(input: &FnArg) -> &syn::Type {
+    match input {
+        FnArg::Receiver(receiver) => &receiver.ty,
+        FnArg::Typed(input) => &input.ty,
+    }
+}
+
+fn anonymous_in(ty: &syn::Type) -> Option<&syn::TypeImplTrait> {
+    match ty {
+        syn::Type::Reference(reference) => anonymous_in(&reference.elem),
+        syn::Type::Slice(slice) => anonymous_in(&slice.elem),
+        syn::Type::ImplTrait(anonymous)
+            if let Some(TypeParamBound::Trait(first)) = anonymous.bounds.first() =>
+        {
+            let name = &first.path.segments.last()?.ident;
+            let has_shape = ["Fn", "FnMut", "FnOnce", "Iterator"]
+                .iter()
+                .any(|it| name == it);
+            (!has_shape).then_some(anonymous)
+        }
+        _ => None,
     }
 }
 

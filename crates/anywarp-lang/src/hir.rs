@@ -101,7 +101,7 @@ pub(crate) enum ExprKind {
     And(ExprId, ExprId),
     Or(ExprId, ExprId),
     Cast(ExprId),
-    /// An iterator over the numbers of a range that has both ends.
+    /// An iterator over the numbers of a range that has a start.
     Numbers(Range),
     /// Whether the range holds the referenced number.
     Contains(Range, ExprId),

@@ -288,6 +288,9 @@ impl Number {
         macro_rules! of_float {
             ($float:ty) => {
                 match name {
+                    "MANTISSA_DIGITS" => {
+                        return Some(Self::integer(U32, <$float>::MANTISSA_DIGITS.into()))
+                    }
                     "MIN" => <$float>::MIN,
                     "MAX" => <$float>::MAX,
                     "MIN_POSITIVE" => <$float>::MIN_POSITIVE,
@@ -305,6 +308,8 @@ impl Number {
             (_, "BITS") => return Some(Self::integer(U32, ty.bits().into())),
             (_, "ZERO") => 0,
             (_, "ONE") => Self::integer(U8, 1).cast(ty).bits,
+            (_, "NEG_ONE") => Self::integer(I8, -1).cast(ty).bits,
+            (_, "NEG_ZERO") => Self::float(ty, -0.0).bits,
             (F16, _) => of_float!(f16),
             (Bf16, _) => of_float!(bf16),
             (F32, _) => of_float!(f32),

@@ -64,6 +64,17 @@ impl Annotator<'_> {
         self.is_constant = outer;
     }
 
+    /// Whether inference took an argument for an index, as it does that of a slice's `get`.
+    fn is_index(&self, argument: &Expr) -> bool {
+        match argument {
+            Expr::Range(range) => range.start.as_deref().is_some_and(|it| self.is_index(it)),
+            _ => self
+                .notes
+                .plain_indices
+                .contains_key(&ptr::from_ref(argument)),
+        }
+    }
+
     /// Visits an index, or the ends of a range of them.
     fn visit_index(&mut self, index: &mut Expr) {
         if let Expr::Range(range) = index {
@@ -157,9 +168,7 @@ impl VisitMut for Annotator<'_> {
             Expr::MethodCall(call)
                 if call.method == "get_unchecked"
                     || call.method == "get_unchecked_mut"
-                    || call.args.first().is_some_and(|it| {
-                        self.notes.plain_indices.contains_key(&ptr::from_ref(it))
-                    }) =>
+                    || call.args.first().is_some_and(|it| self.is_index(it)) =>
             {
                 self.visit_expr_mut(&mut call.receiver);
                 call.args

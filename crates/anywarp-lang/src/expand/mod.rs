@@ -172,10 +172,7 @@ fn note_if_host_only(program: &mut Program, id: ItemId) {
         return;
     };
     let is_usable = if definition.is_generic() {
-        definition
-            .all_generics()
-            .try_for_each(infer::check_bounds)
-            .is_ok()
+        infer::check_bounds(definition).is_ok()
     } else {
         program
             .body(&(id, Vec::new()), definition.name.span())

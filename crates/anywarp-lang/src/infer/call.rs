@@ -6,12 +6,12 @@ use syn::{AngleBracketedGenericArguments, Expr, RangeLimits};
 use super::Checker;
 use super::names::Named;
 use super::table::Kind;
-use super::types::input_type;
-use crate::definition::Syntax;
+use crate::definition::{Syntax, input_type};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
 use crate::library::Shelf;
 use crate::program::{Instance, ItemId, name_of};
+use crate::scalar::Scalar;
 use crate::ty::Type;
 
 /// A function about to be called.
@@ -88,6 +88,23 @@ impl<'a> Checker<'_, 'a> {
             ("get_unchecked" | "get_unchecked_mut", [index], _) if is_sequence => {
                 let place = self.index(receiver, index, false, span)?;
                 return Ok(self.borrow(place, name.ends_with("mut")));
+            }
+            ("get" | "get_mut", [Expr::Range(range)], _) if is_sequence => {
+                let (Some(start), Some(end), RangeLimits::HalfOpen(_)) =
+                    (&range.start, &range.end, range.limits)
+                else {
+                    return Err(Error::unsupported_syntax(
+                        range,
+                        "in GPU code, write this range as `start..end`",
+                    ));
+                };
+                let given = vec![receiver, self.position(start)?, self.position(end)?];
+                return self.library_call(Shelf::Slice, "get_range", given, span);
+            }
+            // A reference is `Ord` itself, unless it leads to a float.
+            ("min" | "max", [other], _) if receiver != written_receiver && self.is_integer(&ty) => {
+                let given = vec![written_receiver, self.expr(other)?];
+                return self.library_call(Shelf::Std, &name, given, span);
             }
             ("get" | "get_mut", [index], _) if is_sequence => {
                 let given = vec![receiver, self.position(index)?];
@@ -203,7 +220,14 @@ impl<'a> Checker<'_, 'a> {
         }
     }
 
-    fn library_call(
+    fn is_integer(&self, ty: &Type) -> bool {
+        self.table
+            .resolve(ty)
+            .as_scalar()
+            .is_some_and(Scalar::is_integer)
+    }
+
+    pub(super) fn library_call(
         &mut self,
         shelf: Shelf,
         name: &str,

@@ -9,6 +9,7 @@ use super::table::Kind;
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
 use crate::hir::{Assignee, ExprId, ExprKind, Order, Range};
+use crate::library::Shelf;
 use crate::scalar::{Arithmetic, Comparison, Number, Scalar};
 use crate::ty::Type;
 
@@ -211,7 +212,7 @@ impl<'a> Checker<'_, 'a> {
                     Comparison::Eq | Comparison::Ne => false,
                 };
                 self.signed.extend(tests_sign.then_some(ty));
-                (ExprKind::Compare(op, left, right), Type::BOOL)
+                return self.comparison(op, left, right, span);
             }
             Operator::Arithmetic(op) if assigns => {
                 let order = if right == written_right {
@@ -234,10 +235,32 @@ impl<'a> Checker<'_, 'a> {
         Ok(self.push(kind, ty, span))
     }
 
+    /// Compares two values of one type, which are no references.
+    pub(super) fn comparison(
+        &mut self,
+        op: Comparison,
+        left: ExprId,
+        right: ExprId,
+        span: Span,
+    ) -> Result<ExprId> {
+        let has_slice = [left, right]
+            .iter()
+            .any(|&side| matches!(self.type_of(side), Type::Slice(_)));
+        if !has_slice || !matches!(op, Comparison::Eq | Comparison::Ne) {
+            return Ok(self.push(ExprKind::Compare(op, left, right), Type::BOOL, span));
+        }
+        let given = vec![left, self.borrow(right, false)];
+        let equal = self.library_call(Shelf::Slice, "eq", given, span)?;
+        Ok(match op {
+            Comparison::Eq => equal,
+            _ => self.push(ExprKind::Not(equal), Type::BOOL, span),
+        })
+    }
+
     /// A range, as an iterator.
     fn numbers(&mut self, written: &'a syn::ExprRange) -> Result<ExprId> {
-        if written.start.is_none() || written.end.is_none() {
-            let message = "in GPU code this range needs both ends; or write `loop`, or `enumerate`";
+        if written.start.is_none() {
+            let message = "GPU code can use a range with no start only as an index";
             return Err(Error::unsupported_syntax(written, message));
         }
         let ty = self.any();
@@ -346,6 +369,12 @@ impl<'a> Checker<'_, 'a> {
         else {
             if let Expr::Infer(_) = target {
                 return Ok((Assignee::Ignored, self.any()));
+            }
+            if let Expr::Range(rest) = target {
+                return Err(Error::unsupported_syntax(
+                    rest,
+                    "in GPU code, write a `_` for each part that is left out",
+                ));
             }
             let place = self.expr(target)?;
             if let ExprKind::Aggregate(_) | ExprKind::Record(_) = self.exprs[place].kind {

@@ -3,7 +3,9 @@
 use std::mem;
 
 use proc_macro2::Span;
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
+use syn::token::Plus;
 use syn::{AngleBracketedGenericArguments, GenericArgument, GenericParam, ImplItem};
 use syn::{TraitBound, TypeParamBound, WherePredicate};
 
@@ -17,7 +19,7 @@ use crate::ty::Type;
 /// A trait of the user's own could give a method a meaning other than the library's.
 const KNOWN_TRAITS: &str = "Number Integer Float Atomic Plain Element Copy Clone Default Sized Send Sync Pod \
     Zeroable Debug Display PartialEq Eq PartialOrd Ord From Into Neg Not Add Sub Mul Div Rem \
-    BitAnd BitOr BitXor Shl Shr Fn FnMut FnOnce Iterator";
+    BitAnd BitOr BitXor Shl Shr Sum Product Fn FnMut FnOnce Iterator";
 
 /// A generic parameter in scope. In an `impl`, `Self` and its associated types count too.
 #[derive(Clone)]
@@ -79,6 +81,7 @@ impl<'a> Checker<'_, 'a> {
                 }
             });
         }
+        arguments.extend(definition.anonymous_generics().map(|_| self.any()));
         match written.next() {
             Some(extra) => Err(Error::unsupported_syntax(
                 extra,
@@ -123,8 +126,15 @@ impl<'a> Checker<'_, 'a> {
         definition: Definition<'a>,
         arguments: &[Type],
     ) -> Result<Vec<Generic>> {
-        definition.all_generics().try_for_each(check_bounds)?;
+        check_bounds(definition)?;
         let mut generics = self.generic_params(definition.all_generics(), definition.scope)?;
+        for anonymous in definition.anonymous_generics() {
+            generics.push(Generic {
+                name: anonymous_name(anonymous),
+                argument: Type::unit(),
+                const_type: None,
+            });
+        }
         for (generic, argument) in generics.iter_mut().zip(arguments) {
             generic.argument = argument.clone();
         }
@@ -185,26 +195,42 @@ fn bounds(generics: &syn::Generics) -> impl Iterator<Item = (String, &TraitBound
         }) => Some((quote::quote!(#bounded_ty).to_string(), bounds)),
         _ => None,
     });
-    inline.chain(trailing).flat_map(|(name, bounds)| {
-        bounds.iter().filter_map(move |bound| match bound {
-            TypeParamBound::Trait(bound) => Some((name.clone(), bound)),
-            _ => None,
-        })
+    let lists = inline.chain(trailing);
+    lists.flat_map(|(name, bounds)| traits(bounds).map(move |bound| (name.clone(), bound)))
+}
+
+fn traits(bounds: &Punctuated<TypeParamBound, Plus>) -> impl Iterator<Item = &TraitBound> {
+    bounds.iter().filter_map(|bound| match bound {
+        TypeParamBound::Trait(bound) => Some(bound),
+        _ => None,
     })
 }
 
-pub(crate) fn check_bounds(generics: &syn::Generics) -> Result<()> {
-    for (_, bound) in bounds(generics) {
-        let name = bound.path.segments.last().map(|last| name_of(&last.ident));
-        let name = name.unwrap_or_default();
-        if !KNOWN_TRAITS
-            .split(' ')
-            .any(|known| known == name.trim_end_matches("Assign"))
-        {
-            let message =
-                "GPU code cannot use this trait; bound by `Number`, `Integer`, `Float` or `Fn`";
-            return Err(Error::unsupported_syntax(bound, message));
-        }
+/// The name of the generic parameter that an `impl Trait` stands for.
+pub(super) fn anonymous_name(syntax: &syn::TypeImplTrait) -> String {
+    format!("{syntax:p}")
+}
+
+pub(crate) fn check_bounds(definition: Definition) -> Result<()> {
+    let named = definition
+        .all_generics()
+        .flat_map(bounds)
+        .map(|(_, bound)| bound);
+    let anonymous = definition
+        .anonymous_generics()
+        .flat_map(|it| traits(&it.bounds));
+    named.chain(anonymous).try_for_each(check_bound)
+}
+
+fn check_bound(bound: &TraitBound) -> Result<()> {
+    let name = bound.path.segments.last().map(|last| name_of(&last.ident));
+    let name = name.unwrap_or_default();
+    if KNOWN_TRAITS
+        .split(' ')
+        .any(|known| known == name.trim_end_matches("Assign"))
+    {
+        return Ok(());
     }
-    Ok(())
+    let message = "GPU code cannot use this trait; bound by `Number`, `Integer`, `Float` or `Fn`";
+    Err(Error::unsupported_syntax(bound, message))
 }

@@ -51,7 +51,7 @@ impl<'a> Checker<'_, 'a> {
                 } else {
                     (Comparison::Ne, "!=")
                 };
-                let holds = self.comparison(op, left, right, span)?;
+                let holds = self.asserted(op, left, right, span)?;
                 ExprKind::Assert(
                     holds,
                     text(message).unwrap_or(format!("assertion `left {sign} right` failed")),
@@ -63,7 +63,7 @@ impl<'a> Checker<'_, 'a> {
                 ExprKind::Aggregate(Vec::new())
             }
             ("debug_assert_eq" | "debug_assert_ne", [left, right, ..]) => {
-                self.comparison(Comparison::Eq, left, right, span)?;
+                self.asserted(Comparison::Eq, left, right, span)?;
                 ExprKind::Aggregate(Vec::new())
             }
             ("print" | "println", _) => self.print(&args, name == "println", span)?,
@@ -100,7 +100,7 @@ impl<'a> Checker<'_, 'a> {
         Ok(self.push(kind, ty, span))
     }
 
-    fn comparison(
+    fn asserted(
         &mut self,
         op: Comparison,
         left: &'a Expr,
@@ -110,7 +110,7 @@ impl<'a> Checker<'_, 'a> {
         let (left, right) = (self.expr(left)?, self.expr(right)?);
         let (left, right) = (self.peel(left), self.peel(right));
         self.unify(&self.type_of(right), &self.type_of(left), span)?;
-        Ok(self.push(ExprKind::Compare(op, left, right), Type::BOOL, span))
+        self.comparison(op, left, right, span)
     }
 
     fn print(&mut self, written: &[&'a Expr], newline: bool, span: Span) -> Result<ExprKind> {

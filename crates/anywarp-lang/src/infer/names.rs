@@ -86,7 +86,7 @@ impl<'a> Checker<'_, 'a> {
         path: &'a syn::Path,
     ) -> Result<Named<'a>> {
         let mut backwards = path.segments.iter().rev();
-        let last = backwards.next().ok_or_else(|| unknown(path))?;
+        let last = backwards.next().expect("a path has a segment");
         let at = Mention {
             span: last.ident.span(),
             of_type: backwards.next().and_then(turbofish),
@@ -190,7 +190,8 @@ impl<'a> Checker<'_, 'a> {
         }
         match name.as_str() {
             "Some" | "None" => self.absolute(&["core".into(), "Option".into(), name], at),
-            "size_of" => Ok(self.standard("mem", &name, at.span)),
+            "Ok" => self.undeclared("Some".into(), Mention { own: None, ..at }),
+            "drop" | "size_of" => Ok(self.standard("mem", &name, at.span)),
             _ => Ok(None),
         }
     }
@@ -255,7 +256,9 @@ impl<'a> Checker<'_, 'a> {
             [ty @ ("f32" | "f64"), "consts", name] => Scalar::from_name(ty)
                 .and_then(|ty| Number::mathematical(ty, name))
                 .map(|number| Named::Value(self.number(number, at.span))),
-            [module @ ("array" | "cmp" | "mem"), name] => self.standard(module, name, at.span),
+            [module @ ("array" | "cmp" | "hint" | "mem"), name] => {
+                self.standard(module, name, at.span)
+            }
             ["Default", name] => self.standard("default::Default", name, at.span),
             ["anywarp", "prelude" | "kernel", name] => self.builtin(name, at.span),
             ["self", name] => match self.program.look_up_in_module(Namespace::Value, name) {
@@ -295,7 +298,14 @@ pub(super) fn same_hygiene(a: Span, b: Span) -> bool {
 }
 
 fn unknown(path: &syn::Path) -> Error {
-    let name = segments_of(path).join("::");
+    let segments = segments_of(path);
+    let (root, name) = (segments[0].as_str(), segments.join("::"));
+    if matches!(root, "std" | "core") || Scalar::from_name(root).is_some() {
+        let message = format!(
+            "GPU code has no `{name}`; the documentation of `anywarp::kernel` lists what it has"
+        );
+        return Error::unsupported(path.span(), message);
+    }
     Error::unsupported(
         path.span(),
         format!(

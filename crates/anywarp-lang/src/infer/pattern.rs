@@ -67,6 +67,18 @@ impl<'a> Checker<'_, 'a> {
                 self.unify(&Type::Tuple(fields.clone().into()), &target, pattern.span())?;
                 Pattern::Aggregate(self.parts(parts, &fields, inner)?)
             }
+            Pat::TupleStruct(error)
+                if error.path.is_ident("Err")
+                    && let Some(none) = self.constructor(&target, Some("None")) =>
+            {
+                if !matches!(error.elems.first(), Some(Pat::Wild(_) | Pat::Rest(_))) {
+                    return Err(Error::unsupported_syntax(
+                        error,
+                        "GPU code cannot look into an error; write `Err(_)`",
+                    ));
+                }
+                self.record(none, Vec::new(), &target, inner, pattern.span())?
+            }
             Pat::TupleStruct(tuple) => {
                 let constructor = self.constructor_at(&tuple.path)?;
                 let parts = spread(&tuple.elems, constructor.field_types.len());

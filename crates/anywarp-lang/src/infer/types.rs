@@ -1,9 +1,11 @@
 //! Written types and signatures.
 
-use syn::{AngleBracketedGenericArguments, FnArg, GenericArgument, PathArguments, ReturnType};
+use syn::{AngleBracketedGenericArguments, GenericArgument, PathArguments, ReturnType};
 use syn::{Signature, TraitBound, TypeParamBound};
 
 use super::Checker;
+use super::generics::anonymous_name;
+use crate::definition::input_type;
 use crate::error::{Error, Result};
 use crate::library::Shelf;
 use crate::program::{Meaning, Namespace, name_of};
@@ -29,6 +31,11 @@ impl<'a> Checker<'_, 'a> {
             syn::Type::BareFn(function) => {
                 let params = self.types(function.inputs.iter().map(|input| &input.ty))?;
                 Type::function(&params, &self.result_type(&function.output)?)
+            }
+            syn::Type::ImplTrait(anonymous)
+                if let Some(generic) = self.generic(&anonymous_name(anonymous)) =>
+            {
+                generic.argument.clone()
             }
             syn::Type::ImplTrait(syn::TypeImplTrait { bounds, .. })
             | syn::Type::TraitObject(syn::TypeTraitObject { bounds, .. }) => {
@@ -159,13 +166,6 @@ impl<'a> Checker<'_, 'a> {
             ReturnType::Default => Ok(Type::unit()),
             ReturnType::Type(_, ty) => self.ty(ty),
         }
-    }
-}
-
-pub(super) fn input_type(input: &FnArg) -> &syn::Type {
-    match input {
-        FnArg::Receiver(receiver) => &receiver.ty,
-        FnArg::Typed(input) => &input.ty,
     }
 }
 

@@ -93,6 +93,18 @@ pub fn checked_add_signed<T>(a: T, b: Signed) -> Option<T> {
     (overflowed == (b < 0)).then_some(sum)
 }
 
+pub fn saturating_add_signed<T>(a: T, b: Signed) -> T {
+    a.checked_add_signed(b).unwrap_or(select(b < 0, 0, T::MAX))
+}
+
+pub fn checked_shl<T>(x: T, count: u32) -> Option<T> {
+    (count < T::BITS).then_some(x << count)
+}
+
+pub fn checked_shr<T>(x: T, count: u32) -> Option<T> {
+    (count < T::BITS).then_some(x >> count)
+}
+
 pub fn try_from<T, U>(x: U) -> Option<T> {
     let converted = x as T;
     ((converted as U == x) & ((converted < 0) == (x < 0))).then_some(converted)
@@ -226,6 +238,15 @@ pub fn trailing_ones<T>(x: T) -> u32 {
 pub fn ilog2<T>(x: T) -> u32 {
     assert!(x > 0, "`ilog2` needs a positive number");
     T::BITS - 1 - leading_zeros(x)
+}
+
+pub fn ilog10<T>(mut x: T) -> u32 {
+    assert!(x > 0, "`ilog10` needs a positive number");
+    let mut digits = 0;
+    while x >= 10 {
+        (x, digits) = (x / 10, digits + 1);
+    }
+    digits
 }
 
 pub fn is_power_of_two<T>(x: T) -> bool {

@@ -1,4 +1,14 @@
-//! The methods that use an iterator up.
+//! The methods of iterators that are written with others, and those that use an iterator up.
+
+pub fn filter_map<U, T>(
+    items: impl Iterator<Item = T>,
+    map: impl FnMut(T) -> Option<U>,
+) -> impl Iterator<Item = U> {
+    items
+        .map(map)
+        .filter(|it| it.is_some())
+        .map(|it| it.unwrap())
+}
 
 pub fn for_each<T>(items: impl Iterator<Item = T>, visit: impl FnMut(T)) {
     for item in items {
@@ -36,6 +46,10 @@ pub fn product<T>(items: impl Iterator<Item = T>) -> T {
 
 pub fn count<T>(items: impl Iterator<Item = T>) -> usize {
     items.fold(0, |count, _| count + 1)
+}
+
+pub fn last<T>(items: impl Iterator<Item = T>) -> Option<T> {
+    items.fold(None, |_, item| Some(item))
 }
 
 /// Of equal items, the first is the least and the last is the greatest.

@@ -78,6 +78,26 @@ pub fn or<T>(option: Option<T>, otherwise: Option<T>) -> Option<T> {
     if option.is_some() { option } else { otherwise }
 }
 
+pub fn or_else<T>(option: Option<T>, otherwise: impl FnOnce() -> Option<T>) -> Option<T> {
+    option.map_or_else(otherwise, Some)
+}
+
+pub fn zip<U, T>(left: Option<T>, right: Option<U>) -> Option<(T, U)> {
+    Some((left?, right?))
+}
+
+pub fn as_ref<T>(option: &Option<T>) -> Option<&T> {
+    if let Some(value) = option {
+        Some(value)
+    } else {
+        None
+    }
+}
+
+pub fn as_mut<T>(option: &mut Option<T>) -> Option<&mut T> {
+    as_ref(option)
+}
+
 pub fn filter<T>(option: Option<T>, test: impl FnOnce(&T) -> bool) -> Option<T> {
     let value = option?;
     test(&value).then_some(value)

@@ -50,6 +50,60 @@ pub fn copy_from_slice<T>(slice: &mut [T], source: &[T]) {
     }
 }
 
+/// `left == right`.
+pub fn eq<T>(left: &[T], right: &[T]) -> bool {
+    left.len() == right.len() && left.iter().zip(right).all(|(a, b)| a == b)
+}
+
+pub fn rotate_left<T>(slice: &mut [T], count: usize) {
+    assert!(
+        count <= slice.len(),
+        "a slice cannot be rotated by more than its length"
+    );
+    for i in 0..slice.len() / 2 {
+        if i < count / 2 {
+            slice.swap(i, count - 1 - i);
+        }
+        if i < (slice.len() - count) / 2 {
+            slice.swap(count + i, slice.len() - 1 - i);
+        }
+    }
+    slice.reverse();
+}
+
+pub fn rotate_right<T>(slice: &mut [T], count: usize) {
+    slice.rotate_left(slice.len() - count);
+}
+
+/// An insertion sort whose indices do not depend on the data, so a short array stays in registers.
+pub fn sort_by<T>(slice: &mut [T], order: impl FnMut(&T, &T) -> Ordering) {
+    for end in 1..slice.len() {
+        for i in (0..end).rev() {
+            if order(&slice[i], &slice[i + 1]).is_gt() {
+                slice.swap(i, i + 1);
+            } else {
+                break;
+            }
+        }
+    }
+}
+
+pub fn sort_by_key<K, T>(slice: &mut [T], key: impl FnMut(&T) -> K) {
+    slice.sort_by(|a, b| (key(b) < key(a)).cmp(&false));
+}
+
+pub fn sort<T>(slice: &mut [T]) {
+    slice.sort_by_key(|element| *element);
+}
+
+pub fn sort_unstable<T>(slice: &mut [T]) {
+    slice.sort();
+}
+
+pub fn sort_unstable_by<T>(slice: &mut [T], order: impl FnMut(&T, &T) -> Ordering) {
+    slice.sort_by(order);
+}
+
 pub fn contains<T>(slice: &[T], value: &T) -> bool {
     for element in slice {
         if *element == *value {
@@ -69,6 +123,20 @@ pub fn get<T, I>(slice: &[T], index: I) -> Option<&T> {
 
 pub fn get_mut<T, I>(slice: &mut [T], index: I) -> Option<&mut T> {
     get(slice, index)
+}
+
+/// `get(start..end)`.
+pub fn get_range<T, I>(slice: &[T], start: I, end: I) -> Option<&[T]> {
+    let (start, end) = (start as usize, end as usize);
+    ((start <= end) & (end <= slice.len())).then(|| slice.get_unchecked(start..end))
+}
+
+pub fn split_first<T>(slice: &[T]) -> Option<(&T, &[T])> {
+    Some((slice.first()?, &slice[1..]))
+}
+
+pub fn split_last<T>(slice: &[T]) -> Option<(&T, &[T])> {
+    Some((slice.last()?, &slice[..slice.len() - 1]))
 }
 
 pub fn first<T>(slice: &[T]) -> Option<&T> {

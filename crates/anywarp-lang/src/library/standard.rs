@@ -1,4 +1,4 @@
-//! Free functions of `std::array`, `std::cmp` and `std::mem`. The compiler provides the empty ones.
+//! Free functions of `std::{array, cmp, hint, mem}`. The compiler provides the empty ones.
 
 pub fn min<T>(a: T, b: T) -> T {
     if b < a { b } else { a }
@@ -20,6 +20,15 @@ pub fn replace<T>(place: &mut T, value: T) -> T {
 
 pub fn take<T>(place: &mut T) -> T {
     replace(place, T::default())
+}
+
+pub fn drop<T>(_: T) {
+    ()
+}
+
+/// A warp that waits on memory gives way by itself.
+pub fn spin_loop() {
+    ()
 }
 
 pub fn size_of<T>() -> usize {}

@@ -4,6 +4,7 @@ use std::mem;
 use std::rc::Rc;
 
 use super::value::{Origin, Place, Value};
+use super::walk::Walk;
 use super::{Flow, Lowerer, MAX_STEPS, Stop};
 use crate::hir::{Assignee, Expr, ExprId, ExprKind, Order, Range};
 use crate::ir::Operand;
@@ -77,8 +78,17 @@ impl Lowerer<'_, '_> {
             }
             ExprKind::Numbers(range) => match self.bounds(range)? {
                 [Some(start), Some(end)] => self.numbers(start, end, range.inclusive)?.into(),
+                [Some(start), None] if start.ty().is_integer() => Walk::endless(start).into(),
                 _ => return Err(self.ill_typed()),
             },
+            ExprKind::Index {
+                base,
+                index,
+                checked,
+            } if expr.ty.layout().is_none() => {
+                let (base, index) = self.indexed(*base, *index, *checked, false)?;
+                self.one_of(&base, index)?
+            }
             ExprKind::Local(_)
             | ExprKind::Field(..)
             | ExprKind::Index { .. }

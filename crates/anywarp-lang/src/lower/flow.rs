@@ -7,6 +7,7 @@ use super::value::{Place, Value};
 use super::{Flow, Lowerer, Stop};
 use crate::hir::{Arm, Expr, ExprId, ExprKind};
 use crate::ir::{BlockId, Operand, Space};
+use crate::scalar::{Comparison, Scalar};
 
 /// An open block, with the state at its end.
 pub(super) struct Edge {
@@ -157,6 +158,33 @@ impl Lowerer<'_, '_> {
                 });
             ends.extend(reached(result)?.map(|value| self.leave(value)));
             if reached(self.join(failures, depth))?.is_none() {
+                break;
+            }
+        }
+        self.join(ends, depth)
+    }
+
+    /// Reads an element of an array that cannot be in memory, as it holds references, by testing
+    /// for each index in turn.
+    pub(super) fn one_of(&mut self, array: &Place, index: Operand) -> Flow {
+        let Value::Aggregate(elements) = self.read(array)? else {
+            return Err(self.ill_typed());
+        };
+        self.register_indexings += 1;
+        let (index, depth) = (
+            self.builder.cast(index, Scalar::Usize),
+            self.variables.len(),
+        );
+        let mut ends = Vec::new();
+        for (position, element) in (0..).zip(elements.iter()) {
+            let mut others = Vec::new();
+            let is_it = self
+                .builder
+                .compare(Comparison::Eq, index, Operand::usize(position));
+            ends.extend(
+                reached(self.require(is_it, &mut others))?.map(|()| self.leave(element.clone())),
+            );
+            if reached(self.join(others, depth))?.is_none() {
                 break;
             }
         }

@@ -24,11 +24,7 @@ impl Lowerer<'_, '_> {
                 index,
                 checked,
             } => {
-                let (base, index) = (this.place(*base, mutable)?, this.scalar(*index)?);
-                if *checked {
-                    let len = this.len(&base)?;
-                    this.check_order(Comparison::Lt, index, len, OUT_OF_BOUNDS)?;
-                }
+                let (base, index) = this.indexed(*base, *index, *checked, mutable)?;
                 this.element(&base, index)
             }
             ExprKind::Subslice {
@@ -51,6 +47,22 @@ impl Lowerer<'_, '_> {
                 Ok(constant)
             }
         })
+    }
+
+    /// Evaluates both sides of `base[index]`.
+    pub(super) fn indexed(
+        &mut self,
+        base: ExprId,
+        index: ExprId,
+        checked: bool,
+        mutable: bool,
+    ) -> Flow<(Place, Operand)> {
+        let (base, index) = (self.place(base, mutable)?, self.scalar(index)?);
+        if checked {
+            let len = self.len(&base)?;
+            self.check_order(Comparison::Lt, index, len, OUT_OF_BOUNDS)?;
+        }
+        Ok((base, index))
     }
 
     pub(super) fn local(&self, local: LocalId) -> Flow<Place> {

@@ -50,6 +50,22 @@ enum Access {
     WithGaps,
 }
 
+impl Walk {
+    /// `start..`, which wraps in a release build.
+    pub(super) fn endless(start: Operand) -> Self {
+        Self {
+            any: Operand::bool(true),
+            last: Operand::usize(u64::MAX),
+            items: Items::Numbers {
+                start,
+                end: None,
+                max: u64::MAX,
+            },
+            access: Access::ByPosition,
+        }
+    }
+}
+
 impl From<Walk> for Value {
     fn from(walk: Walk) -> Self {
         Self::Iterator(walk.into())
