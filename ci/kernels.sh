@@ -10,7 +10,7 @@ generated=$(cargo check --locked -p anywarp-kernel-tests --tests --message-forma
     sed -n 's/.*"out_dir":"\([^"]*anywarp-kernel-tests[^"]*\)".*/\1/p')
 rm -rf "$target/kernels"
 step cargo run --locked --quiet -p anywarp-lang --example emit_ptx -- "$target/kernels" \
-    crates/anywarp/examples/*.rs crates/anywarp-kernel-tests/tests/it/*.rs "$generated"/*.rs
+    crates/anywarp/examples/{*,matrices/mod}.rs crates/anywarp-kernel-tests/tests/it/*.rs "$generated"/*.rs
 
 # Each is assembled for the oldest GPU that it claims to run on.
 for file in "$target"/kernels/*.ptx; do

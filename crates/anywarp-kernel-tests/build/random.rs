@@ -15,6 +15,9 @@ const ARRAY_LEN: usize = 5;
 /// Results are folded into this many words.
 const RESULTS: usize = 8;
 
+/// Each function has this variable, whose variant changes with the path that is taken.
+const HELD: &str = "let mut held: Option<(u64, Option<bool>)> = None;\n";
+
 pub(crate) fn case(seed: u64) -> String {
     let mut rng = Rng::with_seed(seed);
     let types = [(); 3].map(|()| INTEGERS[rng.usize(..INTEGERS.len())]);
@@ -31,7 +34,7 @@ pub(crate) fn case(seed: u64) -> String {
     generator.in_helper = false;
     let inputs = generator.inputs();
     let body = generator.statements(12, 3);
-    format!("{helper}pub fn seed_{seed}(x: &[u64], out: &mut [u64]) {{\n{inputs}{body}}}\n")
+    format!("{helper}pub fn seed_{seed}(x: &[u64], out: &mut [u64]) {{\n{HELD}{inputs}{body}}}\n")
 }
 
 struct Generator {
@@ -85,7 +88,7 @@ impl Generator {
             let result = this.expression(ty, 2);
             format!(
                 "fn helper_{seed}(out: &mut [u64], mut a: {ty}) -> {ty} {{
-                out[0] = out[0] * 31 + a as u64;\n{body}{result}\n}}\n"
+                out[0] = out[0] * 31 + a as u64;\n{HELD}{body}{result}\n}}\n"
             )
         })
     }
@@ -131,7 +134,7 @@ impl Generator {
 
     fn statement(&mut self, depth: u32) -> String {
         let (ty, name) = (self.any_type(), self.pick(&NAMES));
-        match self.rng.u32(..if depth == 0 { 10 } else { 15 }) {
+        match self.rng.u32(..if depth == 0 { 11 } else { 17 }) {
             0 | 1 => {
                 let value = self.expression(ty, 2);
                 let annotation = if self.rng.bool() {
@@ -156,7 +159,13 @@ impl Generator {
                 let (condition, jump) = (self.expression("bool", 2), self.jump());
                 format!("if {condition} {{ {jump}; }}")
             }
-            10 | 11 => {
+            10 => self.holding(),
+            11 => {
+                let inner = self.pick(&["_", "None", "Some(true) | None"]);
+                let (word, block) = (self.show("u64", "word"), self.block(depth));
+                format!("if let Some((word, {inner})) = held {{ {word} {block} }}")
+            }
+            12 | 13 => {
                 let condition = self.expression("bool", 2);
                 format!(
                     "if {condition} {} else {}",
@@ -165,6 +174,39 @@ impl Generator {
                 )
             }
             _ => self.repetition(name, depth),
+        }
+    }
+
+    fn holding(&mut self) -> String {
+        let (word, flag) = (
+            self.expression(self.types[1], 1),
+            self.expression("bool", 1),
+        );
+        match self.rng.u32(..4) {
+            0 => "held = None;".into(),
+            1 => format!("held = Some(({word} as u64, None));"),
+            2 => format!("held = ({flag}).then(|| ({word} as u64, Some({flag})));"),
+            _ => format!(
+                "let t = ({word} as u64, {flag});
+                if let Some((word, flag)) = &mut held {{ *word += t.0; *flag = Some(t.1); }}"
+            ),
+        }
+    }
+
+    /// An expression that reaches `a` and `b` through closures.
+    fn functional(&mut self, ty: Type, a: String, b: String, depth: u32) -> String {
+        let count = format!("{} as u8 % 4", self.expression(self.types[2], depth));
+        match self.rng.u32(..4) {
+            0 => format!(
+                "({{ let t: {ty} = {a}; (|t: {ty}| t {} {b})(t) }})",
+                self.operator(ty)
+            ),
+            1 => format!(
+                "(0..{count}).fold({a}, |t: {ty}, _| t {} {b})",
+                self.operator(ty)
+            ),
+            2 => format!("(0..{count}).filter(|i| i % 2 == 1).map(|_| {a}).last().unwrap_or({b})"),
+            _ => format!("(match held {{ Some((_, Some(true))) => {a}, _ => {b} }})"),
         }
     }
 
@@ -287,7 +329,7 @@ impl Generator {
                 .unwrap_or_else(|| self.literal(ty));
         };
         let [a, b] = [(); 2].map(|()| self.expression(ty, depth));
-        match self.rng.u32(..14) {
+        match self.rng.u32(..15) {
             0..=3 => format!("({a} {} {b})", self.operator(ty)),
             4 => self.place(ty, depth + 1).unwrap_or(a),
             5 => format!(
@@ -305,6 +347,7 @@ impl Generator {
                     self.literal(ty)
                 )
             }
+            8 => self.functional(ty, a, b, depth),
             7 => match self.place(ty, 0) {
                 Some(place) => format!("({{ {place} = {a}; {b} }})"),
                 None => format!("({a}, {b}).1"),
