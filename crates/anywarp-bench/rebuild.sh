@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Times `cargo build` of a crate with 50 kernels, outside this workspace and with cargo's default
-# profile, after one kernel is edited. The kernels are copies of the examples.
-# Usage: rebuild.sh [EXAMPLE...], by default all but softmax, which has six instances.
+# profile, after one kernel is edited. Counting each instance, the examples have 35 kernels, and
+# copies of the three that have one make up the rest.
 source "$(dirname "$0")/../../ci/common.sh"
 
-examples=("$@")
-((${#examples[@]} > 0)) || examples=(saxpy reduction layer_norm histogram transpose sgemm hgemm)
+examples=(saxpy reduction histogram softmax layer_norm transpose sgemm hgemm)
+for _ in {1..5}; do examples+=(saxpy reduction histogram); done
 crate=$target/rebuild
 rm -rf "$crate/src"
 mkdir -p "$crate/src"
@@ -21,8 +21,10 @@ edition = "2024"
 anywarp = { path = "$PWD/crates/anywarp" }
 END
 
-for i in {0..49}; do
-    cp "crates/anywarp/examples/${examples[i % ${#examples[@]}]}.rs" "$crate/src/kernel$i.rs"
+for i in "${!examples[@]}"; do
+    mkdir "$crate/src/kernel$i"
+    cp "crates/anywarp/examples/${examples[i]}.rs" "$crate/src/kernel$i/mod.rs"
+    cp -r crates/anywarp/examples/matrices "$crate/src/kernel$i"
     modules+="mod kernel$i;"
     demos+="kernel$i::demo(device.clone())?;"
 done
@@ -34,6 +36,6 @@ unset CARGO_TARGET_DIR
 cargo build --quiet
 TIMEFORMAT='rebuilt in %R s (%U s user, %S s system)'
 for edit in {1..5}; do
-    sed -i "0,/^ *let .*_idx_x()/s//assert!(grid_dim_x() != ${edit}000);\n&/" src/kernel0.rs
+    sed -i "0,/^ *let .*_idx_x()/s//assert!(grid_dim_x() != ${edit}000);\n&/" src/kernel0/mod.rs
     time cargo build --quiet
 done

@@ -5,7 +5,7 @@
 //!
 //! | module | makes |
 //! |---|---|
-//! | `program` | the items in scope: the user's, and those of `library`, which holds every builtin |
+//! | `program` | the `definition`s in scope: the user's, and those of `library`, which holds every builtin |
 //! | `infer` | from each function's syntax, a typed tree (`hir`) |
 //! | `lower` | from the trees, one kernel's instructions, with calls inlined and checks added |
 //! | `ir` | after its passes, PTX text |

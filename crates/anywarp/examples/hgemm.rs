@@ -45,7 +45,7 @@ pub mod kernels {
     }
 
     /// A block takes `ROWS` by `COLUMNS` of `C`, and a warp half of those rows by 64 columns. Its
-    /// shared memory, of up to 144 KiB, needs no opting in.
+    /// shared memory, of up to 144 KiB, needs no opting in. `matrices::Plan` explains `plan`.
     #[gpu_kernel(
         block_size = (COLUMNS, 1),
         min_blocks = 256 / COLUMNS,
@@ -69,10 +69,8 @@ pub mod kernels {
         // Checking each copy would cost a tenth of the speed, so these checks stand for them all.
         assert!(m > 0 && stride >= 8 && stride % 8 == 0 && k % depth == 0 && first_step < end);
         assert!(m.checked_mul(k).and(k.checked_mul(stride)).is_some());
-        _ = (
-            a.load_vector::<8>(m * k - 8),
-            b.load_vector::<8>(k * stride - 8),
-        );
+        a.load_vector::<8>(m * k - 8);
+        b.load_vector::<8>(k * stride - 8);
 
         // Past an edge, rows, columns and steps are read again, and nobody stores the results.
         let a_column = 8 * thread_idx_x() % depth;
@@ -110,11 +108,8 @@ pub mod kernels {
         bar_sync();
 
         // Each slice loads the next one's fragments, so the tensor cores also work through the barrier.
-        let mut next = load(
-            &a_tiles[first_step % stages],
-            &b_tiles[first_step % stages],
-            0,
-        );
+        let stage = first_step % stages;
+        let mut next = load(&a_tiles[stage], &b_tiles[stage], 0);
         let mut sums = [[[0.0; 4]; 8]; 4];
         for step in first_step..end {
             let ahead = step + stages - 1;
@@ -170,10 +165,8 @@ pub fn hgemm(
         .info()
         .attribute(DeviceAttribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
     let fits_widest = room as usize >= STAGES * (128 + 256) * DEPTH * size_of::<f16>();
-    let (tiles, enough) = (
-        m.div_ceil(128) * n.div_ceil(128),
-        matrices::multiprocessors(device)?,
-    );
+    let tiles = m.div_ceil(128) * n.div_ceil(128);
+    let enough = matrices::multiprocessors(device)?;
     let (rows, columns, launch): (_, _, matrices::Launch<f16>) = match () {
         () if m <= 32 || tiles < enough / 4 => (32, 128, launch::<32, 128>),
         () if m <= 64 || tiles < enough => (64, 128, launch::<64, 128>),

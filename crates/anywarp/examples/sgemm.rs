@@ -27,7 +27,7 @@ pub mod kernels {
         values
     }
 
-    /// While it multiplies one pair of tiles, it fetches the next.
+    /// While it multiplies one pair of tiles, it fetches the next. `matrices::Plan` explains `plan`.
     #[gpu_kernel(block_size = (256, 1), min_blocks = 2, instances = [<4>, <8>])]
     pub fn sgemm<const HELD: usize>(a: &[f32], b: &[f32], c: &mut [f32], plan: [u32; 5]) {
         let [m, k, stride, pitch, share] = plan;

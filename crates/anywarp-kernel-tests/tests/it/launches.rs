@@ -216,3 +216,33 @@ fn the_ptx_can_be_read_and_names_its_lines() {
 fn a_builtin_panics_on_the_host() {
     thread_idx_x();
 }
+
+#[gpu_kernel]
+mod with_host_code {
+    use std::collections::HashMap;
+
+    pub(super) struct Names(pub(super) HashMap<u32, String>);
+
+    impl Names {
+        pub(super) fn first(&self) -> &str {
+            &self.0[&0]
+        }
+    }
+
+    pub(super) fn second<T: Clone>(values: &HashMap<u32, T>) -> T {
+        values[&1].clone()
+    }
+
+    #[cfg(unix)]
+    pub(super) const IS_UNIX: bool = true;
+    #[cfg(not(unix))]
+    pub(super) const IS_UNIX: bool = false;
+}
+
+#[test]
+fn host_code_in_a_module_keeps_its_meaning() {
+    let names = with_host_code::Names([(0, "a".into()), (1, "b".into())].into());
+    assert_eq!(names.first(), "a");
+    assert_eq!(with_host_code::second(&names.0), "b");
+    assert_eq!(with_host_code::IS_UNIX, cfg!(unix));
+}

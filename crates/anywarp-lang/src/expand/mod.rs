@@ -168,11 +168,11 @@ fn is_refused(kernel: &Result<Kernel>) -> bool {
 /// A module can also hold functions that only the host can run.
 fn note_if_host_only(program: &mut Program, id: ItemId) {
     let definition = program.item(id);
-    let Syntax::Function(_, block) = definition.syntax else {
+    let Syntax::Function(signature, block) = definition.syntax else {
         return;
     };
     let is_usable = if definition.is_generic() {
-        infer::check_bounds(definition).is_ok()
+        infer::knows_signature(program, id, signature)
     } else {
         program
             .body(&(id, Vec::new()), definition.name.span())

@@ -202,22 +202,31 @@ impl<'a> Checker<'_, 'a> {
     fn choice(&mut self, choice: &'a syn::ExprMatch) -> Result<ExprId> {
         let value = self.expr(&choice.expr)?;
         let ty = self.any();
-        let mut arms = Vec::new();
-        for arm in &choice.arms {
-            refuse_cfg(&arm.attrs)?;
-            arms.push(self.scoped(|this| {
-                let pattern = this.refutable(&arm.pat, &this.type_of(value))?;
-                let guard = arm.guard.as_ref().map(|(_, it)| this.coerced(it, &Type::BOOL)).transpose()?;
-                if let Some(guard) = guard
-                    && this.overlaps_itself(pattern)
-                {
-                    let message = "Rust runs a guard for each alternative that matches; write an arm for each";
-                    return Err(Error::unsupported(this.span_of(guard), message));
-                }
-                Ok(Arm { pattern, guard, body: this.coerced(&arm.body, &ty)? })
-            })?);
-        }
+        let arms = choice
+            .arms
+            .iter()
+            .map(|arm| self.scoped(|this| this.match_arm(arm, value, &ty)));
+        let arms = arms.collect::<Result<_>>()?;
         Ok(self.push(ExprKind::Match { value, arms }, ty, choice.match_token.span))
+    }
+
+    fn match_arm(&mut self, arm: &'a syn::Arm, value: ExprId, ty: &Type) -> Result<Arm> {
+        refuse_cfg(&arm.attrs)?;
+        let pattern = self.refutable(&arm.pat, &self.type_of(value))?;
+        let guard = self.optional(arm.guard.as_ref().map(|(_, it)| &**it), &Type::BOOL)?;
+        if let Some(guard) = guard
+            && self.overlaps_itself(pattern)
+        {
+            let message =
+                "Rust runs a guard for each alternative that matches; write an arm for each";
+            return Err(Error::unsupported(self.span_of(guard), message));
+        }
+        let body = self.coerced(&arm.body, ty)?;
+        Ok(Arm {
+            pattern,
+            guard,
+            body,
+        })
     }
 
     pub(super) fn enter_label(&mut self, label: Option<&syn::Label>, is_loop: bool, ty: Type) {

@@ -211,7 +211,7 @@ pub(super) fn anonymous_name(syntax: &syn::TypeImplTrait) -> String {
     format!("{syntax:p}")
 }
 
-pub(crate) fn check_bounds(definition: Definition) -> Result<()> {
+fn check_bounds(definition: Definition) -> Result<()> {
     let named = definition
         .all_generics()
         .flat_map(bounds)

@@ -20,7 +20,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{FnArg, Ident};
 
-pub(crate) use self::generics::{Generic, check_bounds};
+pub(crate) use self::generics::Generic;
 use self::table::{Kind, Table};
 use crate::definition::{Syntax, refuse_cfg};
 use crate::error::{Error, Result};
@@ -62,6 +62,22 @@ pub(crate) fn item(program: &mut Program, instance: &Instance) -> Result<Body> {
         }
         _ => Err(Error::ill_typed(definition.name.span(), "this has no body")),
     }
+}
+
+/// Whether GPU code has the types and bounds of a generic function's signature.
+pub(crate) fn knows_signature<'a>(
+    program: &mut Program<'a>,
+    id: ItemId,
+    signature: &'a syn::Signature,
+) -> bool {
+    let definition = program.item(id);
+    let mut checker = Checker::new(program, definition.scope, Vec::new());
+    let mut check = || {
+        let arguments = checker.generic_arguments(definition, None)?;
+        checker.generics = checker.bind_generics(definition, &arguments)?;
+        checker.signature(signature)
+    };
+    check().is_ok()
 }
 
 /// Evaluates an integer of an instance's attribute, where its const generics are in scope.

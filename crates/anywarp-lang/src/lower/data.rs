@@ -2,6 +2,7 @@
 
 use super::value::Value;
 use super::{Flow, Lowerer};
+use crate::definition::Syntax;
 use crate::hir::Record;
 use crate::ir::Operand;
 use crate::program::Scope;
@@ -95,7 +96,7 @@ impl Lowerer<'_, '_> {
     }
 
     fn default_variant(&self, data: &Data) -> Option<usize> {
-        let crate::definition::Syntax::Enum(syntax) = self.program.item(data.item).syntax else {
+        let Syntax::Enum(syntax) = self.program.item(data.item).syntax else {
             return None;
         };
         let is_marked =

@@ -325,7 +325,10 @@ impl Lowerer<'_, '_> {
             let place = match value {
                 Value::Ref(place) => place,
                 Value::Closure(_) | Value::Iterator(_) => {
-                    return self.unsupported("GPU code cannot choose between closures or iterators at run time; branch where they are used");
+                    return self.unsupported(
+                        "GPU code cannot choose between closures or iterators at run time; \
+                         branch where they are used",
+                    );
                 }
                 _ => return self.ill_typed(),
             };

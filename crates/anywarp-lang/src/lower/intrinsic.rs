@@ -50,12 +50,11 @@ impl Lowerer<'_, '_> {
                 self.read(place)?
             }
             ("default", [ty], []) => self.default_value(ty)?,
-            ("size_of", [ty], []) => match ty.layout().filter(|_| ty.is_plain()) {
-                Some(layout) => Operand::usize(layout.size).into(),
-                None => return Err(self.unsupported(
-                    "GPU code knows the sizes only of numbers and their arrays; write the number",
-                )),
-            },
+            ("size_of", [ty], []) => {
+                let message = "GPU code knows the sizes only of numbers and their arrays";
+                let layout = ty.layout().filter(|_| ty.is_plain());
+                Operand::usize(layout.ok_or_else(|| self.unsupported(message))?.size).into()
+            }
             ("from_fn", [element, Type::Const(len), _], [make]) => {
                 self.check_array_size(&Type::array(element.clone(), Type::Const(*len)), *len)?;
                 let elements = (0..*len)

@@ -34,7 +34,9 @@ pub(super) fn load_opcode(space: Space) -> String {
 impl Lowerer<'_, '_> {
     fn layout(&self, ty: &Type) -> Flow<Layout> {
         ty.layout().ok_or_else(|| {
-            self.unsupported("this needs an address, which what holds a reference or a closure cannot have; copy the values instead")
+            self.unsupported(
+                "GPU code cannot keep references or closures in memory; keep values or indices",
+            )
         })
     }
 

@@ -81,6 +81,8 @@ where
             .all(is_small),
         "the kernels index with `u32`"
     );
+    let lens = [m * k, k * n, m * n].map(|len| len as usize);
+    assert_eq!([a.len(), b.len(), c.len()], lens, "the sizes do not fit");
     if m * n == 0 || k == 0 {
         return device.stream().fill(c, 0);
     }
