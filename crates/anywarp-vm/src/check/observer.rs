@@ -174,17 +174,20 @@ impl<'a> Observer<'a> {
         let may_signal = is_strong
             && watch.is_none_or(Watch::is_written)
             && (checker.reach >= Reach::Block || checker.looks_back);
-        let scatter = match batch.pattern {
-            Pattern::Scattered { origin } => Some(segment.start + origin),
-            Pattern::Strided { .. } => None,
-        };
-        if may_race || may_signal || scatter.is_none() || self.undefined.is_some() {
-            self.spread.describe(block, batch, size);
-        }
-        match (writer, scatter) {
-            (Some(writer), Some(start)) => writer.add_scatter(&block.scatter, start),
-            (Some(writer), None) => writer.add_spread(&self.spread),
-            (None, _) => {}
+        let needs_spread = may_race || may_signal || self.undefined.is_some();
+        match batch.pattern {
+            // Most gathers are from memory that the kernel only reads.
+            Pattern::Scattered { origin } if !needs_spread => {
+                if let Some(writer) = writer {
+                    writer.add_scatter(&block.scatter, segment.start + origin);
+                }
+            }
+            _ => {
+                self.spread.describe(block, batch, size);
+                if let Some(writer) = writer {
+                    writer.add_spread(&self.spread);
+                }
+            }
         }
         if !(may_race || may_signal) {
             return;

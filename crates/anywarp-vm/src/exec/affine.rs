@@ -129,6 +129,9 @@ impl Affine {
             &mut row.view_mut::<[T; WARP]>()[warps.clone()],
             #[inline(always)]
             move |_, out| {
+                if let Some(value) = self.constant() {
+                    return out.fill([T::truncate(value); WARP]);
+                }
                 if !shape.has_like_warps {
                     let (x, y) = (
                         shape.x[warps.clone()].as_flattened(),

@@ -66,7 +66,7 @@ impl Segment {
     }
 }
 
-const SITES: usize = 128;
+const SITES: usize = 64;
 
 /// A block's cache of the segments that it has touched.
 pub(super) struct Segments {

@@ -131,6 +131,10 @@ impl Dispatch<'_> {
 }
 
 /// One host thread's share of a launch.
+#[allow(
+    clippy::vec_box,
+    reason = "blocks are large, and move between the lists"
+)]
 struct Worker<'a> {
     dispatch: &'a Dispatch<'a>,
     places: Range<u64>,

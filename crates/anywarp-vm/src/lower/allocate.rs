@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::flow::BasicBlock;
-use crate::ir::{Function, Instruction, LiveSet, Op, Operands, Reg, Regs, Slot};
+use crate::ir::{Function, Instruction, LiveSet, Op, Operands, Order, Reg, Regs, Slot};
 
 /// The work allowed for liveness, for each instruction. Registers not analysed within it are
 /// treated as live everywhere, which keeps loading linear.
@@ -79,6 +79,14 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
 /// Whether each virtual register may decide anything but a value that is stored. A count of spins
 /// usually does not.
 fn steering(function: &Function, registers: usize) -> Vec<bool> {
+    let may_wait = |instruction: &Instruction| match &instruction.op {
+        Op::Load(access) => access.order != Order::Weak,
+        op => matches!(op, Op::Atomic(..) | Op::Sleep | Op::Call(_)),
+    };
+    // Most functions never spin, and are quicker to load without the question.
+    if !function.code.iter().any(may_wait) {
+        return vec![true; registers];
+    }
     let (mut inputs, mut pending) = (vec![Regs::new(); registers], Vec::new());
     for Instruction { op, dst, src, .. } in &function.code {
         match op {
