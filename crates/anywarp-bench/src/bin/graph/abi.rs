@@ -42,14 +42,14 @@ impl Kernels {
     fn with_arguments<T>(
         &self,
         (salt, task): (u64, &Task),
-        rounds: u32,
         address: impl Fn(usize) -> u64,
         launch: impl FnOnce(sys::Function, &mut [*const u64]) -> T,
     ) -> T {
         let addresses = [0, 1, 2, 3].map(|n| (n <= task.reads.len()).then(|| address(n)));
         let source = |n| task.source(n).and_then(|n| addresses[n + 1]).unwrap_or(0);
         let (to, len, [word, table]) = (addresses[0].unwrap_or(0), WORDS as u64, self.alarm);
-        let ([a, b, c], keep, rounds) = ([0, 1, 2].map(source), task.keep.into(), rounds.into());
+        let ([a, b, c], keep, rounds) =
+            ([0, 1, 2].map(source), task.keep.into(), task.rounds.into());
         let values: &[u64] = match task.reads.len() {
             0 => &[to, len, salt, rounds, word, table],
             _ => &[
@@ -67,7 +67,7 @@ impl Kernels {
             (0..).zip(&work.tasks).try_for_each(|(salt, task)| {
                 let datum = |n: usize| n.checked_sub(1).map_or(task.to, |n| task.reads[n]);
                 let address = |n| base + (datum(n) * WORDS * 4) as u64;
-                self.with_arguments((salt, task), work.rounds, address, |function, values| {
+                self.with_arguments((salt, task), address, |function, values| {
                     launch(driver, function, stream, values)
                 })
             })
@@ -164,7 +164,7 @@ impl Stf {
             task.reads.iter().for_each(|&n| add_dep(handle, data[n], 1));
             begin(handle);
             let address = |n| get(handle, n as c_int);
-            kernels.with_arguments((salt, task), work.rounds, address, |function, values| {
+            kernels.with_arguments((salt, task), address, |function, values| {
                 if is_kernel {
                     let (grid, block) = (Dim3([1; 3]), Dim3([WORDS as u32, 1, 1]));
                     describe(

@@ -108,16 +108,33 @@ fn main() -> Result<()> {
         device,
     };
     let tasks = options.tasks as usize;
-    bench.table("short kernels", SHORT, &NAMES, tasks, 1)?;
-    bench.table(
-        "22 us kernels",
-        LONG,
-        &NAMES[1..],
-        tasks / 10,
-        bench.rounds_for(22.0)?,
-    )?;
-    bench.table("short kernels", SCALE, &NAMES[1..2], tasks * 10, 1)?;
-    bench.table("short kernels", SMALL, &NAMES, 10, 1)
+    let microsecond = bench.rounds_in_a_microsecond()?;
+    let lasting = |microseconds: f64| (microseconds * microsecond) as u32;
+    let mut uneven = [lasting(5.0); 10];
+    uneven[0] = lasting(200.0);
+    let tables: [(_, _, &[_], _, &[_]); 5] = [
+        ("short kernels", SHORT, &NAMES, tasks, &[1]),
+        (
+            "22 us kernels",
+            LONG,
+            &NAMES[1..],
+            tasks / 10,
+            &[lasting(22.0)],
+        ),
+        (
+            "5 or 200 us kernels",
+            LONG,
+            &NAMES[1..],
+            tasks / 10,
+            &uneven,
+        ),
+        ("short kernels", SCALE, &NAMES[1..2], tasks * 10, &[1]),
+        ("short kernels", SMALL, &NAMES, 10, &[1]),
+    ];
+    for (title, rows, patterns, tasks, rounds) in tables {
+        bench.table(title, rows, patterns, tasks, rounds)?;
+    }
+    Ok(())
 }
 
 impl Bench {
@@ -127,7 +144,7 @@ impl Bench {
         rows: &[(&str, Way)],
         patterns: &[&str],
         tasks: usize,
-        rounds: u32,
+        rounds: &[u32],
     ) -> Result<()> {
         let works: Vec<_> = patterns
             .iter()
@@ -207,10 +224,9 @@ impl Bench {
         library.run(calls, &self.kernels, work, memory)
     }
 
-    /// The rounds of hashing that take a kernel this long.
-    fn rounds_for(&self, microseconds: f64) -> Result<u32> {
+    fn rounds_in_a_microsecond(&self) -> Result<f64> {
         const ROUNDS: u32 = 100_000;
-        let time = self.medians(&[Way::Plain], &Work::new("chain", 4, ROUNDS))?[0];
-        Ok((f64::from(ROUNDS) * microseconds / time) as u32)
+        let times = self.medians(&[Way::Plain], &Work::new("chain", 4, &[ROUNDS]))?;
+        Ok(f64::from(ROUNDS) / times[0])
     }
 }

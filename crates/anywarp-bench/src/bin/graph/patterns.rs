@@ -39,17 +39,19 @@ pub(crate) struct Task {
     /// All ones if the task reads its destination, and else zero.
     pub(crate) keep: u32,
     pub(crate) reads: Vec<usize>,
+    /// How long its kernel hashes.
+    pub(crate) rounds: u32,
 }
 
 pub(crate) struct Work {
     pub(crate) tasks: Vec<Task>,
-    pub(crate) rounds: u32,
     pub(crate) initial: Vec<u32>,
 }
 
 impl Work {
-    pub(crate) fn new(pattern: &str, count: usize, rounds: u32) -> Self {
-        let mut random = fastrand::Rng::with_seed(1);
+    /// Each task takes one of `rounds`, at random.
+    pub(crate) fn new(pattern: &str, count: usize, rounds: &[u32]) -> Self {
+        let [mut random, mut lengths] = [1, 2].map(fastrand::Rng::with_seed);
         let task = |k: usize| {
             let (i, step, n) = (k % 32, k / 32, 63 - k % 63);
             let from = 32 * (step % 2);
@@ -67,13 +69,18 @@ impl Work {
                 }
             };
             let keep = if keeps { u32::MAX } else { 0 };
-            Task { to, keep, reads }
+            let rounds = rounds[lengths.usize(..rounds.len())];
+            Task {
+                to,
+                keep,
+                reads,
+                rounds,
+            }
         };
         let tasks: Vec<_> = (0..count).map(task).collect();
         let data = if pattern == "independent" { count } else { 64 };
         Self {
             tasks,
-            rounds,
             initial: (0..(data * WORDS) as u32).collect(),
         }
     }
@@ -88,7 +95,7 @@ impl Work {
                 let sum = a[i].wrapping_add(b[i] << 1).wrapping_add(c[i] << 2);
                 (data[task.to][i] & task.keep) ^ salt ^ sum
             });
-            for _ in 0..self.rounds {
+            for _ in 0..task.rounds {
                 words = words.map(|x| (x ^ (x >> 15)).wrapping_mul(0x2c1b_3c6d));
             }
             data[task.to] = words;
