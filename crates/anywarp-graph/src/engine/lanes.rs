@@ -47,6 +47,8 @@ struct Lane {
     lease: Arc<Lease>,
     queued: u64,
     finished: u64,
+    /// Its last work when its device was last probed.
+    probe: u64,
     /// For each lane, the last work that this one has waited for.
     clock: Clock,
     marks: VecDeque<Mark>,
@@ -82,6 +84,7 @@ impl Lanes {
                 lease: Arc::new(Lease::new(device)?),
                 queued: 0,
                 finished: 0,
+                probe: 0,
                 clock: Clock::new(),
                 marks: VecDeque::new(),
             })
@@ -155,14 +158,41 @@ impl Lanes {
     #[inline]
     pub(super) fn pace(&mut self, task: Stamp, is_serial: bool) -> Result<()> {
         let (device, _) = Self::track(task.lane);
-        let verdict = self.paces[device].note(task, is_serial);
+        let verdict = self.paces[device].note(is_serial);
         if verdict.needs_event {
             self.mark(task)?;
         }
-        if let Some(probe) = verdict.probe {
-            self.paces[device].keeps_up = self.has_finished(probe)?;
+        if verdict.starts_probe {
+            self.start_probe(device)?;
+        } else if verdict.ends_probe {
+            self.paces[device].keeps_up = self.has_passed_probe(device)?;
         }
         Ok(())
+    }
+
+    fn start_probe(&mut self, device: usize) -> Result<()> {
+        for lane in device * PER_DEVICE..device * PER_DEVICE + WIDTH {
+            let Lane {
+                queued: number,
+                finished,
+                ..
+            } = self.lanes[lane];
+            if number > finished {
+                self.mark(Stamp { lane, number })?;
+            }
+            self.lanes[lane].probe = number;
+        }
+        Ok(())
+    }
+
+    fn has_passed_probe(&mut self, device: usize) -> Result<bool> {
+        for lane in device * PER_DEVICE..device * PER_DEVICE + WIDTH {
+            let number = self.lanes[lane].probe;
+            if !self.has_finished(Stamp { lane, number })? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Forgets how fast the devices were, since what comes next may be other work.
