@@ -187,6 +187,12 @@ impl VisitMut for Annotator<'_> {
         }
         match claim {
             None => {}
+            // Clippy would cut a suffix's length off the digits in the source, and misjudge their groups.
+            Some(Claim::Forced(ty)) if expr.to_token_stream().to_string().contains('_') => {
+                let span = beside(expr);
+                let ty = Ident::new(ty.name(), span);
+                *expr = parse_quote_spanned!(span=> (#expr as ::core::primitive::#ty));
+            }
             Some(Claim::Forced(ty)) => add_suffix(expr, *ty),
             Some(Claim::Inferred(ty)) => {
                 let span = beside(expr);
