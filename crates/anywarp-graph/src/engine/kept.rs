@@ -17,6 +17,9 @@ use crate::error::Result;
 
 /// The most kernels in one graph.
 pub(super) const LARGEST: usize = 64;
+/// The most chains that run side by side within one. With more than a GPU has queues in hardware,
+/// some graphs run faster, and others three times as slowly.
+pub(super) const BREADTH: usize = 8;
 /// Past this many kernels kept loaded, a flow lets go of them all.
 const MOST_FUNCTIONS: usize = 256;
 

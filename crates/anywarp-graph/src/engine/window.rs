@@ -5,7 +5,6 @@
 //! The whole window goes on one lane, under one stamp.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
 use std::mem::take;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -13,7 +12,7 @@ use std::time::{Duration, Instant};
 use anywarp_runtime::{Launch, Step};
 
 use super::data::predecessors;
-use super::kept::{LARGEST, launch_alone, launch_kernel};
+use super::kept::{BREADTH, LARGEST, launch_alone, launch_kernel};
 use super::lanes::{Lanes, Stamp};
 use super::{Engine, Job, Running, Use};
 use crate::Backend;
@@ -23,12 +22,6 @@ use crate::error::{Cause, Result};
 pub(crate) const PATIENCE: Duration = Duration::from_micros(150);
 /// While the device keeps up, levels of up to this many tasks are not worth a launch of their own.
 const NARROW: usize = 63;
-/// The most chains that run side by side within a graph. More of them let slow kernels overlap
-/// more, and cost quick ones a tenth.
-const BREADTH: usize = 16;
-const QUICK_BREADTH: usize = 8;
-/// Kernels are quick while a device finishes one this often.
-const QUICK: Duration = Duration::from_nanos(2500);
 /// The most dropped data that may wait for a window to be flushed.
 const HELD_BYTES: usize = 16 << 20;
 
@@ -36,12 +29,8 @@ const HELD_BYTES: usize = 16 << 20;
 pub(super) struct Window {
     /// Set while it holds tasks.
     open: Option<(Stamp, Instant)>,
-    /// The full windows that are not known to have finished, and when one was last seen to.
-    running: VecDeque<Stamp>,
-    progress: Option<Instant>,
-    /// Whether the window before this one was flushed for being full.
-    was_full: bool,
-    is_quick: bool,
+    /// The window before this one, if it was flushed for being full.
+    last_full: Option<Stamp>,
     /// Each task's launch, which is its only step.
     steps: Vec<Step>,
     /// Each task's name, and its place in `uses`, in case the driver refuses it.
@@ -182,7 +171,7 @@ impl Engine {
     #[inline]
     pub(crate) fn flush(&mut self) {
         if let Some((stamp, _)) = self.window.open.take() {
-            self.window.was_full = false;
+            self.window.last_full = None;
             self.launch_window(stamp.lane, 1);
         }
     }
@@ -193,18 +182,9 @@ impl Engine {
         let Some((stamp, since)) = self.window.open.take() else {
             return;
         };
-        let (window, now) = (&mut self.window, Instant::now());
-        let mut has_finished =
-            |full: &mut Stamp| matches!(self.lanes.has_finished(*full), Ok(true));
-        while window.running.pop_front_if(&mut has_finished).is_some() {
-            window.progress = Some(now);
-        }
-        let is_steady = window.was_full && since.duration_since(self.last_launch) < PATIENCE;
-        let keeps_up = is_steady && window.running.is_empty();
-        let recent = QUICK * window.jobs.len() as u32;
-        window.is_quick = is_steady && window.progress.is_some_and(|seen| now - seen < recent);
-        window.was_full = true;
-        window.running.push_back(stamp);
+        let is_steady = since.duration_since(self.last_launch) < PATIENCE;
+        let last = self.window.last_full.replace(stamp).filter(|_| is_steady);
+        let keeps_up = last.is_some_and(|last| matches!(self.lanes.has_finished(last), Ok(true)));
         self.launch_window(stamp.lane, if keeps_up { NARROW } else { 1 });
         // A failure here shows again at the next wait.
         let _ = self.lanes.record(stamp);
@@ -218,15 +198,10 @@ impl Engine {
         }
         window.order.sort_unstable();
         let mut levels = window.order.chunk_by(|a, b| a.0 == b.0).peekable();
-        let widest = if window.is_quick {
-            QUICK_BREADTH
-        } else {
-            BREADTH
-        };
         let (mut done, mut has_failed) = (0, false);
         while let Some(level) = levels.next() {
             let mut len = level.len();
-            let breadth = if len <= narrow { 1 } else { len.min(widest) };
+            let breadth = if len <= narrow { 1 } else { len.min(BREADTH) };
             while let Some(next) = levels.next_if(|next| breadth == 1 && next.len() <= narrow) {
                 len += next.len();
             }
