@@ -3,6 +3,7 @@
 //! That takes a second, nested build, which any other build is spared. It also takes the
 //! workspace, which a git install has and a package lacks.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -22,13 +23,19 @@ fn main() -> io::Result<()> {
             built = Some(build(&workspace, &out.join("nested"))?);
         }
     }
+    let mut hasher = DefaultHasher::new();
     for name in LIBRARIES {
         let library = match &built {
             Some(folder) => fs::read(folder.join(format!("libanywarp_{name}.so")))?,
             None => Vec::new(),
         };
+        library.hash(&mut hasher);
         fs::write(out.join(format!("{name}.so")), library)?;
     }
+    println!(
+        "cargo::rustc-env=ANYWARP_EMBEDDED_HASH={:016x}",
+        hasher.finish()
+    );
     Ok(())
 }
 

@@ -15,7 +15,6 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use xxhash_rust::xxh3::Xxh3;
 
 struct Library {
     package: &'static str,
@@ -114,16 +113,17 @@ pub(crate) fn folder() -> Result<PathBuf> {
 }
 
 fn unpack_embedded() -> Result<PathBuf> {
-    let mut hash = Xxh3::new();
+    let folder = cache()?.join(env!("ANYWARP_EMBEDDED_HASH"));
     for library in &LIBRARIES {
-        hash.update(library.embedded);
-    }
-    let folder = cache()?.join(format!("{:032x}", hash.digest128()));
-    for library in &LIBRARIES {
+        // The folder's name vouches for the contents, and reading them would double start-up.
+        let found = fs::metadata(folder.join(library.name));
+        if found.is_ok_and(|file| file.len() == library.embedded.len() as u64) {
+            continue;
+        }
         library.unpack(library.embedded, &folder).with_context(|| {
+            let folder = folder.display();
             format!(
-                "cannot unpack the CPU driver into {}; set XDG_CACHE_HOME to another folder",
-                folder.display()
+                "cannot unpack the CPU driver into {folder}; set XDG_CACHE_HOME to another folder"
             )
         })?;
     }
@@ -147,16 +147,18 @@ impl Library {
             .recursive(true)
             .mode(0o700)
             .create(folder)?;
+        // The link comes first, so that whoever finds the file finds both.
+        match self.link.map(|link| symlink(self.name, folder.join(link))) {
+            Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
         let path = folder.join(self.name);
         if fs::read(&path).ok().as_deref() != Some(bytes) {
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(bytes)?;
             file.persist(path)?;
         }
-        match self.link.map(|link| symlink(self.name, folder.join(link))) {
-            Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
