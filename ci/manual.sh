@@ -11,6 +11,7 @@ export PATH=$(dirname "$anywarp"):$tools/python/bin:$PATH
 export CUDA_PATH=$tools/nvcc12 CUDACXX=$tools/nvcc12/bin/nvcc ANYWARP_DEVICE=cpu
 
 # The commands write files, so they get a copy of the checkout.
+checkout=$PWD
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 git ls-files -z -co --exclude-standard | tar -c --null -T - | tar -x -C "$copy"
@@ -19,6 +20,11 @@ git ls-files -z -co --exclude-standard | tar -c --null -T - | tar -x -C "$copy"
 cargo() {
     case $* in
         "run --release -- "*) anywarp "${@:4}" ;;
+        "run -p anywarp --example "*)
+            # With the whole workspace's features, this shares the tests' build.
+            env -C "$checkout" cargo build --quiet --locked --workspace --example "$5"
+            "$target/debug/examples/$5"
+            ;;
         "xtask ptx"*) CARGO_MANIFEST_DIR=$copy/xtask CARGO_TARGET_DIR=$target "$target/debug/xtask" "${@:2}" ;;
         "xtask dist" | test | "run -p anywarp --example decode" | 'install --locked --git file://'*' anywarp-cli') ;;
         *) echo "error: ci/manual.sh does not know 'cargo $*'" >&2 && false ;;
