@@ -57,58 +57,62 @@ __device__ void copy_words(const Plan& plan, const Share& share) {
 //
 // The run's body is the longest span of aligned stores that can be built from aligned words of
 // the source without reading past its ends. Each unit has one of those stores, if there are
-// enough. The few bytes before and after the body are dealt out among the units, one at a time.
+// enough. The few bytes before and after the body are dealt out among the units.
 struct Shifted {
     Place run;
     u32 index, skew, body_start, body_bytes;
-    u32 words[5];
-    u8 first_byte;
 
-    __device__ void read(const Plan& plan, const Share& share, int n) {
-        run = share.piece;
+    __device__ Shifted(const Plan& plan, const Share& share, int n) : run(share.piece) {
         index = find_run(plan, share.unit(n), run);
         skew = u32(run.src - run.dst) % 4;
         body_start = skew + u32(-run.dst - skew) % UNIT_BYTES;
         const u32 outside = body_start + -skew % 4;
         body_bytes = (max(plan.run.value, outside) - outside) / UNIT_BYTES * UNIT_BYTES;
-        if (index * UNIT_BYTES < body_bytes) {
-            const u64 source = run.src + (body_start + index * UNIT_BYTES - skew);
-#pragma unroll
-            for (int w = 0; w < 4; ++w) words[w] = load<u32>(source + 4 * w);
-            words[4] = skew ? load<u32>(source + UNIT_BYTES) : 0;
-        }
-        if (odd_byte(index) < plan.run.value) first_byte = load<u8>(run.src + odd_byte(index));
     }
 
-    __device__ void write(const Plan& plan) const {
-        if (index * UNIT_BYTES < body_bytes) {
-            const auto word = [&](int w) { return __funnelshift_r(words[w], words[w + 1], 8 * skew); };
-            const u64 target = run.dst + (body_start + index * UNIT_BYTES);
-            store(target, make_uint4(word(0), word(1), word(2), word(3)));
-        }
-        if (odd_byte(index) >= plan.run.value) return;
-        store(run.dst + odd_byte(index), first_byte);
-        const u32 units = plan.units_per_run.value;
-#pragma unroll 1
-        for (u32 i = index + units; odd_byte(i) < plan.run.value; i += units) {
-            store(run.dst + odd_byte(i), load<u8>(run.src + odd_byte(i)));
-        }
-    }
+    __device__ bool is_in_body() const { return index * UNIT_BYTES < body_bytes; }
+    __device__ u32 offset() const { return body_start + index * UNIT_BYTES; }
 
     // The place in the run of the `i`th byte that is outside the body.
     __device__ u32 odd_byte(u32 i) const { return i < body_start ? i : i + body_bytes; }
+
+    __device__ void copy_odd_bytes(const Plan& plan) const {
+#pragma unroll 1
+        for (u32 i = index; odd_byte(i) < plan.run.value; i += plan.units_per_run.value) {
+            store(run.dst + odd_byte(i), load<u8>(run.src + odd_byte(i)));
+        }
+    }
 };
 
 // Takes two units at a time: more would raise the register count for aligned copies too.
 __device__ inline void copy_shifted(const Plan& plan, const Share& share) {
+    constexpr int BATCH = 2;
 #pragma unroll 1
-    for (int n = 0; n < SHARE && share.has(n); n += 2) {
-        Shifted first, second;
-        first.read(plan, share, n);
-        if (share.has(n + 1)) second.read(plan, share, n + 1);
-        first.write(plan);
-        if (share.has(n + 1)) second.write(plan);
+    for (int first = 0; first < SHARE && share.has(first); first += BATCH) {
+        u32 words[BATCH][5], shifts[BATCH];
+        u64 targets[BATCH];
+#pragma unroll
+        for (int n = 0; n < BATCH; ++n) {
+            const Shifted unit(plan, share, first + n);
+            const u64 source = unit.run.src + (unit.offset() - unit.skew);
+            const bool moves = share.has(first + n) && unit.is_in_body();
+            targets[n] = moves ? unit.run.dst + unit.offset() : 0;
+            shifts[n] = 8 * unit.skew;
+#pragma unroll
+            for (int w = 0; w < 5; ++w) {
+                words[n][w] = moves && (w < 4 || unit.skew) ? load<u32>(source + 4 * w) : 0;
+            }
+        }
+#pragma unroll
+        for (int n = 0; n < BATCH; ++n) {
+            const auto word = [&](int w) {
+                return __funnelshift_r(words[n][w], words[n][w + 1], shifts[n]);
+            };
+            if (targets[n]) store(targets[n], make_uint4(word(0), word(1), word(2), word(3)));
+        }
     }
+#pragma unroll 1
+    for (int n = 0; n < SHARE && share.has(n); ++n) Shifted(plan, share, n).copy_odd_bytes(plan);
 }
 
 __device__ inline void prefetch(u64 address) {
@@ -127,8 +131,9 @@ __device__ inline void prefetch_share(const Plan& plan, const Share& share) {
         const u32 index = find_run(plan, share.unit(n), run);
         if (is_long) prefetch(run.src + index * UNIT_BYTES);
         const u64 end = run.dst + plan.run.value;
-        if (has_gaps && index == 0 && run.dst % SECTOR_BYTES) prefetch(run.dst);
-        if (has_gaps && index == plan.units_per_run.value - 1 && end % SECTOR_BYTES) prefetch(end - 1);
+        if (!has_gaps) continue;
+        if (index == 0 && run.dst % SECTOR_BYTES) prefetch(run.dst);
+        if (index == plan.units_per_run.value - 1 && end % SECTOR_BYTES) prefetch(end - 1);
     }
 }
 
@@ -140,6 +145,7 @@ constexpr int BLOCKS_PER_SM = 4;
 #endif
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(const Plan plan) {
+    await_earlier_kernels();
     Share share;
     if (!find_share(plan, SHARE, share)) return;
     const u32 low_bits = u32(share.piece.src) | u32(share.piece.dst) | plan.run.value |
@@ -149,8 +155,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(c
     prefetch_share(plan, share);
     // Narrow words cost more for each byte than shifts do, but nothing more at the ends of a run.
     if (low_bits % 8 == 0) return copy_words<uint2, 4>(plan, share);
-    if (low_bits % 4 == 0 && plan.run.value <= 2 * SHORT_RUN) return copy_words<u32, 8>(plan, share);
-    if (plan.run.value > SHORT_RUN) return copy_shifted(plan, share);
+    const u32 bytes = plan.run.value;
+    if (low_bits % 4 == 0 && bytes <= 2 * SHORT_RUN) return copy_words<u32, 8>(plan, share);
+    if (bytes > SHORT_RUN) return copy_shifted(plan, share);
     if (low_bits % 2 == 0) return copy_words<u16, 8>(plan, share);
     copy_words<u8, 8>(plan, share);
 }
@@ -158,9 +165,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(c
 // Copies aligned runs over the bus with a few blocks, each of which does the work of many. More
 // would go no faster, and their accesses would queue up in front of other kernels'.
 extern "C" __global__ void __launch_bounds__(THREADS) trickle_runs(const Plan plan) {
+    await_earlier_kernels();
 #pragma unroll 1
     for (u32 round = 0; round < plan.rounds; ++round) {
         Share share;
-        if (find_share(plan, SHARE, share, round * gridDim.x + blockIdx.x)) copy_aligned(plan, share);
+        const u32 block = round * gridDim.x + blockIdx.x;
+        if (find_share(plan, SHARE, share, block)) copy_aligned(plan, share);
     }
 }

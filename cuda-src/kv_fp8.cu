@@ -82,11 +82,16 @@ __device__ inline float2 from_fp8_pair(u32 pair, bool e5m2) {
     return e5m2 ? widen(__byte_perm(pair, 0, 0x1404), false) : from_e4m3_pair(pair);
 }
 
-struct Encode {
-    static constexpr int FROM = 2, TO = 1;
+__device__ inline float scale_at(const Plan& plan, u32 index) {
+    return load<float>(plan.scales + 4 * u64(index));
+}
 
-    __device__ static Row<TO> row(const Plan& plan, Row<FROM> from, u32 scale_index) {
-        const float scale = __ldg(plan.scales + scale_index);
+struct Encode {
+    using From = u16;
+    using To = u8;
+    static constexpr int FROM = sizeof(From), TO = sizeof(To);
+
+    __device__ static Row<TO> row(const Plan& plan, Row<FROM> from, float scale) {
         u32 pairs[4];
 #pragma unroll
         for (int p = 0; p < 4; ++p) {
@@ -95,17 +100,14 @@ struct Encode {
         }
         return {{pairs[0] | pairs[1] << 16, pairs[2] | pairs[3] << 16}};
     }
-
-    __device__ static void element(const Plan& plan, Place at) {
-        store(at.dst, u8(row(plan, {{load<u16>(at.src)}}, at.scale).words[0]));
-    }
 };
 
 struct Decode {
-    static constexpr int FROM = 1, TO = 2;
+    using From = u8;
+    using To = u16;
+    static constexpr int FROM = sizeof(From), TO = sizeof(To);
 
-    __device__ static Row<TO> row(const Plan& plan, Row<FROM> from, u32 scale_index) {
-        const float scale = __ldg(plan.scales + scale_index);
+    __device__ static Row<TO> row(const Plan& plan, Row<FROM> from, float scale) {
         Row<TO> to;
 #pragma unroll
         for (int p = 0; p < 4; ++p) {
@@ -113,10 +115,6 @@ struct Decode {
             to.words[p] = narrow({__fmul_rn(v.x, scale), __fmul_rn(v.y, scale)}, plan.brain_float);
         }
         return to;
-    }
-
-    __device__ static void element(const Plan& plan, Place at) {
-        store(at.dst, u16(row(plan, {{load<u8>(at.src)}}, at.scale).words[0]));
     }
 };
 
@@ -128,32 +126,40 @@ __device__ void convert_runs(const Plan& plan) {
         const u32 first = find_run(plan, share.unit(n), at) * elements;
         return Place{at.src + first * Codec::FROM, at.dst + first * Codec::TO, at.scale};
     };
+    await_earlier_kernels();
     Share share;
     if (!find_share(plan, UNITS, share)) return;
     if (plan.one_by_one) {
 #pragma unroll 1
         for (int n = 0; n < UNITS && share.has(n); ++n) {
-            Codec::element(plan, find_unit(share, n, 1));
+            const Place at = find_unit(share, n, 1);
+            const Row<Codec::FROM> row = {{load<typename Codec::From>(at.src)}};
+            const u32 result = Codec::row(plan, row, scale_at(plan, at.scale)).words[0];
+            store(at.dst, typename Codec::To(result));
         }
         return;
     }
     Place places[UNITS];
     Row<Codec::FROM> rows[UNITS];
+    float scales[UNITS];
 #pragma unroll
     for (int n = 0; n < UNITS; ++n) {
         places[n] = find_unit(share, n, ROW);
         if (share.has(n)) rows[n] = Row<Codec::FROM>::read(places[n].src);
+        if (share.has(n)) scales[n] = scale_at(plan, places[n].scale);
     }
 #pragma unroll
     for (int n = 0; n < UNITS; ++n) {
-        if (share.has(n)) Codec::row(plan, rows[n], places[n].scale).write(places[n].dst);
+        if (share.has(n)) Codec::row(plan, rows[n], scales[n]).write(places[n].dst);
     }
 }
 
 template <class Codec>
 __device__ void convert_squares(const Plan& plan) {
     transpose_squares<Codec::FROM, Codec::TO>(
-        plan, [&](Row<Codec::FROM> row, u32 scale) { return Codec::row(plan, row, scale); });
+        plan, [&](Row<Codec::FROM> row, u32 index) {
+            return Codec::row(plan, row, scale_at(plan, index));
+        });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) encode_runs(const Plan plan) {

@@ -86,7 +86,7 @@ struct Plan {
     u32 rounds;                // Of the whole grid, for the kernel that has few blocks.
     u32 src_pitch, dst_pitch;  // Between the rows of a square, or the elements of a column.
     u32 brain_float, e5m2, one_by_one;
-    const float* scales;
+    u64 scales;
     u64* alarm;
     u64 bad_slot;
     u64 words[INLINE_WORDS];
@@ -98,10 +98,30 @@ struct Place {
     u32 scale;
 };
 
+// A kernel may start before the one that writes its input has ended, so no load may promise that
+// its memory is constant, as `__ldg` would.
+template <class T>
+__device__ T load(u64 address) {
+    return __ldca(reinterpret_cast<const T*>(address));
+}
+
+template <class T>
+__device__ void store(u64 address, T value) {
+    // A plain store through an address that came from an integer would be a slower, generic one.
+    __stwb(reinterpret_cast<T*>(address), value);
+}
+
+// Every thread comes here first, since the host launches all these kernels early.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 __device__ inline long long entry(const Plan& plan, const List& list, u32 i) {
     if (list.home == IN_PLAN) return plan.words[list.first_word + i];
-    if (list.home == IN_MEMORY_32) return __ldg(reinterpret_cast<const int*>(list.address) + i);
-    return __ldg(reinterpret_cast<const long long*>(list.address) + i);
+    if (list.home == IN_MEMORY_32) return load<int>(list.address + 4 * u64(i));
+    return load<long long>(list.address + 8 * u64(i));
 }
 
 // Adds the start of `group` to `address`. Returns false if the group is to be skipped.
@@ -183,15 +203,4 @@ __device__ inline bool find_share(const Plan& plan, u32 units, Share& share,
     share.first = tile * share.lanes * units + share.lane();
     share.end = plan.units_per_piece;
     return piece < plan.pieces && find_piece(plan, piece, share.piece);
-}
-
-template <class T>
-__device__ T load(u64 address) {
-    return __ldg(reinterpret_cast<const T*>(address));
-}
-
-template <class T>
-__device__ void store(u64 address, T value) {
-    // A plain store through an address that came from an integer would be a slower, generic one.
-    __stwb(reinterpret_cast<T*>(address), value);
 }

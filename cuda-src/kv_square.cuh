@@ -68,6 +68,7 @@ struct Row {
 // Moves one square for each unit. `convert` takes a Row<FROM> and its scale's index to a Row<TO>.
 template <int FROM, int TO, class Convert>
 __device__ void transpose_squares(const Plan& plan, Convert convert) {
+    await_earlier_kernels();
     Share share;
     if (!find_share(plan, 1, share) || !share.has(0)) return;
     Place square = share.piece;

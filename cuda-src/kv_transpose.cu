@@ -69,6 +69,7 @@ __device__ void move_tokens_in_turn(const Plan& plan, const Share& share, bool h
 
 template <class Element, bool GATHERS>
 __device__ void move_columns(const Plan& plan) {
+    await_earlier_kernels();
     Share share = {};
     const bool has_token = find_share(plan, COLUMNS, share);
     const u64 apart = GATHERS ? share.piece.src : share.piece.dst;

@@ -26,7 +26,7 @@ pub enum Error {
     /// A choice reaches outside its cache.
     #[error("{what} {range:?} are not within the {count} that there are")]
     OutOfRange {
-        /// `"blocks"`, `"tokens"`, `"layers"`, `"heads"` or `"bytes"`.
+        /// `"blocks"`, `"tokens"`, `"layers"`, `"heads"`, `"elements"` or `"ranks"`.
         what: &'static str,
         /// What was chosen.
         range: Range<usize>,

@@ -44,8 +44,12 @@ impl Launch {
         lists.declare(&mut uses);
         let mut args = Args::using(uses);
         args.borrowed(&*self.plan);
-        // SAFETY: the kernels take one plan, and touch only what it describes.
-        Ok(unsafe { self.kernel.load(stream)?.launch(stream, self.dims, &args) }?)
+        // SAFETY: the kernels take one plan, touch only what it describes, and wait first.
+        Ok(unsafe {
+            self.kernel
+                .load(stream)?
+                .launch_early(stream, self.dims, &args)
+        }?)
     }
 }
 

@@ -21,6 +21,8 @@ struct Inner {
     raw: sys::Function,
     name: String,
     parameter_sizes: Option<Vec<usize>>,
+    /// The SM that its PTX was written for.
+    target: i32,
     /// The most dynamic shared memory that the driver allows the kernel so far.
     shared_limit: Mutex<u32>,
 }
@@ -31,10 +33,11 @@ impl Function {
         name: &CStr,
         parameter_sizes: Option<Vec<usize>>,
     ) -> Result<Self, CallError> {
-        let (mut raw, mut limit) = (sys::Function::NULL, 0);
+        let (mut raw, mut target, mut limit) = (sys::Function::NULL, 0, 0);
         // SAFETY: the module is live, and the locals are valid for their writes.
         outside_capture(&module.context, |driver| unsafe {
             driver.module_get_function(&mut raw, module.raw, name.as_ptr())?;
+            driver.func_get_attribute(&mut target, FunctionAttribute::PTX_VERSION, raw)?;
             let attribute = FunctionAttribute::MAX_DYNAMIC_SHARED_SIZE_BYTES;
             driver.func_get_attribute(&mut limit, attribute, raw)
         })?;
@@ -43,6 +46,7 @@ impl Function {
             raw,
             name: name.to_string_lossy().into_owned(),
             parameter_sizes,
+            target,
             shared_limit: Mutex::new(limit.max(0).unsigned_abs()),
         })))
     }
@@ -88,6 +92,50 @@ impl Function {
     ) -> Result<()> {
         // SAFETY: the contract is the same.
         unsafe { self.launch_on(on.as_ref(), dims, args) }
+    }
+
+    /// Like [`Function::launch`], but lets the kernel start while the one before it ends, which
+    /// saves about 1.4 µs on an H100. It is an ordinary launch in a graph, and before sm_90.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Function::launch`]. In PTX for sm_90 and later, every thread must also execute
+    /// `griddepcontrol.wait` before it touches global memory or exits.
+    pub unsafe fn launch_early(
+        &self,
+        on: &impl AsRef<Stream>,
+        dims: Dims,
+        args: &Args<'_>,
+    ) -> Result<()> {
+        let (stream, Dims { grid, block, .. }) = (on.as_ref(), dims);
+        let can_overlap = self.0.target >= 90 && !dims.cooperative && grid.count() > 0;
+        if !can_overlap || stream.queue.capture.is_some() || stream.is_captured_elsewhere()? {
+            // SAFETY: this contract includes that one.
+            return unsafe { self.launch_on(stream, dims, args) };
+        }
+        self.check(stream, args)?;
+        let mut overlap = sys::LaunchAttribute {
+            id: sys::LaunchAttributeId::PROGRAMMATIC_STREAM_SERIALIZATION,
+            value: [1, 0, 0, 0, 0, 0, 0, 0],
+        };
+        let launch = |driver: &Table, stream| {
+            self.allow_shared(driver, dims.shared_bytes)?;
+            let config = sys::LaunchConfig {
+                grid: [grid.x, grid.y, grid.z],
+                block: [block.x, block.y, block.z],
+                shared_bytes: dims.shared_bytes,
+                stream,
+                attributes: &mut overlap,
+                attribute_count: 1,
+            };
+            // SAFETY: the function is live, and the caller vouches for the arguments.
+            args.with_pointers(|values| unsafe {
+                let values = values.as_ptr().cast_mut();
+                driver.launch_kernel_ex(&config, self.0.raw, values, std::ptr::null_mut())
+            })
+        };
+        // SAFETY: the caller vouches for what the kernel touches, and for its wait.
+        unsafe { stream.submit(args.uses(), launch) }.map_err(|error| self.explain(error, dims))
     }
 
     /// # Safety
