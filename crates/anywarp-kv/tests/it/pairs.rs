@@ -115,3 +115,21 @@ fn batches_between_all_kinds_of_memory(device: Device) -> Result {
     }
     Ok(())
 }
+
+/// Kernels start while the one before them ends, and must yet see all that it wrote.
+#[anywarp::test]
+fn each_copy_sees_the_one_before(device: Device) -> Result {
+    const PIECES: usize = 61;
+    const LEN: usize = 4096;
+    let mut want = random_bytes(&mut Rng::with_seed(8), PIECES * LEN);
+    let mut buffers = [device.alloc_from(&want)?, device.alloc_zeros(want.len())?];
+    let starts = Vec::from_iter((0..PIECES).map(|n| (n * LEN, (n + 1) % PIECES * LEN)));
+    for _ in 0..if device.info().is_cpu() { 10 } else { 3000 } {
+        let [from, to] = &mut buffers;
+        kv::copy_ranges(&device, &*from, to, LEN, &starts)?;
+        buffers.reverse();
+        want.rotate_right(LEN);
+    }
+    assert!(buffers[0].to_host()? == want);
+    Ok(())
+}
