@@ -31,11 +31,13 @@ __device__ inline void copy_aligned(const Plan& plan, const Share& share) {
 template <class Word, int BATCH>
 __device__ void copy_words(const Plan& plan, const Share& share) {
     const u32 step = share.lanes * sizeof(Word);
-    const u32 tile = (share.first - share.lane()) * UNIT_BYTES;
-    const u32 end = min(tile + share.lanes * SHARE * UNIT_BYTES, plan.bytes_per_piece);
+    const u32 start = (share.first - share.lane()) * UNIT_BYTES + share.lane() * sizeof(Word);
+    const u32 end = plan.bytes_per_piece;
 #pragma unroll 1
-    for (u32 at = tile + share.lane() * sizeof(Word); at < end; at += BATCH * step) {
-        Word data[BATCH];
+    for (u32 word = 0; word < SHARE * UNIT_BYTES / sizeof(Word); word += BATCH) {
+        const u32 at = start + word * step;
+        if (at >= end) return;
+        Word data[BATCH] = {};
         u64 targets[BATCH];
 #pragma unroll
         for (int n = 0; n < BATCH; ++n) {

@@ -6,6 +6,7 @@ mod layouts;
 mod model;
 mod mover;
 mod pairs;
+mod ptx;
 mod refusals;
 mod stress;
 
