@@ -215,6 +215,44 @@ pub(crate) enum Assignee {
     Aggregate(Vec<Assignee>),
 }
 
+impl Assignee {
+    fn list(&self, places: &mut Vec<ExprId>) {
+        match self {
+            Self::Place(place) => places.push(*place),
+            Self::Aggregate(parts) => parts.iter().for_each(|part| part.list(places)),
+            Self::Ignored => {}
+        }
+    }
+}
+
+impl ExprKind {
+    /// The places that this expression itself assigns to, or borrows mutably.
+    pub(crate) fn changed_places(&self) -> impl Iterator<Item = ExprId> {
+        let mut places = Vec::new();
+        match self {
+            Self::Assign { target, .. } => target.list(&mut places),
+            Self::Update { place, .. }
+            | Self::Borrow {
+                place,
+                mutable: true,
+            } => places.push(*place),
+            _ => {}
+        }
+        places.into_iter()
+    }
+}
+
+/// The variable that a place is part of, unless a reference leads to it.
+pub(crate) fn variable_under(exprs: &Arena<Expr>, place: ExprId) -> Option<LocalId> {
+    match exprs[place].kind {
+        ExprKind::Local(local) => Some(local),
+        ExprKind::Field(base, _)
+        | ExprKind::Index { base, .. }
+        | ExprKind::Subslice { base, .. } => variable_under(exprs, base),
+        _ => None,
+    }
+}
+
 /// Which side of a compound assignment Rust evaluates first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {

@@ -62,4 +62,13 @@ impl Drop for hidden_impls::Guard<'_> {
     }
 }
 
+mod renamed {
+    use anywarp::prelude::{bf16 as f16, gpu_kernel};
+
+    #[gpu_kernel(block_size = 32)]
+    fn not_our_f16(x: &[f16], y: &mut [f32], n: u32) {
+        y[0] = x[0].to_f32();
+    }
+}
+
 fn main() {}

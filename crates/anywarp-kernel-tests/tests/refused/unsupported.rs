@@ -117,4 +117,12 @@ fn partial_warp(y: &mut [f32], n: u32) {
     y[0] = warp_reduce_sum(1.0);
 }
 
+#[gpu_kernel(block_size = 32)]
+fn repointed_under_a_closure(x: &[f32], y: &mut [f32], n: u32) {
+    let mut state = (0.0, x);
+    let mut add = || state.0 += state.1[0];
+    state.1 = &x[1..];
+    add();
+}
+
 fn main() {}

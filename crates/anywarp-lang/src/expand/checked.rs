@@ -21,6 +21,7 @@ pub(super) fn annotate(item: &mut Item, notes: &Notes) {
         Annotator {
             notes,
             is_constant: false,
+            half_types: Vec::new(),
         }
         .visit_item_mut(item);
     }
@@ -51,10 +52,20 @@ pub(super) fn drop_check(item: &Item, notes: &Notes) -> Option<Item> {
     })
 }
 
+/// An item that does not compile if a `use` outside our sight has given the name to another type.
+fn half_check(name: &Ident) -> Stmt {
+    let span = Span::call_site().located_at(name.span());
+    parse_quote_spanned! {span=>
+        const _: fn(#name) -> ::anywarp::kernel::#name = |written| written;
+    }
+}
+
 struct Annotator<'n> {
     notes: &'n Notes,
     /// Constant evaluation cannot call the function that converts an index.
     is_constant: bool,
+    /// The names `f16` and `bf16` that have been met, and not yet been given their check.
+    half_types: Vec<Ident>,
 }
 
 impl Annotator<'_> {
@@ -120,8 +131,14 @@ impl VisitMut for Annotator<'_> {
             Stmt::Item(item) => drop_check(item, self.notes).map(Stmt::Item),
             _ => None,
         });
-        let checks: Vec<_> = checks.collect();
+        let mut checks: Vec<_> = checks.collect();
+        // Those of a function's signature are checked in its body.
+        let mut half_types = mem::take(&mut self.half_types);
         visit_mut::visit_block_mut(self, block);
+        half_types.append(&mut self.half_types);
+        half_types.sort();
+        half_types.dedup();
+        checks.extend(half_types.iter().map(half_check));
         block.stmts.splice(..0, checks);
     }
 
@@ -136,6 +153,7 @@ impl VisitMut for Annotator<'_> {
         {
             *ty = parse_quote_spanned!(star_token.span=> &#mutability #elem);
         }
+        HalfTypes(&mut self.half_types).visit_type_mut(ty);
     }
 
     fn visit_pat_ident_mut(&mut self, pattern: &mut syn::PatIdent) {
@@ -208,6 +226,20 @@ impl VisitMut for Annotator<'_> {
                 *expr = parse_quote_spanned!(span=> ::anywarp::kernel::private::builtin(#expr, #(::#path)*));
             }
         }
+    }
+}
+
+/// Collects the names `f16` and `bf16` within a type.
+struct HalfTypes<'a>(&'a mut Vec<Ident>);
+
+impl VisitMut for HalfTypes<'_> {
+    fn visit_type_path_mut(&mut self, ty: &mut syn::TypePath) {
+        let name = ty.path.get_ident();
+        self.0.extend(
+            name.filter(|&name| name == "f16" || name == "bf16")
+                .cloned(),
+        );
+        visit_mut::visit_type_path_mut(self, ty);
     }
 }
 

@@ -11,7 +11,7 @@ use syn::{Pat, ReturnType};
 use super::Checker;
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
-use crate::hir::{Assignee, Capture, Closure, ExprId, ExprKind, LocalId};
+use crate::hir::{Capture, Closure, ExprId, ExprKind, variable_under};
 use crate::ty::Type;
 
 impl<'a> Checker<'_, 'a> {
@@ -114,16 +114,11 @@ impl<'a> Checker<'_, 'a> {
     fn captures(&self, first_expr: usize, first_local: usize) -> Vec<Capture> {
         let (mut used, mut written) = (Vec::new(), Vec::new());
         for expr in self.exprs.values().skip(first_expr) {
-            match &expr.kind {
-                ExprKind::Local(local) => used.push(*local),
-                ExprKind::Assign { target, .. } => self.assigned(target, &mut written),
-                ExprKind::Update { place, .. }
-                | ExprKind::Borrow {
-                    place,
-                    mutable: true,
-                } => written.extend(self.variable_under(*place)),
-                _ => {}
+            if let ExprKind::Local(local) = expr.kind {
+                used.push(local);
             }
+            let places = expr.kind.changed_places();
+            written.extend(places.filter_map(|place| variable_under(&self.exprs, place)));
         }
         used.retain(|local| (local.into_raw().into_u32() as usize) < first_local);
         used.sort();
@@ -133,24 +128,5 @@ impl<'a> Checker<'_, 'a> {
             is_written: written.contains(&local),
         };
         used.into_iter().map(capture).collect()
-    }
-
-    fn assigned(&self, target: &Assignee, variables: &mut Vec<LocalId>) {
-        match target {
-            Assignee::Place(place) => variables.extend(self.variable_under(*place)),
-            Assignee::Aggregate(parts) => parts.iter().for_each(|it| self.assigned(it, variables)),
-            Assignee::Ignored => {}
-        }
-    }
-
-    /// The variable that a place is part of, unless a reference leads to it.
-    fn variable_under(&self, place: ExprId) -> Option<LocalId> {
-        match self.exprs[place].kind {
-            ExprKind::Local(local) => Some(local),
-            ExprKind::Field(base, _)
-            | ExprKind::Index { base, .. }
-            | ExprKind::Subslice { base, .. } => self.variable_under(base),
-            _ => None,
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::value::{Origin, Value};
 use super::{Flow, Frame, Lowerer};
-use crate::hir::{self, Body, ExprId, ExprKind};
+use crate::hir::{self, Body, ExprId, ExprKind, variable_under};
 
 /// A closure's code, and what it has captured.
 #[derive(Debug)]
@@ -28,10 +28,25 @@ fn is_copied(body: &Body, closure: &hir::Closure, capture: &hir::Capture) -> boo
     closure.is_move || (!capture.is_written && body.locals[capture.local].ty.layout().is_none())
 }
 
+/// Whether a field that holds a reference is changed anywhere, in a variable that the closure
+/// writes. We would capture that variable whole, and see a new reference where Rust keeps the old.
+fn is_repointed(body: &Body, capture: &hir::Capture) -> bool {
+    let is_such_a_field = |place: ExprId| {
+        matches!(body.exprs[place].kind, ExprKind::Field(..))
+            && variable_under(&body.exprs, place) == Some(capture.local)
+            && body.exprs[place].ty.layout().is_none()
+    };
+    let mut changed = body.exprs.values().flat_map(|it| it.kind.changed_places());
+    capture.is_written && changed.any(is_such_a_field)
+}
+
 impl Lowerer<'_, '_> {
     pub(super) fn closure(&mut self, expr: ExprId, closure: &hir::Closure) -> Flow {
         let (body, mut captured) = (self.frame.body.clone(), Vec::new());
         for capture in &closure.captures {
+            if is_repointed(&body, capture) {
+                return Err(self.unsupported("in GPU code a closure cannot change a struct whose references are reassigned; keep them in variables of their own"));
+            }
             let place = self.local(capture.local)?;
             captured.push(if is_copied(&body, closure, capture) {
                 self.read(&place)?
