@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ops::Deref;
 use std::ptr::null_mut;
-use std::sync::{Condvar, LazyLock, Mutex};
+use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::time::Duration;
 
 use anywarp_cpu::Settings;
@@ -171,16 +171,18 @@ impl Rig {
     }
 
     /// Holds a stream up until the gate is opened.
-    pub(crate) unsafe fn hold(&self, stream: Stream) -> &'static Gate {
+    pub(crate) unsafe fn hold(&self, stream: Stream) -> Arc<Gate> {
         unsafe extern "C" fn wait(gate: *mut c_void) {
-            let Gate(open, changed) = &*gate.cast::<Gate>();
+            let gate = Arc::from_raw(gate.cast::<Gate>());
+            let Gate(open, changed) = &*gate;
             let patience = Duration::from_secs(60);
             drop(changed.wait_timeout_while(open.lock().unwrap(), patience, |open| !*open));
         }
-        let gate = Box::into_raw(Box::<Gate>::default());
-        self.launch_host_func(stream, Some(wait), gate.cast())
+        let gate = Arc::<Gate>::default();
+        let shared = Arc::into_raw(Arc::clone(&gate)).cast_mut();
+        self.launch_host_func(stream, Some(wait), shared.cast())
             .unwrap();
-        &*gate
+        gate
     }
 }
 

@@ -72,17 +72,29 @@ unsafe fn freeing_pooled_memory_does_not_wait(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_host_function_cannot_allocate_or_queue(cu: &Rig) -> Outcome {
-    type Trial<'a> = (&'a Rig, Stream, Vec<Outcome>);
+    type Trial<'a> = (&'a Rig, Function, Stream, Vec<Outcome>);
     unsafe extern "C" fn try_calls(trial: *mut c_void) {
-        let (cu, other, outcomes) = &mut *trial.cast::<Trial>();
-        outcomes.extend([cu.mem_alloc(&mut 0, 4), cu.launch(c"empty", 1, &[], *other)]);
+        let (cu, empty, other, outcomes) = &mut *trial.cast::<Trial>();
+        outcomes.push(cu.mem_alloc(&mut 0, 4));
+        outcomes.push(cu.launch_kernel(
+            *empty,
+            1,
+            1,
+            1,
+            1,
+            1,
+            1,
+            0,
+            *other,
+            null_mut(),
+            null_mut(),
+        ));
     }
-    let mut trial: Trial = (cu, cu.stream(), Vec::new());
-    cu.launch(c"empty", 1, &[], trial.1)?;
+    let mut trial: Trial = (cu, cu.function(c"empty"), cu.stream(), Vec::new());
     cu.launch_host_func(cu.stream(), Some(try_calls), (&raw mut trial).cast())?;
     cu.ctx_synchronize()?;
-    assert_fails!(trial.2[0], NOT_PERMITTED);
-    assert_fails!(trial.2[1], NOT_PERMITTED);
+    assert_fails!(trial.3[0], NOT_PERMITTED);
+    assert_fails!(trial.3[1], NOT_PERMITTED);
     Ok(())
 }
 

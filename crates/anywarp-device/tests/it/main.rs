@@ -22,7 +22,11 @@ fn mock<const VERSION: c_int, const INIT: u32, const COUNT: c_int>() -> Result<D
         _ => std::ptr::null(),
     };
     // SAFETY: each function has its name's signature.
-    Driver::new(Box::leak(Box::new(unsafe { Table::from_lookup(lookup) })))
+    let table = &*Box::leak(Box::new(unsafe { Table::from_lookup(lookup) }));
+    // Leak detectors can reach it there.
+    static TABLES: std::sync::Mutex<Vec<&Table>> = std::sync::Mutex::new(Vec::new());
+    TABLES.lock().unwrap().push(table);
+    Driver::new(table)
 }
 
 #[test]
