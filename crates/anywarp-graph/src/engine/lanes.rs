@@ -129,7 +129,7 @@ impl Lanes {
         after: impl IntoIterator<Item = Stamp>,
     ) -> usize {
         let (first, pace) = (device * PER_DEVICE, &mut self.paces[device]);
-        if !pace.keeps_up {
+        if !pace.keeps_up() {
             let ends_lane = |stamp: &Stamp| {
                 (first..first + WIDTH).contains(&stamp.lane)
                     && stamp.number == self.lanes[stamp.lane].queued.max(1)
@@ -165,22 +165,25 @@ impl Lanes {
         if verdict.starts_probe {
             self.start_probe(device)?;
         } else if verdict.ends_probe {
-            self.paces[device].keeps_up = self.has_passed_probe(device)?;
+            let has_passed = self.has_passed_probe(device)?;
+            self.paces[device].judge(has_passed);
         }
         Ok(())
     }
 
     fn start_probe(&mut self, device: usize) -> Result<()> {
-        for lane in device * PER_DEVICE..device * PER_DEVICE + WIDTH {
+        for index in 0..WIDTH {
+            let lane = device * PER_DEVICE + index;
             let Lane {
-                queued: number,
-                finished,
-                ..
+                queued, finished, ..
             } = self.lanes[lane];
-            if number > finished {
-                self.mark(Stamp { lane, number })?;
+            if queued > finished && self.paces[device].probes(index) {
+                self.mark(Stamp {
+                    lane,
+                    number: queued,
+                })?;
+                self.lanes[lane].probe = queued;
             }
-            self.lanes[lane].probe = number;
         }
         Ok(())
     }
