@@ -1,6 +1,7 @@
 //! Maintainers' commands, run as `cargo xtask COMMAND`. No user's build needs them.
 
 mod bundle;
+mod chart;
 mod dist;
 mod ptx;
 
@@ -19,7 +20,8 @@ Commands:
   ptx --force  Compile all of it
   ptx --check  Fail if any PTX file is stale or edited; needs no nvcc
   dist         Build the command and the C libraries into target/dist
-  bundle       Pack tests, benchmarks and dist for a GPU machine that has no cargo";
+  bundle       Pack tests, benchmarks and dist for a GPU machine that has no cargo
+  chart        Draw the first table of docs/performance.md; with --check, fail if that is due";
 
 fn main() -> ExitCode {
     match run() {
@@ -43,6 +45,8 @@ fn run() -> Result<()> {
         ["ptx", "--check"] => ptx::run(&shell, ptx::Mode::Check),
         ["dist"] => dist::run(&shell),
         ["bundle"] => bundle::run(&shell),
+        ["chart"] => chart::draw(&shell),
+        ["chart", "--check"] => chart::check(&shell),
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())
