@@ -1,12 +1,27 @@
-//! Runs the manual's kernels as documentation tests.
+//! Runs the manual's Rust as documentation tests. Each page has an item, so that errors name it.
+
+#![cfg(doctest)]
 
 #[doc = include_str!("../../docs/kernels.md")]
+pub struct Kernels;
+
 #[doc = include_str!("../../docs/from-kaio.md")]
+pub struct FromKaio;
+
 #[doc = include_str!("../../docs/runtime.md")]
+pub struct Runtime;
+
 #[doc = include_str!("../../docs/cpu-device.md")]
+pub struct CpuDevice;
+
 #[doc = include_str!("../../docs/kv.md")]
+pub struct Kv;
+
 #[doc = include_str!("../../docs/task-graph.md")]
+pub struct TaskGraph;
+
 #[doc = include_str!("../../docs/testing.md")]
+pub struct Testing;
+
 #[doc = include_str!("../../README.md")]
-#[cfg(doctest)]
-pub struct Manual;
+pub struct Readme;
