@@ -8,7 +8,6 @@ use anywarp_runtime::Dims;
 use anywarp_sys as sys;
 
 use super::handles::{Handle, quietly, string};
-use super::kernels::Argument;
 use super::places::{DataPlace, ExecPlace};
 use super::recent;
 use super::task::{Kind, Task};
@@ -130,7 +129,7 @@ unsafe extern "C" fn stf_cuda_kernel_add_desc_cufunc(
     block: Dim3,
     shared_bytes: usize,
     count: c_int,
-    arguments: *const Argument,
+    arguments: *const *mut c_void,
 ) {
     with(task, |task| {
         let arguments = match usize::try_from(count) {

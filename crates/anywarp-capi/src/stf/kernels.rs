@@ -13,15 +13,11 @@ pub(super) struct Kernels {
     /// Each with its number of arguments.
     all: Vec<(sys::Function, Dims, usize)>,
     /// The addresses of the values, which are read when the task ends.
-    arguments: Vec<Argument>,
+    arguments: Vec<*mut c_void>,
 }
 
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub(super) struct Argument(*mut c_void);
-
-// SAFETY: it is only an address, and the program answers for the threads that read through it.
-unsafe impl Send for Argument {}
+// SAFETY: it holds only addresses, and the program answers for the threads that read through them.
+unsafe impl Send for Kernels {}
 
 /// Copies kernels' arguments, for a graph context. The ABI gives no sizes, so the driver is asked.
 #[derive(Default)]
@@ -38,9 +34,9 @@ impl Kernels {
         &mut self,
         function: sys::Function,
         dims: Dims,
-        arguments: &[Argument],
+        arguments: &[*mut c_void],
     ) -> Result<(), Cause> {
-        if function.is_null() || arguments.iter().any(|argument| argument.0.is_null()) {
+        if function.is_null() || arguments.iter().any(|argument| argument.is_null()) {
             return Err(Cause::Misuse("a kernel or one of its arguments is null"));
         }
         self.all.push((function, dims, arguments.len()));
@@ -56,9 +52,7 @@ impl Kernels {
 
     #[inline]
     fn iter(&self) -> impl Iterator<Item = (sys::Function, Dims, &[*mut c_void])> {
-        let (first, len) = (self.arguments.as_ptr(), self.arguments.len());
-        // SAFETY: an argument is a pointer.
-        let mut rest: &[*mut c_void] = unsafe { std::slice::from_raw_parts(first.cast(), len) };
+        let mut rest = &self.arguments[..];
         self.all.iter().map(move |&(function, dims, count)| {
             (function, dims, rest.split_off(..count).unwrap_or_default())
         })
