@@ -198,6 +198,11 @@ impl Driver {
         Ok(outcome.err().unwrap_or_default())
     }
 
+    fn step_of(&mut self, exec: GraphExec, node: GraphNode) -> Result<&mut Step> {
+        let plan = &mut self.executables.get_mut(exec)?.plan;
+        plan.step(node).ok_or(Status::INVALID_VALUE)
+    }
+
     /// Changes what one node does in later launches.
     pub(crate) fn set_step(
         &mut self,
@@ -206,12 +211,7 @@ impl Driver {
         operation: Operation,
     ) -> Result {
         let new = self.snapshot(&operation)?;
-        let step = self
-            .executables
-            .get_mut(exec)?
-            .plan
-            .step(node)
-            .ok_or(Status::INVALID_VALUE)?;
+        let step = self.step_of(exec, node)?;
         valid(step.operation.kind() == new.kind() && !new.manages_memory())?;
         valid(step.operation.can_become(&new))?;
         if let (Operation::Child(old), Operation::Child(new)) = (&step.operation, &new) {
@@ -223,12 +223,7 @@ impl Driver {
 
     /// The switch that turns a kernel, copy or memset node into an empty one.
     pub(crate) fn step_switch(&mut self, exec: GraphExec, node: GraphNode) -> Result<&mut bool> {
-        let step = self
-            .executables
-            .get_mut(exec)?
-            .plan
-            .step(node)
-            .ok_or(Status::INVALID_VALUE)?;
+        let step = self.step_of(exec, node)?;
         let kind = step.operation.kind();
         valid(matches!(
             kind,
