@@ -7,7 +7,7 @@
 use anywarp_sys::{self as sys, Status, Table};
 
 use crate::device::outside_capture;
-use crate::{Device, Result};
+use crate::{Device, Element, Location, Result, Slice, Stream, Uses};
 
 impl Device {
     /// Lets this device's copies reach `other`'s memory directly, and says whether they can. The
@@ -39,5 +39,46 @@ impl Device {
         let is_open = can_access && outside_capture(&core.context, open).is_ok();
         peers.push((id, is_open));
         Ok(is_open)
+    }
+}
+
+impl Stream {
+    /// Queues a copy by the driver call that works for the two ends.
+    ///
+    /// # Safety
+    ///
+    /// The slices must be of one length and listed in `uses`, and the caller must have exclusive
+    /// access to `into`.
+    pub(crate) unsafe fn copy_slices<T: Element>(
+        &self,
+        uses: &Uses<'_>,
+        from: Slice<'_, T>,
+        into: Slice<'_, T>,
+    ) -> Result<()> {
+        let (source, target) = (from.address(), into.address());
+        let mut is_direct = true;
+        for end in [from, into]
+            .iter()
+            .filter(|end| end.is_on_device_other_than(self))
+        {
+            is_direct &= self.device().open_peer(&end.device())?;
+        }
+        // Copies between a device and the host need no peers.
+        is_direct |= [from, into]
+            .iter()
+            .any(|end| end.location() != Location::Device);
+        let bytes = from.size_in_bytes();
+        if is_direct || bytes == 0 {
+            // SAFETY: the two ranges are those listed, and `to` was exclusive.
+            return unsafe { self.copy_bytes(uses, source, target, bytes) };
+        }
+        let [here, there] =
+            [from, into].map(|end| sys::Context::from_raw(end.device().raw_context()));
+        // SAFETY: as above, and each context is that of its memory.
+        unsafe {
+            self.submit(uses, |driver, stream| {
+                driver.memcpy_peer_async(target, there, source, here, bytes, stream)
+            })
+        }
     }
 }

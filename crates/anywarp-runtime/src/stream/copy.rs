@@ -1,6 +1,6 @@
 //! Copies and fills.
 
-use anywarp_sys::{self as sys, Table};
+use anywarp_sys::Table;
 use bytemuck::Pod;
 
 use super::Stream;
@@ -20,37 +20,14 @@ impl Stream {
     ) -> Result<()> {
         let (from, into) = (from.into(), Slice::from(to.into()));
         require_same_length(from.len(), into.len())?;
-        let (source, target) = (from.address(), into.address());
         let mut uses = Uses::new();
         uses.reads(from).writes(into);
         if from.location() == Location::Pageable && self.queue.capture.is_none() {
             // The driver may read pageable memory at once, whatever the stream is waiting for.
             self.wait_on_host(Uses::new().reads(from), |_| true)?;
         }
-        let mut is_direct = true;
-        for end in [from, into]
-            .iter()
-            .filter(|end| end.is_on_device_other_than(self))
-        {
-            is_direct &= self.device().open_peer(&end.device())?;
-        }
-        // Copies between a device and the host need no peers.
-        is_direct |= [from, into]
-            .iter()
-            .any(|end| end.location() != Location::Device);
-        let bytes = from.size_in_bytes();
-        if is_direct || bytes == 0 {
-            // SAFETY: the two ranges are those listed, and `to` was exclusive.
-            return unsafe { self.copy_bytes(&uses, source, target, bytes) };
-        }
-        let [here, there] =
-            [from, into].map(|end| sys::Context::from_raw(end.device().raw_context()));
-        // SAFETY: as above, and each context is that of its memory.
-        unsafe {
-            self.submit(&uses, |driver, stream| {
-                driver.memcpy_peer_async(target, there, source, here, bytes, stream)
-            })
-        }
+        // SAFETY: the two slices are those listed, and `to` was exclusive.
+        unsafe { self.copy_slices(&uses, from, into) }
     }
 
     /// Copies from host memory, and waits for the copy.
@@ -105,7 +82,13 @@ impl Stream {
     /// # Safety
     ///
     /// Each range must be listed in `uses`, or else stay valid until the copy has finished.
-    unsafe fn copy_bytes(&self, uses: &Uses<'_>, from: u64, to: u64, bytes: usize) -> Result<()> {
+    pub(crate) unsafe fn copy_bytes(
+        &self,
+        uses: &Uses<'_>,
+        from: u64,
+        to: u64,
+        bytes: usize,
+    ) -> Result<()> {
         let copy = |driver: &Table, stream| match bytes {
             0 => Ok(()),
             // SAFETY: the caller vouches for both ranges.
