@@ -31,9 +31,9 @@ presets! {
     /// The same, with heads before tokens.
     BLOCKS_HND = [Block, Layer, Part, Head, Token, Dim];
 
-    /// vLLM 0.36's default.
+    /// vLLM 0.36's NHD: its default, unless a connector or the attention backend asks for another.
     VLLM_LBNHC = [Layer, Block, Token, Head, Part, Dim];
-    /// vLLM 0.36's HND.
+    /// vLLM 0.36's HND, which its NIXL, Mooncake and offloading connectors ask for.
     VLLM_LBHNC = [Layer, Block, Head, Token, Part, Dim];
     /// vLLM 0.36's cross-layer NHD.
     VLLM_BLNHC = [Block, Layer, Token, Head, Part, Dim];
@@ -81,7 +81,10 @@ presets! {
     /// SGLang's `page_unified` host pool. Give its groups with [`Layout::with_head_groups`].
     SGLANG_PAGE_UNIFIED = [Block, HeadGroup, Layer, Part, Token, Head, Dim];
 
-    /// LMCache's chunks, each a block of 256 tokens.
+    /// LMCache's chunks for an engine that fuses each head's key and value, as vLLM 0.36 does.
+    /// Each chunk is a block of 256 tokens.
+    LMCACHE_FUSED = [Block, Layer, Token, Head, Part, Dim];
+    /// LMCache's chunks for an engine that keeps keys and values apart, as SGLang and vLLM 0.18 do.
     LMCACHE = [Block, Part, Layer, Token, Head, Dim];
     /// LMCache's chunks by layer, with tokens first.
     LMCACHE_BY_LAYER_T2HD = [Block, Layer, Token, Part, Head, Dim];

@@ -42,6 +42,7 @@ pub(crate) const ORDERS: &[(&str, &str)] = &[
     ("SGLANG_PAGE_FIRST_DIRECT", "PBLTHD"),
     ("SGLANG_PAGE_HEAD", "PBHTLD"),
     ("SGLANG_PAGE_UNIFIED", "BGLPTHD"),
+    ("LMCACHE_FUSED", "BLTHPD"),
     ("LMCACHE", "BPLTHD"),
     ("LMCACHE_BY_LAYER_T2HD", "BLTPHD"),
     ("LMCACHE_BY_LAYER_2THD", "BLPTHD"),
