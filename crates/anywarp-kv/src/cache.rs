@@ -8,7 +8,7 @@ use anywarp_runtime::{Buffer, Element, Slice, SliceMut};
 use smallvec::SmallVec;
 
 use crate::layout::{MOST_INDICES, are_disjoint};
-use crate::{Error, Layout, Result, Shape, Strides};
+use crate::{Dtype, Error, Layout, Result, Shape, Strides};
 
 /// Marks a [`Cache`] that can only be read.
 #[derive(Clone, Copy, Debug)]
@@ -60,14 +60,17 @@ pub struct Slots<'a> {
 
 impl<'a, A> Cache<'a, A> {
     /// A cache of `blocks` blocks. Shared borrows give one that can be read, and exclusive borrows
-    /// one that can be written too. The buffers' element type does not matter.
+    /// one that can be written too.
+    ///
+    /// The buffers' elements are of the shape's type, or are plain storage such as `u8` or `u16`.
+    /// Floats and signed integers of another type are refused.
     pub fn new(
         layout: Layout,
         shape: Shape,
         blocks: usize,
         buffers: impl IntoIterator<Item: Memory<'a, Access = A>>,
     ) -> Result<Self> {
-        let buffers: Vec<_> = buffers.into_iter().map(Memory::into_bytes).collect();
+        let buffers = bytes_of(buffers, shape.dtype)?;
         let view = View {
             parts: layout.strides(&shape, blocks, buffers.len())?,
             is_dense: layout.is_dense(),
@@ -260,8 +263,20 @@ pub trait Memory<'a>: sealed::Sealed {
     /// [`Shared`] or [`Exclusive`].
     type Access;
 
+    /// The type of the buffer's elements.
+    type Element: Element;
+
     #[doc(hidden)]
     fn into_bytes(self) -> Slice<'a, u8>;
+}
+
+/// The bytes of buffers that are to hold elements of `dtype`.
+fn bytes_of<'a, M: Memory<'a>>(
+    buffers: impl IntoIterator<Item = M>,
+    dtype: Dtype,
+) -> Result<Vec<Slice<'a, u8>>> {
+    dtype.require_storable_in::<M::Element>()?;
+    Ok(buffers.into_iter().map(M::into_bytes).collect())
 }
 
 mod sealed {
@@ -274,6 +289,7 @@ macro_rules! memory {
 
         impl<'a, T: Element $(, $place: Place)?> Memory<'a> for $memory {
             type Access = $access;
+            type Element = T;
 
             fn into_bytes(self) -> Slice<'a, u8> {
                 Slice::from(self).cast()

@@ -1,7 +1,10 @@
 //! What a cache holds, apart from how it is laid out.
 
+use std::any::{TypeId, type_name};
 use std::fmt;
 use std::ops::Range;
+
+use half::{bf16, f16};
 
 use crate::{Error, Result};
 
@@ -33,6 +36,33 @@ impl Dtype {
             Self::F32 => 4,
             Self::F64 => 8,
         }
+    }
+
+    /// Refuses a buffer whose elements are numbers of another type. Unsigned integers, and types
+    /// that are not numbers, are taken as plain storage. Any buffer can be moved as bytes.
+    pub(crate) fn require_storable_in<T: 'static>(self) -> Result<()> {
+        let floats = [
+            (TypeId::of::<f16>(), Self::F16),
+            (TypeId::of::<bf16>(), Self::Bf16),
+            (TypeId::of::<f32>(), Self::F32),
+            (TypeId::of::<f64>(), Self::F64),
+        ];
+        let signed = [
+            TypeId::of::<i8>(),
+            TypeId::of::<i16>(),
+            TypeId::of::<i32>(),
+            TypeId::of::<i64>(),
+        ];
+        let element = TypeId::of::<T>();
+        let is_other_float = |&(float, dtype): &(TypeId, Self)| float == element && dtype != self;
+        if self != Self::U8 && (floats.iter().any(is_other_float) || signed.contains(&element)) {
+            return Err(Error::Buffers(format!(
+                "the shape says {self}, but the buffers hold {}; if they are only storage, \
+                 `cast` their slices to u8",
+                type_name::<T>()
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn is_fp8(self) -> bool {

@@ -1,7 +1,8 @@
 //! Mistakes that are refused before anything is queued.
 
 use anywarp::kv::{self, Axis, Cache, Dtype, Exclusive, Layout, Shape, Stride, Strides};
-use anywarp::{Buffer, Device};
+use anywarp::{Buffer, Device, Element};
+use half::{bf16, f16};
 
 use crate::Result;
 
@@ -66,6 +67,33 @@ fn buffers_must_match_the_layout() -> Result {
             "wrong buffers",
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_buffer_of_other_numbers_than_the_dtype_is_refused() -> Result {
+    fn describe<T: Element>(device: &Device, dtype: Dtype) -> kv::Result<()> {
+        let shape = Shape { dtype, ..SHAPE };
+        let buffer = device.alloc_zeros::<T>(shape.block_bytes() / size_of::<T>())?;
+        Cache::new(Layout::UNIVERSAL, shape, 1, [&buffer]).map(drop)
+    }
+
+    let device = &Device::cpu()?;
+    assert_refused(
+        describe::<f16>(device, Dtype::Bf16),
+        "says bf16, but the buffers hold half::",
+    );
+    assert_refused(describe::<bf16>(device, Dtype::F16), "says f16");
+    assert_refused(describe::<f32>(device, Dtype::F16), "hold f32");
+    assert_refused(describe::<f16>(device, Dtype::F8E4M3), "says fp8");
+    assert_refused(describe::<i8>(device, Dtype::F8E5M2), "hold i8");
+    describe::<f16>(device, Dtype::F16)?;
+    describe::<bf16>(device, Dtype::Bf16)?;
+    describe::<f64>(device, Dtype::F64)?;
+    describe::<u16>(device, Dtype::Bf16)?;
+    describe::<u32>(device, Dtype::F8E4M3)?;
+    describe::<[u8; 16]>(device, Dtype::F32)?;
+    describe::<f16>(device, Dtype::U8)?;
     Ok(())
 }
 
