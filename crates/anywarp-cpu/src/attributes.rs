@@ -5,7 +5,7 @@
 
 use anywarp_sys::{Device, DeviceAttribute};
 
-use crate::Arch;
+use crate::{Arch, Platform, Settings};
 
 /// The CUDA version that the driver reports, as `cuDriverGetVersion` gives it.
 pub const DRIVER_VERSION: i32 = 13000;
@@ -69,8 +69,9 @@ pub(crate) fn pci_address(device: Device) -> (u32, u32) {
     (number >> 8, number & 0xff)
 }
 
-pub(crate) fn value(attribute: DeviceAttribute, device: Device, arch: Arch) -> Option<i32> {
+pub(crate) fn value(attribute: DeviceAttribute, device: Device, settings: Settings) -> Option<i32> {
     use DeviceAttribute as A;
+    let Settings { arch, platform, .. } = settings;
     let multiprocessor = Multiprocessor::of(arch);
     let value = match attribute {
         A::COMPUTE_CAPABILITY_MAJOR => arch.sm() / 10,
@@ -106,6 +107,9 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, arch: Arch) -> O
         A::SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => 2,
         A::NUMA_ID => return Some(-1),
         A::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED => cfg!(target_os = "linux").into(),
+        A::CONCURRENT_MANAGED_ACCESS | A::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM => {
+            (platform != Platform::Wsl).into()
+        }
         A::GPU_OVERLAP
         | A::CAN_MAP_HOST_MEMORY
         | A::CONCURRENT_KERNELS
@@ -114,9 +118,7 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, arch: Arch) -> O
         | A::GLOBAL_L1_CACHE_SUPPORTED
         | A::LOCAL_L1_CACHE_SUPPORTED
         | A::MANAGED_MEMORY
-        | A::CONCURRENT_MANAGED_ACCESS
         | A::COMPUTE_PREEMPTION_SUPPORTED
-        | A::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
         | A::COOPERATIVE_LAUNCH
         | A::HOST_REGISTER_SUPPORTED
         | A::READ_ONLY_HOST_REGISTER_SUPPORTED

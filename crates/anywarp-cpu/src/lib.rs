@@ -51,7 +51,7 @@ use anywarp_sys::{Context, Device, Status, Table};
 pub use anywarp_vm::{CheckLevel, Report, ReportKind};
 pub use attributes::DRIVER_VERSION;
 pub use device::is_independent;
-pub use settings::{Arch, Settings, SettingsError, device_count_from_env};
+pub use settings::{Arch, Platform, Settings, SettingsError, device_count_from_env};
 
 use crate::driver::Driver;
 

@@ -19,6 +19,8 @@ pub struct Settings {
     pub arch: Arch,
     /// Bytes of device memory. Only pages that are touched take host memory. `ANYWARP_CPU_MEMORY`.
     pub memory: u64,
+    /// The system whose driver the device behaves like. `ANYWARP_CPU_PLATFORM`.
+    pub platform: Platform,
 }
 
 impl Default for Settings {
@@ -28,6 +30,7 @@ impl Default for Settings {
             seed: None,
             arch: Arch::default(),
             memory: 16 << 30,
+            platform: Platform::default(),
         }
     }
 }
@@ -49,6 +52,11 @@ impl Settings {
                 size.ok().filter(|&bytes| bytes > 0)
             },
         )?;
+        let platform = variable("ANYWARP_CPU_PLATFORM", "linux or wsl", |text| match text {
+            "linux" => Some(Platform::Linux),
+            "wsl" => Some(Platform::Wsl),
+            _ => None,
+        })?;
         // Checked here too, so that a mistake in it never goes unnoticed.
         device_count_from_env()?;
         Ok(Self {
@@ -56,6 +64,7 @@ impl Settings {
             seed,
             arch: arch.unwrap_or(default.arch),
             memory: memory.unwrap_or(default.memory),
+            platform: platform.unwrap_or(default.platform),
         })
     }
 }
@@ -99,6 +108,18 @@ pub struct SettingsError {
     pub value: String,
     /// The values that it can have.
     pub expected: &'static str,
+}
+
+/// A system on which NVIDIA's driver runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Platform {
+    /// Linux, where the host and the devices reach all shared memory at one address, at any time.
+    #[default]
+    Linux,
+    /// WSL 2, where `CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM` and `CONCURRENT_MANAGED_ACCESS`
+    /// are zero.
+    Wsl,
 }
 
 /// A compute capability that the CPU device can report, with that hardware's limits.

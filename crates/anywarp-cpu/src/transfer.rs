@@ -270,6 +270,7 @@ impl Driver {
         needed: AccessFlags,
     ) -> Result<Side> {
         let (Claim::Device(address) | Claim::Any(address)) = claim;
+        let address = self.allocations.without_alias(address);
         let side = Side {
             address,
             pitch,
@@ -301,6 +302,23 @@ impl Driver {
             _ => {}
         }
         Err(Status::INVALID_VALUE)
+    }
+
+    /// Refuses a copy between two devices that only the peer calls can make: one with an end in
+    /// pooled or mapped memory that the device of `context` has not been granted.
+    pub(crate) fn check_reach(&self, context: Context, transfer: &Transfer) -> Result {
+        let device = self.contexts.get(context)?.device;
+        let under = |side: Side| {
+            let span = side.span(transfer.extent)?;
+            (side.space == Space::Device).then(|| self.allocations.covering(span))?
+        };
+        let (Some(src), Some(dst)) = (transfer.source_side().and_then(under), under(transfer.dst))
+        else {
+            return Ok(());
+        };
+        let mut both = src.iter().chain(&dst);
+        let is_closed = both.any(|found| found.is_closed_to(device, &self.pools));
+        valid(src[0].device == dst[0].device || !is_closed)
     }
 
     /// The regions under one side of a transfer that is about to run, which keep its memory alive.

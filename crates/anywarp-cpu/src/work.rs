@@ -204,7 +204,10 @@ impl Performance<'_> {
             location: Some(touched.instruction),
         };
         let touched = MutexGuard::unlocked(self.driver, || footprint.into_touched());
-        let touches: Vec<_> = touched.into_iter().map(touch).collect();
+        let mut touches: Vec<_> = touched.into_iter().map(touch).collect();
+        for touch in &mut touches {
+            self.driver.allocations.resolve_alias(touch);
+        }
         let strong = touches
             .iter()
             .filter(|touch| synchronises && touch.mode.is_strong());

@@ -17,7 +17,7 @@ mod error;
 mod info;
 
 #[cfg(feature = "cpu")]
-pub use anywarp_cpu::{CheckLevel, Report, ReportKind, Settings as CpuSettings};
+pub use anywarp_cpu::{CheckLevel, Platform, Report, ReportKind, Settings as CpuSettings};
 pub use anywarp_sys::DeviceAttribute;
 pub use choice::DeviceChoice;
 pub use context::{Context, Current};

@@ -126,6 +126,8 @@ impl Memory {
 /// A range of host memory that kernels may reach, exact to the byte.
 pub struct Region {
     address: u64,
+    /// Where the bytes are stored, which is `address` unless the region has been moved.
+    storage: u64,
     len: usize,
     kind: RegionKind,
     writable: bool,
@@ -181,6 +183,7 @@ impl Region {
     ) -> Self {
         Self {
             address,
+            storage: address,
             len,
             kind,
             writable: true,
@@ -188,6 +191,24 @@ impl Region {
             written: None,
             _backing: Box::new(backing),
         }
+    }
+
+    /// Makes kernels find the same bytes at another address.
+    ///
+    /// # Panics
+    ///
+    /// If the two addresses differ in their alignment to 256 bytes, or if the region is already
+    /// tracking which of its bytes have been written.
+    #[must_use]
+    pub fn moved_to(mut self, address: u64) -> Self {
+        assert!(
+            address
+                .abs_diff(self.storage)
+                .is_multiple_of(ALIGNMENT as u64)
+        );
+        assert!(self.written.is_none());
+        self.address = address;
+        self
     }
 
     /// Makes a kernel's stores to the region faults.
@@ -231,7 +252,7 @@ impl Region {
 
     /// The first byte, for the host.
     pub fn as_ptr(&self) -> *mut u8 {
-        std::ptr::with_exposed_provenance_mut(self.address as usize)
+        std::ptr::with_exposed_provenance_mut(self.storage as usize)
     }
 
     pub(crate) fn is_writable(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Batches of copies.
 
+use anywarp_vm::{Report, ReportKind};
+
 use super::copy::{CopyRequest, Return, submit_copy, unified};
 use super::prelude::*;
 use crate::transfer::Space;
@@ -54,14 +56,21 @@ unsafe fn submit_batch(
         Status::STREAM_CAPTURE_UNSUPPORTED,
     )?;
     let mut transfers = Vec::new();
+    let mut fault = None;
     for (index, copy) in copies.enumerate() {
         let checked = copy.and_then(|(request, order)| {
             valid((SrcAccessOrder::STREAM.0..=SrcAccessOrder::ANY.0).contains(&order.0))?;
+            fault = fault.take().or_else(|| unmapped_side(&driver, &request));
             Ok(request
                 .check(&mut driver, target.context)?
                 .map(|transfer| (transfer, order)))
         });
         transfers.extend(checked.or_else(|error| failed.set(index).and(Err(error)))?);
+    }
+    if let Some(fault) = fault {
+        // As on a GPU, the call succeeds, and the next one finds that the context has failed.
+        driver.contexts.get_mut(target.context)?.report(vec![fault]);
+        return Ok(());
     }
     for (transfer, order) in transfers {
         let from = transfer.source_side().map(|side| side.space);
@@ -73,6 +82,21 @@ unsafe fn submit_batch(
         unsafe { submit_copy(&mut driver, target, transfer, returns) }?;
     }
     Ok(())
+}
+
+/// The device reads a batch's addresses itself, so it faults on the host's address of registered
+/// memory that has an alias. The single copies look the alias up.
+fn unmapped_side(driver: &Driver, request: &CopyRequest) -> Option<Report> {
+    let has_alias = |&address: &u64| {
+        let allocation = driver.allocations.holding(address);
+        allocation.is_some_and(|found| found.alias().is_some())
+    };
+    let address = request.addresses().into_iter().find(has_alias)?;
+    let message = format!(
+        "a batched copy is given {address:#x}, the host's address of registered memory; \
+         on WSL it needs the address from cuMemHostGetDevicePointer"
+    );
+    Some(Report::new(ReportKind::OutOfBounds, message))
 }
 
 pub(crate) unsafe fn memcpy_3d_batch_async(

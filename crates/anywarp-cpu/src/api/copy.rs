@@ -36,6 +36,8 @@ pub(super) struct CopyRequest {
     dst: (Claim, [usize; 2]),
     src: (Claim, [usize; 2]),
     extent: Extent,
+    /// Whether the caller named each side's context, so that neither need be open to the other.
+    is_peer_copy: bool,
 }
 
 impl CopyRequest {
@@ -44,6 +46,7 @@ impl CopyRequest {
             dst: (dst, [0; 2]),
             src: (src, [0; 2]),
             extent: Extent::linear(bytes),
+            is_peer_copy: false,
         }
     }
 
@@ -80,7 +83,17 @@ impl CopyRequest {
         let (dst, src) = side(&copy.dst)
             .zip(side(&copy.src))
             .ok_or(Status::INVALID_VALUE)?;
-        Ok(Self { dst, src, extent })
+        Ok(Self {
+            dst,
+            src,
+            extent,
+            is_peer_copy: !copy.src.context.is_null() && !copy.dst.context.is_null(),
+        })
+    }
+
+    /// The first address of each side, as the caller gave it.
+    pub(super) fn addresses(&self) -> [u64; 2] {
+        [self.src.0, self.dst.0].map(|(Claim::Device(address) | Claim::Any(address))| address)
     }
 
     /// The transfer, or `None` if there is nothing to move.
@@ -97,11 +110,15 @@ impl CopyRequest {
             AccessFlags::READWRITE,
         )?;
         let src = driver.check_side(context, self.src.0, self.src.1, extent, AccessFlags::READ)?;
-        Ok(Some(Transfer {
+        let transfer = Transfer {
             dst,
             src: Source::Memory(src),
             extent,
-        }))
+        };
+        if !self.is_peer_copy {
+            driver.check_reach(context, &transfer)?;
+        }
+        Ok(Some(transfer))
     }
 
     /// # Safety
@@ -228,8 +245,12 @@ pub(crate) fn memcpy_peer_async(
     bytes: usize,
     stream: Stream,
 ) -> Result {
+    let request = CopyRequest {
+        is_peer_copy: true,
+        ..CopyRequest::linear(device(dst), device(src), bytes)
+    };
     // SAFETY: neither side can be the caller's own memory.
-    unsafe { memcpy_dtod_async(dst, src, bytes, stream) }
+    unsafe { request.submit(Some(stream)) }
 }
 
 fn as_box(copy: &Memcpy2d) -> Memcpy3d {

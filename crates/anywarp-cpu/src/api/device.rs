@@ -179,7 +179,7 @@ pub(crate) fn device_get_attribute(
     attribute: DeviceAttribute,
     device: Device,
 ) -> Result {
-    let value = attributes::value(attribute, device, settings_of(device)?.arch);
+    let value = attributes::value(attribute, device, settings_of(device)?);
     out.set(value.ok_or(Status::INVALID_VALUE)?)
 }
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::pool::device_at;
 use super::prelude::*;
+use crate::Platform;
 use crate::memory::PAGE;
 
 const HOST: Device = -1;
@@ -82,6 +83,20 @@ fn location_of(device: Device) -> MemLocation {
     }
 }
 
+/// The device that a hint names, or [`HOST`].
+fn destination(driver: &Driver, location: MemLocation) -> Result<Device> {
+    match device_at(driver, location)? {
+        Some(device) => require_paging(driver, device).map(|()| device),
+        None => Ok(HOST),
+    }
+}
+
+/// Hints need a device with `CONCURRENT_MANAGED_ACCESS`.
+fn require_paging(driver: &Driver, device: Device) -> Result {
+    let platform = driver.device(device)?.settings.platform;
+    require(platform != Platform::Wsl, Status::INVALID_DEVICE)
+}
+
 pub(crate) fn mem_advise(address: DevicePtr, bytes: usize, advice: u32, device: Device) -> Result {
     mem_advise_v2(address, bytes, advice, location_of(device))
 }
@@ -93,7 +108,7 @@ pub(crate) fn mem_advise_v2(
     location: MemLocation,
 ) -> Result {
     let (mut driver, _) = Driver::lock_current()?;
-    let device = || device_at(&driver, location).map(|device| device.unwrap_or(HOST));
+    let device = || destination(&driver, location);
     // `CUmem_advise` has each hint as a pair: set it, unset it.
     let (hint, value) = match advice {
         1 => (Hint::ReadMostly, Some(1)),
@@ -123,9 +138,10 @@ pub(crate) fn mem_prefetch_async_v2(
     flags: u32,
     stream: Stream,
 ) -> Result {
-    let (mut driver, _) = Driver::lock_stream(stream)?;
+    let (mut driver, target) = Driver::lock_stream(stream)?;
     valid(flags == 0)?;
-    let device = device_at(&driver, location)?.unwrap_or(HOST);
+    require_paging(&driver, driver.contexts.get(target.context)?.device)?;
+    let device = destination(&driver, location)?;
     Pages::under(&mut driver, address, bytes)
         .map(|pages| pages.set(Hint::LastPrefetch, Some(device)))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anywarp_vm::{Region, RegionKind};
+use anywarp_vm::Region;
 
 use super::prelude::*;
 use crate::driver::Locked;
@@ -138,20 +138,7 @@ pub(crate) unsafe fn mem_host_register(host: *mut c_void, bytes: usize, flags: u
     let read_only = flags & flags::MEMHOSTREGISTER_READ_ONLY != 0;
     valid(pages::can_pin(address, !read_only) && pages::can_pin(end - 1, !read_only))?;
     // SAFETY: the caller keeps the memory valid until it is unregistered, which waits for its users.
-    let region = unsafe { Region::foreign(address, bytes, RegionKind::Pinned, ()) };
-    let region = if read_only {
-        region.read_only()
-    } else {
-        region
-    };
-    let device = driver.contexts.get(context)?.device;
-    driver.adopt(
-        context,
-        device,
-        Arc::new(region),
-        Kind::Registered { flags },
-    );
-    Ok(())
+    unsafe { driver.register(context, address, bytes, flags) }
 }
 
 pub(crate) fn mem_host_unregister(host: *mut c_void) -> Result {
@@ -178,7 +165,7 @@ pub(crate) fn mem_host_get_flags(out: Out<u32>, host: *mut c_void) -> Result {
         .ok_or(Status::INVALID_VALUE)?;
     match allocation.kind {
         // With unified addressing, all pinned memory is mapped.
-        Kind::Pinned { flags } | Kind::Registered { flags } => {
+        Kind::Pinned { flags } | Kind::Registered { flags, .. } => {
             out.set(flags | flags::MEMHOSTALLOC_DEVICEMAP)
         }
         Kind::Managed => out.set(flags::MEMHOSTALLOC_DEVICEMAP),
@@ -192,9 +179,13 @@ pub(crate) fn mem_host_get_device_pointer(
     flags: u32,
 ) -> Result {
     let (driver, _) = Driver::lock_current()?;
-    let allocation = driver.allocations.holding(address_of(host));
-    valid(flags == 0 && allocation.is_some_and(Allocation::is_on_host))?;
-    out.set(address_of(host))
+    let address = address_of(host);
+    let allocation = driver
+        .allocations
+        .holding(address)
+        .ok_or(Status::INVALID_VALUE)?;
+    valid(flags == 0 && allocation.is_on_host())?;
+    out.set(allocation.device_address(address))
 }
 
 pub(crate) fn mem_get_address_range(
@@ -260,11 +251,16 @@ fn attribute_of(
     use PointerAttribute as A;
     let wide = |get: &dyn Fn(&Allocation) -> u64| Scalar::Wide(allocation.map_or(0, get));
     let int = |get: &dyn Fn(&Allocation) -> u32| Scalar::Int(allocation.map_or(0, get) as i32);
-    let address_if = |reachable: bool| if reachable { address } else { 0 };
     Ok(match attribute {
         A::CONTEXT => wide(&|found| found.owner().unwrap_or_default().0 as u64),
-        A::DEVICE_POINTER => wide(&|found| address_if(driver.is_reachable(found))),
-        A::HOST_POINTER => wide(&|found| address_if(found.is_on_host() || found.is_managed())),
+        A::DEVICE_POINTER => wide(&|found| match driver.is_reachable(found) {
+            true => found.device_address(address),
+            false => 0,
+        }),
+        A::HOST_POINTER => wide(&|found| match found.is_on_host() || found.is_managed() {
+            true => found.host_address(address),
+            false => 0,
+        }),
         A::BUFFER_ID | A::MEMORY_BLOCK_ID => wide(&|found| found.id),
         A::RANGE_START_ADDR | A::MAPPING_BASE_ADDR => wide(&|found| found.region.address()),
         A::RANGE_SIZE | A::MAPPING_SIZE => wide(&|found| found.region.len() as u64),
@@ -283,9 +279,9 @@ fn attribute_of(
         }
         A::DEVICE_ORDINAL => Scalar::Int(allocation.map_or(-2, |found| found.device)),
         A::ALLOWED_HANDLE_TYPES => Scalar::Wide(0),
- A::IS_LEGACY_CUDA_IPC_CAPABLE | A::IS_GPU_DIRECT_RDMA_CAPABLE | A::IS_HW_DECOMPRESS_CAPABLE => {
-            Scalar::Int(0)
-        }
+        A::IS_LEGACY_CUDA_IPC_CAPABLE
+        | A::IS_GPU_DIRECT_RDMA_CAPABLE
+        | A::IS_HW_DECOMPRESS_CAPABLE => Scalar::Int(0),
         _ => return Err(Status::INVALID_VALUE),
     })
 }

@@ -9,6 +9,7 @@ mod budget;
 mod mapping;
 pub(crate) mod pages;
 mod pool;
+mod registered;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -56,6 +57,12 @@ pub(crate) enum Kind {
     },
     Registered {
         flags: u32,
+        /// Where kernels reach it, if they cannot at the host's address.
+        alias: Option<u64>,
+    },
+    /// The addresses at which kernels reach the memory that is registered at `host`.
+    Alias {
+        host: u64,
     },
     /// A module's variable. The vm keeps it in its context's table.
     Variable,
@@ -108,7 +115,7 @@ impl Allocation {
     pub(crate) fn access(&self) -> AccessFlags {
         match &self.kind {
             Kind::Mapped(mapping) => mapping.widest_access(),
-            Kind::Registered { flags } if flags & flags::MEMHOSTREGISTER_READ_ONLY != 0 => {
+            Kind::Registered { flags, .. } if flags & flags::MEMHOSTREGISTER_READ_ONLY != 0 => {
                 AccessFlags::READ
             }
             _ => AccessFlags::READWRITE,
@@ -123,15 +130,26 @@ impl Allocation {
     ) -> bool {
         let visible = match &self.kind {
             Kind::Plain => self.device == context.device || context.peers.contains(&self.context),
-            Kind::Managed | Kind::Pinned { .. } | Kind::Registered { .. } | Kind::Graph(_) => true,
+            Kind::Managed | Kind::Pinned { .. } | Kind::Alias { .. } | Kind::Graph(_) => true,
+            Kind::Registered { alias, .. } => alias.is_none(),
             Kind::Variable => self.context == handle,
             Kind::SharedVariable => true,
-            Kind::Pooled(pool) => pools
-                .get(*pool)
-                .is_ok_and(|pool| pool.access(context.device) != AccessFlags::NONE),
-            Kind::Mapped(mapping) => mapping.access(context.device) != AccessFlags::NONE,
+            Kind::Pooled(_) | Kind::Mapped(_) => !self.is_closed_to(context.device, pools),
         };
         visible && self.life != Life::Dormant
+    }
+
+    /// Whether it is pooled or mapped memory that `device` has not been granted. Peer access
+    /// between contexts opens neither kind.
+    pub(crate) fn is_closed_to(&self, device: Device, pools: &Registry<MemPool, Pool>) -> bool {
+        let access = match &self.kind {
+            Kind::Pooled(pool) => pools
+                .get(*pool)
+                .map_or(AccessFlags::NONE, |pool| pool.access(device)),
+            Kind::Mapped(mapping) => mapping.access(device),
+            _ => AccessFlags::READWRITE,
+        };
+        access == AccessFlags::NONE
     }
 
     /// Puts it in a context's table, or takes it out, as the rule now says.
@@ -314,8 +332,13 @@ impl Driver {
         self.set_life(address, Life::Dormant)?;
         let allocation = self.allocations.at(address)?;
         let region = Arc::clone(&allocation.region);
+        let alias = allocation.alias();
         if !matches!(&allocation.kind, Kind::Graph(claim) if claim.strong_count() > 0) {
             self.forget(address);
+        }
+        if let Some(alias) = alias {
+            // The end of its context may have released the alias first.
+            let _ = self.release(alias);
         }
         Ok(region)
     }
@@ -376,6 +399,7 @@ impl Driver {
     pub(crate) fn is_reachable(&self, allocation: &Allocation) -> bool {
         let handle = crate::context::CURRENT.get();
         let context = self.contexts.get(handle).ok();
-        context.is_none_or(|context| allocation.is_visible_to(handle, context, &self.pools))
+        allocation.alias().is_some()
+            || context.is_none_or(|context| allocation.is_visible_to(handle, context, &self.pools))
     }
 }

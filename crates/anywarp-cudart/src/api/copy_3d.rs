@@ -184,18 +184,25 @@ impl Copy3d {
     ///
     /// Host memory at either end must be valid for the copy.
     unsafe fn run(self, driver: &Table, stream: Option<Stream>) -> Result {
-        let copy = self.for_driver()?;
-        if [copy.width_bytes, copy.height, copy.depth].contains(&0) {
-            return Ok(());
-        }
         // SAFETY: the contract is the same.
-        Ok(unsafe {
-            match stream {
-                None => driver.memcpy_3d(&copy),
-                Some(stream) => driver.memcpy_3d_async(&copy, stream),
-            }
-        }?)
+        unsafe { submit(driver, &self.for_driver()?, stream) }
     }
+}
+
+/// # Safety
+///
+/// Host memory at either end must be valid for the copy.
+unsafe fn submit(driver: &Table, copy: &Memcpy3d, stream: Option<Stream>) -> Result {
+    if [copy.width_bytes, copy.height, copy.depth].contains(&0) {
+        return Ok(());
+    }
+    // SAFETY: the contract is the same.
+    Ok(unsafe {
+        match stream {
+            None => driver.memcpy_3d(copy),
+            Some(stream) => driver.memcpy_3d_async(copy, stream),
+        }
+    }?)
 }
 
 /// `cudaMemcpy3DPeerParms`.
@@ -210,19 +217,23 @@ struct PeerCopy3d {
 }
 
 impl PeerCopy3d {
-    /// Addresses are unified, so the devices need only exist.
-    fn plain(self, driver: &Table) -> Result<Copy3d> {
-        let Self {
-            src, dst, extent, ..
-        } = self;
-        session::primary_context(driver, self.src_device)?;
-        session::primary_context(driver, self.dst_device)?;
-        Ok(Copy3d {
-            src,
-            dst,
-            extent,
+    /// # Safety
+    ///
+    /// As for `cudaMemcpy3DPeer`.
+    unsafe fn run(self, driver: &Table, stream: Option<Stream>) -> Result {
+        let from = session::primary_context(driver, self.src_device)?;
+        let to = session::primary_context(driver, self.dst_device)?;
+        let plain = Copy3d {
+            src: self.src,
+            dst: self.dst,
+            extent: self.extent,
             direction: Direction::DEVICE_TO_DEVICE,
-        })
+        };
+        let mut copy = plain.for_driver()?;
+        copy.src.context = from;
+        copy.dst.context = to;
+        // SAFETY: the contract is the same.
+        unsafe { submit(driver, &copy, stream) }
     }
 }
 
@@ -283,11 +294,11 @@ unsafe extern "C" fn cudaMemcpy3DAsync(copy: *const Copy3d, stream: Stream) -> E
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaMemcpy3DPeer(copy: *const PeerCopy3d) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { given(copy)?.plain(driver)?.run(driver, None) })
+    in_context(|driver| unsafe { given(copy)?.run(driver, None) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaMemcpy3DPeerAsync(copy: *const PeerCopy3d, stream: Stream) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { given(copy)?.plain(driver)?.run(driver, Some(stream)) })
+    in_context(|driver| unsafe { given(copy)?.run(driver, Some(stream)) })
 }
