@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 #[cfg(feature = "cpu")]
 use anywarp_device::CpuSettings;
-use anywarp_device::{Context, DeviceChoice, DeviceInfo, Driver};
+use anywarp_device::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver};
 use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
 use parking_lot::Mutex;
 
@@ -221,6 +221,8 @@ pub(crate) struct Core {
     pub(crate) pool: Pool,
     /// The ids of other contexts, and whether copies reach their memory directly.
     pub(crate) peers: Mutex<Vec<(u64, bool)>>,
+    /// Whether kernels reach registered host memory at the host's address.
+    pub(crate) uses_host_pointers: bool,
     pub(crate) scratch: Scratch,
     pub(crate) modules: Cache,
     pub(crate) alarm: Alarm,
@@ -231,6 +233,7 @@ pub(crate) struct Core {
 impl Core {
     fn new(context: Context) -> Result<Self> {
         let (context, roster) = (Arc::new(context), Arc::default());
+        let host_pointers = DeviceAttribute::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
         Ok(Self {
             attachments: Mutex::default(),
             main: Queue::create(&context, &roster, None)?,
@@ -238,6 +241,7 @@ impl Core {
             frees: Queue::private(&context, &roster)?,
             pool: Pool::new(&context),
             peers: Mutex::default(),
+            uses_host_pointers: context.info().attribute(host_pointers)? != 0,
             scratch: Scratch::default(),
             modules: Cache::default(),
             alarm: Alarm::new(&context, &roster),

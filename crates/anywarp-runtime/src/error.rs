@@ -66,6 +66,13 @@ pub enum Error {
     #[error("kernels cannot reach pageable memory; use a PinnedBuffer, or copy it to the device")]
     Pageable,
 
+    /// A kernel was given host memory for which the device has no single run of addresses.
+    #[error(
+        "this device's kernels reach each registration of host memory at an address of its own, \
+         so a slice must lie within one registration; pass it in parts, or copy it to the device"
+    )]
+    SplitRegistration,
+
     /// A flow's data was used on another stream than its task's, or outside the flow.
     #[error("a flow's data can be used only on the stream that its task was given")]
     Leased,

@@ -19,7 +19,7 @@ mod stream;
 
 pub use alarm::{Tag, Watch};
 #[cfg(feature = "cpu")]
-pub use anywarp_device::{CheckLevel, CpuSettings, Report, ReportKind};
+pub use anywarp_device::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
 pub use anywarp_device::{
     ComputeCapability, CudaVersion, DeviceAttribute, DeviceChoice, DeviceError, DeviceInfo, Driver,
     MemoryInfo, Uuid,
@@ -29,10 +29,11 @@ pub use device::Device;
 pub use error::{Error, Result};
 pub use graph::Graph;
 pub use memory::{
-    Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, Slice, SliceMut,
-    Uses, place,
+    Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, PointerInfo, Slice,
+    SliceMut, Uses, place,
 };
 pub use module::{Args, Dim3, Dims, Entry, Function, Kernel, Launch, Module, param};
+pub use peers::{CopyEnd, CopyRoute};
 pub use stream::{Event, Lease, Step, Stream, Template};
 
 #[cfg(feature = "cust")]

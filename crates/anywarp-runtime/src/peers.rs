@@ -1,17 +1,101 @@
 //! Copies between devices.
 //!
-//! Memory from a pool is closed to other devices until the pool is opened to them. Once it is,
-//! every kind of copy goes straight from one device to the other. Between devices that cannot be
-//! peers, only the driver's peer copy works, by way of the host.
+//! The driver's ordinary copies (linear, 2-D and batched) work between two devices only if the
+//! device that runs them can reach both ends. Peer access opens memory from `cuMemAlloc`, and the
+//! runtime opens its own pool. Other libraries' pools and `cuMemMap` ranges stay closed, and are not
+//! the runtime's to open. For those, and between devices that cannot be peers, only the driver's
+//! peer copy works.
 
-use anywarp_sys::{self as sys, Status, Table};
+use std::sync::Arc;
 
-use crate::device::outside_capture;
-use crate::{Device, Element, Location, Result, Slice, Stream, Uses};
+use anywarp_sys::{self as sys, CallError, Status, Table};
+
+use crate::device::{Core, outside_capture};
+use crate::{Device, Element, Location, PointerInfo, Result, Slice, Stream, Uses};
+
+/// The driver call that can copy between two places. [`Stream::copy_route`] chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyRoute {
+    /// Any of the ordinary copies.
+    Direct,
+    /// Only `cuMemcpyPeerAsync`.
+    Peer {
+        /// The context of the source.
+        from: sys::Context,
+        /// The context of the destination.
+        to: sys::Context,
+    },
+}
+
+impl CopyRoute {
+    /// Queues a linear copy along this route.
+    ///
+    /// # Safety
+    ///
+    /// The ranges must lie in the allocations that the route was chosen for, and be valid until the
+    /// copy has finished. `stream` must be of the device that it was chosen for.
+    #[inline]
+    pub unsafe fn queue(
+        self,
+        driver: &Table,
+        stream: sys::Stream,
+        source: u64,
+        target: u64,
+        bytes: usize,
+    ) -> Result<(), CallError> {
+        // SAFETY: the caller vouches for the ranges, and each context is that of its memory.
+        unsafe {
+            match self {
+                _ if bytes == 0 => Ok(()),
+                Self::Direct => driver.memcpy_async(target, source, bytes, stream),
+                Self::Peer { from, to } => {
+                    driver.memcpy_peer_async(target, to, source, from, bytes, stream)
+                }
+            }
+        }
+    }
+}
+
+/// The source or the destination of a copy. A [`Slice`] converts into one.
+#[derive(Clone, Copy)]
+pub struct CopyEnd<'a> {
+    address: u64,
+    /// `None` for memory that is on no one device.
+    owner: Option<&'a Arc<Core>>,
+}
+
+impl<'a> CopyEnd<'a> {
+    /// The memory at `address`, on `device`. Host and managed memory have no device.
+    #[inline]
+    pub fn new(address: u64, device: Option<&'a Device>) -> Self {
+        let owner = device.map(|device| &device.0.core);
+        Self { address, owner }
+    }
+}
+
+impl<'a, T: Element> From<Slice<'a, T>> for CopyEnd<'a> {
+    #[inline]
+    fn from(slice: Slice<'a, T>) -> Self {
+        Self {
+            address: slice.address(),
+            owner: (slice.location() == Location::Device).then(|| slice.core()),
+        }
+    }
+}
+
+impl std::fmt::Debug for CopyEnd<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.owner {
+            Some(owner) => write!(f, "{:#x} on {}", self.address, owner.context.info()),
+            None => write!(f, "{:#x}", self.address),
+        }
+    }
+}
 
 impl Device {
-    /// Lets this device's copies reach `other`'s memory directly, and says whether they can. The
-    /// first call for a pair is slow. Copies make it themselves when they need it.
+    /// Lets this device's copies reach `other`'s memory directly, and says whether they can. That
+    /// leaves out other libraries' pooled and mapped memory. The first call for a pair is slow.
+    /// Copies make it themselves when they need it.
     pub fn open_peer(&self, other: &Self) -> Result<bool> {
         let (core, theirs) = (&self.0.core, &other.0.core);
         if self == other || self.info().ordinal() == other.info().ordinal() {
@@ -43,6 +127,51 @@ impl Device {
 }
 
 impl Stream {
+    /// Chooses the driver call by which this stream can copy between two places, and opens peer
+    /// access if that helps. The answer holds for the whole of both allocations.
+    #[inline]
+    pub fn copy_route<'a>(
+        &self,
+        from: impl Into<CopyEnd<'a>>,
+        to: impl Into<CopyEnd<'a>>,
+    ) -> Result<CopyRoute> {
+        let (from, to) = (from.into(), to.into());
+        let (Some(source), Some(target)) = (from.owner, to.owner) else {
+            return Ok(CopyRoute::Direct);
+        };
+        if self.reaches(source, from.address)? && self.reaches(target, to.address)? {
+            return Ok(CopyRoute::Direct);
+        }
+        Ok(CopyRoute::Peer {
+            from: source.context.raw(),
+            to: target.context.raw(),
+        })
+    }
+
+    /// Whether ordinary copies on this stream can use the memory that `owner` has at `address`.
+    #[inline]
+    fn reaches(&self, owner: &Arc<Core>, address: u64) -> Result<bool> {
+        if Arc::ptr_eq(owner, &self.core) {
+            return Ok(true);
+        }
+        if !self.core.shares_driver_with(owner) {
+            return Err(self.core.cannot_use("a buffer", owner));
+        }
+        if owner.context.info().ordinal() == self.core.context.info().ordinal() {
+            return Ok(true);
+        }
+        let theirs = Device::from_core(owner);
+        if !self.device().open_peer(&theirs)? {
+            return Ok(false);
+        }
+        let found = PointerInfo::query(&theirs, address)?;
+        // Mapped memory has neither a pool nor a context.
+        Ok(match found.pool.is_null() {
+            true => found.context == owner.context.raw(),
+            false => Some(found.pool) == owner.pool.get()?,
+        })
+    }
+
     /// Queues a copy by the driver call that works for the two ends.
     ///
     /// # Safety
@@ -55,29 +184,15 @@ impl Stream {
         from: Slice<'_, T>,
         into: Slice<'_, T>,
     ) -> Result<()> {
-        let (source, target) = (from.address(), into.address());
-        let mut is_direct = true;
-        for end in [from, into]
-            .iter()
-            .filter(|end| end.is_on_device_other_than(self))
-        {
-            is_direct &= self.device().open_peer(&end.device())?;
-        }
-        // Copies between a device and the host need no peers.
-        is_direct |= [from, into]
-            .iter()
-            .any(|end| end.location() != Location::Device);
+        let route = match from.is_empty() {
+            true => CopyRoute::Direct,
+            false => self.copy_route(from, into)?,
+        };
         let bytes = from.size_in_bytes();
-        if is_direct || bytes == 0 {
-            // SAFETY: the two ranges are those listed, and `to` was exclusive.
-            return unsafe { self.copy_bytes(uses, source, target, bytes) };
-        }
-        let [here, there] =
-            [from, into].map(|end| sys::Context::from_raw(end.device().raw_context()));
-        // SAFETY: as above, and each context is that of its memory.
+        // SAFETY: the two ranges are those listed, and the route is theirs.
         unsafe {
             self.submit(uses, |driver, stream| {
-                driver.memcpy_peer_async(target, there, source, here, bytes, stream)
+                route.queue(driver, stream, from.address(), into.address(), bytes)
             })
         }
     }

@@ -1,7 +1,6 @@
 //! Making a datum's copies, and bringing its contents to them.
 
-use anywarp_runtime::Device;
-use anywarp_sys as sys;
+use anywarp_runtime::{CopyEnd, DeviceAttribute};
 
 use super::data::{Datum, Instance};
 use super::lanes::{Lanes, Stamp, call};
@@ -34,11 +33,15 @@ impl Engine {
         place: &Place,
         on: Option<usize>,
     ) -> Result<usize> {
-        let (site, device) = (self.site(place, on)?, on.unwrap_or(0));
+        let site = match self.site(place, on)? {
+            Site::Managed if on.is_none() && !self.host_shares_managed_memory()? => Site::Host,
+            site => site,
+        };
+        let device = on.unwrap_or(0);
         let Datum { copies, bytes, .. } = &self.data[slot];
         // The host can work in a pinned buffer that it has lent, as well as in its own memory.
         let suits = |copy: &Instance| match (&site, &copy.site, &copy.memory) {
-            (Site::Host, Site::Pinned, Memory::Lent(_)) => true,
+            (Site::Host, Site::Pinned | Site::Registered, Memory::Lent(_)) => true,
             _ => copy.site == site,
         };
         let (known, bytes) = (copies.iter().position(suits), *bytes);
@@ -62,6 +65,20 @@ impl Engine {
             spread.open_to(&self.seats[device].device)?;
         }
         Ok(index)
+    }
+
+    /// Whether the host may touch managed memory while kernels run. Where it may not, as on WSL 2,
+    /// any kernel in the process makes the access a crash, so no wait of the flow's would make it
+    /// safe. A host task then works on a copy in the host's own memory.
+    fn host_shares_managed_memory(&self) -> Result<bool> {
+        for seat in &self.seats {
+            let info = seat.device.info();
+            let answer = info.attribute(DeviceAttribute::CONCURRENT_MANAGED_ACCESS);
+            if answer.map_err(anywarp_runtime::Error::from)? == 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn allocate(&mut self, site: Site, bytes: usize, user: usize) -> Result<Instance> {
@@ -113,10 +130,9 @@ impl Engine {
         };
         let to = &datum.copies[target];
         let after = [datum.writer, from.ready, to.ready];
-        let (addresses, bytes, serial) = ((to.address, from.address), datum.bytes, datum.serial);
+        let (bytes, serial) = (datum.bytes, datum.serial);
         let device = to.site.device().or(from.site.device()).unwrap_or(0);
         let is_inward = to.site.device().is_some();
-        let peer = from.site.device().filter(|&from| from != device);
         let blocks = to.site == Site::Host || from.site == Site::Host;
         for index in [source, target] {
             if let Memory::Spread(spread) = &mut self.data[slot].copies[index].memory {
@@ -138,8 +154,8 @@ impl Engine {
         };
         self.listen()?;
         let start = self.now(Some(lane))?;
-        // SAFETY: both ranges are copies of the datum, and the lane follows their earlier uses.
-        unsafe { self.copy_bytes(lane, addresses, peer, bytes)? };
+        // SAFETY: the lane follows the earlier uses of both copies.
+        unsafe { self.copy_bytes(lane, &self.data[slot], source, target)? };
         let stamp = self.lanes.stamp(lane);
         let datum = &mut self.data[slot];
         let (copy, mode) = (source, Mode::READ);
@@ -153,38 +169,30 @@ impl Engine {
         logged
     }
 
-    /// Queues a copy to the lane's device, or out of it. The source may be on a `peer`.
+    /// Queues a copy between two of a datum's copies.
     ///
     /// # Safety
     ///
-    /// Both ranges must be valid, and the lane must be ordered for them.
+    /// The lane must be ordered for both.
     unsafe fn copy_bytes(
         &self,
         lane: usize,
-        (to, from): (u64, u64),
-        peer: Option<usize>,
-        bytes: usize,
+        datum: &Datum,
+        source: usize,
+        target: usize,
     ) -> Result<()> {
-        let here = &self.seats[Lanes::track(lane).0].device;
-        let there = peer.map(|peer| &self.seats[peer].device);
-        let context = |device: &Device| sys::Context::from_raw(device.raw_context());
-        let is_direct = there.map_or(Ok(true), |there| here.open_peer(there))?;
-        // SAFETY: the caller vouches for the ranges, and each context is that of its memory.
+        let end = |copy: &Instance| {
+            let device = copy.site.device().map(|index| &self.seats[index].device);
+            CopyEnd::new(copy.address, device)
+        };
+        let (from, to) = (&datum.copies[source], &datum.copies[target]);
+        let stream = self.lanes.stream(lane);
+        let route = stream.copy_route(end(from), end(to))?;
+        // SAFETY: the route is that of the two ranges, and the caller vouches for the order.
         unsafe {
-            Ok(call(
-                self.lanes.stream(lane),
-                |driver, stream| match there {
-                    Some(there) if !is_direct => driver.memcpy_peer_async(
-                        to,
-                        context(here),
-                        from,
-                        context(there),
-                        bytes,
-                        stream,
-                    ),
-                    _ => driver.memcpy_async(to, from, bytes, stream),
-                },
-            )?)
+            Ok(call(stream, |driver, stream| {
+                route.queue(driver, stream, from.address, to.address, datum.bytes)
+            })?)
         }
     }
 

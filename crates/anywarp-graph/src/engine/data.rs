@@ -163,7 +163,10 @@ impl Engine {
             return;
         };
         if home.site == Site::Host {
-            home.site = Site::Pinned;
+            home.site = match buffer.device_address() {
+                Ok(address) if address == home.address => Site::Pinned,
+                _ => Site::Registered,
+            };
         }
         let lane = Lanes::transfers(home.site.device().unwrap_or(0));
         let mut uses = Uses::new();

@@ -18,6 +18,8 @@ pub(super) enum Site {
     /// Ordinary host memory. Each copy to or from it ends before the call that makes it returns.
     Host,
     Pinned,
+    /// The program's pinned memory, where kernels do not reach it at the host's address.
+    Registered,
     Managed,
     Device(usize),
     Composite(Partition),
@@ -69,7 +71,7 @@ impl Memory {
                 let buffer = stream.alloc(bytes)?;
                 (buffer.address(), Self::Pooled(buffer, lane))
             }
-            Site::Pinned => {
+            Site::Pinned | Site::Registered => {
                 let buffer = device.alloc_pinned::<u8>(bytes)?;
                 (buffer.address(), Self::Pinned(buffer))
             }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
+use super::aliases::Aliases;
 use super::hazards::{Access, Hazards, Use};
 use super::lent::Lent;
+use crate::Device;
 use crate::device::{Core, outside_capture};
 use crate::stream::{Queue, Stream};
 
@@ -26,6 +28,7 @@ pub(crate) struct Allocation {
     pub(crate) core: Arc<Core>,
     pub(crate) address: u64,
     pub(crate) location: Location,
+    pub(super) aliases: Aliases,
     pub(crate) state: Mutex<State>,
     backing: Backing,
 }
@@ -75,9 +78,27 @@ impl Allocation {
             core: Arc::clone(core),
             address,
             location,
+            aliases: Aliases::default(),
             state: Mutex::default(),
             backing,
         })
+    }
+
+    /// Memory that other code allocated.
+    pub(super) fn foreign(
+        device: &Device,
+        address: u64,
+        bytes: usize,
+        location: Location,
+        backing: Backing,
+    ) -> Arc<Self> {
+        let mut allocation = Self::new(&device.0.core, address, location, backing);
+        if location == Location::Pinned
+            && let Some(new) = Arc::get_mut(&mut allocation)
+        {
+            new.aliases = Aliases::of(device, address..address + bytes as u64);
+        }
+        allocation
     }
 
     pub(crate) fn leased(stream: &Stream) -> Arc<Self> {

@@ -174,16 +174,14 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
     /// # Safety
     ///
     /// - The range must be aligned for `T`, in the place that `P` names, and usable by `device`.
+    ///   Host memory is given by the host's address, and must be pinned or registered already if
+    ///   `P` says so.
     /// - It must stay valid until the work queued on it has finished and the graphs that use it
     ///   are dropped.
     /// - The runtime orders only the work that goes through this value. The caller must order
     ///   every other use, and leave host memory alone while a guard borrows it.
     pub unsafe fn borrow_raw(device: &Device, address: u64, len: usize) -> Self {
-        let core = &device.0.core;
-        Self::new(
-            Allocation::new(core, address, P::LOCATION, Backing::Nothing),
-            len,
-        )
+        Self::foreign(device, address, len, Backing::Nothing)
     }
 
     /// Like [`Buffer::borrow_raw`], for memory that is valid while `owner` lives. Dropping the
@@ -198,11 +196,13 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
         len: usize,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        let backing = Backing::Owner(Box::new(owner));
-        Self::new(
-            Allocation::new(&device.0.core, address, P::LOCATION, backing),
-            len,
-        )
+        Self::foreign(device, address, len, Backing::Owner(Box::new(owner)))
+    }
+
+    fn foreign(device: &Device, address: u64, len: usize, backing: Backing) -> Self {
+        let bytes = len * size_of::<T>();
+        let allocation = Allocation::foreign(device, address, bytes, P::LOCATION, backing);
+        Self::new(allocation, len)
     }
 
     /// Stops the runtime from making streams wait for each other over this buffer. It sees only

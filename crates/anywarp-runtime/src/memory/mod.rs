@@ -1,10 +1,12 @@
 //! Memory that devices use: its allocation, its typed views, and the record of who is using it.
 
+mod aliases;
 mod allocation;
 mod buffer;
 mod hazards;
 mod host;
 mod lent;
+mod pointer;
 mod pool;
 mod scratch;
 mod slice;
@@ -16,6 +18,7 @@ pub use self::buffer::{Buffer, Element, PageableBuffer, PinnedBuffer, place};
 pub(crate) use self::hazards::{Access, Hazards, Use};
 pub(crate) use self::host::Pinned;
 pub use self::host::{HostMut, HostRef};
+pub use self::pointer::PointerInfo;
 pub(crate) use self::pool::Pool;
 pub(crate) use self::scratch::Scratch;
 pub use self::slice::{Slice, SliceMut};

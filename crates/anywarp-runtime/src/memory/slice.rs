@@ -9,7 +9,8 @@ use std::sync::Arc;
 use super::host::room_for;
 use super::place::Place;
 use super::{Allocation, Buffer, Element, Location};
-use crate::{Device, Error, Result, Stream};
+use crate::device::Core;
+use crate::{Device, Error, Result};
 
 /// Part of a buffer, which work may read. `&Buffer` converts into one.
 #[derive(Clone, Copy)]
@@ -51,6 +52,19 @@ impl<'a, T: Element> Slice<'a, T> {
         self.address
     }
 
+    /// The address to give a kernel, or a batched copy. It is [`Slice::address`], except for
+    /// registered host memory on WSL 2.
+    ///
+    /// # Errors
+    ///
+    /// There, if the slice lies across two registrations.
+    #[inline]
+    pub fn device_address(&self) -> Result<u64> {
+        let range = self.address..self.address + self.size_in_bytes() as u64;
+        let address = self.allocation.aliases.device_address(range);
+        address.ok_or(Error::SplitRegistration)
+    }
+
     /// Where the memory is.
     pub fn location(&self) -> Location {
         self.allocation.location
@@ -61,8 +75,8 @@ impl<'a, T: Element> Slice<'a, T> {
         Device::from_core(&self.allocation.core)
     }
 
-    pub(crate) fn is_on_device_other_than(&self, stream: &Stream) -> bool {
-        self.location() == Location::Device && !Arc::ptr_eq(&self.allocation.core, &stream.core)
+    pub(crate) fn core(&self) -> &'a Arc<Core> {
+        &self.allocation.core
     }
 
     /// Some of the elements.
@@ -173,6 +187,11 @@ impl<'a, T: Element> SliceMut<'a, T> {
     /// The address of the first element.
     pub fn address(&self) -> u64 {
         self.0.address()
+    }
+
+    /// The address to give a kernel, as from [`Slice::device_address`].
+    pub fn device_address(&self) -> Result<u64> {
+        self.0.device_address()
     }
 
     /// Some of the elements, for reading. Panics like [`Slice::slice`].

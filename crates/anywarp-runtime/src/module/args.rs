@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use bytemuck::Pod;
 
 use super::values::Values;
-use crate::{Element, Result, Slice, Stream, Uses};
+use crate::{Element, Error, Result, Slice, Stream, Uses};
 
 /// A launch's parameter values, in order, and the memory that it uses.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Args<'a> {
     /// The values that have only been reserved, each with its place among the parameters.
     borrowed: Vec<(usize, &'a [u8])>,
     uses: Uses<'a>,
+    /// Whether some pointer has no address on the device, so that the launch must fail.
+    has_split_pointer: bool,
 }
 
 impl<'a> Args<'a> {
@@ -31,11 +33,20 @@ impl<'a> Args<'a> {
         }
     }
 
-    /// Adds the next parameter. A pointer is the `u64` that [`Slice::address`] gives.
+    /// Adds the next parameter. For a pointer, use [`Args::pointer`].
     #[inline]
     pub fn value<T: Pod>(&mut self, value: T) -> &mut Self {
         self.values.push(bytemuck::bytes_of(&value));
         self
+    }
+
+    /// Adds the address at which the kernel reaches some memory as the next parameter. The memory
+    /// must be declared too, with [`Args::reads`] or [`Args::writes`].
+    #[inline]
+    pub fn pointer<'s, T: Element>(&mut self, memory: impl Into<Slice<'s, T>>) -> &mut Self {
+        let address = memory.into().device_address().ok();
+        self.has_split_pointer |= address.is_none();
+        self.value(address.unwrap_or(0))
     }
 
     /// Like [`Args::value`], with no copy, for a large struct.
@@ -69,6 +80,15 @@ impl<'a> Args<'a> {
     ) -> Result<&mut Self> {
         let [word, table] = on.as_ref().alarm(messages)?;
         Ok(self.value(word).value(table))
+    }
+
+    /// Fails unless a kernel on `stream` can reach all of the memory.
+    #[inline]
+    pub(super) fn require_reachable_from(&self, stream: &Stream) -> Result<()> {
+        match self.has_split_pointer {
+            true => Err(Error::SplitRegistration),
+            false => self.uses.require_reachable_from(stream),
+        }
     }
 
     pub(super) fn uses(&self) -> &Uses<'a> {

@@ -190,7 +190,7 @@ impl Function {
                 found: args.sizes().collect(),
             });
         }
-        args.uses().require_reachable_from(stream)
+        args.require_reachable_from(stream)
     }
 
     #[inline]

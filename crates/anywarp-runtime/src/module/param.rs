@@ -67,7 +67,7 @@ unsafe impl<'a, T: Element, A: Into<Slice<'a, T>>> Arguments<'a, In<T>> for A {
     #[inline]
     fn push(self, _: &Stream, args: &mut Args<'a>) -> Result<usize> {
         let slice = self.into();
-        args.value(slice.address()).reads(slice);
+        args.pointer(slice).reads(slice);
         Ok(slice.len())
     }
 }
@@ -81,7 +81,7 @@ unsafe impl<'a, T: Element, A: Into<SliceMut<'a, T>>> Arguments<'a, Out<T>> for 
     #[inline]
     fn push(self, _: &Stream, args: &mut Args<'a>) -> Result<usize> {
         let slice = Slice::from(self.into());
-        args.value(slice.address()).writes(slice);
+        args.pointer(slice).writes(slice);
         Ok(slice.len())
     }
 }

@@ -67,7 +67,7 @@ impl Stream {
     /// Queues the setting of every byte of `to`, which is in device or pinned memory.
     pub fn fill<'a, T: Element>(&self, to: impl Into<SliceMut<'a, T>>, byte: u8) -> Result<()> {
         let to = to.into();
-        let (address, bytes) = (to.address(), to.size_in_bytes());
+        let (address, bytes) = (to.device_address()?, to.size_in_bytes());
         let mut uses = Uses::new();
         uses.writes(to).require_reachable_from(self)?;
         let fill = |driver: &Table, stream| match bytes {

@@ -6,6 +6,8 @@ mod kernels;
 mod launches;
 mod memory;
 mod ordering;
+mod peers;
+mod registered;
 mod stress;
 
 type Result<T = ()> = anywarp::Result<T>;

@@ -75,18 +75,12 @@ impl<'a> Arguments<'a> {
 
     #[inline]
     pub fn reads<T: Plain>(&mut self, slice: Slice<'a, T>) {
-        self.0
-            .value(slice.address())
-            .value(slice.len())
-            .reads(slice);
+        self.0.pointer(slice).value(slice.len()).reads(slice);
     }
 
     #[inline]
     pub fn writes<T: Plain>(&mut self, slice: SliceMut<'a, T>) {
-        self.0
-            .value(slice.address())
-            .value(slice.len())
-            .writes(slice);
+        self.0.pointer(&slice).value(slice.len()).writes(slice);
     }
 }
 
