@@ -1,38 +1,24 @@
-//! `anywarp kv convert`: re-lays and re-shards a stored KV cache. `docs/kv-files.md` has the formats.
-//!
-//! Everything that the headers can reveal is checked before any file is created. The data then flows
-//! through [`pipeline`] in bounded [`window`]s into a private folder, and [`output`] moves the
-//! finished result into place in one step.
+//! `anywarp kv convert`: the arguments, progress bar and report around `anywarp-kv-files`.
 
-mod cache;
-mod hash;
 mod interrupt;
-mod layers;
-mod output;
-mod pipeline;
-mod store;
-mod tensor_file;
-mod universal;
-mod unnamed;
-mod window;
 
+use std::fmt::Write as _;
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use anywarp::Device;
+use anyhow::{Context, Result, anyhow, ensure};
+use anywarp_kv_files::{Cache, Error, Form, Sharding, Source};
 use clap::{ValueEnum, value_parser};
-use indicatif::HumanBytes;
-use serde::{Deserialize, Serialize};
+use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use self::interrupt::Interrupts;
-use self::output::Output;
-use self::store::Source;
-use self::tensor_file::TensorFile;
-use self::universal::{MAX_RANKS, Sharding};
 
 const DEFAULT_BLOCK_SIZE: usize = 16;
+
+/// Work that is done by now shows no progress bar.
+const QUIET_TIME: Duration = Duration::from_millis(300);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +28,8 @@ Examples:
     anywarp kv convert blocks/ --to universal --tp 6 --block-size 64 --out six/
   Join the ranks again:
     anywarp kv convert blocks/ --to layers --out restored.safetensors
+  Give a cache back to the program that saved it, such as mlx-lm, under that program's names:
+    anywarp kv convert blocks/ --to original --out prompt.safetensors
 
 The work runs on a GPU if there is one, else on the CPU. ANYWARP_DEVICE=cpu|gpu|gpu:N chooses.";
 
@@ -54,10 +42,10 @@ pub(crate) struct Args {
 
     /// The form to write
     #[arg(long, value_name = "FORM")]
-    to: Form,
+    to: To,
 
     /// Tensor-parallel ranks: a divisor of the head count, or a multiple to replicate heads [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_RANKS as i64))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=Sharding::MAX_RANKS as i64))]
     tp: Option<u32>,
 
     /// Tokens in a block [default: 16]
@@ -69,134 +57,129 @@ pub(crate) struct Args {
     out: PathBuf,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Form {
+#[derive(Clone, Copy, ValueEnum)]
+enum To {
     /// A folder with one file of blocks for each rank
     Universal,
     /// One file with each layer's keys and values, as transformers holds them
     Layers,
+    /// One file with the names and shapes that the cache had before its first conversion
+    Original,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    let sharding = args.sharding()?;
-    let source = open_inputs(&args.inputs)?;
-    let cache = &source.cache;
-    if let Some(sharding) = sharding {
-        sharding.check(cache)?;
-    }
+    let form = args.form()?;
+    let source = Source::open(&args.inputs)?;
+    let cache = source.cache();
     let device = super::device()?;
 
     let interrupts = Interrupts::watch()?;
-    let outcome = write(&device, &source, sharding, &args.out, &interrupts);
+    let bar = progress_bar(cache.bytes());
+    let outcome = source.convert_with_progress(&device, form, &args.out, |bytes| {
+        advance(&bar, bytes);
+        if interrupts.has_come() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    });
+    bar.finish_and_clear();
     interrupts.obey()?;
-    match outcome {
-        Err(error) if is_out_of_space(&error) => bail!(
-            "{error:#}; it needs at least {}, beside any earlier output, which is unchanged. Free \
-             some space, or choose another --out",
-            HumanBytes(cache.bytes())
-        ),
-        outcome => outcome?,
-    }
+    outcome.map_err(|error| explain(error, cache))?;
 
-    let form = match sharding {
-        Some(sharding) => format!("universal, {sharding}"),
-        None => "layers".to_owned(),
-    };
-    let mut stdout = io::stdout().lock();
-    writeln!(stdout, "device  {device}")?;
-    writeln!(stdout, "cache   {cache}, {}", HumanBytes(cache.bytes()))?;
-    writeln!(
-        stdout,
-        "wrote   {} ({form}) in {:.2?}",
-        args.out.display(),
-        start.elapsed()
-    )?;
-    Ok(())
-}
-
-fn write(
-    device: &Device,
-    source: &Source,
-    sharding: Option<Sharding>,
-    out: &Path,
-    interrupts: &Interrupts,
-) -> Result<()> {
-    let cannot_write = || format!("cannot write {}", out.display());
-    let inputs = source.store.files();
-    let output = Output::begin(out, inputs)?;
-    let sink = match sharding {
-        Some(sharding) => universal::create(&output.staged(), &source.cache, sharding),
-        None => layers::create(&output.staged(), &source.cache),
-    };
-    let sink = sink.with_context(cannot_write)?;
-
-    let hash = pipeline::run(device, source, &sink.store, interrupts)?;
-    ensure!(
-        source.hash.is_none_or(|recorded| recorded == hash),
-        "the data in {} and any ranks beside it does not match its recorded hash: a rank was \
-         damaged or edited",
-        inputs[0]
-    );
-    sink.finish(hash, output.replaces_data())
-        .with_context(cannot_write)?;
-    // Waiting for the disk may have taken long.
-    interrupts.check()?;
-    output.commit()
-}
-
-fn is_out_of_space(error: &anyhow::Error) -> bool {
-    let kind = error.downcast_ref().map(io::Error::kind);
-    matches!(
-        kind,
-        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-    )
+    let out = args.out.display();
+    let mut report = format!("device  {device}\n");
+    describe(cache, &mut report)?;
+    writeln!(report, "wrote   {out} ({form}) in {:.2?}", start.elapsed())?;
+    io::stdout().write_all(report.as_bytes()).with_context(|| {
+        format!("{out} was written and is whole, but the report could not go to standard output")
+    })
 }
 
 impl Args {
-    /// How to shard the output, or `None` for the `layers` form.
-    fn sharding(&self) -> Result<Option<Sharding>> {
+    fn form(&self) -> Result<Form> {
         let ranks = self.tp.map_or(1, |ranks| ranks as usize);
         let block_size = self.block_size.map(|tokens| tokens as usize);
-        if self.to == Form::Universal {
-            let block_size = block_size.unwrap_or(DEFAULT_BLOCK_SIZE);
-            return Ok(Some(Sharding { ranks, block_size }));
-        }
+        let form = match self.to {
+            To::Layers => Form::Layers,
+            To::Original => Form::Original,
+            To::Universal => {
+                let block_size = block_size.unwrap_or(DEFAULT_BLOCK_SIZE);
+                return Ok(Form::Universal(Sharding { ranks, block_size }));
+            }
+        };
         ensure!(
             ranks == 1 && block_size.is_none(),
-            "`--to layers` writes one file with no ranks or blocks; leave out --tp and --block-size"
+            "`--to {form}` writes one file with no ranks or blocks; leave out --tp and --block-size"
         );
         ensure!(
             !self.out.as_os_str().as_encoded_bytes().ends_with(b"/"),
-            "`--to layers` writes one file, but --out names a folder; try {}",
+            "`--to {form}` writes one file, but --out names a folder; try {}",
             self.out.join("cache.safetensors").display()
         );
-        Ok(None)
+        Ok(form)
     }
 }
 
-fn open_inputs(paths: &[PathBuf]) -> Result<Source> {
-    let mut ranks = Vec::new();
-    let mut others = Vec::new();
-    for path in paths {
-        if path.is_dir() {
-            for path in universal::rank_paths(path)? {
-                ranks.push(TensorFile::open(&path)?);
-            }
-            continue;
+/// Names the option to change, where there is one.
+fn explain(error: Error, cache: &Cache) -> anyhow::Error {
+    match &error {
+        Error::Ranks { ranks, reason } => anyhow!("--tp {ranks} {reason}"),
+        Error::OutputRefused { path, reason } => anyhow!("--out {} {reason}", path.display()),
+        Error::Write { cause, .. }
+            if matches!(
+                cause.kind(),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+            ) =>
+        {
+            anyhow!(
+                "{error}; it needs at least {}, beside any earlier output, which is unchanged. Free \
+                 some space, or choose another --out",
+                HumanBytes(cache.bytes())
+            )
         }
-        let file = TensorFile::open(path)?;
-        match store::recorded_form(&file)? {
-            Some(Form::Universal) => ranks.push(file),
-            Some(Form::Layers) | None => others.push(file),
+        _ => error.into(),
+    }
+}
+
+/// Adds the lines that say what a cache holds.
+fn describe(cache: &Cache, report: &mut String) -> std::fmt::Result {
+    writeln!(report, "cache   {cache}, {}", HumanBytes(cache.bytes()))?;
+    match &cache.layers_without_kv()[..] {
+        [] => {}
+        [run] if run.start() == run.end() => writeln!(report, "no KV   layer {}", run.start())?,
+        runs => {
+            let runs: Vec<String> = runs.iter().map(format_run).collect();
+            writeln!(report, "no KV   layers {}", runs.join(", "))?;
         }
     }
-    match (ranks.first(), others.first()) {
-        (Some(rank), Some(other)) => bail!(
-            "{rank} is a rank of a universal cache and {other} is not; convert one cache at a time"
-        ),
-        (Some(_), None) => universal::open(ranks),
-        (None, _) => layers::open(others),
+    let mut others = cache.other_tensors().map(str::escape_debug);
+    match (others.len(), others.next()) {
+        (_, None) => Ok(()),
+        (1, Some(name)) => writeln!(report, "kept    1 other tensor, `{name}`"),
+        (count, Some(name)) => writeln!(report, "kept    {count} other tensors, such as `{name}`"),
     }
+}
+
+fn format_run(run: &RangeInclusive<usize>) -> String {
+    if run.start() == run.end() {
+        run.start().to_string()
+    } else {
+        format!("{}-{}", run.start(), run.end())
+    }
+}
+
+fn progress_bar(bytes: u64) -> ProgressBar {
+    let template = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+    ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden())
+        .with_style(ProgressStyle::with_template(template).expect("the template is valid"))
+}
+
+fn advance(bar: &ProgressBar, bytes: u64) {
+    if bar.is_hidden() && bar.elapsed() > QUIET_TIME {
+        // This target draws only on a terminal.
+        bar.set_draw_target(ProgressDrawTarget::stderr());
+    }
+    bar.inc(bytes);
 }

@@ -5,7 +5,7 @@ use std::fs;
 use safetensors::Dtype;
 use serde_json::{Value, json};
 
-use crate::reference::{BOTH, File, Group, Tensor};
+use crate::reference::{BOTH, File, Group};
 use crate::sandbox::{Sandbox, on_both_devices, sample, stdout_of};
 
 on_both_devices!(
@@ -16,6 +16,7 @@ on_both_devices!(
     mla,
     layers_of_different_shapes,
     no_tokens,
+    batches,
 );
 
 fn real_cache(sandbox: &Sandbox) {
@@ -26,8 +27,8 @@ fn real_cache(sandbox: &Sandbox) {
 }
 
 fn every_dtype(sandbox: &Sandbox) {
-    use Dtype::{BF16, F8_E4M3, F8_E5M2, F16, F32, F64, U8};
-    for dtype in [F16, BF16, F8_E4M3, F8_E5M2, U8, F32, F64] {
+    use Dtype::{BF16, F8_E4M3, F8_E5M2, F16, F32, F64, I8, U8};
+    for dtype in [F16, BF16, F8_E4M3, F8_E5M2, U8, I8, F32, F64] {
         let cache = File::uniform(dtype, 2, [4, 19, 7]);
         check_chain(sandbox, &cache, &[(&[0, 1], BOTH)], &[(2, 16)]);
     }
@@ -83,6 +84,19 @@ fn no_tokens(sandbox: &Sandbox) {
     check_chain(sandbox, &cache, &[(&[0, 1], BOTH)], &[(2, 16)]);
 }
 
+fn batches(sandbox: &Sandbox) {
+    let mut cache = File::uniform(Dtype::F16, 2, [3 * 4, 19, 8]);
+    for tensor in cache.tensors.values_mut() {
+        tensor.shape = vec![3, 4, 19, 8];
+    }
+    check_chain(
+        sandbox,
+        &cache,
+        &[(&[0, 1], BOTH)],
+        &[(2, 16), (8, 5), (1, 19)],
+    );
+}
+
 /// Converts a cache to each (tp, block size) in turn and then back to layers, checking every step.
 fn check_chain(sandbox: &Sandbox, cache: &File, groups: &[Group], shardings: &[(usize, usize)]) {
     cache.save(&sandbox.path("in"));
@@ -124,7 +138,7 @@ fn defaults_and_metadata() {
     let file = File::load(&sandbox.path("blocks/rank0.safetensors"));
     assert_eq!(file.tensors["blocks"].shape, [3, 3, 30, 2, 16, 64]);
     assert_eq!(file.metadata["anywarp.format"], "universal");
-    assert_eq!(file.metadata["anywarp.version"], "1");
+    assert_eq!(file.metadata["anywarp.version"], "2");
     assert_eq!(file.metadata["anywarp.rank"], "0");
     assert_eq!(file.metadata["anywarp.ranks"], "1");
     assert_eq!(
@@ -135,39 +149,6 @@ fn defaults_and_metadata() {
     let layers = Vec::from_iter(0..30);
     let group = json!({"layers": layers, "parts": BOTH, "heads": 3, "tokens": 36, "head_dim": 64});
     assert_eq!(groups, json!([group]));
-}
-
-#[test]
-fn every_spelling_gives_the_same_bytes() {
-    let sandbox = Sandbox::on("cpu");
-    let cache = File::uniform(Dtype::F16, 11, [2, 5, 4]);
-    let convert = |file: &File| {
-        file.save(&sandbox.path("in"));
-        sandbox.convert("in --to universal --out out");
-        fs::read(sandbox.path("out/rank0.safetensors")).unwrap()
-    };
-    let expected = convert(&cache);
-
-    for pattern in [
-        "past_key_values.I.P",
-        "present.I.P",
-        "P_cache.I",
-        "layers.I.Ps",
-    ] {
-        for first_axis in [0, 1] {
-            let mut respelt = File::default();
-            for (name, tensor) in &cache.tensors {
-                let words: Vec<&str> = name.split('.').collect();
-                let name = pattern.replace('I', words[1]).replace('P', words[2]);
-                let mut tensor = tensor.clone();
-                tensor.shape.drain(..first_axis);
-                respelt.tensors.insert(name, tensor);
-            }
-            let ids = Tensor::random(Dtype::I64, &[1, 5]);
-            respelt.tensors.insert("input_ids".to_owned(), ids);
-            assert!(convert(&respelt) == expected, "{pattern}");
-        }
-    }
 }
 
 #[test]

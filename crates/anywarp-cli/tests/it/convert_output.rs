@@ -103,6 +103,18 @@ fn no_room_keeps_the_old_output() {
 }
 
 #[test]
+fn a_full_stdout_says_that_the_output_is_whole() {
+    let sandbox = converted();
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let mut command = sandbox.command("kv convert out --to layers --out back");
+    let stderr = command.stdout(full).output().unwrap().stderr;
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(stderr.contains("back was written and is whole"), "{stderr}");
+    let back = File::load(&sandbox.path("back"));
+    assert!(back.tensors == File::load(&sandbox.path("in")).tensors);
+}
+
+#[test]
 fn a_killed_run_keeps_the_old_output_and_the_next_clears_up() {
     let sandbox = converted();
     let rank = sandbox.path("out/rank3.safetensors");

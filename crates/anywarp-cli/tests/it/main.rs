@@ -5,7 +5,9 @@ mod bench;
 mod cc;
 mod convert;
 mod convert_errors;
+mod convert_names;
 mod convert_output;
+mod convert_state;
 mod devices;
 #[cfg(all(feature = "cpu", target_os = "linux"))]
 mod exec;

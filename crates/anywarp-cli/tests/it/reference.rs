@@ -9,7 +9,7 @@ use safetensors::{Dtype, SafeTensors};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A whole safetensors file.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct File {
     pub(crate) tensors: BTreeMap<String, Tensor>,
     pub(crate) metadata: HashMap<String, String>,
@@ -51,6 +51,18 @@ impl File {
         file
     }
 
+    /// This file with a tensor of random bytes.
+    pub(crate) fn with(mut self, name: &str, dtype: Dtype, shape: &[usize]) -> Self {
+        self.tensors
+            .insert(name.to_owned(), Tensor::random(dtype, shape));
+        self
+    }
+
+    pub(crate) fn with_metadata(mut self, key: &str, value: &str) -> Self {
+        self.metadata.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
     pub(crate) fn load(path: &Path) -> Self {
         let bytes = fs::read(path).unwrap();
         let (_, header) = SafeTensors::read_metadata(&bytes).unwrap();
@@ -90,7 +102,7 @@ impl File {
         let (layers, parts) = group;
         let tensor = |layer: usize, part: &str| &self.tensors[&format!("layers.{layer}.{part}")];
         let first = tensor(layers[0], parts[0]);
-        let [_, heads, tokens, head_dim] = first.shape[..] else {
+        let [batch, heads, tokens, head_dim] = first.shape[..] else {
             panic!("a layer has four axes");
         };
         let held: Vec<usize> = if tp <= heads {
@@ -102,12 +114,14 @@ impl File {
         let blocks = tokens.div_ceil(block_size);
 
         let mut data = Vec::new();
-        for block in 0..blocks {
+        for index in 0..batch * blocks {
+            let sequence = index / blocks;
+            let block = index % blocks;
             let present = block_size.min(tokens - block * block_size);
             for head in &held {
                 for layer in layers {
                     for part in parts {
-                        let start = (head * tokens + block * block_size) * row;
+                        let start = ((sequence * heads + head) * tokens + block * block_size) * row;
                         data.extend(&tensor(*layer, part).data[start..][..present * row]);
                         data.resize(data.len() + (block_size - present) * row, 0);
                     }
@@ -117,7 +131,7 @@ impl File {
         Tensor {
             dtype: first.dtype,
             shape: vec![
-                blocks,
+                batch * blocks,
                 held.len(),
                 layers.len(),
                 parts.len(),
@@ -139,8 +153,17 @@ impl File {
         }
         let mut sum = 0u64;
         for (name, tensor) in &self.tensors {
-            let layer: u64 = name.split('.').nth(1).unwrap().parse().unwrap();
-            let part = u64::from(name.ends_with("value"));
+            let (layer, part) = match name.split('.').collect::<Vec<_>>()[..] {
+                ["layers", layer, part]
+                    if BOTH.contains(&part) && tensor.shape.last() != Some(&0) =>
+                {
+                    (layer.parse::<u64>().unwrap(), u64::from(part == "value"))
+                }
+                _ => {
+                    sum = sum.wrapping_add(tensor.hash_whole(name));
+                    continue;
+                }
+            };
             let tokens = tensor.shape[2] as u64;
             let row_bytes = tensor.shape[3] * tensor.dtype.bitsize() / 8;
             for (index, row) in (0u64..).zip(tensor.data.chunks(row_bytes)) {
@@ -154,6 +177,18 @@ impl File {
 }
 
 impl Tensor {
+    /// The term of the content hash for a tensor that is neither a key nor a value.
+    fn hash_whole(&self, name: &str) -> u64 {
+        let mut bytes = format!("{name}\0{:?}\0", self.dtype).into_bytes();
+        bytes.extend(
+            self.shape
+                .iter()
+                .flat_map(|&axis| (axis as u64).to_le_bytes()),
+        );
+        bytes.extend(&self.data);
+        xxh3_64(&bytes)
+    }
+
     pub(crate) fn random(dtype: Dtype, shape: &[usize]) -> Self {
         let mut data = vec![0; shape.iter().product::<usize>() * dtype.bitsize() / 8];
         fastrand::Rng::new().fill(&mut data);

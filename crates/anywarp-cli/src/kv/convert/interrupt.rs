@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{io, mem, ptr};
 
-use anyhow::{Result, ensure};
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ, c_int};
 use signal_hook::{flag, low_level};
 
@@ -30,9 +29,8 @@ impl Interrupts {
         Ok(Self { caught })
     }
 
-    pub(super) fn check(&self) -> Result<()> {
-        ensure!(self.caught.load(Ordering::Relaxed) == 0, "interrupted");
-        Ok(())
+    pub(super) fn has_come(&self) -> bool {
+        self.caught.load(Ordering::Relaxed) != 0
     }
 
     /// Dies of the signal, if one came. A shell's loop stops only for a command that died so.

@@ -3,24 +3,26 @@
 //! It is a sum with one term for each row (one token of one head of one key or value), and each term
 //! mixes the row's bytes with its place in the cache. So rows may be hashed in any order and on any
 //! thread, and the result depends on neither ranks nor blocks. It guards against accidents, not
-//! against forgery.
+//! against forgery. Each tensor that is neither a key nor a value adds one more term.
 
 use std::fmt;
 use std::iter::Sum;
 use std::num::ParseIntError;
+use std::ops::Add;
 use std::str::FromStr;
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::store::Piece;
-use super::window::Window;
+use crate::store::Piece;
+use crate::tensor_file::TensorType;
+use crate::window::Window;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Hash(u64);
+pub(crate) struct Hash(u64);
 
 impl Hash {
     /// The terms of the rows that a piece holds and that lie in the window.
-    pub(super) fn of_piece(window: &Window, piece: &Piece, staging: &[u8]) -> Self {
+    pub(crate) fn of_piece(window: &Window, piece: &Piece, staging: &[u8]) -> Self {
         let group = window.group;
         let tile_bytes = piece.block_size * window.row_bytes;
         let mut tiles = staging[piece.bytes.clone()].chunks_exact(tile_bytes);
@@ -29,9 +31,11 @@ impl Hash {
             let start = first_token.max(window.tokens.start);
             let end = (first_token + piece.block_size).min(window.tokens.end);
             for head in piece.heads.clone() {
+                let head = (window.sequence * group.heads + head) as u64;
                 for &layer in &group.layers[window.layers.clone()] {
                     for (&part, tile) in group.parts.iter().zip(&mut tiles) {
-                        let plane = mix(mix(2 * layer as u64 + part as u64) ^ head as u64);
+                        let tensor = (layer as u64).wrapping_mul(2) + part as u64;
+                        let plane = mix(mix(tensor) ^ head);
                         let rows = tile.chunks_exact(window.row_bytes);
                         for (token, row) in (start..end).zip(rows.skip(start - first_token)) {
                             let place = plane.wrapping_add(token as u64);
@@ -43,6 +47,21 @@ impl Hash {
         }
         Self(sum)
     }
+
+    /// The term of another tensor, from a hasher that [`start_other`] made and that has had its data.
+    pub(crate) fn of_other(hasher: &Xxh3) -> Self {
+        Self(hasher.digest())
+    }
+}
+
+/// A hasher that has had the name and type of a tensor that is neither a key nor a value.
+pub(crate) fn start_other(name: &str, tensor: &TensorType) -> Xxh3 {
+    let mut hasher = Xxh3::new();
+    hasher.update(format!("{name}\0{}\0", tensor.dtype).as_bytes());
+    for &length in &tensor.shape {
+        hasher.update(&(length as u64).to_le_bytes());
+    }
+    hasher
 }
 
 /// One step of the SplitMix64 generator: a bijection in which each bit affects every other.
@@ -53,9 +72,17 @@ fn mix(value: u64) -> u64 {
     value ^ (value >> 31)
 }
 
+impl Add for Hash {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+}
+
 impl Sum for Hash {
     fn sum<I: Iterator<Item = Self>>(hashes: I) -> Self {
-        Self(hashes.fold(0, |sum, hash| sum.wrapping_add(hash.0)))
+        hashes.fold(Self::default(), Add::add)
     }
 }
 

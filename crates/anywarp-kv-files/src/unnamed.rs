@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, linkat};
 
 /// Creates a file that [`link`] can later put at `path`.
 #[cfg(target_os = "linux")]
-pub(super) fn create(path: &Path) -> Option<File> {
+pub(crate) fn create(path: &Path) -> Option<File> {
     use std::os::unix::fs::OpenOptionsExt;
 
     let mut options = File::options();
@@ -21,11 +21,11 @@ pub(super) fn create(path: &Path) -> Option<File> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn create(_: &Path) -> Option<File> {
+pub(crate) fn create(_: &Path) -> Option<File> {
     None
 }
 
-pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
+pub(crate) fn link(file: &File, path: &Path) -> io::Result<()> {
     Ok(linkat(
         CWD,
         handle(file),

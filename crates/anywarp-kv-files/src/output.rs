@@ -10,15 +10,14 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, CWD, RenameFlags, access, renameat_with};
 use rustix::io::Errno;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Form;
-use super::store::recorded_form;
-use super::tensor_file::TensorFile;
-use super::universal::is_rank_name;
+use crate::metadata::{Format, recorded_format};
+use crate::tensor_file::{Header, TensorFile};
+use crate::universal::is_rank_name;
+use crate::{Error, Result};
 
 const LOCK: &str = "lock";
 /// The result while it is written, and the old output once the two are exchanged.
@@ -26,7 +25,7 @@ const NEW: &str = "new";
 /// The old output, on file systems that cannot exchange.
 const OLD: &str = "old";
 
-pub(super) struct Output {
+pub(crate) struct Output {
     /// The path as the user wrote it.
     name: PathBuf,
     /// The same, absolute and with links followed.
@@ -41,25 +40,29 @@ pub(super) struct Output {
 struct Scaffold(Vec<PathBuf>);
 
 impl Output {
-    pub(super) fn begin(name: &Path, inputs: &[TensorFile]) -> Result<Self> {
-        let cannot_write = || format!("cannot write {}", name.display());
+    pub(crate) fn begin(name: &Path, inputs: &[TensorFile]) -> Result<Self> {
+        let cannot_write = Error::writing(name);
         // Rebuilding the path drops a trailing slash, which would hide a file of that name.
-        let absolute: PathBuf = path::absolute(name)?.components().collect();
-        let target = resolve(&absolute).with_context(cannot_write)?;
+        let absolute: PathBuf = path::absolute(name)
+            .map_err(&cannot_write)?
+            .components()
+            .collect();
+        let target = resolve(&absolute).map_err(&cannot_write)?;
         let (Some(parent), Some(file_name)) = (target.parent(), target.file_name()) else {
-            bail!("--out {} does not name a file or folder", name.display());
+            return Err(refusal(name, "does not name a file or folder"));
         };
         check_not_an_input(name, &target, inputs)?;
         check_replaceable(name, &target)?;
         check_movable(name, &target, parent)?;
-        let is_protected = access(&target, Access::WRITE_OK) == Err(Errno::ACCESS);
-        ensure!(!is_protected, "--out {} is read-only", name.display());
+        if access(&target, Access::WRITE_OK) == Err(Errno::ACCESS) {
+            return Err(refusal(name, "is read-only"));
+        }
 
         let missing = parent.ancestors().take_while(|folder| !folder.exists());
         let work = parent.join(work_name(file_name));
         let folders = [work.as_path()].into_iter().chain(missing);
         let scaffold = Scaffold(folders.map(Path::to_owned).collect());
-        let lock = lock(&work).with_context(cannot_write)?;
+        let lock = lock(&work).map_err(&cannot_write)?;
         let mut output = Self {
             name: name.to_owned(),
             target,
@@ -68,27 +71,42 @@ impl Output {
             _lock: lock,
             _scaffold: scaffold,
         };
-        output.clear().with_context(cannot_write)?;
+        output.clear().map_err(&cannot_write)?;
         output.replaces_data = !files_at(&output.target)?.is_empty();
         Ok(output)
     }
 
-    /// Where to create the file or folder.
-    pub(super) fn staged(&self) -> PathBuf {
+    /// Creates the result, if it is one file.
+    pub(crate) fn create_file(&self, header: Header) -> Result<TensorFile> {
+        TensorFile::create(&self.staged(), &self.name, header).map_err(Error::writing(&self.name))
+    }
+
+    /// Creates the result, if it is a folder, with a file for each name and header.
+    pub(crate) fn create_folder(
+        &self,
+        headers: impl IntoIterator<Item = (String, Header)>,
+    ) -> Result<Vec<TensorFile>> {
+        let folder = self.staged();
+        fs::create_dir(&folder).map_err(Error::writing(&self.name))?;
+        let create = |(name, header)| TensorFile::create(&folder.join(name), &self.name, header);
+        let files: io::Result<_> = headers.into_iter().map(create).collect();
+        files.map_err(Error::writing(&self.name))
+    }
+
+    fn staged(&self) -> PathBuf {
         self.work.join(NEW)
     }
 
     /// Whether an earlier output will go. Its successor must then reach the disk first, or a power
     /// cut could take both.
-    pub(super) fn replaces_data(&self) -> bool {
+    pub(crate) fn replaces_data(&self) -> bool {
         self.replaces_data
     }
 
-    pub(super) fn commit(self) -> Result<()> {
+    pub(crate) fn commit(self) -> Result<()> {
         // The conversion may have taken long enough for someone to put a file there.
         check_replaceable(&self.name, &self.target)?;
-        self.move_into_place()
-            .with_context(|| format!("cannot write {}", self.name.display()))
+        self.move_into_place().map_err(Error::writing(&self.name))
     }
 
     fn move_into_place(&self) -> io::Result<()> {
@@ -170,33 +188,33 @@ fn check_not_an_input(name: &Path, target: &Path, inputs: &[TensorFile]) -> Resu
     for path in files_at(target)? {
         let is_input = fs::metadata(&path)
             .is_ok_and(|stat| inputs.iter().any(|input| is_same_file(input, &stat)));
-        ensure!(
-            !is_input,
-            "--out {} would overwrite the input {}; choose another path",
-            name.display(),
-            path.display()
-        );
+        if is_input {
+            let reason = format!(
+                "would overwrite the input {}; choose another path",
+                path.display()
+            );
+            return Err(refusal(name, reason));
+        }
     }
     Ok(())
 }
 
 fn check_replaceable(name: &Path, target: &Path) -> Result<()> {
-    let name = name.display();
-    let form_of = |path: &Path| recorded_form(&TensorFile::open_header(path).ok()?).ok()?;
+    let format_of = |path: &Path| recorded_format(&TensorFile::open_header(path).ok()?).ok()?;
     for path in files_at(target)? {
+        let file_name = path.file_name().unwrap_or_default();
         if path == target {
-            ensure!(
-                form_of(&path) == Some(Form::Layers),
-                "--out {name} exists and is not an earlier output; remove it or choose another path"
-            );
-        } else {
-            let file_name = path.file_name().unwrap_or_default();
-            ensure!(
-                is_rank_name(file_name) && form_of(&path) == Some(Form::Universal),
-                "--out {name} holds {}, which is not part of an earlier output; choose a new or \
-                 empty folder",
+            if format_of(&path) != Some(Format::Layers) {
+                let reason =
+                    "exists and is not an earlier output; remove it or choose another path";
+                return Err(refusal(name, reason));
+            }
+        } else if !is_rank_name(file_name) || format_of(&path) != Some(Format::Universal) {
+            let reason = format!(
+                "holds {}, which is not part of an earlier output; choose a new or empty folder",
                 file_name.display()
             );
+            return Err(refusal(name, reason));
         }
     }
     Ok(())
@@ -208,15 +226,23 @@ fn check_movable(name: &Path, target: &Path, parent: &Path) -> Result<()> {
         return Ok(());
     };
     let is_current = fs::metadata(".").is_ok_and(|current| is_same_file(&current, &stat));
-    let is_mount_point = fs::metadata(parent)?.dev() != stat.dev();
-    ensure!(
-        !is_current && !is_mount_point,
-        "--out {} is the current folder or a mount point, which cannot be replaced in one step; \
-         name a path inside it, such as {}",
-        name.display(),
-        name.join("cache").display()
-    );
+    let is_mount_point = fs::metadata(parent).map_err(Error::reading(parent))?.dev() != stat.dev();
+    if is_current || is_mount_point {
+        let reason = format!(
+            "is the current folder or a mount point, which cannot be replaced in one step; name a \
+             path inside it, such as {}",
+            name.join("cache").display()
+        );
+        return Err(refusal(name, reason));
+    }
     Ok(())
+}
+
+fn refusal(name: &Path, reason: impl Into<String>) -> Error {
+    Error::OutputRefused {
+        path: name.to_owned(),
+        reason: reason.into(),
+    }
 }
 
 /// What replacing `target` would remove: its entries if it is a folder, else itself if it exists.
@@ -230,25 +256,39 @@ fn files_at(target: &Path) -> Result<Vec<PathBuf>> {
             .collect()
     };
     let entries: io::Result<_> = list();
-    entries.with_context(|| format!("cannot read {}", target.display()))
+    entries.map_err(Error::reading(target))
 }
 
-fn lock(work: &Path) -> Result<File> {
-    const BUSY: &str = "another `anywarp kv convert` is writing it";
+fn lock(work: &Path) -> io::Result<File> {
+    let busy = || {
+        io::Error::new(
+            ErrorKind::ResourceBusy,
+            "another `anywarp kv convert` is writing it",
+        )
+    };
     fs::create_dir_all(work)?;
-    ensure!(!work.is_symlink(), "{} is in the way", work.display());
+    if work.is_symlink() {
+        return Err(io::Error::other(format!(
+            "{} is in the way",
+            work.display()
+        )));
+    }
     let path = work.join(LOCK);
     let file = File::options().append(true).create(true).open(&path)?;
     match file.try_lock() {
         Ok(()) => {}
-        Err(TryLockError::WouldBlock) => bail!(BUSY),
-        Err(TryLockError::Error(error)) => return Err(error).context("cannot lock it"),
+        Err(TryLockError::WouldBlock) => return Err(busy()),
+        Err(TryLockError::Error(error)) => {
+            return Err(io::Error::new(
+                error.kind(),
+                format!("cannot lock it: {error}"),
+            ));
+        }
     }
     // The last holder may have removed the file between our opening and our locking it.
     let locked = file.metadata()?;
     let is_current = fs::metadata(path).is_ok_and(|stat| is_same_file(&stat, &locked));
-    ensure!(is_current, BUSY);
-    Ok(file)
+    if is_current { Ok(file) } else { Err(busy()) }
 }
 
 fn remove(path: &Path) -> io::Result<()> {

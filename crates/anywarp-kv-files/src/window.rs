@@ -1,38 +1,43 @@
-//! Cuts a cache into windows: boxes of heads, layers and tokens that fit a staging buffer.
+//! Cuts a cache into windows: boxes of one sequence's heads, layers and tokens that fit a staging buffer.
 //!
 //! The two forms pull in opposite directions. A `layers` file is contiguous along tokens, and a rank
 //! along layers and then heads. A window is shaped so that both get long reads and writes.
 
 use std::ops::Range;
 
-use super::cache::{Cache, Group};
-use super::store::Store;
+use crate::cache::{Cache, Group};
+use crate::store::Store;
 
 /// The size to aim for: long enough to hide system calls and launches, short enough that a window
 /// stays in the processor's cache from its read to its write.
 const WINDOW_BYTES: usize = 4 << 20;
 
-pub(super) struct Window<'a> {
-    pub(super) group: &'a Group,
-    pub(super) group_index: usize,
+pub(crate) struct Window<'a> {
+    pub(crate) group: &'a Group,
+    pub(crate) group_index: usize,
     /// The bytes of one token of one head, in a key or a value.
-    pub(super) row_bytes: usize,
-    pub(super) heads: Range<usize>,
+    pub(crate) row_bytes: usize,
+    /// Which of the batch.
+    pub(crate) sequence: usize,
+    pub(crate) heads: Range<usize>,
     /// Indices into the group's layers.
-    pub(super) layers: Range<usize>,
+    pub(crate) layers: Range<usize>,
     /// These start on a block of the output, and end on one or at the last token.
-    pub(super) tokens: Range<usize>,
+    pub(crate) tokens: Range<usize>,
 }
 
 /// Windows that cover the cache once.
-pub(super) fn windows<'a>(
+pub(crate) fn windows<'a>(
     cache: &'a Cache,
     input: &'a Store,
     output: &'a Store,
 ) -> impl Iterator<Item = Window<'a>> {
     let groups = cache.groups.iter().enumerate();
     let filled = groups.filter(|(_, group)| group.tokens > 0);
-    filled.flat_map(move |(group_index, group)| {
+    let sequences = filled.flat_map(|(group_index, group)| {
+        (0..group.sequences).map(move |sequence| (group_index, group, sequence))
+    });
+    sequences.flat_map(move |(group_index, group, sequence)| {
         let row_bytes = cache.row_bytes(group);
         let block_sizes = [input, output].map(|store| store.block_size(group_index));
         let size = Size::choose(group, row_bytes, block_sizes);
@@ -43,6 +48,7 @@ pub(super) fn windows<'a>(
                     group,
                     group_index,
                     row_bytes,
+                    sequence,
                     heads,
                     layers: layers.clone(),
                     tokens: tokens.clone(),
@@ -54,12 +60,12 @@ pub(super) fn windows<'a>(
 
 impl Window<'_> {
     /// The window's keys and values, as indices into `Group::tensors`.
-    pub(super) fn tensors(&self) -> Range<usize> {
+    pub(crate) fn tensors(&self) -> Range<usize> {
         let parts = self.group.parts.len();
         self.layers.start * parts..self.layers.end * parts
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.heads.len() * self.tensors().len() * self.tokens.len() * self.row_bytes
     }
 }
@@ -103,7 +109,8 @@ fn even_share(total: usize, most: usize) -> usize {
     total.div_ceil(total.div_ceil(most))
 }
 
-fn ranges(total: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+/// Cuts `0..total` into ranges of `size`, of which the last may be shorter.
+pub(crate) fn ranges(total: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
     let starts = (0..total).step_by(size);
     starts.map(move |start| start..total.min(start + size))
 }

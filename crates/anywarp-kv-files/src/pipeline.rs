@@ -8,36 +8,34 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 use std::{panic, thread};
 
-use anyhow::Result;
-use anywarp::{Device, PinnedBuffer, Stream, kv};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use anywarp_kv as kv;
+use anywarp_runtime::{Device, PinnedBuffer, Stream};
 
-use super::hash::Hash;
-use super::interrupt::Interrupts;
-use super::store::{Piece, Source, Store};
-use super::window::{Window, windows};
+use crate::Result;
+use crate::hash::Hash;
+use crate::source::Source;
+use crate::store::{Piece, Store};
+use crate::window::{Window, windows};
 
 /// At least one worker for each stage, and no more than a file system rewards.
 const WORKERS: Range<usize> = 3..8;
 
-/// Work that is done by now shows no progress bar.
-const QUIET_TIME: Duration = Duration::from_millis(300);
+/// Hears how many bytes were just converted, and fails if the conversion should stop.
+pub(crate) type Report<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
 
-/// Copies all of `source` into `output`, and returns the hash of what it read.
-pub(super) fn run(
+/// Copies the keys and values of `source` into `output`, and returns the hash of what it read.
+pub(crate) fn run(
     device: &Device,
     source: &Source,
     output: &Store,
-    interrupts: &Interrupts,
+    report: &Report,
 ) -> Result<Hash> {
     let all_windows = || windows(&source.cache, &source.store, output);
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let workers = all_windows().take(cores.clamp(WORKERS.start, WORKERS.end));
 
-    let progress = progress_bar(source.cache.bytes());
     let queue = Mutex::new(all_windows());
     let failed = AtomicBool::new(false);
     let next_window = || {
@@ -47,9 +45,8 @@ pub(super) fn run(
     let work = || -> Result<Hash> {
         let mut worker = Worker::new(device, source, output)?;
         let convert = |window: Window| {
-            interrupts.check()?;
             let hash = worker.convert(&window)?;
-            advance(&progress, window.bytes());
+            report(window.bytes())?;
             Ok(hash)
         };
         std::iter::from_fn(next_window).map(convert).sum()
@@ -176,19 +173,4 @@ fn blocks(piece: &Piece) -> usize {
 /// `inner`, counted from the start of `outer`.
 fn within(outer: &Range<usize>, inner: &Range<usize>) -> Range<usize> {
     inner.start - outer.start..inner.end - outer.start
-}
-
-fn progress_bar(bytes: u64) -> ProgressBar {
-    let template = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-    ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden())
-        .with_style(ProgressStyle::with_template(template).expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear)
-}
-
-fn advance(progress: &ProgressBar, bytes: usize) {
-    if progress.is_hidden() && progress.elapsed() > QUIET_TIME {
-        // This target draws only on a terminal.
-        progress.set_draw_target(ProgressDrawTarget::stderr());
-    }
-    progress.inc(bytes as u64);
 }

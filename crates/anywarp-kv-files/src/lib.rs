@@ -1,0 +1,56 @@
+//! Reads, re-shards and writes KV caches that are stored as safetensors files.
+//!
+//! This is the library behind `anywarp kv convert`. A [`Source`] is a stored cache whose headers have
+//! been checked, and [`Source::convert`] writes it in another [`Form`]. Keys and values are re-laid on
+//! a device. Recurrent state, all other tensors and the files' metadata are passed on unchanged.
+//! The manual's page `docs/kv-files.md` defines the formats.
+//!
+//! ```
+//! use anywarp::Device;
+//! use anywarp_kv_files::{Form, Sharding, Source};
+//! # use safetensors::{Dtype, serialize_to_file, tensor::TensorView};
+//! # let folder = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&folder)?;
+//! # let tensor = TensorView::new(Dtype::F16, vec![1, 2, 4, 8], &[0; 128])?;
+//! # let tensors = [("layers.1.key", &tensor), ("layers.1.value", &tensor)];
+//! # serialize_to_file(tensors, None, "cache.safetensors".as_ref())?;
+//!
+//! let device = Device::auto()?;
+//!
+//! let source = Source::open(["cache.safetensors"])?;
+//! let sharding = Sharding { ranks: 2, block_size: 16 };
+//! source.convert(&device, Form::Universal(sharding), "blocks")?;
+//!
+//! let blocks = Source::open(["blocks"])?;
+//! assert_eq!(blocks.cache().to_string(), "1 layer, 2 heads of 8, 4 tokens, F16");
+//! assert_eq!(blocks.cache().layers_without_kv(), [0..=0]);
+//! blocks.convert(&device, Form::Layers, "restored.safetensors")?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A cache may be larger than the device's memory and the host's, because it passes through in windows
+//! of a few MiB. The result is built beside its path and moved there in one step, so a conversion that
+//! fails leaves an earlier output whole.
+
+mod cache;
+mod error;
+mod hash;
+mod layers;
+mod metadata;
+mod names;
+mod original;
+mod others;
+mod output;
+mod pipeline;
+mod scan;
+mod source;
+mod store;
+mod tensor_file;
+mod universal;
+mod unnamed;
+mod window;
+
+pub use cache::Cache;
+pub use error::{Error, Result};
+pub use source::{Form, Source};
+pub use universal::Sharding;

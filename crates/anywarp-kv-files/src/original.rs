@@ -1,0 +1,109 @@
+//! The `original` form: one file with the names and shapes that a cache had before its first conversion.
+//!
+//! The other forms record those in their metadata. This one has no metadata but the user's, because
+//! mlx-lm cannot load a file that has more.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Cache;
+use crate::metadata::{self, Metadata};
+use crate::output::Output;
+use crate::store::{Location, Store};
+use crate::tensor_file::{Header, TensorFile, TensorType};
+use crate::{Error, Result, layers};
+
+/// The tensors that have another name or shape in the `layers` form, by their first names.
+pub(crate) type Originals = BTreeMap<String, Original>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub(crate) shape: Vec<usize>,
+    /// The tensors of the `layers` form that it consists of, in order.
+    pub(crate) holds: Vec<String>,
+}
+
+/// What the files have recorded.
+pub(crate) fn read(files: &[TensorFile]) -> Result<Originals> {
+    let mut originals = Originals::new();
+    for file in files {
+        if file.header.metadata.contains_key(metadata::ORIGINAL) {
+            originals.append(&mut metadata::field(
+                file,
+                metadata::ORIGINAL,
+                serde_json::from_str,
+            )?);
+        }
+    }
+    Ok(originals)
+}
+
+pub(crate) fn record(cache: &Cache, metadata: &mut Metadata) {
+    if !cache.originals.is_empty() {
+        let json = serde_json::to_string(&cache.originals).expect("the keys are strings");
+        metadata.insert(metadata::ORIGINAL.to_owned(), json);
+    }
+}
+
+pub(crate) fn create(output: &Output, cache: &Cache) -> Result<Store> {
+    let mut remaining = BTreeMap::from_iter(layers::tensors(cache));
+    let mut restored = Vec::new();
+    // For each tensor of the `layers` form, the original that holds it, and its offset there.
+    let mut places = HashMap::new();
+    for (name, Original { shape, holds }) in &cache.originals {
+        let mut held = Vec::new();
+        let mut bytes = 0;
+        for layers_name in holds {
+            let tensor = remaining.remove(layers_name).ok_or_else(|| stale(name))?;
+            places.insert(layers_name.as_str(), (name, bytes));
+            bytes += tensor.bytes();
+            held.push(tensor);
+        }
+        let tensor = TensorType {
+            dtype: held.first().ok_or_else(|| stale(name))?.dtype,
+            shape: shape.clone(),
+        };
+        if !is_stack_of(&tensor, &held) {
+            return Err(stale(name));
+        }
+        restored.push((name.clone(), tensor));
+    }
+    if let Some(name) = cache
+        .originals
+        .keys()
+        .find(|name| remaining.contains_key(*name))
+    {
+        return Err(stale(name));
+    }
+
+    restored.extend(remaining);
+    let header = Header::new(cache.user_metadata.clone(), restored);
+    let files = vec![output.create_file(header)?];
+    Ok(layers::store_of(files, cache, |files, name| {
+        match places.get(name) {
+            Some(&(original, offset)) => Location::of(files, 0, original).after(offset),
+            None => Location::of(files, 0, name),
+        }
+    }))
+}
+
+/// Whether `whole` is `pieces` laid along its first axes. Its batch axis may be left out.
+fn is_stack_of(whole: &TensorType, pieces: &[TensorType]) -> bool {
+    let piece = &pieces[0];
+    let without_batch = piece.shape.strip_prefix(&[1]).unwrap_or(&piece.shape);
+    let Some(outer) = whole.shape.strip_suffix(without_batch) else {
+        return false;
+    };
+    let count = outer.iter().copied().fold(1, usize::saturating_mul);
+    count == pieces.len() && pieces.iter().all(|other| other == piece)
+}
+
+fn stale(name: &str) -> Error {
+    Error::Conflict(format!(
+        "the original `{}` cannot be restored: the cache's tensors have been changed since its \
+         `{}` was recorded",
+        name.escape_debug(),
+        metadata::ORIGINAL
+    ))
+}
