@@ -7,7 +7,7 @@ use crate::metadata::{self, Format};
 use crate::output::Output;
 use crate::scan::{Contents, KvTensor, Shape, scan};
 use crate::source::Source;
-use crate::store::{Location, Placement, Store};
+use crate::store::{LayerTensor, Location, Placement, Store};
 use crate::tensor_file::{Header, TensorFile, TensorType};
 use crate::{Error, Result, original};
 
@@ -38,7 +38,7 @@ pub(crate) fn open(files: Vec<TensorFile>) -> Result<Source> {
         )));
     }
 
-    let placements = placements(&cache, |id| contents.kv[&id].location);
+    let placements = placements(&cache, |_, id| contents.kv[&id].stored);
     let others = contents.others.values().map(|tensor| tensor.location);
     let others = others.collect();
     Ok(Source {
@@ -75,14 +75,20 @@ pub(crate) fn store_of(
     cache: &Cache,
     locate: impl Fn(&[TensorFile], &str) -> Location,
 ) -> Store {
-    let placements = placements(cache, |id| locate(&files, &id.to_string()));
+    let placements = placements(cache, |group, id| LayerTensor {
+        start: locate(&files, &id.to_string()),
+        slots: group.tokens,
+    });
     let others = cache.other_tensors().map(|name| locate(&files, name));
     let others = others.collect();
     Store::new(files, placements, others)
 }
 
-fn placements(cache: &Cache, locate: impl Fn(LayerPart) -> Location) -> Vec<Placement> {
-    let place = |group: &Group| Placement::Layers(group.tensors().map(&locate).collect());
+fn placements(cache: &Cache, locate: impl Fn(&Group, LayerPart) -> LayerTensor) -> Vec<Placement> {
+    let place = |group: &Group| {
+        let tensors = group.tensors().map(|id| locate(group, id));
+        Placement::Layers(tensors.collect())
+    };
     cache.groups.iter().map(place).collect()
 }
 

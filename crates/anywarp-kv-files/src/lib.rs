@@ -37,6 +37,7 @@ mod error;
 mod hash;
 mod layers;
 mod metadata;
+mod mlx;
 mod names;
 mod original;
 mod others;

@@ -6,18 +6,21 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use safetensors::Dtype;
+
 use crate::cache::{LayerPart, Part};
 use crate::names::{self, Position, Stack};
 use crate::original::{Original, Originals};
-use crate::store::Location;
+use crate::store::{LayerTensor, Location};
 use crate::tensor_file::{TensorFile, TensorType};
-use crate::{Error, Result, others};
+use crate::{Error, Result, mlx, others};
 
 /// A stacked tensor of a few bytes could otherwise claim more layers than we have memory to list.
 const MAX_STACKED_LAYERS: usize = 65_536;
 
 /// Sequences, heads, tokens and head size.
 pub(crate) type Shape = [usize; 4];
+const TOKEN_AXIS: usize = 2;
 
 /// All that the files hold. There is at least one key or value.
 #[derive(Default)]
@@ -39,7 +42,7 @@ pub(crate) struct Tensor<'a> {
 /// A key or a value, which is all or part of a tensor.
 pub(crate) struct KvTensor<'a> {
     pub(crate) within: Tensor<'a>,
-    pub(crate) location: Location,
+    pub(crate) stored: LayerTensor,
     pub(crate) shape: Shape,
 }
 
@@ -102,7 +105,10 @@ fn find_by_position(file: &TensorFile) -> BTreeMap<&str, LayerPart> {
         _ => false,
     };
     let is_attention = |pair: &[Option<&str>; 2]| match *pair {
-        [Some(key), Some(value)] => is_pair(key, value) && shape(key).len() == 4,
+        [Some(key), Some(value)] => {
+            let is_quantized = file.header.tensors[key].dtype == Dtype::U32;
+            is_pair(key, value) && shape(key).len() == 4 && !is_quantized
+        }
         _ => false,
     };
 
@@ -113,9 +119,14 @@ fn find_by_position(file: &TensorFile) -> BTreeMap<&str, LayerPart> {
             let value = [outer, &[last.saturating_add(1)]].concat();
             [indices, &value].map(|indices| tensors.get(indices).copied())
         };
-        let pair = match (mlx_class(file, layer), pair_at(&[0])) {
+        let pair = match (mlx::class(file, layer), pair_at(&[0])) {
             // The layer has several caches. The first one of attention is taken, and the rest passed on.
-            (Some("CacheList"), _) => tensors.keys().map(|key| pair_at(key)).find(is_attention),
+            (Some("CacheList"), _) => {
+                let keys = tensors
+                    .keys()
+                    .filter(|indices| indices.last().is_some_and(|last| last % 2 == 0));
+                keys.map(|key| pair_at(key)).find(is_attention)
+            }
             (Some(class), pair) => class.ends_with("KVCache").then_some(pair),
             (None, [Some(key), Some(value)]) if !is_pair(key, value) => None,
             (None, pair) => Some(pair),
@@ -127,16 +138,8 @@ fn find_by_position(file: &TensorFile) -> BTreeMap<&str, LayerPart> {
     found
 }
 
-/// The class of a layer's cache, if mlx-lm saved the file. The list of classes is the second item of
-/// the metadata in newer releases, and the third in older ones.
-fn mlx_class(file: &TensorFile, layer: usize) -> Option<&str> {
-    let entry = |item| file.header.metadata.get(&format!("{item}.{layer}"));
-    let mut entries = [1, 2].into_iter().filter_map(entry).map(String::as_str);
-    entries.find(|class| class.contains("Cache"))
-}
-
 fn no_cache(file: &TensorFile) -> Error {
-    if mlx_class(file, 0).is_some_and(|class| class.contains("Quantized")) {
+    if mlx::class(file, 0).is_some_and(|class| class.contains("Quantized")) {
         return file.fault(
             "holds a quantized cache of mlx-lm, whose packed words and scales cannot be converted; \
              save it without --kv-bits",
@@ -153,18 +156,29 @@ fn no_cache(file: &TensorFile) -> Error {
 impl<'a> Contents<'a> {
     fn add_single(&mut self, id: LayerPart, tensor: Tensor<'a>) -> Result<()> {
         let name = id.to_string();
-        let is_empty = tensor.shape().last() == Some(&0);
-        if tensor.name != name || (tensor.shape().len() == 3 && !is_empty) {
-            self.note_original(tensor, vec![name.clone()]);
+        let mut shape = tensor.shape().to_vec();
+        let mut is_changed = tensor.name != name;
+        if shape.last() == Some(&0) {
+            // An MLA value of width 0, or a placeholder, has no rows to re-lay and may have any dtype.
+            self.add_other(name.clone(), tensor)?;
+        } else {
+            let bad_shape = || {
+                tensor.bad_shape("[batch, heads, tokens, head_dim] or [heads, tokens, head_dim]")
+            };
+            let mut kv = KvTensor::new(tensor, 0, &shape).ok_or_else(bad_shape)?;
+            if let [_, _, tokens, _] = &mut shape[..]
+                && let Some(offset) = mlx::offset(tensor.file, id.layer, tensor.name)?
+            {
+                *tokens = offset.min(*tokens);
+                kv.shape[TOKEN_AXIS] = *tokens;
+            }
+            is_changed |= kv.shape != tensor.shape();
+            self.add_kv(id, kv)?;
         }
-        // An MLA value of width 0, or a placeholder, has no rows to re-lay and may have any dtype.
-        if is_empty {
-            return self.add_other(name, tensor);
+        if is_changed {
+            self.note_original(tensor.name, shape, vec![name]);
         }
-        let shape = parse_shape(tensor.shape()).ok_or_else(|| {
-            tensor.bad_shape("[batch, heads, tokens, head_dim] or [heads, tokens, head_dim]")
-        })?;
-        self.add_kv(id, tensor, 0, shape)
+        Ok(())
     }
 
     fn add_stack(&mut self, stack: &Stack, tensor: Tensor<'a>) -> Result<()> {
@@ -182,7 +196,6 @@ impl<'a> Contents<'a> {
             (Some(_), _, [2, shape @ ..]) if shape.len() == 4 => (1, shape),
             _ => return Err(bad_shape()),
         };
-        let shape = parse_shape(shape).ok_or_else(bad_shape)?;
         if !(1..=MAX_STACKED_LAYERS).contains(&layers) {
             return Err(Error::Unsupported(format!(
                 "{tensor} holds {layers} layers, and one tensor may hold 1 to {MAX_STACKED_LAYERS}"
@@ -196,26 +209,17 @@ impl<'a> Contents<'a> {
             let layer = stack.layer.unwrap_or(index);
             for &part in &parts {
                 let id = LayerPart { layer, part };
-                self.add_kv(id, tensor, holds.len() * bytes_each, shape)?;
+                let kv = KvTensor::new(tensor, holds.len() * bytes_each, shape);
+                self.add_kv(id, kv.ok_or_else(bad_shape)?)?;
                 holds.push(id.to_string());
             }
         }
-        self.note_original(tensor, holds);
+        self.note_original(tensor.name, tensor.shape().to_vec(), holds);
         Ok(())
     }
 
-    fn add_kv(
-        &mut self,
-        id: LayerPart,
-        within: Tensor<'a>,
-        offset: usize,
-        shape: Shape,
-    ) -> Result<()> {
-        let tensor = KvTensor {
-            within,
-            location: within.location.after(offset),
-            shape,
-        };
+    fn add_kv(&mut self, id: LayerPart, tensor: KvTensor<'a>) -> Result<()> {
+        let within = tensor.within;
         match self.kv.insert(id, tensor) {
             None => Ok(()),
             Some(earlier) => Err(Error::Conflict(format!(
@@ -236,10 +240,28 @@ impl<'a> Contents<'a> {
         }
     }
 
-    fn note_original(&mut self, tensor: Tensor, holds: Vec<String>) {
-        let shape = tensor.shape().to_vec();
+    fn note_original(&mut self, name: &str, shape: Vec<usize>, holds: Vec<String>) {
         self.originals
-            .insert(tensor.name.to_owned(), Original { shape, holds });
+            .insert(name.to_owned(), Original { shape, holds });
+    }
+}
+
+impl<'a> KvTensor<'a> {
+    /// The key or value at `offset` in a tensor, if `shape` has three or four axes.
+    fn new(within: Tensor<'a>, offset: usize, shape: &[usize]) -> Option<Self> {
+        let shape: Shape = match *shape {
+            [heads, tokens, head_dim] => [1, heads, tokens, head_dim],
+            _ => shape.try_into().ok()?,
+        };
+        let stored = LayerTensor {
+            start: within.location.after(offset),
+            slots: shape[TOKEN_AXIS],
+        };
+        Some(Self {
+            within,
+            stored,
+            shape,
+        })
     }
 }
 
@@ -292,12 +314,5 @@ impl<'a> Tensor<'a> {
 impl fmt::Display for Tensor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}` in {}", self.name.escape_debug(), self.file)
-    }
-}
-
-fn parse_shape(shape: &[usize]) -> Option<Shape> {
-    match *shape {
-        [heads, tokens, head_dim] => Some([1, heads, tokens, head_dim]),
-        _ => shape.try_into().ok(),
     }
 }

@@ -24,12 +24,20 @@ pub(crate) struct Store {
 /// Where one group lies.
 pub(crate) enum Placement {
     /// A tensor for each layer and part, in the order of `Group::tensors`.
-    Layers(Vec<Location>),
+    Layers(Vec<LayerTensor>),
     /// Shards in the order of their heads. All hold equally many.
     Blocks {
         block_size: usize,
         shards: Vec<Shard>,
     },
+}
+
+/// A key or a value in a file of layers.
+#[derive(Clone, Copy)]
+pub(crate) struct LayerTensor {
+    pub(crate) start: Location,
+    /// The length of its axis of tokens, which may have unused slots after the group's tokens.
+    pub(crate) slots: usize,
 }
 
 /// Some heads, and the tensor of each rank that holds them.
@@ -205,9 +213,9 @@ impl Store {
             Placement::Layers(tensors) => {
                 for head in piece.heads.clone() {
                     let plane = window.sequence * window.group.heads + head;
-                    let row = plane * window.group.tokens + piece.tokens.start;
                     for tensor in &tensors[window.tensors()] {
-                        runs.push(*tensor, row * window.row_bytes, tile_bytes);
+                        let row = plane * tensor.slots + piece.tokens.start;
+                        runs.push(tensor.start, row * window.row_bytes, tile_bytes);
                     }
                 }
                 runs.list.sort_unstable_by_key(|run| run.start);

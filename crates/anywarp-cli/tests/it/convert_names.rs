@@ -104,7 +104,7 @@ fn an_empty_value_or_layer_is_passed_on() {
 }
 
 /// Layer 0 is recurrent, with two states that are shaped like a key and a value. Layer 2 has several
-/// caches. mlx-lm has kept the classes in two places.
+/// caches, and layer 3 a quantized one. mlx-lm has kept the classes in two places.
 #[test]
 fn mlx_lm_prompt_caches() {
     for classes in [1, 2] {
@@ -116,14 +116,17 @@ fn mlx_lm_prompt_caches() {
             .with_metadata(&format!("{classes}.1"), "RotatingKVCache")
             .with("1.0", Dtype::F16, shape)
             .with("1.1", Dtype::F16, shape)
-            .with("1.2", Dtype::I32, &[])
             .with_metadata(&format!("{classes}.2"), "CacheList")
             .with("2.0.0.0.0", Dtype::F16, &[1, 3, 8])
             .with("2.0.0.0.1", Dtype::F32, &[1, 2, 4, 4])
             .with("2.1.0.0", Dtype::F16, shape)
             .with("2.1.0.1", Dtype::F16, shape)
             .with("2.2.0.0", Dtype::F16, shape)
-            .with("2.2.0.1", Dtype::F16, shape);
+            .with("2.2.0.1", Dtype::F16, shape)
+            .with_metadata(&format!("{classes}.3"), "CacheList")
+            .with("3.0.0.0.0", Dtype::U32, shape)
+            .with("3.0.0.0.1", Dtype::F16, shape)
+            .with("3.0.0.0.2", Dtype::F16, shape);
         let renames = [
             ("1.0", "layers.1.key"),
             ("1.1", "layers.1.value"),
@@ -131,6 +134,52 @@ fn mlx_lm_prompt_caches() {
             ("2.1.0.1", "layers.2.value"),
         ];
         check(&input, &renamed(&input, &renames));
+    }
+}
+
+#[test]
+fn the_unused_slots_of_mlx_lm_are_not_tokens() {
+    let integers = |shape: &[usize], values: Vec<u32>| Tensor {
+        dtype: Dtype::I32,
+        shape: shape.to_vec(),
+        data: values.into_iter().flat_map(u32::to_le_bytes).collect(),
+    };
+    // The class of the layer, that of the cache within it, the offset, and the tokens of 8 slots.
+    for (class, inner_class, offset, tokens) in [
+        ("KVCache", None, 3, 3),
+        ("RotatingKVCache", None, 3, 3),
+        ("RotatingKVCache", None, 20, 8),
+        ("UnknownKVCache", None, 3, 8),
+        ("CacheList", Some("KVCache"), 3, 3),
+        ("CacheList", Some("UnknownKVCache"), 3, 8),
+    ] {
+        let state = inner_class.map_or("0", |_| "0.0.0");
+        let [key, value] = [0, 1].map(|index| format!("{state}.{index}"));
+        let mut input = File::default()
+            .with_metadata("1.0", class)
+            .with(&key, Dtype::U8, &[1, 2, 8, 4])
+            .with(&value, Dtype::U8, &[1, 2, 8, 4]);
+        input
+            .tensors
+            .insert(format!("{state}.2"), integers(&[], vec![offset]));
+        if let Some(class) = inner_class {
+            let code_points = integers(&[class.len()], class.chars().map(u32::from).collect());
+            input.tensors.insert("0.0.1".to_owned(), code_points);
+        }
+        let sandbox = Sandbox::on("cpu");
+        input.save(&sandbox.path("in"));
+        sandbox.convert("in --to original --out out");
+
+        for name in [&key, &value] {
+            let tensor = input.tensors.get_mut(name).unwrap();
+            tensor.shape[2] = tokens;
+            let heads = tensor.data.chunks(8 * 4);
+            tensor.data = heads
+                .flat_map(|head| &head[..tokens * 4])
+                .copied()
+                .collect();
+        }
+        assert!(File::load(&sandbox.path("out")) == input, "{class}");
     }
 }
 
