@@ -19,9 +19,17 @@ const MAX_PARAMETER_BYTES: u64 = 4096 - 16;
 /// A kernel's host interface, which is known even if its body is refused.
 pub(crate) struct Kernel {
     pub(crate) instances: Vec<Variant>,
-    /// `None` if `launch` takes a grid.
-    pub(crate) size: Option<Size>,
+    pub(crate) extent: Extent,
     pub(crate) shared_bytes: Option<Expr>,
+}
+
+/// How `launch` knows how much to start.
+pub(crate) enum Extent {
+    Size(Box<Size>),
+    /// It takes a grid.
+    Grid,
+    /// It does not, for this reason, so only `launch_on` can be called.
+    Unknown(String),
 }
 
 /// A kernel with one list of generic arguments.
@@ -36,6 +44,8 @@ pub(crate) struct Compiled {
     pub(crate) ptx: String,
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u64,
+    /// The positions of the parameters that the kernel treats as its number of threads.
+    pub(crate) sizes: Vec<usize>,
     pub(crate) messages: Vec<String>,
 }
 
@@ -92,15 +102,14 @@ pub(crate) fn kernel<'a>(
             compiled,
         });
     }
-    let size = match &options.size {
-        None if options.block_size.len() == 1 => {
-            Some(implied_size(function, &instances[0].params)?)
-        }
-        size => size.clone(),
+    let extent = match &options.size {
+        Some(size) => Extent::Size(size.clone().into()),
+        None if options.block_size.len() == 1 => implied_size(function, &instances),
+        None => Extent::Grid,
     };
     Ok(Kernel {
         instances,
-        size,
+        extent,
         shared_bytes: options.shared_bytes.clone(),
     })
 }
@@ -148,13 +157,13 @@ fn is_writable(ty: &syn::Type) -> Option<bool> {
     match ty {
         syn::Type::Reference(reference) => Some(reference.mutability.is_some()),
         syn::Type::Ptr(pointer) => Some(pointer.mutability.is_some()),
-        syn::Type::Group(group) => is_writable(&group.elem),
         _ => None,
     }
 }
 
-/// A lone `u32` is the number of threads. Among several, a guess could silently start too few.
-fn implied_size(function: &ItemFn, params: &[Parameter]) -> Result<Size> {
+/// A lone `u32` is the number of threads if the kernel treats it so. Any guess could silently start
+/// too few.
+fn implied_size(function: &ItemFn, instances: &[Variant]) -> Extent {
     let is_generic = |ty: &syn::Type| {
         let name = quote::quote!(#ty).to_string();
         function
@@ -163,33 +172,31 @@ fn implied_size(function: &ItemFn, params: &[Parameter]) -> Result<Size> {
             .type_params()
             .any(|param| param.ident == name)
     };
-    let counts = function
-        .sig
-        .inputs
-        .iter()
-        .zip(params)
-        .filter_map(|pair| match pair {
+    let inputs = function.sig.inputs.iter().zip(&instances[0].params);
+    let counts = inputs
+        .enumerate()
+        .filter_map(|(position, pair)| match pair {
             (FnArg::Typed(input), Parameter::Value(Type::Scalar(Scalar::U32)))
                 if !is_generic(&input.ty) =>
             {
-                Some(&*input.pat)
+                Some((position, &*input.pat))
             }
             _ => None,
         });
-    let problem = match counts.collect::<Vec<_>>().as_slice() {
-        [syn::Pat::Ident(syn::PatIdent { ident, .. })] => {
-            return Ok(Size::Threads(syn::parse_quote!(#ident)));
+    Extent::Unknown(match counts.collect::<Vec<_>>().as_slice() {
+        [(position, syn::Pat::Ident(syn::PatIdent { ident, .. }))] => {
+            let mut compiled = instances.iter().flat_map(|variant| &variant.compiled);
+            if compiled.all(|instance| instance.sizes.contains(position)) {
+                return Extent::Size(Size::Threads(syn::parse_quote!(#ident)).into());
+            }
+            format!(
+                "`{ident}` is the size only if the kernel limits its work to the threads whose \
+                 global index is below `{ident}`"
+            )
         }
-        [] | [_] => "no `u32` parameter gives this kernel's size",
-        _ => "this kernel has several `u32` parameters",
-    };
-    Err(Error::unsupported(
-        function.sig.ident.span(),
-        format!(
-            "{problem}; say how much to launch, as in `#[gpu_kernel(block_size = 256, threads = n)]`, \
-             `threads = x.len()` or `blocks = rows`"
-        ),
-    ))
+        [] | [_] => "no `u32` parameter gives its size".into(),
+        _ => "it has several `u32` parameters".into(),
+    })
 }
 
 fn compile<'a>(
@@ -224,6 +231,7 @@ fn compile<'a>(
             instance,
             params,
             block,
+            needs_size: options.size.is_none() && options.block_size.len() == 1,
             span,
         },
     )?;
@@ -245,6 +253,7 @@ fn compile<'a>(
         ptx,
         block,
         shared_bytes: lowered.shared_bytes,
+        sizes: lowered.sizes,
         messages,
     })
 }

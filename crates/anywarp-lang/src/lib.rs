@@ -17,9 +17,11 @@ mod compile;
 mod definition;
 mod error;
 mod expand;
+mod fragments;
 mod hir;
 mod infer;
 mod ir;
+mod launch_size;
 mod library;
 mod lower;
 mod macro_calls;
@@ -30,3 +32,4 @@ mod scalar;
 mod ty;
 
 pub use expand::{expand, ptx};
+pub use fragments::parse_item;

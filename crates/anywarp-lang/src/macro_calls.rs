@@ -7,6 +7,8 @@ use syn::punctuated::Punctuated;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMacro, Item, Macro, Pat, Stmt, Token, parse_quote_spanned};
 
+use crate::fragments;
+
 const TAKE_EXPRESSIONS: &[&str] = &[
     "assert",
     "assert_eq",
@@ -92,11 +94,13 @@ impl VisitMut for Opener {
         if name == "matches"
             && let Ok(mut opened) = call.mac.parse_body_with(matches_as_match)
         {
+            fragments::ungroup(&mut opened);
             self.visit_expr_mut(&mut opened);
             *expr = opened;
         } else if TAKE_EXPRESSIONS.contains(&name.as_str())
             && let Ok(mut args) = call.mac.parse_body_with(Punctuated::parse_terminated)
         {
+            args.iter_mut().for_each(fragments::ungroup);
             args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
             let mac = Macro {
                 tokens: Default::default(),

@@ -1,9 +1,12 @@
 //! The arguments of `#[gpu_kernel(...)]`.
 
 use proc_macro2::{Span, TokenStream};
+use syn::meta::ParseNestedMeta;
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{AngleBracketedGenericArguments, Error, Expr, Result, Token};
+
+use crate::fragments;
 
 const USAGE: &str = "the options are `block_size`, `threads`, `blocks`, `shared_bytes`, `min_blocks` and `instances`";
 
@@ -30,21 +33,17 @@ impl Options {
         let parser = syn::meta::parser(|option| {
             let name = option.path.require_ident()?.to_string();
             let repeated = match name.as_str() {
-                "block_size" => {
-                    Option::replace(&mut block_size, option.value()?.parse()?).is_some()
-                }
+                "block_size" => Option::replace(&mut block_size, expression(&option)?).is_some(),
                 "threads" => {
-                    Option::replace(&mut size, Size::Threads(option.value()?.parse()?)).is_some()
+                    Option::replace(&mut size, Size::Threads(expression(&option)?)).is_some()
                 }
                 "blocks" => {
-                    Option::replace(&mut size, Size::Blocks(option.value()?.parse()?)).is_some()
+                    Option::replace(&mut size, Size::Blocks(expression(&option)?)).is_some()
                 }
                 "shared_bytes" => {
-                    Option::replace(&mut shared_bytes, option.value()?.parse()?).is_some()
+                    Option::replace(&mut shared_bytes, expression(&option)?).is_some()
                 }
-                "min_blocks" => {
-                    Option::replace(&mut min_blocks, option.value()?.parse()?).is_some()
-                }
+                "min_blocks" => Option::replace(&mut min_blocks, expression(&option)?).is_some(),
                 "instances" => {
                     let value = option.value()?;
                     let list;
@@ -100,4 +99,10 @@ impl Options {
             instances,
         })
     }
+}
+
+fn expression(option: &ParseNestedMeta) -> Result<Expr> {
+    let mut expr = option.value()?.parse()?;
+    fragments::ungroup(&mut expr);
+    Ok(expr)
 }

@@ -8,11 +8,14 @@ use std::num::NonZeroU32;
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::parse::Parser;
-use syn::{Attribute, Error, ItemFn, LitInt, Result};
+use syn::{Attribute, Error, Item, LitInt, Result};
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let schedules = parse_schedules(options)?;
-    let mut function: ItemFn = syn::parse2(item)?;
+    let mut function = match anywarp_lang::parse_item(item)? {
+        Item::Fn(function) => function,
+        other => return Err(Error::new_spanned(other, "this attribute goes on a `fn`")),
+    };
     if function.sig.inputs.len() != 1 {
         let message = "this test takes one parameter: `device: Device`";
         return Err(Error::new_spanned(&function.sig, message));

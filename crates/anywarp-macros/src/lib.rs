@@ -10,15 +10,15 @@ mod device_test;
 /// Where Rust would panic, the device's next wait or download returns an error. The `kernel` module
 /// lists what its body can use. The function becomes a module of its name, which has:
 ///
-/// - `launch(&device, arguments...)`, with `&Buffer<T>` for `&[T]` and `&mut Buffer<T>` for
-///   `&mut [T]`. If `block_size` is a tuple, the grid comes last.
-/// - `launch_on(&stream, grid, arguments...)`.
+/// - `launch(&on, arguments...)`, on a device or a stream, with `&Buffer<T>` for `&[T]` and
+///   `&mut Buffer<T>` for `&mut [T]`. If `block_size` is a tuple, the grid comes last.
+/// - `launch_on(&stream, grid, arguments...)`, for another grid than the options give.
 /// - `ptx()`.
 ///
 /// | option | meaning |
 /// |---|---|
 /// | `block_size = 256`, `(16, 16)` or `(8, 8, 4)` | The threads of a block; required |
-/// | `threads = n`, `threads = x.len()` | How many threads `launch` starts. The default is the only `u32` parameter |
+/// | `threads = n`, `threads = x.len()` | How many threads `launch` starts. The default is the only `u32` parameter, if the kernel keeps its global index below that |
 /// | `blocks = rows` | How many blocks it starts instead |
 /// | `shared_bytes = 4 * n` | The size of its `dynamic_shared_mem!` |
 /// | `min_blocks = 2` | Limits registers so that this many blocks fit a multiprocessor |

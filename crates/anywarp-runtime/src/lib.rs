@@ -34,7 +34,7 @@ pub use memory::{
 };
 pub use module::{Args, Dim3, Dims, Entry, Function, Kernel, Launch, Module, param};
 pub use peers::{CopyEnd, CopyRoute};
-pub use stream::{Event, Lease, Step, Stream, Template};
+pub use stream::{AsStream, Event, Lease, Step, Stream, Template};
 
 #[cfg(feature = "cust")]
 pub use self::cust::CustBuffer;

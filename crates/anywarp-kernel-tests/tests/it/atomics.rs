@@ -3,7 +3,7 @@
 use anywarp::Result;
 use anywarp::prelude::*;
 
-#[gpu_kernel(block_size = 64, instances = [<u32>, <i32>, <u64>, <i64>, <f32>, <f64>])]
+#[gpu_kernel(block_size = 64, threads = n, instances = [<u32>, <i32>, <u64>, <i64>, <f32>, <f64>])]
 fn gather<T: Atomic>(cells: &mut [T], n: u32) {
     let value: T = (block_idx_x() * 64 + thread_idx_x()).cast();
     atomic_add(&mut cells[0], value);

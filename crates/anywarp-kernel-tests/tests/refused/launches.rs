@@ -4,12 +4,12 @@
 
 use anywarp::prelude::*;
 
-#[gpu_kernel(block_size = 32, instances = [<f32>])]
+#[gpu_kernel(block_size = 32, threads = n, instances = [<f32>])]
 fn copy<T: Number>(x: &[T], y: &mut [T], n: u32) {
     y[0] = x[0];
 }
 
-#[gpu_kernel(block_size = 32)]
+#[gpu_kernel(block_size = 32, threads = n)]
 unsafe fn trusting(y: &mut [f32], n: u32) {
     unsafe { *y.get_unchecked_mut(n) = 0.0 };
 }

@@ -14,12 +14,6 @@ fn block_too_large(n: u32) {}
 fn unknown_option(n: u32) {}
 
 #[gpu_kernel(block_size = 32)]
-fn which_size(rows: u32, columns: u32) {}
-
-#[gpu_kernel(block_size = 32)]
-fn no_size(y: &mut [f32]) {}
-
-#[gpu_kernel(block_size = 32)]
 fn returns(n: u32) -> u32 {
     n
 }

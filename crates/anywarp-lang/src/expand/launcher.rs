@@ -6,7 +6,7 @@ use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{FnArg, ItemFn, Pat};
 
-use crate::compile::{Compiled, Kernel, Variant};
+use crate::compile::{Compiled, Extent, Kernel, Variant};
 use crate::error::Error;
 use crate::lower::Parameter;
 use crate::options::Size;
@@ -30,7 +30,7 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         .is_none()
         .then(|| quote!(#[doc = "Launches the kernel of this name."]));
     let launch = launch(function, &generics, &params, kernel);
-    let launch_on = launch_on(function, &generics, &params);
+    let launch_on = launch_on(function, &generics, &params, kernel);
     let Generics {
         declared,
         instance,
@@ -162,7 +162,6 @@ fn host_params(function: &ItemFn, kernel: &Kernel) -> syn::Result<Vec<HostParam>
 fn element_syntax(ty: &syn::Type) -> &syn::Type {
     match ty {
         syn::Type::Reference(reference) => element_syntax(&reference.elem),
-        syn::Type::Group(group) => element_syntax(&group.elem),
         syn::Type::Slice(slice) => &slice.elem,
         _ => ty,
     }
@@ -238,6 +237,7 @@ fn listed_instance(variant: &Variant) -> TokenStream {
             block: [x, y, z],
             shared_bytes,
             messages,
+            ..
         }) => {
             let shared_bytes = Literal::u64_unsuffixed(*shared_bytes);
             quote! {
@@ -280,7 +280,7 @@ fn launch(
     params: &[HostParam],
     kernel: &Kernel,
 ) -> TokenStream {
-    let [device, grid] = ["device", "grid"].map(|name| Ident::new(name, Span::mixed_site()));
+    let [on, grid] = ["on", "grid"].map(|name| Ident::new(name, Span::mixed_site()));
     let Generics {
         declared,
         instance,
@@ -304,36 +304,79 @@ fn launch(
         })
         .unzip();
     let compiled = quote!(<#instance as ::anywarp::kernel::Listed>::compiled());
-    let (grid_param, blocks) = match &kernel.size {
-        None => (
-            Some(quote!(#grid: impl ::core::convert::Into<::anywarp::kernel::Grid>)),
-            quote!(::core::convert::Into::<::anywarp::kernel::Grid>::into(#grid)),
-        ),
-        Some(Size::Threads(threads)) => (None, quote!(#compiled.covering(#threads))),
-        Some(Size::Blocks(blocks)) => (None, quote!(::anywarp::kernel::private::blocks(#blocks))),
+    let mut grid_param = None;
+    let mut refusal = None;
+    let blocks = match &kernel.extent {
+        Extent::Grid => {
+            grid_param = Some(quote!(#grid: impl ::core::convert::Into<::anywarp::kernel::Grid>));
+            quote!(#grid)
+        }
+        Extent::Size(size) => among_callers_names(match &**size {
+            Size::Threads(threads) => quote!(#compiled.covering(#threads)),
+            Size::Blocks(blocks) => quote!(::anywarp::kernel::private::blocks(#blocks)),
+        }),
+        Extent::Unknown(reason) => {
+            refusal = Some(unknown_size(&function.sig.ident, reason));
+            quote!(0)
+        }
     };
-    let shared = kernel
-        .shared_bytes
-        .as_ref()
-        .map(|bytes| quote!(.shared(::anywarp::kernel::private::saturated(#bytes))));
+    // A bound with a `for` is checked where `launch` is called, and not here.
+    let is_refused = refusal
+        .is_some()
+        .then(|| quote!(for<'launch> #instance: self::HasSize,));
     quote! {
-        /// Queues the kernel on the device's default stream, and returns without waiting.
-        pub #unsafety fn launch<#declared>(#device: &::anywarp::Device, #(#names: #types,)* #grid_param) -> ::anywarp::Result<()>
+        #refusal
+
+        /// Queues the kernel on a stream, or on a device's default one, and returns without waiting.
+        pub #unsafety fn launch<#declared>(
+            #on: &(impl ::anywarp::AsStream + ?::core::marker::Sized),
+            #(#names: #types,)*
+            #grid_param
+        ) -> ::anywarp::Result<()>
         where
             #instance: ::anywarp::kernel::Listed,
+            #is_refused
         {
             #(#slices)*
-            let #grid = {
-                #[allow(unused_imports)]
-                use super::*;
-                #blocks #shared
-            };
-            #unsafety { self::launch_on::<#(#arguments),*>(#device.stream(), #grid, #(#names),*) }
+            let #grid = #blocks;
+            #unsafety { self::launch_on::<#(#arguments),*>(::anywarp::AsStream::as_stream(#on), #grid, #(#names),*) }
         }
     }
 }
 
-fn launch_on(function: &ItemFn, generics: &Generics, params: &[HostParam]) -> TokenStream {
+/// A trait that nothing implements, whose message says why `launch` cannot be called.
+fn unknown_size(kernel: &Ident, reason: &str) -> TokenStream {
+    let message = format!("kernel `{kernel}` does not say how much to launch");
+    quote! {
+        #[doc(hidden)]
+        #[diagnostic::on_unimplemented(
+            message = #message,
+            label = #reason,
+            note = "add `threads = n`, `threads = x.len()` or `blocks = rows` to its `#[gpu_kernel]`, or give `launch_on` a grid"
+        )]
+        pub trait HasSize {}
+
+        // With no implementation at all, rustc would suggest writing one.
+        #[diagnostic::do_not_recommend]
+        impl HasSize for () {}
+    }
+}
+
+/// An expression of the attribute, which can name what is in scope around the kernel.
+fn among_callers_names(expr: TokenStream) -> TokenStream {
+    quote!({
+        #[allow(unused_imports)]
+        use super::*;
+        #expr
+    })
+}
+
+fn launch_on(
+    function: &ItemFn,
+    generics: &Generics,
+    params: &[HostParam],
+    kernel: &Kernel,
+) -> TokenStream {
     let [stream, grid, args] =
         ["stream", "grid", "args"].map(|name| Ident::new(name, Span::mixed_site()));
     let Generics {
@@ -347,14 +390,20 @@ fn launch_on(function: &ItemFn, generics: &Generics, params: &[HostParam]) -> To
             None => (ty.clone(), quote!(#args.value(#name);)),
             Some(false) => (
                 quote!(impl ::core::convert::Into<::anywarp::Slice<'launch, #ty>>),
-                quote!(#args.reads(#name.into());),
+                quote!(#args.reads(#name);),
             ),
             Some(true) => (
                 quote!(impl ::core::convert::Into<::anywarp::SliceMut<'launch, #ty>>),
-                quote!(#args.writes(#name.into());),
+                quote!(#args.writes(#name);),
             ),
         })
         .unzip();
+    let slices = params.iter().filter(|param| param.writable.is_some());
+    let slices = slices.map(|param| &param.name);
+    let shared = kernel.shared_bytes.as_ref().map(|bytes| {
+        let bytes = among_callers_names(quote!(::anywarp::kernel::private::saturated(#bytes)));
+        quote!(let #grid = ::anywarp::kernel::private::or_shared(#grid, || #bytes);)
+    });
     quote! {
         /// Queues the kernel on a stream, with this grid of blocks, and returns without waiting.
         pub #unsafety fn launch_on<'launch, #declared>(
@@ -365,10 +414,13 @@ fn launch_on(function: &ItemFn, generics: &Generics, params: &[HostParam]) -> To
         where
             #instance: ::anywarp::kernel::Listed,
         {
+            #(let #slices = #slices.into();)*
+            let #grid = #grid.into();
+            #shared
             let mut #args = ::anywarp::kernel::private::Arguments::default();
             #(#pushes)*
             // SAFETY: the PTX was compiled from this signature, and checks every access.
-            unsafe { <#instance as ::anywarp::kernel::Listed>::compiled().launch(#stream, #grid.into(), &mut #args) }
+            unsafe { <#instance as ::anywarp::kernel::Listed>::compiled().launch(#stream, #grid, &mut #args) }
         }
     }
 }

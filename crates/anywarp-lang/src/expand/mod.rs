@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::notes::Notes;
 use crate::options::Options;
 use crate::program::{ItemId, Program, Storage};
-use crate::{infer, macro_calls};
+use crate::{fragments, infer, macro_calls};
 
 /// Expands `#[gpu_kernel(options)] item`. Errors are part of the expansion.
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -64,7 +64,7 @@ struct Unit {
 
 impl Unit {
     fn compile(options: TokenStream, item: TokenStream) -> Result<Self> {
-        let (module, mut items) = match syn::parse2(item)? {
+        let (module, mut items) = match fragments::parse_item(item)? {
             Item::Fn(mut function) => {
                 function
                     .attrs

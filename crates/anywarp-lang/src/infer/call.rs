@@ -45,10 +45,7 @@ pub(super) struct Signature {
 
 impl<'a> Checker<'_, 'a> {
     pub(super) fn call(&mut self, call: &'a syn::ExprCall) -> Result<ExprId> {
-        let mut func = &*call.func;
-        while let Expr::Group(group) = func {
-            func = &group.expr;
-        }
+        let func = &*call.func;
         let written: Vec<_> = call.args.iter().collect();
         let named = match func {
             Expr::Path(path) => self.claimed_path(func, path)?,
@@ -69,9 +66,7 @@ impl<'a> Checker<'_, 'a> {
     pub(super) fn method_call(&mut self, call: &'a syn::ExprMethodCall) -> Result<ExprId> {
         let (name, span) = (name_of(&call.method), call.method.span());
         let args: Vec<_> = call.args.iter().collect();
-        if let ("contains", [item], Expr::Paren(paren)) = (&*name, &*args, &*call.receiver)
-            && let Expr::Range(range) = &*paren.expr
-        {
+        if let ("contains", [item], Expr::Range(range)) = (&*name, &*args, bare(&call.receiver)) {
             return self.range_contains(range, item, span);
         }
         let written_receiver = self.expr(&call.receiver)?;
@@ -369,6 +364,14 @@ impl<'a> Checker<'_, 'a> {
             end: self.optional(range.end.as_deref(), ty)?,
             inclusive: matches!(range.limits, RangeLimits::Closed(_)),
         })
+    }
+}
+
+/// The expression inside any parentheses.
+fn bare(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Paren(paren) => bare(&paren.expr),
+        _ => expr,
     }
 }
 

@@ -186,7 +186,6 @@ fn string(expr: &Expr) -> Option<LitStr> {
             lit: Lit::Str(text),
             ..
         }) => Some(text.clone()),
-        Expr::Group(group) => string(&group.expr),
         _ => None,
     }
 }

@@ -111,6 +111,7 @@ impl Lowerer<'_, '_> {
             }
             ("write_vector", &[_, Type::Scalar(ty)], [Value::Ref(place), values]) => {
                 let memory = self.in_memory(place)?;
+                self.require_writable(&memory)?;
                 self.write_vector(&memory, ty, &values.operands());
                 Value::unit()
             }
@@ -162,6 +163,9 @@ impl Lowerer<'_, '_> {
         for value in self.exprs(args)? {
             if let Value::Ref(place) = &value {
                 let memory = self.in_memory(place)?;
+                if template.starts_with("atom.") || template.starts_with("st.") {
+                    self.require_writable(&memory)?;
+                }
                 text = text.replace("{space}", memory.space.name());
                 inputs.push(memory.address);
                 continue;

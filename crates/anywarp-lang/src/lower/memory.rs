@@ -2,6 +2,7 @@
 
 use super::value::{Memory, Origin, Place, Value};
 use super::{Flow, Lowerer};
+use crate::error::Error;
 use crate::hir::ExprId;
 use crate::ir::{self, DYNAMIC_SHARED, Effect, Exit, Operand, Space, Symbol};
 use crate::scalar::Arithmetic::{Add, Div, Mul};
@@ -252,7 +253,17 @@ impl Lowerer<'_, '_> {
             .map(Value::from)
     }
 
+    /// rustc refuses such a write too, but a launch's safety should not rest on its agreeing with us.
+    pub(super) fn require_writable(&self, memory: &Memory) -> Flow<()> {
+        if memory.space == Space::ReadOnly {
+            let message = "this writes to a `&[T]` parameter or to a constant";
+            return Err(Error::ill_typed(self.site.span, message).into());
+        }
+        Ok(())
+    }
+
     pub(super) fn store(&mut self, memory: &Memory, value: &Value) -> Flow<()> {
+        self.require_writable(memory)?;
         match value {
             Value::Undefined | Value::Absent => Ok(()),
             Value::Scalar(operand) => {

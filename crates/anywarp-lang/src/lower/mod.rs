@@ -31,6 +31,7 @@ use self::value::{Memory, Origin, Place, Value};
 use crate::error::{Error, Result};
 use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
 use crate::ir::{self, Builder, Code, Effect, Exit, Operand, Space};
+use crate::launch_size;
 use crate::program::{Instance, MAX_DEPTH, Program};
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -55,6 +56,8 @@ pub(crate) struct Kernel<'k> {
     pub(crate) instance: &'k Instance,
     pub(crate) params: &'k [Parameter],
     pub(crate) block: [u32; 3],
+    /// Its attribute does not say how much to launch.
+    pub(crate) needs_size: bool,
     pub(crate) span: Span,
 }
 
@@ -64,6 +67,8 @@ pub(crate) struct Lowered {
     pub(crate) failures: Vec<Failure>,
     /// The dynamic shared memory that holds arrays too large to be static.
     pub(crate) shared_bytes: u64,
+    /// If it needs a size, the positions of the parameters that it treats as one.
+    pub(crate) sizes: Vec<usize>,
 }
 
 pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> {
@@ -72,12 +77,12 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
     loop {
         let mut lowerer = Lowerer::new(program, &mut plan, body.clone(), kernel.span);
         (lowerer.name, lowerer.block) = (kernel.name, kernel.block);
-        let args = kernel
+        let args: Vec<_> = kernel
             .params
             .iter()
             .map(|param| lowerer.parameter(param))
             .collect();
-        match lowerer.run(&body.params, args, body.root) {
+        match lowerer.run(&body.params, args.clone(), body.root) {
             Err(Stop::Restart) => {}
             Err(Stop::Error(error)) => return Err(error),
             Ok(_) | Err(Stop::Diverged) => {
@@ -89,6 +94,7 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
                     ..
                 } = lowerer;
                 let mut code = builder.finish();
+                let sizes = sizes(kernel, &args, &code);
                 ir::optimise(&mut code);
                 ir::guard_matrices(&mut code, |line| {
                     failure_index(
@@ -102,10 +108,21 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
                     params,
                     failures,
                     shared_bytes: overflow_bytes,
+                    sizes,
                 });
             }
         }
     }
+}
+
+fn sizes(kernel: &Kernel, args: &[Value], code: &Code) -> Vec<usize> {
+    let is_size = |&position: &usize| match args[position] {
+        Value::Scalar(Operand::Register(parameter, Scalar::U32)) if kernel.needs_size => {
+            launch_size::is_size(code, parameter, kernel.block[0])
+        }
+        _ => false,
+    };
+    (0..args.len()).filter(is_size).collect()
 }
 
 /// Evaluates a body that must be a constant scalar.

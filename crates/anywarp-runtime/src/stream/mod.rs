@@ -1,5 +1,6 @@
 //! Streams, and the one path by which work enters them.
 
+mod as_stream;
 mod copy;
 mod deferred;
 mod event;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, Table};
 
+pub use self::as_stream::AsStream;
 pub use self::deferred::{Step, Template};
 pub use self::event::Event;
 pub(crate) use self::handles::Mark;

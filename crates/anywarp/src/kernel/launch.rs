@@ -12,24 +12,26 @@ use crate::{Buffer, Dim3, Element, Slice, SliceMut};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     pub(super) blocks: Dim3,
-    pub(super) shared_bytes: u32,
+    /// `None` leaves it to the kernel's attribute.
+    pub(super) shared_bytes: Option<u32>,
 }
 
 impl Grid {
-    /// These blocks, with no dynamic shared memory.
+    /// These blocks, with the dynamic shared memory that the kernel's `shared_bytes` option gives.
     #[inline]
     pub fn new(blocks: impl Into<Dim3>) -> Self {
         Self {
             blocks: blocks.into(),
-            shared_bytes: 0,
+            shared_bytes: None,
         }
     }
 
-    /// Sets the size of each block's [`dynamic_shared_mem!`](crate::dynamic_shared_mem).
+    /// Sets the size of each block's [`dynamic_shared_mem!`](crate::dynamic_shared_mem), in place
+    /// of the kernel's `shared_bytes` option.
     #[must_use]
     pub fn shared(self, shared_bytes: u32) -> Self {
         Self {
-            shared_bytes,
+            shared_bytes: Some(shared_bytes),
             ..self
         }
     }

@@ -55,8 +55,8 @@ impl Compiled {
         Arguments(args): &mut Arguments<'_>,
     ) -> Result<()> {
         let function = Entry::new(&self.module, self.entry).load_static(stream)?;
-        let dims =
-            Dims::new(grid.blocks, self.block).shared(grid.shared_bytes.max(self.shared_bytes));
+        let dims = Dims::new(grid.blocks, self.block)
+            .shared(grid.shared_bytes.unwrap_or(0).max(self.shared_bytes));
         args.alarm(stream, self.messages)?;
         // SAFETY: the caller vouches for the values. The kernel checks each access against its
         // slice's length, and rustc has seen that it writes only to the mutable ones.
@@ -99,6 +99,12 @@ pub fn saturated(value: impl Integer) -> u32 {
 #[inline]
 pub fn blocks(count: impl Integer) -> Grid {
     Grid::new(saturated(count))
+}
+
+/// Gives the grid the attribute's dynamic shared memory, unless it has its own.
+#[inline]
+pub fn or_shared(grid: Grid, bytes: impl FnOnce() -> u32) -> Grid {
+    grid.shared(grid.shared_bytes.unwrap_or_else(bytes))
 }
 
 #[track_caller]
