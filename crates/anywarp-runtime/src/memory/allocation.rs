@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::aliases::Aliases;
 use super::hazards::{Access, Hazards, Use};
 use super::lent::Lent;
+use super::unpooled::Unpooled;
 use crate::Device;
 use crate::device::{Core, outside_capture};
 use crate::stream::{Queue, Stream};
@@ -61,6 +62,8 @@ pub(super) enum Backing {
     Nothing,
     /// From the device's pool, on this stream.
     Pooled(std::sync::Weak<Queue>),
+    /// From a device that has no pools.
+    Unpooled(Box<Unpooled>),
     /// Any memory that a scheduler orders itself, and lends to work on this stream.
     Leased(Arc<Queue>),
     /// Freed by dropping this.
@@ -162,6 +165,25 @@ impl Allocation {
         });
         queue.timeline.stamp(queue.timeline.epoch());
     }
+
+    /// Gives unpooled memory back with an event that follows every use, so that the host need not
+    /// wait for them.
+    fn keep_as_spare(&mut self, memory: Unpooled) {
+        let timeline = &self.core.frees.timeline;
+        let hazards = &mut self.state.get_mut().hazards;
+        hazards.manual = false;
+        let ordered = hazards.order(timeline, Access::all(true));
+        match ordered.and_then(|()| timeline.mark(false)) {
+            Ok(idle) => self.core.pool.spares.keep(memory, timeline, idle),
+            Err(_) => self.drop_when_idle(memory),
+        }
+    }
+
+    fn drop_when_idle<T>(&mut self, owner: T) {
+        if !self.state.get_mut().hazards.settle() {
+            std::mem::forget(owner);
+        }
+    }
 }
 
 impl Drop for Allocation {
@@ -170,11 +192,8 @@ impl Drop for Allocation {
         match std::mem::replace(&mut self.backing, Backing::Nothing) {
             Backing::Nothing | Backing::Leased(_) => {}
             Backing::Pooled(home) => self.free_in_order(home.upgrade()),
-            Backing::Owner(owner) => {
-                if !self.state.get_mut().hazards.settle() {
-                    std::mem::forget(owner);
-                }
-            }
+            Backing::Unpooled(memory) => self.keep_as_spare(*memory),
+            Backing::Owner(owner) => self.drop_when_idle(owner),
         }
     }
 }

@@ -10,6 +10,7 @@ mod pointer;
 mod pool;
 mod scratch;
 mod slice;
+mod unpooled;
 mod uses;
 
 pub use self::allocation::Location;

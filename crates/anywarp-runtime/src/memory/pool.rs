@@ -6,19 +6,22 @@ use anywarp_device::{Context, DeviceAttribute};
 use anywarp_sys::{self as sys, CallError, Table};
 
 use super::allocation::Backing;
+use super::unpooled::Spares;
 use super::{Access, Allocation, Location};
 use crate::device::{in_context, outside_capture};
 use crate::{Result, Stream};
 
 /// How much free memory the pool keeps across a synchronisation. The driver's default of none
 /// makes a loop that allocates and waits pay for mapping memory every time round.
-const KEPT_BYTES: u64 = 128 << 20;
+pub(super) const KEPT_BYTES: u64 = 128 << 20;
 
 /// A pool of the runtime's own, so that its settings do not touch other libraries.
 pub(crate) struct Pool {
     context: Arc<Context>,
     /// `None` on devices without pools.
     raw: OnceLock<Option<RawPool>>,
+    /// What stands in for the pool on those devices.
+    pub(super) spares: Spares,
 }
 
 impl Pool {
@@ -26,6 +29,7 @@ impl Pool {
         Self {
             context: Arc::clone(context),
             raw: OnceLock::new(),
+            spares: Spares::default(),
         }
     }
 
@@ -52,12 +56,12 @@ impl Stream {
             return Ok(allocation(address, Backing::Nothing));
         }
         let Some(pool) = core.pool.get()? else {
-            // SAFETY: `address` is valid for the write.
-            let allocate = |driver: &Table| unsafe { driver.mem_alloc(&mut address, bytes) };
-            outside_capture(&core.context, allocate).map_err(|error| core.explain(error))?;
-            let context = Arc::clone(&core.context);
-            let owner = Box::new(Unpooled { context, address });
-            return Ok(allocation(address, Backing::Owner(owner)));
+            let memory = core.pool.spares.take(&core.context, bytes);
+            let memory = memory.map_err(|error| core.explain(error))?;
+            return Ok(allocation(
+                memory.address,
+                Backing::Unpooled(Box::new(memory)),
+            ));
         };
         // Memory allocated inside a capture would belong to the graph, and exist only as it runs.
         // Other code may be capturing a borrowed stream, now or when the memory is freed.
@@ -117,21 +121,6 @@ impl Drop for RawPool {
         // SAFETY: this owns the pool. The driver keeps it until its queued frees have run.
         let _ = in_context(&self.context, |driver| unsafe {
             driver.mem_pool_destroy(self.raw)
-        });
-    }
-}
-
-/// Device memory on a device without pools.
-struct Unpooled {
-    context: Arc<Context>,
-    address: u64,
-}
-
-impl Drop for Unpooled {
-    fn drop(&mut self) {
-        // SAFETY: this owns the memory, and its allocation has waited for the work that used it.
-        let _ = outside_capture(&self.context, |driver| unsafe {
-            driver.mem_free(self.address)
         });
     }
 }
