@@ -1,6 +1,6 @@
 //! Copies between bare addresses, and the driver's ways of making them on the copy engines.
 
-use anywarp_sys::{self as sys, CallError, Table};
+use anywarp_sys::{self as sys, CallError, Status, Table};
 
 /// The pause in the bus's traffic for each call of the driver's, in the bytes that it could have
 /// carried. Like the next, it is measured on an H100 with PCIe 5.
@@ -102,36 +102,63 @@ pub(crate) fn can_batch(driver: &Table) -> bool {
 /// Queues every row, in any order, by the batched copy, which keeps the copy engines busy between
 /// them. The driver refuses the null stream, and one that is capturing.
 ///
+/// Some drivers have the call and yet refuse it, for some platforms or kinds of memory. The rows of
+/// such a batch are then queued one by one, so any that it had queued are copied twice.
+///
 /// # Safety
 ///
-/// As for [`Rows::queue`].
+/// As for [`Rows::queue`], and no destination may overlap another, or a source.
 pub(crate) unsafe fn queue_batches(
     driver: &Table,
     stream: sys::Stream,
     rows: impl Iterator<Item = Rows>,
 ) -> Result<(), CallError> {
-    let how = sys::MemcpyAttributes {
-        src_access_order: sys::SrcAccessOrder::STREAM,
-        flags: PREFER_OVERLAP,
-        ..Default::default()
-    };
     let mut entries = rows
         .flat_map(Rows::each)
         .map(|row| (row.from, row.to, row.width));
     loop {
         let (from, to, sizes): (Vec<_>, Vec<_>, Vec<_>) =
             entries.by_ref().take(MOST_ENTRIES).collect();
-        let (count, from, to, sizes) = (sizes.len(), from.as_ptr(), to.as_ptr(), sizes.as_ptr());
-        // SAFETY: each list has `count` entries, and the one set of attributes starts at the first.
+        if sizes.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the lists are of one length, and the caller vouches for the rows.
         unsafe {
-            match driver.entries().memcpy_batch_async_v2 {
-                _ if count == 0 => return Ok(()),
-                Some(_) => {
-                    driver.memcpy_batch_async_v2(to, from, sizes, count, &how, &0, 1, stream)?
+            match queue_batch(driver, stream, &from, &to, &sizes) {
+                Err(error)
+                    if matches!(error.status, Status::NOT_SUPPORTED | Status::INVALID_VALUE) =>
+                {
+                    (0..sizes.len())
+                        .try_for_each(|n| driver.memcpy_async(to[n], from[n], sizes[n], stream))?;
                 }
-                None => driver
-                    .memcpy_batch_async(to, from, sizes, count, &how, &0, 1, &mut 0, stream)?,
+                queued => queued?,
             }
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`queue_batches`], and the lists must be of one length.
+unsafe fn queue_batch(
+    driver: &Table,
+    stream: sys::Stream,
+    from: &[u64],
+    to: &[u64],
+    sizes: &[usize],
+) -> Result<(), CallError> {
+    let how = sys::MemcpyAttributes {
+        src_access_order: sys::SrcAccessOrder::STREAM,
+        flags: PREFER_OVERLAP,
+        ..Default::default()
+    };
+    let count = sizes.len();
+    let (from, to, sizes) = (from.as_ptr(), to.as_ptr(), sizes.as_ptr());
+    // SAFETY: each list has `count` entries, and the one set of attributes starts at the first.
+    unsafe {
+        match driver.entries().memcpy_batch_async_v2 {
+            Some(_) => driver.memcpy_batch_async_v2(to, from, sizes, count, &how, &0, 1, stream),
+            None => driver.memcpy_batch_async(to, from, sizes, count, &how, &0, 1, &mut 0, stream),
         }
     }
 }
