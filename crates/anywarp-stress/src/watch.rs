@@ -29,11 +29,17 @@ impl Watch {
             live: BTreeMap::new(),
             bad_release: None,
             starved: Vec::new(),
+            failing: None,
+            denied: None,
             until_refusal: None,
             refused: None,
         });
+        let find = |symbol: &CStr| match symbol == c"cuDeviceGetAttribute" {
+            true => get_attribute as _,
+            false => lookup(inner, symbol),
+        };
         // SAFETY: each function has its entry point's signature.
-        let table = unsafe { Table::from_lookup(|symbol| lookup(inner, symbol)) };
+        let table = unsafe { Table::from_lookup(find) };
         let table = &*Box::leak(Box::new(table));
         // Leak detectors can reach it there.
         TABLES.lock().push(table);
@@ -56,6 +62,16 @@ impl Watch {
     /// Refuses, as out of memory, every call that would make one of `kinds`, until told otherwise.
     pub fn starve(&self, kinds: &[Kind]) {
         with_state(|state| state.starved = kinds.to_vec());
+    }
+
+    /// Answers `status` to every call whose name in [`Table`] starts with `prefix`.
+    pub fn fail(&self, prefix: &'static str, status: Status) {
+        with_state(|state| state.failing = Some((prefix, status)));
+    }
+
+    /// Reports zero for one attribute of every device.
+    pub fn deny(&self, attribute: DeviceAttribute) {
+        with_state(|state| state.denied = Some(attribute));
     }
 
     /// How many objects of each kind have been made and not released.
@@ -150,6 +166,8 @@ struct State {
     live: BTreeMap<Kind, isize>,
     bad_release: Option<(&'static str, Status)>,
     starved: Vec<Kind>,
+    failing: Option<(&'static str, Status)>,
+    denied: Option<DeviceAttribute>,
     until_refusal: Option<usize>,
     refused: Option<&'static str>,
 }
@@ -166,6 +184,9 @@ impl State {
         }
         if Kind::made_by(call).is_some_and(|kind| self.starved.contains(&kind)) {
             return Err(Status::OUT_OF_MEMORY);
+        }
+        if let Some((_, status)) = self.failing.filter(|(prefix, _)| call.starts_with(prefix)) {
+            return Err(status);
         }
         let is_due = self.until_refusal == Some(0);
         self.until_refusal = self.until_refusal.and_then(|calls| calls.checked_sub(1));
@@ -204,6 +225,21 @@ fn intercept(name: &'static str, call: impl FnOnce(&Table) -> Result<(), CallErr
     let status = call(inner).map_or_else(|error| error.status, |()| Status::SUCCESS);
     with_state(|state| state.count(name, status));
     status
+}
+
+unsafe extern "C" fn get_attribute(
+    out: *mut c_int,
+    attribute: DeviceAttribute,
+    device: Device,
+) -> Status {
+    // SAFETY: the arguments are the caller's, for the same entry point.
+    intercept("device_get_attribute", |inner| unsafe {
+        inner.device_get_attribute(out, attribute, device)?;
+        if with_state(|state| state.denied) == Some(attribute) {
+            out.write(0);
+        }
+        Ok(())
+    })
 }
 
 macro_rules! intercepting_lookup {

@@ -1,5 +1,6 @@
 //! Transfers, compared with a plain reference on both devices.
 
+mod drivers;
 mod fp8;
 mod large;
 mod layouts;
