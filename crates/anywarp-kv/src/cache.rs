@@ -7,7 +7,7 @@ use anywarp_runtime::place::Place;
 use anywarp_runtime::{Buffer, Element, Slice, SliceMut};
 use smallvec::SmallVec;
 
-use crate::layout::{MOST_INDICES, are_disjoint};
+use crate::layout::{MOST_INDICES, Page, are_disjoint, padded};
 use crate::{Dtype, Error, Layout, Result, Shape, Strides};
 
 /// Marks a [`Cache`] that can only be read.
@@ -34,6 +34,7 @@ pub(crate) struct View<'a> {
     pub(crate) shape: Shape,
     pub(crate) block_count: usize,
     pub(crate) parts: [Strides; 2],
+    pub(crate) page: Option<Page>,
     is_dense: bool,
     pub(crate) buffers: Vec<Slice<'a, u8>>,
     pub(crate) order: Order<'a>,
@@ -71,8 +72,10 @@ impl<'a, A> Cache<'a, A> {
         buffers: impl IntoIterator<Item: Memory<'a, Access = A>>,
     ) -> Result<Self> {
         let buffers = bytes_of(buffers, shape.dtype)?;
+        let parts = layout.strides(&shape, blocks, buffers.len())?;
         let view = View {
-            parts: layout.strides(&shape, blocks, buffers.len())?,
+            parts,
+            page: layout.page(&shape, &parts)?,
             is_dense: layout.is_dense(),
             shape,
             block_count: blocks,
@@ -84,7 +87,7 @@ impl<'a, A> Cache<'a, A> {
             heads: 0..shape.heads,
         };
         if blocks > 0 {
-            view.check_buffers()?;
+            view.check_buffers(layout.page_alignment())?;
         }
         Ok(Self::from_view(view))
     }
@@ -163,8 +166,9 @@ impl Cache<'_, Exclusive> {
 }
 
 impl<'a> View<'a> {
-    fn check_buffers(&self) -> Result<()> {
+    fn check_buffers(&self, page_alignment: usize) -> Result<()> {
         let needed = match self.is_dense {
+            true if page_alignment > 1 => padded(self.bytes_reached()?, page_alignment),
             true => self.shape.block_bytes() * self.block_count / self.buffers.len(),
             false => self.bytes_reached()?,
         };

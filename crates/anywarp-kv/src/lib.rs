@@ -12,6 +12,7 @@ mod layout;
 mod mover;
 mod overlap;
 mod pairs;
+mod passes;
 pub mod raw;
 mod rows;
 mod shape;
@@ -19,7 +20,7 @@ mod transfer;
 
 pub use cache::{Cache, Exclusive, Memory, Shared, Slots};
 pub use error::{Error, Result};
-pub use layout::{Axis, Groups, Layout, Stride, Strides};
+pub use layout::{Axis, Groups, Layout, PageFormat, Stride, Strides};
 pub use mover::{Arrival, Mover};
 pub use pairs::{copy_pairs, copy_ranges};
 pub use shape::{Dtype, Shape, rank_heads};

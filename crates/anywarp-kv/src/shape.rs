@@ -23,7 +23,8 @@ pub enum Dtype {
     F32,
     /// IEEE double precision.
     F64,
-    /// Plain bytes, for formats that keep their scales among their values.
+    /// Plain bytes. A cache that stores scales apart from their values also needs a
+    /// [`PageFormat`](crate::PageFormat).
     U8,
 }
 

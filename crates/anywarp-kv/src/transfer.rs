@@ -89,7 +89,9 @@ impl<'a> Transfer<'a> {
     ) -> Result<Self> {
         uses.require_reachable_from(stream)?;
         let mut launches = Vec::with_capacity(1);
-        job.plan(&lists, &mut launches)?;
+        for pass in job.passes()? {
+            pass.plan(&lists, &mut launches)?;
+        }
         let device = stream.device();
         Ok(Self {
             launches,
@@ -181,6 +183,7 @@ impl<'a> View<'a> {
         };
         Side {
             first,
+            page: self.page,
             slot_count: self.block_count * self.shape.block_size,
             address_bits: self
                 .buffers

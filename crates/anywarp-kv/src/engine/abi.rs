@@ -64,7 +64,7 @@ impl List {
         }
     }
 
-    pub(super) fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         self.home != Self::NOWHERE
     }
 

@@ -15,6 +15,7 @@ pub(crate) use self::abi::{INLINE_WORDS, List};
 pub(crate) use self::launch::Launch;
 pub(crate) use self::lists::Lists;
 pub(crate) use self::nest::{Loop, Nest, Offset};
+use crate::layout::Page;
 use crate::{Dtype, Shape, Stride, Strides};
 
 /// A transfer, in the engine's terms.
@@ -102,6 +103,8 @@ impl Extent {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Side {
     pub(crate) parts: [Strides; 2],
+    /// Set if the strides are those of a page format's rows. See [`Job::passes`].
+    pub(crate) page: Option<Page>,
     pub(crate) dtype: Dtype,
     pub(crate) block_size: usize,
     pub(crate) first: First,
@@ -120,6 +123,7 @@ impl Side {
     pub(crate) fn new(shape: &Shape, parts: [Strides; 2]) -> Self {
         Self {
             parts,
+            page: None,
             dtype: shape.dtype,
             block_size: shape.block_size,
             first: First::default(),

@@ -1,8 +1,11 @@
 //! How a cache's elements are arranged in its buffers.
 
+mod format;
 mod presets;
 mod strides;
 
+pub use self::format::PageFormat;
+pub(crate) use self::format::{Field, Page, SWIZZLED_TOKENS};
 pub(crate) use self::strides::are_disjoint;
 pub use self::strides::{Groups, Stride, Strides};
 use crate::{Error, Result, Shape};
@@ -37,7 +40,10 @@ pub enum Axis {
 /// leading axes. So `[Layer, Part, Block, ..]` takes one buffer, one for each layer, or two for
 /// each layer. The presets are named after the engines that use them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Layout(Kind);
+pub struct Layout {
+    kind: Kind,
+    format: Option<PageFormat>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(
@@ -61,17 +67,18 @@ impl Layout {
 
     /// The two orders must agree up to and including `Part`.
     const fn with_orders(keys: &'static [Axis], values: &'static [Axis]) -> Self {
-        Self(Kind::Dense {
+        let kind = Kind::Dense {
             orders: [keys, values],
             head_groups: 1,
-        })
+        };
+        Self { kind, format: None }
     }
 
     /// Sets the extent of [`Axis::HeadGroup`]. With that axis first, and a buffer for each group,
     /// one cache stands for all the ranks of a tensor-parallel model.
     #[must_use]
     pub const fn with_head_groups(mut self, groups: usize) -> Self {
-        if let Kind::Dense { head_groups, .. } = &mut self.0 {
+        if let Kind::Dense { head_groups, .. } = &mut self.kind {
             *head_groups = groups;
         }
         self
@@ -79,23 +86,44 @@ impl Layout {
 
     /// Any other arrangement, such as one with padding. A cache with one part uses only `keys`.
     pub const fn strided(keys: Strides, values: Strides) -> Self {
-        Self(Kind::Strided([keys, values]))
+        let kind = Kind::Strided([keys, values]);
+        Self { kind, format: None }
+    }
+
+    /// Says that the cache stores quantization scales with its values, and where.
+    ///
+    /// The layout and the [`Shape`] describe the tensor as its engine shapes it: the type is
+    /// [`Dtype::U8`](crate::Dtype::U8), and `head_dim` counts the bytes of both values and scales.
+    /// Both sides of a transfer need a format, and each token then keeps its scales.
+    ///
+    /// ```
+    /// use anywarp_kv::{Layout, PageFormat};
+    ///
+    /// const POOL: Layout = Layout::MLA.with_format(PageFormat::DEEPSEEK_V4);
+    /// ```
+    #[must_use]
+    pub const fn with_format(mut self, format: PageFormat) -> Self {
+        self.format = Some(format);
+        self
     }
 
     /// The strides of keys and of values, in a cache of `blocks` blocks held in `buffers` buffers.
+    /// With a format, they are those of the tensor as its engine shapes it.
     pub fn strides(&self, shape: &Shape, blocks: usize, buffers: usize) -> Result<[Strides; 2]> {
         require_possible(shape, blocks)?;
         if buffers > MOST_INDICES {
             return Err(Error::TooLarge("a cache has at most 2^31 - 1 buffers"));
         }
-        let parts = match self.0 {
+        let parts = match self.kind {
             Kind::Strided(parts) => parts,
             Kind::Dense {
                 orders,
                 head_groups,
             } => {
-                let resolve =
-                    |order| Dense::new(order, shape, blocks, head_groups)?.strides(buffers);
+                let resolve = |order| {
+                    let dense = Dense::new(order, shape, blocks, head_groups)?;
+                    dense.strides(buffers, self.page_alignment())
+                };
                 let values = resolve(orders[1])?;
                 let keys = if orders[0] == orders[1] {
                     values
@@ -118,9 +146,29 @@ impl Layout {
         Ok(parts)
     }
 
-    /// Whether the elements fill their buffers exactly, each in a place of its own.
+    /// The format, if there is one, as it applies to a cache with these strides.
+    pub(crate) fn page(&self, shape: &Shape, parts: &[Strides; 2]) -> Result<Option<Page>> {
+        let resolve = |format: PageFormat| format.resolve(shape, &parts[..shape.parts]);
+        self.format.map(resolve).transpose()
+    }
+
+    /// Whether this is an order of axes, which gives each element a place of its own, and each
+    /// buffer an exact size.
     pub(crate) fn is_dense(&self) -> bool {
-        matches!(self.0, Kind::Dense { .. })
+        matches!(self.kind, Kind::Dense { .. })
+    }
+
+    /// In an order of axes, each layer of each block starts at a multiple of this many bytes.
+    pub(crate) fn page_alignment(&self) -> usize {
+        self.format.map_or(1, |format| format.alignment)
+    }
+}
+
+/// The next multiple of `alignment`. It saturates, like a [`Stride`].
+pub(crate) fn padded(bytes: usize, alignment: usize) -> usize {
+    match alignment {
+        1 => bytes,
+        _ => bytes.div_ceil(alignment).saturating_mul(alignment),
     }
 }
 
@@ -217,11 +265,14 @@ impl<'a> Dense<'a> {
     }
 
     /// The strides of the values, if they are in this order.
-    fn strides(&self, buffers: usize) -> Result<Strides> {
+    fn strides(&self, buffers: usize, page_alignment: usize) -> Result<Strides> {
         let (leading, inside) = self.order.split_at(self.leading_axes(buffers)?);
         let mut strides = Strides::default();
         for (axes, mut stride) in [(inside, self.element), (leading, Stride::buffers(1))] {
             for &axis in axes.iter().rev() {
+                if matches!(axis, Axis::Block | Axis::Layer) {
+                    stride.bytes = padded(stride.bytes, page_alignment);
+                }
                 self.assign(&mut strides, axis, stride);
                 stride = stride * self.extent(axis);
             }

@@ -14,6 +14,7 @@ mod rects;
 mod trip;
 
 use anywarp_runtime::{Buffer, Device, Event, Location, PinnedBuffer, Slice, Stream, Uses};
+use smallvec::SmallVec;
 
 use self::chunks::{Chunk, Chunks};
 use self::rects::Carriage;
@@ -164,12 +165,26 @@ impl Mover {
         way: Way,
     ) -> Result<Vec<(usize, Event)>> {
         let mut trip = Trip::new(src, dst, way, &self.kernels)?;
-        let chunks = Chunks::new(trip.job, way, self.slots[0].staging.len())?;
-        let legs = trip.legs(&chunks, &self.kernels)?;
-        self.begin(after)?;
-        let Some(legs) = legs else {
-            return self.stage(&trip, &chunks);
-        };
+        // All the passes are planned before any is queued, so that a refusal writes nothing.
+        let mut passes = SmallVec::<[_; 1]>::new();
+        for job in trip.job.passes()? {
+            let chunks = Chunks::new(job, way, self.slots[0].staging.len())?;
+            let legs = trip.legs(job, &chunks, &self.kernels)?;
+            passes.push((chunks, legs));
+        }
+        // Each pass follows the one before, so the last one's events stand for all.
+        let mut events = Vec::new();
+        for (chunks, legs) in passes {
+            self.begin(after)?;
+            events = match legs {
+                Some(legs) => self.trickle(&trip, legs)?,
+                None => self.stage(&trip, &chunks)?,
+            };
+        }
+        Ok(events)
+    }
+
+    fn trickle(&self, trip: &Trip<'_>, legs: Vec<Leg<'_>>) -> Result<Vec<(usize, Event)>> {
         let queue = |mut leg: Leg<'_>| {
             // SAFETY: the launches lie within the two checked choices, which the uses cover. The
             // holder of the destination has exclusive access.

@@ -78,14 +78,15 @@ impl<'a> Trip<'a> {
         })
     }
 
-    /// The transfer as kernels that reach over the bus, if that is both faster than staging these
+    /// One pass as kernels that reach over the bus, if that is both faster than staging its
     /// chunks and gentle on other work.
     pub(super) fn legs(
         &mut self,
+        pass: Job,
         chunks: &Chunks,
         kernels: &Stream,
     ) -> Result<Option<Vec<Leg<'a>>>> {
-        let (extent, way) = (self.job.extent, self.way);
+        let (extent, way) = (pass.extent, self.way);
         let layer_bytes = extent.tokens * extent.token_elements() * self.far.shape.dtype.size();
         let is_pinned = self
             .far
@@ -102,7 +103,7 @@ impl<'a> Trip<'a> {
         }
         let mut whole = Job {
             trickles: Some(way),
-            ..self.job
+            ..pass
         };
         self.far.publish(
             way.arrange(&mut whole.src, &mut whole.dst).1,

@@ -41,6 +41,7 @@ pub unsafe fn copy(
         let parts = table.layout.strides(shape, blocks, table.buffers)?;
         Ok(Side {
             table: pointers(table.address),
+            page: table.layout.page(shape, &parts)?,
             ..Side::new(shape, parts)
         })
     };
