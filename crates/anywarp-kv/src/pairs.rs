@@ -5,6 +5,7 @@ use anywarp_runtime::{Element, Slice, SliceMut, Stream, Uses};
 use crate::cache::require_within;
 use crate::engine::{Extent, Job, List, Lists, Side};
 use crate::layout::MOST_INDICES;
+use crate::transfer::device_addresses;
 use crate::{Dtype, Error, Result, Shape, Stride, Strides, Transfer, overlap};
 
 /// Queues a copy from the first slice of each pair to the second. All have one length, and any
@@ -52,14 +53,7 @@ impl<'a> Transfer<'a> {
             uses.writes(dst);
         }
         // SAFETY: `uses` lists, and so borrows, every piece. The targets came from `SliceMut`s.
-        unsafe {
-            Self::of_pairs(
-                on.as_ref(),
-                all().map(Slice::address).collect(),
-                bytes,
-                uses,
-            )
-        }
+        unsafe { Self::of_pairs(on.as_ref(), device_addresses(all())?, bytes, uses) }
     }
 
     /// Prepares what [`copy_ranges`] does.
@@ -78,9 +72,9 @@ impl<'a> Transfer<'a> {
         let mut uses = Uses::new();
         uses.reads(hull(src, from.clone(), len)?)
             .writes(hull(dst, to.clone(), len)?);
-        let within =
-            |slice: Slice<'a, T>| move |start| slice.address() + (start * size_of::<T>()) as u64;
-        let addresses = from.map(within(src)).chain(to.map(within(dst))).collect();
+        let mut addresses = Vec::with_capacity(2 * starts.len());
+        add_pieces(&mut addresses, src, from, len)?;
+        add_pieces(&mut addresses, dst, to, len)?;
         let bytes = len.saturating_mul(size_of::<T>());
         // SAFETY: `uses` lists, and so borrows, spans that hold every piece. `dst` was exclusive.
         unsafe { Self::of_pairs(on.as_ref(), addresses, bytes, uses) }
@@ -117,6 +111,24 @@ fn hull<T: Element>(
     };
     require_within("elements", last..last.saturating_add(len), slice.len())?;
     Ok(slice.slice(first..last + len))
+}
+
+/// Adds the address at which kernels find `len` elements of `slice` from each start.
+fn add_pieces<T: Element>(
+    addresses: &mut Vec<u64>,
+    slice: Slice<'_, T>,
+    starts: impl Iterator<Item = usize>,
+    len: usize,
+) -> Result<()> {
+    if let Ok(first) = slice.device_address() {
+        addresses.extend(starts.map(|start| first + (start * size_of::<T>()) as u64));
+        return Ok(());
+    }
+    // The slice has several registrations, but each piece may lie within one.
+    for start in starts {
+        addresses.push(slice.slice(start..start + len).device_address()?);
+    }
+    Ok(())
 }
 
 impl Job {

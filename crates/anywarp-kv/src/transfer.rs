@@ -140,6 +140,17 @@ impl Job {
     }
 }
 
+/// Where kernels find each slice.
+pub(crate) fn device_addresses<'s, 'a: 's>(
+    slices: impl Iterator<Item = &'s Slice<'a, u8>>,
+) -> Result<Vec<u64>> {
+    let mut addresses = Vec::with_capacity(slices.size_hint().0);
+    for slice in slices {
+        addresses.push(slice.device_address()?);
+    }
+    Ok(addresses)
+}
+
 fn scales_for(fp8: &View<'_>, wide: &View<'_>) -> Result<Scales> {
     let missing = || Error::Scales("a conversion needs the fp8 cache's scales".into());
     let scales = fp8.scales.ok_or_else(missing)?;
@@ -165,7 +176,7 @@ fn scales_for(fp8: &View<'_>, wide: &View<'_>) -> Result<Scales> {
     };
     let layer = part * shape.parts;
     let first = layer * fp8.layers.start + head * fp8.heads.start;
-    let address = scales.address() + (first * size_of::<f32>()) as u64;
+    let address = scales.device_address()? + (first * size_of::<f32>()) as u64;
     Ok(Scales {
         address,
         layer,
@@ -201,17 +212,17 @@ impl<'a> View<'a> {
         lists: &mut Lists,
     ) -> Result<()> {
         match &self.buffers[..] {
-            [only] => side.base = only.address(),
-            buffers => {
-                side.table = lists.add(stream, buffers.iter().map(Slice::address).collect())?
-            }
+            [only] => side.base = only.device_address()?,
+            buffers => side.table = lists.add(stream, device_addresses(buffers.iter())?)?,
         }
         match self.order {
             Order::Natural => {}
             Order::Blocks(ids) => {
                 side.blocks = lists.add(stream, ids.iter().map(|&id| id.into()).collect())?
             }
-            Order::Slots(slots) => side.slots = List::in_memory(slots.bytes.address(), slots.width),
+            Order::Slots(slots) => {
+                side.slots = List::in_memory(slots.bytes.device_address()?, slots.width)
+            }
         }
         Ok(())
     }

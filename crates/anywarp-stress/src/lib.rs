@@ -5,6 +5,7 @@
 //! driver object behind, or releases one twice.
 
 mod flat;
+pub mod foreign;
 mod watch;
 
 use std::any::Any;

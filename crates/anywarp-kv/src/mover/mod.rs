@@ -9,15 +9,17 @@
 //! Where the copy engines would be slow, a kernel of a few blocks *trickles* the transfer straight
 //! to or from pinned memory. `trip` chooses between the two.
 
+mod carriage;
 mod chunks;
 mod rects;
+mod registrations;
 mod trip;
 
 use anywarp_runtime::{Buffer, Device, Event, Location, PinnedBuffer, Slice, Stream, Uses};
 use smallvec::SmallVec;
 
+use self::carriage::Carriage;
 use self::chunks::{Chunk, Chunks};
-use self::rects::Carriage;
 use self::trip::{Leg, Step, Trip};
 use crate::cache::View;
 use crate::engine::Way;
@@ -178,7 +180,7 @@ impl Mover {
             self.begin(after)?;
             events = match legs {
                 Some(legs) => self.trickle(&trip, legs)?,
-                None => self.stage(&trip, &chunks)?,
+                None => self.stage(&mut trip, &chunks)?,
             };
         }
         Ok(events)
@@ -207,7 +209,7 @@ impl Mover {
         Ok(())
     }
 
-    fn stage(&mut self, trip: &Trip<'_>, chunks: &Chunks) -> Result<Vec<(usize, Event)>> {
+    fn stage(&mut self, trip: &mut Trip<'_>, chunks: &Chunks) -> Result<Vec<(usize, Event)>> {
         let route = trip.route();
         if route.contains(&Step::Bounce(trip.way)) {
             // All at once, so that a lack of pinned memory leaves nothing half written.
@@ -240,7 +242,7 @@ impl Mover {
     }
 
     /// Queues one chunk's steps, each after the one before, and returns the event after the last.
-    fn carry(&mut self, trip: &Trip<'_>, chunk: &Chunk, route: &[Step]) -> Result<Event> {
+    fn carry(&mut self, trip: &mut Trip<'_>, chunk: &Chunk, route: &[Step]) -> Result<Event> {
         self.slots.rotate_left(1);
         for &step in route {
             let (stream, slot) = (self.stream(step).clone(), &mut self.slots[0]);
@@ -274,7 +276,7 @@ impl Slot {
         &mut self,
         step: Step,
         stream: &Stream,
-        trip: &Trip<'_>,
+        trip: &mut Trip<'_>,
         chunk: &Chunk,
     ) -> Result<()> {
         let staging = self.staging.slice_mut(..chunk.staged_bytes);
@@ -283,19 +285,26 @@ impl Slot {
             .as_mut()
             .map(|twin| twin.slice_mut(..chunk.staged_bytes));
         let bounce = || bounce.expect("`stage` has pinned it");
-        let carriage = |memory, way| Carriage::new(chunk.rects(trip.far), memory, trip.far, way);
+        let mut carriage = |memory, way| -> Result<_> {
+            let rects = rects::within_registrations(
+                chunk.rects(trip.far),
+                trip.far,
+                &mut trip.registrations,
+            )?;
+            Ok(Carriage::new(rects, memory, trip.far, way))
+        };
         match step {
             Step::Bounce(Way::Out) => Ok(stream.copy(&staging, bounce())?),
             Step::Bounce(Way::In) => Ok(stream.copy(bounce(), staging)?),
             // SAFETY: the chunk is of the far cache, whose holder has exclusive access on the way
             // out. The route has this step only when that cache is on the host.
-            Step::HostCopy(way) => unsafe { carriage(bounce(), way).by_host(stream) },
+            Step::HostCopy(way) => unsafe { carriage(bounce(), way)?.by_host(stream) },
             // SAFETY: as above.
             Step::Copy(way) if way == trip.way => unsafe {
-                carriage(staging, way).by_driver(stream)
+                carriage(staging, way)?.by_driver(stream)
             },
             // SAFETY: it only reads the far cache, and `stage` has claimed that.
-            Step::Copy(way) => unsafe { carriage(staging, way).claimed().by_driver(stream) },
+            Step::Copy(way) => unsafe { carriage(staging, way)?.claimed().by_driver(stream) },
             Step::Permute => {
                 let (job, mut launches) = (chunk.permute(staging.address(), trip.way), Vec::new());
                 job.plan(&trip.lists, &mut launches)?;

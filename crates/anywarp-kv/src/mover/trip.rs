@@ -3,6 +3,7 @@
 use anywarp_runtime::{Device, Location, Slice, Stream, Uses};
 
 use super::chunks::{Chunks, SMALL_CHUNK};
+use super::registrations::Registrations;
 use crate::cache::{Order, View};
 use crate::engine::{Extent, First, Job, Launch, Lists, Nest, Offset, Way};
 use crate::{Error, Result, Shape, Stride};
@@ -41,6 +42,8 @@ pub(super) struct Trip<'a> {
     /// The near side is published.
     pub(super) job: Job,
     pub(super) lists: Lists,
+    /// Those of the far cache.
+    pub(super) registrations: Registrations,
     /// The slots and scales.
     indices: Uses<'a>,
 }
@@ -74,6 +77,7 @@ impl<'a> Trip<'a> {
             way,
             job,
             lists,
+            registrations: Registrations::default(),
             indices,
         })
     }
@@ -88,17 +92,16 @@ impl<'a> Trip<'a> {
     ) -> Result<Option<Vec<Leg<'a>>>> {
         let (extent, way) = (pass.extent, self.way);
         let layer_bytes = extent.tokens * extent.token_elements() * self.far.shape.dtype.size();
-        let is_pinned = self
-            .far
-            .buffers
-            .iter()
-            .all(|b| b.location() == Location::Pinned);
+        // On WSL, a buffer that is registered in pieces has no one address for kernels.
+        let is_reachable = |buffer: &Slice<'_, u8>| {
+            buffer.location() == Location::Pinned && buffer.device_address().is_ok()
+        };
         let is_faster = || {
             layer_bytes * extent.layers <= SMALL_TRIP
                 || self.fetches_first()
                 || chunks.speed(self.far) < TRICKLE_SPEEDS[way as usize]
         };
-        if !is_pinned || extent.is_empty() || !is_faster() {
+        if !self.far.buffers.iter().all(is_reachable) || extent.is_empty() || !is_faster() {
             return Ok(None);
         }
         let mut whole = Job {

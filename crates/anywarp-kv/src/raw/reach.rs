@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use anywarp_runtime::Stream;
-use anywarp_sys::{self as sys, CallError, MemoryType, PointerAttribute, Table};
+use anywarp_runtime::{PointerInfo, Stream};
+use anywarp_sys::{self as sys, CallError, MemoryType};
 
 /// Where a whole list of pieces is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,13 +38,13 @@ impl Reach {
             {
                 continue;
             }
-            let found = Pointer::query(info.driver().table(), address)?;
-            let extent = found.start..found.start + found.size;
+            let found = PointerInfo::query(&device, address)?;
+            let extent = address - found.bytes_from_start..address + found.bytes_to_end;
             let is_ours = found.ordinal as usize == info.ordinal()
                 && (found.context.is_null() || found.context == context);
             let reach = match found.kind {
                 MemoryType(0) if address != 0 => Self::Pageable,
-                _ if found.for_kernels != address || end > extent.end => Self::Other,
+                _ if found.device_address != address || end > extent.end => Self::Other,
                 MemoryType::HOST => Self::Pinned,
                 MemoryType::DEVICE if is_ours => Self::Device,
                 _ => Self::Other,
@@ -66,46 +66,5 @@ impl Reach {
             }
             _ => Self::Other,
         }
-    }
-}
-
-#[derive(Default)]
-struct Pointer {
-    kind: MemoryType,
-    ordinal: i32,
-    context: sys::Context,
-    for_kernels: u64,
-    start: u64,
-    size: u64,
-}
-
-impl Pointer {
-    /// Unlike the query of a single attribute, this one succeeds on pageable memory.
-    fn query(driver: &Table, address: u64) -> Result<Self, CallError> {
-        let mut found = Self::default();
-        let asked = [
-            (PointerAttribute::MEMORY_TYPE, (&raw mut found.kind).cast()),
-            (
-                PointerAttribute::DEVICE_ORDINAL,
-                (&raw mut found.ordinal).cast(),
-            ),
-            (PointerAttribute::CONTEXT, (&raw mut found.context).cast()),
-            (
-                PointerAttribute::DEVICE_POINTER,
-                (&raw mut found.for_kernels).cast(),
-            ),
-            (
-                PointerAttribute::RANGE_START_ADDR,
-                (&raw mut found.start).cast(),
-            ),
-            (PointerAttribute::RANGE_SIZE, (&raw mut found.size).cast()),
-        ];
-        let (attributes, places) = (asked.map(|pair| pair.0), asked.map(|pair| pair.1));
-        let count = attributes.len() as u32;
-        // SAFETY: each place has its attribute's type, and the address is only looked up.
-        unsafe {
-            driver.pointer_get_attributes(count, attributes.as_ptr(), places.as_ptr(), address)?
-        };
-        Ok(found)
     }
 }

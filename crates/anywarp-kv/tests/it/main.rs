@@ -1,6 +1,7 @@
 //! Transfers, compared with a plain reference on both devices.
 
 mod drivers;
+mod foreign;
 mod formats;
 mod fp8;
 mod large;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anywarp::kv::{Cache, Dtype, Layout, Mover, Shape};
 use anywarp::place::Place;
-use anywarp::{Buffer, Device, Uses};
+use anywarp::{Buffer, Device, Slice, Uses};
+use anywarp_stress::foreign::PAGE_BYTES;
 use fastrand::Rng;
 
 use crate::Result;
@@ -14,14 +15,15 @@ use crate::model::{assert_same, pick};
 use crate::refusals::assert_refused;
 
 /// Moves random caches between `device` and the buffers that `far` makes, both ways.
-fn check<P: Place>(
+pub(crate) fn check<P: Place>(
     device: &Device,
     seed: u64,
+    rounds: usize,
     far: impl Fn(&[u8]) -> Result<Buffer<u8, P>>,
 ) -> Result {
     let rng = &mut Rng::with_seed(seed);
     let mut roomy = Mover::new(device)?;
-    for round in 0..150 {
+    for round in 0..rounds {
         let (presets, dtypes) = (presets(rng), dtypes(rng, 4));
         let (goes_out, by_slot) = (round % 2 == 0, rng.u8(..5) == 0);
         let [src, dst] = match sides(rng, presets, dtypes) {
@@ -46,7 +48,9 @@ fn check<P: Place>(
                 source.source(input.slice(..))?,
                 target.target(output.slice_mut(..))?,
             )?;
-            output.to_host()?
+            // One copy cannot cross from one registration of host memory to the next.
+            let pages = output.slice(..).chunks(PAGE_BYTES).map(Slice::to_host);
+            pages.collect::<anywarp::Result<Vec<_>>>()?.concat()
         } else {
             let (input, mut output) = (far(&from)?, device.alloc_from(&want)?);
             mover.copy(
@@ -64,7 +68,7 @@ fn check<P: Place>(
 
 #[anywarp::test]
 fn to_and_from_pinned_memory(device: Device) -> Result {
-    check(&device, 10, |data| {
+    check(&device, 10, 150, |data| {
         let mut buffer = device.alloc_pinned(data.len())?;
         buffer.write()?.copy_from_slice(data);
         Ok(buffer)
@@ -73,18 +77,18 @@ fn to_and_from_pinned_memory(device: Device) -> Result {
 
 #[anywarp::test]
 fn to_and_from_pageable_memory(device: Device) -> Result {
-    check(&device, 11, |data| Ok(device.pageable(data.to_vec())))
+    check(&device, 11, 150, |data| Ok(device.pageable(data.to_vec())))
 }
 
 #[anywarp::test]
 fn within_the_device(device: Device) -> Result {
-    check(&device, 12, |data| Ok(device.alloc_from(data)?))
+    check(&device, 12, 150, |data| Ok(device.alloc_from(data)?))
 }
 
 #[test]
 fn between_devices() -> Result {
     let other = Device::cpu()?;
-    check(&Device::cpu()?, 13, |data| Ok(other.alloc_from(data)?))
+    check(&Device::cpu()?, 13, 150, |data| Ok(other.alloc_from(data)?))
 }
 
 const SHAPE: Shape = Shape {

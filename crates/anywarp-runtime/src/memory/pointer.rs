@@ -19,6 +19,8 @@ pub struct PointerInfo {
     pub pool: sys::MemPool,
     /// The address at which the asking device's kernels reach this byte, or zero if they cannot.
     pub device_address: u64,
+    /// How many bytes of its allocation or registration come before this one.
+    pub bytes_from_start: u64,
     /// How many bytes there are from this one to the end of its allocation or registration.
     pub bytes_to_end: u64,
 }
@@ -51,6 +53,7 @@ impl PointerInfo {
         let inside = [address, found.device_address]
             .into_iter()
             .find(|byte| range.contains(byte));
+        found.bytes_from_start = inside.map_or(0, |byte| byte - range.start);
         found.bytes_to_end = inside.map_or(0, |byte| range.end - byte);
         Ok(found)
     }

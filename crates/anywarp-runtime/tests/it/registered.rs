@@ -9,51 +9,9 @@ use crate::kernels::slow_increment;
 /// How many elements each registration has.
 const PIECE: usize = 1024;
 
-#[derive(Clone, Copy)]
-#[repr(align(4096))]
-struct Page([u32; PIECE]);
-
 /// A host pool with one registration for each page.
-struct Pool {
-    device: Device,
-    pages: Vec<Page>,
-}
-
-impl Pool {
-    fn adopted(device: &Device, pieces: usize) -> Result<PinnedBuffer<u32>> {
-        let mut pages = vec![Page([0; PIECE]); pieces];
-        // SAFETY: the pages stay in place until `drop` has unregistered them.
-        unsafe {
-            device.stream().submit(&Uses::new(), |driver, _| {
-                pages.iter_mut().try_for_each(|page| {
-                    driver.mem_host_register(page.0.as_mut_ptr().cast(), size_of::<Page>(), 0)
-                })
-            })?;
-            let address = pages.as_mut_ptr() as u64;
-            let pool = Self {
-                device: device.clone(),
-                pages,
-            };
-            Ok(PinnedBuffer::adopt_raw(
-                device,
-                address,
-                pieces * PIECE,
-                pool,
-            ))
-        }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        // SAFETY: the buffer that owned this has waited for its work.
-        let _ = unsafe {
-            self.device.stream().submit(&Uses::new(), |driver, _| {
-                let mut pages = self.pages.iter_mut();
-                pages.try_for_each(|page| driver.mem_host_unregister(page.0.as_mut_ptr().cast()))
-            })
-        };
-    }
+fn registered_pool(device: &Device, pieces: usize) -> Result<PinnedBuffer<u32>> {
+    anywarp_stress::foreign::registered(device, pieces * PIECE, 1)
 }
 
 fn wsl() -> Result<Device> {
@@ -65,7 +23,7 @@ fn wsl() -> Result<Device> {
 
 fn use_in_every_way(device: &Device) -> Result {
     let stream = device.stream();
-    let mut pool = Pool::adopted(device, 2)?;
+    let mut pool = registered_pool(device, 2)?;
     let mut on_device = device.alloc_from(&[0])?;
     pool.write()?[3] = 40;
     slow_increment(stream, pool.slice(3..4), &mut on_device)?;
@@ -89,7 +47,7 @@ fn they_reach_it_on_wsl_too() -> Result {
 #[test]
 fn on_wsl_a_kernel_is_refused_a_slice_across_two_registrations() -> Result {
     let device = wsl()?;
-    let pool = Pool::adopted(&device, 2)?;
+    let pool = registered_pool(&device, 2)?;
     let mut output = device.alloc_zeros(1)?;
     let refused = slow_increment(device.stream(), pool.slice(PIECE - 1..), &mut output);
     assert!(matches!(refused, Err(Error::SplitRegistration)));
@@ -108,7 +66,7 @@ fn first_finding(device: &Device) -> ReportKind {
 #[test]
 fn on_wsl_a_kernel_faults_at_the_hosts_address() -> Result {
     let device = wsl()?;
-    let pool = Pool::adopted(&device, 1)?;
+    let pool = registered_pool(&device, 1)?;
     // SAFETY: the CPU device checks the access.
     let disguised = unsafe { anywarp::Buffer::<u32>::borrow_raw(&device, pool.address(), 1) };
     slow_increment(device.stream(), &disguised, &mut device.alloc_zeros(1)?)?;
@@ -119,7 +77,7 @@ fn on_wsl_a_kernel_faults_at_the_hosts_address() -> Result {
 #[test]
 fn on_wsl_a_batched_copy_needs_the_devices_address() -> Result {
     let device = wsl()?;
-    let mut pool = Pool::adopted(&device, 1)?;
+    let mut pool = registered_pool(&device, 1)?;
     let source = device.alloc_from(&[7u32])?;
     let how = sys::MemcpyAttributes {
         src_access_order: sys::SrcAccessOrder::STREAM,
@@ -144,7 +102,7 @@ fn on_wsl_a_batched_copy_needs_the_devices_address() -> Result {
 #[test]
 fn on_wsl_a_race_between_the_two_addresses_is_found() -> Result {
     let device = wsl()?;
-    let mut pool = Pool::adopted(&device, 1)?;
+    let mut pool = registered_pool(&device, 1)?;
     let source = device.alloc_from(&[7u32])?;
     // SAFETY: the CPU device checks the order.
     let mut again = unsafe { PinnedBuffer::<u32>::borrow_raw(&device, pool.address(), 1) };
