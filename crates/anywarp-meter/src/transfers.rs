@@ -123,12 +123,23 @@ impl Case {
 
     /// How many times longer `decode` takes while a [`Mover`] makes this transfer.
     pub fn slowdown(&self, meter: &mut Meter, decode: &crate::Decode) -> Result<f64> {
+        Self::slowdown_of_all(std::slice::from_ref(self), meter, decode)
+    }
+
+    /// How many times longer `decode` takes while a [`Mover`] makes these transfers in turn.
+    pub fn slowdown_of_all(
+        cases: &[Self],
+        meter: &mut Meter,
+        decode: &crate::Decode,
+    ) -> Result<f64> {
         let stream = meter.stream.clone();
         let mut mover = Mover::new(&stream.device())?;
-        let (from, mut to) = meter.ends(self.route);
         decode.slowdown(&stream, || {
-            let (src, dst) = self.sides(from, to.slice_mut(..), 0)?;
-            Ok(stream.wait(mover.copy(&stream, src, dst)?.all())?)
+            cases.iter().try_for_each(|case| {
+                let (from, to) = meter.ends(case.route);
+                let (src, dst) = case.sides(from, to, 0)?;
+                Ok(stream.wait(mover.copy(&stream, src, dst)?.all())?)
+            })
         })
     }
 

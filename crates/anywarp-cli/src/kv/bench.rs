@@ -1,8 +1,12 @@
 //! `anywarp kv bench`: this machine's KV transfers, for one model, against its copy ceilings.
 
+mod attention;
+mod config;
+mod layer_types;
 mod model;
 mod work;
 
+use std::fmt;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
@@ -10,13 +14,15 @@ use anywarp::kv::{Shape, rank_heads};
 use indicatif::{HumanBytes, ProgressBar};
 use serde::Serialize;
 
+use self::model::Model;
 use self::work::{Bench, Figure};
 
 const EXAMPLES: &str = "\
 Examples:
   anywarp kv bench
   anywarp kv bench --model deepseek-v3 --block-size 64
-  anywarp kv bench --model models/qwen/config.json --tp 2 --json";
+  anywarp kv bench --model models/qwen/config.json --tp 2 --json
+  anywarp kv bench --model models/gemma --shape-only";
 
 const BAR_WIDTH: usize = 24;
 
@@ -38,6 +44,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     mib: Option<u16>,
 
+    /// Print the shape of the model's cache, and time nothing
+    #[arg(long)]
+    shape_only: bool,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -45,66 +55,145 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Report<'a> {
-    device: String,
     model: &'a str,
+    layers: usize,
+    kv_layers: usize,
+    groups: Vec<Group>,
     block_bytes: usize,
+    notes: &'a [String],
+    #[serde(flatten)]
+    timings: Option<Timings>,
+}
+
+/// Layers of one shape, on one rank.
+#[derive(Serialize)]
+struct Group {
+    layers: usize,
+    parts: usize,
+    heads: usize,
+    head_dim: usize,
+    dtype: String,
+}
+
+#[derive(Serialize)]
+struct Timings {
+    device: String,
     transfers: Vec<Figure>,
     /// How many times longer a stand-in for decode takes during an offload.
     decode_slowdown: f64,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let whole = model::shape(&args.model, args.block_size.into())?;
-    let heads = rank_heads(whole.heads, args.tp, 0)?.len();
-    let shape = Shape { heads, ..whole };
+    let model = Model::find(&args.model, args.block_size.into())?;
+    for note in &model.notes {
+        eprintln!("note: {note}");
+    }
+    let mut shapes = model.groups;
+    for shape in &mut shapes {
+        shape.heads = rank_heads(shape.heads, args.tp, 0)?.len();
+    }
+    let block_bytes = work::block_bytes(&shapes);
     ensure!(
-        shape.block_bytes() <= 1 << 30,
-        "a block of {shape:?} is over the limit of 1 GiB"
+        block_bytes <= 1 << 30,
+        "a block of {} is over the limit of 1 GiB",
+        HumanBytes(block_bytes as u64)
     );
 
-    let device = super::device()?;
-    let mib = args
-        .mib
-        .unwrap_or(if device.info().is_cpu() { 16 } else { 256 });
-    let mut bench = Bench::new(&device, shape, usize::from(mib) << 20)?;
-    let transfers = bench.transfers()?;
-    let progress = ProgressBar::new(transfers.len() as u64);
-    let figures = progress
-        .wrap_iter(transfers.into_iter())
-        .map(|transfer| bench.time(transfer));
     let report = Report {
-        device: device.to_string(),
         model: &args.model,
-        block_bytes: shape.block_bytes(),
-        transfers: figures.collect::<Result<_>>()?,
-        decode_slowdown: bench.decode_slowdown()?,
+        layers: model.layers,
+        kv_layers: model.kv_layers,
+        groups: shapes.iter().map(Group::from).collect(),
+        block_bytes,
+        notes: &model.notes,
+        timings: match args.shape_only {
+            true => None,
+            false => Some(Timings::take(shapes, args.mib)?),
+        },
     };
-    progress.finish_and_clear();
-
     let mut out = io::stdout().lock();
     match args.json {
         true => writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?,
-        false => report.draw(&shape, &mut out)?,
+        false => report.draw(&mut out)?,
     }
     Ok(())
 }
 
 impl Report<'_> {
-    fn draw(&self, shape: &Shape, out: &mut impl Write) -> io::Result<()> {
-        let Shape {
+    fn draw(&self, out: &mut impl Write) -> io::Result<()> {
+        match &self.timings {
+            Some(timings) => writeln!(out, "{} on {}", self.model, timings.device)?,
+            None => writeln!(out, "{}", self.model)?,
+        }
+        let block = HumanBytes(self.block_bytes as u64);
+        match &self.groups[..] {
+            [group] if group.layers == self.layers => writeln!(out, "{group}, {block} a block")?,
+            groups => {
+                writeln!(
+                    out,
+                    "{} of {} layers have a KV cache, {block} a block",
+                    self.kv_layers, self.layers
+                )?;
+                for group in groups {
+                    writeln!(out, "  {group}")?;
+                }
+            }
+        }
+        self.timings.iter().try_for_each(|t| t.draw(out))
+    }
+}
+
+impl From<&Shape> for Group {
+    fn from(shape: &Shape) -> Self {
+        Self {
+            layers: shape.layers,
+            parts: shape.parts,
+            heads: shape.heads,
+            head_dim: shape.head_dim,
+            dtype: shape.dtype.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
             layers,
+            parts,
             heads,
             head_dim,
             dtype,
-            ..
-        } = shape;
-        let block = HumanBytes(self.block_bytes as u64);
-        writeln!(out, "{} on {}", self.model, self.device)?;
-        writeln!(
-            out,
-            "{layers} layers, {heads} x {head_dim} {dtype}, {block} a block\n"
-        )?;
-        writeln!(out, "{:<32}{:>8}  of a plain copy", "", "GB/s")?;
+        } = self;
+        let plural = if *layers == 1 { "" } else { "s" };
+        let single = if *parts == 1 { " in one part" } else { "" };
+        write!(
+            f,
+            "{layers} layer{plural}, {heads} x {head_dim} {dtype}{single}"
+        )
+    }
+}
+
+impl Timings {
+    fn take(shapes: Vec<Shape>, mib: Option<u16>) -> Result<Self> {
+        let device = super::device()?;
+        let mib = mib.unwrap_or(if device.info().is_cpu() { 16 } else { 256 });
+        let mut bench = Bench::new(&device, shapes, usize::from(mib) << 20)?;
+        let transfers = bench.transfers();
+        let progress = ProgressBar::new(transfers.len() as u64);
+        let figures = progress
+            .wrap_iter(transfers.iter())
+            .map(|transfer| bench.time(transfer));
+        let timings = Self {
+            device: device.to_string(),
+            transfers: figures.collect::<Result<_>>()?,
+            decode_slowdown: bench.decode_slowdown()?,
+        };
+        progress.finish_and_clear();
+        Ok(timings)
+    }
+
+    fn draw(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "\n{:<32}{:>8}  of a plain copy", "", "GB/s")?;
         for figure in &self.transfers {
             let share = figure.gb_per_second / figure.ceiling_gb_per_second;
             let filled = ((share * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);

@@ -9,7 +9,18 @@ const CONFIG: &str =
     \"num_hidden_layers\": 3, \"num_attention_heads\": 8, \"num_key_value_heads\": 4,
     \"hidden_size\": 512}}";
 
-on_both_devices!(a_config_gives_a_figure_for_each_transfer);
+/// A recurrent layer, two sliding layers, and a full layer whose values are narrower than its keys.
+const HYBRID: &str = r#"{
+    "model_type": "novel", "dtype": "bfloat16", "time_step_limit": [0.0, Infinity],
+    "layer_types": ["linear_attention", "sliding_attention", "sliding_attention", "full_attention"],
+    "num_key_value_heads": 4, "head_dim": 64,
+    "per_layer_config": {"3": {"num_key_value_heads": 8, "head_dim": 96, "v_head_dim": 32}}
+}"#;
+
+on_both_devices!(
+    a_config_gives_a_figure_for_each_transfer,
+    every_transfer_moves_each_layer_in_its_own_shape,
+);
 
 fn a_config_gives_a_figure_for_each_transfer(sandbox: &Sandbox) {
     fs::write(sandbox.path("config.json"), CONFIG).unwrap();
@@ -23,6 +34,41 @@ fn a_config_gives_a_figure_for_each_transfer(sandbox: &Sandbox) {
             .iter()
             .all(|t| t["gb_per_second"].as_f64() > Some(0.0))
     );
+}
+
+fn every_transfer_moves_each_layer_in_its_own_shape(sandbox: &Sandbox) {
+    fs::write(sandbox.path("config.json"), HYBRID).unwrap();
+    let json = stdout_of(&mut sandbox.command("kv bench --model . --tp 2 --mib 1 --json"));
+    let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let block_bytes = (2 * 2 * 2 * 64 + 4 * (96 + 32)) * 16 * 2;
+    assert_eq!(report["block_bytes"], block_bytes);
+    let transfers = report["transfers"].as_array().unwrap();
+    assert_eq!(transfers.len(), 18);
+    for transfer in transfers {
+        let bytes = match transfer["name"].as_str().unwrap() {
+            "one block" => block_bytes,
+            "to fp8" | "from fp8" => 3 << 18,
+            _ => 1 << 20,
+        };
+        assert_eq!(transfer["bytes"], bytes, "{transfer}");
+    }
+}
+
+#[test]
+fn the_shape_is_shown_with_what_was_assumed() {
+    let sandbox = Sandbox::on("cpu");
+    fs::write(sandbox.path("config.json"), HYBRID).unwrap();
+    let mut command = sandbox.command("kv bench --model config.json --shape-only");
+    let expected = "\
+config.json
+3 of 4 layers have a KV cache, 64.00 KiB a block
+  2 layers, 4 x 64 bf16
+  1 layer, 8 x 96 bf16 in one part
+  1 layer, 8 x 32 bf16 in one part
+";
+    assert_eq!(stdout_of(&mut command), expected);
+    let stderr = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(stderr.contains("\"novel\", so this shape is a guess"));
 }
 
 #[test]

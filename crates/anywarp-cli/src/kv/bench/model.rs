@@ -1,15 +1,17 @@
 //! The shape of a model's KV cache, from its name or its `config.json`.
+//!
+//! What a file does not settle is an error, or is assumed and then stated in a note.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use anywarp::kv::{Dtype, Shape};
-use serde_json::Value;
 
-/// Real configurations are a few KiB. This refuses a file of weights at once.
-const MAX_CONFIG_BYTES: u64 = 4 << 20;
+use super::attention::{self, Attention};
+use super::config::Config;
+
+/// Each shape is timed on its own, and real models have up to four.
+const MAX_GROUPS: usize = 64;
 
 /// Layers, parts, KV heads and head size. All of them keep their cache in bf16.
 const MODELS: &[(&str, [usize; 4])] = &[
@@ -20,6 +22,17 @@ const MODELS: &[(&str, [usize; 4])] = &[
     ("gemma-2-9b", [42, 2, 8, 256]),
     ("smollm2-135m", [30, 2, 3, 64]),
 ];
+
+pub(super) struct Model {
+    pub(super) layers: usize,
+    /// How many of the layers have a KV cache.
+    pub(super) kv_layers: usize,
+    /// The cache, as one shape for each group of like layers. Where keys and values differ in
+    /// width, they are in separate groups of one part each.
+    pub(super) groups: Vec<Shape>,
+    /// What was assumed, and what the groups leave out.
+    pub(super) notes: Vec<String>,
+}
 
 pub(super) fn help() -> String {
     format!(
@@ -36,153 +49,170 @@ fn names() -> String {
         .join(", ")
 }
 
-pub(super) fn shape(model: &str, block_size: usize) -> Result<Shape> {
-    let path = Path::new(model);
-    let (extents, dtype) = match MODELS
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(model))
-    {
-        _ if path.is_dir() => read(path.join("config.json"))?,
-        _ if path.exists() => read(path.to_owned())?,
-        Some((_, extents)) => (*extents, Dtype::Bf16),
-        None => bail!("{model} is neither a file nor one of: {}", names()),
-    };
-    let [layers, parts, heads, head_dim] = extents;
-    Ok(Shape {
-        layers,
+impl Model {
+    pub(super) fn find(model: &str, block_size: usize) -> Result<Self> {
+        let path = Path::new(model);
+        match MODELS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(model))
+        {
+            _ if path.is_dir() => Self::read(&path.join("config.json"), block_size),
+            _ if path.exists() => Self::read(path, block_size),
+            Some(&(_, [layers, parts, heads, head_dim])) => Ok(Self {
+                layers,
+                kv_layers: layers,
+                groups: vec![Shape {
+                    layers,
+                    parts,
+                    heads,
+                    block_size,
+                    head_dim,
+                    dtype: Dtype::Bf16,
+                }],
+                notes: Vec::new(),
+            }),
+            None => bail!("{model} is neither a file nor one of: {}", names()),
+        }
+    }
+
+    fn read(path: &Path, block_size: usize) -> Result<Self> {
+        Config::read(path)
+            .and_then(|config| Self::from_config(&config, block_size))
+            .with_context(|| format!("cannot read a model's shape from {}", path.display()))
+    }
+
+    fn from_config(config: &Config, block_size: usize) -> Result<Self> {
+        check_supported(config)?;
+        let layers = attention::of_layers(config)?;
+        let cached: Vec<Attention> = layers.iter().flatten().copied().collect();
+        ensure!(!cached.is_empty(), "none of its layers has a KV cache");
+        let dtype = dtype(config).unwrap_or(Dtype::Bf16);
+        Ok(Self {
+            layers: layers.len(),
+            kv_layers: cached.len(),
+            groups: groups(&cached, block_size, dtype)?,
+            notes: notes(config),
+        })
+    }
+}
+
+/// Refuses the models whose cache is not one entry for each token of each attention layer.
+fn check_supported(config: &Config) -> Result<()> {
+    let settings = config.settings();
+    let encoder_decoder = config.shared(&["is_encoder_decoder"]);
+    ensure!(
+        encoder_decoder.is_none_or(|flag| flag.value != true),
+        "it is an encoder-decoder model, and only decoder-only models can be timed"
+    );
+    if let Some(rates) = settings.find(&["compress_ratios", "compress_rates"]) {
+        bail!(
+            "its layers compress several tokens into one entry ({}), which cannot be timed",
+            rates.key
+        );
+    }
+    for key in ["loop_num_passes", "n_recurrent_loops", "total_ut_steps"] {
+        ensure!(
+            settings.number(key)?.unwrap_or(1) <= 1,
+            "it runs layers more than once ({key}), and anywarp does not know what they cache"
+        );
+    }
+    if let Some((name, family)) = config.model_type().zip(config.family.as_ref()) {
+        ensure!(
+            !family.no_kv_cache || settings.flag("is_decoder"),
+            "{name} models have no KV cache"
+        );
+        for keys in &family.needs {
+            ensure!(
+                keys.iter().any(|key| settings.find(&[key]).is_some()),
+                "it has no {}, on which the cache of {name} models depends",
+                keys.join(" or ")
+            );
+        }
+    }
+    Ok(())
+}
+
+fn groups(layers: &[Attention], block_size: usize, dtype: Dtype) -> Result<Vec<Shape>> {
+    let one_layer = |parts, heads, head_dim| Shape {
+        layers: 1,
         parts,
         heads,
         block_size,
         head_dim,
         dtype,
-    })
-}
-
-fn read(path: PathBuf) -> Result<([usize; 4], Dtype)> {
-    let parse = || {
-        let mut bytes = Vec::new();
-        File::open(&path)?
-            .take(MAX_CONFIG_BYTES + 1)
-            .read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_CONFIG_BYTES,
-            "it is over the limit of 4 MiB"
-        );
-        let json: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?;
-        // A model that also takes images or sound describes its language model apart.
-        let text = ["text_config", "llm_config", "language_config"]
-            .iter()
-            .map(|key| &json[key]);
-        let config = Config(
-            text.into_iter()
-                .find(|part| part.is_object())
-                .unwrap_or(&json),
-        );
-        Ok((
-            config.extents()?,
-            config
-                .dtype()
-                .or(Config(&json).dtype())
-                .unwrap_or(Dtype::Bf16),
-        ))
     };
-    parse().with_context(|| format!("cannot read a model's shape from {}", path.display()))
+    let shapes = layers.iter().flat_map(|&attention| match attention {
+        Attention::Latent { dim } => vec![one_layer(1, 1, dim)],
+        Attention::Heads {
+            heads,
+            key_dim,
+            value_dim,
+        } => match key_dim == value_dim {
+            true => vec![one_layer(2, heads, key_dim)],
+            false => vec![one_layer(1, heads, key_dim), one_layer(1, heads, value_dim)],
+        },
+    });
+
+    let mut groups: Vec<Shape> = Vec::new();
+    for shape in shapes {
+        let is_alike = |group: &Shape| shape == one_layer(group.parts, group.heads, group.head_dim);
+        match groups.iter_mut().find(|group| is_alike(group)) {
+            Some(group) => group.layers += 1,
+            None => groups.push(shape),
+        }
+        ensure!(
+            groups.len() <= MAX_GROUPS,
+            "its layers have more than {MAX_GROUPS} shapes, which is the limit"
+        );
+    }
+    Ok(groups)
 }
 
-/// A transformers configuration, whose keys differ between families of models.
-struct Config<'a>(&'a Value);
+fn dtype(config: &Config) -> Option<Dtype> {
+    match config.shared(&["dtype", "torch_dtype"])?.value.as_str()? {
+        "float16" => Some(Dtype::F16),
+        "bfloat16" => Some(Dtype::Bf16),
+        "float32" => Some(Dtype::F32),
+        _ => None,
+    }
+}
 
-impl Config<'_> {
-    fn extents(&self) -> Result<[usize; 4]> {
-        let layers = self.required(&["num_hidden_layers", "n_layer", "num_layers", "n_layers"])?;
-        if let Some(latent) = self.count(&["kv_lora_rank"])? {
-            return Ok([layers, 1, 1, latent + self.required(&["qk_rope_head_dim"])?]);
-        }
-        let query_heads =
-            self.required(&["num_attention_heads", "n_head", "num_heads", "n_heads"])?;
-        let shares_one =
-            self.0["multi_query"] == true && self.0["new_decoder_architecture"] != true;
-        let kv_heads = [
-            "num_key_value_heads",
-            "num_kv_heads",
-            "n_head_kv",
-            "multi_query_group_num",
-        ];
-        let heads = if shares_one {
-            1
-        } else {
-            self.count(&kv_heads)?.unwrap_or(query_heads)
+fn notes(config: &Config) -> Vec<String> {
+    let settings = config.settings();
+    let mut notes = Vec::new();
+    if config.family.is_none() {
+        let cause = match config.model_type() {
+            Some(name) => format!("anywarp does not know the model type {name:?}"),
+            None => "the file has no model_type".to_owned(),
         };
-        let head_dim = match self.count(&["head_dim", "kv_channels", "d_kv"])? {
-            Some(head_dim) => head_dim,
-            None => self
-                .required(&["hidden_size", "n_embd", "d_model"])?
-                .div_ceil(query_heads),
-        };
-        Ok([layers, 2, heads, head_dim])
+        notes.push(format!(
+            "{cause}, so this shape is a guess from the settings that other models use"
+        ));
     }
-
-    fn dtype(&self) -> Option<Dtype> {
-        match self.0["dtype"]
-            .as_str()
-            .or(self.0["torch_dtype"].as_str())?
-        {
-            "float16" => Some(Dtype::F16),
-            "bfloat16" => Some(Dtype::Bf16),
-            "float32" => Some(Dtype::F32),
-            _ => None,
-        }
+    if dtype(config).is_none() {
+        notes.push("the file gives no dtype that a cache can have, so bf16 is assumed".to_owned());
     }
-
-    /// The value of the first of `keys` that has one.
-    fn count(&self, keys: &[&str]) -> Result<Option<usize>> {
-        let Some(key) = keys.iter().find(|key| !self.0[key].is_null()) else {
-            return Ok(None);
-        };
-        let value = &self.0[key];
-        match value
-            .as_f64()
-            .filter(|n| n.fract() == 0.0 && (1.0..=1e6).contains(n))
-        {
-            Some(count) => Ok(Some(count as usize)),
-            None => bail!("{key} is {value}, but must be a whole number from 1 to 1,000,000"),
-        }
+    let quantized = [
+        "quantization_config.kv_cache_scheme",
+        "quantization_config.kv_cache_quant_algo",
+    ];
+    if config.shared(&quantized).is_some() {
+        notes.push("the file allows a quantized cache, but this is the unquantized one".to_owned());
     }
-
-    fn required(&self, keys: &[&str]) -> Result<usize> {
-        self.count(keys)?
-            .with_context(|| format!("it has no {}", keys[0]))
+    let indexer = [
+        "index_head_dim",
+        "indexer_head_dim",
+        "index_num_heads",
+        "sparse_attention_config",
+    ];
+    if settings.find(&indexer).is_some() {
+        notes.push("the keys of the sparse-attention indexer are left out".to_owned());
     }
+    if settings.find(&["cross_attention_layers"]).is_some() {
+        notes.push("the keys and values of cross-attention layers are left out".to_owned());
+    }
+    notes
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn families_of_models_are_understood() {
-        for (config, extents) in [
-            (
-                json!({"n_layer": 12, "n_head": 12, "n_embd": 768}),
-                [12, 2, 12, 64],
-            ),
-            (
-                json!({"n_layer": 40, "n_head": 48, "n_embd": 6144, "multi_query": true}),
-                [40, 2, 1, 128],
-            ),
-            (
-                json!({"num_hidden_layers": 61, "kv_lora_rank": 512, "qk_rope_head_dim": 64}),
-                [61, 1, 1, 576],
-            ),
-            (
-                json!({"num_hidden_layers": 42, "num_attention_heads": 16, "num_key_value_heads": 8,
-                    "hidden_size": 3584, "head_dim": 256, "kv_lora_rank": null}),
-                [42, 2, 8, 256],
-            ),
-        ] {
-            assert_eq!(Config(&config).extents().unwrap(), extents);
-        }
-    }
-}
+mod tests;

@@ -1,9 +1,16 @@
 //! The transfers that are timed.
+//!
+//! A model whose layers differ has a cache for each group of like layers, and an engine moves a
+//! block by one call for each group. So a transfer's bytes and time are sums over the groups.
+
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use anywarp::Device;
+use anywarp::kv::Axis::{Block, Dim, Head, HeadGroup, Layer, Part, Token};
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp_meter::Choice::{Blocks, Slots};
+use anywarp_meter::Route::{FromPageable, Offload, OnDevice, Onboard, ToPageable};
 use anywarp_meter::{Case, Decode, Meter, Pieces, Pool, Route};
 use indicatif::HumanBytes;
 use serde::Serialize;
@@ -13,11 +20,38 @@ const POOL_TRANSFERS: usize = 4;
 /// The stand-in for decode goes through its memory hundreds of times, which takes a CPU long.
 const CPU_DECODE_BYTES: usize = 2 << 20;
 
+/// Every transfer, in the order of the report.
+#[rustfmt::skip]
+const TRANSFERS: &[Transfer] = {
+    use Form::{DoubleBlocks, Engine, Fp8, LmCache, TwoRanks, Universal, XPacked};
+    use Work::{Batch, Gather, Move, OneBlock, Scatter};
+    &[
+        Transfer::new("engine to universal", OnDevice, Move(Engine, Universal)),
+        Transfer::new("universal to engine", OnDevice, Move(Universal, Engine)),
+        Transfer::new("block to block", OnDevice, Move(Engine, Engine)),
+        Transfer::new("to twice the block size", OnDevice, Move(Engine, DoubleBlocks)),
+        Transfer::new("to two ranks", OnDevice, Move(Engine, TwoRanks)),
+        Transfer::new("to x-packed keys", OnDevice, Move(Engine, XPacked)),
+        Transfer::new("to fp8", OnDevice, Move(Engine, Fp8)),
+        Transfer::new("from fp8", OnDevice, Move(Fp8, Engine)),
+        Transfer::new("one block", OnDevice, OneBlock(Engine, Universal)),
+        Transfer::new("gather tokens by slot", OnDevice, Gather(Engine, LmCache)),
+        Transfer::new("scatter tokens by slot", OnDevice, Scatter(LmCache, Engine)),
+        Transfer::new("offload to pinned memory", Offload, Move(Engine, Universal)),
+        Transfer::new("onboard from pinned memory", Onboard, Move(Universal, Engine)),
+        Transfer::new("offload to pageable memory", ToPageable, Move(Engine, Universal)),
+        Transfer::new("onboard from pageable memory", FromPageable, Move(Universal, Engine)),
+        Transfer::new("memcpy_batch on the device", OnDevice, Batch),
+        Transfer::new("memcpy_batch to pinned memory", Offload, Batch),
+        Transfer::new("memcpy_batch from pinned memory", Onboard, Batch),
+    ]
+};
+
 pub(super) struct Bench {
     meter: Meter,
-    engine: Pool,
-    universal: Pool,
-    tokens: usize,
+    groups: Vec<Shape>,
+    /// The blocks in one transfer.
+    blocks: usize,
 }
 
 pub(super) struct Transfer {
@@ -26,9 +60,30 @@ pub(super) struct Transfer {
     work: Work,
 }
 
+/// What a transfer moves, from the first form to the second.
+#[derive(Clone, Copy)]
 enum Work {
-    Blocks(Box<Case>),
-    Batch(Pieces),
+    /// Scattered blocks.
+    Move(Form, Form),
+    OneBlock(Form, Form),
+    /// Scattered tokens into blocks.
+    Gather(Form, Form),
+    /// Blocks into scattered tokens.
+    Scatter(Form, Form),
+    /// Pieces as kvbm sends them: the keys, or the values, of one layer of one block.
+    Batch,
+}
+
+/// How one side of a transfer holds the cache.
+#[derive(Clone, Copy)]
+enum Form {
+    Engine,
+    Universal,
+    LmCache,
+    DoubleBlocks,
+    TwoRanks,
+    XPacked,
+    Fp8,
 }
 
 #[derive(Serialize)]
@@ -40,11 +95,18 @@ pub(super) struct Figure {
     pub(super) ceiling_gb_per_second: f64,
 }
 
+/// The bytes in one block of every group, or `usize::MAX` if that overflows.
+pub(super) fn block_bytes(groups: &[Shape]) -> usize {
+    let sizes = groups.iter().map(Shape::block_bytes);
+    sizes.fold(0, usize::saturating_add)
+}
+
 impl Bench {
-    pub(super) fn new(device: &Device, shape: Shape, bytes: usize) -> Result<Self> {
+    pub(super) fn new(device: &Device, groups: Vec<Shape>, bytes: usize) -> Result<Self> {
+        let block_bytes = block_bytes(&groups);
         // An even number, so that they also make whole blocks of twice the size.
-        let blocks = (bytes / shape.block_bytes() / 2).max(1) * 2;
-        let pool_bytes = POOL_TRANSFERS * blocks * shape.block_bytes();
+        let blocks = (bytes / block_bytes / 2).max(1) * 2;
+        let pool_bytes = POOL_TRANSFERS * blocks * block_bytes;
         let (needed, free) = (3 * pool_bytes, device.info().memory()?.free);
         let [shown_needed, shown_free] = [needed, free].map(|bytes| HumanBytes(bytes as u64));
         ensure!(
@@ -53,141 +115,60 @@ impl Bench {
         );
         Ok(Self {
             meter: Meter::new(device, pool_bytes)?,
-            engine: Pool {
-                layout: Layout::VLLM_LBNHC,
-                shape,
-            },
-            universal: Pool {
-                layout: Layout::UNIVERSAL,
-                shape,
-            },
-            tokens: blocks * shape.block_size,
+            groups,
+            blocks,
         })
     }
 
-    pub(super) fn transfers(&mut self) -> Result<Vec<Transfer>> {
-        use Route::{FromPageable, Offload, OnDevice, Onboard, ToPageable};
-        let (engine, universal, shape) = (self.engine, self.universal, self.engine.shape);
-        let (packed, all) = (
-            Pool {
-                layout: Layout::LMCACHE,
-                shape,
-            },
-            self.tokens,
-        );
-        let permutes = self.permutes().into_iter();
-        let permutes = permutes.map(|(name, pools)| (name, OnDevice, pools, [Blocks; 2], all));
-        let (out, back) = ([engine, universal], [universal, engine]);
-        let others = [
-            ("one block", OnDevice, out, [Blocks; 2], shape.block_size),
-            (
-                "gather tokens by slot",
-                OnDevice,
-                [engine, packed],
-                [Slots, Blocks],
-                all,
-            ),
-            (
-                "scatter tokens by slot",
-                OnDevice,
-                [packed, engine],
-                [Blocks, Slots],
-                all,
-            ),
-            ("offload to pinned memory", Offload, out, [Blocks; 2], all),
-            (
-                "onboard from pinned memory",
-                Onboard,
-                back,
-                [Blocks; 2],
-                all,
-            ),
-            (
-                "offload to pageable memory",
-                ToPageable,
-                out,
-                [Blocks; 2],
-                all,
-            ),
-            (
-                "onboard from pageable memory",
-                FromPageable,
-                back,
-                [Blocks; 2],
-                all,
-            ),
-        ];
-        let mut transfers = Vec::new();
-        for (name, route, pools, choices, tokens) in permutes.chain(others) {
-            let case = Case::new(&mut self.meter, route, pools, choices, tokens)?;
-            let work = Work::Blocks(case.into());
-            transfers.push(Transfer { name, route, work });
-        }
-
-        // As kvbm sends them: a piece is the keys, or the values, of one layer of one block.
-        let per_block = shape.layers * shape.parts;
-        let (bytes, count) = (
-            shape.block_bytes() / per_block,
-            all / shape.block_size * per_block,
-        );
-        for (name, route) in [
-            ("memcpy_batch on the device", OnDevice),
-            ("memcpy_batch to pinned memory", Offload),
-            ("memcpy_batch from pinned memory", Onboard),
-        ] {
-            let work = Work::Batch(Pieces::new(&mut self.meter, route, bytes, count, [0, 0]));
-            transfers.push(Transfer { name, route, work });
-        }
-        Ok(transfers)
-    }
-
-    /// The changes of layout, within the device, that the model's shape allows.
-    fn permutes(&self) -> Vec<(&'static str, [Pool; 2])> {
-        use anywarp::kv::Axis::{Block, Dim, Head, HeadGroup, Layer, Part, Token};
-        let (engine, universal, shape) = (self.engine, self.universal, self.engine.shape);
-        let reshaped = |shape| Pool { shape, ..universal };
-        let from_engine = |layout| [engine, Pool { layout, shape }];
-        let doubled = reshaped(Shape {
-            block_size: 2 * shape.block_size,
-            ..shape
-        });
-        let mut list = vec![
-            ("engine to universal", [engine, universal]),
-            ("universal to engine", [universal, engine]),
-            ("block to block", [engine, engine]),
-            ("to twice the block size", [engine, doubled]),
-        ];
-        if shape.heads.is_multiple_of(2) {
-            let ranks = Layout::new(&[HeadGroup, Block, Head, Layer, Part, Token, Dim]);
-            list.push(("to two ranks", from_engine(ranks.with_head_groups(2))));
-        }
-        if (shape.head_dim * shape.dtype.size()).is_multiple_of(16) {
-            list.push(("to x-packed keys", from_engine(Layout::VLLM_PAGED)));
-        }
-        if shape.dtype.size() == 2 {
-            let fp8 = reshaped(Shape {
-                dtype: Dtype::F8E4M3,
-                ..shape
-            });
-            list.extend([("to fp8", [engine, fp8]), ("from fp8", [fp8, engine])]);
-        }
-        list
-    }
-
-    pub(super) fn time(&mut self, Transfer { name, route, work }: Transfer) -> Result<Figure> {
-        let (bytes, time) = match work {
-            Work::Blocks(case) => (case.bytes(), case.time(&mut self.meter)?),
-            Work::Batch(pieces) => (pieces.total(), pieces.time(&mut self.meter, route)?),
+    /// The transfers that the shape of every group allows.
+    pub(super) fn transfers(&self) -> Vec<&'static Transfer> {
+        let suits_all = |form: Form| self.groups.iter().all(|shape| form.suits(shape));
+        let is_allowed = |transfer: &&Transfer| match transfer.work {
+            Work::Move(from, to) => suits_all(from) && suits_all(to),
+            _ => true,
         };
-        let ceiling = self.meter.ceiling(route, bytes)?;
+        TRANSFERS.iter().filter(is_allowed).collect()
+    }
+
+    pub(super) fn time(&mut self, transfer: &Transfer) -> Result<Figure> {
+        let mut bytes = 0;
+        let mut time = Duration::ZERO;
+        for shape in self.groups.clone() {
+            let (group_bytes, group_time) = self.time_group(transfer, shape)?;
+            bytes += group_bytes;
+            time += group_time;
+        }
+        let ceiling = self.meter.ceiling(transfer.route, bytes)?;
         let [gb_per_second, ceiling_gb_per_second] =
             [time, ceiling].map(|t| bytes as f64 / t.as_secs_f64() / 1e9);
         Ok(Figure {
-            name,
+            name: transfer.name,
             bytes,
             gb_per_second,
             ceiling_gb_per_second,
         })
+    }
+
+    /// The bytes and the time of one group's share of a transfer.
+    fn time_group(&mut self, transfer: &Transfer, shape: Shape) -> Result<(usize, Duration)> {
+        let route = transfer.route;
+        let (forms, choices, blocks) = match transfer.work {
+            Work::Move(from, to) => ([from, to], [Blocks; 2], self.blocks),
+            Work::OneBlock(from, to) => ([from, to], [Blocks; 2], 1),
+            Work::Gather(from, to) => ([from, to], [Slots, Blocks], self.blocks),
+            Work::Scatter(from, to) => ([from, to], [Blocks, Slots], self.blocks),
+            Work::Batch => {
+                let per_block = shape.layers * shape.parts;
+                let bytes = shape.block_bytes() / per_block;
+                let count = self.blocks * per_block;
+                let pieces = Pieces::new(&mut self.meter, route, bytes, count, [0, 0]);
+                return Ok((pieces.total(), pieces.time(&mut self.meter, route)?));
+            }
+        };
+        let pools = forms.map(|form| form.pool(shape));
+        let tokens = blocks * shape.block_size;
+        let case = Case::new(&mut self.meter, route, pools, choices, tokens)?;
+        Ok((case.bytes(), case.time(&mut self.meter)?))
     }
 
     pub(super) fn decode_slowdown(&mut self) -> Result<f64> {
@@ -198,14 +179,50 @@ impl Bench {
             usize::MAX
         };
         let decode = Decode::new(&device, self.meter.host.len().min(most))?;
-        let pools = [self.engine, self.universal];
-        let offload = Case::new(
-            &mut self.meter,
-            Route::Offload,
-            pools,
-            [Blocks; 2],
-            self.tokens,
-        )?;
-        Ok(offload.slowdown(&mut self.meter, &decode)?)
+        let offload = |&shape: &Shape| {
+            let pools = [Form::Engine, Form::Universal].map(|form| form.pool(shape));
+            let tokens = self.blocks * shape.block_size;
+            Case::new(&mut self.meter, Offload, pools, [Blocks; 2], tokens)
+        };
+        let offloads: Vec<Case> = self.groups.iter().map(offload).collect::<Result<_, _>>()?;
+        Ok(Case::slowdown_of_all(&offloads, &mut self.meter, &decode)?)
+    }
+}
+
+impl Transfer {
+    const fn new(name: &'static str, route: Route, work: Work) -> Self {
+        Self { name, route, work }
+    }
+}
+
+impl Form {
+    fn suits(self, shape: &Shape) -> bool {
+        match self {
+            Self::TwoRanks => shape.heads.is_multiple_of(2),
+            Self::XPacked => (shape.head_dim * shape.dtype.size()).is_multiple_of(16),
+            Self::Fp8 => shape.dtype.size() == 2,
+            Self::Engine | Self::Universal | Self::LmCache | Self::DoubleBlocks => true,
+        }
+    }
+
+    fn pool(self, mut shape: Shape) -> Pool {
+        let layout = match self {
+            Self::Engine => Layout::VLLM_LBNHC,
+            Self::Universal => Layout::UNIVERSAL,
+            Self::LmCache => Layout::LMCACHE,
+            Self::XPacked => Layout::VLLM_PAGED,
+            Self::TwoRanks => {
+                Layout::new(&[HeadGroup, Block, Head, Layer, Part, Token, Dim]).with_head_groups(2)
+            }
+            Self::DoubleBlocks => {
+                shape.block_size *= 2;
+                Layout::UNIVERSAL
+            }
+            Self::Fp8 => {
+                shape.dtype = Dtype::F8E4M3;
+                Layout::UNIVERSAL
+            }
+        };
+        Pool { layout, shape }
     }
 }
