@@ -95,7 +95,8 @@ def load_cache(path: str, device: str = "cpu") -> DynamicCache:
     """Read a cache in the `layers` form onto a device, or raise `ValueError`."""
     with safe_open(path, framework="pt", device=device) as file:
         description = (file.metadata() or {}).get(LAYERS_KEY)
-        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+        # Copies, so that the cache does not depend on the file staying as it is.
+        tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     if description is None:
         return full_attention_cache(tensors)
 

@@ -31,6 +31,7 @@ LONG_PROMPT = 40
 SHORT_PROMPT = 5
 
 COMMON = {
+    "dtype": "float32",
     "vocab_size": 128,
     "hidden_size": 64,
     "intermediate_size": 64,

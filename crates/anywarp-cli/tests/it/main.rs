@@ -8,6 +8,7 @@ mod convert_errors;
 mod convert_names;
 mod convert_output;
 mod convert_state;
+mod convert_transformers;
 mod devices;
 #[cfg(all(feature = "cpu", target_os = "linux"))]
 mod exec;

@@ -38,8 +38,13 @@ pub(crate) fn binary() -> PathBuf {
 }
 
 pub(crate) fn sample() -> PathBuf {
+    in_package("data/smollm2.safetensors")
+}
+
+/// A file of this package. A nextest archive moves the sources, so they are found at run time.
+pub(crate) fn in_package(path: &str) -> PathBuf {
     let package = env::var_os("CARGO_MANIFEST_DIR").unwrap();
-    Path::new(&package).join("data/smollm2.safetensors")
+    Path::new(&package).join(path)
 }
 
 impl Sandbox {
