@@ -5,6 +5,7 @@
 
 mod methods;
 mod random;
+mod shadowing;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -45,16 +46,27 @@ fn main() -> Result<(), Box<dyn Error>> {
         "inference",
         "memory",
         "panics",
+        "traits",
     ] {
         groups.push((name, fs::read_to_string(format!("cases/{name}.rs"))?));
     }
     let folder = PathBuf::from(env::var("OUT_DIR")?);
     for (name, source) in groups {
-        fs::write(
-            folder.join(format!("{name}.rs")),
-            twins(&source.replace("//!", "//")),
-        )?;
+        let mut text = twins(&source.replace("//!", "//"));
+        if name == "random" {
+            text = random::in_context(&text);
+        }
+        fs::write(folder.join(format!("{name}.rs")), text)?;
     }
+    let shadowed = shadowing::cases();
+    fs::write(
+        folder.join("shadowed_on_host.rs"),
+        shadowing::on_host(&shadowed),
+    )?;
+    fs::write(
+        folder.join("shadowed_kernels.rs"),
+        shadowing::as_kernels(&shadowed),
+    )?;
     Ok(())
 }
 
@@ -80,7 +92,7 @@ fn twins(source: &str) -> String {
                 format!("|device, x, out, n| device::run_{name}::launch(device, x, out, n)");
             (
                 kernel,
-                format!("Case {{ name: {name:?}, host: host::{name}, launch: {launch} }},\n"),
+                format!("Case {{ name: {name:?}, host: host::{name}, host_copy: device::{name}, launch: {launch} }},\n"),
             )
         })
         .unzip();

@@ -1,7 +1,8 @@
 //! Random functions that are valid Rust and always end.
 //!
 //! Every expression is made for an intended type, but many literals and variables leave theirs to
-//! inference. So literals fit every type, and methods are called by their full paths.
+//! inference. So literals fit every type, and methods are called by their full paths or on a cast.
+//! The functions stand inside a `macro_rules!`, and use its fragments.
 
 use fastrand::Rng;
 
@@ -17,6 +18,27 @@ const RESULTS: usize = 8;
 
 /// Each function has this variable, whose variant changes with the path that is taken.
 const HELD: &str = "let mut held: Option<(u64, Option<bool>)> = None;\n";
+
+/// A trait that the macro cannot see, whose methods lose to the standard ones, and one that it can.
+const SHADOWS: &str = "
+use crate::differential::Shadow as _;
+trait Scramble { fn scramble(self) -> Self; }
+impl<T: Number> Scramble for T { fn scramble(self) -> Self { self * self - T::ONE } }
+";
+
+/// Puts the modules of cases inside a macro. Without its grouping, each fragment means something else.
+pub(crate) fn in_context(modules: &str) -> String {
+    let modules = modules.replace(
+        "use anywarp::prelude::*;",
+        &format!("use anywarp::prelude::*;{SHADOWS}"),
+    );
+    format!(
+        "macro_rules! cases {{
+            ($integer:expr, $float:expr, $bool:expr, $second:expr, $small:pat, $byte:ty) => {{ {modules} }};
+        }}
+        cases!(3 | 4, 0.5 + 2.0, true || false, |_, second| second, 0 | 3, u8);"
+    )
+}
 
 pub(crate) fn case(seed: u64) -> String {
     let mut rng = Rng::with_seed(seed);
@@ -195,8 +217,9 @@ impl Generator {
 
     /// An expression that reaches `a` and `b` through closures.
     fn functional(&mut self, ty: Type, a: String, b: String, depth: u32) -> String {
-        let count = format!("{} as u8 % 4", self.expression(self.types[2], depth));
-        match self.rng.u32(..4) {
+        let count = format!("{} as $byte % 4", self.expression(self.types[2], depth));
+        match self.rng.u32(..5) {
+            4 => format!("$second({a}, {b})"),
             0 => format!(
                 "({{ let t: {ty} = {a}; (|t: {ty}| t {} {b})(t) }})",
                 self.operator(ty)
@@ -309,6 +332,9 @@ impl Generator {
 
     fn literal(&mut self, ty: Type) -> String {
         match (ty, self.rng.u32(..8)) {
+            ("bool", 2) => "$bool".into(),
+            ("f32" | "f64", 2) => "$float".into(),
+            (_, 2) => "$integer".into(),
             ("bool", _) => self.rng.bool().to_string(),
             (_, 0) => format!("{ty}::{}", self.pick(&["MIN", "MAX"])),
             ("f32" | "f64", _) => self
@@ -343,7 +369,7 @@ impl Generator {
                     self.expression("bool", depth),
                 );
                 format!(
-                    "(match {value} {{ 0 | 3 => {a}, 1..=40 if {guard} => {b}, _ => {} }})",
+                    "(match {value} {{ _small @ $small => {a}, 1..=40 if {guard} => {b}, _ => {} }})",
                     self.literal(ty)
                 )
             }
@@ -378,7 +404,11 @@ impl Generator {
 
     fn float(&mut self, ty: Type, a: String, b: String, depth: u32) -> String {
         let integer = self.integer_type();
-        match self.rng.u32(..5) {
+        match self.rng.u32(..6) {
+            5 => format!(
+                "({a} as {ty}).{}()",
+                self.pick(&["abs", "floor", "scramble"])
+            ),
             0 => format!("(-{a})"),
             1 => format!(
                 "{ty}::{}({a})",
@@ -391,7 +421,11 @@ impl Generator {
 
     fn integer(&mut self, ty: Type, a: String, b: String, depth: u32) -> String {
         let other = self.any_type();
-        match self.rng.u32(..9) {
+        match self.rng.u32(..10) {
+            9 => format!(
+                "({a} as {ty}).{}()",
+                self.pick(&["swap_bytes", "wrapping_neg", "scramble"])
+            ),
             0 => format!("(!{a})"),
             1 => format!("({a} {} ({b} | 1))", self.pick(&["/", "%"])),
             2 => format!(

@@ -81,6 +81,15 @@ pub(crate) fn kernel<'a>(
         .chain((!is_generic).then_some(None))
     {
         let (generics, types) = infer::instance(program, id, signature, listed)?;
+        let is_listable = |ty: &Type| ty.is_plain() || matches!(ty, Type::Const(_));
+        if let Some(generic) = generics.iter().find(|it| !is_listable(&it.argument)) {
+            let message = format!(
+                "a kernel's generic arguments are numbers, `bool` and arrays of them, and `{}` is none; \
+                 choose between variants with a const generic",
+                generic.argument
+            );
+            return Err(Error::unsupported_syntax(listed, message));
+        }
         let instance = (
             id,
             generics

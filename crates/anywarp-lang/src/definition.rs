@@ -119,10 +119,8 @@ impl<'a> Definition<'a> {
 
     /// The last segment of each path in its attributes of this name, such as `derive`.
     pub(crate) fn listed_in(&self, name: &str) -> Vec<String> {
-        let attributes = self.attributes.iter().filter(|it| it.path().is_ident(name));
-        let entries = attributes.flat_map(arguments_of);
-        entries
-            .filter_map(|entry| Some(entry.path().segments.last()?.ident.to_string()))
+        listed_paths(self.attributes, name)
+            .filter_map(|path| Some(path.segments.last()?.ident.to_string()))
             .collect()
     }
 
@@ -130,6 +128,17 @@ impl<'a> Definition<'a> {
         refuse_cfg(self.attributes)?;
         self.owner.map_or(Ok(()), |owner| refuse_cfg(&owner.attrs))
     }
+}
+
+/// The paths in the attributes of this name, such as `derive`.
+pub(crate) fn listed_paths(
+    attributes: &[Attribute],
+    name: &str,
+) -> impl Iterator<Item = syn::Path> {
+    let named = attributes.iter().filter(move |it| it.path().is_ident(name));
+    named
+        .flat_map(arguments_of)
+        .map(|entry| entry.path().clone())
 }
 
 pub(crate) fn input_type(input: &FnArg) -> &syn::Type {

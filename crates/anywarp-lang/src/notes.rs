@@ -4,7 +4,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use syn::{Block, Expr, Ident, PatIdent};
+use proc_macro2::Span;
+use syn::{Block, Expr, ExprMethodCall, Ident, PatIdent, Path};
 
 use crate::scalar::Scalar;
 
@@ -19,6 +20,7 @@ pub(crate) struct Notes {
     pub(crate) undropped: HashSet<*const Ident>,
     /// The bodies of functions that GPU code cannot use, which are left as they were written.
     pub(crate) host_only: HashSet<*const Block>,
+    pub(crate) resolutions: Resolutions,
 }
 
 #[derive(Clone, Debug)]
@@ -29,4 +31,88 @@ pub(crate) enum Claim {
     Inferred(Scalar),
     /// The callee is the function of this full path.
     Builtin(String),
+}
+
+/// What the names were taken to mean that a trait of the user's could have given another meaning.
+#[derive(Default)]
+pub(crate) struct Resolutions {
+    pub(crate) methods: HashMap<*const ExprMethodCall, Method>,
+    /// For each function that is named as in `f32::from`, its trait, or `None` if it is the type's own.
+    pub(crate) functions: HashMap<*const Expr, Option<Path>>,
+    /// The checks that begin each function or constant, by its name.
+    pub(crate) checks: HashMap<*const Ident, Vec<Check>>,
+    /// The names of the structs and enums that a [`Provider::Family`] must recognise.
+    pub(crate) declared: HashSet<*const Ident>,
+}
+
+impl Resolutions {
+    pub(crate) fn require(&mut self, item: &Ident, check: Check) {
+        self.checks.entry(item).or_default().push(check);
+    }
+}
+
+/// The method that a call was compiled as.
+pub(crate) struct Method {
+    /// How many references the search passes through to reach the method's type.
+    pub(crate) references: usize,
+    pub(crate) self_kind: SelfKind,
+    pub(crate) unsizing: Unsizing,
+    /// `None` if the receiver is certain to have the method.
+    pub(crate) provider: Option<Provider>,
+    /// The receiver starts with a name such as `None`, of which a copy would have no known type.
+    pub(crate) starts_at_constructor: bool,
+}
+
+/// How a method takes `self`.
+#[derive(Clone, Copy)]
+pub(crate) enum SelfKind {
+    Value,
+    Shared,
+    Unique,
+    /// `&self`, of a trait that references have too, so that the outermost one is `self`.
+    SharedOutermost,
+}
+
+/// What the receiver of a slice's method is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unsizing {
+    /// The method is not a slice's.
+    None,
+    Slice,
+    /// An array, or perhaps a slice: inference does not tell them apart after a branch.
+    Array,
+}
+
+/// Where a method comes from, which says how to test that the receiver has it.
+pub(crate) enum Provider {
+    /// The type itself or, for a type parameter, its bounds.
+    Type { arguments: usize },
+    /// The standard library, if the type is of this family in `anywarp::kernel::confirm`.
+    Family(&'static str),
+    /// The trait of this name in `anywarp::kernel`, which must be in scope.
+    Anywarp(&'static str),
+    /// An `impl` that was compiled, unless the `owner` has a method of that name itself.
+    Trait {
+        path: Path,
+        owner: Option<Owner>,
+        arguments: usize,
+    },
+}
+
+/// A type, as it can stand before `::`.
+pub(crate) enum Owner {
+    Scalar(Scalar),
+    Named(Ident),
+    Slice,
+}
+
+pub(crate) enum Check {
+    /// The path is the trait that GPU code knows by this name.
+    Trait(Path, String),
+    /// The type has the constants of `Number`, and that trait is in scope.
+    IsNumber(Scalar, Span),
+    /// The constant is the type's own or, for a type parameter, that of a bound.
+    OwnConstant(Owner, Ident),
+    /// The constant is that of this trait, and the type has none of that name itself.
+    TraitConstant(Owner, Path, Ident),
 }

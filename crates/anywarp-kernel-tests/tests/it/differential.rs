@@ -14,8 +14,21 @@ const MAX_ULP: u64 = 4;
 struct Case {
     name: &'static str,
     host: fn(&[u64], &mut [u64]),
+    /// The function in the `#[gpu_kernel]` module, as the host calls it.
+    host_copy: fn(&[u64], &mut [u64]),
     launch: fn(&Device, &Buffer<u64>, &mut Buffer<u64>, u32) -> Result<()>,
 }
+
+/// Random functions call methods of these names, and must reach the numbers' own.
+#[expect(dead_code, reason = "rustc finds the other methods first")]
+trait Shadow {
+    fn abs(&self) {}
+    fn floor(&mut self) {}
+    fn swap_bytes(&self) {}
+    fn wrapping_neg(&mut self) {}
+}
+
+impl<T: Number> Shadow for T {}
 
 macro_rules! group {
     ($name:ident, $check:expr) => {
@@ -46,6 +59,7 @@ group!(data, exactly);
 group!(inference, exactly);
 group!(memory, exactly);
 group!(panics, exactly);
+group!(traits, exactly);
 group!(random, exactly);
 group!(exact_methods, exactly);
 group!(approximate_methods, nearly);
@@ -82,11 +96,13 @@ fn compare(
 
     let mut host_panicked = false;
     for (x, found) in inputs.chunks(INPUT_WORDS).zip(outputs.chunks(OUTPUT_WORDS)) {
-        let mut expected = [0; OUTPUT_WORDS];
-        let finished =
-            panic::catch_unwind(AssertUnwindSafe(|| (case.host)(x, &mut expected))).is_ok();
-        expected[OUTPUT_WORDS - 1] = finished.into();
-        host_panicked |= !finished;
+        let expected = on_host(case.host, x);
+        host_panicked |= expected[OUTPUT_WORDS - 1] == 0;
+        if on_host(case.host_copy, x) != expected {
+            return Err(format!(
+                "{name}({x:x?}): the macro has changed it for the host"
+            ));
+        }
         if let Some(at) = (0..OUTPUT_WORDS).find(|&at| !agree(expected[at], found[at])) {
             return Err(format!(
                 "{name}({x:x?}): out[{at}] is {:#x}, not {:#x}",
@@ -98,6 +114,13 @@ fn compare(
         return Err(format!("{name}: only one of host and device panicked"));
     }
     Ok(())
+}
+
+fn on_host(function: fn(&[u64], &mut [u64]), x: &[u64]) -> [u64; OUTPUT_WORDS] {
+    let mut out = [0; OUTPUT_WORDS];
+    let finished = panic::catch_unwind(AssertUnwindSafe(|| function(x, &mut out))).is_ok();
+    out[OUTPUT_WORDS - 1] = finished.into();
+    out
 }
 
 fn on_device(device: &Device, case: &Case, inputs: &[u64]) -> Result<(Vec<u64>, bool)> {

@@ -7,6 +7,7 @@ mod examples;
 mod fragments;
 mod launches;
 mod refused;
+mod shadowing;
 mod sizes;
 mod vectors;
 mod workloads;

@@ -24,4 +24,12 @@ fn single_reference(y: &mut f32, n: u32) {}
 #[gpu_kernel(block_size = 32)]
 fn no_instances<T: Number>(y: &mut [T], n: u32) {}
 
+#[gpu_kernel]
+mod marked {
+    pub struct Causal;
+
+    #[gpu_kernel(block_size = 32, instances = [<Causal>])]
+    fn by_a_struct<Mask>(y: &mut [f32], n: u32) {}
+}
+
 fn main() {}

@@ -125,4 +125,14 @@ fn repointed_under_a_closure(x: &[f32], y: &mut [f32], n: u32) {
     add();
 }
 
+#[gpu_kernel(block_size = 32)]
+fn configured(y: &mut [bool]) {
+    y[0] = cfg!(unix);
+}
+
+#[gpu_kernel(block_size = 32)]
+fn reinterpreted(x: &[u8]) {
+    let words = unsafe { x.align_to::<u32>() };
+}
+
 fn main() {}

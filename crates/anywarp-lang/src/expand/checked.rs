@@ -8,11 +8,13 @@ use std::mem;
 use std::ptr;
 
 use proc_macro2::{Ident, Span};
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, Item, Lit, Stmt, parse_quote_spanned};
 
+use super::confirm::{self, Probes};
+use crate::definition::listed_paths;
 use crate::notes::{Claim, Notes};
 use crate::scalar::Scalar;
 
@@ -22,33 +24,58 @@ pub(super) fn annotate(item: &mut Item, notes: &Notes) {
             notes,
             is_constant: false,
             half_types: Vec::new(),
+            probes: Probes::default(),
         }
         .visit_item_mut(item);
     }
 }
 
-/// An item that conflicts with any `impl Drop` for this one, if GPU code makes values of it.
-pub(super) fn drop_check(item: &Item, notes: &Notes) -> Option<Item> {
+/// The derived traits that GPU code gives their usual meaning.
+const DERIVES: [&str; 4] = ["Clone", "Default", "PartialEq", "PartialOrd"];
+
+/// If GPU code makes values of this type, an item that conflicts with any `impl Drop` for it, and
+/// that confirms its derives.
+pub(super) fn type_checks(item: &Item, notes: &Notes) -> Option<Item> {
     let (Item::Struct(syn::ItemStruct {
-        ident, generics, ..
+        attrs,
+        ident,
+        generics,
+        ..
     })
     | Item::Enum(syn::ItemEnum {
-        ident, generics, ..
+        attrs,
+        ident,
+        generics,
+        ..
     })) = item
     else {
         return None;
     };
+    if !notes.undropped.contains(&ptr::from_ref(ident)) {
+        return None;
+    }
     let (declared, arguments, clause) = generics.split_for_impl();
     let span = Span::call_site().located_at(ident.span());
-    notes.undropped.contains(&ptr::from_ref(ident)).then(|| {
-        parse_quote_spanned! {span=>
-            #[allow(dead_code, drop_bounds)]
-            const _: () = {
-                trait GpuCodeCannotRunDrop {}
-                impl<T: ::core::ops::Drop> GpuCodeCannotRunDrop for T {}
-                impl #declared GpuCodeCannotRunDrop for #ident #arguments #clause {}
-            };
-        }
+    let derives = listed_paths(attrs, "derive").filter_map(|path| {
+        let name = path.segments.last()?.ident.to_string();
+        DERIVES
+            .contains(&&*name)
+            .then(|| confirm::trait_check(&path, &name))
+    });
+    let is_asked_for = notes.resolutions.declared.contains(&ptr::from_ref(ident));
+    let family = is_asked_for.then(|| {
+        let confirm = confirm::confirm(span);
+        quote!(impl #declared #confirm::Has<#confirm::OfDeclaredType> for #ident #arguments #clause {})
+    });
+    Some(parse_quote_spanned! {span=>
+        #[allow(dead_code, drop_bounds)]
+        const _: () = {
+            trait GpuCodeCannotRunDrop {}
+            impl<T: ::core::ops::Drop> GpuCodeCannotRunDrop for T {}
+            impl #declared GpuCodeCannotRunDrop for #ident #arguments #clause {}
+            #family
+            #(#derives)*
+        };
     })
 }
 
@@ -62,10 +89,11 @@ fn half_check(name: &Ident) -> Stmt {
 
 struct Annotator<'n> {
     notes: &'n Notes,
-    /// Constant evaluation cannot call the function that converts an index.
+    /// Constant evaluation cannot call the function that converts an index, nor any trait's method.
     is_constant: bool,
     /// The names `f16` and `bf16` that have been met, and not yet been given their check.
     half_types: Vec<Ident>,
+    probes: Probes,
 }
 
 impl Annotator<'_> {
@@ -73,6 +101,21 @@ impl Annotator<'_> {
         let outer = mem::replace(&mut self.is_constant, is_constant);
         visit(self);
         self.is_constant = outer;
+    }
+
+    fn is_host_only(&self, body: &syn::Block) -> bool {
+        self.notes.host_only.contains(&ptr::from_ref(body))
+    }
+
+    /// Visits the function or constant of this name, and gives the statements that must begin it.
+    fn confirming(&mut self, name: *const Ident, visit: impl FnOnce(&mut Self)) -> Vec<Stmt> {
+        let outer = mem::take(&mut self.probes);
+        visit(self);
+        let mut probes = mem::replace(&mut self.probes, outer);
+        let checks = self.notes.resolutions.checks.get(&name);
+        let mut statements = probes.checks(checks.map_or(&[], Vec::as_slice));
+        statements.extend(probes.into_module());
+        statements
     }
 
     /// Whether inference took an argument for an index, as it does that of a slice's `get`.
@@ -107,28 +150,52 @@ impl Annotator<'_> {
 impl VisitMut for Annotator<'_> {
     fn visit_item_mut(&mut self, item: &mut Item) {
         let is_constant = !matches!(item, Item::Fn(function) if function.sig.constness.is_none());
-        if !matches!(item, Item::Fn(it) if self.notes.host_only.contains(&ptr::from_ref(&*it.block)))
-        {
-            self.in_context(is_constant, |this| visit_mut::visit_item_mut(this, item));
+        self.in_context(is_constant, |this| visit_mut::visit_item_mut(this, item));
+    }
+
+    fn visit_item_fn_mut(&mut self, function: &mut syn::ItemFn) {
+        if !self.is_host_only(&function.block) {
+            let checks = self.confirming(&function.sig.ident, |this| {
+                visit_mut::visit_item_fn_mut(this, function)
+            });
+            function.block.stmts.splice(..0, checks);
         }
     }
 
     fn visit_impl_item_fn_mut(&mut self, function: &mut syn::ImplItemFn) {
-        if !self
-            .notes
-            .host_only
-            .contains(&ptr::from_ref(&function.block))
-        {
-            let is_constant = function.sig.constness.is_some();
-            self.in_context(is_constant, |this| {
-                visit_mut::visit_impl_item_fn_mut(this, function)
+        if !self.is_host_only(&function.block) {
+            let checks = self.confirming(&function.sig.ident, |this| {
+                this.in_context(function.sig.constness.is_some(), |this| {
+                    visit_mut::visit_impl_item_fn_mut(this, function)
+                })
             });
+            function.block.stmts.splice(..0, checks);
         }
+    }
+
+    fn visit_item_const_mut(&mut self, constant: &mut syn::ItemConst) {
+        let checks = self.confirming(&constant.ident, |this| {
+            visit_mut::visit_item_const_mut(this, constant)
+        });
+        prepend(checks, &mut constant.expr);
+    }
+
+    fn visit_impl_item_const_mut(&mut self, constant: &mut syn::ImplItemConst) {
+        let checks = self.confirming(&constant.ident, |this| {
+            visit_mut::visit_impl_item_const_mut(this, constant)
+        });
+        prepend(checks, &mut constant.expr);
+    }
+
+    fn visit_expr_closure_mut(&mut self, closure: &mut syn::ExprClosure) {
+        self.in_context(false, |this| {
+            visit_mut::visit_expr_closure_mut(this, closure)
+        });
     }
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {
         let checks = block.stmts.iter().filter_map(|statement| match statement {
-            Stmt::Item(item) => drop_check(item, self.notes).map(Stmt::Item),
+            Stmt::Item(item) => type_checks(item, self.notes).map(Stmt::Item),
             _ => None,
         });
         let mut checks: Vec<_> = checks.collect();
@@ -178,6 +245,14 @@ impl VisitMut for Annotator<'_> {
 
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         let claim = self.notes.claims.get(&ptr::from_ref(expr));
+        let resolutions = &self.notes.resolutions;
+        let function = resolutions.functions.get(&ptr::from_ref(expr));
+        let method = match expr {
+            Expr::MethodCall(call) if !self.is_constant => {
+                resolutions.methods.get(&ptr::from_ref(call))
+            }
+            _ => None,
+        };
         match expr {
             Expr::Index(index) => {
                 self.visit_expr_mut(&mut index.expr);
@@ -202,6 +277,12 @@ impl VisitMut for Annotator<'_> {
                 visit_mut::visit_expr_mut(self, expr);
             }
             _ => visit_mut::visit_expr_mut(self, expr),
+        }
+        if let Some(method) = method {
+            self.probes.method_call(expr, method);
+        }
+        if let Some(provider) = function {
+            self.probes.associated_function(expr, provider.as_ref());
         }
         match claim {
             None => {}
@@ -241,6 +322,17 @@ impl VisitMut for HalfTypes<'_> {
         );
         visit_mut::visit_type_path_mut(self, ty);
     }
+}
+
+/// Puts statements before the value of a constant.
+fn prepend(statements: Vec<Stmt>, value: &mut Expr) {
+    if statements.is_empty() {
+        return;
+    }
+    let mut block: syn::ExprBlock = parse_quote_spanned!(beside(value)=> { #(#statements)* });
+    let tail = mem::replace(value, Expr::PLACEHOLDER);
+    block.block.stmts.push(Stmt::Expr(tail, None));
+    *value = block.into();
 }
 
 /// A span at the expression for errors, but of this macro for lints and editions.

@@ -199,7 +199,7 @@ fn host_type(function: &ItemFn, written: Option<&syn::Type>, ty: &Type) -> Token
     quote!([#element; #len])
 }
 
-fn scalar_tokens(ty: Scalar) -> TokenStream {
+pub(super) fn scalar_tokens(ty: Scalar) -> TokenStream {
     let name = Ident::new(ty.name(), Span::call_site());
     if ty.is_half() {
         quote!(::anywarp::kernel::#name)

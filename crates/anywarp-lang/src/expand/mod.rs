@@ -4,7 +4,9 @@
 //! The rest of a module stays as it is, so its helpers can be called on the host too.
 
 mod checked;
+mod confirm;
 mod launcher;
+mod receiver;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -109,13 +111,18 @@ impl Unit {
                 .map(|error| Err(error.clone().into())),
         });
         let kernels: Vec<_> = kernels.collect();
+        // Code that no kernel reaches is the host's, and may use any trait.
+        let resolutions = std::mem::take(&mut program.notes.resolutions);
         // A helper that was refused on a kernel's behalf still needs its indices rewritten.
         if !kernels.iter().flatten().any(is_refused) {
             declared
                 .into_iter()
                 .for_each(|id| note_if_host_only(&mut program, id));
         }
-        let notes = std::mem::take(&mut program.notes);
+        let notes = Notes {
+            resolutions,
+            ..std::mem::take(&mut program.notes)
+        };
         drop(program);
         drop(storage);
         Ok(Self {
@@ -129,7 +136,7 @@ impl Unit {
     fn into_tokens(mut self) -> TokenStream {
         let mut tokens = TokenStream::new();
         for item in &mut self.items {
-            checked::drop_check(item, &self.notes).to_tokens(&mut tokens);
+            checked::type_checks(item, &self.notes).to_tokens(&mut tokens);
             checked::annotate(item, &self.notes);
             macro_calls::close(item);
         }

@@ -4,12 +4,15 @@ use proc_macro2::Span;
 use syn::{AngleBracketedGenericArguments, Expr, RangeLimits};
 
 use super::Checker;
+use super::generics::operator_trait;
 use super::names::Named;
+use super::resolutions::RANGE_CONTAINS;
 use super::table::Kind;
 use crate::definition::{Syntax, input_type};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
 use crate::library::Shelf;
+use crate::notes::Check;
 use crate::program::{Instance, ItemId, name_of};
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -67,9 +70,27 @@ impl<'a> Checker<'_, 'a> {
         let (name, span) = (name_of(&call.method), call.method.span());
         let args: Vec<_> = call.args.iter().collect();
         if let ("contains", [item], Expr::Range(range)) = (&*name, &*args, bare(&call.receiver)) {
+            self.note_method(call, Some(RANGE_CONTAINS));
             return self.range_contains(range, item, span);
         }
         let written_receiver = self.expr(&call.receiver)?;
+        let receiver = self.peel(written_receiver);
+        let member = self.own_member(&self.type_of(receiver), &name, span)?;
+        let method = self.describe_method(call, written_receiver, member);
+        let result = self.apply_method(call, written_receiver, member.is_some())?;
+        self.note_method(call, method);
+        Ok(result)
+    }
+
+    fn apply_method(
+        &mut self,
+        call: &'a syn::ExprMethodCall,
+        written_receiver: ExprId,
+        is_users: bool,
+    ) -> Result<ExprId> {
+        let name = name_of(&call.method);
+        let span = call.method.span();
+        let args: Vec<_> = call.args.iter().collect();
         let mut receiver = self.peel(written_receiver);
         let ty = self.type_of(receiver);
         let is_sequence = matches!(ty, Type::Array(..) | Type::Slice(_));
@@ -77,6 +98,7 @@ impl<'a> Checker<'_, 'a> {
             self.refuse_resuming(&name, written_receiver, span)?;
         }
         match (name.as_str(), args.as_slice(), &ty) {
+            _ if is_users => {}
             ("into_iter", [], Type::Array(..) | Type::Slice(_) | Type::Iterator(_)) => {
                 return self.iterator(written_receiver);
             }
@@ -152,11 +174,7 @@ impl<'a> Checker<'_, 'a> {
             }
             _ => &[],
         };
-        let own = if self.in_library() {
-            None
-        } else {
-            self.member(ty, name, span)?
-        };
+        let own = self.own_member(ty, name, span)?;
         let is_number = ty.as_scalar().is_some() || self.table.kind(ty).is_some();
         Ok(match (own, self.program.library(shelves, name)) {
             // `f32::from` is the library's, whatever else `f32` can be made from.
@@ -171,6 +189,14 @@ impl<'a> Checker<'_, 'a> {
                 derived.map(|function| Callee::new(function, Some(ty.clone()), span))
             }
         })
+    }
+
+    /// The library's own calls never reach an `impl` of the user's.
+    fn own_member(&mut self, ty: &Type, name: &str, span: Span) -> Result<Option<ItemId>> {
+        if self.in_library() {
+            return Ok(None);
+        }
+        self.member(ty, name, span)
     }
 
     /// An iterator here has no state, so nothing may use a part of it and leave the rest.
@@ -243,6 +269,16 @@ impl<'a> Checker<'_, 'a> {
     ) -> Result<ExprId> {
         let types: Vec<_> = operands.iter().map(|&it| self.type_of(it)).collect();
         let function = self.operator(name, &types[0], types.get(1), span)?;
+        let definition = self.program.item(function);
+        if let Some((_, path, _)) = definition.owner.and_then(|owner| owner.trait_.as_ref())
+            && let Some(expected) = operator_trait(name)
+        {
+            let check = Check::Trait(path.clone(), expected);
+            self.program
+                .notes
+                .resolutions
+                .require(definition.name, check);
+        }
         let signature = self.instantiate(Callee::new(function, Some(types[0].clone()), span))?;
         if name.ends_with("_assign") {
             operands[0] = self.borrow(operands[0], true);
@@ -377,6 +413,9 @@ fn bare(expr: &Expr) -> &Expr {
 
 fn missing_method(name: &str, ty: &Type) -> String {
     let advice = match ty {
+        Type::Array(..) | Type::Slice(_) if name.starts_with("align_to") => {
+            "it cannot view memory as another type; use `load_vector`, `from_bits` or `from_le_bytes`"
+        }
         Type::Iterator(_) => {
             "the documentation of `anywarp::kernel` lists its methods; write the rest as a `for` loop"
         }

@@ -180,6 +180,11 @@ impl<'a> Checker<'_, 'a> {
         let Syntax::Enum(syntax) = definition.syntax else {
             return Ok(value);
         };
+        // The library writes `from` with `as`, which is not what an `impl From` of the user's does.
+        if self.in_library() && self.program.shelves_of(data.item).is_empty() {
+            let message = "GPU code converts only numbers with `from` and `try_from`; write `as`, or call a `fn`";
+            return Ok(self.push(ExprKind::Refuse(message.into()), Scalar::U32.into(), span));
+        }
         let tag = self.push(ExprKind::Field(value, 0), data.parts[0].clone(), span);
         if syntax.variants.iter().all(|it| it.discriminant.is_none()) {
             return Ok(tag);

@@ -12,11 +12,13 @@ use syn::{TraitBound, TypeParamBound, WherePredicate};
 use super::Checker;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
+use crate::notes::Check;
 use crate::program::{Scope, name_of};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
-/// A trait of the user's own could give a method a meaning other than the library's.
+/// A trait of the user's own could give a method a meaning other than the library's. Each of these is
+/// also in `anywarp::kernel::confirm::what_gpu_code_means`.
 const KNOWN_TRAITS: &str = "Number Integer Float Atomic Plain Element Copy Clone Default Sized Send Sync Pod \
     Zeroable Debug Display PartialEq Eq PartialOrd Ord From Into Neg Not Add Sub Mul Div Rem \
     BitAnd BitOr BitXor Shl Shr Sum Product Fn FnMut FnOnce Iterator";
@@ -126,7 +128,7 @@ impl<'a> Checker<'_, 'a> {
         definition: Definition<'a>,
         arguments: &[Type],
     ) -> Result<Vec<Generic>> {
-        check_bounds(definition)?;
+        all_bounds(definition).try_for_each(check_bound)?;
         let mut generics = self.generic_params(definition.all_generics(), definition.scope)?;
         for anonymous in definition.anonymous_generics() {
             generics.push(Generic {
@@ -156,6 +158,13 @@ impl<'a> Checker<'_, 'a> {
             }
             Ok(this.generics.clone())
         })
+    }
+
+    /// Has rustc confirm that each bound is the trait that its name suggests.
+    pub(super) fn note_bounds(&mut self, definition: Definition<'a>) {
+        for bound in all_bounds(definition) {
+            self.require(Check::Trait(bound.path.clone(), trait_name(bound)));
+        }
     }
 
     fn bind_alias(&mut self, name: String, ty: &'a syn::Type) -> Result<()> {
@@ -211,7 +220,8 @@ pub(super) fn anonymous_name(syntax: &syn::TypeImplTrait) -> String {
     format!("{syntax:p}")
 }
 
-fn check_bounds(definition: Definition) -> Result<()> {
+/// The bounds of a definition's generic parameters, named or not.
+fn all_bounds<'a>(definition: Definition<'a>) -> impl Iterator<Item = &'a TraitBound> {
     let named = definition
         .all_generics()
         .flat_map(bounds)
@@ -219,12 +229,16 @@ fn check_bounds(definition: Definition) -> Result<()> {
     let anonymous = definition
         .anonymous_generics()
         .flat_map(|it| traits(&it.bounds));
-    named.chain(anonymous).try_for_each(check_bound)
+    named.chain(anonymous)
+}
+
+fn trait_name(bound: &TraitBound) -> String {
+    let name = bound.path.segments.last().map(|last| name_of(&last.ident));
+    name.unwrap_or_default()
 }
 
 fn check_bound(bound: &TraitBound) -> Result<()> {
-    let name = bound.path.segments.last().map(|last| name_of(&last.ident));
-    let name = name.unwrap_or_default();
+    let name = trait_name(bound);
     if KNOWN_TRAITS
         .split(' ')
         .any(|known| known == name.trim_end_matches("Assign"))
@@ -233,4 +247,13 @@ fn check_bound(bound: &TraitBound) -> Result<()> {
     }
     let message = "GPU code cannot use this trait; bound by `Number`, `Integer`, `Float` or `Fn`";
     Err(Error::unsupported_syntax(bound, message))
+}
+
+/// The trait of `core::ops` whose method has this name.
+pub(super) fn operator_trait(method: &str) -> Option<String> {
+    let operator = method.trim_end_matches("_assign");
+    let suffix = if operator == method { "" } else { "Assign" };
+    let mut known = KNOWN_TRAITS.split(' ');
+    let name = known.find(|known| known.eq_ignore_ascii_case(operator))?;
+    Some(format!("{name}{suffix}"))
 }

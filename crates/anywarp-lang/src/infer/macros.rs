@@ -18,7 +18,17 @@ impl<'a> Checker<'_, 'a> {
     pub(super) fn shared_memory(&mut self, call: &'a Macro) -> Result<ExprId> {
         let name = macro_calls::name(call);
         if name != "shared_mem" && name != "dynamic_shared_mem" {
-            let message = "GPU code cannot see inside this macro; write a `fn`, or use `assert!`, `panic!`, `matches!` or `println!`";
+            let message = match name.as_str() {
+                "asm" => {
+                    "GPU code has no inline assembly; write this kernel in CUDA C++, and load its PTX"
+                }
+                "cfg" => {
+                    "GPU code cannot use `cfg!`; put `#[cfg]` before the whole `#[gpu_kernel]` item"
+                }
+                _ => {
+                    "GPU code cannot see inside this macro; write a `fn`, or use `assert!`, `panic!`, `matches!` or `println!`"
+                }
+            };
             return Err(Error::unsupported_syntax(call, message));
         }
         let tokens = &call.tokens;

@@ -12,6 +12,7 @@ mod generics;
 mod macros;
 mod names;
 mod pattern;
+mod resolutions;
 mod table;
 mod types;
 
@@ -35,6 +36,7 @@ pub(crate) fn item(program: &mut Program, instance: &Instance) -> Result<Body> {
     let definition = program.item(instance.0);
     definition.refuse_cfg()?;
     let mut checker = Checker::inside(program, instance)?;
+    checker.note_bounds(definition);
     match definition.syntax {
         Syntax::Function(signature, block) => {
             let (types, result) = checker.signature(signature)?;
@@ -113,6 +115,8 @@ pub(crate) fn instance<'a>(
 struct Checker<'p, 'a> {
     program: &'p mut Program<'a>,
     scope: Scope,
+    /// The name of the function or constant whose code this is.
+    item: Option<&'a Ident>,
     generics: Vec<Generic>,
     /// How many types are being worked out, each inside the last.
     depth: usize,
@@ -144,6 +148,7 @@ impl<'p, 'a> Checker<'p, 'a> {
         Self {
             program,
             scope,
+            item: None,
             generics,
             depth: 0,
             table: Table::default(),
@@ -163,6 +168,7 @@ impl<'p, 'a> Checker<'p, 'a> {
     fn inside(program: &'p mut Program<'a>, (id, arguments): &Instance) -> Result<Self> {
         let definition = program.item(*id);
         let mut checker = Self::new(program, definition.scope, Vec::new());
+        checker.item = Some(definition.name);
         checker.generics = checker.bind_generics(definition, arguments)?;
         Ok(checker)
     }
@@ -260,8 +266,10 @@ impl<'p, 'a> Checker<'p, 'a> {
             generic.argument = self.table.resolve(&generic.argument);
         }
         let span = expr.span();
+        let item = self.item;
         self.program.nested(span, |program| {
             let mut checker = Checker::new(program, scope, generics);
+            checker.item = item;
             let ty = ty.map_or_else(|| checker.table.fresh(Kind::Integer), Type::from);
             let root = checker.coerced(expr, &ty)?;
             // Unconfirmed: a cast or a type's own arguments leave nothing to infer.

@@ -20,9 +20,18 @@ use crate::ty::Type;
 /// What a path names.
 pub(super) enum Named<'a> {
     Value(ExprId),
-    /// With its full path, if something that we cannot see may have the same name.
-    Function(Callee<'a>, Option<String>),
+    Function(Callee<'a>, Home),
     Constructor(Constructor<'a>),
+}
+
+/// Where a function was found. Something that we cannot see may have the same name.
+pub(super) enum Home {
+    /// Among the user's items, which come before all others.
+    Item,
+    /// Among the builtins, at this full path.
+    Builtin(String),
+    /// Among the members of this type.
+    Type(Type),
 }
 
 /// Where a name was written, and with what generic arguments.
@@ -32,6 +41,8 @@ struct Mention<'a> {
     /// As in `Pair::<f32>::new`.
     of_type: Option<&'a AngleBracketedGenericArguments>,
     own: Option<&'a AngleBracketedGenericArguments>,
+    /// The type parameter, or `Self`, that the path starts with.
+    parameter: Option<&'a Ident>,
 }
 
 impl<'a> Checker<'_, 'a> {
@@ -64,18 +75,27 @@ impl<'a> Checker<'_, 'a> {
         })
     }
 
-    /// Resolves a path, and has rustc confirm it if it means a builtin.
+    /// Resolves a path, and has rustc confirm it if it means a builtin or a type's function.
     pub(super) fn claimed_path(
         &mut self,
         whole: &'a syn::Expr,
         path: &'a ExprPath,
     ) -> Result<Named<'a>> {
         let named = self.path(path.qself.as_ref(), &path.path)?;
-        if let Named::Function(_, Some(name)) = &named {
-            self.program
-                .notes
-                .claims
-                .insert(whole, Claim::Builtin(name.clone()));
+        match &named {
+            Named::Function(_, Home::Builtin(name)) => {
+                let claim = Claim::Builtin(name.clone());
+                self.program.notes.claims.insert(whole, claim);
+            }
+            Named::Function(callee, Home::Type(ty)) if !self.in_library() => {
+                let provider = self.providing_trait(callee, ty);
+                self.program
+                    .notes
+                    .resolutions
+                    .functions
+                    .insert(whole, provider);
+            }
+            _ => {}
         }
         Ok(named)
     }
@@ -91,13 +111,14 @@ impl<'a> Checker<'_, 'a> {
             span: last.ident.span(),
             of_type: backwards.next().and_then(turbofish),
             own: turbofish(last),
+            parameter: first_name(qself, path).filter(|it| self.generic(&name_of(it)).is_some()),
         };
         let named = match (qself, path.segments.len()) {
             (None, 1) => self.lone(&last.ident, at)?,
             (None, _) => self.qualified(segments_of(path), at)?,
             (Some(qself), 1) => {
                 let ty = self.ty(&qself.ty)?;
-                self.associated(&ty, &name_of(&last.ident), at.span)?
+                self.associated(&ty, &name_of(&last.ident), at)?
             }
             _ => None,
         };
@@ -114,6 +135,7 @@ impl<'a> Checker<'_, 'a> {
             span: ident.span(),
             of_type: None,
             own: None,
+            parameter: None,
         };
         self.lone(ident, at)
     }
@@ -200,7 +222,7 @@ impl<'a> Checker<'_, 'a> {
         let callee = Callee::new(self.program.library(&[Shelf::Builtins], name)?, None, span);
         Some(Named::Function(
             callee,
-            Some(format!("::anywarp::kernel::{name}")),
+            Home::Builtin(format!("::anywarp::kernel::{name}")),
         ))
     }
 
@@ -209,7 +231,7 @@ impl<'a> Checker<'_, 'a> {
         let callee = Callee::new(function, None, span);
         Some(Named::Function(
             callee,
-            Some(format!("::core::{module}::{name}")),
+            Home::Builtin(format!("::core::{module}::{name}")),
         ))
     }
 
@@ -217,7 +239,7 @@ impl<'a> Checker<'_, 'a> {
     fn named_item(&mut self, id: ItemId, owner: Option<Type>, span: Span) -> Result<Named<'a>> {
         let definition = self.program.item(id);
         match definition.syntax {
-            Syntax::Function(..) => Ok(Named::Function(Callee::new(id, owner, span), None)),
+            Syntax::Function(..) => Ok(Named::Function(Callee::new(id, owner, span), Home::Item)),
             Syntax::Constant(ty, _) => {
                 let arguments = self.generic_arguments(definition, None)?;
                 let generics = self.bind_generics(definition, &arguments)?;
@@ -266,28 +288,50 @@ impl<'a> Checker<'_, 'a> {
                 _ => None,
             },
             [.., name] => match self.named_type(&path[..path.len() - 1], at.of_type)? {
-                Some(ty) => self.associated(&ty, name, at.span)?,
+                Some(ty) => self.associated(&ty, name, at)?,
                 None => None,
             },
             [] => None,
         })
     }
 
-    fn associated(&mut self, ty: &Type, name: &str, span: Span) -> Result<Option<Named<'a>>> {
+    fn associated(&mut self, ty: &Type, name: &str, at: Mention<'a>) -> Result<Option<Named<'a>>> {
+        let span = at.span;
         if let Some(variant) = self.constructor(ty, Some(name)) {
             return Ok(Some(Named::Constructor(variant)));
         }
-        if let Some(number) = ty.as_scalar().and_then(|ty| Number::associated(ty, name)) {
+        if let Some(scalar) = ty.as_scalar()
+            && let Some(number) = Number::associated(scalar, name)
+        {
+            self.note_constant(scalar, at.parameter, &Ident::new(name, span));
             return Ok(Some(Named::Value(self.number(number, span))));
         }
-        let found = self.method(ty, name, span)?;
-        found
-            .map(|it| self.named_item(it.function, it.self_type, span))
-            .transpose()
+        let Some(found) = self.method(ty, name, span)? else {
+            return Ok(None);
+        };
+        let member = found.function;
+        Ok(Some(
+            match self.named_item(member, found.self_type, span)? {
+                Named::Function(callee, _) => Named::Function(callee, Home::Type(ty.clone())),
+                constant => {
+                    self.note_member_constant(member, ty, at.parameter, span);
+                    constant
+                }
+            },
+        ))
     }
 
     pub(super) fn number(&mut self, number: Number, span: Span) -> ExprId {
         self.push(ExprKind::Number(number), number.ty.into(), span)
+    }
+}
+
+/// The `T` of `T::name` or `<T>::name`.
+fn first_name<'a>(qself: Option<&'a QSelf>, path: &'a syn::Path) -> Option<&'a Ident> {
+    match qself.map(|qself| &*qself.ty) {
+        Some(syn::Type::Path(ty)) => ty.path.get_ident(),
+        None if path.segments.len() == 2 => Some(&path.segments[0].ident),
+        _ => None,
     }
 }
 
@@ -310,7 +354,7 @@ fn unknown(path: &syn::Path) -> Error {
         path.span(),
         format!(
             "GPU code cannot see `{name}`: it is not built in, and a macro sees only its own item. \
-             Declare it inside the kernel, or put both in a `#[gpu_kernel] mod`"
+             Declare it inside the kernel, or put both in the same `#[gpu_kernel] mod`"
         ),
     )
 }

@@ -8,6 +8,7 @@ use super::generics::anonymous_name;
 use crate::definition::input_type;
 use crate::error::{Error, Result};
 use crate::library::Shelf;
+use crate::notes::Check;
 use crate::program::{Meaning, Namespace, name_of};
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -76,6 +77,7 @@ impl<'a> Checker<'_, 'a> {
                 if last.ident == "Iterator"
                     && let Some(GenericArgument::AssocType(item)) = written.args.first() =>
             {
+                self.require(Check::Trait(bound.path.clone(), "Iterator".into()));
                 Some(Type::Iterator(self.ty(&item.ty)?.into()))
             }
             _ => None,

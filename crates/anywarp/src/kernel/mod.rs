@@ -40,6 +40,8 @@
 
 mod atomic;
 mod builtins;
+#[doc(hidden)]
+pub mod confirm;
 mod launch;
 mod number;
 #[doc(hidden)]

@@ -46,6 +46,10 @@ pub trait Number:
 
     /// `self as U`, which generic code cannot write. `f16` and `bf16` convert through `f32`.
     fn cast<U: Number>(self) -> U;
+
+    /// A kernel calls this to confirm that its methods come from this trait.
+    #[doc(hidden)]
+    fn is_anywarp_number(&self) {}
 }
 
 /// An integer of up to 64 bits. Any of them can be an index.
@@ -81,6 +85,10 @@ pub trait Float: Number + Neg<Output = Self> {
     fn tanh(self) -> Self;
     /// `self * a + b`, with no rounding of the product.
     fn mul_add(self, a: Self, b: Self) -> Self;
+
+    /// A kernel calls this to confirm that its methods come from this trait.
+    #[doc(hidden)]
+    fn is_anywarp_float(&self) {}
 }
 
 /// The compiler knows every implementation, so there can be no others.

@@ -81,6 +81,10 @@ pub trait KernelSlice<T: Number> {
     fn ldmatrix_trans<const N: usize>(&self, index: impl Integer) -> [u32; N] {
         device_only("ldmatrix_trans")
     }
+
+    /// A kernel calls this to confirm that its methods come from this trait.
+    #[doc(hidden)]
+    fn is_anywarp_kernelslice(&self) {}
 }
 
 impl<T: Number> KernelSlice<T> for [T] {}

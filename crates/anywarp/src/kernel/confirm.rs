@@ -1,0 +1,207 @@
+//! What a kernel's checked copy uses to have rustc confirm its methods and traits.
+//!
+//! None of this runs, apart from [`after`] and [`observe`], which hand their argument on. The
+//! compiler's `expand/confirm.rs` explains how the parts fit together.
+
+#![allow(missing_docs)]
+
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+
+/// The traits that GPU code knows by name.
+pub mod what_gpu_code_means {
+    pub use std::clone::Clone;
+    pub use std::cmp::{Eq, Ord, PartialEq, PartialOrd};
+    pub use std::convert::{From, Into};
+    pub use std::default::Default;
+    pub use std::fmt::{Debug, Display};
+    pub use std::iter::{Iterator, Product, Sum};
+    pub use std::marker::{Copy, Send, Sized, Sync};
+    pub use std::ops::*;
+
+    pub use bytemuck::{Pod, Zeroable};
+
+    pub use crate::Element;
+    pub use crate::kernel::{Atomic, Float, Integer, Number, Plain};
+}
+
+#[inline(always)]
+pub fn after<T>(_probes: (), value: T) -> T {
+    value
+}
+
+#[inline(always)]
+pub fn observe<T>(value: T, _probes: impl FnOnce(&T)) -> T {
+    value
+}
+
+pub fn any<T>() -> T {
+    unreachable!("probes are only type-checked")
+}
+
+pub fn receiver<T: ?Sized>(_: &T) -> Step<T, Tried> {
+    any()
+}
+
+/// One type in the chain of dereferences that rustc searches for a method. `R` says whether the
+/// search gets this far; if not, the step yields [`Nothing`].
+pub struct Step<T: ?Sized, R>(PhantomData<(R, T)>);
+
+pub trait Reach {
+    type Of<Candidate>;
+}
+
+pub struct Tried;
+
+impl Reach for Tried {
+    type Of<Candidate> = Candidate;
+}
+
+/// It has no methods, and is also the [`Reach`] of a step that the search does not get to.
+pub struct Nothing;
+
+impl Reach for Nothing {
+    type Of<Candidate> = Nothing;
+}
+
+// These take `self` by value, so that no trait in the kernel's scope comes before them. Code that
+// never runs may use a moved value.
+impl<T: ?Sized, R: Reach> Step<T, R> {
+    pub fn value(self) -> R::Of<T>
+    where
+        T: Sized,
+    {
+        any()
+    }
+
+    pub fn shared<'a>(self) -> R::Of<&'a T> {
+        any()
+    }
+
+    pub fn unique<'a>(self) -> R::Of<&'a mut T> {
+        any()
+    }
+
+    pub fn target(self) -> Step<T::Target, R>
+    where
+        T: Reference,
+    {
+        any()
+    }
+
+    pub fn unless_shared(self) -> Step<T, T::UnlessShared>
+    where
+        T: Reference,
+    {
+        any()
+    }
+
+    pub fn unless_unique(self) -> Step<T, T::UnlessUnique>
+    where
+        T: Reference,
+    {
+        any()
+    }
+
+    /// The search reaches an array before its slice.
+    pub fn array(self) -> Step<T::Array, T::IfArray>
+    where
+        T: Sequence,
+    {
+        any()
+    }
+
+    pub fn slice(self) -> Step<[T::Element], R>
+    where
+        T: Sequence,
+    {
+        any()
+    }
+
+    pub fn has<Methods>(self)
+    where
+        T: Has<Methods>,
+    {
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "GPU code cannot call this method on `{Self}`",
+    note = "it cannot call a trait that is implemented outside the `#[gpu_kernel]` item"
+)]
+pub trait Reference {
+    type Target: ?Sized;
+    type UnlessShared: Reach;
+    type UnlessUnique: Reach;
+}
+
+impl<T: ?Sized> Reference for &T {
+    type Target = T;
+    type UnlessShared = Nothing;
+    type UnlessUnique = Tried;
+}
+
+impl<T: ?Sized> Reference for &mut T {
+    type Target = T;
+    type UnlessShared = Tried;
+    type UnlessUnique = Nothing;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "GPU code cannot call this method on `{Self}`",
+    note = "it cannot call a trait that is implemented outside the `#[gpu_kernel]` item"
+)]
+pub trait Sequence {
+    type Element;
+    type Array;
+    type IfArray: Reach;
+}
+
+impl<T> Sequence for [T] {
+    type Element = T;
+    type Array = Nothing;
+    type IfArray = Nothing;
+}
+
+impl<T, const N: usize> Sequence for [T; N] {
+    type Element = T;
+    type Array = Self;
+    type IfArray = Tried;
+}
+
+/// Says that a type has a family of the standard library's methods.
+#[diagnostic::on_unimplemented(
+    message = "GPU code knows no such member of `{Self}`",
+    label = "Rust would need a trait of yours for this",
+    note = "GPU code cannot call a trait that is implemented outside the `#[gpu_kernel]` item; write a `fn` inside it"
+)]
+pub trait Has<Methods> {}
+
+macro_rules! families {
+    ($($family:ident { $([$($generics:tt)*] $ty:ty),* })*) => {$(
+        pub struct $family;
+        $(
+            #[diagnostic::do_not_recommend]
+            impl<$($generics)*> Has<$family> for $ty {}
+        )*
+    )*};
+}
+
+families! {
+    OfNoType {}
+    OfBool { [] bool }
+    OfSlice { [T] [T], [T, const N: usize] [T; N] }
+    OfArray { [T, const N: usize] [T; N] }
+    OfOption { [T] Option<T> }
+    OfResult { [T, E] Result<T, E> }
+    OfOptionAndResult { [T] Option<T>, [T, E] Result<T, E> }
+    OfOrdering { [] Ordering }
+    OfClone { [T: Clone] T }
+    OfPartialEq { [T: PartialEq + ?Sized] T }
+    OfPartialOrd { [T: PartialOrd] T }
+    OfOrd { [T: Ord] T }
+    OfIterator { [T: Iterator] T }
+    OfIntoIterator { [T: IntoIterator] T }
+    // The expansion implements this one for a struct or an enum of the user's.
+    OfDeclaredType {}
+}
