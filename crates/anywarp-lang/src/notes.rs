@@ -41,6 +41,8 @@ pub(crate) struct Resolutions {
     pub(crate) functions: HashMap<*const Expr, Option<Path>>,
     /// The checks that begin each function or constant, by its name.
     pub(crate) checks: HashMap<*const Ident, Vec<Check>>,
+    /// The members of traits that an item of the same name on the type itself would hide.
+    pub(crate) unhidden: Vec<(Owner, Ident)>,
     /// The names of the structs and enums that a [`Provider::Family`] must recognise.
     pub(crate) declared: HashSet<*const Ident>,
 }
@@ -100,6 +102,7 @@ pub(crate) enum Provider {
 }
 
 /// A type, as it can stand before `::`.
+#[derive(PartialEq)]
 pub(crate) enum Owner {
     Scalar(Scalar),
     Named(Ident),
@@ -113,6 +116,6 @@ pub(crate) enum Check {
     IsNumber(Scalar, Span),
     /// The constant is the type's own or, for a type parameter, that of a bound.
     OwnConstant(Owner, Ident),
-    /// The constant is that of this trait, and the type has none of that name itself.
+    /// No other trait than this gives the type the constant.
     TraitConstant(Owner, Path, Ident),
 }

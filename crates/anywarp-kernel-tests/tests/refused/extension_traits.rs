@@ -89,6 +89,7 @@ mod hidden_by_the_types_own {
         const DIGITS: u32;
 
         fn next_up(self) -> Self;
+        fn next_down<T>(self) -> Self;
     }
 
     impl Next for f32 {
@@ -96,6 +97,10 @@ mod hidden_by_the_types_own {
 
         fn next_up(self) -> Self {
             self + 1.0
+        }
+
+        fn next_down<T>(self) -> Self {
+            self - 1.0
         }
     }
 
@@ -107,6 +112,7 @@ mod hidden_by_the_types_own {
     #[gpu_kernel(block_size = 1, blocks = 1)]
     fn method(x: &mut [f32]) {
         x[0] = x[0].next_up();
+        x[1] = x[1].next_down();
     }
 
     #[gpu_kernel(block_size = 1, blocks = 1)]

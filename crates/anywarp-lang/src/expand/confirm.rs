@@ -229,23 +229,8 @@ impl Probes {
             Check::TraitConstant(owner, path, name) => {
                 let span = Span::call_site().located_at(name.span());
                 let owner = owner_tokens(owner);
-                // The inner module sees no trait but its own, which loses only to the type's constant.
-                quote_spanned! {span=>
-                    #[allow(dead_code, non_local_definitions, non_upper_case_globals, unreachable_pub, unused_imports)]
-                    {
-                        use #path as _;
-                        let _ = #owner::#name;
-                        impl isolated::Alias for isolated::Key { type Type = #owner; }
-                        mod isolated {
-                            pub struct Key;
-                            pub(super) trait Alias { type Type; }
-                            struct TheTypeHasNoSuchConstantItself;
-                            trait Probe { const #name: TheTypeHasNoSuchConstantItself = TheTypeHasNoSuchConstantItself; }
-                            impl<T> Probe for T {}
-                            const _: TheTypeHasNoSuchConstantItself = <<Key as Alias>::Type>::#name;
-                        }
-                    }
-                }
+                // With this trait in scope, any other makes the name ambiguous.
+                quote_spanned!(span=> #[allow(unused_imports)] { use #path as _; let _ = #owner::#name; })
             }
             Check::OwnConstant(owner, name) => {
                 let span = Span::call_site().located_at(name.span());
@@ -254,6 +239,27 @@ impl Probes {
                 quote_spanned!(span=> { #import let _ = #owner::#name; })
             }
         }
+    }
+}
+
+/// An item that compiles only if the type has no item of this name itself. The inner module sees no
+/// trait but its own, whose constant loses only to such an item.
+pub(super) fn absence_check(owner: &Owner, name: &Ident) -> TokenStream {
+    let span = Span::call_site().located_at(name.span());
+    let owner = owner_tokens(owner);
+    quote_spanned! {span=>
+        #[allow(dead_code, non_local_definitions, non_upper_case_globals, unreachable_pub)]
+        const _: () = {
+            impl isolated::Alias for isolated::Key { type Type = #owner; }
+            mod isolated {
+                pub struct Key;
+                pub(super) trait Alias { type Type; }
+                struct NoSuchItemOnTheTypeItself;
+                trait Probe { const #name: NoSuchItemOnTheTypeItself = NoSuchItemOnTheTypeItself; }
+                impl<T> Probe for T {}
+                const _: NoSuchItemOnTheTypeItself = <<Key as Alias>::Type>::#name;
+            }
+        };
     }
 }
 

@@ -140,6 +140,9 @@ impl Unit {
             checked::annotate(item, &self.notes);
             macro_calls::close(item);
         }
+        for (owner, name) in &self.notes.resolutions.unhidden {
+            tokens.extend(confirm::absence_check(owner, name));
+        }
         // A module that imports nothing can only mean the prelude's names.
         if self.module.is_some() && !self.items.iter().any(|item| matches!(item, Item::Use(_))) {
             tokens.extend(quote!(

@@ -100,6 +100,9 @@ impl<'a> Checker<'_, 'a> {
         }
         let may_be_parameter = self.may_be_parameter(ty);
         let arguments = signature.inputs.len().saturating_sub(1);
+        if may_be_parameter || !takes_any_arguments(definition) {
+            self.note_trait_member(definition, ty);
+        }
         method.provider = match (trait_of(definition), takes_any_arguments(definition)) {
             (None, true) => Some(Provider::Type { arguments }),
             (None, false) if may_be_parameter => {
@@ -118,6 +121,24 @@ impl<'a> Checker<'_, 'a> {
             }),
             (_, false) => None,
         };
+    }
+
+    /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
+    fn note_trait_member(&mut self, definition: Definition, ty: &Type) {
+        // The check stands beside the module's items. Nothing outside can add to a function's types.
+        if let Type::Data(data) = ty
+            && (self.program.is_block(self.program.item(data.item).scope)
+                || !data.arguments.is_empty())
+        {
+            return;
+        }
+        if let (Some(owner), Some(_)) = (self.owner(ty, Unsizing::None), trait_of(definition)) {
+            let member = (owner, definition.name.clone());
+            let unhidden = &mut self.program.notes.resolutions.unhidden;
+            if !unhidden.contains(&member) {
+                unhidden.push(member);
+            }
+        }
     }
 
     /// How to name the type whose own methods would come before a trait's.
@@ -286,6 +307,7 @@ impl<'a> Checker<'_, 'a> {
         span: Span,
     ) {
         let definition = self.program.item(member);
+        self.note_trait_member(definition, ty);
         let mut name = definition.name.clone();
         name.set_span(span);
         let check = match (
