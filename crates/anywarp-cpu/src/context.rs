@@ -15,7 +15,7 @@ use crate::stream::StreamState;
 use crate::{Result, Settings, require, tell};
 
 thread_local! {
-    /// The top of the calling thread's stack. It may be null, or destroyed.
+    /// The top of the calling thread's stack. It may be null, destroyed, or a green context.
     pub(crate) static CURRENT: Cell<Context> = const { Cell::new(Context::NULL) };
 }
 
@@ -88,7 +88,7 @@ impl ContextState {
 
 impl Driver {
     pub(crate) fn current_context(&self) -> Result<Context> {
-        let context = CURRENT.get();
+        let context = self.current_regular();
         require(!context.is_null(), Status::INVALID_CONTEXT)?;
         require(
             self.contexts.get(context).is_ok(),
@@ -102,6 +102,7 @@ impl Driver {
         if context.is_null() {
             return self.current_context();
         }
+        let context = self.regular(context);
         self.contexts.get(context).map(|_| context)
     }
 

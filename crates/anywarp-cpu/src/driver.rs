@@ -17,6 +17,7 @@ use crate::capture::{Capture, CaptureId};
 use crate::context::ContextState;
 use crate::device::DeviceState;
 use crate::graph::{Executable, GraphState, Node};
+use crate::green::{GreenState, Partition};
 use crate::memory::{Allocations, Budget, MAX_HOST_ALLOCATION, Pool, VirtualMemory, pages};
 use crate::module::{FunctionState, KernelState, LibraryState, Link, ModuleState};
 use crate::races::Races;
@@ -35,6 +36,8 @@ pub(crate) struct Driver {
     pub(crate) contexts: Registry<Context, ContextState>,
     /// For each thread, the contexts that lie under its current one.
     pub(crate) context_stacks: FxHashMap<Thread, Vec<Context>>,
+    pub(crate) greens: Registry<GreenContext, GreenState>,
+    pub(crate) partitions: Registry<ResourceDesc, Partition>,
     pub(crate) scheduler: Scheduler,
     pub(crate) races: Races,
     pub(crate) streams: Registry<Stream, StreamState>,
@@ -90,6 +93,8 @@ impl Driver {
             devices: FxHashMap::default(),
             contexts: Registry::new(Context, Status::INVALID_CONTEXT),
             context_stacks: FxHashMap::default(),
+            greens: Registry::new(GreenContext, Status::INVALID_CONTEXT),
+            partitions: Registry::new(ResourceDesc, Status::INVALID_VALUE),
             scheduler: Scheduler::default(),
             races: Races::default(),
             streams: Registry::new(Stream, Status::INVALID_HANDLE),

@@ -32,6 +32,7 @@ mod device;
 mod driver;
 pub mod entry;
 mod graph;
+mod green;
 mod image;
 mod journal;
 mod link;
@@ -43,6 +44,7 @@ mod settings;
 mod stream;
 mod transfer;
 mod unserved;
+mod visible;
 mod work;
 
 use std::sync::LazyLock;
@@ -51,7 +53,7 @@ use anywarp_sys::{Context, Device, Status, Table};
 pub use anywarp_vm::{CheckLevel, Report, ReportKind};
 pub use attributes::DRIVER_VERSION;
 pub use device::is_independent;
-pub use settings::{Arch, Platform, Settings, SettingsError, device_count_from_env};
+pub use settings::{Arch, Platform, Settings, SettingsError};
 
 use crate::driver::Driver;
 

@@ -328,7 +328,7 @@ impl Driver {
 
     /// [`resolve_function`](Self::resolve_function), in the current context.
     pub(crate) fn function(&mut self, function: Function) -> Result<&mut FunctionState> {
-        let function = self.resolve_function(function, crate::context::CURRENT.get())?;
+        let function = self.resolve_function(function, self.current_regular())?;
         self.check_health(self.functions.get(function)?.context)?;
         self.functions.get_mut(function)
     }

@@ -69,14 +69,11 @@ impl Settings {
     }
 }
 
-/// How many devices `cuInit` creates: `ANYWARP_CPU_DEVICES`, or one.
-pub fn device_count_from_env() -> Result<u32, SettingsError> {
-    let count = variable("ANYWARP_CPU_DEVICES", "a number from 1 to 64", |text| {
-        text.parse()
-            .ok()
-            .filter(|count| (1..=MAX_DEVICES).contains(count))
-    })?;
-    Ok(count.unwrap_or(1))
+/// How many devices the machine has, if `ANYWARP_CPU_DEVICES` says.
+pub(crate) fn device_count_from_env() -> Result<Option<u32>, SettingsError> {
+    variable("ANYWARP_CPU_DEVICES", "a number from 0 to 64", |text| {
+        text.parse().ok().filter(|&count| count <= MAX_DEVICES)
+    })
 }
 
 fn variable<T>(

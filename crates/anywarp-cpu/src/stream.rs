@@ -3,17 +3,20 @@
 use std::cell::Cell;
 
 use anywarp_sys::{
-    Context, Event, GraphNode, LaunchAttributeId, LaunchAttributeValue, Status, Stream, flags,
+    Context, Event, GraphNode, GreenContext, LaunchAttributeId, LaunchAttributeValue, Status,
+    Stream, flags,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::Result;
 use crate::capture::CaptureId;
 use crate::driver::{Driver, Locked, Thread};
 use crate::graph::Operation;
 use crate::schedule::{self, Mark, Origin};
 use crate::work::Work;
+use crate::{Result, require};
+
+pub(crate) const GREATEST_PRIORITY: i32 = -5;
 
 thread_local!(static DEFAULT_STREAM: Cell<Stream> = const { Cell::new(Stream::LEGACY) });
 
@@ -27,6 +30,8 @@ pub(crate) fn with_per_thread_default(call: impl FnOnce() -> Status) -> Status {
 
 pub(crate) struct StreamState {
     pub(crate) context: Context,
+    /// The green context that it was created in, whose primary context is `context`.
+    pub(crate) green: Option<GreenContext>,
     origin: Origin,
     pub(crate) flags: u32,
     pub(crate) priority: i32,
@@ -42,6 +47,7 @@ impl StreamState {
     pub(crate) fn new(context: Context, origin: Origin, flags: u32, priority: i32) -> Self {
         Self {
             context,
+            green: None,
             origin,
             flags,
             priority,
@@ -86,6 +92,25 @@ pub(crate) struct Target {
 }
 
 impl Driver {
+    /// Makes a stream in a context, which may be a converted green one.
+    pub(crate) fn create_stream(
+        &mut self,
+        owner: Context,
+        flags: u32,
+        priority: i32,
+    ) -> Result<Stream> {
+        let context = self.regular(owner);
+        self.check_health(context)?;
+        let created = &mut self.contexts.get_mut(context)?.streams_created;
+        *created += 1;
+        let origin = Origin::Stream(*created);
+        let state = StreamState {
+            green: self.green_behind(owner),
+            ..StreamState::new(context, origin, flags, priority.clamp(GREATEST_PRIORITY, 0))
+        };
+        Ok(self.streams.add(state))
+    }
+
     /// Locks the driver and resolves a stream, whose context must be healthy.
     pub(crate) fn lock_stream(stream: Stream) -> Result<(Locked, Target)> {
         let mut driver = Self::lock()?;
@@ -112,7 +137,9 @@ impl Driver {
             stream
         };
         if stream != Stream::LEGACY && stream != Stream::PER_THREAD {
-            let context = self.streams.get(stream)?.context;
+            let &StreamState { context, green, .. } = self.streams.get(stream)?;
+            let is_live = green.is_none_or(|green| self.greens.get(green).is_ok());
+            require(is_live, Status::CONTEXT_IS_DESTROYED)?;
             return Ok(Target {
                 stream,
                 context,

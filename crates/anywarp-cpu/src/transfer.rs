@@ -10,7 +10,7 @@ use anywarp_sys::{AccessFlags, Context, Status};
 use anywarp_vm::{CheckLevel, Region, RegionKind, Report, ReportKind};
 use smallvec::SmallVec;
 
-use crate::abi::pointer;
+use crate::abi::{address_of, pointer};
 use crate::driver::Driver;
 use crate::memory::{Allocation, Life, Vacancy, pages, vacancy};
 use crate::{Result, valid};
@@ -179,6 +179,21 @@ impl Transfer {
             }
             _ => rows.for_each(|row| written.mark_initialised(row)),
         }
+    }
+
+    /// The same transfer, between the addresses at which the regions of each side store their bytes.
+    pub(crate) fn in_storage(&self, written: &Regions, read: &Regions) -> Self {
+        let relocate = |side: &mut Side, regions: &Regions| {
+            if let Some(first) = regions.first() {
+                side.address = address_of(first.as_ptr().cast()) + (side.address - first.address());
+            }
+        };
+        let mut stored = self.clone();
+        relocate(&mut stored.dst, written);
+        if let Source::Memory(src) = &mut stored.src {
+            relocate(src, read);
+        }
+        stored
     }
 
     /// Moves the bytes.

@@ -21,12 +21,10 @@ macro_rules! for_each_unserved_call {
             cuCheckpointProcessGetRestoreThreadId cuCheckpointProcessGetState
             cuCheckpointProcessLock cuCheckpointProcessRestore cuCheckpointProcessUnlock
             cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal cuCoredumpSetAttribute
-            cuCoredumpSetAttributeGlobal cuCtxAttach cuCtxCreate cuCtxDetach cuCtxFromGreenCtx
-            cuCtxGetDevResource cuCtxGetExecAffinity cuDestroyExternalMemory
-            cuDestroyExternalSemaphore cuDevResourceGenerateDesc cuDevSmResourceSplitByCount
-            cuDeviceGetDevResource cuDeviceGetExecAffinitySupport cuDeviceGetGraphMemAttribute
-            cuDeviceGetHostAtomicCapabilities cuDeviceGetLuid cuDeviceGetNvSciSyncAttributes
-            cuDeviceGetP2PAtomicCapabilities cuDeviceGetProperties
+            cuCoredumpSetAttributeGlobal cuCtxAttach cuCtxCreate cuCtxDetach cuCtxGetExecAffinity
+            cuDestroyExternalMemory cuDestroyExternalSemaphore cuDeviceGetExecAffinitySupport
+            cuDeviceGetGraphMemAttribute cuDeviceGetHostAtomicCapabilities cuDeviceGetLuid
+            cuDeviceGetNvSciSyncAttributes cuDeviceGetP2PAtomicCapabilities cuDeviceGetProperties
             cuDeviceGetTexture1DLinearMaxWidth cuDeviceRegisterAsyncNotification
             cuDeviceSetGraphMemAttribute cuDeviceTotalMem cuDeviceUnregisterAsyncNotification
             cuEGLStreamConsumerAcquireFrame cuEGLStreamConsumerConnect
@@ -55,9 +53,8 @@ macro_rules! for_each_unserved_call {
             cuGraphicsResourceSetMapFlags cuGraphicsResourceSetMapFlags_v2
             cuGraphicsSubResourceGetMappedArray cuGraphicsUnmapResources
             cuGraphicsUnmapResources_ptsz cuGraphicsUnregisterResource
-            cuGraphicsVDPAURegisterOutputSurface cuGraphicsVDPAURegisterVideoSurface
-            cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxGetDevResource cuGreenCtxGetId
-            cuGreenCtxRecordEvent cuGreenCtxStreamCreate cuGreenCtxWaitEvent cuImportExternalMemory
+            cuGraphicsVDPAURegisterOutputSurface cuGraphicsVDPAURegisterVideoSurface cuGreenCtxGetId
+            cuGreenCtxRecordEvent cuGreenCtxWaitEvent cuImportExternalMemory
             cuImportExternalSemaphore cuIpcCloseMemHandle cuIpcGetEventHandle cuIpcGetMemHandle
             cuIpcOpenEventHandle cuIpcOpenMemHandle cuIpcOpenMemHandle_v2 cuLaunch
             cuLaunchCooperativeKernelMultiDevice cuLaunchGrid cuLaunchGridAsync
@@ -89,7 +86,7 @@ macro_rules! for_each_unserved_call {
             cuParamSetTexRef cuParamSetf cuParamSeti cuParamSetv cuProfilerInitialize
             cuSignalExternalSemaphoresAsync cuSignalExternalSemaphoresAsync_ptsz cuStreamBatchMemOp
             cuStreamBatchMemOp_ptsz cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz
-            cuStreamBeginCapture cuStreamBeginCapture_ptsz cuStreamGetGreenCtx cuStreamWaitValue32
+            cuStreamBeginCapture cuStreamBeginCapture_ptsz cuStreamWaitValue32
             cuStreamWaitValue32_ptsz cuStreamWaitValue32_v2 cuStreamWaitValue32_v2_ptsz
             cuStreamWaitValue64 cuStreamWaitValue64_ptsz cuStreamWaitValue64_v2
             cuStreamWaitValue64_v2_ptsz cuStreamWriteValue32 cuStreamWriteValue32_ptsz

@@ -163,7 +163,10 @@ impl Performance<'_> {
             multiprocessors: MULTIPROCESSORS,
             ..Launch::new(kernel.index, grid, block, &kernel.params)
         };
-        match MutexGuard::unlocked(self.driver, || kernel.instance.launch(&launch)) {
+        let lockout = self.driver.device(state.device)?.exclusions.lock_out_host();
+        let outcome = MutexGuard::unlocked(self.driver, || kernel.instance.launch(&launch));
+        drop(lockout);
+        match outcome {
             Ok(()) => Ok(footprint
                 .and_then(|all| self.record_footprint(all))
                 .into_iter()
@@ -234,7 +237,7 @@ impl Performance<'_> {
         MutexGuard::unlocked(self.driver, || {
             // SAFETY: the regions keep the driver's memory alive. Whoever queued the transfer
             // vouched for any pageable memory, and is waiting for it or has put it in a graph.
-            unsafe { transfer.execute(is_private) };
+            unsafe { transfer.in_storage(&written, &read).execute(is_private) };
             transfer.carry_initialisation(&written, &read);
         });
 

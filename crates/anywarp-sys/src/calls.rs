@@ -95,6 +95,31 @@ macro_rules! for_each_driver_call {
             ctx_enable_peer_access(peer: Context, flags: u32) = cuCtxEnablePeerAccess 4000;
             ctx_disable_peer_access(peer: Context) = cuCtxDisablePeerAccess 4000;
 
+            // Green contexts
+            device_get_dev_resource(device: Device, out: *mut DevResource, kind: ResourceType)
+                = cuDeviceGetDevResource 12040;
+            ctx_get_dev_resource(context: Context, out: *mut DevResource, kind: ResourceType)
+                = cuCtxGetDevResource 12040;
+            green_ctx_get_dev_resource(
+                green: GreenContext, out: *mut DevResource, kind: ResourceType
+            ) = cuGreenCtxGetDevResource 12040;
+            dev_sm_resource_split_by_count(
+                groups: *mut DevResource, count: *mut u32, input: *const DevResource,
+                remaining: *mut DevResource, flags: u32, min_sms: u32
+            ) = cuDevSmResourceSplitByCount 12040;
+            dev_resource_generate_desc(
+                out: *mut ResourceDesc, resources: *const DevResource, count: u32
+            ) = cuDevResourceGenerateDesc 12040;
+            green_ctx_create(out: *mut GreenContext, desc: ResourceDesc, device: Device, flags: u32)
+                = cuGreenCtxCreate 12040;
+            green_ctx_destroy(green: GreenContext) = cuGreenCtxDestroy 12040;
+            ctx_from_green_ctx(out: *mut Context, green: GreenContext) = cuCtxFromGreenCtx 12040;
+            green_ctx_stream_create(
+                out: *mut Stream, green: GreenContext, flags: u32, priority: c_int
+            ) = cuGreenCtxStreamCreate 12050;
+            stream_get_green_ctx(stream: Stream, out: *mut GreenContext)
+                = cuStreamGetGreenCtx 12040;
+
             // Memory
             mem_get_info(free: *mut usize, total: *mut usize) = cuMemGetInfo_v2 3020;
             mem_alloc(out: *mut DevicePtr, bytes: usize) = cuMemAlloc_v2 3020;
@@ -405,7 +430,7 @@ macro_rules! for_each_driver_call {
             stream_get_id(stream: Stream, out: *mut u64) = cuStreamGetId 12000 + ptsz;
             stream_get_device(stream: Stream, out: *mut Device) = cuStreamGetDevice 12080 + ptsz;
             stream_get_ctx(stream: Stream, out: *mut Context) = cuStreamGetCtx 9020 + ptsz;
-            stream_get_ctx_v2(stream: Stream, out: *mut Context, green: *mut *mut c_void)
+            stream_get_ctx_v2(stream: Stream, out: *mut Context, green: *mut GreenContext)
                 = cuStreamGetCtx_v2 12050 + ptsz;
             stream_get_attribute(
                 stream: Stream, id: LaunchAttributeId, out: *mut LaunchAttributeValue

@@ -28,6 +28,8 @@ pub mod flags {
     pub const MEM_ATTACH_GLOBAL: u32 = 1;
     /// No stream may use the managed memory until it is attached.
     pub const MEM_ATTACH_HOST: u32 = 2;
+    /// The green context has a default stream. The driver requires this.
+    pub const GREEN_CTX_DEFAULT_STREAM: u32 = 1;
 }
 
 macro_rules! c_enums {
@@ -335,6 +337,12 @@ c_enums! {
         ERROR_FUNCTION_CHANGED = 4,
         ERROR_PARAMETERS_CHANGED = 5,
         ERROR_NOT_SUPPORTED = 6,
+    }
+
+    /// `CUdevResourceType`.
+    ResourceType: "CU_DEV_RESOURCE_TYPE_" {
+        INVALID = 0,
+        SM = 1,
     }
 
     /// `CUdriverProcAddressQueryResult`.

@@ -59,6 +59,10 @@ macro_rules! handles {
 handles! {
     /// `CUcontext`.
     Context;
+    /// `CUgreenCtx`: a device's primary context, held to some of its multiprocessors.
+    GreenContext;
+    /// `CUdevResourceDesc`: the resources that a green context is to have.
+    ResourceDesc;
     /// `CUstream`. The null handle is the default stream.
     Stream;
     /// `CUevent`.

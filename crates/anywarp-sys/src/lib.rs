@@ -21,9 +21,11 @@ mod handles;
 mod status;
 mod structs;
 mod table;
+mod visible;
 
 pub use enums::*;
 pub use handles::*;
 pub use status::Status;
 pub use structs::*;
 pub use table::{CallError, Entries, LoadError, Table};
+pub use visible::VisibleDevice;

@@ -13,6 +13,19 @@ pub struct Uuid {
     pub bytes: [u8; 16],
 }
 
+impl std::fmt::Display for Uuid {
+    /// Writes the usual five groups of hexadecimal digits.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        for (position, byte) in self.bytes.iter().enumerate() {
+            if matches!(position, 4 | 6 | 8 | 10) {
+                f.write_str("-")?;
+            }
+            write!(f, "{byte:02x}")?;
+        }
+        Ok(())
+    }
+}
+
 /// `CUmemLocation`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -361,9 +374,28 @@ pub struct GraphUpdateInfo {
     pub error_from_node: GraphNode,
 }
 
+/// `CUdevResource`: some of a device's multiprocessors.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DevResource {
+    /// What the resource is.
+    pub kind: ResourceType,
+    /// The driver's own.
+    pub internal: [u32; 23],
+    /// How many multiprocessors it has.
+    pub sm_count: u32,
+    /// The fewest that can be split from it. Drivers before CUDA 13 do not say.
+    pub min_partition: u32,
+    /// How many of them are sure to be scheduled together. Likewise.
+    pub alignment: u32,
+    /// Unused.
+    pub reserved: [u32; 9],
+}
+
 // Sizes as `cuda.h` has them.
 #[cfg(target_pointer_width = "64")]
 const _: () = {
+    assert!(size_of::<DevResource>() == 144);
     assert!(size_of::<MemPoolProps>() == 88);
     assert!(size_of::<MemAllocationProp>() == 32);
     assert!(size_of::<MemcpyAttributes>() == 24);

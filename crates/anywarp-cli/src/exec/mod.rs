@@ -19,11 +19,12 @@ use crate::libraries;
 
 const EXAMPLES: &str = "\
 Environment:
-  ANYWARP_CHECK        on (default), all (adds uninitialised memory) or off
-  ANYWARP_SEED         a number that shuffles blocks, warps and streams reproducibly
-  ANYWARP_CPU_DEVICES  how many devices the program sees (1)
-  ANYWARP_CPU_ARCH     their compute capability (sm_90)
-  ANYWARP_CPU_MEMORY   the memory of each (16GiB)
+  ANYWARP_CHECK         on (default), all (adds uninitialised memory) or off
+  ANYWARP_SEED          a number that shuffles blocks, warps and streams reproducibly
+  ANYWARP_CPU_DEVICES   how many devices there are (1); CUDA_VISIBLE_DEVICES picks among them
+  ANYWARP_CPU_ARCH      their compute capability (sm_90)
+  ANYWARP_CPU_MEMORY    the memory of each (16GiB)
+  ANYWARP_CPU_PLATFORM  linux (default) or wsl
 
 Examples:
   anywarp exec -- ./my-cuda-program --its-option

@@ -9,14 +9,13 @@ use crate::context::{self, CURRENT, ContextState};
 use crate::device::is_independent;
 use crate::driver::Locked;
 use crate::schedule;
-use crate::stream::synchronize_context;
+use crate::stream::{GREATEST_PRIORITY, synchronize_context};
 
 /// The flag that says that host memory can be mapped, which it always can.
 const MAP_HOST: u32 = 0x8;
 const STACK_STEP: usize = 16;
 const MAX_L2_FETCH: usize = 128;
 const MAX_STACK: usize = 512 << 10;
-pub(super) const GREATEST_PRIORITY: c_int = -5;
 
 /// Flags make no difference on the CPU, but at most one may choose how a thread waits.
 fn are_valid(flags: u32) -> bool {
@@ -24,15 +23,7 @@ fn are_valid(flags: u32) -> bool {
 }
 
 pub(crate) fn device_primary_ctx_retain(out: Out<Context>, device: Device) -> Result {
-    let mut driver = Driver::lock()?;
-    let state = driver.device_mut(device)?;
-    state.primary.fault.map_or(Ok(()), Err)?;
-    state.primary.retains += 1;
-    let (context, settings, flags) = (state.primary.handle, state.settings, state.primary.flags);
-    if driver.contexts.get(context).is_err() {
-        driver.open_context(context, device, settings, flags);
-    }
-    out.set(context)
+    out.set(Driver::lock()?.retain_primary(device)?)
 }
 
 pub(crate) fn device_primary_ctx_release(device: Device) -> Result {
@@ -150,7 +141,7 @@ pub(crate) fn ctx_destroy(context: Context) -> Result {
 pub(crate) fn ctx_push_current(context: Context) -> Result {
     let mut driver = Driver::lock()?;
     valid(!context.is_null())?;
-    driver.contexts.get(context)?;
+    driver.contexts.get(driver.regular(context))?;
     driver.push_context(context);
     Ok(())
 }
@@ -170,7 +161,7 @@ pub(crate) fn ctx_set_current(context: Context) -> Result {
     // A primary context can be current while it is inactive.
     let is_primary = || driver.device_with_primary(context).is_some();
     require(
-        driver.contexts.get(context).is_ok() || is_primary(),
+        driver.contexts.get(driver.regular(context)).is_ok() || is_primary(),
         Status::INVALID_CONTEXT,
     )?;
     CURRENT.set(context);
@@ -203,15 +194,23 @@ pub(crate) fn ctx_get_device(out: Out<Device>) -> Result {
 pub(crate) fn ctx_get_device_v2(out: Out<Device>, context: Context) -> Result {
     let driver = Driver::lock()?;
     let context = if context.is_null() {
-        CURRENT.get()
+        driver.current_regular()
     } else {
-        context
+        driver.regular(context)
     };
     let active = driver.contexts.get(context).map(|state| state.device);
     out.set(active.or_else(|error| driver.device_with_primary(context).ok_or(error))?)
 }
 
 pub(crate) fn ctx_get_id(context: Context, out: Out<u64>) -> Result {
+    let named = if context.is_null() {
+        CURRENT.get()
+    } else {
+        context
+    };
+    if let Some(green) = Driver::lock()?.green_behind(named) {
+        return out.set(green.0 as u64);
+    }
     // Unlike the handle, the legacy stream is new with each activation of a primary context.
     with_context(context, |state| out.set(state.legacy_stream.0 as u64))
 }
@@ -314,6 +313,7 @@ pub(crate) fn ctx_synchronize_v2(context: Context) -> Result {
 
 pub(crate) fn ctx_enable_peer_access(peer: Context, flags: u32) -> Result {
     let (mut driver, context) = Driver::lock_current()?;
+    let peer = driver.regular(peer);
     let peer_device = driver.contexts.get(peer)?.device;
     valid(flags == 0)?;
     let state = driver.contexts.get_mut(context)?;
@@ -328,6 +328,7 @@ pub(crate) fn ctx_enable_peer_access(peer: Context, flags: u32) -> Result {
 
 pub(crate) fn ctx_disable_peer_access(peer: Context) -> Result {
     let (mut driver, context) = Driver::lock_current()?;
+    let peer = driver.regular(peer);
     driver.contexts.get(peer)?;
     synchronize_context(&mut driver, context)?;
     let was_enabled = driver.contexts.get_mut(context)?.peers.remove(&peer);

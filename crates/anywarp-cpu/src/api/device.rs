@@ -2,7 +2,8 @@
 
 use super::prelude::*;
 use crate::attributes::{self, DRIVER_VERSION, pci_address};
-use crate::{Settings, device_count_from_env, entry, tell};
+use crate::settings::device_count_from_env;
+use crate::{Settings, entry, tell, visible};
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
@@ -18,10 +19,11 @@ pub(crate) fn init(flags: u32) -> Result {
         tell(format_args!("anywarp: {error}"));
         Status::INVALID_VALUE
     })?;
-    for device in 0..count {
-        driver.add_device(device as Device, settings);
+    let listed = visible::list(count, VisibleDevice::from_env().as_deref())?;
+    for (device, &physical) in (0..).zip(&listed) {
+        driver.add_device(device, physical, settings);
     }
-    driver.listed_devices = count;
+    driver.listed_devices = listed.len() as u32;
     Ok(())
 }
 
@@ -99,6 +101,10 @@ fn settings_of(device: Device) -> Result<Settings> {
     Ok(Driver::lock()?.device(device)?.settings)
 }
 
+fn physical_number(device: Device) -> Result<Device> {
+    Ok(Driver::lock()?.device(device)?.physical)
+}
+
 pub(crate) fn device_get(out: Out<Device>, ordinal: c_int) -> Result {
     settings_of(ordinal)?;
     out.set(ordinal)
@@ -118,7 +124,7 @@ pub(crate) unsafe fn device_get_pci_bus_id(
     capacity: c_int,
     device: Device,
 ) -> Result {
-    let id = pci_bus_id(device);
+    let id = pci_bus_id(physical_number(device)?);
     // SAFETY: the contract is the same.
     unsafe { describe(out, capacity, device, &id) }?;
     valid(id.len() < capacity as usize)
@@ -132,8 +138,8 @@ unsafe fn describe(out: *mut c_char, capacity: c_int, device: Device, text: &str
     Ok(())
 }
 
-fn pci_bus_id(device: Device) -> String {
-    let (domain, bus) = pci_address(device.max(0));
+fn pci_bus_id(physical: Device) -> String {
+    let (domain, bus) = pci_address(physical);
     format!("{domain:04X}:{bus:02X}:00.0")
 }
 
@@ -144,9 +150,10 @@ pub(crate) fn device_get_by_pci_bus_id(out: Out<Device>, id: &CStr) -> Result {
         .ok()
         .and_then(parse_pci_bus_id)
         .ok_or(Status::INVALID_VALUE)?;
-    let mut devices = driver.devices.keys().copied();
-    let found = devices.find(|&device| (pci_address(device), [0, 0]) == wanted);
-    out.set(found.ok_or(Status::INVALID_DEVICE)?)
+    let mut devices = driver.devices.iter();
+    let found = devices.find(|(_, state)| (pci_address(state.physical), [0, 0]) == wanted);
+    let (&device, _) = found.ok_or(Status::INVALID_DEVICE)?;
+    out.set(device)
 }
 
 /// Reads `domain:bus:device.function`, whose first and last parts may be left out.
@@ -164,10 +171,7 @@ fn parse_pci_bus_id(id: &str) -> Option<((u32, u32), [u32; 2])> {
 }
 
 pub(crate) fn device_get_uuid(out: Out<Uuid>, device: Device) -> Result {
-    settings_of(device)?;
-    let mut bytes = *b"anywarp cpu ....";
-    bytes[12..].copy_from_slice(&device.to_be_bytes());
-    out.set(Uuid { bytes })
+    out.set(visible::uuid(physical_number(device)?))
 }
 
 pub(crate) fn device_total_mem(out: Out<usize>, device: Device) -> Result {
@@ -179,7 +183,7 @@ pub(crate) fn device_get_attribute(
     attribute: DeviceAttribute,
     device: Device,
 ) -> Result {
-    let value = attributes::value(attribute, device, settings_of(device)?);
+    let value = attributes::value(attribute, physical_number(device)?, settings_of(device)?);
     out.set(value.ok_or(Status::INVALID_VALUE)?)
 }
 

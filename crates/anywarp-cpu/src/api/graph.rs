@@ -3,14 +3,14 @@
 use std::fmt::Write;
 
 use super::prelude::*;
-use crate::context::CURRENT;
 use crate::graph::{Node, Operation};
 use crate::work::Work;
 
 pub(crate) fn graph_create(out: Out<Graph>, flags: u32) -> Result {
     let mut driver = Driver::lock()?;
     valid(flags == 0)?;
-    out.set(driver.create_graph(CURRENT.get()))
+    let creator = driver.current_regular();
+    out.set(driver.create_graph(creator))
 }
 
 pub(crate) fn graph_clone(out: Out<Graph>, graph: Graph) -> Result {

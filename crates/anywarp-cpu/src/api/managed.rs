@@ -155,7 +155,13 @@ pub(crate) fn stream_attach_mem_async(
     let (mut driver, _) = Driver::lock_stream(stream)?;
     valid(matches!(flags, 1 | 2 | 4))?;
     // A length of zero means the whole allocation.
-    Pages::under(&mut driver, address, bytes.max(1)).map(drop)
+    Pages::under(&mut driver, address, bytes.max(1))?;
+    if flags != flags::MEM_ATTACH_GLOBAL {
+        for device in driver.devices.values_mut() {
+            device.exclusions.exempt(address);
+        }
+    }
+    Ok(())
 }
 
 pub(crate) unsafe fn mem_range_get_attribute(

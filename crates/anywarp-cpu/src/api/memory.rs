@@ -52,7 +52,10 @@ pub(crate) fn mem_alloc_pitch(
 pub(crate) fn mem_alloc_managed(out: Out<DevicePtr>, bytes: usize, flags: u32) -> Result {
     let (mut driver, context) = lock_outside_capture()?;
     valid(bytes > 0 && matches!(flags, flags::MEM_ATTACH_GLOBAL | flags::MEM_ATTACH_HOST))?;
-    out.set(driver.allocate(context, bytes, Kind::Managed)?)
+    out.set(match flags {
+        flags::MEM_ATTACH_GLOBAL => driver.allocate_managed(context, bytes)?,
+        _ => driver.allocate(context, bytes, Kind::Managed)?,
+    })
 }
 
 pub(crate) fn mem_alloc_host(out: Out<*mut c_void>, bytes: usize) -> Result {

@@ -8,7 +8,6 @@ use super::graph::check_plain_edges;
 use super::launch::{check_launch, host_work};
 use super::pool::device_at;
 use super::prelude::*;
-use crate::context::CURRENT;
 use crate::graph::Operation;
 use crate::memory::Kind;
 use crate::transfer::{Side, Source, Space, Transfer};
@@ -56,9 +55,9 @@ impl<'a> Params<'a> {
     /// Checks the parameters in `context`, or in the current one if that is null.
     unsafe fn check(self, driver: &mut Driver, context: Context) -> Result<Operation> {
         let context = if context.is_null() {
-            CURRENT.get()
+            driver.current_regular()
         } else {
-            context
+            driver.regular(context)
         };
         let moving =
             |found: Option<Transfer>| found.map(Work::Transfer).ok_or(Status::INVALID_VALUE);

@@ -1,11 +1,11 @@
 //! Streams and events.
 
-use super::context::GREATEST_PRIORITY;
 use super::prelude::*;
+use crate::context::CURRENT;
 use crate::driver::Locked;
 use crate::graph::Operation;
-use crate::schedule::Origin;
-use crate::stream::{EventState, Recorded, StreamState, synchronize};
+use crate::green;
+use crate::stream::{EventState, GREATEST_PRIORITY, Recorded, StreamState, synchronize};
 
 const EVENT_FLAGS: u32 = 0x7;
 
@@ -14,17 +14,9 @@ pub(crate) fn stream_create(out: Out<Stream>, flags: u32) -> Result {
 }
 
 pub(crate) fn stream_create_with_priority(out: Out<Stream>, flags: u32, priority: c_int) -> Result {
-    let (mut driver, context) = Driver::lock_current()?;
+    let (mut driver, _) = Driver::lock_current()?;
     valid(flags <= flags::STREAM_NON_BLOCKING)?;
-    let priority = priority.clamp(GREATEST_PRIORITY, 0);
-    let created = &mut driver.contexts.get_mut(context)?.streams_created;
-    *created += 1;
-    let origin = Origin::Stream(*created);
-    out.set(
-        driver
-            .streams
-            .add(StreamState::new(context, origin, flags, priority)),
-    )
+    out.set(driver.create_stream(CURRENT.get(), flags, priority)?)
 }
 
 pub(crate) fn stream_destroy(stream: Stream) -> Result {
@@ -107,17 +99,30 @@ pub(crate) fn stream_get_device(stream: Stream, out: Out<Device>) -> Result {
     super::ctx_get_device_v2(out, property(stream, |_, state| state.context)?)
 }
 
+/// A stream's regular context, and its green one if it has one.
+fn contexts_of(stream: Stream) -> Result<(Context, Option<GreenContext>)> {
+    let (driver, target) = Driver::lock_stream(stream)?;
+    let green = match stream {
+        Stream::NULL | Stream::LEGACY | Stream::PER_THREAD => driver.green_behind(CURRENT.get()),
+        _ => driver.streams.get(stream)?.green,
+    };
+    Ok((target.context, green))
+}
+
+/// From CUDA 13 this gives a green context in its converted form. Older drivers refuse its streams.
 pub(crate) fn stream_get_ctx(stream: Stream, out: Out<Context>) -> Result {
-    stream_get_ctx_v2(stream, Some(out), None)
+    let (regular, green) = contexts_of(stream)?;
+    out.set(green.map_or(regular, green::as_context))
 }
 
 pub(crate) fn stream_get_ctx_v2(
     stream: Stream,
     out: Option<Out<Context>>,
-    green: Option<Out<*mut c_void>>,
+    green_out: Option<Out<GreenContext>>,
 ) -> Result {
-    out.set(property(stream, |_, state| state.context)?)?;
-    green.set(std::ptr::null_mut())
+    let (regular, green) = contexts_of(stream)?;
+    out.set(regular)?;
+    green_out.set(green.unwrap_or_default())
 }
 
 pub(crate) fn stream_query(stream: Stream) -> Result {

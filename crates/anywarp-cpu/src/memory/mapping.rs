@@ -12,7 +12,7 @@ use anywarp_sys::{AccessFlags, Device, PhysicalMemory, Status};
 use anywarp_vm::{Region, RegionKind};
 use rustc_hash::FxHashMap;
 
-use super::{Backing, Charge, Kind};
+use super::{Backing, Charge, Kind, shared};
 use crate::driver::{Driver, Registry};
 use crate::{Result, require, valid};
 
@@ -26,7 +26,7 @@ pub(crate) struct VirtualMemory {
 }
 
 struct Physical {
-    pages: os::Pages,
+    pages: shared::Pages,
     len: usize,
     device: Device,
     _charge: Charge,
@@ -117,7 +117,7 @@ impl Driver {
         valid(is_whole(len))?;
         let charge = self.device_mut(device)?.memory.charge(len)?;
         let physical = Physical {
-            pages: os::Pages::new(len)?,
+            pages: shared::Pages::new(len)?,
             len,
             device,
             _charge: charge,
@@ -173,7 +173,7 @@ impl Driver {
             read_only,
         };
         self.adopt(
-            crate::context::CURRENT.get(),
+            self.current_regular(),
             device,
             writable,
             Kind::Mapped(mapping),
@@ -195,7 +195,7 @@ impl Driver {
         found.into_iter().try_for_each(|range| {
             self.release(range.start)?;
             // SAFETY: the range was a mapping of ours, inside a reservation.
-            unsafe { os::replace_with_scratch(range.start, (range.end - range.start) as usize) }
+            unsafe { shared::replace_with_scratch(range.start, (range.end - range.start) as usize) }
         })
     }
 
@@ -242,74 +242,4 @@ fn whole_range(address: u64, bytes: usize) -> Result<Range<u64>> {
         ..address
             .checked_add(bytes as u64)
             .ok_or(Status::INVALID_VALUE)?)
-}
-
-#[cfg(target_os = "linux")]
-mod os {
-    use std::os::fd::FromRawFd;
-
-    use memmap2::MmapRaw;
-
-    use super::*;
-    use crate::abi::pointer;
-
-    /// Held as a mapping and not as a descriptor, of which a process may have only a thousand.
-    pub(super) struct Pages(MmapRaw);
-
-    impl Pages {
-        pub(super) fn new(len: usize) -> Result<Self> {
-            // SAFETY: the name is a C string.
-            let descriptor = unsafe { libc::memfd_create(c"anywarp".as_ptr(), libc::MFD_CLOEXEC) };
-            require(descriptor >= 0, Status::OUT_OF_MEMORY)?;
-            // SAFETY: the descriptor is new, so nothing else owns it.
-            let file = unsafe { std::fs::File::from_raw_fd(descriptor) };
-            let map = file
-                .set_len(len as u64)
-                .and_then(|()| MmapRaw::map_raw(&file));
-            map.map(Self).map_err(|_| Status::OUT_OF_MEMORY)
-        }
-
-        /// # Safety
-        ///
-        /// The range must be the caller's, with no reference into it, and no longer than the pages.
-        pub(super) unsafe fn alias_at(&self, address: u64, len: usize) -> Result {
-            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-            let (from, to) = (self.0.as_mut_ptr().cast(), pointer::<libc::c_void>(address));
-            // SAFETY: an old size of zero duplicates a shared mapping, over the caller's range.
-            let mapped = unsafe { libc::mremap(from, 0, len, flags, to) };
-            require(mapped != libc::MAP_FAILED, Status::OUT_OF_MEMORY)
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The range must be the caller's, with no reference into it.
-    pub(super) unsafe fn replace_with_scratch(address: u64, len: usize) -> Result {
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
-        // SAFETY: the caller owns the pages that this replaces.
-        let mapped = unsafe { libc::mmap(pointer(address), len, protection, flags, -1, 0) };
-        require(mapped != libc::MAP_FAILED, Status::OUT_OF_MEMORY)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod os {
-    use super::*;
-
-    pub(super) enum Pages {}
-
-    impl Pages {
-        pub(super) fn new(_: usize) -> Result<Self> {
-            Err(Status::NOT_SUPPORTED)
-        }
-
-        pub(super) unsafe fn alias_at(&self, _: u64, _: usize) -> Result {
-            match *self {}
-        }
-    }
-
-    pub(super) unsafe fn replace_with_scratch(_: u64, _: usize) -> Result {
-        Err(Status::NOT_SUPPORTED)
-    }
 }

@@ -6,10 +6,13 @@
 
 mod backing;
 mod budget;
+mod exclusive;
 mod mapping;
 pub(crate) mod pages;
 mod pool;
 mod registered;
+#[cfg_attr(not(target_os = "linux"), path = "shared_unsupported.rs")]
+mod shared;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,13 +22,14 @@ use anywarp_sys::{AccessFlags, Context, Device, DevicePtr, Graph, MemPool, Statu
 use anywarp_vm::{CheckLevel, Region, RegionKind};
 pub(crate) use backing::{Backing, Vacancy, vacancy};
 pub(crate) use budget::{Budget, Charge};
+pub(crate) use exclusive::Exclusions;
 pub(crate) use mapping::{GRANULARITY, Mapping, VirtualMemory};
 pub(crate) use pool::Pool;
 use smallvec::SmallVec;
 
 use crate::context::ContextState;
 use crate::driver::{Driver, Registry, unique_id};
-use crate::{Result, valid};
+use crate::{Platform, Result, require, valid};
 
 pub(crate) const DEVICE_ALIGNMENT: usize = 512;
 pub(crate) const PAGE: usize = 4096;
@@ -256,6 +260,20 @@ impl Driver {
         Ok(address)
     }
 
+    /// Allocates managed memory that every stream may use.
+    pub(crate) fn allocate_managed(&mut self, context: Context, bytes: usize) -> Result<u64> {
+        let device = self.contexts.get(context)?.device;
+        let state = self.device_mut(device)?;
+        if state.settings.platform != Platform::Wsl || cfg!(not(target_os = "linux")) {
+            return self.allocate(context, bytes, Kind::Managed);
+        }
+        require(bytes as u64 <= MAX_HOST_ALLOCATION, Status::OUT_OF_MEMORY)?;
+        let region = state.exclusions.allocate(bytes)?;
+        let address = region.address();
+        self.adopt(context, device, Arc::new(region), Kind::Managed);
+        Ok(address)
+    }
+
     /// Lists a region as an allocation.
     pub(crate) fn adopt(
         &mut self,
@@ -397,7 +415,7 @@ impl Driver {
 
     /// Whether the current context's kernels, if there is one, can reach an allocation.
     pub(crate) fn is_reachable(&self, allocation: &Allocation) -> bool {
-        let handle = crate::context::CURRENT.get();
+        let handle = self.current_regular();
         let context = self.contexts.get(handle).ok();
         allocation.alias().is_some()
             || context.is_none_or(|context| allocation.is_visible_to(handle, context, &self.pools))

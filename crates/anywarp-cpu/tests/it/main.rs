@@ -10,6 +10,7 @@ mod arguments;
 mod capture;
 mod contexts;
 mod graphs;
+mod green;
 mod memory;
 mod modules;
 mod races;
@@ -17,3 +18,5 @@ mod rig;
 mod scheduling;
 mod streams;
 mod waits;
+#[cfg(target_os = "linux")]
+mod wsl;
