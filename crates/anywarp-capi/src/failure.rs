@@ -70,7 +70,9 @@ fn device_status(error: &DeviceError) -> Status {
         DeviceError::NoDriver | DeviceError::BrokenDriver(_) | DeviceError::OldDriver { .. } => {
             INSUFFICIENT_DRIVER
         }
-        DeviceError::NoGpu => Status::NO_DEVICE,
+        DeviceError::NoGpu
+        | DeviceError::NoKernelModule { .. }
+        | DeviceError::UnusableGpu { .. } => Status::NO_DEVICE,
         DeviceError::BadOrdinal { .. } => Status::INVALID_DEVICE,
         DeviceError::Driver(cause) => cause.status,
         _ => Status::INVALID_VALUE,

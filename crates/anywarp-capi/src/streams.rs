@@ -19,24 +19,16 @@ static DEVICES: RwLock<Vec<(u64, Device)>> = RwLock::new(Vec::new());
 ///
 /// `raw` must be a live stream or a default one, and the result must be dropped within the call.
 pub(crate) unsafe fn borrow(raw: *mut c_void) -> Result<Stream, Failure> {
-    let driver = Driver::nvidia()?.table();
-    let mut context = sys::Context::NULL;
-    // SAFETY: the caller vouches for the stream, and `context` is valid for the write.
-    unsafe {
-        match sys::Stream::from_raw(raw) {
-            sys::Stream::NULL | sys::Stream::LEGACY | sys::Stream::PER_THREAD => {
-                driver.ctx_get_current(&mut context)?;
-            }
-            stream => driver.stream_get_ctx(stream, &mut context)?,
-        }
-    }
+    let driver = Driver::nvidia()?;
+    // SAFETY: the caller vouches for the stream.
+    let mut context = unsafe { driver.context_of(sys::Stream::from_raw(raw))? };
     let first_device = context.is_null().then(|| Device::gpu(0)).transpose()?;
     if let Some(device) = &first_device {
         context = sys::Context::from_raw(device.raw_context());
     }
     let mut id = 0;
     // SAFETY: the context is live, and `id` is valid for the write.
-    unsafe { driver.ctx_get_id(context, &mut id)? };
+    unsafe { driver.table().ctx_get_id(context, &mut id)? };
 
     // SAFETY: the stream is of the device's context, and the caller keeps the result to this call.
     let wrap = |device: &Device| unsafe { Stream::borrow_raw(device, raw, ()) };

@@ -5,7 +5,7 @@
 #include "support.h"
 
 enum { ARENA = 4 << 20, MOST_PIECES = 300 };
-enum { DEVICE, PINNED, PAGEABLE, KINDS };
+enum { DEVICE, PINNED, PAGEABLE, REGISTERED, KINDS };
 enum { STRICT_CAPTURE = 0, NON_BLOCKING = 1, PER_THREAD = 2 };
 
 /* A source and a target of each kind. */
@@ -23,6 +23,8 @@ static void open_device(void) {
         CU(cuMemAlloc_v2, &arenas[DEVICE][side], ARENA);
         CU(cuMemAllocHost_v2, &arenas[PINNED][side], ARENA);
         arenas[PAGEABLE][side] = (char *)malloc(ARENA);
+        arenas[REGISTERED][side] = (char *)aligned_alloc(4096, ARENA);
+        CU(cuMemHostRegister_v2, arenas[REGISTERED][side], ARENA, 0);
     }
     for (int kind = 0; kind < KINDS; ++kind) CU(cuMemcpy, arenas[kind][0], pattern, ARENA);
 }
@@ -133,6 +135,25 @@ static void check_listed_order(void *stream) {
     expect_target(DEVICE);
 }
 
+static void check_green_stream(void) {
+    enum { SM_RESOURCE = 1, DEFAULT_STREAM = 1 };
+    uint64_t whole[18], part[18];
+    unsigned groups = 1;
+    void *description, *green, *stream;
+    CU(cuDeviceGetDevResource, 0, whole, SM_RESOURCE);
+    CU(cuDevSmResourceSplitByCount, part, &groups, whole, NULL, 0, 16);
+    CU(cuDevResourceGenerateDesc, &description, part, 1);
+    CU(cuGreenCtxCreate, &green, description, 0, DEFAULT_STREAM);
+    CU(cuGreenCtxStreamCreate, &stream, green, NON_BLOCKING, 0);
+    check_permute(KVBM_F32, KVBM_NHD, true, stream);
+    for (int mode = -1; mode <= KVBM_BATCH; ++mode) {
+        Batch batch = {PINNED, DEVICE, MOST_PIECES, mode, 100, stream};
+        check_batch(batch);
+    }
+    CU(cuStreamDestroy_v2, stream);
+    CU(cuGreenCtxDestroy, green);
+}
+
 int main(void) {
     for (int n = 0; n < ARENA; ++n) pattern[n] = (char)(n * 2654435761u >> 24);
     /* The second pass finds a new context behind the same handle. */
@@ -157,9 +178,14 @@ int main(void) {
         const int counts[] = {1, 3, MOST_PIECES};
         const size_t sizes[] = {5000, 300001, 4099};
         for (int n = 0; n < KINDS * KINDS * 3; ++n) {
-            Batch batch = {n % KINDS, n / KINDS % KINDS, counts[n / 9], n % 4 % 3, sizes[n / 9], stream};
+            const int shape = n / (KINDS * KINDS);
+            Batch batch = {n % KINDS, n / KINDS % KINDS, counts[shape], n % 5 % 3, sizes[shape], stream};
             check_batch(batch);
         }
+        /* Pieces this large go by the driver's batched copy. */
+        Batch large = {DEVICE, REGISTERED, 8, KVBM_BATCH, 200000, stream};
+        check_batch(large);
+        check_green_stream();
         CU(cuDevicePrimaryCtxReset_v2, 0);
     }
     puts("copies passed");

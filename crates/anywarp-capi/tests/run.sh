@@ -45,6 +45,12 @@ for compiler in "cc -std=c11" "c++ -std=c++17 -x c++"; do
     fi
 done
 
+if [[ $2 == cpu ]]; then
+    for program in copies flows; do
+        ANYWARP_CPU_PLATFORM=wsl "${runner[@]}" "$work/$program"
+    done
+fi
+
 build "cc -std=c11" stress "$flags"
 "${runner[@]}" "$work/stress"
 

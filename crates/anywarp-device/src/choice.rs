@@ -16,8 +16,9 @@ pub enum DeviceChoice {
 impl DeviceChoice {
     /// What `ANYWARP_DEVICE` names or, without it, the first GPU.
     ///
-    /// This is the CPU only on a machine with no NVIDIA driver or no GPU. A driver that is there
-    /// and fails is an error, so that a broken server does not quietly run a thousand times slower.
+    /// This is the CPU only on a machine with no NVIDIA driver or no GPU, or where
+    /// `CUDA_VISIBLE_DEVICES` hides them all. A driver or a GPU that is there and fails is an
+    /// error, so that a broken server does not quietly run a thousand times slower.
     pub fn auto() -> Result<Self> {
         if let Some(text) = std::env::var_os("ANYWARP_DEVICE").filter(|text| !text.is_empty()) {
             let choice = text.to_string_lossy().parse();

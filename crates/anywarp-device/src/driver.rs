@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use anywarp_sys::{LoadError, Status, Table};
+use anywarp_sys::{self as sys, CallError, LoadError, Status, Table};
 
+use crate::machine::Machine;
 use crate::{DeviceError, DeviceInfo, Result};
 
 /// A CUDA driver, ready for use.
@@ -29,13 +30,17 @@ impl Driver {
 
     /// Checks and initialises the driver behind `table`.
     pub fn new(table: &'static Table) -> Result<Self> {
+        Self::start(table, &Machine::this())
+    }
+
+    pub(crate) fn start(table: &'static Table, machine: &Machine) -> Result<Self> {
         let mut number = 0;
         // SAFETY: `number` is valid for the write, and zero is the only valid set of flags.
         let (queried, started) = unsafe { (table.driver_get_version(&mut number), table.init(0)) };
         let version = CudaVersion::from_number(number);
         match queried.and(started) {
             Err(error) if error.status == Status::STUB_LIBRARY => Err(DeviceError::NoDriver),
-            Err(error) if error.status == Status::NO_DEVICE => Err(DeviceError::NoGpu),
+            Err(error) if error.status == Status::NO_DEVICE => Err(machine.explain_no_gpu()),
             Err(error) => Err(error.into()),
             Ok(()) if version.major < 12 => Err(DeviceError::OldDriver { found: version }),
             Ok(()) => Ok(Self { table, version }),
@@ -72,7 +77,7 @@ impl Driver {
     /// The device with this ordinal.
     pub fn device(&self, ordinal: usize) -> Result<DeviceInfo> {
         match self.device_count()? {
-            0 => Err(DeviceError::NoGpu),
+            0 => Err(Machine::this().explain_no_gpu()),
             count if ordinal >= count => Err(DeviceError::BadOrdinal { ordinal, count }),
             _ => {
                 let mut handle = 0;
@@ -86,6 +91,34 @@ impl Driver {
     /// Every device, in the order of their ordinals.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         (0..self.device_count()?).map(|n| self.device(n)).collect()
+    }
+
+    /// The context whose modules, events and memory a stream can use. For a green context's stream
+    /// that is the device's primary context. For a default stream it is the thread's current
+    /// context, which may be null.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be a default stream, or a live stream of this driver.
+    pub unsafe fn context_of(&self, stream: sys::Stream) -> Result<sys::Context, CallError> {
+        let table = self.table;
+        let mut context = sys::Context::NULL;
+        let mut green = sys::GreenContext::NULL;
+        // SAFETY: the caller vouches for the stream, and the locals are valid for their writes.
+        unsafe {
+            match stream {
+                // These handles mean whichever context is current, so a green one must stay so.
+                sys::Stream::NULL | sys::Stream::LEGACY | sys::Stream::PER_THREAD => {
+                    table.ctx_get_current(&mut context)?;
+                }
+                // Before CUDA 13, the older call refuses a green context's stream.
+                _ if table.entries().stream_get_ctx_v2.is_some() => {
+                    table.stream_get_ctx_v2(stream, &mut context, &mut green)?;
+                }
+                _ => table.stream_get_ctx(stream, &mut context)?,
+            }
+        }
+        Ok(context)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What can go wrong before a device is open.
 
+use std::path::PathBuf;
+
 use anywarp_sys::{CallError, LoadError};
 
 use crate::CudaVersion;
@@ -25,9 +27,30 @@ pub enum DeviceError {
         found: CudaVersion,
     },
 
-    /// The driver works, and sees no GPU.
+    /// The driver works, and this process has no GPU, or has had them all hidden.
     #[error("the NVIDIA driver finds no GPU; check CUDA_VISIBLE_DEVICES, or use the CPU device")]
     NoGpu,
+
+    /// The driver's library and a GPU are both there, but the kernel module between them is not.
+    #[error(
+        "the NVIDIA GPU at {pci_address} is not driven by the nvidia kernel module; load it with \
+         `modprobe nvidia`, or set ANYWARP_DEVICE=cpu to use the CPU device"
+    )]
+    NoKernelModule {
+        /// The GPU's PCI address.
+        pci_address: String,
+    },
+
+    /// This process has been given a GPU, and the driver does not offer it.
+    #[error(
+        "the NVIDIA driver finds no GPU, though {} exists; check `nvidia-smi`, that file's \
+         permissions and CUDA_VISIBLE_DEVICES, or set ANYWARP_DEVICE=cpu to use the CPU device",
+        file.display()
+    )]
+    UnusableGpu {
+        /// The GPU's device file.
+        file: PathBuf,
+    },
 
     /// There are GPUs, but fewer than the ordinal needs.
     #[error(

@@ -66,7 +66,11 @@ impl DeviceInfo {
                 .table()
                 .device_get_uuid(&mut uuid, self.handle)?
         };
-        Ok(Uuid(uuid.bytes))
+        // No attribute marks an instance, but its name ends in its profile: "MIG 1g.10gb", say.
+        Ok(Uuid {
+            bytes: uuid.bytes,
+            is_mig: self.name()?.contains(" MIG "),
+        })
     }
 
     /// Any of the driver's device attributes.
@@ -178,17 +182,16 @@ impl fmt::Display for ComputeCapability {
 
 /// A device's UUID. It prints as `nvidia-smi` prints it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Uuid(pub [u8; 16]);
+pub struct Uuid {
+    /// The identifier.
+    pub bytes: [u8; 16],
+    /// Whether it names a MIG instance, and not a whole GPU.
+    pub is_mig: bool,
+}
 
 impl fmt::Display for Uuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("GPU")?;
-        for (position, byte) in self.0.iter().enumerate() {
-            if matches!(position, 0 | 4 | 6 | 8 | 10) {
-                f.write_str("-")?;
-            }
-            write!(f, "{byte:02x}")?;
-        }
-        Ok(())
+        let prefix = if self.is_mig { "MIG" } else { "GPU" };
+        write!(f, "{prefix}-{}", sys::Uuid { bytes: self.bytes })
     }
 }

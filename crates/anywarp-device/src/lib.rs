@@ -15,6 +15,7 @@ mod context;
 mod driver;
 mod error;
 mod info;
+mod machine;
 
 #[cfg(feature = "cpu")]
 pub use anywarp_cpu::{CheckLevel, Platform, Report, ReportKind, Settings as CpuSettings};

@@ -1,9 +1,9 @@
 //! Finding drivers, with tables that stand for the machines where it goes wrong, and queries.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use anywarp_device::{DeviceChoice, DeviceError, Driver};
-use anywarp_sys::{Status, Table};
+use anywarp_sys::{Status, Table, Uuid};
 
 /// A driver of this version, whose `cuInit` gives this status, and that has this many devices.
 fn mock<const VERSION: c_int, const INIT: u32, const COUNT: c_int>() -> Result<Driver, DeviceError>
@@ -15,7 +15,24 @@ fn mock<const VERSION: c_int, const INIT: u32, const COUNT: c_int>() -> Result<D
         *out = VALUE;
         Status::SUCCESS
     }
+    extern "C" fn device(out: &mut c_int, ordinal: c_int) -> Status {
+        *out = ordinal;
+        Status::SUCCESS
+    }
+    extern "C" fn uuid(out: &mut Uuid, _device: c_int) -> Status {
+        out.bytes[..4].fill(0xff);
+        Status::SUCCESS
+    }
+    unsafe extern "C" fn mig_name(out: *mut c_char, _capacity: c_int, _device: c_int) -> Status {
+        let name = c"NVIDIA H100 80GB HBM3 MIG 1g.10gb";
+        // SAFETY: the crate's buffers for text are longer than this.
+        unsafe { out.copy_from(name.as_ptr(), name.count_bytes() + 1) };
+        Status::SUCCESS
+    }
     let lookup = |name: &CStr| match name.to_bytes() {
+        b"cuDeviceGet" => device as *const c_void,
+        b"cuDeviceGetName" => mig_name as *const c_void,
+        b"cuDeviceGetUuid_v2" => uuid as *const c_void,
         b"cuInit" => init::<INIT> as *const c_void,
         b"cuDriverGetVersion" => answer::<VERSION> as *const c_void,
         b"cuDeviceGetCount" => answer::<COUNT> as *const c_void,
@@ -33,8 +50,6 @@ fn mock<const VERSION: c_int, const INIT: u32, const COUNT: c_int>() -> Result<D
 fn only_a_missing_driver_or_gpu_counts_as_absence() {
     let stub = mock::<0, 34, 0>().unwrap_err();
     assert!(matches!(stub, DeviceError::NoDriver) && stub.is_absence());
-    let empty = mock::<13000, 100, 0>().unwrap_err();
-    assert!(matches!(empty, DeviceError::NoGpu) && empty.is_absence());
     let mismatched = mock::<13000, 803, 0>().unwrap_err();
     assert!(matches!(mismatched, DeviceError::Driver(_)) && !mismatched.is_absence());
     let old = mock::<11080, 0, 1>().unwrap_err();
@@ -55,6 +70,13 @@ fn a_bad_ordinal_says_how_many_there_are() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn a_mig_instances_uuid_says_so() -> Result<(), DeviceError> {
+    let uuid = mock::<13000, 0, 1>()?.device(0)?.uuid()?;
+    assert_eq!(uuid.to_string(), "MIG-ffffffff-0000-0000-0000-000000000000");
+    Ok(())
 }
 
 #[test]

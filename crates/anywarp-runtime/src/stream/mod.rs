@@ -54,6 +54,7 @@ impl Stream {
     /// # Safety
     ///
     /// - The stream must belong to `device`'s context, and live until the last clone is dropped.
+    ///   The stream of a green context belongs to the primary context, that of [`Device::gpu`].
     /// - The per-thread stream must be used, and dropped, on this thread alone, and with no buffer
     ///   that another thread uses.
     /// - If other code captures the stream, the runtime cannot see that graph run. The caller must

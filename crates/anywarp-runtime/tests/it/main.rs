@@ -2,6 +2,7 @@
 
 mod borrowing;
 mod graphs;
+mod green;
 mod kernels;
 mod launches;
 mod memory;
