@@ -64,13 +64,13 @@ static void increment(void *words) {
 }
 
 /* It is never destroyed, which programs may leave out. */
-static void host_task(stf_ctx_handle ctx, void *token, void *data) {
+static void host_task(stf_ctx_handle ctx, void *token, void *data, stf_data_place place) {
     stf_task_handle task;
     stf_exec_place host = make_host_place();
     stf_task_create(ctx, &task);
     stf_task_set_exec_place(task, &host);
     stf_task_add_dep(task, token, STF_RW);
-    stf_task_add_dep(task, data, STF_RW);
+    stf_task_add_dep_with_dplace(task, data, STF_RW, &place);
     stf_task_start(task);
     CU(cuLaunchHostFunc, stf_task_get_custream(task), increment, stf_task_get(task, 1));
     stf_task_end(task);
@@ -101,7 +101,7 @@ static void random_flow_equals_a_sequential_run(create_fn create, unsigned seed)
     for (uint32_t k = 0; k < 400; k++) {
         int to = rand() % DATA, from = rand() % DATA, kind = rand() % 20;
         if (kind == 0) {
-            host_task(ctx, token, data[to]);
+            host_task(ctx, token, data[to], k % 2 ? make_managed_data_place() : make_affine_data_place());
             increment(want[to]);
         } else if (kind == 1 && to != from) {
             copy_task(ctx, data[to], data[from], places[rand() % 5]);
@@ -145,7 +145,7 @@ struct share {
 static void *submit_many(void *argument) {
     struct share *share = (struct share *)argument;
     for (uint32_t k = 0; k < 300; k++) {
-        if (k % 30 == 0) host_task(share->ctx, share->own, share->common);
+        if (k % 30 == 0) host_task(share->ctx, share->own, share->common, make_affine_data_place());
         kernel_task(share->ctx, share->own, share->own, k, N);
     }
     return NULL;
@@ -248,6 +248,46 @@ static void misuse_is_an_error(create_fn create) {
     stf_logical_data_destroy(data);
 }
 
+static void too_few_arguments_are_an_error(create_fn create) {
+    stf_ctx_handle ctx;
+    stf_cuda_kernel_handle kernel;
+    void *pointer = NULL;
+    const void *args[] = {&pointer};
+    dim3 one = {1, 1, 1};
+    create(&ctx);
+    stf_cuda_kernel_create(ctx, &kernel);
+    stf_cuda_kernel_start(kernel);
+    stf_cuda_kernel_add_desc_cufunc(kernel, mix[0], one, one, 0, 1, args);
+    stf_cuda_kernel_end(kernel);
+    stf_cuda_kernel_destroy(kernel);
+    stf_ctx_finalize(ctx);
+    expect_error("too few arguments");
+}
+
+/* What such a task queues must not run, since its data has no addresses. */
+static void a_task_of_a_finalized_context_is_skipped(create_fn create) {
+    uint32_t *flag;
+    stf_ctx_handle ctx;
+    stf_task_handle tasks[2];
+    CU(cuMemAllocHost_v2, &flag, sizeof *flag);
+    *flag = 0;
+    create(&ctx);
+    stf_task_create(ctx, &tasks[0]);
+    stf_ctx_finalize(ctx);
+    stf_task_create(ctx, &tasks[1]);
+    EXPECT(anywarp_stf_error(ctx, NULL), 0);
+    for (int t = 0; t < 2; t++) {
+        stf_task_start(tasks[t]);
+        CU(cuMemsetD32Async, flag, 1, 1, stf_task_get_custream(tasks[t]));
+        stf_task_end(tasks[t]);
+        stf_task_destroy(tasks[t]);
+    }
+    CU(cuCtxSynchronize, 0);
+    EXPECT(*flag, 0);
+    expect_error("finalized");
+    CU(cuMemFreeHost, flag);
+}
+
 int main(void) {
     void *modules[MOST_DEVICES];
     CU(cuInit, 0);
@@ -264,6 +304,8 @@ int main(void) {
         }
         random_flow_equals_a_sequential_run(creators[seed % 2], seed);
         if (seed < 2) misuse_is_an_error(creators[seed]);
+        if (seed < 2) too_few_arguments_are_an_error(creators[seed]);
+        if (seed < 2) a_task_of_a_finalized_context_is_skipped(creators[seed]);
         if (seed < 2) threads_share_a_context(creators[seed]);
         if (seed == 0) a_device_wait_covers_ended_tasks();
         if (seed == 0) old_handles_leave_new_tasks_alone();

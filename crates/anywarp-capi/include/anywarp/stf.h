@@ -1,4 +1,5 @@
-/* A sequential task flow, with CUDASTF's C API. Link -lanywarp. See docs/task-graph.md.
+/* A sequential task flow, with CUDASTF's C API as it is in CCCL 3.3 and earlier. Link -lanywarp.
+ * See docs/task-graph.md.
  *
  * Results are those of running the tasks one by one, in the order that they start. No call aborts:
  * a context keeps its first error, prints it, and skips later tasks. Null and destroyed handles do
@@ -140,7 +141,8 @@ void stf_ctx_finalize(stf_ctx_handle ctx);
 cudaStream_t stf_fence(stf_ctx_handle ctx);
 
 /* Gives the context's first error as a cudaError_t, or 0; and its text, if message is not null.
- * With a null or finalized context, gives the result of this thread's last create or finalize.
+ * With a null or finalized context, gives the result of this thread's last create or finalize. If
+ * that succeeded, starting a task of such a context afterwards is an error, and the task is skipped.
  * The text lasts until that context is finalized, or the thread's next create or finalize. */
 int anywarp_stf_error(stf_ctx_handle ctx, const char **message);
 

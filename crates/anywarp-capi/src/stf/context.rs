@@ -152,6 +152,13 @@ fn set_last_error(message: Option<Message>) {
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
 }
 
+/// Keeps a failure that has no context to belong to, unless the thread has one already.
+pub(super) fn fail_thread(failure: &Failure) {
+    LAST_ERROR.with_borrow_mut(|last| {
+        last.get_or_insert_with(|| announce(failure));
+    });
+}
+
 fn new_context(backend: Backend) -> Option<Handle> {
     let session = guard(|| Session::new(backend));
     set_last_error(session.as_ref().err().map(announce));

@@ -9,8 +9,8 @@ use anywarp_sys as sys;
 
 use super::handles::{Handle, quietly, string};
 use super::places::{DataPlace, ExecPlace};
-use super::recent;
 use super::task::{Kind, Task};
+use super::{recent, sink};
 
 #[repr(C)]
 struct Dim3([u32; 3]);
@@ -18,8 +18,24 @@ struct Dim3([u32; 3]);
 /// Runs `body` on a task, and makes its error the context's.
 #[inline]
 fn with<T: Default>(task: Handle, body: impl FnOnce(&mut Task) -> Result<T, Cause>) -> T {
-    let run = |task: &mut Task| body(task).map_err(|cause| task.fail(cause)).ok();
-    quietly(|| recent::with(task, run)).unwrap_or_default()
+    with_or_else(task, body, |_| None)
+}
+
+/// Like [`with`], and calls `missing` if there is no such task.
+#[inline]
+fn with_or_else<T: Default>(
+    task: Handle,
+    body: impl FnOnce(&mut Task) -> Result<T, Cause>,
+    missing: impl FnOnce(Handle) -> Option<T>,
+) -> T {
+    let run = |task: &mut Task| {
+        Some(
+            body(task)
+                .map_err(|cause| task.fail(cause))
+                .unwrap_or_default(),
+        )
+    };
+    quietly(|| recent::with(task, run).or_else(|| missing(task))).unwrap_or_default()
 }
 
 #[unsafe(no_mangle)]
@@ -94,7 +110,7 @@ extern "C" fn stf_task_enable_capture(_: Handle) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn stf_task_start(task: Handle) {
-    with(task, Task::start);
+    with_or_else(task, Task::start, sink::start_missing);
 }
 
 #[unsafe(no_mangle)]
@@ -104,13 +120,13 @@ extern "C" fn stf_task_get(task: Handle, index: c_int) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 extern "C" fn stf_task_get_custream(task: Handle) -> *mut c_void {
-    with(task, Task::stream)
+    with_or_else(task, Task::stream, sink::stream_of_missing)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stf_task_end(task: Handle) {
     // SAFETY: the caller keeps the arguments of its kernels alive until now.
-    with(task, |task| unsafe { task.end() });
+    with_or_else(task, |task| unsafe { task.end() }, sink::end_missing);
 }
 
 #[unsafe(no_mangle)]

@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use anywarp_graph::Cause;
 use anywarp_runtime::{Dims, Error, Launch, Step};
 use anywarp_sys::{self as sys, CallError, Status, Table};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -19,13 +20,23 @@ pub(super) struct Kernels {
 // SAFETY: it holds only addresses, and the program answers for the threads that read through them.
 unsafe impl Send for Kernels {}
 
-/// Copies kernels' arguments, for a graph context. The ABI gives no sizes, so the driver is asked.
+/// Counts kernels' arguments and, for a graph context, copies them. The ABI gives no sizes, so the
+/// driver is asked.
 #[derive(Default)]
 pub(super) struct Gatherer {
-    /// By a context and the handle that the program gave: its function there, and the size of each
-    /// parameter.
-    signatures: FxHashMap<(sys::Context, sys::Function), (sys::Function, Vec<usize>)>,
+    signatures: Signatures,
     steps: Vec<Step>,
+}
+
+/// By a context and the handle that the program gave.
+#[derive(Default)]
+struct Signatures(FxHashMap<(sys::Context, sys::Function), Signature>);
+
+struct Signature {
+    /// The kernel's function in that context.
+    function: sys::Function,
+    /// The size of each parameter.
+    sizes: Vec<usize>,
 }
 
 impl Kernels {
@@ -69,6 +80,24 @@ impl Kernels {
         }
         Ok(())
     }
+
+    /// Refuses a kernel that has too few arguments, since the driver would read past their end.
+    #[inline]
+    pub(super) fn check(
+        &self,
+        gatherer: &Mutex<Gatherer>,
+        driver: &Table,
+        current: sys::Context,
+    ) -> Result<(), Cause> {
+        if self.all.is_empty() || !tells_parameters(driver) {
+            return Ok(());
+        }
+        let signatures = &mut gatherer.lock().signatures;
+        for (function, _, arguments) in self.iter() {
+            signatures.fitting(driver, current, function, arguments.len())?;
+        }
+        Ok(())
+    }
 }
 
 impl Gatherer {
@@ -84,15 +113,11 @@ impl Gatherer {
     ) -> Result<&mut Vec<Step>, Cause> {
         self.steps.clear();
         for (function, dims, arguments) in kernels.iter() {
-            let (function, sizes) = match self.signatures.entry((current, function)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(signature(driver, function).map_err(Error::from)?),
-            };
-            if sizes.len() > arguments.len() {
-                return Err(Cause::Misuse("its kernel was given too few arguments"));
-            }
-            let mut launch = Launch::from_raw(*function, dims);
-            for (&value, &size) in arguments.iter().zip(&*sizes) {
+            let signature = self
+                .signatures
+                .fitting(driver, current, function, arguments.len())?;
+            let mut launch = Launch::from_raw(signature.function, dims);
+            for (&value, &size) in arguments.iter().zip(&signature.sizes) {
                 // SAFETY: the caller vouches for the value, and this is its size.
                 launch.push(unsafe { std::slice::from_raw_parts(value.cast(), size) });
             }
@@ -102,18 +127,43 @@ impl Gatherer {
     }
 }
 
+impl Signatures {
+    /// The signature of a kernel that is being given `count` arguments, unless it needs more.
+    #[inline]
+    fn fitting(
+        &mut self,
+        driver: &Table,
+        current: sys::Context,
+        function: sys::Function,
+        count: usize,
+    ) -> Result<&Signature, Cause> {
+        let known = match self.0.entry((current, function)) {
+            Entry::Occupied(known) if known.get().sizes.len() <= count => known,
+            // The handle may have been given to another kernel since, so a refusal asks again.
+            entry => entry.insert_entry(signature(driver, function).map_err(Error::from)?),
+        };
+        match known.get().sizes.len() <= count {
+            true => Ok(known.into_mut()),
+            false => Err(Cause::Misuse("its kernel was given too few arguments")),
+        }
+    }
+}
+
+/// Whether the driver tells the sizes of a kernel's parameters, as those from CUDA 12.4 do.
+#[inline]
+pub(super) fn tells_parameters(driver: &Table) -> bool {
+    driver.entries().func_get_param_info.is_some()
+}
+
 /// Like `cuLaunchKernel`, this takes a `CUkernel` too.
-fn signature(
-    driver: &Table,
-    mut function: sys::Function,
-) -> Result<(sys::Function, Vec<usize>), CallError> {
+fn signature(driver: &Table, mut function: sys::Function) -> Result<Signature, CallError> {
     let sizes = parameter_sizes(driver, function).or_else(|_| {
         let kernel = sys::Kernel(function.0);
         // SAFETY: `function` is valid for the write, and the driver checks the handle's kind.
         unsafe { driver.kernel_get_function(&mut function, kernel)? };
         parameter_sizes(driver, function)
     })?;
-    Ok((function, sizes))
+    Ok(Signature { function, sizes })
 }
 
 fn parameter_sizes(driver: &Table, function: sys::Function) -> Result<Vec<usize>, CallError> {

@@ -9,4 +9,5 @@ mod handles;
 mod kernels;
 mod places;
 mod recent;
+mod sink;
 mod task;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anywarp_graph::raw::{self, Mode, Need};
 use anywarp_graph::{Backend, Cause, Place};
-use anywarp_runtime::{Error, Stream};
-use anywarp_sys::{self as sys, CaptureMode, Table};
+use anywarp_runtime::Error;
+use anywarp_sys as sys;
 
 use super::context::Session;
 use super::handles::{Data, Handle};
-use super::kernels::Kernels;
+use super::kernels::{Kernels, tells_parameters};
 use super::places::ExecPlace;
+use super::sink::Sink;
 
 const NOT_RUNNING: Cause = Cause::Misuse("it is not running");
 
@@ -47,8 +48,8 @@ enum State {
     Open,
     /// Its kernels will be batched.
     Gathering,
-    /// The context has failed. What the program queues on this stream is captured, and thrown away.
-    Skipped(Option<Stream>),
+    /// The context has failed, so the program's work goes into a sink.
+    Skipped(Option<Sink>),
     /// Once it is destroyed too, the object is free to serve another task.
     Ended,
     /// It serves no more.
@@ -146,8 +147,7 @@ impl Task {
         let claim = |need: Need<'_>| (std::ptr::from_ref(need.datum).addr(), need.mode.writes);
         session.claims.take(self.handle, needs.clone().map(claim))?;
 
-        // Drivers before CUDA 12.4 do not tell the sizes of a kernel's parameters.
-        let can_copy = session.driver.entries().func_get_param_info.is_some();
+        let can_copy = tells_parameters(session.driver);
         if self.kind == Kind::Kernel && session.backend == Backend::Graph && can_copy {
             if session.context.prepare(&mut self.raw, device, needs) {
                 self.state = State::Gathering;
@@ -187,7 +187,7 @@ impl Task {
         match (&mut self.state, self.raw.lease()) {
             (State::Open | State::Ended, Some(lease)) => Ok(lease.stream().raw()),
             (State::Skipped(Some(sink)), _) => Ok(sink.raw()),
-            (State::Skipped(none), _) => Ok(none.insert(sink(&self.session)?).raw()),
+            (State::Skipped(none), _) => Ok(none.insert(Sink::new(&self.session.first)?).raw()),
             _ => Err(NOT_RUNNING),
         }
     }
@@ -203,7 +203,11 @@ impl Task {
                 State::Open => {
                     let stream = self.raw.lease().map(|lease| lease.stream().raw());
                     let stream = stream.map_or(sys::Stream::NULL, sys::Stream::from_raw);
-                    context.close(&mut self.raw, self.kernels.launch(driver, stream));
+                    let checked = self
+                        .kernels
+                        .check(&self.session.gatherer, driver, self.current);
+                    let launched = checked.and_then(|()| self.kernels.launch(driver, stream));
+                    context.close(&mut self.raw, launched);
                 }
                 State::Gathering => {
                     match self
@@ -216,7 +220,7 @@ impl Task {
                         Err(cause) => context.abandon(&self.raw, cause),
                     }
                 }
-                State::Skipped(ref sink) => sink.iter().for_each(|sink| drain(driver, sink)),
+                State::Skipped(_) => {}
                 State::New | State::Ended | State::Retired => return Err(NOT_RUNNING),
             }
         }
@@ -260,31 +264,5 @@ impl Task {
     #[cold]
     pub(super) fn fail(&self, cause: Cause) {
         self.session.fail(Some(self.raw.name()), cause);
-    }
-}
-
-/// A stream for a skipped task, which captures its work in place of running it.
-#[cold]
-fn sink(session: &Session) -> Result<Stream, Error> {
-    let sink = session.first.new_stream()?;
-    let raw = sys::Stream::from_raw(sink.raw());
-    // SAFETY: the stream is live.
-    unsafe {
-        session
-            .driver
-            .stream_begin_capture(raw, CaptureMode::RELAXED)?
-    };
-    Ok(sink)
-}
-
-/// Throws away what a skipped task's stream has captured.
-#[cold]
-fn drain(driver: &Table, sink: &Stream) {
-    let (stream, mut graph) = (sys::Stream::from_raw(sink.raw()), sys::Graph::NULL);
-    // SAFETY: the stream is live, and the graph is ours alone.
-    unsafe {
-        if driver.stream_end_capture(stream, &mut graph).is_ok() {
-            let _ = driver.graph_destroy(graph);
-        }
     }
 }
