@@ -219,8 +219,8 @@ pub(crate) struct Core {
     /// Frees buffers that other streams are still using, so that no stream of the program's waits.
     pub(crate) frees: Arc<Queue>,
     pub(crate) pool: Pool,
-    /// The ids of other contexts, and whether copies reach their memory directly.
-    pub(crate) peers: Mutex<Vec<(u64, bool)>>,
+    /// Other devices, and whether copies reach their memory directly.
+    pub(crate) peers: Mutex<Vec<(Weak<Core>, bool)>>,
     /// Whether kernels reach registered host memory at the host's address.
     pub(crate) uses_host_pointers: bool,
     pub(crate) scratch: Scratch,

@@ -28,7 +28,7 @@ pub enum CopyRoute {
 }
 
 impl CopyRoute {
-    /// Queues a linear copy along this route.
+    /// Queues a linear copy along this route. Host memory may be registered in several pieces.
     ///
     /// # Safety
     ///
@@ -47,13 +47,48 @@ impl CopyRoute {
         unsafe {
             match self {
                 _ if bytes == 0 => Ok(()),
-                Self::Direct => driver.memcpy_async(target, source, bytes, stream),
+                Self::Direct => match driver.memcpy_async(target, source, bytes, stream) {
+                    Err(refusal) if refusal.status == Status::INVALID_VALUE => {
+                        copy_in_pieces(driver, stream, source, target, bytes)
+                    }
+                    outcome => outcome,
+                },
                 Self::Peer { from, to } => {
                     driver.memcpy_peer_async(target, to, source, from, bytes, stream)
                 }
             }
         }
     }
+}
+
+/// Cuts a copy wherever a registration of host memory ends, since the driver refuses one that lies
+/// across two. A copy that it refused for another reason is refused again.
+///
+/// # Safety
+///
+/// As for [`CopyRoute::queue`].
+#[cold]
+unsafe fn copy_in_pieces(
+    driver: &Table,
+    stream: sys::Stream,
+    source: u64,
+    target: u64,
+    bytes: usize,
+) -> Result<(), CallError> {
+    let mut done = 0;
+    while done < bytes as u64 {
+        let mut piece = bytes as u64 - done;
+        for start in [source, target] {
+            let found = PointerInfo::in_current_context(driver, start + done)?;
+            if found.kind == sys::MemoryType::HOST && found.bytes_to_end > 0 {
+                piece = piece.min(found.bytes_to_end);
+            }
+        }
+        // SAFETY: the piece lies within the ranges that the caller vouches for.
+        unsafe { driver.memcpy_async(target + done, source + done, piece as usize, stream)? };
+        done += piece;
+    }
+    Ok(())
 }
 
 /// The source or the destination of a copy. A [`Slice`] converts into one.
@@ -101,9 +136,11 @@ impl Device {
         if self == other || self.info().ordinal() == other.info().ordinal() {
             return Ok(core.shares_driver_with(theirs));
         }
-        let id = theirs.context.id()?;
+        // A device that is closed and opened again keeps its context, but has a new pool to open.
+        let id = Arc::downgrade(theirs);
         let mut peers = core.peers.lock();
-        if let Some(&(_, is_open)) = peers.iter().find(|(known, _)| *known == id) {
+        peers.retain(|(known, _)| known.strong_count() > 0);
+        if let Some(&(_, is_open)) = peers.iter().find(|(known, _)| known.ptr_eq(&id)) {
             return Ok(is_open);
         }
         let can_access = self.info().can_access_peer(other.info())?;

@@ -5,6 +5,7 @@
 mod cholesky;
 mod failures;
 mod flows;
+mod machines;
 mod memory;
 mod random;
 #[allow(dead_code, unreachable_pub)]

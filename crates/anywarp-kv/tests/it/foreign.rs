@@ -1,7 +1,7 @@
 //! Transfers with memory that other libraries have registered or allocated.
 
 use anywarp::kv::{self, Cache, Dtype, Layout, Mover, Shape};
-use anywarp::{Buffer, CopyRoute, CpuSettings, Device, PinnedBuffer, Platform, Uses};
+use anywarp::{CopyRoute, CpuSettings, Device, PinnedBuffer, Platform};
 use anywarp_stress::foreign::{self, PAGE_BYTES};
 use fastrand::Rng;
 
@@ -144,14 +144,7 @@ fn a_mover_reaches_another_librarys_pool_on_another_device() -> Result {
     let there = Device::cpu()?;
     let near = here.alloc_zeros::<u8>(1)?;
     mover::check(&here, 24, 40, |data| {
-        let mut address = 0;
-        // SAFETY: the memory has this length, and lasts as long as its CPU device.
-        let mut buffer = unsafe {
-            there.stream().submit(&Uses::new(), |driver, stream| {
-                driver.mem_alloc_async(&mut address, data.len(), stream)
-            })?;
-            Buffer::<u8>::borrow_raw(&there, address, data.len())
-        };
+        let mut buffer = foreign::on_device::<u8>(&there, foreign::Allocator::Pooled, data.len())?;
         there.stream().upload(data, &mut buffer)?;
         let route = here.stream().copy_route(near.slice(..), buffer.slice(..))?;
         assert_ne!(route, CopyRoute::Direct);

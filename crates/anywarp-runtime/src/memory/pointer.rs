@@ -1,6 +1,6 @@
 //! What the driver knows of an address.
 
-use anywarp_sys::{self as sys, CallError, MemoryType, PointerAttribute};
+use anywarp_sys::{self as sys, CallError, MemoryType, PointerAttribute, Table};
 
 use crate::Device;
 use crate::device::in_context;
@@ -28,6 +28,12 @@ pub struct PointerInfo {
 impl PointerInfo {
     /// Asks on behalf of `device`. An address that the driver does not know is no error.
     pub fn query(device: &Device, address: u64) -> Result<Self, CallError> {
+        in_context(&device.0.core.context, |driver| {
+            Self::in_current_context(driver, address)
+        })
+    }
+
+    pub(crate) fn in_current_context(driver: &Table, address: u64) -> Result<Self, CallError> {
         use PointerAttribute as A;
         let mut found = Self::default();
         let mut start = 0u64;
@@ -45,9 +51,9 @@ impl PointerInfo {
         let places = asked.map(|(_, place)| place);
         let count = attributes.len() as u32;
         // SAFETY: each place has its attribute's type, and the address is only looked up.
-        in_context(&device.0.core.context, |driver| unsafe {
-            driver.pointer_get_attributes(count, attributes.as_ptr(), places.as_ptr(), address)
-        })?;
+        unsafe {
+            driver.pointer_get_attributes(count, attributes.as_ptr(), places.as_ptr(), address)?;
+        }
         // For memory with two addresses, NVIDIA's manual does not say which of them the range is in.
         let range = start..start + size;
         let inside = [address, found.device_address]

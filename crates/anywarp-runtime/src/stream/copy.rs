@@ -4,7 +4,7 @@ use anywarp_sys::Table;
 use bytemuck::Pod;
 
 use super::Stream;
-use crate::{Element, Error, Location, Result, Slice, SliceMut, Uses};
+use crate::{CopyRoute, Element, Error, Location, Result, Slice, SliceMut, Uses};
 
 /// The host may free or reuse a borrowed slice as soon as the call returns, and the driver does
 /// not promise to be done with it by then. So these copies wait, which a graph cannot.
@@ -89,10 +89,9 @@ impl Stream {
         to: u64,
         bytes: usize,
     ) -> Result<()> {
-        let copy = |driver: &Table, stream| match bytes {
-            0 => Ok(()),
-            // SAFETY: the caller vouches for both ranges.
-            _ => unsafe { driver.memcpy_async(to, from, bytes, stream) },
+        // SAFETY: the caller vouches for both ranges.
+        let copy = |driver: &Table, stream| unsafe {
+            CopyRoute::Direct.queue(driver, stream, from, to, bytes)
         };
         // SAFETY: as above.
         unsafe { self.submit(uses, copy) }

@@ -1,65 +1,19 @@
 //! Copies between two devices, of each kind of memory that another library may have allocated.
 
-use anywarp::{Buffer, CopyRoute, Device, Error, Uses};
-use anywarp_sys::{self as sys, Status};
+use anywarp::{CopyRoute, Device, Error, Uses};
+use anywarp_stress::foreign::{Allocator, on_device};
+use anywarp_sys::Status;
 
 use crate::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
-    Plain,
-    Pooled,
-    /// Needs Linux.
-    Mapped,
-}
-
-/// Allocates one word as another library would. The memory goes with its CPU device.
-fn foreign(device: &Device, kind: Kind) -> Result<Buffer<u32>> {
-    const PAGE: usize = 2 << 20;
-    let location = sys::MemLocation::device(device.info().ordinal() as sys::Device);
-    let props = sys::MemAllocationProp {
-        alloc_type: sys::AllocationType::PINNED,
-        location,
-        ..Default::default()
-    };
-    let access = sys::MemAccessDesc {
-        location,
-        flags: sys::AccessFlags::READWRITE,
-    };
-    let mut address = 0;
-    // SAFETY: every pointer is to a local, and the memory is never freed.
-    unsafe {
-        device
-            .stream()
-            .submit(&Uses::new(), |driver, stream| match kind {
-                Kind::Plain => driver.mem_alloc(&mut address, 4),
-                Kind::Pooled => driver.mem_alloc_async(&mut address, 4, stream),
-                Kind::Mapped => {
-                    let mut memory = sys::PhysicalMemory::NULL;
-                    driver.mem_address_reserve(&mut address, PAGE, 0, 0, 0)?;
-                    driver.mem_create(&mut memory, PAGE, &props, 0)?;
-                    driver.mem_map(address, PAGE, 0, memory, 0)?;
-                    driver.mem_set_access(address, PAGE, &access, 1)
-                }
-            })?;
-        device.synchronize()?;
-        Ok(Buffer::borrow_raw(device, address, 1))
-    }
-}
-
-fn kinds() -> impl Iterator<Item = Kind> {
-    let mapped = cfg!(target_os = "linux").then_some(Kind::Mapped);
-    [Kind::Plain, Kind::Pooled].into_iter().chain(mapped)
-}
-
 #[test]
 fn another_librarys_memory_is_copied_both_ways_on_either_stream() -> Result {
-    for kind in kinds() {
+    for kind in Allocator::all() {
         let here = Device::cpu()?;
         let there = Device::cpu()?;
-        let mut theirs = foreign(&there, kind)?;
+        let mut theirs = on_device::<u32>(&there, kind, 1)?;
         for (value, stream) in [(1, here.stream()), (2, there.stream())] {
-            let mut back = foreign(&here, kind)?;
+            let mut back = on_device(&here, kind, 1)?;
             stream.copy(&here.alloc_from(&[value])?, &mut theirs)?;
             stream.copy(&theirs, &mut back)?;
             assert_eq!(back.to_host()?, [value], "{kind:?}");
@@ -74,8 +28,8 @@ fn a_copy_is_direct_exactly_where_the_driver_allows_that() -> Result {
     let there = Device::cpu()?;
     let mut target = here.alloc_zeros::<u32>(1)?;
     let mut sources = vec![(there.alloc_zeros(1)?, true)];
-    for kind in kinds() {
-        sources.push((foreign(&there, kind)?, kind == Kind::Plain));
+    for kind in Allocator::all() {
+        sources.push((on_device::<u32>(&there, kind, 1)?, kind == Allocator::Plain));
     }
     for (source, is_open) in sources {
         let route = here
@@ -95,6 +49,24 @@ fn a_copy_is_direct_exactly_where_the_driver_allows_that() -> Result {
             Err(Error::Driver(error)) => assert!(!is_open && error.status == Status::INVALID_VALUE),
             Err(other) => return Err(other),
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_device_that_is_opened_again_has_its_new_pool_opened() -> Result {
+    let here = Device::cpu()?;
+    let owner = anywarp_device::Context::cpu(&Default::default())?;
+    let mut target = here.alloc_zeros(1)?;
+    for value in [1, 2] {
+        // SAFETY: `owner` keeps the context until the end.
+        let context = unsafe {
+            anywarp_device::Context::borrow(owner.info().driver(), owner.raw(), Box::new(()))?
+        };
+        let there = Device::from_context(context)?;
+        here.stream()
+            .copy(&there.alloc_from(&[value])?, &mut target)?;
+        assert_eq!(target.to_host()?, [value]);
     }
     Ok(())
 }

@@ -44,6 +44,21 @@ fn they_reach_it_on_wsl_too() -> Result {
     use_in_every_way(&wsl()?)
 }
 
+#[anywarp::test]
+fn a_copy_may_lie_across_registrations(device: Device) -> Result {
+    let counting: Vec<u32> = (0..2 * PIECE as u32).collect();
+    let mut first = registered_pool(&device, 3)?;
+    let mut second = registered_pool(&device, 3)?;
+    let stream = device.stream();
+    stream.copy(
+        &device.alloc_from(&counting)?,
+        first.slice_mut(5..5 + 2 * PIECE),
+    )?;
+    stream.copy(first.slice(5..5 + 2 * PIECE), second.slice_mut(PIECE..))?;
+    assert_eq!(second.slice(PIECE..).to_host()?, counting);
+    Ok(())
+}
+
 #[test]
 fn on_wsl_a_kernel_is_refused_a_slice_across_two_registrations() -> Result {
     let device = wsl()?;
