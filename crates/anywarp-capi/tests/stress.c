@@ -95,7 +95,7 @@ static void check_full_device(Worker *worker) {
     void *held[256];
     int count = 0;
     for (size_t bytes = (size_t)1 << 40; bytes >= 256 && count < 256;) {
-        if (allocate((word)&held[count], bytes, 0, 0) == 0) {
+        if (allocate((word)&held[count], bytes, 0, 0, 0, 0) == 0) {
             ++count;
         } else {
             bytes /= 2;
