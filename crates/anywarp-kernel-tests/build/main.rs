@@ -54,7 +54,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (name, source) in groups {
         let mut text = twins(&source.replace("//!", "//"));
         if name == "random" {
-            text = random::in_context(&text);
+            // `ci/kernels.sh` reads the kernels in every `.rs` file here, but cannot expand a macro.
+            fs::write(folder.join("random_expanded.rs"), random::expanded(&text))?;
+            text = random::in_macro(&text);
         }
         fs::write(folder.join(format!("{name}.rs")), text)?;
     }
@@ -64,7 +66,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         shadowing::on_host(&shadowed),
     )?;
     fs::write(
-        folder.join("shadowed_kernels.rs"),
+        folder.join("shadowed_kernels.txt"),
         shadowing::as_kernels(&shadowed),
     )?;
     Ok(())

@@ -26,18 +26,38 @@ trait Scramble { fn scramble(self) -> Self; }
 impl<T: Number> Scramble for T { fn scramble(self) -> Self { self * self - T::ONE } }
 ";
 
-/// Puts the modules of cases inside a macro. Without its grouping, each fragment means something else.
-pub(crate) fn in_context(modules: &str) -> String {
-    let modules = modules.replace(
-        "use anywarp::prelude::*;",
-        &format!("use anywarp::prelude::*;{SHADOWS}"),
-    );
-    format!(
-        "macro_rules! cases {{
-            ($integer:expr, $float:expr, $bool:expr, $second:expr, $small:pat, $byte:ty) => {{ {modules} }};
-        }}
-        cases!(3 | 4, 0.5 + 2.0, true || false, |_, second| second, 0 | 3, u8);"
-    )
+/// The name, kind and text of each fragment. Without its grouping, most would mean something else.
+const FRAGMENTS: [(&str, &str, &str); 6] = [
+    ("$integer", "expr", "3 | 4"),
+    ("$float", "expr", "0.5 + 2.0"),
+    ("$bool", "expr", "true || false"),
+    ("$second", "expr", "|_, second| second"),
+    ("$small", "pat", "0 | 3"),
+    ("$byte", "ty", "u8"),
+];
+
+/// Puts the modules of cases inside a macro, which gives them their fragments.
+pub(crate) fn in_macro(modules: &str) -> String {
+    let modules = with_shadows(modules);
+    let parameters = FRAGMENTS
+        .map(|(name, kind, _)| format!("{name}:{kind}"))
+        .join(", ");
+    let arguments = FRAGMENTS.map(|(_, _, text)| text).join(", ");
+    format!("macro_rules! cases {{ ({parameters}) => {{ {modules} }}; }}\ncases!({arguments});")
+}
+
+/// What [`in_macro`] expands to.
+pub(crate) fn expanded(modules: &str) -> String {
+    FRAGMENTS
+        .iter()
+        .fold(with_shadows(modules), |modules, (name, _, text)| {
+            modules.replace(name, &format!("({text})"))
+        })
+}
+
+fn with_shadows(modules: &str) -> String {
+    let prelude = "use anywarp::prelude::*;";
+    modules.replace(prelude, &format!("{prelude}{SHADOWS}"))
 }
 
 pub(crate) fn case(seed: u64) -> String {

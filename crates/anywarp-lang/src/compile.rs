@@ -7,6 +7,7 @@ use syn::{Expr, FnArg, ItemFn, ReturnType};
 use crate::error::{Error, Result};
 use crate::infer;
 use crate::ir::{self, Entry};
+use crate::launch_size::Counted;
 use crate::lower::{self, Parameter};
 use crate::options::{Options, Size};
 use crate::program::{Instance, ItemId, Program, name_of};
@@ -44,8 +45,8 @@ pub(crate) struct Compiled {
     pub(crate) ptx: String,
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u64,
-    /// The positions of the parameters that the kernel treats as its number of threads.
-    pub(crate) sizes: Vec<usize>,
+    /// For each parameter, the threads that the kernel takes it to count.
+    pub(crate) sizes: Vec<Option<Counted>>,
     pub(crate) messages: Vec<String>,
 }
 
@@ -194,9 +195,18 @@ fn implied_size(function: &ItemFn, instances: &[Variant]) -> Extent {
         });
     Extent::Unknown(match counts.collect::<Vec<_>>().as_slice() {
         [(position, syn::Pat::Ident(syn::PatIdent { ident, .. }))] => {
-            let mut compiled = instances.iter().flat_map(|variant| &variant.compiled);
-            if compiled.all(|instance| instance.sizes.contains(position)) {
+            let compiled = instances.iter().flat_map(|variant| &variant.compiled);
+            let all_count = |counted| {
+                compiled
+                    .clone()
+                    .all(|it| it.sizes[*position] == Some(counted))
+            };
+            if all_count(Counted::Grid) {
                 return Extent::Size(Size::Threads(syn::parse_quote!(#ident)).into());
+            }
+            if all_count(Counted::OneBlock) {
+                let blocks = syn::parse_quote!(::core::cmp::min(#ident, 1));
+                return Extent::Size(Size::Blocks(blocks).into());
             }
             format!(
                 "`{ident}` is the size only if the kernel limits its work to the threads whose \

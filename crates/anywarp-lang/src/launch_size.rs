@@ -12,6 +12,7 @@
 //! | `y[i] = n as f32` | never compared |
 //! | `if i >= n { y[i] = 0.0 }` | a surplus thread has work |
 //!
+//! In a kernel that never reads `block_idx_x()`, the index is `thread_idx_x()`.
 //! Helpers and iterators have been inlined by then, so they need no rules. Sums and products are
 //! taken not to wrap.
 
@@ -20,16 +21,34 @@ use std::collections::{BTreeSet, HashMap};
 use crate::ir::{Code, Effect, Exit, Instruction, Operand, Register};
 use crate::scalar::Scalar;
 
-/// Whether the parameter that is loaded into this register is the size of a launch of such blocks.
-pub(crate) fn is_size(code: &Code, parameter: Register, block_size: u32) -> bool {
+const THREAD_INDEX: &str = "mov.u32 $0, %tid.x";
+const BLOCK_INDEX: &str = "mov.u32 $0, %ctaid.x";
+
+/// The threads that a parameter counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Counted {
+    Grid,
+    /// The kernel cannot tell its blocks apart, so a second would only repeat the first one's work.
+    OneBlock,
+}
+
+/// What the parameter that is loaded into this register counts, if it is the size of a launch.
+pub(crate) fn counted_by(code: &Code, parameter: Register, block_size: u32) -> Option<Counted> {
+    let mut instructions = code.blocks.iter().flat_map(|block| &block.instructions);
+    let counted = if instructions.any(|it| it.text == BLOCK_INDEX) {
+        Counted::Grid
+    } else {
+        Counted::OneBlock
+    };
     let mut thread = SurplusThread {
         parameter,
         block_size,
+        counted,
         facts: HashMap::new(),
     };
     let path = thread.follow(code);
     let compares = path.iter().any(|it| thread.index_comparison(it).is_some());
-    compares && !path.iter().any(|it| thread.writes_own_element(it))
+    (compares && !path.iter().any(|it| thread.writes_own_element(it))).then_some(counted)
 }
 
 /// What is known of a register in a surplus thread.
@@ -85,6 +104,7 @@ impl Fact {
 struct SurplusThread {
     parameter: Register,
     block_size: u32,
+    counted: Counted,
     facts: HashMap<Register, Fact>,
 }
 
@@ -152,8 +172,8 @@ impl SurplusThread {
     fn result(&self, instruction: &Instruction) -> Fact {
         use Fact::{AtMostSize, BelowSize, Truth, Unknown};
         match instruction.text.as_str() {
-            "mov.u32 $0, %tid.x" => return Fact::at_least(1, 0),
-            "mov.u32 $0, %ctaid.x" => return Fact::at_least(0, 1),
+            THREAD_INDEX => return Fact::at_least(1, 0),
+            BLOCK_INDEX => return Fact::at_least(0, 1),
             _ if instruction.results == [self.parameter] => return AtMostSize,
             _ if let Some(truth) = self.index_comparison(instruction) => return Truth(truth),
             _ => {}
@@ -215,8 +235,13 @@ impl SurplusThread {
 
     fn is_at_least_index(&self, operand: Operand) -> bool {
         let (thread, block) = self.fact(operand).factors();
-        // In a block of one thread, `thread_idx_x()` has been folded to 0.
-        (thread > 0 || self.block_size == 1) && block >= self.block_size.into()
+        match self.counted {
+            Counted::OneBlock => thread > 0,
+            // In a block of one thread, `thread_idx_x()` has been folded to 0.
+            Counted::Grid => {
+                (thread > 0 || self.block_size == 1) && block >= self.block_size.into()
+            }
+        }
     }
 }
 

@@ -45,7 +45,7 @@ fn reductions_fit_any_block(device: Device) -> Result<()> {
     Ok(())
 }
 
-#[gpu_kernel(block_size = 64, blocks = 1)]
+#[gpu_kernel(block_size = 64)]
 fn reduce_some(out: &mut [u32], n: u32) {
     if thread_idx_x() >= n {
         return;

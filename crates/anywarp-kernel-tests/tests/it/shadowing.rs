@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const KERNELS: &str = include_str!(concat!(env!("OUT_DIR"), "/shadowed_kernels.rs"));
+const KERNELS: &str = include_str!(concat!(env!("OUT_DIR"), "/shadowed_kernels.txt"));
 
 thread_local! {
     static IS_SHADOWED: Cell<bool> = const { Cell::new(false) };

@@ -8,7 +8,7 @@ use anywarp::prelude::*;
 
 /// Each kernel adds 1 to the first `n` elements, and finds them in its own way.
 macro_rules! sized_by_n {
-    ($($name:ident: |$x:ident, $n:ident, $i:ident| { $($body:tt)* })*) => {
+    ($($name:ident: |$x:ident, $n:ident $(, $i:ident)?| { $($body:tt)* })*) => {
         #[gpu_kernel]
         mod sized {
             fn index() -> u32 {
@@ -26,7 +26,7 @@ macro_rules! sized_by_n {
             $(
                 #[gpu_kernel(block_size = 32)]
                 pub(super) fn $name($x: &mut [u32], $n: u32) {
-                    let $i = index();
+                    $(let $i = index();)?
                     $($body)*
                 }
             )*
@@ -51,7 +51,7 @@ sized_by_n! {
     early_return: |x, n, i| { if i >= n { return; } x[i] += 1; }
     widened: |x, n, i| { let i = i as usize; if i < n as usize { x[i] += 1; } }
     signed: |x, n, i| { if (i as i32) < n as i32 { x[i] += 1; } }
-    wide_product: |x, n, _i| {
+    wide_product: |x, n| {
         let i = block_idx_x() as usize * 32 + thread_idx_x() as usize;
         if i < x.len().min(n as usize) { x[i] += 1; }
     }
@@ -64,6 +64,7 @@ sized_by_n! {
     strided_skip: |x, n, i| {
         for j in (0..n).skip(i as usize).step_by(stride() as usize) { x[j] += 1; }
     }
+    one_block: |x, n| { for j in (thread_idx_x()..n).step_by(32) { x[j] += 1; } }
     four_each: |x, n, i| { for k in 0..4 { if 4 * i + k < n { x[4 * i + k] += 1; } } }
     pairs: |x, n, i| { if i < n / 2 { x[2 * i] += 1; x[2 * i + 1] += 1; } }
     voted: |x, n, i| {

@@ -31,7 +31,7 @@ use self::value::{Memory, Origin, Place, Value};
 use crate::error::{Error, Result};
 use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
 use crate::ir::{self, Builder, Code, Effect, Exit, Operand, Space};
-use crate::launch_size;
+use crate::launch_size::{self, Counted};
 use crate::program::{Instance, MAX_DEPTH, Program};
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -67,8 +67,8 @@ pub(crate) struct Lowered {
     pub(crate) failures: Vec<Failure>,
     /// The dynamic shared memory that holds arrays too large to be static.
     pub(crate) shared_bytes: u64,
-    /// If it needs a size, the positions of the parameters that it treats as one.
-    pub(crate) sizes: Vec<usize>,
+    /// If it needs a size, what each parameter counts.
+    pub(crate) sizes: Vec<Option<Counted>>,
 }
 
 pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> {
@@ -115,14 +115,14 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
     }
 }
 
-fn sizes(kernel: &Kernel, args: &[Value], code: &Code) -> Vec<usize> {
-    let is_size = |&position: &usize| match args[position] {
+fn sizes(kernel: &Kernel, args: &[Value], code: &Code) -> Vec<Option<Counted>> {
+    let counted_by = |arg: &Value| match *arg {
         Value::Scalar(Operand::Register(parameter, Scalar::U32)) if kernel.needs_size => {
-            launch_size::is_size(code, parameter, kernel.block[0])
+            launch_size::counted_by(code, parameter, kernel.block[0])
         }
-        _ => false,
+        _ => None,
     };
-    (0..args.len()).filter(is_size).collect()
+    args.iter().map(counted_by).collect()
 }
 
 /// Evaluates a body that must be a constant scalar.
