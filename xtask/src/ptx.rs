@@ -20,7 +20,7 @@ use self::config::{Config, Job, SHIPPED};
 use self::nvcc::Nvcc;
 use self::stamp::Stamp;
 
-/// The generated root of the `anywarp-ptx` crate.
+/// The generated root of the `anywarp-kv-kernels` crate.
 const INDEX: &str = "ptx/src/lib.rs";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,7 +136,7 @@ fn stray_files(shell: &Shell, jobs: &[Job]) -> Result<Vec<PathBuf>> {
 fn index_source(jobs: &[Job]) -> Result<String> {
     let mut text = String::from(
         "\
-//! anywarp's kernels as checked-in PTX, so that no build needs nvcc.
+//! anywarp's KV kernels as checked-in PTX, so that no build needs nvcc.
 //!
 //! Each constant holds one module's text for every target, oldest target first. A loader chooses
 //! among them by their `.version` and `.target` directives.

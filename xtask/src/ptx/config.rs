@@ -9,7 +9,7 @@ use xshell::Shell;
 
 pub(super) const CONFIG: &str = "cuda-src/kernels.toml";
 
-/// The output folder of the modules that ship in `anywarp-ptx`.
+/// The output folder of the modules that ship in `anywarp-kv-kernels`.
 pub(super) const SHIPPED: &str = "ptx";
 
 #[derive(Deserialize)]

@@ -7,9 +7,9 @@ use super::nest::{Loop, MOST_ELEMENTS, Nest, Offset};
 use super::{Job, Way};
 use crate::Stride;
 
-static COPY: Module = Module::new("kv_copy", anywarp_ptx::KV_COPY);
-static TRANSPOSE: Module = Module::new("kv_transpose", anywarp_ptx::KV_TRANSPOSE);
-static FP8: Module = Module::new("kv_fp8", anywarp_ptx::KV_FP8);
+static COPY: Module = Module::new("kv_copy", anywarp_kv_kernels::KV_COPY);
+static TRANSPOSE: Module = Module::new("kv_transpose", anywarp_kv_kernels::KV_TRANSPOSE);
+static FP8: Module = Module::new("kv_fp8", anywarp_kv_kernels::KV_FP8);
 
 /// The bytes in a unit of the copying kernel.
 const UNIT_BYTES: usize = 16;

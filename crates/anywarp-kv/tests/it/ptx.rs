@@ -38,9 +38,9 @@ fn no_register_is_read_before_it_is_written() {
     assert_eq!(read_too_soon(faulty), ["%r9"]);
 
     let modules = [
-        anywarp_ptx::KV_COPY,
-        anywarp_ptx::KV_FP8,
-        anywarp_ptx::KV_TRANSPOSE,
+        anywarp_kv_kernels::KV_COPY,
+        anywarp_kv_kernels::KV_FP8,
+        anywarp_kv_kernels::KV_TRANSPOSE,
     ];
     for kernel in modules.concat().iter().flat_map(|ptx| ptx.split(".entry ")) {
         assert_eq!(
