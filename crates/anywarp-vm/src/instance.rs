@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::check::Checker;
+use crate::exec::{self, Grid, LaunchObserver};
 use crate::ir::{self, Program, Symbol};
-use crate::{Launch, LaunchError, Memory, Module, Region, RegionKind, exec};
+use crate::{Launch, LaunchError, Memory, Module, Region, RegionKind};
 
 /// A module whose global and constant variables are allocated and initialised. Clones share them,
 /// and the last to be dropped takes them out of the [`Memory`].
@@ -96,6 +98,16 @@ impl Instance {
     /// Whatever the kernel and its parameters, it touches only the regions of this instance's
     /// [`Memory`]. Where its threads race, the bytes that they race for are unspecified.
     ///
+    /// # Kernels that race
+    ///
+    /// This function is a known exception to the rule that a safe function is sound. Blocks run on
+    /// several host threads, and a kernel's weak loads and stores are plain reads and writes, since
+    /// atomic ones could not be vectorised. So a race between two blocks, or between a block and
+    /// another host thread, is a data race on the host, which Rust leaves undefined. The interpreter
+    /// reaches a kernel's memory only through raw pointers and checks every address after loading
+    /// it, so the expected effect is a stale or torn value, as on a GPU. The checker reports races
+    /// within a launch: see [`CheckLevel`](crate::CheckLevel).
+    ///
     /// # Errors
     ///
     /// If the launch does not fit the kernel, is cancelled, or meets a fault.
@@ -103,7 +115,21 @@ impl Instance {
         launch
             .validate(self.module())
             .map_err(LaunchError::Invalid)?;
-        exec::run(self, launch)
+        let grid = Grid::new(self, launch);
+        let checker = Checker::new(&grid)?;
+        let observer = checker
+            .as_ref()
+            .map(|checker| checker as &dyn LaunchObserver);
+        let outcome = exec::run(&grid, observer);
+        let reports = match &checker {
+            Some(checker) => checker.reports(outcome.fault),
+            None => Vec::from_iter(outcome.fault),
+        };
+        match (reports.is_empty(), outcome.was_stopped) {
+            (false, _) => Err(LaunchError::Fault(reports)),
+            (true, true) => Err(LaunchError::Cancelled),
+            (true, false) => Ok(()),
+        }
     }
 
     /// The module that this is an instance of.

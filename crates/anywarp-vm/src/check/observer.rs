@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::Event;
 use super::barrier::Arrivals;
 use super::checker::{Checker, Flags, Watch};
 use super::copies::InFlight;
@@ -17,7 +16,9 @@ use super::stamp::Sort;
 use super::survey::Reach;
 use super::undefined::Undefined;
 use crate::CheckLevel;
-use crate::exec::{Batch, Block, Grid, Intent, Mask, Pattern, Segment, Step};
+use crate::exec::{
+    Batch, Block, BlockObserver, Event, Grid, Intent, LaunchObserver, Mask, Pattern, Segment, Step,
+};
 use crate::ir::{Access, BarrierKind, Collective, Copies, Order as Semantics};
 use crate::types::Space;
 
@@ -43,15 +44,24 @@ pub(crate) struct Observer<'a> {
     conflicts: Vec<Conflict>,
 }
 
+impl LaunchObserver for Checker {
+    fn block_observer<'a>(&'a self, grid: &'a Grid<'a>) -> Box<dyn BlockObserver + 'a> {
+        Box::new(Observer::new(grid, self))
+    }
+
+    fn should_stop(&self) -> bool {
+        self.has_seen_enough()
+    }
+}
+
 impl<'a> Observer<'a> {
-    pub(crate) fn new(grid: &'a Grid<'a>) -> Option<Box<Self>> {
-        let checker = grid.checker.as_ref()?;
+    fn new(grid: &'a Grid<'a>, checker: &'a Checker) -> Self {
         let follows_values = grid.launch.check == CheckLevel::All;
         let arrays = grid
             .shared
             .iter()
             .map(|extent| extent.addresses(Space::Shared));
-        Some(Box::new(Self {
+        Self {
             checker,
             order: Order::new(checker.layout, grid.blocks, grid.shape.threads),
             shared: arrays.map(SharedHistory::new).collect(),
@@ -65,18 +75,16 @@ impl<'a> Observer<'a> {
             flags: None,
             spread: Spread::default(),
             conflicts: Vec::new(),
-        }))
+        }
     }
+}
 
-    /// Whether it needs [`Event::Execute`].
-    #[inline]
-    pub(crate) fn follows_values(&self) -> bool {
+impl BlockObserver for Observer<'_> {
+    fn follows_values(&self) -> bool {
         self.undefined.is_some()
     }
 
-    /// `block` gives the instruction, the active lanes and the registers. An error ends the launch.
-    #[inline(always)]
-    pub(crate) fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> Step {
+    fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> Step {
         match *event {
             Event::Start => self.start(block),
             Event::Execute => (self.undefined.iter_mut()).for_each(|values| values.execute(block)),
@@ -120,7 +128,9 @@ impl<'a> Observer<'a> {
         }
         Ok(())
     }
+}
 
+impl Observer<'_> {
     fn start(&mut self, block: &Block<'_>) {
         self.order.start(block.number);
         self.shared.iter_mut().for_each(SharedHistory::clear);

@@ -9,13 +9,13 @@ use std::fmt;
 use super::affine::Affine;
 use super::block::{Block, Step};
 use super::mask::{Bits, Mask, Roster, WARP};
+use super::observer::Event;
 use super::pack;
 use super::registers::{Lane, Row, kind};
 use super::segment::Segment;
 use super::simd::Simd;
 use super::transfer::{self, Stride};
 use crate::RegionKind;
-use crate::check::Event;
 use crate::ir::{Access, Order, Reg};
 use crate::types::Space;
 

@@ -6,9 +6,9 @@
 use super::block::{Block, Step};
 use super::interpret::Flow;
 use super::mask::{Mask, WARP};
+use super::observer::Event;
 use super::schedule::Wait;
 use crate::ReportKind;
-use crate::check::Event;
 use crate::ir::{Barrier, BarrierKind, Op, Reg};
 
 const BARRIERS: u64 = 16;

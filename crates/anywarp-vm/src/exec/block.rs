@@ -6,11 +6,11 @@ use super::collective::Exchange;
 use super::frame::Frames;
 use super::grid::Grid;
 use super::mask::Mask;
+use super::observer::{BlockObserver, Event, LaunchObserver};
 use super::progress::Progress;
 use super::registers::{Registers, Row};
 use super::schedule::{Group, Waiter};
 use super::segment::Segments;
-use crate::check::{Event, Observer};
 use crate::ir::{Function, FunctionId, Pc};
 use crate::{Report, ReportKind};
 
@@ -53,11 +53,11 @@ pub(crate) struct Block<'a> {
     pub scatter: Scatter,
     /// Each lane's bytes on their way between registers and memory.
     pub(super) staging: Row,
-    pub(super) observer: Option<Box<Observer<'a>>>,
+    pub(super) observer: Option<Box<dyn BlockObserver + 'a>>,
 }
 
 impl<'a> Block<'a> {
-    pub(super) fn new(grid: &'a Grid<'a>) -> Self {
+    pub(super) fn new(grid: &'a Grid<'a>, observer: Option<&'a dyn LaunchObserver>) -> Self {
         Self {
             grid,
             index: [0; 3],
@@ -80,7 +80,7 @@ impl<'a> Block<'a> {
             lookahead: 0,
             scatter: Scatter::new(grid.shape.warps),
             staging: Row::default(),
-            observer: Observer::new(grid),
+            observer: observer.map(|observer| observer.block_observer(grid)),
         }
     }
 

@@ -6,8 +6,8 @@
 use super::block::{Block, Step};
 use super::interpret::Flow;
 use super::mask::{Bits, Mask, WARP};
+use super::observer::Event;
 use super::schedule::Wait;
-use crate::check::Event;
 use crate::ir::{Collective, Reduction, Reg, Shuffle, WarpFunction};
 use crate::{CheckLevel, ReportKind};
 

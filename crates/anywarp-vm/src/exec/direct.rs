@@ -4,10 +4,10 @@
 use super::access::{Batch, Intent, Pattern, generic, width_mask};
 use super::block::{Block, Step};
 use super::mask::WARP;
+use super::observer::Event;
 use super::registers::{Lane, kind};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
-use crate::check::Event;
 use crate::ir::{Access, Instruction, Operands, Order, Reg};
 use crate::types::Space;
 

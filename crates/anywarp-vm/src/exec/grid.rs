@@ -1,4 +1,4 @@
-//! A launch in progress: what its blocks share, and how it ends.
+//! A launch in progress: what its blocks share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,10 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::gang::Gangs;
 use super::mask::Mask;
 use super::shape::Shape;
-use super::worker;
-use crate::check::Checker;
 use crate::ir::{DYNAMIC_SHARED, Extent, Kernel, Program};
-use crate::{Instance, KernelInfo, Launch, LaunchError, Region, RegionKind, limits};
+use crate::{Instance, KernelInfo, Launch, Region, RegionKind, limits};
 
 /// What all blocks of a launch share.
 pub(crate) struct Grid<'a> {
@@ -32,29 +30,10 @@ pub(crate) struct Grid<'a> {
     pub gangs: Gangs,
     /// Blocks to run, with a gang counting as one.
     pub blocks: u64,
-    pub checker: Option<Checker>,
-}
-
-pub(crate) fn run(instance: &Instance, launch: &Launch<'_>) -> Result<(), LaunchError> {
-    let mut grid = Grid::new(instance, launch);
-    grid.checker = Checker::new(&grid)?;
-    let (fault, was_stopped) = worker::run_all(&grid);
-    if let Some(workspace) = &grid.workspace {
-        instance.memory().remove(workspace.address());
-    }
-    let reports = match &grid.checker {
-        Some(checker) => checker.reports(fault),
-        None => Vec::from_iter(fault),
-    };
-    match (reports.is_empty(), was_stopped) {
-        (false, _) => Err(LaunchError::Fault(reports)),
-        (true, true) => Err(LaunchError::Cancelled),
-        (true, false) => Ok(()),
-    }
 }
 
 impl<'a> Grid<'a> {
-    fn new(instance: &'a Instance, launch: &'a Launch<'a>) -> Self {
+    pub(crate) fn new(instance: &'a Instance, launch: &'a Launch<'a>) -> Self {
         static LAUNCHES: AtomicU64 = AtomicU64::new(1);
         let program = instance.program();
         let kernel = &program.kernels[launch.kernel];
@@ -101,7 +80,6 @@ impl<'a> Grid<'a> {
             }),
             gangs,
             blocks: gangs.count(),
-            checker: None,
         }
     }
 
@@ -117,5 +95,13 @@ impl<'a> Grid<'a> {
     /// `%ctaid` and `%tid` of a lane of the block or gang with this number.
     pub(crate) fn locate(&self, number: u64, lane: usize) -> ([u32; 3], [u32; 3]) {
         self.gangs.locate(number, self.shape.coordinates(lane))
+    }
+}
+
+impl Drop for Grid<'_> {
+    fn drop(&mut self) {
+        if let Some(workspace) = &self.workspace {
+            self.instance.memory().remove(workspace.address());
+        }
     }
 }

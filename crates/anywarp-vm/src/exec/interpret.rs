@@ -4,8 +4,8 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::block::{Block, Step};
 use super::mask::{Mask, WARP};
+use super::observer::{BlockObserver, Event};
 use crate::ReportKind;
-use crate::check::{Event, Observer};
 use crate::ir::{Instruction, Op, Pc, Reg, Scope};
 use crate::types::Space;
 
@@ -24,7 +24,7 @@ impl Block<'_> {
         if self
             .observer
             .as_deref()
-            .is_some_and(Observer::follows_values)
+            .is_some_and(BlockObserver::follows_values)
         {
             self.interpret_with::<true>()
         } else {

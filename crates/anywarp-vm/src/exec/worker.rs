@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 
 use super::block::{Block, Step};
 use super::grid::Grid;
+use super::observer::LaunchObserver;
 use super::progress::{Turn, mix};
 use super::watchdog::Watchdog;
 use super::{hint, pool};
-use crate::check::Checker;
 use crate::{Report, ReportKind};
 
 /// Under a seed, blocks start in a random order within runs of this many.
@@ -24,10 +24,19 @@ const SHUFFLE_RUN: u64 = 8;
 /// The most blocks that the report of a deadlock describes.
 const STUCK_BLOCKS: usize = 4;
 
-/// Runs every block. Returns the fault that stopped them, and whether anything did.
-pub(super) fn run_all(grid: &Grid<'_>) -> (Option<Report>, bool) {
+/// How a launch ended.
+pub(crate) struct Outcome {
+    /// The fault that stopped it.
+    pub fault: Option<Report>,
+    /// Whether anything stopped it early: a fault, the observer or the caller.
+    pub was_stopped: bool,
+}
+
+/// Runs every block of a grid.
+pub(crate) fn run(grid: &Grid<'_>, observer: Option<&dyn LaunchObserver>) -> Outcome {
     let dispatch = Dispatch {
         grid,
+        observer,
         reports: Mutex::default(),
         claimed: AtomicU64::new(0),
         resident: AtomicU64::new(0),
@@ -43,10 +52,10 @@ pub(super) fn run_all(grid: &Grid<'_>) -> (Option<Report>, bool) {
         grid.blocks.min(pool::cores() as u64)
     };
     pool::share(workers as usize - 1, &|| Worker::new(&dispatch).run());
-    (
-        first_fault(dispatch.reports.into_inner()),
-        dispatch.stopped.into_inner(),
-    )
+    Outcome {
+        fault: first_fault(dispatch.reports.into_inner()),
+        was_stopped: dispatch.stopped.into_inner(),
+    }
 }
 
 /// The fault of the lowest block. If that is a deadlock, it also says what the next few wait for.
@@ -65,6 +74,7 @@ fn first_fault(mut faults: Vec<(u64, Report)>) -> Option<Report> {
 /// What the workers of a launch share.
 struct Dispatch<'a> {
     grid: &'a Grid<'a>,
+    observer: Option<&'a dyn LaunchObserver>,
     /// Faults that stopped a block, each with the number of that.
     reports: Mutex<Vec<(u64, Report)>>,
     claimed: AtomicU64,
@@ -82,11 +92,7 @@ impl Dispatch<'_> {
             .launch
             .cancel
             .is_some_and(|cancel| cancel.load(Relaxed))
-            || self
-                .grid
-                .checker
-                .as_ref()
-                .is_some_and(Checker::has_seen_enough)
+            || self.observer.is_some_and(LaunchObserver::should_stop)
         {
             self.stopped.store(true, Relaxed);
         }
@@ -221,7 +227,7 @@ impl<'a> Worker<'a> {
         let mut block = self
             .finished
             .pop()
-            .unwrap_or_else(|| Box::new(Block::new(self.dispatch.grid)));
+            .unwrap_or_else(|| Box::new(Block::new(self.dispatch.grid, self.dispatch.observer)));
         let number = self.dispatch.block_at(place);
         attribute(number, block.start(number))?;
         self.resident.push(block);

@@ -8,10 +8,9 @@ use super::globals::Globals;
 use super::optimise::Entry;
 use super::scope::{Binding, Place, Scopes};
 use super::{Summary, allocate, flow, optimise};
-use crate::check::{Role, Survey};
 use crate::error::{ParseError, Position, Result};
 use crate::exec::Compute;
-use crate::ir::{Function, Instruction, Op, Origin, Pc, Reg, Slot, Teamwork};
+use crate::ir::{Function, Instruction, Op, Origin, Pc, Reg, Role, Slot, Survey, Teamwork};
 use crate::syntax::{self, Operand, Statement};
 use crate::types::Type;
 

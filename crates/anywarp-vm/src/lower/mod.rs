@@ -25,6 +25,7 @@ mod operands;
 mod optimise;
 mod scope;
 mod special;
+mod survey;
 mod sync;
 mod targets;
 mod video;

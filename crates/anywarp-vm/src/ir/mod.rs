@@ -4,13 +4,15 @@
 //! a register. A guarded PTX instruction has become a branch around a plain one. Basic blocks are
 //! ordered so that a join follows its arms, and a loop's exits follow its body.
 
+pub(crate) mod survey;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
 use smallvec::SmallVec;
+pub(crate) use survey::{Role, Survey};
 
 use crate::RegionKind;
-use crate::check::{Role, Survey};
 use crate::exec::{Compute, Update};
 use crate::module::{KernelInfo, PtxVersion, Target};
 use crate::num::matrix::WarpRegister;

@@ -1,0 +1,59 @@
+//! What lowering records about instructions and functions for the checker.
+
+/// What the checker needs from an instruction's name, which lowering does not keep.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Role {
+    /// It does arithmetic or compares, where others only move bits about.
+    pub computes: bool,
+    /// It yields a predicate.
+    pub tests: bool,
+    /// It multiplies, so its result is no pointer.
+    pub scales: bool,
+    /// It reads only the low 16 bits of its sources.
+    pub is_narrow: bool,
+    pub is_async: bool,
+    /// It loads a value on which a shared store, a warp operation or a branch depends.
+    pub stages: bool,
+}
+
+/// How far apart two threads can be, and still be ordered by other means than a whole block's barrier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    #[default]
+    Thread,
+    Warp,
+    Block,
+    Grid,
+}
+
+/// Where a pointer may have come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Root {
+    /// The eight bytes at this offset in the kernel's parameters.
+    Param(u64),
+    Variable(u32),
+}
+
+/// A set of roots: a bit for each index into [`Survey::roots`], and the two below.
+pub(crate) type Roots = u64;
+/// A pointer that was loaded from memory, and so could point anywhere.
+pub(crate) const ANYWHERE: Roots = 1 << 63;
+/// A generic pointer to shared or local memory.
+pub(crate) const WINDOW: Roots = 1 << 62;
+
+/// The facts about one function.
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub reach: Reach,
+    pub has_fence: bool,
+    /// Whether it has strong loads, and strong stores, that may be to global memory.
+    pub loads_flags: bool,
+    pub stores_flags: bool,
+    /// Whether it has atomics or strong stores that may be to global memory.
+    pub writes_atomically: bool,
+    pub roots: Vec<Root>,
+    /// The roots of each store that may go to global memory.
+    pub stores: Vec<Roots>,
+    /// The same of each access that is not atomic to the whole grid.
+    pub plain_accesses: Vec<Roots>,
+}
