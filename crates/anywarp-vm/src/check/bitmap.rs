@@ -4,18 +4,18 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::sparse::Sparse;
-use super::spread::Spread;
+use super::access_pattern::AccessPattern;
+use super::sparse::SparseArray;
 
 /// Words in a leaf. Each stands for 64 bytes.
-const LEAF: usize = 512;
+const LEAF_WORDS: usize = 512;
 
 /// One bit for each address of a range. It takes memory only near the bits that were set.
 pub(crate) struct Bitmap {
     /// The address of bit 0. It is a multiple of 64, so an aligned access lies within one word.
     origin: u64,
     words: usize,
-    leaves: Sparse<Box<[AtomicU64]>>,
+    leaves: SparseArray<Box<[AtomicU64]>>,
 }
 
 impl Bitmap {
@@ -25,7 +25,7 @@ impl Bitmap {
         Self {
             origin,
             words,
-            leaves: Sparse::new(words.div_ceil(LEAF)),
+            leaves: SparseArray::new(words.div_ceil(LEAF_WORDS)),
         }
     }
 
@@ -36,19 +36,20 @@ impl Bitmap {
 
     /// Adds the bytes of a batch.
     #[inline(never)]
-    pub(super) fn insert_spread(&self, spread: &Spread, size: u8) {
+    pub(super) fn insert_pattern(&self, pattern: &AccessPattern, size: u8) {
         let one = |address| self.insert_word(address, ((1 << size) - 1) << (address % 64));
-        spread.for_each_piece(size, |range| self.insert(range), one);
+        pattern.for_each_piece(size, |range| self.insert(range), one);
     }
 
-    pub(super) fn remove_spread(&self, spread: &Spread, size: u8) {
+    pub(super) fn remove_pattern(&self, pattern: &AccessPattern, size: u8) {
         let one = |address| self.remove(address..address + u64::from(size));
-        spread.for_each_piece(size, |range| self.remove(range), one);
+        pattern.for_each_piece(size, |range| self.remove(range), one);
     }
 
-    pub(super) fn contains_spread(&self, spread: &Spread, size: u8) -> bool {
-        let (mut has_ranges, mut members) = (true, u32::MAX);
-        spread.for_each_piece(
+    pub(super) fn contains_pattern(&self, pattern: &AccessPattern, size: u8) -> bool {
+        let mut has_ranges = true;
+        let mut members = u32::MAX;
+        pattern.for_each_piece(
             size,
             |range| has_ranges &= self.contains_all(range),
             |address| members &= self.members(address, size),
@@ -67,7 +68,7 @@ impl Bitmap {
     #[inline(always)]
     pub(super) fn insert_word(&self, address: u64, bits: u64) {
         let index = ((address - self.origin) / 64) as usize;
-        set(&self.leaf(index / LEAF)[index % LEAF], bits);
+        set(&self.leaf(index / LEAF_WORDS)[index % LEAF_WORDS], bits);
     }
 
     /// Adds a range whose ends are multiples of 64. If it `overwrites`, it does not wait to see
@@ -77,8 +78,8 @@ impl Bitmap {
         let [mut index, end] =
             [addresses.start, addresses.end].map(|at| ((at - self.origin) / 64) as usize);
         while index < end {
-            let count = (end - index).min(LEAF - index % LEAF);
-            let words = &self.leaf(index / LEAF)[index % LEAF..][..count];
+            let count = (end - index).min(LEAF_WORDS - index % LEAF_WORDS);
+            let words = &self.leaf(index / LEAF_WORDS)[index % LEAF_WORDS..][..count];
             if overwrites {
                 words.iter().for_each(|word| word.store(!0, Relaxed));
             } else {
@@ -90,13 +91,17 @@ impl Bitmap {
 
     #[inline]
     pub(crate) fn insert(&self, addresses: Range<u64>) {
-        let (mut start, end) = (addresses.start - self.origin, addresses.end - self.origin);
+        let mut start = addresses.start - self.origin;
+        let end = addresses.end - self.origin;
         while start < end {
-            let leaf = start / 64 / LEAF as u64;
-            let stop = end.min((leaf + 1) * 64 * LEAF as u64);
-            let (words, first, last) = (self.leaf(leaf as usize), start / 64, (stop - 1) / 64);
-            let (head, tail) = (!0 << (start % 64), !0 >> (63 - (stop - 1) % 64));
-            match &words[first as usize % LEAF..=last as usize % LEAF] {
+            let leaf = start / 64 / LEAF_WORDS as u64;
+            let stop = end.min((leaf + 1) * 64 * LEAF_WORDS as u64);
+            let words = self.leaf(leaf as usize);
+            let first = start / 64;
+            let last = (stop - 1) / 64;
+            let head = !0 << (start % 64);
+            let tail = !0 >> (63 - (stop - 1) % 64);
+            match &words[first as usize % LEAF_WORDS..=last as usize % LEAF_WORDS] {
                 [first, middle @ .., last] => {
                     set(first, head);
                     middle.iter().for_each(|word| set(word, !0));
@@ -111,7 +116,7 @@ impl Bitmap {
     pub(crate) fn remove(&self, addresses: Range<u64>) {
         for (index, bits) in self.pieces(addresses) {
             if self.word(index) & bits != 0 {
-                self.leaf(index / LEAF)[index % LEAF].fetch_and(!bits, Relaxed);
+                self.leaf(index / LEAF_WORDS)[index % LEAF_WORDS].fetch_and(!bits, Relaxed);
             }
         }
     }
@@ -130,14 +135,14 @@ impl Bitmap {
     pub(super) fn ranges(&self) -> Vec<Range<u64>> {
         let mut ranges = Vec::new();
         for (leaf, words) in self.leaves.iter() {
-            let start = self.origin + (leaf * LEAF) as u64 * 64;
-            let is_full = || (words.iter()).fold(!0, |all, word| all & word.load(Relaxed)) == !0;
+            let start = self.origin + (leaf * LEAF_WORDS) as u64 * 64;
+            let is_full = || words.iter().fold(!0, |all, word| all & word.load(Relaxed)) == !0;
             match ranges.last_mut() {
                 Some(Range { end, .. }) if *end == start && is_full() => {
                     *end += words.len() as u64 * 64;
                 }
                 _ => {
-                    for (word, index) in words.iter().zip(leaf * LEAF..) {
+                    for (word, index) in words.iter().zip(leaf * LEAF_WORDS..) {
                         self.append(&mut ranges, index, word.load(Relaxed));
                     }
                 }
@@ -173,7 +178,8 @@ impl Bitmap {
     /// The index of each word that a range touches, and the range's bits in it.
     #[inline]
     fn pieces(&self, addresses: Range<u64>) -> impl Iterator<Item = (usize, u64)> + use<> {
-        let (start, end) = (addresses.start - self.origin, addresses.end - self.origin);
+        let start = addresses.start - self.origin;
+        let end = addresses.end - self.origin;
         (start / 64..end.div_ceil(64)).map(move |index| {
             let head = !0u64 << start.saturating_sub(index * 64);
             let tail = !0u64 >> (index * 64 + 64).saturating_sub(end);
@@ -183,8 +189,8 @@ impl Bitmap {
 
     #[inline(always)]
     fn word(&self, index: usize) -> u64 {
-        let leaf = self.leaves.get(index / LEAF);
-        leaf.map_or(0, |leaf| leaf[index % LEAF].load(Relaxed))
+        let leaf = self.leaves.get(index / LEAF_WORDS);
+        leaf.map_or(0, |leaf| leaf[index % LEAF_WORDS].load(Relaxed))
     }
 
     #[inline(always)]
@@ -197,7 +203,7 @@ impl Bitmap {
 
     #[cold]
     fn new_leaf(&self, index: usize) -> &[AtomicU64] {
-        let words = 0..self.words.min(LEAF);
+        let words = 0..self.words.min(LEAF_WORDS);
         self.leaves
             .get_or_init(index, || words.map(|_| AtomicU64::new(0)).collect())
     }
@@ -222,18 +228,19 @@ mod tests {
 
     #[test]
     fn agrees_with_an_array_of_flags() {
-        let (start, len) = (1003, 100_000);
-        let (bitmap, mut flags) = (Bitmap::new(start..start + len), vec![false; len as usize]);
+        let start = 1003;
+        let len = 100_000;
+        let bitmap = Bitmap::new(start..start + len);
+        let mut flags = vec![false; len as usize];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let from = random.u64(..len);
             let most = 1 << random.u32(..17);
             let to = len.min(from + random.u64(..most));
-            let (range, model) = (start + from..start + to, from as usize..to as usize);
-            let (all, any) = (
-                !flags[model.clone()].contains(&false),
-                flags[model.clone()].contains(&true),
-            );
+            let range = start + from..start + to;
+            let model = from as usize..to as usize;
+            let all = !flags[model.clone()].contains(&false);
+            let any = flags[model.clone()].contains(&true);
             assert_eq!(bitmap.contains_all(range.clone()), all);
             assert_eq!(bitmap.contains_any(range.clone()), any);
             let inserts = random.bool();

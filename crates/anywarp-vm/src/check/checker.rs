@@ -8,58 +8,64 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::findings::Findings;
-use super::footprint::Tracks;
-use super::order::Released;
+use super::footprint::RegionFootprint;
+use super::happens_before::ReleaseClocks;
 use super::race::GlobalHistory;
-use super::stamp::{Layout, Site, Sort};
+use super::shadow_word::{AccessKind, ShadowLayout};
+use super::sites::Sites;
 use super::survey::{Allocations, Reach};
 use crate::exec::Grid;
-use crate::ir::{Function, FunctionId, Instruction, Pc, Program};
-use crate::{CheckLevel, LaunchError, Location, Region, RegionKind, Report};
+use crate::{CheckLevel, LaunchError, Region, RegionKind, Report};
 
+/// The checker's state for one launch.
 pub(crate) struct Checker {
     pub(super) sites: Sites,
-    pub(super) layout: Layout,
+    pub(super) layout: ShadowLayout,
+    /// The widest scope at which any function of the kernel synchronises.
     pub(super) reach: Reach,
     pub(super) has_fence: bool,
-    /// Whether [`Staging`](super::staging::Staging) applies.
+    /// Whether [`LookBack`](super::look_back::LookBack) applies.
     pub(super) looks_back: bool,
-    /// The allocations that the kernel may write, and those that it may touch other than atomically.
+    /// The allocations that the kernel may write.
     written: Allocations,
+    /// The allocations that it may touch other than atomically.
     plain: Allocations,
-    watches: Mutex<Watches>,
-    /// Held across each strong access to global memory, so that a value and its clock go together.
-    pub(super) flags: Mutex<Flags>,
+    region_states: Mutex<RegionStates>,
+    /// Locked for the whole of each strong access to global memory, so that a thread that reads a
+    /// value also gets the clock that was released with it.
+    pub(super) releases: Mutex<GlobalReleases>,
     pub(super) findings: Findings,
 }
 
-/// What the blocks have told one another through each address.
+/// The clocks that blocks have published to one another, by address in global memory.
 #[derive(Default)]
-pub(super) struct Flags {
-    pub released: Released,
-    pub staged: Released,
+pub(super) struct GlobalReleases {
+    pub released: ReleaseClocks,
+    /// The separate clocks of [`LookBack`](super::look_back::LookBack).
+    pub look_back: ReleaseClocks,
 }
 
-/// What is kept about one allocation.
-pub(super) struct Watch {
-    /// Also keeps the region's own address from being reused, which makes that a key.
+/// The checker's state for one allocation in global memory.
+pub(super) struct RegionState {
+    /// A `Weak` keeps the `Region`'s own address from being reused, so that address can be a key.
     pub region: Weak<Region>,
     pub history: GlobalHistory,
-    /// Whether the kernel writes it, and whether it touches it other than atomically. The survey
-    /// foretells both, but can be misled by a pointer that starts outside its allocation.
+    /// Whether the kernel writes the allocation. The survey predicts this, and each access corrects
+    /// it, because a pointer that starts outside its allocation misleads the survey.
     is_written: AtomicBool,
+    /// Whether the kernel touches it other than atomically, found in the same way.
     is_plain: AtomicBool,
-    pub tracks: Option<Arc<Tracks>>,
+    pub footprint: Option<Arc<RegionFootprint>>,
 }
 
-impl Watch {
+impl RegionState {
     #[inline(always)]
-    pub(super) fn note(&self, sort: Sort) {
+    pub(super) fn note(&self, kind: AccessKind) {
         // Only a change is stored, so that cores can share the line.
-        if sort.writes() && !self.is_written() {
+        if kind.writes() && !self.is_written() {
             self.is_written.store(true, Relaxed);
         }
-        if !sort.is_atomic_everywhere() && !self.is_plain.load(Relaxed) {
+        if !kind.is_atomic_everywhere() && !self.is_plain.load(Relaxed) {
             self.is_plain.store(true, Relaxed);
         }
     }
@@ -69,23 +75,24 @@ impl Watch {
         self.is_written.load(Relaxed)
     }
 
-    /// If not, it needs no history.
+    /// Whether the allocation needs shadow memory. One that is only read, or only touched by
+    /// atomics, does not.
     #[inline(always)]
     pub(super) fn may_have_races(&self) -> bool {
         self.is_written() && self.is_plain.load(Relaxed)
     }
 }
 
-type Watches = HashMap<usize, Arc<Watch>>;
+type RegionStates = HashMap<usize, Arc<RegionState>>;
 
 impl Checker {
-    /// `None` if checks are off.
+    /// Returns `None` if checks are off.
     pub(crate) fn new(grid: &Grid<'_>) -> Result<Option<Self>, LaunchError> {
         if grid.launch.check == CheckLevel::Off {
             return Ok(None);
         }
         let sites = Sites::new(grid.program, &grid.kernel.reached);
-        let layout = Layout::new(sites.count, grid.blocks).ok_or_else(|| {
+        let layout = ShadowLayout::new(sites.count(), grid.blocks).ok_or_else(|| {
             let grid = grid.launch.grid;
             LaunchError::Invalid(format!(
                 "a grid of {grid:?} is too large to check; turn checks off"
@@ -114,8 +121,8 @@ impl Checker {
             has_fence: surveys.clone().any(|survey| survey.has_fence),
             written,
             plain,
-            watches: Mutex::default(),
-            flags: Mutex::default(),
+            region_states: Mutex::default(),
+            releases: Mutex::default(),
             findings: Findings::default(),
         }))
     }
@@ -131,83 +138,30 @@ impl Checker {
         self.findings.take_with(fault)
     }
 
-    pub(super) fn watch(&self, grid: &Grid<'_>, region: &Arc<Region>) -> Arc<Watch> {
-        let mut watches = self.watches.lock();
-        // A kernel may allocate and free without end.
-        if watches.len() == watches.capacity() {
-            watches.retain(|_, watch| watch.region.strong_count() > 0);
-            let len = watches.len();
-            watches.reserve(len);
+    pub(super) fn region_state(&self, grid: &Grid<'_>, region: &Arc<Region>) -> Arc<RegionState> {
+        let mut region_states = self.region_states.lock();
+        // A kernel may allocate and free without end, so freed regions go before the map grows.
+        if region_states.len() == region_states.capacity() {
+            region_states.retain(|_, region_state| region_state.region.strong_count() > 0);
+            let len = region_states.len();
+            region_states.reserve(len);
         }
-        let watch = watches
+        let region_state = region_states
             .entry(Arc::as_ptr(region).addr())
             .or_insert_with(|| {
-                let (addresses, footprint) = (region.addresses(), grid.launch.footprint);
+                let addresses = region.addresses();
+                let footprint = grid.launch.footprint;
                 let footprint = footprint.filter(|_| region.kind() != RegionKind::Heap);
                 let is_written = region.is_writable() && self.written.contains(region);
-                Arc::new(Watch {
+                Arc::new(RegionState {
                     region: Arc::downgrade(region),
                     is_written: is_written.into(),
                     is_plain: self.plain.contains(region).into(),
                     history: GlobalHistory::new(addresses),
-                    tracks: footprint
-                        .map(|footprint| footprint.tracks(grid.instance.module(), region)),
+                    footprint: footprint
+                        .map(|footprint| footprint.footprint(grid.instance.module(), region)),
                 })
             });
-        watch.clone()
+        region_state.clone()
     }
 }
-
-/// Numbers the instructions of the functions that a kernel reaches.
-pub(super) struct Sites {
-    /// Each function, in order, with the site of its first instruction.
-    firsts: Vec<(FunctionId, Site)>,
-    count: Site,
-}
-
-impl Sites {
-    fn new(program: &Program, functions: &[FunctionId]) -> Self {
-        let (mut firsts, mut count) = (Vec::new(), 0);
-        let mut ids: Vec<_> = functions.iter().map(|id| id.0).collect();
-        ids.sort_unstable();
-        for id in ids {
-            firsts.push((FunctionId(id), count));
-            count += program.function(FunctionId(id)).code.len() as Site;
-        }
-        Self { firsts, count }
-    }
-
-    #[inline]
-    pub(super) fn site(&self, function: FunctionId, pc: Pc) -> Site {
-        match self.firsts.as_slice() {
-            [_] => pc,
-            firsts => firsts[firsts.partition_point(|first| first.0.0 < function.0)].1 + pc,
-        }
-    }
-
-    fn find<'p>(&self, program: &'p Program, site: Site) -> (&'p Function, Pc) {
-        let (id, first) = self.firsts[self.firsts.partition_point(|first| first.1 <= site) - 1];
-        (program.function(id), site - first)
-    }
-
-    pub(super) fn instruction<'p>(&self, program: &'p Program, site: Site) -> &'p Instruction {
-        let (function, pc) = self.find(program, site);
-        &function.code[pc as usize]
-    }
-
-    pub(super) fn location(&self, program: &Program, site: Site) -> Location {
-        let (function, pc) = self.find(program, site);
-        program.location(function, pc)
-    }
-
-    /// The same for all sites that come from one line of source, as those of an unrolled loop do.
-    pub(super) fn line(&self, program: &Program, site: Site) -> Line {
-        let (function, pc) = self.find(program, site);
-        let origin = function.code[pc as usize].origin;
-        let point = program.source_point(function, origin);
-        point.map_or((u32::MAX, origin.line), |point| (point.file, point.line))
-    }
-}
-
-/// A file's number and a line in it.
-pub(super) type Line = (u32, u32);

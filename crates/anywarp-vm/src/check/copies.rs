@@ -7,141 +7,156 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::access_pattern::AccessPattern;
 use super::bitmap::Bitmap;
 use super::race::Conflict;
-use super::spread::Spread;
-use super::stamp::Stamp;
+use super::shadow_word::ShadowWord;
 use crate::exec::{Mask, Segment};
 use crate::ir::Copies;
 
 #[derive(Default)]
-pub(super) struct InFlight {
+pub(super) struct PendingCopies {
     /// One for each instruction that was run, oldest first.
-    transfers: Vec<Transfer>,
+    copies: Vec<AsyncCopy>,
     /// The bytes of all of them, by shared array.
     bytes: HashMap<u32, Bitmap>,
 }
 
 /// The copies of one instruction that are at the same stage.
-pub(super) struct Transfer {
+pub(super) struct AsyncCopy {
     pub segment: Segment,
-    pub spread: Spread,
-    /// That of lane 0.
-    pub stamp: Stamp,
+    pub pattern: AccessPattern,
+    /// The shadow word that lane 0 would have.
+    pub shadow: ShadowWord,
     pub size: u8,
     lanes: Mask,
     /// How many groups its threads have committed since, counting its own.
     age: u32,
 }
 
-impl InFlight {
+impl PendingCopies {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.transfers.is_empty()
+        self.copies.is_empty()
     }
 
     pub(super) fn clear(&mut self) {
         if !self.is_empty() {
-            self.transfers.clear();
+            self.copies.clear();
             self.bytes.clear();
         }
     }
 
-    pub(super) fn start(&mut self, segment: &Segment, spread: &Spread, stamp: Stamp, size: u8) {
+    pub(super) fn start(
+        &mut self,
+        segment: &Segment,
+        pattern: &AccessPattern,
+        shadow: ShadowWord,
+        size: u8,
+    ) {
         let addresses = segment.start..segment.start + segment.len;
         let bytes = self.bytes.entry(segment.index);
-        (bytes.or_insert_with(|| Bitmap::new(addresses))).insert_spread(spread, size);
-        self.transfers.push(Transfer {
+        bytes
+            .or_insert_with(|| Bitmap::new(addresses))
+            .insert_pattern(pattern, size);
+        self.copies.push(AsyncCopy {
             segment: *segment,
-            spread: spread.clone(),
-            stamp,
+            pattern: pattern.clone(),
+            shadow,
             size,
-            lanes: spread.lanes(),
+            lanes: pattern.lanes(),
             age: 0,
         });
     }
 
-    /// Adds the conflicts of an access to shared memory. `stamp` is that of lane 0.
+    /// Adds the conflicts of an access to shared memory. `shadow` is that of lane 0.
     pub(super) fn check(
         &self,
-        (segment, spread): (&Segment, &Spread),
-        (stamp, size): (Stamp, u8),
+        segment: &Segment,
+        pattern: &AccessPattern,
+        shadow: ShadowWord,
+        size: u8,
         conflicts: &mut Vec<Conflict>,
     ) {
         let Some(bytes) = self.bytes.get(&segment.index) else {
             return;
         };
-        let is_near = |hull: Range<u64>| bytes.contains_any(hull);
-        if spread.spots.is_empty() && !spread.sweeps.iter().map(|s| s.hull(size)).any(is_near) {
+        let is_near = |bounds: Range<u64>| bytes.contains_any(bounds);
+        if pattern.scattered.is_empty()
+            && !pattern.tiles.iter().map(|s| s.bounds(size)).any(is_near)
+        {
             return;
         }
-        let mut spots = spread.each_spot();
-        let Some(spot) = spots.find(|spot| bytes.members(spot.address, size) != 0) else {
+        let mut scattered = pattern.lane_accesses();
+        let Some(lane_access) =
+            scattered.find(|lane_access| bytes.members(lane_access.address, size) != 0)
+        else {
             return;
         };
-        for transfer in &self.transfers {
+        for copy in &self.copies {
             let overlaps = |address: u64| {
-                address < spot.address + u64::from(size)
-                    && spot.address < address + u64::from(transfer.size)
+                address < lane_access.address + u64::from(size)
+                    && lane_access.address < address + u64::from(copy.size)
             };
-            let copy = transfer
-                .spread
-                .each_spot()
-                .find(|copy| overlaps(copy.address));
-            conflicts.extend(copy.map(|copy| Conflict {
-                earlier: transfer.stamp.plus_lanes(copy.lane),
-                later: stamp.plus_lanes(spot.lane),
-                address: spot.address.max(copy.address),
+            let written = copy
+                .pattern
+                .lane_accesses()
+                .find(|written| overlaps(written.address));
+            conflicts.extend(written.map(|written| Conflict {
+                earlier: copy.shadow.plus_lanes(written.lane),
+                later: shadow.plus_lanes(lane_access.lane),
+                address: lane_access.address.max(written.address),
             }));
         }
     }
 
     /// Commits or waits for some lanes' copies, and returns those that are now complete.
-    pub(super) fn advance(&mut self, step: Copies, lanes: &Mask) -> Vec<Transfer> {
-        let (mut pending, mut complete) = (Vec::new(), Vec::new());
-        for mut transfer in self.transfers.drain(..) {
-            let own = transfer.lanes.clone().split_off(lanes);
+    pub(super) fn advance(&mut self, step: Copies, lanes: &Mask) -> Vec<AsyncCopy> {
+        let mut pending = Vec::new();
+        let mut complete = Vec::new();
+        for mut copy in self.copies.drain(..) {
+            let own = copy.lanes.clone().split_off(lanes);
             let completes = match step {
                 Copies::Commit => false,
-                Copies::Wait(groups) => transfer.age > groups,
+                Copies::Wait(groups) => copy.age > groups,
                 Copies::WaitAll => true,
             };
             if own.is_empty() || !(completes || step == Copies::Commit) {
-                pending.push(transfer);
+                pending.push(copy);
                 continue;
             }
-            if own != transfer.lanes {
-                let mut others = transfer.lanes.clone();
+            if own != copy.lanes {
+                let mut others = copy.lanes.clone();
                 others.remove(&own);
-                pending.push(transfer.of_lanes(others));
-                transfer = transfer.of_lanes(own);
+                pending.push(copy.of_lanes(others));
+                copy = copy.of_lanes(own);
             }
-            transfer.age = transfer.age.saturating_add(1);
+            copy.age = copy.age.saturating_add(1);
             if completes {
-                complete.push(transfer);
+                complete.push(copy);
             } else {
-                pending.push(transfer);
+                pending.push(copy);
             }
         }
-        self.transfers = pending;
-        for transfer in &complete {
-            self.bytes[&transfer.segment.index].remove_spread(&transfer.spread, transfer.size);
+        self.copies = pending;
+        for copy in &complete {
+            self.bytes[&copy.segment.index].remove_pattern(&copy.pattern, copy.size);
         }
         complete
     }
 }
 
-impl Transfer {
+impl AsyncCopy {
     fn of_lanes(&self, lanes: Mask) -> Self {
-        let spots = self.spread.each_spot();
-        let spread = Spread {
-            sweeps: Vec::new(),
-            spots: spots
-                .filter(|spot| lanes.contains(spot.lane as usize))
+        let scattered = self.pattern.lane_accesses();
+        let pattern = AccessPattern {
+            tiles: Vec::new(),
+            scattered: scattered
+                .filter(|lane_access| lanes.contains(lane_access.lane as usize))
                 .collect(),
         };
         Self {
-            spread,
+            pattern,
             lanes,
             ..*self
         }

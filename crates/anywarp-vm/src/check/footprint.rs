@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::bitmap::Bitmap;
-use super::draft::{Draft, Writer};
+use super::write_cache::{BatchWriter, WriteCache};
 use crate::exec::Block;
 use crate::ir::{Access, FunctionId, Order, Pc};
 use crate::{Location, Module, Region};
@@ -18,11 +18,11 @@ use crate::{Location, Module, Region};
 /// Collects the bytes that one checked launch touches. See [`Launch::footprint`](crate::Launch).
 #[derive(Default)]
 pub struct Footprint {
-    regions: Mutex<BTreeMap<u64, Arc<Tracks>>>,
+    regions: Mutex<BTreeMap<u64, Arc<RegionFootprint>>>,
     pub(super) synchronises: AtomicBool,
 }
 
-/// The accesses of one sort to one region.
+/// The accesses of one kind to one region.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Touched {
@@ -66,19 +66,19 @@ impl Footprint {
         let regions = self.regions.into_inner();
         regions
             .values()
-            .flat_map(|tracks| tracks.summarise())
+            .flat_map(|footprint| footprint.summarise())
             .collect()
     }
 
-    pub(super) fn tracks(&self, module: &Module, region: &Arc<Region>) -> Arc<Tracks> {
-        let new = || Tracks {
+    pub(super) fn footprint(&self, module: &Module, region: &Arc<Region>) -> Arc<RegionFootprint> {
+        let new = || RegionFootprint {
             module: module.clone(),
             region: region.clone(),
-            sorts: Default::default(),
+            kinds: Default::default(),
         };
         let mut regions = self.regions.lock();
-        let tracks = regions.entry(region.address());
-        tracks.or_insert_with(|| Arc::new(new())).clone()
+        let footprint = regions.entry(region.address());
+        footprint.or_insert_with(|| Arc::new(new())).clone()
     }
 }
 
@@ -89,23 +89,25 @@ impl fmt::Debug for Footprint {
 }
 
 /// One region's part of a footprint.
-pub(super) struct Tracks {
+pub(super) struct RegionFootprint {
     module: Module,
     region: Arc<Region>,
-    /// By whether the access is strong, and then whether it writes.
-    sorts: [[OnceLock<Arc<Track>>; 2]; 2],
+    /// Indexed by whether the access is strong, and then by whether it writes.
+    kinds: [[OnceLock<Arc<AccessSet>>; 2]; 2],
 }
 
-struct Track {
+/// The bytes of a region that accesses of one kind have touched.
+struct AccessSet {
     bytes: Bitmap,
-    /// The lowest function and place, in the high and low halves.
+    /// The lowest instruction that made such an access. Its function is in the high half, and its
+    /// `pc` in the low half.
     first: AtomicU64,
 }
 
-impl Tracks {
-    fn track(&self, is_strong: bool, writes: bool) -> &Arc<Track> {
-        self.sorts[usize::from(is_strong)][usize::from(writes)].get_or_init(|| {
-            Arc::new(Track {
+impl RegionFootprint {
+    fn set(&self, is_strong: bool, writes: bool) -> &Arc<AccessSet> {
+        self.kinds[usize::from(is_strong)][usize::from(writes)].get_or_init(|| {
+            Arc::new(AccessSet {
                 bytes: Bitmap::new(self.region.addresses()),
                 first: AtomicU64::new(u64::MAX),
             })
@@ -113,15 +115,15 @@ impl Tracks {
     }
 
     fn summarise(&self) -> impl Iterator<Item = Touched> {
-        let sorts = [(false, false), (false, true), (true, false), (true, true)];
-        sorts.into_iter().filter_map(|(is_strong, writes)| {
-            let track = self.sorts[usize::from(is_strong)][usize::from(writes)].get()?;
-            let first = track.first.load(Relaxed);
+        let kinds = [(false, false), (false, true), (true, false), (true, true)];
+        kinds.into_iter().filter_map(|(is_strong, writes)| {
+            let set = self.kinds[usize::from(is_strong)][usize::from(writes)].get()?;
+            let first = set.first.load(Relaxed);
             Some(Touched {
                 region: self.region.clone(),
                 writes,
                 is_strong,
-                ranges: track.bytes.ranges(),
+                ranges: set.bytes.ranges(),
                 instruction: InstructionId {
                     module: self.module.clone(),
                     function: FunctionId((first >> 32) as u32),
@@ -132,51 +134,55 @@ impl Tracks {
     }
 }
 
-/// One observer's drafts of the tracks that it has used.
+/// Adds one observer's accesses to the footprint, through a cache for each set. Dropping it flushes
+/// them.
 #[derive(Default)]
-pub(super) struct Pen {
-    drafts: Vec<(Arc<Track>, Draft)>,
-    /// The index of each, by its track's address.
+pub(super) struct FootprintWriter {
+    caches: Vec<(Arc<AccessSet>, WriteCache)>,
+    /// The index of each cache, by the address of its set.
     indices: HashMap<usize, u32>,
 }
 
-/// A [`Pen`]'s indices for one region's tracks, once it has used them.
-pub(super) type TrackIndices = [[Option<u32>; 2]; 2];
+/// Where a [`FootprintWriter`] keeps its caches for one region, indexed as
+/// [`RegionFootprint::kinds`] is.
+pub(super) type CacheIndices = [[Option<u32>; 2]; 2];
 
-impl Pen {
+impl FootprintWriter {
     /// Where to add the bytes that the current instruction touches.
     #[inline]
     pub(super) fn open(
         &mut self,
-        (tracks, indices): (&Tracks, &mut TrackIndices),
+        footprint: &RegionFootprint,
+        indices: &mut CacheIndices,
         block: &Block<'_>,
-        (access, writes): (&Access, bool),
-    ) -> Writer<'_> {
+        access: &Access,
+        writes: bool,
+    ) -> BatchWriter<'_> {
         let is_strong = access.order != Order::Weak;
         let index = *indices[usize::from(is_strong)][usize::from(writes)]
-            .get_or_insert_with(|| self.index_of(tracks.track(is_strong, writes)));
-        let (track, draft) = &mut self.drafts[index as usize];
+            .get_or_insert_with(|| self.index_of(footprint.set(is_strong, writes)));
+        let (set, cache) = &mut self.caches[index as usize];
         let instruction = u64::from(block.function_id().0) << 32 | u64::from(block.pc);
-        if instruction < track.first.load(Relaxed) {
-            track.first.fetch_min(instruction, Relaxed);
+        if instruction < set.first.load(Relaxed) {
+            set.first.fetch_min(instruction, Relaxed);
         }
-        draft.writer(&track.bytes, access.size, writes)
+        cache.writer(&set.bytes, access.size, writes)
     }
 
     #[cold]
-    fn index_of(&mut self, track: &Arc<Track>) -> u32 {
-        let index = self.indices.entry(Arc::as_ptr(track).addr());
+    fn index_of(&mut self, set: &Arc<AccessSet>) -> u32 {
+        let index = self.indices.entry(Arc::as_ptr(set).addr());
         *index.or_insert_with(|| {
-            self.drafts.push((track.clone(), Draft::new(&track.bytes)));
-            self.drafts.len() as u32 - 1
+            self.caches.push((set.clone(), WriteCache::new(&set.bytes)));
+            self.caches.len() as u32 - 1
         })
     }
 }
 
-impl Drop for Pen {
+impl Drop for FootprintWriter {
     fn drop(&mut self) {
-        for (track, draft) in &mut self.drafts {
-            draft.publish(&track.bytes);
+        for (set, cache) in &mut self.caches {
+            cache.flush(&set.bytes);
         }
     }
 }

@@ -4,43 +4,44 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::barrier::Arrivals;
-use super::checker::{Checker, Flags, Watch};
-use super::copies::InFlight;
-use super::footprint::{Pen, TrackIndices};
-use super::order::{Exchange, Order};
-use super::race::{Conflict, SharedHistory, Visit};
-use super::spread::Spread;
-use super::staging::Staging;
-use super::stamp::Sort;
+use super::access_pattern::AccessPattern;
+use super::barrier::BarrierArrivals;
+use super::checker::{Checker, GlobalReleases, RegionState};
+use super::copies::PendingCopies;
+use super::footprint::{CacheIndices, FootprintWriter};
+use super::happens_before::{HappensBefore, StrongAccess};
+use super::look_back::LookBack;
+use super::race::{Conflict, CurrentAccess, RaceReporter, SharedHistory};
+use super::shadow_word::AccessKind;
 use super::survey::Reach;
-use super::undefined::Undefined;
+use super::undefined::TaintTracker;
 use crate::CheckLevel;
 use crate::exec::{
     Batch, Block, BlockObserver, Event, Grid, Intent, LaunchObserver, Mask, Pattern, Segment, Step,
 };
-use crate::ir::{Access, BarrierKind, Collective, Copies, Order as Semantics};
+use crate::ir::{Access, BarrierKind, Collective, Copies, Order};
 use crate::types::Space;
 
-/// Watches one resident block, and then each block that takes its place.
+/// The checker's state for one running block. It is reused for each block that takes that one's
+/// place.
 pub(crate) struct Observer<'a> {
     checker: &'a Checker,
-    order: Order,
+    happens_before: HappensBefore,
     /// The history of each shared array.
     shared: Vec<SharedHistory>,
-    /// The watch on each global segment that the block has used.
-    watches: Vec<Option<(Arc<Watch>, TrackIndices)>>,
-    pen: Pen,
-    staging: Staging,
-    copies: InFlight,
-    arrivals: Arrivals,
-    /// Whether the barrier that each bit stands for was last asked to wait for the whole block.
+    /// The state of each global allocation that the block has used, by segment index.
+    region_states: Vec<Option<(Arc<RegionState>, CacheIndices)>>,
+    footprint: FootprintWriter,
+    look_back: LookBack,
+    copies: PendingCopies,
+    arrivals: BarrierArrivals,
+    /// A bit for each barrier, set if its last arrival asked to wait for the whole block.
     whole_barriers: u16,
-    undefined: Option<Undefined<'a>>,
+    undefined: Option<TaintTracker<'a>>,
     /// Held from a strong access to global memory until it has taken effect.
-    flags: Option<MutexGuard<'a, Flags>>,
-    /// Room to work in.
-    spread: Spread,
+    releases: Option<MutexGuard<'a, GlobalReleases>>,
+    /// The addresses of the current access. This and `conflicts` are kept to reuse their memory.
+    pattern: AccessPattern,
     conflicts: Vec<Conflict>,
 }
 
@@ -63,17 +64,17 @@ impl<'a> Observer<'a> {
             .map(|extent| extent.addresses(Space::Shared));
         Self {
             checker,
-            order: Order::new(checker.layout, grid.blocks, grid.shape.threads),
+            happens_before: HappensBefore::new(checker.layout, grid.blocks, grid.shape.threads),
             shared: arrays.map(SharedHistory::new).collect(),
-            watches: Vec::new(),
-            pen: Pen::default(),
-            staging: Staging::default(),
-            copies: InFlight::default(),
-            arrivals: Arrivals::default(),
+            region_states: Vec::new(),
+            footprint: FootprintWriter::default(),
+            look_back: LookBack::default(),
+            copies: PendingCopies::default(),
+            arrivals: BarrierArrivals::default(),
             whole_barriers: 0,
-            undefined: follows_values.then(|| Undefined::new(grid, checker)),
-            flags: None,
-            spread: Spread::default(),
+            undefined: follows_values.then(|| TaintTracker::new(grid, checker)),
+            releases: None,
+            pattern: AccessPattern::default(),
             conflicts: Vec::new(),
         }
     }
@@ -87,15 +88,18 @@ impl BlockObserver for Observer<'_> {
     fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> Step {
         match *event {
             Event::Start => self.start(block),
-            Event::Execute => (self.undefined.iter_mut()).for_each(|values| values.execute(block)),
+            Event::Execute => self
+                .undefined
+                .iter_mut()
+                .for_each(|values| values.execute(block)),
             Event::Access {
                 access,
                 intent,
                 batch,
                 data,
             } => self.access(block, access, intent, batch, data),
-            Event::Accessed => self.flags = None,
-            Event::Fence { scope } => self.order.fence(&block.registers.active, scope),
+            Event::Accessed => self.releases = None,
+            Event::Fence { scope } => self.happens_before.fence(&block.registers.active, scope),
             Event::Copies(step) => self.advance_copies(block, step),
             Event::Arrive {
                 id,
@@ -103,12 +107,16 @@ impl BlockObserver for Observer<'_> {
                 lanes,
                 whole_block,
             } => {
-                let (context, waits) = ((self.checker, block), barrier.kind != BarrierKind::Arrive);
-                (self.arrivals).arrive(context, (id, barrier, whole_block), lanes)?;
+                if barrier.aligned {
+                    self.arrivals
+                        .arrive(&self.checker.sites, block, id, whole_block, lanes)?;
+                }
+                let waits = barrier.kind != BarrierKind::Arrive;
                 self.whole_barriers &= !(1 << id);
                 self.whole_barriers |= u16::from(whole_block) << id;
                 for warp in lanes.warps().filter(|_| !waits) {
-                    (self.order).arrive(id, warp, lanes.warp(warp) | exited(block, warp));
+                    self.happens_before
+                        .arrive(id, warp, lanes.warp(warp) | exited(block, warp));
                 }
             }
             Event::Pass {
@@ -122,7 +130,9 @@ impl BlockObserver for Observer<'_> {
                 named,
             } => self.sync_warps(block, lanes, named),
             Event::Meet { lanes, .. } if self.checker.reach >= Reach::Block => {
-                (lanes.warps()).for_each(|warp| self.order.exchange_values(warp, lanes.warp(warp)));
+                lanes
+                    .warps()
+                    .for_each(|warp| self.happens_before.exchange_values(warp, lanes.warp(warp)));
             }
             Event::Meet { .. } => {}
         }
@@ -132,12 +142,12 @@ impl BlockObserver for Observer<'_> {
 
 impl Observer<'_> {
     fn start(&mut self, block: &Block<'_>) {
-        self.order.start(block.number);
+        self.happens_before.start(block.number);
         self.shared.iter_mut().for_each(SharedHistory::clear);
-        self.staging = Staging::default();
+        self.look_back = LookBack::default();
         self.copies.clear();
         self.arrivals.clear();
-        self.undefined.iter_mut().for_each(Undefined::start);
+        self.undefined.iter_mut().for_each(TaintTracker::start);
     }
 
     #[inline(always)]
@@ -150,113 +160,135 @@ impl Observer<'_> {
         data: &[u8],
     ) {
         if !matches!(batch.segment.space, Space::Local | Space::Param) {
-            self.access_shareable(block, (access, intent), batch, data);
+            self.access_shareable(block, access, intent, batch, data);
         }
         if let Some(values) = &mut self.undefined {
-            values.access(block, access, batch, &self.spread);
+            values.access(block, access, batch, &self.pattern);
         }
     }
 
+    /// Checks an access to global or shared memory, and adds it to the launch's footprint.
     fn access_shareable(
         &mut self,
         block: &Block<'_>,
-        (access, intent): (&Access, Intent),
+        access: &Access,
+        intent: Intent,
         batch: &Batch,
         data: &[u8],
     ) {
-        let (checker, segment, size) = (self.checker, &batch.segment, access.size);
-        let (is_shared, writes) = (segment.space == Space::Shared, intent != Intent::Read);
-        let is_strong = access.order != Semantics::Weak;
+        let checker = self.checker;
+        let segment = &batch.segment;
+        let size = access.size;
+        let is_shared = segment.space == Space::Shared;
+        let writes = intent != Intent::Read;
+        let is_strong = access.order != Order::Weak;
         let instruction = &block.function.code[block.pc as usize];
         let observes = is_strong && !instruction.dst.is_empty();
-        let sort = Sort::new(access, writes, is_shared);
+        let kind = AccessKind::new(access, writes, is_shared);
 
-        let (mut watch, mut writer) = (None, None);
+        let mut region_state = None;
+        let mut writer = None;
         if !is_shared {
-            let (found, indices) = find_watch(&mut self.watches, checker, block, segment);
-            found.note(sort);
-            if let Some(tracks) = &found.tracks {
-                writer = Some(self.pen.open((tracks, indices), block, (access, writes)));
+            let (found, indices) =
+                find_region_state(&mut self.region_states, checker, block, segment);
+            found.note(kind);
+            if let Some(footprint) = &found.footprint {
+                writer = Some(
+                    self.footprint
+                        .open(footprint, indices, block, access, writes),
+                );
             }
-            watch = Some(&**found);
+            region_state = Some(&**found);
         }
-        let may_race = watch.is_none_or(Watch::may_have_races);
+        let may_race = region_state.is_none_or(RegionState::may_have_races);
         let may_signal = is_strong
-            && watch.is_none_or(Watch::is_written)
+            && region_state.is_none_or(RegionState::is_written)
             && (checker.reach >= Reach::Block || checker.looks_back);
-        let needs_spread = may_race || may_signal || self.undefined.is_some();
+        let needs_pattern = may_race || may_signal || self.undefined.is_some();
         match batch.pattern {
             // Most gathers are from memory that the kernel only reads.
-            Pattern::Scattered { origin } if !needs_spread => {
+            Pattern::Scattered { origin } if !needs_pattern => {
                 if let Some(writer) = writer {
                     writer.add_scatter(&block.scatter, segment.start + origin);
                 }
             }
             _ => {
-                self.spread.describe(block, batch, size);
+                self.pattern.describe(block, batch, size);
                 if let Some(writer) = writer {
-                    writer.add_spread(&self.spread);
+                    writer.add_pattern(&self.pattern);
                 }
             }
         }
         if !(may_race || may_signal) {
             return;
         }
-        self.staging.is_in_use |=
+        self.look_back.is_in_use |=
             checker.looks_back && !is_shared && instruction.origin.role.stages;
-        if is_strong && !is_shared && (checker.reach == Reach::Grid || self.staging.is_in_use) {
-            let flags = self.flags.insert(checker.flags.lock());
-            if self.staging.is_in_use && (observes || intent == Intent::Write) {
-                (self.staging).communicate((&self.order, intent), &self.spread, &mut flags.staged);
+        if is_strong && !is_shared && (checker.reach == Reach::Grid || self.look_back.is_in_use) {
+            let releases = self.releases.insert(checker.releases.lock());
+            if self.look_back.is_in_use && (observes || intent == Intent::Write) {
+                self.look_back.release_and_acquire(
+                    &self.happens_before,
+                    intent,
+                    &self.pattern,
+                    &mut releases.look_back,
+                );
             }
         }
-        let Some(time) = self.order.time_for_access().filter(|_| may_race) else {
-            return self.communicate(access, intent, observes);
+        let Some(epoch) = self.happens_before.epoch_for_access().filter(|_| may_race) else {
+            return self.release_and_acquire(access, intent, observes);
         };
         let site = checker.sites.site(block.function_id(), block.pc);
-        let stamp = checker.layout.stamp(block.number, time, site, sort);
-        let mut visit = Visit {
-            stamp,
+        let shadow = checker.layout.shadow(block.number, epoch, site, kind);
+        let mut current = CurrentAccess {
+            shadow,
             size,
             is_shared,
             observes,
             data,
             memory: segment.host.wrapping_sub(segment.start as usize),
             reach: checker.reach,
-            order: &self.order,
+            happens_before: &self.happens_before,
             conflicts: &mut self.conflicts,
         };
-        match watch {
-            Some(watch) if self.staging.is_in_use && sort.is_weak_store() => {
-                let changes = Staging::changes(&visit, &self.spread);
-                (watch.history).record(&mut visit, changes.as_ref().unwrap_or(&self.spread));
+        match region_state {
+            Some(region_state) if self.look_back.is_in_use && kind.is_weak_store() => {
+                let changes = LookBack::changes(&current, &self.pattern);
+                region_state
+                    .history
+                    .record(&mut current, changes.as_ref().unwrap_or(&self.pattern));
             }
-            Some(watch) => watch.history.record(&mut visit, &self.spread),
-            None => self.shared[segment.index as usize].record(&mut visit, &self.spread),
+            Some(region_state) => region_state.history.record(&mut current, &self.pattern),
+            None => self.shared[segment.index as usize].record(&mut current, &self.pattern),
         }
         if is_shared && instruction.origin.role.is_async && !is_strong {
-            self.copies.start(segment, &self.spread, stamp, size);
+            self.copies.start(segment, &self.pattern, shadow, size);
         } else if is_shared && !self.copies.is_empty() {
-            (self.copies).check((segment, &self.spread), (stamp, size), &mut self.conflicts);
+            self.copies
+                .check(segment, &self.pattern, shadow, size, &mut self.conflicts);
         }
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
         }
-        self.communicate(access, intent, observes);
+        self.release_and_acquire(access, intent, observes);
     }
 
     /// Lets a strong access release and acquire.
     #[inline(always)]
-    fn communicate(&mut self, access: &Access, intent: Intent, observes: bool) {
-        if access.order != Semantics::Weak && self.checker.reach >= Reach::Block {
-            let exchange = Exchange {
+    fn release_and_acquire(&mut self, access: &Access, intent: Intent, observes: bool) {
+        if access.order != Order::Weak && self.checker.reach >= Reach::Block {
+            let strong = StrongAccess {
                 access,
                 intent,
                 may_fence: observes && self.checker.has_fence,
             };
-            let spots = self.spread.spots_by_lane();
-            let flags = self.flags.as_deref_mut();
-            (self.order).communicate(exchange, spots, flags.map(|flags| &mut flags.released));
+            let scattered = self.pattern.sorted_by_lane();
+            let releases = self.releases.as_deref_mut();
+            self.happens_before.release_and_acquire(
+                strong,
+                scattered,
+                releases.map(|releases| &mut releases.released),
+            );
         }
     }
 
@@ -264,11 +296,18 @@ impl Observer<'_> {
     fn report_conflicts(&mut self, block: &Block<'_>, segment: &Segment) {
         let site = |conflict: &Conflict| self.checker.layout.site(conflict.earlier);
         self.conflicts.retain(|conflict| {
-            let read = (self.checker.sites).instruction(block.grid.program, site(conflict));
-            !(read.origin.role.stages && self.staging.is_over(&self.order, conflict.earlier))
+            let read = self
+                .checker
+                .sites
+                .instruction(block.grid.program, site(conflict));
+            !(read.origin.role.stages
+                && self
+                    .look_back
+                    .is_over(&self.happens_before, conflict.earlier))
         });
-        // The two lowest of each site are enough to report it, and to tell that it repeats.
-        (self.conflicts).sort_unstable_by_key(|conflict| {
+        // For each site, the lowest conflict is the one to report, and a second shows that it
+        // repeats.
+        self.conflicts.sort_unstable_by_key(|conflict| {
             (
                 site(conflict),
                 conflict.address,
@@ -276,33 +315,42 @@ impl Observer<'_> {
                 conflict.earlier,
             )
         });
+        let reporter = RaceReporter {
+            block,
+            layout: self.checker.layout,
+            sites: &self.checker.sites,
+            findings: &self.checker.findings,
+        };
         let sites = self.conflicts.chunk_by(|a, b| site(a) == site(b));
         for &conflict in sites.flat_map(|conflicts| conflicts.iter().take(2)) {
-            self.checker.report_race(block, segment, conflict);
+            reporter.report(segment, conflict);
         }
         self.conflicts.clear();
     }
 
+    /// Commits or waits for asynchronous copies. Each that completes counts as a store made now.
     fn advance_copies(&mut self, block: &Block<'_>, step: Copies) {
-        for transfer in self.copies.advance(step, &block.registers.active) {
-            let (layout, segment) = (self.checker.layout, &transfer.segment);
-            let Some(time) = self.order.time_for_access() else {
+        for copy in self.copies.advance(step, &block.registers.active) {
+            let layout = self.checker.layout;
+            let segment = &copy.segment;
+            let Some(epoch) = self.happens_before.epoch_for_access() else {
                 return;
             };
-            let (site, sort) = (layout.site(transfer.stamp), transfer.stamp.sort());
+            let site = layout.site(copy.shadow);
+            let kind = copy.shadow.kind();
             let history = &mut self.shared[segment.index as usize];
-            let visit = Visit {
-                stamp: layout.stamp(block.number, time, site, sort),
-                size: transfer.size,
+            let current = CurrentAccess {
+                shadow: layout.shadow(block.number, epoch, site, kind),
+                size: copy.size,
                 is_shared: true,
                 observes: false,
                 data: &[],
                 memory: std::ptr::null_mut(),
                 reach: self.checker.reach,
-                order: &self.order,
+                happens_before: &self.happens_before,
                 conflicts: &mut self.conflicts,
             };
-            history.remember(&visit, &transfer.spread);
+            history.insert_unchecked(&current, &copy.pattern);
         }
     }
 
@@ -317,16 +365,16 @@ impl Observer<'_> {
         for warp in released.warps() {
             waited.set_warp(warp, released.warp(warp) | exited(block, warp));
         }
-        self.order.pass(id, arrived, &waited);
+        self.happens_before.pass(id, arrived, &waited);
     }
 
     fn sync_warps(&mut self, block: &Block<'_>, lanes: &Mask, named: u32) {
         let shape = &block.grid.shape;
         for warp in lanes.warps() {
-            let party = lanes.warp(warp) | named & exited(block, warp);
-            match (party == shape.all.warp(warp), shape.warps) {
+            let members = lanes.warp(warp) | named & exited(block, warp);
+            match (members == shape.all.warp(warp), shape.warps) {
                 (true, 1) => self.sync_block(),
-                (is_whole, _) => self.order.sync_warp(warp, party, is_whole),
+                (is_whole, _) => self.happens_before.sync_warp(warp, members, is_whole),
             }
         }
     }
@@ -334,7 +382,7 @@ impl Observer<'_> {
     /// Nothing that follows a barrier can race with what came before it in shared memory.
     #[inline]
     fn sync_block(&mut self) {
-        self.order.sync_block();
+        self.happens_before.sync_block();
         self.shared.iter_mut().for_each(SharedHistory::clear);
     }
 }
@@ -344,18 +392,24 @@ fn exited(block: &Block<'_>, warp: usize) -> u32 {
 }
 
 #[inline(always)]
-fn find_watch<'w>(
-    watches: &'w mut Vec<Option<(Arc<Watch>, TrackIndices)>>,
+fn find_region_state<'w>(
+    region_states: &'w mut Vec<Option<(Arc<RegionState>, CacheIndices)>>,
     checker: &Checker,
     block: &Block<'_>,
     segment: &Segment,
-) -> &'w mut (Arc<Watch>, TrackIndices) {
-    let (index, region) = (segment.index as usize, block.region(segment));
-    if watches.len() <= index {
-        watches.resize(index + 1, None);
+) -> &'w mut (Arc<RegionState>, CacheIndices) {
+    let index = segment.index as usize;
+    let region = block.region(segment);
+    if region_states.len() <= index {
+        region_states.resize(index + 1, None);
     }
     // The block numbers its segments afresh after a free.
-    watches[index].take_if(|(watch, _)| watch.region.as_ptr() != Arc::as_ptr(region));
-    watches[index]
-        .get_or_insert_with(|| (checker.watch(block.grid, region), TrackIndices::default()))
+    region_states[index]
+        .take_if(|(region_state, _)| region_state.region.as_ptr() != Arc::as_ptr(region));
+    region_states[index].get_or_insert_with(|| {
+        (
+            checker.region_state(block.grid, region),
+            CacheIndices::default(),
+        )
+    })
 }

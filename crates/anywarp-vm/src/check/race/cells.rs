@@ -1,60 +1,40 @@
-//! The accesses that matter to each word of a page, and the rules that judge a new one.
+//! Shadow cells: the earlier accesses to each element of a page, and the rules that check a new
+//! one.
 //!
-//! A stamp is dropped only when another will conflict with whatever it would have: one of its sort
-//! that is ordered after it, or two of its sort that no thread can be ordered after both of. So a
-//! cell seldom holds more than two. What does not fit goes to a [`Crowd`](super::crowd).
+//! A new access is compared with each shadow word in its cell, and is then added to the cell.
+//! [`subsume`](super::subsume) says which words can then be dropped.
 
-use super::Visit;
-use super::crowd::Crowds;
-use super::shared::Known;
-use crate::check::spread::{Run, Spot};
-use crate::check::stamp::{Sort, Stamp, Time};
+use super::overflow::{CellAccess, Overflow};
+use super::subsume::{MAX_CELL_DEPTH, ShadowCell, pair_subsumes};
+use super::{CurrentAccess, RaceFreeAccess};
+use crate::check::access_pattern::{LaneAccess, StridedRun};
+use crate::check::shadow_word::{AccessKind, ShadowWord};
 use crate::check::survey::Reach;
-use crate::exec::WARP;
-
-/// The most stamps in a cell.
-const DEPTH: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Cells {
+pub(super) struct ShadowCells {
     start: u64,
     /// A cell stands for `1 << shift` bytes: the smallest access so far.
     shift: u32,
     len: usize,
-    /// The first stamp of every cell, then the second of every cell, as deep as any needs.
-    /// A cell's stamps are oldest first, and end at [`Stamp::NONE`].
-    layers: Vec<Stamp>,
-    crowds: Crowds,
-    /// For each cell, a sort of access that is known to need neither a verdict nor a stamp there.
-    /// Empty until there is one.
-    idle: Vec<Option<Sort>>,
+    /// The first word of every cell, then the second word of every cell, and so on as deep as any
+    /// cell needs. A cell's words are oldest first, and end at [`ShadowWord::NONE`].
+    layers: Vec<ShadowWord>,
+    overflow: Overflow,
+    /// For each cell, a kind of access that can be skipped there, because it cannot race with the
+    /// cell's words and they subsume it. The vector is empty until some cell has one.
+    redundant: Vec<Option<AccessKind>>,
 }
 
-/// The stamps of one cell, while it is worked on.
-#[derive(Default)]
-struct Cell {
-    stamps: [Stamp; DEPTH + 1],
-    len: usize,
-}
-
-/// One lane's access to one cell.
-#[derive(Clone, Copy)]
-pub(super) struct Touch {
-    pub stamp: Stamp,
-    pub cell: usize,
-    pub address: u64,
-    /// Whether it is a weak store of the value that is there.
-    pub repeats: bool,
-}
-
-impl Cells {
+impl ShadowCells {
     pub(super) fn reset(&mut self, start: u64, bytes: usize, size: u8) {
-        (self.start, self.shift) = (start, size.ilog2());
+        self.start = start;
+        self.shift = size.ilog2();
         self.len = bytes >> self.shift;
         self.layers.clear();
-        self.layers.resize(self.len, Stamp::NONE);
-        self.crowds.clear();
-        self.idle.clear();
+        self.layers.resize(self.len, ShadowWord::NONE);
+        self.overflow.clear();
+        self.redundant.clear();
     }
 
     /// Splits the cells until an access of `size` bytes fills whole ones.
@@ -67,81 +47,103 @@ impl Cells {
 
     #[cold]
     fn split(&mut self, parts: usize) {
-        let copies = |&stamp| std::iter::repeat_n(stamp, parts);
+        let copies = |&shadow| std::iter::repeat_n(shadow, parts);
         self.layers = self.layers.iter().flat_map(copies).collect();
-        self.crowds.split(parts);
-        self.idle.clear();
+        self.overflow.split(parts);
+        self.redundant.clear();
         self.len *= parts;
         self.shift -= parts.ilog2();
     }
 
     #[inline(never)]
-    pub(super) fn record_run(&mut self, visit: &mut Visit<'_>, run: Run) {
-        let (hull, sort) = (run.hull(visit.size), visit.stamp.sort());
-        let idle = self.idle.get(self.index(hull.start)..self.index(hull.end));
-        let is_idle = |cells: &[Option<Sort>]| {
+    pub(super) fn record_run(&mut self, current: &mut CurrentAccess<'_>, run: StridedRun) {
+        let bounds = run.bounds(current.size);
+        let kind = current.shadow.kind();
+        let redundant = self
+            .redundant
+            .get(self.index(bounds.start)..self.index(bounds.end));
+        let is_redundant = |cells: &[Option<AccessKind>]| {
             cells
                 .iter()
-                .fold(true, |all, &cell| all & (cell == Some(sort)))
+                .fold(true, |all, &cell| all & (cell == Some(kind)))
         };
-        if run.is_solid(visit.size) && visit.is_harmless() && idle.is_some_and(is_idle) {
+        if run.is_solid(current.size)
+            && current.is_self_compatible()
+            && redundant.is_some_and(is_redundant)
+        {
             return;
         }
-        let is_broadcast = run.step == 0 && !sort.writes() && visit.reach == Reach::Thread;
-        for spot in run.spots().skip(self.record_updates(visit, run.spots())) {
-            // Once one lane adds nothing, neither will the rest: they differ only in what they know.
-            if self.record(visit, spot) && is_broadcast {
+        let is_broadcast = run.step == 0 && !kind.writes() && current.reach == Reach::Thread;
+        for lane_access in run
+            .lane_accesses()
+            .skip(self.record_updates(current, run.lane_accesses()))
+        {
+            // All lanes read one address. If one lane's read is redundant, so are the rest.
+            if self.record(current, lane_access) && is_broadcast {
                 break;
             }
         }
     }
 
-    /// Records spots up to the first that is in another page, and returns how many.
+    /// Checks and records accesses up to the first that is in another page, and returns how many.
     #[inline(never)]
-    pub(super) fn record_spots(&mut self, visit: &mut Visit<'_>, spots: &[Spot]) -> usize {
-        let may_idle = visit.is_harmless() && visit.size >> self.shift == 1;
-        let idle = Some(visit.stamp.sort());
-        let updated = self.record_updates(visit, spots.iter().copied());
-        for (done, &spot) in spots.iter().enumerate().skip(updated) {
-            let cell = self.index(spot.address);
-            if may_idle && self.idle.get(cell) == Some(&idle) {
+    pub(super) fn record_scattered(
+        &mut self,
+        current: &mut CurrentAccess<'_>,
+        scattered: &[LaneAccess],
+    ) -> usize {
+        let may_skip = current.is_self_compatible() && current.size >> self.shift == 1;
+        let redundant = Some(current.shadow.kind());
+        let updated = self.record_updates(current, scattered.iter().copied());
+        for (done, &lane_access) in scattered.iter().enumerate().skip(updated) {
+            let cell = self.index(lane_access.address);
+            if may_skip && self.redundant.get(cell) == Some(&redundant) {
                 continue;
             }
             if cell >= self.len {
                 return done;
             }
-            self.record(visit, spot);
+            self.record(current, lane_access);
         }
-        spots.len()
+        scattered.len()
     }
 
-    /// Records stores for as long as each is to a cell that only its own thread has just read, as
-    /// in sorts and reductions, and returns how many. No value is ever compared with theirs.
+    /// A fast path for `x[i] = f(x[i])`, as in sorts and reductions. It records stores for as long
+    /// as each goes to a cell that only its own thread has just read, and returns how many. Their
+    /// words are marked, because they also stand for the reads.
     #[inline(always)]
-    fn record_updates(&mut self, visit: &Visit<'_>, spots: impl Iterator<Item = Spot>) -> usize {
-        let (stamp, layout) = (visit.stamp.marked(), visit.order.layout);
+    fn record_updates(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        scattered: impl Iterator<Item = LaneAccess>,
+    ) -> usize {
+        let shadow = current.shadow.marked();
+        let layout = current.happens_before.layout;
         let is_shallow = self.layers.len() == self.len;
-        if !(is_shallow && stamp.sort().is_weak_store() && visit.size >> self.shift == 1) {
+        if !(is_shallow && shadow.kind().is_weak_store() && current.size >> self.shift == 1) {
             return 0;
         }
-        self.replace_while(spots, stamp, |old, new| {
-            layout.same_moment(old, new) && !old.sort().is_repeatable()
+        self.replace_while(scattered, shadow, |old, new| {
+            layout.same_thread_and_epoch(old, new) && !old.kind().is_repeatable()
         })
     }
 
-    /// Replaces the first stamp of each spot's cell while a test allows, and returns how many.
+    /// Replaces the first word of each access's cell for as long as `allows(old, new)`, and returns
+    /// how many it replaced.
     #[inline(always)]
     fn replace_while(
         &mut self,
-        spots: impl Iterator<Item = Spot>,
-        stamp: Stamp,
-        allows: impl Fn(Stamp, Stamp) -> bool,
+        scattered: impl Iterator<Item = LaneAccess>,
+        shadow: ShadowWord,
+        allows: impl Fn(ShadowWord, ShadowWord) -> bool,
     ) -> usize {
-        let (start, shift, cells) = (self.start, self.shift, &mut self.layers[..self.len]);
+        let start = self.start;
+        let shift = self.shift;
+        let cells = &mut self.layers[..self.len];
         let mut count = 0;
-        for spot in spots {
-            let new = stamp.plus_lanes(spot.lane);
-            match cells.get_mut((spot.address.wrapping_sub(start) >> shift) as usize) {
+        for lane_access in scattered {
+            let new = shadow.plus_lanes(lane_access.lane);
+            match cells.get_mut((lane_access.address.wrapping_sub(start) >> shift) as usize) {
                 Some(cell) if allows(*cell, new) => *cell = new,
                 _ => break,
             }
@@ -155,63 +157,80 @@ impl Cells {
         (address.wrapping_sub(self.start) >> self.shift) as usize
     }
 
-    /// Returns whether the access was not worth a stamp, and met no write.
+    /// Checks and records one lane's access. Returns whether it was redundant: it needed no shadow
+    /// word, and the cell held no write.
     #[inline(always)]
-    fn record(&mut self, visit: &mut Visit<'_>, spot: Spot) -> bool {
-        let (stamp, first) = (visit.stamp.plus_lanes(spot.lane), self.index(spot.address));
-        let is_idle = match usize::from(visit.size) >> self.shift {
-            1 => self.record_simply(visit, first, stamp),
+    fn record(&mut self, current: &mut CurrentAccess<'_>, lane_access: LaneAccess) -> bool {
+        let shadow = current.shadow.plus_lanes(lane_access.lane);
+        let first = self.index(lane_access.address);
+        let is_redundant = match usize::from(current.size) >> self.shift {
+            1 => self.record_common_case(current, first, shadow),
             _ => None,
         };
-        let is_idle = is_idle.unwrap_or_else(|| self.record_parts(visit, spot));
-        if stamp.sort().is_weak_store() {
-            visit.store(spot.address, spot.lane, 1);
+        let is_redundant = is_redundant.unwrap_or_else(|| self.record_parts(current, lane_access));
+        if shadow.kind().is_weak_store() {
+            current.store(lane_access.address, lane_access.lane, 1);
         }
-        is_idle
+        is_redundant
     }
 
+    /// The slow path of [`record`](Self::record), which also handles an access that spans several
+    /// cells.
     #[inline(never)]
-    fn record_parts(&mut self, visit: &mut Visit<'_>, spot: Spot) -> bool {
-        let (stamp, first) = (visit.stamp.plus_lanes(spot.lane), self.index(spot.address));
-        let parts = usize::from(visit.size) >> self.shift;
-        (0..parts).fold(true, |is_idle, part| {
-            let simply = (parts > 1).then(|| self.record_simply(visit, first + part, stamp));
-            is_idle
+    fn record_parts(&mut self, current: &mut CurrentAccess<'_>, lane_access: LaneAccess) -> bool {
+        let shadow = current.shadow.plus_lanes(lane_access.lane);
+        let first = self.index(lane_access.address);
+        let parts = usize::from(current.size) >> self.shift;
+        (0..parts).fold(true, |is_redundant, part| {
+            let simply =
+                (parts > 1).then(|| self.record_common_case(current, first + part, shadow));
+            is_redundant
                 & simply
                     .flatten()
-                    .unwrap_or_else(|| self.judge(visit, spot, part))
+                    .unwrap_or_else(|| self.check_cell(current, lane_access, part))
         })
     }
 
-    /// The commonest cases of [`judge`](Self::judge): up to two stamps, and no race.
+    /// A fast path for [`check_cell`](Self::check_cell), where the cell has at most two words and
+    /// there is no race. Returns whether the access was redundant, or `None` if it needs the full
+    /// check.
     #[inline(always)]
-    fn record_simply(&mut self, visit: &Visit<'_>, cell: usize, new: Stamp) -> Option<bool> {
-        let (order, layout, sort) = (visit.order, visit.order.layout, new.sort());
+    fn record_common_case(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        cell: usize,
+        new: ShadowWord,
+    ) -> Option<bool> {
+        let happens_before = current.happens_before;
+        let layout = current.happens_before.layout;
+        let kind = new.kind();
         let first = self.layers[cell];
-        if first == Stamp::NONE {
+        if first == ShadowWord::NONE {
             self.layers[cell] = new;
             return Some(false);
         }
-        let second = self.stamp(cell, 1);
-        let is_alone = second == Stamp::NONE;
-        if !self.crowds.is_empty() || !(is_alone || self.stamp(cell, 2) == Stamp::NONE) {
+        let second = self.shadow(cell, 1);
+        let is_alone = second == ShadowWord::NONE;
+        if !self.overflow.is_empty() || !(is_alone || self.shadow(cell, 2) == ShadowWord::NONE) {
             return None;
         }
-        let follows_first = || order.precedes(first, new.lane());
-        let (last, is_alike) = (if is_alone { first } else { second }, first.sort() == sort);
-        if sort.is_weak_store() {
-            // The store of an update, which stands for its read and for what came before.
-            let updates = layout.same_moment(last, new) && !last.sort().is_repeatable();
+        let follows_first = || happens_before.precedes(first, new.lane());
+        let last = if is_alone { first } else { second };
+        let is_alike = first.kind() == kind;
+        if kind.is_weak_store() {
+            // The thread stores to a cell that it has just accessed. The marked store subsumes that
+            // access, and the one before it.
+            let updates = layout.same_thread_and_epoch(last, new) && !last.kind().is_repeatable();
             if !(updates && (is_alone || follows_first())) {
                 return None;
             }
             self.layers[cell] = new.marked();
             if !is_alone {
-                self.layers[self.len + cell] = Stamp::NONE;
-                self.wake(cell);
+                self.layers[self.len + cell] = ShadowWord::NONE;
+                self.clear_redundant(cell);
             }
-        } else if !visit.is_harmless() {
-            if !(is_alone && is_alike && visit.observes && !sort.conflicts_with(sort, false)) {
+        } else if !current.is_self_compatible() {
+            if !(is_alone && is_alike && current.observes && !kind.conflicts_with(kind, false)) {
                 return None;
             }
             self.layers[cell] = new;
@@ -219,17 +238,17 @@ impl Cells {
             match (is_alike, follows_first()) {
                 (true, true) => self.layers[cell] = new,
                 (true, false) => self.set_second(cell, new),
-                (false, true) if !sort.is_strong() => self.set_second(cell, new),
+                (false, true) if !kind.is_strong() => self.set_second(cell, new),
                 (false, _) => return None,
             }
         } else {
-            let are_alike = is_alike && second.sort() == sort;
-            if !(are_alike && stand_for(visit, [first, second], new, order.floor())) {
+            let are_alike = is_alike && second.kind() == kind;
+            if !(are_alike && pair_subsumes(current, first, second, new, happens_before.floor())) {
                 return None;
             }
-            // Another block would need its own stamp beside two from this one.
-            if visit.is_shared || !layout.same_block(first, second) {
-                self.set_idle(cell, sort);
+            // Two words from one block do not subsume an access from another block.
+            if current.is_shared || !layout.same_block(first, second) {
+                self.set_redundant(cell, kind);
             }
             return Some(true);
         }
@@ -237,185 +256,225 @@ impl Cells {
     }
 
     #[inline(always)]
-    fn set_second(&mut self, cell: usize, stamp: Stamp) {
+    fn set_second(&mut self, cell: usize, shadow: ShadowWord) {
         if self.layers.len() == self.len {
             self.deepen(2);
         }
-        self.layers[self.len + cell] = stamp;
+        self.layers[self.len + cell] = shadow;
     }
 
-    /// Notes that a cell's stamps have changed.
+    /// Forgets which kind of access was redundant in a cell, because its words have changed.
     #[inline(always)]
-    fn wake(&mut self, cell: usize) {
-        if let Some(idle) = self.idle.get_mut(cell) {
-            *idle = None;
+    fn clear_redundant(&mut self, cell: usize) {
+        if let Some(redundant) = self.redundant.get_mut(cell) {
+            *redundant = None;
         }
     }
 
-    /// Reports the conflicts of a lane's access to its `part`th cell, and records it.
+    /// Reports the conflicts of a lane's access with the `part`th cell that it covers, and records
+    /// it there. Returns whether it was redundant.
     #[inline(never)]
-    fn judge(&mut self, visit: &mut Visit<'_>, spot: Spot, part: usize) -> bool {
-        let (order, layout) = (visit.order, visit.order.layout);
-        let mut new = visit.stamp.plus_lanes(spot.lane);
-        let (sort, lane, skip) = (new.sort(), spot.lane as usize, part << self.shift);
-        let address = spot.address + skip as u64;
-        let is_store = sort.is_weak_store();
-        let touch = Touch {
-            stamp: new,
+    fn check_cell(
+        &mut self,
+        current: &mut CurrentAccess<'_>,
+        lane_access: LaneAccess,
+        part: usize,
+    ) -> bool {
+        let happens_before = current.happens_before;
+        let layout = current.happens_before.layout;
+        let mut new = current.shadow.plus_lanes(lane_access.lane);
+        let kind = new.kind();
+        let lane = lane_access.lane as usize;
+        let skip = part << self.shift;
+        let address = lane_access.address + skip as u64;
+        let is_store = kind.is_weak_store();
+        let cell_access = CellAccess {
+            shadow: new,
             cell: self.index(address),
             address,
-            repeats: is_store && visit.is_unchanged(address, spot.lane, skip, 1 << self.shift),
+            repeats: is_store
+                && current.is_unchanged(address, lane_access.lane, skip, 1 << self.shift),
         };
-        let old = self.load(touch.cell);
-        let old = &old.stamps[..old.len];
-        let has_observed = |crowds: &Crowds, write: Stamp| {
-            let others = old.iter().copied().chain(crowds.strong_reads(touch.cell));
-            let mut observers = others.filter(|&other| other != write && other.sort().is_strong());
-            observers.any(|observer| order.precedes(observer, lane))
+        let old = self.load(cell_access.cell);
+        let old = &old.shadows[..old.len];
+        let has_observed = |overflow: &Overflow, write: ShadowWord| {
+            let others = old
+                .iter()
+                .copied()
+                .chain(overflow.strong_reads(cell_access.cell));
+            let mut observers = others.filter(|&other| other != write && other.kind().is_strong());
+            observers.any(|observer| happens_before.precedes(observer, lane))
         };
-        if !self.crowds.is_empty() {
-            self.crowds.judge(visit, touch, has_observed);
+        if !self.overflow.is_empty() {
+            self.overflow.check_cell(current, cell_access, has_observed);
         }
 
-        let (mut kept, mut covered, mut met_write) = (Cell::default(), None, false);
+        let mut kept = ShadowCell::default();
+        let mut covered = None;
+        let mut met_write = false;
         for &(mut earlier) in old {
-            let (other, same_block) = (earlier.sort(), layout.same_block(earlier, new));
-            let is_ordered = order.precedes(earlier, lane);
-            let is_twin = touch.repeats && other.is_repeatable();
+            let other = earlier.kind();
+            let same_block = layout.same_block(earlier, new);
+            let is_ordered = happens_before.precedes(earlier, lane);
+            let is_same_value = cell_access.repeats && other.is_repeatable();
             met_write |= other.writes();
-            if !is_ordered && !is_twin && other.conflicts_with(sort, same_block) {
+            if !is_ordered && !is_same_value && other.conflicts_with(kind, same_block) {
                 // A strong write precedes whatever follows a read that observed it.
                 let is_observed = other.is_strong() && other.is_marked();
-                if !(is_observed && has_observed(&self.crowds, earlier)) {
-                    visit.conflict(earlier, new, address);
+                if !(is_observed && has_observed(&self.overflow, earlier)) {
+                    current.conflict(earlier, new, address);
                 }
                 if is_store {
                     continue;
                 }
             }
             if is_store && is_ordered {
-                // The store stands for these, except towards another store of its value.
-                if !is_twin && layout.same_moment(earlier, new) {
+                // The store subsumes the earlier access, with one exception: a later store of the
+                // same value would be excused. So either this store is marked, or one earlier
+                // access stays in the cell.
+                if !is_same_value && layout.same_thread_and_epoch(earlier, new) {
                     new = new.marked();
-                } else if !is_twin {
+                } else if !is_same_value {
                     covered = Some(earlier);
                 }
                 continue;
             }
-            if visit.observes && other.writes() && other.is_atomic_with(sort, same_block) {
-                if sort.writes() && sort.is_as_narrow_as(other) {
+            if current.observes && other.writes() && other.is_atomic_with(kind, same_block) {
+                if kind.writes() && kind.is_as_narrow_as(other) {
                     continue;
                 }
                 earlier = earlier.marked();
-            } else if is_ordered && other == sort {
+            } else if is_ordered && other == kind {
                 continue;
-            } else if sort.writes() && other.is_repeatable() && !is_twin {
+            } else if kind.writes() && other.is_repeatable() && !is_same_value {
                 earlier = earlier.marked();
             }
             kept.push(earlier);
         }
-        if let Some(earlier) = covered.filter(|_| !new.sort().is_marked()) {
-            let is_repeatable = earlier.sort().is_repeatable();
+        if let Some(earlier) = covered.filter(|_| !new.kind().is_marked()) {
+            let is_repeatable = earlier.kind().is_repeatable();
             kept.push(if is_repeatable {
                 earlier.marked()
             } else {
                 earlier
             });
         }
-        // An observer is its thread's evidence for the rule above, so no other can stand for it.
-        let is_needed = visit.observes && (met_write || sort.writes());
-        let is_redundant = !is_needed && kept.thin_for(visit, new, order.floor());
+        // The word of a strong read is the proof that its thread observed a write, which
+        // `has_observed` looks for. So no other word subsumes it.
+        let is_needed = current.observes && (met_write || kind.writes());
+        let is_redundant =
+            !is_needed && kept.subsumes_or_prune(current, new, happens_before.floor());
         if !is_redundant {
             kept.push(new);
         }
-        self.save(visit, touch.cell, kept, old.len());
+        self.save(current, cell_access.cell, kept, old.len());
         is_redundant && !met_write
     }
 
     /// Adds accesses without checking them.
-    pub(super) fn remember(
+    pub(super) fn insert_unchecked(
         &mut self,
-        visit: &Visit<'_>,
-        spots: impl Iterator<Item = Spot> + Clone,
-        known: Known,
+        current: &CurrentAccess<'_>,
+        scattered: impl Iterator<Item = LaneAccess> + Clone,
+        race_free: RaceFreeAccess,
     ) {
-        let (parts, idle) = (
-            usize::from(known.size) >> self.shift,
-            Some(known.stamp.sort()),
-        );
-        let is_empty = |old, _| parts == 1 && old == Stamp::NONE;
-        let placed = self.replace_while(spots.clone(), known.stamp, is_empty);
-        for spot in spots.skip(placed) {
-            let (new, first) = (known.stamp.plus_lanes(spot.lane), self.index(spot.address));
+        let parts = usize::from(race_free.size) >> self.shift;
+        let redundant = Some(race_free.shadow.kind());
+        let is_empty = |old, _| parts == 1 && old == ShadowWord::NONE;
+        let placed = self.replace_while(scattered.clone(), race_free.shadow, is_empty);
+        for lane_access in scattered.skip(placed) {
+            let new = race_free.shadow.plus_lanes(lane_access.lane);
+            let first = self.index(lane_access.address);
             for cell in first..first + parts {
-                if self.layers[cell] == Stamp::NONE {
+                if self.layers[cell] == ShadowWord::NONE {
                     self.layers[cell] = new;
-                } else if self.idle.get(cell) != Some(&idle) {
-                    self.insert(visit, cell, new, known.replaces);
+                } else if self.redundant.get(cell) != Some(&redundant) {
+                    self.insert(current, cell, new, race_free.replaces);
                 }
             }
         }
     }
 
     #[inline(never)]
-    fn insert(&mut self, visit: &Visit<'_>, cell: usize, new: Stamp, replaces: bool) {
-        let (layout, old, mut kept) = (visit.order.layout, self.load(cell), Cell::default());
-        for &earlier in &old.stamps[..old.len] {
+    fn insert(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        cell: usize,
+        new: ShadowWord,
+        replaces: bool,
+    ) {
+        let layout = current.happens_before.layout;
+        let old = self.load(cell);
+        let mut kept = ShadowCell::default();
+        for &earlier in &old.shadows[..old.len] {
             let is_own = layout.same_block(earlier, new) && earlier.lane() == new.lane();
-            let is_superseded = is_own && layout.time(earlier) <= layout.time(new);
-            if replaces && earlier.sort().is_repeatable() {
+            let is_superseded = is_own && layout.epoch(earlier) <= layout.epoch(new);
+            if replaces && earlier.kind().is_repeatable() {
                 kept.push(earlier.marked());
             } else if !(is_superseded
-                && (earlier.sort() == new.sort() || (replaces && earlier.sort().is_weak_store())))
+                && (earlier.kind() == new.kind() || (replaces && earlier.kind().is_weak_store())))
             {
                 kept.push(earlier);
             }
         }
-        if !kept.thin_for(visit, new, layout.time(new)) {
+        if !kept.subsumes_or_prune(current, new, layout.epoch(new)) {
             kept.push(new);
-        } else if !new.sort().writes() && kept.is_all(new.sort()) && kept.stands_for_all(visit) {
-            self.save(visit, cell, kept, old.len);
-            return self.set_idle(cell, new.sort());
+        } else if !new.kind().writes()
+            && kept.is_all(new.kind())
+            && kept.subsumes_for_all_blocks(current)
+        {
+            self.save(current, cell, kept, old.len);
+            return self.set_redundant(cell, new.kind());
         }
-        self.save(visit, cell, kept, old.len);
+        self.save(current, cell, kept, old.len);
     }
 
+    /// The address of the first cell, and the log of a cell's size, for prefetching.
     pub(super) fn hint(&self) -> (usize, u32) {
         (self.layers.as_ptr().addr(), self.shift)
     }
 
-    fn set_idle(&mut self, cell: usize, sort: Sort) {
-        self.idle.resize(self.len, None);
-        self.idle[cell] = Some(sort);
+    fn set_redundant(&mut self, cell: usize, kind: AccessKind) {
+        self.redundant.resize(self.len, None);
+        self.redundant[cell] = Some(kind);
     }
 
     #[inline(always)]
-    fn stamp(&self, cell: usize, depth: usize) -> Stamp {
-        let stamp = self.layers.get(depth * self.len + cell);
-        stamp.copied().unwrap_or(Stamp::NONE)
+    fn shadow(&self, cell: usize, depth: usize) -> ShadowWord {
+        let shadow = self.layers.get(depth * self.len + cell);
+        shadow.copied().unwrap_or(ShadowWord::NONE)
     }
 
     #[inline(always)]
-    fn load(&self, index: usize) -> Cell {
-        let mut cell = Cell::default();
-        let stamps = (0..DEPTH).map(|depth| self.stamp(index, depth));
-        (stamps.take_while(|&stamp| stamp != Stamp::NONE)).for_each(|stamp| cell.push(stamp));
+    fn load(&self, index: usize) -> ShadowCell {
+        let mut cell = ShadowCell::default();
+        let shadows = (0..MAX_CELL_DEPTH).map(|depth| self.shadow(index, depth));
+        shadows
+            .take_while(|&shadow| shadow != ShadowWord::NONE)
+            .for_each(|shadow| cell.push(shadow));
         cell
     }
 
+    /// Stores a cell that had `old_len` words. If it is now too deep, its oldest word overflows.
     #[inline(always)]
-    fn save(&mut self, visit: &Visit<'_>, index: usize, cell: Cell, old_len: usize) {
-        self.wake(index);
-        let mut stamps = &cell.stamps[..cell.len.max(old_len)];
-        if cell.len > DEPTH {
-            self.crowds.add(visit, index, self.len, stamps[0]);
-            stamps = &stamps[1..];
+    fn save(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        index: usize,
+        cell: ShadowCell,
+        old_len: usize,
+    ) {
+        self.clear_redundant(index);
+        let mut shadows = &cell.shadows[..cell.len.max(old_len)];
+        if cell.len > MAX_CELL_DEPTH {
+            self.overflow.add(current, index, self.len, shadows[0]);
+            shadows = &shadows[1..];
         }
-        if self.layers.len() < stamps.len() * self.len {
-            self.deepen(stamps.len());
+        if self.layers.len() < shadows.len() * self.len {
+            self.deepen(shadows.len());
         }
-        for (depth, &stamp) in stamps.iter().enumerate() {
-            self.layers[depth * self.len + index] = stamp;
+        for (depth, &shadow) in shadows.iter().enumerate() {
+            self.layers[depth * self.len + index] = shadow;
         }
     }
 
@@ -423,69 +482,6 @@ impl Cells {
     fn deepen(&mut self, depth: usize) {
         let len = depth * self.len;
         self.layers.reserve_exact(len - self.layers.len());
-        self.layers.resize(len, Stamp::NONE);
+        self.layers.resize(len, ShadowWord::NONE);
     }
-}
-
-impl Cell {
-    #[inline(always)]
-    fn push(&mut self, stamp: Stamp) {
-        self.stamps[self.len] = stamp;
-        self.len += 1;
-    }
-
-    /// Whether stamps that stand for one block's accesses do so for those of any that may follow.
-    fn stands_for_all(&self, visit: &Visit<'_>) -> bool {
-        visit.is_shared
-            || !visit
-                .order
-                .layout
-                .same_block(self.stamps[0], self.stamps[1])
-    }
-
-    fn is_all(&self, sort: Sort) -> bool {
-        self.stamps[..self.len]
-            .iter()
-            .all(|stamp| stamp.sort() == sort)
-    }
-
-    /// Says whether stamps of its sort already stand for a new one. If not, drops those that it
-    /// and one from another block will stand for.
-    #[inline(always)]
-    fn thin_for(&mut self, visit: &Visit<'_>, new: Stamp, since: Time) -> bool {
-        if self.len < 2 {
-            return false;
-        }
-        let is_peer = |stamp: &Stamp| stamp.sort() == new.sort();
-        let mut peers = self.stamps[..self.len].iter().copied().filter(is_peer);
-        let Some(first) = peers.next() else {
-            return false;
-        };
-        if peers.any(|second| stand_for(visit, [first, second], new, since)) {
-            return true;
-        }
-        if visit.reach < Reach::Grid && !visit.order.layout.same_block(first, new) {
-            let all = std::mem::take(self);
-            let stamps = all.stamps[..all.len].iter();
-            (stamps.filter(|&stamp| !is_peer(stamp) || *stamp == first))
-                .for_each(|&stamp| self.push(stamp));
-        }
-        false
-    }
-}
-
-/// Whether a thread that is ordered after both of two accesses must be ordered after a new one too.
-/// The new one's block has passed no barrier after time `since`.
-#[inline(always)]
-fn stand_for(visit: &Visit<'_>, [a, b]: [Stamp; 2], new: Stamp, since: Time) -> bool {
-    let layout = visit.order.layout;
-    if !layout.same_block(a, b) {
-        return visit.reach < Reach::Grid;
-    }
-    let are_apart = match visit.reach {
-        Reach::Thread => a.lane() != b.lane(),
-        Reach::Warp => a.lane() / WARP != b.lane() / WARP,
-        Reach::Block | Reach::Grid => false,
-    };
-    are_apart && layout.same_block(a, new) && layout.time(a).min(layout.time(b)) >= since
 }

@@ -1,62 +1,67 @@
-//! The history of 4 KiB of memory: a list of runs for as long as that will do, and then cells.
+//! The history of 4 KiB of memory. It is a list of runs for as long as that can show that there is
+//! no race, and shadow cells after that.
 //!
 //! No two listed runs race. Most output is written once, by adjoining lanes, and so costs a few
-//! bytes for each instruction and not for each word.
+//! bytes for each instruction, and not a shadow word for each element.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Visit;
-use super::cells::Cells;
-use super::shared::Known;
-use crate::check::spread::{Run, Spot};
-use crate::check::stamp::Stamp;
+use super::cells::ShadowCells;
+use super::{CurrentAccess, RaceFreeAccess};
+use crate::check::access_pattern::{LaneAccess, StridedRun};
+use crate::check::shadow_word::ShadowWord;
 use crate::check::survey::Reach;
 use crate::exec::WARP;
 
-pub(super) const PAGE: u64 = 4096;
-/// The most runs in a list, and the most before single lanes are no longer listed.
-const RUNS: usize = 192;
-const RUNS_WITH_SPOTS: usize = 16;
+pub(super) const PAGE_BYTES: u64 = 4096;
+/// A page with this many listed runs changes to cells.
+const MAX_LISTED_RUNS: usize = 192;
+/// A list of this length takes no more runs of a single lane.
+const MAX_LISTED_SINGLES: usize = 16;
+/// The capacity of a list when it first outgrows its inline storage.
+const FIRST_HEAP_RUNS: usize = 32;
 
-pub(super) struct Page {
+pub(super) struct ShadowPage {
     start: u64,
     len: u16,
     /// Offsets that no listed run reaches. The next run usually follows the last, and lands here.
     gap: Range<u16>,
     uses_cells: bool,
-    runs: SmallVec<[Entry; 4]>,
-    cells: Option<Box<Cells>>,
+    runs: SmallVec<[ListedRun; 4]>,
+    cells: Option<Box<ShadowCells>>,
 }
 
 /// A listed run of weak accesses.
 #[derive(Clone, Copy)]
-struct Entry {
-    /// The first lane's.
-    stamp: Stamp,
-    shape: Shape,
-    /// Whether a later store covers it, so that it only matters to a store of that same value.
+struct ListedRun {
+    /// The shadow word of the first lane.
+    shadow: ShadowWord,
+    shape: RunShape,
+    /// Whether a later store has overwritten all of it. It is kept only to race with a second store
+    /// of the later value, which the later store alone would excuse.
     is_covered: bool,
 }
 
-/// A run, within a page.
+/// The addresses of a run, as offsets into its page.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, packed)]
-struct Shape {
+struct RunShape {
     offset: u16,
     step: i16,
     count: u16,
     size: u8,
 }
 
-impl Page {
+impl ShadowPage {
     /// The pages of a range, from the one with this index.
     pub(super) fn covering(addresses: Range<u64>, first: usize) -> impl Iterator<Item = Self> {
-        let starts = (addresses.start + first as u64 * PAGE..addresses.end).step_by(PAGE as usize);
+        let starts = (addresses.start + first as u64 * PAGE_BYTES..addresses.end)
+            .step_by(PAGE_BYTES as usize);
         starts.map(move |start| Self {
             start,
-            len: (addresses.end - start).min(PAGE).next_multiple_of(32) as u16,
+            len: (addresses.end - start).min(PAGE_BYTES).next_multiple_of(32) as u16,
             gap: 0..u16::MAX,
             uses_cells: false,
             runs: SmallVec::new(),
@@ -66,42 +71,71 @@ impl Page {
 
     pub(super) fn clear(&mut self) {
         self.runs.clear();
-        (self.gap, self.uses_cells) = (0..u16::MAX, false);
+        self.gap = 0..u16::MAX;
+        self.uses_cells = false;
     }
 
     /// Checks and adds a run that lies in this page.
     #[inline]
-    pub(super) fn record(&mut self, visit: &mut Visit<'_>, run: Run) {
-        if self.uses_cells || !self.list(visit, run) {
-            self.cells(visit, visit.size).record_run(visit, run);
+    pub(super) fn record(&mut self, current: &mut CurrentAccess<'_>, run: StridedRun) {
+        if self.uses_cells || !self.list(current, run) {
+            self.cells(current, current.size).record_run(current, run);
         }
     }
 
-    /// Checks and adds spots up to the first that is in another page, and returns how many.
+    /// Checks and adds accesses up to the first that is in another page, and returns how many.
     #[inline]
-    pub(super) fn record_spots(&mut self, visit: &mut Visit<'_>, spots: &[Spot]) -> usize {
-        let is_here = |spot: &Spot| spot.address.wrapping_sub(self.start) < PAGE;
-        if self.uses_cells || visit.is_shared || spots.get(RUNS_WITH_SPOTS).is_some_and(is_here) {
-            return self.cells(visit, visit.size).record_spots(visit, spots);
+    pub(super) fn record_scattered(
+        &mut self,
+        current: &mut CurrentAccess<'_>,
+        scattered: &[LaneAccess],
+    ) -> usize {
+        let is_here =
+            |lane_access: &LaneAccess| lane_access.address.wrapping_sub(self.start) < PAGE_BYTES;
+        if self.uses_cells
+            || current.is_shared
+            || scattered.get(MAX_LISTED_SINGLES).is_some_and(is_here)
+        {
+            return self
+                .cells(current, current.size)
+                .record_scattered(current, scattered);
         }
-        self.record(visit, spots[0].run());
+        self.record(current, scattered[0].run());
         1
     }
 
     /// Adds a run without checking it.
-    pub(super) fn remember(&mut self, visit: &Visit<'_>, run: Run, known: Known) {
-        if self.uses_cells || known.replaces || self.runs.len() >= RUNS {
-            (self.cells(visit, known.size)).remember(visit, witnesses(visit, run), known);
+    pub(super) fn insert_unchecked(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        run: StridedRun,
+        race_free: RaceFreeAccess,
+    ) {
+        if self.uses_cells || race_free.replaces || self.runs.len() >= MAX_LISTED_RUNS {
+            self.cells(current, race_free.size).insert_unchecked(
+                current,
+                representatives(current, run),
+                race_free,
+            );
         } else {
             self.push(
-                known.stamp.plus_lanes(run.lane),
-                self.shape(run, known.size),
+                race_free.shadow.plus_lanes(run.lane),
+                self.shape(run, race_free.size),
             );
         }
     }
 
-    pub(super) fn remember_spots(&mut self, visit: &Visit<'_>, spots: &[Spot], known: Known) {
-        (self.cells(visit, known.size)).remember(visit, spots.iter().copied(), known);
+    pub(super) fn insert_scattered_unchecked(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        scattered: &[LaneAccess],
+        race_free: RaceFreeAccess,
+    ) {
+        self.cells(current, race_free.size).insert_unchecked(
+            current,
+            scattered.iter().copied(),
+            race_free,
+        );
     }
 
     /// The address at which the next run would be listed.
@@ -116,65 +150,83 @@ impl Page {
 
     /// Adds a run to the list, if that alone shows that it races with nothing.
     #[inline]
-    fn list(&mut self, visit: &Visit<'_>, run: Run) -> bool {
-        let (sort, shape) = (visit.stamp.sort(), self.shape(run, visit.size));
-        let room = if run.count > 1 { RUNS } else { RUNS_WITH_SPOTS };
-        let hits_itself = sort.writes() && run.step == 0 && run.count > 1;
-        if sort.is_strong() || hits_itself || self.runs.len() >= room {
+    fn list(&mut self, current: &CurrentAccess<'_>, run: StridedRun) -> bool {
+        let kind = current.shadow.kind();
+        let shape = self.shape(run, current.size);
+        let room = if run.count > 1 {
+            MAX_LISTED_RUNS
+        } else {
+            MAX_LISTED_SINGLES
+        };
+        let hits_itself = kind.writes() && run.step == 0 && run.count > 1;
+        if kind.is_strong() || hits_itself || self.runs.len() >= room {
             return false;
         }
-        let mut stamp = visit.stamp.plus_lanes(run.lane);
-        let hull = shape.hull();
-        if (hull.start < self.gap.start || self.gap.end < hull.end) && !self.find_gap(hull) {
-            let Some(merged) = self.make_way(visit, run, shape, stamp) else {
+        let mut shadow = current.shadow.plus_lanes(run.lane);
+        let bounds = shape.bounds();
+        if (bounds.start < self.gap.start || self.gap.end < bounds.end) && !self.find_gap(bounds) {
+            let Some(merged) = self.merge_with_listed(current, run, shape, shadow) else {
                 return false;
             };
-            stamp = merged;
+            shadow = merged;
         }
-        self.push(stamp, shape);
-        match (sort.writes(), run.step == visit.size.into()) {
+        self.push(shadow, shape);
+        match (kind.writes(), run.step == current.size.into()) {
             (false, _) => {}
-            (true, true) => visit.store(run.address, run.lane, run.count as usize),
-            (true, false) => (run.spots()).for_each(|spot| visit.store(spot.address, spot.lane, 1)),
+            (true, true) => current.store(run.address, run.lane, run.count as usize),
+            (true, false) => run
+                .lane_accesses()
+                .for_each(|lane_access| current.store(lane_access.address, lane_access.lane, 1)),
         }
         true
     }
 
     /// Moves the gap to where a run starts, and says whether the run fits in it.
-    fn find_gap(&mut self, hull: Range<u16>) -> bool {
-        let others = self.runs.iter().map(|entry| entry.shape.hull());
+    fn find_gap(&mut self, bounds: Range<u16>) -> bool {
+        let others = self.runs.iter().map(|entry| entry.shape.bounds());
         let limit = |other: Range<u16>| {
-            if other.end > hull.start {
+            if other.end > bounds.start {
                 other.start
             } else {
                 u16::MAX
             }
         };
-        self.gap = hull.start..others.map(limit).min().unwrap_or(u16::MAX);
-        hull.end <= self.gap.end
+        self.gap = bounds.start..others.map(limit).min().unwrap_or(u16::MAX);
+        bounds.end <= self.gap.end
     }
 
-    /// Drops the entries that a new run makes redundant, and returns the stamp to list it under.
-    /// Returns `None`, having changed nothing, if it takes cells to judge the run.
-    fn make_way(&mut self, visit: &Visit<'_>, run: Run, shape: Shape, new: Stamp) -> Option<Stamp> {
-        let (layout, writes) = (visit.order.layout, new.sort().writes());
-        let is_own = |entry: &Entry| {
+    /// Drops the entries that a new run subsumes, and returns the shadow word to list it under. If
+    /// only cells can show whether the run races, this changes nothing and returns `None`.
+    fn merge_with_listed(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        run: StridedRun,
+        shape: RunShape,
+        new: ShadowWord,
+    ) -> Option<ShadowWord> {
+        let layout = current.happens_before.layout;
+        let writes = new.kind().writes();
+        let is_own = |entry: &ListedRun| {
             entry.shape == shape
-                && entry.stamp.lane() == new.lane()
-                && layout.same_block(entry.stamp, new)
+                && entry.shadow.lane() == new.lane()
+                && layout.same_block(entry.shadow, new)
         };
-        let (mut overlaps, mut overwrites, mut absorbs) = (false, false, false);
-        for entry in self.runs.iter().filter(|entry| entry.shape.meets(shape)) {
-            let sort = entry.stamp.sort();
+        let mut overlaps = false;
+        let mut overwrites = false;
+        let mut absorbs = false;
+        for entry in self.runs.iter().filter(|entry| entry.shape.overlaps(shape)) {
+            let kind = entry.shadow.kind();
             overlaps = true;
-            if (writes || sort.writes()) && !is_own(entry) && !visit.order.all_precede(entry.stamp)
+            if (writes || kind.writes())
+                && !is_own(entry)
+                && !current.happens_before.all_precede(entry.shadow)
             {
                 return None;
             }
-            if writes && is_own(entry) && layout.same_moment(entry.stamp, new) {
-                absorbs |= !sort.is_repeatable();
+            if writes && is_own(entry) && layout.same_thread_and_epoch(entry.shadow, new) {
+                absorbs |= !kind.is_repeatable();
             }
-            if writes && sort.is_repeatable() {
+            if writes && kind.is_repeatable() {
                 if !shape.covers(entry.shape) {
                     return None;
                 }
@@ -184,10 +236,13 @@ impl Page {
         if !overlaps {
             return Some(new);
         }
-        // Where a store repeats a value, the earlier one stays repeatable, which a list cannot say.
-        let size = usize::from(visit.size);
-        let repeats = |spot: Spot| visit.is_unchanged(spot.address, spot.lane, 0, size);
-        if overwrites && !absorbs && run.spots().any(repeats) {
+        // If some lane stores the value that is already there, the earlier store must be marked for
+        // the other lanes only. One list entry cannot record that.
+        let size = usize::from(current.size);
+        let repeats = |lane_access: LaneAccess| {
+            current.is_unchanged(lane_access.address, lane_access.lane, 0, size)
+        };
+        if overwrites && !absorbs && run.lane_accesses().any(repeats) {
             return None;
         }
         self.runs.retain(|entry| {
@@ -195,11 +250,12 @@ impl Page {
                 return true;
             }
             if !writes {
-                let is_superseded = || is_own(entry) || visit.order.all_precede(entry.stamp);
-                return entry.stamp.sort().writes() || !is_superseded();
+                let is_superseded =
+                    || is_own(entry) || current.happens_before.all_precede(entry.shadow);
+                return entry.shadow.kind().writes() || !is_superseded();
             }
-            if entry.stamp.sort().writes() {
-                entry.stamp = entry.stamp.marked();
+            if entry.shadow.kind().writes() {
+                entry.shadow = entry.shadow.marked();
             }
             !absorbs && !std::mem::replace(&mut entry.is_covered, true)
         });
@@ -207,22 +263,22 @@ impl Page {
     }
 
     #[inline]
-    fn push(&mut self, stamp: Stamp, shape: Shape) {
-        self.gap.start = self.gap.start.max(shape.hull().end);
+    fn push(&mut self, shadow: ShadowWord, shape: RunShape) {
+        self.gap.start = self.gap.start.max(shape.bounds().end);
         if self.runs.len() == self.runs.inline_size() {
             // A page of short rows, which would otherwise grow three times.
-            self.runs.reserve_exact(28);
+            self.runs.reserve_exact(FIRST_HEAP_RUNS - self.runs.len());
         }
-        self.runs.push(Entry {
-            stamp,
+        self.runs.push(ListedRun {
+            shadow,
             shape,
             is_covered: false,
         });
     }
 
     #[inline]
-    fn shape(&self, run: Run, size: u8) -> Shape {
-        Shape {
+    fn shape(&self, run: StridedRun, size: u8) -> RunShape {
+        RunShape {
             offset: (run.address - self.start) as u16,
             step: if run.count > 1 { run.step as i16 } else { 0 },
             count: run.count as u16,
@@ -232,49 +288,53 @@ impl Page {
 
     /// The cells, fine enough for accesses of `size` bytes.
     #[inline]
-    fn cells(&mut self, visit: &Visit<'_>, size: u8) -> &mut Cells {
+    fn cells(&mut self, current: &CurrentAccess<'_>, size: u8) -> &mut ShadowCells {
         if !self.uses_cells {
-            self.expand(visit, size);
+            self.expand(current, size);
         }
         let cells = self.cells.get_or_insert_default();
         cells.refine(size);
         cells
     }
 
+    /// Moves the listed runs into cells.
     #[inline(never)]
-    fn expand(&mut self, visit: &Visit<'_>, size: u8) {
+    fn expand(&mut self, current: &CurrentAccess<'_>, size: u8) {
         self.uses_cells = true;
         let sizes = self.runs.iter().map(|entry| entry.shape.size);
         let cells = self.cells.get_or_insert_default();
         cells.reset(self.start, self.len.into(), sizes.fold(size, u8::min));
-        for Entry { stamp, shape, .. } in std::mem::take(&mut self.runs) {
-            let run = Run {
+        for ListedRun { shadow, shape, .. } in std::mem::take(&mut self.runs) {
+            let run = StridedRun {
                 address: self.start + u64::from(shape.offset),
                 step: shape.step.into(),
                 lane: 0,
                 count: shape.count.into(),
             };
-            let known = Known {
-                stamp,
+            let race_free = RaceFreeAccess {
+                shadow,
                 size: shape.size,
                 replaces: false,
             };
-            cells.remember(visit, witnesses(visit, run), known);
+            cells.insert_unchecked(current, representatives(current, run), race_free);
         }
     }
 }
 
-impl Shape {
+impl RunShape {
     #[inline(always)]
-    fn hull(self) -> Range<u16> {
-        let last = (self.offset).wrapping_add_signed(self.step * (self.count as i16 - 1));
+    fn bounds(self) -> Range<u16> {
+        let last = self
+            .offset
+            .wrapping_add_signed(self.step * (self.count as i16 - 1));
         last.min(self.offset)..last.max(self.offset) + u16::from(self.size)
     }
 
     /// Whether the two may share a byte. Fields of an array of structures do not.
     #[inline(always)]
-    fn meets(self, other: Self) -> bool {
-        let (own, others) = (self.hull(), other.hull());
+    fn overlaps(self, other: Self) -> bool {
+        let own = self.bounds();
+        let others = other.bounds();
         if own.end <= others.start || others.end <= own.start {
             return false;
         }
@@ -289,42 +349,50 @@ impl Shape {
     /// Whether this surely has every byte of the other.
     #[inline(always)]
     fn covers(self, other: Self) -> bool {
-        let (own, others) = (self.hull(), other.hull());
+        let own = self.bounds();
+        let others = other.bounds();
         let is_solid = self.step.unsigned_abs() <= self.size.into();
         self == other || (is_solid && own.start <= others.start && others.end <= own.end)
     }
 }
 
-/// The lanes of a run that are worth remembering. Where all touch one place, a few stand for the rest.
-fn witnesses(visit: &Visit<'_>, run: Run) -> impl Iterator<Item = Spot> + Clone + use<> {
-    let most = match (run.step, visit.reach) {
+/// The lanes of a run that need a shadow word. If all lanes touch one address, two that cannot
+/// synchronise with each other subsume the rest.
+fn representatives(
+    current: &CurrentAccess<'_>,
+    run: StridedRun,
+) -> impl Iterator<Item = LaneAccess> + Clone + use<> {
+    let most = match (run.step, current.reach) {
         (0, Reach::Thread) => 2,
         (0, Reach::Warp) => WARP as u32 + 1,
         _ => u32::MAX,
     };
     let count = run.count.min(most);
-    Run { count, ..run }.spots()
+    StridedRun { count, ..run }.lane_accesses()
 }
 
 /// Cuts a run where it crosses into another page, and gives each piece its page's index.
 #[inline(always)]
-pub(super) fn pieces(origin: u64, mut rest: Run) -> impl Iterator<Item = (usize, Run)> {
+pub(super) fn pieces(
+    origin: u64,
+    mut rest: StridedRun,
+) -> impl Iterator<Item = (usize, StridedRun)> {
     std::iter::from_fn(move || {
-        let last = rest.spot(rest.count.checked_sub(1)?).address - origin;
-        let (mut piece, offset) = (rest, rest.address - origin);
-        if last / PAGE != offset / PAGE {
+        let last = rest.lane_access(rest.count.checked_sub(1)?).address - origin;
+        let mut piece = rest;
+        let offset = rest.address - origin;
+        if last / PAGE_BYTES != offset / PAGE_BYTES {
             let room = if rest.step > 0 {
-                PAGE - 1 - offset % PAGE
+                PAGE_BYTES - 1 - offset % PAGE_BYTES
             } else {
-                offset % PAGE
+                offset % PAGE_BYTES
             };
             piece.count = (room / rest.step.unsigned_abs()) as u32 + 1;
         }
-        Spot {
-            address: rest.address,
-            lane: rest.lane,
-        } = rest.spot(piece.count);
+        let next = rest.lane_access(piece.count);
+        rest.address = next.address;
+        rest.lane = next.lane;
         rest.count -= piece.count;
-        Some(((offset / PAGE) as usize, piece))
+        Some(((offset / PAGE_BYTES) as usize, piece))
     })
 }

@@ -6,57 +6,43 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::Visit;
-use super::page::{PAGE, Page, pieces};
-use super::warps::{Touched, WarpBounds};
-use crate::check::spread::{Run, Spot, Spread, Sweep};
-use crate::check::stamp::Stamp;
+use super::bounds::{AddressBounds, ReadWriteBounds};
+use super::page::{PAGE_BYTES, ShadowPage, pieces};
+use super::warps::WarpBounds;
+use super::{CurrentAccess, RaceFreeAccess};
+use crate::check::access_pattern::{AccessPattern, LaneAccess, StridedRun, StridedTile};
 use crate::check::survey::Reach;
 
-/// The most sweeps, and the most single lanes, that are listed.
-const SWEEPS: usize = 1 << 13;
-const SPOTS: usize = 1 << 14;
+/// The most tiles that are listed.
+const MAX_LISTED_TILES: usize = 1 << 13;
+/// The most scattered lanes that are listed.
+const MAX_LISTED_SCATTERED: usize = 1 << 14;
 
 pub(in crate::check) struct SharedHistory {
     /// Starts at a multiple of 64, so that no aligned access crosses a page.
     addresses: Range<u64>,
     /// Accesses that conflict with none before them, and are not in the pages. Oldest first.
-    sweeps: Vec<(Sweep, Known)>,
-    /// The same of scattered reads: the spots, and how many of them each instruction has.
-    spots: Vec<Spot>,
-    scatters: Vec<(usize, Known)>,
-    touched: Touched,
+    tiles: Vec<(StridedTile, RaceFreeAccess)>,
+    /// The lanes of scattered reads that are listed in the same way.
+    scattered: Vec<LaneAccess>,
+    /// For each instruction in `scattered`, the number of its lanes there.
+    scatters: Vec<(usize, RaceFreeAccess)>,
+    touched: ReadWriteBounds,
     /// Kept only if the kernel can synchronise a warp.
     warps: WarpBounds,
-    pages: Vec<Page>,
+    pages: Vec<ShadowPage>,
+    /// Whether any page has been used since the last barrier.
     has_paged: bool,
-}
-
-/// An access that is known to race with nothing before it.
-#[derive(Clone, Copy)]
-pub(super) struct Known {
-    /// That of lane 0.
-    pub stamp: Stamp,
-    pub size: u8,
-    /// Whether it is a store that changes what an earlier one may have written.
-    pub replaces: bool,
-}
-
-/// Bounds on some addresses.
-#[derive(Clone, Copy)]
-pub(super) struct Hull {
-    start: u64,
-    end: u64,
 }
 
 impl SharedHistory {
     pub(in crate::check) fn new(addresses: Range<u64>) -> Self {
         Self {
             addresses: addresses.start & !63..addresses.end,
-            sweeps: Vec::new(),
-            spots: Vec::new(),
+            tiles: Vec::new(),
+            scattered: Vec::new(),
             scatters: Vec::new(),
-            touched: Touched::default(),
+            touched: ReadWriteBounds::default(),
             warps: WarpBounds::default(),
             pages: Vec::new(),
             has_paged: false,
@@ -65,178 +51,169 @@ impl SharedHistory {
 
     #[inline]
     pub(in crate::check) fn clear(&mut self) {
-        self.sweeps.clear();
-        self.spots.clear();
+        self.tiles.clear();
+        self.scattered.clear();
         self.scatters.clear();
-        self.touched = Touched::default();
+        self.touched = ReadWriteBounds::default();
         self.warps.clear();
         if std::mem::take(&mut self.has_paged) {
-            self.pages.iter_mut().for_each(Page::clear);
+            self.pages.iter_mut().for_each(ShadowPage::clear);
         }
     }
 
     #[inline]
-    pub(in crate::check) fn record(&mut self, visit: &mut Visit<'_>, spread: &Spread) {
-        let (sort, size) = (visit.stamp.sort(), visit.size);
-        let (may_conflict, overwrites) = self.bound(visit, spread);
-        let is_plain = !sort.writes()
-            || matches!((&*spread.sweeps, &*spread.spots), ([sweep], []) if sweep.is_one_to_one(size));
-        if may_conflict || !is_plain || sort.is_strong() {
-            return self.record_in_pages(visit, spread, may_conflict || overwrites);
+    pub(in crate::check) fn record(
+        &mut self,
+        current: &mut CurrentAccess<'_>,
+        pattern: &AccessPattern,
+    ) {
+        let kind = current.shadow.kind();
+        let size = current.size;
+        let (may_conflict, overwrites) = self.bound(current, pattern);
+        let is_plain = !kind.writes()
+            || matches!((&*pattern.tiles, &*pattern.scattered), ([tile], []) if tile.is_one_to_one(size));
+        if may_conflict || !is_plain || kind.is_strong() {
+            return self.record_in_pages(current, pattern, may_conflict || overwrites);
         }
         if overwrites {
-            let repeats = |spot: Spot| visit.is_unchanged(spot.address, spot.lane, 0, size.into());
-            let runs = spread.sweeps[0].runs();
-            if runs.flat_map(Run::spots).any(repeats) {
-                return self.record_in_pages(visit, spread, true);
+            let repeats = |lane_access: LaneAccess| {
+                current.is_unchanged(lane_access.address, lane_access.lane, 0, size.into())
+            };
+            let runs = pattern.tiles[0].runs();
+            if runs.flat_map(StridedRun::lane_accesses).any(repeats) {
+                return self.record_in_pages(current, pattern, true);
             }
         }
-        self.list(visit, spread, overwrites);
+        self.list(current, pattern, overwrites);
     }
 
     /// Adds stores that are known to race with nothing so far.
-    pub(in crate::check) fn remember(&mut self, visit: &Visit<'_>, spread: &Spread) {
-        self.bound(visit, spread);
-        self.list(visit, spread, false);
+    pub(in crate::check) fn insert_unchecked(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        pattern: &AccessPattern,
+    ) {
+        self.bound(current, pattern);
+        self.list(current, pattern, false);
     }
 
-    /// Widens the bounds. Says whether the access may conflict, and whether it may store over a store.
+    /// Widens the bounds to include an access. Returns whether it may conflict with an earlier one,
+    /// and whether it may overwrite an earlier store.
     #[inline(always)]
-    fn bound(&mut self, visit: &Visit<'_>, spread: &Spread) -> (bool, bool) {
-        let (writes, mut hull) = (visit.stamp.sort().writes(), Hull::default());
-        for sweep in &spread.sweeps {
-            hull.add(sweep.hull(visit.size).into());
+    fn bound(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern) -> (bool, bool) {
+        let writes = current.shadow.kind().writes();
+        let mut bounds = AddressBounds::default();
+        for tile in &pattern.tiles {
+            bounds.add(tile.bounds(current.size).into());
         }
-        if !spread.spots.is_empty() {
-            hull.add(self.addresses.clone().into());
+        if !pattern.scattered.is_empty() {
+            bounds.add(self.addresses.clone().into());
         }
-        let mut may_conflict = self.touched.conflicts_with(hull, writes);
-        let overwrites = writes && hull.meets(self.touched.written);
-        self.touched.add(hull, writes);
-        if visit.reach >= Reach::Warp {
-            may_conflict = self.warps.add(visit, spread, may_conflict);
+        let mut may_conflict = self.touched.conflicts_with(bounds, writes);
+        let overwrites = writes && bounds.overlaps(self.touched.written);
+        self.touched.add(bounds, writes);
+        if current.reach >= Reach::Warp {
+            may_conflict = self.warps.add(current, pattern, may_conflict);
         }
         (may_conflict, overwrites)
     }
 
     #[inline(always)]
-    fn list(&mut self, visit: &Visit<'_>, spread: &Spread, replaces: bool) {
-        let known = Known {
-            stamp: visit.stamp,
-            size: visit.size,
+    fn list(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern, replaces: bool) {
+        let race_free = RaceFreeAccess {
+            shadow: current.shadow,
+            size: current.size,
             replaces,
         };
-        (self.sweeps).extend(spread.sweeps.iter().map(|&sweep| (sweep, known)));
-        if !spread.spots.is_empty() {
-            self.spots.extend_from_slice(&spread.spots);
-            self.scatters.push((spread.spots.len(), known));
+        self.tiles
+            .extend(pattern.tiles.iter().map(|&tile| (tile, race_free)));
+        if !pattern.scattered.is_empty() {
+            self.scattered.extend_from_slice(&pattern.scattered);
+            self.scatters.push((pattern.scattered.len(), race_free));
         }
-        if self.sweeps.len() >= SWEEPS || self.spots.len() >= SPOTS {
-            self.shorten(visit);
+        if self.tiles.len() >= MAX_LISTED_TILES || self.scattered.len() >= MAX_LISTED_SCATTERED {
+            self.shorten(current);
         }
     }
 
+    /// Checks an access in the pages. If it `needs_all` earlier accesses, the listed ones move
+    /// there first.
     #[inline(never)]
-    fn record_in_pages(&mut self, visit: &mut Visit<'_>, spread: &Spread, needs_all: bool) {
+    fn record_in_pages(
+        &mut self,
+        current: &mut CurrentAccess<'_>,
+        pattern: &AccessPattern,
+        needs_all: bool,
+    ) {
         self.use_pages();
         if needs_all {
-            self.flush(visit);
+            self.flush(current);
         }
         let origin = self.addresses.start;
-        for run in spread.sweeps.iter().flat_map(|sweep| sweep.runs()) {
+        for run in pattern.tiles.iter().flat_map(|tile| tile.runs()) {
             for (page, run) in pieces(origin, run) {
-                self.pages[page].record(visit, run);
+                self.pages[page].record(current, run);
             }
         }
-        let mut spots = spread.spots.as_slice();
-        while let Some(first) = spots.first() {
-            let page = &mut self.pages[((first.address - origin) / PAGE) as usize];
-            spots = &spots[page.record_spots(visit, spots)..];
+        let mut scattered = pattern.scattered.as_slice();
+        while let Some(first) = scattered.first() {
+            let page = &mut self.pages[((first.address - origin) / PAGE_BYTES) as usize];
+            scattered = &scattered[page.record_scattered(current, scattered)..];
         }
     }
 
-    /// Drops all but the last of the sweeps that a loop repeats, or else empties the lists.
+    /// Drops all but the last of the tiles that a loop repeats, or else empties the lists.
     #[cold]
-    fn shorten(&mut self, visit: &Visit<'_>) {
-        let key = |(sweep, known): &(Sweep, Known)| {
+    fn shorten(&mut self, current: &CurrentAccess<'_>) {
+        let key = |(tile, race_free): &(StridedTile, RaceFreeAccess)| {
             (
-                *sweep,
-                known.size,
-                known.stamp.sort().writes(),
-                known.replaces,
+                *tile,
+                race_free.size,
+                race_free.shadow.kind().writes(),
+                race_free.replaces,
             )
         };
-        (self.sweeps).sort_unstable_by_key(|listed| (key(listed), Reverse(listed.1.stamp)));
-        self.sweeps.dedup_by_key(|listed| key(listed));
-        self.sweeps.sort_by_key(|listed| listed.1.stamp);
-        if self.sweeps.len() > SWEEPS / 2 || self.spots.len() >= SPOTS {
+        self.tiles
+            .sort_unstable_by_key(|listed| (key(listed), Reverse(listed.1.shadow)));
+        self.tiles.dedup_by_key(|listed| key(listed));
+        self.tiles.sort_by_key(|listed| listed.1.shadow);
+        if self.tiles.len() > MAX_LISTED_TILES / 2 || self.scattered.len() >= MAX_LISTED_SCATTERED {
             self.use_pages();
-            self.flush(visit);
+            self.flush(current);
         }
     }
 
     fn use_pages(&mut self) {
         self.has_paged = true;
         if self.pages.is_empty() {
-            self.pages.extend(Page::covering(self.addresses.clone(), 0));
+            self.pages
+                .extend(ShadowPage::covering(self.addresses.clone(), 0));
         }
     }
 
-    fn flush(&mut self, visit: &Visit<'_>) {
+    /// Moves every listed access into the pages.
+    fn flush(&mut self, current: &CurrentAccess<'_>) {
         let origin = self.addresses.start;
-        let mut spots = self.spots.as_slice();
-        for (count, known) in self.scatters.drain(..) {
+        let mut scattered = self.scattered.as_slice();
+        for (count, race_free) in self.scatters.drain(..) {
             if let [only] = self.pages.as_mut_slice() {
-                only.remember_spots(visit, &spots[..count], known);
+                only.insert_scattered_unchecked(current, &scattered[..count], race_free);
             } else {
-                let page = |spot: &Spot| ((spot.address - origin) / PAGE) as usize;
-                for spots in spots[..count].chunk_by(|a, b| page(a) == page(b)) {
-                    self.pages[page(&spots[0])].remember_spots(visit, spots, known);
+                let page = |lane_access: &LaneAccess| {
+                    ((lane_access.address - origin) / PAGE_BYTES) as usize
+                };
+                for scattered in scattered[..count].chunk_by(|a, b| page(a) == page(b)) {
+                    self.pages[page(&scattered[0])]
+                        .insert_scattered_unchecked(current, scattered, race_free);
                 }
             }
-            spots = &spots[count..];
+            scattered = &scattered[count..];
         }
-        self.spots.clear();
-        for (sweep, known) in self.sweeps.drain(..) {
-            for (page, run) in sweep.runs().flat_map(|run| pieces(origin, run)) {
-                self.pages[page].remember(visit, run, known);
+        self.scattered.clear();
+        for (tile, race_free) in self.tiles.drain(..) {
+            for (page, run) in tile.runs().flat_map(|run| pieces(origin, run)) {
+                self.pages[page].insert_unchecked(current, run, race_free);
             }
         }
-    }
-}
-
-impl Hull {
-    #[inline]
-    pub(super) fn of_spots(spots: &[Spot], size: u8) -> Self {
-        spots.iter().fold(Self::default(), |mut hull, spot| {
-            hull.add((spot.address..spot.address + u64::from(size)).into());
-            hull
-        })
-    }
-
-    #[inline(always)]
-    pub(super) fn add(&mut self, other: Self) {
-        (self.start, self.end) = (self.start.min(other.start), self.end.max(other.end));
-    }
-
-    #[inline(always)]
-    pub(super) fn meets(self, other: Self) -> bool {
-        self.start < other.end && other.start < self.end
-    }
-}
-
-impl Default for Hull {
-    fn default() -> Self {
-        Self {
-            start: u64::MAX,
-            end: 0,
-        }
-    }
-}
-
-impl From<Range<u64>> for Hull {
-    #[inline(always)]
-    fn from(Range { start, end }: Range<u64>) -> Self {
-        Self { start, end }
     }
 }

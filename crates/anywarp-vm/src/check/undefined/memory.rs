@@ -1,22 +1,23 @@
 //! Carries undefined bits between registers and memory.
 
-use super::{Taint, Undefined, bits, clean, first_taint};
+use super::{Taint, TaintTracker, bits, clean, first_taint};
+use crate::check::access_pattern::AccessPattern;
 use crate::check::bitmap::Bitmap;
-use crate::check::spread::Spread;
 use crate::exec::{Batch, Block, Segment, Update};
 use crate::ir::{Access, Instruction, Op};
 use crate::types::Space;
 
-impl Undefined<'_> {
-    /// Follows a batch between registers and memory. Unless that is local, `spread` describes it.
+impl TaintTracker<'_> {
+    /// Follows a batch between registers and memory. Unless that is local, `pattern` describes it.
     pub(in crate::check) fn access(
         &mut self,
         block: &Block<'_>,
         access: &Access,
         batch: &Batch,
-        spread: &Spread,
+        pattern: &AccessPattern,
     ) {
-        let (segment, instruction) = (&batch.segment, &block.function.code[block.pc as usize]);
+        let segment = &batch.segment;
+        let instruction = &block.function.code[block.pc as usize];
         if segment.space == Space::Local {
             return self.access_local(block, access, batch, instruction);
         }
@@ -26,12 +27,12 @@ impl Undefined<'_> {
             Op::Atomic(..) => (true, true),
             _ => (false, true),
         };
-        let is_complete = |written: &Bitmap| written.contains_spread(spread, access.size);
+        let is_complete = |written: &Bitmap| written.contains_pattern(pattern, access.size);
         if reads && !self.written(block, segment).is_none_or(is_complete) {
-            self.load(block, access, segment, spread, instruction);
+            self.load(block, access, segment, pattern, instruction);
         }
         if writes {
-            self.store(block, access, segment, spread, instruction);
+            self.store(block, access, segment, pattern, instruction);
         }
     }
 
@@ -50,7 +51,7 @@ impl Undefined<'_> {
         block: &Block<'_>,
         access: &Access,
         segment: &Segment,
-        spread: &Spread,
+        pattern: &AccessPattern,
         at: &Instruction,
     ) {
         let known = |known: &(Segment, String)| known.0.start == segment.start;
@@ -58,21 +59,23 @@ impl Undefined<'_> {
             self.segments.push((*segment, block.describe(segment)));
             self.segments.len() - 1
         });
-        let (size, mut elements) = (access.element.bytes(), Vec::new());
+        let size = access.element.bytes();
+        let mut elements = Vec::new();
         for skip in (0..u64::from(access.size)).step_by(size) {
             let mut taints = clean(block);
-            for spot in spread.each_spot() {
-                let (address, written) = (spot.address + skip, self.written(block, segment));
+            for lane_access in pattern.lane_accesses() {
+                let address = lane_access.address + skip;
+                let written = self.written(block, segment);
                 let present = written.map_or(!0, |written| written.members(address, size as u8));
                 let missing = (0..size).filter(|byte| present >> byte & 1 == 0);
                 let bits = missing.fold(0u64, |bits, byte| bits | 0xff << (8 * byte));
-                taints[spot.lane as usize] = (bits != 0).then(|| Taint {
+                taints[lane_access.lane as usize] = (bits != 0).then(|| Taint {
                     bits,
                     used_at: None,
                     segment: index as u32,
                     address: address + u64::from(bits.trailing_zeros() / 8),
                     loaded_at: self.site(block),
-                    loaded_by: spot.lane as u16,
+                    loaded_by: lane_access.lane as u16,
                 });
             }
             elements.push(taints);
@@ -81,7 +84,7 @@ impl Undefined<'_> {
             let elements: Vec<_> = elements.iter().map(Some).collect();
             return self.report_any(block, &elements, !0);
         }
-        let lanes = spread.lanes();
+        let lanes = pattern.lanes();
         for (&reg, taints) in at.dst.iter().zip(elements) {
             self.assign(block, reg, &lanes, |lane| taints[lane]);
         }
@@ -92,11 +95,11 @@ impl Undefined<'_> {
         block: &Block<'_>,
         access: &Access,
         segment: &Segment,
-        spread: &Spread,
+        pattern: &AccessPattern,
         at: &Instruction,
     ) {
         let written = self.written(block, segment);
-        written.inspect(|written| written.insert_spread(spread, access.size));
+        written.inspect(|written| written.insert_pattern(pattern, access.size));
         if self.registers.is_empty() || !matches!(at.op, Op::Store(_)) {
             return;
         }
@@ -105,8 +108,9 @@ impl Undefined<'_> {
             let Some(taints) = self.taints(block, reg) else {
                 continue;
             };
-            for spot in spread.each_spot() {
-                let (lane, stored) = (spot.lane as usize, u64::MAX >> (64 - 8 * size));
+            for lane_access in pattern.lane_accesses() {
+                let lane = lane_access.lane as usize;
+                let stored = u64::MAX >> (64 - 8 * size);
                 let Some(taint) = first_taint(&[Some(taints)], lane, stored) else {
                     continue;
                 };
@@ -115,7 +119,7 @@ impl Undefined<'_> {
                     continue;
                 }
                 for byte in (0..size as u64).filter(|byte| taint.bits >> (8 * byte) & 0xff != 0) {
-                    let address = spot.address + skip + byte;
+                    let address = lane_access.address + skip + byte;
                     written.inspect(|written| written.remove(address..address + 1));
                 }
             }
@@ -133,7 +137,8 @@ impl Undefined<'_> {
         if self.registers.is_empty() && self.local.is_empty() {
             return;
         }
-        let (size, lanes) = (access.element.bytes() as u64, block.batch_lanes(batch));
+        let size = access.element.bytes() as u64;
+        let lanes = block.batch_lanes(batch);
         let key = |lane: usize, skip: u64| {
             let address = batch.segment.start + block.batch_offset(batch, lane);
             (lane, address + skip)

@@ -13,7 +13,8 @@ use std::collections::HashMap;
 
 use super::bitmap::Bitmap;
 use super::checker::Checker;
-use super::stamp::Site;
+use super::findings::{Category, ExampleRank, FindingKey};
+use super::shadow_word::Site;
 use crate::exec::{Block, Compute, Grid, Mask, Register, Registers, Segment, WARP, shuffle_source};
 use crate::ir::{
     Collective, Instruction, Op, Operands, RESERVED_SHARED, Reg, Shuffle, Slot, WarpFunction,
@@ -37,7 +38,7 @@ struct Taint {
 /// The taints of a register, by lane.
 type Taints = Vec<Option<Taint>>;
 
-pub(super) struct Undefined<'a> {
+pub(super) struct TaintTracker<'a> {
     checker: &'a Checker,
     grid: &'a Grid<'a>,
     /// The written bytes of each shared array.
@@ -50,7 +51,7 @@ pub(super) struct Undefined<'a> {
     segments: Vec<(Segment, String)>,
 }
 
-impl<'a> Undefined<'a> {
+impl<'a> TaintTracker<'a> {
     pub(super) fn new(grid: &'a Grid<'a>, checker: &'a Checker) -> Self {
         let arrays = grid
             .shared
@@ -147,7 +148,8 @@ impl<'a> Undefined<'a> {
         self.checker.sites.site(block.function_id(), block.pc)
     }
 
-    /// Arithmetic: any undefined bit spoils the whole result.
+    /// Propagates taints through arithmetic, where any undefined bit makes the whole result
+    /// undefined.
     fn compute(&self, block: &Block<'_>, at: &Instruction, sources: &[Option<&Taints>]) -> Taints {
         let role = at.origin.role;
         let read = if role.is_narrow { 0xffff } else { !0 };
@@ -167,7 +169,9 @@ impl<'a> Undefined<'a> {
         result
     }
 
-    /// An instruction that moves bits about.
+    /// Propagates taints through an instruction that only moves bits. It runs the instruction
+    /// twice, the second time with the undefined bits flipped. The bits of the result that differ
+    /// are undefined.
     fn rearrange(
         &self,
         block: &Block<'_>,
@@ -175,10 +179,12 @@ impl<'a> Undefined<'a> {
         compute: &Compute,
         sources: &[Option<&Taints>],
     ) -> Taints {
-        let (own, dst) = (&block.registers, Reg(at.src.len() as u32));
+        let own = &block.registers;
+        let dst = Reg(at.src.len() as u32);
         let run = |flips: bool| {
             let mut scratch = Registers::new(&block.grid.shape);
-            (scratch.active, scratch.bounds) = (own.active.clone(), own.bounds);
+            scratch.active = own.active.clone();
+            scratch.bounds = own.bounds;
             for &reg in at.src.iter().chain(&at.dst) {
                 scratch.file.push(Register::new(&Slot {
                     wide: own[reg].wide,
@@ -194,7 +200,8 @@ impl<'a> Undefined<'a> {
             compute.run(&mut scratch, &Operands::new(&[dst], &src));
             scratch
         };
-        let (plain, flipped) = (run(false), run(true));
+        let plain = run(false);
+        let flipped = run(true);
         let mut result = clean(block);
         for lane in own.active.lanes() {
             let changed = plain.lane(dst, lane) ^ flipped.lane(dst, lane);
@@ -223,7 +230,8 @@ impl<'a> Undefined<'a> {
             let [plain, flipped] = [false, true].map(|flips| {
                 let row = |(&reg, &taints): (&Reg, &Option<&Taints>)| {
                     std::array::from_fn(|index| {
-                        let (lane, taints) = (lanes.start + index, taints.filter(|_| flips));
+                        let lane = lanes.start + index;
+                        let taints = taints.filter(|_| flips);
                         block.registers.lane(reg, lane) ^ bits(taints, lane)
                     })
                 };
@@ -242,9 +250,14 @@ impl<'a> Undefined<'a> {
         results
     }
 
-    /// A taint on only these bits. Whatever splits a byte was no copy.
+    /// Restricts a taint to `bits`. An instruction that leaves part of a byte undefined counts as a
+    /// use, since a copy moves whole bytes.
     fn narrow(&self, block: &Block<'_>, taint: Taint, bits: u64, computes: bool) -> Option<Taint> {
-        let is_copy = !computes && (bits.to_le_bytes().iter()).all(|byte| matches!(byte, 0 | 255));
+        let is_copy = !computes
+            && bits
+                .to_le_bytes()
+                .iter()
+                .all(|byte| matches!(byte, 0 | 255));
         (bits != 0).then(|| Taint {
             bits,
             used_at: taint.used_at.or((!is_copy).then(|| self.site(block))),
@@ -262,13 +275,21 @@ impl<'a> Undefined<'a> {
 
     #[cold]
     fn report(&self, block: &Block<'_>, lane: usize, taint: Taint) {
-        let (sites, program) = (&self.checker.sites, self.grid.program);
+        let sites = &self.checker.sites;
+        let program = self.grid.program;
         let used_at = taint.used_at.unwrap_or_else(|| self.site(block));
         let (segment, name) = &self.segments[taint.segment as usize];
         let offset = taint.address - segment.start;
         let lines = [used_at, taint.loaded_at].map(|site| sites.line(program, site));
-        let rank = (offset, [(block.number, lane); 2]);
-        self.checker.findings.add((true, lines), rank, || {
+        let key = FindingKey {
+            category: Category::Uninitialised,
+            lines,
+        };
+        let rank = ExampleRank {
+            offset,
+            threads: [(block.number, lane); 2],
+        };
+        self.checker.findings.add(key, rank, || {
             let message =
                 format!("use of the value at offset {offset} of {name}, which nothing wrote");
             let mut report = *block.fault(ReportKind::Uninitialised, lane, message);
@@ -298,12 +319,15 @@ fn bits(taints: Option<&Taints>, lane: usize) -> u64 {
 /// A lane's taint on any of these bits, and one that has been used if there is a choice.
 fn first_taint(sources: &[Option<&Taints>], lane: usize, bits: u64) -> Option<Taint> {
     let taints = sources.iter().flatten().filter_map(|taints| taints[lane]);
-    (taints.filter(|taint| taint.bits & bits != 0)).min_by_key(|taint| taint.used_at.is_none())
+    taints
+        .filter(|taint| taint.bits & bits != 0)
+        .min_by_key(|taint| taint.used_at.is_none())
 }
 
 /// Lanes that reach the shuffle in another group count as defined.
 fn shuffle(block: &Block<'_>, mode: Shuffle, src: &[Reg], taints: Option<&Taints>) -> Taints {
-    let (registers, mut result) = (&block.registers, clean(block));
+    let registers = &block.registers;
+    let mut result = clean(block);
     for lane in registers.active.lanes() {
         let [index, bounds] = [src[2], src[3]].map(|reg| registers.lane(reg, lane));
         let source = shuffle_source(mode, lane % WARP, index, bounds);

@@ -22,8 +22,10 @@ fn the_checker_agrees_with_the_definition() {
     let mut racy = 0;
     for seed in 0..kernels {
         let mut random = Rng::with_seed(seed);
-        let (is_shared, schedule) = (random.bool(), random.bool().then_some(seed));
-        let (mut model, mut steps) = (Model::default(), Vec::new());
+        let is_shared = random.bool();
+        let schedule = random.bool().then_some(seed);
+        let mut model = Model::default();
+        let mut steps = Vec::new();
         let verdict = |steps: &[Step], has_race: bool| {
             let ptx = ptx(steps, is_shared);
             assert_eq!(finds_race(&ptx, schedule), has_race, "seed {seed}:\n{ptx}");
@@ -197,7 +199,8 @@ fn ptx(steps: &[Step], is_shared: bool) -> String {
         let line = match *step {
             Step::SyncBlock => "bar.sync 0;".to_owned(),
             Step::SyncWarp(lanes) => {
-                let (first, mask) = (32 - lanes, u32::MAX >> (32 - lanes));
+                let first = 32 - lanes;
+                let mask = u32::MAX >> (32 - lanes);
                 format!("and.b32 %i, %t, {first}; shl.b32 %i, {mask}, %i; bar.warp.sync %i;")
             }
             Step::Access(access) => access.ptx(space),

@@ -57,10 +57,8 @@ fn a_race_is_typed_and_the_same_under_every_schedule() {
         let [report] = &reports[..] else {
             panic!("{reports:?}");
         };
-        let (other, place) = (
-            report.other.as_ref().unwrap(),
-            report.place.as_ref().unwrap(),
-        );
+        let other = report.other.as_ref().unwrap();
+        let place = report.place.as_ref().unwrap();
         assert_eq!((report.thread, other.thread), (Some([0; 3]), [40, 0, 0]));
         assert_eq!((place.offset, place.len), (6, 4 << 20));
         assert_eq!(other.description, "2-byte read");
@@ -149,12 +147,14 @@ impl Suite {
     }
 
     fn run(&self, pair: &Pair, case: &str, check: CheckLevel, seed: Option<u64>) -> Vec<Report> {
-        let (memory, heap) = (Memory::default(), Heap::new(1 << 20));
+        let memory = Memory::default();
+        let heap = Heap::new(1 << 20);
         let region = |len| Region::zeroed(len, RegionKind::Device).unwrap();
         let params = [region(4 << 20), region(4 << 10).uninitialised()]
             .map(|region| memory.insert(region).unwrap().address().to_le_bytes());
         let kernel = self.module.find_kernel(&format!("{}_{case}", pair.name));
-        let (grid, block) = ([pair.blocks, 1, 1], [pair.threads, 1, 1]);
+        let grid = [pair.blocks, 1, 1];
+        let block = [pair.threads, 1, 1];
         let launch = Launch {
             check,
             seed,
@@ -176,7 +176,10 @@ impl Suite {
 impl Pair {
     fn is_explained_by(&self, report: &Report) -> bool {
         let is_marked = |location: &Location| {
-            (location.source.as_ref()).is_some_and(|source| self.marked.contains(&source.line))
+            location
+                .source
+                .as_ref()
+                .is_some_and(|source| self.marked.contains(&source.line))
         };
         let other = report.other.as_ref();
         let other = other.filter(|_| report.kind != ReportKind::Uninitialised);

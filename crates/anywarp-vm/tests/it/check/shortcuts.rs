@@ -18,7 +18,8 @@ fn races(body: &str, launch: Launch<'_>) -> bool {
 
 #[test]
 fn a_plain_read_races_with_atomics_before_or_after_it() {
-    let (add, read) = ("red.add.u32 [out], 1;", "ld.u32 %r3, [out];");
+    let add = "red.add.u32 [out], 1;";
+    let read = "ld.u32 %r3, [out];";
     assert!(!races(&format!("ld.u32 %r3, [in]; {add}"), shape(1, 2)));
     assert!(races(&format!("{add} {read}"), shape(1, 2)));
     assert!(races(&format!("{read} {add}"), shape(1, 2)));

@@ -33,7 +33,8 @@ fn region(len: usize) -> Region {
 
 #[test]
 fn a_footprint_is_exact_to_the_byte() {
-    let (memory, footprint) = (Memory::default(), Footprint::default());
+    let memory = Memory::default();
+    let footprint = Footprint::default();
     let start = memory.insert(region(1 << 30)).unwrap().address();
     let body = "ld.u32 %v, [%at]; st.u8 [%at+1001], %v; \
                 ld.volatile.u32 %v, [%at+64]; red.add.u32 [%at+1000000000], 1;";
@@ -60,11 +61,12 @@ fn a_footprint_is_exact_to_the_byte() {
     assert_eq!(found, expected);
 }
 
-/// Bytes close enough together to be drafted, in more places than a draft has room for.
+/// Bytes close enough together to be cached, in more places than the cache has room for.
 #[test]
 fn a_footprint_of_a_long_gather_is_exact() {
     const ROUNDS: u64 = 300;
-    let (memory, footprint) = (Memory::default(), Footprint::default());
+    let memory = Memory::default();
+    let footprint = Footprint::default();
     let start = memory.insert(region(1 << 30)).unwrap().address();
     let body = format!(
         ".reg .b64 %far; xor.b32 %t, %t, 1; ld.param.u64 %at, [p]; mad.wide.u32 %at, %t, 6, %at; mov.u32 %t, 0;

@@ -1,4 +1,8 @@
-//! Where a batch's lanes point, in as few pieces as possible.
+//! The addresses of one instruction's lanes, in as few pieces as possible.
+//!
+//! The checks cost time for each piece, and not for each lane. `a[tid]` is one [`StridedRun`],
+//! `a[y * pitch + x]` is one [`StridedTile`], and only a true gather needs a [`LaneAccess`] for
+//! each lane.
 
 use std::ops::Range;
 
@@ -7,23 +11,23 @@ use crate::exec::{Batch, Block, Mask, Pattern, Simd, WARP};
 /// Fewer adjoining lanes than this are cheaper to treat one by one.
 const SHORTEST_RUN: u32 = 8;
 
-/// The addresses of one batch. Each lane is in exactly one sweep or spot.
+/// The addresses of one batch. Each lane is either in exactly one tile, or in `scattered`.
 #[derive(Clone, Default)]
-pub(super) struct Spread {
-    pub sweeps: Vec<Sweep>,
-    pub spots: Vec<Spot>,
+pub(super) struct AccessPattern {
+    pub tiles: Vec<StridedTile>,
+    pub scattered: Vec<LaneAccess>,
 }
 
 /// One lane's access.
 #[derive(Clone, Copy)]
-pub(super) struct Spot {
+pub(super) struct LaneAccess {
     pub address: u64,
     pub lane: u32,
 }
 
 /// Consecutive lanes at evenly spaced addresses.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Run {
+pub(super) struct StridedRun {
     pub address: u64,
     pub step: i64,
     pub lane: u32,
@@ -32,32 +36,34 @@ pub(super) struct Run {
 
 /// Evenly spaced runs of consecutive lanes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Sweep {
-    pub first: Run,
+pub(super) struct StridedTile {
+    pub first: StridedRun,
     pub pitch: i64,
     pub rows: u32,
 }
 
-impl Spread {
+impl AccessPattern {
+    /// Replaces the contents with the addresses of `batch`, whose lanes each access `size` bytes.
     #[inline]
     pub(super) fn describe(&mut self, block: &Block<'_>, batch: &Batch, size: u8) {
-        self.sweeps.clear();
-        self.spots.clear();
-        let (area, start) = (block.registers.bounds, batch.segment.start);
+        self.tiles.clear();
+        self.scattered.clear();
+        let area = block.registers.bounds;
+        let start = batch.segment.start;
         let (first, dx, dy) = match batch.pattern {
             Pattern::Strided { first, dx, dy } => (first, dx, dy),
             Pattern::Scattered { origin } => return self.coalesce(block, start + origin, size),
         };
         let is_one_row = area.height == 1 || dy == dx * i64::from(area.width);
         let rows = if is_one_row { 1 } else { area.height };
-        let first = Run {
+        let first = StridedRun {
             address: start + first,
             step: dx,
             lane: area.y * block.grid.shape.width + area.x,
             count: area.width * if is_one_row { area.height } else { 1 },
         };
         match (area.solid, is_one_row) {
-            (true, _) => self.sweeps.push(Sweep {
+            (true, _) => self.tiles.push(StridedTile {
                 first,
                 pitch: dy,
                 rows,
@@ -69,24 +75,27 @@ impl Spread {
 
     /// Adds some of a run's lanes.
     #[inline(never)]
-    fn select(&mut self, run: Run, lanes: &Mask) {
-        let origin = (run.address).wrapping_add_signed(-run.step * i64::from(run.lane));
+    fn select(&mut self, run: StridedRun, lanes: &Mask) {
+        let origin = run
+            .address
+            .wrapping_add_signed(-run.step * i64::from(run.lane));
         for warp in lanes.warps() {
             let first = origin.wrapping_add_signed(run.step * (warp * WARP) as i64);
             let address = |lane: usize| first.wrapping_add_signed(run.step * lane as i64);
-            self.add_warp(warp, [lanes.warp(warp), u32::MAX], address, run.step);
+            self.add_warp(warp, lanes.warp(warp), u32::MAX, address, run.step);
         }
     }
 
     /// Adds the lanes of a strided batch that fill only some of its rectangle.
     #[inline(never)]
     fn select_from_rows(&mut self, block: &Block<'_>, batch: &Batch, step: i64) {
-        let (lanes, simd) = (&block.registers.active, block.registers.simd);
+        let lanes = &block.registers.active;
+        let simd = block.registers.simd;
         for warp in lanes.warps() {
             let links = links(simd, &block.grid.shape.x[warp], 1);
             let address =
                 |lane| batch.segment.start + block.batch_offset(batch, warp * WARP + lane);
-            self.add_warp(warp, [lanes.warp(warp), links], address, step);
+            self.add_warp(warp, lanes.warp(warp), links, address, step);
         }
     }
 
@@ -97,9 +106,10 @@ impl Spread {
         block.registers.simd.run(
             self,
             #[inline(always)]
-            |simd, spread| {
+            |simd, pattern| {
                 for warp in scatter.lanes.warps() {
-                    let (lanes, offsets) = (scatter.lanes.warp(warp), &scatter.offsets[warp]);
+                    let lanes = scatter.lanes.warp(warp);
+                    let offsets = &scatter.offsets[warp];
                     let links = if scatter.dense & 1 << warp != 0 {
                         u32::MAX
                     } else if starts_of_runs(lanes & lanes >> 1) == 0 {
@@ -108,90 +118,97 @@ impl Spread {
                         links(simd, offsets, size.into())
                     };
                     let address = |lane: usize| start + u64::from(offsets[lane % WARP]);
-                    spread.add_warp(warp, [lanes, links], address, size.into());
+                    pattern.add_warp(warp, lanes, links, address, size.into());
                 }
             },
         );
     }
 
-    /// `links` has a bit for each lane that is `step` below the next. Only active lanes have an address.
+    /// Adds the `active` lanes of a warp. `links` has a bit for each lane whose address is `step`
+    /// below the next lane's. `address` may be called only for active lanes.
     #[inline(always)]
     fn add_warp(
         &mut self,
         warp: usize,
-        [active, links]: [u32; 2],
+        active: u32,
+        links: u32,
         address: impl Fn(usize) -> u64,
         step: i64,
     ) {
         let base = (warp * WARP) as u32;
         let links = links & active & active >> 1;
-        let (mut starts, mut loose) = (starts_of_runs(links), active);
+        let mut starts = starts_of_runs(links);
+        let mut loose = active;
         while starts != 0 {
             let lane = starts.trailing_zeros();
             let count = (links >> lane).trailing_ones() + 1;
-            self.add_run(Run {
+            self.add_run(StridedRun {
                 address: address(lane as usize),
                 step,
                 lane: base + lane,
                 count,
             });
             let members = u32::MAX >> (WARP as u32 - count) << lane;
-            (starts, loose) = (starts & !members, loose & !members);
+            starts = starts & !members;
+            loose = loose & !members;
         }
         if loose == 0 {
             return;
         }
-        let spot = |lane: usize| Spot {
+        let lane_access = |lane: usize| LaneAccess {
             address: address(lane),
             lane: base + lane as u32,
         };
         // A range has an exact length, which spares a check of the capacity for each lane.
         if loose == u32::MAX {
-            self.spots.extend((0..WARP).map(spot));
+            self.scattered.extend((0..WARP).map(lane_access));
         } else {
             let count = 0..loose.count_ones();
-            self.spots.extend(count.map(|_| {
+            self.scattered.extend(count.map(|_| {
                 let lane = loose.trailing_zeros();
                 loose &= loose - 1;
-                spot(lane as usize)
+                lane_access(lane as usize)
             }));
         }
     }
 
     #[inline(always)]
-    fn add_run(&mut self, run: Run) {
-        if let Some(Sweep { first: last, .. }) = self.sweeps.last_mut()
-            && (last.lane + last.count, last.spot(last.count).address) == (run.lane, run.address)
+    fn add_run(&mut self, run: StridedRun) {
+        if let Some(StridedTile { first: last, .. }) = self.tiles.last_mut()
+            && last.lane + last.count == run.lane
+            && last.lane_access(last.count).address == run.address
         {
             last.count += run.count;
             return;
         }
-        self.sweeps.push(run.into());
+        self.tiles.push(run.into());
     }
 
     /// Every lane, in no particular order.
-    pub(super) fn each_spot(&self) -> impl Iterator<Item = Spot> {
+    pub(super) fn lane_accesses(&self) -> impl Iterator<Item = LaneAccess> {
         let swept = self
-            .sweeps
+            .tiles
             .iter()
-            .flat_map(Sweep::runs)
-            .flat_map(Run::spots);
-        swept.chain(self.spots.iter().copied())
+            .flat_map(StridedTile::runs)
+            .flat_map(StridedRun::lane_accesses);
+        swept.chain(self.scattered.iter().copied())
     }
 
     /// Every lane from the lowest, which is the order in which atomics take effect.
-    pub(super) fn spots_by_lane(&mut self) -> &[Spot] {
-        for run in self.sweeps.iter().flat_map(Sweep::runs) {
-            self.spots.extend(run.spots());
+    pub(super) fn sorted_by_lane(&mut self) -> &[LaneAccess] {
+        for run in self.tiles.iter().flat_map(StridedTile::runs) {
+            self.scattered.extend(run.lane_accesses());
         }
-        self.sweeps.clear();
-        self.spots.sort_unstable_by_key(|spot| spot.lane);
-        &self.spots
+        self.tiles.clear();
+        self.scattered
+            .sort_unstable_by_key(|lane_access| lane_access.lane);
+        &self.scattered
     }
 
     pub(super) fn lanes(&self) -> Mask {
         let mut lanes = Mask::default();
-        (self.each_spot()).for_each(|spot| lanes.insert(spot.lane as usize));
+        self.lane_accesses()
+            .for_each(|lane_access| lanes.insert(lane_access.lane as usize));
         lanes
     }
 
@@ -203,20 +220,23 @@ impl Spread {
         mut range: impl FnMut(Range<u64>),
         mut one: impl FnMut(u64),
     ) {
-        for sweep in &self.sweeps {
-            for run in sweep.compacted(size).runs() {
+        for tile in &self.tiles {
+            for run in tile.compacted(size).runs() {
                 if run.is_solid(size) {
-                    range(run.hull(size));
+                    range(run.bounds(size));
                 } else {
-                    run.spots().for_each(|spot| one(spot.address));
+                    run.lane_accesses()
+                        .for_each(|lane_access| one(lane_access.address));
                 }
             }
         }
-        self.spots.iter().for_each(|spot| one(spot.address));
+        self.scattered
+            .iter()
+            .for_each(|lane_access| one(lane_access.address));
     }
 }
 
-/// A bit for each lane from which enough are linked to be worth a run.
+/// A bit for each lane that starts `SHORTEST_RUN` linked lanes.
 #[inline(always)]
 fn starts_of_runs(links: u32) -> u32 {
     (0..SHORTEST_RUN - 1).fold(!0, |starts, shift| starts & links >> shift)
@@ -227,16 +247,17 @@ fn starts_of_runs(links: u32) -> u32 {
 fn links(simd: Simd, values: &[u32; WARP], step: u32) -> u32 {
     let mut adjoins = [0; WARP];
     for lane in 0..WARP - 1 {
-        let (own, next) = (values[lane], values[lane + 1]);
+        let own = values[lane];
+        let next = values[lane + 1];
         adjoins[lane] = u32::from(next > own) & u32::from(next.wrapping_sub(own) == step);
     }
     simd.pack(&adjoins)
 }
 
-impl Spot {
+impl LaneAccess {
     #[inline(always)]
-    pub(super) fn run(self) -> Run {
-        Run {
+    pub(super) fn run(self) -> StridedRun {
+        StridedRun {
             address: self.address,
             step: 0,
             lane: self.lane,
@@ -245,37 +266,37 @@ impl Spot {
     }
 }
 
-impl Run {
+impl StridedRun {
     #[inline(always)]
-    pub(super) fn spot(&self, index: u32) -> Spot {
+    pub(super) fn lane_access(&self, index: u32) -> LaneAccess {
         let distance = self.step * i64::from(index);
-        Spot {
+        LaneAccess {
             address: self.address.wrapping_add_signed(distance),
             lane: self.lane + index,
         }
     }
 
     #[inline(always)]
-    pub(super) fn spots(self) -> impl Iterator<Item = Spot> + Clone {
-        (0..self.count).map(move |index| self.spot(index))
+    pub(super) fn lane_accesses(self) -> impl Iterator<Item = LaneAccess> + Clone {
+        (0..self.count).map(move |index| self.lane_access(index))
     }
 
     /// From the lowest byte to past the highest.
     #[inline(always)]
-    pub(super) fn hull(&self, size: u8) -> Range<u64> {
-        let last = self.spot(self.count - 1).address;
+    pub(super) fn bounds(&self, size: u8) -> Range<u64> {
+        let last = self.lane_access(self.count - 1).address;
         self.address.min(last)..self.address.max(last) + u64::from(size)
     }
 
-    /// Whether the lanes touch every byte of their hull.
+    /// Whether the lanes touch every byte within their bounds.
     #[inline(always)]
     pub(super) fn is_solid(&self, size: u8) -> bool {
         self.step.unsigned_abs() <= size.into()
     }
 }
 
-impl From<Run> for Sweep {
-    fn from(first: Run) -> Self {
+impl From<StridedRun> for StridedTile {
+    fn from(first: StridedRun) -> Self {
         Self {
             first,
             pitch: 0,
@@ -284,11 +305,12 @@ impl From<Run> for Sweep {
     }
 }
 
-impl Sweep {
+impl StridedTile {
     #[inline(always)]
-    fn run(&self, row: u32) -> Run {
-        let (first, distance) = (self.first, self.pitch * i64::from(row));
-        Run {
+    fn run(&self, row: u32) -> StridedRun {
+        let first = self.first;
+        let distance = self.pitch * i64::from(row);
+        StridedRun {
             address: first.address.wrapping_add_signed(distance),
             lane: first.lane + row * first.count,
             ..first
@@ -296,13 +318,14 @@ impl Sweep {
     }
 
     #[inline(always)]
-    pub(super) fn runs(&self) -> impl Iterator<Item = Run> {
+    pub(super) fn runs(&self) -> impl Iterator<Item = StridedRun> {
         (0..self.rows).map(|row| self.run(row))
     }
 
     #[inline(always)]
-    pub(super) fn hull(&self, size: u8) -> Range<u64> {
-        let (first, last) = (self.first.hull(size), self.run(self.rows - 1).hull(size));
+    pub(super) fn bounds(&self, size: u8) -> Range<u64> {
+        let first = self.first.bounds(size);
+        let last = self.run(self.rows - 1).bounds(size);
         first.start.min(last.start)..first.end.max(last.end)
     }
 
@@ -318,7 +341,8 @@ impl Sweep {
         nests(across, down) || nests(down, across)
     }
 
-    /// A sweep over the same bytes, with lanes that mean nothing, whose runs are the longest.
+    /// A tile over the same bytes, with runs that are as long as possible. Its lane numbers mean
+    /// nothing.
     #[inline(always)]
     pub(super) fn compacted(mut self, size: u8) -> Self {
         if self.pitch.unsigned_abs() == size.into() && self.first.step.unsigned_abs() != size.into()

@@ -8,48 +8,57 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::stamp::Time;
+use super::shadow_word::Epoch;
 use crate::exec::WARP;
 
 /// Bits of a block's number that each level of the trie takes.
-const DIGIT: u32 = 3;
+const DIGIT_BITS: u32 = 3;
 
-/// For each lane of a warp, the time before which its accesses are known.
-pub(super) type WarpTimes = [Time; WARP];
+/// For each lane of a warp, the epoch before which its accesses are known to have happened.
+pub(super) type WarpEpochs = [Epoch; WARP];
 
 /// The accesses that are known to have happened. Clones are cheap.
 #[derive(Clone, Default)]
-pub(super) struct Clock(Option<Arc<Node>>);
+pub(super) struct VectorClock(Option<Arc<Node>>);
 
-/// Every path has the same length, and takes a number's digits from the highest.
+/// A node of the trie. Every path has the same length, and takes the digits of a block's number
+/// from the highest.
 #[derive(Clone)]
 enum Node {
     Branch {
         shift: u32,
-        children: [Clock; 1 << DIGIT],
+        children: [VectorClock; 1 << DIGIT_BITS],
     },
-    Leaf(Leaf),
+    Leaf(BlockClock),
 }
 
 /// What is known of one block.
 #[derive(Clone)]
-pub(super) struct Leaf {
-    /// Every lane's accesses before this time.
-    pub floor: Time,
+pub(super) struct BlockClock {
+    /// The accesses of every lane before this epoch are known.
+    pub floor: Epoch,
     /// Warps of which more is known, sorted by number.
-    warps: SmallVec<[(u32, Arc<WarpTimes>); 2]>,
+    warps: SmallVec<[(u32, Arc<WarpEpochs>); 2]>,
 }
 
-impl Clock {
-    /// Knowledge of one block in a grid of `blocks`: all up to `floor`, and more of one warp.
-    pub(super) fn of(blocks: u64, block: u64, floor: Time, warp: usize, times: WarpTimes) -> Self {
-        let leaf = Leaf {
+impl VectorClock {
+    /// A clock that knows only `block`, in a grid of `blocks`: every lane before `floor`, and each
+    /// lane of `warp` before its entry in `epochs`.
+    pub(super) fn of(
+        blocks: u64,
+        block: u64,
+        floor: Epoch,
+        warp: usize,
+        epochs: WarpEpochs,
+    ) -> Self {
+        let leaf = BlockClock {
             floor,
-            warps: [(warp as u32, Arc::new(times))].into_iter().collect(),
+            warps: [(warp as u32, Arc::new(epochs))].into_iter().collect(),
         };
-        let levels = blocks.next_power_of_two().ilog2().div_ceil(DIGIT);
+        let levels = blocks.next_power_of_two().ilog2().div_ceil(DIGIT_BITS);
         (0..levels).fold(Self::new(Node::Leaf(leaf)), |child, level| {
-            let (shift, mut children) = (level * DIGIT, <[Self; 1 << DIGIT]>::default());
+            let shift = level * DIGIT_BITS;
+            let mut children = <[Self; 1 << DIGIT_BITS]>::default();
             children[digit(block, shift)] = child;
             Self::new(Node::Branch { shift, children })
         })
@@ -71,7 +80,7 @@ impl Clock {
     }
 
     #[inline]
-    pub(super) fn block(&self, block: u64) -> Option<&Leaf> {
+    pub(super) fn block(&self, block: u64) -> Option<&BlockClock> {
         let mut node = self.0.as_deref()?;
         loop {
             match node {
@@ -83,11 +92,12 @@ impl Clock {
         }
     }
 
+    /// Whether the clock covers the accesses that a lane of a block made in `epoch`.
     #[inline]
-    pub(super) fn knows(&self, block: u64, lane: usize, time: Time) -> bool {
+    pub(super) fn knows(&self, block: u64, lane: usize, epoch: Epoch) -> bool {
         self.block(block).is_some_and(|leaf| {
             let known = leaf.warp((lane / WARP) as u32);
-            time < leaf.floor || known.is_some_and(|times| time < times[lane % WARP])
+            epoch < leaf.floor || known.is_some_and(|epochs| epoch < epochs[lane % WARP])
         })
     }
 
@@ -138,53 +148,57 @@ impl Clock {
     }
 }
 
-impl Leaf {
+impl BlockClock {
     #[inline]
-    fn warp(&self, warp: u32) -> Option<&Arc<WarpTimes>> {
+    fn warp(&self, warp: u32) -> Option<&Arc<WarpEpochs>> {
         let index = self.warps.binary_search_by_key(&warp, |entry| entry.0);
         index.ok().map(|index| &self.warps[index].1)
     }
 
     fn covers(&self, other: &Self) -> bool {
         self.floor >= other.floor
-            && (other.warps.iter()).all(|(warp, times)| self.covers_warp(*warp, times))
+            && other
+                .warps
+                .iter()
+                .all(|(warp, epochs)| self.covers_warp(*warp, epochs))
     }
 
-    fn covers_warp(&self, warp: u32, times: &Arc<WarpTimes>) -> bool {
+    fn covers_warp(&self, warp: u32, epochs: &Arc<WarpEpochs>) -> bool {
         let own = match self.warp(warp) {
-            Some(own) if Arc::ptr_eq(own, times) => return true,
+            Some(own) if Arc::ptr_eq(own, epochs) => return true,
             Some(own) => own,
             None => &[0; WARP],
         };
-        let is_known = |lane: usize| times[lane] <= own[lane].max(self.floor);
+        let is_known = |lane: usize| epochs[lane] <= own[lane].max(self.floor);
         (0..WARP).fold(true, |all, lane| all & is_known(lane))
     }
 
     fn join(&mut self, other: &Self) {
         if other.floor > self.floor {
             self.floor = other.floor;
-            (self.warps).retain(|(_, times)| times.iter().any(|&time| time > other.floor));
+            self.warps
+                .retain(|(_, epochs)| epochs.iter().any(|&epoch| epoch > other.floor));
         }
-        for (warp, times) in &other.warps {
-            if self.covers_warp(*warp, times) {
+        for (warp, epochs) in &other.warps {
+            if self.covers_warp(*warp, epochs) {
                 continue;
             }
             match self.warps.binary_search_by_key(warp, |entry| entry.0) {
-                Ok(index) => raise(Arc::make_mut(&mut self.warps[index].1), times),
-                Err(index) => self.warps.insert(index, (*warp, times.clone())),
+                Ok(index) => raise(Arc::make_mut(&mut self.warps[index].1), epochs),
+                Err(index) => self.warps.insert(index, (*warp, epochs.clone())),
             }
         }
     }
 }
 
-/// Makes each time at least the other's.
+/// Raises each epoch to at least the same lane's epoch in `other`.
 #[inline]
-pub(super) fn raise(times: &mut WarpTimes, other: &WarpTimes) {
-    let pairs = times.iter_mut().zip(other);
-    pairs.for_each(|(time, other)| *time = (*time).max(*other));
+pub(super) fn raise(epochs: &mut WarpEpochs, other: &WarpEpochs) {
+    let pairs = epochs.iter_mut().zip(other);
+    pairs.for_each(|(epoch, other)| *epoch = (*epoch).max(*other));
 }
 
 #[inline]
 fn digit(block: u64, shift: u32) -> usize {
-    (block >> shift) as usize % (1 << DIGIT)
+    (block >> shift) as usize % (1 << DIGIT_BITS)
 }

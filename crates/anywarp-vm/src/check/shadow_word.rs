@@ -1,32 +1,36 @@
-//! One access in 64 bits: who made it, when, where in the code, and of what sort.
+//! One access in 64 bits: which thread made it, in which epoch, at which instruction, and of what
+//! kind.
 
 use crate::ir::{Access, Order, Scope};
 
-/// From the lowest bit: the [`Sort`], the lane, and then the site, time and block as a [`Layout`]
-/// says. Time starts at 1, so no stamp is zero.
+/// The record of one access. From the lowest bit, it holds the [`AccessKind`] (4 bits), the lane
+/// (10 bits), and then the site, epoch and block, whose widths a [`ShadowLayout`] gives. Epochs
+/// start at 1, so no shadow word is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stamp(u64);
+pub(super) struct ShadowWord(u64);
 
 /// A block's logical time, which advances when its threads synchronise.
-pub(super) type Time = u32;
+pub(super) type Epoch = u32;
 /// An instruction's number among those that a kernel can reach.
 pub(super) type Site = u32;
 
 const LANE_SHIFT: u32 = 4;
 const SITE_SHIFT: u32 = LANE_SHIFT + 10;
 
-/// What an access does, and with whom it can coexist.
+/// Whether an access writes, and at what scope it is atomic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sort(u8);
+pub(super) struct AccessKind(u8);
 
-impl Sort {
+impl AccessKind {
     /// Zero for a weak access, else how far it is atomic.
     const STRENGTH: u8 = 3;
     const IN_BLOCK: u8 = 1;
     const IN_GRID: u8 = 2;
     const WRITES: u8 = 4;
-    /// On a weak store: it stands for more than the value now in memory, so a store of that value
-    /// conflicts with it. On a strong write: a strong read has observed it.
+    /// This bit has two meanings. Two weak stores of the same value are not reported as a race; on
+    /// a weak store, the mark withdraws that excuse, because the word now also stands for a read or
+    /// for a store of another value. On a strong write, the mark says that a strong read has
+    /// observed it.
     const MARK: u8 = 8;
 
     pub(super) fn new(access: &Access, writes: bool, is_shared: bool) -> Self {
@@ -59,7 +63,7 @@ impl Sort {
         self.0 & !Self::MARK == Self::WRITES
     }
 
-    /// Whether it is a weak store that another of the same value does not conflict with.
+    /// Whether it is an unmarked weak store, which does not race with a store of the same value.
     #[inline(always)]
     pub(super) fn is_repeatable(self) -> bool {
         self.0 == Self::WRITES
@@ -97,12 +101,12 @@ impl Sort {
     }
 }
 
-impl Stamp {
+impl ShadowWord {
     pub(super) const NONE: Self = Self(0);
 
     #[inline(always)]
-    pub(super) fn sort(self) -> Sort {
-        Sort(self.0 as u8 & 15)
+    pub(super) fn kind(self) -> AccessKind {
+        AccessKind(self.0 as u8 & 15)
     }
 
     #[inline(always)]
@@ -118,64 +122,71 @@ impl Stamp {
 
     #[inline(always)]
     pub(super) fn marked(self) -> Self {
-        Self(self.0 | u64::from(Sort::MARK))
+        Self(self.0 | u64::from(AccessKind::MARK))
     }
 }
 
-/// How a launch divides the upper bits of its stamps. Time gets what sites and blocks leave.
+/// How a launch divides the upper bits of its shadow words. The epoch gets the bits that the site
+/// and the block do not need.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
-    time_shift: u32,
+pub(super) struct ShadowLayout {
+    epoch_shift: u32,
     block_shift: u32,
 }
 
-impl Layout {
-    /// `None` if that leaves time too few bits.
+impl ShadowLayout {
+    /// Returns `None` if fewer than two bits are left for the epoch.
     pub(super) fn new(sites: Site, blocks: u64) -> Option<Self> {
-        let time_shift = SITE_SHIFT + sites.next_power_of_two().ilog2();
+        let epoch_shift = SITE_SHIFT + sites.next_power_of_two().ilog2();
         let block_shift = 64 - blocks.max(2).next_power_of_two().ilog2();
-        (block_shift >= time_shift + 2).then(|| Self {
-            time_shift,
-            block_shift: block_shift.min(time_shift + Time::BITS - 1),
+        (block_shift >= epoch_shift + 2).then(|| Self {
+            epoch_shift,
+            block_shift: block_shift.min(epoch_shift + Epoch::BITS - 1),
         })
     }
 
-    /// The latest time that a stamp can hold.
+    /// The latest epoch that a shadow word can hold.
     #[inline(always)]
-    pub(super) fn last_time(self) -> Time {
-        (1 << (self.block_shift - self.time_shift)) - 1
+    pub(super) fn last_epoch(self) -> Epoch {
+        (1 << (self.block_shift - self.epoch_shift)) - 1
     }
 
-    /// A stamp for lane 0.
+    /// Builds the shadow word of lane 0. [`ShadowWord::plus_lanes`] gives those of the other lanes.
     #[inline(always)]
-    pub(super) fn stamp(self, block: u64, time: Time, site: Site, sort: Sort) -> Stamp {
-        let when = block << self.block_shift | u64::from(time) << self.time_shift;
-        Stamp(when | u64::from(site) << SITE_SHIFT | u64::from(sort.0))
-    }
-
-    #[inline(always)]
-    pub(super) fn block(self, stamp: Stamp) -> u64 {
-        stamp.0 >> self.block_shift
-    }
-
-    #[inline(always)]
-    pub(super) fn time(self, stamp: Stamp) -> Time {
-        (stamp.0 >> self.time_shift) as Time & self.last_time()
-    }
-
-    pub(super) fn site(self, stamp: Stamp) -> Site {
-        ((stamp.0 & ((1 << self.time_shift) - 1)) >> SITE_SHIFT) as Site
+    pub(super) fn shadow(
+        self,
+        block: u64,
+        epoch: Epoch,
+        site: Site,
+        kind: AccessKind,
+    ) -> ShadowWord {
+        let when = block << self.block_shift | u64::from(epoch) << self.epoch_shift;
+        ShadowWord(when | u64::from(site) << SITE_SHIFT | u64::from(kind.0))
     }
 
     #[inline(always)]
-    pub(super) fn same_block(self, a: Stamp, b: Stamp) -> bool {
+    pub(super) fn block(self, shadow: ShadowWord) -> u64 {
+        shadow.0 >> self.block_shift
+    }
+
+    #[inline(always)]
+    pub(super) fn epoch(self, shadow: ShadowWord) -> Epoch {
+        (shadow.0 >> self.epoch_shift) as Epoch & self.last_epoch()
+    }
+
+    pub(super) fn site(self, shadow: ShadowWord) -> Site {
+        ((shadow.0 & ((1 << self.epoch_shift) - 1)) >> SITE_SHIFT) as Site
+    }
+
+    #[inline(always)]
+    pub(super) fn same_block(self, a: ShadowWord, b: ShadowWord) -> bool {
         (a.0 ^ b.0) >> self.block_shift == 0
     }
 
     /// Whether one thread made both between the same two synchronisations, so that whatever is
     /// ordered after one is ordered after the other.
     #[inline(always)]
-    pub(super) fn same_moment(self, a: Stamp, b: Stamp) -> bool {
-        (a.0 ^ b.0) & (!0 << self.time_shift | 1023 << LANE_SHIFT) == 0
+    pub(super) fn same_thread_and_epoch(self, a: ShadowWord, b: ShadowWord) -> bool {
+        (a.0 ^ b.0) & (!0 << self.epoch_shift | 1023 << LANE_SHIFT) == 0
     }
 }

@@ -1,0 +1,135 @@
+//! Turns a pair of conflicting accesses into a report, with advice on how to order them.
+
+use super::Conflict;
+use crate::check::findings::{Category, ExampleRank, FindingKey, Findings};
+use crate::check::shadow_word::{ShadowLayout, ShadowWord, Site};
+use crate::check::sites::Sites;
+use crate::exec::{Block, Segment, WARP};
+use crate::ir::{Op, Order};
+use crate::{OtherAccess, Report, ReportKind};
+
+/// Describes the races that one block has found.
+pub(in crate::check) struct RaceReporter<'a> {
+    pub block: &'a Block<'a>,
+    pub layout: ShadowLayout,
+    pub sites: &'a Sites,
+    pub findings: &'a Findings,
+}
+
+impl RaceReporter<'_> {
+    #[cold]
+    pub(in crate::check) fn report(&self, segment: &Segment, conflict: Conflict) {
+        let program = self.block.grid.program;
+        let layout = self.layout;
+        let thread = |shadow: ShadowWord| (layout.block(shadow), shadow.lane());
+        let line = |shadow: ShadowWord| self.sites.line(program, layout.site(shadow));
+        // Which of the two ran first is an accident, so a write leads.
+        let mut pair = [conflict.earlier, conflict.later];
+        let [first, second] =
+            pair.map(|shadow| (!shadow.kind().writes(), line(shadow), thread(shadow)));
+        if second < first {
+            pair.reverse();
+        }
+        let offset = conflict.address - segment.start;
+        let key = FindingKey {
+            category: Category::Race,
+            lines: pair.map(line),
+        };
+        let rank = ExampleRank {
+            offset,
+            threads: pair.map(thread),
+        };
+        self.findings.add(key, rank, || {
+            let [own, other] = pair.map(|shadow| self.describe_access(shadow));
+            let article = match &other.description {
+                same if *same == own.description => "another",
+                eight if eight.starts_with('8') => "an",
+                _ => "a",
+            };
+            let message = format!(
+                "{} at offset {offset} of {} races with {article} {}",
+                own.description,
+                self.block.describe(segment),
+                other.description
+            );
+            Report {
+                kernel: Some(self.block.grid.info.name.clone()),
+                block: Some(own.block),
+                thread: Some(own.thread),
+                location: Some(own.location),
+                place: Some(segment.place(self.block.describe(segment), conflict.address)),
+                other: Some(other),
+                notes: vec![format!("help: {}", self.advise(pair[0], pair[1]))],
+                ..Report::new(ReportKind::Race, message)
+            }
+        });
+    }
+
+    fn describe_access(&self, shadow: ShadowWord) -> OtherAccess {
+        let program = self.block.grid.program;
+        let site = self.layout.site(shadow);
+        let description = match &self.sites.instruction(program, site).op {
+            Op::Store(access) if self.is_async(site) => {
+                format!("{}-byte asynchronous copy", access.size)
+            }
+            Op::Load(access) | Op::Store(access) => {
+                let verb = if shadow.kind().writes() {
+                    "write"
+                } else {
+                    "read"
+                };
+                let atomic = if access.order == Order::Weak {
+                    ""
+                } else {
+                    "atomic "
+                };
+                format!("{}-byte {atomic}{verb}", access.size)
+            }
+            Op::Atomic(access, _) => format!("{}-byte atomic update", access.size),
+            _ => unreachable!("only accesses are stamped"),
+        };
+        let (index, thread) = self
+            .block
+            .grid
+            .locate(self.layout.block(shadow), shadow.lane());
+        OtherAccess {
+            description,
+            block: index,
+            thread,
+            location: self.sites.location(program, site),
+        }
+    }
+
+    fn is_async(&self, site: Site) -> bool {
+        let instruction = self.sites.instruction(self.block.grid.program, site);
+        instruction.origin.role.is_async && matches!(instruction.op, Op::Store(_))
+    }
+
+    fn advise(&self, a: ShadowWord, b: ShadowWord) -> &'static str {
+        let is_async = |shadow: ShadowWord| self.is_async(self.layout.site(shadow));
+        let locate = |shadow: ShadowWord| {
+            self.block
+                .grid
+                .locate(self.layout.block(shadow), shadow.lane())
+        };
+        let warp_of = |shadow: ShadowWord| {
+            let [x, y, z] = locate(shadow).1;
+            let [width, height, _] = self.block.grid.launch.block;
+            ((z * height + y) * width + x) as usize / WARP
+        };
+        if is_async(a) || is_async(b) {
+            "a copy may write at any time until its thread waits for it; \
+             other threads need a barrier after that wait, and before the next copy"
+        } else if a.kind().is_strong() && b.kind().is_strong() {
+            "an atomic with the scope of a block is not atomic to other blocks"
+        } else if locate(a).0 != locate(b).0 {
+            "blocks run in any order; make both accesses atomic, or order them through a flag \
+             with a device-wide release (a fence before it) and acquire (a fence after it)"
+        } else if warp_of(a) == warp_of(b) {
+            "the lanes of a warp do not run in lockstep; \
+             put a warp barrier (__syncwarp, warp_sync) between the accesses, or make both atomic"
+        } else {
+            "put a barrier (__syncthreads, bar_sync) between the accesses, or make both atomic"
+        }
+    }
+}
