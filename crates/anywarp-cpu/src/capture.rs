@@ -4,18 +4,16 @@ use std::cell::Cell;
 
 use anywarp_sys::{CaptureMode, Context, Graph, GraphEdgeData, GraphNode, Status, Stream};
 
-use crate::driver::{Driver, Thread};
-use crate::graph::Operation;
-use crate::stream::{CapturePoint, Target};
+use crate::graph::{GraphEditor, Operation};
+use crate::registry::Registry;
+use crate::stream::{CaptureId, CapturePoint, Streams, Target};
+use crate::thread_id::Thread;
 use crate::{Result, require};
 
 thread_local! {
     /// Whose captures forbid this thread's unsafe calls.
     pub(crate) static THREAD_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::GLOBAL) };
 }
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct CaptureId(pub(crate) usize);
 
 pub(crate) struct Capture {
     pub(crate) context: Context,
@@ -34,13 +32,14 @@ pub(crate) struct Capture {
     thread: Thread,
 }
 
-impl Driver {
-    pub(crate) fn is_capturing(&self, target: Target) -> bool {
-        self.streams
-            .get(target.stream)
-            .is_ok_and(|stream| stream.capture.is_some())
-    }
+/// Borrows the parts of the driver that capturing changes.
+pub(crate) struct Recorder<'a> {
+    pub(crate) captures: &'a mut Registry<CaptureId, Capture>,
+    pub(crate) streams: &'a mut Streams,
+    pub(crate) editor: GraphEditor<'a>,
+}
 
+impl Recorder<'_> {
     /// Starts to capture, into a new graph or after some nodes of the given one.
     pub(crate) fn begin_capture(
         &mut self,
@@ -50,10 +49,11 @@ impl Driver {
     ) -> Result {
         crate::valid(mode.0 <= CaptureMode::RELAXED.0)?;
         require(!target.is_legacy, Status::STREAM_CAPTURE_UNSUPPORTED)?;
-        require(!self.is_capturing(target), Status::ILLEGAL_STATE)?;
+        require(!self.streams.is_capturing(target), Status::ILLEGAL_STATE)?;
         let owns_graph = into.is_none();
-        let (graph, after) = into.unwrap_or_else(|| (self.create_graph(target.context), vec![]));
-        self.check_members(graph, &after)?;
+        let (graph, after) =
+            into.unwrap_or_else(|| (self.editor.graphs.create_graph(target.context), vec![]));
+        self.editor.graphs.check_members(graph, &after)?;
         let capture = self.captures.add(Capture {
             context: target.context,
             origin: target.stream,
@@ -92,7 +92,7 @@ impl Driver {
 
     /// Whether another stream ends at a node that the origin, ending at `ends`, does not follow.
     fn has_unjoined_work(&self, capture: &Capture, ends: &[GraphNode]) -> bool {
-        let joined = std::cell::LazyCell::new(|| self.ancestors(ends));
+        let joined = std::cell::LazyCell::new(|| self.editor.graphs.ancestors(ends));
         let others = capture
             .streams
             .iter()
@@ -108,9 +108,15 @@ impl Driver {
             return;
         };
         if capture.owns_graph {
-            self.remove_graph(capture.graph);
+            self.editor.remove_graph(capture.graph);
         } else {
-            self.remove_nodes(capture.graph, &capture.nodes);
+            self.editor.remove_nodes(capture.graph, &capture.nodes);
+        }
+    }
+
+    pub(crate) fn abandon_captures_in(&mut self, context: Context) {
+        for capture in self.captures.select(|capture| capture.context == context) {
+            self.abandon_capture(capture);
         }
     }
 
@@ -136,7 +142,9 @@ impl Driver {
     /// Adds a node where a capturing stream stands, and moves the stream on to it.
     pub(crate) fn capture_node(&mut self, target: Target, operation: Operation) -> Result {
         let CapturePoint { capture, after } = self.capture_point(target)?.clone();
-        let node = self.add_node(self.captures.get(capture)?.graph, &after, operation)?;
+        let node = self
+            .editor
+            .add_node(self.captures.get(capture)?.graph, &after, operation)?;
         self.captures.get_mut(capture)?.nodes.push(node);
         self.capture_point(target)?.after = vec![node];
         Ok(())
@@ -149,7 +157,7 @@ impl Driver {
         if target.is_legacy {
             return Err(self.invalidate_capture(id, Status::STREAM_CAPTURE_IMPLICIT));
         }
-        if !self.is_capturing(target) {
+        if !self.streams.is_capturing(target) {
             self.captures.get_mut(id)?.streams.push(target.stream);
             self.streams.get_mut(target.stream)?.capture = Some(event);
             return Ok(());
@@ -180,7 +188,7 @@ impl Driver {
     /// For a call that cannot be captured.
     pub(crate) fn forbid_if_capturing(&mut self, target: Target) -> Result {
         self.check_legacy_use(target)?;
-        if !self.is_capturing(target) {
+        if !self.streams.is_capturing(target) {
             return Ok(());
         }
         let id = self.capture_point(target)?.capture;
@@ -213,12 +221,13 @@ impl Driver {
     ///
     /// A global capture on an independent device binds other threads only on that device.
     pub(crate) fn forbid_unsafe_call(&mut self, context: Context) -> Result {
-        let (own_mode, thread) = (THREAD_MODE.get(), Thread::current());
+        let own_mode = THREAD_MODE.get();
+        let thread = Thread::current();
         if own_mode == CaptureMode::RELAXED {
             return Ok(());
         }
         let is_listed = |context| {
-            let state = self.contexts.get(context);
+            let state = self.editor.allocator.contexts.get(context);
             state.is_ok_and(|state| !crate::device::is_independent(state.device))
         };
         let spoilt = self.captures.select(|capture| {
@@ -236,16 +245,5 @@ impl Driver {
             self.invalidate_capture(id, error);
         }
         require(captures.is_empty(), error)
-    }
-}
-
-impl CapturePoint {
-    /// Adds to the nodes that the next one will follow.
-    pub(crate) fn extend(&mut self, nodes: &[GraphNode]) {
-        for node in nodes {
-            if !self.after.contains(node) {
-                self.after.push(*node);
-            }
-        }
     }
 }

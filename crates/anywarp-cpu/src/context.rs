@@ -4,14 +4,15 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anywarp_sys::{Context, Device, Status, Stream};
+use anywarp_sys::{Context, Device, GreenContext, Status, Stream};
 use anywarp_vm::{Heap, Memory, Report, ReportKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::device::is_independent;
-use crate::driver::{Driver, Locked, Thread};
-use crate::schedule::{self, Mark, Origin};
-use crate::stream::StreamState;
+use crate::green::GreenState;
+use crate::registry::Registry;
+use crate::sync_point::Mark;
+use crate::thread_id::Thread;
 use crate::{Result, Settings, require, tell};
 
 thread_local! {
@@ -47,6 +48,33 @@ pub(crate) struct ContextState {
 }
 
 impl ContextState {
+    pub(crate) fn new(
+        device: Device,
+        settings: Settings,
+        flags: u32,
+        legacy_stream: Stream,
+    ) -> Self {
+        Self {
+            device,
+            settings,
+            flags,
+            limits: DEFAULT_LIMITS,
+            cache_config: 0,
+            shared_config: 1,
+            memory: Memory::default(),
+            heap: Arc::new(Heap::new(DEFAULT_LIMITS[2])),
+            peers: FxHashSet::default(),
+            legacy_stream,
+            streams_created: 0,
+            per_thread_streams: FxHashMap::default(),
+            blocking_tails: FxHashMap::default(),
+            cancel: Arc::default(),
+            fault: None,
+            reports: Vec::new(),
+            reports_seen: true,
+        }
+    }
+
     /// Makes an error sticky. Only the first counts: what follows is its consequence.
     pub(crate) fn fail(&mut self, status: Status) {
         self.fault.get_or_insert(status);
@@ -86,130 +114,132 @@ impl ContextState {
     }
 }
 
-impl Driver {
-    pub(crate) fn current_context(&self) -> Result<Context> {
+/// Every live context, and which of them each thread has pushed.
+pub(crate) struct Contexts {
+    regular: Registry<Context, ContextState>,
+    greens: Registry<GreenContext, GreenState>,
+    /// For each thread, the contexts that lie under its current one.
+    stacks: FxHashMap<Thread, Vec<Context>>,
+}
+
+impl Contexts {
+    pub(crate) fn new() -> Self {
+        Self {
+            regular: Registry::new(Context, Status::INVALID_CONTEXT),
+            greens: Registry::new(GreenContext, Status::INVALID_CONTEXT),
+            stacks: FxHashMap::default(),
+        }
+    }
+
+    /// A handle for a context that [`insert`](Self::insert) will bring.
+    pub(crate) fn reserve(&self) -> Context {
+        self.regular.reserve()
+    }
+
+    pub(crate) fn insert(&mut self, context: Context, state: ContextState) {
+        self.regular.insert(context, state);
+    }
+
+    pub(crate) fn get(&self, context: Context) -> Result<&ContextState> {
+        self.regular.get(context)
+    }
+
+    pub(crate) fn get_mut(&mut self, context: Context) -> Result<&mut ContextState> {
+        self.regular.get_mut(context)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Context, &ContextState)> {
+        self.regular.iter()
+    }
+
+    /// Removes a context, ends other contexts' peer access to it, and prints any findings that
+    /// nobody has read.
+    pub(crate) fn remove(&mut self, context: Context) -> Result<ContextState> {
+        for other in self.regular.values_mut() {
+            other.peers.remove(&context);
+        }
+        let mut state = self.regular.remove(context)?;
+        state.print_unseen_reports();
+        Ok(state)
+    }
+
+    pub(crate) fn add_green(&mut self, state: GreenState) -> GreenContext {
+        self.greens.add(state)
+    }
+
+    pub(crate) fn green(&self, green: GreenContext) -> Result<&GreenState> {
+        self.greens.get(green)
+    }
+
+    pub(crate) fn remove_green(&mut self, green: GreenContext) -> Result<GreenState> {
+        self.greens.remove(green)
+    }
+
+    pub(crate) fn remove_greens_of(&mut self, primary: Context) {
+        self.greens.retain(|green| green.primary != primary);
+    }
+
+    /// The live green context that `context` was converted from, if it was.
+    pub(crate) fn green_behind(&self, context: Context) -> Option<GreenContext> {
+        Some(GreenContext(context.0)).filter(|&green| self.greens.get(green).is_ok())
+    }
+
+    /// The primary context behind a converted green context. Any other handle is left as it is.
+    pub(crate) fn regular(&self, context: Context) -> Context {
+        let green = self.greens.get(GreenContext(context.0));
+        green.map_or(context, |green| green.primary)
+    }
+
+    /// The regular context that is current on this thread. It may be null, or destroyed.
+    pub(crate) fn current_regular(&self) -> Context {
+        self.regular(CURRENT.get())
+    }
+
+    /// The regular context that is current on this thread, which must be alive.
+    pub(crate) fn current(&self) -> Result<Context> {
         let context = self.current_regular();
         require(!context.is_null(), Status::INVALID_CONTEXT)?;
-        require(
-            self.contexts.get(context).is_ok(),
-            Status::CONTEXT_IS_DESTROYED,
-        )?;
+        require(self.get(context).is_ok(), Status::CONTEXT_IS_DESTROYED)?;
         Ok(context)
     }
 
     /// `context`, or the current one if that is null.
-    pub(crate) fn context_or_current(&self, context: Context) -> Result<Context> {
+    pub(crate) fn or_current(&self, context: Context) -> Result<Context> {
         if context.is_null() {
-            return self.current_context();
+            return self.current();
         }
         let context = self.regular(context);
-        self.contexts.get(context).map(|_| context)
+        self.get(context).map(|_| context)
     }
 
     /// Gives the context's sticky error, if it has one.
     pub(crate) fn check_health(&self, context: Context) -> Result {
-        self.contexts.get(context)?.fault.map_or(Ok(()), Err)
+        self.get(context)?.fault.map_or(Ok(()), Err)
     }
 
     /// Gives the current context's sticky error, if there is such a context and such an error.
     pub(crate) fn current_fault(&self) -> Result {
-        self.current_context()
+        self.current()
             .map_or(Ok(()), |context| self.check_health(context))
     }
 
-    pub(crate) fn push_context(&mut self, context: Context) {
+    pub(crate) fn push(&mut self, context: Context) {
         let below = CURRENT.replace(context);
         if !below.is_null() {
-            self.context_stacks
+            self.stacks
                 .entry(Thread::current())
                 .or_default()
                 .push(below);
         }
     }
 
-    pub(crate) fn pop_context(&mut self) -> Context {
+    pub(crate) fn pop(&mut self) -> Context {
         let thread = Thread::current();
-        let mut stack = self.context_stacks.remove(&thread).unwrap_or_default();
+        let mut stack = self.stacks.remove(&thread).unwrap_or_default();
         let popped = CURRENT.replace(stack.pop().unwrap_or_default());
         if !stack.is_empty() {
-            self.context_stacks.insert(thread, stack);
+            self.stacks.insert(thread, stack);
         }
         popped
     }
-
-    pub(crate) fn open_context(
-        &mut self,
-        context: Context,
-        device: Device,
-        settings: Settings,
-        flags: u32,
-    ) {
-        let state = ContextState {
-            device,
-            settings,
-            flags,
-            limits: DEFAULT_LIMITS,
-            cache_config: 0,
-            shared_config: 1,
-            memory: Memory::default(),
-            heap: Arc::new(Heap::new(DEFAULT_LIMITS[2])),
-            peers: FxHashSet::default(),
-            legacy_stream: self
-                .streams
-                .add(StreamState::new(context, Origin::DefaultStream, 0, 0)),
-            streams_created: 0,
-            per_thread_streams: FxHashMap::default(),
-            blocking_tails: FxHashMap::default(),
-            cancel: Arc::default(),
-            fault: None,
-            reports: Vec::new(),
-            reports_seen: true,
-        };
-        self.contexts.insert(context, state);
-        self.scheduler.open(context, settings.seed);
-        self.refresh_visibility(context);
-    }
-
-    fn remove_context(&mut self, context: Context) -> Result {
-        for capture in self.captures.select(|capture| capture.context == context) {
-            self.abandon_capture(capture);
-        }
-        for module in self.modules.select(|module| module.context == context) {
-            self.unload_module(module)?;
-        }
-        for library in self.libraries.values_mut() {
-            library.modules.remove(&context);
-        }
-        self.release_where(|allocation| allocation.owner() == Some(context));
-        self.streams.retain(|stream| stream.context != context);
-        self.events.retain(|event| event.context != context);
-        for other in self.contexts.values_mut() {
-            other.peers.remove(&context);
-        }
-        let mut state = self.contexts.remove(context)?;
-        state.print_unseen_reports();
-        if let Some(device) = self.device_with_primary(context) {
-            self.device_mut(device)?.primary.fault = state.fault;
-            if is_independent(device) {
-                self.remove_device(device, context);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Finishes a context's work, then frees all it holds.
-pub(crate) fn close(mut driver: Locked, context: Context) -> Result {
-    // Other threads can queue more while we wait.
-    while !driver.scheduler.is_idle(context) {
-        schedule::wait_for_context(&mut driver, context)?;
-    }
-    let workers = driver.scheduler.close(context);
-    let removed = driver.remove_context(context);
-    drop(driver);
-    for worker in workers {
-        // A worker catches its tasks' panics, so there is none to pass on.
-        let _ = worker.join();
-    }
-    removed
 }

@@ -1,9 +1,9 @@
 //! Devices: those that `cuInit` lists, and the independent ones that Rust callers create.
 
 use anywarp_sys::{Context, Device, MemPool, Status};
+use rustc_hash::FxHashMap;
 
-use crate::driver::Driver;
-use crate::memory::{Budget, Exclusions, Pool};
+use crate::host_memory::{Budget, Exclusions};
 use crate::{Result, Settings};
 
 /// Independent devices are numbered from here, well clear of the listed ones.
@@ -37,80 +37,64 @@ pub fn is_independent(device: Device) -> bool {
     device >= FIRST_INDEPENDENT
 }
 
-impl Driver {
-    pub(crate) fn device(&self, device: Device) -> Result<&DeviceState> {
+/// Every device, by number.
+#[derive(Default)]
+pub(crate) struct Devices {
+    devices: FxHashMap<Device, DeviceState>,
+    /// How many devices `cuInit` made.
+    listed: u32,
+    /// How many devices `create_device` has made, including those that are gone.
+    independent: u32,
+}
+
+impl Devices {
+    pub(crate) fn listed_count(&self) -> u32 {
+        self.listed
+    }
+
+    /// Whether `cuInit` or `create_device` has succeeded.
+    pub(crate) fn is_initialised(&self) -> bool {
+        self.listed + self.independent > 0
+    }
+
+    /// The number for the next independent device.
+    pub(crate) fn next_independent(&self) -> Device {
+        FIRST_INDEPENDENT + self.independent as Device
+    }
+
+    pub(crate) fn insert(&mut self, device: Device, state: DeviceState) -> &mut DeviceState {
+        if is_independent(device) {
+            self.independent += 1;
+        } else {
+            self.listed += 1;
+        }
+        self.devices.entry(device).or_insert(state)
+    }
+
+    pub(crate) fn remove(&mut self, device: Device) {
+        self.devices.remove(&device);
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Device, &DeviceState)> {
+        self.devices.iter()
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut DeviceState> {
+        self.devices.values_mut()
+    }
+
+    pub(crate) fn get(&self, device: Device) -> Result<&DeviceState> {
         self.devices.get(&device).ok_or(Status::INVALID_DEVICE)
     }
 
-    pub(crate) fn device_mut(&mut self, device: Device) -> Result<&mut DeviceState> {
+    pub(crate) fn get_mut(&mut self, device: Device) -> Result<&mut DeviceState> {
         self.devices.get_mut(&device).ok_or(Status::INVALID_DEVICE)
     }
 
-    pub(crate) fn device_with_primary(&self, context: Context) -> Option<Device> {
+    pub(crate) fn with_primary(&self, context: Context) -> Option<Device> {
         let mut devices = self.devices.iter();
         devices
             .find(|(_, state)| state.primary.handle == context)
             .map(|(&device, _)| device)
-    }
-
-    /// Takes a count on a device's primary context, and activates that if need be.
-    pub(crate) fn retain_primary(&mut self, device: Device) -> Result<Context> {
-        let state = self.device_mut(device)?;
-        state.primary.fault.map_or(Ok(()), Err)?;
-        state.primary.retains += 1;
-        let Primary { handle, flags, .. } = state.primary;
-        let settings = state.settings;
-        if self.contexts.get(handle).is_err() {
-            self.open_context(handle, device, settings, flags);
-        }
-        Ok(handle)
-    }
-
-    pub(crate) fn add_device(
-        &mut self,
-        device: Device,
-        physical: Device,
-        settings: Settings,
-    ) -> &mut Primary {
-        let pool = self.pools.add(Pool::new(Some(device), 0));
-        let state = DeviceState {
-            settings,
-            physical,
-            primary: Primary {
-                handle: self.contexts.reserve(),
-                ..Primary::default()
-            },
-            default_pool: pool,
-            current_pool: pool,
-            memory: Budget::new(settings.memory),
-            exclusions: Exclusions::default(),
-        };
-        &mut self.devices.entry(device).or_insert(state).primary
-    }
-
-    pub(crate) fn create_independent_device(&mut self, settings: Settings) -> (Device, Context) {
-        let device = FIRST_INDEPENDENT + self.independent_devices as Device;
-        self.independent_devices += 1;
-        let primary = self.add_device(device, device, settings);
-        primary.retains = 1;
-        let context = primary.handle;
-        self.open_context(context, device, settings, 0);
-        (device, context)
-    }
-
-    /// Forgets an independent device whose context has been closed, and what was made on it.
-    pub(crate) fn remove_device(&mut self, device: Device, context: Context) {
-        for graph in self.graphs.select(|graph| graph.creator == context) {
-            self.remove_graph(graph);
-        }
-        self.executables
-            .retain(|executable| executable.creator != context);
-        self.release_where(|allocation| allocation.device == device);
-        self.pools.retain(|pool| pool.device != Some(device));
-        self.greens.retain(|green| green.primary != context);
-        self.partitions
-            .retain(|partition| partition.device != device);
-        self.virtual_memory.forget_device(device);
-        self.devices.remove(&device);
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::abi::{FromAbi, guard};
 use crate::api;
+use crate::symbol::Symbol;
 pub use crate::unserved::refuse;
 
 macro_rules! entry_points {
@@ -60,21 +61,6 @@ macro_rules! entry_points {
 }
 
 for_each_driver_call!(entry_points);
-
-/// An exported name.
-#[derive(Clone, Copy)]
-pub(crate) struct Symbol {
-    pub(crate) name: &'static str,
-    /// The CUDA version that introduced it.
-    pub(crate) since: c_int,
-    pub(crate) address: *const c_void,
-    pub(crate) per_thread: *const c_void,
-}
-
-// SAFETY: its pointers are to code.
-unsafe impl Send for Symbol {}
-// SAFETY: its pointers are to code.
-unsafe impl Sync for Symbol {}
 
 /// The symbols that are versions of `base_name`, in no order.
 pub(crate) fn versions(base_name: &str) -> &'static [Symbol] {

@@ -106,7 +106,8 @@ pub(crate) fn check_target(module: &anywarp_vm::Module, arch: Arch) -> Result<()
     if target.sm == arch.sm() || (target.sm < arch.sm() && !target.specific) {
         return Ok(());
     }
-    let (sm, suffix) = (target.sm, if target.specific { "a" } else { "" });
+    let sm = target.sm;
+    let suffix = if target.specific { "a" } else { "" };
     let log = format!(
         "the module's .target is sm_{sm}{suffix}, but the device is {arch} (ANYWARP_CPU_ARCH)"
     );

@@ -93,7 +93,9 @@ fn items(mut text: &str) -> Vec<Item<'_>> {
 
 fn first_item(text: &str) -> Item<'_> {
     let mut item = Item::default();
-    let (mut depth, mut is_function, mut has_initialiser) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut is_function = false;
+    let mut has_initialiser = false;
     for token in tokens(text) {
         item.text = &text[..item.text.len() + token.len()];
         if item.directive.is_empty() && !is_blank(token) {

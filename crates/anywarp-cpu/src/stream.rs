@@ -9,10 +9,11 @@ use anywarp_sys::{
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::capture::CaptureId;
-use crate::driver::{Driver, Locked, Thread};
-use crate::graph::Operation;
-use crate::schedule::{self, Mark, Origin};
+use crate::context::Contexts;
+use crate::registry::Registry;
+use crate::schedule::Scheduler;
+use crate::sync_point::{Mark, Origin};
+use crate::thread_id::Thread;
 use crate::work::Work;
 use crate::{Result, require};
 
@@ -27,6 +28,9 @@ pub(crate) fn with_per_thread_default(call: impl FnOnce() -> Status) -> Status {
     DEFAULT_STREAM.set(before);
     status
 }
+
+pub(crate) type Streams = Registry<Stream, StreamState>;
+pub(crate) type Events = Registry<Event, EventState>;
 
 pub(crate) struct StreamState {
     pub(crate) context: Context,
@@ -69,6 +73,21 @@ pub(crate) struct CapturePoint {
     pub(crate) after: Vec<GraphNode>,
 }
 
+impl CapturePoint {
+    /// Adds to the nodes that the next one will follow.
+    pub(crate) fn extend(&mut self, nodes: &[GraphNode]) {
+        for node in nodes {
+            if !self.after.contains(node) {
+                self.after.push(*node);
+            }
+        }
+    }
+}
+
+/// Names a capture that is in progress.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CaptureId(pub(crate) usize);
+
 pub(crate) struct EventState {
     pub(crate) context: Context,
     pub(crate) flags: u32,
@@ -91,7 +110,21 @@ pub(crate) struct Target {
     pub(crate) is_legacy: bool,
 }
 
-impl Driver {
+impl Streams {
+    pub(crate) fn is_capturing(&self, target: Target) -> bool {
+        self.get(target.stream)
+            .is_ok_and(|stream| stream.capture.is_some())
+    }
+}
+
+/// Borrows the parts of the driver that putting work on a stream changes.
+pub(crate) struct Submitter<'a> {
+    pub(crate) streams: &'a mut Streams,
+    pub(crate) contexts: &'a mut Contexts,
+    pub(crate) scheduler: &'a mut Scheduler,
+}
+
+impl Submitter<'_> {
     /// Makes a stream in a context, which may be a converted green one.
     pub(crate) fn create_stream(
         &mut self,
@@ -99,34 +132,16 @@ impl Driver {
         flags: u32,
         priority: i32,
     ) -> Result<Stream> {
-        let context = self.regular(owner);
-        self.check_health(context)?;
+        let context = self.contexts.regular(owner);
+        self.contexts.check_health(context)?;
         let created = &mut self.contexts.get_mut(context)?.streams_created;
         *created += 1;
         let origin = Origin::Stream(*created);
         let state = StreamState {
-            green: self.green_behind(owner),
+            green: self.contexts.green_behind(owner),
             ..StreamState::new(context, origin, flags, priority.clamp(GREATEST_PRIORITY, 0))
         };
         Ok(self.streams.add(state))
-    }
-
-    /// Locks the driver and resolves a stream, whose context must be healthy.
-    pub(crate) fn lock_stream(stream: Stream) -> Result<(Locked, Target)> {
-        let mut driver = Self::lock()?;
-        let target = driver.target(stream)?;
-        driver.check_health(target.context)?;
-        Ok((driver, target))
-    }
-
-    /// Like [`lock_stream`](Self::lock_stream), for a call that will add to the stream.
-    pub(crate) fn lock_to_enqueue(stream: Stream) -> Result<(Locked, Target)> {
-        schedule::check_not_in_host_function()?;
-        let (mut driver, target) = Self::lock_stream(stream)?;
-        driver.check_legacy_use(target)?;
-        let tail = driver.streams.get(target.stream)?.tail.clone();
-        schedule::limit_backlog(&mut driver, target.context, tail)?;
-        Ok((driver, target))
     }
 
     /// Resolves a stream, even of a context that has failed.
@@ -138,7 +153,7 @@ impl Driver {
         };
         if stream != Stream::LEGACY && stream != Stream::PER_THREAD {
             let &StreamState { context, green, .. } = self.streams.get(stream)?;
-            let is_live = green.is_none_or(|green| self.greens.get(green).is_ok());
+            let is_live = green.is_none_or(|green| self.contexts.green(green).is_ok());
             require(is_live, Status::CONTEXT_IS_DESTROYED)?;
             return Ok(Target {
                 stream,
@@ -146,7 +161,7 @@ impl Driver {
                 is_legacy: false,
             });
         }
-        let context = self.current_context()?;
+        let context = self.contexts.current()?;
         let state = self.contexts.get_mut(context)?;
         if stream == Stream::LEGACY {
             return Ok(Target {
@@ -170,15 +185,6 @@ impl Driver {
             context,
             is_legacy: false,
         })
-    }
-
-    /// Adds work to a stream, or to the graph that it is capturing. Only the first gives a mark.
-    pub(crate) fn enqueue(&mut self, target: Target, work: Work) -> Result<Option<Mark>> {
-        if self.is_capturing(target) {
-            self.capture_node(target, Operation::Work(work))?;
-            return Ok(None);
-        }
-        self.append(target, Some(work), None).map(Some)
     }
 
     /// Makes a task the stream's new tail, after the old one and `also_after`.
@@ -212,63 +218,15 @@ impl Driver {
         Ok(mark)
     }
 
-    /// The mark that a query or a synchronisation of the stream is about.
-    pub(crate) fn tail_to_await(&mut self, target: Target) -> Result<Option<Mark>> {
-        self.forbid_if_capturing(target)?;
-        self.forbid_unsafe_call(target.context)?;
-        if target.is_legacy && !self.contexts.get(target.context)?.blocking_tails.is_empty() {
-            return self.append(target, None, None).map(Some);
-        }
-        Ok(self.streams.get(target.stream)?.tail.clone())
-    }
-
-    /// The mark of an event's latest record, which the host is about to ask after.
-    pub(crate) fn record_to_await(&mut self, event: Event) -> Result<Option<Mark>> {
-        let state = self.events.get(event)?;
-        self.check_health(state.context)?;
-        match &state.recorded {
-            Recorded::Never => Ok(None),
-            Recorded::At(mark) => {
-                let mark = mark.clone();
-                self.forbid_unsafe_call(mark.context).map(|()| Some(mark))
-            }
-            Recorded::Captured(point) if self.captures.get(point.capture).is_err() => {
-                Err(Status::INVALID_VALUE)
-            }
-            Recorded::Captured(point) => {
-                Err(self.invalidate_capture(point.capture, Status::CAPTURED_EVENT))
-            }
-        }
-    }
-
-    /// Destroys a stream. Its work still runs, and the legacy stream still waits for that.
-    pub(crate) fn destroy_stream(&mut self, stream: Stream) -> Result {
-        let state = self.streams.remove(stream)?;
-        if let Some(point) = state.capture
-            && self.captures.get(point.capture)?.origin == stream
-        {
-            self.abandon_capture(point.capture);
-        }
+    /// Keeps the legacy stream waiting for the work of a stream that has been destroyed.
+    pub(crate) fn retire_tail(&mut self, context: Context, stream: Stream) -> Result {
         // The tails of all destroyed streams share one entry, so that they do not pile up.
-        let tails = &mut self.contexts.get_mut(state.context)?.blocking_tails;
+        let tails = &mut self.contexts.get_mut(context)?.blocking_tails;
         if let Some(tail) = tails.remove(&stream) {
             let after = tails.get(&Stream::NULL).into_iter().chain([&tail]);
-            let joined = self.scheduler.submit(state.context, None, after)?;
+            let joined = self.scheduler.submit(context, None, after)?;
             tails.insert(Stream::NULL, joined);
         }
         Ok(())
     }
-}
-
-/// Waits for a mark on the caller's behalf, and gives any error that its context then has.
-pub(crate) fn synchronize(driver: &mut Locked, mark: Option<Mark>) -> Result {
-    let Some(mark) = mark else { return Ok(()) };
-    schedule::wait_for(driver, &mark)?;
-    driver.check_health(mark.context)
-}
-
-/// Like [`synchronize`], for all that a context has queued.
-pub(crate) fn synchronize_context(driver: &mut Locked, context: Context) -> Result {
-    schedule::wait_for_context(driver, context)?;
-    driver.check_health(context)
 }

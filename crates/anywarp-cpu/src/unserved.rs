@@ -6,7 +6,7 @@ use std::sync::Once;
 
 use anywarp_sys::Status;
 
-use crate::entry::Symbol;
+use crate::symbol::Symbol;
 
 /// Expands `$expand! { ... }` with the exported name of every entry point that the CPU driver
 /// answers with [`refuse`](crate::entry::refuse).

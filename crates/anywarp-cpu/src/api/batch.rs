@@ -52,7 +52,7 @@ unsafe fn submit_batch(
     let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
     valid(!target.is_legacy)?;
     require(
-        !driver.is_capturing(target),
+        !driver.streams.is_capturing(target),
         Status::STREAM_CAPTURE_UNSUPPORTED,
     )?;
     let mut transfers = Vec::new();

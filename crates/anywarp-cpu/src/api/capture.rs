@@ -8,7 +8,7 @@ const SET_DEPENDENCIES: u32 = 1;
 
 pub(crate) fn stream_begin_capture(stream: Stream, mode: CaptureMode) -> Result {
     let (mut driver, target) = Driver::lock_stream(stream)?;
-    driver.begin_capture(target, mode, None)
+    driver.recorder().begin_capture(target, mode, None)
 }
 
 pub(crate) unsafe fn stream_begin_capture_to_graph(
@@ -22,14 +22,16 @@ pub(crate) unsafe fn stream_begin_capture_to_graph(
     let (mut driver, target) = Driver::lock_stream(stream)?;
     // SAFETY: the caller gives the arrays' length.
     let after = unsafe { check_plain_edges(edges, count).and(array(after, count)) }?;
-    driver.begin_capture(target, mode, Some((graph, after.to_vec())))
+    driver
+        .recorder()
+        .begin_capture(target, mode, Some((graph, after.to_vec())))
 }
 
 pub(crate) fn stream_end_capture(stream: Stream, out: Option<Out<Graph>>) -> Result {
     let mut driver = Driver::lock()?;
-    let target = driver.target(stream)?;
+    let target = driver.submitter().target(stream)?;
     out.set(Graph::NULL)?;
-    out.set(driver.end_capture(target)?)
+    out.set(driver.recorder().end_capture(target)?)
 }
 
 pub(crate) fn stream_is_capturing(stream: Stream, out: Out<CaptureStatus>) -> Result {
@@ -67,7 +69,7 @@ pub(crate) fn stream_get_capture_info_v3(
     let (mut guard, target) = Driver::lock_stream(stream)?;
     let driver = &mut *guard;
     require(
-        driver.captures_blocking(target).is_empty(),
+        driver.recorder().captures_blocking(target).is_empty(),
         Status::STREAM_CAPTURE_IMPLICIT,
     )?;
     let Some(point) = &driver.streams.get(target.stream)?.capture else {
@@ -101,9 +103,12 @@ pub(crate) unsafe fn stream_update_capture_dependencies(
     valid(flags <= SET_DEPENDENCIES)?;
     // SAFETY: the caller gives the array's length. It may be the stream's own, so it is copied.
     let after = unsafe { array(after, count) }?.to_vec();
-    let capture = driver.capture_point(target)?.capture;
-    driver.check_members(driver.captures.get(capture)?.graph, &after)?;
-    let point = driver.capture_point(target)?;
+    let capture = driver.recorder().capture_point(target)?.capture;
+    driver
+        .graphs
+        .check_members(driver.captures.get(capture)?.graph, &after)?;
+    let mut recorder = driver.recorder();
+    let point = recorder.capture_point(target)?;
     if flags == SET_DEPENDENCIES {
         point.after = after;
     } else {

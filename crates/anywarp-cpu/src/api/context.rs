@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anywarp_vm::Heap;
 
 use super::prelude::*;
-use crate::context::{self, CURRENT, ContextState};
+use crate::context::{CURRENT, ContextState};
 use crate::device::is_independent;
-use crate::driver::Locked;
+use crate::driver::{Locked, close_context, synchronize_context};
 use crate::schedule;
-use crate::stream::{GREATEST_PRIORITY, synchronize_context};
+use crate::stream::GREATEST_PRIORITY;
 
 /// The flag that says that host memory can be mapped, which it always can.
 const MAP_HOST: u32 = 0x8;
@@ -29,13 +29,13 @@ pub(crate) fn device_primary_ctx_retain(out: Out<Context>, device: Device) -> Re
 pub(crate) fn device_primary_ctx_release(device: Device) -> Result {
     let mut driver = Driver::lock()?;
     // A wait lets other threads in, and one may retain the context. So the count falls after it.
-    while let primary = &driver.device(device)?.primary
+    while let primary = &driver.devices.get(device)?.primary
         && let (1, context) = (primary.retains, primary.handle)
         && !driver.scheduler.is_idle(context)
     {
         schedule::wait_for_context(&mut driver, context)?;
     }
-    let primary = &mut driver.device_mut(device)?.primary;
+    let primary = &mut driver.devices.get_mut(device)?.primary;
     primary.retains = primary
         .retains
         .checked_sub(1)
@@ -52,16 +52,16 @@ pub(crate) fn device_primary_ctx_reset(device: Device) -> Result {
 }
 
 fn deactivate(driver: Locked, device: Device) -> Result {
-    let context = driver.device(device)?.primary.handle;
+    let context = driver.devices.get(device)?.primary.handle;
     if driver.contexts.get(context).is_err() {
         return Ok(());
     }
-    context::close(driver, context)
+    close_context(driver, context)
 }
 
 pub(crate) fn device_primary_ctx_set_flags(device: Device, flags: u32) -> Result {
     let mut driver = Driver::lock()?;
-    let primary = &mut driver.device_mut(device)?.primary;
+    let primary = &mut driver.devices.get_mut(device)?.primary;
     valid(are_valid(flags))?;
     primary.flags = flags;
     let context = primary.handle;
@@ -77,20 +77,20 @@ pub(crate) fn device_primary_ctx_get_state(
     active: Out<c_int>,
 ) -> Result {
     let driver = Driver::lock()?;
-    let primary = &driver.device(device)?.primary;
+    let primary = &driver.devices.get(device)?.primary;
     flags.set(primary.flags)?;
     active.set(driver.contexts.get(primary.handle).is_ok().into())
 }
 
 pub(crate) fn ctx_create(out: Out<Context>, flags: u32, device: Device) -> Result {
     let mut driver = Driver::lock()?;
-    let state = driver.device(device)?;
+    let state = driver.devices.get(device)?;
     state.primary.fault.map_or(Ok(()), Err)?;
     let settings = state.settings;
     valid(are_valid(flags))?;
     let context = driver.contexts.reserve();
     driver.open_context(context, device, settings, flags);
-    driver.push_context(context);
+    driver.contexts.push(context);
     out.set(context)
 }
 
@@ -126,28 +126,29 @@ pub(crate) fn ctx_destroy(context: Context) -> Result {
     valid(!context.is_null())?;
     let device = driver.contexts.get(context)?.device;
     let is_primary = driver
-        .device(device)
+        .devices
+        .get(device)
         .is_ok_and(|state| state.primary.handle == context);
     require(
         !is_primary || is_independent(device),
         Status::INVALID_CONTEXT,
     )?;
     if CURRENT.get() == context {
-        driver.pop_context();
+        driver.contexts.pop();
     }
-    context::close(driver, context)
+    close_context(driver, context)
 }
 
 pub(crate) fn ctx_push_current(context: Context) -> Result {
     let mut driver = Driver::lock()?;
     valid(!context.is_null())?;
-    driver.contexts.get(driver.regular(context))?;
-    driver.push_context(context);
+    driver.contexts.get(driver.contexts.regular(context))?;
+    driver.contexts.push(context);
     Ok(())
 }
 
 pub(crate) fn ctx_pop_current(out: Option<Out<Context>>) -> Result {
-    let popped = Driver::lock()?.pop_context();
+    let popped = Driver::lock()?.contexts.pop();
     require(!popped.is_null(), Status::INVALID_CONTEXT)?;
     out.set(popped)
 }
@@ -155,13 +156,17 @@ pub(crate) fn ctx_pop_current(out: Option<Out<Context>>) -> Result {
 pub(crate) fn ctx_set_current(context: Context) -> Result {
     let mut driver = Driver::lock()?;
     if context.is_null() {
-        driver.pop_context();
+        driver.contexts.pop();
         return Ok(());
     }
     // A primary context can be current while it is inactive.
-    let is_primary = || driver.device_with_primary(context).is_some();
+    let is_primary = || driver.devices.with_primary(context).is_some();
     require(
-        driver.contexts.get(driver.regular(context)).is_ok() || is_primary(),
+        driver
+            .contexts
+            .get(driver.contexts.regular(context))
+            .is_ok()
+            || is_primary(),
         Status::INVALID_CONTEXT,
     )?;
     CURRENT.set(context);
@@ -176,7 +181,7 @@ pub(crate) fn ctx_get_current(out: Out<Context>) -> Result {
 /// Acts on a context, or on the current one if that is null.
 fn with_context(context: Context, act: impl FnOnce(&mut ContextState) -> Result) -> Result {
     let mut driver = Driver::lock()?;
-    let context = driver.context_or_current(context)?;
+    let context = driver.contexts.or_current(context)?;
     act(driver.contexts.get_mut(context)?)
 }
 
@@ -194,12 +199,12 @@ pub(crate) fn ctx_get_device(out: Out<Device>) -> Result {
 pub(crate) fn ctx_get_device_v2(out: Out<Device>, context: Context) -> Result {
     let driver = Driver::lock()?;
     let context = if context.is_null() {
-        driver.current_regular()
+        driver.contexts.current_regular()
     } else {
-        driver.regular(context)
+        driver.contexts.regular(context)
     };
     let active = driver.contexts.get(context).map(|state| state.device);
-    out.set(active.or_else(|error| driver.device_with_primary(context).ok_or(error))?)
+    out.set(active.or_else(|error| driver.devices.with_primary(context).ok_or(error))?)
 }
 
 pub(crate) fn ctx_get_id(context: Context, out: Out<u64>) -> Result {
@@ -208,7 +213,7 @@ pub(crate) fn ctx_get_id(context: Context, out: Out<u64>) -> Result {
     } else {
         context
     };
-    if let Some(green) = Driver::lock()?.green_behind(named) {
+    if let Some(green) = Driver::lock()?.contexts.green_behind(named) {
         return out.set(green.0 as u64);
     }
     // Unlike the handle, the legacy stream is new with each activation of a primary context.
@@ -306,14 +311,14 @@ pub(crate) fn ctx_synchronize() -> Result {
 
 pub(crate) fn ctx_synchronize_v2(context: Context) -> Result {
     let mut driver = Driver::lock()?;
-    let context = driver.context_or_current(context)?;
-    driver.forbid_during_any_capture(context)?;
+    let context = driver.contexts.or_current(context)?;
+    driver.recorder().forbid_during_any_capture(context)?;
     synchronize_context(&mut driver, context)
 }
 
 pub(crate) fn ctx_enable_peer_access(peer: Context, flags: u32) -> Result {
     let (mut driver, context) = Driver::lock_current()?;
-    let peer = driver.regular(peer);
+    let peer = driver.contexts.regular(peer);
     let peer_device = driver.contexts.get(peer)?.device;
     valid(flags == 0)?;
     let state = driver.contexts.get_mut(context)?;
@@ -322,17 +327,17 @@ pub(crate) fn ctx_enable_peer_access(peer: Context, flags: u32) -> Result {
         state.peers.insert(peer),
         Status::PEER_ACCESS_ALREADY_ENABLED,
     )?;
-    driver.refresh_visibility(context);
+    driver.allocator().refresh_visibility(context);
     Ok(())
 }
 
 pub(crate) fn ctx_disable_peer_access(peer: Context) -> Result {
     let (mut driver, context) = Driver::lock_current()?;
-    let peer = driver.regular(peer);
+    let peer = driver.contexts.regular(peer);
     driver.contexts.get(peer)?;
     synchronize_context(&mut driver, context)?;
     let was_enabled = driver.contexts.get_mut(context)?.peers.remove(&peer);
     require(was_enabled, Status::PEER_ACCESS_NOT_ENABLED)?;
-    driver.refresh_visibility(context);
+    driver.allocator().refresh_visibility(context);
     Ok(())
 }

@@ -5,9 +5,11 @@
 //! its name has no `Async`.
 
 use super::prelude::*;
-use crate::driver::Locked;
-use crate::stream::{Target, synchronize};
-use crate::transfer::{Claim, Extent, Source, Space, Transfer};
+use crate::driver::{Locked, synchronize};
+use crate::stream::Target;
+use crate::transfer::{
+    Claim, Extent, SideRequest, Source, Space, Transfer, check_reach, check_side,
+};
 use crate::work::Work;
 
 /// Up to this size, an asynchronous copy takes pageable memory at once and returns.
@@ -31,10 +33,10 @@ impl From<Queued> for Return {
     }
 }
 
-/// A copy as the caller describes it: each side with its row and layer pitch.
+/// A copy as the caller describes it.
 pub(super) struct CopyRequest {
-    dst: (Claim, [usize; 2]),
-    src: (Claim, [usize; 2]),
+    dst: SideRequest,
+    src: SideRequest,
     extent: Extent,
     /// Whether the caller named each side's context, so that neither need be open to the other.
     is_peer_copy: bool,
@@ -43,8 +45,8 @@ pub(super) struct CopyRequest {
 impl CopyRequest {
     pub(super) fn linear(dst: Claim, src: Claim, bytes: usize) -> Self {
         Self {
-            dst: (dst, [0; 2]),
-            src: (src, [0; 2]),
+            dst: SideRequest::linear(dst),
+            src: SideRequest::linear(src),
             extent: Extent::linear(bytes),
             is_peer_copy: false,
         }
@@ -78,7 +80,11 @@ impl CopyRequest {
                 MemoryType::UNIFIED => Claim::Any(side.device.checked_add(offset)?),
                 _ => return None,
             };
-            (row_end <= pitch && rows_end <= height).then_some((claim, [pitch, layer_pitch]))
+            (row_end <= pitch && rows_end <= height).then_some(SideRequest {
+                claim,
+                pitch,
+                layer_pitch,
+            })
         };
         let (dst, src) = side(&copy.dst)
             .zip(side(&copy.src))
@@ -93,7 +99,7 @@ impl CopyRequest {
 
     /// The first address of each side, as the caller gave it.
     pub(super) fn addresses(&self) -> [u64; 2] {
-        [self.src.0, self.dst.0].map(|(Claim::Device(address) | Claim::Any(address))| address)
+        [self.src, self.dst].map(|side| side.claim.address())
     }
 
     /// The transfer, or `None` if there is nothing to move.
@@ -102,21 +108,23 @@ impl CopyRequest {
         if extent.is_empty() {
             return Ok(None);
         }
-        let dst = driver.check_side(
-            context,
-            self.dst.0,
-            self.dst.1,
-            extent,
-            AccessFlags::READWRITE,
-        )?;
-        let src = driver.check_side(context, self.src.0, self.src.1, extent, AccessFlags::READ)?;
+        let Driver {
+            allocations,
+            contexts,
+            pools,
+            ..
+        } = driver;
+        let mut check =
+            |side, needed| check_side(allocations, contexts, context, side, extent, needed);
+        let dst = check(self.dst, AccessFlags::READWRITE)?;
+        let src = check(self.src, AccessFlags::READ)?;
         let transfer = Transfer {
             dst,
             src: Source::Memory(src),
             extent,
         };
         if !self.is_peer_copy {
-            driver.check_reach(context, &transfer)?;
+            check_reach(allocations, pools, contexts.get(context)?.device, &transfer)?;
         }
         Ok(Some(transfer))
     }
@@ -137,7 +145,7 @@ impl CopyRequest {
 fn lock(stream: Queued) -> Result<(Locked, Target)> {
     let (mut driver, target) = Driver::lock_to_enqueue(stream.unwrap_or(Stream::NULL))?;
     if stream.is_none() {
-        driver.forbid_if_capturing(target)?;
+        driver.recorder().forbid_if_capturing(target)?;
     }
     Ok((driver, target))
 }
@@ -163,7 +171,7 @@ pub(super) unsafe fn submit_copy(
     };
     let ends = transfer.source_side().into_iter().chain([transfer.dst]);
     let must_wait = match (src, transfer.dst.space) {
-        _ if driver.is_capturing(target) => false,
+        _ if driver.streams.is_capturing(target) => false,
         (Space::Device, Space::Device) => {
             !is_async && ends.map(|end| end.address).any(asks_for_waits)
         }
@@ -230,8 +238,8 @@ pub(crate) fn memcpy_peer(
     // This copy is ordered with the work of both contexts, as well as the current one's.
     for context in [src_context, dst_context] {
         let mut driver = Driver::lock()?;
-        let context = driver.context_or_current(context)?;
-        crate::stream::synchronize_context(&mut driver, context)?;
+        let context = driver.contexts.or_current(context)?;
+        crate::driver::synchronize_context(&mut driver, context)?;
     }
     memcpy_peer_async(dst, dst_context, src, src_context, bytes, Stream::NULL)?;
     super::stream_synchronize(Stream::NULL)
@@ -334,10 +342,15 @@ pub(super) fn check_memset(
         return Ok(None);
     }
     valid(dst.is_multiple_of(size as u64) && (height == 1 || pitch.is_multiple_of(size)))?;
-    let dst = driver.check_side(
+    let dst = check_side(
+        &driver.allocations,
+        &mut driver.contexts,
         context,
-        device(dst),
-        [pitch, 0],
+        SideRequest {
+            claim: device(dst),
+            pitch,
+            layer_pitch: 0,
+        },
         extent,
         AccessFlags::READWRITE,
     )?;
@@ -352,7 +365,8 @@ fn memset<T: Into<u32>>(
     dst: DevicePtr,
     pitch: usize,
     value: T,
-    [width, height]: [usize; 2],
+    width: usize,
+    height: usize,
     stream: Queued,
 ) -> Result {
     let (mut driver, target) = lock(stream)?;
@@ -376,11 +390,11 @@ fn memset<T: Into<u32>>(
 macro_rules! memsets {
     ($($ty:ty: $line:ident, $line_async:ident, $rows:ident, $rows_async:ident;)*) => {$(
         pub(crate) fn $line(dst: DevicePtr, value: $ty, count: usize) -> Result {
-            memset(dst, 0, value, [count, 1], None)
+            memset(dst, 0, value, count, 1, None)
         }
 
         pub(crate) fn $line_async(dst: DevicePtr, value: $ty, count: usize, on: Stream) -> Result {
-            memset(dst, 0, value, [count, 1], Some(on))
+            memset(dst, 0, value, count, 1, Some(on))
         }
 
         pub(crate) fn $rows(
@@ -390,7 +404,7 @@ macro_rules! memsets {
             width: usize,
             height: usize,
         ) -> Result {
-            memset(dst, pitch, value, [width, height], None)
+            memset(dst, pitch, value, width, height, None)
         }
 
         pub(crate) fn $rows_async(
@@ -401,7 +415,7 @@ macro_rules! memsets {
             height: usize,
             on: Stream,
         ) -> Result {
-            memset(dst, pitch, value, [width, height], Some(on))
+            memset(dst, pitch, value, width, height, Some(on))
         }
     )*};
 }

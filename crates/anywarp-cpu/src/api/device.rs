@@ -11,7 +11,7 @@ pub(crate) fn init(flags: u32) -> Result {
     valid(flags == 0)?;
     crate::driver::check_not_forked()?;
     let mut driver = Driver::lock_uninitialised();
-    if driver.listed_devices > 0 {
+    if driver.devices.listed_count() > 0 {
         return Ok(());
     }
     let from_env = || Ok((Settings::from_env()?, device_count_from_env()?));
@@ -23,7 +23,6 @@ pub(crate) fn init(flags: u32) -> Result {
     for (device, &physical) in (0..).zip(&listed) {
         driver.add_device(device, physical, settings);
     }
-    driver.listed_devices = listed.len() as u32;
     Ok(())
 }
 
@@ -98,11 +97,11 @@ pub(crate) fn get_export_table(out: Out<*const c_void>, _id: &Uuid) -> Result {
 }
 
 fn settings_of(device: Device) -> Result<Settings> {
-    Ok(Driver::lock()?.device(device)?.settings)
+    Ok(Driver::lock()?.devices.get(device)?.settings)
 }
 
 fn physical_number(device: Device) -> Result<Device> {
-    Ok(Driver::lock()?.device(device)?.physical)
+    Ok(Driver::lock()?.devices.get(device)?.physical)
 }
 
 pub(crate) fn device_get(out: Out<Device>, ordinal: c_int) -> Result {
@@ -111,7 +110,7 @@ pub(crate) fn device_get(out: Out<Device>, ordinal: c_int) -> Result {
 }
 
 pub(crate) fn device_get_count(out: Out<c_int>) -> Result {
-    out.set(Driver::lock()?.listed_devices as c_int)
+    out.set(Driver::lock()?.devices.listed_count() as c_int)
 }
 
 pub(crate) unsafe fn device_get_name(out: *mut c_char, capacity: c_int, device: Device) -> Result {

@@ -11,10 +11,10 @@ pub(crate) fn graph_instantiate_with_flags(
     flags: u64,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    driver.current_context()?;
+    driver.contexts.current()?;
     valid(flags & !INSTANTIATE_FLAGS == 0)?;
     require(flags & DEVICE_LAUNCH == 0, Status::NOT_SUPPORTED)?;
-    out.set(driver.instantiate(graph, flags)?)
+    out.set(driver.graphs.instantiate(graph, flags)?)
 }
 
 pub(crate) fn graph_instantiate_with_params(
@@ -42,25 +42,25 @@ pub(crate) unsafe fn graph_instantiate_v2(
 }
 
 pub(crate) fn graph_exec_destroy(exec: GraphExec) -> Result {
-    Driver::lock()?.destroy_executable(exec)
+    Driver::lock()?.graph_editor().destroy_executable(exec)
 }
 
 pub(crate) fn graph_exec_get_flags(exec: GraphExec, out: Out<u64>) -> Result {
-    out.set(Driver::lock()?.executables.get(exec)?.flags)
+    out.set(Driver::lock()?.graphs.executable(exec)?.flags)
 }
 
 pub(crate) fn graph_upload(exec: GraphExec, stream: Stream) -> Result {
     Driver::lock_stream(stream)?
         .0
-        .executables
-        .get(exec)
+        .graphs
+        .executable(exec)
         .map(drop)
 }
 
 pub(crate) fn graph_launch(exec: GraphExec, stream: Stream) -> Result {
     let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
-    driver.forbid_if_capturing(target)?;
-    driver.launch_executable(exec, target)
+    driver.recorder().forbid_if_capturing(target)?;
+    driver.graph_launcher().launch_executable(exec, target)
 }
 
 pub(crate) fn graph_exec_update(
@@ -68,7 +68,7 @@ pub(crate) fn graph_exec_update(
     graph: Graph,
     out: Out<GraphUpdateInfo>,
 ) -> Result {
-    let info = Driver::lock()?.update_executable(exec, graph)?;
+    let info = Driver::lock()?.graphs.update_executable(exec, graph)?;
     out.set(info)?;
     require(
         info.result == UpdateResult::SUCCESS,
@@ -82,7 +82,7 @@ pub(crate) fn graph_exec_update_v1(
     error_node: Option<Out<GraphNode>>,
     result: Option<Out<UpdateResult>>,
 ) -> Result {
-    let info = Driver::lock()?.update_executable(exec, graph)?;
+    let info = Driver::lock()?.graphs.update_executable(exec, graph)?;
     error_node.set(info.error_node)?;
     result.set(info.result)?;
     require(
@@ -92,17 +92,17 @@ pub(crate) fn graph_exec_update_v1(
 }
 
 pub(crate) fn graph_node_set_enabled(exec: GraphExec, node: GraphNode, enabled: u32) -> Result {
-    *Driver::lock()?.step_switch(exec, node)? = enabled != 0;
+    *Driver::lock()?.graphs.step_switch(exec, node)? = enabled != 0;
     Ok(())
 }
 
 pub(crate) fn graph_node_get_enabled(exec: GraphExec, node: GraphNode, out: Out<u32>) -> Result {
-    out.set((*Driver::lock()?.step_switch(exec, node)?).into())
+    out.set((*Driver::lock()?.graphs.step_switch(exec, node)?).into())
 }
 
 pub(crate) fn device_graph_mem_trim(device: Device) -> Result {
     let mut driver = Driver::lock()?;
-    driver.device(device)?;
-    driver.trim_graph_memory();
+    driver.devices.get(device)?;
+    driver.allocator().trim_graph_memory();
     Ok(())
 }

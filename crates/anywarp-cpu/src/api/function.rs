@@ -12,7 +12,7 @@ pub(crate) fn func_get_attribute(
     function: Function,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    let state = driver.function(function)?;
+    let state = driver.loader().function(function)?;
     out.set(
         state
             .tuning
@@ -26,7 +26,7 @@ pub(crate) fn func_set_attribute(
     value: c_int,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    let state = driver.function(function)?;
+    let state = driver.loader().function(function)?;
     state.tuning = state
         .tuning
         .with(attribute, value, state.info(), state.arch)?;
@@ -42,7 +42,7 @@ pub(crate) fn func_set_cache_config(function: Function, config: u32) -> Result {
 }
 
 pub(crate) fn func_load(function: Function) -> Result {
-    Driver::lock()?.function(function).map(drop)
+    Driver::lock()?.loader().function(function).map(drop)
 }
 
 pub(crate) fn func_is_loaded(out: Out<u32>, function: Function) -> Result {
@@ -51,11 +51,11 @@ pub(crate) fn func_is_loaded(out: Out<u32>, function: Function) -> Result {
 }
 
 pub(crate) fn func_get_module(out: Out<Module>, function: Function) -> Result {
-    out.set(Driver::lock()?.function(function)?.module)
+    out.set(Driver::lock()?.loader().function(function)?.module)
 }
 
 pub(crate) fn func_get_name(out: Out<*const c_char>, function: Function) -> Result {
-    out.set(Driver::lock()?.function(function)?.name.as_ptr())
+    out.set(Driver::lock()?.loader().function(function)?.name.as_ptr())
 }
 
 pub(crate) fn func_get_param_info(
@@ -65,7 +65,7 @@ pub(crate) fn func_get_param_info(
     bytes: Option<Out<usize>>,
 ) -> Result {
     describe_param(
-        Driver::lock()?.function(function)?.info(),
+        Driver::lock()?.loader().function(function)?.info(),
         index,
         offset,
         bytes,
@@ -85,15 +85,15 @@ fn describe_param(
 
 pub(crate) fn kernel_get_function(out: Out<Function>, kernel: Kernel) -> Result {
     let (mut driver, context) = Driver::lock_current()?;
-    out.set(driver.kernel_function(kernel, context)?)
+    out.set(driver.loader().kernel_function(kernel, context)?)
 }
 
 pub(crate) fn kernel_get_library(out: Out<Library>, kernel: Kernel) -> Result {
-    out.set(Driver::lock()?.kernels.get(kernel)?.library)
+    out.set(Driver::lock()?.code.kernel(kernel)?.library)
 }
 
 pub(crate) fn kernel_get_name(out: Out<*const c_char>, kernel: Kernel) -> Result {
-    out.set(Driver::lock()?.kernels.get(kernel)?.name.as_ptr())
+    out.set(Driver::lock()?.code.kernel(kernel)?.name.as_ptr())
 }
 
 pub(crate) fn kernel_get_param_info(
@@ -103,8 +103,8 @@ pub(crate) fn kernel_get_param_info(
     bytes: Option<Out<usize>>,
 ) -> Result {
     let driver = Driver::lock()?;
-    let state = driver.kernels.get(kernel)?;
-    let info = &driver.libraries.get(state.library)?.code.kernels()[state.index];
+    let state = driver.code.kernel(kernel)?;
+    let info = &driver.code.library(state.library)?.code.kernels()[state.index];
     describe_param(info, index, offset, bytes)
 }
 
@@ -114,8 +114,8 @@ fn tuning_on(
     kernel: Kernel,
     device: Device,
 ) -> Result<(&anywarp_vm::Module, usize, Tuning)> {
-    let state = driver.kernels.get(kernel)?;
-    let code = &driver.libraries.get(state.library)?.code;
+    let state = driver.code.kernel(kernel)?;
+    let code = &driver.code.library(state.library)?.code;
     let tuning = state.tunings.get(&device).copied();
     Ok((
         code,
@@ -132,13 +132,18 @@ pub(crate) fn kernel_get_attribute(
 ) -> Result {
     let driver = Driver::lock()?;
     let (code, index, tuning) = tuning_on(&driver, kernel, device)?;
-    out.set(tuning.attribute(attribute, code, index, driver.device(device)?.settings.arch)?)
+    out.set(tuning.attribute(
+        attribute,
+        code,
+        index,
+        driver.devices.get(device)?.settings.arch,
+    )?)
 }
 
 pub(crate) fn kernel_set_cache_config(kernel: Kernel, config: u32, device: Device) -> Result {
     let driver = Driver::lock()?;
-    driver.kernels.get(kernel)?;
-    driver.device(device)?;
+    driver.code.kernel(kernel)?;
+    driver.devices.get(device)?;
     valid(config <= 3)
 }
 
@@ -150,15 +155,15 @@ pub(crate) fn kernel_set_attribute(
 ) -> Result {
     let mut driver = Driver::lock()?;
     let (code, index, tuning) = tuning_on(&driver, kernel, device)?;
-    let arch = driver.device(device)?.settings.arch;
+    let arch = driver.devices.get(device)?.settings.arch;
     let tuning = tuning.with(attribute, value, &code.kernels()[index], arch)?;
-    let state = driver.kernels.get_mut(kernel)?;
+    let state = driver.code.kernel_mut(kernel)?;
     state.tunings.insert(device, tuning);
     let library = state.library;
-    for (context, module) in driver.libraries.get(library)?.modules.clone() {
+    for (context, module) in driver.code.library(library)?.modules.clone() {
         if driver.contexts.get(context)?.device == device {
-            let function = driver.modules.get(module)?.functions[index];
-            let state = driver.functions.get_mut(function)?;
+            let function = driver.code.module(module)?.functions[index];
+            let state = driver.code.function_mut(function)?;
             if !state.overrides.contains(&attribute) {
                 state.tuning = state.tuning.with(attribute, value, state.info(), arch)?;
             }
@@ -170,6 +175,7 @@ pub(crate) fn kernel_set_attribute(
 fn resident_blocks(function: Function, block_size: c_int, shared_bytes: usize) -> Result<u32> {
     valid(block_size > 0)?;
     Ok(Driver::lock()?
+        .loader()
         .function(function)?
         .resident_blocks(block_size as u32, shared_bytes))
 }
@@ -203,21 +209,23 @@ pub(crate) unsafe fn occupancy_max_potential_block_size(
     limit: c_int,
 ) -> Result {
     valid(limit >= 0)?;
-    let most = max_threads(Driver::lock()?.function(function)?.info());
+    let most = max_threads(Driver::lock()?.loader().function(function)?.info());
     let most = if limit == 0 {
         most
     } else {
         most.min(limit as u32)
     };
     // The largest of the sizes that keep the most threads resident.
-    let (mut best_size, mut best_blocks) = (0, 0);
+    let mut best_size = 0;
+    let mut best_blocks = 0;
     for warps in (1..=most.div_ceil(WARP_SIZE)).rev() {
         let size = most.min(warps * WARP_SIZE) as c_int;
         // SAFETY: the caller's function takes a block size.
         let shared = shared_for_block.map_or(shared_bytes, |shared| unsafe { shared(size) });
         let blocks = resident_blocks(function, size, shared)? as c_int;
         if size * blocks > best_size * best_blocks {
-            (best_size, best_blocks) = (size, blocks);
+            best_size = size;
+            best_blocks = blocks;
         }
     }
     grid_size.set(best_blocks * MULTIPROCESSORS as c_int)?;
@@ -248,7 +256,7 @@ pub(crate) fn occupancy_available_dynamic_smem_per_block(
 ) -> Result {
     valid(blocks > 0 && blocks as u32 <= resident_blocks(function, block_size, 0)?)?;
     let mut driver = Driver::lock()?;
-    let state = driver.function(function)?;
+    let state = driver.loader().function(function)?;
     let each = Multiprocessor::of(state.arch).shared_for_each(blocks as usize);
     let dynamic = each.saturating_sub(state.info().static_shared_bytes);
     out.set(dynamic.min(state.tuning.max_dynamic_shared))

@@ -9,12 +9,12 @@ use crate::work::Work;
 pub(crate) fn graph_create(out: Out<Graph>, flags: u32) -> Result {
     let mut driver = Driver::lock()?;
     valid(flags == 0)?;
-    let creator = driver.current_regular();
-    out.set(driver.create_graph(creator))
+    let creator = driver.contexts.current_regular();
+    out.set(driver.graphs.create_graph(creator))
 }
 
 pub(crate) fn graph_clone(out: Out<Graph>, graph: Graph) -> Result {
-    out.set(Driver::lock()?.clone_graph(graph, 0)?)
+    out.set(Driver::lock()?.graph_editor().clone_graph(graph, 0)?)
 }
 
 fn is_being_captured(driver: &Driver, graph: Graph) -> bool {
@@ -28,7 +28,7 @@ pub(crate) fn graph_destroy(graph: Graph) -> Result {
     let mut driver = Driver::lock()?;
     valid(driver.graphs.get(graph)?.depth == 0)?;
     require(!is_being_captured(&driver, graph), Status::ILLEGAL_STATE)?;
-    driver.remove_graph(graph);
+    driver.graph_editor().remove_graph(graph);
     Ok(())
 }
 
@@ -38,10 +38,10 @@ pub(crate) fn graph_destroy_node(node: GraphNode) -> Result {
         graph,
         ref operation,
         ..
-    } = driver.nodes.get(node)?;
+    } = driver.graphs.node(node)?;
     require(!operation.manages_memory(), Status::NOT_SUPPORTED)?;
     require(!is_being_captured(&driver, graph), Status::ILLEGAL_STATE)?;
-    driver.remove_nodes(graph, &[node]);
+    driver.graph_editor().remove_nodes(graph, &[node]);
     Ok(())
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn graph_node_find_in_clone(
         .clones
         .get(&node)
         .ok_or(Status::INVALID_VALUE)?;
-    driver.nodes.get(copy)?;
+    driver.graphs.node(copy)?;
     out.set(copy)
 }
 
@@ -107,8 +107,8 @@ pub(crate) unsafe fn graph_get_root_nodes(
     let mut roots = driver.graphs.get(graph)?.nodes.clone();
     roots.retain(|&node| {
         driver
-            .nodes
-            .get(node)
+            .graphs
+            .node(node)
             .is_ok_and(|node| node.dependencies.is_empty())
     });
     // SAFETY: the contract is the same.
@@ -123,9 +123,10 @@ pub(crate) unsafe fn graph_get_edges(
 ) -> Result {
     let driver = Driver::lock()?;
     valid(from.is_null() == to.is_null())?;
-    let (mut starts, mut ends) = (Vec::new(), Vec::new());
+    let mut starts = Vec::new();
+    let mut ends = Vec::new();
     for &node in &driver.graphs.get(graph)?.nodes {
-        starts.extend(&driver.nodes.get(node)?.dependencies);
+        starts.extend(&driver.graphs.node(node)?.dependencies);
         ends.resize(starts.len(), node);
     }
     // SAFETY: both arrays have the capacity that `count` brings.
@@ -151,7 +152,7 @@ macro_rules! neighbour_queries {
     ($($name:ident, $name_v2:ident: $list:ident;)*) => {$(
         pub(crate) unsafe fn $name(node: GraphNode, out: *mut GraphNode, count: &mut usize) -> Result {
             // SAFETY: the contract is the same.
-            unsafe { give_list(&Driver::lock()?.nodes.get(node)?.$list, out, count) }
+            unsafe { give_list(&Driver::lock()?.graphs.node(node)?.$list, out, count) }
         }
 
         pub(crate) unsafe fn $name_v2(
@@ -184,9 +185,11 @@ macro_rules! edge_edits {
             count: usize,
         ) -> Result {
             // SAFETY: the caller gives the arrays' length.
-            let (from, to) = unsafe { (array(from, count)?, array(to, count)?) };
+            let from = unsafe { array(from, count) }?;
+            // SAFETY: as above.
+            let to = unsafe { array(to, count) }?;
             let edges: Vec<_> = from.iter().copied().zip(to.iter().copied()).collect();
-            Driver::lock()?.set_edges(graph, &edges, $present)
+            Driver::lock()?.graphs.set_edges(graph, &edges, $present)
         }
 
         pub(crate) unsafe fn $name_v2(
@@ -214,7 +217,7 @@ pub(crate) fn graph_debug_dot_print(graph: Graph, path: &CStr, _flags: u32) -> R
     let driver = Driver::lock()?;
     let mut dot = String::from("digraph {\n");
     for &handle in &driver.graphs.get(graph)?.nodes {
-        let node = driver.nodes.get(handle)?;
+        let node = driver.graphs.node(handle)?;
         // A kernel's name is a PTX identifier, which needs no escaping.
         let label = match &node.operation {
             Operation::Work(Work::Kernel(kernel)) => kernel.name(),

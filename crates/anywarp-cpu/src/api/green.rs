@@ -18,7 +18,7 @@ impl Granularity {
     const FINEST: Self = Self { least: 2, step: 2 };
 
     fn of(driver: &Driver, device: Device) -> Result<Self> {
-        Ok(match driver.device(device)?.settings.arch.sm() {
+        Ok(match driver.devices.get(device)?.settings.arch.sm() {
             ..80 => Self::FINEST,
             80..90 => Self { least: 4, step: 2 },
             90.. => Self { least: 8, step: 8 },
@@ -71,8 +71,11 @@ pub(crate) fn ctx_get_dev_resource(
     kind: ResourceType,
 ) -> Result {
     let driver = Driver::lock()?;
-    let green = driver.green_behind(context);
-    let device = driver.contexts.get(driver.regular(context))?.device;
+    let green = driver.contexts.green_behind(context);
+    let device = driver
+        .contexts
+        .get(driver.contexts.regular(context))?
+        .device;
     drop(driver);
     match green {
         Some(green) => green_ctx_get_dev_resource(green, out, kind),
@@ -87,7 +90,7 @@ pub(crate) fn green_ctx_get_dev_resource(
 ) -> Result {
     let driver = Driver::lock()?;
     require_sms(kind)?;
-    out.set(describe(&driver, driver.greens.get(green)?.partition)?)
+    out.set(describe(&driver, driver.contexts.green(green)?.partition)?)
 }
 
 pub(crate) unsafe fn dev_sm_resource_split_by_count(
@@ -158,25 +161,25 @@ pub(crate) fn green_ctx_create(
     flags: u32,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    driver.device(device)?;
+    driver.devices.get(device)?;
     let partition = *driver.partitions.get(desc)?;
     valid(flags == flags::GREEN_CTX_DEFAULT_STREAM && partition.device == device)?;
     let primary = driver.retain_primary(device)?;
-    out.set(driver.greens.add(GreenState { partition, primary }))
+    out.set(driver.contexts.add_green(GreenState { partition, primary }))
 }
 
 pub(crate) fn green_ctx_destroy(green: GreenContext) -> Result {
     let mut driver = Driver::lock()?;
-    let device = driver.greens.remove(green)?.partition.device;
+    let device = driver.contexts.remove_green(green)?.partition.device;
     if CURRENT.get() == green::as_context(green) {
-        driver.pop_context();
+        driver.contexts.pop();
     }
     drop(driver);
     super::device_primary_ctx_release(device)
 }
 
 pub(crate) fn ctx_from_green_ctx(out: Out<Context>, green: GreenContext) -> Result {
-    Driver::lock()?.greens.get(green)?;
+    Driver::lock()?.contexts.green(green)?;
     out.set(green::as_context(green))
 }
 
@@ -187,9 +190,13 @@ pub(crate) fn green_ctx_stream_create(
     priority: c_int,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    driver.greens.get(green)?;
+    driver.contexts.green(green)?;
     valid(flags == flags::STREAM_NON_BLOCKING)?;
-    out.set(driver.create_stream(green::as_context(green), flags, priority)?)
+    out.set(
+        driver
+            .submitter()
+            .create_stream(green::as_context(green), flags, priority)?,
+    )
 }
 
 pub(crate) fn stream_get_green_ctx(stream: Stream, out: Out<GreenContext>) -> Result {

@@ -24,8 +24,8 @@ pub(super) unsafe fn check_launch(
     launch: &KernelNodeParamsV1,
     cooperative: bool,
 ) -> Result<Arc<KernelLaunch>> {
-    let function = driver.resolve_function(launch.function, context)?;
-    let state = driver.functions.get(function)?;
+    let function = driver.loader().resolve_function(launch.function, context)?;
+    let state = driver.code.function(function)?;
     let &KernelNodeParamsV1 {
         grid,
         block,
@@ -47,7 +47,9 @@ pub(super) unsafe fn check_launch(
     check_shape(state, shape)?;
     // SAFETY: the contract is the same.
     let params = unsafe { pack(state.info(), launch.params, launch.extra) }?;
-    let (context, instance, index) = (state.context, state.instance.clone(), state.index);
+    let context = state.context;
+    let instance = state.instance.clone();
+    let index = state.index;
     Ok(Arc::new(KernelLaunch {
         function,
         context,
@@ -61,7 +63,8 @@ pub(super) unsafe fn check_launch(
 fn check_shape(function: &FunctionState, shape: Shape) -> Result {
     let within = |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
     valid(within(shape.grid, MAX_GRID) && within(shape.block, MAX_BLOCK))?;
-    let (threads, shared) = (shape.block.iter().product(), shape.shared_bytes as usize);
+    let threads = shape.block.iter().product();
+    let shared = shape.shared_bytes as usize;
     valid(threads <= max_threads(function.info()))?;
     valid(
         function
@@ -117,7 +120,8 @@ unsafe fn pack(
 
 /// The buffer that a launch's `extra` list names.
 unsafe fn buffer_in<'a>(mut extra: *const *mut c_void) -> Result<&'a [u8]> {
-    let (mut buffer, mut len) = (std::ptr::null(), 0);
+    let mut buffer = std::ptr::null();
+    let mut len = 0;
     // SAFETY: the list is pairs of a key and its value, up to the key that ends it.
     unsafe {
         loop {
@@ -136,7 +140,7 @@ unsafe fn submit(launch: &KernelNodeParamsV1, cooperative: bool, stream: Stream)
     let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
     // SAFETY: the contract is the same.
     let kernel = unsafe { check_launch(&mut driver, target.context, launch, cooperative) };
-    let kernel = kernel.map_err(|error| driver.fail_capture_of(target, error))?;
+    let kernel = kernel.map_err(|error| driver.recorder().fail_capture_of(target, error))?;
     require(kernel.context == target.context, Status::INVALID_HANDLE)?;
     driver.enqueue(target, Work::Kernel(kernel)).map(drop)
 }
@@ -155,7 +159,8 @@ pub(crate) unsafe fn launch_kernel(
     params: *mut *mut c_void,
     extra: *mut *mut c_void,
 ) -> Result {
-    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    let grid = [grid_x, grid_y, grid_z];
+    let block = [block_x, block_y, block_z];
     let launch = KernelNodeParamsV1 {
         function,
         grid,
@@ -181,7 +186,8 @@ pub(crate) unsafe fn launch_cooperative_kernel(
     stream: Stream,
     params: *mut *mut c_void,
 ) -> Result {
-    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    let grid = [grid_x, grid_y, grid_z];
+    let block = [block_x, block_y, block_z];
     let extra = std::ptr::null_mut();
     let launch = KernelNodeParamsV1 {
         function,
@@ -270,7 +276,7 @@ pub(crate) unsafe fn stream_add_callback(
     let callback = callback
         .filter(|_| flags == 0)
         .ok_or(Status::INVALID_VALUE)?;
-    driver.forbid_if_capturing(target)?;
+    driver.recorder().forbid_if_capturing(target)?;
     driver.enqueue(
         target,
         Work::Host(HostCall::Callback(callback, stream, address_of(data))),

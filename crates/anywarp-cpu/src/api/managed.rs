@@ -2,28 +2,13 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
-use rustc_hash::FxHashMap;
-
 use super::pool::device_at;
 use super::prelude::*;
 use crate::Platform;
-use crate::memory::PAGE;
+use crate::memory::{Hint, Hints, PAGE};
 
 const HOST: Device = -1;
 const NOWHERE: Device = -2;
-
-/// The value of each hint, for the pages of one allocation that have been given it.
-#[derive(Default)]
-pub(crate) struct Hints(FxHashMap<Hint, RangeMap<u64, i32>>);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Hint {
-    ReadMostly,
-    PreferredLocation,
-    LastPrefetch,
-    AccessedBy(Device),
-}
 
 /// Some whole pages of a managed allocation.
 struct Pages<'a> {
@@ -47,26 +32,15 @@ impl<'a> Pages<'a> {
     }
 
     fn set(self, hint: Hint, value: Option<i32>) {
-        let pages = self.hints.0.entry(hint).or_default();
-        match value {
-            Some(value) => pages.insert(self.range, value),
-            None => pages.remove(self.range),
-        }
+        self.hints.set(hint, self.range, value);
     }
 
-    /// A hint's value, if every page has the same.
     fn get(&self, hint: Hint) -> Option<i32> {
-        let (alike, &value) = self.hints.0.get(&hint)?.get_key_value(&self.range.start)?;
-        (alike.end >= self.range.end).then_some(value)
+        self.hints.get(hint, &self.range)
     }
 
     fn accessors(&self) -> Vec<Device> {
-        let given = self
-            .hints
-            .0
-            .keys()
-            .filter(|hint| matches!(hint, Hint::AccessedBy(_)));
-        let mut devices: Vec<_> = given.filter_map(|&hint| self.get(hint)).collect();
+        let mut devices = self.hints.accessors(&self.range);
         devices.sort_unstable_by_key(|&device| (device == HOST, device));
         devices
     }
@@ -93,7 +67,7 @@ fn destination(driver: &Driver, location: MemLocation) -> Result<Device> {
 
 /// Hints need a device with `CONCURRENT_MANAGED_ACCESS`.
 fn require_paging(driver: &Driver, device: Device) -> Result {
-    let platform = driver.device(device)?.settings.platform;
+    let platform = driver.devices.get(device)?.settings.platform;
     require(platform != Platform::Wsl, Status::INVALID_DEVICE)
 }
 

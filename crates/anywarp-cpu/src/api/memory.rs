@@ -6,9 +6,10 @@ use anywarp_vm::Region;
 
 use super::prelude::*;
 use crate::driver::Locked;
-use crate::memory::{Allocation, DEVICE_ALIGNMENT, Kind, Life, Vacancy, pages, vacancy};
+use crate::driver::synchronize_context;
+use crate::host_memory::{Vacancy, pages, vacancy};
+use crate::memory::{Allocation, DEVICE_ALIGNMENT, Kind, Life};
 use crate::schedule;
-use crate::stream::synchronize_context;
 
 const HOST_ALLOC_FLAGS: u32 = 0x7;
 const HOST_REGISTER_FLAGS: u32 = 0xf;
@@ -17,13 +18,13 @@ const HOST_REGISTER_FLAGS: u32 = 0xf;
 fn lock_outside_capture() -> Result<(Locked, Context)> {
     schedule::check_not_in_host_function()?;
     let (mut driver, context) = Driver::lock_current()?;
-    driver.forbid_unsafe_call(context)?;
+    driver.recorder().forbid_unsafe_call(context)?;
     Ok((driver, context))
 }
 
 pub(crate) fn mem_get_info(free: Option<Out<usize>>, total: Option<Out<usize>>) -> Result {
     let (driver, context) = Driver::lock_current()?;
-    let device = driver.device(driver.contexts.get(context)?.device)?;
+    let device = driver.devices.get(driver.contexts.get(context)?.device)?;
     free.set(device.memory.free() as usize)?;
     total.set(device.settings.memory as usize)
 }
@@ -31,7 +32,7 @@ pub(crate) fn mem_get_info(free: Option<Out<usize>>, total: Option<Out<usize>>) 
 pub(crate) fn mem_alloc(out: Out<DevicePtr>, bytes: usize) -> Result {
     let (mut driver, context) = lock_outside_capture()?;
     valid(bytes > 0)?;
-    out.set(driver.allocate(context, bytes, Kind::Plain)?)
+    out.set(driver.allocator().allocate(context, bytes, Kind::Plain)?)
 }
 
 pub(crate) fn mem_alloc_pitch(
@@ -53,8 +54,8 @@ pub(crate) fn mem_alloc_managed(out: Out<DevicePtr>, bytes: usize, flags: u32) -
     let (mut driver, context) = lock_outside_capture()?;
     valid(bytes > 0 && matches!(flags, flags::MEM_ATTACH_GLOBAL | flags::MEM_ATTACH_HOST))?;
     out.set(match flags {
-        flags::MEM_ATTACH_GLOBAL => driver.allocate_managed(context, bytes)?,
-        _ => driver.allocate(context, bytes, Kind::Managed)?,
+        flags::MEM_ATTACH_GLOBAL => driver.allocator().allocate_managed(context, bytes)?,
+        _ => driver.allocator().allocate(context, bytes, Kind::Managed)?,
     })
 }
 
@@ -69,7 +70,7 @@ pub(crate) fn mem_host_alloc(out: Out<*mut c_void>, bytes: usize, flags: u32) ->
     out.set(pointer(if bytes == 0 {
         0
     } else {
-        driver.allocate(context, bytes, kind)?
+        driver.allocator().allocate(context, bytes, kind)?
     }))
 }
 
@@ -91,7 +92,7 @@ pub(crate) fn mem_free_host(host: *mut c_void) -> Result {
 fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
     let mut driver = Driver::lock()?;
     if address == 0 {
-        return driver.current_fault();
+        return driver.contexts.current_fault();
     }
     let region = withdraw(&mut driver, address, is_right_kind)?;
     // Giving pages back can be slow.
@@ -107,19 +108,20 @@ fn withdraw(
 ) -> Result<Arc<Region>> {
     let allocation = driver.allocations.at(address)?;
     valid(is_right_kind(&allocation.kind))?;
-    let (id, context) = (allocation.id, allocation.context);
+    let id = allocation.id;
+    let context = allocation.context;
     let is_pooled = matches!(allocation.kind, Kind::Pooled(_));
-    driver.forbid_unsafe_call(context)?;
+    driver.recorder().forbid_unsafe_call(context)?;
     // Memory from a pool or a graph outlives the context that asked for it.
     if !is_pooled && driver.contexts.get(context).is_ok() {
         synchronize_context(driver, context)?;
     } else {
-        driver.current_fault()?;
+        driver.contexts.current_fault()?;
     }
     let allocation = driver.allocations.at(address)?;
     valid(allocation.id == id && allocation.life == Life::Live)?;
     allocation.awaits_free = false;
-    driver.release(address)
+    driver.allocator().release(address)
 }
 
 pub(crate) unsafe fn mem_host_register(host: *mut c_void, bytes: usize, flags: u32) -> Result {
@@ -141,7 +143,7 @@ pub(crate) unsafe fn mem_host_register(host: *mut c_void, bytes: usize, flags: u
     let read_only = flags & flags::MEMHOSTREGISTER_READ_ONLY != 0;
     valid(pages::can_pin(address, !read_only) && pages::can_pin(end - 1, !read_only))?;
     // SAFETY: the caller keeps the memory valid until it is unregistered, which waits for its users.
-    unsafe { driver.register(context, address, bytes, flags) }
+    unsafe { driver.allocator().register(context, address, bytes, flags) }
 }
 
 pub(crate) fn mem_host_unregister(host: *mut c_void) -> Result {
@@ -256,7 +258,7 @@ fn attribute_of(
     let int = |get: &dyn Fn(&Allocation) -> u32| Scalar::Int(allocation.map_or(0, get) as i32);
     Ok(match attribute {
         A::CONTEXT => wide(&|found| found.owner().unwrap_or_default().0 as u64),
-        A::DEVICE_POINTER => wide(&|found| match driver.is_reachable(found) {
+        A::DEVICE_POINTER => wide(&|found| match found.is_reachable(&driver.contexts, &driver.pools) {
             true => found.device_address(address),
             false => 0,
         }),
@@ -278,7 +280,7 @@ fn attribute_of(
         A::IS_MANAGED => int(&|found| found.is_managed().into()),
         A::MAPPED => int(&|found| (found.life != Life::Dormant).into()),
         A::ACCESS_FLAGS => {
-            int(&|found| if driver.is_reachable(found) { found.access().0 } else { 0 })
+            int(&|found| if found.is_reachable(&driver.contexts, &driver.pools) { found.access().0 } else { 0 })
         }
         A::DEVICE_ORDINAL => Scalar::Int(allocation.map_or(-2, |found| found.device)),
         A::ALLOWED_HANDLE_TYPES => Scalar::Wide(0),

@@ -4,86 +4,11 @@ use std::ffi::CString;
 use std::io::Read;
 
 use super::prelude::*;
-use crate::image::{self, MAX_IMAGE, Refusal};
+use crate::driver::synchronize_context;
+use crate::image::{self, MAX_IMAGE};
+use crate::jit_log::JitLog;
 use crate::module::Link;
-use crate::stream::synchronize_context;
-use crate::{Arch, schedule, tell};
-
-/// The caller's buffer for the JIT's errors, as addresses.
-#[derive(Default)]
-pub(crate) struct JitLog {
-    buffer: u64,
-    capacity: usize,
-    /// The option's value, which receives the length of the text.
-    length: u64,
-}
-
-impl JitLog {
-    /// Reads the JIT's options. All but the logs and the time are hints for a compiler.
-    ///
-    /// # Safety
-    ///
-    /// Both arrays have `count` items. `values` and the buffers outlive the result.
-    unsafe fn new(count: u32, options: *const JitOption, values: *mut *mut c_void) -> Result<Self> {
-        // SAFETY: the caller gives the arrays' length.
-        let (options, given) = unsafe {
-            (
-                array(options, count as usize)?,
-                array(values, count as usize)?.to_vec(),
-            )
-        };
-        let find = |wanted| options.iter().position(|&option| option == wanted);
-        let buffer = |buffer, size| {
-            let (buffer, size) = (find(buffer)?, find(size)?);
-            let (capacity, length) = (given[size].addr() as u32, values.wrapping_add(size));
-            let (buffer, length) = (address_of(given[buffer]), address_of(length.cast()));
-            Some(Self {
-                buffer,
-                capacity: capacity as usize,
-                length,
-            })
-        };
-        if let Some(time) = find(JitOption::WALL_TIME) {
-            // SAFETY: the index is within the array.
-            unsafe { values.add(time).write(std::ptr::null_mut()) };
-        }
-        let info = buffer(
-            JitOption::INFO_LOG_BUFFER,
-            JitOption::INFO_LOG_BUFFER_SIZE_BYTES,
-        );
-        let errors = buffer(
-            JitOption::ERROR_LOG_BUFFER,
-            JitOption::ERROR_LOG_BUFFER_SIZE_BYTES,
-        );
-        info.iter().chain(&errors).for_each(|log| log.write(""));
-        Ok(errors.unwrap_or_default())
-    }
-
-    fn write(&self, text: &str) {
-        if self.length != 0 {
-            // SAFETY: `new` requires the buffer and the option's value to be valid still.
-            unsafe {
-                let written = write_text(pointer(self.buffer), self.capacity, text);
-                pointer::<usize>(self.length).write(written);
-            }
-        }
-    }
-
-    /// Explains a refusal: in the log if the caller has one, since a bare code is no help.
-    fn refuse(&self, refusal: Refusal) -> Status {
-        if self.buffer == 0 || self.capacity == 0 {
-            tell(format_args!(
-                "anywarp: cannot load the module: {}",
-                refusal.log
-            ));
-            if refusal.is_our_limit {
-                crate::journal::unsupported(&refusal.log);
-            }
-        }
-        self.write(&refusal.log);
-        refusal.status
-    }
-}
+use crate::{Arch, schedule};
 
 fn read_file(path: &CStr) -> Result<Vec<u8>> {
     let mut image = Vec::new();
@@ -102,7 +27,7 @@ fn current_arch() -> Result<Arch> {
 fn load(out: Out<Module>, image: &[u8], log: &JitLog) -> Result {
     let code = image::compile(image, current_arch()?).map_err(|refusal| log.refuse(refusal))?;
     let (mut driver, context) = Driver::lock_current()?;
-    out.set(driver.load_module(context, &code)?)
+    out.set(driver.loader().load_module(context, &code)?)
 }
 
 pub(crate) fn module_load(out: Out<Module>, path: &CStr) -> Result {
@@ -134,13 +59,13 @@ pub(crate) unsafe fn module_load_data_ex(
 
 pub(crate) fn module_unload(module: Module) -> Result {
     let mut driver = Driver::lock()?;
-    let state = driver.modules.get(module)?;
-    driver.check_health(state.context)?;
+    let state = driver.code.module(module)?;
+    driver.contexts.check_health(state.context)?;
     require(!state.of_library, Status::NOT_PERMITTED)?;
     let context = state.context;
-    driver.forbid_unsafe_call(context)?;
+    driver.recorder().forbid_unsafe_call(context)?;
     synchronize_context(&mut driver, context)?;
-    driver.unload_module(module)
+    driver.loader().unload_module(module)
 }
 
 pub(crate) fn module_get_loading_mode(out: Out<u32>) -> Result {
@@ -157,13 +82,13 @@ fn find_kernel(code: &anywarp_vm::Module, name: &CStr) -> Result<usize> {
 
 pub(crate) fn module_get_function(out: Out<Function>, module: Module, name: &CStr) -> Result {
     let driver = Driver::lock()?;
-    let state = driver.modules.get(module)?;
-    driver.check_health(state.context)?;
+    let state = driver.code.module(module)?;
+    driver.contexts.check_health(state.context)?;
     out.set(state.functions[find_kernel(state.instance.module(), name)?])
 }
 
 pub(crate) fn module_get_function_count(out: Out<u32>, module: Module) -> Result {
-    out.set(Driver::lock()?.modules.get(module)?.functions.len() as u32)
+    out.set(Driver::lock()?.code.module(module)?.functions.len() as u32)
 }
 
 pub(crate) unsafe fn module_enumerate_functions(
@@ -171,7 +96,7 @@ pub(crate) unsafe fn module_enumerate_functions(
     capacity: u32,
     module: Module,
 ) -> Result {
-    let functions = Driver::lock()?.modules.get(module)?.functions.clone();
+    let functions = Driver::lock()?.code.module(module)?.functions.clone();
     valid(!out.is_null())?;
     // SAFETY: the caller gives the array's capacity.
     unsafe { write_array(out, capacity as usize, functions) };
@@ -185,16 +110,16 @@ pub(crate) fn module_get_global(
     name: &CStr,
 ) -> Result {
     valid(address.is_some() || bytes.is_some())?;
-    let (start, len) = Driver::lock()?.variable(module, name)?;
+    let (start, len) = Driver::lock()?.loader().variable(module, name)?;
     address.set(start)?;
     bytes.set(len)
 }
 
 fn load_library(out: Out<Library>, image: &[u8], log: &JitLog) -> Result {
     // A library needs no context, and the listed devices are all alike.
-    let arch = current_arch().or_else(|_| Ok(Driver::lock()?.device(0)?.settings.arch))?;
+    let arch = current_arch().or_else(|_| Ok(Driver::lock()?.devices.get(0)?.settings.arch))?;
     let code = image::compile(image, arch).map_err(|refusal| log.refuse(refusal))?;
-    out.set(Driver::lock()?.add_library(code))
+    out.set(Driver::lock()?.loader().add_library(code))
 }
 
 #[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
@@ -237,28 +162,25 @@ pub(crate) unsafe fn library_load_from_file(
 
 pub(crate) fn library_unload(library: Library) -> Result {
     let mut driver = Driver::lock()?;
-    let state = driver.libraries.remove(library)?;
-    for kernel in state.kernels {
-        driver.kernels.remove(kernel)?;
-    }
+    let state = driver.code.remove_library(library)?;
     for (context, module) in state.modules {
         schedule::wait_for_context(&mut driver, context)?;
-        driver.unload_module(module)?;
+        driver.loader().unload_module(module)?;
     }
     for region in state.home.iter().flat_map(|home| home.managed_variables()) {
-        driver.release(region.address())?;
+        driver.allocator().release(region.address())?;
     }
     Ok(())
 }
 
 pub(crate) fn library_get_kernel(out: Out<Kernel>, library: Library, name: &CStr) -> Result {
     let driver = Driver::lock()?;
-    let state = driver.libraries.get(library)?;
+    let state = driver.code.library(library)?;
     out.set(state.kernels[find_kernel(&state.code, name)?])
 }
 
 pub(crate) fn library_get_kernel_count(out: Out<u32>, library: Library) -> Result {
-    out.set(Driver::lock()?.libraries.get(library)?.kernels.len() as u32)
+    out.set(Driver::lock()?.code.library(library)?.kernels.len() as u32)
 }
 
 pub(crate) unsafe fn library_enumerate_kernels(
@@ -266,7 +188,7 @@ pub(crate) unsafe fn library_enumerate_kernels(
     capacity: u32,
     library: Library,
 ) -> Result {
-    let kernels = Driver::lock()?.libraries.get(library)?.kernels.clone();
+    let kernels = Driver::lock()?.code.library(library)?.kernels.clone();
     valid(!out.is_null())?;
     // SAFETY: the caller gives the array's capacity.
     unsafe { write_array(out, capacity as usize, kernels) };
@@ -275,7 +197,7 @@ pub(crate) unsafe fn library_enumerate_kernels(
 
 fn current_module(library: Library) -> Result<Module> {
     let (mut driver, context) = Driver::lock_current()?;
-    driver.library_module(library, context)
+    driver.loader().library_module(library, context)
 }
 
 pub(crate) fn library_get_module(out: Out<Module>, library: Library) -> Result {

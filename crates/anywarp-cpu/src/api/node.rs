@@ -55,9 +55,9 @@ impl<'a> Params<'a> {
     /// Checks the parameters in `context`, or in the current one if that is null.
     unsafe fn check(self, driver: &mut Driver, context: Context) -> Result<Operation> {
         let context = if context.is_null() {
-            driver.current_regular()
+            driver.contexts.current_regular()
         } else {
-            driver.regular(context)
+            driver.contexts.regular(context)
         };
         let moving =
             |found: Option<Transfer>| found.map(Work::Transfer).ok_or(Status::INVALID_VALUE);
@@ -86,7 +86,9 @@ impl<'a> Params<'a> {
             Self::Host(params) => host_work(params.function, params.data)?,
             Self::Allocate(params) => {
                 let device = device_at(driver, params.pool_props.location)?;
-                let claim = driver.allocate_for_graph(context, params.bytes)?;
+                let claim = driver
+                    .allocator()
+                    .allocate_for_graph(context, params.bytes)?;
                 require(device == Some(claim.device), Status::NOT_SUPPORTED)?;
                 params.address = claim.address;
                 Work::Allocate(claim)
@@ -137,7 +139,7 @@ macro_rules! node_calls {
             params: $ty,
             $($context: Context)?
         ) -> Result {
-            $(Driver::lock()?.context_or_current($context)?;)?
+            $(Driver::lock()?.contexts.or_current($context)?;)?
             // SAFETY: the contract is the same.
             unsafe { set(Some(exec), node, Params::$kind(params)) }
         }
@@ -172,10 +174,10 @@ unsafe fn add(
     context: Context,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    driver.check_members(graph, after)?;
+    driver.graphs.check_members(graph, after)?;
     // SAFETY: the contract is the same.
     let operation = unsafe { params.check(&mut driver, context) }?;
-    out.set(driver.add_node(graph, after, operation)?)
+    out.set(driver.graph_editor().add_node(graph, after, operation)?)
 }
 
 unsafe fn set(exec: Option<GraphExec>, node: GraphNode, params: Params) -> Result {
@@ -183,8 +185,8 @@ unsafe fn set(exec: Option<GraphExec>, node: GraphNode, params: Params) -> Resul
     // SAFETY: the contract is the same.
     let operation = unsafe { params.check(&mut driver, Context::NULL) }?;
     match exec {
-        Some(exec) => driver.set_step(exec, node, operation),
-        None => driver.set_operation(node, operation),
+        Some(exec) => driver.graphs.set_step(exec, node, operation),
+        None => driver.graph_editor().set_operation(node, operation),
     }
 }
 
@@ -259,7 +261,7 @@ pub(crate) unsafe fn graph_exec_node_set_params(
 
 /// Reads a node's parameters with a function that gives `None` for other kinds of node.
 fn get<T>(node: GraphNode, out: Out<T>, read: impl FnOnce(&Operation) -> Option<T>) -> Result {
-    out.set(read(&Driver::lock()?.nodes.get(node)?.operation).ok_or(Status::INVALID_VALUE)?)
+    out.set(read(&Driver::lock()?.graphs.node(node)?.operation).ok_or(Status::INVALID_VALUE)?)
 }
 
 pub(crate) fn graph_node_get_type(node: GraphNode, out: Out<NodeType>) -> Result {
@@ -268,7 +270,7 @@ pub(crate) fn graph_node_get_type(node: GraphNode, out: Out<NodeType>) -> Result
 
 fn kernel_params(node: GraphNode) -> Result<KernelNodeParams> {
     let mut driver = Driver::lock()?;
-    let node = driver.nodes.get_mut(node)?;
+    let node = driver.graphs.node_mut(node)?;
     let Operation::Work(Work::Kernel(kernel)) = &node.operation else {
         return Err(Status::INVALID_VALUE);
     };
@@ -281,19 +283,15 @@ fn kernel_params(node: GraphNode) -> Result<KernelNodeParams> {
             .iter()
             .map(|param| buffer + param.offset),
     );
-    let (params, extra) = (
-        node.argument_addresses.as_mut_ptr().cast(),
-        std::ptr::null_mut(),
-    );
-    let (
-        function,
-        Shape {
-            grid,
-            block,
-            shared_bytes,
-            ..
-        },
-    ) = (kernel.function, kernel.shape);
+    let params = node.argument_addresses.as_mut_ptr().cast();
+    let extra = std::ptr::null_mut();
+    let function = kernel.function;
+    let Shape {
+        grid,
+        block,
+        shared_bytes,
+        ..
+    } = kernel.shape;
     let launch = KernelNodeParamsV1 {
         function,
         grid,
@@ -350,12 +348,12 @@ pub(crate) fn graph_memcpy_node_get_params(node: GraphNode, out: Out<Memcpy3d>) 
         let Operation::Work(Work::Transfer(copy)) = operation else {
             return None;
         };
-        let (src, dst, extent) = (
-            describe(copy.source_side()?),
-            describe(copy.dst),
-            copy.extent,
-        );
-        let (width_bytes, height, depth) = (extent.width, extent.height, extent.depth);
+        let src = describe(copy.source_side()?);
+        let dst = describe(copy.dst);
+        let extent = copy.extent;
+        let width_bytes = extent.width;
+        let height = extent.height;
+        let depth = extent.depth;
         Some(Memcpy3d {
             src,
             dst,
@@ -374,8 +372,11 @@ pub(crate) fn graph_memset_node_get_params(node: GraphNode, out: Out<MemsetNodeP
         let Source::Pattern { value, size } = fill.src else {
             return None;
         };
-        let (dst, pitch, element_size) = (fill.dst.address, fill.dst.pitch, size as u32);
-        let (width, height) = (fill.extent.width / size, fill.extent.height);
+        let dst = fill.dst.address;
+        let pitch = fill.dst.pitch;
+        let element_size = size as u32;
+        let width = fill.extent.width / size;
+        let height = fill.extent.height;
         Some(MemsetNodeParams {
             dst,
             pitch,
@@ -426,13 +427,15 @@ pub(crate) fn graph_mem_alloc_node_get_params(
         let Operation::Work(Work::Allocate(claim)) = operation else {
             return None;
         };
-        let (alloc_type, location) = (AllocationType::PINNED, MemLocation::device(claim.device));
+        let alloc_type = AllocationType::PINNED;
+        let location = MemLocation::device(claim.device);
         let pool_props = MemPoolProps {
             alloc_type,
             location,
             ..Default::default()
         };
-        let (bytes, address) = (claim.bytes, claim.address);
+        let bytes = claim.bytes;
+        let address = claim.address;
         Some(MemAllocNodeParams {
             pool_props,
             bytes,

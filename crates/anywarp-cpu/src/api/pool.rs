@@ -7,7 +7,7 @@ use crate::work::Work;
 /// The device at a location, or `None` for the host.
 pub(super) fn device_at(driver: &Driver, location: MemLocation) -> Result<Option<Device>> {
     match location.kind {
-        LocationType::DEVICE => driver.device(location.id).map(|_| Some(location.id)),
+        LocationType::DEVICE => driver.devices.get(location.id).map(|_| Some(location.id)),
         LocationType::HOST | LocationType::HOST_NUMA | LocationType::HOST_NUMA_CURRENT => Ok(None),
         _ => Err(Status::INVALID_VALUE),
     }
@@ -47,17 +47,23 @@ pub(crate) fn mem_alloc_from_pool_async(
 fn allocate(out: Out<DevicePtr>, bytes: usize, pool: Option<MemPool>, stream: Stream) -> Result {
     let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
     let device = driver.contexts.get(target.context)?.device;
-    let pool = pool.unwrap_or(driver.device(device)?.current_pool);
-    driver.pool(pool)?;
+    let pool = pool.unwrap_or(driver.devices.get(device)?.current_pool);
+    driver.pools.live(pool)?;
     if bytes == 0 {
         return out.set(0);
     }
-    if !driver.is_capturing(target) {
-        driver.forbid_unsafe_call(target.context)?;
-        return out.set(driver.allocate_from_pool(target.context, pool, bytes)?);
+    if !driver.streams.is_capturing(target) {
+        driver.recorder().forbid_unsafe_call(target.context)?;
+        return out.set(
+            driver
+                .allocator()
+                .allocate_from_pool(target.context, pool, bytes)?,
+        );
     }
-    driver.capture_point(target)?;
-    let claim = driver.allocate_for_graph(target.context, bytes)?;
+    driver.recorder().capture_point(target)?;
+    let claim = driver
+        .allocator()
+        .allocate_for_graph(target.context, bytes)?;
     out.set(claim.address)?;
     driver.enqueue(target, Work::Allocate(claim)).map(drop)
 }
@@ -67,9 +73,9 @@ pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
     if address == 0 {
         return Ok(());
     }
-    let capturing = driver.is_capturing(target);
+    let capturing = driver.streams.is_capturing(target);
     if !capturing {
-        driver.forbid_unsafe_call(target.context)?;
+        driver.recorder().forbid_unsafe_call(target.context)?;
     }
     let allocation = driver.allocations.at(address)?;
     // A graph's allocation may be live by the time that this runs, even if it is not yet.
@@ -85,23 +91,23 @@ pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
         allocation.awaits_free = false;
     }
     driver.enqueue(target, Work::Free(address))?;
-    driver.uncharge(address);
+    driver.allocator().uncharge(address);
     Ok(())
 }
 
 pub(crate) fn device_get_default_mem_pool(out: Out<MemPool>, device: Device) -> Result {
-    out.set(Driver::lock()?.device(device)?.default_pool)
+    out.set(Driver::lock()?.devices.get(device)?.default_pool)
 }
 
 pub(crate) fn device_get_mem_pool(out: Out<MemPool>, device: Device) -> Result {
-    out.set(Driver::lock()?.device(device)?.current_pool)
+    out.set(Driver::lock()?.devices.get(device)?.current_pool)
 }
 
 pub(crate) fn device_set_mem_pool(device: Device, pool: MemPool) -> Result {
     let mut driver = Driver::lock()?;
-    driver.device(device)?;
-    valid(driver.pool(pool)?.device == Some(device))?;
-    driver.device_mut(device)?.current_pool = pool;
+    driver.devices.get(device)?;
+    valid(driver.pools.live(pool)?.device == Some(device))?;
+    driver.devices.get_mut(device)?.current_pool = pool;
     Ok(())
 }
 
@@ -144,11 +150,12 @@ pub(crate) fn mem_pool_create(out: Out<MemPool>, props: &MemPoolProps) -> Result
 }
 
 pub(crate) fn mem_pool_destroy(pool: MemPool) -> Result {
-    Driver::lock()?.destroy_pool(pool)
+    let driver = &mut *Driver::lock()?;
+    driver.pools.destroy(&mut driver.devices, pool)
 }
 
 pub(crate) fn mem_pool_trim_to(pool: MemPool, keep: usize) -> Result {
-    Driver::lock()?.pool(pool)?.trim_to(keep as u64);
+    Driver::lock()?.pools.live(pool)?.trim_to(keep as u64);
     Ok(())
 }
 
@@ -158,7 +165,7 @@ pub(crate) unsafe fn mem_pool_get_attribute(
     out: *mut c_void,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    let pool = driver.pool(pool)?;
+    let pool = driver.pools.live(pool)?;
     let value = match attribute {
         PoolAttribute(policy @ 1..=3) => Scalar::Int(pool.reuse_policies[policy as usize - 1]),
         PoolAttribute::RELEASE_THRESHOLD => Scalar::Wide(pool.release_threshold),
@@ -178,9 +185,11 @@ pub(crate) unsafe fn mem_pool_set_attribute(
     value: *const c_void,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    let pool = driver.pool(pool)?;
-    // SAFETY: the reuse policies are `int`, and the other attributes 64 bits wide.
-    let (int, wide) = unsafe { (|| read_as::<i32>(value), || read_as::<u64>(value)) };
+    let pool = driver.pools.live(pool)?;
+    // SAFETY: the reuse policies are `int`.
+    let int = || unsafe { read_as::<i32>(value) };
+    // SAFETY: the other attributes are 64 bits wide.
+    let wide = || unsafe { read_as::<u64>(value) };
     match attribute {
         PoolAttribute(policy @ 1..=3) => pool.reuse_policies[policy as usize - 1] = int()?,
         PoolAttribute::RELEASE_THRESHOLD => pool.release_threshold = wide()?,
@@ -198,7 +207,7 @@ pub(crate) fn mem_pool_get_access(
 ) -> Result {
     let mut driver = Driver::lock()?;
     let device = device_at(&driver, *location)?.ok_or(Status::INVALID_VALUE)?;
-    out.set(driver.pool(pool)?.access(device))
+    out.set(driver.pools.live(pool)?.access(device))
 }
 
 pub(crate) unsafe fn mem_pool_set_access(
@@ -213,15 +222,19 @@ pub(crate) unsafe fn mem_pool_set_access(
         grants.iter().all(|&(_, flags)| flags != AccessFlags::READ),
         Status::NOT_SUPPORTED,
     )?;
-    let pool = driver.pool(pool)?;
+    let pool = driver.pools.live(pool)?;
     let locks_out_owner = pool
         .device
         .is_some_and(|own| grants.contains(&(own, AccessFlags::NONE)));
     require(!locks_out_owner, Status::INVALID_DEVICE)?;
     pool.grants.extend(grants.iter().copied());
     let affected = |device| grants.iter().any(|&(granted, _)| granted == device);
-    for context in driver.contexts.select(|context| affected(context.device)) {
-        driver.refresh_visibility(context);
+    let contexts = driver
+        .contexts
+        .iter()
+        .filter(|(_, state)| affected(state.device));
+    for context in contexts.map(|(context, _)| context).collect::<Vec<_>>() {
+        driver.allocator().refresh_visibility(context);
     }
     Ok(())
 }

@@ -2,10 +2,10 @@
 
 use super::prelude::*;
 use crate::context::CURRENT;
-use crate::driver::Locked;
+use crate::driver::{Locked, synchronize};
 use crate::graph::Operation;
 use crate::green;
-use crate::stream::{EventState, GREATEST_PRIORITY, Recorded, StreamState, synchronize};
+use crate::stream::{EventState, GREATEST_PRIORITY, Recorded, StreamState};
 
 const EVENT_FLAGS: u32 = 0x7;
 
@@ -16,14 +16,18 @@ pub(crate) fn stream_create(out: Out<Stream>, flags: u32) -> Result {
 pub(crate) fn stream_create_with_priority(out: Out<Stream>, flags: u32, priority: c_int) -> Result {
     let (mut driver, _) = Driver::lock_current()?;
     valid(flags <= flags::STREAM_NON_BLOCKING)?;
-    out.set(driver.create_stream(CURRENT.get(), flags, priority)?)
+    out.set(
+        driver
+            .submitter()
+            .create_stream(CURRENT.get(), flags, priority)?,
+    )
 }
 
 pub(crate) fn stream_destroy(stream: Stream) -> Result {
     let mut driver = Driver::lock()?;
     let context = driver.streams.get(stream)?.context;
     driver.destroy_stream(stream)?;
-    driver.check_health(context)
+    driver.contexts.check_health(context)
 }
 
 fn property<T>(stream: Stream, read: impl FnOnce(Stream, &StreamState) -> T) -> Result<T> {
@@ -84,10 +88,11 @@ pub(crate) fn stream_set_attribute(
 }
 
 pub(crate) fn stream_copy_attributes(dst: Stream, src: Stream) -> Result {
-    let copied = property(src, |_, state| (state.priority, state.hints.clone()))?;
+    let (priority, hints) = property(src, |_, state| (state.priority, state.hints.clone()))?;
     let (mut driver, target) = Driver::lock_stream(dst)?;
     let state = driver.streams.get_mut(target.stream)?;
-    (state.priority, state.hints) = copied;
+    state.priority = priority;
+    state.hints = hints;
     Ok(())
 }
 
@@ -103,7 +108,9 @@ pub(crate) fn stream_get_device(stream: Stream, out: Out<Device>) -> Result {
 fn contexts_of(stream: Stream) -> Result<(Context, Option<GreenContext>)> {
     let (driver, target) = Driver::lock_stream(stream)?;
     let green = match stream {
-        Stream::NULL | Stream::LEGACY | Stream::PER_THREAD => driver.green_behind(CURRENT.get()),
+        Stream::NULL | Stream::LEGACY | Stream::PER_THREAD => {
+            driver.contexts.green_behind(CURRENT.get())
+        }
         _ => driver.streams.get(stream)?.green,
     };
     Ok((target.context, green))
@@ -135,10 +142,10 @@ pub(crate) fn stream_query(stream: Stream) -> Result {
 pub(crate) fn stream_synchronize(stream: Stream) -> Result {
     let mut driver = Driver::lock()?;
     // Even after a fault, the wait comes first: the caller may free what queued work refers to.
-    let target = driver.target(stream)?;
+    let target = driver.submitter().target(stream)?;
     let tail = driver.tail_to_await(target)?;
     synchronize(&mut driver, tail)?;
-    driver.check_health(target.context)
+    driver.contexts.check_health(target.context)
 }
 
 pub(crate) fn stream_wait_event(stream: Stream, event: Event, flags: u32) -> Result {
@@ -146,15 +153,20 @@ pub(crate) fn stream_wait_event(stream: Stream, event: Event, flags: u32) -> Res
     let recorded = driver.events.get(event)?.recorded.clone();
     valid(flags <= flags::EVENT_EXTERNAL)?;
     if flags == flags::EVENT_EXTERNAL {
-        return driver.capture_node(target, Operation::Wait(event));
+        return driver
+            .recorder()
+            .capture_node(target, Operation::Wait(event));
     }
     match recorded {
         Recorded::Never => Ok(()),
-        Recorded::Captured(point) => driver.join_capture(target, point),
-        Recorded::At(_) if driver.is_capturing(target) => {
-            Err(driver.fail_capture_of(target, Status::STREAM_CAPTURE_ISOLATION))
-        }
-        Recorded::At(mark) => driver.append(target, None, Some(mark)).map(drop),
+        Recorded::Captured(point) => driver.recorder().join_capture(target, point),
+        Recorded::At(_) if driver.streams.is_capturing(target) => Err(driver
+            .recorder()
+            .fail_capture_of(target, Status::STREAM_CAPTURE_ISOLATION)),
+        Recorded::At(mark) => driver
+            .submitter()
+            .append(target, None, Some(mark))
+            .map(drop),
     }
 }
 
@@ -172,7 +184,7 @@ pub(crate) fn event_create(out: Out<Event>, flags: u32) -> Result {
 pub(crate) fn event_destroy(event: Event) -> Result {
     let mut driver = Driver::lock()?;
     let context = driver.events.remove(event)?.context;
-    driver.check_health(context)
+    driver.contexts.check_health(context)
 }
 
 pub(crate) fn event_record(event: Event, stream: Stream) -> Result {
@@ -187,12 +199,14 @@ pub(crate) fn event_record_with_flags(event: Event, stream: Stream, flags: u32) 
     )?;
     valid(flags <= flags::EVENT_EXTERNAL)?;
     if flags == flags::EVENT_EXTERNAL {
-        return driver.capture_node(target, Operation::Record(event));
+        return driver
+            .recorder()
+            .capture_node(target, Operation::Record(event));
     }
-    driver.events.get_mut(event)?.recorded = if driver.is_capturing(target) {
-        Recorded::Captured(driver.capture_point(target)?.clone())
+    driver.events.get_mut(event)?.recorded = if driver.streams.is_capturing(target) {
+        Recorded::Captured(driver.recorder().capture_point(target)?.clone())
     } else {
-        Recorded::At(driver.append(target, None, None)?)
+        Recorded::At(driver.submitter().append(target, None, None)?)
     };
     Ok(())
 }
@@ -219,7 +233,8 @@ pub(crate) fn event_elapsed_time(milliseconds: Out<f32>, start: Event, end: Even
             .filter(|_| is_timed)
             .ok_or(Status::INVALID_HANDLE)
     };
-    let (start, end) = (timed_record(start)?, timed_record(end)?);
+    let start = timed_record(start)?;
+    let end = timed_record(end)?;
     require(start.context == end.context, Status::INVALID_HANDLE)?;
     driver.scheduler.poll(&start)?;
     driver.scheduler.poll(&end)?;
@@ -234,9 +249,9 @@ pub(crate) fn event_elapsed_time(milliseconds: Out<f32>, start: Event, end: Even
 /// Locks the driver for a call that acts on every stream of a context.
 fn lock_all_streams(context: Context) -> Result<(Locked, Context)> {
     let mut driver = Driver::lock()?;
-    let context = driver.context_or_current(context)?;
-    driver.check_health(context)?;
-    driver.forbid_during_any_capture(context)?;
+    let context = driver.contexts.or_current(context)?;
+    driver.contexts.check_health(context)?;
+    driver.recorder().forbid_during_any_capture(context)?;
     Ok((driver, context))
 }
 

@@ -33,7 +33,7 @@ pub(crate) fn mem_address_reserve(
 }
 
 pub(crate) fn mem_address_free(address: DevicePtr, bytes: usize) -> Result {
-    Driver::lock()?.free_reservation(address, bytes)
+    Driver::lock()?.mapper().free_reservation(address, bytes)
 }
 
 pub(crate) fn mem_create(
@@ -45,7 +45,7 @@ pub(crate) fn mem_create(
     let mut driver = Driver::lock()?;
     valid(flags == 0)?;
     let device = device_for(&driver, props)?;
-    out.set(driver.create_physical(device, bytes)?)
+    out.set(driver.mapper().create_physical(device, bytes)?)
 }
 
 pub(crate) fn mem_release(memory: PhysicalMemory) -> Result {
@@ -56,7 +56,11 @@ pub(crate) fn mem_retain_allocation_handle(
     out: Out<PhysicalMemory>,
     address: *mut c_void,
 ) -> Result {
-    out.set(Driver::lock()?.retain_physical(address_of(address))?)
+    out.set(
+        Driver::lock()?
+            .mapper()
+            .retain_physical(address_of(address))?,
+    )
 }
 
 pub(crate) fn mem_get_allocation_properties_from_handle(
@@ -81,15 +85,15 @@ pub(crate) fn mem_map(
     let mut driver = Driver::lock()?;
     valid(flags == 0)?;
     require(offset == 0, Status::NOT_SUPPORTED)?;
-    driver.map(address, bytes, memory)
+    driver.mapper().map(address, bytes, memory)
 }
 
 pub(crate) fn mem_unmap(address: DevicePtr, bytes: usize) -> Result {
     let mut driver = Driver::lock()?;
-    if let Ok(context) = driver.current_context() {
+    if let Ok(context) = driver.contexts.current() {
         schedule::wait_for_context(&mut driver, context)?;
     }
-    driver.unmap(address, bytes)
+    driver.mapper().unmap(address, bytes)
 }
 
 pub(crate) unsafe fn mem_set_access(
@@ -102,7 +106,7 @@ pub(crate) unsafe fn mem_set_access(
     valid(count > 0)?;
     // SAFETY: the contract is the same.
     let grants = unsafe { grants(&driver, access, count) }?;
-    driver.grant_mapped(address, bytes, &grants)
+    driver.mapper().grant_mapped(address, bytes, &grants)
 }
 
 pub(crate) fn mem_get_access(out: Out<u64>, location: &MemLocation, address: DevicePtr) -> Result {

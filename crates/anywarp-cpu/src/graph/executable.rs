@@ -5,44 +5,38 @@ use anywarp_sys::{
     Context, Graph, GraphExec, GraphNode, GraphUpdateInfo, NodeType, Status, UpdateResult,
 };
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use super::Operation;
-use crate::driver::Driver;
-use crate::schedule::{Mark, Origin};
-use crate::stream::{Recorded, Target};
-use crate::work::Work;
+use super::{Graphs, Operation};
+use crate::sync_point::Mark;
 use crate::{Result, require, valid};
-
-const AUTO_FREE_ON_LAUNCH: u64 = 1;
 
 pub(crate) struct Executable {
     pub(crate) creator: Context,
     pub(crate) flags: u64,
     /// The graph that it came from, if that allocates or frees: it can have only one executable.
-    exclusive: Option<Graph>,
-    plan: Plan,
+    pub(super) exclusive: Option<Graph>,
+    pub(super) plan: Plan,
     /// The end of the latest launch. Launches of one executable never overlap.
-    latest: Option<Mark>,
+    pub(super) latest: Option<Mark>,
 }
 
 /// A snapshot of a graph.
 #[derive(Default)]
-struct Plan {
+pub(super) struct Plan {
     /// In the order of the graph's nodes.
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
     /// Indices of `steps`, each after its dependencies.
-    order: Vec<usize>,
+    pub(super) order: Vec<usize>,
     /// The index of each node of the graph that was instantiated.
     indices: FxHashMap<GraphNode, usize>,
 }
 
-struct Step {
+pub(super) struct Step {
     node: GraphNode,
-    operation: Operation<Plan>,
-    after: Vec<usize>,
-    is_leaf: bool,
-    enabled: bool,
+    pub(super) operation: Operation<Plan>,
+    pub(super) after: Vec<usize>,
+    pub(super) is_leaf: bool,
+    pub(super) enabled: bool,
 }
 
 impl Plan {
@@ -105,7 +99,7 @@ impl Step {
     }
 }
 
-impl Driver {
+impl Graphs {
     pub(crate) fn instantiate(&mut self, graph: Graph, flags: u64) -> Result<GraphExec> {
         let exclusive = self.manages_memory(graph)?.then_some(graph);
         if exclusive.is_some() {
@@ -115,7 +109,8 @@ impl Driver {
                 .any(|(_, other)| other.exclusive == exclusive);
             require(!taken, Status::NOT_SUPPORTED)?;
         }
-        let (creator, plan) = (self.graphs.get(graph)?.creator, self.plan(graph)?);
+        let creator = self.states.get(graph)?.creator;
+        let plan = self.plan(graph)?;
         Ok(self.executables.add(Executable {
             creator,
             flags,
@@ -125,16 +120,8 @@ impl Driver {
         }))
     }
 
-    pub(crate) fn destroy_executable(&mut self, exec: GraphExec) -> Result {
-        let had_memory = self.executables.remove(exec)?.exclusive.is_some();
-        if had_memory {
-            self.trim_graph_memory();
-        }
-        Ok(())
-    }
-
     fn plan(&self, graph: Graph) -> Result<Plan> {
-        let nodes = &self.graphs.get(graph)?.nodes;
+        let nodes = &self.states.get(graph)?.nodes;
         let indices: FxHashMap<_, _> = nodes.iter().copied().zip(0..).collect();
         let mut steps = Vec::with_capacity(nodes.len());
         for &handle in nodes {
@@ -230,99 +217,5 @@ impl Driver {
             NodeType::KERNEL | NodeType::MEMCPY | NodeType::MEMSET
         ))?;
         Ok(&mut step.enabled)
-    }
-
-    pub(crate) fn launch_executable(&mut self, exec: GraphExec, target: Target) -> Result {
-        self.check_allocations_freed(exec)?;
-        let executable = self.executables.get_mut(exec)?;
-        let previous = executable.latest.clone();
-        // Lent out, because submitting needs the rest of the driver.
-        let plan = std::mem::take(&mut executable.plan);
-        let end = self
-            .append(target, None, previous)
-            .and_then(|start| self.submit_plan(&plan, target.context, start));
-        self.executables.get_mut(exec)?.plan = plan;
-        let end = self.append(target, None, Some(end?))?;
-        self.executables.get_mut(exec)?.latest = Some(end);
-        Ok(())
-    }
-
-    /// What a launch allocated must be freed before the next, unless that is to free it.
-    fn check_allocations_freed(&self, exec: GraphExec) -> Result {
-        let executable = self.executables.get(exec)?;
-        if executable.exclusive.is_none() || executable.flags & AUTO_FREE_ON_LAUNCH != 0 {
-            return Ok(());
-        }
-        valid(executable.plan.steps.iter().all(|step| {
-            match &step.operation {
-                Operation::Work(Work::Allocate(claim)) => self
-                    .allocations
-                    .holding(claim.address)
-                    .is_some_and(|found| !found.awaits_free),
-                _ => true,
-            }
-        }))
-    }
-
-    /// Submits a task for each step, and gives the mark that follows them all.
-    fn submit_plan(&mut self, plan: &Plan, context: Context, start: Mark) -> Result<Mark> {
-        let mut marks = vec![start.clone(); plan.steps.len()];
-        for &index in &plan.order {
-            let step = &plan.steps[index];
-            let mut after: SmallVec<[Mark; 2]> = step
-                .after
-                .iter()
-                .map(|&index| marks[index].clone())
-                .collect();
-            if after.is_empty() {
-                after.push(start.clone());
-            }
-            marks[index] = self.submit_step(step, Origin::GraphNode(index), context, after)?;
-        }
-        let leaves = plan
-            .steps
-            .iter()
-            .zip(&marks)
-            .filter(|(step, _)| step.is_leaf);
-        self.scheduler
-            .submit(context, None, leaves.map(|(_, mark)| mark).chain([&start]))
-    }
-
-    fn submit_step(
-        &mut self,
-        step: &Step,
-        origin: Origin,
-        context: Context,
-        mut after: SmallVec<[Mark; 2]>,
-    ) -> Result<Mark> {
-        match &step.operation {
-            Operation::Work(work) if step.enabled => {
-                let mut context = context;
-                match work {
-                    Work::Kernel(kernel) => context = kernel.context,
-                    Work::Allocate(claim) => self.allocations.at(claim.address)?.awaits_free = true,
-                    &Work::Free(address) => self.allocations.at(address)?.awaits_free = false,
-                    Work::Transfer(_) | Work::Host(_) => {}
-                }
-                return self
-                    .scheduler
-                    .submit(context, Some((work.clone(), origin)), &after);
-            }
-            &Operation::Wait(event) => {
-                if let Recorded::At(mark) = &self.events.get(event)?.recorded {
-                    after.push(mark.clone());
-                }
-            }
-            _ => {}
-        }
-        let mark = self.scheduler.submit(context, None, &after)?;
-        match &step.operation {
-            Operation::Child(plan) => return self.submit_plan(plan, context, mark),
-            &Operation::Record(event) => {
-                self.events.get_mut(event)?.recorded = Recorded::At(mark.clone());
-            }
-            _ => {}
-        }
-        Ok(mark)
     }
 }

@@ -12,8 +12,9 @@ use anywarp_sys::{AccessFlags, Device, PhysicalMemory, Status};
 use anywarp_vm::{Region, RegionKind};
 use rustc_hash::FxHashMap;
 
-use super::{Backing, Charge, Kind, shared};
-use crate::driver::{Driver, Registry};
+use super::{Allocator, Kind};
+use crate::host_memory::{Backing, Charge, shared};
+use crate::registry::Registry;
 use crate::{Result, require, valid};
 
 /// Every size, address and offset is a multiple of this.
@@ -96,7 +97,13 @@ impl VirtualMemory {
     }
 }
 
-impl Driver {
+/// Borrows the parts of the driver that mapping and unmapping change.
+pub(crate) struct Mapper<'a> {
+    pub(crate) virtual_memory: &'a mut VirtualMemory,
+    pub(crate) allocator: Allocator<'a>,
+}
+
+impl Mapper<'_> {
     pub(crate) fn free_reservation(&mut self, address: u64, bytes: usize) -> Result {
         let reservations = &mut self.virtual_memory.reservations;
         valid(
@@ -105,7 +112,8 @@ impl Driver {
                 .is_some_and(|&(len, _)| len == bytes),
         )?;
         valid(
-            self.allocations
+            self.allocator
+                .allocations
                 .overlapping(address..address + bytes as u64)
                 .is_none(),
         )?;
@@ -115,7 +123,7 @@ impl Driver {
 
     pub(crate) fn create_physical(&mut self, device: Device, len: usize) -> Result<PhysicalMemory> {
         valid(is_whole(len))?;
-        let charge = self.device_mut(device)?.memory.charge(len)?;
+        let charge = self.allocator.devices.get_mut(device)?.memory.charge(len)?;
         let physical = Physical {
             pages: shared::Pages::new(len)?,
             len,
@@ -128,6 +136,7 @@ impl Driver {
     /// Another reference to the physical memory under an address.
     pub(crate) fn retain_physical(&mut self, address: u64) -> Result<PhysicalMemory> {
         let kind = self
+            .allocator
             .allocations
             .holding(address)
             .map(|allocation| &allocation.kind);
@@ -156,7 +165,7 @@ impl Driver {
         let (start, (len, backing)) = reservation.ok_or(Status::INVALID_VALUE)?;
         require(bytes == physical.len, Status::NOT_SUPPORTED)?;
         valid(range.end <= start + *len as u64)?;
-        valid(self.allocations.overlapping(range).is_none())?;
+        valid(self.allocator.allocations.overlapping(range).is_none())?;
         // SAFETY: the range is inside our reservation, and no longer than the pages.
         unsafe { physical.pages.alias_at(address, bytes) }?;
 
@@ -164,7 +173,8 @@ impl Driver {
             // SAFETY: the reservation keeps this range mapped, to the pages or to scratch memory.
             unsafe { Region::foreign(address, bytes, RegionKind::Device, Arc::clone(backing)) }
         };
-        let (writable, read_only) = (Arc::new(region()), Arc::new(region().read_only()));
+        let writable = Arc::new(region());
+        let read_only = Arc::new(region().read_only());
         let device = physical.device;
         let mapping = Mapping {
             handle,
@@ -172,8 +182,8 @@ impl Driver {
             grants: FxHashMap::default(),
             read_only,
         };
-        self.adopt(
-            self.current_regular(),
+        self.allocator.adopt(
+            self.allocator.contexts.current_regular(),
             device,
             writable,
             Kind::Mapped(mapping),
@@ -183,9 +193,10 @@ impl Driver {
 
     pub(crate) fn unmap(&mut self, address: u64, bytes: usize) -> Result {
         // The range may have holes, but must not cut a mapping.
-        let (whole, mut found) = (whole_range(address, bytes)?, Vec::new());
+        let whole = whole_range(address, bytes)?;
+        let mut found = Vec::new();
         let mut rest = whole.clone();
-        while let Some(last) = self.allocations.overlapping(rest.clone()) {
+        while let Some(last) = self.allocator.allocations.overlapping(rest.clone()) {
             let range = last.range();
             valid(whole.start <= range.start && range.end <= whole.end)?;
             valid(matches!(last.kind, Kind::Mapped(_)))?;
@@ -193,7 +204,7 @@ impl Driver {
             found.push(range);
         }
         found.into_iter().try_for_each(|range| {
-            self.release(range.start)?;
+            self.allocator.release(range.start)?;
             // SAFETY: the range was a mapping of ours, inside a reservation.
             unsafe { shared::replace_with_scratch(range.start, (range.end - range.start) as usize) }
         })
@@ -206,10 +217,10 @@ impl Driver {
         grants: &[(Device, AccessFlags)],
     ) -> Result {
         for start in self.mappings_in(address, bytes)? {
-            if let Kind::Mapped(mapping) = &mut self.allocations.at(start)?.kind {
+            if let Kind::Mapped(mapping) = &mut self.allocator.allocations.at(start)?.kind {
                 mapping.grants.extend(grants.iter().copied());
             }
-            self.publish(start);
+            self.allocator.publish(start);
         }
         Ok(())
     }
@@ -218,6 +229,7 @@ impl Driver {
     fn mappings_in(&self, address: u64, bytes: usize) -> Result<Vec<u64>> {
         let range = whole_range(address, bytes)?;
         let mappings = self
+            .allocator
             .allocations
             .covering(range.clone())
             .ok_or(Status::INVALID_VALUE)?;

@@ -4,32 +4,27 @@
 //! context's table holds those that its kernels may reach. [`Allocation::is_visible_to`] is the
 //! one rule that connects the two.
 
-mod backing;
-mod budget;
-mod exclusive;
+mod allocator;
+mod hints;
 mod mapping;
-pub(crate) mod pages;
 mod pool;
 mod registered;
-#[cfg_attr(not(target_os = "linux"), path = "shared_unsupported.rs")]
-mod shared;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+pub(crate) use allocator::Allocator;
 use anywarp_sys::{AccessFlags, Context, Device, DevicePtr, Graph, MemPool, Status, flags};
-use anywarp_vm::{CheckLevel, Region, RegionKind};
-pub(crate) use backing::{Backing, Vacancy, vacancy};
-pub(crate) use budget::{Budget, Charge};
-pub(crate) use exclusive::Exclusions;
-pub(crate) use mapping::{GRANULARITY, Mapping, VirtualMemory};
-pub(crate) use pool::Pool;
+use anywarp_vm::{Region, RegionKind};
+pub(crate) use hints::{Hint, Hints};
+pub(crate) use mapping::{GRANULARITY, Mapper, Mapping, VirtualMemory};
+pub(crate) use pool::{Pool, Pools};
 use smallvec::SmallVec;
 
-use crate::context::ContextState;
-use crate::driver::{Driver, Registry, unique_id};
-use crate::{Platform, Result, require, valid};
+use crate::Result;
+use crate::context::{ContextState, Contexts};
+use crate::host_memory::Charge;
 
 pub(crate) const DEVICE_ALIGNMENT: usize = 512;
 pub(crate) const PAGE: usize = 4096;
@@ -48,7 +43,7 @@ pub(crate) struct Allocation {
     pub(crate) awaits_free: bool,
     /// The last graph that was given a node to free it.
     pub(crate) freed_in: Option<Graph>,
-    pub(crate) hints: crate::api::Hints,
+    pub(crate) hints: Hints,
     charge: Option<Charge>,
 }
 
@@ -126,12 +121,15 @@ impl Allocation {
         }
     }
 
-    fn is_visible_to(
-        &self,
-        handle: Context,
-        context: &ContextState,
-        pools: &Registry<MemPool, Pool>,
-    ) -> bool {
+    /// Whether the current context's kernels, if there is one, can reach it.
+    pub(crate) fn is_reachable(&self, contexts: &Contexts, pools: &Pools) -> bool {
+        let handle = contexts.current_regular();
+        let context = contexts.get(handle).ok();
+        self.alias().is_some()
+            || context.is_none_or(|context| self.is_visible_to(handle, context, pools))
+    }
+
+    fn is_visible_to(&self, handle: Context, context: &ContextState, pools: &Pools) -> bool {
         let visible = match &self.kind {
             Kind::Plain => self.device == context.device || context.peers.contains(&self.context),
             Kind::Managed | Kind::Pinned { .. } | Kind::Alias { .. } | Kind::Graph(_) => true,
@@ -145,7 +143,7 @@ impl Allocation {
 
     /// Whether it is pooled or mapped memory that `device` has not been granted. Peer access
     /// between contexts opens neither kind.
-    pub(crate) fn is_closed_to(&self, device: Device, pools: &Registry<MemPool, Pool>) -> bool {
+    pub(crate) fn is_closed_to(&self, device: Device, pools: &Pools) -> bool {
         let access = match &self.kind {
             Kind::Pooled(pool) => pools
                 .get(*pool)
@@ -157,7 +155,7 @@ impl Allocation {
     }
 
     /// Puts it in a context's table, or takes it out, as the rule now says.
-    fn sync_with(&self, handle: Context, context: &ContextState, pools: &Registry<MemPool, Pool>) {
+    fn sync_with(&self, handle: Context, context: &ContextState, pools: &Pools) {
         let region = match &self.kind {
             Kind::Variable => return,
             Kind::Mapped(mapping) => mapping.view(context.device).unwrap_or(&self.region),
@@ -209,215 +207,5 @@ impl Allocations {
             found.push(last);
         }
         Some(found)
-    }
-}
-
-impl Driver {
-    /// Allocates `bytes`, which must not be zero, in a context.
-    pub(crate) fn allocate(&mut self, context: Context, bytes: usize, kind: Kind) -> Result<u64> {
-        let state = self.contexts.get(context)?;
-        let (own_device, check) = (state.device, state.settings.check);
-        let (region_kind, device) = match kind {
-            Kind::Managed => (RegionKind::Managed, None),
-            Kind::Pinned { .. } => (RegionKind::Pinned, None),
-            Kind::Pooled(pool) => match self.pools.get(pool)?.device {
-                Some(device) => (RegionKind::Device, Some(device)),
-                None => (RegionKind::Pinned, None),
-            },
-            _ => (RegionKind::Device, Some(own_device)),
-        };
-        let (charge, align) = match device {
-            Some(device) => (
-                Some(self.device_mut(device)?.memory.charge(bytes)?),
-                DEVICE_ALIGNMENT,
-            ),
-            None if bytes as u64 > MAX_HOST_ALLOCATION => return Err(Status::OUT_OF_MEMORY),
-            None => (
-                (region_kind == RegionKind::Pinned)
-                    .then(|| self.pinned.charge(bytes))
-                    .transpose()?,
-                if bytes < PAGE { DEVICE_ALIGNMENT } else { PAGE },
-            ),
-        };
-        let backing = Backing::new(bytes, align)?;
-        let address = backing.address();
-        // SAFETY: the backing holds `bytes` at this address for as long as it lives.
-        let region = unsafe { Region::foreign(address, bytes, region_kind, backing) };
-        // The host writes to the other kinds unseen.
-        let is_tracked = check == CheckLevel::All && region_kind == RegionKind::Device;
-        let region = if is_tracked {
-            region.uninitialised()
-        } else {
-            region
-        };
-        self.adopt(
-            context,
-            device.unwrap_or(own_device),
-            Arc::new(region),
-            kind,
-        );
-        self.allocations.at(address)?.charge = charge;
-        Ok(address)
-    }
-
-    /// Allocates managed memory that every stream may use.
-    pub(crate) fn allocate_managed(&mut self, context: Context, bytes: usize) -> Result<u64> {
-        let device = self.contexts.get(context)?.device;
-        let state = self.device_mut(device)?;
-        if state.settings.platform != Platform::Wsl || cfg!(not(target_os = "linux")) {
-            return self.allocate(context, bytes, Kind::Managed);
-        }
-        require(bytes as u64 <= MAX_HOST_ALLOCATION, Status::OUT_OF_MEMORY)?;
-        let region = state.exclusions.allocate(bytes)?;
-        let address = region.address();
-        self.adopt(context, device, Arc::new(region), Kind::Managed);
-        Ok(address)
-    }
-
-    /// Lists a region as an allocation.
-    pub(crate) fn adopt(
-        &mut self,
-        context: Context,
-        device: Device,
-        region: Arc<Region>,
-        kind: Kind,
-    ) {
-        let (address, sync_memops) = (region.address(), region.kind() == RegionKind::Managed);
-        let allocation = Allocation {
-            region,
-            kind,
-            context,
-            device,
-            id: unique_id() as u64,
-            life: Life::Live,
-            sync_memops,
-            awaits_free: false,
-            freed_in: None,
-            hints: Default::default(),
-            charge: None,
-        };
-        self.allocations.0.insert(address, allocation);
-        self.publish(address);
-    }
-
-    /// Reserves the address that a graph's node will allocate at each launch.
-    pub(crate) fn allocate_for_graph(
-        &mut self,
-        context: Context,
-        bytes: usize,
-    ) -> Result<Arc<GraphAllocation>> {
-        valid(bytes > 0)?;
-        let address = self.allocate(context, bytes, Kind::Graph(Weak::new()))?;
-        let allocation = self.allocations.at(address)?;
-        let claim = Arc::new(GraphAllocation {
-            address,
-            bytes,
-            device: allocation.device,
-        });
-        allocation.kind = Kind::Graph(Arc::downgrade(&claim));
-        self.set_life(address, Life::Dormant)?;
-        Ok(claim)
-    }
-
-    pub(crate) fn set_life(&mut self, address: u64, life: Life) -> Result {
-        self.allocations.at(address)?.life = life;
-        self.publish(address);
-        Ok(())
-    }
-
-    /// Stops counting an allocation as used, as soon as its free is queued: the next allocation
-    /// on that stream could have its memory.
-    pub(crate) fn uncharge(&mut self, address: u64) {
-        let Ok(allocation) = self.allocations.at(address) else {
-            return;
-        };
-        if allocation.life != Life::Live || matches!(allocation.kind, Kind::Graph(_)) {
-            return;
-        }
-        allocation.life = Life::Freeing;
-        allocation.charge = None;
-        if let Kind::Pooled(pool) = allocation.kind
-            && let Ok(pool) = self.pools.get_mut(pool)
-        {
-            pool.used -= allocation.region.len() as u64;
-        }
-    }
-
-    /// Frees an allocation. Its memory goes when the tasks that are using it finish.
-    pub(crate) fn release(&mut self, address: u64) -> Result<Arc<Region>> {
-        self.races.forget(address);
-        self.uncharge(address);
-        self.set_life(address, Life::Dormant)?;
-        let allocation = self.allocations.at(address)?;
-        let region = Arc::clone(&allocation.region);
-        let alias = allocation.alias();
-        if !matches!(&allocation.kind, Kind::Graph(claim) if claim.strong_count() > 0) {
-            self.forget(address);
-        }
-        if let Some(alias) = alias {
-            // The end of its context may have released the alias first.
-            let _ = self.release(alias);
-        }
-        Ok(region)
-    }
-
-    pub(crate) fn release_where(&mut self, test: impl Fn(&Allocation) -> bool) {
-        let doomed = self
-            .allocations
-            .0
-            .iter()
-            .filter(|(_, allocation)| test(allocation));
-        for address in doomed.map(|(&address, _)| address).collect::<Vec<_>>() {
-            if self.release(address).is_ok() {
-                self.forget(address);
-            }
-        }
-    }
-
-    fn forget(&mut self, address: u64) {
-        let forgotten = self.allocations.0.remove(&address);
-        if let Some(Allocation {
-            kind: Kind::Pooled(pool),
-            ..
-        }) = forgotten
-        {
-            self.leave_pool(pool);
-        }
-    }
-
-    /// Frees the dormant allocations that no graph can bring back.
-    pub(crate) fn trim_graph_memory(&mut self) {
-        self.release_where(|allocation| match &allocation.kind {
-            Kind::Graph(claim) => claim.strong_count() == 0 && allocation.life == Life::Dormant,
-            _ => false,
-        });
-    }
-
-    /// Brings every context's table up to date with one allocation.
-    fn publish(&self, address: u64) {
-        let Some(allocation) = self.allocations.0.get(&address) else {
-            return;
-        };
-        for (handle, context) in self.contexts.iter() {
-            allocation.sync_with(handle, context, &self.pools);
-        }
-    }
-
-    /// Brings one context's table up to date with every allocation.
-    pub(crate) fn refresh_visibility(&self, handle: Context) {
-        let Ok(context) = self.contexts.get(handle) else {
-            return;
-        };
-        for allocation in self.allocations.0.values() {
-            allocation.sync_with(handle, context, &self.pools);
-        }
-    }
-
-    /// Whether the current context's kernels, if there is one, can reach an allocation.
-    pub(crate) fn is_reachable(&self, allocation: &Allocation) -> bool {
-        let handle = self.current_regular();
-        let context = self.contexts.get(handle).ok();
-        allocation.alias().is_some()
-            || context.is_none_or(|context| allocation.is_visible_to(handle, context, &self.pools))
     }
 }

@@ -1,11 +1,11 @@
 //! Memory pools. They keep accounts and grant access, but never hand freed memory out again,
 //! which would hide its use after a free.
 
-use anywarp_sys::{AccessFlags, Context, Device, MemPool, Status};
+use anywarp_sys::{AccessFlags, Device, MemPool, Status};
 use rustc_hash::FxHashMap;
 
-use super::Kind;
-use crate::driver::Driver;
+use crate::device::Devices;
+use crate::registry::Registry;
 use crate::{Result, require, valid};
 
 /// Pools report that they grow in steps of this size.
@@ -45,6 +45,21 @@ impl Pool {
         }
     }
 
+    /// Checks that the pool's limit leaves room for `bytes` more.
+    pub(super) fn check_room(&self, bytes: usize) -> Result {
+        let used = self.used.saturating_add(bytes as u64);
+        let fits = self.limit == 0 || used.div_ceil(GROWTH) <= self.limit.div_ceil(GROWTH);
+        require(fits, Status::OUT_OF_MEMORY)
+    }
+
+    pub(super) fn note_allocation(&mut self, bytes: usize) {
+        self.allocations += 1;
+        self.used += bytes as u64;
+        self.used_high = self.used_high.max(self.used);
+        self.reserved = self.reserved.max(self.used.next_multiple_of(GROWTH));
+        self.reserved_high = self.reserved_high.max(self.reserved);
+    }
+
     pub(crate) fn access(&self, device: Device) -> AccessFlags {
         if self.device == Some(device) {
             return AccessFlags::READWRITE;
@@ -70,58 +85,62 @@ impl Pool {
     }
 }
 
-impl Driver {
+/// Every pool, by handle.
+pub(crate) struct Pools(Registry<MemPool, Pool>);
+
+impl Pools {
+    pub(crate) fn new() -> Self {
+        Self(Registry::new(MemPool, Status::INVALID_VALUE))
+    }
+
+    pub(crate) fn add(&mut self, pool: Pool) -> MemPool {
+        self.0.add(pool)
+    }
+
+    /// A pool, even one that has been destroyed and still has allocations.
+    pub(super) fn get(&self, pool: MemPool) -> Result<&Pool> {
+        self.0.get(pool)
+    }
+
+    pub(super) fn get_mut(&mut self, pool: MemPool) -> Result<&mut Pool> {
+        self.0.get_mut(pool)
+    }
+
+    pub(crate) fn forget_device(&mut self, device: Device) {
+        self.0.retain(|pool| pool.device != Some(device));
+    }
+
     /// A pool that has not been destroyed.
-    pub(crate) fn pool(&mut self, pool: MemPool) -> Result<&mut Pool> {
-        let pool = self.pools.get_mut(pool)?;
+    pub(crate) fn live(&mut self, pool: MemPool) -> Result<&mut Pool> {
+        let pool = self.0.get_mut(pool)?;
         valid(!pool.destroyed)?;
         Ok(pool)
     }
 
-    pub(crate) fn allocate_from_pool(
-        &mut self,
-        context: Context,
-        handle: MemPool,
-        bytes: usize,
-    ) -> Result<u64> {
-        let pool = self.pool(handle)?;
-        let used = pool.used.saturating_add(bytes as u64);
-        let fits = pool.limit == 0 || used.div_ceil(GROWTH) <= pool.limit.div_ceil(GROWTH);
-        require(fits, Status::OUT_OF_MEMORY)?;
-        let address = self.allocate(context, bytes, Kind::Pooled(handle))?;
-
-        let pool = self.pool(handle)?;
-        pool.allocations += 1;
-        pool.used = used;
-        pool.used_high = pool.used_high.max(used);
-        pool.reserved = pool.reserved.max(used.next_multiple_of(GROWTH));
-        pool.reserved_high = pool.reserved_high.max(pool.reserved);
-        Ok(address)
-    }
-
-    pub(crate) fn destroy_pool(&mut self, handle: MemPool) -> Result {
-        if let Some(device) = self.pool(handle)?.device {
-            let device = self.device_mut(device)?;
+    pub(crate) fn destroy(&mut self, devices: &mut Devices, handle: MemPool) -> Result {
+        if let Some(device) = self.live(handle)?.device {
+            let device = devices.get_mut(device)?;
             valid(device.default_pool != handle)?;
             if device.current_pool == handle {
                 device.current_pool = device.default_pool;
             }
         }
-        let pool = self.pool(handle)?;
+        let pool = self.live(handle)?;
         pool.destroyed = true;
         if pool.allocations == 0 {
-            self.pools.remove(handle)?;
+            self.0.remove(handle)?;
         }
         Ok(())
     }
 
-    pub(super) fn leave_pool(&mut self, handle: MemPool) {
-        let Ok(pool) = self.pools.get_mut(handle) else {
+    /// Notes that one of a pool's allocations is gone.
+    pub(super) fn note_free(&mut self, handle: MemPool) {
+        let Ok(pool) = self.0.get_mut(handle) else {
             return;
         };
         pool.allocations -= 1;
         if pool.destroyed && pool.allocations == 0 {
-            let _ = self.pools.remove(handle);
+            let _ = self.0.remove(handle);
         }
     }
 }

@@ -7,51 +7,8 @@
 
 use std::sync::Arc;
 
-use anywarp_sys::{Context, flags};
-use anywarp_vm::{Region, RegionKind};
-
-use super::{Allocation, Allocations, Backing, Kind, PAGE};
-use crate::driver::Driver;
+use super::{Allocation, Allocations, Kind};
 use crate::races::Touch;
-use crate::{Platform, Result};
-
-impl Driver {
-    /// Lists a range that no allocation overlaps.
-    ///
-    /// # Safety
-    ///
-    /// The range must stay valid, for the access that `flags` asks for, until its region is unused.
-    pub(crate) unsafe fn register(
-        &mut self,
-        context: Context,
-        address: u64,
-        bytes: usize,
-        flags: u32,
-    ) -> Result {
-        let state = self.contexts.get(context)?;
-        let (device, platform) = (state.device, state.settings.platform);
-        let protect = |region: Region| match flags & flags::MEMHOSTREGISTER_READ_ONLY {
-            0 => Arc::new(region),
-            _ => Arc::new(region.read_only()),
-        };
-        // SAFETY: the caller vouches for the range.
-        let region = protect(unsafe { Region::foreign(address, bytes, RegionKind::Pinned, ()) });
-        let mut alias = None;
-        if platform == Platform::Wsl {
-            // These pages only reserve the alias's addresses, and are never touched.
-            let reserved = Backing::mapped(bytes + PAGE, PAGE)?;
-            let start = reserved.address() + address % PAGE as u64;
-            let held = (reserved, Arc::clone(&region));
-            // SAFETY: as above, and the first region is in use for as long as this one lives.
-            let view = unsafe { Region::foreign(address, bytes, RegionKind::Pinned, held) };
-            let kind = Kind::Alias { host: address };
-            self.adopt(context, device, protect(view.moved_to(start)), kind);
-            alias = Some(start);
-        }
-        self.adopt(context, device, region, Kind::Registered { flags, alias });
-        Ok(())
-    }
-}
 
 impl Allocation {
     /// Where kernels reach the first byte, if that is not the allocation's own address.

@@ -68,7 +68,8 @@ mod tests {
     #[test]
     fn each_byte_has_its_latest_value_and_the_lists_stay_short() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut layers, mut expected) = (Layers::new(), [None; 200]);
+        let mut layers = Layers::new();
+        let mut expected = [None; 200];
         for value in 0..500 {
             let mut cuts: Vec<_> = (0..random.usize(2..20))
                 .map(|_| random.u64(..=200))

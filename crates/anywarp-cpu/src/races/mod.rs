@@ -17,7 +17,11 @@ use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind};
 use rustc_hash::FxHashMap;
 
 use self::layers::Layers;
-use crate::schedule::{Mark, Scheduler};
+use crate::sync_point::Mark;
+use crate::task_clock::Epoch;
+
+/// Room for this many regions is kept in the map of histories, so that small programs never resize it.
+const SPARE_HISTORIES: usize = 64;
 
 /// How a task uses some bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,7 +127,7 @@ impl Races {
     /// Notes what a task touched. Gives a report for the first race that it has, if any.
     pub(crate) fn record(
         &mut self,
-        scheduler: &Scheduler,
+        is_settled: impl Fn(Epoch) -> bool,
         actor: Actor,
         touches: impl IntoIterator<Item = Touch>,
     ) -> Option<Report> {
@@ -141,7 +145,7 @@ impl Races {
                 location,
             });
             let trails = self.trails_of(&region);
-            trails.retain(|trail| !scheduler.is_settled(trail.latest.actor.mark.epoch));
+            trails.retain(|trail| !is_settled(trail.latest.actor.mark.epoch));
             if let Some((old, bytes)) = trails.iter().find_map(|t| t.race_with(&access, &ranges)) {
                 return Some(report(&region, bytes, [old, &access]));
             }
@@ -168,12 +172,12 @@ impl Races {
     }
 
     /// Drops the history that can be part of no race.
-    pub(crate) fn drop_settled(&mut self, scheduler: &Scheduler) {
+    pub(crate) fn drop_settled(&mut self, is_settled: impl Fn(Epoch) -> bool) {
         self.histories.retain(|_, History { trails, .. }| {
-            trails.retain(|trail| !scheduler.is_settled(trail.latest.actor.mark.epoch));
+            trails.retain(|trail| !is_settled(trail.latest.actor.mark.epoch));
             !trails.is_empty()
         });
-        self.histories.shrink_to(64);
+        self.histories.shrink_to(SPARE_HISTORIES);
     }
 
     fn trails_of(&mut self, region: &Arc<Region>) -> &mut Vec<Trail> {
@@ -181,7 +185,7 @@ impl Races {
         if self.histories.len() >= self.sweep_at {
             self.histories
                 .retain(|_, history| history.region.strong_count() > 0);
-            self.sweep_at = 2 * self.histories.len() + 64;
+            self.sweep_at = 2 * self.histories.len() + SPARE_HISTORIES;
         }
         let fresh = || History {
             region: Arc::downgrade(region),
@@ -219,8 +223,10 @@ fn report(region: &Region, bytes: Range<u64>, mut accesses: [&Access; 2]) -> Rep
         (None, RegionKind::Managed) => "managed memory",
         (None, _) => "an allocation",
     };
-    let (base, len) = (region.address(), region.len());
-    let (start, end) = (bytes.start - base, bytes.end - base);
+    let base = region.address();
+    let len = region.len();
+    let start = bytes.start - base;
+    let end = bytes.end - base;
     let message = format!(
         "{} {} bytes {start}..{end} of {what} ({len} bytes at {base:#x}) that {} {}",
         second.actor,

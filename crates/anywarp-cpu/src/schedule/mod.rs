@@ -8,69 +8,27 @@
 //! core, unless that task stalls: it may be waiting for one that has not started. With a seed both
 //! periods are long, so that the order depends on the program's calls and not on its timing.
 
-mod clock;
 mod run;
+mod workers;
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anywarp_sys::{Context, Status};
-pub(crate) use clock::{Clock, Epoch};
 pub(crate) use run::{
-    check_not_in_host_function, let_earlier_work_run, limit_backlog, wait_for, wait_for_context,
-    wait_until_unused,
+    Executor, check_not_in_host_function, let_earlier_work_run, limit_backlog, wait_for,
+    wait_for_context, wait_until_unused,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::clock::Lanes;
-use self::run::Workers;
+use self::workers::Workers;
 use crate::Result;
-use crate::driver::Thread;
+use crate::sync_point::{Mark, Origin, Point, TaskId};
+use crate::task_clock::{Clock, Epoch, Lanes};
+use crate::thread_id::Thread;
 use crate::work::Work;
-
-/// A point in the order of work: reached when one task, and so all before it, has finished.
-pub(crate) type Mark = Arc<Point>;
-
-pub(crate) struct Point {
-    pub(crate) task: TaskId,
-    pub(crate) context: Context,
-    pub(crate) origin: Origin,
-    pub(crate) epoch: Epoch,
-    pub(crate) clock: Clock,
-    reached: OnceLock<Instant>,
-}
-
-impl Point {
-    pub(crate) fn reached(&self) -> Option<Instant> {
-        self.reached.get().copied()
-    }
-}
-
-/// Where a task was submitted, for reports.
-#[derive(Clone, Copy)]
-pub(crate) enum Origin {
-    DefaultStream,
-    /// A context numbers its streams from one, in the order of their creation.
-    Stream(u64),
-    /// A graph's nodes are numbered from zero, likewise.
-    GraphNode(usize),
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DefaultStream => f.write_str("on the default stream"),
-            Self::Stream(number) => write!(f, "on stream {number}"),
-            Self::GraphNode(number) => write!(f, "in graph node {number}"),
-        }
-    }
-}
-
-/// Tasks are numbered in the order of submission.
-type TaskId = u64;
 
 struct Task {
     /// `None` for a task that only joins others, and once the work has started.
@@ -155,7 +113,7 @@ impl Queue {
 }
 
 impl Scheduler {
-    pub(crate) fn open(&mut self, context: Context, seed: Option<u64>) {
+    pub(crate) fn open<E: Executor>(&mut self, context: Context, seed: Option<u64>) {
         let queue = Queue {
             unfinished: BTreeSet::new(),
             backlog: 0,
@@ -171,7 +129,7 @@ impl Scheduler {
             },
             held_since: None,
             running: None,
-            workers: Workers::default(),
+            workers: Workers::new(run::worker_main::<E>),
         };
         self.queues.insert(context, queue);
     }
@@ -232,14 +190,8 @@ impl Scheduler {
         } else {
             Epoch::default()
         };
-        let mark = Arc::new(Point {
-            task: id,
-            context,
-            origin: origin.unwrap_or(Origin::DefaultStream),
-            epoch,
-            clock,
-            reached: OnceLock::new(),
-        });
+        let origin = origin.unwrap_or(Origin::DefaultStream);
+        let mark = Point::new(id, context, origin, epoch, clock);
 
         let queue = self
             .queues
@@ -247,7 +199,7 @@ impl Scheduler {
             .ok_or(Status::CONTEXT_IS_DESTROYED)?;
         queue.clock.join(&mark.clock);
         if work.is_none() && blockers == 0 {
-            mark.reached.get_or_init(Instant::now);
+            mark.set_reached(Instant::now());
             return Ok(mark);
         }
         if queue.unfinished.is_empty() {
@@ -288,14 +240,13 @@ impl Scheduler {
             .map(|id| self.tasks[id].mark.clone())
             .collect();
         // Stands for the tasks that have finished: no task has its number.
-        marks.push(Arc::new(Point {
-            task: TaskId::MAX,
+        marks.push(Point::new(
+            TaskId::MAX,
             context,
-            origin: Origin::DefaultStream,
-            epoch: Epoch::default(),
-            clock: queue.clock.clone(),
-            reached: OnceLock::new(),
-        }));
+            Origin::DefaultStream,
+            Epoch::default(),
+            queue.clock.clone(),
+        ));
         self.submit(context, None, &marks)
     }
 
@@ -343,7 +294,7 @@ impl Scheduler {
             let Some(task) = self.tasks.remove(&id) else {
                 continue;
             };
-            task.mark.reached.get_or_init(|| now);
+            task.mark.set_reached(now);
             if let Ok(queue) = self.queue(task.mark.context) {
                 queue.unfinished.remove(&id);
                 queue.backlog -= task.weight;

@@ -8,26 +8,29 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anywarp_sys::{Context, Status};
 use anywarp_vm::Region;
-use parking_lot::Condvar;
+use parking_lot::{Condvar, MutexGuard};
 
-use super::{Clock, Mark, Queue, Scheduler, Task, TaskId};
-use crate::driver::{Driver, Locked, Thread};
-use crate::work::{self, Work};
+use super::{Queue, Scheduler, Task};
+use crate::sync_point::{Mark, TaskId};
+use crate::task_clock::Clock;
+use crate::thread_id::Thread;
+use crate::work::Work;
 use crate::{Result, require};
 
 const POLL: Duration = Duration::from_millis(1);
 const LINGER: Duration = Duration::from_millis(100);
-const MAX_WORKERS: usize = 64;
 
 /// The backlog at which a submitting thread stops to work it off.
 const BACKLOG: usize = 4096;
 /// The backlog at which it stops even if all of it is behind a stalled task.
 const MAX_BACKLOG: usize = 16 * BACKLOG;
+
+/// An idle scheduler keeps room for this many tasks.
+const IDLE_TASK_CAPACITY: usize = 256;
 
 /// How long a fault waits for the work that might explain it.
 const INQUEST: Duration = Duration::from_secs(2);
@@ -37,41 +40,64 @@ static PROGRESS: Condvar = Condvar::new();
 
 thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
+type Locked<E> = MutexGuard<'static, E>;
+
+/// What the scheduler needs from the driver that holds it. They share one lock, which a wait
+/// releases.
+pub(crate) trait Executor: Sized + 'static {
+    fn lock_for_worker() -> Locked<Self>;
+
+    fn scheduler(&mut self) -> &mut Scheduler;
+
+    /// Does a task's work, with the lock released for the slow part.
+    fn execute(driver: &mut Locked<Self>, task: &Mark, work: &Work) -> Result;
+
+    /// Makes the error of a task sticky in its context.
+    fn fail(&mut self, context: Context, status: Status);
+
+    fn is_healthy(&self, context: Context) -> bool;
+
+    /// Called when a wait for a whole context leaves no task in any context.
+    fn on_idle(&mut self);
+}
+
 /// CUDA forbids a host function to allocate, queue work or wait. It could wait for itself.
 pub(crate) fn check_not_in_host_function() -> Result {
     require(!IS_WORKER.get(), Status::NOT_PERMITTED)
 }
 
 /// Waits until a mark is reached. Later work is then ordered after it.
-pub(crate) fn wait_for(driver: &mut Locked, mark: &Mark) -> Result {
+pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, mark: &Mark) -> Result {
     drive(driver, mark.context, &mark.clock, |_| {
         mark.reached().is_some()
     })?;
-    driver.scheduler.show_host(mark);
+    driver.scheduler().show_host(mark);
     Ok(())
 }
 
 /// Waits for everything that a context has queued so far.
-pub(crate) fn wait_for_context(driver: &mut Locked, context: Context) -> Result {
-    let end = driver.scheduler.next_task;
-    let clock = driver.scheduler.queue(context)?.clock.clone();
+pub(crate) fn wait_for_context(driver: &mut Locked<impl Executor>, context: Context) -> Result {
+    let end = driver.scheduler().next_task;
+    let clock = driver.scheduler().queue(context)?.clock.clone();
     drive(driver, context, &clock, |queue| {
         queue.unfinished.first().is_none_or(|&id| id >= end)
     })?;
-    let Driver {
-        scheduler, races, ..
-    } = &mut **driver;
+    let scheduler = driver.scheduler();
     scheduler.host.join(&clock);
     if scheduler.tasks.is_empty() {
-        scheduler.tasks.shrink_to(BACKLOG / 16);
-        races.drop_settled(scheduler);
+        scheduler.tasks.shrink_to(IDLE_TASK_CAPACITY);
+        driver.on_idle();
     }
     Ok(())
 }
 
 /// Keeps a context's queue short, before more goes in after `tail`. This orders nothing.
-pub(crate) fn limit_backlog(driver: &mut Locked, context: Context, tail: Option<Mark>) -> Result {
-    if driver.scheduler.queue(context)?.backlog < BACKLOG {
+pub(crate) fn limit_backlog(
+    driver: &mut Locked<impl Executor>,
+    context: Context,
+    tail: Option<Mark>,
+) -> Result {
+    if driver.scheduler().queue(context)?.backlog < BACKLOG {
         return Ok(());
     }
     let needed = tail.map(|tail| tail.clock.clone()).unwrap_or_default();
@@ -82,10 +108,10 @@ pub(crate) fn limit_backlog(driver: &mut Locked, context: Context, tail: Option<
 }
 
 /// Lets the work that was queued before a running task go first, unless that takes long or fails.
-pub(crate) fn let_earlier_work_run(driver: &mut Locked, task: &Mark) {
+pub(crate) fn let_earlier_work_run(driver: &mut Locked<impl Executor>, task: &Mark) {
     let deadline = Instant::now() + INQUEST;
-    while driver.check_health(task.context).is_ok()
-        && let Ok(queue) = driver.scheduler.queue(task.context)
+    while driver.is_healthy(task.context)
+        && let Ok(queue) = driver.scheduler().queue(task.context)
         && queue.unfinished.first().is_some_and(|&id| id < task.task)
         && Instant::now() < deadline
     {
@@ -98,30 +124,30 @@ pub(crate) fn let_earlier_work_run(driver: &mut Locked, task: &Mark) {
 }
 
 /// Waits until no running task holds a region that has been withdrawn.
-pub(crate) fn wait_until_unused(driver: &mut Locked, region: Arc<Region>) {
-    while Arc::strong_count(&region) > 1 && driver.scheduler.running().next().is_some() {
+pub(crate) fn wait_until_unused(driver: &mut Locked<impl Executor>, region: Arc<Region>) {
+    while Arc::strong_count(&region) > 1 && driver.scheduler().running().next().is_some() {
         PROGRESS.wait_for(driver, POLL);
     }
 }
 
 /// Runs a context's tasks until `done`. `needed` includes those that `done` depends on.
 fn drive(
-    driver: &mut Locked,
+    driver: &mut Locked<impl Executor>,
     context: Context,
     needed: &Clock,
     done: impl Fn(&Queue) -> bool,
 ) -> Result {
-    let queue = driver.scheduler.queues.get(&context);
+    let queue = driver.scheduler().queues.get(&context);
     if queue.is_none_or(&done) {
         return Ok(());
     }
     check_not_in_host_function()?;
     let thread = Thread::current();
-    driver.scheduler.waiters.insert(thread, needed.clone());
+    driver.scheduler().waiters.insert(thread, needed.clone());
     loop {
-        let Scheduler { queues, tasks, .. } = &mut driver.scheduler;
+        let Scheduler { queues, tasks, .. } = driver.scheduler();
         let Some(queue) = queues.get_mut(&context).filter(|queue| !done(queue)) else {
-            driver.scheduler.waiters.remove(&thread);
+            driver.scheduler().waiters.remove(&thread);
             return Ok(());
         };
         let Some(id) = queue.draw() else {
@@ -141,19 +167,20 @@ fn drive(
     }
 }
 
-fn run(driver: &mut Locked, id: TaskId) {
-    let Some(task) = driver.scheduler.tasks.get_mut(&id) else {
+fn run<E: Executor>(driver: &mut Locked<E>, id: TaskId) {
+    let Some(task) = driver.scheduler().tasks.get_mut(&id) else {
         return;
     };
-    let (work, mark) = (task.work.take(), Arc::clone(&task.mark));
+    let work = task.work.take();
+    let mark = Arc::clone(&task.mark);
     if let Some(work) = work {
-        let perform = || work::perform(driver, &mark, &work);
+        let perform = || E::execute(driver, &mark, &work);
         let outcome = catch_unwind(AssertUnwindSafe(perform)).unwrap_or(Err(Status::UNKNOWN));
-        if let (Err(status), Ok(context)) = (outcome, driver.contexts.get_mut(mark.context)) {
-            context.fail(status);
+        if let Err(status) = outcome {
+            driver.fail(mark.context, status);
         }
     }
-    driver.scheduler.finish(id);
+    driver.scheduler().finish(id);
     PROGRESS.notify_all();
 }
 
@@ -175,61 +202,12 @@ impl Scheduler {
     }
 }
 
-/// A context's threads.
-#[derive(Default)]
-pub(super) struct Workers {
-    threads: Vec<JoinHandle<()>>,
-    /// How many are not running a task.
-    spare: usize,
-    handed_over: Vec<TaskId>,
-    alarm: Arc<Condvar>,
-}
-
-impl Workers {
-    /// Sees that a thread is free to notice held work and stalls, if the system allows one.
-    pub(super) fn ensure_spare(&mut self, context: Context) -> bool {
-        if self.spare > self.handed_over.len() {
-            return true;
-        }
-        self.threads.retain(|thread| !thread.is_finished());
-        if self.threads.len() >= MAX_WORKERS {
-            return false;
-        }
-        let alarm = Arc::clone(&self.alarm);
-        let builder = std::thread::Builder::new().name("anywarp-stream".into());
-        let Ok(thread) = builder.spawn(move || serve(context, &alarm)) else {
-            return false;
-        };
-        self.threads.push(thread);
-        self.spare += 1;
-        true
-    }
-
-    pub(super) fn wake(&self) {
-        self.alarm.notify_one();
-    }
-
-    pub(super) fn dismiss(self) -> Vec<JoinHandle<()>> {
-        self.alarm.notify_all();
-        self.threads
-    }
-
-    fn hand_over(&mut self, context: Context, task: TaskId) -> bool {
-        let accepted = self.ensure_spare(context);
-        if accepted {
-            self.handed_over.push(task);
-            self.wake();
-        }
-        accepted
-    }
-}
-
 /// A worker's life.
-fn serve(context: Context, alarm: &Arc<Condvar>) {
+pub(super) fn worker_main<E: Executor>(context: Context, alarm: &Arc<Condvar>) {
     IS_WORKER.set(true);
-    let mut driver = Driver::lock_uninitialised();
+    let mut driver = E::lock_for_worker();
     let mut last_needed = Instant::now();
-    while let Some(queue) = own_queue(&mut driver, context, alarm) {
+    while let Some(queue) = own_queue(driver.scheduler(), context, alarm) {
         if let Some(task) = queue
             .workers
             .handed_over
@@ -241,7 +219,7 @@ fn serve(context: Context, alarm: &Arc<Condvar>) {
                 queue.workers.ensure_spare(context);
             }
             run(&mut driver, task);
-            if let Some(queue) = own_queue(&mut driver, context, alarm) {
+            if let Some(queue) = own_queue(driver.scheduler(), context, alarm) {
                 queue.workers.spare += 1;
             }
             last_needed = Instant::now();
@@ -258,11 +236,11 @@ fn serve(context: Context, alarm: &Arc<Condvar>) {
 
 /// A primary context can be closed and reopened under one handle; its alarm tells the two apart.
 fn own_queue<'a>(
-    driver: &'a mut Driver,
+    scheduler: &'a mut Scheduler,
     context: Context,
     alarm: &Arc<Condvar>,
 ) -> Option<&'a mut Queue> {
-    let queue = driver.scheduler.queue(context).ok()?;
+    let queue = scheduler.queue(context).ok()?;
     Arc::ptr_eq(&queue.workers.alarm, alarm).then_some(queue)
 }
 

@@ -35,7 +35,8 @@ unsafe fn pci_addresses_have_several_forms(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_box_must_fit_its_layers(cu: &Rig) -> Outcome {
-    let (from, to) = (cu.upload(&[1, 2, 3, 4, 5, 6]), cu.upload(&[0; 4]));
+    let from = cu.upload(&[1, 2, 3, 4, 5, 6]);
+    let to = cu.upload(&[0; 4]);
     let side = |device, y, height| Memcpy3dSide {
         memory_type: MemoryType::DEVICE,
         device,
@@ -65,7 +66,8 @@ unsafe fn read_only_memory_takes_no_copy(cu: &Rig) -> Outcome {
         let constant = CONSTANT.as_ptr().cast_mut().cast();
         assert_fails!(cu.mem_host_register(constant, 4096, 0), INVALID_VALUE);
     }
-    let (mut host, word) = (vec![7u32; 1024], cu.upload(&[0]));
+    let mut host = vec![7u32; 1024];
+    let word = cu.upload(&[0]);
     let host = host.as_mut_ptr().cast();
     cu.mem_host_register(host, 4096, flags::MEMHOSTREGISTER_READ_ONLY)?;
     assert_fails!(cu.memcpy_dtoh(host, word, 4), INVALID_VALUE);
@@ -75,7 +77,9 @@ unsafe fn read_only_memory_takes_no_copy(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_batch_has_no_empty_copy_and_no_capture(cu: &Rig) -> Outcome {
-    let (from, to, stream) = (cu.upload(&[1]), cu.upload(&[0]), cu.stream());
+    let from = cu.upload(&[1]);
+    let to = cu.upload(&[0]);
+    let stream = cu.stream();
     let order = MemcpyAttributes {
         src_access_order: SrcAccessOrder::STREAM,
         ..Default::default()
@@ -106,7 +110,8 @@ unsafe fn a_graphs_memory_is_freed_once_for_each_launch(cu: &Rig) -> Outcome {
 }
 
 unsafe fn an_executable_keeps_its_shapes(cu: &Rig) -> Outcome {
-    let (dst, graph) = (cu.upload(&[0; 8]), get(|out| cu.graph_create(out, 0))?);
+    let dst = cu.upload(&[0; 8]);
+    let graph = get(|out| cu.graph_create(out, 0))?;
     let rows = |width, height| MemsetNodeParams {
         dst,
         pitch: 16,

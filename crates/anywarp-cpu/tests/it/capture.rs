@@ -28,7 +28,8 @@ unsafe fn end(cu: &Rig, stream: Stream) -> Result<Graph, CallError> {
 }
 
 unsafe fn forks_and_joins_become_edges(cu: &Rig) -> Outcome {
-    let (word, side) = (cu.upload(&[0]), cu.stream());
+    let word = cu.upload(&[0]);
+    let side = cu.stream();
     let main = begin(cu, CaptureMode::THREAD_LOCAL);
     cu.add(word, 1, main)?;
     cu.order(main, side);
@@ -53,7 +54,8 @@ unsafe fn forks_and_joins_become_edges(cu: &Rig) -> Outcome {
 }
 
 unsafe fn an_unjoined_fork_fails_the_capture(cu: &Rig) -> Outcome {
-    let (main, side) = (begin(cu, CaptureMode::THREAD_LOCAL), cu.stream());
+    let main = begin(cu, CaptureMode::THREAD_LOCAL);
+    let side = cu.stream();
     cu.order(main, side);
     cu.launch(c"empty", 1, &[], side)?;
     assert_fails!(end(cu, main), STREAM_CAPTURE_UNJOINED);
@@ -119,7 +121,8 @@ unsafe fn an_allocation_is_freed_before_the_next_launch(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_strict_capture_forbids_waits_on_other_streams(cu: &Rig) -> Outcome {
-    let (other, stream) = (cu.stream(), begin(cu, CaptureMode::THREAD_LOCAL));
+    let other = cu.stream();
+    let stream = begin(cu, CaptureMode::THREAD_LOCAL);
     assert_fails!(cu.stream_query(other), STREAM_CAPTURE_UNSUPPORTED);
     assert_fails!(end(cu, stream), STREAM_CAPTURE_INVALIDATED);
     Ok(())
@@ -129,8 +132,10 @@ unsafe fn a_node_is_spliced_into_a_capture(cu: &Rig) -> Outcome {
     let word = cu.upload(&[0]);
     let stream = begin(cu, CaptureMode::THREAD_LOCAL);
     cu.add(word, 100, stream)?;
-    let (mut status, mut graph, mut after, mut count) =
-        (CaptureStatus::NONE, Graph::NULL, null(), 0);
+    let mut status = CaptureStatus::NONE;
+    let mut graph = Graph::NULL;
+    let mut after = null();
+    let mut count = 0;
     cu.stream_get_capture_info(
         stream,
         &mut status,

@@ -85,7 +85,8 @@ fn a_device_answers_from_its_settings() -> Outcome {
 fn a_fault_sticks_to_its_own_device() -> Outcome {
     let healthy = Rig::cpu();
     unsafe {
-        let (word, waiter) = (healthy.upload(&[1]), healthy.stream());
+        let word = healthy.upload(&[1]);
+        let waiter = healthy.stream();
         let broken = Rig::cpu();
         broken.launch(c"traps", 1, &[], Stream::NULL)?;
         broken.order(Stream::NULL, waiter);
@@ -136,7 +137,9 @@ fn destroying_a_device_finishes_its_work_and_frees_all_it_held() -> Outcome {
     unsafe {
         let counter = survivor.pinned(1);
         let cu = Rig::cpu();
-        let (device, stream, plain) = (cu.device, cu.stream(), cu.upload(&[0]));
+        let device = cu.device;
+        let stream = cu.stream();
+        let plain = cu.upload(&[0]);
         let pooled = get(|out| cu.mem_alloc_async(out, 4, stream))?;
         cu.add(counter as u64, 5, stream)?;
         drop(cu);
@@ -158,7 +161,8 @@ fn destroying_a_device_finishes_its_work_and_frees_all_it_held() -> Outcome {
 fn a_primary_context_can_be_retained_while_its_last_release_waits() -> Outcome {
     let cu = Rig::cpu();
     unsafe {
-        let (word, gate) = (cu.upload(&[7]), cu.hold(cu.stream()));
+        let word = cu.upload(&[7]);
+        let gate = cu.hold(cu.stream());
         std::thread::scope(|scope| {
             let release = scope.spawn(|| cu.device_primary_ctx_release(cu.device));
             std::thread::sleep(std::time::Duration::from_millis(50));

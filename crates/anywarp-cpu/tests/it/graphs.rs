@@ -17,8 +17,10 @@ on_both!(
 /// Calls `then` with the parameters of a node that adds to a word.
 unsafe fn adding<T>(cu: &Rig, arguments: [u64; 2], then: impl FnOnce(&KernelNodeParams) -> T) -> T {
     let mut params = pointers_to(&arguments);
-    let (function, params) = (cu.function(c"add"), params.as_mut_ptr());
-    let (grid, block) = ([1; 3], [1; 3]);
+    let function = cu.function(c"add");
+    let params = params.as_mut_ptr();
+    let grid = [1; 3];
+    let block = [1; 3];
     let launch = KernelNodeParamsV1 {
         function,
         grid,
@@ -34,7 +36,8 @@ unsafe fn adding<T>(cu: &Rig, arguments: [u64; 2], then: impl FnOnce(&KernelNode
 
 /// A chain of nodes that add to a word.
 unsafe fn chain(cu: &Rig, word: DevicePtr, amounts: &[u64]) -> (Graph, Vec<GraphNode>) {
-    let (graph, mut nodes) = (get(|out| cu.graph_create(out, 0)).unwrap(), Vec::new());
+    let graph = get(|out| cu.graph_create(out, 0)).unwrap();
+    let mut nodes = Vec::new();
     for &amount in amounts {
         let (after, count) = nodes
             .last()
@@ -48,7 +51,8 @@ unsafe fn chain(cu: &Rig, word: DevicePtr, amounts: &[u64]) -> (Graph, Vec<Graph
 
 unsafe fn a_child_graph_is_a_copy(cu: &Rig) -> Outcome {
     let word = cu.upload(&[0]);
-    let ((parent, first), (child, _)) = (chain(cu, word, &[1]), chain(cu, word, &[10, 100]));
+    let (parent, first) = chain(cu, word, &[1]);
+    let (child, _) = chain(cu, word, &[10, 100]);
     get(|out| cu.graph_add_child_graph_node(out, parent, first.as_ptr(), 1, child))?;
     cu.graph_destroy(child)?;
     let clone = get(|out| cu.graph_clone(out, parent))?;
@@ -63,7 +67,8 @@ unsafe fn a_child_graph_is_a_copy(cu: &Rig) -> Outcome {
 
 unsafe fn bad_edges_are_refused(cu: &Rig) -> Outcome {
     let (graph, nodes) = chain(cu, cu.upload(&[0]), &[1, 2]);
-    let (first, second) = (&nodes[0], &nodes[1]);
+    let first = &nodes[0];
+    let second = &nodes[1];
     assert_fails!(
         cu.graph_add_dependencies(graph, first, second, 1),
         INVALID_VALUE
@@ -87,7 +92,8 @@ unsafe fn bad_edges_are_refused(cu: &Rig) -> Outcome {
 unsafe fn an_executable_changes_only_when_told(cu: &Rig) -> Outcome {
     let word = cu.upload(&[0]);
     let (graph, nodes) = chain(cu, word, &[1]);
-    let (exec, node) = (cu.instantiate(graph), nodes[0]);
+    let exec = cu.instantiate(graph);
+    let node = nodes[0];
     adding(cu, [word, 10], |params| {
         cu.graph_kernel_node_set_params(node, params)
     })?;
@@ -124,9 +130,11 @@ unsafe fn an_update_needs_the_same_shape(cu: &Rig) -> Outcome {
 }
 
 unsafe fn event_nodes_order_other_streams(cu: &Rig) -> Outcome {
-    let (word, seen) = (cu.upload(&[0]), cu.upload(&[0]));
+    let word = cu.upload(&[0]);
+    let seen = cu.upload(&[0]);
     let (graph, nodes) = chain(cu, word, &[5]);
-    let (event, reader) = (get(|out| cu.event_create(out, 0))?, cu.stream());
+    let event = get(|out| cu.event_create(out, 0))?;
+    let reader = cu.stream();
     get(|out| cu.graph_add_event_record_node(out, graph, nodes.as_ptr(), 1, event))?;
     cu.graph_launch(cu.instantiate(graph), cu.stream())?;
     cu.stream_wait_event(reader, event, 0)?;

@@ -22,7 +22,8 @@ on_both!(
 on_both!(mappings_alias_and_adjoin);
 
 unsafe fn misuse_of_an_allocation_is_refused(cu: &Rig) -> Outcome {
-    let (address, host) = (cu.upload(&[0; 250]), [0u8; 1001]);
+    let address = cu.upload(&[0; 250]);
+    let host = [0u8; 1001];
     assert_fails!(get(|out| cu.mem_alloc(out, 0)), INVALID_VALUE);
     assert_fails!(get(|out| cu.mem_alloc(out, 1 << 62)), OUT_OF_MEMORY);
     assert_fails!(
@@ -40,7 +41,8 @@ unsafe fn misuse_of_an_allocation_is_refused(cu: &Rig) -> Outcome {
 unsafe fn a_box_is_copied_between_pitches(cu: &Rig) -> Outcome {
     let mut host: Vec<u32> = (0..27).collect();
     let device = cu.upload(&[0; 8]);
-    let (memory_type, host) = (MemoryType::HOST, host.as_mut_ptr().cast());
+    let memory_type = MemoryType::HOST;
+    let host = host.as_mut_ptr().cast();
     let corner = Memcpy3dSide {
         x_bytes: 4,
         y: 1,
@@ -91,7 +93,8 @@ unsafe fn memsets_repeat_their_element(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_pageable_source_is_read_at_the_call(cu: &Rig) -> Outcome {
-    let (address, stream) = (cu.upload(&[0]), cu.stream());
+    let address = cu.upload(&[0]);
+    let stream = cu.stream();
     let gate = cu.hold(stream);
     let mut word = 5u32;
     cu.memcpy_htod_async(address, (&raw const word).cast(), 4, stream)?;
@@ -102,14 +105,19 @@ unsafe fn a_pageable_source_is_read_at_the_call(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_batch_makes_every_copy(cu: &Rig) -> Outcome {
-    let (src, dst) = (cu.upload(&[1, 2, 3]), cu.upload(&[0; 3]));
-    let (dsts, srcs, sizes) = ([dst, dst + 8], [src + 4, src], [8, 4]);
+    let src = cu.upload(&[1, 2, 3]);
+    let dst = cu.upload(&[0; 3]);
+    let dsts = [dst, dst + 8];
+    let srcs = [src + 4, src];
+    let sizes = [8, 4];
     let order = MemcpyAttributes {
         src_access_order: SrcAccessOrder::STREAM,
         ..Default::default()
     };
     let batch = |stream| {
-        let (dsts, srcs, sizes) = (dsts.as_ptr(), srcs.as_ptr(), sizes.as_ptr());
+        let dsts = dsts.as_ptr();
+        let srcs = srcs.as_ptr();
+        let sizes = sizes.as_ptr();
         cu.memcpy_batch_async(dsts, srcs, sizes, 2, &order, &0, 1, &mut 0, stream)
     };
     batch(cu.stream())?;
@@ -119,7 +127,8 @@ unsafe fn a_batch_makes_every_copy(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_batch_takes_boxes(cu: &Rig) -> Outcome {
-    let (src, dst) = (cu.upload(&[1, 2, 3, 4]), cu.upload(&[0; 2]));
+    let src = cu.upload(&[1, 2, 3, 4]);
+    let dst = cu.upload(&[0; 2]);
     let operand = |address, row_length| Memcpy3dOperand {
         kind: 1,
         address,
@@ -179,7 +188,8 @@ unsafe fn kernels_reach_registered_and_managed_memory(cu: &Rig) -> Outcome {
 unsafe fn pointers_describe_themselves(cu: &Rig) -> Outcome {
     use PointerAttribute as A;
     let ask = |which, at| get(|out: *mut u64| cu.pointer_get_attribute(out.cast(), which, at));
-    let (device, pinned) = (cu.upload(&[0; 10]), cu.pinned(10) as u64);
+    let device = cu.upload(&[0; 10]);
+    let pinned = cu.pinned(10) as u64;
     assert_eq!(ask(A::RANGE_START_ADDR, device + 8)?, device);
     assert_eq!(ask(A::RANGE_SIZE, device + 8)?, 40);
     assert_eq!(ask(A::CONTEXT, device)?, cu.context.0 as u64);
@@ -188,7 +198,8 @@ unsafe fn pointers_describe_themselves(cu: &Rig) -> Outcome {
     assert_fails!(ask(A::HOST_POINTER, device), INVALID_VALUE);
     assert_fails!(ask(A::MEMORY_TYPE, &raw const device as u64), INVALID_VALUE);
 
-    let (mut base, mut bytes) = (0, 0);
+    let mut base = 0;
+    let mut bytes = 0;
     cu.mem_get_address_range(&mut base, &mut bytes, device + 39)?;
     assert_eq!((base, bytes), (device, 40));
     assert_fails!(
@@ -199,13 +210,15 @@ unsafe fn pointers_describe_themselves(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_pool_counts_what_is_in_use(cu: &Rig) -> Outcome {
-    let (alloc_type, location) = (AllocationType::PINNED, MemLocation::device(cu.device));
+    let alloc_type = AllocationType::PINNED;
+    let location = MemLocation::device(cu.device);
     let props = MemPoolProps {
         alloc_type,
         location,
         ..Default::default()
     };
-    let (pool, stream) = (get(|out| cu.mem_pool_create(out, &props))?, cu.stream());
+    let pool = get(|out| cu.mem_pool_create(out, &props))?;
+    let stream = cu.stream();
     let ask = |which| get(|out: *mut u64| cu.mem_pool_get_attribute(pool, which, out.cast()));
 
     let first = get(|out| cu.mem_alloc_from_pool_async(out, 1000, pool, stream))?;
@@ -225,7 +238,8 @@ unsafe fn a_pool_counts_what_is_in_use(cu: &Rig) -> Outcome {
 #[cfg(target_os = "linux")]
 unsafe fn mappings_alias_and_adjoin(cu: &Rig) -> Outcome {
     const SIZE: usize = 2 << 20;
-    let (alloc_type, location) = (AllocationType::PINNED, MemLocation::device(cu.device));
+    let alloc_type = AllocationType::PINNED;
+    let location = MemLocation::device(cu.device);
     let props = MemAllocationProp {
         alloc_type,
         location,
@@ -286,7 +300,9 @@ fn no_more_can_be_pinned_than_the_machine_has() -> Outcome {
 
 #[test]
 fn used_pages_come_back_as_zeros_at_new_addresses() -> Outcome {
-    let (cu, bytes, mut seen) = (Rig::cpu(), (1 << 20) + 4, Vec::new());
+    let cu = Rig::cpu();
+    let bytes = (1 << 20) + 4;
+    let mut seen = Vec::new();
     for _ in 0..50 {
         unsafe {
             let address = get(|out| cu.mem_alloc(out, bytes))?;
@@ -305,7 +321,8 @@ fn used_pages_come_back_as_zeros_at_new_addresses() -> Outcome {
 
 #[test]
 fn a_large_memset_of_zeros_sets_exactly_its_bytes() -> Outcome {
-    let (cu, bytes) = (Rig::cpu(), 70 << 20);
+    let cu = Rig::cpu();
+    let bytes = 70 << 20;
     unsafe {
         let address = get(|out| cu.mem_alloc(out, bytes + 8))?;
         cu.memset_d32(address, 1, bytes / 4 + 2)?;

@@ -25,7 +25,8 @@ unsafe fn load(cu: &Rig, image: &[u8]) -> (Result<Module, CallError>, String) {
         JitOption::ERROR_LOG_BUFFER_SIZE_BYTES,
     ];
     let mut values = [log.as_mut_ptr().cast(), log.len() as *mut c_void];
-    let (image, values) = (image.as_ptr().cast(), values.as_mut_ptr());
+    let image = image.as_ptr().cast();
+    let values = values.as_mut_ptr();
     let module = get(|out| cu.module_load_data_ex(out, image, 2, options.as_ptr(), values));
     (
         module,
@@ -78,7 +79,8 @@ unsafe fn a_library_kernel_launches_as_it_is(cu: &Rig) -> Outcome {
     cu.kernel_set_attribute(limit, 60_000, kernel, cu.device)?;
 
     let arguments = [cu.upload(&[1]), 2];
-    let (grid, block) = ([2, 1, 1], [3, 1, 1]);
+    let grid = [2, 1, 1];
+    let block = [3, 1, 1];
     let config = LaunchConfig {
         grid,
         block,
@@ -93,7 +95,8 @@ unsafe fn a_library_kernel_launches_as_it_is(cu: &Rig) -> Outcome {
 
 unsafe fn linked_ptx_loads(cu: &Rig) -> Outcome {
     let link = get(|out| cu.link_create(0, null(), null_mut(), out))?;
-    let (text, name) = (PTX.as_ptr().cast(), c"kernels".as_ptr());
+    let text = PTX.as_ptr().cast();
+    let name = c"kernels".as_ptr();
     cu.link_add_data(
         link,
         JitInput::PTX,
@@ -130,14 +133,16 @@ unsafe fn launch_limits_are_enforced(cu: &Rig) -> Outcome {
     cu.func_set_attribute(cu.function(c"empty"), limit, 50_000)?;
     launch(c"empty", one, one, 50_000)?;
 
-    let (empty, stream) = (cu.function(c"empty"), Stream::NULL);
+    let empty = cu.function(c"empty");
+    let stream = Stream::NULL;
     let huge = cu.launch_cooperative_kernel(empty, 1 << 20, 1, 1, 256, 1, 1, 0, stream, null_mut());
     assert_fails!(huge, COOPERATIVE_LAUNCH_TOO_LARGE);
     cu.ctx_synchronize()
 }
 
 unsafe fn arguments_come_packed_in_extra(cu: &Rig) -> Outcome {
-    let (packed, size) = ([cu.upload(&[1]), 5], 16usize);
+    let packed = [cu.upload(&[1]), 5];
+    let size = 16usize;
     let mut extra = [1, packed.as_ptr() as usize, 2, &raw const size as usize, 0];
     let config = LaunchConfig {
         grid: [1; 3],
@@ -162,7 +167,8 @@ unsafe fn occupancy_agrees_with_the_device(cu: &Rig) -> Outcome {
         |size| get(|out| cu.occupancy_max_active_blocks_per_multiprocessor(out, function, size, 0));
     assert_eq!(resident(128)?, threads / 128);
 
-    let (mut grid, mut block) = (0, 0);
+    let mut grid = 0;
+    let mut block = 0;
     cu.occupancy_max_potential_block_size(&mut grid, &mut block, function, None, 0, 0)?;
     assert_eq!(block, 128);
     assert_eq!(

@@ -103,7 +103,8 @@ impl Rig {
         arguments: &[u64],
         stream: Stream,
     ) -> Outcome {
-        let (function, mut params) = (self.function(name), pointers_to(arguments));
+        let function = self.function(name);
+        let mut params = pointers_to(arguments);
         let params = params.as_mut_ptr();
         self.launch_kernel(
             function,

@@ -54,7 +54,8 @@ fn a_kernel_that_waits_for_a_later_one_does_not_block_it() -> Outcome {
 fn a_long_queue_behind_a_held_stream_does_not_block_the_caller() -> Outcome {
     let cu = Rig::cpu();
     unsafe {
-        let (word, stream) = (cu.upload(&[0]), cu.stream());
+        let word = cu.upload(&[0]);
+        let stream = cu.stream();
         let gate = cu.hold(stream);
         for _ in 0..10_000 {
             cu.add(word, 1, stream)?;
@@ -97,7 +98,8 @@ fn a_kernel_is_deadlocked_only_once_the_host_waits_for_it() -> Outcome {
         ..Settings::default()
     });
     unsafe {
-        let (shared, stream) = (cu.upload(&[0; 3]), cu.stream());
+        let shared = cu.upload(&[0; 3]);
+        let stream = cu.stream();
         cu.launch(c"consume", 1, &[shared], stream)?;
         std::thread::sleep(std::time::Duration::from_secs(3));
         cu.memset_d32_async(shared, 1, 1, cu.stream())?;

@@ -18,7 +18,10 @@ on_both!(
 );
 
 unsafe fn a_held_stream_holds_only_its_waiters(cu: &Rig) -> Outcome {
-    let (held, waiter, free, word) = (cu.stream(), cu.stream(), cu.stream(), cu.upload(&[0]));
+    let held = cu.stream();
+    let waiter = cu.stream();
+    let free = cu.stream();
+    let word = cu.upload(&[0]);
     // A first launch may load its kernel, which waits for the whole GPU.
     cu.add(word, 1, free)?;
     let gate = cu.hold(held);
@@ -35,7 +38,8 @@ unsafe fn a_held_stream_holds_only_its_waiters(cu: &Rig) -> Outcome {
 unsafe fn the_legacy_stream_is_ordered_with_blocking_streams(cu: &Rig) -> Outcome {
     let list = cu.upload(&[0; 5]);
     let blocking = || get(|out| cu.stream_create(out, 0));
-    let (first, second) = (blocking()?, blocking()?);
+    let first = blocking()?;
+    let second = blocking()?;
     cu.launch(c"append", 1, &[list, 1], first)?;
     cu.stream_destroy(first)?;
     for (number, stream) in [(2, Stream::NULL), (3, second), (4, Stream::LEGACY)] {
@@ -51,7 +55,8 @@ unsafe fn host_functions_run_in_order_on_another_thread(cu: &Rig) -> Outcome {
         let Notes(counter, seen) = &mut *notes.cast();
         seen.push((**counter, std::thread::current().id()));
     }
-    let (stream, counter) = (cu.stream(), cu.pinned(1));
+    let stream = cu.stream();
+    let counter = cu.pinned(1);
     let mut notes = Notes(counter, Vec::new());
     let data = (&raw mut notes).cast();
     for _ in 0..3 {
@@ -85,7 +90,8 @@ unsafe fn only_recorded_and_timed_events_have_times(cu: &Rig) -> Outcome {
 }
 
 unsafe fn one_event_can_order_a_whole_context(cu: &Rig) -> Outcome {
-    let (from, to) = (cu.upload(&[0]), cu.upload(&[0]));
+    let from = cu.upload(&[0]);
+    let to = cu.upload(&[0]);
     let event = get(|out| cu.event_create(out, 0))?;
     cu.memset_d32_async(from, 5, 1, cu.stream())?;
     cu.ctx_record_event(cu.context, event)?;
@@ -96,7 +102,8 @@ unsafe fn one_event_can_order_a_whole_context(cu: &Rig) -> Outcome {
 }
 
 unsafe fn work_runs_with_no_further_call(cu: &Rig) -> Outcome {
-    let (flag, start) = (cu.pinned(2), Instant::now());
+    let flag = cu.pinned(2);
+    let start = Instant::now();
     cu.launch(c"publish", 1, &[flag as u64], cu.stream())?;
     while flag.read_volatile() == 0 {
         assert!(
@@ -109,7 +116,9 @@ unsafe fn work_runs_with_no_further_call(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_kernel_can_wait_for_the_host(cu: &Rig) -> Outcome {
-    let (shared, spinning, other) = (cu.pinned(3), cu.stream(), cu.stream());
+    let shared = cu.pinned(3);
+    let spinning = cu.stream();
+    let other = cu.stream();
     cu.launch(c"empty", 1, &[], other)?;
     cu.launch(c"consume", 1, &[shared as u64], spinning)?;
     for _ in 0..4 {

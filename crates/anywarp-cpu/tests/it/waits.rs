@@ -29,7 +29,9 @@ unsafe fn waits(cu: &Rig, stream: Stream, call: impl FnOnce() -> Outcome) -> boo
 }
 
 unsafe fn a_copy_within_pinned_memory_waits(cu: &Rig) -> Outcome {
-    let (from, to, stream) = (cu.pinned(1), cu.pinned(1), cu.stream());
+    let from = cu.pinned(1);
+    let to = cu.pinned(1);
+    let stream = cu.stream();
     *from = 5;
     assert!(waits(cu, stream, || cu.memcpy_async(
         to as u64,
@@ -42,7 +44,8 @@ unsafe fn a_copy_within_pinned_memory_waits(cu: &Rig) -> Outcome {
 }
 
 unsafe fn memory_can_ask_for_synchronous_calls(cu: &Rig) -> Outcome {
-    let (word, on) = (cu.upload(&[0, 0]), 1);
+    let word = cu.upload(&[0, 0]);
+    let on = 1;
     cu.pointer_set_attribute((&raw const on).cast(), PointerAttribute::SYNC_MEMOPS, word)?;
     assert!(waits(cu, Stream::NULL, || cu.memset_d8(word, 1, 4)));
     assert!(waits(cu, Stream::NULL, || cu.memcpy_dtod(
@@ -61,7 +64,8 @@ unsafe fn unloading_and_resizing_wait(cu: &Rig) -> Outcome {
 }
 
 unsafe fn freeing_pooled_memory_does_not_wait(cu: &Rig) -> Outcome {
-    let (stream, held) = (cu.stream(), cu.stream());
+    let stream = cu.stream();
+    let held = cu.stream();
     let address = get(|out| cu.mem_alloc_async(out, 64, stream))?;
     let gate = cu.hold(held);
     cu.ctx_pop_current(&mut Context::default())?;
@@ -99,7 +103,8 @@ unsafe fn a_host_function_cannot_allocate_or_queue(cu: &Rig) -> Outcome {
 }
 
 unsafe fn a_strict_capture_forbids_frees_and_unloads(cu: &Rig) -> Outcome {
-    let (captured, other) = (cu.stream(), cu.stream());
+    let captured = cu.stream();
+    let other = cu.stream();
     let address = get(|out| cu.mem_alloc_async(out, 64, other))?;
     let calls: [&dyn Fn() -> Outcome; 2] = [&|| cu.mem_free_async(address, other), &|| {
         cu.module_unload(cu.module)

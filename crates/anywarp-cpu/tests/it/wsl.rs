@@ -28,11 +28,13 @@ fn the_host_is_kept_from_managed_memory_while_a_kernel_runs() -> Outcome {
     let cu = wsl();
     unsafe {
         let managed = || get(|out| cu.mem_alloc_managed(out, 4, flags::MEM_ATTACH_GLOBAL));
-        let (global, attached) = (managed()?, managed()?);
+        let global = managed()?;
+        let attached = managed()?;
         cu.stream_attach_mem_async(cu.stream(), attached, 0, flags::MEM_ATTACH_HOST)?;
         *(global as *mut u32) = 5;
 
-        let (flag, stream) = (cu.pinned(3), cu.stream());
+        let flag = cu.pinned(3);
+        let stream = cu.stream();
         cu.launch(c"consume", 1, &[flag as u64], stream)?;
         let start = Instant::now();
         while is_open(global) {

@@ -3,17 +3,17 @@
 //! A transfer holds addresses, not allocations. They are checked when it is made, for the error
 //! code, and looked up again when it runs, since a free may have come between.
 
+mod resolve;
+
 use std::ops::Range;
 use std::sync::Arc;
 
-use anywarp_sys::{AccessFlags, Context, Status};
-use anywarp_vm::{CheckLevel, Region, RegionKind, Report, ReportKind};
+use anywarp_vm::Region;
+pub(crate) use resolve::{Claim, SideRequest, check_reach, check_side, pin_side, use_after_free};
 use smallvec::SmallVec;
 
 use crate::abi::{address_of, pointer};
-use crate::driver::Driver;
-use crate::memory::{Allocation, Life, Vacancy, pages, vacancy};
-use crate::{Result, valid};
+use crate::host_memory::pages;
 
 /// From this size, zeroing gives pages back, so that a large buffer of zeros takes no memory.
 const DISCARD_FROM: usize = 64 << 20;
@@ -64,15 +64,6 @@ pub(crate) enum Space {
     Pageable,
 }
 
-/// What the caller says that an address is.
-#[derive(Clone, Copy)]
-pub(crate) enum Claim {
-    /// Memory that the driver knows.
-    Device(u64),
-    /// That, or else the caller's own.
-    Any(u64),
-}
-
 /// The regions under one side, in order. Only adjacent mappings make more than one.
 pub(crate) type Regions = SmallVec<[Arc<Region>; 1]>;
 
@@ -106,7 +97,8 @@ impl Side {
 
     /// The addresses that it has inside a region, sorted and merged.
     pub(crate) fn ranges_in(self, region: &Region, extent: Extent) -> Vec<Range<u64>> {
-        let (first, end) = (region.address(), region.address() + region.len() as u64);
+        let first = region.address();
+        let end = region.address() + region.len() as u64;
         let clipped = self
             .rows(extent)
             .map(|row| row.start.max(first)..row.end.min(end));
@@ -272,92 +264,4 @@ unsafe fn fill(row: *mut u8, len: usize, pattern: &[u8]) {
             filled += step;
         }
     }
-}
-
-impl Driver {
-    /// Checks one side of a transfer that is being made in `context`.
-    pub(crate) fn check_side(
-        &mut self,
-        context: Context,
-        claim: Claim,
-        [pitch, layer_pitch]: [usize; 2],
-        extent: Extent,
-        needed: AccessFlags,
-    ) -> Result<Side> {
-        let (Claim::Device(address) | Claim::Any(address)) = claim;
-        let address = self.allocations.without_alias(address);
-        let side = Side {
-            address,
-            pitch,
-            layer_pitch,
-            space: Space::Pageable,
-        };
-        valid(address != 0 && (extent.height == 1 || pitch >= extent.width))?;
-        let span = side.span(extent).ok_or(Status::INVALID_VALUE)?;
-        valid(extent.depth == 1 || layer_pitch >= pitch * (extent.height - 1) + extent.width)?;
-
-        if let Some(allocations) = self.allocations.covering(span) {
-            valid(allocations.iter().all(|found| found.access().0 >= needed.0))?;
-            let space = match allocations[0].region.kind() {
-                RegionKind::Pinned => Space::Pinned,
-                RegionKind::Managed => Space::Managed,
-                _ => Space::Device,
-            };
-            return Ok(Side { space, ..side });
-        }
-        valid(self.allocations.holding(address).is_none())?;
-        match (vacancy(address), claim) {
-            (Vacancy::Foreign, Claim::Any(_)) => return Ok(side),
-            (Vacancy::Freed(_), _) => {
-                let context = self.contexts.get_mut(context)?;
-                if context.settings.check != CheckLevel::Off {
-                    context.report(vec![use_after_free(address)]);
-                }
-            }
-            _ => {}
-        }
-        Err(Status::INVALID_VALUE)
-    }
-
-    /// Refuses a copy between two devices that only the peer calls can make: one with an end in
-    /// pooled or mapped memory that the device of `context` has not been granted.
-    pub(crate) fn check_reach(&self, context: Context, transfer: &Transfer) -> Result {
-        let device = self.contexts.get(context)?.device;
-        let under = |side: Side| {
-            let span = side.span(transfer.extent)?;
-            (side.space == Space::Device).then(|| self.allocations.covering(span))?
-        };
-        let (Some(src), Some(dst)) = (transfer.source_side().and_then(under), under(transfer.dst))
-        else {
-            return Ok(());
-        };
-        let mut both = src.iter().chain(&dst);
-        let is_closed = both.any(|found| found.is_closed_to(device, &self.pools));
-        valid(src[0].device == dst[0].device || !is_closed)
-    }
-
-    /// The regions under one side of a transfer that is about to run, which keep its memory alive.
-    /// `None` if it has been freed.
-    pub(crate) fn pin_side(&self, side: Side, extent: Extent) -> Option<Regions> {
-        if side.space == Space::Pageable {
-            return Some(Regions::new());
-        }
-        let pin = |found: &Allocation| (found.life != Life::Dormant).then(|| found.region.clone());
-        self.allocations
-            .covering(side.span(extent)?)?
-            .into_iter()
-            .map(pin)
-            .collect()
-    }
-}
-
-pub(crate) fn use_after_free(address: u64) -> Report {
-    let place = match vacancy(address) {
-        Vacancy::Freed(start) if start <= address => {
-            format!("offset {} of the allocation at {start:#x}", address - start)
-        }
-        _ => format!("the memory at {address:#x}"),
-    };
-    let message = format!("a copy or memset touches {place}, which has been freed");
-    Report::new(ReportKind::UseAfterFree, message)
 }

@@ -32,7 +32,7 @@ struct Exclusive {
 pub(crate) struct Lockout(Vec<Arc<Exclusive>>);
 
 impl Exclusions {
-    pub(super) fn allocate(&mut self, bytes: usize) -> Result<Region> {
+    pub(crate) fn allocate(&mut self, bytes: usize) -> Result<Region> {
         let len = bytes.next_multiple_of(LARGEST_PAGE);
         let memory = Arc::new(Exclusive {
             view: Backing::mapped(len, LARGEST_PAGE)?,
@@ -40,7 +40,8 @@ impl Exclusions {
             len,
             running_kernels: Mutex::new(0),
         });
-        let (address, storage) = (memory.view.address(), memory.storage.address());
+        let address = memory.view.address();
+        let storage = memory.storage.address();
         // SAFETY: the view is new, and as long as the pages.
         unsafe { memory.storage.alias_at(address, len) }?;
         self.0.retain(|earlier| earlier.strong_count() > 0);

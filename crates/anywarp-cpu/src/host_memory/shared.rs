@@ -9,10 +9,10 @@ use crate::abi::pointer;
 use crate::{Result, require};
 
 /// Held as a mapping and not as a descriptor, of which a process may have only a thousand.
-pub(super) struct Pages(MmapRaw);
+pub(crate) struct Pages(MmapRaw);
 
 impl Pages {
-    pub(super) fn new(len: usize) -> Result<Self> {
+    pub(crate) fn new(len: usize) -> Result<Self> {
         // SAFETY: the name is a C string.
         let descriptor = unsafe { libc::memfd_create(c"anywarp".as_ptr(), libc::MFD_CLOEXEC) };
         require(descriptor >= 0, Status::OUT_OF_MEMORY)?;
@@ -25,16 +25,17 @@ impl Pages {
     }
 
     /// Where the pages are mapped for as long as they live.
-    pub(super) fn address(&self) -> u64 {
+    pub(crate) fn address(&self) -> u64 {
         self.0.as_mut_ptr().expose_provenance() as u64
     }
 
     /// # Safety
     ///
     /// The range must be the caller's, with no reference into it, and no longer than the pages.
-    pub(super) unsafe fn alias_at(&self, address: u64, len: usize) -> Result {
+    pub(crate) unsafe fn alias_at(&self, address: u64, len: usize) -> Result {
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        let (from, to) = (self.0.as_mut_ptr().cast(), pointer::<libc::c_void>(address));
+        let from = self.0.as_mut_ptr().cast();
+        let to = pointer::<libc::c_void>(address);
         // SAFETY: an old size of zero duplicates a shared mapping, over the caller's range.
         let mapped = unsafe { libc::mremap(from, 0, len, flags, to) };
         require(mapped != libc::MAP_FAILED, Status::OUT_OF_MEMORY)
@@ -44,7 +45,7 @@ impl Pages {
 /// # Safety
 ///
 /// The range must be the caller's, with no reference into it.
-pub(super) unsafe fn replace_with_scratch(address: u64, len: usize) -> Result {
+pub(crate) unsafe fn replace_with_scratch(address: u64, len: usize) -> Result {
     let protection = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
     // SAFETY: the caller owns the pages that this replaces.
@@ -57,7 +58,7 @@ pub(super) unsafe fn replace_with_scratch(address: u64, len: usize) -> Result {
 /// # Safety
 ///
 /// The range must be whole pages of the caller's.
-pub(super) unsafe fn set_access(address: u64, len: usize, is_open: bool) {
+pub(crate) unsafe fn set_access(address: u64, len: usize, is_open: bool) {
     let protection = match is_open {
         true => libc::PROT_READ | libc::PROT_WRITE,
         false => libc::PROT_NONE,

@@ -26,7 +26,8 @@ pub(crate) fn physical_bytes() -> Option<u64> {
 pub(crate) unsafe fn discard(range: Range<u64>) -> bool {
     #[cfg(target_os = "linux")]
     {
-        let (start, len) = (crate::abi::pointer(range.start), range.end - range.start);
+        let start = crate::abi::pointer(range.start);
+        let len = range.end - range.start;
         // SAFETY: the caller vouches for the range.
         unsafe { libc::madvise(start, len as usize, libc::MADV_DONTNEED) == 0 }
     }
@@ -42,7 +43,9 @@ pub(super) fn hand_over(old: &mut MmapMut, mut new: MmapMut) -> Option<(MmapMut,
     {
         const DONT_UNMAP: libc::c_int = 4;
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | DONT_UNMAP;
-        let (from, to, len) = (old.as_mut_ptr().cast(), new.as_mut_ptr(), new.len());
+        let from = old.as_mut_ptr().cast();
+        let to = new.as_mut_ptr();
+        let len = new.len();
         assert_eq!(old.len(), len);
         // SAFETY: both maps are borrowed exclusively, and stay mapped.
         if unsafe { libc::mremap(from, len, len, flags, to) } != libc::MAP_FAILED {

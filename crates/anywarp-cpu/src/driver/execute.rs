@@ -1,0 +1,294 @@
+//! Does the work of one task, and checks it for races with other tasks.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anywarp_sys::{Context, DevicePtr, Limit, Status};
+use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Touched};
+use parking_lot::MutexGuard;
+
+use super::{Driver, Locked};
+use crate::Result;
+use crate::abi::pointer;
+use crate::attributes::MULTIPROCESSORS;
+use crate::device::is_independent;
+use crate::memory::{Kind, Life};
+use crate::races::{Actor, Mode, Touch};
+use crate::schedule::{self, Executor, Scheduler};
+use crate::sync_point::Mark;
+use crate::transfer::{Regions, Side, Transfer, pin_side, use_after_free};
+use crate::work::{HostCall, KernelLaunch, Shape, Work};
+
+impl Executor for Driver {
+    fn lock_for_worker() -> Locked {
+        Self::lock_uninitialised()
+    }
+
+    fn scheduler(&mut self) -> &mut Scheduler {
+        &mut self.scheduler
+    }
+
+    fn execute(driver: &mut Locked, task: &Mark, work: &Work) -> Result {
+        execute(driver, task, work)
+    }
+
+    fn fail(&mut self, context: Context, status: Status) {
+        if let Ok(state) = self.contexts.get_mut(context) {
+            state.fail(status);
+        }
+    }
+
+    fn is_healthy(&self, context: Context) -> bool {
+        self.contexts.check_health(context).is_ok()
+    }
+
+    fn on_idle(&mut self) {
+        self.races
+            .drop_settled(|epoch| self.scheduler.is_settled(epoch));
+    }
+}
+
+/// Does a task's work, with the driver unlocked for the slow part. An error becomes sticky.
+fn execute(driver: &mut Locked, task: &Mark, work: &Work) -> Result {
+    let state = driver.contexts.get(task.context)?;
+    let fault = state.fault;
+    let check = state.settings.check;
+    let mut performance = Performance {
+        driver,
+        task,
+        work,
+        check,
+    };
+    let findings = match work {
+        &Work::Host(call) => {
+            // It may tell another thread that the work before it is done.
+            driver.scheduler.show_host(task);
+            MutexGuard::unlocked(driver, || call_host(call, fault));
+            return Ok(());
+        }
+        &Work::Free(address) => performance.free(address).into_iter().collect(),
+        _ if fault.is_some() => return Ok(()),
+        Work::Kernel(kernel) => performance.launch(kernel)?,
+        Work::Transfer(transfer) => performance.copy(transfer).into_iter().collect(),
+        Work::Allocate(claim) => {
+            let allocation = driver.allocations.at(claim.address)?;
+            allocation.region.mark_uninitialised(allocation.range());
+            return driver.allocator().set_life(claim.address, Life::Live);
+        }
+    };
+    driver.contexts.get_mut(task.context)?.report(findings);
+    Ok(())
+}
+
+/// A task being done. Each method gives what the checker found.
+struct Performance<'a> {
+    driver: &'a mut Locked,
+    task: &'a Mark,
+    work: &'a Work,
+    check: CheckLevel,
+}
+
+impl Performance<'_> {
+    fn launch(&mut self, kernel: &KernelLaunch) -> Result<Vec<Report>> {
+        let state = self.driver.contexts.get(self.task.context)?;
+        let heap = Arc::clone(&state.heap);
+        let cancel = Arc::clone(&state.cancel);
+        let Shape {
+            grid,
+            block,
+            shared_bytes,
+            cooperative,
+        } = kernel.shape;
+        let footprint = (self.check != CheckLevel::Off).then(Footprint::default);
+        let task = self.task;
+        let may_be_released = || Driver::lock_uninitialised().scheduler.may_release(task);
+        let launch = Launch {
+            dynamic_shared_bytes: shared_bytes as usize,
+            cooperative,
+            seed: state.settings.seed,
+            check: self.check,
+            stack_bytes: state.limits[Limit::STACK_SIZE.0 as usize],
+            footprint: footprint.as_ref(),
+            heap: Some(&heap),
+            cancel: Some(&cancel),
+            may_be_released: Some(&may_be_released),
+            print: (!is_independent(state.device)).then_some(&print_like_c),
+            multiprocessors: MULTIPROCESSORS,
+            ..Launch::new(kernel.index, grid, block, &kernel.params)
+        };
+        let lockout = self
+            .driver
+            .devices
+            .get(state.device)?
+            .exclusions
+            .lock_out_host();
+        let outcome = MutexGuard::unlocked(self.driver, || kernel.instance.launch(&launch));
+        drop(lockout);
+        match outcome {
+            Ok(()) => Ok(footprint
+                .and_then(|all| self.record_footprint(all))
+                .into_iter()
+                .collect()),
+            Err(LaunchError::Cancelled) => Ok(Vec::new()),
+            Err(LaunchError::Fault(reports)) => Ok(self.explain(reports, footprint)),
+            Err(error) => {
+                crate::tell(format_args!("anywarp: {error}"));
+                Err(Status::LAUNCH_OUT_OF_RESOURCES)
+            }
+        }
+    }
+
+    /// A kernel that runs ahead of its producer may fault on stale data. The race is then the
+    /// cause, so it is looked for first, and the producer is given its turn to show it.
+    fn explain(&mut self, faults: Vec<Report>, footprint: Option<Footprint>) -> Vec<Report> {
+        let Some(footprint) = footprint else {
+            return faults;
+        };
+        let race = self.record_footprint(footprint);
+        if race.is_none() {
+            schedule::let_earlier_work_run(self.driver, self.task);
+        }
+        race.into_iter().chain(faults).collect()
+    }
+
+    fn record_footprint(&mut self, footprint: Footprint) -> Option<Report> {
+        let synchronises = footprint.synchronises();
+        let touch = |touched: Touched| Touch {
+            region: touched.region,
+            mode: match (touched.is_strong, touched.writes) {
+                (false, false) => Mode::Read,
+                (false, true) => Mode::Write,
+                (true, false) => Mode::StrongRead,
+                (true, true) => Mode::StrongWrite,
+            },
+            ranges: touched.ranges,
+            location: Some(touched.instruction),
+        };
+        let touched = MutexGuard::unlocked(self.driver, || footprint.into_touched());
+        let mut touches: Vec<_> = touched.into_iter().map(touch).collect();
+        for touch in &mut touches {
+            self.driver.allocations.resolve_alias(touch);
+        }
+        let strong = touches
+            .iter()
+            .filter(|touch| synchronises && touch.mode.is_strong());
+        let mut flags: Vec<_> = strong
+            .flat_map(|touch| touch.ranges.iter().cloned())
+            .collect();
+        flags.sort_unstable_by_key(|flag| flag.start);
+        self.record(touches, flags)
+    }
+
+    fn copy(&mut self, transfer: &Transfer) -> Option<Report> {
+        let extent = transfer.extent;
+        let dst = Some(transfer.dst);
+        let src = transfer.source_side();
+        let pin = |side: Option<Side>| {
+            side.map_or(Ok(Regions::new()), |side| {
+                pin_side(&self.driver.allocations, side, extent).ok_or(side)
+            })
+        };
+        let (written, read) = match (pin(dst), pin(src)) {
+            (Ok(written), Ok(read)) => (written, read),
+            (Err(freed), _) | (_, Err(freed)) => return Some(use_after_free(freed.address)),
+        };
+        let target = self.driver.allocations.holding(transfer.dst.address);
+        let is_private = target.is_some_and(|to| matches!(to.kind, Kind::Plain | Kind::Pooled(_)));
+        MutexGuard::unlocked(self.driver, || {
+            // SAFETY: the regions keep the driver's memory alive. Whoever queued the transfer
+            // vouched for any pageable memory, and is waiting for it or has put it in a graph.
+            unsafe { transfer.in_storage(&written, &read).execute(is_private) };
+            transfer.carry_initialisation(&written, &read);
+        });
+
+        let sides = [(src, Mode::Read, read), (dst, Mode::Write, written)];
+        let touches = sides.into_iter().flat_map(|(side, mode, regions)| {
+            regions.into_iter().filter_map(move |region| {
+                let ranges = side?.ranges_in(&region, extent);
+                Some(Touch {
+                    region,
+                    mode,
+                    ranges,
+                    location: None,
+                })
+            })
+        });
+        self.record(touches, Vec::new())
+    }
+
+    fn free(&mut self, address: DevicePtr) -> Option<Report> {
+        let allocation = self.driver.allocations.at(address).ok();
+        let Some(allocation) = allocation.filter(|found| found.life != Life::Dormant) else {
+            let message = format!("the allocation at {address:#x} is freed a second time");
+            return Some(Report::new(ReportKind::UseAfterFree, message));
+        };
+        let region = Arc::clone(&allocation.region);
+        let ranges = vec![allocation.range()];
+        let touch = Touch {
+            region,
+            mode: Mode::Free,
+            ranges,
+            location: None,
+        };
+        let finding = self.record([touch], Vec::new());
+        let region = self.driver.allocator().release(address);
+        // Giving pages back can be slow.
+        MutexGuard::unlocked(self.driver, || drop(region));
+        finding
+    }
+
+    /// Looks for a race with other tasks.
+    fn record(
+        &mut self,
+        touches: impl IntoIterator<Item = Touch>,
+        flags: Vec<Range<u64>>,
+    ) -> Option<Report> {
+        if self.check == CheckLevel::Off {
+            return None;
+        }
+        let kernel = match self.work {
+            Work::Kernel(kernel) => Some(kernel.name().to_owned()),
+            _ => None,
+        };
+        let actor = Actor {
+            mark: Arc::clone(self.task),
+            noun: self.work.noun(),
+            kernel,
+            flags,
+        };
+        let Driver {
+            races, scheduler, ..
+        } = &mut **self.driver;
+        races.record(|epoch| scheduler.is_settled(epoch), actor, touches)
+    }
+}
+
+/// Writes to C's standard output, as NVIDIA's driver does, so as not to overtake its buffer.
+fn print_like_c(text: &[u8]) {
+    #[cfg(target_os = "linux")]
+    {
+        unsafe extern "C" {
+            static mut stdout: *mut libc::FILE;
+        }
+        // SAFETY: the text is valid for its length, and C's streams lock themselves.
+        unsafe {
+            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
+            libc::fflush(stdout);
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), text);
+}
+
+fn call_host(call: HostCall, fault: Option<Status>) {
+    // SAFETY: whoever queued the function vouched for calling it with this argument.
+    unsafe {
+        match call {
+            HostCall::Function(_, _) if fault.is_some() => {}
+            HostCall::Function(function, data) => function(pointer(data)),
+            HostCall::Callback(callback, stream, data) => {
+                callback(stream, fault.unwrap_or(Status::SUCCESS), pointer(data));
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Making and freeing allocations, and keeping each context's table in step with them.
+
+use std::sync::{Arc, Weak};
+
+use anywarp_sys::{Context, Device, MemPool, Status, flags};
+use anywarp_vm::{CheckLevel, Region, RegionKind};
+
+use super::{
+    Allocation, Allocations, DEVICE_ALIGNMENT, GraphAllocation, Hints, Kind, Life,
+    MAX_HOST_ALLOCATION, PAGE, Pools,
+};
+use crate::context::Contexts;
+use crate::device::Devices;
+use crate::host_memory::{Backing, Budget};
+use crate::races::Races;
+use crate::registry::unique_id;
+use crate::{Platform, Result, require, valid};
+
+/// Borrows the parts of the driver that an allocation or a free changes.
+pub(crate) struct Allocator<'a> {
+    pub(crate) allocations: &'a mut Allocations,
+    pub(crate) pools: &'a mut Pools,
+    pub(crate) pinned: &'a mut Budget,
+    pub(crate) races: &'a mut Races,
+    pub(crate) devices: &'a mut Devices,
+    pub(crate) contexts: &'a Contexts,
+}
+
+impl Allocator<'_> {
+    /// Allocates `bytes`, which must not be zero, in a context.
+    pub(crate) fn allocate(&mut self, context: Context, bytes: usize, kind: Kind) -> Result<u64> {
+        let state = self.contexts.get(context)?;
+        let own_device = state.device;
+        let check = state.settings.check;
+        let (region_kind, device) = match kind {
+            Kind::Managed => (RegionKind::Managed, None),
+            Kind::Pinned { .. } => (RegionKind::Pinned, None),
+            Kind::Pooled(pool) => match self.pools.get(pool)?.device {
+                Some(device) => (RegionKind::Device, Some(device)),
+                None => (RegionKind::Pinned, None),
+            },
+            _ => (RegionKind::Device, Some(own_device)),
+        };
+        let charge = match device {
+            Some(device) => Some(self.devices.get_mut(device)?.memory.charge(bytes)?),
+            None if bytes as u64 > MAX_HOST_ALLOCATION => return Err(Status::OUT_OF_MEMORY),
+            None if region_kind == RegionKind::Pinned => Some(self.pinned.charge(bytes)?),
+            None => None,
+        };
+        let align = if device.is_some() || bytes < PAGE {
+            DEVICE_ALIGNMENT
+        } else {
+            PAGE
+        };
+        let backing = Backing::new(bytes, align)?;
+        let address = backing.address();
+        // SAFETY: the backing holds `bytes` at this address for as long as it lives.
+        let region = unsafe { Region::foreign(address, bytes, region_kind, backing) };
+        // The host writes to the other kinds unseen.
+        let is_tracked = check == CheckLevel::All && region_kind == RegionKind::Device;
+        let region = if is_tracked {
+            region.uninitialised()
+        } else {
+            region
+        };
+        self.adopt(
+            context,
+            device.unwrap_or(own_device),
+            Arc::new(region),
+            kind,
+        );
+        self.allocations.at(address)?.charge = charge;
+        Ok(address)
+    }
+
+    /// Allocates managed memory that every stream may use.
+    pub(crate) fn allocate_managed(&mut self, context: Context, bytes: usize) -> Result<u64> {
+        let device = self.contexts.get(context)?.device;
+        let state = self.devices.get_mut(device)?;
+        if state.settings.platform != Platform::Wsl || cfg!(not(target_os = "linux")) {
+            return self.allocate(context, bytes, Kind::Managed);
+        }
+        require(bytes as u64 <= MAX_HOST_ALLOCATION, Status::OUT_OF_MEMORY)?;
+        let region = state.exclusions.allocate(bytes)?;
+        let address = region.address();
+        self.adopt(context, device, Arc::new(region), Kind::Managed);
+        Ok(address)
+    }
+
+    pub(crate) fn allocate_from_pool(
+        &mut self,
+        context: Context,
+        handle: MemPool,
+        bytes: usize,
+    ) -> Result<u64> {
+        self.pools.live(handle)?.check_room(bytes)?;
+        let address = self.allocate(context, bytes, Kind::Pooled(handle))?;
+        self.pools.live(handle)?.note_allocation(bytes);
+        Ok(address)
+    }
+
+    /// Lists a range that no allocation overlaps.
+    ///
+    /// # Safety
+    ///
+    /// The range must stay valid, for the access that `flags` asks for, until its region is unused.
+    pub(crate) unsafe fn register(
+        &mut self,
+        context: Context,
+        address: u64,
+        bytes: usize,
+        flags: u32,
+    ) -> Result {
+        let state = self.contexts.get(context)?;
+        let device = state.device;
+        let platform = state.settings.platform;
+        let protect = |region: Region| match flags & flags::MEMHOSTREGISTER_READ_ONLY {
+            0 => Arc::new(region),
+            _ => Arc::new(region.read_only()),
+        };
+        // SAFETY: the caller vouches for the range.
+        let region = protect(unsafe { Region::foreign(address, bytes, RegionKind::Pinned, ()) });
+        let mut alias = None;
+        if platform == Platform::Wsl {
+            // These pages only reserve the alias's addresses, and are never touched.
+            let reserved = Backing::mapped(bytes + PAGE, PAGE)?;
+            let start = reserved.address() + address % PAGE as u64;
+            let held = (reserved, Arc::clone(&region));
+            // SAFETY: as above, and the first region is in use for as long as this one lives.
+            let view = unsafe { Region::foreign(address, bytes, RegionKind::Pinned, held) };
+            let kind = Kind::Alias { host: address };
+            self.adopt(context, device, protect(view.moved_to(start)), kind);
+            alias = Some(start);
+        }
+        self.adopt(context, device, region, Kind::Registered { flags, alias });
+        Ok(())
+    }
+
+    /// Lists a region as an allocation.
+    pub(crate) fn adopt(
+        &mut self,
+        context: Context,
+        device: Device,
+        region: Arc<Region>,
+        kind: Kind,
+    ) {
+        let address = region.address();
+        let sync_memops = region.kind() == RegionKind::Managed;
+        let allocation = Allocation {
+            region,
+            kind,
+            context,
+            device,
+            id: unique_id() as u64,
+            life: Life::Live,
+            sync_memops,
+            awaits_free: false,
+            freed_in: None,
+            hints: Hints::default(),
+            charge: None,
+        };
+        self.allocations.0.insert(address, allocation);
+        self.publish(address);
+    }
+
+    /// Reserves the address that a graph's node will allocate at each launch.
+    pub(crate) fn allocate_for_graph(
+        &mut self,
+        context: Context,
+        bytes: usize,
+    ) -> Result<Arc<GraphAllocation>> {
+        valid(bytes > 0)?;
+        let address = self.allocate(context, bytes, Kind::Graph(Weak::new()))?;
+        let allocation = self.allocations.at(address)?;
+        let claim = Arc::new(GraphAllocation {
+            address,
+            bytes,
+            device: allocation.device,
+        });
+        allocation.kind = Kind::Graph(Arc::downgrade(&claim));
+        self.set_life(address, Life::Dormant)?;
+        Ok(claim)
+    }
+
+    pub(crate) fn set_life(&mut self, address: u64, life: Life) -> Result {
+        self.allocations.at(address)?.life = life;
+        self.publish(address);
+        Ok(())
+    }
+
+    /// Stops counting an allocation as used, as soon as its free is queued: the next allocation
+    /// on that stream could have its memory.
+    pub(crate) fn uncharge(&mut self, address: u64) {
+        let Ok(allocation) = self.allocations.at(address) else {
+            return;
+        };
+        if allocation.life != Life::Live || matches!(allocation.kind, Kind::Graph(_)) {
+            return;
+        }
+        allocation.life = Life::Freeing;
+        allocation.charge = None;
+        if let Kind::Pooled(pool) = allocation.kind
+            && let Ok(pool) = self.pools.get_mut(pool)
+        {
+            pool.used -= allocation.region.len() as u64;
+        }
+    }
+
+    /// Frees an allocation. Its memory goes when the tasks that are using it finish.
+    pub(crate) fn release(&mut self, address: u64) -> Result<Arc<Region>> {
+        self.races.forget(address);
+        self.uncharge(address);
+        self.set_life(address, Life::Dormant)?;
+        let allocation = self.allocations.at(address)?;
+        let region = Arc::clone(&allocation.region);
+        let alias = allocation.alias();
+        if !matches!(&allocation.kind, Kind::Graph(claim) if claim.strong_count() > 0) {
+            self.forget(address);
+        }
+        if let Some(alias) = alias {
+            // The end of its context may have released the alias first.
+            let _ = self.release(alias);
+        }
+        Ok(region)
+    }
+
+    pub(crate) fn release_where(&mut self, test: impl Fn(&Allocation) -> bool) {
+        let doomed = self
+            .allocations
+            .0
+            .iter()
+            .filter(|(_, allocation)| test(allocation));
+        for address in doomed.map(|(&address, _)| address).collect::<Vec<_>>() {
+            if self.release(address).is_ok() {
+                self.forget(address);
+            }
+        }
+    }
+
+    fn forget(&mut self, address: u64) {
+        let forgotten = self.allocations.0.remove(&address);
+        if let Some(Allocation {
+            kind: Kind::Pooled(pool),
+            ..
+        }) = forgotten
+        {
+            self.pools.note_free(pool);
+        }
+    }
+
+    /// Frees the dormant allocations that no graph can bring back.
+    pub(crate) fn trim_graph_memory(&mut self) {
+        self.release_where(|allocation| match &allocation.kind {
+            Kind::Graph(claim) => claim.strong_count() == 0 && allocation.life == Life::Dormant,
+            _ => false,
+        });
+    }
+
+    /// Brings every context's table up to date with one allocation.
+    pub(super) fn publish(&self, address: u64) {
+        let Some(allocation) = self.allocations.0.get(&address) else {
+            return;
+        };
+        for (handle, context) in self.contexts.iter() {
+            allocation.sync_with(handle, context, self.pools);
+        }
+    }
+
+    /// Brings one context's table up to date with every allocation.
+    pub(crate) fn refresh_visibility(&self, handle: Context) {
+        let Ok(context) = self.contexts.get(handle) else {
+            return;
+        };
+        for allocation in self.allocations.0.values() {
+            allocation.sync_with(handle, context, self.pools);
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! A name for the calling thread.
+
+use std::cell::Cell;
+
+use crate::registry::unique_id;
+
+/// Names a thread.
+///
+/// This crate's thread-locals have no destructors, because programs call the driver from their
+/// own, and from `atexit`, when ours would be gone.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Thread(usize);
+
+impl Thread {
+    pub(crate) fn current() -> Self {
+        thread_local!(static CURRENT: Cell<usize> = Cell::new(unique_id()));
+        Self(CURRENT.get())
+    }
+}
