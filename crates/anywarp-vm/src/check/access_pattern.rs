@@ -149,8 +149,8 @@ impl AccessPattern {
                 count,
             });
             let members = u32::MAX >> (WARP as u32 - count) << lane;
-            starts = starts & !members;
-            loose = loose & !members;
+            starts &= !members;
+            loose &= !members;
         }
         if loose == 0 {
             return;
