@@ -1,4 +1,4 @@
-//! Stream capture: work that goes into a graph, and the calls that spoil it.
+//! Stream capture: work that goes into a graph, and the calls that invalidate a capture.
 
 use std::cell::Cell;
 
@@ -6,12 +6,12 @@ use anywarp_sys::{CaptureMode, Context, Graph, GraphEdgeData, GraphNode, Status,
 
 use crate::graph::{GraphEditor, Operation};
 use crate::registry::Registry;
-use crate::stream::{CaptureId, CapturePoint, Streams, Target};
-use crate::thread_id::Thread;
+use crate::stream::{CaptureId, CapturePoint, ResolvedStream, Streams};
+use crate::thread_id::ThreadId;
 use crate::{Result, require};
 
 thread_local! {
-    /// Whose captures forbid this thread's unsafe calls.
+    /// Decides which captures forbid this thread's unsafe calls, such as `cuMemAlloc`.
     pub(crate) static THREAD_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::GLOBAL) };
 }
 
@@ -29,21 +29,21 @@ pub(crate) struct Capture {
     /// The nodes captured so far.
     nodes: Vec<GraphNode>,
     mode: CaptureMode,
-    thread: Thread,
+    thread: ThreadId,
 }
 
 /// Borrows the parts of the driver that capturing changes.
-pub(crate) struct Recorder<'a> {
+pub(crate) struct CaptureRecorder<'a> {
     pub(crate) captures: &'a mut Registry<CaptureId, Capture>,
     pub(crate) streams: &'a mut Streams,
     pub(crate) editor: GraphEditor<'a>,
 }
 
-impl Recorder<'_> {
+impl CaptureRecorder<'_> {
     /// Starts to capture, into a new graph or after some nodes of the given one.
     pub(crate) fn begin_capture(
         &mut self,
-        target: Target,
+        target: ResolvedStream,
         mode: CaptureMode,
         into: Option<(Graph, Vec<GraphNode>)>,
     ) -> Result {
@@ -64,20 +64,21 @@ impl Recorder<'_> {
             streams: vec![target.stream],
             nodes: Vec::new(),
             mode,
-            thread: Thread::current(),
+            thread: ThreadId::current(),
         });
         self.streams.get_mut(target.stream)?.capture = Some(CapturePoint { capture, after });
         Ok(())
     }
 
-    pub(crate) fn end_capture(&mut self, target: Target) -> Result<Graph> {
+    pub(crate) fn end_capture(&mut self, target: ResolvedStream) -> Result<Graph> {
         let point = self.streams.get(target.stream)?.capture.clone();
         let CapturePoint { capture: id, after } = point.ok_or(Status::ILLEGAL_STATE)?;
         let capture = self.captures.get(id)?;
         if capture.origin != target.stream {
             return Err(self.invalidate_capture(id, Status::STREAM_CAPTURE_UNMATCHED));
         }
-        let error = if capture.mode != CaptureMode::RELAXED && capture.thread != Thread::current() {
+        let error = if capture.mode != CaptureMode::RELAXED && capture.thread != ThreadId::current()
+        {
             Status::STREAM_CAPTURE_WRONG_THREAD
         } else if capture.invalidated {
             Status::STREAM_CAPTURE_INVALIDATED
@@ -131,7 +132,7 @@ impl Recorder<'_> {
     }
 
     /// Where a capturing stream stands, if its capture is still good.
-    pub(crate) fn capture_point(&mut self, target: Target) -> Result<&mut CapturePoint> {
+    pub(crate) fn capture_point(&mut self, target: ResolvedStream) -> Result<&mut CapturePoint> {
         let stream = self.streams.get_mut(target.stream)?;
         let point = stream.capture.as_mut().ok_or(Status::ILLEGAL_STATE)?;
         let invalidated = self.captures.get(point.capture)?.invalidated;
@@ -140,7 +141,7 @@ impl Recorder<'_> {
     }
 
     /// Adds a node where a capturing stream stands, and moves the stream on to it.
-    pub(crate) fn capture_node(&mut self, target: Target, operation: Operation) -> Result {
+    pub(crate) fn capture_node(&mut self, target: ResolvedStream, operation: Operation) -> Result {
         let CapturePoint { capture, after } = self.capture_point(target)?.clone();
         let node = self
             .editor
@@ -151,7 +152,7 @@ impl Recorder<'_> {
     }
 
     /// Makes a stream wait for a captured event, which draws the stream into that capture.
-    pub(crate) fn join_capture(&mut self, target: Target, event: CapturePoint) -> Result {
+    pub(crate) fn join_capture(&mut self, target: ResolvedStream, event: CapturePoint) -> Result {
         let id = event.capture;
         self.captures.get(id).map_err(|_| Status::INVALID_VALUE)?;
         if target.is_legacy {
@@ -165,13 +166,13 @@ impl Recorder<'_> {
         let point = self.capture_point(target)?;
         if point.capture != id {
             let both = vec![point.capture, id];
-            return self.spoil(both, Status::STREAM_CAPTURE_MERGE);
+            return self.invalidate_all(both, Status::STREAM_CAPTURE_MERGE);
         }
         point.extend(&event.after);
         Ok(())
     }
 
-    /// Spoils a capture, and hands back the error of the call that did so.
+    /// Invalidates a capture, and returns `error` for the call that did so.
     pub(crate) fn invalidate_capture(&mut self, id: CaptureId, error: Status) -> Status {
         if let Ok(capture) = self.captures.get_mut(id) {
             capture.invalidated = true;
@@ -180,13 +181,14 @@ impl Recorder<'_> {
     }
 
     /// Like [`invalidate_capture`](Self::invalidate_capture), for a stream that may be in one.
-    pub(crate) fn fail_capture_of(&mut self, target: Target, error: Status) -> Status {
+    pub(crate) fn fail_capture_of(&mut self, target: ResolvedStream, error: Status) -> Status {
         let capture = self.capture_point(target).map(|point| point.capture);
         capture.map_or(error, |id| self.invalidate_capture(id, error))
     }
 
-    /// For a call that cannot be captured.
-    pub(crate) fn forbid_if_capturing(&mut self, target: Target) -> Result {
+    /// Checks a call that cannot be captured. If the stream is capturing, the call fails and the
+    /// capture is invalidated.
+    pub(crate) fn forbid_if_capturing(&mut self, target: ResolvedStream) -> Result {
         self.check_legacy_use(target)?;
         if !self.streams.is_capturing(target) {
             return Ok(());
@@ -195,14 +197,15 @@ impl Recorder<'_> {
         Err(self.invalidate_capture(id, Status::STREAM_CAPTURE_UNSUPPORTED))
     }
 
-    /// The legacy stream would have to wait for a blocking stream that is only capturing.
-    pub(crate) fn check_legacy_use(&mut self, target: Target) -> Result {
-        let spoilt = self.captures_blocking(target);
-        self.spoil(spoilt, Status::STREAM_CAPTURE_IMPLICIT)
+    /// Refuses a use of the legacy stream while a blocking stream is capturing, because it would
+    /// have to wait for work that has not been queued.
+    pub(crate) fn check_legacy_use(&mut self, target: ResolvedStream) -> Result {
+        let affected = self.captures_blocking(target);
+        self.invalidate_all(affected, Status::STREAM_CAPTURE_IMPLICIT)
     }
 
     /// If `target` is a legacy stream, the captures that hold one of its blocking streams.
-    pub(crate) fn captures_blocking(&self, target: Target) -> Vec<CaptureId> {
+    pub(crate) fn captures_blocking(&self, target: ResolvedStream) -> Vec<CaptureId> {
         let blocks = |&stream: &Stream| {
             let stream = self.streams.get(stream);
             stream.is_ok_and(|stream| stream.context == target.context && stream.is_blocking())
@@ -211,18 +214,18 @@ impl Recorder<'_> {
             .select(|capture| target.is_legacy && capture.streams.iter().any(blocks))
     }
 
-    /// For a call that waits for the whole context.
+    /// Checks a call that waits for the whole context, which invalidates every capture there.
     pub(crate) fn forbid_during_any_capture(&mut self, context: Context) -> Result {
-        let spoilt = self.captures.select(|capture| capture.context == context);
-        self.spoil(spoilt, Status::STREAM_CAPTURE_UNSUPPORTED)
+        let affected = self.captures.select(|capture| capture.context == context);
+        self.invalidate_all(affected, Status::STREAM_CAPTURE_UNSUPPORTED)
     }
 
-    /// For a call such as `cuMemAlloc`, which a capture would silently leave out of its graph.
+    /// Checks a call such as `cuMemAlloc`, which a capture would silently leave out of its graph.
     ///
     /// A global capture on an independent device binds other threads only on that device.
     pub(crate) fn forbid_unsafe_call(&mut self, context: Context) -> Result {
         let own_mode = THREAD_MODE.get();
-        let thread = Thread::current();
+        let thread = ThreadId::current();
         if own_mode == CaptureMode::RELAXED {
             return Ok(());
         }
@@ -230,17 +233,17 @@ impl Recorder<'_> {
             let state = self.editor.allocator.contexts.get(context);
             state.is_ok_and(|state| !crate::device::is_independent(state.device))
         };
-        let spoilt = self.captures.select(|capture| {
+        let affected = self.captures.select(|capture| {
             let related =
                 capture.context == context || (is_listed(capture.context) && is_listed(context));
             let global = own_mode == CaptureMode::GLOBAL && capture.mode == CaptureMode::GLOBAL;
             let ours = capture.thread == thread && capture.mode != CaptureMode::RELAXED;
             ours || (global && related)
         });
-        self.spoil(spoilt, Status::STREAM_CAPTURE_UNSUPPORTED)
+        self.invalidate_all(affected, Status::STREAM_CAPTURE_UNSUPPORTED)
     }
 
-    fn spoil(&mut self, captures: Vec<CaptureId>, error: Status) -> Result {
+    fn invalidate_all(&mut self, captures: Vec<CaptureId>, error: Status) -> Result {
         for &id in &captures {
             self.invalidate_capture(id, error);
         }

@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::device::is_independent;
 use crate::green::GreenState;
 use crate::registry::Registry;
-use crate::sync_point::Mark;
-use crate::thread_id::Thread;
+use crate::sync_point::SyncPoint;
+use crate::thread_id::ThreadId;
 use crate::{Result, Settings, require, tell};
 
 thread_local! {
@@ -37,9 +37,9 @@ pub(crate) struct ContextState {
     pub(crate) peers: FxHashSet<Context>,
     pub(crate) legacy_stream: Stream,
     pub(crate) streams_created: u64,
-    pub(crate) per_thread_streams: FxHashMap<Thread, Stream>,
+    pub(crate) per_thread_streams: FxHashMap<ThreadId, Stream>,
     /// The ends of the blocking streams that the legacy stream has yet to wait for.
-    pub(crate) blocking_tails: FxHashMap<Stream, Mark>,
+    pub(crate) blocking_tails: FxHashMap<Stream, SyncPoint>,
     /// Stops running kernels once the context has failed.
     pub(crate) cancel: Arc<AtomicBool>,
     pub(crate) fault: Option<Status>,
@@ -119,7 +119,7 @@ pub(crate) struct Contexts {
     regular: Registry<Context, ContextState>,
     greens: Registry<GreenContext, GreenState>,
     /// For each thread, the contexts that lie under its current one.
-    stacks: FxHashMap<Thread, Vec<Context>>,
+    stacks: FxHashMap<ThreadId, Vec<Context>>,
 }
 
 impl Contexts {
@@ -227,14 +227,14 @@ impl Contexts {
         let below = CURRENT.replace(context);
         if !below.is_null() {
             self.stacks
-                .entry(Thread::current())
+                .entry(ThreadId::current())
                 .or_default()
                 .push(below);
         }
     }
 
     pub(crate) fn pop(&mut self) -> Context {
-        let thread = Thread::current();
+        let thread = ThreadId::current();
         let mut stack = self.stacks.remove(&thread).unwrap_or_default();
         let popped = CURRENT.replace(stack.pop().unwrap_or_default());
         if !stack.is_empty() {

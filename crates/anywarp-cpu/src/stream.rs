@@ -1,4 +1,4 @@
-//! Streams and events, as ways to say which marks a task waits for.
+//! Streams and events, which decide the sync points that each task waits for.
 
 use std::cell::Cell;
 
@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use crate::context::Contexts;
 use crate::registry::Registry;
 use crate::schedule::Scheduler;
-use crate::sync_point::{Mark, Origin};
-use crate::thread_id::Thread;
+use crate::sync_point::{SyncPoint, TaskOrigin};
+use crate::thread_id::ThreadId;
 use crate::work::Work;
 use crate::{Result, require};
 
@@ -36,19 +36,19 @@ pub(crate) struct StreamState {
     pub(crate) context: Context,
     /// The green context that it was created in, whose primary context is `context`.
     pub(crate) green: Option<GreenContext>,
-    origin: Origin,
+    origin: TaskOrigin,
     pub(crate) flags: u32,
     pub(crate) priority: i32,
     /// The other attributes that have been set. All are hints, so they are only given back.
     pub(crate) hints: FxHashMap<LaunchAttributeId, LaunchAttributeValue>,
     /// Reached when everything queued so far has finished.
-    pub(crate) tail: Option<Mark>,
+    pub(crate) tail: Option<SyncPoint>,
     /// Set while work goes into a graph instead.
     pub(crate) capture: Option<CapturePoint>,
 }
 
 impl StreamState {
-    pub(crate) fn new(context: Context, origin: Origin, flags: u32, priority: i32) -> Self {
+    pub(crate) fn new(context: Context, origin: TaskOrigin, flags: u32, priority: i32) -> Self {
         Self {
             context,
             green: None,
@@ -66,7 +66,7 @@ impl StreamState {
     }
 }
 
-/// A place in a graph under capture: what a [`Mark`] is to real work.
+/// A place in a graph that is being captured. It is to a node what a [`SyncPoint`] is to a task.
 #[derive(Clone)]
 pub(crate) struct CapturePoint {
     pub(crate) capture: CaptureId,
@@ -91,27 +91,27 @@ pub(crate) struct CaptureId(pub(crate) usize);
 pub(crate) struct EventState {
     pub(crate) context: Context,
     pub(crate) flags: u32,
-    pub(crate) recorded: Recorded,
+    pub(crate) recorded: EventRecord,
 }
 
 /// An event's latest record.
 #[derive(Clone)]
-pub(crate) enum Recorded {
+pub(crate) enum EventRecord {
     Never,
-    At(Mark),
+    At(SyncPoint),
     Captured(CapturePoint),
 }
 
 /// A live stream, with the default streams' aliases resolved.
 #[derive(Clone, Copy)]
-pub(crate) struct Target {
+pub(crate) struct ResolvedStream {
     pub(crate) stream: Stream,
     pub(crate) context: Context,
     pub(crate) is_legacy: bool,
 }
 
 impl Streams {
-    pub(crate) fn is_capturing(&self, target: Target) -> bool {
+    pub(crate) fn is_capturing(&self, target: ResolvedStream) -> bool {
         self.get(target.stream)
             .is_ok_and(|stream| stream.capture.is_some())
     }
@@ -136,7 +136,7 @@ impl Submitter<'_> {
         self.contexts.check_health(context)?;
         let created = &mut self.contexts.get_mut(context)?.streams_created;
         *created += 1;
-        let origin = Origin::Stream(*created);
+        let origin = TaskOrigin::Stream(*created);
         let state = StreamState {
             green: self.contexts.green_behind(owner),
             ..StreamState::new(context, origin, flags, priority.clamp(GREATEST_PRIORITY, 0))
@@ -145,7 +145,7 @@ impl Submitter<'_> {
     }
 
     /// Resolves a stream, even of a context that has failed.
-    pub(crate) fn target(&mut self, stream: Stream) -> Result<Target> {
+    pub(crate) fn target(&mut self, stream: Stream) -> Result<ResolvedStream> {
         let stream = if stream.is_null() {
             DEFAULT_STREAM.get()
         } else {
@@ -155,7 +155,7 @@ impl Submitter<'_> {
             let &StreamState { context, green, .. } = self.streams.get(stream)?;
             let is_live = green.is_none_or(|green| self.contexts.green(green).is_ok());
             require(is_live, Status::CONTEXT_IS_DESTROYED)?;
-            return Ok(Target {
+            return Ok(ResolvedStream {
                 stream,
                 context,
                 is_legacy: false,
@@ -164,23 +164,23 @@ impl Submitter<'_> {
         let context = self.contexts.current()?;
         let state = self.contexts.get_mut(context)?;
         if stream == Stream::LEGACY {
-            return Ok(Target {
+            return Ok(ResolvedStream {
                 stream: state.legacy_stream,
                 context,
                 is_legacy: true,
             });
         }
-        let own = state.per_thread_streams.entry(Thread::current());
+        let own = state.per_thread_streams.entry(ThreadId::current());
         let stream = *own.or_insert_with(|| {
             state.streams_created += 1;
             self.streams.add(StreamState::new(
                 context,
-                Origin::Stream(state.streams_created),
+                TaskOrigin::Stream(state.streams_created),
                 0,
                 0,
             ))
         });
-        Ok(Target {
+        Ok(ResolvedStream {
             stream,
             context,
             is_legacy: false,
@@ -190,32 +190,34 @@ impl Submitter<'_> {
     /// Makes a task the stream's new tail, after the old one and `also_after`.
     pub(crate) fn append(
         &mut self,
-        target: Target,
+        target: ResolvedStream,
         work: Option<Work>,
-        also_after: Option<Mark>,
-    ) -> Result<Mark> {
+        also_after: Option<SyncPoint>,
+    ) -> Result<SyncPoint> {
         let context = self.contexts.get_mut(target.context)?;
         let stream = self.streams.get(target.stream)?;
         let follows_legacy = stream.is_blocking() && !target.is_legacy;
 
-        let mut after: SmallVec<[Mark; 3]> = also_after.into_iter().collect();
+        let mut after: SmallVec<[SyncPoint; 3]> = also_after.into_iter().collect();
         after.extend(stream.tail.clone());
         if follows_legacy {
             after.extend(self.streams.get(context.legacy_stream)?.tail.clone());
         } else if target.is_legacy {
             after.extend(context.blocking_tails.drain().map(|(_, tail)| tail));
         }
-        let mark = self.scheduler.submit(
+        let sync_point = self.scheduler.submit(
             target.context,
             work.map(|work| (work, stream.origin)),
             &after,
         )?;
 
         if follows_legacy {
-            context.blocking_tails.insert(target.stream, mark.clone());
+            context
+                .blocking_tails
+                .insert(target.stream, sync_point.clone());
         }
-        self.streams.get_mut(target.stream)?.tail = Some(mark.clone());
-        Ok(mark)
+        self.streams.get_mut(target.stream)?.tail = Some(sync_point.clone());
+        Ok(sync_point)
     }
 
     /// Keeps the legacy stream waiting for the work of a stream that has been destroyed.

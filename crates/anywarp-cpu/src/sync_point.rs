@@ -6,28 +6,30 @@ use std::time::Instant;
 
 use anywarp_sys::Context;
 
-use crate::task_clock::{Clock, Epoch};
+use crate::task_clock::{TaskClock, TaskEpoch};
 
-/// A point in the order of work: reached when one task, and so all before it, has finished.
-pub(crate) type Mark = Arc<Point>;
+/// A point in the order of work. It is reached when one task has finished, and so have all that the
+/// task waited for.
+pub(crate) type SyncPoint = Arc<SyncPointState>;
 
-pub(crate) struct Point {
+pub(crate) struct SyncPointState {
     pub(crate) task: TaskId,
     pub(crate) context: Context,
-    pub(crate) origin: Origin,
-    pub(crate) epoch: Epoch,
-    pub(crate) clock: Clock,
+    pub(crate) origin: TaskOrigin,
+    pub(crate) epoch: TaskEpoch,
+    /// The task itself, and every task that is ordered before it.
+    pub(crate) clock: TaskClock,
     reached: OnceLock<Instant>,
 }
 
-impl Point {
+impl SyncPointState {
     pub(crate) fn new(
         task: TaskId,
         context: Context,
-        origin: Origin,
-        epoch: Epoch,
-        clock: Clock,
-    ) -> Mark {
+        origin: TaskOrigin,
+        epoch: TaskEpoch,
+        clock: TaskClock,
+    ) -> SyncPoint {
         Arc::new(Self {
             task,
             context,
@@ -50,15 +52,15 @@ impl Point {
 
 /// Where a task was submitted, for reports.
 #[derive(Clone, Copy)]
-pub(crate) enum Origin {
+pub(crate) enum TaskOrigin {
     DefaultStream,
     /// A context numbers its streams from one, in the order of their creation.
     Stream(u64),
-    /// A graph's nodes are numbered from zero, likewise.
+    /// A graph numbers its nodes from zero, in the order of their creation.
     GraphNode(usize),
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for TaskOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::DefaultStream => f.write_str("on the default stream"),

@@ -9,9 +9,9 @@ use crate::registry::unique_id;
 /// This crate's thread-locals have no destructors, because programs call the driver from their
 /// own, and from `atexit`, when ours would be gone.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Thread(usize);
+pub(crate) struct ThreadId(usize);
 
-impl Thread {
+impl ThreadId {
     pub(crate) fn current() -> Self {
         thread_local!(static CURRENT: Cell<usize> = Cell::new(unique_id()));
         Self(CURRENT.get())

@@ -7,7 +7,7 @@ use anywarp_sys::{Context, DevicePtr, Function, Status, Stream};
 use anywarp_vm::{Instance, KernelInfo};
 
 use crate::memory::GraphAllocation;
-use crate::transfer::{Source, Transfer};
+use crate::transfer::{Transfer, TransferSource};
 
 /// A staged copy weighs one more for each this many bytes that it holds.
 const STAGED_BYTES_PER_WEIGHT: usize = 16 << 10;
@@ -27,12 +27,12 @@ pub(crate) struct KernelLaunch {
     pub(crate) context: Context,
     pub(crate) instance: Instance,
     pub(crate) index: usize,
-    pub(crate) shape: Shape,
+    pub(crate) shape: LaunchShape,
     pub(crate) params: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct LaunchShape {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u32,
@@ -67,7 +67,7 @@ impl Work {
         match self {
             Self::Kernel(_) => "kernel",
             Self::Transfer(Transfer {
-                src: Source::Pattern { .. },
+                src: TransferSource::Pattern { .. },
                 ..
             }) => "memset",
             Self::Transfer(_) => "copy",
@@ -81,7 +81,7 @@ impl Work {
     pub(crate) fn weight(&self) -> usize {
         match self {
             Self::Transfer(Transfer {
-                src: Source::Staged(bytes),
+                src: TransferSource::Staged(bytes),
                 ..
             }) => 1 + bytes.len() / STAGED_BYTES_PER_WEIGHT,
             _ => 1,

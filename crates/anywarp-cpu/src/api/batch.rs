@@ -2,9 +2,9 @@
 
 use anywarp_vm::{Report, ReportKind};
 
-use super::copy::{CopyRequest, Return, submit_copy, unified};
+use super::copy::{CopyRequest, ReturnPolicy, submit_copy, unified};
 use super::prelude::*;
-use crate::transfer::Space;
+use crate::transfer::MemorySpace;
 
 #[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
 pub(crate) unsafe fn memcpy_batch_async(
@@ -75,8 +75,10 @@ unsafe fn submit_batch(
     for (transfer, order) in transfers {
         let from = transfer.source_side().map(|side| side.space);
         let returns = match (from, order) {
-            (Some(Space::Pinned | Space::Managed), SrcAccessOrder::DURING_API_CALL) => Return::Late,
-            _ => Return::InBatch,
+            (Some(MemorySpace::Pinned | MemorySpace::Managed), SrcAccessOrder::DURING_API_CALL) => {
+                ReturnPolicy::Late
+            }
+            _ => ReturnPolicy::InBatch,
         };
         // SAFETY: the caller vouches for host memory.
         unsafe { submit_copy(&mut driver, target, transfer, returns) }?;

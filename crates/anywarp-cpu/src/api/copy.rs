@@ -6,9 +6,10 @@
 
 use super::prelude::*;
 use crate::driver::{Locked, synchronize};
-use crate::stream::Target;
+use crate::stream::ResolvedStream;
 use crate::transfer::{
-    Claim, Extent, SideRequest, Source, Space, Transfer, check_reach, check_side,
+    ClaimedAddress, MemorySpace, SideRequest, Transfer, TransferExtent, TransferSource,
+    check_reach, check_side,
 };
 use crate::work::Work;
 
@@ -18,16 +19,16 @@ const MAX_STAGED: usize = 16 << 20;
 /// The stream of an `Async` call, or `None` for its counterpart.
 type Queued = Option<Stream>;
 
-/// How soon a call asks to return. The kinds of memory have the last word.
+/// How soon a call asks to return. Whether it may also depends on the kinds of memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Return {
+pub(super) enum ReturnPolicy {
     Late,
     Early,
     /// Early, even within the host's memory.
     InBatch,
 }
 
-impl From<Queued> for Return {
+impl From<Queued> for ReturnPolicy {
     fn from(stream: Queued) -> Self {
         stream.map_or(Self::Late, |_| Self::Early)
     }
@@ -37,23 +38,23 @@ impl From<Queued> for Return {
 pub(super) struct CopyRequest {
     dst: SideRequest,
     src: SideRequest,
-    extent: Extent,
+    extent: TransferExtent,
     /// Whether the caller named each side's context, so that neither need be open to the other.
     is_peer_copy: bool,
 }
 
 impl CopyRequest {
-    pub(super) fn linear(dst: Claim, src: Claim, bytes: usize) -> Self {
+    pub(super) fn linear(dst: ClaimedAddress, src: ClaimedAddress, bytes: usize) -> Self {
         Self {
             dst: SideRequest::linear(dst),
             src: SideRequest::linear(src),
-            extent: Extent::linear(bytes),
+            extent: TransferExtent::linear(bytes),
             is_peer_copy: false,
         }
     }
 
     pub(super) fn boxed(copy: &Memcpy3d) -> Result<Self> {
-        let extent = Extent {
+        let extent = TransferExtent {
             width: copy.width_bytes,
             height: copy.height,
             depth: copy.depth,
@@ -75,9 +76,9 @@ impl CopyRequest {
             let offset = side.z.checked_mul(layer_pitch)?.checked_add(rows)?;
             let offset = offset.checked_add(side.x_bytes)? as u64;
             let claim = match side.memory_type {
-                MemoryType::HOST => Claim::Any(address_of(side.host).checked_add(offset)?),
-                MemoryType::DEVICE => Claim::Device(side.device.checked_add(offset)?),
-                MemoryType::UNIFIED => Claim::Any(side.device.checked_add(offset)?),
+                MemoryType::HOST => ClaimedAddress::Any(address_of(side.host).checked_add(offset)?),
+                MemoryType::DEVICE => ClaimedAddress::Device(side.device.checked_add(offset)?),
+                MemoryType::UNIFIED => ClaimedAddress::Any(side.device.checked_add(offset)?),
                 _ => return None,
             };
             (row_end <= pitch && rows_end <= height).then_some(SideRequest {
@@ -120,7 +121,7 @@ impl CopyRequest {
         let src = check(self.src, AccessFlags::READ)?;
         let transfer = Transfer {
             dst,
-            src: Source::Memory(src),
+            src: TransferSource::Memory(src),
             extent,
         };
         if !self.is_peer_copy {
@@ -142,7 +143,7 @@ impl CopyRequest {
     }
 }
 
-fn lock(stream: Queued) -> Result<(Locked, Target)> {
+fn lock(stream: Queued) -> Result<(Locked, ResolvedStream)> {
     let (mut driver, target) = Driver::lock_to_enqueue(stream.unwrap_or(Stream::NULL))?;
     if stream.is_none() {
         driver.recorder().forbid_if_capturing(target)?;
@@ -155,14 +156,14 @@ fn lock(stream: Queued) -> Result<(Locked, Target)> {
 /// A pageable side must be valid until this returns or, under capture, while the graph is used.
 pub(super) unsafe fn submit_copy(
     driver: &mut Locked,
-    target: Target,
+    target: ResolvedStream,
     mut transfer: Transfer,
-    returns: Return,
+    returns: ReturnPolicy,
 ) -> Result {
     let src = transfer
         .source_side()
-        .map_or(Space::Device, |side| side.space);
-    let is_async = returns != Return::Late;
+        .map_or(MemorySpace::Device, |side| side.space);
+    let is_async = returns != ReturnPolicy::Late;
     let asks_for_waits = |address| {
         driver
             .allocations
@@ -172,21 +173,23 @@ pub(super) unsafe fn submit_copy(
     let ends = transfer.source_side().into_iter().chain([transfer.dst]);
     let must_wait = match (src, transfer.dst.space) {
         _ if driver.streams.is_capturing(target) => false,
-        (Space::Device, Space::Device) => {
+        (MemorySpace::Device, MemorySpace::Device) => {
             !is_async && ends.map(|end| end.address).any(asks_for_waits)
         }
-        (Space::Pinned, Space::Pinned) => returns != Return::InBatch,
-        (_, Space::Pageable) => true,
-        (Space::Pageable, Space::Device) if is_async && transfer.extent.bytes() <= MAX_STAGED => {
+        (MemorySpace::Pinned, MemorySpace::Pinned) => returns != ReturnPolicy::InBatch,
+        (_, MemorySpace::Pageable) => true,
+        (MemorySpace::Pageable, MemorySpace::Device)
+            if is_async && transfer.extent.bytes() <= MAX_STAGED =>
+        {
             // SAFETY: the caller vouches for the source.
             parking_lot::MutexGuard::unlocked(driver, || unsafe { transfer.stage() });
             false
         }
-        (Space::Pageable, _) => true,
+        (MemorySpace::Pageable, _) => true,
         _ => !is_async,
     };
-    let mark = driver.enqueue(target, Work::Transfer(transfer))?;
-    synchronize(driver, mark.filter(|_| must_wait))
+    let sync_point = driver.enqueue(target, Work::Transfer(transfer))?;
+    synchronize(driver, sync_point.filter(|_| must_wait))
 }
 
 /// Defines a linear copy and its `Async` form, given what each pointer is claimed to be.
@@ -216,16 +219,16 @@ linear_copies! {
     memcpy_dtod, memcpy_dtod_async: device(DevicePtr) <- device(DevicePtr);
 }
 
-fn device(address: DevicePtr) -> Claim {
-    Claim::Device(address)
+fn device(address: DevicePtr) -> ClaimedAddress {
+    ClaimedAddress::Device(address)
 }
 
-pub(super) fn unified(address: DevicePtr) -> Claim {
-    Claim::Any(address)
+pub(super) fn unified(address: DevicePtr) -> ClaimedAddress {
+    ClaimedAddress::Any(address)
 }
 
-fn host(pointer: *const c_void) -> Claim {
-    Claim::Any(address_of(pointer))
+fn host(pointer: *const c_void) -> ClaimedAddress {
+    ClaimedAddress::Any(address_of(pointer))
 }
 
 pub(crate) fn memcpy_peer(
@@ -333,7 +336,7 @@ pub(super) fn check_memset(
     valid(matches!(element_size, 1 | 2 | 4))?;
     let size = element_size as usize;
     let width = width.checked_mul(size).ok_or(Status::INVALID_VALUE)?;
-    let extent = Extent {
+    let extent = TransferExtent {
         width,
         height,
         depth: 1,
@@ -356,7 +359,7 @@ pub(super) fn check_memset(
     )?;
     Ok(Some(Transfer {
         dst,
-        src: Source::Pattern { value, size },
+        src: TransferSource::Pattern { value, size },
         extent,
     }))
 }

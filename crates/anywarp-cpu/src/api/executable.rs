@@ -92,12 +92,12 @@ pub(crate) fn graph_exec_update_v1(
 }
 
 pub(crate) fn graph_node_set_enabled(exec: GraphExec, node: GraphNode, enabled: u32) -> Result {
-    *Driver::lock()?.graphs.step_switch(exec, node)? = enabled != 0;
+    *Driver::lock()?.graphs.node_enabled_flag(exec, node)? = enabled != 0;
     Ok(())
 }
 
 pub(crate) fn graph_node_get_enabled(exec: GraphExec, node: GraphNode, out: Out<u32>) -> Result {
-    out.set((*Driver::lock()?.graphs.step_switch(exec, node)?).into())
+    out.set((*Driver::lock()?.graphs.node_enabled_flag(exec, node)?).into())
 }
 
 pub(crate) fn device_graph_mem_trim(device: Device) -> Result {

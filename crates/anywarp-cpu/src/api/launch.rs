@@ -7,7 +7,7 @@ use anywarp_vm::KernelInfo;
 use super::prelude::*;
 use crate::attributes::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS};
 use crate::module::{FunctionState, max_threads};
-use crate::work::{HostCall, KernelLaunch, Shape, Work};
+use crate::work::{HostCall, KernelLaunch, LaunchShape, Work};
 
 const EXTRA_END: usize = 0;
 const EXTRA_BUFFER: usize = 1;
@@ -38,7 +38,7 @@ pub(super) unsafe fn check_launch(
         .required_threads
         .filter(|_| block == [1; 3])
         .unwrap_or(block);
-    let shape = Shape {
+    let shape = LaunchShape {
         grid,
         block,
         shared_bytes,
@@ -60,7 +60,7 @@ pub(super) unsafe fn check_launch(
     }))
 }
 
-fn check_shape(function: &FunctionState, shape: Shape) -> Result {
+fn check_shape(function: &FunctionState, shape: LaunchShape) -> Result {
     let within = |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
     valid(within(shape.grid, MAX_GRID) && within(shape.block, MAX_BLOCK))?;
     let threads = shape.block.iter().product();

@@ -8,7 +8,7 @@ use super::prelude::*;
 use crate::driver::Locked;
 use crate::driver::synchronize_context;
 use crate::host_memory::{Vacancy, pages, vacancy};
-use crate::memory::{Allocation, DEVICE_ALIGNMENT, Kind, Life};
+use crate::memory::{Allocation, AllocationKind, DEVICE_ALIGNMENT, Liveness};
 use crate::schedule;
 
 const HOST_ALLOC_FLAGS: u32 = 0x7;
@@ -32,7 +32,11 @@ pub(crate) fn mem_get_info(free: Option<Out<usize>>, total: Option<Out<usize>>) 
 pub(crate) fn mem_alloc(out: Out<DevicePtr>, bytes: usize) -> Result {
     let (mut driver, context) = lock_outside_capture()?;
     valid(bytes > 0)?;
-    out.set(driver.allocator().allocate(context, bytes, Kind::Plain)?)
+    out.set(
+        driver
+            .allocator()
+            .allocate(context, bytes, AllocationKind::Plain)?,
+    )
 }
 
 pub(crate) fn mem_alloc_pitch(
@@ -55,7 +59,9 @@ pub(crate) fn mem_alloc_managed(out: Out<DevicePtr>, bytes: usize, flags: u32) -
     valid(bytes > 0 && matches!(flags, flags::MEM_ATTACH_GLOBAL | flags::MEM_ATTACH_HOST))?;
     out.set(match flags {
         flags::MEM_ATTACH_GLOBAL => driver.allocator().allocate_managed(context, bytes)?,
-        _ => driver.allocator().allocate(context, bytes, Kind::Managed)?,
+        _ => driver
+            .allocator()
+            .allocate(context, bytes, AllocationKind::Managed)?,
     })
 }
 
@@ -66,7 +72,7 @@ pub(crate) fn mem_alloc_host(out: Out<*mut c_void>, bytes: usize) -> Result {
 pub(crate) fn mem_host_alloc(out: Out<*mut c_void>, bytes: usize, flags: u32) -> Result {
     let (mut driver, context) = lock_outside_capture()?;
     valid(flags & !HOST_ALLOC_FLAGS == 0)?;
-    let kind = Kind::Pinned { flags };
+    let kind = AllocationKind::Pinned { flags };
     out.set(pointer(if bytes == 0 {
         0
     } else {
@@ -78,18 +84,23 @@ pub(crate) fn mem_free(address: DevicePtr) -> Result {
     free(address, |kind| {
         matches!(
             kind,
-            Kind::Plain | Kind::Managed | Kind::Pooled(_) | Kind::Graph(_)
+            AllocationKind::Plain
+                | AllocationKind::Managed
+                | AllocationKind::Pooled(_)
+                | AllocationKind::Graph(_)
         )
     })
 }
 
 pub(crate) fn mem_free_host(host: *mut c_void) -> Result {
-    free(address_of(host), |kind| matches!(kind, Kind::Pinned { .. }))
+    free(address_of(host), |kind| {
+        matches!(kind, AllocationKind::Pinned { .. })
+    })
 }
 
 /// Frees an allocation of the right kind, once its context's queued work is done. For pooled
 /// memory, seeing to that is left to the caller.
-fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
+fn free(address: u64, is_right_kind: fn(&AllocationKind) -> bool) -> Result {
     let mut driver = Driver::lock()?;
     if address == 0 {
         return driver.contexts.current_fault();
@@ -104,13 +115,13 @@ fn free(address: u64, is_right_kind: fn(&Kind) -> bool) -> Result {
 fn withdraw(
     driver: &mut Locked,
     address: u64,
-    is_right_kind: fn(&Kind) -> bool,
+    is_right_kind: fn(&AllocationKind) -> bool,
 ) -> Result<Arc<Region>> {
     let allocation = driver.allocations.at(address)?;
     valid(is_right_kind(&allocation.kind))?;
     let id = allocation.id;
     let context = allocation.context;
-    let is_pooled = matches!(allocation.kind, Kind::Pooled(_));
+    let is_pooled = matches!(allocation.kind, AllocationKind::Pooled(_));
     driver.recorder().forbid_unsafe_call(context)?;
     // Memory from a pool or a graph outlives the context that asked for it.
     if !is_pooled && driver.contexts.get(context).is_ok() {
@@ -119,7 +130,7 @@ fn withdraw(
         driver.contexts.current_fault()?;
     }
     let allocation = driver.allocations.at(address)?;
-    valid(allocation.id == id && allocation.life == Life::Live)?;
+    valid(allocation.id == id && allocation.liveness == Liveness::Live)?;
     allocation.awaits_free = false;
     driver.allocator().release(address)
 }
@@ -136,13 +147,16 @@ pub(crate) unsafe fn mem_host_register(host: *mut c_void, bytes: usize, flags: u
         .overlapping(address..end)
         .map(|other| &other.kind)
     {
-        Some(Kind::Registered { .. }) => return Err(Status::HOST_MEMORY_ALREADY_REGISTERED),
+        Some(AllocationKind::Registered { .. }) => {
+            return Err(Status::HOST_MEMORY_ALREADY_REGISTERED);
+        }
         Some(_) => return Err(Status::INVALID_VALUE),
         None => valid(matches!(vacancy(address), Vacancy::Foreign))?,
     }
     let read_only = flags & flags::MEMHOSTREGISTER_READ_ONLY != 0;
     valid(pages::can_pin(address, !read_only) && pages::can_pin(end - 1, !read_only))?;
-    // SAFETY: the caller keeps the memory valid until it is unregistered, which waits for its users.
+    // SAFETY: the caller keeps the memory valid until it is unregistered, which waits for its
+    // users.
     unsafe { driver.allocator().register(context, address, bytes, flags) }
 }
 
@@ -155,7 +169,7 @@ pub(crate) fn mem_host_unregister(host: *mut c_void) -> Result {
         Status::HOST_MEMORY_NOT_REGISTERED,
     )?;
     let region = withdraw(&mut driver, address, |kind| {
-        matches!(kind, Kind::Registered { .. })
+        matches!(kind, AllocationKind::Registered { .. })
     })?;
     // The caller may free the memory next, and another context may be using it.
     schedule::wait_until_unused(&mut driver, region);
@@ -170,10 +184,10 @@ pub(crate) fn mem_host_get_flags(out: Out<u32>, host: *mut c_void) -> Result {
         .ok_or(Status::INVALID_VALUE)?;
     match allocation.kind {
         // With unified addressing, all pinned memory is mapped.
-        Kind::Pinned { flags } | Kind::Registered { flags, .. } => {
+        AllocationKind::Pinned { flags } | AllocationKind::Registered { flags, .. } => {
             out.set(flags | flags::MEMHOSTALLOC_DEVICEMAP)
         }
-        Kind::Managed => out.set(flags::MEMHOSTALLOC_DEVICEMAP),
+        AllocationKind::Managed => out.set(flags::MEMHOSTALLOC_DEVICEMAP),
         _ => Err(Status::INVALID_VALUE),
     }
 }
@@ -270,7 +284,7 @@ fn attribute_of(
         A::RANGE_START_ADDR | A::MAPPING_BASE_ADDR => wide(&|found| found.region.address()),
         A::RANGE_SIZE | A::MAPPING_SIZE => wide(&|found| found.region.len() as u64),
         A::MEMPOOL_HANDLE => wide(&|found| match found.kind {
-            Kind::Pooled(pool) => pool.0 as u64,
+            AllocationKind::Pooled(pool) => pool.0 as u64,
             _ => 0,
         }),
         A::MEMORY_TYPE => {
@@ -278,7 +292,7 @@ fn attribute_of(
         }
         A::SYNC_MEMOPS => int(&|found| found.sync_memops.into()),
         A::IS_MANAGED => int(&|found| found.is_managed().into()),
-        A::MAPPED => int(&|found| (found.life != Life::Dormant).into()),
+        A::MAPPED => int(&|found| (found.liveness != Liveness::Dormant).into()),
         A::ACCESS_FLAGS => {
             int(&|found| if found.is_reachable(&driver.contexts, &driver.pools) { found.access().0 } else { 0 })
         }

@@ -7,7 +7,7 @@ use super::prelude::*;
 use crate::driver::synchronize_context;
 use crate::image::{self, MAX_IMAGE};
 use crate::jit_log::JitLog;
-use crate::module::Link;
+use crate::module::PendingLink;
 use crate::{Arch, schedule};
 
 fn read_file(path: &CStr) -> Result<Vec<u8>> {
@@ -167,7 +167,11 @@ pub(crate) fn library_unload(library: Library) -> Result {
         schedule::wait_for_context(&mut driver, context)?;
         driver.loader().unload_module(module)?;
     }
-    for region in state.home.iter().flat_map(|home| home.managed_variables()) {
+    for region in state
+        .managed_instance
+        .iter()
+        .flat_map(|managed_instance| managed_instance.managed_variables())
+    {
         driver.allocator().release(region.address())?;
     }
     Ok(())
@@ -221,7 +225,7 @@ pub(crate) unsafe fn link_create(
 ) -> Result {
     // SAFETY: the API has the options outlive the link.
     let log = unsafe { JitLog::new(count, options, values) }?;
-    let link = Link {
+    let link = PendingLink {
         log,
         inputs: Vec::new(),
         is_compiled: false,

@@ -9,9 +9,9 @@ use super::launch::{check_launch, host_work};
 use super::pool::device_at;
 use super::prelude::*;
 use crate::graph::Operation;
-use crate::memory::Kind;
-use crate::transfer::{Side, Source, Space, Transfer};
-use crate::work::{HostCall, Shape, Work};
+use crate::memory::AllocationKind;
+use crate::transfer::{MemorySpace, Transfer, TransferSide, TransferSource};
+use crate::work::{HostCall, LaunchShape, Work};
 
 /// A node's parameters, as the caller gives them.
 enum Params<'a> {
@@ -33,7 +33,8 @@ impl<'a> Params<'a> {
     fn of(general: &'a mut GraphNodeParams) -> Result<Self> {
         let first_word = general.params[0];
         let union = general.params.as_mut_ptr();
-        // SAFETY: each member is no larger, nor more aligned, than the union, and any bits are valid.
+        // SAFETY: each member is no larger, nor more aligned, than the union, and any bits are
+        // valid.
         Ok(unsafe {
             match general.kind {
                 NodeType::EMPTY => Self::Empty,
@@ -86,17 +87,17 @@ impl<'a> Params<'a> {
             Self::Host(params) => host_work(params.function, params.data)?,
             Self::Allocate(params) => {
                 let device = device_at(driver, params.pool_props.location)?;
-                let claim = driver
+                let reservation = driver
                     .allocator()
                     .allocate_for_graph(context, params.bytes)?;
-                require(device == Some(claim.device), Status::NOT_SUPPORTED)?;
-                params.address = claim.address;
-                Work::Allocate(claim)
+                require(device == Some(reservation.device), Status::NOT_SUPPORTED)?;
+                params.address = reservation.address;
+                Work::Allocate(reservation)
             }
             Self::Free(address) => {
                 valid(matches!(
                     driver.allocations.at(address)?.kind,
-                    Kind::Graph(_)
+                    AllocationKind::Graph(_)
                 ))?;
                 Work::Free(address)
             }
@@ -185,7 +186,7 @@ unsafe fn set(exec: Option<GraphExec>, node: GraphNode, params: Params) -> Resul
     // SAFETY: the contract is the same.
     let operation = unsafe { params.check(&mut driver, Context::NULL) }?;
     match exec {
-        Some(exec) => driver.graphs.set_step(exec, node, operation),
+        Some(exec) => driver.graphs.set_executable_node(exec, node, operation),
         None => driver.graph_editor().set_operation(node, operation),
     }
 }
@@ -286,7 +287,7 @@ fn kernel_params(node: GraphNode) -> Result<KernelNodeParams> {
     let params = node.argument_addresses.as_mut_ptr().cast();
     let extra = std::ptr::null_mut();
     let function = kernel.function;
-    let Shape {
+    let LaunchShape {
         grid,
         block,
         shared_bytes,
@@ -319,7 +320,7 @@ pub(crate) fn graph_kernel_node_get_params_v1(
 }
 
 pub(crate) fn graph_memcpy_node_get_params(node: GraphNode, out: Out<Memcpy3d>) -> Result {
-    let describe = |Side {
+    let describe = |TransferSide {
                         address,
                         pitch,
                         layer_pitch,
@@ -332,7 +333,7 @@ pub(crate) fn graph_memcpy_node_get_params(node: GraphNode, out: Out<Memcpy3d>) 
             ..Default::default()
         };
         match space {
-            Space::Device => Memcpy3dSide {
+            MemorySpace::Device => Memcpy3dSide {
                 memory_type: MemoryType::DEVICE,
                 device: address,
                 ..side
@@ -369,7 +370,7 @@ pub(crate) fn graph_memset_node_get_params(node: GraphNode, out: Out<MemsetNodeP
         let Operation::Work(Work::Transfer(fill)) = operation else {
             return None;
         };
-        let Source::Pattern { value, size } = fill.src else {
+        let TransferSource::Pattern { value, size } = fill.src else {
             return None;
         };
         let dst = fill.dst.address;
@@ -424,18 +425,18 @@ pub(crate) fn graph_mem_alloc_node_get_params(
     out: Out<MemAllocNodeParams>,
 ) -> Result {
     get(node, out, |operation| {
-        let Operation::Work(Work::Allocate(claim)) = operation else {
+        let Operation::Work(Work::Allocate(reservation)) = operation else {
             return None;
         };
         let alloc_type = AllocationType::PINNED;
-        let location = MemLocation::device(claim.device);
+        let location = MemLocation::device(reservation.device);
         let pool_props = MemPoolProps {
             alloc_type,
             location,
             ..Default::default()
         };
-        let bytes = claim.bytes;
-        let address = claim.address;
+        let bytes = reservation.bytes;
+        let address = reservation.address;
         Some(MemAllocNodeParams {
             pool_props,
             bytes,

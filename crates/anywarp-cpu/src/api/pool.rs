@@ -1,7 +1,7 @@
 //! Stream-ordered allocation, and its pools.
 
 use super::prelude::*;
-use crate::memory::{Kind, Life, Pool};
+use crate::memory::{AllocationKind, Liveness, Pool};
 use crate::work::Work;
 
 /// The device at a location, or `None` for the host.
@@ -61,11 +61,13 @@ fn allocate(out: Out<DevicePtr>, bytes: usize, pool: Option<MemPool>, stream: St
         );
     }
     driver.recorder().capture_point(target)?;
-    let claim = driver
+    let reservation = driver
         .allocator()
         .allocate_for_graph(target.context, bytes)?;
-    out.set(claim.address)?;
-    driver.enqueue(target, Work::Allocate(claim)).map(drop)
+    out.set(reservation.address)?;
+    driver
+        .enqueue(target, Work::Allocate(reservation))
+        .map(drop)
 }
 
 pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
@@ -79,14 +81,17 @@ pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
     }
     let allocation = driver.allocations.at(address)?;
     // A graph's allocation may be live by the time that this runs, even if it is not yet.
-    let of_graph =
-        matches!(allocation.kind, Kind::Graph(_)) && (capturing || allocation.awaits_free);
+    let of_graph = matches!(allocation.kind, AllocationKind::Graph(_))
+        && (capturing || allocation.awaits_free);
     require(
-        !matches!(allocation.kind, Kind::Managed),
+        !matches!(allocation.kind, AllocationKind::Managed),
         Status::NOT_SUPPORTED,
     )?;
-    let is_freeable = matches!(allocation.kind, Kind::Plain | Kind::Pooled(_));
-    valid(of_graph || (is_freeable && allocation.life == Life::Live && !capturing))?;
+    let is_freeable = matches!(
+        allocation.kind,
+        AllocationKind::Plain | AllocationKind::Pooled(_)
+    );
+    valid(of_graph || (is_freeable && allocation.liveness == Liveness::Live && !capturing))?;
     if !capturing {
         allocation.awaits_free = false;
     }

@@ -5,7 +5,7 @@ use crate::context::CURRENT;
 use crate::driver::{Locked, synchronize};
 use crate::graph::Operation;
 use crate::green;
-use crate::stream::{EventState, GREATEST_PRIORITY, Recorded, StreamState};
+use crate::stream::{EventRecord, EventState, GREATEST_PRIORITY, StreamState};
 
 const EVENT_FLAGS: u32 = 0x7;
 
@@ -158,14 +158,14 @@ pub(crate) fn stream_wait_event(stream: Stream, event: Event, flags: u32) -> Res
             .capture_node(target, Operation::Wait(event));
     }
     match recorded {
-        Recorded::Never => Ok(()),
-        Recorded::Captured(point) => driver.recorder().join_capture(target, point),
-        Recorded::At(_) if driver.streams.is_capturing(target) => Err(driver
+        EventRecord::Never => Ok(()),
+        EventRecord::Captured(point) => driver.recorder().join_capture(target, point),
+        EventRecord::At(_) if driver.streams.is_capturing(target) => Err(driver
             .recorder()
             .fail_capture_of(target, Status::STREAM_CAPTURE_ISOLATION)),
-        Recorded::At(mark) => driver
+        EventRecord::At(sync_point) => driver
             .submitter()
-            .append(target, None, Some(mark))
+            .append(target, None, Some(sync_point))
             .map(drop),
     }
 }
@@ -177,7 +177,7 @@ pub(crate) fn event_create(out: Out<Event>, flags: u32) -> Result {
     out.set(driver.events.add(EventState {
         context,
         flags,
-        recorded: Recorded::Never,
+        recorded: EventRecord::Never,
     }))
 }
 
@@ -204,9 +204,9 @@ pub(crate) fn event_record_with_flags(event: Event, stream: Stream, flags: u32) 
             .capture_node(target, Operation::Record(event));
     }
     driver.events.get_mut(event)?.recorded = if driver.streams.is_capturing(target) {
-        Recorded::Captured(driver.recorder().capture_point(target)?.clone())
+        EventRecord::Captured(driver.recorder().capture_point(target)?.clone())
     } else {
-        Recorded::At(driver.submitter().append(target, None, None)?)
+        EventRecord::At(driver.submitter().append(target, None, None)?)
     };
     Ok(())
 }
@@ -215,13 +215,13 @@ pub(crate) fn event_query(event: Event) -> Result {
     let mut driver = Driver::lock()?;
     driver
         .record_to_await(event)?
-        .map_or(Ok(()), |mark| driver.scheduler.poll(&mark))
+        .map_or(Ok(()), |sync_point| driver.scheduler.poll(&sync_point))
 }
 
 pub(crate) fn event_synchronize(event: Event) -> Result {
     let mut driver = Driver::lock()?;
-    let mark = driver.record_to_await(event)?;
-    synchronize(&mut driver, mark)
+    let sync_point = driver.record_to_await(event)?;
+    synchronize(&mut driver, sync_point)
 }
 
 pub(crate) fn event_elapsed_time(milliseconds: Out<f32>, start: Event, end: Event) -> Result {
@@ -261,12 +261,14 @@ pub(crate) fn ctx_record_event(context: Context, event: Event) -> Result {
         driver.events.get(event)?.context == context,
         Status::INVALID_HANDLE,
     )?;
-    driver.events.get_mut(event)?.recorded = Recorded::At(driver.scheduler.join_all(context)?);
+    driver.events.get_mut(event)?.recorded = EventRecord::At(driver.scheduler.join_all(context)?);
     Ok(())
 }
 
 pub(crate) fn ctx_wait_event(context: Context, event: Event) -> Result {
     let (mut driver, context) = lock_all_streams(context)?;
-    let mark = driver.record_to_await(event)?;
-    mark.map_or(Ok(()), |mark| driver.scheduler.hold_all(context, mark))
+    let sync_point = driver.record_to_await(event)?;
+    sync_point.map_or(Ok(()), |sync_point| {
+        driver.scheduler.hold_all(context, sync_point)
+    })
 }

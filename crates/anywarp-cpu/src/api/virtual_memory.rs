@@ -2,7 +2,7 @@
 
 use super::pool::{device_at, grants};
 use super::prelude::*;
-use crate::memory::{GRANULARITY, Kind};
+use crate::memory::{AllocationKind, GRANULARITY};
 use crate::schedule;
 
 fn device_for(driver: &Driver, props: &MemAllocationProp) -> Result<Device> {
@@ -117,7 +117,7 @@ pub(crate) fn mem_get_access(out: Out<u64>, location: &MemLocation, address: Dev
         .holding(address)
         .map(|allocation| &allocation.kind)
     {
-        Some(Kind::Mapped(mapping)) => out.set(mapping.access(device).0.into()),
+        Some(AllocationKind::Mapped(mapping)) => out.set(mapping.access(device).0.into()),
         _ => Err(Status::INVALID_VALUE),
     }
 }

@@ -12,12 +12,12 @@ use crate::Result;
 use crate::abi::pointer;
 use crate::attributes::MULTIPROCESSORS;
 use crate::device::is_independent;
-use crate::memory::{Kind, Life};
-use crate::races::{Actor, Mode, Touch};
+use crate::memory::{AllocationKind, Liveness};
+use crate::races::{AccessMode, RegionAccess, TaskInfo};
 use crate::schedule::{self, Executor, Scheduler};
-use crate::sync_point::Mark;
-use crate::transfer::{Regions, Side, Transfer, pin_side, use_after_free};
-use crate::work::{HostCall, KernelLaunch, Shape, Work};
+use crate::sync_point::SyncPoint;
+use crate::transfer::{Regions, Transfer, TransferSide, pin_side, use_after_free};
+use crate::work::{HostCall, KernelLaunch, LaunchShape, Work};
 
 impl Executor for Driver {
     fn lock_for_worker() -> Locked {
@@ -28,7 +28,7 @@ impl Executor for Driver {
         &mut self.scheduler
     }
 
-    fn execute(driver: &mut Locked, task: &Mark, work: &Work) -> Result {
+    fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
         execute(driver, task, work)
     }
 
@@ -49,11 +49,11 @@ impl Executor for Driver {
 }
 
 /// Does a task's work, with the driver unlocked for the slow part. An error becomes sticky.
-fn execute(driver: &mut Locked, task: &Mark, work: &Work) -> Result {
+fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
     let state = driver.contexts.get(task.context)?;
     let fault = state.fault;
     let check = state.settings.check;
-    let mut performance = Performance {
+    let mut running = RunningTask {
         driver,
         task,
         work,
@@ -62,38 +62,40 @@ fn execute(driver: &mut Locked, task: &Mark, work: &Work) -> Result {
     let findings = match work {
         &Work::Host(call) => {
             // It may tell another thread that the work before it is done.
-            driver.scheduler.show_host(task);
+            driver.scheduler.note_host_saw(task);
             MutexGuard::unlocked(driver, || call_host(call, fault));
             return Ok(());
         }
-        &Work::Free(address) => performance.free(address).into_iter().collect(),
+        &Work::Free(address) => running.free(address).into_iter().collect(),
         _ if fault.is_some() => return Ok(()),
-        Work::Kernel(kernel) => performance.launch(kernel)?,
-        Work::Transfer(transfer) => performance.copy(transfer).into_iter().collect(),
-        Work::Allocate(claim) => {
-            let allocation = driver.allocations.at(claim.address)?;
+        Work::Kernel(kernel) => running.launch(kernel)?,
+        Work::Transfer(transfer) => running.copy(transfer).into_iter().collect(),
+        Work::Allocate(reservation) => {
+            let allocation = driver.allocations.at(reservation.address)?;
             allocation.region.mark_uninitialised(allocation.range());
-            return driver.allocator().set_life(claim.address, Life::Live);
+            return driver
+                .allocator()
+                .set_liveness(reservation.address, Liveness::Live);
         }
     };
     driver.contexts.get_mut(task.context)?.report(findings);
     Ok(())
 }
 
-/// A task being done. Each method gives what the checker found.
-struct Performance<'a> {
+/// A task whose work is being done. Each method returns what the checker found.
+struct RunningTask<'a> {
     driver: &'a mut Locked,
-    task: &'a Mark,
+    task: &'a SyncPoint,
     work: &'a Work,
     check: CheckLevel,
 }
 
-impl Performance<'_> {
+impl RunningTask<'_> {
     fn launch(&mut self, kernel: &KernelLaunch) -> Result<Vec<Report>> {
         let state = self.driver.contexts.get(self.task.context)?;
         let heap = Arc::clone(&state.heap);
         let cancel = Arc::clone(&state.cancel);
-        let Shape {
+        let LaunchShape {
             grid,
             block,
             shared_bytes,
@@ -138,8 +140,9 @@ impl Performance<'_> {
         }
     }
 
-    /// A kernel that runs ahead of its producer may fault on stale data. The race is then the
-    /// cause, so it is looked for first, and the producer is given its turn to show it.
+    /// A kernel that runs before the task that produces its input may fault on stale data. The race
+    /// is then the real cause. So this looks for a race first and, if there is none yet, lets
+    /// earlier tasks run, since the race shows only when the second of the two has run.
     fn explain(&mut self, faults: Vec<Report>, footprint: Option<Footprint>) -> Vec<Report> {
         let Some(footprint) = footprint else {
             return faults;
@@ -153,37 +156,37 @@ impl Performance<'_> {
 
     fn record_footprint(&mut self, footprint: Footprint) -> Option<Report> {
         let synchronises = footprint.synchronises();
-        let touch = |touched: Touched| Touch {
+        let access = |touched: Touched| RegionAccess {
             region: touched.region,
             mode: match (touched.is_strong, touched.writes) {
-                (false, false) => Mode::Read,
-                (false, true) => Mode::Write,
-                (true, false) => Mode::StrongRead,
-                (true, true) => Mode::StrongWrite,
+                (false, false) => AccessMode::Read,
+                (false, true) => AccessMode::Write,
+                (true, false) => AccessMode::StrongRead,
+                (true, true) => AccessMode::StrongWrite,
             },
             ranges: touched.ranges,
             location: Some(touched.instruction),
         };
         let touched = MutexGuard::unlocked(self.driver, || footprint.into_touched());
-        let mut touches: Vec<_> = touched.into_iter().map(touch).collect();
-        for touch in &mut touches {
-            self.driver.allocations.resolve_alias(touch);
+        let mut accesses: Vec<_> = touched.into_iter().map(access).collect();
+        for access in &mut accesses {
+            self.driver.allocations.resolve_alias(access);
         }
-        let strong = touches
+        let strong = accesses
             .iter()
-            .filter(|touch| synchronises && touch.mode.is_strong());
+            .filter(|access| synchronises && access.mode.is_strong());
         let mut flags: Vec<_> = strong
-            .flat_map(|touch| touch.ranges.iter().cloned())
+            .flat_map(|access| access.ranges.iter().cloned())
             .collect();
         flags.sort_unstable_by_key(|flag| flag.start);
-        self.record(touches, flags)
+        self.record(accesses, flags)
     }
 
     fn copy(&mut self, transfer: &Transfer) -> Option<Report> {
         let extent = transfer.extent;
         let dst = Some(transfer.dst);
         let src = transfer.source_side();
-        let pin = |side: Option<Side>| {
+        let pin = |side: Option<TransferSide>| {
             side.map_or(Ok(Regions::new()), |side| {
                 pin_side(&self.driver.allocations, side, extent).ok_or(side)
             })
@@ -193,7 +196,8 @@ impl Performance<'_> {
             (Err(freed), _) | (_, Err(freed)) => return Some(use_after_free(freed.address)),
         };
         let target = self.driver.allocations.holding(transfer.dst.address);
-        let is_private = target.is_some_and(|to| matches!(to.kind, Kind::Plain | Kind::Pooled(_)));
+        let is_private = target
+            .is_some_and(|to| matches!(to.kind, AllocationKind::Plain | AllocationKind::Pooled(_)));
         MutexGuard::unlocked(self.driver, || {
             // SAFETY: the regions keep the driver's memory alive. Whoever queued the transfer
             // vouched for any pageable memory, and is waiting for it or has put it in a graph.
@@ -201,11 +205,14 @@ impl Performance<'_> {
             transfer.carry_initialisation(&written, &read);
         });
 
-        let sides = [(src, Mode::Read, read), (dst, Mode::Write, written)];
-        let touches = sides.into_iter().flat_map(|(side, mode, regions)| {
+        let sides = [
+            (src, AccessMode::Read, read),
+            (dst, AccessMode::Write, written),
+        ];
+        let accesses = sides.into_iter().flat_map(|(side, mode, regions)| {
             regions.into_iter().filter_map(move |region| {
                 let ranges = side?.ranges_in(&region, extent);
-                Some(Touch {
+                Some(RegionAccess {
                     region,
                     mode,
                     ranges,
@@ -213,24 +220,25 @@ impl Performance<'_> {
                 })
             })
         });
-        self.record(touches, Vec::new())
+        self.record(accesses, Vec::new())
     }
 
     fn free(&mut self, address: DevicePtr) -> Option<Report> {
         let allocation = self.driver.allocations.at(address).ok();
-        let Some(allocation) = allocation.filter(|found| found.life != Life::Dormant) else {
+        let Some(allocation) = allocation.filter(|found| found.liveness != Liveness::Dormant)
+        else {
             let message = format!("the allocation at {address:#x} is freed a second time");
             return Some(Report::new(ReportKind::UseAfterFree, message));
         };
         let region = Arc::clone(&allocation.region);
         let ranges = vec![allocation.range()];
-        let touch = Touch {
+        let access = RegionAccess {
             region,
-            mode: Mode::Free,
+            mode: AccessMode::Free,
             ranges,
             location: None,
         };
-        let finding = self.record([touch], Vec::new());
+        let finding = self.record([access], Vec::new());
         let region = self.driver.allocator().release(address);
         // Giving pages back can be slow.
         MutexGuard::unlocked(self.driver, || drop(region));
@@ -240,7 +248,7 @@ impl Performance<'_> {
     /// Looks for a race with other tasks.
     fn record(
         &mut self,
-        touches: impl IntoIterator<Item = Touch>,
+        accesses: impl IntoIterator<Item = RegionAccess>,
         flags: Vec<Range<u64>>,
     ) -> Option<Report> {
         if self.check == CheckLevel::Off {
@@ -250,8 +258,8 @@ impl Performance<'_> {
             Work::Kernel(kernel) => Some(kernel.name().to_owned()),
             _ => None,
         };
-        let actor = Actor {
-            mark: Arc::clone(self.task),
+        let task = TaskInfo {
+            sync_point: Arc::clone(self.task),
             noun: self.work.noun(),
             kernel,
             flags,
@@ -259,7 +267,7 @@ impl Performance<'_> {
         let Driver {
             races, scheduler, ..
         } = &mut **self.driver;
-        races.record(|epoch| scheduler.is_settled(epoch), actor, touches)
+        races.record(|epoch| scheduler.is_settled(epoch), task, accesses)
     }
 }
 

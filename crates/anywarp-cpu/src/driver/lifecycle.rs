@@ -8,7 +8,7 @@ use crate::device::{DeviceState, Primary, is_independent};
 use crate::host_memory::{Budget, Exclusions};
 use crate::memory::Pool;
 use crate::stream::StreamState;
-use crate::sync_point::Origin;
+use crate::sync_point::TaskOrigin;
 use crate::{Result, Settings, schedule};
 
 impl Driver {
@@ -78,7 +78,7 @@ impl Driver {
     ) {
         let legacy_stream =
             self.streams
-                .add(StreamState::new(context, Origin::DefaultStream, 0, 0));
+                .add(StreamState::new(context, TaskOrigin::DefaultStream, 0, 0));
         let state = ContextState::new(device, settings, flags, legacy_stream);
         self.contexts.insert(context, state);
         self.scheduler.open::<Self>(context, settings.seed);

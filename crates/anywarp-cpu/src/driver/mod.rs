@@ -1,7 +1,20 @@
-//! The driver's state, all behind one lock.
+//! The driver's state: one part for each kind of object, all behind one lock.
+//!
+//! Each part keeps its own tables private, and knows nothing of the [`Driver`]. An operation that
+//! changes several parts belongs to a struct that borrows just those:
+//!
+//! | Struct | What it does | What it borrows |
+//! |---|---|---|
+//! | [`Allocator`] | Allocates and frees | Allocations, pools, devices, contexts, races |
+//! | [`Mapper`] | Maps virtual memory | Virtual memory, and an `Allocator` |
+//! | [`Loader`] | Loads modules | Loaded code, and an `Allocator` |
+//! | [`GraphEditor`] | Adds and removes nodes | Graphs, and an `Allocator` |
+//! | [`CaptureRecorder`] | Captures streams | Captures, streams, and a `GraphEditor` |
+//! | [`Submitter`] | Puts work on streams | Streams, contexts, the scheduler |
+//! | [`GraphLauncher`] | Launches graphs | Graphs, events, allocations, and a `Submitter` |
 //!
 //! The lock is held only for bookkeeping. Kernels, copies, host functions and the PTX parser run
-//! without it, and a wait releases it: any function that takes a [`Locked`] may find everything
+//! without it, and a wait releases it. So any function that takes a [`Locked`] may find everything
 //! changed when it returns.
 
 mod execute;
@@ -16,15 +29,15 @@ pub(crate) use lifecycle::close_context;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use streams::{synchronize, synchronize_context};
 
-use crate::capture::{Capture, Recorder};
+use crate::capture::{Capture, CaptureRecorder};
 use crate::context::Contexts;
 use crate::device::Devices;
 use crate::graph::{GraphEditor, GraphLauncher, Graphs};
 use crate::green::Partition;
 use crate::host_memory::{Budget, pages};
 use crate::memory::{Allocations, Allocator, MAX_HOST_ALLOCATION, Mapper, Pools, VirtualMemory};
-use crate::module::{Link, LoadedCode, Loader};
-use crate::races::Races;
+use crate::module::{LoadedCode, Loader, PendingLink};
+use crate::races::RaceDetector;
 use crate::registry::Registry;
 use crate::schedule::Scheduler;
 use crate::stream::{CaptureId, Events, Streams, Submitter};
@@ -44,12 +57,12 @@ pub(crate) struct Driver {
     pub(crate) pools: Pools,
     pub(crate) virtual_memory: VirtualMemory,
     pub(crate) code: LoadedCode,
-    pub(crate) links: Registry<LinkState, Link>,
+    pub(crate) links: Registry<LinkState, PendingLink>,
     pub(crate) graphs: Graphs,
     /// Pinned memory is limited to the machine's own. With more, the system would kill the program
     /// when it touched the pages.
     pinned: Budget,
-    races: Races,
+    races: RaceDetector,
 }
 
 /// An [`Allocator`] over a driver's fields. Unlike a method, this leaves the others free to borrow.
@@ -107,7 +120,7 @@ impl Driver {
             links: Registry::new(LinkState, Status::INVALID_HANDLE),
             graphs: Graphs::new(),
             pinned: Budget::new(pages::physical_bytes().unwrap_or(MAX_HOST_ALLOCATION)),
-            races: Races::default(),
+            races: RaceDetector::default(),
         }
     }
 
@@ -157,8 +170,8 @@ impl Driver {
         }
     }
 
-    pub(crate) fn recorder(&mut self) -> Recorder<'_> {
-        Recorder {
+    pub(crate) fn recorder(&mut self) -> CaptureRecorder<'_> {
+        CaptureRecorder {
             captures: &mut self.captures,
             streams: &mut self.streams,
             editor: GraphEditor {

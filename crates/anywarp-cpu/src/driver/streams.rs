@@ -4,14 +4,14 @@ use anywarp_sys::{Context, Event, Status, Stream};
 
 use super::{Driver, Locked};
 use crate::graph::Operation;
-use crate::stream::{CapturePoint, Recorded, Target};
-use crate::sync_point::Mark;
+use crate::stream::{CapturePoint, EventRecord, ResolvedStream};
+use crate::sync_point::SyncPoint;
 use crate::work::Work;
 use crate::{Result, schedule};
 
 impl Driver {
     /// Locks the driver and resolves a stream, whose context must be healthy.
-    pub(crate) fn lock_stream(stream: Stream) -> Result<(Locked, Target)> {
+    pub(crate) fn lock_stream(stream: Stream) -> Result<(Locked, ResolvedStream)> {
         let mut driver = Self::lock()?;
         let target = driver.submitter().target(stream)?;
         driver.contexts.check_health(target.context)?;
@@ -19,7 +19,7 @@ impl Driver {
     }
 
     /// Like [`lock_stream`](Self::lock_stream), for a call that will add to the stream.
-    pub(crate) fn lock_to_enqueue(stream: Stream) -> Result<(Locked, Target)> {
+    pub(crate) fn lock_to_enqueue(stream: Stream) -> Result<(Locked, ResolvedStream)> {
         schedule::check_not_in_host_function()?;
         let (mut driver, target) = Self::lock_stream(stream)?;
         driver.recorder().check_legacy_use(target)?;
@@ -28,8 +28,13 @@ impl Driver {
         Ok((driver, target))
     }
 
-    /// Adds work to a stream, or to the graph that it is capturing. Only the first gives a mark.
-    pub(crate) fn enqueue(&mut self, target: Target, work: Work) -> Result<Option<Mark>> {
+    /// Adds work to a stream, and returns its sync point. If the stream is capturing, this adds a
+    /// node to the graph, and returns `None`.
+    pub(crate) fn enqueue(
+        &mut self,
+        target: ResolvedStream,
+        work: Work,
+    ) -> Result<Option<SyncPoint>> {
         if self.streams.is_capturing(target) {
             self.recorder()
                 .capture_node(target, Operation::Work(work))?;
@@ -38,8 +43,8 @@ impl Driver {
         self.submitter().append(target, Some(work), None).map(Some)
     }
 
-    /// The mark that a query or a synchronisation of the stream is about.
-    pub(crate) fn tail_to_await(&mut self, target: Target) -> Result<Option<Mark>> {
+    /// The sync point that a query or a synchronisation of the stream is about.
+    pub(crate) fn tail_to_await(&mut self, target: ResolvedStream) -> Result<Option<SyncPoint>> {
         self.recorder().forbid_if_capturing(target)?;
         self.recorder().forbid_unsafe_call(target.context)?;
         if target.is_legacy && !self.contexts.get(target.context)?.blocking_tails.is_empty() {
@@ -48,22 +53,22 @@ impl Driver {
         Ok(self.streams.get(target.stream)?.tail.clone())
     }
 
-    /// The mark of an event's latest record, which the host is about to ask after.
-    pub(crate) fn record_to_await(&mut self, event: Event) -> Result<Option<Mark>> {
+    /// The sync point of an event's latest record, which the host is about to ask after.
+    pub(crate) fn record_to_await(&mut self, event: Event) -> Result<Option<SyncPoint>> {
         let state = self.events.get(event)?;
         self.contexts.check_health(state.context)?;
         match &state.recorded {
-            Recorded::Never => Ok(None),
-            Recorded::At(mark) => {
-                let mark = mark.clone();
+            EventRecord::Never => Ok(None),
+            EventRecord::At(sync_point) => {
+                let sync_point = sync_point.clone();
                 self.recorder()
-                    .forbid_unsafe_call(mark.context)
-                    .map(|()| Some(mark))
+                    .forbid_unsafe_call(sync_point.context)
+                    .map(|()| Some(sync_point))
             }
-            Recorded::Captured(point) if self.captures.get(point.capture).is_err() => {
+            EventRecord::Captured(point) if self.captures.get(point.capture).is_err() => {
                 Err(Status::INVALID_VALUE)
             }
-            &Recorded::Captured(CapturePoint { capture, .. }) => Err(self
+            &EventRecord::Captured(CapturePoint { capture, .. }) => Err(self
                 .recorder()
                 .invalidate_capture(capture, Status::CAPTURED_EVENT)),
         }
@@ -81,11 +86,13 @@ impl Driver {
     }
 }
 
-/// Waits for a mark on the caller's behalf, and gives any error that its context then has.
-pub(crate) fn synchronize(driver: &mut Locked, mark: Option<Mark>) -> Result {
-    let Some(mark) = mark else { return Ok(()) };
-    schedule::wait_for(driver, &mark)?;
-    driver.contexts.check_health(mark.context)
+/// Waits for a sync point on the caller's behalf, and gives any error that its context then has.
+pub(crate) fn synchronize(driver: &mut Locked, sync_point: Option<SyncPoint>) -> Result {
+    let Some(sync_point) = sync_point else {
+        return Ok(());
+    };
+    schedule::wait_for(driver, &sync_point)?;
+    driver.contexts.check_health(sync_point.context)
 }
 
 /// Like [`synchronize`], for all that a context has queued.

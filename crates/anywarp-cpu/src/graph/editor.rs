@@ -61,7 +61,7 @@ impl GraphEditor<'_> {
         Ok(())
     }
 
-    /// Makes an operation `graph`'s own.
+    /// Prepares an operation to be put in `graph`. A child graph is cloned, since its node owns it.
     fn embed(&mut self, graph: Graph, operation: Operation) -> Result<Operation> {
         let Operation::Child(child) = operation else {
             return Ok(operation);
@@ -126,8 +126,8 @@ impl GraphEditor<'_> {
     }
 
     /// Takes some nodes, and their edges, out of a graph.
-    pub(crate) fn remove_nodes(&mut self, graph: Graph, doomed: &[GraphNode]) {
-        for &handle in doomed {
+    pub(crate) fn remove_nodes(&mut self, graph: Graph, removed: &[GraphNode]) {
+        for &handle in removed {
             let Ok(node) = self.graphs.nodes.remove(handle) else {
                 continue;
             };

@@ -1,5 +1,4 @@
-//! Instantiated graphs. A launch turns each node into a task, so that branches are as unordered as
-//! streams are.
+//! Instantiated graphs, and the updates that they accept.
 
 use anywarp_sys::{
     Context, Graph, GraphExec, GraphNode, GraphUpdateInfo, NodeType, Status, UpdateResult,
@@ -7,7 +6,7 @@ use anywarp_sys::{
 use rustc_hash::FxHashMap;
 
 use super::{Graphs, Operation};
-use crate::sync_point::Mark;
+use crate::sync_point::SyncPoint;
 use crate::{Result, require, valid};
 
 pub(crate) struct Executable {
@@ -17,21 +16,21 @@ pub(crate) struct Executable {
     pub(super) exclusive: Option<Graph>,
     pub(super) plan: Plan,
     /// The end of the latest launch. Launches of one executable never overlap.
-    pub(super) latest: Option<Mark>,
+    pub(super) latest: Option<SyncPoint>,
 }
 
 /// A snapshot of a graph.
 #[derive(Default)]
 pub(super) struct Plan {
     /// In the order of the graph's nodes.
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<PlanNode>,
     /// Indices of `steps`, each after its dependencies.
     pub(super) order: Vec<usize>,
     /// The index of each node of the graph that was instantiated.
     indices: FxHashMap<GraphNode, usize>,
 }
 
-pub(super) struct Step {
+pub(super) struct PlanNode {
     node: GraphNode,
     pub(super) operation: Operation<Plan>,
     pub(super) after: Vec<usize>,
@@ -70,7 +69,7 @@ impl Plan {
         Ok(())
     }
 
-    fn step(&mut self, node: GraphNode) -> Option<&mut Step> {
+    fn step(&mut self, node: GraphNode) -> Option<&mut PlanNode> {
         if let Some(&index) = self.indices.get(&node) {
             return Some(&mut self.steps[index]);
         }
@@ -82,7 +81,8 @@ impl Plan {
             })
     }
 
-    /// Takes the operations of a plan of the same shape. Nodes keep their handles and switches.
+    /// Takes the operations of a plan of the same shape. Nodes keep their handles and their
+    /// `enabled` flags.
     fn update(&mut self, new: Self) {
         for (step, new) in self.steps.iter_mut().zip(new.steps) {
             step.update(new.operation);
@@ -90,7 +90,7 @@ impl Plan {
     }
 }
 
-impl Step {
+impl PlanNode {
     fn update(&mut self, new: Operation<Plan>) {
         match (&mut self.operation, new) {
             (Operation::Child(old), Operation::Child(new)) => old.update(new),
@@ -130,7 +130,7 @@ impl Graphs {
             after.sort_unstable();
             let operation = self.snapshot(&node.operation)?;
             let is_leaf = node.dependents.is_empty();
-            steps.push(Step {
+            steps.push(PlanNode {
                 node: handle,
                 operation,
                 after,
@@ -185,20 +185,20 @@ impl Graphs {
         Ok(outcome.err().unwrap_or_default())
     }
 
-    fn step_of(&mut self, exec: GraphExec, node: GraphNode) -> Result<&mut Step> {
+    fn plan_node(&mut self, exec: GraphExec, node: GraphNode) -> Result<&mut PlanNode> {
         let plan = &mut self.executables.get_mut(exec)?.plan;
         plan.step(node).ok_or(Status::INVALID_VALUE)
     }
 
     /// Changes what one node does in later launches.
-    pub(crate) fn set_step(
+    pub(crate) fn set_executable_node(
         &mut self,
         exec: GraphExec,
         node: GraphNode,
         operation: Operation,
     ) -> Result {
         let new = self.snapshot(&operation)?;
-        let step = self.step_of(exec, node)?;
+        let step = self.plan_node(exec, node)?;
         valid(step.operation.kind() == new.kind() && !new.manages_memory())?;
         valid(step.operation.can_become(&new))?;
         if let (Operation::Child(old), Operation::Child(new)) = (&step.operation, &new) {
@@ -208,9 +208,13 @@ impl Graphs {
         Ok(())
     }
 
-    /// The switch that turns a kernel, copy or memset node into an empty one.
-    pub(crate) fn step_switch(&mut self, exec: GraphExec, node: GraphNode) -> Result<&mut bool> {
-        let step = self.step_of(exec, node)?;
+    /// The flag that enables a kernel, copy or memset node. A disabled node acts as an empty one.
+    pub(crate) fn node_enabled_flag(
+        &mut self,
+        exec: GraphExec,
+        node: GraphNode,
+    ) -> Result<&mut bool> {
+        let step = self.plan_node(exec, node)?;
         let kind = step.operation.kind();
         valid(matches!(
             kind,

@@ -3,11 +3,11 @@
 use anywarp_sys::{Context, GraphExec};
 use smallvec::SmallVec;
 
-use super::executable::{Plan, Step};
+use super::executable::{Plan, PlanNode};
 use super::{Graphs, Operation};
 use crate::memory::Allocations;
-use crate::stream::{Events, Recorded, Submitter, Target};
-use crate::sync_point::{Mark, Origin};
+use crate::stream::{EventRecord, Events, ResolvedStream, Submitter};
+use crate::sync_point::{SyncPoint, TaskOrigin};
 use crate::work::Work;
 use crate::{Result, valid};
 
@@ -22,7 +22,7 @@ pub(crate) struct GraphLauncher<'a> {
 }
 
 impl GraphLauncher<'_> {
-    pub(crate) fn launch_executable(&mut self, exec: GraphExec, target: Target) -> Result {
+    pub(crate) fn launch_executable(&mut self, exec: GraphExec, target: ResolvedStream) -> Result {
         self.check_allocations_freed(exec)?;
         let executable = self.graphs.executables.get_mut(exec)?;
         let previous = executable.latest.clone();
@@ -38,7 +38,8 @@ impl GraphLauncher<'_> {
         Ok(())
     }
 
-    /// What a launch allocated must be freed before the next, unless that is to free it.
+    /// Checks that what the last launch allocated has been freed, unless the graph has the flag
+    /// `AUTO_FREE_ON_LAUNCH`.
     fn check_allocations_freed(&self, exec: GraphExec) -> Result {
         let executable = self.graphs.executables.get(exec)?;
         if executable.exclusive.is_none() || executable.flags & AUTO_FREE_ON_LAUNCH != 0 {
@@ -46,53 +47,63 @@ impl GraphLauncher<'_> {
         }
         valid(executable.plan.steps.iter().all(|step| {
             match &step.operation {
-                Operation::Work(Work::Allocate(claim)) => self
+                Operation::Work(Work::Allocate(reservation)) => self
                     .allocations
-                    .holding(claim.address)
+                    .holding(reservation.address)
                     .is_some_and(|found| !found.awaits_free),
                 _ => true,
             }
         }))
     }
 
-    /// Submits a task for each step, and gives the mark that follows them all.
-    fn submit_plan(&mut self, plan: &Plan, context: Context, start: Mark) -> Result<Mark> {
-        let mut marks = vec![start.clone(); plan.steps.len()];
+    /// Submits a task for each step, and gives the sync point that follows them all.
+    fn submit_plan(
+        &mut self,
+        plan: &Plan,
+        context: Context,
+        start: SyncPoint,
+    ) -> Result<SyncPoint> {
+        let mut sync_points = vec![start.clone(); plan.steps.len()];
         for &index in &plan.order {
             let step = &plan.steps[index];
-            let mut after: SmallVec<[Mark; 2]> = step
+            let mut after: SmallVec<[SyncPoint; 2]> = step
                 .after
                 .iter()
-                .map(|&index| marks[index].clone())
+                .map(|&index| sync_points[index].clone())
                 .collect();
             if after.is_empty() {
                 after.push(start.clone());
             }
-            marks[index] = self.submit_step(step, Origin::GraphNode(index), context, after)?;
+            sync_points[index] =
+                self.submit_node(step, TaskOrigin::GraphNode(index), context, after)?;
         }
         let leaves = plan
             .steps
             .iter()
-            .zip(&marks)
+            .zip(&sync_points)
             .filter(|(step, _)| step.is_leaf);
-        self.submitter
-            .scheduler
-            .submit(context, None, leaves.map(|(_, mark)| mark).chain([&start]))
+        self.submitter.scheduler.submit(
+            context,
+            None,
+            leaves.map(|(_, sync_point)| sync_point).chain([&start]),
+        )
     }
 
-    fn submit_step(
+    fn submit_node(
         &mut self,
-        step: &Step,
-        origin: Origin,
+        step: &PlanNode,
+        origin: TaskOrigin,
         context: Context,
-        mut after: SmallVec<[Mark; 2]>,
-    ) -> Result<Mark> {
+        mut after: SmallVec<[SyncPoint; 2]>,
+    ) -> Result<SyncPoint> {
         match &step.operation {
             Operation::Work(work) if step.enabled => {
                 let mut context = context;
                 match work {
                     Work::Kernel(kernel) => context = kernel.context,
-                    Work::Allocate(claim) => self.allocations.at(claim.address)?.awaits_free = true,
+                    Work::Allocate(reservation) => {
+                        self.allocations.at(reservation.address)?.awaits_free = true
+                    }
                     &Work::Free(address) => self.allocations.at(address)?.awaits_free = false,
                     Work::Transfer(_) | Work::Host(_) => {}
                 }
@@ -103,20 +114,20 @@ impl GraphLauncher<'_> {
                 );
             }
             &Operation::Wait(event) => {
-                if let Recorded::At(mark) = &self.events.get(event)?.recorded {
-                    after.push(mark.clone());
+                if let EventRecord::At(sync_point) = &self.events.get(event)?.recorded {
+                    after.push(sync_point.clone());
                 }
             }
             _ => {}
         }
-        let mark = self.submitter.scheduler.submit(context, None, &after)?;
+        let sync_point = self.submitter.scheduler.submit(context, None, &after)?;
         match &step.operation {
-            Operation::Child(plan) => return self.submit_plan(plan, context, mark),
+            Operation::Child(plan) => return self.submit_plan(plan, context, sync_point),
             &Operation::Record(event) => {
-                self.events.get_mut(event)?.recorded = Recorded::At(mark.clone());
+                self.events.get_mut(event)?.recorded = EventRecord::At(sync_point.clone());
             }
             _ => {}
         }
-        Ok(mark)
+        Ok(sync_point)
     }
 }

@@ -13,7 +13,7 @@ pub(crate) use launcher::GraphLauncher;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::registry::Registry;
-use crate::transfer::{Source, Transfer};
+use crate::transfer::{Transfer, TransferSource};
 use crate::work::Work;
 use crate::{Result, valid};
 
@@ -53,7 +53,7 @@ impl<Child> Operation<Child> {
             Self::Empty => NodeType::EMPTY,
             Self::Work(Work::Kernel(_)) => NodeType::KERNEL,
             Self::Work(Work::Transfer(Transfer {
-                src: Source::Pattern { .. },
+                src: TransferSource::Pattern { .. },
                 ..
             })) => NodeType::MEMSET,
             Self::Work(Work::Transfer(_)) => NodeType::MEMCPY,

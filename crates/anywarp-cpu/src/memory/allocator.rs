@@ -6,13 +6,13 @@ use anywarp_sys::{Context, Device, MemPool, Status, flags};
 use anywarp_vm::{CheckLevel, Region, RegionKind};
 
 use super::{
-    Allocation, Allocations, DEVICE_ALIGNMENT, GraphAllocation, Hints, Kind, Life,
+    Allocation, AllocationKind, Allocations, DEVICE_ALIGNMENT, GraphAllocation, Hints, Liveness,
     MAX_HOST_ALLOCATION, PAGE, Pools,
 };
 use crate::context::Contexts;
 use crate::device::Devices;
 use crate::host_memory::{Backing, Budget};
-use crate::races::Races;
+use crate::races::RaceDetector;
 use crate::registry::unique_id;
 use crate::{Platform, Result, require, valid};
 
@@ -21,21 +21,26 @@ pub(crate) struct Allocator<'a> {
     pub(crate) allocations: &'a mut Allocations,
     pub(crate) pools: &'a mut Pools,
     pub(crate) pinned: &'a mut Budget,
-    pub(crate) races: &'a mut Races,
+    pub(crate) races: &'a mut RaceDetector,
     pub(crate) devices: &'a mut Devices,
     pub(crate) contexts: &'a Contexts,
 }
 
 impl Allocator<'_> {
     /// Allocates `bytes`, which must not be zero, in a context.
-    pub(crate) fn allocate(&mut self, context: Context, bytes: usize, kind: Kind) -> Result<u64> {
+    pub(crate) fn allocate(
+        &mut self,
+        context: Context,
+        bytes: usize,
+        kind: AllocationKind,
+    ) -> Result<u64> {
         let state = self.contexts.get(context)?;
         let own_device = state.device;
         let check = state.settings.check;
         let (region_kind, device) = match kind {
-            Kind::Managed => (RegionKind::Managed, None),
-            Kind::Pinned { .. } => (RegionKind::Pinned, None),
-            Kind::Pooled(pool) => match self.pools.get(pool)?.device {
+            AllocationKind::Managed => (RegionKind::Managed, None),
+            AllocationKind::Pinned { .. } => (RegionKind::Pinned, None),
+            AllocationKind::Pooled(pool) => match self.pools.get(pool)?.device {
                 Some(device) => (RegionKind::Device, Some(device)),
                 None => (RegionKind::Pinned, None),
             },
@@ -63,7 +68,7 @@ impl Allocator<'_> {
         } else {
             region
         };
-        self.adopt(
+        self.add_allocation(
             context,
             device.unwrap_or(own_device),
             Arc::new(region),
@@ -78,12 +83,12 @@ impl Allocator<'_> {
         let device = self.contexts.get(context)?.device;
         let state = self.devices.get_mut(device)?;
         if state.settings.platform != Platform::Wsl || cfg!(not(target_os = "linux")) {
-            return self.allocate(context, bytes, Kind::Managed);
+            return self.allocate(context, bytes, AllocationKind::Managed);
         }
         require(bytes as u64 <= MAX_HOST_ALLOCATION, Status::OUT_OF_MEMORY)?;
         let region = state.exclusions.allocate(bytes)?;
         let address = region.address();
-        self.adopt(context, device, Arc::new(region), Kind::Managed);
+        self.add_allocation(context, device, Arc::new(region), AllocationKind::Managed);
         Ok(address)
     }
 
@@ -94,7 +99,7 @@ impl Allocator<'_> {
         bytes: usize,
     ) -> Result<u64> {
         self.pools.live(handle)?.check_room(bytes)?;
-        let address = self.allocate(context, bytes, Kind::Pooled(handle))?;
+        let address = self.allocate(context, bytes, AllocationKind::Pooled(handle))?;
         self.pools.live(handle)?.note_allocation(bytes);
         Ok(address)
     }
@@ -128,21 +133,26 @@ impl Allocator<'_> {
             let held = (reserved, Arc::clone(&region));
             // SAFETY: as above, and the first region is in use for as long as this one lives.
             let view = unsafe { Region::foreign(address, bytes, RegionKind::Pinned, held) };
-            let kind = Kind::Alias { host: address };
-            self.adopt(context, device, protect(view.moved_to(start)), kind);
+            let kind = AllocationKind::Alias { host: address };
+            self.add_allocation(context, device, protect(view.moved_to(start)), kind);
             alias = Some(start);
         }
-        self.adopt(context, device, region, Kind::Registered { flags, alias });
+        self.add_allocation(
+            context,
+            device,
+            region,
+            AllocationKind::Registered { flags, alias },
+        );
         Ok(())
     }
 
     /// Lists a region as an allocation.
-    pub(crate) fn adopt(
+    pub(crate) fn add_allocation(
         &mut self,
         context: Context,
         device: Device,
         region: Arc<Region>,
-        kind: Kind,
+        kind: AllocationKind,
     ) {
         let address = region.address();
         let sync_memops = region.kind() == RegionKind::Managed;
@@ -152,7 +162,7 @@ impl Allocator<'_> {
             context,
             device,
             id: unique_id() as u64,
-            life: Life::Live,
+            liveness: Liveness::Live,
             sync_memops,
             awaits_free: false,
             freed_in: None,
@@ -170,20 +180,20 @@ impl Allocator<'_> {
         bytes: usize,
     ) -> Result<Arc<GraphAllocation>> {
         valid(bytes > 0)?;
-        let address = self.allocate(context, bytes, Kind::Graph(Weak::new()))?;
+        let address = self.allocate(context, bytes, AllocationKind::Graph(Weak::new()))?;
         let allocation = self.allocations.at(address)?;
-        let claim = Arc::new(GraphAllocation {
+        let reservation = Arc::new(GraphAllocation {
             address,
             bytes,
             device: allocation.device,
         });
-        allocation.kind = Kind::Graph(Arc::downgrade(&claim));
-        self.set_life(address, Life::Dormant)?;
-        Ok(claim)
+        allocation.kind = AllocationKind::Graph(Arc::downgrade(&reservation));
+        self.set_liveness(address, Liveness::Dormant)?;
+        Ok(reservation)
     }
 
-    pub(crate) fn set_life(&mut self, address: u64, life: Life) -> Result {
-        self.allocations.at(address)?.life = life;
+    pub(crate) fn set_liveness(&mut self, address: u64, liveness: Liveness) -> Result {
+        self.allocations.at(address)?.liveness = liveness;
         self.publish(address);
         Ok(())
     }
@@ -194,12 +204,14 @@ impl Allocator<'_> {
         let Ok(allocation) = self.allocations.at(address) else {
             return;
         };
-        if allocation.life != Life::Live || matches!(allocation.kind, Kind::Graph(_)) {
+        if allocation.liveness != Liveness::Live
+            || matches!(allocation.kind, AllocationKind::Graph(_))
+        {
             return;
         }
-        allocation.life = Life::Freeing;
+        allocation.liveness = Liveness::Freeing;
         allocation.charge = None;
-        if let Kind::Pooled(pool) = allocation.kind
+        if let AllocationKind::Pooled(pool) = allocation.kind
             && let Ok(pool) = self.pools.get_mut(pool)
         {
             pool.used -= allocation.region.len() as u64;
@@ -210,11 +222,12 @@ impl Allocator<'_> {
     pub(crate) fn release(&mut self, address: u64) -> Result<Arc<Region>> {
         self.races.forget(address);
         self.uncharge(address);
-        self.set_life(address, Life::Dormant)?;
+        self.set_liveness(address, Liveness::Dormant)?;
         let allocation = self.allocations.at(address)?;
         let region = Arc::clone(&allocation.region);
         let alias = allocation.alias();
-        if !matches!(&allocation.kind, Kind::Graph(claim) if claim.strong_count() > 0) {
+        if !matches!(&allocation.kind, AllocationKind::Graph(reservation) if reservation.strong_count() > 0)
+        {
             self.forget(address);
         }
         if let Some(alias) = alias {
@@ -225,12 +238,12 @@ impl Allocator<'_> {
     }
 
     pub(crate) fn release_where(&mut self, test: impl Fn(&Allocation) -> bool) {
-        let doomed = self
+        let removed = self
             .allocations
             .0
             .iter()
             .filter(|(_, allocation)| test(allocation));
-        for address in doomed.map(|(&address, _)| address).collect::<Vec<_>>() {
+        for address in removed.map(|(&address, _)| address).collect::<Vec<_>>() {
             if self.release(address).is_ok() {
                 self.forget(address);
             }
@@ -240,7 +253,7 @@ impl Allocator<'_> {
     fn forget(&mut self, address: u64) {
         let forgotten = self.allocations.0.remove(&address);
         if let Some(Allocation {
-            kind: Kind::Pooled(pool),
+            kind: AllocationKind::Pooled(pool),
             ..
         }) = forgotten
         {
@@ -251,7 +264,9 @@ impl Allocator<'_> {
     /// Frees the dormant allocations that no graph can bring back.
     pub(crate) fn trim_graph_memory(&mut self) {
         self.release_where(|allocation| match &allocation.kind {
-            Kind::Graph(claim) => claim.strong_count() == 0 && allocation.life == Life::Dormant,
+            AllocationKind::Graph(reservation) => {
+                reservation.strong_count() == 0 && allocation.liveness == Liveness::Dormant
+            }
             _ => false,
         });
     }

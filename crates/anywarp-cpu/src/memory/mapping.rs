@@ -12,7 +12,7 @@ use anywarp_sys::{AccessFlags, Device, PhysicalMemory, Status};
 use anywarp_vm::{Region, RegionKind};
 use rustc_hash::FxHashMap;
 
-use super::{Allocator, Kind};
+use super::{AllocationKind, Allocator};
 use crate::host_memory::{Backing, Charge, shared};
 use crate::registry::Registry;
 use crate::{Result, require, valid};
@@ -140,7 +140,7 @@ impl Mapper<'_> {
             .allocations
             .holding(address)
             .map(|allocation| &allocation.kind);
-        let Some(Kind::Mapped(mapping)) = kind else {
+        let Some(AllocationKind::Mapped(mapping)) = kind else {
             return Err(Status::INVALID_VALUE);
         };
         let handles = &mut self.virtual_memory.handles;
@@ -182,11 +182,11 @@ impl Mapper<'_> {
             grants: FxHashMap::default(),
             read_only,
         };
-        self.allocator.adopt(
+        self.allocator.add_allocation(
             self.allocator.contexts.current_regular(),
             device,
             writable,
-            Kind::Mapped(mapping),
+            AllocationKind::Mapped(mapping),
         );
         Ok(())
     }
@@ -199,7 +199,7 @@ impl Mapper<'_> {
         while let Some(last) = self.allocator.allocations.overlapping(rest.clone()) {
             let range = last.range();
             valid(whole.start <= range.start && range.end <= whole.end)?;
-            valid(matches!(last.kind, Kind::Mapped(_)))?;
+            valid(matches!(last.kind, AllocationKind::Mapped(_)))?;
             rest.end = range.start;
             found.push(range);
         }
@@ -217,7 +217,8 @@ impl Mapper<'_> {
         grants: &[(Device, AccessFlags)],
     ) -> Result {
         for start in self.mappings_in(address, bytes)? {
-            if let Kind::Mapped(mapping) = &mut self.allocator.allocations.at(start)?.kind {
+            if let AllocationKind::Mapped(mapping) = &mut self.allocator.allocations.at(start)?.kind
+            {
                 mapping.grants.extend(grants.iter().copied());
             }
             self.allocator.publish(start);
@@ -235,7 +236,7 @@ impl Mapper<'_> {
             .ok_or(Status::INVALID_VALUE)?;
         valid(mappings.iter().all(|mapping| {
             let inside = range.start <= mapping.range().start && mapping.range().end <= range.end;
-            inside && matches!(mapping.kind, Kind::Mapped(_))
+            inside && matches!(mapping.kind, AllocationKind::Mapped(_))
         }))?;
         Ok(mappings
             .iter()

@@ -33,11 +33,11 @@ pub(crate) const MAX_HOST_ALLOCATION: u64 = 1 << 40;
 
 pub(crate) struct Allocation {
     pub(crate) region: Arc<Region>,
-    pub(crate) kind: Kind,
+    pub(crate) kind: AllocationKind,
     pub(crate) context: Context,
     pub(crate) device: Device,
     pub(crate) id: u64,
-    pub(crate) life: Life,
+    pub(crate) liveness: Liveness,
     pub(crate) sync_memops: bool,
     /// Whether a graph's launch has allocated it, and no free has been queued since.
     pub(crate) awaits_free: bool,
@@ -48,7 +48,7 @@ pub(crate) struct Allocation {
 }
 
 /// Which call made an allocation.
-pub(crate) enum Kind {
+pub(crate) enum AllocationKind {
     Plain,
     Managed,
     Pinned {
@@ -74,7 +74,7 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Life {
+pub(crate) enum Liveness {
     Live,
     /// A stream-ordered free is queued.
     Freeing,
@@ -82,7 +82,7 @@ pub(crate) enum Life {
     Dormant,
 }
 
-/// A graph node's claim on an address.
+/// The address that a graph's node allocates at each launch. It stays reserved while this lives.
 pub(crate) struct GraphAllocation {
     pub(crate) address: DevicePtr,
     pub(crate) bytes: usize,
@@ -97,7 +97,10 @@ impl Allocation {
     /// The context whose destruction frees it. Pools and mappings belong to the device.
     pub(crate) fn owner(&self) -> Option<Context> {
         match self.kind {
-            Kind::SharedVariable | Kind::Pooled(_) | Kind::Graph(_) | Kind::Mapped(_) => None,
+            AllocationKind::SharedVariable
+            | AllocationKind::Pooled(_)
+            | AllocationKind::Graph(_)
+            | AllocationKind::Mapped(_) => None,
             _ => Some(self.context),
         }
     }
@@ -113,8 +116,10 @@ impl Allocation {
     /// What a copy may do to it.
     pub(crate) fn access(&self) -> AccessFlags {
         match &self.kind {
-            Kind::Mapped(mapping) => mapping.widest_access(),
-            Kind::Registered { flags, .. } if flags & flags::MEMHOSTREGISTER_READ_ONLY != 0 => {
+            AllocationKind::Mapped(mapping) => mapping.widest_access(),
+            AllocationKind::Registered { flags, .. }
+                if flags & flags::MEMHOSTREGISTER_READ_ONLY != 0 =>
+            {
                 AccessFlags::READ
             }
             _ => AccessFlags::READWRITE,
@@ -131,34 +136,41 @@ impl Allocation {
 
     fn is_visible_to(&self, handle: Context, context: &ContextState, pools: &Pools) -> bool {
         let visible = match &self.kind {
-            Kind::Plain => self.device == context.device || context.peers.contains(&self.context),
-            Kind::Managed | Kind::Pinned { .. } | Kind::Alias { .. } | Kind::Graph(_) => true,
-            Kind::Registered { alias, .. } => alias.is_none(),
-            Kind::Variable => self.context == handle,
-            Kind::SharedVariable => true,
-            Kind::Pooled(_) | Kind::Mapped(_) => !self.is_closed_to(context.device, pools),
+            AllocationKind::Plain => {
+                self.device == context.device || context.peers.contains(&self.context)
+            }
+            AllocationKind::Managed
+            | AllocationKind::Pinned { .. }
+            | AllocationKind::Alias { .. }
+            | AllocationKind::Graph(_) => true,
+            AllocationKind::Registered { alias, .. } => alias.is_none(),
+            AllocationKind::Variable => self.context == handle,
+            AllocationKind::SharedVariable => true,
+            AllocationKind::Pooled(_) | AllocationKind::Mapped(_) => {
+                !self.is_closed_to(context.device, pools)
+            }
         };
-        visible && self.life != Life::Dormant
+        visible && self.liveness != Liveness::Dormant
     }
 
     /// Whether it is pooled or mapped memory that `device` has not been granted. Peer access
     /// between contexts opens neither kind.
     pub(crate) fn is_closed_to(&self, device: Device, pools: &Pools) -> bool {
         let access = match &self.kind {
-            Kind::Pooled(pool) => pools
+            AllocationKind::Pooled(pool) => pools
                 .get(*pool)
                 .map_or(AccessFlags::NONE, |pool| pool.access(device)),
-            Kind::Mapped(mapping) => mapping.access(device),
+            AllocationKind::Mapped(mapping) => mapping.access(device),
             _ => AccessFlags::READWRITE,
         };
         access == AccessFlags::NONE
     }
 
-    /// Puts it in a context's table, or takes it out, as the rule now says.
+    /// Adds it to a context's table or removes it, to agree with [`Self::is_visible_to`].
     fn sync_with(&self, handle: Context, context: &ContextState, pools: &Pools) {
         let region = match &self.kind {
-            Kind::Variable => return,
-            Kind::Mapped(mapping) => mapping.view(context.device).unwrap_or(&self.region),
+            AllocationKind::Variable => return,
+            AllocationKind::Mapped(mapping) => mapping.view(context.device).unwrap_or(&self.region),
             _ => &self.region,
         };
         let wanted = self.is_visible_to(handle, context, pools).then_some(region);
@@ -202,7 +214,10 @@ impl Allocations {
         let mut found = SmallVec::from_buf([last]);
         while last.range().end < range.end {
             last = self.0.get(&last.range().end).filter(|next| {
-                matches!((&last.kind, &next.kind), (Kind::Mapped(_), Kind::Mapped(_)))
+                matches!(
+                    (&last.kind, &next.kind),
+                    (AllocationKind::Mapped(_), AllocationKind::Mapped(_))
+                )
             })?;
             found.push(last);
         }

@@ -7,14 +7,14 @@
 
 use std::sync::Arc;
 
-use super::{Allocation, Allocations, Kind};
-use crate::races::Touch;
+use super::{Allocation, AllocationKind, Allocations};
+use crate::races::RegionAccess;
 
 impl Allocation {
     /// Where kernels reach the first byte, if that is not the allocation's own address.
     pub(crate) fn alias(&self) -> Option<u64> {
         match self.kind {
-            Kind::Registered { alias, .. } => alias,
+            AllocationKind::Registered { alias, .. } => alias,
             _ => None,
         }
     }
@@ -28,7 +28,7 @@ impl Allocation {
     /// Where the host reaches one of its bytes.
     pub(crate) fn host_address(&self, address: u64) -> u64 {
         match self.kind {
-            Kind::Alias { host } => host + (address - self.region.address()),
+            AllocationKind::Alias { host } => host + (address - self.region.address()),
             _ => address,
         }
     }
@@ -42,13 +42,13 @@ impl Allocations {
     }
 
     /// Restates a kernel's use of an alias as a use of the registered memory.
-    pub(crate) fn resolve_alias(&self, touch: &mut Touch) {
-        let start = touch.region.address();
-        if let Some(&Kind::Alias { host }) = self.holding(start).map(|found| &found.kind)
+    pub(crate) fn resolve_alias(&self, access: &mut RegionAccess) {
+        let start = access.region.address();
+        if let Some(&AllocationKind::Alias { host }) = self.holding(start).map(|found| &found.kind)
             && let Some(registered) = self.holding(host)
         {
-            touch.region = Arc::clone(&registered.region);
-            for range in &mut touch.ranges {
+            access.region = Arc::clone(&registered.region);
+            for range in &mut access.ranges {
                 *range = host + (range.start - start)..host + (range.end - start);
             }
         }

@@ -8,7 +8,7 @@ use anywarp_vm::{Instance, KernelInfo, Memory};
 use rustc_hash::FxHashMap;
 
 use super::{FunctionState, KernelState, LibraryState, LoadedCode, ModuleState, Tuning};
-use crate::memory::{Allocator, Kind};
+use crate::memory::{AllocationKind, Allocator};
 use crate::{Result, image, require};
 
 /// Borrows the parts of the driver that loading changes. A module's variables are allocations.
@@ -104,8 +104,12 @@ impl<'a> Loader<'a> {
         if self.allocator.allocations.at(address).is_err() {
             state.variables.push(address);
             let device = self.allocator.contexts.get(context)?.device;
-            self.allocator
-                .adopt(context, device, Arc::clone(&region), Kind::Variable);
+            self.allocator.add_allocation(
+                context,
+                device,
+                Arc::clone(&region),
+                AllocationKind::Variable,
+            );
         }
         Ok((address, region.len()))
     }
@@ -129,7 +133,7 @@ impl<'a> Loader<'a> {
                 code,
                 kernels,
                 modules,
-                home: None,
+                managed_instance: None,
             },
         );
         library
@@ -149,8 +153,9 @@ impl<'a> Loader<'a> {
         require(runs_here, Status::NO_BINARY_FOR_GPU)?;
 
         let module = if code.has_managed_variables() {
-            let home = self.library_home(library, context)?;
-            let instance = home.sharing_managed(&self.allocator.contexts.get(context)?.memory);
+            let managed_instance = self.managed_instance(library, context)?;
+            let instance =
+                managed_instance.sharing_managed(&self.allocator.contexts.get(context)?.memory);
             self.add_module(context, instance.map_err(|_| Status::OUT_OF_MEMORY)?)?
         } else {
             self.load_module(context, &code)?
@@ -171,20 +176,24 @@ impl<'a> Loader<'a> {
     }
 
     /// The instance that holds a library's managed variables, which every context can reach.
-    fn library_home(&mut self, library: Library, context: Context) -> Result<Instance> {
+    fn managed_instance(&mut self, library: Library, context: Context) -> Result<Instance> {
         let state = self.loaded.libraries.get_mut(library)?;
-        if let Some(home) = &state.home {
-            return Ok(home.clone());
+        if let Some(managed_instance) = &state.managed_instance {
+            return Ok(managed_instance.clone());
         }
-        let home =
+        let managed_instance =
             Instance::new(&state.code, &Memory::default()).map_err(|_| Status::OUT_OF_MEMORY)?;
-        state.home = Some(home.clone());
+        state.managed_instance = Some(managed_instance.clone());
         let device = self.allocator.contexts.get(context)?.device;
-        for region in home.managed_variables() {
-            self.allocator
-                .adopt(context, device, Arc::clone(region), Kind::SharedVariable);
+        for region in managed_instance.managed_variables() {
+            self.allocator.add_allocation(
+                context,
+                device,
+                Arc::clone(region),
+                AllocationKind::SharedVariable,
+            );
         }
-        Ok(home)
+        Ok(managed_instance)
     }
 
     pub(crate) fn kernel_function(&mut self, kernel: Kernel, context: Context) -> Result<Function> {

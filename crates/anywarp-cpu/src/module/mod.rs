@@ -105,7 +105,7 @@ pub(crate) struct LibraryState {
     pub(crate) kernels: Vec<Kernel>,
     pub(crate) modules: FxHashMap<Context, Module>,
     /// Holds the managed variables that all those modules share, once one is loaded.
-    pub(crate) home: Option<Instance>,
+    pub(crate) managed_instance: Option<Instance>,
 }
 
 pub(crate) struct KernelState {
@@ -117,7 +117,7 @@ pub(crate) struct KernelState {
 }
 
 /// A link in progress.
-pub(crate) struct Link {
+pub(crate) struct PendingLink {
     pub(crate) log: JitLog,
     /// The PTX of each input.
     pub(crate) inputs: Vec<String>,

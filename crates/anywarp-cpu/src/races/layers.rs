@@ -9,9 +9,9 @@ use std::ops::Range;
 /// Sorted and disjoint.
 type Layer<T> = Vec<(Range<u64>, T)>;
 
-pub(super) struct Layers<T>(Vec<Layer<T>>);
+pub(super) struct LayeredRangeMap<T>(Vec<Layer<T>>);
 
-impl<T: Clone> Layers<T> {
+impl<T: Clone> LayeredRangeMap<T> {
     pub(super) fn new() -> Self {
         Self(Vec::new())
     }
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn each_byte_has_its_latest_value_and_the_lists_stay_short() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut layers = Layers::new();
+        let mut layers = LayeredRangeMap::new();
         let mut expected = [None; 200];
         for value in 0..500 {
             let mut cuts: Vec<_> = (0..random.usize(2..20))

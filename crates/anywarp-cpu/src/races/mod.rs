@@ -3,7 +3,7 @@
 //! Each task, once it knows what it touched, is compared with those that ran before it. The verdict
 //! comes from their clocks, so it is the same whichever ran first.
 //!
-//! Tasks of one lane are ordered, so for each byte only a lane's latest access of each mode is
+//! Tasks of one chain are ordered, so for each byte only a chain's latest access of each mode is
 //! kept. History thus grows with the memory touched, not with the number of tasks; and it is
 //! dropped once every task, present or future, is sure to be ordered after it.
 
@@ -16,16 +16,17 @@ use std::sync::{Arc, Weak};
 use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind};
 use rustc_hash::FxHashMap;
 
-use self::layers::Layers;
-use crate::sync_point::Mark;
-use crate::task_clock::Epoch;
+use self::layers::LayeredRangeMap;
+use crate::sync_point::SyncPoint;
+use crate::task_clock::TaskEpoch;
 
-/// Room for this many regions is kept in the map of histories, so that small programs never resize it.
+/// Room for this many regions is kept in the map of histories, so that small programs never resize
+/// it.
 const SPARE_HISTORIES: usize = 64;
 
 /// How a task uses some bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum AccessMode {
     Read,
     Write,
     /// An atomic, relaxed or volatile read.
@@ -34,7 +35,7 @@ pub(crate) enum Mode {
     Free,
 }
 
-impl Mode {
+impl AccessMode {
     fn conflicts_with(self, other: Self) -> bool {
         let writes = |mode| !matches!(mode, Self::Read | Self::StrongRead);
         (writes(self) || writes(other)) && !(self.is_strong() && other.is_strong())
@@ -56,109 +57,121 @@ impl Mode {
 }
 
 /// What one task did to one region, in one mode.
-pub(crate) struct Touch {
+pub(crate) struct RegionAccess {
     pub(crate) region: Arc<Region>,
-    pub(crate) mode: Mode,
+    pub(crate) mode: AccessMode,
     /// Addresses, sorted and disjoint.
     pub(crate) ranges: Vec<Range<u64>>,
     /// One of the instructions that did it.
     pub(crate) location: Option<InstructionId>,
 }
 
-/// A task, as a report names it.
-pub(crate) struct Actor {
-    pub(crate) mark: Mark,
+/// What is kept about a task that has accessed memory.
+pub(crate) struct TaskInfo {
+    pub(crate) sync_point: SyncPoint,
     pub(crate) noun: &'static str,
     pub(crate) kernel: Option<String>,
-    /// Addresses through which a kernel may have synchronised with another that ran beside it.
-    /// Sorted by their starts.
+    /// The addresses of a kernel's strong accesses, if it has fences, sorted by their starts. Two
+    /// kernels that share one may have synchronised through it, so no race between them is
+    /// reported.
     pub(crate) flags: Vec<Range<u64>>,
 }
 
-impl fmt::Display for Actor {
+impl fmt::Display for TaskInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kernel {
-            Some(name) => write!(f, "kernel `{name}` {}", self.mark.origin),
-            None => write!(f, "a {} {}", self.noun, self.mark.origin),
+            Some(name) => write!(f, "kernel `{name}` {}", self.sync_point.origin),
+            None => write!(f, "a {} {}", self.noun, self.sync_point.origin),
         }
     }
 }
 
-struct Access {
-    actor: Arc<Actor>,
-    mode: Mode,
+struct RecordedAccess {
+    task: Arc<TaskInfo>,
+    mode: AccessMode,
     location: Option<InstructionId>,
 }
 
-/// The accesses of one lane, in one mode, to one region.
-struct Trail {
-    latest: Arc<Access>,
-    accesses: Layers<Arc<Access>>,
+/// The accesses of one chain, in one mode, to one region.
+struct ChainAccesses {
+    latest: Arc<RecordedAccess>,
+    accesses: LayeredRangeMap<Arc<RecordedAccess>>,
 }
 
-impl Trail {
+impl ChainAccesses {
     /// An access that races with `new`, and some of the bytes that they share.
-    fn race_with(&self, new: &Access, ranges: &[Range<u64>]) -> Option<(&Access, Range<u64>)> {
-        let follows = |old: &Access| new.actor.mark.clock.includes(old.actor.mark.epoch);
+    fn race_with(
+        &self,
+        new: &RecordedAccess,
+        ranges: &[Range<u64>],
+    ) -> Option<(&RecordedAccess, Range<u64>)> {
+        let follows = |old: &RecordedAccess| {
+            new.task
+                .sync_point
+                .clock
+                .includes(old.task.sync_point.epoch)
+        };
         if !self.latest.mode.conflicts_with(new.mode) || follows(&self.latest) {
             return None;
         }
         let mut shared = ranges.iter().flat_map(|range| self.accesses.within(range));
-        let (bytes, old) = shared
-            .find(|(_, old)| !follows(old) && !overlap(&old.actor.flags, &new.actor.flags))?;
+        let (bytes, old) =
+            shared.find(|(_, old)| !follows(old) && !overlap(&old.task.flags, &new.task.flags))?;
         Some((old, bytes))
     }
 }
 
-struct History {
+struct RegionHistory {
     /// Tells the region from a later one at the same address.
     region: Weak<Region>,
-    trails: Vec<Trail>,
+    chains: Vec<ChainAccesses>,
 }
 
 #[derive(Default)]
-pub(crate) struct Races {
+pub(crate) struct RaceDetector {
     /// By the region's address.
-    histories: FxHashMap<u64, History>,
+    histories: FxHashMap<u64, RegionHistory>,
+    /// The number of histories at which those of freed regions are next removed.
     sweep_at: usize,
 }
 
-impl Races {
+impl RaceDetector {
     /// Notes what a task touched. Gives a report for the first race that it has, if any.
     pub(crate) fn record(
         &mut self,
-        is_settled: impl Fn(Epoch) -> bool,
-        actor: Actor,
-        touches: impl IntoIterator<Item = Touch>,
+        is_settled: impl Fn(TaskEpoch) -> bool,
+        task: TaskInfo,
+        region_accesses: impl IntoIterator<Item = RegionAccess>,
     ) -> Option<Report> {
-        let actor = Arc::new(actor);
-        for Touch {
+        let task = Arc::new(task);
+        for RegionAccess {
             region,
             mode,
             ranges,
             location,
-        } in touches
+        } in region_accesses
         {
-            let access = Arc::new(Access {
-                actor: Arc::clone(&actor),
+            let access = Arc::new(RecordedAccess {
+                task: Arc::clone(&task),
                 mode,
                 location,
             });
-            let trails = self.trails_of(&region);
-            trails.retain(|trail| !is_settled(trail.latest.actor.mark.epoch));
-            if let Some((old, bytes)) = trails.iter().find_map(|t| t.race_with(&access, &ranges)) {
+            let chains = self.chains_of(&region);
+            chains.retain(|chain| !is_settled(chain.latest.task.sync_point.epoch));
+            if let Some((old, bytes)) = chains.iter().find_map(|t| t.race_with(&access, &ranges)) {
                 return Some(report(&region, bytes, [old, &access]));
             }
-            let is_own = |Trail { latest, .. }: &Trail| {
-                latest.mode == mode && latest.actor.mark.epoch.lane == actor.mark.epoch.lane
+            let is_own = |ChainAccesses { latest, .. }: &ChainAccesses| {
+                latest.mode == mode
+                    && latest.task.sync_point.epoch.chain == task.sync_point.epoch.chain
             };
-            let own = trails
+            let own = chains
                 .iter()
                 .position(is_own)
-                .map(|index| trails.swap_remove(index));
-            let mut accesses = own.map_or_else(Layers::new, |trail| trail.accesses);
+                .map(|index| chains.swap_remove(index));
+            let mut accesses = own.map_or_else(LayeredRangeMap::new, |chain| chain.accesses);
             accesses.assign(ranges, &access);
-            trails.push(Trail {
+            chains.push(ChainAccesses {
                 latest: access,
                 accesses,
             });
@@ -171,31 +184,31 @@ impl Races {
         self.histories.remove(&address);
     }
 
-    /// Drops the history that can be part of no race.
-    pub(crate) fn drop_settled(&mut self, is_settled: impl Fn(Epoch) -> bool) {
-        self.histories.retain(|_, History { trails, .. }| {
-            trails.retain(|trail| !is_settled(trail.latest.actor.mark.epoch));
-            !trails.is_empty()
+    /// Drops the accesses of settled tasks. Every task that is yet to run is ordered after those.
+    pub(crate) fn drop_settled(&mut self, is_settled: impl Fn(TaskEpoch) -> bool) {
+        self.histories.retain(|_, RegionHistory { chains, .. }| {
+            chains.retain(|chain| !is_settled(chain.latest.task.sync_point.epoch));
+            !chains.is_empty()
         });
         self.histories.shrink_to(SPARE_HISTORIES);
     }
 
-    fn trails_of(&mut self, region: &Arc<Region>) -> &mut Vec<Trail> {
+    fn chains_of(&mut self, region: &Arc<Region>) -> &mut Vec<ChainAccesses> {
         // Variables and the device heap are freed by the vm, which does not tell us.
         if self.histories.len() >= self.sweep_at {
             self.histories
                 .retain(|_, history| history.region.strong_count() > 0);
             self.sweep_at = 2 * self.histories.len() + SPARE_HISTORIES;
         }
-        let fresh = || History {
+        let fresh = || RegionHistory {
             region: Arc::downgrade(region),
-            trails: Vec::new(),
+            chains: Vec::new(),
         };
         let history = self.histories.entry(region.address()).or_insert_with(fresh);
         if history.region.strong_count() == 0 {
             *history = fresh();
         }
-        &mut history.trails
+        &mut history.chains
     }
 }
 
@@ -213,9 +226,9 @@ fn overlap(mut a: &[Range<u64>], mut b: &[Range<u64>]) -> bool {
     false
 }
 
-fn report(region: &Region, bytes: Range<u64>, mut accesses: [&Access; 2]) -> Report {
+fn report(region: &Region, bytes: Range<u64>, mut accesses: [&RecordedAccess; 2]) -> Report {
     // In the order of the calls, so that the text does not depend on the schedule.
-    accesses.sort_by_key(|access| access.actor.mark.task);
+    accesses.sort_by_key(|access| access.task.sync_point.task);
     let [first, second] = accesses;
     let what = match (region.name(), region.kind()) {
         (Some(name), _) => &format!("`{name}`"),
@@ -229,24 +242,26 @@ fn report(region: &Region, bytes: Range<u64>, mut accesses: [&Access; 2]) -> Rep
     let end = bytes.end - base;
     let message = format!(
         "{} {} bytes {start}..{end} of {what} ({len} bytes at {base:#x}) that {} {}",
-        second.actor,
+        second.task,
         second.mode.verb(),
-        first.actor,
+        first.task,
         first.mode.verb(),
     );
-    let is_free = accesses.iter().any(|access| access.mode == Mode::Free);
+    let is_free = accesses
+        .iter()
+        .any(|access| access.mode == AccessMode::Free);
     let kind = if is_free {
         ReportKind::UseAfterFree
     } else {
         ReportKind::StreamRace
     };
     let mut report = Report::new(kind, message);
-    report.kernel.clone_from(&second.actor.kernel);
+    report.kernel.clone_from(&second.task.kernel);
     report.location = second.location.as_ref().map(InstructionId::location);
     if let Some(location) = first.location.as_ref().map(InstructionId::location) {
         report
             .notes
-            .push(format!("{} does so at {location}", first.actor));
+            .push(format!("{} does so at {location}", first.task));
     }
     report.notes.push(
         "nothing orders the two: make the second wait for an event recorded after the first, \

@@ -1,12 +1,48 @@
-//! The order in which queued work runs.
+//! The scheduler, which decides the order in which queued work runs.
 //!
-//! Streams, events and graphs all come down to tasks, each of which waits for some [`Mark`]s and
-//! makes one. Nothing else orders them: of a context's ready tasks, the next is drawn at random.
+//! A GPU may run unordered work in any order, but usually picks the same one, which hides a missing
+//! dependency. This scheduler picks at random among the orders that CUDA allows.
 //!
-//! For there to be a choice, new work is held back until a thread waits for it, asks after it, or
-//! lets a grace period pass. A context then runs one task at a time, since a kernel takes every
-//! core, unless that task stalls: it may be waiting for one that has not started. With a seed both
-//! periods are long, so that the order depends on the program's calls and not on its timing.
+//! # Design
+//!
+//! Streams, events and graphs all come down to *tasks*. A task waits for some [`SyncPoint`]s, and
+//! has a sync point of its own, which is reached when it finishes. Nothing else orders tasks. A
+//! task with no work is a *join*, which finishes as soon as all that it waits for has.
+//!
+//! A task is *ready* when nothing blocks it. Each context has a [`ContextQueue`], and picks its
+//! next task at random from the ready ones, under three rules:
+//!
+//! - New work is held back, so that there is a choice. It starts when a thread waits for it or
+//!   queries it, or when a *grace period* has passed.
+//! - A context runs one task at a time, because a kernel takes every core.
+//! - A task that runs for long has *stalled*, and another may start beside it. The first may be
+//!   spinning until the second has run.
+//!
+//! With a seed, both delays are long, so that the order depends on the program's calls and not on
+//! its timing. A thread that waits runs tasks itself (`run`), and `workers` run the rest.
+//!
+//! Each sync point also has a [`TaskClock`], which says which tasks are ordered before it. The
+//! scheduler does not need these clocks; the [race detector](crate::races) compares them.
+//!
+//! # Example
+//!
+//! ```text
+//! cuMemcpyDtoDAsync(x, y, a)     task 0 waits for nothing, and is ready.
+//! cuEventRecord(e, a)            task 1 joins task 0, and `e` holds its sync point.
+//! cuStreamWaitEvent(b, e)        task 2 joins task 1, and is the tail of stream `b`.
+//! cuLaunchKernel(read_x, b)      task 3 waits for task 2.
+//! cuLaunchKernel(other, c)       task 4 waits for nothing, and is ready.
+//! cuStreamSynchronize(b)
+//! ```
+//!
+//! If these calls come within the grace period, nothing runs until the last. Its thread then picks
+//! between tasks 0 and 4. If it picks task 4, it hands that to a worker, because it does not need
+//! the kernel and must not be stuck in it. When task 0 finishes, so do joins 1 and 2, and task 3
+//! becomes ready. The call returns once task 3 has finished, whether or not task 4 has run.
+//!
+//! The clock of task 3 includes task 0, so the kernel's reads of `x` do not race with the copy.
+//! Without the `cuStreamWaitEvent`, both tasks would be ready at once, and neither clock would
+//! include the other task. Whichever ran second would report a race on `x`.
 
 mod run;
 mod workers;
@@ -25,18 +61,21 @@ use smallvec::SmallVec;
 
 use self::workers::Workers;
 use crate::Result;
-use crate::sync_point::{Mark, Origin, Point, TaskId};
-use crate::task_clock::{Clock, Epoch, Lanes};
-use crate::thread_id::Thread;
+use crate::sync_point::{SyncPoint, SyncPointState, TaskId, TaskOrigin};
+use crate::task_clock::{Chains, TaskClock, TaskEpoch};
+use crate::thread_id::ThreadId;
 use crate::work::Work;
 
 struct Task {
     /// `None` for a task that only joins others, and once the work has started.
     work: Option<Work>,
     is_kernel: bool,
+    /// Its share of the queue's backlog.
     weight: usize,
-    mark: Mark,
+    sync_point: SyncPoint,
+    /// How many unfinished tasks it waits for.
     blockers: usize,
+    /// The tasks that wait for it.
     dependents: SmallVec<[TaskId; 2]>,
 }
 
@@ -44,29 +83,29 @@ struct Task {
 pub(crate) struct Scheduler {
     tasks: FxHashMap<TaskId, Task>,
     next_task: TaskId,
-    queues: FxHashMap<Context, Queue>,
-    lanes: Lanes,
-    /// The work that the host has seen finish. Threads share it, because they can synchronise in
-    /// ways that a driver cannot see.
-    host: Clock,
-    /// For each thread that is blocked, the work that it needs.
-    waiters: FxHashMap<Thread, Clock>,
+    queues: FxHashMap<Context, ContextQueue>,
+    chains: Chains,
+    /// The work that the host has seen finish. All threads share this clock, because they can
+    /// synchronise in ways that a driver cannot see.
+    host: TaskClock,
+    /// For each thread that is blocked in a wait, the tasks that must finish before it can go on.
+    waiters: FxHashMap<ThreadId, TaskClock>,
 }
 
 /// One context's share of the tasks.
-struct Queue {
+struct ContextQueue {
     unfinished: BTreeSet<TaskId>,
     /// The total weight of the unfinished tasks.
     backlog: usize,
     ready: Vec<TaskId>,
     /// Includes every task submitted so far.
-    clock: Clock,
+    clock: TaskClock,
     /// What the host had seen finish when the queue was last empty: every task here follows it.
-    floor: Clock,
+    floor: TaskClock,
     /// What every task submitted from now on must wait for.
-    barrier: Option<Mark>,
+    barrier: Option<SyncPoint>,
     random: fastrand::Rng,
-    pace: Pace,
+    delays: Delays,
     /// When the grace period began; `None` once it is over.
     held_since: Option<Instant>,
     /// The task started last, if it is still running.
@@ -74,16 +113,17 @@ struct Queue {
     workers: Workers,
 }
 
+/// How long a context's tasks are left to wait.
 #[derive(Clone, Copy)]
-struct Pace {
+struct Delays {
     /// How long work that nobody waits for is held back.
     grace: Duration,
     /// How long a task may run before another starts beside it.
     stall: Duration,
 }
 
-impl Pace {
-    const FREE: Self = Self {
+impl Delays {
+    const UNSEEDED: Self = Self {
         grace: Duration::from_millis(1),
         stall: Duration::from_millis(50),
     };
@@ -93,14 +133,14 @@ impl Pace {
     };
 }
 
-impl Queue {
+impl ContextQueue {
     fn is_busy(&self) -> bool {
         self.running
-            .is_some_and(|(_, since)| since.elapsed() < self.pace.stall)
+            .is_some_and(|(_, since)| since.elapsed() < self.delays.stall)
     }
 
-    /// Draws the next task to run, if one may start.
-    fn draw(&mut self) -> Option<TaskId> {
+    /// Picks the next task to run, at random, if one may start.
+    fn pick_next(&mut self) -> Option<TaskId> {
         if self.ready.is_empty() || self.is_busy() {
             return None;
         }
@@ -114,18 +154,18 @@ impl Queue {
 
 impl Scheduler {
     pub(crate) fn open<E: Executor>(&mut self, context: Context, seed: Option<u64>) {
-        let queue = Queue {
+        let queue = ContextQueue {
             unfinished: BTreeSet::new(),
             backlog: 0,
             ready: Vec::new(),
-            clock: Clock::default(),
-            floor: Clock::default(),
+            clock: TaskClock::default(),
+            floor: TaskClock::default(),
             barrier: None,
             random: seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
-            pace: if seed.is_some() {
-                Pace::SEEDED
+            delays: if seed.is_some() {
+                Delays::SEEDED
             } else {
-                Pace::FREE
+                Delays::UNSEEDED
             },
             held_since: None,
             running: None,
@@ -140,7 +180,7 @@ impl Scheduler {
             return Vec::new();
         };
         self.host.join(&queue.clock);
-        queue.workers.dismiss()
+        queue.workers.shut_down()
     }
 
     pub(crate) fn is_idle(&self, context: Context) -> bool {
@@ -150,7 +190,7 @@ impl Scheduler {
     }
 
     /// Whether every task that has yet to finish, or to be submitted, is ordered after this one.
-    pub(crate) fn is_settled(&self, epoch: Epoch) -> bool {
+    pub(crate) fn is_settled(&self, epoch: TaskEpoch) -> bool {
         let mut busy = self
             .queues
             .values()
@@ -158,13 +198,14 @@ impl Scheduler {
         self.host.includes(epoch) && busy.all(|queue| queue.floor.includes(epoch))
     }
 
-    /// Queues `work` to run once every mark of `after` is reached. With no work, only joins them.
+    /// Queues `work` to run once every sync point of `after` is reached. With no work, only joins
+    /// them.
     pub(crate) fn submit<'a>(
         &mut self,
         context: Context,
-        work: Option<(Work, Origin)>,
-        after: impl IntoIterator<Item = &'a Mark>,
-    ) -> Result<Mark> {
+        work: Option<(Work, TaskOrigin)>,
+        after: impl IntoIterator<Item = &'a SyncPoint>,
+    ) -> Result<SyncPoint> {
         let barrier = self.queue(context)?.barrier.clone();
         let (work, origin) = work.unzip();
         let id = self.next_task;
@@ -172,35 +213,35 @@ impl Scheduler {
 
         let mut clock = self.host.clone();
         let mut blockers = 0;
-        let mut follow = |mark: &Mark| {
-            clock.join(&mark.clock);
-            if let Some(blocker) = self.tasks.get_mut(&mark.task) {
+        let mut follow = |sync_point: &SyncPoint| {
+            clock.join(&sync_point.clock);
+            if let Some(blocker) = self.tasks.get_mut(&sync_point.task) {
                 blocker.dependents.push(id);
                 blockers += 1;
-                if mark.context != context {
+                if sync_point.context != context {
                     // A thread that waits for this task will drive only this task's context.
-                    self.release(mark.context);
+                    self.end_grace_period(sync_point.context);
                 }
             }
         };
         barrier.iter().for_each(&mut follow);
         after.into_iter().for_each(follow);
         let epoch = if work.is_some() {
-            self.lanes.place(&mut clock)
+            self.chains.place(&mut clock)
         } else {
-            Epoch::default()
+            TaskEpoch::default()
         };
-        let origin = origin.unwrap_or(Origin::DefaultStream);
-        let mark = Point::new(id, context, origin, epoch, clock);
+        let origin = origin.unwrap_or(TaskOrigin::DefaultStream);
+        let sync_point = SyncPointState::new(id, context, origin, epoch, clock);
 
         let queue = self
             .queues
             .get_mut(&context)
             .ok_or(Status::CONTEXT_IS_DESTROYED)?;
-        queue.clock.join(&mark.clock);
+        queue.clock.join(&sync_point.clock);
         if work.is_none() && blockers == 0 {
-            mark.set_reached(Instant::now());
-            return Ok(mark);
+            sync_point.set_reached(Instant::now());
+            return Ok(sync_point);
         }
         if queue.unfinished.is_empty() {
             queue.held_since = Some(Instant::now());
@@ -212,7 +253,7 @@ impl Scheduler {
         if blockers == 0 {
             queue.ready.push(id);
         }
-        queue.workers.ensure_spare(context);
+        queue.workers.ensure_idle(context);
         let dependents = SmallVec::new();
         self.tasks.insert(
             id,
@@ -220,65 +261,67 @@ impl Scheduler {
                 is_kernel: matches!(work, Some(Work::Kernel(_))),
                 work,
                 weight,
-                mark: Arc::clone(&mark),
+                sync_point: Arc::clone(&sync_point),
                 blockers,
                 dependents,
             },
         );
-        Ok(mark)
+        Ok(sync_point)
     }
 
-    /// A mark that follows everything that a context has queued.
-    pub(crate) fn join_all(&mut self, context: Context) -> Result<Mark> {
+    /// A sync point that follows everything that a context has queued.
+    pub(crate) fn join_all(&mut self, context: Context) -> Result<SyncPoint> {
         let queue = self
             .queues
             .get(&context)
             .ok_or(Status::CONTEXT_IS_DESTROYED)?;
-        let mut marks: Vec<_> = queue
+        let mut sync_points: Vec<_> = queue
             .unfinished
             .iter()
-            .map(|id| self.tasks[id].mark.clone())
+            .map(|id| self.tasks[id].sync_point.clone())
             .collect();
-        // Stands for the tasks that have finished: no task has its number.
-        marks.push(Point::new(
+        // This one carries the clocks of the tasks that have finished. No task has its number, so
+        // it blocks nothing.
+        sync_points.push(SyncPointState::new(
             TaskId::MAX,
             context,
-            Origin::DefaultStream,
-            Epoch::default(),
+            TaskOrigin::DefaultStream,
+            TaskEpoch::default(),
             queue.clock.clone(),
         ));
-        self.submit(context, None, &marks)
+        self.submit(context, None, &sync_points)
     }
 
-    /// Makes everything that a context queues from now on wait for a mark.
-    pub(crate) fn hold_all(&mut self, context: Context, mark: Mark) -> Result {
-        self.queue(context)?.barrier = Some(self.submit(context, None, [&mark])?);
+    /// Makes everything that a context queues from now on wait for a sync point.
+    pub(crate) fn hold_all(&mut self, context: Context, sync_point: SyncPoint) -> Result {
+        self.queue(context)?.barrier = Some(self.submit(context, None, [&sync_point])?);
         Ok(())
     }
 
-    /// Answers a query: `NOT_READY` if the mark is not reached, and then its work is hurried on.
-    pub(crate) fn poll(&mut self, mark: &Mark) -> Result {
-        if mark.reached().is_none() {
-            self.release(mark.context);
+    /// Answers a query. If the sync point is not reached, this gives `NOT_READY` and ends the grace
+    /// period, so that a polling loop makes progress.
+    pub(crate) fn poll(&mut self, sync_point: &SyncPoint) -> Result {
+        if sync_point.reached().is_none() {
+            self.end_grace_period(sync_point.context);
             return Err(Status::NOT_READY);
         }
-        self.show_host(mark);
+        self.note_host_saw(sync_point);
         Ok(())
     }
 
-    /// Orders all later calls after a mark, because the host has seen it reached.
-    pub(crate) fn show_host(&mut self, mark: &Mark) {
-        self.host.join(&mark.clock);
+    /// Orders all later calls after a sync point, because the host has seen it reached.
+    pub(crate) fn note_host_saw(&mut self, sync_point: &SyncPoint) {
+        self.host.join(&sync_point.clock);
     }
 
-    fn queue(&mut self, context: Context) -> Result<&mut Queue> {
+    fn queue(&mut self, context: Context) -> Result<&mut ContextQueue> {
         self.queues
             .get_mut(&context)
             .ok_or(Status::CONTEXT_IS_DESTROYED)
     }
 
     /// Ends a context's grace period.
-    fn release(&mut self, context: Context) {
+    fn end_grace_period(&mut self, context: Context) {
         if let Ok(queue) = self.queue(context)
             && queue.held_since.take().is_some()
         {
@@ -286,7 +329,7 @@ impl Scheduler {
         }
     }
 
-    /// Retires a task, and with it the joins that it was the last to block.
+    /// Finishes a task, and each join that was waiting only for it.
     fn finish(&mut self, id: TaskId) {
         let now = Instant::now();
         let mut finished = SmallVec::<[TaskId; 4]>::from_slice(&[id]);
@@ -294,8 +337,8 @@ impl Scheduler {
             let Some(task) = self.tasks.remove(&id) else {
                 continue;
             };
-            task.mark.set_reached(now);
-            if let Ok(queue) = self.queue(task.mark.context) {
+            task.sync_point.set_reached(now);
+            if let Ok(queue) = self.queue(task.sync_point.context) {
                 queue.unfinished.remove(&id);
                 queue.backlog -= task.weight;
                 queue.running.take_if(|(running, _)| *running == id);
@@ -311,7 +354,7 @@ impl Scheduler {
                 }
                 if dependent.work.is_none() {
                     finished.push(id);
-                } else if let Some(queue) = self.queues.get_mut(&dependent.mark.context) {
+                } else if let Some(queue) = self.queues.get_mut(&dependent.sync_point.context) {
                     queue.ready.push(id);
                 }
             }

@@ -1,9 +1,9 @@
-//! Who runs tasks: a thread that waits for them, or else a context's workers.
+//! Runs tasks, on a thread that waits for them or else on a context's workers.
 //!
 //! A waiting thread runs what it can itself, which spares two thread switches for each task.
-//! Workers take host functions, kernels that the waiter does not need (one might spin until the
-//! waiter goes on), and whatever nobody waits for. They poll, so that a submission makes no system
-//! call, and leave when their context has been idle for a while.
+//! Workers take host functions, tasks that nobody waits for, and kernels that the waiting thread
+//! does not need, since such a kernel might spin until that thread goes on. Workers poll, so that a
+//! submission makes no system call, and exit when their context has been idle for a while.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,29 +14,33 @@ use anywarp_sys::{Context, Status};
 use anywarp_vm::Region;
 use parking_lot::{Condvar, MutexGuard};
 
-use super::{Queue, Scheduler, Task};
-use crate::sync_point::{Mark, TaskId};
-use crate::task_clock::Clock;
-use crate::thread_id::Thread;
+use super::{ContextQueue, Scheduler, Task};
+use crate::sync_point::{SyncPoint, TaskId};
+use crate::task_clock::TaskClock;
+use crate::thread_id::ThreadId;
 use crate::work::Work;
 use crate::{Result, require};
 
-const POLL: Duration = Duration::from_millis(1);
-const LINGER: Duration = Duration::from_millis(100);
+/// How often an idle worker looks for a task.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// How long a worker stays after its last task.
+const WORKER_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// The backlog at which a submitting thread stops to work it off.
-const BACKLOG: usize = 4096;
-/// The backlog at which it stops even if all of it is behind a stalled task.
-const MAX_BACKLOG: usize = 16 * BACKLOG;
+/// At this backlog, a submitting thread stops to run half of it.
+const BACKLOG_LIMIT: usize = 4096;
+/// If no task can start because one has stalled, submissions go on up to this backlog. The stalled
+/// task may be waiting for one of them.
+const STALLED_BACKLOG_LIMIT: usize = 16 * BACKLOG_LIMIT;
 
 /// An idle scheduler keeps room for this many tasks.
 const IDLE_TASK_CAPACITY: usize = 256;
 
-/// How long a fault waits for the work that might explain it.
-const INQUEST: Duration = Duration::from_secs(2);
+/// How long a kernel's fault is held back while earlier tasks run, since a race with one of them
+/// may be its cause.
+const MAX_WAIT_FOR_EARLIER_WORK: Duration = Duration::from_secs(2);
 
 /// Signalled whenever a task finishes.
-static PROGRESS: Condvar = Condvar::new();
+static TASK_FINISHED: Condvar = Condvar::new();
 
 thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
@@ -50,7 +54,7 @@ pub(crate) trait Executor: Sized + 'static {
     fn scheduler(&mut self) -> &mut Scheduler;
 
     /// Does a task's work, with the lock released for the slow part.
-    fn execute(driver: &mut Locked<Self>, task: &Mark, work: &Work) -> Result;
+    fn execute(driver: &mut Locked<Self>, task: &SyncPoint, work: &Work) -> Result;
 
     /// Makes the error of a task sticky in its context.
     fn fail(&mut self, context: Context, status: Status);
@@ -66,12 +70,12 @@ pub(crate) fn check_not_in_host_function() -> Result {
     require(!IS_WORKER.get(), Status::NOT_PERMITTED)
 }
 
-/// Waits until a mark is reached. Later work is then ordered after it.
-pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, mark: &Mark) -> Result {
-    drive(driver, mark.context, &mark.clock, |_| {
-        mark.reached().is_some()
+/// Waits until a sync point is reached. Later work is then ordered after it.
+pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, sync_point: &SyncPoint) -> Result {
+    run_until(driver, sync_point.context, &sync_point.clock, |_| {
+        sync_point.reached().is_some()
     })?;
-    driver.scheduler().show_host(mark);
+    driver.scheduler().note_host_saw(sync_point);
     Ok(())
 }
 
@@ -79,7 +83,7 @@ pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, mark: &Mark) -> Resul
 pub(crate) fn wait_for_context(driver: &mut Locked<impl Executor>, context: Context) -> Result {
     let end = driver.scheduler().next_task;
     let clock = driver.scheduler().queue(context)?.clock.clone();
-    drive(driver, context, &clock, |queue| {
+    run_until(driver, context, &clock, |queue| {
         queue.unfinished.first().is_none_or(|&id| id >= end)
     })?;
     let scheduler = driver.scheduler();
@@ -91,25 +95,26 @@ pub(crate) fn wait_for_context(driver: &mut Locked<impl Executor>, context: Cont
     Ok(())
 }
 
-/// Keeps a context's queue short, before more goes in after `tail`. This orders nothing.
+/// Runs tasks if a context's backlog is long, before more work is queued after `tail`. Unlike a
+/// wait, this does not order later work after them.
 pub(crate) fn limit_backlog(
     driver: &mut Locked<impl Executor>,
     context: Context,
-    tail: Option<Mark>,
+    tail: Option<SyncPoint>,
 ) -> Result {
-    if driver.scheduler().queue(context)?.backlog < BACKLOG {
+    if driver.scheduler().queue(context)?.backlog < BACKLOG_LIMIT {
         return Ok(());
     }
     let needed = tail.map(|tail| tail.clock.clone()).unwrap_or_default();
-    drive(driver, context, &needed, |queue| {
+    run_until(driver, context, &needed, |queue| {
         let stuck = queue.ready.is_empty() && !queue.is_busy();
-        queue.backlog <= BACKLOG / 2 || (stuck && queue.backlog < MAX_BACKLOG)
+        queue.backlog <= BACKLOG_LIMIT / 2 || (stuck && queue.backlog < STALLED_BACKLOG_LIMIT)
     })
 }
 
 /// Lets the work that was queued before a running task go first, unless that takes long or fails.
-pub(crate) fn let_earlier_work_run(driver: &mut Locked<impl Executor>, task: &Mark) {
-    let deadline = Instant::now() + INQUEST;
+pub(crate) fn let_earlier_work_run(driver: &mut Locked<impl Executor>, task: &SyncPoint) {
+    let deadline = Instant::now() + MAX_WAIT_FOR_EARLIER_WORK;
     while driver.is_healthy(task.context)
         && let Ok(queue) = driver.scheduler().queue(task.context)
         && queue.unfinished.first().is_some_and(|&id| id < task.task)
@@ -117,32 +122,32 @@ pub(crate) fn let_earlier_work_run(driver: &mut Locked<impl Executor>, task: &Ma
     {
         queue.held_since = None;
         queue.running.take_if(|(id, _)| *id == task.task);
-        queue.workers.ensure_spare(task.context);
+        queue.workers.ensure_idle(task.context);
         queue.workers.wake();
-        PROGRESS.wait_until(driver, deadline);
+        TASK_FINISHED.wait_until(driver, deadline);
     }
 }
 
 /// Waits until no running task holds a region that has been withdrawn.
 pub(crate) fn wait_until_unused(driver: &mut Locked<impl Executor>, region: Arc<Region>) {
     while Arc::strong_count(&region) > 1 && driver.scheduler().running().next().is_some() {
-        PROGRESS.wait_for(driver, POLL);
+        TASK_FINISHED.wait_for(driver, POLL_INTERVAL);
     }
 }
 
-/// Runs a context's tasks until `done`. `needed` includes those that `done` depends on.
-fn drive(
+/// Runs a context's tasks until `done` holds. `needed` includes the tasks that `done` depends on.
+fn run_until(
     driver: &mut Locked<impl Executor>,
     context: Context,
-    needed: &Clock,
-    done: impl Fn(&Queue) -> bool,
+    needed: &TaskClock,
+    done: impl Fn(&ContextQueue) -> bool,
 ) -> Result {
     let queue = driver.scheduler().queues.get(&context);
     if queue.is_none_or(&done) {
         return Ok(());
     }
     check_not_in_host_function()?;
-    let thread = Thread::current();
+    let thread = ThreadId::current();
     driver.scheduler().waiters.insert(thread, needed.clone());
     loop {
         let Scheduler { queues, tasks, .. } = driver.scheduler();
@@ -150,15 +155,15 @@ fn drive(
             driver.scheduler().waiters.remove(&thread);
             return Ok(());
         };
-        let Some(id) = queue.draw() else {
-            let stall = queue.pace.stall;
-            PROGRESS.wait_for(driver, stall);
+        let Some(id) = queue.pick_next() else {
+            let stall = queue.delays.stall;
+            TASK_FINISHED.wait_for(driver, stall);
             continue;
         };
         let task = &tasks[&id];
         let for_worker = match task.work {
             Some(Work::Host(_)) => true,
-            Some(Work::Kernel(_)) => !needed.includes(task.mark.epoch),
+            Some(Work::Kernel(_)) => !needed.includes(task.sync_point.epoch),
             _ => false,
         };
         if !(for_worker && queue.workers.hand_over(context, id)) {
@@ -172,26 +177,27 @@ fn run<E: Executor>(driver: &mut Locked<E>, id: TaskId) {
         return;
     };
     let work = task.work.take();
-    let mark = Arc::clone(&task.mark);
+    let sync_point = Arc::clone(&task.sync_point);
     if let Some(work) = work {
-        let perform = || E::execute(driver, &mark, &work);
-        let outcome = catch_unwind(AssertUnwindSafe(perform)).unwrap_or(Err(Status::UNKNOWN));
+        let execute = || E::execute(driver, &sync_point, &work);
+        let outcome = catch_unwind(AssertUnwindSafe(execute)).unwrap_or(Err(Status::UNKNOWN));
         if let Err(status) = outcome {
-            driver.fail(mark.context, status);
+            driver.fail(sync_point.context, status);
         }
     }
     driver.scheduler().finish(id);
-    PROGRESS.notify_all();
+    TASK_FINISHED.notify_all();
 }
 
 impl Scheduler {
-    /// Whether the host, or work that is no kernel, may yet write what `kernel` is waiting for.
-    pub(crate) fn may_release(&self, kernel: &Mark) -> bool {
+    /// Whether the host, or a task that is not a kernel, may still write the memory that `kernel`
+    /// is spinning on. If neither can, the spin is a deadlock.
+    pub(crate) fn may_release(&self, kernel: &SyncPoint) -> bool {
         let is_awaited = self
             .waiters
             .values()
             .any(|needed| needed.includes(kernel.epoch));
-        let may_write = |task: &Task| task.mark.context == kernel.context && !task.is_kernel;
+        let may_write = |task: &Task| task.sync_point.context == kernel.context && !task.is_kernel;
         !is_awaited || self.running().any(may_write)
     }
 
@@ -202,56 +208,58 @@ impl Scheduler {
     }
 }
 
-/// A worker's life.
-pub(super) fn worker_main<E: Executor>(context: Context, alarm: &Arc<Condvar>) {
+/// The loop that each worker thread runs.
+pub(super) fn worker_main<E: Executor>(context: Context, wakeup: &Arc<Condvar>) {
     IS_WORKER.set(true);
     let mut driver = E::lock_for_worker();
     let mut last_needed = Instant::now();
-    while let Some(queue) = own_queue(driver.scheduler(), context, alarm) {
+    while let Some(queue) = own_queue(driver.scheduler(), context, wakeup) {
         if let Some(task) = queue
             .workers
             .handed_over
             .pop()
-            .or_else(|| draw_unattended(queue))
+            .or_else(|| pick_unattended(queue))
         {
-            queue.workers.spare -= 1;
+            queue.workers.idle -= 1;
             if queue.unfinished.len() > 1 {
-                queue.workers.ensure_spare(context);
+                queue.workers.ensure_idle(context);
             }
             run(&mut driver, task);
-            if let Some(queue) = own_queue(driver.scheduler(), context, alarm) {
-                queue.workers.spare += 1;
+            if let Some(queue) = own_queue(driver.scheduler(), context, wakeup) {
+                queue.workers.idle += 1;
             }
             last_needed = Instant::now();
-        } else if last_needed.elapsed() > LINGER
-            && (queue.unfinished.is_empty() || queue.workers.spare > 1)
+        } else if last_needed.elapsed() > WORKER_IDLE_TIMEOUT
+            && (queue.unfinished.is_empty() || queue.workers.idle > 1)
         {
-            queue.workers.spare -= 1;
+            queue.workers.idle -= 1;
             return;
         } else {
-            alarm.wait_for(&mut driver, POLL);
+            wakeup.wait_for(&mut driver, POLL_INTERVAL);
         }
     }
 }
 
-/// A primary context can be closed and reopened under one handle; its alarm tells the two apart.
+/// A worker's queue, or `None` if its context has been closed. A primary context can be reopened
+/// under the same handle, so the queue is identified by its condition variable.
 fn own_queue<'a>(
     scheduler: &'a mut Scheduler,
     context: Context,
-    alarm: &Arc<Condvar>,
-) -> Option<&'a mut Queue> {
+    wakeup: &Arc<Condvar>,
+) -> Option<&'a mut ContextQueue> {
     let queue = scheduler.queue(context).ok()?;
-    Arc::ptr_eq(&queue.workers.alarm, alarm).then_some(queue)
+    Arc::ptr_eq(&queue.workers.wakeup, wakeup).then_some(queue)
 }
 
-fn draw_unattended(queue: &mut Queue) -> Option<TaskId> {
+/// Picks a task that no thread is waiting for, once the grace period is over.
+fn pick_unattended(queue: &mut ContextQueue) -> Option<TaskId> {
     if queue
         .held_since
-        .is_some_and(|since| since.elapsed() < queue.pace.grace)
+        .is_some_and(|since| since.elapsed() < queue.delays.grace)
     {
         return None;
     }
-    let task = queue.draw()?;
+    let task = queue.pick_next()?;
     queue.held_since = None;
     Some(task)
 }

@@ -17,11 +17,11 @@ type WorkerMain = fn(Context, &Arc<Condvar>);
 pub(super) struct Workers {
     threads: Vec<JoinHandle<()>>,
     /// How many are not running a task.
-    pub(super) spare: usize,
+    pub(super) idle: usize,
     /// Tasks that a waiting thread has picked, and left for a worker to run.
     pub(super) handed_over: Vec<TaskId>,
     /// Wakes the threads that have nothing to run.
-    pub(super) alarm: Arc<Condvar>,
+    pub(super) wakeup: Arc<Condvar>,
     main: WorkerMain,
 }
 
@@ -29,45 +29,46 @@ impl Workers {
     pub(super) fn new(main: WorkerMain) -> Self {
         Self {
             threads: Vec::new(),
-            spare: 0,
+            idle: 0,
             handed_over: Vec::new(),
-            alarm: Arc::default(),
+            wakeup: Arc::default(),
             main,
         }
     }
 
-    /// Sees that a thread is free to notice held work and stalls, if the system allows one.
-    pub(super) fn ensure_spare(&mut self, context: Context) -> bool {
-        if self.spare > self.handed_over.len() {
+    /// Starts a thread if none is idle, so that one can notice when a grace period ends or a task
+    /// stalls. Returns whether there is now an idle thread.
+    pub(super) fn ensure_idle(&mut self, context: Context) -> bool {
+        if self.idle > self.handed_over.len() {
             return true;
         }
         self.threads.retain(|thread| !thread.is_finished());
         if self.threads.len() >= MAX_WORKERS {
             return false;
         }
-        let alarm = Arc::clone(&self.alarm);
+        let wakeup = Arc::clone(&self.wakeup);
         let main = self.main;
         let builder = std::thread::Builder::new().name("anywarp-stream".into());
-        let Ok(thread) = builder.spawn(move || main(context, &alarm)) else {
+        let Ok(thread) = builder.spawn(move || main(context, &wakeup)) else {
             return false;
         };
         self.threads.push(thread);
-        self.spare += 1;
+        self.idle += 1;
         true
     }
 
     pub(super) fn wake(&self) {
-        self.alarm.notify_one();
+        self.wakeup.notify_one();
     }
 
-    pub(super) fn dismiss(self) -> Vec<JoinHandle<()>> {
-        self.alarm.notify_all();
+    pub(super) fn shut_down(self) -> Vec<JoinHandle<()>> {
+        self.wakeup.notify_all();
         self.threads
     }
 
     /// Leaves a task for a worker to run, and returns whether one is free to.
     pub(super) fn hand_over(&mut self, context: Context, task: TaskId) -> bool {
-        let accepted = self.ensure_spare(context);
+        let accepted = self.ensure_idle(context);
         if accepted {
             self.handed_over.push(task);
             self.wake();

@@ -9,7 +9,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anywarp_vm::Region;
-pub(crate) use resolve::{Claim, SideRequest, check_reach, check_side, pin_side, use_after_free};
+pub(crate) use resolve::{
+    ClaimedAddress, SideRequest, check_reach, check_side, pin_side, use_after_free,
+};
 use smallvec::SmallVec;
 
 use crate::abi::{address_of, pointer};
@@ -20,14 +22,14 @@ const DISCARD_FROM: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Transfer {
-    pub(crate) dst: Side,
-    pub(crate) src: Source,
-    pub(crate) extent: Extent,
+    pub(crate) dst: TransferSide,
+    pub(crate) src: TransferSource,
+    pub(crate) extent: TransferExtent,
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
-    Memory(Side),
+pub(crate) enum TransferSource {
+    Memory(TransferSide),
     /// The rows of pageable memory as they were at the call, packed.
     Staged(Arc<Vec<u8>>),
     /// The low `size` bytes of `value`, repeated.
@@ -39,7 +41,7 @@ pub(crate) enum Source {
 
 /// A box of bytes. No dimension of a transfer's is zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Extent {
+pub(crate) struct TransferExtent {
     pub(crate) width: usize,
     pub(crate) height: usize,
     pub(crate) depth: usize,
@@ -47,15 +49,15 @@ pub(crate) struct Extent {
 
 /// Where a box lies in memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Side {
+pub(crate) struct TransferSide {
     pub(crate) address: u64,
     pub(crate) pitch: usize,
     pub(crate) layer_pitch: usize,
-    pub(crate) space: Space,
+    pub(crate) space: MemorySpace,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Space {
+pub(crate) enum MemorySpace {
     Device,
     /// The host's, and known to the driver.
     Pinned,
@@ -67,7 +69,7 @@ pub(crate) enum Space {
 /// The regions under one side, in order. Only adjacent mappings make more than one.
 pub(crate) type Regions = SmallVec<[Arc<Region>; 1]>;
 
-impl Extent {
+impl TransferExtent {
     pub(crate) fn linear(bytes: usize) -> Self {
         Self {
             width: bytes,
@@ -85,9 +87,9 @@ impl Extent {
     }
 }
 
-impl Side {
+impl TransferSide {
     /// From its first byte to its last, or `None` if that overflows.
-    fn span(self, extent: Extent) -> Option<Range<u64>> {
+    fn span(self, extent: TransferExtent) -> Option<Range<u64>> {
         let layers = self.layer_pitch.checked_mul(extent.depth - 1)?;
         let rows = self.pitch.checked_mul(extent.height - 1)?;
         let len = layers.checked_add(rows)?.checked_add(extent.width)?;
@@ -96,7 +98,7 @@ impl Side {
     }
 
     /// The addresses that it has inside a region, sorted and merged.
-    pub(crate) fn ranges_in(self, region: &Region, extent: Extent) -> Vec<Range<u64>> {
+    pub(crate) fn ranges_in(self, region: &Region, extent: TransferExtent) -> Vec<Range<u64>> {
         let first = region.address();
         let end = region.address() + region.len() as u64;
         let clipped = self
@@ -113,7 +115,7 @@ impl Side {
     }
 
     /// The addresses of each row, in rising order.
-    pub(crate) fn rows(self, extent: Extent) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn rows(self, extent: TransferExtent) -> impl Iterator<Item = Range<u64>> {
         let layers = (0..extent.depth).map(move |layer| layer * self.layer_pitch);
         layers
             .flat_map(move |layer| (0..extent.height).map(move |row| layer + row * self.pitch))
@@ -123,9 +125,9 @@ impl Side {
 }
 
 impl Transfer {
-    pub(crate) fn source_side(&self) -> Option<Side> {
+    pub(crate) fn source_side(&self) -> Option<TransferSide> {
         match self.src {
-            Source::Memory(side) => Some(side),
+            TransferSource::Memory(side) => Some(side),
             _ => None,
         }
     }
@@ -134,7 +136,7 @@ impl Transfer {
     /// and neither side can move to or from the device.
     pub(crate) fn can_become(&self, new: &Self) -> bool {
         let is_line = |it: &Self| it.extent.bytes() == it.extent.width;
-        let on_device = |side: Side| side.space == Space::Device;
+        let on_device = |side: TransferSide| side.space == MemorySpace::Device;
         let places = |it: &Self| it.source_side().map(|src| [src, it.dst].map(on_device));
         (self.extent == new.extent || (is_line(self) && is_line(new)))
             && places(self) == places(new)
@@ -155,7 +157,7 @@ impl Transfer {
             let row = unsafe { std::slice::from_raw_parts(pointer(row.start), self.extent.width) };
             staged.extend_from_slice(row);
         }
-        self.src = Source::Staged(Arc::new(staged));
+        self.src = TransferSource::Staged(Arc::new(staged));
     }
 
     /// Notes which bytes of the destination now count as written, given the regions of each side.
@@ -173,16 +175,17 @@ impl Transfer {
         }
     }
 
-    /// The same transfer, between the addresses at which the regions of each side store their bytes.
+    /// The same transfer, between the addresses at which the regions of each side store their
+    /// bytes.
     pub(crate) fn in_storage(&self, written: &Regions, read: &Regions) -> Self {
-        let relocate = |side: &mut Side, regions: &Regions| {
+        let relocate = |side: &mut TransferSide, regions: &Regions| {
             if let Some(first) = regions.first() {
                 side.address = address_of(first.as_ptr().cast()) + (side.address - first.address());
             }
         };
         let mut stored = self.clone();
         relocate(&mut stored.dst, written);
-        if let Source::Memory(src) = &mut stored.src {
+        if let TransferSource::Memory(src) = &mut stored.src {
             relocate(src, read);
         }
         stored
@@ -201,25 +204,25 @@ impl Transfer {
             .rows(self.extent)
             .map(|row| pointer::<u8>(row.start));
         match &self.src {
-            Source::Memory(src) => {
+            TransferSource::Memory(src) => {
                 for (dst, src) in rows.zip(src.rows(self.extent)) {
                     // SAFETY: the caller vouches for both rows, and `copy_from` lets them overlap.
                     unsafe { dst.copy_from(pointer(src.start), width) };
                 }
             }
-            Source::Staged(bytes) => {
+            TransferSource::Staged(bytes) => {
                 for (dst, src) in rows.zip(bytes.chunks_exact(width)) {
                     // SAFETY: the caller vouches for the row, and the staged bytes are ours.
                     unsafe { dst.copy_from_nonoverlapping(src.as_ptr(), width) };
                 }
             }
-            Source::Pattern { value: 0, .. } if is_private && width >= DISCARD_FROM => {
+            TransferSource::Pattern { value: 0, .. } if is_private && width >= DISCARD_FROM => {
                 // SAFETY: the caller vouches for each row.
                 self.dst
                     .rows(self.extent)
                     .for_each(|row| unsafe { clear(row) });
             }
-            &Source::Pattern { value, size } => {
+            &TransferSource::Pattern { value, size } => {
                 // SAFETY: the caller vouches for each row.
                 rows.for_each(|row| unsafe { fill(row, width, &value.to_le_bytes()[..size]) });
             }

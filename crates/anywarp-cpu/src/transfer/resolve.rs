@@ -3,22 +3,22 @@
 use anywarp_sys::{AccessFlags, Context, Device, Status};
 use anywarp_vm::{CheckLevel, RegionKind, Report, ReportKind};
 
-use super::{Extent, Regions, Side, Space, Transfer};
+use super::{MemorySpace, Regions, Transfer, TransferExtent, TransferSide};
 use crate::context::Contexts;
 use crate::host_memory::{Vacancy, vacancy};
-use crate::memory::{Allocation, Allocations, Life, Pools};
+use crate::memory::{Allocation, Allocations, Liveness, Pools};
 use crate::{Result, valid};
 
 /// What the caller says that an address is.
 #[derive(Clone, Copy)]
-pub(crate) enum Claim {
+pub(crate) enum ClaimedAddress {
     /// Memory that the driver knows.
     Device(u64),
     /// That, or else the caller's own.
     Any(u64),
 }
 
-impl Claim {
+impl ClaimedAddress {
     pub(crate) fn address(self) -> u64 {
         let (Self::Device(address) | Self::Any(address)) = self;
         address
@@ -28,14 +28,14 @@ impl Claim {
 /// One side of a transfer as the caller describes it, before it is checked.
 #[derive(Clone, Copy)]
 pub(crate) struct SideRequest {
-    pub(crate) claim: Claim,
+    pub(crate) claim: ClaimedAddress,
     pub(crate) pitch: usize,
     pub(crate) layer_pitch: usize,
 }
 
 impl SideRequest {
     /// A side of a transfer that has a single row.
-    pub(crate) fn linear(claim: Claim) -> Self {
+    pub(crate) fn linear(claim: ClaimedAddress) -> Self {
         Self {
             claim,
             pitch: 0,
@@ -50,20 +50,20 @@ pub(crate) fn check_side(
     contexts: &mut Contexts,
     context: Context,
     request: SideRequest,
-    extent: Extent,
+    extent: TransferExtent,
     needed: AccessFlags,
-) -> Result<Side> {
+) -> Result<TransferSide> {
     let SideRequest {
         claim,
         pitch,
         layer_pitch,
     } = request;
     let address = allocations.without_alias(claim.address());
-    let side = Side {
+    let side = TransferSide {
         address,
         pitch,
         layer_pitch,
-        space: Space::Pageable,
+        space: MemorySpace::Pageable,
     };
     valid(address != 0 && (extent.height == 1 || pitch >= extent.width))?;
     let span = side.span(extent).ok_or(Status::INVALID_VALUE)?;
@@ -72,15 +72,15 @@ pub(crate) fn check_side(
     if let Some(covering) = allocations.covering(span) {
         valid(covering.iter().all(|found| found.access().0 >= needed.0))?;
         let space = match covering[0].region.kind() {
-            RegionKind::Pinned => Space::Pinned,
-            RegionKind::Managed => Space::Managed,
-            _ => Space::Device,
+            RegionKind::Pinned => MemorySpace::Pinned,
+            RegionKind::Managed => MemorySpace::Managed,
+            _ => MemorySpace::Device,
         };
-        return Ok(Side { space, ..side });
+        return Ok(TransferSide { space, ..side });
     }
     valid(allocations.holding(address).is_none())?;
     match (vacancy(address), claim) {
-        (Vacancy::Foreign, Claim::Any(_)) => return Ok(side),
+        (Vacancy::Foreign, ClaimedAddress::Any(_)) => return Ok(side),
         (Vacancy::Freed(_), _) => {
             let context = contexts.get_mut(context)?;
             if context.settings.check != CheckLevel::Off {
@@ -100,9 +100,9 @@ pub(crate) fn check_reach(
     device: Device,
     transfer: &Transfer,
 ) -> Result {
-    let under = |side: Side| {
+    let under = |side: TransferSide| {
         let span = side.span(transfer.extent)?;
-        (side.space == Space::Device).then(|| allocations.covering(span))?
+        (side.space == MemorySpace::Device).then(|| allocations.covering(span))?
     };
     let (Some(src), Some(dst)) = (transfer.source_side().and_then(under), under(transfer.dst))
     else {
@@ -115,11 +115,16 @@ pub(crate) fn check_reach(
 
 /// The regions under one side of a transfer that is about to run, which keep its memory alive.
 /// `None` if it has been freed.
-pub(crate) fn pin_side(allocations: &Allocations, side: Side, extent: Extent) -> Option<Regions> {
-    if side.space == Space::Pageable {
+pub(crate) fn pin_side(
+    allocations: &Allocations,
+    side: TransferSide,
+    extent: TransferExtent,
+) -> Option<Regions> {
+    if side.space == MemorySpace::Pageable {
         return Some(Regions::new());
     }
-    let pin = |found: &Allocation| (found.life != Life::Dormant).then(|| found.region.clone());
+    let pin =
+        |found: &Allocation| (found.liveness != Liveness::Dormant).then(|| found.region.clone());
     allocations
         .covering(side.span(extent)?)?
         .into_iter()
