@@ -3,22 +3,15 @@
 use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
 
+use anywarp_ptx_syntax::{Header, Target, trim_padding};
 use anywarp_sys::Status;
+pub(crate) use anywarp_sys::fatbin::is_fat_binary;
+use anywarp_sys::fatbin::{self, FatbinHeader, FatbinWrapper, Payload, PtxEntry};
 use anywarp_vm::ParseErrorKind;
 
 use crate::Arch;
 
-const FATBIN_MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
-/// Starts the structure by which nvcc's host code refers to a fat binary.
-const WRAPPER_MAGIC: [u8; 4] = 0x4662_43B1_u32.to_le_bytes();
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
-const FATBIN_HEADER: usize = 16;
-const PTX_ENTRY: u64 = 1;
-const LZ4: u64 = 0x2000;
-const ZSTD: u64 = 0x8000;
-/// The `a` and `f` of targets such as `sm_90a`.
-const ARCH_SPECIFIC: u64 = 0x10_0000;
-const FAMILY_SPECIFIC: u64 = 0x20_0000;
 /// No image, compressed or not, is taken past this size.
 pub(crate) const MAX_IMAGE: usize = 1 << 30;
 
@@ -65,17 +58,17 @@ pub(crate) unsafe fn delimit<'a>(image: *const c_void) -> crate::Result<&'a [u8]
     let starts_with = |magic: [u8; 4]| (0..4).all(|i| unsafe { *start.add(i) } == magic[i]);
     // SAFETY: the magic number says which layout the caller vouches for.
     unsafe {
-        if starts_with(WRAPPER_MAGIC) {
-            delimit(start.add(8).cast::<*const c_void>().read_unaligned())
-        } else if starts_with(FATBIN_MAGIC) {
-            let header = usize::from(start.add(6).cast::<u16>().read_unaligned());
-            let entries = start.add(8).cast::<u64>().read_unaligned();
-            let len = if entries > MAX_IMAGE as u64 {
-                0
-            } else {
-                header + entries as usize
-            };
-            Ok(std::slice::from_raw_parts(start, len.max(FATBIN_HEADER)))
+        if starts_with(FatbinWrapper::MAGIC.to_le_bytes()) {
+            let wrapper = start.cast::<FatbinWrapper>();
+            delimit((&raw const (*wrapper).image).read_unaligned())
+        } else if starts_with(FatbinHeader::MAGIC.to_le_bytes()) {
+            let claimed = start.cast::<FatbinHeader>().read_unaligned().total_bytes();
+            // Given only its header, a fat binary of absurd size is refused as damaged.
+            let len = if claimed > MAX_IMAGE { 0 } else { claimed };
+            Ok(std::slice::from_raw_parts(
+                start,
+                len.max(size_of::<FatbinHeader>()),
+            ))
         } else if starts_with(ELF_MAGIC) {
             Ok(&ELF_MAGIC)
         } else {
@@ -101,117 +94,72 @@ pub(crate) fn compile(image: &[u8], arch: Arch) -> Result<anywarp_vm::Module, Re
     Ok(module)
 }
 
+/// The PTX of one input of a link. Its target is checked now, because the linked module states
+/// only the newest of its inputs' targets.
+pub(crate) fn link_input(image: &[u8], arch: Arch) -> Result<String, Refusal> {
+    let ptx = ptx_of(image, arch)?;
+    let ptx = trim_padding(&String::from_utf8_lossy(&ptx)).to_owned();
+    if let Ok(header) = Header::parse(&ptx) {
+        require_runnable(header.target, arch)?;
+    }
+    Ok(ptx)
+}
+
 pub(crate) fn check_target(module: &anywarp_vm::Module, arch: Arch) -> Result<(), Refusal> {
-    let target = module.target();
-    if target.sm == arch.sm() || (target.sm < arch.sm() && !target.specific) {
+    require_runnable(module.target(), arch)
+}
+
+fn require_runnable(target: Target, arch: Arch) -> Result<(), Refusal> {
+    if target.runs_on(arch.sm()) {
         return Ok(());
     }
-    let sm = target.sm;
-    let suffix = if target.specific { "a" } else { "" };
-    let log = format!(
-        "the module's .target is sm_{sm}{suffix}, but the device is {arch} (ANYWARP_CPU_ARCH)"
-    );
+    let log =
+        format!("the module's .target is {target}, but the device is {arch} (ANYWARP_CPU_ARCH)");
     Err(Refusal::new(Status::INVALID_PTX, log))
 }
 
 /// The image's PTX: in a fat binary, that for the newest target that the device can run.
-pub(crate) fn ptx_of(image: &[u8], arch: Arch) -> Result<Cow<'_, [u8]>, Refusal> {
+fn ptx_of(image: &[u8], arch: Arch) -> Result<Cow<'_, [u8]>, Refusal> {
     if image.starts_with(&ELF_MAGIC) {
         return Err(Refusal::no_ptx(arch));
     }
     if !is_fat_binary(image) {
         return Ok(Cow::Borrowed(until_nul(image)));
     }
-    let entries = entries(image).ok_or_else(Refusal::damaged)?;
-    let usable = entries.iter().filter(|entry| entry.runs_on(arch));
-    let best = usable
-        .max_by_key(|entry| entry.sm)
+    let entries = fatbin::ptx_entries(image).ok_or_else(Refusal::damaged)?;
+    let best = entries
+        .iter()
+        .filter(|entry| entry.target().runs_on(arch.sm()))
+        .max_by_key(|entry| entry.target())
         .ok_or_else(|| Refusal::no_ptx(arch))?;
-    let mut text = best.unpack().ok_or_else(Refusal::damaged)?;
+    let mut text = decompress(best).ok_or_else(Refusal::damaged)?;
     text.truncate(until_nul(&text).len());
     Ok(Cow::Owned(text))
-}
-
-pub(crate) fn is_fat_binary(image: &[u8]) -> bool {
-    image.starts_with(&FATBIN_MAGIC)
 }
 
 fn until_nul(bytes: &[u8]) -> &[u8] {
     CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)
 }
 
-struct Entry<'a> {
-    kind: u64,
-    sm: u64,
-    flags: u64,
-    packed_len: usize,
-    plain_len: usize,
-    payload: &'a [u8],
-}
-
-fn entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
-    let mut rest = fatbin.get(field(fatbin, 6, 2)? as usize..)?;
-    rest = rest.get(..usize::try_from(field(fatbin, 8, 8)?).ok()?)?;
-    let mut entries = Vec::new();
-    while !rest.is_empty() {
-        let (header, body) = rest.split_at_checked(field(rest, 4, 4)? as usize)?;
-        let (payload, after) = body.split_at_checked(field(header, 8, 8)?.try_into().ok()?)?;
-        entries.push(Entry {
-            kind: field(header, 0, 2)?,
-            packed_len: field(header, 16, 4)? as usize,
-            sm: field(header, 28, 4)?,
-            flags: field(header, 40, 8)?,
-            plain_len: field(header, 56, 8)?.try_into().ok()?,
-            payload,
-        });
-        rest = after;
-    }
-    Some(entries)
-}
-
-impl Entry<'_> {
-    fn runs_on(&self, arch: Arch) -> bool {
-        let sm = arch.sm().into();
-        let is_portable = self.flags & (ARCH_SPECIFIC | FAMILY_SPECIFIC) == 0;
-        self.kind == PTX_ENTRY && (self.sm == sm || (self.sm < sm && is_portable))
-    }
-
-    fn unpack(&self) -> Option<Vec<u8>> {
-        if self.flags & (LZ4 | ZSTD) == 0 {
-            return Some(self.payload.to_vec());
+fn decompress(entry: &PtxEntry) -> Option<Vec<u8>> {
+    match entry.payload()? {
+        Payload::Plain(text) => Some(text.to_vec()),
+        _ if entry.uncompressed_bytes() > MAX_IMAGE as u64 => None,
+        #[cfg(feature = "compressed")]
+        Payload::Lz4(block) => {
+            lz4_flex::block::decompress(block, entry.uncompressed_bytes() as usize).ok()
         }
-        let packed = self
-            .payload
-            .get(..self.packed_len)
-            .filter(|_| self.plain_len <= MAX_IMAGE)?;
-        self.decompress(packed)
-    }
+        #[cfg(feature = "compressed")]
+        Payload::Zstd(frame) => {
+            use std::io::Read;
 
-    #[cfg(not(feature = "compressed"))]
-    fn decompress(&self, _: &[u8]) -> Option<Vec<u8>> {
-        None
-    }
-
-    #[cfg(feature = "compressed")]
-    fn decompress(&self, packed: &[u8]) -> Option<Vec<u8>> {
-        use std::io::Read;
-
-        if self.flags & LZ4 != 0 {
-            return lz4_flex::block::decompress(packed, self.plain_len).ok();
+            let decoder = ruzstd::decoding::StreamingDecoder::new(frame).ok()?;
+            let mut text = Vec::new();
+            let mut limited = decoder.take(entry.uncompressed_bytes());
+            limited.read_to_end(&mut text).ok()?;
+            Some(text)
         }
-        let decoder = ruzstd::decoding::StreamingDecoder::new(packed).ok()?;
-        let mut text = Vec::new();
-        decoder
-            .take(self.plain_len as u64)
-            .read_to_end(&mut text)
-            .ok()?;
-        Some(text)
+        #[cfg(not(feature = "compressed"))]
+        Payload::Lz4(_) | Payload::Zstd(_) => None,
     }
-}
-
-/// A little-endian integer of `size` bytes.
-fn field(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
-    let mut value = [0; 8];
-    value[..size].copy_from_slice(bytes.get(offset..offset + size)?);
-    Some(u64::from_le_bytes(value))
 }

@@ -1,59 +1,37 @@
-//! Tells `anywarp exec` of findings, which a program may well ignore.
-//!
-//! `exec` names a file in the environment. Every process under it appends a line of JSON for each
-//! finding, in one write, so that lines from several processes do not mix.
+//! Passes the driver's findings to the [journal](anywarp_sys::journal) of `anywarp exec`.
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::{env, process};
-
+use anywarp_sys::journal::Finding;
 use anywarp_vm::Report;
-use write_json::Object;
 
-/// Records a finding. What it lacks is left out.
+/// Records what the checker found.
 pub(crate) fn finding(report: &Report) {
-    append(&report.kind.to_string(), &report.message, |entry| {
-        if let Some(kernel) = &report.kernel {
-            entry.string("kernel", kernel);
-        }
-        for (key, index) in [("block", report.block), ("thread", report.thread)] {
-            if let Some([x, y, z]) = index.map(|index| index.map(f64::from)) {
-                entry.array(key).number(x).number(y).number(z);
-            }
-        }
-        if let Some(location) = &report.location {
-            entry.number("ptx_line", location.ptx_line.into());
-            if let Some(source) = &location.source {
-                entry.string("file", &source.file);
-                entry.number("line", source.line.into());
-                entry.number("column", source.column.into());
-            }
-        }
-        let mut notes = entry.array("notes");
-        for note in &report.notes {
-            notes.string(note);
-        }
+    let location = report.location.as_ref();
+    let source = location.and_then(|location| location.source.as_ref());
+    record(Finding {
+        kind: &report.kind.to_string(),
+        message: &report.message,
+        kernel: report.kernel.as_deref(),
+        block: report.block,
+        thread: report.thread,
+        file: source.map(|source| &*source.file),
+        line: source.map(|source| source.line),
+        column: source.map(|source| source.column),
+        ptx_line: location.map(|location| location.ptx_line),
+        notes: &report.notes,
     });
 }
 
 /// Records that the program's kernels could not run at all, and so were not checked.
 pub(crate) fn unsupported(message: &str) {
-    append("unsupported", message, |_| {});
+    record(Finding {
+        kind: "unsupported",
+        message,
+        ..Finding::default()
+    });
 }
 
-fn append(kind: &str, message: &str, add_details: impl FnOnce(&mut Object)) {
-    let Some(path) = env::var_os("ANYWARP_JOURNAL") else {
-        return;
-    };
-    let mut entry = String::new();
-    add_details(
-        write_json::object(&mut entry)
-            .string("kind", kind)
-            .string("message", message)
-            .number("process", process::id().into()),
-    );
-    let file = OpenOptions::new().append(true).open(path);
-    if let Err(error) = file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes())) {
+fn record(finding: Finding) {
+    if let Err(error) = finding.record() {
         crate::tell(format_args!(
             "anywarp: cannot pass this finding to `anywarp exec`: {error}"
         ));

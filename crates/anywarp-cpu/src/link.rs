@@ -6,45 +6,56 @@
 
 use std::fmt::Write;
 
+use anywarp_ptx_syntax::{Header, Lexer, TokenKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// One module that holds all of `modules`.
-pub(crate) fn link(modules: &[String]) -> String {
-    if let [only] = modules {
+/// One module that holds all of `texts`.
+pub(crate) fn link(texts: &[String]) -> String {
+    if let [only] = texts {
         return only.clone();
     }
-    let modules: Vec<_> = modules.iter().map(|text| items(text)).collect();
-    let all = || modules.iter().flatten();
-    let mut linked = String::new();
-    for directive in [".version", ".target", ".address_size"] {
-        let stated = all().filter(|item| item.directive == directive);
-        let newest = stated.max_by_key(|item| item.rank());
-        linked.extend(newest.map(|item| format!("{}\n", item.text.trim())));
+    let mut headers = Vec::new();
+    let mut modules = Vec::new();
+    for text in texts {
+        let mut lexer = Lexer::new(text);
+        let Ok(header) = Header::read(&mut lexer) else {
+            // The vm will say what is wrong with it.
+            return text.clone();
+        };
+        headers.push(header);
+        modules.push(items(text, lexer));
     }
+    let newest = headers.into_iter().reduce(|a, b| Header {
+        version: a.version.max(b.version),
+        target: a.target.max(b.target),
+    });
+    let mut linked = newest.map_or_else(String::new, |header| header.to_string());
 
-    let mut users = FxHashMap::<_, FxHashSet<usize>>::default();
+    let mut modules_with_name = FxHashMap::<_, FxHashSet<usize>>::default();
     for (index, items) in modules.iter().enumerate() {
         for name in items.iter().filter_map(|item| item.name) {
-            users.entry(name).or_default().insert(index);
+            modules_with_name.entry(name).or_default().insert(index);
         }
     }
-    let is_strong = |item: &&Item| item.is_definition && item.directive == ".visible";
-    let mut defined: FxHashSet<_> = all().filter(is_strong).map(|item| item.name).collect();
+    let strong = modules.iter().flatten().filter(|item| item.is_strong());
+    let mut defined: FxHashSet<_> = strong.map(|item| item.name).collect();
 
-    let mut files_before = 0;
+    let mut last_file = 0;
     for (index, items) in modules.iter().enumerate() {
         let private = items.iter().filter(|item| item.is_private());
         let private = private.filter_map(|item| item.name);
         let rewrite = Rewrite {
-            clashes: private.filter(|name| users[name].len() > 1).collect(),
+            clashes: private
+                .filter(|name| modules_with_name[name].len() > 1)
+                .collect(),
             index,
-            files_before,
+            files_before: last_file,
         };
         for item in items {
             match item.directive {
-                ".version" | ".target" | ".address_size" | ".section" => continue,
+                ".section" => continue,
                 ".weak" | ".common" if item.is_definition && !defined.insert(item.name) => continue,
-                ".file" => files_before = files_before.max(rewrite.files_before + item.rank().0),
+                ".file" => last_file = last_file.max(rewrite.files_before + item.file_number()),
                 _ => {}
             }
             rewrite.append(item.text, &mut linked);
@@ -54,9 +65,10 @@ pub(crate) fn link(modules: &[String]) -> String {
     linked
 }
 
-/// A directive, variable or function at the top level, with any comments before it.
+/// A directive, variable or function at the top level.
 #[derive(Default)]
 struct Item<'a> {
+    /// All of it, with the comments and white space that follow.
     text: &'a str,
     /// Its first token, which for a symbol is its linkage, if it has any.
     directive: &'a str,
@@ -70,48 +82,50 @@ impl Item<'_> {
         !matches!(self.directive, ".extern" | ".visible" | ".weak" | ".common")
     }
 
-    /// Orders the operands of directives: `8.7` after `8.0`, and `sm_90a` after `sm_90`.
-    fn rank(&self) -> (u64, u64, usize) {
-        let mut tokens = tokens(self.text).filter(|token| !is_blank(token));
-        let operand = tokens.nth(1).unwrap_or_default();
-        let digits = operand.split(|it: char| !it.is_ascii_digit());
-        let mut numbers = digits.filter_map(|it| it.parse::<u32>().ok());
-        let mut number = || numbers.next().map_or(0, u64::from);
-        (number(), number(), operand.len())
+    /// Whether it is a definition that overrides weak ones.
+    fn is_strong(&self) -> bool {
+        self.is_definition && self.directive == ".visible"
+    }
+
+    /// The 3 of `.file 3 "a.cu"`.
+    fn file_number(&self) -> u64 {
+        let operand = Lexer::new(self.text).nth(1);
+        let number = operand.and_then(|token| token.text.parse::<u32>().ok());
+        number.map_or(0, u64::from)
     }
 }
 
-fn items(mut text: &str) -> Vec<Item<'_>> {
+/// The items that remain in `lexer`, which is reading `text`.
+fn items<'a>(text: &'a str, mut lexer: Lexer<'a>) -> Vec<Item<'a>> {
     let mut items = Vec::new();
-    while !text.is_empty() {
-        let item = first_item(text);
-        text = &text[item.text.len()..];
+    while lexer.peek().kind != TokenKind::End {
+        let start = lexer.peek().offset;
+        let mut item = take_item(&mut lexer);
+        item.text = &text[start..lexer.peek().offset];
         items.push(item);
     }
     items
 }
 
-fn first_item(text: &str) -> Item<'_> {
-    let mut item = Item::default();
+/// Takes the tokens of one item, and works out all but its text.
+fn take_item<'a>(lexer: &mut Lexer<'a>) -> Item<'a> {
+    let mut item = Item {
+        directive: lexer.peek().text,
+        ..Item::default()
+    };
+    if matches!(item.directive, ".address_size" | ".file") {
+        // These have no terminator, and so last until the next directive.
+        lexer.advance();
+        while !matches!(lexer.peek().kind, TokenKind::Directive | TokenKind::End) {
+            lexer.advance();
+        }
+        return item;
+    }
     let mut depth = 0_usize;
     let mut is_function = false;
     let mut has_initialiser = false;
-    for token in tokens(text) {
-        item.text = &text[..item.text.len() + token.len()];
-        if item.directive.is_empty() && !is_blank(token) {
-            item.directive = token;
-        }
-        // These have no terminator, so compilers give each a line.
-        if matches!(
-            item.directive,
-            ".version" | ".target" | ".address_size" | ".file"
-        ) {
-            if token == "\n" {
-                break;
-            }
-            continue;
-        }
-        match token {
+    for token in lexer {
+        match token.text {
             "(" | "{" => depth += 1,
             "}" if depth == 1 && !has_initialiser => {
                 item.is_definition = true;
@@ -125,7 +139,9 @@ fn first_item(text: &str) -> Item<'_> {
                 item.is_definition = !is_function;
                 break;
             }
-            _ if is_name(token) && item.directive != ".alias" => _ = item.name.get_or_insert(token),
+            name if token.kind == TokenKind::Word && item.directive != ".alias" => {
+                item.name.get_or_insert(name);
+            }
             _ => {}
         }
     }
@@ -136,51 +152,30 @@ fn first_item(text: &str) -> Item<'_> {
 struct Rewrite<'a> {
     /// Its private names that another module also has.
     clashes: FxHashSet<&'a str>,
+    /// Its place among the modules, which makes those names unique.
     index: usize,
+    /// What is added to the number of each of its source files.
     files_before: u64,
 }
 
 impl Rewrite<'_> {
     fn append(&self, text: &str, linked: &mut String) {
+        let mut copied = 0;
         let mut previous = "";
-        for token in tokens(text) {
+        for token in Lexer::new(text) {
+            linked.push_str(&text[copied..token.offset]);
+            let word = token.text;
             let is_file = matches!(previous, ".file" | ".loc" | "inlined_at");
-            let _ = match is_file.then(|| token.parse::<u32>()) {
+            let _ = match is_file.then(|| word.parse::<u32>()) {
                 Some(Ok(file)) => write!(linked, "{}", self.files_before + u64::from(file)),
-                _ if self.clashes.contains(token) => write!(linked, "{token}$in{}", self.index),
-                _ => linked.write_str(token),
+                _ if self.clashes.contains(word) => write!(linked, "{word}$in{}", self.index),
+                _ => linked.write_str(word),
             };
-            if !is_blank(token) {
-                previous = token;
-            }
+            copied = token.span().end;
+            previous = word;
         }
+        linked.push_str(&text[copied..]);
     }
-}
-
-/// Cuts all of `text` into words, strings, comments and single characters.
-fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
-    let is_word = |it: char| it.is_ascii_alphanumeric() || matches!(it, '_' | '$' | '%' | '.');
-    std::iter::from_fn(move || {
-        let first = text.chars().next()?;
-        let len = match first {
-            '/' if text.starts_with("//") => text.find('\n'),
-            '/' if text.starts_with("/*") => text[2..].find("*/").map(|end| end + 4),
-            '"' => text[1..].find('"').map(|end| end + 2),
-            _ if is_word(first) => text.find(|it| !is_word(it)),
-            _ => Some(first.len_utf8()),
-        };
-        let token;
-        (token, text) = text.split_at(len.unwrap_or(text.len()));
-        Some(token)
-    })
-}
-
-fn is_blank(token: &str) -> bool {
-    token.starts_with(char::is_whitespace) || token.starts_with("//") || token.starts_with("/*")
-}
-
-fn is_name(token: &str) -> bool {
-    token.starts_with(|it: char| it.is_ascii_alphabetic() || matches!(it, '_' | '$' | '%'))
 }
 
 #[cfg(test)]
@@ -213,6 +208,14 @@ mod tests {
         ] {
             assert!(linked.contains(kept), "{kept} is not in {linked}");
         }
+    }
+
+    #[test]
+    fn layout_and_escaped_quotes_do_not_hide_a_symbol() {
+        let text = r#".version 8.0 .target sm_80 .file 1 "a\"{" .weak.func f() { ret; }"#;
+        let linked = link(&[text.to_owned(), text.to_owned()]);
+        anywarp_vm::Module::parse(linked.as_bytes()).unwrap();
+        assert_eq!(linked.matches("f()").count(), 1);
     }
 
     #[test]

@@ -5,30 +5,10 @@ use std::process;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
+use anywarp_sys::fatbin::FatbinWrapper;
 use anywarp_sys::{JitInput, Library, LinkState, Table};
 
 use crate::{Result, fetch, session};
-
-/// How a compiler's host code refers to a fat binary: `__fatBinC_Wrapper_t`.
-#[repr(C)]
-pub(crate) struct Wrapper {
-    magic: u32,
-    version: u32,
-    image: *const c_void,
-    /// In [`LINKED`], the fat binaries that `image` was linked from, and then null.
-    parts: *const *const FatHeader,
-}
-
-/// The version that `nvcc -dlink` writes. Its image has only machine code; its parts have the PTX.
-const LINKED: u32 = 2;
-
-#[repr(C)]
-struct FatHeader {
-    magic: u32,
-    version: u16,
-    header_bytes: u16,
-    body_bytes: u64,
-}
 
 pub(crate) struct Binary {
     /// The address of the fat binary. Programs read it through their handle, which points here.
@@ -43,12 +23,12 @@ impl Binary {
     /// # Safety
     ///
     /// The wrapper must be a compiler's, and all that it names must outlive the result.
-    pub(crate) unsafe fn new(wrapper: &Wrapper) -> Self {
+    pub(crate) unsafe fn new(wrapper: &FatbinWrapper) -> Self {
         let mut parts = Vec::new();
-        if wrapper.version == LINKED && !wrapper.parts.is_null() {
+        if wrapper.version == FatbinWrapper::LINKED && !wrapper.parts.is_null() {
             // SAFETY: the list ends in null, and each part starts with its header.
             while let Some(part) = unsafe { (*wrapper.parts.add(parts.len())).as_ref() } {
-                let bytes = usize::from(part.header_bytes) + part.body_bytes as usize;
+                let bytes = part.total_bytes();
                 parts.push((std::ptr::from_ref(part).expose_provenance(), bytes));
             }
         }

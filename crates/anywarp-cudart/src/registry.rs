@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::{Arc, OnceLock};
 
+use anywarp_sys::fatbin::FatbinWrapper;
 use anywarp_sys::{DevicePtr, Function, Kernel, Table};
 use parking_lot::RwLock;
 
-use crate::binary::{Binary, Wrapper};
+use crate::binary::Binary;
 use crate::{Error, Result, fetch, in_context, unread};
 
 /// The host address that stands for a kernel or a variable.
@@ -185,7 +186,7 @@ unsafe fn register(kind: Kind, handle: usize, symbol: Symbol, name: *const c_cha
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &Wrapper) -> usize {
+unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &FatbinWrapper) -> usize {
     // SAFETY: the compiler passes static memory, and unregisters it before that is unmapped.
     let binary = Arc::new(unsafe { Binary::new(wrapper) });
     let handle = binary.handle();

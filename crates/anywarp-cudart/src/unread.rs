@@ -2,10 +2,9 @@
 //!
 //! Such a launch returns nothing, so its kernel goes unrun and unchecked while a test passes.
 
-use std::fs::File;
-use std::io::Write;
-use std::{env, process};
+use std::process;
 
+use anywarp_sys::journal::Finding;
 use parking_lot::Mutex;
 
 /// The first such launch since the last error was read, and the process that made it.
@@ -25,17 +24,18 @@ pub(crate) fn forget() {
 /// Says what is still unread: on standard error, and to `anywarp exec` as the CPU driver would.
 pub(crate) fn report() {
     const KIND: &str = "refused-launch";
-    let Some((message, process)) = UNREAD.lock().take().filter(|it| it.1 == process::id()) else {
+    let Some((message, _)) = UNREAD.lock().take().filter(|it| it.1 == process::id()) else {
         return;
     };
     crate::tell(format_args!("{KIND}: {message}"));
-    if let Some(journal) = env::var_os("ANYWARP_JOURNAL") {
-        let mut entry = String::new();
-        write_json::object(&mut entry)
-            .string("kind", KIND)
-            .string("message", &message)
-            .number("process", process.into());
-        let file = File::options().append(true).open(journal);
-        let _ = file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes()));
+    let finding = Finding {
+        kind: KIND,
+        message: &message,
+        ..Finding::default()
+    };
+    if let Err(error) = finding.record() {
+        crate::tell(format_args!(
+            "cannot pass this finding to `anywarp exec`: {error}"
+        ));
     }
 }

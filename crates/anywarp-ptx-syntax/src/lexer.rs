@@ -5,6 +5,13 @@
 
 use std::ops::Range;
 
+/// A module's text without the byte-order mark that editors on Windows put first, or the NULs that
+/// end a C string.
+#[inline]
+pub fn trim_padding(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim_end_matches('\0')
+}
+
 /// The class of a [`Token`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenKind {

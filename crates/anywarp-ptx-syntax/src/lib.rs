@@ -18,5 +18,5 @@ mod lexer;
 mod target;
 
 pub use header::{Expected, Header, PtxVersion};
-pub use lexer::{Lexer, Token, TokenKind};
+pub use lexer::{Lexer, Token, TokenKind, trim_padding};
 pub use target::{FeatureSet, Target};

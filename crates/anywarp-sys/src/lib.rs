@@ -17,7 +17,10 @@
 
 mod calls;
 mod enums;
+pub mod fatbin;
 mod handles;
+#[cfg(feature = "journal")]
+pub mod journal;
 mod status;
 mod structs;
 mod table;

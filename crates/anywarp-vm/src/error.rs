@@ -19,7 +19,7 @@ pub struct ParseError {
 pub enum ParseErrorKind {
     /// The text does not start with `.version`.
     NotPtx,
-    /// The `.version` is above [`PtxVersion::NEWEST`](crate::PtxVersion::NEWEST).
+    /// The `.version` is newer than the vm supports.
     VersionTooNew,
     /// The PTX is malformed, unsupported or past a limit.
     Invalid,

@@ -1,5 +1,9 @@
 //! Every limit of the vm. `docs/ptx.md` lists them for users.
 
+use anywarp_ptx_syntax::PtxVersion;
+
+/// The newest `.version` that loads.
+pub(crate) const NEWEST_PTX: PtxVersion = PtxVersion::new(9, 5);
 /// Bytes of text in a module.
 pub(crate) const MODULE_BYTES: usize = 256 << 20;
 /// Depth of nested scopes, initialisers and expressions.

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use anywarp_ptx_syntax::trim_padding;
+pub use anywarp_ptx_syntax::{PtxVersion, Target};
+
 use crate::error::{ParseError, Position};
 use crate::ir::Program;
 use crate::{limits, lower, syntax};
@@ -23,7 +26,7 @@ impl Module {
             return Err(Position { line: 1, column: 1 }.error(message));
         }
         let text = String::from_utf8_lossy(text);
-        let tree = syntax::parse(text.trim_start_matches('\u{feff}').trim_end_matches('\0'))?;
+        let tree = syntax::parse(trim_padding(&text))?;
         Ok(Self(Arc::new(lower::lower(&tree, &text)?)))
     }
 
@@ -54,53 +57,6 @@ impl fmt::Debug for Module {
         f.debug_struct("Module")
             .field("kernels", &names)
             .finish_non_exhaustive()
-    }
-}
-
-/// A version of the PTX instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PtxVersion {
-    /// The 8 of 8.7.
-    pub major: u32,
-    /// The 7 of 8.7.
-    pub minor: u32,
-}
-
-impl PtxVersion {
-    /// The newest version that loads.
-    pub const NEWEST: Self = Self { major: 9, minor: 5 };
-}
-
-impl fmt::Display for PtxVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
-    }
-}
-
-/// The architecture that a module was compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
-    /// The 90 of `sm_90`.
-    pub sm: u32,
-    /// Whether it runs on that architecture alone, as `sm_90a` does.
-    pub specific: bool,
-}
-
-impl Target {
-    /// The PTX version that introduced this architecture, or the nearest before it.
-    pub(crate) fn least_version(self) -> PtxVersion {
-        let (major, minor) = match self.sm {
-            ..60 => (1, 0),
-            60..70 => (5, 0),
-            70..75 => (6, 0),
-            75..80 => (6, 3),
-            80..86 => (7, 0),
-            86..89 => (7, 1),
-            89..100 => (7, 8),
-            100..120 => (8, 6),
-            120.. => (8, 7),
-        };
-        PtxVersion { major, minor }
     }
 }
 

@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use anywarp_ptx_syntax::Header;
+use anywarp_sys::fatbin;
 
+use super::Build;
 use super::flags::{Key, is_linker_input, split_list};
-use super::{Build, fatbin};
 
 /// clang's prelude includes these, but they are in no minimal installation, and few programs use
 /// what they declare.
@@ -56,8 +58,8 @@ fn run_phases(build: &Build) -> Result<()> {
         .lay_out_toolkit()
         .context("cannot lay the toolkit out for clang")?;
 
-    let (inputs, output): (Vec<_>, _) =
-        (flags.values(Key::Input).collect(), flags.last(Key::Output));
+    let inputs: Vec<_> = flags.values(Key::Input).collect();
+    let output = flags.last(Key::Output);
     ensure!(!inputs.is_empty(), "there are no input files");
     if flags.has(Key::DeviceLink) {
         // There is no device code to link, but the Makefile will ask for the object.
@@ -117,7 +119,7 @@ impl Clang<'_> {
         let Build {
             flags,
             toolkit,
-            arch,
+            target,
         } = self.build;
         let mut command = self.command();
         let is_c = input.ends_with(".c") && !flags.is_cuda(input);
@@ -151,7 +153,7 @@ impl Clang<'_> {
             command
                 .args(["-x", "cuda", "-Wno-unknown-cuda-version"])
                 .arg(path);
-            command.arg(format!("--cuda-gpu-arch=sm_{arch}"));
+            command.arg(format!("--cuda-gpu-arch={target}"));
             command.arg("-idirafter").arg(self.scratch.join("missing"));
             command.args(["-include", "anywarp_prelude.h"]);
             if !toolkit.root.join("nvvm/libdevice").is_dir() {
@@ -200,14 +202,12 @@ impl Clang<'_> {
         let flags = &self.build.flags;
         let mut command = self.compiler(input);
         if flags.is_cuda(input) {
-            let (ptx, binary) = (self.scratch.join("ptx"), self.scratch.join("fatbin"));
-            self.compile_device(input, &ptx)?;
-            let sm = self
-                .build
-                .arch
-                .trim_end_matches(char::is_alphabetic)
-                .parse()?;
-            fs::write(&binary, fatbin::wrap(&fs::read_to_string(ptx)?, sm))?;
+            let ptx_file = self.scratch.join("ptx");
+            self.compile_device(input, &ptx_file)?;
+            let ptx = fs::read_to_string(ptx_file)?;
+            let header = Header::parse(&ptx).context("cannot read the PTX that clang wrote")?;
+            let binary = self.scratch.join("fatbin");
+            fs::write(&binary, fatbin::wrap_ptx(&ptx, header))?;
             command
                 .args([
                     "--cuda-host-only",

@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use anywarp_ptx_syntax::Target;
 
 /// The architecture when none is asked for: old enough for most GPUs, new enough for most code.
 const DEFAULT_ARCH: u32 = 80;
@@ -233,26 +234,22 @@ impl Flags {
         }
     }
 
-    /// The architectures that were asked for by number, such as `80` and `90a`.
-    pub(super) fn archs(&self) -> impl Iterator<Item = &str> {
+    /// The targets that were asked for by name, such as `sm_80`, `compute_90a` or `lto_90`.
+    fn targets(&self) -> impl Iterator<Item = Target> {
         let generated = self
             .list(Key::Gencode)
             .filter_map(|part| part.strip_prefix("arch="));
         let names = self.values(Key::Arch).chain(generated);
-        names.filter_map(|name| Some(name.split_once('_')?.1))
+        names.filter_map(|name| name.replace("lto_", "compute_").parse().ok())
     }
 
-    /// The newest of those that a device of architecture `device` can run, or else a default.
-    pub(super) fn arch_for(&self, device: u32) -> String {
-        let runnable = self.archs().filter_map(|arch| {
-            let digits = arch.trim_end_matches(char::is_alphabetic);
-            let (number, is_portable) = (digits.parse::<u32>().ok()?, digits == arch);
-            (number == device || (number < device && is_portable)).then_some((number, arch))
-        });
+    /// The newest of those that a device of architecture `device_sm` can run, or else a default.
+    pub(super) fn target_for(&self, device_sm: u32) -> Target {
+        let runnable = self.targets().filter(|target| target.runs_on(device_sm));
         match runnable.max() {
-            Some((_, arch)) => arch.to_owned(),
-            None if self.archs().next().is_some() => device.to_string(),
-            None => DEFAULT_ARCH.min(device).to_string(),
+            Some(target) => target,
+            None if self.targets().next().is_some() => Target::baseline(device_sm),
+            None => Target::baseline(DEFAULT_ARCH.min(device_sm)),
         }
     }
 }

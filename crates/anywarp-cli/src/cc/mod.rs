@@ -4,7 +4,6 @@
 //! runtime as a shared library, and line information for reports.
 
 mod clang;
-mod fatbin;
 mod flags;
 mod nvcc;
 mod toolkit;
@@ -16,6 +15,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use anywarp::CpuSettings;
+use anywarp_ptx_syntax::Target;
 
 use self::flags::{Flags, Key};
 use self::toolkit::{Compiler, Toolkit};
@@ -43,18 +43,18 @@ pub(crate) struct Args {
 struct Build {
     flags: Flags,
     toolkit: Toolkit,
-    /// The architecture of the PTX that the CPU device will run, such as `80` or `90a`.
-    arch: String,
+    /// The target of the PTX that the CPU device will run.
+    target: Target,
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let flags = Flags::parse(args.arguments)?;
     let toolkit = Toolkit::find(flags.last(Key::Compiler), flags.last(Key::CudaPath))?;
-    let arch = flags.arch_for(CpuSettings::from_env()?.arch.sm());
+    let target = flags.target_for(CpuSettings::from_env()?.arch.sm());
     let build = Build {
         flags,
         toolkit,
-        arch,
+        target,
     };
     let outcome = match build.toolkit.compiler {
         Compiler::Nvcc => nvcc::run(&build),

@@ -13,7 +13,7 @@ pub(super) fn run(build: &Build) -> Result<()> {
     let Build {
         flags,
         toolkit,
-        arch,
+        target,
     } = build;
     let mut command = Command::new(&toolkit.program);
     let mut has_arch = false;
@@ -32,9 +32,10 @@ pub(super) fn run(build: &Build) -> Result<()> {
         }
     }
     if !has_arch {
-        command.arg(format!("-arch=sm_{arch}"));
+        command.arg(format!("-arch={target}"));
     } else if !flags.has(Key::Ptx) && !flags.has(Key::OtherPhase) {
-        command.arg(format!("-gencode=arch=compute_{arch},code=compute_{arch}"));
+        let virtual_arch = target.to_string().replace("sm_", "compute_");
+        command.arg(format!("-gencode=arch={virtual_arch},code={virtual_arch}"));
     }
     if !flags.has(Key::DeviceDebug) {
         command.arg("-lineinfo");

@@ -12,7 +12,7 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use anywarp::CpuSettings;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use self::links::Links;
 use crate::libraries;
@@ -30,13 +30,6 @@ Examples:
   anywarp exec -- ./my-cuda-program --its-option
   anywarp exec --json findings.json -- cargo test
   ANYWARP_CHECK=all ANYWARP_SEED=7 anywarp exec -- python3 kernels.py";
-
-/// Names a file to which the driver, in every process, appends each finding as a line of JSON.
-const JOURNAL: &str = "ANYWARP_JOURNAL";
-/// What the journal leaves out where it is unknown, and the report gives as null.
-const OPTIONAL_FIELDS: [&str; 7] = [
-    "kernel", "block", "thread", "file", "line", "column", "ptx_line",
-];
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -66,7 +59,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .context("cannot make a temporary file for the findings; set TMPDIR")?;
 
     let mut command = Command::new(program);
-    command.args(arguments).env(JOURNAL, journal.path());
+    command
+        .args(arguments)
+        .env(anywarp_sys::journal::VARIABLE, journal.path());
     prepend(&mut command, "LD_LIBRARY_PATH", [folder.clone()], ":;$")?;
     let preloaded = links.bound_elsewhere().map(|library| folder.join(library));
     prepend(&mut command, "LD_PRELOAD", preloaded, ": $")?;
@@ -123,17 +118,11 @@ fn create_report(path: &Path) -> Result<fs::File> {
     fs::File::create(path).with_context(|| format!("cannot write {name}"))
 }
 
+/// Reads the records of the [journal](anywarp_sys::journal), which have the form of the report.
 fn read_findings(journal: tempfile::NamedTempFile) -> Result<Vec<Value>> {
-    let lines = serde_json::Deserializer::from_reader(io::BufReader::new(journal)).into_iter();
-    let mut findings = Vec::new();
-    for line in lines {
-        let mut finding: Map<_, _> = line.context("cannot read the findings")?;
-        for field in OPTIONAL_FIELDS {
-            finding.entry(field).or_insert(Value::Null);
-        }
-        findings.push(finding.into());
-    }
-    Ok(findings)
+    let records = serde_json::Deserializer::from_reader(io::BufReader::new(journal)).into_iter();
+    let findings: serde_json::Result<_> = records.collect();
+    findings.context("cannot read the findings")
 }
 
 /// Puts `paths` at the front of one of the loader's lists, in which it gives meaning to `special`.

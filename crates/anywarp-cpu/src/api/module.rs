@@ -235,11 +235,11 @@ pub(crate) unsafe fn link_create(
 }
 
 fn add_to_link(link: LinkState, image: &[u8]) -> Result {
-    let ptx = image::ptx_of(image, current_arch()?);
+    let ptx = image::link_input(image, current_arch()?);
     let mut driver = Driver::lock()?;
     let link = driver.links.get_mut(link)?;
     let ptx = ptx.map_err(|refusal| link.log.refuse(refusal))?;
-    link.inputs.push(String::from_utf8_lossy(&ptx).into_owned());
+    link.inputs.push(ptx);
     link.is_compiled |= image::is_fat_binary(image);
     Ok(())
 }

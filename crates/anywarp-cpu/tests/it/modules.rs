@@ -243,3 +243,28 @@ fn a_fat_binarys_ptx_for_one_architecture_is_passed_over_on_others() -> Outcome 
     }
     Ok(())
 }
+
+#[test]
+fn family_specific_ptx_loads_and_links_only_within_its_family() -> Outcome {
+    let text = b".version 8.8\n.target sm_100f\n.address_size 64\n\0";
+    for (sm, runs) in [(90, false), (100, true), (120, false)] {
+        let cu = Rig::cpu_with(anywarp_cpu::Settings {
+            arch: anywarp_cpu::Arch::new(sm).unwrap(),
+            ..Default::default()
+        });
+        unsafe {
+            let (module, log) = load(&cu, text);
+            assert_eq!(module.is_ok(), runs, "sm_{sm}");
+            assert_eq!(log.contains(".target is sm_100f"), !runs, "{log}");
+
+            let link = get(|out| cu.link_create(0, null(), null_mut(), out))?;
+            let data = text.as_ptr().cast_mut().cast();
+            let kind = JitInput::PTX;
+            let added =
+                cu.link_add_data(link, kind, data, text.len(), null(), 0, null(), null_mut());
+            assert_eq!(added.is_ok(), runs, "sm_{sm}");
+            cu.link_destroy(link)?;
+        }
+    }
+    Ok(())
+}

@@ -110,7 +110,7 @@ impl Cache {
             return Err(match core.explain(cause) {
                 Error::Driver(cause) => Error::Jit {
                     module: module.name.to_string(),
-                    sm: image.sm,
+                    sm: image.header.target.sm,
                     cause,
                     log: log.to_string_lossy().trim().to_owned(),
                 },

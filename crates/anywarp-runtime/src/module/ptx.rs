@@ -1,58 +1,52 @@
 //! The little that the runtime reads from PTX itself: what it needs, and what its kernels take.
 
 use anywarp_device::CudaVersion;
+use anywarp_ptx_syntax::{Header, Lexer, PtxVersion, TokenKind, trim_padding};
 
-type PtxVersion = (u32, u32);
+/// The first CUDA, and so the first driver, to load a version of PTX.
+struct Release {
+    ptx: PtxVersion,
+    cuda: CudaVersion,
+    driver: u32,
+}
 
-/// The first CUDA, and so the first driver, to load each version of PTX: the release history in
-/// the PTX ISA. From 13.0 on, PTX 9.n goes with CUDA 13.n.
-const RELEASES: [(PtxVersion, (u32, u32), u32); 10] = [
-    ((8, 0), (12, 0), 525),
-    ((8, 1), (12, 1), 530),
-    ((8, 2), (12, 2), 535),
-    ((8, 3), (12, 3), 545),
-    ((8, 4), (12, 4), 550),
-    ((8, 5), (12, 5), 555),
-    ((8, 6), (12, 7), 565),
-    ((8, 7), (12, 8), 570),
-    ((8, 8), (12, 9), 575),
-    ((9, 0), (13, 0), 580),
+/// The release history in the PTX ISA. From 13.0 on, PTX 9.n goes with CUDA 13.n.
+const RELEASES: [Release; 10] = [
+    Release::new(PtxVersion::new(8, 0), cuda(12, 0), 525),
+    Release::new(PtxVersion::new(8, 1), cuda(12, 1), 530),
+    Release::new(PtxVersion::new(8, 2), cuda(12, 2), 535),
+    Release::new(PtxVersion::new(8, 3), cuda(12, 3), 545),
+    Release::new(PtxVersion::new(8, 4), cuda(12, 4), 550),
+    Release::new(PtxVersion::new(8, 5), cuda(12, 5), 555),
+    Release::new(PtxVersion::new(8, 6), cuda(12, 7), 565),
+    Release::new(PtxVersion::new(8, 7), cuda(12, 8), 570),
+    Release::new(PtxVersion::new(8, 8), cuda(12, 9), 575),
+    Release::new(PtxVersion::new(9, 0), cuda(13, 0), 580),
 ];
+
+impl Release {
+    const fn new(ptx: PtxVersion, cuda: CudaVersion, driver: u32) -> Self {
+        Self { ptx, cuda, driver }
+    }
+}
+
+const fn cuda(major: u32, minor: u32) -> CudaVersion {
+    CudaVersion { major, minor }
+}
 
 /// One text, and what its header says.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Image<'a> {
     pub(super) text: &'a str,
-    pub(super) sm: u32,
-    version: PtxVersion,
-    /// The `a` or `f` of a target that only its own architecture, or family, can run.
-    suffix: &'a str,
+    pub(super) header: Header,
 }
 
 impl<'a> Image<'a> {
     fn parse(text: &'a str) -> Option<Self> {
-        // Editors on Windows put a byte-order mark first, and the driver refuses it.
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
-        let mut words = words(text);
-        let version = words.find(|&word| word == ".version").and(words.next())?;
-        let (major, minor) = version.split_once('.')?;
-        let target = words.find(|&word| word == ".target");
-        let target = target.and(words.take(4).find_map(|word| word.strip_prefix("sm_")))?;
-        let digits = target.trim_end_matches(char::is_alphabetic);
-        Some(Self {
-            text,
-            sm: digits.parse().ok()?,
-            version: (major.parse().ok()?, minor.parse().ok()?),
-            suffix: &target[digits.len()..],
-        })
-    }
-
-    fn runs_on(&self, sm: u32) -> bool {
-        match self.suffix {
-            "" => self.sm <= sm,
-            "f" => self.sm <= sm && self.sm / 10 == sm / 10,
-            _ => self.sm == sm,
-        }
+        // The driver would refuse a byte-order mark.
+        let text = trim_padding(text);
+        let header = Header::parse(text).ok()?;
+        Some(Self { text, header })
     }
 
     /// The size of each parameter of a kernel, or `None` if its header is not in the usual form.
@@ -60,40 +54,53 @@ impl<'a> Image<'a> {
     /// The driver can tell this only from CUDA 12.4 on, and only by a call that fails after the
     /// last parameter, which compute-sanitizer reports as an error in the user's program.
     pub(super) fn parameter_sizes(&self, kernel: &str) -> Option<Vec<usize>> {
-        let list = self
-            .text
-            .match_indices(".entry")
-            .find_map(|(at, keyword)| {
-                let line = self.text[..at].rsplit('\n').next()?;
-                let rest = self.text[at + keyword.len()..].trim_start();
-                let list = rest.strip_prefix(kernel)?.trim_start().strip_prefix('(')?;
-                (!line.contains("//")).then_some(list)
-            })?;
-        let (list, _) = list
-            .split_once(')')
-            .filter(|(list, _)| !list.contains('/'))?;
-        let declarations = list.split(',').filter(|text| !text.trim().is_empty());
-        declarations.map(parameter_size).collect()
+        let mut lexer = self.parameter_list(kernel)?;
+        let mut sizes = Vec::new();
+        while !lexer.eat(")") {
+            sizes.push(parameter_size(&mut lexer)?);
+            lexer.eat(",");
+        }
+        Some(sizes)
+    }
+
+    /// The tokens that follow `.entry kernel(`.
+    fn parameter_list(&self, kernel: &str) -> Option<Lexer<'a>> {
+        let take_head = |lexer: &mut Lexer| {
+            lexer.advance().text == ".entry" && lexer.eat(kernel) && lexer.eat("(")
+        };
+        // A search is many times faster than lexing a large module, but it sees into comments.
+        let mut matches = self.text.match_indices(".entry").filter_map(|(start, _)| {
+            let mut lexer = Lexer::new(&self.text[start..]);
+            take_head(&mut lexer).then_some(lexer)
+        });
+        let first = matches.next()?;
+        if matches.next().is_none() {
+            return Some(first);
+        }
+        let mut lexer = Lexer::new(self.text);
+        while lexer.peek().kind != TokenKind::End {
+            if take_head(&mut lexer) {
+                return Some(lexer);
+            }
+        }
+        None
     }
 }
 
-/// Reads `.param .u64 p` or `.param .align 8 .b8 p[24]`.
-fn parameter_size(declaration: &str) -> Option<usize> {
-    let bits: usize = declaration
-        .split(['.', ' ', '\t', '\n', '\r'])
-        .find_map(|word| word.strip_prefix(['b', 'u', 's', 'f'])?.parse().ok())?;
-    let count: usize = match declaration.split_once('[') {
-        Some((_, rest)) => rest.split_once(']')?.0.trim().parse().ok()?,
-        None => 1,
-    };
-    count.checked_mul(bits / 8)
-}
-
-/// The words outside `//` comments.
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    let code = text.lines().filter_map(|line| line.split("//").next());
-    code.flat_map(|line| line.split(','))
-        .flat_map(str::split_whitespace)
+/// Takes `.param .u64 p` or `.param .align 8 .b8 p[24]`, and returns its size.
+fn parameter_size(lexer: &mut Lexer) -> Option<usize> {
+    let mut bits: Option<usize> = None;
+    while matches!(lexer.peek().kind, TokenKind::Directive | TokenKind::Number) {
+        let word = lexer.advance().text.trim_start_matches('.');
+        bits = bits.or_else(|| word.strip_prefix(['b', 'u', 's', 'f'])?.parse().ok());
+    }
+    let _name = lexer.next()?;
+    let mut bytes = bits? / 8;
+    while lexer.eat("[") {
+        bytes = bytes.checked_mul(lexer.advance().text.parse().ok()?)?;
+        lexer.eat("]").then_some(())?;
+    }
+    Some(bytes)
 }
 
 /// The highest target that both the device and its driver accept, or why there is none.
@@ -104,40 +111,34 @@ pub(super) fn choose<'a>(
 ) -> Result<Image<'a>, String> {
     let images: Option<Vec<_>> = texts.iter().map(|text| Image::parse(text)).collect();
     let mut images = images.ok_or("is not PTX: it does not start with .version and .target")?;
-    images.sort_by_key(|image| (image.sm, image.suffix));
-    let lowest = *images.first().ok_or("has no PTX")?;
-    images.retain(|image| image.runs_on(sm));
+    images.sort_by_key(|image| image.header.target);
+    let lowest = images.first().ok_or("has no PTX")?.header.target;
+    images.retain(|image| image.header.target.runs_on(sm));
     let newest = newest_ptx(cuda);
-    if let Some(best) = images.iter().rfind(|image| image.version <= newest) {
+    if let Some(best) = images.iter().rfind(|image| image.header.version <= newest) {
         return Ok(*best);
     }
-    let Some(oldest) = images.iter().min_by_key(|image| image.version) else {
-        let Image {
-            sm: needed, suffix, ..
-        } = lowest;
+    let headers = images.iter().map(|image| image.header);
+    let Some(Header { version, target }) = headers.min_by_key(|header| header.version) else {
         return Err(format!(
-            "needs sm_{needed}{suffix}, but this device is sm_{sm}; compile it for sm_{sm} or lower"
+            "needs {lowest}, but this device is sm_{sm}; compile it for sm_{sm} or lower"
         ));
     };
-    let remedy = match RELEASES.iter().find(|(ptx, ..)| *ptx >= oldest.version) {
-        Some((.., driver)) => format!("install driver {driver} or newer"),
+    let remedy = match RELEASES.iter().find(|release| release.ptx >= version) {
+        Some(release) => format!("install driver {} or newer", release.driver),
         None => "install a newer driver".to_owned(),
     };
-    let (needed, loaded) = (oldest.version, newest);
     Err(format!(
-        "(sm_{}) needs PTX {}.{}, but this driver loads up to {}.{}; {remedy}",
-        oldest.sm, needed.0, needed.1, loaded.0, loaded.1
+        "({target}) needs PTX {version}, but this driver loads up to {newest}; {remedy}"
     ))
 }
 
 fn newest_ptx(cuda: CudaVersion) -> PtxVersion {
     if cuda.major >= 13 {
-        return (cuda.major - 4, cuda.minor);
+        return PtxVersion::new(cuda.major - 4, cuda.minor);
     }
-    let released = RELEASES
-        .iter()
-        .rfind(|(_, first, _)| *first <= (cuda.major, cuda.minor));
-    released.map_or((7, 8), |(ptx, ..)| *ptx)
+    let released = RELEASES.iter().rfind(|release| release.cuda <= cuda);
+    released.map_or(PtxVersion::new(7, 8), |release| release.ptx)
 }
 
 #[cfg(test)]
@@ -152,7 +153,7 @@ mod tests {
     ];
 
     fn pick(texts: &[&str], sm: u32, major: u32, minor: u32) -> Result<u32, String> {
-        choose(texts, sm, CudaVersion { major, minor }).map(|image| image.sm)
+        choose(texts, sm, CudaVersion { major, minor }).map(|image| image.header.target.sm)
     }
 
     #[test]
@@ -179,7 +180,8 @@ mod tests {
     #[test]
     fn reads_parameter_sizes() {
         let text = ".version 8.0 .target sm_80\n// .entry k(.param .u8 old)\n\
-            .entry k2() {} .entry k (.param .u64 .ptr .global .align 4 p,\n\
+            /* .entry k(.param .u8 older) */\n\
+            .entry k2() {} .entry k (.param .u64 .ptr .global .align 4 p, // (in, out)\n\
             .param .align 8 .b8 s[24], .param.f32 f32x) {}";
         let image = Image::parse(text).unwrap();
         assert_eq!(image.parameter_sizes("k"), Some(vec![8, 24, 4]));

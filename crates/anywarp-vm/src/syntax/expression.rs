@@ -1,6 +1,8 @@
 //! Constant expressions, operands and initialisers.
 
-use super::lexer::{Kind, Lexer};
+use anywarp_ptx_syntax::TokenKind;
+
+use super::cursor::{Parser, position_of};
 use super::{Initial, Number, Operand};
 use crate::error::Result;
 
@@ -18,11 +20,11 @@ const PRECEDENCE: [&[&str]; 10] = [
     &["*", "/", "%"],
 ];
 
-impl<'a> Lexer<'a> {
+impl<'a> Parser<'a> {
     /// An instruction's operand. In a call, parentheses hold a list.
     pub(super) fn operand(&mut self, in_call: bool) -> Result<Operand<'a>> {
-        let inner = |lexer: &mut Self| lexer.nested(|lexer| lexer.operand(false));
-        if self.token.kind == Kind::Word && self.token.text != "WARP_SZ" {
+        let inner = |parser: &mut Self| parser.nested(|parser| parser.operand(false));
+        if self.peek().kind == TokenKind::Word && self.peek().text != "WARP_SZ" {
             return self.named_operand();
         }
         if self.eat("[") {
@@ -34,10 +36,10 @@ impl<'a> Lexer<'a> {
         if in_call && self.eat("(") {
             return self.list(")", inner).map(Operand::List);
         }
-        if matches!(self.token.text, "!" | "-") {
+        if matches!(self.peek().text, "!" | "-") {
             let mut ahead = self.clone();
             let operator = ahead.advance().text;
-            if ahead.token.kind == Kind::Word && ahead.token.text != "WARP_SZ" {
+            if ahead.peek().kind == TokenKind::Word && ahead.peek().text != "WARP_SZ" {
                 *self = ahead;
                 let name = self.name()?;
                 return Ok(if operator == "!" {
@@ -64,13 +66,13 @@ impl<'a> Lexer<'a> {
     }
 
     fn address(&mut self) -> Result<Operand<'a>> {
-        let address = match self.token.kind {
-            Kind::Word => Operand::Address(Some(self.name()?), self.offset()?),
+        let address = match self.peek().kind {
+            TokenKind::Word => Operand::Address(Some(self.name()?), self.offset()?),
             _ => Operand::Address(None, self.integer()?),
         };
         // Texture and tensor operands go on. Lowering refuses their instructions by name.
         if self.eat(",") {
-            let rest = self.list("]", |lexer| lexer.nested(|lexer| lexer.operand(false)));
+            let rest = self.list("]", |parser| parser.nested(|parser| parser.operand(false)));
             return rest.map(Operand::List);
         }
         self.expect("]")?;
@@ -79,7 +81,7 @@ impl<'a> Lexer<'a> {
 
     /// The `+ 4` or `- 4` that may follow a name.
     fn offset(&mut self) -> Result<i64> {
-        if matches!(self.token.text, "+" | "-") {
+        if matches!(self.peek().text, "+" | "-") {
             self.integer()
         } else {
             Ok(0)
@@ -103,19 +105,19 @@ impl<'a> Lexer<'a> {
             .fold(1, |all: u64, &size| all.saturating_mul(size));
         let mut count = 0;
         self.expect("{")?;
-        self.list("}", |lexer| {
+        self.list("}", |parser| {
             if length != 0 && count == length {
-                return Err(lexer.error(format!("more than {length} initial values")));
+                return Err(parser.error(format!("more than {length} initial values")));
             }
             let first = first.saturating_add(stride.saturating_mul(count));
             count += 1;
-            lexer.nested(|lexer| lexer.initialiser(inner, first, values).map(drop))
+            parser.nested(|parser| parser.initialiser(inner, first, values).map(drop))
         })?;
         Ok(count)
     }
 
     fn initial(&mut self) -> Result<Initial<'a>> {
-        if self.token.kind == Kind::Word {
+        if self.peek().kind == TokenKind::Word {
             let generic = self.eat("generic") && self.eat("(");
             let name = self.name()?;
             if generic {
@@ -153,7 +155,7 @@ impl<'a> Lexer<'a> {
     }
 
     pub(super) fn integer(&mut self) -> Result<i64> {
-        let position = self.token.position;
+        let position = self.position();
         self.expression()?
             .integer()
             .ok_or_else(|| position.error("expected an integer"))
@@ -161,7 +163,7 @@ impl<'a> Lexer<'a> {
 
     /// One literal that is not negative and fits `T`.
     pub(super) fn count<T: TryFrom<i64>>(&mut self) -> Result<T> {
-        let value = literal(self.token.text).and_then(Number::integer);
+        let value = literal(self.peek().text).and_then(Number::integer);
         let count = value.and_then(|value| T::try_from(value).ok());
         let count = count.ok_or_else(|| self.expected("a count"))?;
         self.advance();
@@ -185,16 +187,16 @@ impl<'a> Lexer<'a> {
 
     fn binary(&mut self, loosest: usize) -> Result<Number> {
         let mut left = self.unary()?;
-        while !matches!(self.token.text, "," | ";" | "]")
+        while !matches!(self.peek().text, "," | ";" | "]")
             && let Some(level) = PRECEDENCE
                 .iter()
-                .position(|level| level.contains(&self.token.text))
+                .position(|level| level.contains(&self.peek().text))
             && level >= loosest
         {
             let operator = self.advance();
             let right = self.binary(level + 1)?;
             left = apply(operator.text, left, right).ok_or_else(|| {
-                operator.position.error(format!(
+                position_of(operator).error(format!(
                     "`{}` is undefined for these constants",
                     operator.text
                 ))
@@ -210,8 +212,8 @@ impl<'a> Lexer<'a> {
         if self.eat("WARP_SZ") {
             return Ok(Number::Signed(32));
         }
-        if !matches!(self.token.text, "+" | "-" | "!" | "~") {
-            let number = literal(self.token.text).ok_or_else(|| self.expected("an operand"))?;
+        if !matches!(self.peek().text, "+" | "-" | "!" | "~") {
+            let number = literal(self.peek().text).ok_or_else(|| self.expected("an operand"))?;
             self.advance();
             return Ok(number);
         }
@@ -224,13 +226,13 @@ impl<'a> Lexer<'a> {
             ("-", _, Some(value)) => Number::Signed(value.wrapping_neg()),
             ("!", _, Some(value)) => Number::Signed((value == 0).into()),
             (_, _, Some(value)) => Number::Unsigned(!value as u64),
-            _ => return Err(operator.position.error("expected an integer")),
+            _ => return Err(position_of(operator).error("expected an integer")),
         })
     }
 
     /// What follows `(`: a cast and its operand, or an expression.
     fn parenthesised(&mut self) -> Result<Number> {
-        if !matches!(self.token.text, ".s64" | ".u64") {
+        if !matches!(self.peek().text, ".s64" | ".u64") {
             let value = self.expression()?;
             self.expect(")")?;
             return Ok(value);
@@ -285,7 +287,8 @@ fn float(number: Number) -> f64 {
 
 fn apply(operator: &str, left: Number, right: Number) -> Option<Number> {
     let (Some(a), Some(b)) = (left.integer(), right.integer()) else {
-        let (a, b) = (float(left), float(right));
+        let a = float(left);
+        let b = float(right);
         return match operator {
             "+" => Some(Number::Double(a + b)),
             "-" => Some(Number::Double(a - b)),
@@ -306,7 +309,8 @@ fn apply(operator: &str, left: Number, right: Number) -> Option<Number> {
             i128::from(value as u64)
         }
     };
-    let (a, b) = (widen(a), widen(b));
+    let a = widen(a);
+    let b = widen(b);
     let value = match operator {
         "+" => a + b,
         "-" => a - b,

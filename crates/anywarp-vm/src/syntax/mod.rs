@@ -1,7 +1,7 @@
 //! PTX as written: a tree that borrows the text. Names and opcodes mean nothing yet.
 
+mod cursor;
 mod expression;
-mod lexer;
 mod parser;
 
 use smallvec::SmallVec;

@@ -1,24 +1,18 @@
 //! Directives, declarations and statements, by recursive descent.
 
-use super::lexer::{Kind, Lexer};
+use anywarp_ptx_syntax::{Expected, Header, PtxVersion, TokenKind};
+
+use super::cursor::{Parser, position_of};
 use super::{
     Declaration, Dimensions, Function, Instruction, Loc, Module, Operand, SourcePoint, Statement,
 };
 use crate::error::{ParseError, ParseErrorKind, Result};
 use crate::limits;
-use crate::module::{PtxVersion, Target};
 use crate::types::{Space, Type};
 
 pub(crate) fn parse(text: &str) -> Result<Module<'_>> {
-    let mut lexer = Lexer::new(text);
-    let (version, position) = (lexer.version()?, lexer.token.position);
-    let target = lexer.target()?;
-    if version < target.least_version() {
-        let (sm, least) = (target.sm, target.least_version());
-        return Err(position.error(format!(
-            "sm_{sm} needs `.version {least}` or higher, not {version}"
-        )));
-    }
+    let mut parser = Parser::new(text);
+    let Header { version, target } = parser.header()?;
     let mut module = Module {
         version,
         target,
@@ -27,66 +21,48 @@ pub(crate) fn parse(text: &str) -> Result<Module<'_>> {
         functions: Vec::new(),
         aliases: Vec::new(),
     };
-    while lexer.token.kind != Kind::End {
-        lexer.item(&mut module)?;
+    while parser.peek().kind != TokenKind::End {
+        parser.item(&mut module)?;
     }
     Ok(module)
 }
 
-impl<'a> Lexer<'a> {
-    fn version(&mut self) -> Result<PtxVersion> {
+impl<'a> Parser<'a> {
+    /// Reads the header. Its version is judged first, because PTX that is too new for the vm may
+    /// well have a target that is too.
+    fn header(&mut self) -> Result<Header> {
         if !self.eat(".version") {
-            let error = self.expected("PTX, which starts with `.version`");
             return Err(ParseError {
                 kind: ParseErrorKind::NotPtx,
-                ..error
+                ..self.expected(Expected::PTX.0)
             });
         }
-        let parse = |(major, minor): (&str, &str)| {
-            Some(PtxVersion {
-                major: major.parse().ok()?,
-                minor: minor.parse().ok()?,
-            })
-        };
-        let version = self.token.text.split_once('.').and_then(parse);
-        let version = version.ok_or_else(|| self.expected("a version such as 8.0"))?;
-        if version > PtxVersion::NEWEST {
-            let newest = PtxVersion::NEWEST;
-            let error = self.error(format!(
-                "PTX {version} is newer than {newest}, the newest supported"
-            ));
+        let version = self.peek().text.parse::<PtxVersion>();
+        let version = version.map_err(|Expected(what)| self.expected(what))?;
+        let newest = limits::NEWEST_PTX;
+        if version > newest {
+            let message = format!("PTX {version} is newer than {newest}, the newest supported");
             return Err(ParseError {
                 kind: ParseErrorKind::VersionTooNew,
-                ..error
+                ..self.error(message)
             });
         }
         self.advance();
-        Ok(version)
-    }
 
-    fn target(&mut self) -> Result<Target> {
-        self.expect(".target")?;
-        let mut target = None;
-        loop {
-            let name = self.token.text;
-            if !matches!(name, "debug" | "texmode_unified" | "texmode_independent") {
-                let model = name.strip_prefix("sm_").or(name.strip_prefix("compute_"));
-                let sm = model.and_then(|model| model.trim_end_matches(['a', 'f']).parse().ok());
-                let sm = sm.ok_or_else(|| self.expected("a target such as sm_80"))?;
-                target = Some(Target {
-                    sm,
-                    specific: name.ends_with('a'),
-                });
-            }
-            self.advance();
-            if !self.eat(",") {
-                return target.ok_or_else(|| self.expected("a target such as sm_80"));
-            }
+        let position = self.position();
+        let target = Header::read_target(&mut self.lexer);
+        let target = target.map_err(|Expected(what)| self.expected(what))?;
+        let least = target.least_version();
+        if version < least {
+            return Err(position.error(format!(
+                "{target} needs `.version {least}` or higher, not {version}"
+            )));
         }
+        Ok(Header { version, target })
     }
 
     fn item(&mut self, module: &mut Module<'a>) -> Result<()> {
-        let position = self.token.position;
+        let position = self.position();
         if self.eat(".address_size") {
             if !self.eat("64") {
                 return Err(self.error("only `.address_size 64` is supported"));
@@ -105,7 +81,7 @@ impl<'a> Lexer<'a> {
         } else if !self.eat(";") {
             let is_extern = self.eat(".extern");
             while self.eat(".visible") || self.eat(".weak") || self.eat(".common") {}
-            if matches!(self.token.text, ".entry" | ".func") {
+            if matches!(self.peek().text, ".entry" | ".func") {
                 module.functions.push(self.function()?);
             } else {
                 module.variables.extend(self.declarations(is_extern)?);
@@ -115,7 +91,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn skip_past(&mut self, text: &str) -> Result<()> {
-        while self.token.text != text && self.token.kind != Kind::End {
+        while self.peek().text != text && self.peek().kind != TokenKind::End {
             self.advance();
         }
         self.expect(text)
@@ -123,9 +99,9 @@ impl<'a> Lexer<'a> {
 
     fn file(&mut self) -> Result<(u32, String)> {
         let index = self.count()?;
-        let mut path = unquote(self.take(Kind::String, "a file name")?);
+        let mut path = unquote(self.take(TokenKind::String, "a file name")?);
         // LLVM may give a directory and then a name.
-        if self.token.kind == Kind::String {
+        if self.peek().kind == TokenKind::String {
             let name = unquote(self.advance().text);
             path = if name.starts_with('/') {
                 name
@@ -134,7 +110,7 @@ impl<'a> Lexer<'a> {
             };
         }
         while self.eat(",") {
-            self.take(Kind::Number, "a timestamp or a size")?;
+            self.take(TokenKind::Number, "a timestamp or a size")?;
         }
         Ok((index, path))
     }
@@ -143,7 +119,7 @@ impl<'a> Lexer<'a> {
         let keyword = self.advance();
         self.attributes()?;
         let mut function = Function {
-            position: keyword.position,
+            position: position_of(keyword),
             is_kernel: keyword.text == ".entry",
             results: self.parameters()?,
             name: self.name()?,
@@ -152,8 +128,8 @@ impl<'a> Lexer<'a> {
             required_threads: None,
             body: None,
         };
-        while self.token.kind == Kind::Directive {
-            match self.token.text {
+        while self.peek().kind == TokenKind::Directive {
+            match self.peek().text {
                 ".maxntid" => function.max_threads = Some(self.extents()?),
                 ".reqntid" => function.required_threads = Some(self.extents()?),
                 // Hints to a register allocator, which change no result.
@@ -195,12 +171,12 @@ impl<'a> Lexer<'a> {
         if !self.eat("(") {
             return Ok(Vec::new());
         }
-        self.list(")", |lexer| {
-            if !matches!(lexer.token.text, ".param" | ".reg") {
-                return Err(lexer.expected("`.param` or `.reg`"));
+        self.list(")", |parser| {
+            if !matches!(parser.peek().text, ".param" | ".reg") {
+                return Err(parser.expected("`.param` or `.reg`"));
             }
-            let head = lexer.declaration_head(false)?;
-            lexer.declarator(head)
+            let head = parser.declaration_head(false)?;
+            parser.declarator(head)
         })
     }
 
@@ -210,10 +186,10 @@ impl<'a> Lexer<'a> {
             return Ok(false);
         }
         self.expect("(")?;
-        let managed = self.list(")", |lexer| {
-            let attribute = lexer.take(Kind::Directive, "an attribute")?;
-            if lexer.eat("(") {
-                lexer.skip_past(")")?;
+        let managed = self.list(")", |parser| {
+            let attribute = parser.take(TokenKind::Directive, "an attribute")?;
+            if parser.eat("(") {
+                parser.skip_past(")")?;
             }
             Ok(attribute == ".managed")
         })?;
@@ -222,13 +198,13 @@ impl<'a> Lexer<'a> {
 
     fn declarations(&mut self, is_extern: bool) -> Result<Vec<Declaration<'a>>> {
         let head = self.declaration_head(is_extern)?;
-        self.list(";", |lexer| lexer.declarator(head.clone()))
+        self.list(";", |parser| parser.declarator(head.clone()))
     }
 
     /// Everything up to the name.
     fn declaration_head(&mut self, is_extern: bool) -> Result<Declaration<'a>> {
-        let position = self.token.position;
-        let space = match self.token.text {
+        let position = self.position();
+        let space = match self.peek().text {
             ".reg" => None,
             ".global" => Some(Space::Global),
             ".const" => Some(Space::Const),
@@ -238,10 +214,13 @@ impl<'a> Lexer<'a> {
             _ => return Err(self.expected("a declaration")),
         };
         self.advance();
-        let (mut ty, mut vector, mut align) = (None, 1, 1);
-        let (mut is_managed, mut is_pointer) = (false, false);
-        while self.token.kind == Kind::Directive {
-            if self.token.text == ".attribute" {
+        let mut ty = None;
+        let mut vector = 1;
+        let mut align = 1;
+        let mut is_managed = false;
+        let mut is_pointer = false;
+        while self.peek().kind == TokenKind::Directive {
+            if self.peek().text == ".attribute" {
                 is_managed |= self.attributes()?;
                 continue;
             }
@@ -260,8 +239,7 @@ impl<'a> Lexer<'a> {
                 name => match Type::named(&name[1..]) {
                     Some(named) if ty.is_none() => ty = Some(named),
                     _ => {
-                        return Err(token
-                            .position
+                        return Err(position_of(token)
                             .error(format!("unexpected `{name}` in a declaration")));
                     }
                 },
@@ -293,7 +271,7 @@ impl<'a> Lexer<'a> {
 
     /// A name with its dimensions and initialiser.
     fn declarator(&mut self, mut declaration: Declaration<'a>) -> Result<Declaration<'a>> {
-        declaration.position = self.token.position;
+        declaration.position = self.position();
         // `.reg .b32 %<4>` has nothing but the sign for a prefix.
         declaration.name = if self.eat("%") { "%" } else { self.name()? };
         if declaration.space.is_none() {
@@ -305,7 +283,7 @@ impl<'a> Lexer<'a> {
         }
         let mut dimensions = Dimensions::new();
         while dimensions.len() < limits::NESTING && self.eat("[") {
-            let is_unsized = dimensions.is_empty() && self.token.text == "]";
+            let is_unsized = dimensions.is_empty() && self.peek().text == "]";
             dimensions.push(if is_unsized {
                 0
             } else {
@@ -353,7 +331,7 @@ impl<'a> Lexer<'a> {
                 statements.push(Statement::Loc(self.loc()?));
             } else if self.eat(".pragma") {
                 self.skip_past(";")?;
-            } else if self.token.kind == Kind::Directive {
+            } else if self.peek().kind == TokenKind::Directive {
                 let is_extern = self.eat(".extern");
                 let declarations = self.declarations(is_extern)?.into_iter();
                 statements.extend(declarations.map(Box::new).map(Statement::Declaration));
@@ -402,8 +380,8 @@ impl<'a> Lexer<'a> {
                 Operand::Name(name, 0)
             });
         }
-        let position = self.token.position;
-        let name = self.take(Kind::Word, "an instruction or `}`")?;
+        let position = self.position();
+        let name = self.take(TokenKind::Word, "an instruction or `}`")?;
         if guard.is_none() && self.eat(":") {
             if self.eat(".branchtargets") {
                 return Ok(Statement::BranchTargets(
@@ -419,7 +397,7 @@ impl<'a> Lexer<'a> {
             return Ok(Statement::Label(position, name));
         }
         let in_call = matches!(name, "call" | "call.uni");
-        let operands = self.list(";", |lexer| lexer.operand(in_call))?;
+        let operands = self.list(";", |parser| parser.operand(in_call))?;
         Ok(Statement::Instruction(Instruction {
             position,
             guard,
