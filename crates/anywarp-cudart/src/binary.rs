@@ -65,7 +65,8 @@ impl Binary {
     }
 
     fn link(&self, driver: &Table, link: LinkState) -> Result<*mut c_void> {
-        let (kind, name) = (JitInput::FATBINARY, c"part".as_ptr());
+        let kind = JitInput::FATBINARY;
+        let name = c"part".as_ptr();
         // SAFETY: each part outlives us and has the size stated, and there are no options.
         unsafe {
             for &(part, bytes) in &self.parts {

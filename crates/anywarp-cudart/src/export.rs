@@ -10,12 +10,12 @@ use crate::Error;
 /// forward! { in_context: cudaStreamQuery + ptsz = stream_query(stream: Stream); }
 /// ```
 ///
-/// `+ ptsz` also exports the twin whose default stream is the calling thread's.
+/// `+ ptsz` also exports the variant whose default stream is the calling thread's.
 #[macro_export]
 macro_rules! forward {
-    ($scope:ident: $($symbol:ident $(+ $twin:ident)? = $call:ident $arguments:tt;)*) => {$(
+    ($scope:ident: $($symbol:ident $(+ $suffix:ident)? = $call:ident $arguments:tt;)*) => {$(
         $crate::forward!(@one $scope $symbol $call $arguments);
-        $($crate::twins!($symbol + $twin $arguments;);)?
+        $($crate::per_thread_variants!($symbol + $suffix $arguments;);)?
     )*};
     (@one $scope:ident $symbol:ident $call:ident ($($argument:ident: $type:ty),*)) => {
         #[unsafe(no_mangle)]
@@ -26,13 +26,13 @@ macro_rules! forward {
     };
 }
 
-/// Exports, for each call, the twin that `--default-stream per-thread` puts in its place.
+/// Exports, for each call, the variant that `--default-stream per-thread` puts in its place.
 #[macro_export]
-macro_rules! twins {
-    ($($symbol:ident + $twin:ident ($($argument:ident: $type:ty),*);)*) => {$(
+macro_rules! per_thread_variants {
+    ($($symbol:ident + $suffix:ident ($($argument:ident: $type:ty),*);)*) => {$(
         const _: () = {
-            #[unsafe(export_name = concat!(stringify!($symbol), "_", stringify!($twin)))]
-            unsafe extern "C" fn twin($($argument: $type),*) -> $crate::Error {
+            #[unsafe(export_name = concat!(stringify!($symbol), "_", stringify!($suffix)))]
+            unsafe extern "C" fn variant($($argument: $type),*) -> $crate::Error {
                 // SAFETY: the contract is the same.
                 $crate::per_thread(|| unsafe { $symbol($($argument),*) })
             }

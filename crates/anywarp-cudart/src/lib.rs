@@ -17,9 +17,9 @@ mod binary;
 mod error;
 mod export;
 mod properties;
+mod refused_launch;
 mod registry;
 mod session;
-mod unread;
 mod unserved;
 
 pub use api::graph::add_node;

@@ -13,7 +13,7 @@ use anywarp_sys::{DevicePtr, Function, Kernel, Table};
 use parking_lot::RwLock;
 
 use crate::binary::Binary;
-use crate::{Error, Result, fetch, in_context, unread};
+use crate::{Error, Result, fetch, in_context, refused_launch};
 
 /// The host address that stands for a kernel or a variable.
 pub(crate) type Symbol = usize;
@@ -25,46 +25,50 @@ static REGISTRY: RwLock<Registry> = RwLock::new(Registry {
 
 struct Registry {
     /// By the handle that the program was given.
-    units: BTreeMap<usize, Unit>,
+    units: BTreeMap<usize, TranslationUnit>,
     /// Every source file that instantiates a template registers it, under one address. The first
     /// serves, and the others take over if its shared library is unloaded.
-    symbols: BTreeMap<(Kind, Symbol), Vec<Arc<Entry>>>,
+    symbols: BTreeMap<(SymbolKind, Symbol), Vec<Arc<DeviceSymbol>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum SymbolKind {
     Kernel,
     Variable,
 }
 
 /// A fat binary, and what has been registered in it.
-struct Unit {
+struct TranslationUnit {
     binary: Arc<Binary>,
-    symbols: Vec<(Kind, Symbol)>,
+    symbols: Vec<(SymbolKind, Symbol)>,
     /// Each managed variable, with the address of the pointer through which host code reaches it.
-    managed: Vec<(usize, Arc<Entry>)>,
+    managed: Vec<(usize, Arc<DeviceSymbol>)>,
 }
 
-struct Entry {
+/// A kernel or variable, as its fat binary names it.
+struct DeviceSymbol {
     binary: Arc<Binary>,
     name: CString,
     kernel: OnceLock<Kernel>,
 }
 
-impl Entry {
+impl DeviceSymbol {
     fn kernel(&self, driver: &Table) -> Result<Kernel> {
         if let Some(&kernel) = self.kernel.get() {
             return Ok(kernel);
         }
-        let (library, name) = (self.binary.library(driver)?, self.name.as_ptr());
+        let library = self.binary.library(driver)?;
+        let name = self.name.as_ptr();
         // SAFETY: the name is a C string, and `fetch` gives a valid pointer.
         let kernel = fetch(|out| unsafe { driver.library_get_kernel(out, library, name) })?;
         Ok(*self.kernel.get_or_init(|| kernel))
     }
 
     fn variable(&self, driver: &Table) -> Result<(DevicePtr, usize)> {
-        let (library, name) = (self.binary.library(driver)?, self.name.as_ptr());
-        let (mut address, mut bytes) = (0, 0);
+        let library = self.binary.library(driver)?;
+        let name = self.name.as_ptr();
+        let mut address = 0;
+        let mut bytes = 0;
         // SAFETY: the name is a C string, and both places are valid.
         unsafe { driver.library_get_global(&mut address, &mut bytes, library, name) }.map_err(
             |error| Error::from(error).replacing(Error::NOT_FOUND, Error::INVALID_SYMBOL),
@@ -73,7 +77,7 @@ impl Entry {
     }
 }
 
-fn find(kind: Kind, symbol: Symbol) -> Option<Arc<Entry>> {
+fn find(kind: SymbolKind, symbol: Symbol) -> Option<Arc<DeviceSymbol>> {
     REGISTRY
         .read()
         .symbols
@@ -84,7 +88,7 @@ fn find(kind: Kind, symbol: Symbol) -> Option<Arc<Entry>> {
 
 /// Fails unless `symbol` is the host function of a kernel.
 pub(crate) fn check_is_kernel(symbol: Symbol) -> Result {
-    find(Kind::Kernel, symbol)
+    find(SymbolKind::Kernel, symbol)
         .map(drop)
         .ok_or(Error::INVALID_DEVICE_FUNCTION)
 }
@@ -92,7 +96,7 @@ pub(crate) fn check_is_kernel(symbol: Symbol) -> Result {
 /// The mangled name of the kernel that a host function stands for.
 pub(crate) fn name(symbol: Symbol) -> Option<String> {
     Some(
-        find(Kind::Kernel, symbol)?
+        find(SymbolKind::Kernel, symbol)?
             .name
             .to_string_lossy()
             .into_owned(),
@@ -101,7 +105,7 @@ pub(crate) fn name(symbol: Symbol) -> Option<String> {
 
 /// The kernel that a host function stands for. The API also takes a kernel's own handle there.
 pub(crate) fn kernel(driver: &Table, symbol: Symbol) -> Result<Kernel> {
-    match find(Kind::Kernel, symbol) {
+    match find(SymbolKind::Kernel, symbol) {
         Some(entry) => entry.kernel(driver),
         None if symbol == 0 => Err(Error::INVALID_DEVICE_FUNCTION),
         None => Ok(Kernel(symbol)),
@@ -122,20 +126,20 @@ pub(crate) fn function(driver: &Table, symbol: Symbol) -> Result<Function> {
 /// The reverse of [`function`].
 pub(crate) fn symbol_of(driver: &Table, function: Function) -> Symbol {
     let registry = REGISTRY.read();
-    let is_it = |entry: &Arc<Entry>| {
+    let is_that_function = |entry: &Arc<DeviceSymbol>| {
         entry.kernel.get().is_some_and(|&kernel| {
             // SAFETY: `fetch` gives a valid pointer.
             fetch(|out| unsafe { driver.kernel_get_function(out, kernel) }) == Ok(function)
         })
     };
     let mut symbols = registry.symbols.iter();
-    let found = symbols.find(|(_, entries)| entries.iter().any(is_it));
+    let found = symbols.find(|(_, entries)| entries.iter().any(is_that_function));
     found.map_or(function.0, |(&(_, symbol), _)| symbol)
 }
 
 /// The address and size of a variable, in the current context.
 pub(crate) fn variable(driver: &Table, symbol: Symbol) -> Result<(DevicePtr, usize)> {
-    let entry = find(Kind::Variable, symbol).ok_or(Error::INVALID_SYMBOL)?;
+    let entry = find(SymbolKind::Variable, symbol).ok_or(Error::INVALID_SYMBOL)?;
     entry.variable(driver)
 }
 
@@ -143,8 +147,8 @@ impl Registry {
     /// # Safety
     ///
     /// `name` must be a C string.
-    unsafe fn entry(&self, handle: usize, name: *const c_char) -> Option<Arc<Entry>> {
-        Some(Arc::new(Entry {
+    unsafe fn entry(&self, handle: usize, name: *const c_char) -> Option<Arc<DeviceSymbol>> {
+        Some(Arc::new(DeviceSymbol {
             binary: Arc::clone(&self.units.get(&handle)?.binary),
             // SAFETY: the contract is the same.
             name: unsafe { CStr::from_ptr(name) }.to_owned(),
@@ -152,7 +156,7 @@ impl Registry {
         }))
     }
 
-    fn add(&mut self, kind: Kind, symbol: Symbol, entry: Arc<Entry>) {
+    fn add(&mut self, kind: SymbolKind, symbol: Symbol, entry: Arc<DeviceSymbol>) {
         if let Some(unit) = self.units.get_mut(&entry.binary.handle()) {
             unit.symbols.push((kind, symbol));
             self.symbols.entry((kind, symbol)).or_default().push(entry);
@@ -160,7 +164,7 @@ impl Registry {
     }
 
     fn remove(&mut self, handle: usize) -> Option<Arc<Binary>> {
-        let Unit {
+        let TranslationUnit {
             binary, symbols, ..
         } = self.units.remove(&handle)?;
         for key in symbols {
@@ -177,7 +181,7 @@ impl Registry {
 /// # Safety
 ///
 /// `name` must be a C string.
-unsafe fn register(kind: Kind, handle: usize, symbol: Symbol, name: *const c_char) {
+unsafe fn register(kind: SymbolKind, handle: usize, symbol: Symbol, name: *const c_char) {
     let mut registry = REGISTRY.write();
     // SAFETY: the contract is the same.
     if let Some(entry) = unsafe { registry.entry(handle, name) } {
@@ -190,7 +194,7 @@ unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &FatbinWrapper) -> usize {
     // SAFETY: the compiler passes static memory, and unregisters it before that is unmapped.
     let binary = Arc::new(unsafe { Binary::new(wrapper) });
     let handle = binary.handle();
-    let unit = Unit {
+    let unit = TranslationUnit {
         binary,
         symbols: Vec::new(),
         managed: Vec::new(),
@@ -206,13 +210,14 @@ extern "C" fn __cudaRegisterFatBinaryEnd() {}
 #[unsafe(no_mangle)]
 extern "C" fn __cudaUnregisterFatBinary(handle: usize) {
     let mut registry = REGISTRY.write();
-    let (binary, was_last) = (registry.remove(handle), registry.units.is_empty());
+    let binary = registry.remove(handle);
+    let was_last = registry.units.is_empty();
     drop(registry);
     if let Some(binary) = binary {
         binary.unload();
     }
     if was_last {
-        unread::report();
+        refused_launch::report();
     }
 }
 
@@ -224,7 +229,7 @@ unsafe extern "C" fn __cudaRegisterFunction(
     name: *const c_char,
 ) {
     // SAFETY: the compiler passes a C string.
-    unsafe { register(Kind::Kernel, handle, symbol, name) }
+    unsafe { register(SymbolKind::Kernel, handle, symbol, name) }
 }
 
 #[unsafe(no_mangle)]
@@ -235,7 +240,7 @@ unsafe extern "C" fn __cudaRegisterVar(
     name: *const c_char,
 ) {
     // SAFETY: the compiler passes a C string.
-    unsafe { register(Kind::Variable, handle, symbol, name) }
+    unsafe { register(SymbolKind::Variable, handle, symbol, name) }
 }
 
 #[unsafe(no_mangle)]
@@ -273,7 +278,7 @@ unsafe extern "C" fn __cudaInitModule(handle: usize) -> c_char {
             // In host code, a managed variable's address is also its symbol.
             REGISTRY
                 .write()
-                .add(Kind::Variable, address as Symbol, entry);
+                .add(SymbolKind::Variable, address as Symbol, entry);
         }
         Ok(())
     });

@@ -69,9 +69,14 @@ pub(crate) fn driver() -> Result<&'static Table> {
 
 /// The driver, which may not be initialised.
 pub(crate) fn loaded() -> Result<&'static Table> {
-    static LEGACY: LazyLock<Option<Table>> = LazyLock::new(|| load(&[""]));
-    static OWN: LazyLock<Option<Table>> = LazyLock::new(|| load(&["_ptsz", "_ptds", ""]));
-    let table = if is_per_thread() { &OWN } else { &LEGACY };
+    static LEGACY_STREAM: LazyLock<Option<Table>> = LazyLock::new(|| load(&[""]));
+    static PER_THREAD_STREAM: LazyLock<Option<Table>> =
+        LazyLock::new(|| load(&["_ptsz", "_ptds", ""]));
+    let table = if is_per_thread() {
+        &PER_THREAD_STREAM
+    } else {
+        &LEGACY_STREAM
+    };
     table.as_ref().ok_or(Error::INSUFFICIENT_DRIVER)
 }
 
@@ -91,20 +96,20 @@ fn load(suffixes: &[&str]) -> Option<Table> {
         });
         found.map_or(std::ptr::null(), |symbol| *symbol)
     };
-    // SAFETY: a twin has the signature of its original, and the library is never unloaded.
+    // SAFETY: a suffix does not change a signature, and the library is never unloaded.
     Some(unsafe { Table::from_lookup(lookup) })
 }
 
 /// A primary context that the runtime has retained.
 #[derive(Clone, Copy)]
-struct Primary {
+struct PrimaryContext {
     device: Device,
     context: Context,
 }
 
-impl Primary {
-    /// False from a reset, through either API, until the next use. The handle stays current on its
-    /// threads meanwhile.
+impl PrimaryContext {
+    /// A reset, through the runtime or the driver, makes the context inactive until it is retained
+    /// again. Its handle stays current on its threads, so the handle alone does not show this.
     fn is_active(self, driver: &Table) -> Result<bool> {
         // SAFETY: both places are valid.
         let state = |out| unsafe { driver.device_primary_ctx_get_state(self.device, &mut 0, out) };
@@ -112,16 +117,16 @@ impl Primary {
     }
 }
 
-static PRIMARIES: RwLock<Vec<Primary>> = RwLock::new(Vec::new());
+static PRIMARY_CONTEXTS: RwLock<Vec<PrimaryContext>> = RwLock::new(Vec::new());
 
-fn find_primary(context: Context) -> Option<Primary> {
-    let primaries = PRIMARIES.read();
+fn find_primary(context: Context) -> Option<PrimaryContext> {
+    let primaries = PRIMARY_CONTEXTS.read();
     primaries.iter().copied().find(|it| it.context == context)
 }
 
 /// A device's primary context, made active.
 pub(crate) fn primary_context(driver: &Table, device: Device) -> Result<Context> {
-    let mut primaries = PRIMARIES.write();
+    let mut primaries = PRIMARY_CONTEXTS.write();
     let known = primaries.iter().position(|known| known.device == device);
     if let Some(primary) = known.map(|index| primaries[index])
         && primary.is_active(driver)?
@@ -135,7 +140,7 @@ pub(crate) fn primary_context(driver: &Table, device: Device) -> Result<Context>
         // SAFETY: this gives up the reference from before the reset, and we hold a new one.
         unsafe { driver.device_primary_ctx_release(device) }?;
     }
-    primaries.push(Primary { device, context });
+    primaries.push(PrimaryContext { device, context });
     Ok(context)
 }
 

@@ -19,10 +19,10 @@ macro_rules! export {
 }
 
 macro_rules! export_served {
-    ($($name:ident $args:tt = $($symbol:ident $since:literal $(+ $twin:ident)?),+;)*) => {$($(
+    ($($name:ident $args:tt = $($symbol:ident $since:literal $(+ $suffix:ident)?),+;)*) => {$($(
         export!(stringify!($symbol), entry::$name, $args);
         $(export!(
-            concat!(stringify!($symbol), "_", stringify!($twin)),
+            concat!(stringify!($symbol), "_", stringify!($suffix)),
             entry::per_thread::$name,
             $args
         );)?

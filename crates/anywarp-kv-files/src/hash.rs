@@ -18,9 +18,9 @@ use crate::tensor_file::TensorType;
 use crate::window::Window;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Hash(u64);
+pub(crate) struct ContentHash(u64);
 
-impl Hash {
+impl ContentHash {
     /// The terms of the rows that a piece holds and that lie in the window.
     pub(crate) fn of_piece(window: &Window, piece: &Piece, staging: &[u8]) -> Self {
         let group = window.group;
@@ -72,7 +72,7 @@ fn mix(value: u64) -> u64 {
     value ^ (value >> 31)
 }
 
-impl Add for Hash {
+impl Add for ContentHash {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -80,20 +80,20 @@ impl Add for Hash {
     }
 }
 
-impl Sum for Hash {
+impl Sum for ContentHash {
     fn sum<I: Iterator<Item = Self>>(hashes: I) -> Self {
         hashes.fold(Self::default(), Add::add)
     }
 }
 
-impl fmt::Display for Hash {
+impl fmt::Display for ContentHash {
     /// Always 16 digits, so that a header can be sized before its hash is known.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
 }
 
-impl FromStr for Hash {
+impl FromStr for ContentHash {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, ParseIntError> {

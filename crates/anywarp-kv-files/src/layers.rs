@@ -7,7 +7,7 @@ use crate::metadata::{self, Format};
 use crate::output::Output;
 use crate::scan::{Contents, KvTensor, Shape, scan};
 use crate::source::Source;
-use crate::store::{LayerTensor, Location, Placement, Store};
+use crate::store::{FileOffset, LayerTensor, Placement, Store};
 use crate::tensor_file::{Header, TensorFile, TensorType};
 use crate::{Error, Result, original};
 
@@ -53,7 +53,7 @@ pub(crate) fn create(output: &Output, cache: &Cache) -> Result<Store> {
     original::record(cache, &mut metadata);
     let files = vec![output.create_file(Header::new(metadata, tensors(cache)))?];
     Ok(store_of(files, cache, |files, name| {
-        Location::of(files, 0, name)
+        FileOffset::of(files, 0, name)
     }))
 }
 
@@ -73,7 +73,7 @@ pub(crate) fn tensors(cache: &Cache) -> Vec<(String, TensorType)> {
 pub(crate) fn store_of(
     files: Vec<TensorFile>,
     cache: &Cache,
-    locate: impl Fn(&[TensorFile], &str) -> Location,
+    locate: impl Fn(&[TensorFile], &str) -> FileOffset,
 ) -> Store {
     let placements = placements(cache, |group, id| LayerTensor {
         start: locate(&files, &id.to_string()),

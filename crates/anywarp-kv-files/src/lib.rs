@@ -32,6 +32,19 @@
 //! of a few MiB. The result is built beside its path and moved there in one step, so a conversion that
 //! fails leaves an earlier output whole.
 
+// How a conversion works, for the example above:
+//
+// 1. `source` opens the files. `scan` sorts the tensors of a `layers` file by their `names`, and
+//    `universal` reads a folder of ranks. Either gives a `Cache`, which says what is stored (one
+//    group: layer 1, 2 heads, 4 tokens), and a `Store`, which says where it lies in the files.
+// 2. `output` makes a work folder, and the new form creates its files there as a second `Store`.
+//    Here those are two ranks, each with one head and one block of 16 tokens.
+// 3. `window` cuts the cache into windows. This cache fits in one.
+// 4. For each window, `pipeline` reads the input's pieces into pinned memory (one, of two heads),
+//    has `kv::copy` re-lay them as the output's pieces (two, of one head each), and writes those.
+//    It sums the `hash` of the rows as it goes. `others` copies the remaining tensors.
+// 5. The headers are written last, with the hash, and `output` moves the result into place.
+
 mod cache;
 mod error;
 mod hash;

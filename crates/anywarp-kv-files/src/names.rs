@@ -32,20 +32,20 @@ const NEUTRAL_WORDS: [&str; 11] = [
 const STATE_WORDS: [&str; 5] = ["conv", "ssm", "recurrent", "mamba", "state"];
 
 /// The numbers and parts in a name that has no unknown word.
-struct Name {
+struct ParsedName {
     numbers: Vec<usize>,
     part: Option<Part>,
 }
 
 /// Where a tensor lies in a cache that was saved as nested tuples.
-pub(crate) struct Position {
+pub(crate) struct TuplePosition {
     pub(crate) layer: usize,
     /// Its index in each tuple within the layer, from the outermost. There is at least one.
     pub(crate) indices: Vec<usize>,
 }
 
 /// A tensor with the layers, or the key and value, or both, along its first axes.
-pub(crate) struct Stack {
+pub(crate) struct StackedAxes {
     /// The layer, unless there is an axis of layers.
     pub(crate) layer: Option<usize>,
     /// The part, unless there is an axis of parts.
@@ -54,17 +54,17 @@ pub(crate) struct Stack {
 
 /// The key or value that a name in words stands for.
 pub(crate) fn in_words(name: &str) -> Option<LayerPart> {
-    let name = Name::parse(name)?;
+    let name = ParsedName::parse(name)?;
     match (&name.numbers[..], name.part) {
         (&[layer], Some(part)) => Some(LayerPart { layer, part }),
         _ => None,
     }
 }
 
-pub(crate) fn position(name: &str) -> Option<Position> {
-    let name = Name::parse(name)?;
+pub(crate) fn position(name: &str) -> Option<TuplePosition> {
+    let name = ParsedName::parse(name)?;
     match (&name.numbers[..], name.part) {
-        (&[layer, _, ..], None) => Some(Position {
+        (&[layer, _, ..], None) => Some(TuplePosition {
             layer,
             indices: name.numbers[1..].to_vec(),
         }),
@@ -72,8 +72,8 @@ pub(crate) fn position(name: &str) -> Option<Position> {
     }
 }
 
-pub(crate) fn stack(name: &str) -> Option<Stack> {
-    let Name { numbers, part } = Name::parse(name)?;
+pub(crate) fn stack(name: &str) -> Option<StackedAxes> {
+    let ParsedName { numbers, part } = ParsedName::parse(name)?;
     // vLLM's paged `kv_cache.0` also has five axes with the parts first, and the others mean other things.
     let is_from_onnx = name.starts_with("past") || name.starts_with("present");
     let layer = match numbers[..] {
@@ -81,13 +81,13 @@ pub(crate) fn stack(name: &str) -> Option<Stack> {
         [layer] if is_from_onnx && part.is_none() => Some(layer),
         _ => return None,
     };
-    Some(Stack { layer, part })
+    Some(StackedAxes { layer, part })
 }
 
-/// The layer for whose lack of keys this other tensor accounts.
+/// The layer that this tensor shows to have no keys by design, rather than by accident.
 ///
-/// That takes recurrent state or an empty key. A layer's scales, its length, or its cross-attention do
-/// not show that it has no keys. Nor does empty state, which some programs save for every layer.
+/// Only recurrent state or an empty key shows that. A layer's scales, its length and its
+/// cross-attention do not. Nor does empty state, which some programs save for every layer.
 pub(crate) fn layer_of_state(name: &str, shape: &[usize]) -> Option<usize> {
     if let Some(empty) = in_words(name) {
         return (empty.part == Part::Key).then_some(empty.layer);
@@ -108,7 +108,7 @@ pub(crate) fn layer_of_state(name: &str, shape: &[usize]) -> Option<usize> {
     words(&name).find_map(|word| word.parse().ok())
 }
 
-impl Name {
+impl ParsedName {
     fn parse(name: &str) -> Option<Self> {
         let mut numbers = Vec::new();
         let mut part = None;

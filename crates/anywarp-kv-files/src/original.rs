@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::Cache;
 use crate::metadata::{self, Metadata};
 use crate::output::Output;
-use crate::store::{Location, Store};
+use crate::store::{FileOffset, Store};
 use crate::tensor_file::{Header, TensorFile, TensorType};
 use crate::{Error, Result, layers};
 
@@ -82,8 +82,8 @@ pub(crate) fn create(output: &Output, cache: &Cache) -> Result<Store> {
     let files = vec![output.create_file(header)?];
     Ok(layers::store_of(files, cache, |files, name| {
         match places.get(name) {
-            Some(&(original, offset)) => Location::of(files, 0, original).after(offset),
-            None => Location::of(files, 0, name),
+            Some(&(original, offset)) => FileOffset::of(files, 0, original).after(offset),
+            None => FileOffset::of(files, 0, name),
         }
     }))
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::hash::{self, Hash};
-use crate::pipeline::Report;
+use crate::hash::{self, ContentHash};
+use crate::pipeline::Progress;
 use crate::source::Source;
 use crate::store::Store;
 use crate::window::ranges;
@@ -12,8 +12,8 @@ use crate::window::ranges;
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// Copies the other tensors of `source` into `output`, and returns the hash of what it read.
-pub(crate) fn copy(source: &Source, output: &Store, report: &Report) -> Result<Hash> {
-    let mut hash = Hash::default();
+pub(crate) fn copy(source: &Source, output: &Store, progress: &Progress) -> Result<ContentHash> {
+    let mut hash = ContentHash::default();
     let mut buffer = Vec::new();
     for (index, (name, tensor)) in source.cache.others.iter().enumerate() {
         let mut hasher = hash::start_other(name, tensor);
@@ -22,9 +22,9 @@ pub(crate) fn copy(source: &Source, output: &Store, report: &Report) -> Result<H
             source.store.read_other(index, chunk.start, &mut buffer)?;
             hasher.update(&buffer);
             output.write_other(index, chunk.start, &buffer)?;
-            report(chunk.len())?;
+            progress(chunk.len())?;
         }
-        hash = hash + Hash::of_other(&hasher);
+        hash = hash + ContentHash::of_other(&hasher);
     }
     Ok(hash)
 }

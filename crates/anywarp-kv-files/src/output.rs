@@ -33,11 +33,12 @@ pub(crate) struct Output {
     work: PathBuf,
     replaces_data: bool,
     _lock: File,
-    _scaffold: Scaffold,
+    _created_folders: CreatedFolders,
 }
 
-/// The work folder, and those above it that we made, deepest first. They go if they are empty.
-struct Scaffold(Vec<PathBuf>);
+/// The work folder, and those above it that we made, deepest first. Dropping this removes those
+/// that are empty.
+struct CreatedFolders(Vec<PathBuf>);
 
 impl Output {
     pub(crate) fn begin(name: &Path, inputs: &[TensorFile]) -> Result<Self> {
@@ -61,7 +62,7 @@ impl Output {
         let missing = parent.ancestors().take_while(|folder| !folder.exists());
         let work = parent.join(work_name(file_name));
         let folders = [work.as_path()].into_iter().chain(missing);
-        let scaffold = Scaffold(folders.map(Path::to_owned).collect());
+        let created_folders = CreatedFolders(folders.map(Path::to_owned).collect());
         let lock = lock(&work).map_err(&cannot_write)?;
         let mut output = Self {
             name: name.to_owned(),
@@ -69,7 +70,7 @@ impl Output {
             work,
             replaces_data: false,
             _lock: lock,
-            _scaffold: scaffold,
+            _created_folders: created_folders,
         };
         output.clear().map_err(&cannot_write)?;
         output.replaces_data = !files_at(&output.target)?.is_empty();
@@ -97,8 +98,8 @@ impl Output {
         self.work.join(NEW)
     }
 
-    /// Whether an earlier output will go. Its successor must then reach the disk first, or a power
-    /// cut could take both.
+    /// Whether an earlier output will be replaced. The new one must then reach the disk first, or a
+    /// power cut could lose both.
     pub(crate) fn replaces_data(&self) -> bool {
         self.replaces_data
     }
@@ -153,7 +154,7 @@ impl Drop for Output {
     }
 }
 
-impl Drop for Scaffold {
+impl Drop for CreatedFolders {
     fn drop(&mut self) {
         for folder in &self.0 {
             // This fails, as it should, once the output is inside.

@@ -14,27 +14,29 @@ use anywarp_kv as kv;
 use anywarp_runtime::{Device, PinnedBuffer, Stream};
 
 use crate::Result;
-use crate::hash::Hash;
+use crate::hash::ContentHash;
 use crate::source::Source;
 use crate::store::{Piece, Store};
 use crate::window::{Window, windows};
 
-/// At least one worker for each stage, and no more than a file system rewards.
-const WORKERS: Range<usize> = 3..8;
+/// Enough workers for a read, a kernel and a write to be in progress at once.
+const MIN_WORKERS: usize = 3;
+/// More workers than this do not make a file system faster.
+const MAX_WORKERS: usize = 8;
 
-/// Hears how many bytes were just converted, and fails if the conversion should stop.
-pub(crate) type Report<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
+/// Is called with the count of bytes just converted, and fails if the conversion should stop.
+pub(crate) type Progress<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
 
 /// Copies the keys and values of `source` into `output`, and returns the hash of what it read.
 pub(crate) fn run(
     device: &Device,
     source: &Source,
     output: &Store,
-    report: &Report,
-) -> Result<Hash> {
+    progress: &Progress,
+) -> Result<ContentHash> {
     let all_windows = || windows(&source.cache, &source.store, output);
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    let workers = all_windows().take(cores.clamp(WORKERS.start, WORKERS.end));
+    let workers = all_windows().take(cores.clamp(MIN_WORKERS, MAX_WORKERS));
 
     let queue = Mutex::new(all_windows());
     let failed = AtomicBool::new(false);
@@ -42,11 +44,11 @@ pub(crate) fn run(
         let mut queue = queue.lock().ok()?;
         queue.next().filter(|_| !failed.load(Ordering::Relaxed))
     };
-    let work = || -> Result<Hash> {
+    let work = || -> Result<ContentHash> {
         let mut worker = Worker::new(device, source, output)?;
         let convert = |window: Window| {
             let hash = worker.convert(&window)?;
-            report(window.bytes())?;
+            progress(window.bytes())?;
             Ok(hash)
         };
         std::iter::from_fn(next_window).map(convert).sum()
@@ -83,7 +85,7 @@ impl<'a> Worker<'a> {
         })
     }
 
-    fn convert(&mut self, window: &Window) -> Result<Hash> {
+    fn convert(&mut self, window: &Window) -> Result<ContentHash> {
         let input_pieces = self.source.store.pieces(window);
         let output_pieces = self.output.pieces(window);
         let as_read = self.as_read.fit(self.device, &input_pieces)?;
@@ -93,7 +95,7 @@ impl<'a> Worker<'a> {
         for piece in &input_pieces {
             let mut bytes = as_read.write()?;
             self.source.store.read(window, piece, &mut bytes)?;
-            hashes.push(Hash::of_piece(window, piece, &bytes));
+            hashes.push(ContentHash::of_piece(window, piece, &bytes));
         }
 
         for piece in &output_pieces {

@@ -9,9 +9,9 @@ use std::fmt;
 use safetensors::Dtype;
 
 use crate::cache::{LayerPart, Part};
-use crate::names::{self, Position, Stack};
+use crate::names::{self, StackedAxes, TuplePosition};
 use crate::original::{Original, Originals};
-use crate::store::{LayerTensor, Location};
+use crate::store::{FileOffset, LayerTensor};
 use crate::tensor_file::{TensorFile, TensorType};
 use crate::{Error, Result, mlx, others};
 
@@ -36,7 +36,7 @@ pub(crate) struct Contents<'a> {
 pub(crate) struct Tensor<'a> {
     name: &'a str,
     file: &'a TensorFile,
-    pub(crate) location: Location,
+    pub(crate) location: FileOffset,
 }
 
 /// A key or a value, which is all or part of a tensor.
@@ -55,7 +55,7 @@ pub(crate) fn scan(files: &[TensorFile]) -> Result<Contents<'_>> {
             found = find_by_position(file);
         }
         for name in file.header.tensors.keys() {
-            let location = Location::of(files, index, name);
+            let location = FileOffset::of(files, index, name);
             let tensor = Tensor {
                 name,
                 file,
@@ -95,7 +95,7 @@ fn find_in_words(file: &TensorFile) -> BTreeMap<&str, LayerPart> {
 fn find_by_position(file: &TensorFile) -> BTreeMap<&str, LayerPart> {
     let mut layers: BTreeMap<usize, BTreeMap<Vec<usize>, &str>> = BTreeMap::new();
     for name in file.header.tensors.keys() {
-        if let Some(Position { layer, indices }) = names::position(name) {
+        if let Some(TuplePosition { layer, indices }) = names::position(name) {
             layers.entry(layer).or_default().insert(indices, name);
         }
     }
@@ -181,7 +181,7 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
-    fn add_stack(&mut self, stack: &Stack, tensor: Tensor<'a>) -> Result<()> {
+    fn add_stack(&mut self, stack: &StackedAxes, tensor: Tensor<'a>) -> Result<()> {
         let bad_shape = || tensor.bad_shape(stack.expected_shape());
         let (layers, shape) = match (stack.layer, stack.part, tensor.shape()) {
             (None, None, [2, 2, _, _, _, ..]) => {
@@ -265,7 +265,7 @@ impl<'a> KvTensor<'a> {
     }
 }
 
-impl Stack {
+impl StackedAxes {
     fn expected_shape(&self) -> &'static str {
         match (self.layer, self.part) {
             (None, None) => {

@@ -9,7 +9,7 @@ use std::path::Path;
 use anywarp_runtime::Device;
 
 use crate::cache::Cache;
-use crate::hash::Hash;
+use crate::hash::ContentHash;
 use crate::metadata::{self, Format};
 use crate::output::Output;
 use crate::store::Store;
@@ -35,7 +35,7 @@ pub struct Source {
     pub(crate) cache: Cache,
     pub(crate) store: Store,
     /// What the contents should hash to, if the form records it.
-    pub(crate) hash: Option<Hash>,
+    pub(crate) hash: Option<ContentHash>,
 }
 
 impl Source {

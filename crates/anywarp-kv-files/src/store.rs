@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
-use crate::hash::Hash;
+use crate::hash::ContentHash;
 use crate::tensor_file::TensorFile;
 use crate::window::Window;
 use crate::{Error, Result, metadata};
 
-/// Copying this much once more costs less than a system call.
+/// Runs up to this size that touch in a file are read or written together, through a scratch
+/// buffer, because the extra copy costs less than a system call for each.
 const SHORT_RUN_BYTES: usize = 8 << 10;
 
 pub(crate) struct Store {
@@ -18,7 +19,7 @@ pub(crate) struct Store {
     /// One for each group of the cache.
     placements: Vec<Placement>,
     /// One for each of the cache's other tensors, in the order of their names.
-    others: Vec<Location>,
+    others: Vec<FileOffset>,
 }
 
 /// Where one group lies.
@@ -35,7 +36,7 @@ pub(crate) enum Placement {
 /// A key or a value in a file of layers.
 #[derive(Clone, Copy)]
 pub(crate) struct LayerTensor {
-    pub(crate) start: Location,
+    pub(crate) start: FileOffset,
     /// The length of its axis of tokens, which may have unused slots after the group's tokens.
     pub(crate) slots: usize,
 }
@@ -43,11 +44,11 @@ pub(crate) struct LayerTensor {
 /// Some heads, and the tensor of each rank that holds them.
 pub(crate) struct Shard {
     pub(crate) heads: Range<usize>,
-    pub(crate) replicas: Vec<Location>,
+    pub(crate) replicas: Vec<FileOffset>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Location {
+pub(crate) struct FileOffset {
     pub(crate) file: usize,
     pub(crate) offset: usize,
 }
@@ -64,7 +65,7 @@ pub(crate) struct Piece {
 
 /// Bytes that are contiguous both in a file and in the staging buffer.
 struct Run {
-    start: Location,
+    start: FileOffset,
     bytes: Range<usize>,
 }
 
@@ -72,7 +73,7 @@ impl Store {
     pub(crate) fn new(
         files: Vec<TensorFile>,
         placements: Vec<Placement>,
-        others: Vec<Location>,
+        others: Vec<FileOffset>,
     ) -> Self {
         Self {
             files,
@@ -133,19 +134,19 @@ impl Store {
             self.placements[window.group_index],
             Placement::Blocks { .. }
         );
-        let mut aside = Vec::new();
+        let mut scratch = Vec::new();
         for batch in batches(&runs) {
-            let Location { file, offset } = batch[0].start;
+            let FileOffset { file, offset } = batch[0].start;
             let original = first.filter(|&first| is_replicated && first != file);
             let file = &self.files[file];
             if let ([run], None) = (batch, original) {
                 file.read(&mut staging[run.bytes.clone()], offset)?;
                 continue;
             }
-            aside.resize(batch.iter().map(|run| run.bytes.len()).sum(), 0);
-            file.read(&mut aside, offset)?;
+            scratch.resize(batch.iter().map(|run| run.bytes.len()).sum(), 0);
+            file.read(&mut scratch, offset)?;
             for run in batch {
-                let found = &aside[run.start.offset - offset..][..run.bytes.len()];
+                let found = &scratch[run.start.offset - offset..][..run.bytes.len()];
                 let place = &mut staging[run.bytes.clone()];
                 match original {
                     None => place.copy_from_slice(found),
@@ -164,18 +165,18 @@ impl Store {
     }
 
     pub(crate) fn write(&self, window: &Window, piece: &Piece, staging: &[u8]) -> Result<()> {
-        let mut aside = Vec::new();
+        let mut scratch = Vec::new();
         for batch in batches(&self.runs(window, piece)) {
             let bytes = if let [run] = batch {
                 &staging[run.bytes.clone()]
             } else {
-                aside.clear();
+                scratch.clear();
                 for run in batch {
-                    aside.extend_from_slice(&staging[run.bytes.clone()]);
+                    scratch.extend_from_slice(&staging[run.bytes.clone()]);
                 }
-                &aside
+                &scratch
             };
-            let Location { file, offset } = batch[0].start;
+            let FileOffset { file, offset } = batch[0].start;
             self.files[file].write(bytes, offset)?;
         }
         Ok(())
@@ -183,19 +184,19 @@ impl Store {
 
     /// Reads at `offset` within one of the cache's other tensors.
     pub(crate) fn read_other(&self, index: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let Location { file, offset } = self.others[index].after(offset);
+        let FileOffset { file, offset } = self.others[index].after(offset);
         self.files[file].read(bytes, offset)
     }
 
     /// Writes at `offset` within one of the cache's other tensors.
     pub(crate) fn write_other(&self, index: usize, offset: usize, bytes: &[u8]) -> Result<()> {
-        let Location { file, offset } = self.others[index].after(offset);
+        let FileOffset { file, offset } = self.others[index].after(offset);
         self.files[file].write(bytes, offset)
     }
 
     /// Writes the headers, now that the hash is known, and names the files. With `durable`, first
     /// waits for the disk.
-    pub(crate) fn finish(mut self, hash: Hash, durable: bool) -> Result<()> {
+    pub(crate) fn finish(mut self, hash: ContentHash, durable: bool) -> Result<()> {
         for file in &mut self.files {
             if let Some(placeholder) = file.header.metadata.get_mut(metadata::HASH) {
                 *placeholder = hash.to_string();
@@ -208,7 +209,7 @@ impl Store {
     /// The fewest runs that cover a piece, in each of the ranks that hold it, in the files' order.
     fn runs(&self, window: &Window, piece: &Piece) -> Vec<Run> {
         let tile_bytes = piece.block_size * window.row_bytes;
-        let mut runs = Runs::new(piece);
+        let mut runs = RunBuilder::new(piece);
         match &self.placements[window.group_index] {
             Placement::Layers(tensors) => {
                 for head in piece.heads.clone() {
@@ -243,7 +244,7 @@ impl Store {
     }
 }
 
-impl Location {
+impl FileOffset {
     /// Where a tensor starts in one of `files`.
     pub(crate) fn of(files: &[TensorFile], file: usize, name: &str) -> Self {
         let (offset, _) = files[file].header.tensors[name].data_offsets;
@@ -260,7 +261,7 @@ impl Location {
 
 impl Run {
     /// Where it ends in its file.
-    fn end(&self) -> Location {
+    fn end(&self) -> FileOffset {
         self.start.after(self.bytes.len())
     }
 }
@@ -271,12 +272,12 @@ fn batches(runs: &[Run]) -> impl Iterator<Item = &[Run]> {
 }
 
 /// Collects runs in the order of the staging buffer, and joins those that touch.
-struct Runs {
+struct RunBuilder {
     list: Vec<Run>,
     next_byte: usize,
 }
 
-impl Runs {
+impl RunBuilder {
     fn new(piece: &Piece) -> Self {
         Self {
             list: Vec::new(),
@@ -284,7 +285,7 @@ impl Runs {
         }
     }
 
-    fn push(&mut self, tensor: Location, offset: usize, len: usize) {
+    fn push(&mut self, tensor: FileOffset, offset: usize, len: usize) {
         let start = tensor.after(offset);
         let bytes = self.next_byte..self.next_byte + len;
         self.next_byte = bytes.end;

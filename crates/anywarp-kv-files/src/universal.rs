@@ -10,11 +10,11 @@ use std::{fmt, fs, slice};
 use anywarp_kv::rank_heads;
 
 use crate::cache::{Cache, Group, count};
-use crate::hash::Hash;
+use crate::hash::ContentHash;
 use crate::metadata::{self, Format, field};
 use crate::output::Output;
 use crate::source::Source;
-use crate::store::{Location, Placement, Shard, Store};
+use crate::store::{FileOffset, Placement, Shard, Store};
 use crate::tensor_file::{Header, TensorFile, TensorType};
 use crate::{Error, Result, original};
 
@@ -35,7 +35,7 @@ struct Rank {
     index: usize,
     sharding: Sharding,
     cache: Cache,
-    hash: Hash,
+    hash: ContentHash,
     file: TensorFile,
 }
 
@@ -74,7 +74,10 @@ pub(crate) fn create(output: &Output, cache: &Cache, sharding: Sharding) -> Resu
     common.extend([
         (metadata::RANKS.to_owned(), sharding.ranks.to_string()),
         (metadata::GROUPS.to_owned(), groups),
-        (metadata::HASH.to_owned(), Hash::default().to_string()),
+        (
+            metadata::HASH.to_owned(),
+            ContentHash::default().to_string(),
+        ),
     ]);
     let mut blocks = Vec::new();
     for (index, group) in cache.groups.iter().enumerate() {
@@ -134,7 +137,7 @@ fn store_of(files: Vec<TensorFile>, cache: &Cache, sharding: Sharding) -> Result
         let mut shards: Vec<Shard> = Vec::new();
         for rank in 0..sharding.ranks {
             let heads = rank_heads(group.heads, sharding.ranks, rank)?;
-            let location = Location::of(&files, rank, &name);
+            let location = FileOffset::of(&files, rank, &name);
             match shards.last_mut() {
                 Some(shard) if shard.heads == heads => shard.replicas.push(location),
                 _ => shards.push(Shard {
@@ -146,7 +149,7 @@ fn store_of(files: Vec<TensorFile>, cache: &Cache, sharding: Sharding) -> Result
         let block_size = sharding.block_size;
         placements.push(Placement::Blocks { block_size, shards });
     }
-    let locate = |name| Location::of(&files, 0, &escape(name));
+    let locate = |name| FileOffset::of(&files, 0, &escape(name));
     let others = cache.other_tensors().map(locate).collect();
     Ok(Store::new(files, placements, others))
 }

@@ -1,7 +1,7 @@
 //! Cuts a cache into windows: boxes of one sequence's heads, layers and tokens that fit a staging buffer.
 //!
-//! The two forms pull in opposite directions. A `layers` file is contiguous along tokens, and a rank
-//! along layers and then heads. A window is shaped so that both get long reads and writes.
+//! A `layers` file is contiguous along tokens, but a rank's file is contiguous along layers and then
+//! heads. A window therefore spans many tokens and many layers, so that both get long reads and writes.
 
 use std::ops::Range;
 
@@ -39,8 +39,9 @@ pub(crate) fn windows<'a>(
     });
     sequences.flat_map(move |(group_index, group, sequence)| {
         let row_bytes = cache.row_bytes(group);
-        let block_sizes = [input, output].map(|store| store.block_size(group_index));
-        let size = Size::choose(group, row_bytes, block_sizes);
+        let input_block = input.block_size(group_index);
+        let output_block = output.block_size(group_index);
+        let size = WindowSize::choose(group, row_bytes, input_block, output_block);
         ranges(group.tokens, size.tokens).flat_map(move |tokens| {
             ranges(group.layers.len(), size.layers).flat_map(move |layers| {
                 let tokens = tokens.clone();
@@ -71,25 +72,25 @@ impl Window<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Size {
+struct WindowSize {
     heads: usize,
     layers: usize,
     tokens: usize,
 }
 
-impl Size {
-    fn choose(group: &Group, row_bytes: usize, [input, output]: [usize; 2]) -> Self {
+impl WindowSize {
+    fn choose(group: &Group, row_bytes: usize, input_block: usize, output_block: usize) -> Self {
         let token_bytes = group.parts.len() * row_bytes;
         // Tokens come in steps of whole output blocks. A step that is also whole input blocks reads
         // nothing twice; where that would be too long, a step at least covers one input block.
-        let covering = input.next_multiple_of(output);
+        let covering = input_block.next_multiple_of(output_block);
         let step = (covering..=WINDOW_BYTES / token_bytes)
-            .step_by(output)
-            .find(|tokens| tokens % input == 0)
+            .step_by(output_block)
+            .find(|tokens| tokens % input_block == 0)
             .unwrap_or(covering);
 
         // With this many tokens, a run along tokens is as long as a run within a block.
-        let balanced = (WINDOW_BYTES * input.max(output) / row_bytes).isqrt();
+        let balanced = (WINDOW_BYTES * input_block.max(output_block) / row_bytes).isqrt();
         let tokens = balanced.clamp(1, group.tokens).next_multiple_of(step);
         let planes = (WINDOW_BYTES / (tokens * token_bytes)).max(1);
         let layers = even_share(group.layers.len(), planes);

@@ -3,11 +3,11 @@
 /// Expands `$expand! { ... }` with every entry point, each in the form
 ///
 /// ```text
-/// name(argument: Type, ...) = cuSymbol VERSION + twin, cuAlias VERSION + twin;
+/// name(argument: Type, ...) = cuSymbol VERSION + suffix, cuAlias VERSION + suffix;
 /// ```
 ///
-/// `VERSION` is the CUDA version from which `cuGetProcAddress` answers with that symbol. `twin`, if
-/// there is one, is the suffix of the variant whose default stream is the calling thread's. Aliases
+/// `VERSION` is the CUDA version from which `cuGetProcAddress` answers with that symbol. `suffix`, if
+/// there is one, names the variant whose default stream is the calling thread's. Aliases
 /// have the same signature, and a driver may serve them with the same code. Types are named bare:
 /// import this crate's, and `c_char`, `c_int` and `c_void`.
 #[macro_export]

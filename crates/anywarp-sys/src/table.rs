@@ -106,8 +106,8 @@ impl CallError {
 // An entry is loaded by its first symbol, the one that the oldest drivers have.
 macro_rules! table {
     ($(
-        $name:ident($($arg:ident: $ty:ty),*) = $symbol:ident $since:literal $(+ $twin:ident)?
-            $(, $alias:ident $alias_since:literal $(+ $alias_twin:ident)?)*;
+        $name:ident($($arg:ident: $ty:ty),*) = $symbol:ident $since:literal $(+ $suffix:ident)?
+            $(, $alias:ident $alias_since:literal $(+ $alias_suffix:ident)?)*;
     )*) => {
         /// A function pointer for each entry point, or `None` where the driver has none.
         #[derive(Clone, Copy, Default)]

@@ -14,7 +14,7 @@ use anywarp_ptx_syntax::Header;
 use anywarp_sys::fatbin;
 
 use super::Build;
-use super::flags::{Key, is_linker_input, split_list};
+use super::flags::{FlagKind, is_linker_input, split_list};
 
 /// clang's prelude includes these, but they are in no minimal installation, and few programs use
 /// what they declare.
@@ -33,7 +33,7 @@ struct Clang<'a> {
 
 pub(super) fn run(build: &Build) -> Result<()> {
     match run_phases(build) {
-        Err(error) if build.flags.has(Key::Relocatable) => bail!(
+        Err(error) if build.flags.has(FlagKind::Relocatable) => bail!(
             "{error:#}\nnote: with clang, -rdc and -dc are ignored. If a __device__ function or \
              variable is defined in another file, use nvcc"
         ),
@@ -43,7 +43,11 @@ pub(super) fn run(build: &Build) -> Result<()> {
 
 fn run_phases(build: &Build) -> Result<()> {
     let flags = &build.flags;
-    if let Some(flag) = flags.0.iter().find(|flag| flag.key == Key::OtherPhase) {
+    if let Some(flag) = flags
+        .0
+        .iter()
+        .find(|flag| flag.kind == FlagKind::OtherPhase)
+    {
         if matches!(flag.typed[0].as_str(), "-V" | "--version") {
             return build.call(Command::new(&build.toolkit.program).arg("--version"));
         }
@@ -58,10 +62,10 @@ fn run_phases(build: &Build) -> Result<()> {
         .lay_out_toolkit()
         .context("cannot lay the toolkit out for clang")?;
 
-    let inputs: Vec<_> = flags.values(Key::Input).collect();
-    let output = flags.last(Key::Output);
+    let inputs: Vec<_> = flags.values(FlagKind::Input).collect();
+    let output = flags.last(FlagKind::Output);
     ensure!(!inputs.is_empty(), "there are no input files");
-    if flags.has(Key::DeviceLink) {
+    if flags.has(FlagKind::DeviceLink) {
         // There is no device code to link, but the Makefile will ask for the object.
         let output = output.unwrap_or("a_dlink.o");
         return build.call(
@@ -82,7 +86,7 @@ fn run_phases(build: &Build) -> Result<()> {
             let name = Path::new(input).file_name().unwrap_or_default();
             output.map_or(Path::new(name).with_extension(extension), PathBuf::from)
         };
-        if flags.has(Key::Ptx) {
+        if flags.has(FlagKind::Ptx) {
             clang.compile_device(input, &named("ptx"))?;
         } else {
             clang.compile(input, &named("o"))?;
@@ -124,22 +128,22 @@ impl Clang<'_> {
         let mut command = self.command();
         let is_c = input.ends_with(".c") && !flags.is_cuda(input);
         for flag in &flags.0 {
-            match (flag.key, flag.value.as_deref()) {
-                (Key::Common("--std"), _) if is_c => {}
-                (Key::Common(name), Some(values)) => {
+            match (flag.kind, flag.value.as_deref()) {
+                (FlagKind::Common("--std"), _) if is_c => {}
+                (FlagKind::Common(name), Some(values)) => {
                     for value in split_list(values) {
                         command.arg(name).arg(value);
                     }
                 }
-                (Key::Common(name), None) => _ = command.arg(name),
-                (Key::Unknown, _) => _ = command.args(&flag.typed),
+                (FlagKind::Common(name), None) => _ = command.arg(name),
+                (FlagKind::Unknown, _) => _ = command.args(&flag.typed),
                 _ => {}
             }
         }
         for folder in [toolkit.include.join("cccl"), toolkit.include.clone()] {
             command.arg("-isystem").arg(folder);
         }
-        if flags.last(Key::DefaultStream) == Some("per-thread") {
+        if flags.last(FlagKind::DefaultStream) == Some("per-thread") {
             command.args([
                 "-fgpu-default-stream=per-thread",
                 "-DCUDA_API_PER_THREAD_DEFAULT_STREAM",
@@ -167,7 +171,7 @@ impl Clang<'_> {
     fn host_options(&self) -> impl Iterator<Item = &str> {
         self.build
             .flags
-            .list(Key::HostOptions)
+            .list(FlagKind::HostOptions)
             .flat_map(str::split_whitespace)
     }
 
@@ -175,7 +179,7 @@ impl Clang<'_> {
         let flags = &self.build.flags;
         let mut command = self.compiler(input);
         // nvcc's `-O` is for host code alone.
-        let level = if flags.has(Key::DeviceDebug) {
+        let level = if flags.has(FlagKind::DeviceDebug) {
             "-O1"
         } else {
             "-O3"
@@ -186,13 +190,13 @@ impl Clang<'_> {
             self.host_options()
                 .filter(|option| ["-D", "-U", "-I"].iter().any(|it| option.starts_with(it))),
         );
-        if flags.has(Key::FastMath) {
+        if flags.has(FlagKind::FastMath) {
             command.args([
                 "-fgpu-approx-transcendentals",
                 "-fgpu-flush-denormals-to-zero",
             ]);
         }
-        if flags.last(Key::Fmad) == Some("false") {
+        if flags.last(FlagKind::Fmad) == Some("false") {
             command.arg("-ffp-contract=off");
         }
         self.build.call(command.arg("-o").arg(ptx))
@@ -218,11 +222,15 @@ impl Clang<'_> {
                 .arg(binary);
         }
         for flag in &flags.0 {
-            if let Key::Dependencies(name) = flag.key {
+            if let FlagKind::Dependencies(name) = flag.kind {
                 command.arg(name).args(&flag.value);
             }
         }
-        command.args(flags.last(Key::Optimise).map(|level| format!("-O{level}")));
+        command.args(
+            flags
+                .last(FlagKind::Optimise)
+                .map(|level| format!("-O{level}")),
+        );
         command
             .args(self.host_options())
             .args(["-c", "-o"])
@@ -242,19 +250,19 @@ impl Clang<'_> {
                 command.arg(object);
             }
         }
-        let unknown = flags.0.iter().filter(|flag| flag.key == Key::Unknown);
+        let unknown = flags.0.iter().filter(|flag| flag.kind == FlagKind::Unknown);
         command
             .args(unknown.flat_map(|flag| &flag.typed))
             .args(self.host_options());
-        command.args(flags.has(Key::Shared).then_some("-shared"));
+        command.args(flags.has(FlagKind::Shared).then_some("-shared"));
         command.args(
             flags
-                .list(Key::LinkerOptions)
+                .list(FlagKind::LinkerOptions)
                 .flat_map(|option| ["-Xlinker", option]),
         );
         command.args(
             flags
-                .list(Key::LibraryFolder)
+                .list(FlagKind::LibraryFolder)
                 .flat_map(|folder| ["-L", folder]),
         );
         command

@@ -13,7 +13,7 @@ const DEFAULT_ARCH: u32 = 80;
 
 /// What an argument is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Key {
+pub(super) enum FlagKind {
     Input,
     Unknown,
     Compiler,
@@ -51,107 +51,110 @@ pub(super) enum Key {
 }
 
 /// Options that take a value: the next argument, what follows `=`, or after one letter the rest.
-const WITH_VALUE: &[(&str, Key)] = &[
-    ("--compiler", Key::Compiler),
-    ("--cuda-path", Key::CudaPath),
-    ("-o --output-file", Key::Output),
-    ("-x --x", Key::Language),
-    ("-arch --gpu-architecture", Key::Arch),
-    ("-code --gpu-code", Key::Code),
-    ("-gencode --generate-code", Key::Gencode),
-    ("-rdc --relocatable-device-code", Key::Relocatable),
-    ("-cudart --cudart -cudadevrt --cudadevrt", Key::Runtime),
-    ("-l --library", Key::Library),
-    ("-L --library-path", Key::LibraryFolder),
-    ("-I --include-path", Key::Common("-I")),
-    ("-D --define-macro", Key::Common("-D")),
-    ("-U --undefine-macro", Key::Common("-U")),
-    ("-isystem --system-include", Key::Common("-isystem")),
-    ("-include --pre-include", Key::Common("-include")),
-    ("-std --std", Key::Common("--std")),
-    ("-MF --dependency-output", Key::Dependencies("-MF")),
-    ("-MT --dependency-target-name", Key::Dependencies("-MT")),
-    ("-O --optimize", Key::Optimise),
-    ("-Xcompiler --compiler-options", Key::HostOptions),
-    ("-Xlinker --linker-options", Key::LinkerOptions),
-    ("-default-stream --default-stream", Key::DefaultStream),
-    ("-fmad --fmad", Key::Fmad),
+const WITH_VALUE: &[(&str, FlagKind)] = &[
+    ("--compiler", FlagKind::Compiler),
+    ("--cuda-path", FlagKind::CudaPath),
+    ("-o --output-file", FlagKind::Output),
+    ("-x --x", FlagKind::Language),
+    ("-arch --gpu-architecture", FlagKind::Arch),
+    ("-code --gpu-code", FlagKind::Code),
+    ("-gencode --generate-code", FlagKind::Gencode),
+    ("-rdc --relocatable-device-code", FlagKind::Relocatable),
+    ("-cudart --cudart -cudadevrt --cudadevrt", FlagKind::Runtime),
+    ("-l --library", FlagKind::Library),
+    ("-L --library-path", FlagKind::LibraryFolder),
+    ("-I --include-path", FlagKind::Common("-I")),
+    ("-D --define-macro", FlagKind::Common("-D")),
+    ("-U --undefine-macro", FlagKind::Common("-U")),
+    ("-isystem --system-include", FlagKind::Common("-isystem")),
+    ("-include --pre-include", FlagKind::Common("-include")),
+    ("-std --std", FlagKind::Common("--std")),
+    ("-MF --dependency-output", FlagKind::Dependencies("-MF")),
+    (
+        "-MT --dependency-target-name",
+        FlagKind::Dependencies("-MT"),
+    ),
+    ("-O --optimize", FlagKind::Optimise),
+    ("-Xcompiler --compiler-options", FlagKind::HostOptions),
+    ("-Xlinker --linker-options", FlagKind::LinkerOptions),
+    ("-default-stream --default-stream", FlagKind::DefaultStream),
+    ("-fmad --fmad", FlagKind::Fmad),
     (
         "-ccbin --compiler-bindir -m --machine -t --threads",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-Xptxas --ptxas-options -Xcudafe -Xnvlink -Xfatbin",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-maxrregcount --maxrregcount -Werror --Werror",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-diag-suppress --diag-suppress -compress-mode --compress-mode",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-odir --output-directory -optf --options-file",
-        Key::Unknown,
+        FlagKind::Unknown,
     ),
 ];
 
-const SWITCHES: &[(&str, Key)] = &[
-    ("-c --compile", Key::Compile),
-    ("-dc --device-c", Key::Relocatable),
+const SWITCHES: &[(&str, FlagKind)] = &[
+    ("-c --compile", FlagKind::Compile),
+    ("-dc --device-c", FlagKind::Relocatable),
     (
         "-dlto --dlink-time-opt -lto --lto",
-        Key::LinkTimeOptimisation,
+        FlagKind::LinkTimeOptimisation,
     ),
-    ("-dlink --device-link", Key::DeviceLink),
-    ("-ptx --ptx", Key::Ptx),
+    ("-dlink --device-link", FlagKind::DeviceLink),
+    ("-ptx --ptx", FlagKind::Ptx),
     (
         "-E --preprocess -M -MM -V --version -lib --lib",
-        Key::OtherPhase,
+        FlagKind::OtherPhase,
     ),
     (
         "-cubin --cubin -fatbin --fatbin -cuda --cuda",
-        Key::OtherPhase,
+        FlagKind::OtherPhase,
     ),
-    ("-shared --shared", Key::Shared),
-    ("-g --debug", Key::Common("-g")),
-    ("-w --disable-warnings", Key::Common("-w")),
+    ("-shared --shared", FlagKind::Shared),
+    ("-g --debug", FlagKind::Common("-g")),
+    ("-w --disable-warnings", FlagKind::Common("-w")),
     // Some of the system headers that clang sees are temporary files, so they are never listed.
-    ("-MD -MMD", Key::Dependencies("-MMD")),
-    ("-MP", Key::Dependencies("-MP")),
-    ("-G --device-debug", Key::DeviceDebug),
-    ("-use_fast_math --use_fast_math", Key::FastMath),
-    ("-v --verbose", Key::Verbose),
+    ("-MD -MMD", FlagKind::Dependencies("-MMD")),
+    ("-MP", FlagKind::Dependencies("-MP")),
+    ("-G --device-debug", FlagKind::DeviceDebug),
+    ("-use_fast_math --use_fast_math", FlagKind::FastMath),
+    ("-v --verbose", FlagKind::Verbose),
     (
         "-lineinfo --generate-line-info -link --link -res-usage --resource-usage",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-expt-relaxed-constexpr --expt-relaxed-constexpr",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-extended-lambda --extended-lambda -expt-extended-lambda --expt-extended-lambda",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-Wno-deprecated-gpu-targets --Wno-deprecated-gpu-targets",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-allow-unsupported-compiler --allow-unsupported-compiler",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
     (
         "-forward-unknown-to-host-compiler --forward-unknown-to-host-compiler",
-        Key::NvccOnly,
+        FlagKind::NvccOnly,
     ),
 ];
 
 pub(super) struct Flag {
-    pub(super) key: Key,
+    pub(super) kind: FlagKind,
     /// An option's value, or an input's path.
     pub(super) value: Option<String>,
     /// The one or two arguments that said this.
@@ -166,69 +169,74 @@ impl Flags {
         let mut arguments = arguments.into_iter();
         while let Some(first) = arguments.next() {
             let mut typed = vec![first.clone()];
-            let (key, value) = if !first.starts_with('-') {
-                (Key::Input, Some(first))
-            } else if let Some(key) = look_up(SWITCHES, &first) {
-                (key, None)
-            } else if let Some(key) = look_up(WITH_VALUE, &first) {
+            let (kind, value) = if !first.starts_with('-') {
+                (FlagKind::Input, Some(first))
+            } else if let Some(kind) = look_up(SWITCHES, &first) {
+                (kind, None)
+            } else if let Some(kind) = look_up(WITH_VALUE, &first) {
                 let value = arguments
                     .next()
                     .with_context(|| format!("{first} needs a value"))?;
                 typed.push(value.clone());
-                (key, Some(value))
+                (kind, Some(value))
             } else {
-                with_attached_value(&first).unwrap_or((Key::Unknown, None))
+                with_attached_value(&first).unwrap_or((FlagKind::Unknown, None))
             };
-            match (key, value.as_deref()) {
-                (Key::Relocatable, Some("false")) => continue,
+            match (kind, value.as_deref()) {
+                (FlagKind::Relocatable, Some("false")) => continue,
                 // `-dc` is `-rdc=true -c`.
-                (Key::Relocatable, None) => flags.push(Flag {
-                    key: Key::Compile,
+                (FlagKind::Relocatable, None) => flags.push(Flag {
+                    kind: FlagKind::Compile,
                     value: None,
                     typed: Vec::new(),
                 }),
                 _ => {}
             }
-            flags.push(Flag { key, value, typed });
+            flags.push(Flag { kind, value, typed });
         }
         Ok(Self(flags))
     }
 
-    pub(super) fn has(&self, key: Key) -> bool {
-        self.0.iter().any(|flag| flag.key == key)
+    pub(super) fn has(&self, kind: FlagKind) -> bool {
+        self.0.iter().any(|flag| flag.kind == kind)
     }
 
-    pub(super) fn values(&self, key: Key) -> impl Iterator<Item = &str> {
-        let flags = self.0.iter().filter(move |flag| flag.key == key);
+    pub(super) fn values(&self, kind: FlagKind) -> impl Iterator<Item = &str> {
+        let flags = self.0.iter().filter(move |flag| flag.kind == kind);
         flags.filter_map(|flag| flag.value.as_deref())
     }
 
-    pub(super) fn last(&self, key: Key) -> Option<&str> {
-        self.values(key).last()
+    pub(super) fn last(&self, kind: FlagKind) -> Option<&str> {
+        self.values(kind).last()
     }
 
     /// The values of an option that takes several, between commas.
-    pub(super) fn list(&self, key: Key) -> impl Iterator<Item = &str> {
-        self.values(key).flat_map(|value| value.split(','))
+    pub(super) fn list(&self, kind: FlagKind) -> impl Iterator<Item = &str> {
+        self.values(kind).flat_map(|value| value.split(','))
     }
 
     /// Whether the result is a program or a shared library.
     pub(super) fn links(&self) -> bool {
-        let stops = [Key::Compile, Key::Ptx, Key::OtherPhase, Key::DeviceLink];
-        !stops.into_iter().any(|key| self.has(key))
+        let stops = [
+            FlagKind::Compile,
+            FlagKind::Ptx,
+            FlagKind::OtherPhase,
+            FlagKind::DeviceLink,
+        ];
+        !stops.into_iter().any(|kind| self.has(kind))
     }
 
     /// Whether some of what is linked may have been compiled with `-rdc`.
     pub(super) fn may_be_relocatable(&self) -> bool {
-        self.has(Key::Relocatable)
-            || self.has(Key::Library)
-            || self.values(Key::Input).any(is_linker_input)
+        self.has(FlagKind::Relocatable)
+            || self.has(FlagKind::Library)
+            || self.values(FlagKind::Input).any(is_linker_input)
     }
 
     /// Whether an input is CUDA source.
     pub(super) fn is_cuda(&self, input: &str) -> bool {
         let extension = Path::new(input).extension().unwrap_or_default();
-        match self.last(Key::Language) {
+        match self.last(FlagKind::Language) {
             Some(language) => language == "cu" && !is_linker_input(input),
             None => extension == "cu",
         }
@@ -237,9 +245,9 @@ impl Flags {
     /// The targets that were asked for by name, such as `sm_80`, `compute_90a` or `lto_90`.
     fn targets(&self) -> impl Iterator<Item = Target> {
         let generated = self
-            .list(Key::Gencode)
+            .list(FlagKind::Gencode)
             .filter_map(|part| part.strip_prefix("arch="));
-        let names = self.values(Key::Arch).chain(generated);
+        let names = self.values(FlagKind::Arch).chain(generated);
         names.filter_map(|name| name.replace("lto_", "compute_").parse().ok())
     }
 
@@ -268,7 +276,9 @@ pub(super) fn is_linker_input(input: &str) -> bool {
 
 /// Splits a value at its commas as nvcc does: not within double quotes, nor after a backslash.
 pub(super) fn split_list(list: &str) -> Vec<String> {
-    let (mut values, mut value, mut is_quoted) = (Vec::new(), String::new(), false);
+    let mut values = Vec::new();
+    let mut value = String::new();
+    let mut is_quoted = false;
     let mut characters = list.chars().peekable();
     while let Some(character) = characters.next() {
         is_quoted ^= character == '"';
@@ -282,19 +292,19 @@ pub(super) fn split_list(list: &str) -> Vec<String> {
     values
 }
 
-fn look_up(table: &[(&str, Key)], name: &str) -> Option<Key> {
+fn look_up(table: &[(&str, FlagKind)], name: &str) -> Option<FlagKind> {
     let found = table
         .iter()
         .find(|(names, _)| names.split(' ').any(|known| known == name));
-    found.map(|&(_, key)| key)
+    found.map(|&(_, kind)| kind)
 }
 
 /// Reads `-name=value` or `-Nvalue`.
-fn with_attached_value(argument: &str) -> Option<(Key, Option<String>)> {
+fn with_attached_value(argument: &str) -> Option<(FlagKind, Option<String>)> {
     let splits = [argument.split_once('='), argument.split_at_checked(2)];
     splits.into_iter().flatten().find_map(|(name, value)| {
         // `-march=native` and `-mavx2` are the host compiler's, and not `-m`.
-        let key = look_up(WITH_VALUE, name).filter(|_| name != "-m" || value == "64")?;
-        Some((key, Some(value.to_owned())))
+        let kind = look_up(WITH_VALUE, name).filter(|_| name != "-m" || value == "64")?;
+        Some((kind, Some(value.to_owned())))
     })
 }

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use anywarp::CpuSettings;
 use anywarp_ptx_syntax::Target;
 
-use self::flags::{Flags, Key};
+use self::flags::{FlagKind, Flags};
 use self::toolkit::{Compiler, Toolkit};
 use crate::libraries;
 
@@ -49,7 +49,10 @@ struct Build {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let flags = Flags::parse(args.arguments)?;
-    let toolkit = Toolkit::find(flags.last(Key::Compiler), flags.last(Key::CudaPath))?;
+    let toolkit = Toolkit::find(
+        flags.last(FlagKind::Compiler),
+        flags.last(FlagKind::CudaPath),
+    )?;
     let target = flags.target_for(CpuSettings::from_env()?.arch.sm());
     let build = Build {
         flags,
@@ -61,7 +64,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Compiler::Clang => clang::run(&build),
     };
 
-    let libraries = build.flags.list(Key::Library);
+    let libraries = build.flags.list(FlagKind::Library);
     match (
         libraries.filter_map(libraries::objection_to).next(),
         outcome,
@@ -108,7 +111,7 @@ impl Build {
     fn libraries(&self) -> impl Iterator<Item = String> {
         let wanted = |name: &&str| !matches!(*name, "cudart" | "cudart_static" | "cudadevrt");
         self.flags
-            .list(Key::Library)
+            .list(FlagKind::Library)
             .filter(wanted)
             .map(|name| format!("-l{name}"))
     }
@@ -116,7 +119,7 @@ impl Build {
     /// Runs the compiler, which explains its own failures.
     fn call(&self, command: &mut Command) -> Result<()> {
         let program = self.toolkit.program.display();
-        if self.flags.has(Key::Verbose) {
+        if self.flags.has(FlagKind::Verbose) {
             let _ = writeln!(io::stderr(), "{command:?}");
         }
         let status = command

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::Build;
-use super::flags::Key;
+use super::flags::FlagKind;
 use crate::libraries;
 
 pub(super) fn run(build: &Build) -> Result<()> {
@@ -18,14 +18,17 @@ pub(super) fn run(build: &Build) -> Result<()> {
     let mut command = Command::new(&toolkit.program);
     let mut has_arch = false;
     for flag in &flags.0 {
-        match (flag.key, flag.value.as_deref()) {
-            (Key::Compiler | Key::CudaPath | Key::Runtime | Key::Library, _) => {}
+        match (flag.kind, flag.value.as_deref()) {
+            (
+                FlagKind::Compiler | FlagKind::CudaPath | FlagKind::Runtime | FlagKind::Library,
+                _,
+            ) => {}
             // That would put NVIDIA's intermediate code in the place of PTX.
-            (Key::LinkTimeOptimisation, _) => {}
+            (FlagKind::LinkTimeOptimisation, _) => {}
             // There may be no GPU to ask.
-            (Key::Arch, Some("native")) => {}
-            (Key::Arch | Key::Code | Key::Gencode, _) => {
-                has_arch |= flag.key != Key::Code;
+            (FlagKind::Arch, Some("native")) => {}
+            (FlagKind::Arch | FlagKind::Code | FlagKind::Gencode, _) => {
+                has_arch |= flag.kind != FlagKind::Code;
                 command.args(flag.typed.iter().map(|it| it.replace("lto_", "compute_")));
             }
             _ => _ = command.args(&flag.typed),
@@ -33,14 +36,14 @@ pub(super) fn run(build: &Build) -> Result<()> {
     }
     if !has_arch {
         command.arg(format!("-arch={target}"));
-    } else if !flags.has(Key::Ptx) && !flags.has(Key::OtherPhase) {
+    } else if !flags.has(FlagKind::Ptx) && !flags.has(FlagKind::OtherPhase) {
         let virtual_arch = target.to_string().replace("sm_", "compute_");
         command.arg(format!("-gencode=arch={virtual_arch},code={virtual_arch}"));
     }
-    if !flags.has(Key::DeviceDebug) {
+    if !flags.has(FlagKind::DeviceDebug) {
         command.arg("-lineinfo");
     }
-    if flags.links() || flags.has(Key::DeviceLink) {
+    if flags.links() || flags.has(FlagKind::DeviceLink) {
         // That library is for kernels that launch kernels, which the CPU device cannot run.
         command.arg("-cudadevrt=none").args(build.libraries());
     }

@@ -1,7 +1,7 @@
 //! `anywarp exec`: runs a CUDA program with the CPU device as its driver.
 
 mod child;
-mod links;
+mod dependencies;
 
 use std::env;
 use std::ffi::OsString;
@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use anywarp::CpuSettings;
 use serde_json::{Value, json};
 
-use self::links::Links;
+use self::dependencies::Dependencies;
 use crate::libraries;
 
 const EXAMPLES: &str = "\
@@ -49,9 +49,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     // The driver would refuse a bad setting too, but could only give the program an error code.
     CpuSettings::from_env()?;
-    let (program, arguments) = (&args.command[0], &args.command[1..]);
-    let links = Links::of(program);
-    links.check(program)?;
+    let program = &args.command[0];
+    let arguments = &args.command[1..];
+    let dependencies = Dependencies::of(program);
+    dependencies.check(program)?;
     let folder = libraries::folder()?;
     // Now, so that a bad path costs no run, and an earlier run's file cannot pass for this one's.
     let json = args.json.as_deref().map(create_report).transpose()?;
@@ -63,7 +64,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .args(arguments)
         .env(anywarp_sys::journal::VARIABLE, journal.path());
     prepend(&mut command, "LD_LIBRARY_PATH", [folder.clone()], ":;$")?;
-    let preloaded = links.bound_elsewhere().map(|library| folder.join(library));
+    let preloaded = dependencies
+        .to_preload()
+        .map(|library| folder.join(library));
     prepend(&mut command, "LD_PRELOAD", preloaded, ": $")?;
     let status = match child::run(&mut command) {
         Ok(status) => status,
@@ -91,7 +94,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .map_err(|error| anyhow!("cannot write the findings: {error}"))?;
     }
     if status.success() && !findings.is_empty() && args.error_exitcode != 0 {
-        let (program, count) = (program.display(), findings.len());
+        let program = program.display();
+        let count = findings.len();
         let plural = if count == 1 { "" } else { "s" };
         let _ = writeln!(
             io::stderr(),
@@ -102,7 +106,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     child::exit_as(status)
 }
 
-/// Creates the file for `--json`. If its name was forgotten, that is the program's.
+/// Creates the file for `--json`. A user who forgets its name gives the program's path instead, so
+/// an existing file is replaced only if it looks like JSON.
 fn create_report(path: &Path) -> Result<fs::File> {
     let name = path.display();
     let mut first = [b'{'];

@@ -78,14 +78,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let bar = progress_bar(cache.bytes());
     let outcome = source.convert_with_progress(&device, form, &args.out, |bytes| {
         advance(&bar, bytes);
-        if interrupts.has_come() {
+        if interrupts.was_signalled() {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
         }
     });
     bar.finish_and_clear();
-    interrupts.obey()?;
+    interrupts.reraise()?;
     outcome.map_err(|error| explain(error, cache))?;
 
     let out = args.out.display();

@@ -6,7 +6,7 @@ use std::ptr::with_exposed_provenance_mut as host;
 
 use super::prelude::*;
 
-twins! {
+per_thread_variants! {
     cudaMemcpy + ptds (dst: DevicePtr, src: DevicePtr, bytes: usize, direction: Direction);
     cudaMemcpyAsync + ptsz (
         dst: DevicePtr, src: DevicePtr, bytes: usize, direction: Direction, stream: Stream
@@ -59,14 +59,14 @@ impl Direction {
 
 /// A copy of contiguous bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Linear {
+pub(super) struct LinearCopy {
     pub(super) dst: DevicePtr,
     pub(super) src: DevicePtr,
     pub(super) bytes: usize,
     pub(super) direction: Direction,
 }
 
-impl Linear {
+impl LinearCopy {
     pub(super) fn new(dst: DevicePtr, src: DevicePtr, bytes: usize, direction: Direction) -> Self {
         Self {
             dst,
@@ -84,7 +84,7 @@ impl Linear {
         offset: usize,
         direction: Direction,
     ) -> Result<Self> {
-        let dst = within(driver, symbol, offset, bytes, direction.ends()?.1)?;
+        let dst = address_in_variable(driver, symbol, offset, bytes, direction.ends()?.1)?;
         Ok(Self::new(dst, src, bytes, direction))
     }
 
@@ -96,7 +96,7 @@ impl Linear {
         offset: usize,
         direction: Direction,
     ) -> Result<Self> {
-        let src = within(driver, symbol, offset, bytes, direction.ends()?.0)?;
+        let src = address_in_variable(driver, symbol, offset, bytes, direction.ends()?.0)?;
         Ok(Self::new(dst, src, bytes, direction))
     }
 
@@ -112,7 +112,8 @@ impl Linear {
         if bytes == 0 {
             return Ok(());
         }
-        let (to_host, from_host) = (host(dst as usize), host(src as usize));
+        let to_host = host(dst as usize);
+        let from_host = host(src as usize);
         // SAFETY: the contract is the same.
         Ok(unsafe {
             match (ends, stream) {
@@ -133,45 +134,53 @@ impl Linear {
     }
 }
 
-/// The address of some bytes of a variable, which the caller says is in memory of type `said`.
-fn within(
+/// The address of some bytes of a variable, which the caller says is in memory of type `stated_type`.
+fn address_in_variable(
     driver: &Table,
     symbol: Symbol,
     offset: usize,
     bytes: usize,
-    said: MemoryType,
+    stated_type: MemoryType,
 ) -> Result<DevicePtr> {
     if bytes == 0 {
         return Ok(0);
     }
     let (address, size) = registry::variable(driver, symbol)?;
     valid(offset.checked_add(bytes).is_some_and(|end| end <= size))?;
-    if said == MemoryType::HOST {
+    if stated_type == MemoryType::HOST {
         return Err(Error::INVALID_DIRECTION);
     }
     Ok(address + offset as DevicePtr)
 }
 
-/// # Safety
-///
-/// As for `cudaMemcpyPeer`.
-unsafe fn copy_between(
-    driver: &Table,
-    (dst, to): (DevicePtr, Device),
-    (src, from): (DevicePtr, Device),
+/// A copy between the primary contexts of two devices.
+struct PeerCopy {
+    dst: DevicePtr,
+    dst_device: Device,
+    src: DevicePtr,
+    src_device: Device,
     bytes: usize,
-    stream: Option<Stream>,
-) -> Result {
-    let to = session::primary_context(driver, to)?;
-    let from = session::primary_context(driver, from)?;
-    // SAFETY: the contract is the same.
-    Ok(unsafe {
-        match stream {
-            _ if bytes == 0 => Ok(()),
-            None => driver.memcpy_peer(dst, to, src, from, bytes),
-            Some(stream) => driver.memcpy_peer_async(dst, to, src, from, bytes, stream),
-        }
-    }?)
+}
+
+impl PeerCopy {
+    /// # Safety
+    ///
+    /// As for `cudaMemcpyPeer`.
+    unsafe fn run(self, driver: &Table, stream: Option<Stream>) -> Result {
+        let Self {
+            dst, src, bytes, ..
+        } = self;
+        let to = session::primary_context(driver, self.dst_device)?;
+        let from = session::primary_context(driver, self.src_device)?;
+        // SAFETY: the contract is the same.
+        Ok(unsafe {
+            match stream {
+                _ if bytes == 0 => Ok(()),
+                None => driver.memcpy_peer(dst, to, src, from, bytes),
+                Some(stream) => driver.memcpy_peer_async(dst, to, src, from, bytes, stream),
+            }
+        }?)
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -182,7 +191,7 @@ unsafe extern "C" fn cudaMemcpy(
     direction: Direction,
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { Linear::new(dst, src, bytes, direction).run(driver, None) })
+    in_context(|driver| unsafe { LinearCopy::new(dst, src, bytes, direction).run(driver, None) })
 }
 
 #[unsafe(no_mangle)]
@@ -195,7 +204,7 @@ unsafe extern "C" fn cudaMemcpyAsync(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        Linear::new(dst, src, bytes, direction).run(driver, Some(stream))
+        LinearCopy::new(dst, src, bytes, direction).run(driver, Some(stream))
     })
 }
 
@@ -209,7 +218,7 @@ unsafe extern "C" fn cudaMemcpyToSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?.run(driver, None)
+        LinearCopy::to_symbol(driver, symbol, src, bytes, offset, direction)?.run(driver, None)
     })
 }
 
@@ -224,7 +233,8 @@ unsafe extern "C" fn cudaMemcpyToSymbolAsync(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?.run(driver, Some(stream))
+        LinearCopy::to_symbol(driver, symbol, src, bytes, offset, direction)?
+            .run(driver, Some(stream))
     })
 }
 
@@ -238,7 +248,7 @@ unsafe extern "C" fn cudaMemcpyFromSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?.run(driver, None)
+        LinearCopy::from_symbol(driver, dst, symbol, bytes, offset, direction)?.run(driver, None)
     })
 }
 
@@ -253,7 +263,7 @@ unsafe extern "C" fn cudaMemcpyFromSymbolAsync(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?
+        LinearCopy::from_symbol(driver, dst, symbol, bytes, offset, direction)?
             .run(driver, Some(stream))
     })
 }
@@ -261,26 +271,38 @@ unsafe extern "C" fn cudaMemcpyFromSymbolAsync(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaMemcpyPeer(
     dst: DevicePtr,
-    to: Device,
+    dst_device: Device,
     src: DevicePtr,
-    from: Device,
+    src_device: Device,
     bytes: usize,
 ) -> Error {
+    let copy = PeerCopy {
+        dst,
+        dst_device,
+        src,
+        src_device,
+        bytes,
+    };
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { copy_between(driver, (dst, to), (src, from), bytes, None) })
+    in_context(|driver| unsafe { copy.run(driver, None) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaMemcpyPeerAsync(
     dst: DevicePtr,
-    to: Device,
+    dst_device: Device,
     src: DevicePtr,
-    from: Device,
+    src_device: Device,
     bytes: usize,
     stream: Stream,
 ) -> Error {
+    let copy = PeerCopy {
+        dst,
+        dst_device,
+        src,
+        src_device,
+        bytes,
+    };
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe {
-        copy_between(driver, (dst, to), (src, from), bytes, Some(stream))
-    })
+    in_context(|driver| unsafe { copy.run(driver, Some(stream)) })
 }

@@ -3,10 +3,10 @@
 use std::ptr::with_exposed_provenance_mut as host;
 use std::sync::Once;
 
-use super::copy::{Direction, Linear};
+use super::copy::{Direction, LinearCopy};
 use super::prelude::*;
 
-twins! {
+per_thread_variants! {
     cudaMemcpy2D + ptds (
         dst: DevicePtr, dst_pitch: usize, src: DevicePtr, src_pitch: usize, width: usize,
         height: usize, direction: Direction
@@ -43,13 +43,13 @@ pub(super) struct PitchedPtr {
 /// One end of a [`Copy3d`].
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Side {
+struct CopyEndpoint {
     array: usize,
     position: [usize; 3],
     memory: PitchedPtr,
 }
 
-impl Side {
+impl CopyEndpoint {
     fn for_driver(self, memory_type: MemoryType, extent: Extent) -> Result<Memcpy3dSide> {
         if self.array != 0 {
             static TOLD: Once = Once::new();
@@ -105,8 +105,8 @@ impl Side {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Copy3d {
-    src: Side,
-    dst: Side,
+    src: CopyEndpoint,
+    dst: CopyEndpoint,
     extent: Extent,
     direction: Direction,
 }
@@ -121,7 +121,7 @@ impl Copy3d {
         height: usize,
         direction: Direction,
     ) -> Self {
-        let side = |address, pitch| Side {
+        let side = |address, pitch| CopyEndpoint {
             array: 0,
             position: [0; 3],
             memory: PitchedPtr {
@@ -169,8 +169,8 @@ impl Copy3d {
             depth,
         } = copy;
         Self {
-            src: Side::from_driver(src),
-            dst: Side::from_driver(dst),
+            src: CopyEndpoint::from_driver(src),
+            dst: CopyEndpoint::from_driver(dst),
             extent: Extent {
                 width: width_bytes,
                 height,
@@ -209,9 +209,9 @@ unsafe fn submit(driver: &Table, copy: &Memcpy3d, stream: Option<Stream>) -> Res
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct PeerCopy3d {
-    src: Side,
+    src: CopyEndpoint,
     src_device: Device,
-    dst: Side,
+    dst: CopyEndpoint,
     dst_device: Device,
     extent: Extent,
 }
@@ -238,8 +238,8 @@ impl PeerCopy3d {
 }
 
 /// One row, which is how graphs hold such a copy.
-impl From<Linear> for Copy3d {
-    fn from(copy: Linear) -> Self {
+impl From<LinearCopy> for Copy3d {
+    fn from(copy: LinearCopy) -> Self {
         let bytes = copy.bytes;
         Self::rows(copy.dst, bytes, copy.src, bytes, bytes, 1, copy.direction)
     }

@@ -42,7 +42,7 @@ forward! {
     cudaProfilerStop = profiler_stop();
 }
 
-twins! {
+per_thread_variants! {
     cudaGetDriverEntryPoint + ptsz (
         name: *const c_char, out: *mut *const c_void, flags: u64, result: *mut ProcAddressResult
     );
@@ -63,7 +63,7 @@ extern "C" fn cudaGetLastError() -> Error {
 extern "C" fn cudaPeekAtLastError() -> Error {
     let error = session::LAST_ERROR.get();
     if error != Error::SUCCESS {
-        crate::unread::forget();
+        crate::refused_launch::forget();
     }
     error
 }

@@ -232,7 +232,8 @@ unsafe fn with_node_params(
             kind: theirs.kind,
             ..Default::default()
         };
-        let (from, to) = (theirs.params.as_ptr(), ours.params.as_mut_ptr());
+        let from = theirs.params.as_ptr();
+        let to = ours.params.as_mut_ptr();
         let context = session::current_context(driver)?;
         match theirs.kind {
             NodeType::KERNEL => put(to.cast(), kernel_for_driver(driver, *from.cast())?)?,

@@ -1,11 +1,14 @@
-//! Copy nodes. Each of four ways to describe a copy can go to each of three [`Target`]s.
+//! The nodes of graphs that copy memory.
+//!
+//! A copy may be 3D, linear, to a symbol or from one. Each is turned into a [`Copy3d`], which a
+//! [`CopyNodeUpdate`] then puts into a new node, an existing node or an executable graph.
 
-use super::copy::{Direction, Linear};
+use super::copy::{Direction, LinearCopy};
 use super::copy_3d::Copy3d;
 use super::prelude::*;
 
 /// What to do with a copy's description.
-enum Target {
+enum CopyNodeUpdate {
     /// Add a node: where to put its handle, its graph, and the nodes that it follows.
     New(*mut GraphNode, Graph, *const GraphNode, usize),
     /// Change a node of a graph.
@@ -14,12 +17,13 @@ enum Target {
     Exec(GraphExec, GraphNode),
 }
 
-impl Target {
+impl CopyNodeUpdate {
     /// # Safety
     ///
-    /// The target's pointers must be valid, and so must the copy's whenever the graph runs.
+    /// The update's pointers must be valid, and so must the copy's whenever the graph runs.
     unsafe fn set(self, driver: &Table, copy: Copy3d) -> Result {
-        let (copy, context) = (copy.for_driver()?, session::current_context(driver)?);
+        let copy = copy.for_driver()?;
+        let context = session::current_context(driver)?;
         // SAFETY: the contract is the same.
         Ok(unsafe {
             match self {
@@ -53,7 +57,9 @@ unsafe extern "C" fn cudaGraphAddMemcpyNode(
     copy: *const Copy3d,
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { Target::New(out, graph, after, count).set(driver, given(copy)?) })
+    in_context(|driver| unsafe {
+        CopyNodeUpdate::New(out, graph, after, count).set(driver, given(copy)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -69,8 +75,8 @@ unsafe extern "C" fn cudaGraphAddMemcpyNode1D(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::new(dst, src, bytes, direction);
-        Target::New(out, graph, after, count).set(driver, copy.into())
+        let copy = LinearCopy::new(dst, src, bytes, direction);
+        CopyNodeUpdate::New(out, graph, after, count).set(driver, copy.into())
     })
 }
 
@@ -88,8 +94,8 @@ unsafe extern "C" fn cudaGraphAddMemcpyNodeToSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?;
-        Target::New(out, graph, after, count).set(driver, copy.into())
+        let copy = LinearCopy::to_symbol(driver, symbol, src, bytes, offset, direction)?;
+        CopyNodeUpdate::New(out, graph, after, count).set(driver, copy.into())
     })
 }
 
@@ -107,15 +113,15 @@ unsafe extern "C" fn cudaGraphAddMemcpyNodeFromSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
-        Target::New(out, graph, after, count).set(driver, copy.into())
+        let copy = LinearCopy::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
+        CopyNodeUpdate::New(out, graph, after, count).set(driver, copy.into())
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaGraphMemcpyNodeSetParams(node: GraphNode, copy: *const Copy3d) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { Target::Node(node).set(driver, given(copy)?) })
+    in_context(|driver| unsafe { CopyNodeUpdate::Node(node).set(driver, given(copy)?) })
 }
 
 #[unsafe(no_mangle)]
@@ -128,8 +134,8 @@ unsafe extern "C" fn cudaGraphMemcpyNodeSetParams1D(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::new(dst, src, bytes, direction);
-        Target::Node(node).set(driver, copy.into())
+        let copy = LinearCopy::new(dst, src, bytes, direction);
+        CopyNodeUpdate::Node(node).set(driver, copy.into())
     })
 }
 
@@ -144,8 +150,8 @@ unsafe extern "C" fn cudaGraphMemcpyNodeSetParamsToSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?;
-        Target::Node(node).set(driver, copy.into())
+        let copy = LinearCopy::to_symbol(driver, symbol, src, bytes, offset, direction)?;
+        CopyNodeUpdate::Node(node).set(driver, copy.into())
     })
 }
 
@@ -160,8 +166,8 @@ unsafe extern "C" fn cudaGraphMemcpyNodeSetParamsFromSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
-        Target::Node(node).set(driver, copy.into())
+        let copy = LinearCopy::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
+        CopyNodeUpdate::Node(node).set(driver, copy.into())
     })
 }
 
@@ -172,7 +178,7 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParams(
     copy: *const Copy3d,
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
-    in_context(|driver| unsafe { Target::Exec(exec, node).set(driver, given(copy)?) })
+    in_context(|driver| unsafe { CopyNodeUpdate::Exec(exec, node).set(driver, given(copy)?) })
 }
 
 #[unsafe(no_mangle)]
@@ -186,8 +192,8 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParams1D(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::new(dst, src, bytes, direction);
-        Target::Exec(exec, node).set(driver, copy.into())
+        let copy = LinearCopy::new(dst, src, bytes, direction);
+        CopyNodeUpdate::Exec(exec, node).set(driver, copy.into())
     })
 }
 
@@ -203,8 +209,8 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParamsToSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::to_symbol(driver, symbol, src, bytes, offset, direction)?;
-        Target::Exec(exec, node).set(driver, copy.into())
+        let copy = LinearCopy::to_symbol(driver, symbol, src, bytes, offset, direction)?;
+        CopyNodeUpdate::Exec(exec, node).set(driver, copy.into())
     })
 }
 
@@ -220,7 +226,7 @@ unsafe extern "C" fn cudaGraphExecMemcpyNodeSetParamsFromSymbol(
 ) -> Error {
     // SAFETY: the API's contract makes each of the caller's pointers valid.
     in_context(|driver| unsafe {
-        let copy = Linear::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
-        Target::Exec(exec, node).set(driver, copy.into())
+        let copy = LinearCopy::from_symbol(driver, dst, symbol, bytes, offset, direction)?;
+        CopyNodeUpdate::Exec(exec, node).set(driver, copy.into())
     })
 }

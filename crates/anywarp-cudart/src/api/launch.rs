@@ -7,9 +7,9 @@ use std::ptr::null_mut;
 use smallvec::SmallVec;
 
 use super::prelude::*;
-use crate::{Abi, stateless, unread};
+use crate::{Abi, refused_launch, stateless};
 
-twins! {
+per_thread_variants! {
     cudaLaunchKernel + ptsz (
         symbol: Symbol, grid: Dim3, block: Dim3, arguments: Arguments, shared_bytes: usize,
         stream: Stream
@@ -22,7 +22,9 @@ twins! {
         symbol: Symbol, grid: Dim3, block: Dim3, arguments: Arguments, shared_bytes: usize,
         stream: Stream
     );
-    cudaLaunchKernelExC + ptsz (config: *const Config, symbol: Symbol, arguments: Arguments);
+    cudaLaunchKernelExC + ptsz (
+        config: *const RuntimeLaunchConfig, symbol: Symbol, arguments: Arguments
+    );
 }
 
 type Arguments = *mut *mut c_void;
@@ -35,7 +37,7 @@ struct Dim3([u32; 3]);
 /// `cudaLaunchConfig_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Config {
+struct RuntimeLaunchConfig {
     grid: Dim3,
     block: Dim3,
     shared_bytes: usize,
@@ -44,7 +46,7 @@ struct Config {
     attribute_count: u32,
 }
 
-impl Config {
+impl RuntimeLaunchConfig {
     fn new(grid: Dim3, block: Dim3, shared_bytes: usize, stream: Stream) -> Self {
         Self {
             grid,
@@ -79,7 +81,7 @@ impl Config {
             && is_chevron
             && !self.grid.0.contains(&0)
         {
-            unread::record(|| self.describe_refusal(symbol, error));
+            refused_launch::record(|| self.describe_refusal(symbol, error));
         }
         outcome.map_err(|error| match error {
             Error::INVALID_VALUE if Abi::linked() == Abi::Cuda12 && !self.has_valid_shape() => {
@@ -107,18 +109,24 @@ impl Config {
 
     /// Whether the grid and block are within the limits that all devices share.
     fn has_valid_shape(&self) -> bool {
+        const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+        const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+        const MAX_BLOCK_THREADS: u32 = 1024;
+
         let within =
             |size: Dim3, most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size.0[i]));
-        within(self.grid, [i32::MAX as u32, 65535, 65535])
-            && within(self.block, [1024, 1024, 64])
-            && self.block.0.iter().product::<u32>() <= 1024
+        within(self.grid, MAX_GRID)
+            && within(self.block, MAX_BLOCK)
+            && self.block.0.iter().product::<u32>() <= MAX_BLOCK_THREADS
     }
 }
 
 thread_local! {
-    /// What each `<<<>>>` in progress holds: a kernel's arguments may launch another. It has no
-    /// destructor, so that the program's own destructors can launch.
-    static PENDING: RefCell<ManuallyDrop<SmallVec<[Config; 4]>>> = RefCell::default();
+    /// The configuration of each `<<<>>>` in progress. It is a stack, because working out one
+    /// kernel's arguments may launch another kernel. It has no destructor, so that the program's
+    /// own destructors can still launch.
+    static PENDING_CONFIGS: RefCell<ManuallyDrop<SmallVec<[RuntimeLaunchConfig; 4]>>> =
+        RefCell::default();
     /// Whether the next launch is a `<<<>>>`, which drops our result.
     static IS_CHEVRON: Cell<bool> = const { Cell::new(false) };
 }
@@ -130,7 +138,9 @@ extern "C" fn __cudaPushCallConfiguration(
     shared_bytes: usize,
     stream: Stream,
 ) -> Error {
-    PENDING.with_borrow_mut(|pending| pending.push(Config::new(grid, block, shared_bytes, stream)));
+    PENDING_CONFIGS.with_borrow_mut(|pending| {
+        pending.push(RuntimeLaunchConfig::new(grid, block, shared_bytes, stream))
+    });
     Error::SUCCESS
 }
 
@@ -143,7 +153,7 @@ unsafe extern "C" fn __cudaPopCallConfiguration(
 ) -> Error {
     // SAFETY: the compiler gives places for the results.
     stateless(|| unsafe {
-        let config = PENDING.with_borrow_mut(|pending| pending.pop());
+        let config = PENDING_CONFIGS.with_borrow_mut(|pending| pending.pop());
         let config = config.ok_or(Error::MISSING_CONFIGURATION)?;
         IS_CHEVRON.set(true);
         put(grid, config.grid)?;
@@ -186,7 +196,7 @@ unsafe extern "C" fn cudaLaunchKernel(
     // SAFETY: the contract is the same.
     unsafe {
         cudaLaunchKernelExC(
-            &Config::new(grid, block, shared_bytes, stream),
+            &RuntimeLaunchConfig::new(grid, block, shared_bytes, stream),
             symbol,
             arguments,
         )
@@ -207,10 +217,10 @@ unsafe extern "C" fn cudaLaunchCooperativeKernel(
         ..Default::default()
     };
     cooperative.value[0] = 1;
-    let config = Config {
+    let config = RuntimeLaunchConfig {
         attributes: &mut cooperative,
         attribute_count: 1,
-        ..Config::new(grid, block, shared_bytes, stream)
+        ..RuntimeLaunchConfig::new(grid, block, shared_bytes, stream)
     };
     // SAFETY: the contract is the same.
     unsafe { cudaLaunchKernelExC(&config, symbol, arguments) }
@@ -218,7 +228,7 @@ unsafe extern "C" fn cudaLaunchCooperativeKernel(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaLaunchKernelExC(
-    config: *const Config,
+    config: *const RuntimeLaunchConfig,
     symbol: Symbol,
     arguments: Arguments,
 ) -> Error {

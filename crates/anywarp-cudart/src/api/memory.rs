@@ -46,7 +46,7 @@ forward! {
     );
 }
 
-twins! {
+per_thread_variants! {
     cudaMallocAsync + ptsz (out: *mut DevicePtr, bytes: usize, stream: Stream);
     cudaMallocFromPoolAsync + ptsz (
         out: *mut DevicePtr, bytes: usize, pool: MemPool, stream: Stream
@@ -54,7 +54,7 @@ twins! {
     cudaFreeAsync + ptsz (address: DevicePtr, stream: Stream);
 }
 
-/// Runs an allocation, unless it is of nothing. A failure leaves the null pointer.
+/// Runs an allocation, unless its size is zero. A failure leaves the null pointer.
 ///
 /// # Safety
 ///
@@ -74,7 +74,7 @@ unsafe fn allocate<T: Default>(
     })
 }
 
-/// Runs a free, unless it is of nothing. Programs free the null pointer to create their context.
+/// Runs a free, unless the pointer is null. Programs call `cudaFree(0)` to create their context.
 fn free(is_null: bool, call: impl FnOnce(&Table) -> Result<(), CallError>) -> Error {
     in_context(|driver| if is_null { Ok(()) } else { Ok(call(driver)?) })
 }
@@ -232,7 +232,8 @@ unsafe extern "C" fn cudaPointerGetAttributes(
     address: DevicePtr,
 ) -> Error {
     in_context(|driver| {
-        let (mut found, mut is_managed) = (PointerAttributes::default(), 0_u32);
+        let mut found = PointerAttributes::default();
+        let mut is_managed = 0_u32;
         let (attributes, places): (Vec<_>, Vec<*mut c_void>) = [
             (PointerAttribute::MEMORY_TYPE, (&raw mut found.kind).cast()),
             (

@@ -3,7 +3,7 @@
 use super::copy_3d::{Extent, PitchedPtr};
 use super::prelude::*;
 
-twins! {
+per_thread_variants! {
     cudaMemset + ptds (dst: DevicePtr, value: c_int, bytes: usize);
     cudaMemsetAsync + ptsz (dst: DevicePtr, value: c_int, bytes: usize, stream: Stream);
     cudaMemset2D + ptds (dst: DevicePtr, pitch: usize, value: c_int, width: usize, height: usize);

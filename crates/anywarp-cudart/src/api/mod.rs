@@ -19,5 +19,7 @@ mod prelude {
 
     pub(super) use crate::error::valid;
     pub(super) use crate::registry::{self, Symbol};
-    pub(super) use crate::{Error, Result, fetch, forward, given, in_context, put, session, twins};
+    pub(super) use crate::{
+        Error, Result, fetch, forward, given, in_context, per_thread_variants, put, session,
+    };
 }

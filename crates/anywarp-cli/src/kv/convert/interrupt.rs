@@ -29,12 +29,13 @@ impl Interrupts {
         Ok(Self { caught })
     }
 
-    pub(super) fn has_come(&self) -> bool {
+    pub(super) fn was_signalled(&self) -> bool {
         self.caught.load(Ordering::Relaxed) != 0
     }
 
-    /// Dies of the signal, if one came. A shell's loop stops only for a command that died so.
-    pub(super) fn obey(self) -> io::Result<()> {
+    /// Ends the process by the signal, if one came. A shell stops its loop only if the command was
+    /// killed by the signal, and not if it merely exited.
+    pub(super) fn reraise(self) -> io::Result<()> {
         match self.caught.load(Ordering::Relaxed) {
             0 => Ok(()),
             signal => low_level::emulate_default_handler(signal as c_int),
@@ -42,7 +43,7 @@ impl Interrupts {
     }
 }
 
-/// Whether we were started deaf to a signal, as by `nohup`.
+/// Whether this process was started with the signal ignored, as by `nohup`.
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {

@@ -7,13 +7,20 @@ use std::process;
 use anywarp_sys::journal::Finding;
 use parking_lot::Mutex;
 
-/// The first such launch since the last error was read, and the process that made it.
-static UNREAD: Mutex<Option<(String, u32)>> = Mutex::new(None);
+struct RefusedLaunch {
+    message: String,
+    /// The process that made it. A forked child inherits this record, and must not report it too.
+    process: u32,
+}
+
+/// The first refused launch since the program last read an error.
+static UNREAD: Mutex<Option<RefusedLaunch>> = Mutex::new(None);
 
 pub(crate) fn record(describe: impl FnOnce() -> String) {
-    UNREAD
-        .lock()
-        .get_or_insert_with(|| (describe(), process::id()));
+    UNREAD.lock().get_or_insert_with(|| RefusedLaunch {
+        message: describe(),
+        process: process::id(),
+    });
 }
 
 /// The program has read an error, and it may be this one.
@@ -24,7 +31,9 @@ pub(crate) fn forget() {
 /// Says what is still unread: on standard error, and to `anywarp exec` as the CPU driver would.
 pub(crate) fn report() {
     const KIND: &str = "refused-launch";
-    let Some((message, _)) = UNREAD.lock().take().filter(|it| it.1 == process::id()) else {
+    let unread = UNREAD.lock().take();
+    let Some(RefusedLaunch { message, .. }) = unread.filter(|it| it.process == process::id())
+    else {
         return;
     };
     crate::tell(format_args!("{KIND}: {message}"));

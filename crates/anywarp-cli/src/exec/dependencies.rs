@@ -14,18 +14,18 @@ use crate::libraries;
 
 /// Empty for anything but a dynamically linked program.
 #[derive(Default)]
-pub(super) struct Links {
+pub(super) struct Dependencies {
     needed: Vec<String>,
     /// Whether it has a `DT_RPATH`, which the loader searches even before `LD_LIBRARY_PATH`.
-    has_own_path: bool,
+    has_rpath: bool,
 }
 
-impl Links {
+impl Dependencies {
     pub(super) fn of(program: &OsStr) -> Self {
         // A bare name is a tool on the search path, not a file of that name here.
         let is_path = program.as_encoded_bytes().contains(&b'/');
-        let links = is_path.then(|| Self::read(Path::new(program)));
-        links.flatten().unwrap_or_default()
+        let dependencies = is_path.then(|| Self::read(Path::new(program)));
+        dependencies.flatten().unwrap_or_default()
     }
 
     fn read(program: &Path) -> Option<Self> {
@@ -38,7 +38,7 @@ impl Links {
         let needed = needed.filter_map(|it| names.get(it.d_val() as usize).ok());
         Some(Self {
             needed: needed.map(str::to_owned).collect(),
-            has_own_path: dynamic.iter().any(|it| it.d_tag == abi::DT_RPATH),
+            has_rpath: dynamic.iter().any(|it| it.d_tag == abi::DT_RPATH),
         })
     }
 
@@ -62,8 +62,8 @@ impl Links {
     }
 
     /// The libraries that the program would take from NVIDIA, unless ours are loaded first.
-    pub(super) fn bound_elsewhere(&self) -> impl Iterator<Item = &String> {
-        let is_bound = |library: &&String| self.has_own_path && libraries::is_ours(library);
-        self.needed.iter().filter(is_bound)
+    pub(super) fn to_preload(&self) -> impl Iterator<Item = &String> {
+        let needs_preload = |library: &&String| self.has_rpath && libraries::is_ours(library);
+        self.needed.iter().filter(needs_preload)
     }
 }
