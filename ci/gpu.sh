@@ -6,15 +6,15 @@ usage="Usage: run.sh [COMMAND]
 
 With no command, does all of these:
   test [FILTER...]         the GPU-tagged tests
-  capi                     the C programs that test the C libraries
-  sanitize [FILTER...]     the same under compute-sanitizer (SANITIZER_TOOL, default memcheck)
+  capi                     of those, only the C programs that test the C libraries
+  sanitize [FILTER...]     the others under compute-sanitizer (SANITIZER_TOOL, default memcheck)
   bench [NAME [ARG...]]    one benchmark from bin/, or all that use the GPU"
 
 self=$(realpath "$0")
 bundle=$(dirname "$self")
 
 nextest() {
-    "$bundle/bin/cargo-nextest" nextest run --archive-file "$bundle/tests.tar.zst" \
+    ANYWARP_DIST=$bundle/dist "$bundle/bin/cargo-nextest" nextest run --archive-file "$bundle/tests.tar.zst" \
         --workspace-remap "$bundle/source" --run-ignored all "$@"
 }
 
@@ -52,14 +52,14 @@ bench() {
 
 case ${1:-all} in
     test) nextest --profile gpu "${@:2}" ;;
-    capi) "$bundle/source/crates/anywarp-capi/tests/run.sh" "$bundle/dist" gpu ;;
+    capi) nextest --profile gpu c_programs:: ;;
     sanitize) sanitize "${@:2}" ;;
     sanitize-one) sanitize_one "${@:2}" ;;
     bench) bench "${@:2}" ;;
     all)
         # A rented machine's time is short, so one failure does not stop the rest.
         status=0
-        for command in test capi sanitize bench; do
+        for command in test sanitize bench; do
             "$self" "$command" || status=1
         done
         exit "$status"

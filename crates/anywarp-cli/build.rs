@@ -1,7 +1,8 @@
-//! Embeds the drop-in libraries when `cargo install` will keep the command and discard all else.
+//! Embeds the drop-in libraries in a release build, because `cargo install` keeps only the command.
 //!
-//! That takes a second, nested build, which any other build is spared. It also takes the
-//! workspace, which a git install has and a package lacks.
+//! Stable cargo cannot hand one package the shared library of another, so this runs a second cargo.
+//! That compiles the vm again, which debug builds are spared so that `cargo check` and `cargo test`
+//! stay quick. Setting `ANYWARP_EMBED_DRIVER` to 1 or 0 decides for any build.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -11,63 +12,52 @@ use std::{env, fs, io};
 const LIBRARIES: [&str; 3] = ["dropin", "cudart12", "cudart13"];
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-env-changed=ANYWARP_EMBED_DRIVER");
     let out = PathBuf::from(variable("OUT_DIR"));
-    let is_used =
-        variable("CARGO_FEATURE_CPU") == "1" && variable("CARGO_CFG_TARGET_OS") == "linux";
-
-    let mut built = None;
-    if let Some(workspace) = workspace().filter(|_| is_used) {
-        println!("cargo::rustc-env=ANYWARP_WORKSPACE={}", workspace.display());
-        if is_install() || variable("ANYWARP_EMBED_DRIVER") == "1" {
-            built = Some(build(&workspace, &out.join("nested"))?);
+    if !should_embed() {
+        for name in LIBRARIES {
+            fs::write(out.join(format!("{name}.so")), [])?;
         }
+        return Ok(());
     }
+
+    let built = build(&out.join("nested"))?;
     let mut hasher = DefaultHasher::new();
     for name in LIBRARIES {
-        let library = match &built {
-            Some(folder) => fs::read(folder.join(format!("libanywarp_{name}.so")))?,
-            None => Vec::new(),
-        };
+        let path = built.join(format!("libanywarp_{name}.so"));
+        rerun_if_sources_change(&path)?;
+        let library = fs::read(path)?;
         library.hash(&mut hasher);
         fs::write(out.join(format!("{name}.so")), library)?;
     }
-    println!(
-        "cargo::rustc-env=ANYWARP_EMBEDDED_HASH={:016x}",
-        hasher.finish()
-    );
+    let hash = hasher.finish();
+    println!("cargo::rustc-env=ANYWARP_EMBEDDED_HASH={hash:016x}");
     Ok(())
 }
 
-fn workspace() -> Option<PathBuf> {
-    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
-    let root = package.ancestors().nth(2)?;
-    root.join("crates/anywarp-dropin")
-        .is_dir()
-        .then(|| root.to_owned())
+fn should_embed() -> bool {
+    println!("cargo::rerun-if-env-changed=ANYWARP_EMBED_DRIVER");
+    let has_exec =
+        variable("CARGO_FEATURE_CPU") == "1" && variable("CARGO_CFG_TARGET_OS") == "linux";
+    let is_wanted = match variable("ANYWARP_EMBED_DRIVER").as_str() {
+        "1" => true,
+        "0" => false,
+        _ => variable("PROFILE") == "release",
+    };
+    has_exec && is_wanted
 }
 
-/// Cargo does not tell a build script why it runs, so this reads cargo's own command line.
-fn is_install() -> bool {
-    let cargo = std::os::unix::process::parent_id();
-    let line = fs::read(format!("/proc/{cargo}/cmdline")).unwrap_or_default();
-    let mut arguments = line
-        .split(|&byte| byte == 0)
-        .take_while(|&word| word != b"--");
-    arguments.any(|word| word == b"install")
-}
-
-/// Returns the folder that holds the libraries.
-fn build(workspace: &Path, target_dir: &Path) -> io::Result<PathBuf> {
-    println!(
-        "cargo::rerun-if-changed={}",
-        workspace.join("crates").display()
-    );
+/// Builds the libraries, and returns the folder that holds them.
+///
+/// They are dev-dependencies of this package. Cargo therefore takes them from wherever the package
+/// itself came from, be that a workspace or a registry, in the versions of its lock file.
+fn build(target_dir: &Path) -> io::Result<PathBuf> {
+    println!("cargo::rerun-if-changed=Cargo.toml");
     let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
-        .current_dir(workspace)
         .args(["build", "--release", "--locked", "--target", &target])
         .args(LIBRARIES.map(|name| format!("--package=anywarp-{name}")))
+        // They have no examples, but cargo resolves dev-dependencies only if some are asked for.
+        .args(["--lib", "--examples"])
         // Both folders, since the cargo that waits for us has locked any that the user chose.
         .env("CARGO_TARGET_DIR", target_dir)
         .env("CARGO_BUILD_BUILD_DIR", target_dir)
@@ -77,6 +67,15 @@ fn build(workspace: &Path, target_dir: &Path) -> io::Result<PathBuf> {
         return Err(io::Error::other("the drop-in libraries did not build"));
     }
     Ok(target_dir.join(target).join("release"))
+}
+
+/// Cargo lists a library's sources beside it, as a Makefile rule in which `\ ` is a space in a name.
+fn rerun_if_sources_change(library: &Path) -> io::Result<()> {
+    let rule = fs::read_to_string(library.with_extension("d"))?.replace("\\ ", "\0");
+    for source in rule.split_whitespace().skip(1) {
+        println!("cargo::rerun-if-changed={}", source.replace('\0', " "));
+    }
+    Ok(())
 }
 
 fn variable(name: &str) -> String {

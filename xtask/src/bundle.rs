@@ -1,29 +1,42 @@
 //! `cargo xtask bundle`: one archive that tests and benchmarks a GPU machine that has no cargo.
 
-use std::path::PathBuf;
-use std::{env, fs};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
+use xtask::dist;
+use xtask::tools::Tools;
 
 /// A bundle is copied to a rented machine for every run, so it must stay small.
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 60 << 20;
 
 const BENCHMARKS: &str = "crates/anywarp-bench/src/bin";
 
-/// GPU-tagged tests are all in the integration-test binaries, which are named `it`.
-const TESTS: [&str; 4] = ["--release", "--workspace", "--exclude=xtask", "--test=it"];
+/// GPU-tagged tests are all in the integration-test binaries, which are named `it` and `system`.
+const TESTS: [&str; 5] = [
+    "--release",
+    "--workspace",
+    "--exclude=xtask",
+    "--test=it",
+    "--test=system",
+];
+
+/// Each test binary holds a copy of the vm. From this level on, zstd looks far enough back to
+/// store what they have in common only once.
+const ZSTD_LEVEL: &str = "20";
 
 /// Builds `target/bundle.tar.gz`.
 pub(crate) fn run(shell: &Shell) -> Result<()> {
-    let target = crate::target_dir(shell);
+    let target = xtask::target_dir(shell);
     let folder = target.join("bundle");
     shell.remove_path(&folder)?;
     let bin = shell.create_dir(folder.join("bin"))?;
 
     // Another set of packages would unify other features, and so compile the vm all over again.
-    cmd!(shell, "cargo build {TESTS...} --lib --bins").run()?;
-    let dist = crate::dist::assemble(shell)?;
+    cmd!(shell, "cargo build {TESTS...} --lib --bins")
+        .envs(dist::NO_EMBEDDING)
+        .run()?;
+    let dist = dist::assemble(shell)?;
     cmd!(shell, "cp -R -P {dist} {folder}").run()?;
 
     for source in shell.read_dir(BENCHMARKS)? {
@@ -32,20 +45,20 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     }
 
     let tests = folder.join("tests.tar.zst");
-    cmd!(shell, "cargo nextest archive {TESTS...}")
-        .arg("--archive-file")
-        .arg(tests)
-        .run()?;
-    shell.copy_file(find_in_path("cargo-nextest")?, &bin)?;
+    let nextest = Tools::new(shell)?.nextest()?;
+    cmd!(
+        shell,
+        "{nextest} nextest archive {TESTS...} --zstd-level {ZSTD_LEVEL}"
+    )
+    .arg("--archive-file")
+    .arg(tests)
+    .envs(dist::NO_EMBEDDING)
+    .run()?;
+    shell.copy_file(nextest, &bin)?;
     shell.copy_file("ci/gpu.sh", folder.join("run.sh"))?;
 
     // Tests read their data from the sources, and nextest its configuration.
-    let sources = cmd!(shell, "git ls-files -z -co --exclude-standard").read()?;
-    for source in sources.split_terminator('\0') {
-        if shell.path_exists(source) {
-            crate::install(shell, source, folder.join("source").join(source))?;
-        }
-    }
+    xtask::copy_sources(shell, &folder.join("source"))?;
 
     let archive = target.join("bundle.tar.gz");
     cmd!(shell, "tar -czf {archive} -C {target} bundle").run()?;
@@ -62,12 +75,4 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     );
     println!("built {summary}");
     Ok(())
-}
-
-fn find_in_path(program: &str) -> Result<PathBuf> {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&folders)
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
-        .with_context(|| format!("{program} is not on PATH"))
 }

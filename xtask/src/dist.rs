@@ -1,8 +1,9 @@
 //! `cargo xtask dist`: the command, the C libraries and their headers, laid out as an install prefix.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 /// A file that cargo builds, and where it goes.
@@ -61,28 +62,50 @@ const LINKS: &[(&str, &str)] = &[
     ("lib/anywarp/cpu/libcudart.so", "libcudart.so.13"),
 ];
 
-pub(crate) fn run(shell: &Shell) -> Result<()> {
+/// The variable that keeps the command's build script from embedding the libraries, with its
+/// value. A prefix has them as files.
+pub const NO_EMBEDDING: [(&str, &str); 1] = [("ANYWARP_EMBED_DRIVER", "0")];
+
+/// Makes a release build, fills `target/dist` from it, and returns that path.
+pub fn build(shell: &Shell) -> Result<PathBuf> {
     let packages = ARTIFACTS.iter().flat_map(|file| ["-p", file.package]);
-    cmd!(shell, "cargo build --release {packages...}").run()?;
-    assemble(shell).map(drop)
+    cmd!(shell, "cargo build --release {packages...}")
+        .envs(NO_EMBEDDING)
+        .run()?;
+    assemble(shell)
 }
 
-/// Fills `target/dist` from a release build, and returns its path.
-pub(crate) fn assemble(shell: &Shell) -> Result<PathBuf> {
+/// Fills `target/dist` from a release build that is already made, and returns that path.
+pub fn assemble(shell: &Shell) -> Result<PathBuf> {
     let target = crate::target_dir(shell);
     let dist = target.join("dist");
     shell.remove_path(&dist)?;
-    for artifact in ARTIFACTS {
-        let built = target.join("release").join(artifact.built);
-        crate::install(shell, built, dist.join(artifact.installed))?;
-    }
-    for (source, folder) in SOURCES {
-        shell.copy_file(source, shell.create_dir(dist.join(folder))?)?;
-    }
-    cmd!(shell, "cp -R {HEADERS} {dist}").quiet().run()?;
-    for (link, original) in LINKS {
-        std::os::unix::fs::symlink(original, dist.join(link))?;
-    }
+    lay_out(shell, &dist, |built, installed| {
+        fs::copy(target.join("release").join(built), installed).map(drop)
+    })?;
     println!("built {}", dist.display());
     Ok(dist)
+}
+
+/// Lays out an install prefix. `place` gets the name of each file that cargo builds, and the path
+/// at which to put it.
+pub fn lay_out(
+    shell: &Shell,
+    prefix: &Path,
+    place: impl Fn(&str, &Path) -> io::Result<()>,
+) -> Result<()> {
+    for artifact in ARTIFACTS {
+        let installed = prefix.join(artifact.installed);
+        shell.create_dir(installed.parent().context("a file needs a folder")?)?;
+        place(artifact.built, &installed)
+            .with_context(|| format!("cannot install {}", artifact.built))?;
+    }
+    for (source, folder) in SOURCES {
+        shell.copy_file(source, shell.create_dir(prefix.join(folder))?)?;
+    }
+    cmd!(shell, "cp -R {HEADERS} {prefix}").quiet().run()?;
+    for (link, original) in LINKS {
+        std::os::unix::fs::symlink(original, prefix.join(link))?;
+    }
+    Ok(())
 }

@@ -2,20 +2,22 @@
 
 mod bundle;
 mod chart;
-mod dist;
+mod ci;
 mod ptx;
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use xshell::Shell;
+use xtask::dist;
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
 Commands:
+  ci [STAGE]   Run all of CI, or one stage of it; `ci --help` lists the stages
   ptx          Compile what is stale in cuda-src/kernels.toml
   ptx --force  Compile all of it
   ptx --check  Fail if any PTX file is stale or edited; needs no nvcc
@@ -43,7 +45,8 @@ fn run() -> Result<()> {
         ["ptx"] => ptx::run(&shell, ptx::Mode::Update),
         ["ptx", "--force"] => ptx::run(&shell, ptx::Mode::Force),
         ["ptx", "--check"] => ptx::run(&shell, ptx::Mode::Check),
-        ["dist"] => dist::run(&shell),
+        ["ci", ref arguments @ ..] => ci::run(&shell, arguments),
+        ["dist"] => dist::build(&shell).map(drop),
         ["bundle"] => bundle::run(&shell),
         ["chart"] => chart::draw(&shell),
         ["chart", "--check"] => chart::check(&shell),
@@ -58,16 +61,4 @@ fn run() -> Result<()> {
 fn workspace_root() -> Result<PathBuf> {
     let package = env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     Ok(PathBuf::from(package).join("..").canonicalize()?)
-}
-
-/// Cargo's output folder, which also holds the tools that we install.
-fn target_dir(shell: &Shell) -> PathBuf {
-    let folder = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    shell.current_dir().join(folder)
-}
-
-/// Copies a file, making the folders that it goes in.
-fn install(shell: &Shell, from: impl AsRef<Path>, to: PathBuf) -> Result<()> {
-    shell.create_dir(to.parent().context("a file needs a folder")?)?;
-    Ok(shell.copy_file(from, to)?)
 }

@@ -54,7 +54,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (name, source) in groups {
         let mut text = twins(&source.replace("//!", "//"));
         if name == "random" {
-            // `ci/kernels.sh` reads the kernels in every `.rs` file here, but cannot expand a macro.
+            // CI assembles the kernels in every `.rs` file here, but cannot expand a macro.
             fs::write(folder.join("random_expanded.rs"), random::expanded(&text))?;
             text = random::in_macro(&text);
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
+use xtask::tools::Tools;
 
 use super::config::Job;
 
@@ -24,10 +25,8 @@ pub(super) struct Compiled {
 
 impl Nvcc {
     pub(super) fn find_or_install(shell: &Shell, version: &str) -> Result<Self> {
-        let toolkit = crate::target_dir(shell).join(format!("tools/nvcc-{version}"));
         let setting = env::var_os(SETTING).unwrap_or_default();
         let found = env::split_paths(&setting)
-            .chain([toolkit.clone()])
             .filter_map(|folder| folder.canonicalize().ok())
             .map(|toolkit| Self { toolkit })
             .find(|nvcc| nvcc.is_version(shell, version));
@@ -43,9 +42,8 @@ impl Nvcc {
             format!("cuda-cudart-dev={release}"),
             format!("cuda-version={release}"),
         ];
-        cmd!(shell, "micromamba create -qy -p {toolkit} -c conda-forge")
-            .args(packages)
-            .run()
+        let toolkit = Tools::new(shell)?
+            .conda(&format!("nvcc-{version}"), &packages.join(" "))
             .with_context(|| {
                 format!(
                     "nvcc {version} is needed: install micromamba, or name its folder in {SETTING}"

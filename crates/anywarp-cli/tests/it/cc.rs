@@ -1,4 +1,4 @@
-//! `anywarp cc`, on a compiler that prints its arguments. ci/programs.sh uses real ones.
+//! `anywarp cc`, on a compiler that prints its arguments. The system tests use real ones.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -92,7 +92,7 @@ fn never_replaces_other_files() {
     sandbox.fails(command.current_dir(sandbox.path("empty")), "current folder");
 }
 
-/// A limit on file size fails in the same calls as a full disk. ci/convert.sh tries every call.
+/// A limit on file size fails in the same calls as a full disk. The system tests try each.
 #[test]
 fn no_room_keeps_the_old_output() {
     let sandbox = converted();

@@ -1,4 +1,4 @@
-//! `anywarp exec`, as a launcher. ci/dropin.sh runs real CUDA programs under it.
+//! `anywarp exec`, as a launcher. The system tests run real CUDA programs under it.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;

@@ -1,0 +1,49 @@
+//! The stages that read the sources and run nothing.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+use xtask::tools::Tools;
+
+use crate::{chart, ptx};
+
+/// Packages that are kept out of the workspace, so that its builds never need their dependencies.
+const OTHER_MANIFESTS: [&str; 2] = [
+    "crates/anywarp-dropin/clients/Cargo.toml",
+    "crates/anywarp-vm/fuzz/Cargo.toml",
+];
+
+pub(super) fn rust(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    ptx::run(shell, ptx::Mode::Check)?;
+    chart::check(shell)?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --all-targets -- -D warnings"
+    )
+    .run()?;
+    cmd!(shell, "cargo doc --locked --workspace --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+
+    let _stub = shell.push_env("CUDA_LIBRARY_PATH", super::builds::stub_for_cust(shell)?);
+    let _target = shell.push_env("CARGO_TARGET_DIR", xtask::target_dir(shell));
+    for manifest in OTHER_MANIFESTS {
+        cmd!(shell, "cargo fmt --check --manifest-path {manifest}").run()?;
+        cmd!(
+            shell,
+            "cargo clippy --manifest-path {manifest} -- -D warnings"
+        )
+        .run()?;
+    }
+    Ok(())
+}
+
+pub(super) fn python(shell: &Shell) -> Result<()> {
+    let python = Tools::new(shell)?.python_with_linters()?;
+    let files = cmd!(shell, "git ls-files -z '*.py'").read()?;
+    let files: &[&str] = &Vec::from_iter(files.split_terminator('\0'));
+    cmd!(shell, "{python} -m ruff check {files...}").run()?;
+    cmd!(shell, "{python} -m ruff format --check {files...}").run()?;
+    cmd!(shell, "{python} -m mypy {files...}").run()?;
+    Ok(())
+}

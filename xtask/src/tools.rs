@@ -1,0 +1,195 @@
+//! The tools that CI needs beyond Rust, each pinned here and installed on first use.
+//!
+//! Each has a folder of its own in `target/tools`, with a record of the packages in it, so it is
+//! installed again only when its list changes. Tests may ask for tools in parallel.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+/// Installs tools. Each method returns the program, or the folder of a tool that has several.
+pub struct Tools<'a> {
+    shell: &'a Shell,
+    root: PathBuf,
+}
+
+impl<'a> Tools<'a> {
+    /// The tools of the workspace that `shell` is in.
+    pub fn new(shell: &'a Shell) -> Result<Self> {
+        let root = shell.create_dir(crate::target_dir(shell).join("tools"))?;
+        let root = root.canonicalize()?;
+        Ok(Self { shell, root })
+    }
+
+    /// The CUDA 12.8 toolkit.
+    pub fn nvcc12(&self) -> Result<PathBuf> {
+        self.conda("nvcc12", "cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev")
+    }
+
+    /// The CUDA 13.0 toolkit.
+    pub fn nvcc13(&self) -> Result<PathBuf> {
+        let packages = "nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 \
+                        nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85";
+        self.toolkit_from_pypi("nvcc13", packages)
+    }
+
+    /// The newest CUDA toolkit that anywarp is known to work with.
+    pub fn newest_nvcc(&self) -> Result<PathBuf> {
+        let packages = "nvidia-cuda-nvcc==13.5.79.post1 nvidia-cuda-crt==13.5.79 \
+                        nvidia-nvvm==13.5.79 nvidia-cuda-runtime==13.5.76 \
+                        nvidia-cuda-cccl==13.3.5.0.6";
+        self.toolkit_from_pypi("newest-nvcc", packages)
+    }
+
+    /// A toolkit that has clang and CUDA's headers, but no nvcc.
+    pub fn clang(&self) -> Result<PathBuf> {
+        let packages =
+            "cuda-version=12.8 clangxx=20 cuda-cudart-dev cuda-crt-dev_linux-64 cuda-nvvm-tools";
+        self.conda("clang", packages)
+    }
+
+    /// The oldest ptxas that anywarp supports.
+    pub fn oldest_ptxas(&self) -> Result<PathBuf> {
+        let folder = self.conda("ptxas", "--no-deps cuda-nvcc-tools=12.0.76")?;
+        Ok(folder.join("bin/ptxas"))
+    }
+
+    /// The folder of NVIDIA's stub of `libcuda.so`, which serves only for linking.
+    pub fn driver_stub(&self) -> Result<PathBuf> {
+        let folder = self.conda("cuda-stub", "cuda-driver-dev=12.8")?;
+        Ok(folder.join("lib/stubs"))
+    }
+
+    /// The `bin` folder of the Rust version in use, with the source of its standard library.
+    pub fn rust_with_source(&self) -> Result<PathBuf> {
+        let banner = cmd!(self.shell, "rustc --version").read()?;
+        let version = banner.split(' ').nth(1).context("rustc has no version")?;
+        let host = cmd!(self.shell, "rustc --print host-tuple").read()?;
+        let packages =
+            format!("--no-deps rust={version} rust-src={version} rust-std-{host}={version}");
+        Ok(self.conda("rust", &packages)?.join("bin"))
+    }
+
+    /// strace, which can make a system call fail.
+    pub fn strace(&self) -> Result<PathBuf> {
+        Ok(self.conda("strace", "strace")?.join("bin/strace"))
+    }
+
+    /// The machine's own cargo-nextest, if it has one.
+    pub fn nextest(&self) -> Result<PathBuf> {
+        self.on_path_or_conda("cargo-nextest")
+    }
+
+    /// The machine's own pkg-config, if it has one.
+    pub fn pkg_config(&self) -> Result<PathBuf> {
+        self.on_path_or_conda("pkg-config")
+    }
+
+    /// The `bin` folder of CMake and CTest.
+    pub fn cmake(&self) -> Result<PathBuf> {
+        Ok(self
+            .virtual_environment("cmake", "cmake==4.5.2")?
+            .join("bin"))
+    }
+
+    /// A Python with ruff, mypy, and the packages whose types our Python files use.
+    pub fn python_with_linters(&self) -> Result<PathBuf> {
+        let packages = "ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 safetensors==0.8.0";
+        Ok(self
+            .virtual_environment("linters", packages)?
+            .join("bin/python"))
+    }
+
+    /// A Python with NVIDIA's bindings to the driver.
+    pub fn python_with_cuda_bindings(&self) -> Result<PathBuf> {
+        let folder = self.virtual_environment("cuda-bindings", "cuda-bindings==13.5.0")?;
+        Ok(folder.join("bin/python"))
+    }
+
+    /// A Python with PyTorch and transformers.
+    pub fn python_with_transformers(&self) -> Result<PathBuf> {
+        // conda-forge's CPU build is a fraction of the size of PyPI's, which brings CUDA with it.
+        let folder = self.conda("torch", "python=3.13 pip pytorch-cpu=2.14.1")?;
+        let packages = "transformers==5.27.1 safetensors==0.8.0";
+        self.once(&folder.join(".added"), packages, || {
+            self.pip(&folder, packages)
+        })?;
+        Ok(folder.join("bin/python"))
+    }
+
+    /// Installs packages from conda-forge, which are separated by spaces, into the folder `name`.
+    pub fn conda(&self, name: &str, packages: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        self.once(&folder.join(".installed"), packages, || {
+            self.shell.remove_path(&folder)?;
+            cmd!(
+                self.shell,
+                "micromamba create -qy -p {folder} -c conda-forge"
+            )
+            .args(packages.split(' '))
+            .run()
+        })?;
+        Ok(folder)
+    }
+
+    fn on_path_or_conda(&self, program: &str) -> Result<PathBuf> {
+        let folders = env::var_os("PATH").unwrap_or_default();
+        let mut candidates = env::split_paths(&folders).map(|folder| folder.join(program));
+        match candidates.find(|path| path.is_file()) {
+            Some(path) => Ok(path),
+            None => Ok(self.conda(program, program)?.join("bin").join(program)),
+        }
+    }
+
+    fn toolkit_from_pypi(&self, name: &str, packages: &str) -> Result<PathBuf> {
+        let python = self.virtual_environment(name, packages)?.join("bin/python");
+        let query = "import sysconfig; print(sysconfig.get_path('platlib'))";
+        let site_packages = cmd!(self.shell, "{python} -c {query}").read()?;
+        Ok(Path::new(&site_packages).join("nvidia/cu13"))
+    }
+
+    fn virtual_environment(&self, name: &str, packages: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        self.once(&folder.join(".installed"), packages, || {
+            cmd!(self.shell, "python3 -m venv --clear {folder}").run()?;
+            self.pip(&folder, packages)
+        })?;
+        Ok(folder)
+    }
+
+    fn pip(&self, environment: &Path, packages: &str) -> xshell::Result<()> {
+        cmd!(
+            self.shell,
+            "{environment}/bin/python -m pip install --quiet --no-compile"
+        )
+        .args(packages.split(' '))
+        .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .run()
+    }
+
+    /// Calls `install` and then writes `packages` into `record`, unless that already names them.
+    fn once(
+        &self,
+        record: &Path,
+        packages: &str,
+        install: impl FnOnce() -> xshell::Result<()>,
+    ) -> Result<()> {
+        let is_done = || {
+            self.shell
+                .read_file(record)
+                .is_ok_and(|text| text.trim() == packages)
+        };
+        if is_done() {
+            return Ok(());
+        }
+        let _lock = crate::lock(self.shell, &self.root)?;
+        if !is_done() {
+            install().with_context(|| format!("cannot install {packages}"))?;
+            self.shell.write_file(record, packages)?;
+        }
+        Ok(())
+    }
+}
