@@ -64,7 +64,7 @@ impl Instance {
             regions: Vec::new(),
             shares_managed: home.is_some(),
         };
-        for (index, variable) in module.0.variables.iter().enumerate() {
+        for (index, variable) in module.program().variables.iter().enumerate() {
             let region = match home.filter(|_| variable.kind == RegionKind::Managed) {
                 Some(home) => Some(Arc::clone(&home.0.regions[index])),
                 None => allocate(variable).and_then(|region| memory.insert(region).ok()),
@@ -75,7 +75,7 @@ impl Instance {
             })?);
         }
         let instance = Self(Arc::new(variables));
-        for (variable, region) in module.0.variables.iter().zip(&instance.0.regions) {
+        for (variable, region) in module.program().variables.iter().zip(&instance.0.regions) {
             if !instance.0.owns(region) {
                 continue;
             }
@@ -149,7 +149,7 @@ impl Instance {
     }
 
     pub(crate) fn program(&self) -> &Program {
-        &self.0.module.0
+        self.module().program()
     }
 
     pub(crate) fn memory(&self) -> &Memory {
@@ -177,7 +177,7 @@ fn allocate(variable: &ir::Variable) -> Option<Region> {
 impl Module {
     /// Whether any variable is declared `.managed`.
     pub fn has_managed_variables(&self) -> bool {
-        let mut variables = self.0.variables.iter();
+        let mut variables = self.program().variables.iter();
         variables.any(|variable| variable.kind == RegionKind::Managed)
     }
 }

@@ -25,7 +25,8 @@
 //! ```
 //!
 //! Text flows through `syntax` (a tree that borrows the text), `lower` (validation, and one `ir`
-//! function for each PTX function) and `exec` (the interpreter), which tells `check` what happens.
+//! function for each PTX function) and `exec` (which links the `ir` to code and interprets it).
+//! `check` observes what the interpreter does.
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("device addresses are host addresses, so the host must be 64-bit little-endian");
@@ -43,6 +44,7 @@ mod memory;
 mod module;
 mod num;
 mod report;
+mod simd;
 mod syntax;
 mod types;
 

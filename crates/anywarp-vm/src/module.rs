@@ -7,12 +7,13 @@ use anywarp_ptx_syntax::trim_padding;
 pub use anywarp_ptx_syntax::{PtxVersion, Target};
 
 use crate::error::{ParseError, Position};
+use crate::exec::Executable;
 use crate::ir::Program;
 use crate::{limits, lower, syntax};
 
 /// A validated PTX module, ready to be instantiated. Clones share it.
 #[derive(Clone)]
-pub struct Module(pub(crate) Arc<Program>);
+pub struct Module(Arc<Executable>);
 
 impl Module {
     /// Parses and validates PTX, which may end in NULs.
@@ -27,27 +28,36 @@ impl Module {
         }
         let text = String::from_utf8_lossy(text);
         let tree = syntax::parse(trim_padding(&text))?;
-        Ok(Self(Arc::new(lower::lower(&tree, &text)?)))
+        let program = lower::lower(&tree, &text)?;
+        Ok(Self(Arc::new(Executable::link(program))))
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    pub(crate) fn executable(&self) -> &Executable {
+        &self.0
     }
 
     /// The module's `.version`.
     pub fn version(&self) -> PtxVersion {
-        self.0.version
+        self.program().version
     }
 
     /// The module's `.target`.
     pub fn target(&self) -> Target {
-        self.0.target
+        self.program().target
     }
 
     /// The kernels in the order of the text. A launch names one by its index here.
     pub fn kernels(&self) -> &[KernelInfo] {
-        &self.0.kernel_infos
+        &self.program().kernel_infos
     }
 
     /// The index of the kernel with this name.
     pub fn find_kernel(&self, name: &str) -> Option<usize> {
-        self.0.kernel_names.get(name).copied()
+        self.program().kernel_names.get(name).copied()
     }
 }
 

@@ -99,6 +99,20 @@ impl Type {
         )
     }
 
+    /// The 32-bit or 64-bit integer type that a value of this type has once it is extended.
+    pub(crate) fn extended(self) -> Self {
+        match (self.is_signed(), self.is_wide()) {
+            (true, true) => Self::S64,
+            (true, false) => Self::S32,
+            (false, _) => self.unsigned_extended(),
+        }
+    }
+
+    /// The same, for operations that ignore the sign.
+    pub(crate) fn unsigned_extended(self) -> Self {
+        if self.is_wide() { Self::U64 } else { Self::U32 }
+    }
+
     pub(crate) fn is_integer(self) -> bool {
         use Type::*;
         matches!(self, U8 | U16 | U32 | U64 | S8 | S16 | S32 | S64)

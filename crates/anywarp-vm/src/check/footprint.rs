@@ -49,7 +49,7 @@ pub struct InstructionId {
 impl InstructionId {
     /// Where it is, for a report.
     pub fn location(&self) -> Location {
-        let program = &self.module.0;
+        let program = self.module.program();
         program.location(program.function(self.function), self.pc)
     }
 }

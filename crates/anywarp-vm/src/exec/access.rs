@@ -13,10 +13,10 @@ use super::observer::Event;
 use super::pack;
 use super::registers::{Lane, Row, kind};
 use super::segment::Segment;
-use super::simd::Simd;
 use super::transfer::{self, Stride};
 use crate::RegionKind;
 use crate::ir::{Access, Order, Reg};
+use crate::simd::Simd;
 use crate::types::Space;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,11 +6,12 @@
 use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
+use super::link::Operands;
 use super::mask::WARP;
 use super::registers::{Lane, Registers, Row};
 use super::shape::{Rectangle, Shape};
-use super::simd::{Simd, inlined};
-use crate::ir::Operands;
+use crate::ir::{AffineRule, Relation};
+use crate::simd::{Simd, inlined};
 use crate::types::Type;
 
 /// `base + dx * x + dy * y`, wrapping.
@@ -175,56 +176,20 @@ impl Exact {
     }
 }
 
-/// How an instruction on 32-bit or 64-bit integers acts on affine sources.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rule {
-    None,
-    Add,
-    Subtract,
-    Negate,
-    Not,
-    Multiply,
-    MultiplyAdd,
-    /// A product of two values of this type, at twice its width.
-    MultiplyWide(Type),
-    MultiplyWideAdd(Type),
-    ShiftLeft(Type),
-    ShiftRight(Type),
-    And(Type),
-    Or(Type),
-    Divide(Type),
-    Remainder(Type),
-    /// To 64 bits, from this type.
-    Extend(Type),
-    Truncate,
-    Min(Type),
-    Max(Type),
-    Compare(Relation, Type),
-    Select,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Relation {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-}
-
 impl Registers<'_> {
     /// Sets the destination if the result is affine, given that no source is varying.
     #[inline(always)]
-    pub(crate) fn apply_rule(&mut self, rule: Rule, operands: &Operands) -> bool {
+    pub(crate) fn apply_rule(&mut self, rule: AffineRule, operands: &Operands) -> bool {
         match rule {
-            Rule::None => false,
-            Rule::Add => self.derive(operands, |_| Rule::Add, rule),
-            Rule::Compare(..) => self.derive(
+            AffineRule::None => false,
+            AffineRule::Add => self.derive(operands, |_| AffineRule::Add, rule),
+            AffineRule::Compare(..) => self.derive(
                 operands,
                 |rule| {
-                    if let Rule::Compare(..) = rule {
+                    if let AffineRule::Compare(..) = rule {
                         rule
                     } else {
-                        Rule::None
+                        AffineRule::None
                     }
                 },
                 rule,
@@ -235,7 +200,12 @@ impl Registers<'_> {
 
     /// `narrow` gives the commonest rules a short copy of this function each.
     #[inline(never)]
-    fn derive(&mut self, operands: &Operands, narrow: impl Fn(Rule) -> Rule, rule: Rule) -> bool {
+    fn derive(
+        &mut self,
+        operands: &Operands,
+        narrow: impl Fn(AffineRule) -> AffineRule,
+        rule: AffineRule,
+    ) -> bool {
         let [a, b, c, _] = operands.src;
         let Some(form) = narrow(rule).apply(
             self[a].form(),
@@ -250,7 +220,7 @@ impl Registers<'_> {
     }
 }
 
-impl Rule {
+impl AffineRule {
     #[inline(always)]
     fn apply(
         self,

@@ -9,32 +9,15 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 use parking_lot::Mutex;
 
 use super::access::{Batch, Intent};
+use super::alu::mbarrier;
 use super::block::{Block, Step};
 use super::mask::{Bits, WARP};
 use super::observer::Event;
 use super::pack;
 use crate::ReportKind;
-use crate::ir::{Access, Reg};
+use crate::ir::{Access, Reg, Update};
 use crate::num::{Float, Format, Rounding};
 use crate::types::{Space, Type};
-
-/// What an atomic does to each element.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Update {
-    Add,
-    And,
-    Or,
-    Xor,
-    Min,
-    Max,
-    Increment,
-    Decrement,
-    Exchange,
-    /// Its sources are the expected value, then the new one.
-    CompareExchange,
-    /// A function of the old value and the source.
-    With(fn(u64, u64) -> u64),
-}
 
 impl Block<'_> {
     #[inline(never)]
@@ -265,7 +248,7 @@ fn combine(update: Update, ty: Type, flush: bool, old: u64, [operand, last]: [u6
         Update::Exchange => operand,
         Update::CompareExchange if before == given => last,
         Update::CompareExchange => old,
-        Update::With(function) => function(old, operand),
+        Update::CountDown => mbarrier::count_down(old, operand),
     }
 }
 

@@ -6,9 +6,10 @@
 use super::block::{Block, Step};
 use super::interpret::Flow;
 use super::mask::{Bits, Mask, WARP};
+use super::matrix::run_matrix;
 use super::observer::Event;
 use super::schedule::Wait;
-use crate::ir::{Collective, Reduction, Reg, Shuffle, WarpFunction};
+use crate::ir::{Collective, MatrixOp, Reduction, Reg, Shuffle};
 use crate::{CheckLevel, ReportKind};
 
 /// Up to three operands of each lane in a warp.
@@ -78,7 +79,7 @@ impl Block<'_> {
     }
 
     #[inline(never)]
-    pub(super) fn warpwide(&mut self, function: &WarpFunction, dst: &[Reg], src: &[Reg]) -> Step {
+    pub(super) fn warpwide(&mut self, operation: &MatrixOp, dst: &[Reg], src: &[Reg]) -> Step {
         let active = self.registers.active.clone();
         let mut results = vec![[0; WARP]; self.grid.shape.warps * dst.len()];
         for warp in active.warps() {
@@ -94,7 +95,11 @@ impl Block<'_> {
                 .iter()
                 .map(|&reg| self.registers.warp(reg, warp))
                 .collect();
-            function(&sources, &mut results[warp * dst.len()..][..dst.len()]);
+            run_matrix(
+                operation,
+                &sources,
+                &mut results[warp * dst.len()..][..dst.len()],
+            );
         }
         for (index, &reg) in dst.iter().enumerate() {
             self.registers

@@ -5,36 +5,37 @@
 
 use std::marker::PhantomData;
 
-use super::affine::Rule;
+use super::link::Operands;
 use super::mask::{Bits, WARP};
 use super::registers::{Lane, Register, Registers, Row, kind};
-use super::simd::Simd;
-use crate::ir::Operands;
+use crate::ir::AffineRule;
+use crate::simd::Simd;
 
 /// An instruction whose result depends only on its sources in the same lane.
-pub(crate) struct Compute(Method);
+pub(crate) struct Compute {
+    rule: AffineRule,
+    routine: Routine,
+}
 
-enum Method {
-    Vector(Rule, Box<dyn Vectorised>),
+/// The code of an operation.
+pub(super) enum Routine {
+    Vector(Box<dyn Vectorised>),
     PerLane(Box<LaneFunction>),
 }
 
 type LaneFunction = dyn Fn([u64; 4]) -> u64 + Send + Sync;
 
 impl Compute {
-    /// What it does to affine values, which also says what kind of instruction it is.
-    pub(crate) fn rule(&self) -> Rule {
-        match self.0 {
-            Method::Vector(rule, _) => rule,
-            Method::PerLane(_) => Rule::None,
-        }
+    /// `rule` is a shortcut for vector routines. One that runs lane by lane never takes it.
+    pub(super) fn new(rule: AffineRule, routine: Routine) -> Self {
+        Self { rule, routine }
     }
 
     #[inline(always)]
     pub(crate) fn run(&self, registers: &mut Registers<'_>, operands: &Operands) {
-        let (rule, function) = match &self.0 {
-            Method::Vector(rule, function) => (*rule, function),
-            Method::PerLane(function) => return run_per_lane(function, registers, operands),
+        let function = match &self.routine {
+            Routine::Vector(function) => function,
+            Routine::PerLane(function) => return run_per_lane(function, registers, operands),
         };
         let [a, b, c, _] = operands.src;
         let kinds = registers[a].kind | registers[b].kind | registers[c].kind;
@@ -43,7 +44,7 @@ impl Compute {
             return registers.set_uniform(operands.dst, result);
         }
         if kinds & kind::AFFINE != 0 {
-            if kinds == kind::AFFINE && registers.apply_rule(rule, operands) {
+            if kinds == kind::AFFINE && registers.apply_rule(self.rule, operands) {
                 return;
             }
             fill_affine(registers, operands);
@@ -64,7 +65,7 @@ impl Compute {
 }
 
 /// A type that the low bits of a lane can be read as. `()` stands for an absent source.
-pub(crate) trait Scalar: Copy + 'static {
+pub(super) trait Scalar: Copy + 'static {
     type Lane: Lane;
 
     fn from_lane(lane: Self::Lane) -> Self;
@@ -111,48 +112,43 @@ impl Scalar for () {
     }
 }
 
-pub(crate) fn unary<A: Scalar, R: Scalar>(
-    rule: Rule,
+pub(super) fn unary<A: Scalar, R: Scalar>(
     function: impl Fn(A) -> R + Copy + Send + Sync + 'static,
-) -> Compute {
+) -> Routine {
     ternary(
-        rule,
         #[inline(always)]
         move |a, (), ()| function(a),
     )
 }
 
-pub(crate) fn binary<A: Scalar, B: Scalar, R: Scalar>(
-    rule: Rule,
+pub(super) fn binary<A: Scalar, B: Scalar, R: Scalar>(
     function: impl Fn(A, B) -> R + Copy + Send + Sync + 'static,
-) -> Compute {
+) -> Routine {
     ternary(
-        rule,
         #[inline(always)]
         move |a, b, ()| function(a, b),
     )
 }
 
-pub(crate) fn ternary<A: Scalar, B: Scalar, C: Scalar, R: Scalar>(
-    rule: Rule,
+pub(super) fn ternary<A: Scalar, B: Scalar, C: Scalar, R: Scalar>(
     function: impl Fn(A, B, C) -> R + Copy + Send + Sync + 'static,
-) -> Compute {
+) -> Routine {
     let function = Loop {
         function,
         simd: Simd::detect(),
         sources: PhantomData,
     };
-    Compute(Method::Vector(rule, Box::new(function)))
+    Routine::Vector(Box::new(function))
 }
 
 /// An instruction with up to four sources, which arrive zero-extended from 32 or 64 bits.
-pub(crate) fn per_lane(function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> Compute {
-    Compute(Method::PerLane(Box::new(function)))
+pub(super) fn per_lane(function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> Routine {
+    Routine::PerLane(Box::new(function))
 }
 
 /// All that is compiled again for each function. There are over a hundred, so whatever is added
 /// here lengthens every user's build.
-trait Vectorised: Send + Sync {
+pub(super) trait Vectorised: Send + Sync {
     fn once(&self, a: u64, b: u64, c: u64) -> u64;
 
     /// Computes all lanes of some warps.

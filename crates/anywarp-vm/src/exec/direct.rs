@@ -3,12 +3,13 @@
 
 use super::access::{Batch, Intent, Pattern, generic, width_mask};
 use super::block::{Block, Step};
+use super::link::Operands;
 use super::mask::WARP;
 use super::observer::Event;
 use super::registers::{Lane, kind};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
-use crate::ir::{Access, Instruction, Operands, Order, Reg};
+use crate::ir::{Access, Instruction, Order, Reg};
 use crate::types::Space;
 
 #[inline(always)]
@@ -23,10 +24,17 @@ fn intent(stores: bool) -> Intent {
 
 impl Block<'_> {
     #[inline(always)]
-    pub(super) fn load(&mut self, access: &Access, instruction: &Instruction) -> Step {
-        let (operands, address) = (&instruction.operands, instruction.operands.src[0]);
+    pub(super) fn load(
+        &mut self,
+        access: &Access,
+        operands: &Operands,
+        instruction: &Instruction,
+    ) -> Step {
+        let address = operands.src[0];
         match self.registers[address].kind {
-            kind::UNIFORM if access.space != Space::Local => self.load_uniform(access, instruction),
+            kind::UNIFORM if access.space != Space::Local => {
+                self.load_uniform(access, operands, instruction)
+            }
             kind::AFFINE if is_direct(access) => self.vectorised(
                 #[inline(always)]
                 |block| block.move_directly::<false>(access, operands),
@@ -40,8 +48,13 @@ impl Block<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn store(&mut self, access: &Access, instruction: &Instruction) -> Step {
-        let (operands, address) = (&instruction.operands, instruction.operands.src[0]);
+    pub(super) fn store(
+        &mut self,
+        access: &Access,
+        operands: &Operands,
+        instruction: &Instruction,
+    ) -> Step {
+        let address = operands.src[0];
         if self.suits_sparse(access)
             && !self.registers.bounds.solid
             && self.registers[address].kind != kind::UNIFORM
@@ -72,8 +85,13 @@ impl Block<'_> {
 
     /// Loads from an address that all lanes share.
     #[inline(never)]
-    fn load_uniform(&mut self, access: &Access, instruction: &Instruction) -> Step {
-        let address = instruction.operands.src[0];
+    fn load_uniform(
+        &mut self,
+        access: &Access,
+        operands: &Operands,
+        instruction: &Instruction,
+    ) -> Step {
+        let address = operands.src[0];
         let (target, size) = (
             generic(access, self.registers[address].base),
             u64::from(access.size),
@@ -102,7 +120,7 @@ impl Block<'_> {
                 memory.cast::<u64>().read_unaligned()
             }
         };
-        self.registers.set_uniform(instruction.operands.dst, value);
+        self.registers.set_uniform(operands.dst, value);
         Ok(())
     }
 

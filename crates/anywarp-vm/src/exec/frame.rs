@@ -12,13 +12,11 @@ use super::interpret::Flow;
 use super::mask::{Mask, WARP};
 use super::registers::Register;
 use super::schedule::{Group, Wait};
-use crate::ir::{Call, Function, FunctionId, Op, Reg};
+use crate::ir::{CALL_BYTES, Call, Function, FunctionId, Op, Reg};
 use crate::{ReportKind, limits};
 
 /// Unused local addresses between frames.
 const GAP: u32 = 4096;
-/// What a call costs in stack beyond its variables, for the return address.
-pub(crate) const CALL_BYTES: u64 = 8;
 
 pub(super) type FrameId = usize;
 

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::gang::Gangs;
+use super::link::Executable;
 use super::mask::Mask;
 use super::shape::Shape;
 use crate::ir::{DYNAMIC_SHARED, Extent, Kernel, Program};
@@ -15,6 +16,7 @@ pub(crate) struct Grid<'a> {
     pub instance: &'a Instance,
     pub launch: &'a Launch<'a>,
     pub program: &'a Program,
+    pub(super) executable: &'a Executable,
     pub kernel: &'a Kernel,
     pub info: &'a KernelInfo,
     pub shape: Shape,
@@ -62,6 +64,7 @@ impl<'a> Grid<'a> {
             instance,
             launch,
             program,
+            executable: instance.module().executable(),
             kernel,
             info,
             shape: gangs.shape(),

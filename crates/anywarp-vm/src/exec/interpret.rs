@@ -3,6 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::block::{Block, Step};
+use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
 use crate::ReportKind;
@@ -35,6 +36,8 @@ impl Block<'_> {
     #[inline(never)]
     fn interpret_with<const ANNOUNCES: bool>(&mut self) -> Step {
         let code = self.function.code.as_slice();
+        // With one length for both, each instruction takes one check of its index.
+        let linked = &self.grid.executable.function(self.function_id()).code[..code.len()];
         let mut pc = self.pc;
         loop {
             let instruction = &code[pc as usize];
@@ -42,7 +45,7 @@ impl Block<'_> {
             if ANNOUNCES {
                 self.notify(|| Event::Execute)?;
             }
-            pc = match self.execute(instruction)? {
+            pc = match self.execute(&linked[pc as usize], instruction)? {
                 Flow::Next => pc + 1,
                 Flow::Jump(target) if target <= pc && self.progress.should_yield() => {
                     self.give_way(self.group_at(target, self.registers.active.clone()));
@@ -62,11 +65,10 @@ impl Block<'_> {
         let observer = self.observer.take();
         self.registers.active = self.grid.shape.all.clone();
         self.registers.regroup();
-        let result = self
-            .function
-            .prologue
-            .iter()
-            .try_for_each(|instruction| self.execute(instruction).map(drop));
+        let linked = &self.grid.executable.function(self.function_id()).prologue;
+        let mut steps = linked.iter().zip(&self.function.prologue);
+        let result =
+            steps.try_for_each(|(linked, instruction)| self.execute(linked, instruction).map(drop));
         self.registers.provisional.clear();
         self.observer = observer;
         result
@@ -74,21 +76,21 @@ impl Block<'_> {
 
     /// The commonest instructions.
     #[inline(always)]
-    fn execute(&mut self, instruction: &Instruction) -> Step<Flow> {
-        let operands = &instruction.operands;
-        match &instruction.op {
-            Op::Compute(compute) => compute.run(&mut self.registers, operands),
-            Op::Move => self.registers.copy(operands.dst, operands.src[0]),
-            Op::Load(access) => self.load(access, instruction)?,
-            Op::Store(access) => self.store(access, instruction)?,
-            Op::Jump(target) => return Ok(Flow::Jump(*target)),
-            Op::Branch(targets) => {
+    fn execute(&mut self, linked: &Linked, instruction: &Instruction) -> Step<Flow> {
+        let operands = &linked.operands;
+        match &linked.action {
+            Action::Compute(compute) => compute.run(&mut self.registers, operands),
+            Action::Move => self.registers.copy(operands.dst, operands.src[0]),
+            Action::Load(access) => self.load(access, operands, instruction)?,
+            Action::Store(access) => self.store(access, operands, instruction)?,
+            Action::Jump(target) => return Ok(Flow::Jump(*target)),
+            Action::Branch(targets) => {
                 return match self.registers.uniform(operands.src[0]) {
                     Some(holds) => Ok(Flow::Jump(targets[usize::from(holds == 0)])),
                     None => self.branch(operands.src[0], *targets),
                 };
             }
-            _ => return self.execute_other(instruction),
+            Action::Other => return self.execute_other(instruction),
         }
         Ok(Flow::Next)
     }
@@ -116,7 +118,7 @@ impl Block<'_> {
             }
             Op::IsSpace(space) => self.is_space(*space, dst[0], src[0]),
             Op::Atomic(access, update) => self.atomic(access, *update, dst, src)?,
-            Op::Warpwide(function) => self.warpwide(function, dst, src)?,
+            Op::Warpwide(operation) => self.warpwide(operation, dst, src)?,
             Op::Builtin(builtin) => self.builtin(*builtin, dst, src)?,
             Op::GrowStack => self.grow_stack(src[0])?,
             Op::Fence(scope) => self.fence(*scope)?,

@@ -3,10 +3,8 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::simd::Simd;
-
-/// Lanes in a warp, and also the most warps in a block.
-pub(crate) const WARP: usize = 32;
+use crate::simd::Simd;
+pub(crate) use crate::simd::{Bits, WARP};
 
 /// A set of lanes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -209,23 +207,5 @@ impl Roster {
             }
         }
         self.len = len;
-    }
-}
-
-/// The positions of the set bits of a word, lowest first.
-#[derive(Clone, Copy)]
-pub(crate) struct Bits(pub u32);
-
-impl Iterator for Bits {
-    type Item = usize;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        if self.0 == 0 {
-            return None;
-        }
-        let position = self.0.trailing_zeros();
-        self.0 &= self.0 - 1;
-        Some(position as usize)
     }
 }

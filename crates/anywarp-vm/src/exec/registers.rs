@@ -11,8 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use super::affine::Affine;
 use super::mask::{Mask, Roster, WARP};
 use super::shape::{Rectangle, Shape};
-use super::simd::Simd;
 use crate::ir::{LiveSet, Reg, Slot};
+use crate::simd::Simd;
 
 /// What a row holds for each thread: `u32` or `u64`.
 pub(crate) trait Lane: Pod + Into<u64> {

@@ -13,8 +13,8 @@ use super::block::Block;
 use super::mask::{Bits, WARP};
 use super::segment::Segment;
 use super::shape::Rectangle;
-use super::simd::{inlined, prefetch};
 use crate::ir::{Access, Order};
+use crate::simd::{inlined, prefetch};
 use crate::types::Space;
 
 /// Whether each lane's bytes are exactly one register's, so that a row needs no packing.

@@ -1,23 +1,36 @@
-//! The validated form that the interpreter runs.
+//! The validated form of a module: plain data, which knows neither the interpreter nor the checker.
+//!
+//! `lower` produces it, `exec::link` turns its operations into code, and `Display` prints it.
 //!
 //! Every instruction reads all of its sources before it writes a destination, so the two may share
 //! a register. A guarded PTX instruction has become a branch around a plain one. Basic blocks are
 //! ordered so that a join follows its arms, and a loop's exits follow its body.
 
+mod alu;
+mod modifiers;
+mod op;
+mod print;
 pub(crate) mod survey;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
+pub(crate) use alu::{AffineRule, Alu};
+pub(crate) use modifiers::{
+    Approximation, Arithmetic, Conversion, ElementLayout, Field, FloatClass, FloatMode, MinMaxMode,
+    Outcomes, Relation, Video, VideoForm, VideoOperation,
+};
+pub(crate) use op::{
+    Access, Barrier, BarrierKind, Builtin, Call, Collective, Copies, MatrixOp, Op, Order,
+    Reduction, Scope, Shuffle, Special, Update,
+};
 use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};
 
 use crate::RegionKind;
-use crate::exec::{Compute, Update};
 use crate::module::{KernelInfo, PtxVersion, Target};
-use crate::num::matrix::WarpRegister;
 use crate::syntax::Loc;
-use crate::types::{Space, Type};
+use crate::types::Space;
 
 pub(crate) struct Program {
     pub version: PtxVersion,
@@ -105,6 +118,9 @@ pub(crate) enum Teamwork {
     Warp,
     Block,
 }
+
+/// What a call costs in stack beyond its variables, for the return address.
+pub(crate) const CALL_BYTES: u64 = 8;
 
 /// Shared memory starts with the bytes that CUDA reserves for cooperative groups.
 pub(crate) const RESERVED_SHARED: Range<u32> = 0x4000..0x4400;
@@ -238,40 +254,16 @@ pub(crate) struct Instruction {
     pub origin: Origin,
     /// An index into [`Function::live_sets`], valid wherever threads can wait.
     pub live: u32,
-    pub operands: Operands,
 }
 
 impl Instruction {
     pub(crate) fn new(op: Op, dst: &[Reg], src: &[Reg], origin: Origin) -> Self {
-        let operands = Operands::new(dst, src);
         Self {
             op,
             dst: Regs::from_slice(dst),
             src: Regs::from_slice(src),
             origin,
             live: 0,
-            operands,
-        }
-    }
-}
-
-/// The first few of an instruction's registers again, where they are quickest to reach.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Operands {
-    pub dst: Reg,
-    /// Padded with the first source.
-    pub src: [Reg; 4],
-    pub sources: u8,
-}
-
-impl Operands {
-    pub(crate) fn new(dst: &[Reg], src: &[Reg]) -> Self {
-        let first = |regs: &[Reg]| regs.first().copied().unwrap_or(Reg(0));
-        let source = |index| src.get(index).copied().unwrap_or(first(src));
-        Self {
-            dst: first(dst),
-            src: std::array::from_fn(source),
-            sources: src.len().min(4) as u8,
         }
     }
 }
@@ -282,239 +274,4 @@ pub(crate) struct Origin {
     /// An index into [`Function::locs`], or past its end.
     pub loc: u32,
     pub role: Role,
-}
-
-#[repr(u8)]
-pub(crate) enum Op {
-    /// `dst[0]` is a pure function of the sources.
-    Compute(Compute),
-    /// Copies `src[0]`, which has the same width.
-    Move,
-    Special(Special),
-    /// The address of a symbol, plus an offset.
-    Address(Symbol, u64),
-    /// The local address of an offset in this frame.
-    FrameAddress(u64),
-    /// Whether the generic address `src[0]` lies in a space.
-    IsSpace(Space),
-    /// Loads the destinations from address `src[0]`.
-    Load(Access),
-    /// Stores `src[1..]` at address `src[0]`.
-    Store(Access),
-    /// Updates address `src[0]` with `src[1..]`; any destinations get the old value.
-    Atomic(Access, Update),
-    Fence(Scope),
-    /// Only tells the checker, since asynchronous copies are made at once.
-    Copies(Copies),
-    /// Tells the scheduler that the threads are waiting for something.
-    Sleep,
-    Jump(Pc),
-    /// Goes to the first target where `src[0]` holds, and to the second elsewhere.
-    Branch([Pc; 2]),
-    /// Goes to the target that `src[0]` indexes.
-    Switch(Box<[Pc]>),
-    Call(Box<Call>),
-    Return,
-    Exit,
-    Trap,
-    /// Arrives at barrier `src[0]`, which expects `src[1]` threads, or all if that is 0.
-    /// A reduction takes the predicate `src[2]`.
-    Barrier(Barrier),
-    /// Waits for the lanes of mask `src[0]`, then works on their `src[1..]`.
-    Collective(Collective),
-
-    /// Computes the destinations of each warp from its sources. All of its lanes must be active.
-    Warpwide(Box<WarpFunction>),
-    /// Calls a function that the driver provides, with the sources as arguments.
-    Builtin(Builtin),
-    /// Grows the frame's `alloca` area up to the local address `src[0]`.
-    GrowStack,
-}
-
-impl Op {
-    /// The targets of an instruction that never falls through.
-    pub(crate) fn targets(&mut self) -> Option<&mut [Pc]> {
-        match self {
-            Self::Jump(target) => Some(std::slice::from_mut(target)),
-            Self::Branch(targets) => Some(targets),
-            Self::Switch(targets) => Some(targets),
-            Self::Return | Self::Exit | Self::Trap => Some(&mut []),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn teamwork(&self) -> Teamwork {
-        match self {
-            Self::Barrier(_)
-            | Self::Fence(_)
-            | Self::Builtin(_)
-            | Self::Special(Special::Warp | Special::Multiprocessor) => Teamwork::Block,
-            Self::Collective(_)
-            | Self::Warpwide(_)
-            | Self::Special(Special::Lane | Special::ActiveMask) => Teamwork::Warp,
-            _ => Teamwork::None,
-        }
-    }
-
-    /// Whether threads may wait between this instruction and the next.
-    pub(crate) fn suspends(&self) -> bool {
-        matches!(self, Self::Call(_) | Self::Barrier(_) | Self::Collective(_))
-    }
-}
-
-pub(crate) type WarpFunction = dyn Fn(&[WarpRegister], &mut [WarpRegister]) + Send + Sync;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Builtin {
-    Print,
-    Assert,
-    Allocate,
-    Free,
-}
-
-/// How an instruction touches memory.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Access {
-    pub space: Space,
-    /// Added to the address register.
-    pub offset: u64,
-    pub element: Type,
-    /// Bytes for each thread: a power of two up to 32.
-    pub size: u8,
-    pub order: Order,
-    pub scope: Scope,
-}
-
-impl Access {
-    /// A weak access to one element.
-    pub(crate) fn plain(space: Space, element: Type) -> Self {
-        Self::vector(space, element, 1)
-    }
-
-    pub(crate) fn vector(space: Space, element: Type, count: usize) -> Self {
-        Self {
-            space,
-            offset: 0,
-            element,
-            size: (count * element.bytes()) as u8,
-            order: Order::Weak,
-            scope: Scope::System,
-        }
-    }
-}
-
-/// The memory-ordering semantics of an access. `.volatile` is `Relaxed` at system scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
-    Weak,
-    Relaxed,
-    Acquire,
-    Release,
-    AcquireRelease,
-}
-
-/// The threads that an ordering covers. Every cluster is one block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scope {
-    Block,
-    Device,
-    System,
-}
-
-/// What a thread does about its asynchronous copies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Copies {
-    /// Makes a group of those that are in none.
-    Commit,
-    /// Waits until only this many groups, the newest, are in flight.
-    Wait(u32),
-    WaitAll,
-}
-
-pub(crate) struct Call {
-    /// `None` calls the address in `src[0]`.
-    pub callee: Option<FunctionId>,
-    /// Ranges of the caller's frame storage.
-    pub args: Vec<Range<u32>>,
-    pub results: Vec<Range<u32>>,
-}
-
-impl Call {
-    /// Whether the arguments and results are as many as a function's.
-    pub(crate) fn fits(&self, callee: &Function) -> bool {
-        self.args.len() == callee.params.len() && self.results.len() <= callee.results.len()
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Barrier {
-    pub kind: BarrierKind,
-    /// Whether all threads of a warp must use this same instruction, as for `__syncthreads`.
-    pub aligned: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum BarrierKind {
-    Sync,
-    Arrive,
-    Count,
-    All,
-    Any,
-}
-
-/// An operation across the lanes of a warp. It yields a value and then a predicate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Collective {
-    /// Only brings lanes together, for an instruction that needs a whole warp.
-    Converge,
-    /// `bar.warp.sync`, which also orders memory.
-    Sync,
-    Shuffle(Shuffle),
-    All,
-    Any,
-    Uniform,
-    Ballot,
-    MatchAny,
-    MatchAll,
-    Reduce(Reduction),
-    Elect,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shuffle {
-    Up,
-    Down,
-    Butterfly,
-    Index,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reduction {
-    Add,
-    And,
-    Or,
-    Xor,
-    Min { signed: bool },
-    Max { signed: bool },
-}
-
-/// A special register whose value is not fixed. Axes are 0 to 2.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Special {
-    Thread(u8),
-    BlockSize(u8),
-    Block(u8),
-    GridSize(u8),
-    Lane,
-    Warp,
-    ActiveMask,
-    Multiprocessor,
-    Multiprocessors,
-    GridId,
-    /// Nanoseconds, shifted right by this much. A cycle counts as one.
-    Time(u8),
-    DynamicShared,
-    TotalShared,
-    /// Half of the address of a cooperative launch's workspace, shifted right by this much.
-    Workspace(u8),
 }

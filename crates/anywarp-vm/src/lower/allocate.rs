@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::flow::BasicBlock;
-use crate::ir::{Function, Instruction, LiveSet, Op, Operands, Order, Reg, Regs, Slot};
+use crate::ir::{Function, Instruction, LiveSet, Op, Order, Reg, Regs, Slot};
 
 /// The work allowed for liveness, for each instruction. Registers not analysed within it are
 /// treated as live everywhere, which keeps loading linear.
@@ -72,7 +72,6 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
         for reg in instruction.dst.iter_mut().chain(&mut instruction.src) {
             *reg = rows[reg.index()];
         }
-        instruction.operands = Operands::new(&instruction.dst, &instruction.src);
     }
 }
 

@@ -4,12 +4,10 @@
 //! the exchange between lanes is an operation of its own.
 
 use super::builder::Builder;
-use super::compare::compare_integers;
 use super::operands::Fit;
 use crate::error::Result;
-use crate::exec::{Relation, Rule, ternary};
-use crate::ir::{Access, Op, Reg, Regs, Special};
-use crate::num::matrix::{Element, Fragment, Product, WarpRegister};
+use crate::ir::{Access, Alu, ElementLayout, MatrixOp, Op, Reg, Regs, Relation, Special};
+use crate::num::matrix::{Element, Fragment, Product};
 use crate::num::{Format, Rounding};
 use crate::types::Type::{self, *};
 
@@ -18,7 +16,7 @@ const LAYOUTS: [(&str, bool); 2] = [("row", true), ("col", false)];
 
 /// Which operand of a product a fragment is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum Matrix {
     A,
     B,
     Sum,
@@ -29,24 +27,24 @@ fn register_type(element: Element) -> Type {
 }
 
 /// The fragment that an operand has, if its shape divides into tiles. B is transposed.
-fn fragment(role: Role, element: Element, [m, n, k]: [usize; 3]) -> Option<Fragment> {
+fn fragment(operand: Matrix, element: Element, [m, n, k]: [usize; 3]) -> Option<Fragment> {
     let run = element.per_register();
-    let fits = match role {
-        Role::Sum => matches!(
+    let fits = match operand {
+        Matrix::Sum => matches!(
             element,
             Element::Float(Format::F16 | Format::F32 | Format::F64)
                 | Element::Integer { bits: 32, .. }
         ),
         _ => k.is_multiple_of(4 * run) && k <= 16 * run,
     };
-    fits.then(|| match role {
+    fits.then(|| match operand {
         // Hardware computes the wide shape as the transpose of the tall one.
-        Role::Sum if n == 32 => Fragment::tiled(element, [n, m], 2, true).transposed(),
-        Role::Sum => Fragment::tiled(element, [m, n], 2, true),
-        Role::A if m == 32 => tall(element, k),
-        Role::B if n == 32 => tall(element, k),
-        Role::A => Fragment::tiled(element, [m, k], run, true),
-        Role::B => Fragment::tiled(element, [n, k], run, false),
+        Matrix::Sum if n == 32 => Fragment::tiled(element, [n, m], 2, true).transposed(),
+        Matrix::Sum => Fragment::tiled(element, [m, n], 2, true),
+        Matrix::A if m == 32 => tall(element, k),
+        Matrix::B if n == 32 => tall(element, k),
+        Matrix::A => Fragment::tiled(element, [m, k], run, true),
+        Matrix::B => Fragment::tiled(element, [n, k], run, false),
     })
 }
 
@@ -60,15 +58,17 @@ fn tall(element: Element, depth: usize) -> Fragment {
 }
 
 /// A fragment of Volta's `m8n8k4`, in which each pair of four lanes has a product of its own.
-fn volta_fragment(role: Role, element: Element, is_row_major: bool) -> Fragment {
+fn volta_fragment(operand: Matrix, element: Element, is_row_major: bool) -> Fragment {
     Fragment::new(
         element,
-        if role == Role::Sum { 8 } else { 4 },
+        if operand == Matrix::Sum { 8 } else { 4 },
         |lane, index| {
-            let (row, column) = match role {
-                Role::Sum if element != F16_ELEMENT => (lane & 1 | index & 2, index & 5 | lane & 2),
-                Role::Sum => (lane % 4, index),
-                _ if is_row_major == (role == Role::A) => (lane % 4, index),
+            let (row, column) = match operand {
+                Matrix::Sum if element != F16_ELEMENT => {
+                    (lane & 1 | index & 2, index & 5 | lane & 2)
+                }
+                Matrix::Sum => (lane % 4, index),
+                _ if is_row_major == (operand == Matrix::A) => (lane % 4, index),
                 _ => (index, lane % 4),
             };
             (lane / 4 % 4 * 8 + lane / 16 * 4 + row, column)
@@ -76,338 +76,330 @@ fn volta_fragment(role: Role, element: Element, is_row_major: bool) -> Fragment 
     )
 }
 
-/// The 16-bit element of a matrix with a row in each of eight lanes, from `first`.
-fn from_rows(words: &[WarpRegister], first: usize, (row, column): (usize, usize)) -> u64 {
-    words[column / 2][first + row] >> (column % 2 * 16) & 0xffff
-}
-
-/// The 16-bit element of a matrix with a row in each group of four lanes.
-fn from_fragment(register: &WarpRegister, (row, column): (usize, usize)) -> u64 {
-    register[4 * row + column / 2] >> (column % 2 * 16) & 0xffff
-}
-
-/// Two adjacent elements of a row, of a matrix or of its transpose.
-fn pair(row: usize, pair: usize, transposed: bool, element: impl Fn((usize, usize)) -> u64) -> u64 {
-    let at = |column| {
-        element(if transposed {
-            (column, row)
-        } else {
-            (row, column)
-        })
-    };
-    at(2 * pair) | at(2 * pair + 1) << 16
-}
-
-impl Builder<'_, '_> {
-    fn matrix_shape(&mut self) -> Result<[usize; 3]> {
-        let shape = self.consume(|modifier| {
-            let (m, rest) = modifier.strip_prefix('m')?.split_once('n')?;
-            let (n, k) = rest.split_once('k')?;
-            Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
-        });
-        let is_known = |shape: &[usize; 3]| {
-            matches!(
-                shape,
-                [8, 8 | 32, 4..=256] | [16, 8 | 16, 4..=256] | [32, 8, 16]
-            )
-        };
-        shape
-            .filter(is_known)
-            .ok_or_else(|| self.error("a supported shape is missing"))
-    }
-
-    fn element(&mut self) -> Result<Element> {
-        self.consume(Element::named)
-            .ok_or_else(|| self.error("a supported element type is missing"))
-    }
-
-    fn fragment(&self, role: Role, element: Element, shape: [usize; 3]) -> Result<Fragment> {
-        fragment(role, element, shape)
-            .ok_or_else(|| self.error("this shape does not take this type"))
-    }
-
-    /// Emits an operation on whole warps.
-    fn warpwide(
-        &mut self,
-        sources: &[Reg],
-        results: &[Reg],
-        operation: impl Fn(&[WarpRegister], &mut [WarpRegister]) + Send + Sync + 'static,
-    ) {
-        self.converge();
-        self.emit(Op::Warpwide(Box::new(operation)), results, sources);
-    }
-
-    fn temporaries(&mut self, count: usize, ty: Type) -> Regs {
-        (0..count).map(|_| self.temporary(ty)).collect()
-    }
-
-    fn write_vector(&mut self, values: &[Reg], ty: Type) -> Result<()> {
-        let parts = self.parts(0, values.len())?;
-        parts
-            .iter()
-            .zip(values)
-            .try_for_each(|(part, &value)| self.write(part, ty, Fit::Exact, value))
-    }
-
-    pub(super) fn wmma(&mut self) -> Result<()> {
-        self.hints(&["sync", "aligned"]);
-        match self.required(&[("load", Some(false)), ("store", Some(true)), ("mma", None)])? {
-            Some(stores) => self.move_fragment(stores),
-            None => self.mma(true),
-        }
-    }
-
-    pub(super) fn mma(&mut self, is_wmma: bool) -> Result<()> {
-        self.arity(4)?;
-        self.hints(&["sync", "aligned", "popc", "and"]);
-        let (shape, layouts) = (
-            self.matrix_shape()?,
-            [self.required(&LAYOUTS)?, self.required(&LAYOUTS)?],
-        );
-        let (d, second) = (self.element()?, self.element()?);
-        let (a, b, c) = match self.consume(Element::named) {
-            Some(b) => (second, b, self.element()?),
-            None if is_wmma => (F16_ELEMENT, F16_ELEMENT, second),
-            None => return Err(self.error("needs four element types")),
-        };
-        let is_volta = !is_wmma && shape == [8, 8, 4] && (a, b) == (F16_ELEMENT, F16_ELEMENT);
-        if !(is_wmma || is_volta || layouts == [true, false]) {
-            return Err(self.error("this shape is only `.row.col`"));
-        }
-        let describe = |role, element, layout| match role {
-            Role::A | Role::B if is_volta => Ok(volta_fragment(role, element, layout)),
-            Role::Sum if is_volta => self
-                .fragment(role, element, shape)
-                .map(|_| volta_fragment(role, element, layout)),
-            _ => self.fragment(role, element, shape),
-        };
-        let product = Product {
-            a: describe(Role::A, a, layouts[0])?,
-            b: describe(Role::B, b, layouts[1])?,
-            c: describe(Role::Sum, c, true)?,
-            d: describe(Role::Sum, d, true)?,
+fn matrix_shape(builder: &mut Builder<'_, '_>) -> Result<[usize; 3]> {
+    let shape = builder.modifiers.consume(|modifier| {
+        let (m, rest) = modifier.strip_prefix('m')?.split_once('n')?;
+        let (n, k) = rest.split_once('k')?;
+        Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
+    });
+    let is_known = |shape: &[usize; 3]| {
+        matches!(
             shape,
-            batch: if is_volta { 4 } else { 1 },
-            xor: a.bits() == 1 && self.flag("xor"),
-            saturate: matches!(d, Element::Integer { .. }) && self.flag("satfinite"),
-            rounding: if a.bits() == 64 {
-                self.rounding()
-            } else {
-                None
-            }
-            .unwrap_or(Rounding::Nearest),
-        };
-        let mut sources = Regs::new();
-        for (index, fragment) in [(1, &product.a), (2, &product.b), (3, &product.c)] {
-            let count = if is_wmma && index < 3 {
-                wmma_registers(fragment)
-            } else {
-                fragment.registers()
-            };
-            let registers =
-                self.read_vector(index, count, register_type(fragment.element), Fit::Exact)?;
-            sources.extend_from_slice(&registers[..fragment.registers()]);
-        }
-        let results = self.temporaries(product.d.registers(), register_type(d));
-        self.warpwide(&sources, &results, move |sources, results| {
-            product.run(sources, results)
-        });
-        self.write_vector(&results, register_type(d))
-    }
-
-    /// `wmma.load` and `wmma.store`.
-    fn move_fragment(&mut self, stores: bool) -> Result<()> {
-        let roles: &[_] = if stores {
-            &[("d", Role::Sum)]
-        } else {
-            &[("a", Role::A), ("b", Role::B), ("c", Role::Sum)]
-        };
-        let (role, is_row_major) = (self.required(roles)?, self.required(&LAYOUTS)?);
-        let (shape @ [m, n, k], element) = (self.matrix_shape()?, self.element()?);
-        let fragment = self.fragment(role, element, shape)?;
-        // Whether the fragment's rows are lines in memory, remembering that B's is transposed.
-        let rows_are_lines = is_row_major != (role == Role::B);
-        let size = match role {
-            Role::A => [m, k],
-            Role::B => [n, k],
-            Role::Sum => [m, n],
-        };
-        let has_stride = self.operands.len() > 2;
-        self.arity(2 + usize::from(has_stride))?;
-        let stride = if has_stride {
-            self.source(2, U32)?
-        } else {
-            self.constant(U32, size[usize::from(rows_are_lines)] as u64)
-        };
-        let (ty, count) = (register_type(element), element.per_register());
-        let places = if rows_are_lines {
-            fragment.places.clone()
-        } else {
-            Fragment {
-                element,
-                places: fragment.places.clone(),
-            }
-            .transposed()
-            .places
-        };
-        // A register whose elements adjoin in memory is moved whole.
-        let is_whole = count == 1 || places[1][0].0 == places[0][0].0;
-        let piece = match element.bits() {
-            _ if is_whole => ty,
-            8 => B8,
-            16 => B16,
-            _ => return Err(self.error("elements under 8 bits cannot have this layout")),
-        };
-        let mut access = Access::plain(self.space(), piece);
-        let base = self.address(usize::from(!stores), &mut access)?;
-        let sources = [
-            self.resize(base, true, false),
-            stride,
-            self.value(Op::Special(Special::Lane), U32, &[]),
-        ];
-        self.sync_warp();
-        let places = places.iter().step_by(if is_whole { count } else { 1 });
-        let addresses: Vec<_> = places
-            .map(|places| self.element_address(places, element.bits(), sources))
-            .collect();
-        let addresses = addresses.chunks(if is_whole { 1 } else { count });
-        if stores {
-            let values = self.read_vector(1, fragment.registers(), ty, Fit::Exact)?;
-            for (addresses, value) in addresses.zip(values) {
-                for (&address, index) in addresses.iter().zip(0..) {
-                    let piece = self.field(value, ty, index * piece.bits());
-                    self.emit(Op::Store(access), &[], &[address, piece]);
-                }
-            }
-            self.sync_warp();
-            return Ok(());
-        }
-        let mut values = Regs::new();
-        for addresses in addresses {
-            let pieces: Regs = addresses
-                .iter()
-                .map(|&address| self.value(Op::Load(access), piece, &[address]))
-                .collect();
-            values.push(self.pack(&pieces, piece));
-        }
-        self.sync_warp();
-        let count = if role == Role::Sum {
-            values.len()
-        } else {
-            wmma_registers(&fragment)
-        };
-        self.write_vector(
-            &values.iter().copied().cycle().take(count).collect::<Regs>(),
-            ty,
+            [8, 8 | 32, 4..=256] | [16, 8 | 16, 4..=256] | [32, 8, 16]
         )
-    }
+    };
+    shape
+        .filter(is_known)
+        .ok_or_else(|| builder.error("a supported shape is missing"))
+}
 
-    /// The address of an element in each lane, from a base, a stride and the lane's number.
-    fn element_address(&mut self, places: &[(u8, u16); 32], bits: u32, sources: [Reg; 3]) -> Reg {
-        // Every layout is linear in the group of four and in the place within it.
-        let at = |lane: usize| [u32::from(places[lane].0), u32::from(places[lane].1)];
-        let (first, next, below) = (at(0), at(1), at(4));
-        let address = ternary(Rule::None, move |base: u64, stride: u32, lane: u32| {
-            let [line, offset] = [0, 1].map(|axis| {
-                first[axis]
-                    + lane % 4 * (next[axis] - first[axis])
-                    + lane / 4 * (below[axis] - first[axis])
-            });
-            base.wrapping_add(
-                (u64::from(line) * u64::from(stride) + u64::from(offset)) * u64::from(bits) / 8,
-            )
-        });
-        self.compute(address, U64, &sources)
-    }
+fn element_type(builder: &mut Builder<'_, '_>) -> Result<Element> {
+    builder
+        .modifiers
+        .consume(Element::named)
+        .ok_or_else(|| builder.error("a supported element type is missing"))
+}
 
-    /// The modifiers of `ldmatrix` and `stmatrix`: the number of matrices, whether they are
-    /// transposed, and the access to one row.
-    fn small_matrices(&mut self) -> Result<(usize, bool, Access)> {
-        self.arity(2)?;
-        self.hints(&["sync", "aligned"]);
-        self.required(&[("m8n8", ())])?;
-        self.type_among(&[B16])?;
-        let count = self.required(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
-        Ok((
-            count,
-            self.flag("trans"),
-            Access {
-                size: 16,
-                ..Access::plain(self.space(), B32)
-            },
-        ))
-    }
+fn checked_fragment(
+    builder: &Builder<'_, '_>,
+    operand: Matrix,
+    element: Element,
+    shape: [usize; 3],
+) -> Result<Fragment> {
+    fragment(operand, element, shape)
+        .ok_or_else(|| builder.error("this shape does not take this type"))
+}
 
-    /// Emits an access in the lanes that give the address of a row.
-    fn in_row_lanes(
-        &mut self,
-        matrices: usize,
-        access: Op,
-        dst: &[Reg],
-        src: &[Reg],
-    ) -> Result<()> {
-        self.sync_warp();
-        let sources = [
-            self.value(Op::Special(Special::Lane), U32, &[]),
-            self.constant(U32, 8 * matrices as u64),
-        ];
-        let has_row = self.compute(compare_integers(Relation::Less, U32), Pred, &sources);
-        self.only_where(has_row, true, |builder| {
-            builder.emit(access, dst, src);
-            Ok(())
-        })?;
-        self.sync_warp();
+/// Emits an operation on whole warps.
+fn warpwide(builder: &mut Builder<'_, '_>, sources: &[Reg], results: &[Reg], operation: MatrixOp) {
+    builder.code.converge();
+    builder
+        .code
+        .emit(Op::Warpwide(Box::new(operation)), results, sources);
+}
+
+fn temporaries(builder: &mut Builder<'_, '_>, count: usize, ty: Type) -> Regs {
+    (0..count).map(|_| builder.code.temporary(ty)).collect()
+}
+
+fn write_vector(builder: &mut Builder<'_, '_>, values: &[Reg], ty: Type) -> Result<()> {
+    let parts = builder.parts(0, values.len())?;
+    parts
+        .iter()
+        .zip(values)
+        .try_for_each(|(part, &value)| builder.write(part, ty, Fit::Exact, value))
+}
+
+pub(super) fn wmma(builder: &mut Builder<'_, '_>) -> Result<()> {
+    builder.modifiers.hints(&["sync", "aligned"]);
+    match builder.modifiers.required(&[
+        ("load", Some(false)),
+        ("store", Some(true)),
+        ("mma", None),
+    ])? {
+        Some(stores) => move_fragment(builder, stores),
+        None => mma(builder, true),
+    }
+}
+
+pub(super) fn mma(builder: &mut Builder<'_, '_>, is_wmma: bool) -> Result<()> {
+    builder.arity(4)?;
+    builder.modifiers.hints(&["sync", "aligned", "popc", "and"]);
+    let (shape, layouts) = (
+        matrix_shape(builder)?,
+        [
+            builder.modifiers.required(&LAYOUTS)?,
+            builder.modifiers.required(&LAYOUTS)?,
+        ],
+    );
+    let (d, second) = (element_type(builder)?, element_type(builder)?);
+    let (a, b, c) = match builder.modifiers.consume(Element::named) {
+        Some(b) => (second, b, element_type(builder)?),
+        None if is_wmma => (F16_ELEMENT, F16_ELEMENT, second),
+        None => return Err(builder.error("needs four element types")),
+    };
+    let is_volta = !is_wmma && shape == [8, 8, 4] && (a, b) == (F16_ELEMENT, F16_ELEMENT);
+    if !(is_wmma || is_volta || layouts == [true, false]) {
+        return Err(builder.error("this shape is only `.row.col`"));
+    }
+    let describe = |operand, element, layout| match operand {
+        Matrix::A | Matrix::B if is_volta => Ok(volta_fragment(operand, element, layout)),
+        Matrix::Sum if is_volta => checked_fragment(builder, operand, element, shape)
+            .map(|_| volta_fragment(operand, element, layout)),
+        _ => checked_fragment(builder, operand, element, shape),
+    };
+    let product = Product {
+        a: describe(Matrix::A, a, layouts[0])?,
+        b: describe(Matrix::B, b, layouts[1])?,
+        c: describe(Matrix::Sum, c, true)?,
+        d: describe(Matrix::Sum, d, true)?,
+        shape,
+        batch: if is_volta { 4 } else { 1 },
+        xor: a.bits() == 1 && builder.modifiers.flag("xor"),
+        saturate: matches!(d, Element::Integer { .. }) && builder.modifiers.flag("satfinite"),
+        rounding: if a.bits() == 64 {
+            builder.modifiers.rounding()
+        } else {
+            None
+        }
+        .unwrap_or(Rounding::Nearest),
+    };
+    let mut sources = Regs::new();
+    for (index, fragment) in [(1, &product.a), (2, &product.b), (3, &product.c)] {
+        let count = if is_wmma && index < 3 {
+            wmma_registers(fragment)
+        } else {
+            fragment.registers()
+        };
+        let registers =
+            builder.read_vector(index, count, register_type(fragment.element), Fit::Exact)?;
+        sources.extend_from_slice(&registers[..fragment.registers()]);
+    }
+    let results = temporaries(builder, product.d.registers(), register_type(d));
+    warpwide(builder, &sources, &results, MatrixOp::Multiply(product));
+    write_vector(builder, &results, register_type(d))
+}
+
+/// `wmma.load` and `wmma.store`.
+fn move_fragment(builder: &mut Builder<'_, '_>, stores: bool) -> Result<()> {
+    let operands: &[_] = if stores {
+        &[("d", Matrix::Sum)]
+    } else {
+        &[("a", Matrix::A), ("b", Matrix::B), ("c", Matrix::Sum)]
+    };
+    let (operand, is_row_major) = (
+        builder.modifiers.required(operands)?,
+        builder.modifiers.required(&LAYOUTS)?,
+    );
+    let (shape @ [m, n, k], element) = (matrix_shape(builder)?, element_type(builder)?);
+    let fragment = checked_fragment(builder, operand, element, shape)?;
+    // Whether the fragment's rows are lines in memory, remembering that B's is transposed.
+    let rows_are_lines = is_row_major != (operand == Matrix::B);
+    let size = match operand {
+        Matrix::A => [m, k],
+        Matrix::B => [n, k],
+        Matrix::Sum => [m, n],
+    };
+    let has_stride = builder.operands.len() > 2;
+    builder.arity(2 + usize::from(has_stride))?;
+    let stride = if has_stride {
+        builder.source(2, U32)?
+    } else {
+        builder
+            .code
+            .constant(U32, size[usize::from(rows_are_lines)] as u64)
+    };
+    let (ty, count) = (register_type(element), element.per_register());
+    let places = if rows_are_lines {
+        fragment.places.clone()
+    } else {
+        Fragment {
+            element,
+            places: fragment.places.clone(),
+        }
+        .transposed()
+        .places
+    };
+    // A register whose elements adjoin in memory is moved whole.
+    let is_whole = count == 1 || places[1][0].0 == places[0][0].0;
+    let piece = match element.bits() {
+        _ if is_whole => ty,
+        8 => B8,
+        16 => B16,
+        _ => return Err(builder.error("elements under 8 bits cannot have this layout")),
+    };
+    let mut access = Access::plain(builder.modifiers.space(), piece);
+    let base = builder.address(usize::from(!stores), &mut access)?;
+    let sources = [
+        builder.code.resize(base, true, false),
+        stride,
+        builder.code.value(Op::Special(Special::Lane), U32, &[]),
+    ];
+    builder.code.sync_warp();
+    let places = places.iter().step_by(if is_whole { count } else { 1 });
+    let addresses: Vec<_> = places
+        .map(|places| element_address(builder, places, element.bits(), sources))
+        .collect();
+    let addresses = addresses.chunks(if is_whole { 1 } else { count });
+    if stores {
+        let values = builder.read_vector(1, fragment.registers(), ty, Fit::Exact)?;
+        for (addresses, value) in addresses.zip(values) {
+            for (&address, index) in addresses.iter().zip(0..) {
+                let piece = builder.code.field(value, ty, index * piece.bits());
+                builder.code.emit(Op::Store(access), &[], &[address, piece]);
+            }
+        }
+        builder.code.sync_warp();
+        return Ok(());
+    }
+    let mut values = Regs::new();
+    for addresses in addresses {
+        let pieces: Regs = addresses
+            .iter()
+            .map(|&address| builder.code.value(Op::Load(access), piece, &[address]))
+            .collect();
+        values.push(builder.code.pack(&pieces, piece));
+    }
+    builder.code.sync_warp();
+    let count = if operand == Matrix::Sum {
+        values.len()
+    } else {
+        wmma_registers(&fragment)
+    };
+    write_vector(
+        builder,
+        &values.iter().copied().cycle().take(count).collect::<Regs>(),
+        ty,
+    )
+}
+
+/// The address of an element in each lane, from a base, a stride and the lane's number.
+fn element_address(
+    builder: &mut Builder<'_, '_>,
+    places: &[(u8, u16); 32],
+    bits: u32,
+    sources: [Reg; 3],
+) -> Reg {
+    let at = |lane: usize| [u32::from(places[lane].0), u32::from(places[lane].1)];
+    let layout = ElementLayout {
+        first: at(0),
+        next: at(1),
+        below: at(4),
+        element_bits: bits,
+    };
+    builder
+        .code
+        .compute(Alu::ElementAddress(layout), U64, &sources)
+}
+
+/// The modifiers of `ldmatrix` and `stmatrix`: the number of matrices, whether they are
+/// transposed, and the access to one row.
+fn small_matrices(builder: &mut Builder<'_, '_>) -> Result<(usize, bool, Access)> {
+    builder.arity(2)?;
+    builder.modifiers.hints(&["sync", "aligned"]);
+    builder.modifiers.required(&[("m8n8", ())])?;
+    builder.modifiers.type_among(&[B16])?;
+    let count = builder
+        .modifiers
+        .required(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
+    Ok((
+        count,
+        builder.modifiers.flag("trans"),
+        Access {
+            size: 16,
+            ..Access::plain(builder.modifiers.space(), B32)
+        },
+    ))
+}
+
+/// Emits an access in the lanes that give the address of a row.
+fn in_row_lanes(
+    builder: &mut Builder<'_, '_>,
+    matrices: usize,
+    access: Op,
+    dst: &[Reg],
+    src: &[Reg],
+) -> Result<()> {
+    builder.code.sync_warp();
+    let sources = [
+        builder.code.value(Op::Special(Special::Lane), U32, &[]),
+        builder.code.constant(U32, 8 * matrices as u64),
+    ];
+    let has_row = builder
+        .code
+        .compute(Alu::Compare(Relation::Less, U32), Pred, &sources);
+    builder.only_where(has_row, true, |builder| {
+        builder.code.emit(access, dst, src);
         Ok(())
-    }
+    })?;
+    builder.code.sync_warp();
+    Ok(())
+}
 
-    pub(super) fn ldmatrix(&mut self) -> Result<()> {
-        let (count, transposed, mut access) = self.small_matrices()?;
-        let (address, zero) = (self.address(1, &mut access)?, self.constant(B32, 0));
-        let rows: Regs = (0..4).map(|_| self.value(Op::Move, B32, &[zero])).collect();
-        self.in_row_lanes(count, Op::Load(access), &rows, &[address])?;
-        let results = self.temporaries(count, B32);
-        self.warpwide(&rows, &results, move |rows, results| {
-            for (matrix, result) in results.iter_mut().enumerate() {
-                *result = std::array::from_fn(|lane| {
-                    pair(lane / 4, lane % 4, transposed, |at| {
-                        from_rows(rows, 8 * matrix, at)
-                    })
-                });
-            }
-        });
-        self.write_vector(&results, B32)
-    }
+pub(super) fn ldmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
+    let (count, transposed, mut access) = small_matrices(builder)?;
+    let (address, zero) = (
+        builder.address(1, &mut access)?,
+        builder.code.constant(B32, 0),
+    );
+    let rows: Regs = (0..4)
+        .map(|_| builder.code.value(Op::Move, B32, &[zero]))
+        .collect();
+    in_row_lanes(builder, count, Op::Load(access), &rows, &[address])?;
+    let results = temporaries(builder, count, B32);
+    warpwide(
+        builder,
+        &rows,
+        &results,
+        MatrixOp::RowsToFragments { transposed },
+    );
+    write_vector(builder, &results, B32)
+}
 
-    pub(super) fn stmatrix(&mut self) -> Result<()> {
-        let (count, transposed, mut access) = self.small_matrices()?;
-        let (matrices, mut sources) = (
-            self.read_vector(1, count, B32, Fit::Exact)?,
-            self.temporaries(4, B32),
-        );
-        self.warpwide(&matrices, &sources, move |matrices, rows| {
-            for (word, row) in rows.iter_mut().enumerate() {
-                *row = std::array::from_fn(|lane| {
-                    pair(lane % 8, word, transposed, |at| {
-                        from_fragment(&matrices[lane / 8 % count], at)
-                    })
-                });
-            }
-        });
-        sources.insert(0, self.address(0, &mut access)?);
-        self.in_row_lanes(count, Op::Store(access), &[], &sources)
-    }
+pub(super) fn stmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
+    let (count, transposed, mut access) = small_matrices(builder)?;
+    let (matrices, mut sources) = (
+        builder.read_vector(1, count, B32, Fit::Exact)?,
+        temporaries(builder, 4, B32),
+    );
+    warpwide(
+        builder,
+        &matrices,
+        &sources,
+        MatrixOp::FragmentsToRows { transposed },
+    );
+    sources.insert(0, builder.address(0, &mut access)?);
+    in_row_lanes(builder, count, Op::Store(access), &[], &sources)
+}
 
-    pub(super) fn movmatrix(&mut self) -> Result<()> {
-        self.hints(&["sync", "aligned", "m8n8", "trans"]);
-        self.type_among(&[B16])?;
-        let (source, result) = (self.sources(&[B32])?, self.temporary(B32));
-        self.warpwide(&source, &[result], |source, result| {
-            result[0] = std::array::from_fn(|lane| {
-                pair(lane / 4, lane % 4, true, |at| from_fragment(&source[0], at))
-            });
-        });
-        self.set_result(B32, result)
-    }
+pub(super) fn movmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
+    builder
+        .modifiers
+        .hints(&["sync", "aligned", "m8n8", "trans"]);
+    builder.modifiers.type_among(&[B16])?;
+    let (source, result) = (builder.sources(&[B32])?, builder.code.temporary(B32));
+    warpwide(builder, &source, &[result], MatrixOp::Transpose);
+    builder.set_result(B32, result)
 }
 
 /// Half-precision `wmma` factors always take eight registers, repeating themselves to fill them.

@@ -4,12 +4,13 @@
 //! over is an error, so nothing is ever silently ignored.
 
 mod allocate;
-mod approximate;
 mod bits;
 mod builder;
 mod compare;
 mod control;
 mod convert;
+mod declarations;
+mod emitter;
 mod float;
 mod flow;
 mod frame;
@@ -27,7 +28,6 @@ mod scope;
 mod special;
 mod survey;
 mod sync;
-mod targets;
 mod video;
 
 use std::collections::{HashMap, HashSet};
@@ -36,8 +36,7 @@ use builder::Builder;
 use globals::Globals;
 
 use crate::error::Result;
-use crate::exec::CALL_BYTES;
-use crate::ir::{Extent, Function, FunctionId, Kernel, Program, Teamwork};
+use crate::ir::{CALL_BYTES, Extent, Function, FunctionId, Kernel, Program, Teamwork};
 use crate::module::{KernelInfo, ParamInfo};
 use crate::{limits, syntax};
 

@@ -1,12 +1,63 @@
 //! Consumes the dotted words of the current instruction, in any order but that of its types.
 
-use super::builder::Builder;
-use crate::error::Result;
+use smallvec::SmallVec;
+
+use crate::error::{ParseError, Position, Result};
 use crate::ir::{Order, Scope};
 use crate::num::Rounding;
 use crate::types::{Space, Type};
 
-impl Builder<'_, '_> {
+/// The modifiers of one instruction that nothing has consumed yet.
+pub(super) struct Modifiers<'a> {
+    position: Position,
+    /// The opcode with all of its modifiers, such as `ld.global.u32`.
+    instruction: &'a str,
+    words: SmallVec<[&'a str; 8]>,
+}
+
+impl<'a> Modifiers<'a> {
+    pub(super) fn new(position: Position, instruction: &'a str) -> Self {
+        Self {
+            position,
+            instruction,
+            words: instruction.split('.').skip(1).collect(),
+        }
+    }
+
+    pub(super) fn position(&self) -> Position {
+        self.position
+    }
+
+    /// Points errors at a statement that is not an instruction.
+    pub(super) fn set_position(&mut self, position: Position) {
+        self.position = position;
+    }
+
+    pub(super) fn instruction(&self) -> &'a str {
+        self.instruction
+    }
+
+    pub(super) fn opcode(&self) -> &'a str {
+        self.instruction.split('.').next().unwrap_or_default()
+    }
+
+    pub(super) fn remaining(&self) -> &[&'a str] {
+        &self.words
+    }
+
+    /// Whether one of these modifiers is present. It is not consumed.
+    pub(super) fn has_any(&self, names: &[&str]) -> bool {
+        self.words.iter().any(|word| names.contains(word))
+    }
+
+    /// An error in this instruction.
+    #[cold]
+    pub(super) fn error(&self, message: impl AsRef<str>) -> ParseError {
+        self.position
+            .error(format!("`{:.100}`: {}", self.instruction, message.as_ref()))
+    }
+
+    /// Consumes a modifier, and says whether it was present.
     pub(super) fn flag(&mut self, name: &str) -> bool {
         self.choice(&[(name, ())]).is_some()
     }
@@ -27,16 +78,16 @@ impl Builder<'_, '_> {
     }
 
     pub(super) fn consume<T>(&mut self, read: impl Fn(&str) -> Option<T>) -> Option<T> {
-        let mut modifiers = self.modifiers.iter().enumerate();
+        let mut modifiers = self.words.iter().enumerate();
         let (index, value) =
             modifiers.find_map(|(index, modifier)| Some((index, read(modifier)?)))?;
-        self.modifiers.remove(index);
+        self.words.remove(index);
         Some(value)
     }
 
     /// Consumes modifiers that cannot change a result.
     pub(super) fn hints(&mut self, names: &[&str]) {
-        self.modifiers.retain(|modifier| !names.contains(modifier));
+        self.words.retain(|modifier| !names.contains(modifier));
     }
 
     /// Consumes the first type, which must satisfy `allowed`.
@@ -53,7 +104,7 @@ impl Builder<'_, '_> {
     }
 
     pub(super) fn has_float_type(&self) -> bool {
-        self.modifiers
+        self.words
             .iter()
             .rev()
             .find_map(|modifier| Type::named(modifier))

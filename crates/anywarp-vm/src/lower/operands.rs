@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::builder::Builder;
 use super::globals::Global;
 use super::scope::{Binding, Place};
+use super::special;
 use crate::error::Result;
-use crate::exec::Compute;
-use crate::ir::{Access, DYNAMIC_SHARED, Op, Reg, Regs, Symbol, Teamwork};
+use crate::ir::{Access, Alu, DYNAMIC_SHARED, Op, Pc, Reg, Regs, Symbol, Teamwork};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
@@ -28,6 +28,34 @@ pub(super) enum Fit {
 }
 
 impl<'a> Builder<'_, 'a> {
+    /// What a name means here.
+    pub(super) fn look_up(&self, name: &'a str) -> Option<Binding> {
+        self.scopes.get(name).or_else(|| {
+            let (global, ty) = (self.globals.get(name)?, self.globals.element_type(name));
+            Some(Binding::Global(global, ty))
+        })
+    }
+
+    /// The scalar register with this name, if there is one.
+    pub(super) fn find_register(&mut self, name: &'a str) -> Option<Place> {
+        self.scopes.find_register(&mut self.code, name)
+    }
+
+    pub(super) fn register(&mut self, name: &'a str) -> Result<Place> {
+        self.find_register(name)
+            .ok_or_else(|| self.error(format!("`{name}` is not a declared scalar register")))
+    }
+
+    pub(super) fn label(&self, name: &'a str) -> Result<Pc> {
+        match self.scopes.get(name) {
+            Some(Binding::Label(label)) => Ok(label),
+            _ => Err(self
+                .modifiers
+                .position()
+                .error(format!("`{name}` is not a label in scope"))),
+        }
+    }
+
     pub(super) fn arity(&self, count: usize) -> Result<()> {
         match self.operands.len() {
             found if found == count => Ok(()),
@@ -57,20 +85,21 @@ impl<'a> Builder<'_, 'a> {
     /// An operand that must be a constant.
     pub(super) fn immediate(&mut self, index: usize) -> Result<u64> {
         let reg = self.source(index, Type::U32)?;
-        self.slot(reg)
+        self.code
+            .slot(reg)
             .constant
             .ok_or_else(|| self.error(format!("operand {} must be a constant", index + 1)))
     }
 
     /// Lowers `op d, a, ...` to one computation.
-    pub(super) fn simple(&mut self, compute: Compute, result: Type, types: &[Type]) -> Result<()> {
+    pub(super) fn simple(&mut self, alu: Alu, result: Type, types: &[Type]) -> Result<()> {
         let sources = self.sources(types)?;
-        self.finish(compute, result, &sources)
+        self.finish(alu, result, &sources)
     }
 
     /// Computes the first operand.
-    pub(super) fn finish(&mut self, compute: Compute, ty: Type, sources: &[Reg]) -> Result<()> {
-        let value = self.compute(compute, ty, sources);
+    pub(super) fn finish(&mut self, alu: Alu, ty: Type, sources: &[Reg]) -> Result<()> {
+        let value = self.code.compute(alu, ty, sources);
         self.set_result(ty, value)
     }
 
@@ -102,15 +131,15 @@ impl<'a> Builder<'_, 'a> {
     ) -> Result<Reg> {
         match *operand {
             Operand::Number(number) => match number.to_bits(ty) {
-                Some(bits) => Ok(self.constant(ty, bits)),
+                Some(bits) => Ok(self.code.constant(ty, bits)),
                 None => Err(self.error(format!("a float constant cannot be used as {ty}"))),
             },
             Operand::Name(name, offset) => {
                 if let Some(place) = self.find_register(name) {
                     let value = self.read_place(place, ty, fit)?;
-                    return Ok(self.add_constant(value, ty, offset as u64));
+                    return Ok(self.code.add_constant(value, ty, offset as u64));
                 }
-                match self.special_register(name, ty) {
+                match special::read(self, name, ty) {
                     Some(value) => Ok(value),
                     None => Ok(self.variable_address(name, offset, ty)?.0),
                 }
@@ -121,7 +150,7 @@ impl<'a> Builder<'_, 'a> {
             }
             Operand::Not(name) if ty == Type::Pred => {
                 let predicate = self.read(&Operand::Name(name, 0), ty)?;
-                Ok(self.negate_predicate(predicate))
+                Ok(self.code.negate_predicate(predicate))
             }
             Operand::Vector(ref parts) if parts.len() == 1 => self.read_operand(&parts[0], ty, fit),
             _ => Err(self.error(format!("expected a register or a constant of type {ty}"))),
@@ -130,7 +159,7 @@ impl<'a> Builder<'_, 'a> {
 
     fn read_place(&mut self, place: Place, ty: Type, fit: Fit) -> Result<Reg> {
         self.check_fit(place, ty, fit)?;
-        Ok(self.resize(place.reg, ty.is_wide(), false))
+        Ok(self.code.resize(place.reg, ty.is_wide(), false))
     }
 
     fn check_fit(&self, place: Place, ty: Type, fit: Fit) -> Result<()> {
@@ -162,18 +191,10 @@ impl<'a> Builder<'_, 'a> {
     /// it must already be extended to 32 bits.
     pub(super) fn write(&mut self, part: &Part<'a>, ty: Type, fit: Fit, value: Reg) -> Result<()> {
         if let Some(place) = self.destination(part, ty, fit)? {
-            let value = self.resize(value, place.ty.is_wide(), ty.is_signed());
-            self.assign(place.reg, value);
+            let value = self.code.resize(value, place.ty.is_wide(), ty.is_signed());
+            self.code.assign(place.reg, value);
         }
         Ok(())
-    }
-
-    /// Copies `value`, which must not be used afterwards.
-    pub(super) fn assign(&mut self, dst: Reg, value: Reg) {
-        match self.function.code.last_mut() {
-            Some(last) if self.fresh.take() == Some(value) => last.dst[0] = dst,
-            _ => self.emit(Op::Move, &[dst], &[value]),
-        }
     }
 
     /// Emits an instruction with any number of destinations.
@@ -188,11 +209,11 @@ impl<'a> Builder<'_, 'a> {
         for (part, ty) in destinations {
             let place = self.destination(part, *ty, fit)?;
             let direct = place.filter(|place| place.ty.is_wide() == ty.is_wide());
-            let reg = direct.map_or_else(|| self.temporary(*ty), |place| place.reg);
+            let reg = direct.map_or_else(|| self.code.temporary(*ty), |place| place.reg);
             dst.push(reg);
             widened.extend(direct.is_none().then_some((part, *ty, reg)));
         }
-        self.emit(op, &dst, src);
+        self.code.emit(op, &dst, src);
         widened
             .into_iter()
             .try_for_each(|(part, ty, reg)| self.write(part, ty, fit, reg))
@@ -220,7 +241,7 @@ impl<'a> Builder<'_, 'a> {
             && let Some(Binding::Register(register)) = self.look_up(name)
         {
             return Ok((0..register.parts)
-                .map(|part| Part::Place(self.part(register, part)))
+                .map(|part| Part::Place(self.scopes.part(&mut self.code, register, part)))
                 .collect());
         }
         Ok(Parts::from_elem(Part::Operand(operand.clone()), 1))
@@ -281,7 +302,7 @@ impl<'a> Builder<'_, 'a> {
         };
         access.offset = offset as u64;
         let Some(name) = name else {
-            return Ok(self.constant(Type::U64, 0));
+            return Ok(self.code.constant(Type::U64, 0));
         };
         if let Some(place) = self.find_register(name) {
             if place.ty.bits() < 32 {
@@ -291,7 +312,7 @@ impl<'a> Builder<'_, 'a> {
                 access.space = Space::Local;
             }
             let is_wide = place.ty.is_wide() || access.space.window() == 0;
-            return Ok(self.resize(place.reg, is_wide, false));
+            return Ok(self.code.resize(place.reg, is_wide, false));
         }
         let is_param = matches!(
             self.look_up(name),
@@ -332,11 +353,12 @@ impl<'a> Builder<'_, 'a> {
                 return Err(self.error(format!("`{name}` is not a declared {ty} register")));
             }
             Some(Binding::KernelParam { offset, .. }) => {
-                return Ok((self.constant(ty, plus(offset)), Space::Param));
+                return Ok((self.code.constant(ty, plus(offset)), Space::Param));
             }
             Some(Binding::Frame { address, .. }) => {
                 return Ok((
-                    self.value(Op::FrameAddress(plus(address.into())), ty, &[]),
+                    self.code
+                        .value(Op::FrameAddress(plus(address.into())), ty, &[]),
                     Space::Local,
                 ));
             }
@@ -348,14 +370,14 @@ impl<'a> Builder<'_, 'a> {
             Global::DynamicShared => {
                 self.summary.teamwork = Teamwork::Block;
                 return Ok((
-                    self.constant(ty, plus(DYNAMIC_SHARED.into())),
+                    self.code.constant(ty, plus(DYNAMIC_SHARED.into())),
                     Space::Shared,
                 ));
             }
             Global::Shared(index) => {
                 self.summary.shared.insert(index);
                 let address = self.globals.shared[index as usize].extent.address;
-                return Ok((self.constant(ty, plus(address.into())), Space::Shared));
+                return Ok((self.code.constant(ty, plus(address.into())), Space::Shared));
             }
             Global::Undefined => return Err(self.undefined(name)),
             _ if !ty.is_wide() => {
@@ -368,7 +390,7 @@ impl<'a> Builder<'_, 'a> {
             }
         };
         Ok((
-            self.value(Op::Address(symbol, offset as u64), ty, &[]),
+            self.code.value(Op::Address(symbol, offset as u64), ty, &[]),
             space,
         ))
     }

@@ -3,24 +3,22 @@
 //! The passes run on virtual registers in source order. None removes or moves anything that can
 //! fault, so a kernel's findings stay the same.
 
-use super::integer;
-use crate::exec::Rule;
-use crate::ir::{Function, Instruction, Op, Reg, Special};
+use crate::ir::{Alu, Function, Instruction, Op, Reg, Special};
 use crate::types::Space;
 
 /// The most instructions moved to a prologue, which runs even if they would not have.
-const PROLOGUE: usize = 256;
+const MAX_PROLOGUE_INSTRUCTIONS: usize = 256;
 
 /// What is known of a function that is a kernel.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct KernelFacts {
     pub param_bytes: u64,
     pub may_gang: bool,
 }
 
-pub(super) fn optimise(function: &mut Function, labels: &mut [u32], entry: Option<Entry>) {
+pub(super) fn optimise(function: &mut Function, labels: &mut [u32], kernel: Option<KernelFacts>) {
     let mut pass = Optimiser::new(function, labels);
-    pass.hoist_invariants(entry);
+    pass.hoist_invariants(kernel);
     pass.propagate_copies();
     pass.fuse_products();
     pass.drop_unused();
@@ -39,12 +37,12 @@ struct Optimiser<'f> {
 }
 
 /// When each register was last written, within one run of straight-line code.
-struct Clock {
+struct LastWrites {
     written: Vec<usize>,
     run_start: usize,
 }
 
-impl Clock {
+impl LastWrites {
     /// Whether the instruction at `index` is in this run, and its sources still hold what it read.
     fn is_current(&self, index: usize, instruction: &Instruction) -> bool {
         index >= self.run_start
@@ -89,7 +87,7 @@ impl<'f> Optimiser<'f> {
     ///
     /// A register with one writer holds that writer's value or is undefined, so it does not matter
     /// where in the code the writer is.
-    fn hoist_invariants(&mut self, entry: Option<Entry>) {
+    fn hoist_invariants(&mut self, kernel: Option<KernelFacts>) {
         let Function {
             code, registers, ..
         } = &mut *self.function;
@@ -109,7 +107,7 @@ impl<'f> Optimiser<'f> {
                 }
                 Op::Compute(_) | Op::Address(..) | Op::FrameAddress(_) => true,
                 // Each gang is one row of its blocks.
-                Op::Special(Special::Thread(1..)) => entry.is_some_and(|entry| !entry.may_gang),
+                Op::Special(Special::Thread(1..)) => kernel.is_some_and(|kernel| !kernel.may_gang),
                 Op::Special(special) => matches!(
                     special,
                     Special::Thread(_)
@@ -123,12 +121,12 @@ impl<'f> Optimiser<'f> {
                         let (offset, size) = (base.wrapping_add(access.offset), access.size.into());
                         offset.is_multiple_of(size)
                             && offset.saturating_add(size)
-                                <= entry.map_or(0, |entry| entry.param_bytes)
+                                <= kernel.map_or(0, |kernel| kernel.param_bytes)
                     })
                 }
                 _ => false,
             };
-            if is_invariant && entry.is_some() && self.hoisted.len() < PROLOGUE {
+            if is_invariant && kernel.is_some() && self.hoisted.len() < MAX_PROLOGUE_INSTRUCTIONS {
                 dst.iter()
                     .for_each(|reg| registers[reg.index()].fixed = true);
                 self.hoisted.push(index);
@@ -141,32 +139,32 @@ impl<'f> Optimiser<'f> {
     }
 
     /// Visits the remaining instructions in order.
-    fn walk(&mut self, mut visit: impl FnMut(&mut [Instruction], usize, &Clock)) {
-        let mut clock = Clock {
+    fn walk(&mut self, mut visit: impl FnMut(&mut [Instruction], usize, &LastWrites)) {
+        let mut writes = LastWrites {
             written: vec![0; self.function.registers.len()],
             run_start: 0,
         };
         for index in 0..self.function.code.len() {
             if self.labelled[index] {
-                clock.run_start = index;
+                writes.run_start = index;
             }
             if !self.removed[index] {
-                visit(&mut self.function.code, index, &clock);
+                visit(&mut self.function.code, index, &writes);
                 self.function.code[index]
                     .dst
                     .iter()
-                    .for_each(|reg| clock.written[reg.index()] = index + 1);
+                    .for_each(|reg| writes.written[reg.index()] = index + 1);
             }
         }
     }
 
     /// Reads the original instead of a copy, which often leaves the copy unused.
     fn propagate_copies(&mut self) {
-        self.walk(|code, index, clock| {
+        self.walk(|code, index, writes| {
             for position in 0..code[index].src.len() {
-                if let Some(writer) = clock.writer(code[index].src[position])
+                if let Some(writer) = writes.writer(code[index].src[position])
                     && matches!(code[writer].op, Op::Move)
-                    && clock.is_current(writer, &code[writer])
+                    && writes.is_current(writer, &code[writer])
                 {
                     code[index].src[position] = code[writer].src[0];
                 }
@@ -176,20 +174,15 @@ impl<'f> Optimiser<'f> {
 
     /// Makes one instruction of an integer product and the sum that is its only use, as in indexing.
     fn fuse_products(&mut self) {
-        let (readers, slots) = (self.readers(), self.function.registers.clone());
-        let rule = |instruction: &Instruction| match &instruction.op {
-            Op::Compute(compute) => compute.rule(),
-            _ => Rule::None,
-        };
-        self.walk(|code, index, clock| {
+        let readers = self.readers();
+        self.walk(|code, index, writes| {
             for position in 0..2 {
-                if rule(&code[index]) == Rule::Add
+                if matches!(code[index].op, Op::Compute(Alu::Add(_)))
                     && let product = code[index].src[position]
                     && readers[product.index()] == 1
-                    && let Some(writer) = clock.writer(product)
-                    && clock.is_current(writer, &code[writer])
-                    && let Some(fused) =
-                        integer::multiply_add(rule(&code[writer]), slots[product.index()].wide)
+                    && let Some(writer) = writes.writer(product)
+                    && writes.is_current(writer, &code[writer])
+                    && let Some(fused) = with_addend(&code[writer].op)
                 {
                     code[index].src = [
                         code[writer].src[0],
@@ -251,5 +244,14 @@ impl<'f> Optimiser<'f> {
         labels
             .iter_mut()
             .for_each(|label| *label = moved_to[*label as usize]);
+    }
+}
+
+/// The operation that adds a third source to this one's result, if this is an integer product.
+fn with_addend(product: &Op) -> Option<Alu> {
+    match *product {
+        Op::Compute(Alu::Multiply(ty)) => Some(Alu::MultiplyAdd(ty)),
+        Op::Compute(Alu::MultiplyWide(ty)) => Some(Alu::MultiplyWideAdd(ty)),
+        _ => None,
     }
 }

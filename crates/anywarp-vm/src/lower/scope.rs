@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::builder::Builder;
+use super::emitter::Emitter;
 use super::globals::Global;
 use crate::error::{Position, Result};
 use crate::ir::{Pc, Reg};
@@ -117,7 +117,7 @@ impl<'a> Scopes<'a> {
         Ok(())
     }
 
-    fn get(&self, name: &'a str) -> Option<Binding> {
+    pub(super) fn get(&self, name: &'a str) -> Option<Binding> {
         let exact = self
             .bindings
             .get(&(name, false))
@@ -148,57 +148,31 @@ impl<'a> Scopes<'a> {
             .max_by_key(|&(depth, _)| depth)
             .map(|(_, binding)| binding)
     }
-}
-
-impl<'a> Builder<'_, 'a> {
-    /// What a name means here.
-    pub(super) fn look_up(&mut self, name: &'a str) -> Option<Binding> {
-        self.scopes.get(name).or_else(|| {
-            let (global, ty) = (self.globals.get(name)?, self.globals.element_type(name));
-            Some(Binding::Global(global, ty))
-        })
-    }
 
     /// One part of a register, which is made if this is its first use.
-    pub(super) fn part(&mut self, name: RegisterName, part: u32) -> Place {
+    pub(super) fn part(&mut self, code: &mut Emitter, name: RegisterName, part: u32) -> Place {
         let key = [name.declaration, name.number, part];
-        let reg = self.scopes.registers.get(&key).copied().unwrap_or_else(|| {
-            let reg = self.temporary(name.ty);
-            self.scopes.registers.insert(key, reg);
+        let reg = self.registers.get(&key).copied().unwrap_or_else(|| {
+            let reg = code.temporary(name.ty);
+            self.registers.insert(key, reg);
             reg
         });
         Place { reg, ty: name.ty }
     }
 
     /// The scalar register with this name, which may be a part of a vector, as `v.x` is.
-    pub(super) fn find_register(&mut self, name: &'a str) -> Option<Place> {
-        if let Some(Binding::Register(register @ RegisterName { parts: 1, .. })) =
-            self.scopes.get(name)
-        {
-            return Some(self.part(register, 0));
+    pub(super) fn find_register(&mut self, code: &mut Emitter, name: &'a str) -> Option<Place> {
+        if let Some(Binding::Register(register @ RegisterName { parts: 1, .. })) = self.get(name) {
+            return Some(self.part(code, register, 0));
         }
         let (vector, suffix) = name.rsplit_once('.')?;
-        let Binding::Register(register) = self.scopes.get(vector)? else {
+        let Binding::Register(register) = self.get(vector)? else {
             return None;
         };
         let part = ["x", "y", "z", "w", "r", "g", "b", "a"]
             .iter()
             .position(|&part| part == suffix)? as u32
             % 4;
-        (part < register.parts).then(|| self.part(register, part))
-    }
-
-    pub(super) fn register(&mut self, name: &'a str) -> Result<Place> {
-        self.find_register(name)
-            .ok_or_else(|| self.error(format!("`{name}` is not a declared scalar register")))
-    }
-
-    pub(super) fn label(&mut self, name: &'a str) -> Result<Pc> {
-        match self.scopes.get(name) {
-            Some(Binding::Label(label)) => Ok(label),
-            _ => Err(self
-                .position
-                .error(format!("`{name}` is not a label in scope"))),
-        }
+        (part < register.parts).then(|| self.part(code, register, part))
     }
 }

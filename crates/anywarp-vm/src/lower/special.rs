@@ -1,62 +1,58 @@
 //! The names of special registers.
 
 use super::builder::Builder;
-use crate::exec::{Rule, unary};
-use crate::ir::{Op, RESERVED_SHARED, Reg, Special};
+use crate::ir::{Alu, Op, RESERVED_SHARED, Reg, Special};
 use crate::types::Type;
 
-impl Builder<'_, '_> {
-    /// Reads the special register with this name, if there is one.
-    pub(super) fn special_register(&mut self, name: &str, ty: Type) -> Option<Reg> {
-        let name = name
-            .strip_prefix('%')
-            .filter(|_| ty != Type::Pred || name == "%is_explicit_cluster")?;
-        if let Some(special) = varying(name) {
-            let has_64_bits = matches!(special, Special::Time(_) | Special::GridId);
-            let value = self.value(
-                Op::Special(special),
-                if has_64_bits { ty } else { Type::U32 },
-                &[],
-            );
-            return Some(self.resize(value, ty.is_wide(), false));
-        }
-        if let Some(relation) = name.strip_prefix("lanemask_") {
-            return self
-                .lane_mask(relation)
-                .map(|mask| self.resize(mask, ty.is_wide(), false));
-        }
-        if let Some(part) = name.strip_prefix("reserved_smem_offset_") {
-            let address = match part {
-                "begin" | "0" => RESERVED_SHARED.start,
-                "1" => RESERVED_SHARED.start + 256,
-                "end" | "cap" => RESERVED_SHARED.end,
-                _ => return None,
-            };
-            self.summary.shared.insert(0);
-            return Some(self.constant(ty, address.into()));
-        }
-        fixed(name).map(|value| self.constant(ty, value))
+/// Reads the special register with this name, if there is one.
+pub(super) fn read(builder: &mut Builder<'_, '_>, name: &str, ty: Type) -> Option<Reg> {
+    let name = name
+        .strip_prefix('%')
+        .filter(|_| ty != Type::Pred || name == "%is_explicit_cluster")?;
+    if let Some(special) = varying(name) {
+        let has_64_bits = matches!(special, Special::Time(_) | Special::GridId);
+        let value = builder.code.value(
+            Op::Special(special),
+            if has_64_bits { ty } else { Type::U32 },
+            &[],
+        );
+        return Some(builder.code.resize(value, ty.is_wide(), false));
     }
-
-    fn lane_mask(&mut self, relation: &str) -> Option<Reg> {
-        // The bits of this pattern, moved up to the lane and perhaps inverted.
-        let (pattern, inverted): (u32, u32) = match relation {
-            "eq" => (1, 0),
-            "ge" => (!0, 0),
-            "gt" => (!1, 0),
-            "lt" => (!0, !0),
-            "le" => (!1, !0),
+    if let Some(relation) = name.strip_prefix("lanemask_") {
+        return lane_mask(builder, relation)
+            .map(|mask| builder.code.resize(mask, ty.is_wide(), false));
+    }
+    if let Some(part) = name.strip_prefix("reserved_smem_offset_") {
+        let address = match part {
+            "begin" | "0" => RESERVED_SHARED.start,
+            "1" => RESERVED_SHARED.start + 256,
+            "end" | "cap" => RESERVED_SHARED.end,
             _ => return None,
         };
-        let lane = self.value(Op::Special(Special::Lane), Type::U32, &[]);
-        Some(self.compute(
-            unary(Rule::None, move |lane: u32| {
-                pattern.wrapping_shl(lane) ^ inverted
-            }),
-            Type::U32,
-            &[lane],
-        ))
+        builder.summary.shared.insert(0);
+        return Some(builder.code.constant(ty, address.into()));
     }
+    fixed(name).map(|value| builder.code.constant(ty, value))
+}
+
+fn lane_mask(builder: &mut Builder<'_, '_>, relation: &str) -> Option<Reg> {
+    // The bits of this pattern, moved up to the lane and perhaps inverted.
+    let (pattern, inverted) = match relation {
+        "eq" => (1, false),
+        "ge" => (!0, false),
+        "gt" => (!1, false),
+        "lt" => (!0, true),
+        "le" => (!1, true),
+        _ => return None,
+    };
+    let lane = builder
+        .code
+        .value(Op::Special(Special::Lane), Type::U32, &[]);
+    Some(
+        builder
+            .code
+            .compute(Alu::LaneMask(pattern, inverted), Type::U32, &[lane]),
+    )
 }
 
 fn varying(name: &str) -> Option<Special> {

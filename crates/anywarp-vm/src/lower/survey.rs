@@ -4,7 +4,7 @@
 //! do. And the fewer ways a kernel has to order its threads, the fewer
 //! of a byte's readers must be remembered.
 
-use crate::ir::survey::{ANYWHERE, Reach, Role, Root, Roots, Survey, WINDOW};
+use crate::ir::survey::{ANYWHERE, Reach, Root, Roots, Survey, WINDOW};
 use crate::ir::{
     Access, BarrierKind, Collective, Function, Instruction, Op, Order, Reg, Scope, Symbol,
 };
@@ -12,28 +12,6 @@ use crate::types::Space;
 
 /// Passes over a function after which its pointers are given up on, so that loading stays linear.
 const PASSES: usize = 16;
-
-impl Role {
-    pub(crate) fn of(opcode: &str, modifiers: &[&str]) -> Self {
-        let is_float = |name: &&str| name.starts_with(['f', 'e']) || name.contains("f16");
-        let computes = match opcode {
-            "mov" | "selp" | "slct" | "prmt" | "bfe" | "bfi" | "and" | "or" | "lop3" | "shl"
-            | "shr" | "shf" | "ld" | "ldu" | "st" | "cp" | "shfl" | "call" | "ret" | "ldmatrix"
-            | "stmatrix" | "movmatrix" => false,
-            "wmma" => modifiers.contains(&"mma"),
-            "cvt" => modifiers.iter().any(is_float),
-            _ => true,
-        };
-        Self {
-            computes,
-            tests: matches!(opcode, "setp" | "testp" | "isspacep"),
-            scales: matches!(opcode, "mul" | "shl"),
-            is_narrow: modifiers.last().is_some_and(|ty| ty.ends_with("16")),
-            is_async: opcode == "cp",
-            stages: false,
-        }
-    }
-}
 
 impl Survey {
     /// Surveys a function whose registers are not yet reused, and drops the results of atomics that

@@ -1,6 +1,7 @@
 //! Branch-free forms of common operations, which compile to vector instructions.
 
 use super::{Float, Rounding};
+use crate::types::Type;
 
 /// Adding this to a small `f64` leaves it rounded to an integer, in the low bits.
 const F64_ROUNDER: f64 = (3u64 << 51) as f64;
@@ -99,6 +100,16 @@ impl Small {
     pub(crate) const F16: Self = Self::new(5, 10, 0x7bff, 0x7c00);
     pub(crate) const E5M2: Self = Self::new(5, 2, 0x7b, 0x7c);
     pub(crate) const E4M3: Self = Self::new(4, 3, 0x7e, 0x7e);
+
+    /// The format of each part of a type, if it is a small one.
+    pub(crate) fn of(ty: Type) -> Option<Self> {
+        match ty {
+            Type::F16 | Type::F16x2 => Some(Self::F16),
+            Type::E5m2x2 => Some(Self::E5M2),
+            Type::E4m3x2 => Some(Self::E4M3),
+            _ => None,
+        }
+    }
 
     const fn new(exponent_bits: u32, fraction_bits: u32, finite: u32, number: u32) -> Self {
         let rebias = (128 - (1 << (exponent_bits - 1))) << 23;

@@ -2,12 +2,10 @@
 
 use super::fast::Small;
 use super::{Float, Format, fast};
-use crate::exec::Simd;
-
-const LANES: usize = 32;
+use crate::simd::{Simd, WARP};
 
 /// One register of each lane in a warp.
-pub(crate) type WarpRegister = [u64; LANES];
+pub(crate) type WarpRegister = [u64; WARP];
 
 /// The type of a matrix's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,10 +70,10 @@ impl Element {
     }
 
     /// The value at `shift` in each lane. The commonest types get a vector loop each.
-    fn decode_lanes(self, register: &WarpRegister, shift: u32) -> [f64; LANES] {
+    fn decode_lanes(self, register: &WarpRegister, shift: u32) -> [f64; WARP] {
         #[inline(always)]
-        fn each(element: Element, register: &WarpRegister, shift: u32) -> [f64; LANES] {
-            let mut values = [0.0; LANES];
+        fn each(element: Element, register: &WarpRegister, shift: u32) -> [f64; WARP] {
+            let mut values = [0.0; WARP];
             for (value, bits) in values.iter_mut().zip(register) {
                 *value = element.decode(bits >> shift);
             }
@@ -105,10 +103,11 @@ impl Element {
 }
 
 /// Which elements of a matrix each lane holds.
+#[derive(Debug)]
 pub(crate) struct Fragment {
     pub element: Element,
     /// For each of a lane's elements, in register order, each lane's row and column.
-    pub places: Vec<[(u8, u16); LANES]>,
+    pub places: Vec<[(u8, u16); WARP]>,
 }
 
 impl Fragment {
@@ -134,7 +133,7 @@ impl Fragment {
         down_first: bool,
     ) -> Self {
         let (down, across) = (rows / 8, columns / (4 * run));
-        Self::new(element, rows * columns / LANES, |lane, index| {
+        Self::new(element, rows * columns / WARP, |lane, index| {
             let tile = index / run;
             let (y, x) = if down_first {
                 (tile % down, tile / down)
@@ -157,7 +156,7 @@ impl Fragment {
     }
 
     /// Each element's register, its shift within it, and each lane's row and column.
-    fn elements(&self) -> impl Iterator<Item = (usize, u32, &[(u8, u16); LANES])> {
+    fn elements(&self) -> impl Iterator<Item = (usize, u32, &[(u8, u16); WARP])> {
         let (count, bits) = (self.element.per_register(), self.element.bits());
         self.places
             .iter()
@@ -178,6 +177,7 @@ impl Fragment {
 }
 
 /// `D = A * B + C`. The fragment of `B` is that of its transpose, so that both have `depth` columns.
+#[derive(Debug)]
 pub(crate) struct Product {
     pub a: Fragment,
     pub b: Fragment,
@@ -223,7 +223,7 @@ impl Product {
                 |_, sums| self.accumulate(a, b, sums, |a, b, sum| sum + a * b),
             ),
         }
-        results.fill([0; LANES]);
+        results.fill([0; WARP]);
         for (register, shift, places) in self.d.elements() {
             for (&(row, column), bits) in places.iter().zip(&mut results[register]) {
                 let sum = sums[usize::from(row) * columns + usize::from(column)];

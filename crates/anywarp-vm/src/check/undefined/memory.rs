@@ -3,8 +3,8 @@
 use super::{Taint, TaintTracker, bits, clean, first_taint};
 use crate::check::access_pattern::AccessPattern;
 use crate::check::bitmap::Bitmap;
-use crate::exec::{Batch, Block, Segment, Update};
-use crate::ir::{Access, Instruction, Op};
+use crate::exec::{Batch, Block, Segment};
+use crate::ir::{Access, Instruction, Op, Update};
 use crate::types::Space;
 
 impl TaintTracker<'_> {

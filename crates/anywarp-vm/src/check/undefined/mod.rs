@@ -15,10 +15,11 @@ use super::bitmap::Bitmap;
 use super::checker::Checker;
 use super::findings::{Category, ExampleRank, FindingKey};
 use super::shadow_word::Site;
-use crate::exec::{Block, Compute, Grid, Mask, Register, Registers, Segment, WARP, shuffle_source};
-use crate::ir::{
-    Collective, Instruction, Op, Operands, RESERVED_SHARED, Reg, Shuffle, Slot, WarpFunction,
+use crate::exec::{
+    Block, Compute, Grid, Mask, Operands, Register, Registers, Segment, WARP, link_alu, run_matrix,
+    shuffle_source,
 };
+use crate::ir::{Collective, Instruction, MatrixOp, Op, RESERVED_SHARED, Reg, Shuffle, Slot};
 use crate::types::Space;
 use crate::{OtherAccess, ReportKind};
 
@@ -99,11 +100,11 @@ impl<'a> TaintTracker<'a> {
         let results = match op {
             _ if sources.iter().all(Option::is_none) => Vec::new(),
             Op::Move => sources[0].cloned().into_iter().collect(),
-            Op::Compute(compute) if !instruction.origin.role.computes => {
-                vec![self.rearrange(block, instruction, compute, &sources)]
+            Op::Compute(alu) if !instruction.origin.role.computes => {
+                vec![self.rearrange(block, instruction, &link_alu(alu), &sources)]
             }
             Op::Compute(_) | Op::IsSpace(_) => vec![self.compute(block, instruction, &sources)],
-            Op::Warpwide(function) => self.mix_warps(block, instruction, function, &sources),
+            Op::Warpwide(operation) => self.mix_warps(block, instruction, operation, &sources),
             Op::Collective(Collective::Shuffle(mode)) if sources[1].is_some() => {
                 vec![shuffle(block, *mode, src, sources[1])]
             }
@@ -215,7 +216,7 @@ impl<'a> TaintTracker<'a> {
         &self,
         block: &Block<'_>,
         at: &Instruction,
-        function: &WarpFunction,
+        operation: &MatrixOp,
         sources: &[Option<&Taints>],
     ) -> Vec<Taints> {
         let mut results = vec![clean(block); at.dst.len()];
@@ -237,7 +238,7 @@ impl<'a> TaintTracker<'a> {
                 };
                 let rows: Vec<_> = at.src.iter().zip(sources).map(row).collect();
                 let mut out = vec![[0; WARP]; at.dst.len()];
-                function(&rows, &mut out);
+                run_matrix(operation, &rows, &mut out);
                 out
             });
             for (index, result) in results.iter_mut().enumerate() {

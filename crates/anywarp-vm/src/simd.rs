@@ -7,7 +7,26 @@ use std::sync::LazyLock;
 
 use bytemuck::Pod;
 
-use super::mask::{Bits, WARP};
+/// Lanes in a warp, and also the most warps in a block.
+pub(crate) const WARP: usize = 32;
+
+/// The positions of the set bits of a word, lowest first.
+#[derive(Clone, Copy)]
+pub(crate) struct Bits(pub u32);
+
+impl Iterator for Bits {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        if self.0 == 0 {
+            return None;
+        }
+        let position = self.0.trailing_zeros();
+        self.0 &= self.0 - 1;
+        Some(position as usize)
+    }
+}
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]

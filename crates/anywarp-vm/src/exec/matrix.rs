@@ -1,0 +1,58 @@
+//! Exchanges of matrix elements between the lanes of a warp.
+
+use std::array;
+
+use crate::ir::MatrixOp;
+use crate::num::matrix::WarpRegister;
+
+/// Computes the destinations of one warp from its sources.
+pub(crate) fn run_matrix(
+    operation: &MatrixOp,
+    sources: &[WarpRegister],
+    results: &mut [WarpRegister],
+) {
+    match *operation {
+        MatrixOp::Multiply(ref product) => product.run(sources, results),
+        MatrixOp::RowsToFragments { transposed } => {
+            for (matrix, result) in results.iter_mut().enumerate() {
+                let element = |row, column| from_rows(sources, 8 * matrix + row, column);
+                *result = array::from_fn(|lane| pair(lane / 4, lane % 4, transposed, element));
+            }
+        }
+        MatrixOp::FragmentsToRows { transposed } => {
+            for (word, result) in results.iter_mut().enumerate() {
+                *result = array::from_fn(|lane| {
+                    let matrix = &sources[lane / 8 % sources.len()];
+                    let element = |row, column| from_fragment(matrix, row, column);
+                    pair(lane % 8, word, transposed, element)
+                });
+            }
+        }
+        MatrixOp::Transpose => {
+            let element = |row, column| from_fragment(&sources[0], row, column);
+            results[0] = array::from_fn(|lane| pair(lane / 4, lane % 4, true, element));
+        }
+    }
+}
+
+/// A 16-bit element of the row that a lane holds in four registers.
+fn from_rows(words: &[WarpRegister], lane: usize, column: usize) -> u64 {
+    words[column / 2][lane] >> (column % 2 * 16) & 0xffff
+}
+
+/// A 16-bit element of a matrix with a row in each group of four lanes.
+fn from_fragment(register: &WarpRegister, row: usize, column: usize) -> u64 {
+    register[4 * row + column / 2] >> (column % 2 * 16) & 0xffff
+}
+
+/// Two adjacent elements of a row, of a matrix or of its transpose.
+fn pair(row: usize, pair: usize, transposed: bool, element: impl Fn(usize, usize) -> u64) -> u64 {
+    let at = |column| {
+        if transposed {
+            element(column, row)
+        } else {
+            element(row, column)
+        }
+    };
+    at(2 * pair) | at(2 * pair + 1) << 16
+}
