@@ -48,11 +48,13 @@ mod simd;
 mod syntax;
 mod types;
 
+pub use anywarp_ptx_syntax::{PtxVersion, Target};
 pub use check::{Footprint, InstructionId, Touched};
 pub use error::{ParseError, ParseErrorKind};
 pub use heap::Heap;
 pub use instance::{Instance, OutOfMemory};
+pub use ir::{KernelInfo, ParamInfo};
 pub use launch::{CheckLevel, Launch, LaunchError, UnknownCheckLevel};
 pub use memory::{Memory, Overlap, Region, RegionKind};
-pub use module::{KernelInfo, Module, ParamInfo, PtxVersion, Target};
+pub use module::Module;
 pub use report::{Location, OtherAccess, Place, Report, ReportKind, SourceLocation};

@@ -7,6 +7,7 @@
 //! ordered so that a join follows its arms, and a loop's exits follow its body.
 
 mod alu;
+mod kernel_info;
 mod modifiers;
 mod op;
 mod print;
@@ -16,6 +17,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 pub(crate) use alu::{AffineRule, Alu};
+use anywarp_ptx_syntax::{PtxVersion, Target};
+pub use kernel_info::{KernelInfo, ParamInfo};
 pub(crate) use modifiers::{
     Approximation, Arithmetic, Conversion, ElementLayout, Field, FloatClass, FloatMode, MinMaxMode,
     Outcomes, Relation, Video, VideoForm, VideoOperation,
@@ -28,7 +31,6 @@ use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};
 
 use crate::RegionKind;
-use crate::module::{KernelInfo, PtxVersion, Target};
 use crate::syntax::Loc;
 use crate::types::Space;
 

@@ -5,9 +5,8 @@ use std::ops::Range;
 use super::builder::Builder;
 use super::scope::{Binding, Place};
 use crate::error::Result;
-use crate::ir::{Access, Op};
+use crate::ir::{Access, Op, ParamInfo};
 use crate::limits;
-use crate::module::ParamInfo;
 use crate::syntax::Declaration;
 use crate::types::{Space, Type};
 

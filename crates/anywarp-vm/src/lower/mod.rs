@@ -28,6 +28,8 @@ mod scope;
 mod special;
 mod survey;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod video;
 
 use std::collections::{HashMap, HashSet};
@@ -36,8 +38,9 @@ use builder::Builder;
 use globals::Globals;
 
 use crate::error::Result;
-use crate::ir::{CALL_BYTES, Extent, Function, FunctionId, Kernel, Program, Teamwork};
-use crate::module::{KernelInfo, ParamInfo};
+use crate::ir::{
+    CALL_BYTES, Extent, Function, FunctionId, Kernel, KernelInfo, ParamInfo, Program, Teamwork,
+};
 use crate::{limits, syntax};
 
 /// What lowering learnt about a function, for the kernels that reach it.

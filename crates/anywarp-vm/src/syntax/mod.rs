@@ -4,10 +4,10 @@ mod cursor;
 mod expression;
 mod parser;
 
+use anywarp_ptx_syntax::{PtxVersion, Target};
 use smallvec::SmallVec;
 
 use crate::error::Position;
-use crate::module::{PtxVersion, Target};
 use crate::types::{Space, Type};
 
 pub(crate) use parser::parse;
