@@ -213,7 +213,7 @@ impl<'a> Flow<'a> {
 
 impl Drop for Flow<'_> {
     fn drop(&mut self) {
-        let _ = self.context.finalize();
+        self.context.finish();
     }
 }
 

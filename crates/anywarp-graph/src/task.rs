@@ -146,7 +146,7 @@ unsafe fn run_on<D: Dependencies>(
     dependencies: &D,
     work: impl for<'t> FnOnce(&'t Stream, D::OnDevice<'t>) -> Result<(), Cause>,
 ) -> Result<(), Cause> {
-    // SAFETY: the caller vouches for the addresses. A flow keeps its watches until its work ends.
+    // SAFETY: the caller vouches for the addresses. A flow keeps its watch until its work ends.
     unsafe {
         let arguments = dependencies.on_device(lease, &mut task.addresses().iter());
         lease.tag(task.job.tag);

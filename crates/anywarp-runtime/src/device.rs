@@ -12,10 +12,11 @@ use anywarp_device::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver}
 use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
 use parking_lot::Mutex;
 
-use crate::alarm::Alarm;
+use crate::alarm::Alarms;
+use crate::graph::Capturers;
 use crate::memory::{Pool, Scratch};
 use crate::module::Cache;
-use crate::stream::{Queue, Roster};
+use crate::stream::{Queue, Roster, Waited};
 use crate::{Error, Result, Stream};
 
 /// A GPU or a CPU device, with a stream of its own for programs that need no other.
@@ -151,8 +152,11 @@ impl Device {
     /// A borrowed stream counts only until it is dropped.
     pub fn synchronize(&self) -> Result<()> {
         let core = &self.0.core;
-        core.call(|_| core.roster.wait())?;
-        core.alarm.check()
+        let launches = core.alarms.snapshot();
+        if core.call(|_| core.roster.wait())? == Waited::ForAll {
+            launches.verify();
+        }
+        core.check()
     }
 
     /// Waits for all work in the device's context, other libraries' too. If any thread is capturing
@@ -160,12 +164,14 @@ impl Device {
     pub fn synchronize_context(&self) -> Result<()> {
         let core = &self.0.core;
         let lost: Vec<_> = core.roster.lost().collect();
+        let launches = core.alarms.snapshot();
         // SAFETY: the call takes no arguments.
         core.call(|driver| unsafe { driver.ctx_synchronize() })?;
         for timeline in lost {
             timeline.note_finished(u64::MAX);
         }
-        core.alarm.check()
+        launches.verify();
+        core.check()
     }
 
     /// Waits for all work, and gives its failure unless some call has given it already. A test
@@ -225,7 +231,8 @@ pub(crate) struct Core {
     pub(crate) uses_host_pointers: bool,
     pub(crate) scratch: Scratch,
     pub(crate) modules: Cache,
-    pub(crate) alarm: Alarm,
+    pub(crate) alarms: Alarms,
+    pub(crate) capturers: Capturers,
     /// Whether the checker's reports have been handed to the program.
     fault_seen: AtomicBool,
 }
@@ -244,7 +251,8 @@ impl Core {
             uses_host_pointers: context.info().attribute(host_pointers)? != 0,
             scratch: Scratch::default(),
             modules: Cache::default(),
-            alarm: Alarm::new(&context, &roster),
+            alarms: Alarms::new(&context, &roster),
+            capturers: Capturers::default(),
             fault_seen: AtomicBool::new(false),
             context,
             roster,

@@ -25,9 +25,10 @@ pub enum Error {
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
     Fault(Vec<anywarp_device::Report>),
 
-    /// A kernel reported a failure of its own. The device stays usable.
+    /// A kernel that this wait or download follows reported a failure of its own, such as a panic.
+    /// The device stays usable.
     #[error("{0}")]
-    Kernel(&'static str),
+    Kernel(String),
 
     /// An allocation did not fit. The device stays usable.
     #[error("out of {kind} memory: {bytes} bytes do not fit")]

@@ -7,12 +7,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::alarm::{Runs, ThreadId};
 use crate::device::{Core, in_context};
-use crate::memory::{Access, Allocation, Hazards, State};
+use crate::memory::{Access, Allocation, Hazards, State, Use};
 use crate::stream::Queue;
 use crate::{Device, Error, Function, Result, Stream, Uses};
 
@@ -23,15 +25,22 @@ use crate::{Device, Error, Function, Result, Stream, Uses};
 pub struct Graph {
     core: Arc<Core>,
     /// The driver does not let two threads use one executable graph at once.
-    exec: Mutex<sys::GraphExec>,
+    exec: Mutex<Executable>,
     /// In the order of their addresses, which is the order to lock them in.
     buffers: Vec<(Arc<Allocation>, Vec<Access>)>,
     _functions: Vec<Function>,
 }
 
+struct Executable {
+    raw: sys::GraphExec,
+    /// `None` if none of its kernels can report a failure.
+    runs: Option<Runs>,
+}
+
 impl Device {
     /// Records, without running it, the work that `record` queues on the stream that it is given
-    /// and on that stream's forks.
+    /// and on that stream's forks. Inside `record`, queuing work on the device's own stream is an
+    /// error, since it would run at once and be left out of the graph.
     pub fn capture<E: From<Error>>(
         &self,
         record: impl FnOnce(&Stream) -> Result<(), E>,
@@ -43,28 +52,38 @@ impl Device {
 }
 
 impl Graph {
-    /// Queues one run of the graph, after the work that conflicts with it.
+    /// Queues one run of the graph, after the work that conflicts with it. The failure of one of
+    /// its kernels counts as that of a kernel on this stream.
     pub fn launch(&self, on: &impl AsRef<Stream>) -> Result<()> {
         let stream = on.as_ref();
-        stream.require_real("a graph cannot be launched inside a capture")?;
+        stream.require_running("a graph cannot be launched inside a capture")?;
+        stream.require_no_bypass_of_capture()?;
         if !Arc::ptr_eq(&stream.core, &self.core) {
             return Err(stream.core.cannot_use("the graph", &self.core));
         }
-        let exec = self.exec.lock();
+        let Executable { raw, runs } = &mut *self.exec.lock();
         let mut locked = self.lock_buffers()?;
-        let timeline = &stream.queue.timeline;
+        let queue = &stream.queue;
         self.core.call(|driver| {
+            let mut inputs = Vec::new();
             for (state, accesses) in &locked {
-                accesses
-                    .iter()
-                    .try_for_each(|&access| state.hazards.order(timeline, access))?;
+                for &access in *accesses {
+                    state.order(queue, access, &mut inputs)?;
+                }
+            }
+            if let Some(runs) = runs {
+                inputs.push(runs.begin(driver, stream)?);
             }
             // SAFETY: the graph and the stream are live, and so is all that the graph uses.
-            unsafe { driver.graph_launch(*exec, stream.queue.raw)? };
+            unsafe { driver.graph_launch(*raw, queue.raw)? };
+            let stamp = match runs {
+                Some(runs) => runs.note(stream, &inputs),
+                None => queue.history.note_work(&inputs),
+            };
             for (state, accesses) in &mut locked {
-                accesses
-                    .iter()
-                    .for_each(|&access| state.hazards.note(timeline, access));
+                for &access in *accesses {
+                    state.note(queue, access, &stamp);
+                }
             }
             Ok(())
         })
@@ -96,7 +115,7 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        let exec = *self.exec.get_mut();
+        let exec = self.exec.get_mut().raw;
         // SAFETY: this owns the graph. The driver keeps it until its launches have finished.
         let _ = in_context(&self.core.context, |driver| unsafe {
             driver.graph_exec_destroy(exec)
@@ -106,7 +125,7 @@ impl Drop for Graph {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.exec.lock().fmt(f)
+        self.exec.lock().raw.fmt(f)
     }
 }
 
@@ -118,6 +137,7 @@ struct Recording {
     buffers: BTreeMap<usize, (Arc<Allocation>, Hazards)>,
     functions: Vec<Function>,
     branches: Vec<Stream>,
+    runs: Option<Runs>,
 }
 
 impl Capture {
@@ -151,6 +171,17 @@ impl Capture {
         self.with(|recording| {
             recording.functions.push(function.clone());
             Ok(())
+        })
+    }
+
+    /// The address of the record in which the graph's kernels report a failure.
+    pub(crate) fn record_address(&self, stream: &Stream) -> Result<u64> {
+        self.with(|recording| {
+            let runs = match &mut recording.runs {
+                Some(runs) => runs,
+                none => none.insert(Runs::new(stream)?),
+            };
+            Ok(runs.record_address())
         })
     }
 
@@ -189,6 +220,7 @@ impl Session {
         core.call(|driver| unsafe {
             driver.stream_begin_capture(stream.queue.raw, CaptureMode::RELAXED)
         })?;
+        core.capturers.add_this_thread();
         Ok(Self { stream, capture })
     }
 
@@ -203,12 +235,20 @@ impl Session {
             instantiated
         })?;
         let footprint = |(allocation, hazards): (_, Hazards)| {
-            let accesses = hazards.conflicts(Access::all(true)).map(|u| u.access);
+            // A use that replaces some bytes may stand for an earlier one that read them.
+            let inheriting = |using: &Use| Access {
+                inherits: true,
+                ..using.access
+            };
+            let accesses = hazards.conflicts(Access::all(true)).map(inheriting);
             (allocation, accesses.collect())
         };
         Ok(Graph {
             core: Arc::clone(core),
-            exec: Mutex::new(exec),
+            exec: Mutex::new(Executable {
+                raw: exec,
+                runs: recording.runs,
+            }),
             buffers: recording.buffers.into_values().map(footprint).collect(),
             _functions: recording.functions,
         })
@@ -233,12 +273,41 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.stream.core.capturers.remove_this_thread();
         if let Ok((_, template)) = self.stop() {
             // SAFETY: nothing else has this graph.
             let _ = self
                 .stream
                 .core
                 .call(|driver| unsafe { driver.graph_destroy(template) });
+        }
+    }
+}
+
+/// The threads that are inside the closure of a capture on one device, once for each capture.
+#[derive(Default)]
+pub(crate) struct Capturers {
+    threads: Mutex<Vec<ThreadId>>,
+    /// The length of `threads`, so that launches take no lock while nothing is captured.
+    count: AtomicUsize,
+}
+
+impl Capturers {
+    #[inline]
+    pub(crate) fn include_this_thread(&self) -> bool {
+        self.count.load(Ordering::Relaxed) > 0 && self.threads.lock().contains(&ThreadId::current())
+    }
+
+    fn add_this_thread(&self) {
+        self.threads.lock().push(ThreadId::current());
+        self.count.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn remove_this_thread(&self) {
+        let mut threads = self.threads.lock();
+        if let Some(index) = threads.iter().position(|&t| t == ThreadId::current()) {
+            threads.swap_remove(index);
+            self.count.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }

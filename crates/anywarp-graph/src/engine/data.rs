@@ -175,7 +175,10 @@ impl Engine {
             false => uses.reads(buffer),
         };
         match self.lanes.stream(lane).claim(&uses) {
-            Ok(()) => self.data[slot].writer = self.lanes.stamp(lane),
+            Ok(()) => {
+                self.can_panic |= self.watch.follow(self.lanes.stream(lane));
+                self.data[slot].writer = self.lanes.stamp(lane);
+            }
             Err(error) => {
                 self.data[slot].is_spoilt = true;
                 self.fail(None, error.into());

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
-use anywarp_runtime::{Tag, Watch};
+use anywarp_runtime::Tag;
 
 use super::{Engine, Job, Use};
 use crate::error::{Cause, Error, Result};
@@ -63,10 +63,8 @@ impl Engine {
     /// The tag under which a job's kernels should report a panic.
     #[inline]
     pub(super) fn tag(&mut self, job: &Job) -> Result<Tag> {
-        match (&self.seats[job.device].watch, self.names.latest) {
-            (Some(watch), Some((name, number))) if std::ptr::eq(name, &*job.name) => {
-                Ok(watch.tag(number))
-            }
+        match self.names.latest {
+            Some((name, number)) if std::ptr::eq(name, &*job.name) => Ok(self.watch.tag(number)),
             _ => self.new_tag(job),
         }
     }
@@ -78,23 +76,18 @@ impl Engine {
             numbers.retain(|_, number| usize::from(*number) <= *kept);
             self.names.latest = None;
         }
-        let seat = &mut self.seats[job.device];
-        let watch = match &seat.watch {
-            Some(watch) => watch,
-            None => seat.watch.insert(Watch::new(&seat.device)?),
-        };
-        Ok(watch.tag(self.names.number(job)))
+        self.can_panic = true;
+        Ok(self.watch.tag(self.names.number(job)))
     }
 
     /// Fails if a kernel is known to have panicked. Call it after a wait, before trusting results.
     #[inline]
     pub(super) fn listen(&mut self) -> Result<()> {
-        let mut watches = self.seats.iter().filter_map(|seat| seat.watch.as_ref());
-        let Some((number, error)) = watches.find_map(Watch::failure) else {
+        let Some((number, error)) = self.watch.failure() else {
             return Ok(());
         };
         if !self.is_halted {
-            self.halt(self.names.name(number), error);
+            self.halt(number.and_then(|number| self.names.name(number)), error);
         }
         Err(Cause::Skipped)
     }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anywarp_runtime::{Device, Lease, Result, Stream, Uses};
+use anywarp_runtime::{Device, Lease, Result, Stream, Uses, Watch};
 use anywarp_sys::{self as sys, CallError, Status, Table, flags};
 use smallvec::SmallVec;
 
@@ -78,10 +78,12 @@ pub(super) unsafe fn call(
 }
 
 impl Lanes {
-    pub(super) fn add_device(&mut self, device: &Device) -> Result<()> {
+    pub(super) fn add_device(&mut self, device: &Device, watch: &Watch) -> Result<()> {
         let lane = |_| {
+            let lease = Lease::new(device)?;
+            watch.cover(lease.stream());
             Ok(Lane {
-                lease: Arc::new(Lease::new(device)?),
+                lease: Arc::new(lease),
                 queued: 0,
                 finished: 0,
                 probe: 0,

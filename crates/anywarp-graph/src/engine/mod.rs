@@ -59,6 +59,9 @@ pub(crate) struct Engine {
     last_launch: Instant,
     log: Option<Log>,
     pub(crate) stats: Stats,
+    watch: Watch,
+    /// Whether there has been a task, or an input, with a kernel that can panic.
+    can_panic: bool,
     names: Names,
     is_halted: bool,
     pub(crate) error: Option<Error>,
@@ -69,8 +72,6 @@ pub(crate) struct Engine {
 /// What a flow keeps for each of its devices.
 struct Seat {
     kept: Kept,
-    /// Made for the first task whose kernels can panic.
-    watch: Option<Watch>,
     device: Device,
 }
 
@@ -90,6 +91,8 @@ impl Engine {
             last_launch: Instant::now(),
             log: options.trace.then(Log::new),
             stats: Stats::default(),
+            watch: Watch::new(device)?,
+            can_panic: false,
             names: Names::default(),
             is_halted: false,
             error: None,
@@ -120,13 +123,12 @@ impl Engine {
             .as_ref()
             .map(|log| log.origin(device))
             .transpose()?;
-        self.lanes.add_device(device)?;
+        self.lanes.add_device(device, &self.watch)?;
         if let Some(log) = &mut self.log {
             log.origins.extend(origin);
         }
         self.seats.push(Seat {
             kept: Kept::new(device),
-            watch: None,
             device: device.clone(),
         });
         Ok(self.seats.len() - 1)
@@ -156,7 +158,8 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn finalize(mut self) -> Result<Report, Error> {
+    /// Writes the data back and waits. A kernel's panic stays with the buffers that it spoiled.
+    pub(crate) fn finish(&mut self) {
         self.flush();
         self.seats.iter_mut().for_each(|seat| seat.kept.put_back());
         (0..self.data.len()).for_each(|slot| self.write_back(slot));
@@ -166,12 +169,15 @@ impl Engine {
             if self.settle().is_err() {
                 std::mem::forget(std::mem::take(&mut self.retired));
                 self.data.iter_mut().for_each(Datum::leak);
-                self.seats
-                    .iter_mut()
-                    .for_each(|seat| std::mem::forget(seat.watch.take()));
+                self.watch.leak();
             }
         }
         self.look_for_fault(None);
+    }
+
+    pub(crate) fn finalize(mut self) -> Result<Report, Error> {
+        self.finish();
+        self.watch.acknowledge();
         if let Some(error) = self.error {
             return Err(error);
         }

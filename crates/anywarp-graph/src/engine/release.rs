@@ -74,7 +74,7 @@ impl Engine {
         let datum = &self.data[slot];
         if datum.has_queued_host_work {
             self.lanes.wait(datum.users())?;
-        } else if self.seats.iter().any(|seat| seat.watch.is_some()) {
+        } else if self.can_panic {
             // Only then is it known that no kernel panicked on the way to these contents.
             self.lanes.wait([datum.writer])?;
         }

@@ -128,12 +128,23 @@ impl Context {
 
     /// Writes all data back, waits for all work, and frees what the flow holds.
     pub fn finalize(&self) -> Result<Report, Error> {
+        let cause = Cause::Misuse("the flow has already been finalized");
+        self.take_engine().ok_or(cause)?.finalize()
+    }
+
+    /// Like [`Context::finalize`], for a caller that has no way to return an error.
+    pub(crate) fn finish(&self) {
+        if let Some(mut engine) = self.take_engine() {
+            engine.finish();
+        }
+    }
+
+    fn take_engine(&self) -> Option<Engine> {
         let engine = self.0.engine.lock().take();
         if let Some(Some(timer)) = self.0.timer.get() {
             timer.unpark();
         }
-        let cause = Cause::Misuse("the flow has already been finalized");
-        engine.ok_or(cause)?.finalize()
+        engine
     }
 }
 

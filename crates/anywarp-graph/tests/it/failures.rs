@@ -231,6 +231,34 @@ fn a_flow_leaves_the_panics_of_other_kernels_to_their_owners(device: Device) -> 
 }
 
 #[anywarp::test]
+fn a_flow_fails_on_a_buffer_that_an_earlier_kernel_spoiled(device: Device) -> Outcome {
+    let mut buffer = device.alloc_zeros::<u32>(N)?;
+    overrun(&device.new_stream()?, (&mut buffer).into())?;
+    let mut flow = Flow::new(&device)?;
+    let data = flow.input_buffer(&buffer);
+    flow.task("look")
+        .host(data.read(), |_| std::process::abort());
+    let error = flow.finalize().unwrap_err();
+    assert_eq!(error.task, None, "{error}");
+    assert!(error.to_string().contains("kernel `bump` panicked"));
+    Ok(())
+}
+
+#[anywarp::test]
+fn a_dropped_flow_leaves_its_panic_with_what_it_wrote(device: Device) -> Outcome {
+    let mut written = device.alloc_zeros::<u32>(N)?;
+    let read = device.alloc_zeros::<u32>(N)?;
+    let mut flow = Flow::new(&device)?;
+    let _input = flow.input_buffer(&read);
+    let data = flow.buffer(&mut written);
+    flow.task("bad").kernels(data.read_write(), overrun);
+    drop(flow);
+    assert_eq!(read.to_host()?, [0; N]);
+    assert!(matches!(written.to_host(), Err(anywarp::Error::Kernel(_))));
+    Ok(())
+}
+
+#[anywarp::test]
 fn recordings_do_not_nest(device: Device) -> Outcome {
     let mut flow = Flow::new(&device)?;
     let _outer = flow.record(|flow| drop(flow.record(|_| std::process::abort())));

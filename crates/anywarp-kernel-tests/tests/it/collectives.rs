@@ -161,7 +161,7 @@ fn a_fault_before_collectives_leaves_the_device_usable(device: Device) -> Result
     let (x, mut out) = (device.alloc_from(&[1.0; 64])?, device.alloc_zeros(128)?);
     fail_midway::launch(&device, &x.slice(..40), &mut out)?;
     let error = device.synchronize().unwrap_err().to_string();
-    assert!(error.ends_with("index out of bounds"), "{error}");
+    assert!(error.contains("index out of bounds"), "{error}");
     fail_midway::launch(&device, &x, &mut out)?;
     assert_eq!(out.to_host()?, [128.0; 128]);
     Ok(())
@@ -183,7 +183,7 @@ fn a_fault_in_one_lane_of_a_matrix_leaves_the_device_usable(device: Device) -> R
     rows[5] = 0x0765_4321;
     fail_at_the_tensor_cores::launch(&device, &device.alloc_from(&rows)?, &mut out)?;
     let error = device.synchronize().unwrap_err().to_string();
-    assert!(error.ends_with("index out of bounds"), "{error}");
+    assert!(error.contains("index out of bounds"), "{error}");
     fail_at_the_tensor_cores::launch(&device, &good, &mut out)?;
     assert_eq!(out.to_host()?, [16.0; 32]);
     Ok(())

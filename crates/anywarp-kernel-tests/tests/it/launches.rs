@@ -17,17 +17,84 @@ fn increment(x: *mut [u32], n: u32) {
 #[anywarp::test]
 fn a_panic_is_reported_once_and_the_device_goes_on(device: Device) -> Result<()> {
     let mut x = device.alloc_zeros(3)?;
-    increment::launch(&device, &mut x, 1000)?;
+    increment::launch(&device, &mut x, 4)?;
     let Err(Error::Kernel(message)) = x.to_host() else {
         panic!("no error was reported")
     };
     let place = format!("{}:{OUT_OF_BOUNDS_LINE}", file!());
     assert_eq!(
         message,
-        format!("kernel `increment` panicked at {place}: index out of bounds")
+        format!(
+            "kernel `increment` panicked at {place}: index out of bounds: \
+             the len is 3 but the index is 3, in block (0, 0, 0), thread (3, 0, 0)"
+        )
     );
     increment::launch(&device, &mut x, 2)?;
     assert_eq!(x.to_host()?, [2, 2, 1]);
+    Ok(())
+}
+
+/// One thread of the grid fails, in the way that `way` picks.
+#[gpu_kernel(block_size = (4, 3, 2))]
+fn fail_once(x: &mut [u32], way: u32, far: u64, back: i8) {
+    let block = (block_idx_x(), block_idx_y(), block_idx_z());
+    let thread = (thread_idx_x(), thread_idx_y(), thread_idx_z());
+    if block.0 == 4
+        && block.1 == 1
+        && block.2 == 2
+        && thread.0 == 3
+        && thread.1 == 2
+        && thread.2 == 1
+    {
+        match way {
+            0 => x[far] = 1,
+            1 => x[back] = 1,
+            2 => x[..way as usize + 7].fill(1),
+            3 => x[way as usize + 2..way as usize].fill(1),
+            _ => x[0] = way / x[1],
+        }
+    }
+}
+
+/// Every thread fails, with an index that says which it is.
+#[gpu_kernel(block_size = 128, blocks = 64)]
+fn fail_everywhere(x: &mut [u32]) {
+    x[1_000_000 + 1000 * block_idx_x() + thread_idx_x()] = 1;
+}
+
+#[anywarp::test]
+fn a_panic_names_its_thread_and_its_values(device: Device) -> Result<()> {
+    let mut x = device.alloc_zeros(8)?;
+    let reasons = [
+        "index out of bounds: the len is 8 but the index is 1099511627776",
+        "index out of bounds: the len is 8 but the index is -3",
+        "range end out of bounds: the len is 8 but the index is 9",
+        "range starts after its end: it is 5..3",
+        "attempt to divide by zero",
+    ];
+    for (way, reason) in (0..).zip(reasons) {
+        fail_once::launch(&device, &mut x, way, 1 << 40, -3, (5, 2, 3))?;
+        let error = x.to_host().unwrap_err().to_string();
+        let ending = format!(": {reason}, in block (4, 1, 2), thread (3, 2, 1)");
+        assert!(error.ends_with(&ending), "{error}");
+    }
+    Ok(())
+}
+
+#[anywarp::test(schedules = 4)]
+fn of_many_failing_threads_one_is_reported_whole(device: Device) -> Result<()> {
+    let mut x = device.alloc_zeros(1)?;
+    for _ in 0..20 {
+        fail_everywhere::launch(&device, &mut x)?;
+        let error = x.to_host().unwrap_err().to_string();
+        let (_, details) = error.split_once("the index is").unwrap();
+        let numbers = details.split(|c: char| !c.is_ascii_digit());
+        let numbers: Vec<u32> = numbers.filter_map(|number| number.parse().ok()).collect();
+        let [index, block, 0, 0, thread, 0, 0] = numbers[..] else {
+            panic!("{error}")
+        };
+        assert_eq!(index, 1_000_000 + 1000 * block + thread, "{error}");
+    }
     Ok(())
 }
 

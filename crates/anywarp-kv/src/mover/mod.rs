@@ -132,6 +132,7 @@ impl Mover {
             let rule = "a mover's streams cannot be captured; use `kv::copy` in a graph";
             return Err(anywarp_runtime::Error::Capture(rule).into());
         }
+        after.require_no_bypass_of_capture()?;
         let mut events = match [&src.view, &dst.view].map(|view| self.is_near(view)) {
             [true, false] => self.cross(after, &src.view, &dst.view, Way::Out)?,
             [false, true] => self.cross(after, &src.view, &dst.view, Way::In)?,
@@ -201,12 +202,25 @@ impl Mover {
 
     /// Makes the kernels' stream follow `after`, and all earlier transfers.
     fn begin(&mut self, after: &Stream) -> Result<()> {
+        self.forget_failures();
         let start = after.record()?;
         for event in self.last.iter().chain([&start]) {
             self.kernels.wait(event)?;
         }
         self.last = None;
         Ok(())
+    }
+
+    /// Transfers share the streams and the staging memory, but one that fails spoils no other.
+    fn forget_failures(&mut self) {
+        let streams = self.copies.iter().chain([&self.kernels, &self.host]);
+        streams.for_each(Stream::forget_failures);
+        self.last.iter_mut().for_each(Event::forget_failures);
+        for slot in &mut self.slots {
+            slot.staging.forget_failures();
+            slot.bounce.iter_mut().for_each(Buffer::forget_failures);
+            slot.free.iter_mut().for_each(Event::forget_failures);
+        }
     }
 
     fn stage(&mut self, trip: &mut Trip<'_>, chunks: &Chunks) -> Result<Vec<(usize, Event)>> {

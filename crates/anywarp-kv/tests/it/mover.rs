@@ -259,3 +259,35 @@ fn a_copy_of_pageable_memory_follows_an_offload(device: Device) -> Result {
     assert!(back.to_host()? == vec![5; pool.len()]);
     Ok(())
 }
+
+#[anywarp::test(schedules = 4)]
+fn a_transfer_with_a_bad_slot_spoils_no_other(device: Device) -> Result {
+    const ONE_TOKEN: Shape = Shape {
+        block_size: 1,
+        ..SHAPE
+    };
+    let bytes = ONE_TOKEN.block_bytes();
+    let pool = device.alloc_from(&vec![7u8; bytes])?;
+    let mut mover = Mover::new(&device)?;
+    let mut offloads = Vec::new();
+    for slot in [0i64, 5, 0, 6, 0] {
+        let stream = device.new_stream()?;
+        let slots = stream.alloc_from(&[slot])?;
+        let mut host = device.pageable(vec![0u8; bytes]);
+        let src = Cache::new(Layout::LMCACHE, ONE_TOKEN, 1, [&pool])?.slots(&slots);
+        let arrival = mover.copy(
+            &stream,
+            src,
+            Cache::new(Layout::LMCACHE, ONE_TOKEN, 1, [&mut host])?,
+        )?;
+        offloads.push((slot, arrival, host));
+    }
+    for (slot, arrival, host) in offloads.iter().rev() {
+        assert_eq!(arrival.all().synchronize().is_ok(), *slot == 0);
+        match host.read() {
+            Ok(host) => assert_eq!((*slot, &*host), (0, &vec![7; bytes][..])),
+            Err(error) => assert!(*slot != 0 && error.to_string().contains("slot past the end")),
+        }
+    }
+    Ok(())
+}

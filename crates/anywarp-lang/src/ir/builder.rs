@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Register};
+use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
 use super::{Symbol, register_type};
 use crate::scalar::Scalar;
 
@@ -254,11 +254,17 @@ impl Builder {
         }
     }
 
-    /// Raises message `failure` unless `condition` holds.
-    pub(crate) fn check(&mut self, condition: Register, failure: usize) {
-        let input = Operand::Register(condition, Scalar::Bool);
-        self.emit(String::new(), Effect::Check(failure), &[], &[input]);
+    /// Panics, showing `values`, unless `condition` holds.
+    pub(crate) fn check(&mut self, condition: Register, panic: Panic, values: &[Operand]) {
+        let inputs = [&[Operand::Register(condition, Scalar::Bool)], values].concat();
+        self.emit(String::new(), Effect::Check(panic), &[], &inputs);
         self.settle(condition, true);
+    }
+
+    /// Ends the current block with a panic that shows `values`.
+    pub(crate) fn panic(&mut self, panic: Panic, values: &[Operand]) {
+        self.emit(String::new(), Effect::Panic(panic), &[], values);
+        self.close(self.current(), Exit::Fail(panic.message));
     }
 
     /// Continues where `condition` holds. Returns a block, still open, for where it does not.

@@ -51,7 +51,7 @@ pub(crate) enum Exit {
         then: BlockId,
         otherwise: BlockId,
     },
-    /// Raises the message of this index.
+    /// The last instruction has panicked, with the message of this index.
     Fail(usize),
     /// No path leads here, so it is not printed.
     Unreachable,
@@ -78,10 +78,40 @@ pub(crate) enum Effect {
     Sync,
     /// Sets a register that several edges set.
     Move,
-    /// Raises the message of this index unless its input is true.
-    Check(usize),
+    /// Panics unless its first input is true. The others are the values that the panic shows.
+    Check(Panic),
+    /// Panics, and shows its inputs.
+    Panic(Panic),
     /// Leaves for the replay of this index unless its input is true.
     Replay(usize),
+}
+
+/// What a failing thread reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Panic {
+    /// The index of its message.
+    pub(crate) message: usize,
+    pub(crate) details: Details,
+}
+
+impl Panic {
+    /// One that shows no values.
+    pub(crate) fn plain(message: usize) -> Self {
+        let details = Details::Position;
+        Self { message, details }
+    }
+}
+
+/// What the runtime adds to a panic's message, by the number under which it knows each form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Details {
+    /// The block and the thread, which the other forms have too.
+    Position = 1,
+    /// An index and a length.
+    Index = 2,
+    SignedIndex = 3,
+    /// The start and the end of a range.
+    Range = 4,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

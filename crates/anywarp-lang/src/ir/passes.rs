@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::mem;
 
-use super::{BlockId, Class, Code, Effect, Exit, Instruction, Operand, Register};
+use super::{BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
 use crate::scalar::Scalar;
 
 /// Hoisting more checks than this at once holds too many indices in registers.
@@ -253,7 +253,7 @@ pub(crate) fn guard_matrices(code: &mut Code, mut failure: impl FnMut(u32) -> us
                     ),
                     step(
                         "",
-                        Effect::Check(failure(location.0)),
+                        Effect::Check(Panic::plain(failure(location.0))),
                         None,
                         Some(inputs[1]),
                     ),

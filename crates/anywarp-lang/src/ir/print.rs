@@ -1,27 +1,24 @@
 //! Writes PTX text.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::fmt::{Result, Write};
 
 use super::{BlockId, Class, Code, DYNAMIC_SHARED, Effect, Exit, Instruction, Operand, Register};
-use super::{Space, Symbol, memory_type};
+use super::{Panic, Space, Symbol, memory_type};
 use crate::scalar::Scalar;
 
 /// The runtime knows a message by its address in a table of `&str`, each of this size.
 const MESSAGE_STRIDE: usize = 16;
 
-/// Leaves the message at `%offset` in the alarm's word, unless an earlier one is there.
+/// Reports the message at `%offset`, the values `%first` and `%second`, and the thread's position,
+/// unless another thread came first. The offsets are those of the runtime's record.
 ///
-/// The word is in host memory. A compare-and-swap would cross the bus once for each failing thread
-/// and not for each warp, and its mere presence makes the JIT's code for loads worse.
-const RAISE: &str = "$raise:
-\tld.param.u64 %word, [alarm_word];
-\tld.param.u64 %message, [alarm_table];
-\tadd.u64 %message, %message, %offset;
-\tld.relaxed.sys.u64 %earlier, [%word];
-\tsetp.eq.u64 %first, %earlier, 0;
-\t@%first st.relaxed.sys.u64 [%word], %message;
-\texit;
+/// The record is in host memory, where an atomic crosses the bus once for each thread. So threads
+/// first look whether a report is there already.
+const RAISE: &str = include_str!("raise.ptx");
+const RAISE_REGISTERS: &str = "\t.reg .b64 %offset, %first, %second, %record, %message;
+\t.reg .b32 %detail;
+\t.reg .pred %is_late;
 ";
 
 /// A kernel, ready to print.
@@ -66,7 +63,8 @@ struct Printer<'a> {
     /// Registers are numbered again as they appear, for each class apart.
     numbers: Vec<Option<usize>>,
     counts: [usize; 4],
-    failures: BTreeSet<usize>,
+    /// The number of the label of each panic, with the values that it shows.
+    failures: HashMap<(Panic, &'a [Operand]), usize>,
     location: (u32, u32),
 }
 
@@ -80,7 +78,7 @@ impl<'a> Printer<'a> {
             text: String::new(),
             numbers: vec![None; code.registers.len()],
             counts: [0; 4],
-            failures: BTreeSet::new(),
+            failures: HashMap::new(),
             location: (0, 0),
         }
     }
@@ -118,10 +116,7 @@ impl<'a> Printer<'a> {
             }
         }
         if !self.failures.is_empty() {
-            writeln!(
-                out,
-                "\t.reg .b64 %offset, %word, %message, %earlier;\n\t.reg .pred %first;"
-            )?;
+            out.push_str(RAISE_REGISTERS);
         }
         for symbol in own {
             writeln!(out, "\t{};", declaration(symbol))?;
@@ -165,10 +160,7 @@ impl<'a> Printer<'a> {
                 writeln!(self.text, "\t@{sense}{condition} bra $block{far};")?;
                 self.exit(Exit::Jump(near), next)
             }
-            Exit::Fail(failure) => {
-                self.failures.insert(failure);
-                writeln!(self.text, "\tbra $fail{failure};")
-            }
+            Exit::Fail(_) => Ok(()),
         }
     }
 
@@ -181,12 +173,11 @@ impl<'a> Printer<'a> {
             }
             writeln!(self.text, "\texit;")?;
         }
-        for failure in &self.failures {
-            let offset = failure * MESSAGE_STRIDE;
-            writeln!(
-                self.text,
-                "$fail{failure}:\n\tmov.u64 %offset, {offset};\n\tbra $raise;"
-            )?;
+        let mut failures = Vec::from_iter(self.failures.clone());
+        failures.sort_by_key(|&(_, label)| label);
+        for ((panic, values), label) in failures {
+            writeln!(self.text, "$fail{label}:")?;
+            self.prepare_report(panic, values)?;
         }
         if !self.failures.is_empty() {
             self.text += RAISE;
@@ -194,7 +185,29 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    fn instruction(&mut self, instruction: &Instruction) -> Result {
+    fn prepare_report(&mut self, panic: Panic, values: &[Operand]) -> Result {
+        let offset = panic.message * MESSAGE_STRIDE + panic.details as usize;
+        writeln!(self.text, "\tmov.u64 %offset, {offset};")?;
+        for (position, name) in ["%first", "%second"].into_iter().enumerate() {
+            let value = values.get(position).copied().unwrap_or(Operand::usize(0));
+            let widen = match value {
+                Operand::Register(_, ty) if ty.bytes() < 8 && ty.is_signed() => "cvt.s64.s32",
+                Operand::Register(_, ty) if ty.bytes() < 8 => "cvt.u64.u32",
+                _ => "mov.b64",
+            };
+            let value = self.operand(value);
+            writeln!(self.text, "\t{widen} {name}, {value};")?;
+        }
+        writeln!(self.text, "\tbra $raise;")
+    }
+
+    /// The number of the label at which a thread reports `panic`.
+    fn failure_label(&mut self, panic: Panic, values: &'a [Operand]) -> usize {
+        let next = self.failures.len();
+        *self.failures.entry((panic, values)).or_insert(next)
+    }
+
+    fn instruction(&mut self, instruction: &'a Instruction) -> Result {
         let (line, column) = instruction.location;
         if line != self.location.0
             || (instruction.effect != Effect::Pure && column != self.location.1)
@@ -210,9 +223,13 @@ impl<'a> Printer<'a> {
         operands.extend(instruction.inputs.iter().map(|&input| self.operand(input)));
         let text = &instruction.text;
         match instruction.effect {
-            Effect::Check(failure) => {
-                self.failures.insert(failure);
-                writeln!(self.text, "\t@!{} bra $fail{failure};", operands[0])
+            Effect::Check(panic) => {
+                let label = self.failure_label(panic, &instruction.inputs[1..]);
+                writeln!(self.text, "\t@!{} bra $fail{label};", operands[0])
+            }
+            Effect::Panic(panic) => {
+                let label = self.failure_label(panic, &instruction.inputs);
+                writeln!(self.text, "\tbra $fail{label};")
             }
             Effect::Replay(id) => writeln!(self.text, "\t@!{} bra $replay{id};", operands[0]),
             _ if operands.is_empty() => writeln!(self.text, "\t{text};"),

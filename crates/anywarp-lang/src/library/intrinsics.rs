@@ -26,6 +26,9 @@ fn minimum<T>(a: T, b: T) -> T {}
 
 fn maximum<T>(a: T, b: T) -> T {}
 
+/// Panics, showing the index and the length, unless the vector `fits`.
+fn check_vector_index<I>(fits: bool, index: I, len: usize) {}
+
 /// Chooses without a branch.
 fn select<T>(condition: bool, a: T, b: T) -> T {}
 

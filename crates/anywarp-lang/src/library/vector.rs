@@ -41,10 +41,8 @@ fn bytes<T>(count: usize) -> u32 {
 }
 
 fn check_vector<T, I>(slice: &[T], index: I, count: usize) {
-    assert!(
-        (index as usize) < maximum(slice.len() + 1, count) - count,
-        "index out of bounds"
-    );
+    let fits = (index as usize) < maximum(slice.len() + 1, count) - count;
+    check_vector_index(fits, index, slice.len());
     if is_vector(slice, count) {
         let misalignment = address(slice.get_unchecked(index)) % minimum(bytes::<T>(count), 16);
         assert!(

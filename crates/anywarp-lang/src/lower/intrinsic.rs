@@ -84,6 +84,18 @@ impl Lowerer<'_, '_> {
             ("is_private", _, [Value::Ref(place)]) => {
                 Operand::bool(space_of(place) == Space::Local).into()
             }
+            (
+                "check_vector_index",
+                _,
+                &[
+                    Value::Scalar(fits),
+                    Value::Scalar(index),
+                    Value::Scalar(len),
+                ],
+            ) => {
+                self.check_index(fits, "index out of bounds for a vector", index, len)?;
+                Value::unit()
+            }
             ("is_float", &[Type::Scalar(ty)], []) => Operand::bool(ty.is_float()).into(),
             ("minimum", _, &[Value::Scalar(a), Value::Scalar(b)]) => {
                 self.builder.arithmetic(Min, a, b).into()

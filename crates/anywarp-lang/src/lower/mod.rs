@@ -30,7 +30,7 @@ use self::flow::Target;
 use self::value::{Memory, Origin, Place, Value};
 use crate::error::{Error, Result};
 use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
-use crate::ir::{self, Builder, Code, Effect, Exit, Operand, Space};
+use crate::ir::{self, Builder, Code, Details, Effect, Operand, Panic, Space};
 use crate::launch_size::{self, Counted};
 use crate::program::{Instance, MAX_DEPTH, Program};
 use crate::scalar::Scalar;
@@ -356,17 +356,42 @@ impl<'p, 'a> Lowerer<'p, 'a> {
 
     /// Fails where Rust would panic, unless `condition` holds.
     fn check(&mut self, condition: Operand, message: &str) -> Flow<()> {
+        self.check_showing(condition, message, Details::Position, &[])
+    }
+
+    /// Like [`Lowerer::check`], for a panic that shows an index and the length that it exceeds.
+    fn check_index(
+        &mut self,
+        condition: Operand,
+        message: &str,
+        index: Operand,
+        len: Operand,
+    ) -> Flow<()> {
+        let details = match index.ty().is_signed() {
+            true => Details::SignedIndex,
+            false => Details::Index,
+        };
+        self.check_showing(condition, message, details, &[index, len])
+    }
+
+    fn check_showing(
+        &mut self,
+        condition: Operand,
+        message: &str,
+        details: Details,
+        values: &[Operand],
+    ) -> Flow<()> {
         let condition = self.builder.settled(condition);
         if condition == Operand::bool(true) {
             return Ok(());
         }
-        let index = failure_index(&mut self.failures, self.site.line, message);
+        let message = failure_index(&mut self.failures, self.site.line, message);
+        let panic = Panic { message, details };
         let Some(register) = condition.register() else {
-            self.builder
-                .close(self.builder.current(), Exit::Fail(index));
+            self.builder.panic(panic, values);
             return Err(Stop::Diverged);
         };
-        self.builder.check(register, index);
+        self.builder.check(register, panic, values);
         Ok(())
     }
 

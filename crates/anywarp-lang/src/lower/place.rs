@@ -3,7 +3,7 @@
 use super::value::{Memory, Origin, Place, Value, VariableId};
 use super::{Flow, Lowerer, Stop};
 use crate::hir::{ExprId, ExprKind, LocalId, Range};
-use crate::ir::{Operand, Space};
+use crate::ir::{Details, Operand, Space};
 use crate::scalar::{Arithmetic, Comparison, Scalar};
 use crate::ty::Type;
 
@@ -60,7 +60,8 @@ impl Lowerer<'_, '_> {
         let (base, index) = (self.place(base, mutable)?, self.scalar(index)?);
         if checked {
             let len = self.len(&base)?;
-            self.check_order(Comparison::Lt, index, len, OUT_OF_BOUNDS)?;
+            let in_bounds = self.compare_index(Comparison::Lt, index, len)?;
+            self.check_index(in_bounds, OUT_OF_BOUNDS, index, len)?;
         }
         Ok((base, index))
     }
@@ -216,14 +217,17 @@ impl Lowerer<'_, '_> {
             } else {
                 Comparison::Le
             };
-            self.check_order(op, end, len, "range end out of bounds")?;
+            let in_bounds = self.compare_index(op, end, len)?;
+            self.check_index(in_bounds, "range end out of bounds", end, len)?;
         }
         let end = end.map_or(len, |end| self.builder.cast(end, Scalar::Usize));
         let end = self
             .builder
             .with(Arithmetic::Add, end, u8::from(range.inclusive));
         if checked {
-            self.check_order(Comparison::Le, start, end, "range starts after its end")?;
+            let in_order = self.compare_index(Comparison::Le, start, end)?;
+            let message = "range starts after its end";
+            self.check_showing(in_order, message, Details::Range, &[start, end])?;
         }
         self.between(&base, start, end)
     }
@@ -243,13 +247,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Compares an index of any integer type with a `usize`. A negative one counts as huge.
-    fn check_order(
-        &mut self,
-        op: Comparison,
-        index: Operand,
-        limit: Operand,
-        message: &str,
-    ) -> Flow<()> {
+    fn compare_index(&mut self, op: Comparison, index: Operand, limit: Operand) -> Flow<Operand> {
         if !index.ty().is_integer() {
             return Err(self.ill_typed());
         }
@@ -260,7 +258,6 @@ impl Lowerer<'_, '_> {
             Scalar::Usize
         };
         let (index, limit) = (self.builder.cast(index, ty), self.builder.cast(limit, ty));
-        let in_order = self.builder.compare(op, index, limit);
-        self.check(in_order, message)
+        Ok(self.builder.compare(op, index, limit))
     }
 }

@@ -1,23 +1,19 @@
-//! An alarm word of a scheduler's own, which also tells which piece of work failed.
-//!
-//! A kernel adds an offset to the address of its messages, and stores the sum. Addresses have 48
-//! bits, so a tag in the other 16 comes back with it, and kernels need know nothing of tags.
+//! A record of a scheduler's own, which also tells which piece of its work failed.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use super::{message_at, word_at};
-use crate::device::Core;
-use crate::{Device, Error, Result};
+use super::failure::Subject;
+use super::provenance::{Launches, Provenance};
+use super::record::{pack, unpack};
+use super::series::{Kind, Series};
+use crate::{Device, Error, Result, Stream};
 
-const ADDRESS_BITS: u32 = 48;
-pub(super) const ADDRESS: u64 = (1 << ADDRESS_BITS) - 1;
-
-/// Hears the first failure of the kernels that are launched under its [`Tag`]s. The device's waits
-/// report that failure too, for as long as this lives.
+/// Finds the first failure of the kernels that are launched under its [`Tag`]s, on any device of
+/// its driver, and of the work that they depend on.
 pub struct Watch {
-    core: Arc<Core>,
-    word: u64,
+    series: Arc<Series>,
+    /// That series, and the inputs that it has inherited.
+    provenance: Provenance,
 }
 
 /// Says where a kernel reports a failure, and under what number. See [`Lease::tag`](crate::Lease::tag).
@@ -25,48 +21,78 @@ pub struct Watch {
 pub struct Tag(pub(crate) u64);
 
 impl Watch {
-    /// A watch that has heard nothing.
+    /// A watch for work that has yet to be queued. Waits for the whole of `device` report its
+    /// failure too.
     pub fn new(device: &Device) -> Result<Self> {
-        let core = Arc::clone(&device.0.core);
-        let word = core.alarm.lend_word();
-        let word = word.map_err(|error| core.explain(error))?;
-        Ok(Self { core, word })
+        let core = &device.0.core;
+        let series = core.alarms.begin(Kind::Watch);
+        let series = series.map_err(|error| core.explain(error))?;
+        let own = Provenance::of(Launches {
+            series: Arc::clone(&series),
+            last: u64::MAX,
+        });
+        Ok(Self {
+            series,
+            provenance: own,
+        })
     }
 
     /// The tag for work that [`Watch::failure`] should call `number`.
     #[inline]
     pub fn tag(&self, number: u16) -> Tag {
-        match self.word <= ADDRESS {
-            true => Tag(self.word | u64::from(number) << ADDRESS_BITS),
-            false => Tag::default(),
+        Tag(pack(self.series.record().address(), number))
+    }
+
+    /// Makes the waits for `stream`, and for what it writes, fail if a watched kernel has.
+    pub fn cover(&self, stream: &Stream) {
+        stream
+            .queue
+            .history
+            .note_work(std::slice::from_ref(&self.provenance));
+    }
+
+    /// Also watches the kernels that the work on `stream` depends on so far. Gives whether any such
+    /// kernel may have failed.
+    pub fn follow(&mut self, stream: &Stream) -> bool {
+        let stamp = stream.queue.history.stamp();
+        self.provenance.inherit(stamp.provenance());
+        self.provenance.inherits_any()
+    }
+
+    /// The first failure so far, with its number if its kernel had a tag. This makes no driver call.
+    #[inline]
+    pub fn failure(&self) -> Option<(Option<u16>, Error)> {
+        if let Some(input) = self.provenance.inherited_failures().next() {
+            return Some((None, input.error()));
+        }
+        let own = self.series.poll()?;
+        Some((Some(own.number), own.error()))
+    }
+
+    /// Notes that the scheduler has given this thread the failure. Its waits do not give it again.
+    pub fn acknowledge(&self) {
+        for failure in self.provenance.failures() {
+            failure.tell(None, Subject::Everything);
         }
     }
 
-    /// The first failure so far, and its number. This makes no driver call.
-    #[inline]
-    pub fn failure(&self) -> Option<(u16, Error)> {
-        // SAFETY: the word is ours, and the device keeps it.
-        let value = unsafe { word_at(self.word) }.load(Ordering::Acquire);
-        if value == 0 {
-            return None;
-        }
-        // SAFETY: a kernel has stored this, and only its tag is taken off.
-        let message = unsafe { message_at(value & ADDRESS) };
-        Some(((value >> ADDRESS_BITS) as u16, Error::Kernel(message)))
+    /// Keeps the record for ever, for kernels that cannot be shown to have finished.
+    pub fn leak(&self) {
+        std::mem::forget(Arc::clone(&self.series));
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.core.alarm.take_back(self.word);
+        self.series.end(None);
+        self.series.verify(u64::MAX);
     }
 }
 
 impl Tag {
-    /// A kernel's two values, unless this is the default, or `table` leaves no room for a number.
+    /// The address of the record and the work's number, unless this is the default.
     #[inline]
-    pub(super) fn values(self, table: u64) -> Option<[u64; 2]> {
-        let fits = self.0 != 0 && table <= ADDRESS;
-        fits.then_some([self.0 & ADDRESS, table | self.0 & !ADDRESS])
+    pub(super) fn parts(self) -> Option<(u64, u16)> {
+        (self.0 != 0).then(|| unpack(self.0))
     }
 }

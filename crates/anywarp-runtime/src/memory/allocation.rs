@@ -11,6 +11,7 @@ use super::hazards::{Access, Hazards, Use};
 use super::lent::Lent;
 use super::unpooled::Unpooled;
 use crate::Device;
+use crate::alarm::{Contents, Provenance, Stamp};
 use crate::device::{Core, outside_capture};
 use crate::stream::{Queue, Stream};
 
@@ -37,6 +38,7 @@ pub(crate) struct Allocation {
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) hazards: Hazards,
+    pub(crate) contents: Contents,
     /// The host's guards. Rust's borrows keep them from all work but a graph's.
     pub(crate) host_readers: usize,
     pub(crate) host_writers: usize,
@@ -47,6 +49,35 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Makes `queue` wait for the work that conflicts with `access`, and adds to `inputs` what its
+    /// next work inherits through these bytes.
+    #[inline]
+    pub(crate) fn order(
+        &self,
+        queue: &Queue,
+        access: Access,
+        inputs: &mut Vec<Provenance>,
+    ) -> Result<(), CallError> {
+        // Where the program orders the streams, only its events say which work follows which.
+        if !self.hazards.manual {
+            self.contents.add_inputs(access, &queue.history, inputs);
+        }
+        self.hazards.order(&queue.timeline, access)
+    }
+
+    /// Records work that was ordered by [`State::order`], and has just been queued.
+    #[inline]
+    pub(crate) fn note(&mut self, queue: &Queue, access: Access, stamp: &Stamp) {
+        self.hazards.note(&queue.timeline, access);
+        match (access.writes, self.hazards.manual) {
+            (false, _) => {}
+            (true, false) => self.contents.note_write(access, &queue.history, stamp),
+            (true, true) => self
+                .contents
+                .note_unordered_write(access, &queue.history, stamp),
+        }
+    }
+
     /// Whether a use could conflict with work that another thread is queuing.
     pub(crate) fn is_queuing(&self, writes: bool) -> bool {
         conflicts(self.queuing, writes)

@@ -10,6 +10,7 @@ use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 
 use super::allocation::Backing;
 use super::{Access, Allocation, Location, Slice, SliceMut, Uses};
+use crate::alarm::Contents;
 use crate::{Device, Error, Result, Stream};
 
 /// What a buffer can hold: any [`Pod`](bytemuck::Pod) type, and others, such as `bool`, whose
@@ -133,7 +134,7 @@ impl Stream {
     /// A buffer of `len` zeros, allocated and cleared in stream order.
     pub fn alloc_zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(len)?;
-        self.fill(&mut buffer, 0)?;
+        self.fill_now((&mut buffer).into(), 0)?;
         Ok(buffer)
     }
 }
@@ -230,6 +231,12 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
             true => Ok(()),
             false => Err(self),
         }
+    }
+
+    /// Takes the contents to be sound, whichever kernels have written them so far. This is for
+    /// scratch memory that unrelated requests use in turn.
+    pub fn forget_failures(&mut self) {
+        self.allocation.state.lock().contents = Contents::default();
     }
 
     /// The number of elements.

@@ -19,6 +19,9 @@ pub(crate) struct Access {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) writes: bool,
+    /// Whether a failure that spoiled these bytes spoils the work too. It does not if the work only
+    /// replaces them, or is a download, which reports that failure itself.
+    pub(crate) inherits: bool,
 }
 
 impl Access {
@@ -27,7 +30,20 @@ impl Access {
             start: 0,
             end: u64::MAX,
             writes,
+            inherits: true,
         }
+    }
+
+    pub(super) fn uninheriting(self) -> Self {
+        Self {
+            inherits: false,
+            ..self
+        }
+    }
+
+    /// Whether the two differ in nothing but their ranges.
+    pub(super) fn is_like(self, other: Self) -> bool {
+        self.writes == other.writes && self.inherits == other.inherits
     }
 
     fn conflicts_with(self, other: Self) -> bool {

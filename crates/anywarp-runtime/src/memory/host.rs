@@ -12,6 +12,7 @@ use bytemuck::Pod;
 use super::allocation::{Backing, State};
 use super::place::OnHost;
 use super::{Access, Allocation, Buffer, Location, PageableBuffer, PinnedBuffer};
+use crate::alarm::HostRead;
 use crate::device::outside_capture;
 use crate::{Device, Error, Result};
 
@@ -99,9 +100,14 @@ impl<'a, T: Pod> Loan<'a, T> {
             writes,
             marker: std::marker::PhantomData,
         };
-        let waited = allocation.wait_for(Access::all(writes));
+        let access = Access::all(writes);
+        let read = HostRead::begin(allocation, access);
+        let waited = allocation.wait_for(access);
         waited.map_err(|error| allocation.core.explain(error))?;
-        allocation.core.alarm.check()?;
+        read.check()?;
+        if writes {
+            allocation.state.lock().contents.forget(access);
+        }
         Ok(loan)
     }
 

@@ -84,6 +84,7 @@ impl Stream {
             start: address,
             end: address + bytes as u64,
             writes: true,
+            inherits: false,
         };
         allocation.state.lock().hazards.note(&queue.timeline, whole);
         Ok(allocation)

@@ -24,11 +24,7 @@ impl Stream {
         &self,
         work: impl FnOnce(u64) -> Result<T, E>,
     ) -> Result<T, E> {
-        const NOT_IN_GRAPHS: &str = "a graph would go on using scratch memory after its loan";
-        self.require_real(NOT_IN_GRAPHS)?;
-        if self.is_captured_elsewhere()? {
-            return Err(Error::Capture(NOT_IN_GRAPHS).into());
-        }
+        self.require_running("a graph would go on using scratch memory after its loan")?;
         let piece = Scratch::take(&self.core)?;
         let address = piece.memory.address();
         let _loan = Loan {

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use super::host::room_for;
 use super::place::Place;
-use super::{Allocation, Buffer, Element, Location};
+use super::{Access, Allocation, Buffer, Element, Location};
 use crate::device::Core;
 use crate::{Device, Error, Result};
 
 /// Part of a buffer, which work may read. `&Buffer` converts into one.
 #[derive(Clone, Copy)]
 pub struct Slice<'a, T> {
-    pub(super) allocation: &'a Arc<Allocation>,
+    pub(crate) allocation: &'a Arc<Allocation>,
     address: u64,
     len: usize,
     marker: PhantomData<fn() -> T>,
@@ -63,6 +63,16 @@ impl<'a, T: Element> Slice<'a, T> {
         let range = self.address..self.address + self.size_in_bytes() as u64;
         let address = self.allocation.aliases.device_address(range);
         address.ok_or(Error::SplitRegistration)
+    }
+
+    #[inline]
+    pub(crate) fn access(&self, writes: bool) -> Access {
+        Access {
+            start: self.address,
+            end: self.address + self.size_in_bytes() as u64,
+            writes,
+            inherits: true,
+        }
     }
 
     /// Where the memory is.
@@ -146,7 +156,7 @@ impl<'a, T: Element> Slice<'a, T> {
         let start = data.as_mut_ptr();
         // SAFETY: the vector has room for the elements, and the download writes every byte of them.
         let bits = unsafe {
-            self.device().stream().download_raw(self, start)?;
+            self.download_alone(start)?;
             std::slice::from_raw_parts(start.cast::<T::Bits>(), self.len)
         };
         // An unoptimised build would really look at each number.

@@ -51,6 +51,20 @@ impl<'a> Uses<'a> {
         self.add(memory.into(), true)
     }
 
+    /// Adds memory whose earlier contents do not matter: the work sets every byte of it.
+    #[inline]
+    pub(crate) fn replaces<T: Element>(&mut self, memory: Slice<'a, T>) -> &mut Self {
+        self.and_apart()
+            .add_as(memory, memory.access(true).uninheriting())
+    }
+
+    /// Adds memory that the work copies to the host.
+    #[inline]
+    pub(crate) fn downloads<T: Element>(&mut self, memory: Slice<'a, T>) -> &mut Self {
+        self.and_apart()
+            .add_as(memory, memory.access(false).uninheriting())
+    }
+
     /// Keeps what is added next apart from what came before. Otherwise, slices of one buffer that
     /// are added one after another count as the whole span between them.
     pub fn and_apart(&mut self) -> &mut Self {
@@ -60,17 +74,17 @@ impl<'a> Uses<'a> {
 
     #[inline]
     fn add<T: Element>(&mut self, memory: Slice<'a, T>, writes: bool) -> &mut Self {
+        self.add_as(memory, memory.access(writes))
+    }
+
+    #[inline]
+    fn add_as<T: Element>(&mut self, memory: Slice<'a, T>, access: Access) -> &mut Self {
         if let Some(queue) = memory.allocation.lessee() {
             let lessee = Lessee::One(Arc::as_ptr(queue).addr());
             let agrees = [Lessee::None, lessee].contains(&self.lessee);
             self.lessee = if agrees { lessee } else { Lessee::Several };
             return self;
         }
-        let access = Access {
-            start: memory.address(),
-            end: memory.address() + memory.size_in_bytes() as u64,
-            writes,
-        };
         let last = self
             .first
             .iter_mut()
@@ -80,7 +94,7 @@ impl<'a> Uses<'a> {
         match last.filter(|_| !self.is_closed) {
             _ if memory.is_empty() => {}
             // A long list is most often many pieces of one pool, which count as one use.
-            Some((last, hull)) if Arc::ptr_eq(last, memory.allocation) && hull.writes == writes => {
+            Some((last, hull)) if Arc::ptr_eq(last, memory.allocation) && hull.is_like(access) => {
                 hull.widen(access);
             }
             _ => self.push((memory.allocation, access)),

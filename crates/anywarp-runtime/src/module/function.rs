@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::cache::Loaded;
 use super::{Args, Dims, Launch};
 use crate::device::{in_context, outside_capture};
+use crate::stream::Mode;
 use crate::{Error, Result, Stream};
 
 /// A kernel, compiled for one device.
@@ -109,7 +110,7 @@ impl Function {
     ) -> Result<()> {
         let (stream, Dims { grid, block, .. }) = (on.as_ref(), dims);
         let can_overlap = self.0.target >= 90 && !dims.cooperative && grid.count() > 0;
-        if !can_overlap || stream.queue.capture.is_some() || stream.is_captured_elsewhere()? {
+        if !can_overlap || !matches!(stream.mode()?, Mode::Running) {
             // SAFETY: this contract includes that one.
             return unsafe { self.launch_on(stream, dims, args) };
         }

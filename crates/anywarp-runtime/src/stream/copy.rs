@@ -4,6 +4,7 @@ use anywarp_sys::Table;
 use bytemuck::Pod;
 
 use super::Stream;
+use crate::alarm::{HostRead, Stamp};
 use crate::{CopyRoute, Element, Error, Location, Result, Slice, SliceMut, Uses};
 
 /// The host may free or reuse a borrowed slice as soon as the call returns, and the driver does
@@ -20,8 +21,9 @@ impl Stream {
     ) -> Result<()> {
         let (from, into) = (from.into(), Slice::from(to.into()));
         require_same_length(from.len(), into.len())?;
+        self.require_no_bypass_of_capture()?;
         let mut uses = Uses::new();
-        uses.reads(from).writes(into);
+        uses.reads(from).replaces(into);
         if from.location() == Location::Pageable && self.queue.capture.is_none() {
             // The driver may read pageable memory at once, whatever the stream is waiting for.
             self.wait_on_host(Uses::new().reads(from), |_| true)?;
@@ -32,13 +34,20 @@ impl Stream {
 
     /// Copies from host memory, and waits for the copy.
     pub fn upload<'a, T: Element>(&self, from: &[T], to: impl Into<SliceMut<'a, T>>) -> Result<()> {
-        self.require_real(NOT_IN_GRAPHS)?;
+        self.require_running(NOT_IN_GRAPHS)?;
         let to = to.into();
         require_same_length(from.len(), to.len())?;
         let (source, target) = (from.as_ptr() as u64, to.address());
         // SAFETY: `to` is listed and was exclusive. `from` stays borrowed until the wait ends.
-        unsafe { self.copy_bytes(Uses::new().writes(to), source, target, size_of_val(from))? };
-        self.finish()
+        unsafe {
+            self.copy_bytes(
+                Uses::new().replaces(to.into()),
+                source,
+                target,
+                size_of_val(from),
+            )?
+        };
+        self.finish().map(drop)
     }
 
     /// Copies to host memory, and waits for the copy.
@@ -46,37 +55,47 @@ impl Stream {
         let from = from.into();
         require_same_length(from.len(), to.len())?;
         // SAFETY: `to` is as long, and takes any bytes.
-        unsafe { self.download_raw(from, to.as_mut_ptr()) }
+        let (read, stamp) = unsafe { self.download_raw(from, to.as_mut_ptr())? };
+        read.check_download(self, &stamp)
     }
 
+    /// Gives the read, which has yet to be checked, and the stamp of the work that it followed.
+    ///
     /// # Safety
     ///
     /// `to` must have room for the elements, whose bytes are not checked.
-    pub(crate) unsafe fn download_raw<T: Element>(
+    unsafe fn download_raw<'a, T: Element>(
         &self,
-        from: Slice<'_, T>,
+        from: Slice<'a, T>,
         to: *mut T,
-    ) -> Result<()> {
-        self.require_real(NOT_IN_GRAPHS)?;
+    ) -> Result<(HostRead<'a>, Stamp)> {
+        self.require_running(NOT_IN_GRAPHS)?;
+        let read = HostRead::begin(from.allocation, from.access(false));
         let (source, bytes) = (from.address(), from.size_in_bytes());
         // SAFETY: `from` is listed, and `to` is valid until the wait ends.
-        unsafe { self.copy_bytes(Uses::new().reads(from), source, to as u64, bytes)? };
-        self.synchronize()
+        unsafe { self.copy_bytes(Uses::new().downloads(from), source, to as u64, bytes)? };
+        Ok((read, self.finish()?))
     }
 
     /// Queues the setting of every byte of `to`, which is in device or pinned memory.
     pub fn fill<'a, T: Element>(&self, to: impl Into<SliceMut<'a, T>>, byte: u8) -> Result<()> {
-        let to = to.into();
+        self.require_no_bypass_of_capture()?;
+        self.fill_now(to.into(), byte)
+    }
+
+    /// Like [`Stream::fill`], and allowed wherever [`Stream::submit_now`] is.
+    pub(crate) fn fill_now<T: Element>(&self, to: SliceMut<'_, T>, byte: u8) -> Result<()> {
+        let to = Slice::from(to);
         let (address, bytes) = (to.device_address()?, to.size_in_bytes());
         let mut uses = Uses::new();
-        uses.writes(to).require_reachable_from(self)?;
+        uses.replaces(to).require_reachable_from(self)?;
         let fill = |driver: &Table, stream| match bytes {
             0 => Ok(()),
             // SAFETY: the range is that of `to`.
             _ => unsafe { driver.memset_d8_async(address, byte, bytes, stream) },
         };
         // SAFETY: only `to` is written, and it was exclusive.
-        unsafe { self.submit(&uses, fill) }
+        unsafe { self.submit_now(&uses, fill) }
     }
 
     /// # Safety
@@ -94,7 +113,25 @@ impl Stream {
             CopyRoute::Direct.queue(driver, stream, from, to, bytes)
         };
         // SAFETY: as above.
-        unsafe { self.submit(uses, copy) }
+        unsafe { self.submit_now(uses, copy) }
+    }
+}
+
+impl<T: Element> Slice<'_, T> {
+    /// A download for a caller that names no stream, which the device's own stream does.
+    ///
+    /// # Safety
+    ///
+    /// `to` must have room for the elements, whose bytes are not checked.
+    pub(crate) unsafe fn download_alone(self, to: *mut T) -> Result<()> {
+        let device = self.device();
+        // SAFETY: the contract is the same.
+        let (read, stamp) = unsafe { device.stream().download_raw(self, to)? };
+        // The results of a stream that the program made have nothing to do with the device's own.
+        match read.is_of_another_stream() {
+            true => read.check(),
+            false => read.check_download(device.stream(), &stamp),
+        }
     }
 }
 

@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Mark, Stream, Timeline};
+use super::{Mark, Mode, Stream, Timeline};
+use crate::alarm::{History, Stamp};
 use crate::device::Core;
 use crate::graph::Capture;
 use crate::{Error, Result};
@@ -16,8 +17,20 @@ pub struct Event {
     core: Arc<Core>,
     timeline: Arc<Timeline>,
     mark: Arc<Mark>,
-    capture: Option<Arc<Capture>>,
+    history: Arc<History>,
+    stamp: Stamp,
+    place: Place,
 }
+
+/// What an event is a point in.
+#[derive(Clone)]
+enum Place {
+    Stream,
+    OurGraph(Arc<Capture>),
+    AnothersGraph,
+}
+
+const NO_EVENTS: Error = Error::Capture("a batched or recorded task cannot use events or forks");
 
 impl Stream {
     /// An event after all the work queued so far.
@@ -31,41 +44,56 @@ impl Stream {
     }
 
     fn record_event(&self, timed: bool) -> Result<Event> {
-        self.require_events()?;
-        let timeline = &self.queue.timeline;
-        let mark = timeline.mark(timed).map_err(|e| self.core.explain(e))?;
+        let place = match self.mode()? {
+            Mode::Running => Place::Stream,
+            Mode::Capturing(capture) => Place::OurGraph(Arc::clone(capture)),
+            Mode::CapturedElsewhere => Place::AnothersGraph,
+            Mode::Deferring => return Err(NO_EVENTS),
+        };
+        let queue = &self.queue;
+        let stamp = queue.history.stamp();
+        let mark = queue.timeline.mark(timed);
         Ok(Event {
             core: Arc::clone(&self.core),
-            timeline: Arc::clone(timeline),
-            mark,
-            capture: self.queue.capture.clone(),
+            timeline: Arc::clone(&queue.timeline),
+            mark: mark.map_err(|error| self.core.explain(error))?,
+            history: Arc::clone(&queue.history),
+            stamp,
+            place,
         })
-    }
-
-    fn require_events(&self) -> Result<()> {
-        match self.queue.deferred {
-            Some(_) => Err(Error::Capture(
-                "a batched or recorded task cannot use events or forks",
-            )),
-            None => Ok(()),
-        }
     }
 
     /// Makes this stream's later work wait for `event`, which may be from another device of the
     /// same driver. The host does not wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        self.require_events()?;
         if !self.core.shares_driver_with(&event.core) {
             return Err(self.core.cannot_use("the event", &event.core));
         }
-        let capture = |capture: &Option<Arc<Capture>>| capture.as_ref().map(Arc::as_ptr);
-        if capture(&self.queue.capture) != capture(&event.capture) {
-            return Err(Error::Capture(
-                "an event cannot cross into or out of a capture; branch with `Stream::fork`",
-            ));
-        }
-        let followed = self.queue.timeline.follow(&event.timeline, &event.mark);
-        followed.map_err(|error| self.core.explain(error))
+        let timeline = &self.queue.timeline;
+        let waited = match (self.mode()?, &event.place) {
+            (Mode::Deferring, _) => return Err(NO_EVENTS),
+            (Mode::Running, Place::Stream) => {
+                let followed = timeline.follow(&event.timeline, &event.mark);
+                followed.map(|()| self.queue.history.follow(&event.stamp))
+            }
+            (Mode::Capturing(ours), Place::OurGraph(its)) if Arc::ptr_eq(ours, its) => {
+                timeline.follow(&event.timeline, &event.mark)
+            }
+            // The driver would fail the capture, since a graph cannot wait for work outside it.
+            (Mode::CapturedElsewhere, Place::Stream) => event.mark.wait(),
+            (Mode::Running | Mode::CapturedElsewhere, Place::AnothersGraph)
+                if !self.is_the_devices_own() =>
+            {
+                timeline.share();
+                timeline.queue_wait(&event.mark)
+            }
+            _ => {
+                return Err(Error::Capture(
+                    "an event cannot cross into or out of a capture; branch with `Stream::fork`",
+                ));
+            }
+        };
+        waited.map_err(|error| self.core.explain(error))
     }
 }
 
@@ -110,15 +138,22 @@ impl Event {
         self.mark.raw.as_raw()
     }
 
+    /// Makes this value stand for its point in time alone. Waits for it then neither give nor pass
+    /// on the failures of the kernels before it. Its clones are not changed.
+    pub fn forget_failures(&mut self) {
+        self.stamp.clear();
+    }
+
     fn note_reached(&self) -> Result<()> {
         self.timeline.note_finished(self.mark.epoch);
-        self.core.alarm.check()
+        self.stamp
+            .check(&self.core, &self.history, self.timeline.is_shared())
     }
 
     fn require_real(&self) -> Result<()> {
-        match self.capture {
-            Some(_) => Err(Error::Capture("the host cannot wait for a captured event")),
-            None => Ok(()),
+        match self.place {
+            Place::Stream => Ok(()),
+            _ => Err(Error::Capture("the host cannot wait for a captured event")),
         }
     }
 }

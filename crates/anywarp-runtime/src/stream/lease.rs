@@ -125,6 +125,7 @@ impl Drop for Lease {
             return;
         }
         queue.tag.store(0, Ordering::Relaxed);
+        queue.history.restart();
         // Until the next lease begins another epoch, the device's waits pass the stream by.
         queue.timeline.note_finished(queue.timeline.epoch());
         let spares = self.stream.device().attachment::<Spares>();

@@ -6,6 +6,7 @@ mod deferred;
 mod event;
 mod handles;
 mod lease;
+mod mode;
 mod queue;
 mod roster;
 mod timeline;
@@ -23,12 +24,14 @@ pub use self::deferred::{Step, Template};
 pub use self::event::Event;
 pub(crate) use self::handles::Mark;
 pub use self::lease::Lease;
+pub(crate) use self::mode::Mode;
 pub(crate) use self::queue::Queue;
-pub(crate) use self::roster::Roster;
+pub(crate) use self::roster::{Roster, Waited};
 pub(crate) use self::timeline::Timeline;
+use crate::alarm::{Provenance, Stamp};
 use crate::device::Core;
 use crate::memory::{Allocation, Use};
-use crate::{Device, Error, Result, Uses};
+use crate::{Device, Result, Uses};
 
 /// A queue of work that a device does in order, while the host goes on.
 ///
@@ -79,6 +82,7 @@ impl Stream {
             // The task fails when its steps are taken.
             let _ = deferred.expose(self);
         }
+        self.queue.timeline.expose();
         self.queue.raw.as_raw()
     }
 
@@ -106,15 +110,18 @@ impl Stream {
 
     /// Blocks until all the work queued so far has finished.
     pub fn synchronize(&self) -> Result<()> {
-        self.finish()?;
-        self.core.alarm.check()
+        let stamp = self.finish()?;
+        self.check(&stamp)
     }
 
-    /// Waits, and leaves a kernel's failure for a wait that the program asked for.
-    pub(crate) fn finish(&self) -> Result<()> {
-        self.require_real("the host cannot wait for a stream that is being captured")?;
+    /// Waits, and gives the stamp of the work that has finished. A kernel's failure is left for a
+    /// wait that the program asked for.
+    pub(crate) fn finish(&self) -> Result<Stamp> {
+        self.require_running("the host cannot wait for a stream that is being captured")?;
+        let stamp = self.queue.history.stamp();
         let drained = self.queue.timeline.drain(self.queue.raw);
-        drained.map_err(|error| self.core.explain(error))
+        drained.map_err(|error| self.core.explain(error))?;
+        Ok(stamp)
     }
 
     /// Queues work by the driver API or another library, ordered like the runtime's own: after
@@ -127,6 +134,23 @@ impl Stream {
     /// The caller must have exclusive access to what is listed as written.
     #[inline]
     pub unsafe fn submit(
+        &self,
+        uses: &Uses<'_>,
+        enqueue: impl FnOnce(&Table, sys::Stream) -> Result<(), CallError>,
+    ) -> Result<()> {
+        self.require_no_bypass_of_capture()?;
+        // SAFETY: the contract is the same.
+        unsafe { self.submit_now(uses, enqueue) }
+    }
+
+    /// Like [`Stream::submit`], for work that a program may well want done during a capture: the
+    /// making of buffers, and copies that the host waits for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::submit`].
+    #[inline]
+    pub(crate) unsafe fn submit_now(
         &self,
         uses: &Uses<'_>,
         enqueue: impl FnOnce(&Table, sys::Stream) -> Result<(), CallError>,
@@ -144,17 +168,21 @@ impl Stream {
         if uses.iter().next().is_some() && self.is_captured_elsewhere()? {
             // Another's graph cannot wait for our streams, and runs when we cannot see it.
             self.wait_on_host(uses, |earlier| !earlier.is_on(timeline))?;
+            for (allocation, _) in uses.iter().filter(|(_, access)| access.writes) {
+                allocation.state.lock().contents.is_written_unseen = true;
+            }
             return self.core.call(work);
         }
         self.core.call(|driver| {
             let mut queuing = Queuing {
-                timeline,
+                queue: &self.queue,
                 uses,
                 ordered: 0,
+                inputs: Vec::new(),
             };
             for (allocation, access) in uses.iter() {
                 let mut state = allocation.state.lock();
-                state.hazards.order(timeline, access)?;
+                state.order(&self.queue, access, &mut queuing.inputs)?;
                 state.queuing[usize::from(access.writes)] += 1;
                 queuing.ordered += 1;
             }
@@ -174,7 +202,7 @@ impl Stream {
     /// Orders the stream as if work with these uses were queued here, and queues none.
     pub fn claim(&self, uses: &Uses<'_>) -> Result<()> {
         // SAFETY: nothing is queued.
-        unsafe { self.submit(uses, |_, _| Ok(())) }
+        unsafe { self.submit_now(uses, |_, _| Ok(())) }
     }
 
     /// Runs `work` on a thread of the driver's when the stream reaches it. Later work waits for it.
@@ -194,7 +222,7 @@ impl Stream {
             let _ = catch_unwind(AssertUnwindSafe(work));
         }
 
-        self.require_real("a host closure runs once, so it cannot be part of a graph")?;
+        self.require_running("a host closure runs once, so it cannot be part of a graph")?;
         let enqueue = |driver: &Table, stream| {
             let work = Box::into_raw(Box::new(work));
             // SAFETY: `run` takes over the box, unless the driver refuses it.
@@ -207,15 +235,6 @@ impl Stream {
         unsafe { self.submit(uses, enqueue) }
     }
 
-    /// Whether this is a borrowed stream that other code is capturing, or one that defers its work.
-    pub fn is_captured_elsewhere(&self) -> Result<bool> {
-        if !self.queue.is_borrowed() {
-            return Ok(self.queue.deferred.is_some());
-        }
-        let answer = timeline::is_capturing(&self.core.context, self.queue.raw);
-        answer.map_err(|error| self.core.explain(error))
-    }
-
     /// Fails unless this is a stream of `device`, to which `what` belongs.
     #[inline]
     pub fn require_device(&self, device: &Device, what: &'static str) -> Result<()> {
@@ -224,29 +243,25 @@ impl Stream {
             false => Err(self.core.cannot_use(what, &device.0.core)),
         }
     }
-
-    pub(crate) fn require_real(&self, otherwise: &'static str) -> Result<()> {
-        match self.queue.capture.is_some() || self.queue.deferred.is_some() {
-            true => Err(Error::Capture(otherwise)),
-            false => Ok(()),
-        }
-    }
 }
 
 /// Notes the first uses of some work when it is dropped. A failure or a panic may leave part of
 /// the work queued, so they count in any case.
 struct Queuing<'a> {
-    timeline: &'a Arc<Timeline>,
+    queue: &'a Queue,
     uses: &'a Uses<'a>,
     ordered: usize,
+    /// What the work inherits from other streams through its memory.
+    inputs: Vec<Provenance>,
 }
 
 impl Drop for Queuing<'_> {
     #[inline]
     fn drop(&mut self) {
+        let stamp = self.queue.history.note_work(&self.inputs);
         for (allocation, access) in self.uses.iter().take(self.ordered) {
             let mut state = allocation.state.lock();
-            state.hazards.note(self.timeline, access);
+            state.note(self.queue, access, &stamp);
             state.queuing[usize::from(access.writes)] -= 1;
         }
     }

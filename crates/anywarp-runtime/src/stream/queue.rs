@@ -10,6 +10,7 @@ use anywarp_sys::{self as sys, CallError};
 use super::deferred::Deferred;
 use super::handles::OwnedStream;
 use super::{Roster, Timeline};
+use crate::alarm::History;
 use crate::device::Core;
 use crate::graph::Capture;
 
@@ -17,6 +18,7 @@ use crate::graph::Capture;
 pub(crate) struct Queue {
     pub(crate) raw: sys::Stream,
     pub(crate) timeline: Arc<Timeline>,
+    pub(crate) history: Arc<History>,
     /// A stream that belongs to a capture never carries real work, before it or after.
     pub(crate) capture: Option<Arc<Capture>>,
     /// Set if the stream keeps its work for a scheduler, and queues none.
@@ -70,6 +72,7 @@ impl Queue {
         Ok(Self {
             raw: stream.raw,
             timeline: Timeline::new(context, stream.raw, Some(&stream)),
+            history: History::new(),
             capture: None,
             deferred: None,
             tag: AtomicU64::new(0),
@@ -87,6 +90,7 @@ impl Queue {
         Arc::new(Self {
             raw,
             timeline,
+            history: core.alarms.history_of(raw),
             capture: None,
             deferred: None,
             tag: AtomicU64::new(0),
@@ -97,13 +101,9 @@ impl Queue {
         })
     }
 
-    pub(crate) fn is_borrowed(&self) -> bool {
-        matches!(self.hold, Hold::Borrowed { .. })
-    }
-
     /// Whether the driver may be capturing the stream at some time, for us or for other code.
     pub(crate) fn may_capture(&self) -> bool {
-        self.capture.is_some() || self.deferred.is_some() || self.is_borrowed()
+        self.capture.is_some() || self.deferred.is_some() || self.timeline.is_shared()
     }
 }
 

@@ -25,6 +25,13 @@ struct Members {
     next_sweep: usize,
 }
 
+/// Whether a wait had to pass by streams that other code is capturing.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Waited {
+    ForAll,
+    ForSome,
+}
+
 impl Roster {
     pub(super) fn add_owned(&self, timeline: &Arc<Timeline>) {
         let mut members = self.0.lock();
@@ -55,14 +62,16 @@ impl Roster {
     }
 
     /// Blocks until the work queued so far has finished, on every stream that can say so.
-    pub(crate) fn wait(&self) -> Result<(), CallError> {
-        let waits = self
-            .ends()
-            .into_iter()
-            .map(|(one, epoch)| one.wait_for(epoch));
-        waits
-            .filter(|wait| *wait != Err(CAPTURING))
-            .fold(Ok(()), Result::and)
+    pub(crate) fn wait(&self) -> Result<Waited, CallError> {
+        let mut outcome = Ok(Waited::ForAll);
+        for (timeline, epoch) in self.ends() {
+            outcome = match timeline.wait_for(epoch) {
+                Ok(()) => outcome,
+                Err(CAPTURING) => outcome.and(Ok(Waited::ForSome)),
+                Err(error) => outcome.and(Err(error)),
+            };
+        }
+        outcome
     }
 
     /// Like [`Timeline::settle`], for the same work.

@@ -7,7 +7,7 @@
 //! Nothing is recorded until some other stream, or the host, needs to wait. A timeline outlives its
 //! stream: closing records a last event, which stands for the stream from then on.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use anywarp_device::Context;
@@ -23,6 +23,11 @@ pub(crate) struct Timeline {
     context: Arc<Context>,
     /// `None` for a borrowed stream.
     owned: Option<Weak<OwnedStream>>,
+    /// Whether other code may capture the stream: it is borrowed, or has joined such a capture.
+    is_shared: AtomicBool,
+    /// Whether other code has the stream's handle. It is seldom a capture that it wants it for, so
+    /// launches do not ask the driver about one. Waits, which would ruin it, do.
+    is_exposed: AtomicBool,
     epoch: AtomicU64,
     /// The latest epoch that the runtime has stamped on work.
     stamped: AtomicU64,
@@ -50,12 +55,38 @@ impl Timeline {
         Arc::new(Self {
             context: Arc::clone(context),
             owned: owned.map(Arc::downgrade),
+            is_shared: AtomicBool::new(owned.is_none()),
+            is_exposed: AtomicBool::new(owned.is_none()),
             epoch: AtomicU64::new(1),
             stamped: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             end: Mutex::new(End::Open(stream)),
             follows: Mutex::default(),
         })
+    }
+
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_shared.load(Ordering::Acquire)
+    }
+
+    /// Notes that the stream is about to join another library's capture.
+    pub(super) fn share(&self) {
+        self.is_shared.store(true, Ordering::Release);
+        self.expose();
+    }
+
+    /// Notes that other code is about to be given the stream's handle.
+    #[inline]
+    pub(super) fn expose(&self) {
+        self.is_exposed.store(true, Ordering::Release);
+    }
+
+    /// Whether other code is capturing `stream`, which is this timeline's and open.
+    #[inline]
+    pub(super) fn is_captured_elsewhere(&self, stream: sys::Stream) -> Result<bool> {
+        let is_exposed = self.is_exposed.load(Ordering::Acquire);
+        Ok(is_exposed && is_capturing(&self.context, stream)?)
     }
 
     /// The stamp for work that has just been queued.
@@ -106,9 +137,7 @@ impl Timeline {
     /// stream, an event would stand for its graph, and waiting for that would ruin the capture.
     fn mark_real(&self, end: &End) -> Result<Arc<Mark>> {
         match *end {
-            End::Open(stream) if self.owned.is_none() && is_capturing(&self.context, stream)? => {
-                Err(CAPTURING)
-            }
+            End::Open(stream) if self.is_captured_elsewhere(stream)? => Err(CAPTURING),
             _ => self.mark_end(end, false),
         }
     }
@@ -147,7 +176,10 @@ impl Timeline {
             return Ok(());
         }
         if let Some(stream) = self.owned.as_ref().and_then(Weak::upgrade) {
-            return self.drain(stream.raw);
+            return match self.is_captured_elsewhere(stream.raw)? {
+                true => Err(CAPTURING),
+                false => self.drain(stream.raw),
+            };
         }
         // Only the lock keeps a borrowed stream open, and a wait must not hold that.
         twice(|| {
@@ -194,11 +226,7 @@ impl Timeline {
 
     /// Makes this stream's later work follow `mark`, which was recorded on `other`.
     pub(crate) fn follow(&self, other: &Arc<Self>, mark: &Mark) -> Result<()> {
-        if let End::Open(stream) = *self.end.lock() {
-            // SAFETY: the stream is open, and the event is live.
-            let wait = |driver: &Table| unsafe { driver.stream_wait_event(stream, mark.raw, 0) };
-            in_context(&self.context, wait)?;
-        }
+        self.queue_wait(mark)?;
         let mut follows = self.follows.lock();
         follows.retain(|(timeline, _)| timeline.strong_count() > 0);
         match follows
@@ -210,6 +238,17 @@ impl Timeline {
         }
         Ok(())
     }
+
+    /// Like [`Timeline::follow`], with no note that the stream now follows any real work.
+    pub(super) fn queue_wait(&self, mark: &Mark) -> Result<()> {
+        let end = self.end.lock();
+        let End::Open(stream) = *end else {
+            return Ok(());
+        };
+        // SAFETY: the stream is open, and the event is live.
+        let wait = |driver: &Table| unsafe { driver.stream_wait_event(stream, mark.raw, 0) };
+        in_context(&self.context, wait)
+    }
 }
 
 pub(super) const CAPTURING: CallError = CallError {
@@ -218,7 +257,7 @@ pub(super) const CAPTURING: CallError = CallError {
 };
 
 /// `stream` is a timeline's, and open.
-pub(super) fn is_capturing(context: &Context, stream: sys::Stream) -> Result<bool> {
+fn is_capturing(context: &Context, stream: sys::Stream) -> Result<bool> {
     let mut status = sys::CaptureStatus::NONE;
     // SAFETY: the stream is live, and `status` is valid for the write.
     let ask = |driver: &Table| unsafe { driver.stream_is_capturing(stream, &mut status) };

@@ -3,7 +3,7 @@
 use anywarp::{Device, Dims, Error, Module};
 
 use crate::Result;
-use crate::kernels::{PTX, declare_saxpy, slow_increment, streams};
+use crate::kernels::{PTX, SAXPY, declare_saxpy, slow_increment, streams};
 
 #[anywarp::test]
 fn a_graph_keeps_what_it_uses_and_sees_new_data(device: Device) -> Result {
@@ -95,5 +95,29 @@ fn other_threads_go_on_during_a_capture(device: Device) -> Result {
     })?;
     graph.launch(&device)?;
     assert_eq!(buffer.to_host()?, [3]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn work_on_the_devices_own_stream_is_refused_inside_a_capture(device: Device) -> Result {
+    let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+    let earlier = device.capture(|stream| stream.fill(&mut y, 0))?;
+    let graph = device.capture(|stream| -> Result {
+        let one = Dims::new(1, 1);
+        for refused in [
+            SAXPY.launch(&device, one, (2.0, &x, &mut y, 1)),
+            device.stream().copy(&x, &mut y),
+            device.stream().fill(&mut y, 1),
+            earlier.launch(&device),
+        ] {
+            let error = refused.unwrap_err().to_string();
+            assert!(error.contains("give it the closure's stream"), "{error}");
+        }
+        assert_eq!(device.alloc_zeros::<u8>(1)?.to_host()?, [0]);
+        SAXPY.launch(stream, one, (2.0, &x, &mut y, 1))
+    })?;
+    graph.launch(&device)?;
+    graph.launch(&device)?;
+    assert_eq!(y.to_host()?, [4.0]);
     Ok(())
 }

@@ -125,7 +125,7 @@ fn a_kernels_own_failure_comes_once(device: Device) -> Result {
     for which in [1, 0] {
         COMPLAIN.launch(&device, Dims::new(2, 64), (which, MESSAGES))?;
     }
-    assert!(matches!(data.to_host(), Err(Error::Kernel("second"))));
+    assert!(matches!(data.to_host(), Err(Error::Kernel(message)) if message == "second"));
     assert_eq!(data.to_host()?, [1]);
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! The runtime, on both devices.
 
 mod borrowing;
+mod failures;
+mod foreign_captures;
 mod graphs;
 mod green;
 mod kernels;

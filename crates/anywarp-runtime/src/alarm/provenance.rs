@@ -1,0 +1,191 @@
+//! The launches whose failure would spoil a stream's work, an event, or some bytes.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::failure::{Failure, Subject};
+use super::id::StreamId;
+use super::series::Series;
+use super::{MOST_FAILURES, Verdict};
+
+/// The launches of a series up to a position.
+#[derive(Clone)]
+pub(super) struct Launches {
+    pub(super) series: Arc<Series>,
+    pub(super) last: u64,
+}
+
+impl Launches {
+    /// The failure that one of them is known to have had.
+    #[inline]
+    fn failure(&self) -> Option<&Failure> {
+        let failure = self.series.known_failure();
+        failure.filter(|failure| failure.position <= self.last)
+    }
+
+    /// Reads the record, and gives the failure that one of them has had so far.
+    #[inline]
+    fn poll(&self) -> Option<&Failure> {
+        self.series.poll();
+        self.failure()
+    }
+
+    /// Whether they are known to have succeeded.
+    #[inline]
+    fn are_sound(&self) -> bool {
+        match self.series.known_failure() {
+            Some(failure) => failure.position > self.last,
+            None => self.series.has_verified(self.last),
+        }
+    }
+
+    fn are_reported(&self) -> bool {
+        self.failure().is_some_and(Failure::is_reported)
+    }
+
+    /// Whether new work that follows them depends on them.
+    #[inline]
+    fn are_inherited(&self) -> bool {
+        !self.are_sound() && !self.are_reported()
+    }
+}
+
+/// A set of launches: a vector clock, from which those that turn out to be sound are dropped.
+#[derive(Clone, Default)]
+pub(crate) struct Provenance {
+    /// The stream's own, which change with each launch.
+    pub(super) own: Option<Launches>,
+    /// Those of other series, in the order of their addresses. These seldom change.
+    inherited: Option<Arc<[Launches]>>,
+}
+
+impl Provenance {
+    pub(super) fn of(launches: Launches) -> Self {
+        Self {
+            own: Some(launches),
+            inherited: None,
+        }
+    }
+
+    #[inline]
+    fn inherited(&self) -> &[Launches] {
+        self.inherited.as_deref().unwrap_or_default()
+    }
+
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = &Launches> {
+        self.own.iter().chain(self.inherited())
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.own.is_none() && self.inherited.is_none()
+    }
+
+    pub(super) fn inherits_any(&self) -> bool {
+        self.inherited.is_some()
+    }
+
+    /// Whether every launch is known to have succeeded.
+    #[inline]
+    pub(super) fn is_sound(&self) -> bool {
+        self.iter().all(Launches::are_sound)
+    }
+
+    /// Whether new work that follows this would depend on any launch.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.iter().any(Launches::are_inherited)
+    }
+
+    /// Like `clone_from`. A stream that writes the same bytes again touches no reference count.
+    #[inline]
+    pub(super) fn assign(&mut self, other: &Self) {
+        let inherited = |provenance: &Self| provenance.inherited.as_ref().map(Arc::as_ptr);
+        let shares_inherited = inherited(self) == inherited(other);
+        match (&mut self.own, &other.own) {
+            (Some(own), Some(new)) if shares_inherited && Arc::ptr_eq(&own.series, &new.series) => {
+                own.last = new.last;
+            }
+            _ => *self = other.clone(),
+        }
+    }
+
+    fn includes(&self, launches: &Launches) -> bool {
+        let address = Arc::as_ptr(&launches.series);
+        let inherited = self.inherited();
+        let found = inherited.binary_search_by_key(&address, |known| Arc::as_ptr(&known.series));
+        let mut known = self.own.iter().chain(found.map(|index| &inherited[index]));
+        known.any(|known| Arc::as_ptr(&known.series) == address && known.last >= launches.last)
+    }
+
+    /// Adds what new work inherits from work whose provenance is `other`.
+    pub(super) fn inherit(&mut self, other: &Self) {
+        let is_new = |launches: &&Launches| launches.are_inherited() && !self.includes(launches);
+        let new: Vec<_> = other.iter().filter(is_new).cloned().collect();
+        if !new.is_empty() {
+            self.add(new);
+        }
+    }
+
+    /// Counts the stream's own launches among the inherited, to make room for a new series.
+    pub(super) fn disown(&mut self) {
+        let own = Vec::from_iter(self.own.take());
+        self.add(own);
+    }
+
+    /// Takes out the inherited launches whose failure has been reported, and gives their series.
+    pub(super) fn shed_reported(&mut self) -> Vec<Arc<Series>> {
+        let all = self.inherited().iter().cloned();
+        let (reported, rest): (Vec<_>, Vec<_>) = all.partition(Launches::are_reported);
+        if !reported.is_empty() {
+            self.inherited = None;
+            self.add(rest);
+        }
+        reported.into_iter().map(|shed| shed.series).collect()
+    }
+
+    fn add(&mut self, mut all: Vec<Launches>) {
+        all.extend_from_slice(self.inherited());
+        all.sort_by_key(|launches| (Arc::as_ptr(&launches.series), Reverse(launches.last)));
+        all.dedup_by_key(|launches| Arc::as_ptr(&launches.series));
+        let mut failures = 0;
+        all.retain(|launches| match launches.failure() {
+            Some(failure) if !failure.is_reported() => {
+                failures += 1;
+                failures <= MOST_FAILURES
+            }
+            _ => !launches.are_sound(),
+        });
+        self.inherited = (!all.is_empty()).then(|| all.into());
+    }
+
+    /// Notes that the host has waited for work that has this provenance.
+    #[inline]
+    pub(crate) fn verify(&self) {
+        for launches in self.iter() {
+            launches.series.verify(launches.last);
+        }
+    }
+
+    /// The failures so far.
+    #[inline]
+    pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.iter().filter_map(Launches::poll)
+    }
+
+    /// The same, less those of the stream's own series.
+    #[inline]
+    pub(super) fn inherited_failures(&self) -> impl Iterator<Item = &Failure> {
+        self.inherited().iter().filter_map(Launches::poll)
+    }
+
+    /// Adds the failures that a wait for this work, which `stream` did, must give.
+    #[inline]
+    pub(super) fn tell(&self, stream: StreamId, subject: Subject, verdict: &mut Verdict) {
+        for failure in self.failures() {
+            if failure.tell(Some(stream), subject) {
+                verdict.add(failure);
+            }
+        }
+    }
+}

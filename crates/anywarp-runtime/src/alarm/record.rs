@@ -1,0 +1,187 @@
+//! The pinned memory in which a failing kernel leaves its report.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use anywarp_device::Context;
+use anywarp_sys::CallError;
+use parking_lot::Mutex;
+
+use crate::memory::Pinned;
+use crate::stream::Roster;
+
+/// Addresses have 48 bits. A kernel adds an offset to the address of its messages and stores the
+/// sum, so a number in the other 16 comes back with it, and kernels need know nothing of that.
+const ADDRESS_BITS: u32 = 48;
+const ADDRESS: u64 = (1 << ADDRESS_BITS) - 1;
+
+/// Messages are aligned to 8 bytes, and these bits of the sum say which details come with one.
+const DETAILS: u64 = 7;
+const POSITION: u64 = 1;
+const INDEX: u64 = 2;
+const SIGNED_INDEX: u64 = 3;
+const RANGE: u64 = 4;
+
+const RECORDS_PER_PAGE: usize = 1024;
+
+/// Puts `number` in the bits that `address` leaves spare.
+#[inline]
+pub(super) fn pack(address: u64, number: u16) -> u64 {
+    assert!(address <= ADDRESS, "an address has more than 48 bits");
+    address | u64::from(number) << ADDRESS_BITS
+}
+
+/// The inverse of [`pack`].
+#[inline]
+pub(super) fn unpack(packed: u64) -> (u64, u16) {
+    (packed & ADDRESS, (packed >> ADDRESS_BITS) as u16)
+}
+
+/// `#[gpu_kernel]`'s printer and `begin_run.ptx` know these offsets.
+///
+/// A kernel in CUDA C++ sets only `word`. In one from `#[gpu_kernel]`, the thread that wins `claim`
+/// writes the details and then releases `word`, so the host may read them as soon as it sees that.
+#[repr(C, align(64))]
+struct Fields {
+    word: AtomicU64,
+    /// For a graph, the first of its runs in which the failure can have happened.
+    run: AtomicU64,
+    /// An index and a length, or the two ends of a range.
+    values: [AtomicU64; 2],
+    block: [AtomicU32; 3],
+    thread: [AtomicU32; 3],
+    claim: AtomicU32,
+}
+
+/// Room for one report. Dropping it frees the room, so no kernel that has its address may be left.
+pub(super) struct Record {
+    address: u64,
+    pool: Arc<RecordPool>,
+}
+
+/// What a kernel has reported.
+pub(super) struct Report {
+    /// The number that was packed with its messages.
+    pub(super) number: u16,
+    pub(super) message: String,
+}
+
+impl Record {
+    #[inline]
+    pub(super) fn address(&self) -> u64 {
+        self.address
+    }
+
+    #[inline]
+    fn fields(&self) -> &Fields {
+        // SAFETY: the pool keeps the memory, which is aligned, and every access to it is atomic.
+        unsafe { &*(self.address as *const Fields) }
+    }
+
+    #[inline]
+    pub(super) fn is_raised(&self) -> bool {
+        self.fields().word.load(Ordering::Acquire) != 0
+    }
+
+    pub(super) fn run(&self) -> &AtomicU64 {
+        &self.fields().run
+    }
+
+    pub(super) fn read(&self) -> Option<Report> {
+        let fields = self.fields();
+        let word = fields.word.load(Ordering::Acquire);
+        if word == 0 {
+            return None;
+        }
+        let (address, number) = unpack(word & !DETAILS);
+        // SAFETY: whoever launched the kernel promised that it stores only addresses within the
+        // static table that it was given.
+        let mut message = unsafe { *(address as *const &str) }.to_owned();
+        let [first, second] = fields.values.each_ref().map(|v| v.load(Ordering::Relaxed));
+        let _ = match word & DETAILS {
+            INDEX => write!(message, ": the len is {second} but the index is {first}"),
+            SIGNED_INDEX => {
+                let index = first.cast_signed();
+                write!(message, ": the len is {second} but the index is {index}")
+            }
+            RANGE => write!(message, ": it is {first}..{second}"),
+            _ => Ok(()),
+        };
+        if word & DETAILS >= POSITION {
+            let block = coordinates(&fields.block);
+            let thread = coordinates(&fields.thread);
+            let _ = write!(message, ", in block {block}, thread {thread}");
+        }
+        Some(Report { number, message })
+    }
+
+    /// Makes room for another report.
+    pub(super) fn clear(&self) {
+        let fields = self.fields();
+        fields.claim.store(0, Ordering::Relaxed);
+        fields.word.store(0, Ordering::Release);
+    }
+}
+
+fn coordinates(axes: &[AtomicU32; 3]) -> String {
+    let [x, y, z] = axes.each_ref().map(|axis| axis.load(Ordering::Relaxed));
+    format!("({x}, {y}, {z})")
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.clear();
+        self.pool.pages.lock().spare.push(self.address);
+    }
+}
+
+/// A device's records. Pinning memory is slow, so they are made a page at a time, on first use.
+pub(super) struct RecordPool {
+    context: Arc<Context>,
+    roster: Arc<Roster>,
+    pages: Mutex<Pages>,
+}
+
+#[derive(Default)]
+struct Pages {
+    memory: Vec<Pinned>,
+    spare: Vec<u64>,
+}
+
+impl RecordPool {
+    pub(super) fn new(context: &Arc<Context>, roster: &Arc<Roster>) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::clone(context),
+            roster: Arc::clone(roster),
+            pages: Mutex::default(),
+        })
+    }
+
+    pub(super) fn take(self: &Arc<Self>) -> Result<Arc<Record>, CallError> {
+        let mut pages = self.pages.lock();
+        let address = match pages.spare.pop() {
+            Some(address) => address,
+            None => {
+                let page = Pinned::zeroed(&self.context, RECORDS_PER_PAGE * size_of::<Fields>())?;
+                let first = page.address();
+                let nth = |index| first + (index * size_of::<Fields>()) as u64;
+                pages.spare.extend((1..RECORDS_PER_PAGE).rev().map(nth));
+                pages.memory.push(page);
+                first
+            }
+        };
+        let pool = Arc::clone(self);
+        Ok(Arc::new(Record { address, pool }))
+    }
+}
+
+impl Drop for RecordPool {
+    fn drop(&mut self) {
+        let memory = std::mem::take(&mut self.pages.get_mut().memory);
+        if !memory.is_empty() && !self.roster.settle() {
+            // Kernels that might store there may still be queued.
+            std::mem::forget(memory);
+        }
+    }
+}
