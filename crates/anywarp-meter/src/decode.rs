@@ -19,7 +19,8 @@ pub struct Decode {
 impl Decode {
     /// A step whose kernels each copy a 32nd of `bytes`, in memory of its own of twice that size.
     pub fn new(device: &Device, bytes: usize) -> Result<Self, Error> {
-        let (weights, mut results) = (device.alloc_zeros::<u8>(bytes)?, device.alloc_zeros(bytes)?);
+        let weights = device.alloc_zeros::<u8>(bytes)?;
+        let mut results = device.alloc_zeros(bytes)?;
         let piece = bytes / 32;
         let step = device.capture(|stream| {
             let mut starts = (0..32).cycle().take(KERNELS).map(|n| n * piece);

@@ -76,7 +76,8 @@ impl Meter {
             let bits = rng.u64(..) & 0x83ff_83ff_83ff_83ff | 0x3c00_3c00_3c00_3c00;
             word.copy_from_slice(&bits.to_le_bytes()[..word.len()]);
         }
-        let (mut source, mut target) = (stream.alloc(bytes)?, stream.alloc(bytes)?);
+        let mut source = stream.alloc(bytes)?;
+        let mut target = stream.alloc(bytes)?;
         for buffer in [&mut source, &mut target] {
             for half in buffer.slice_mut(..).chunks_mut(host.len()) {
                 stream.copy(host.slice(..half.len()), half)?;

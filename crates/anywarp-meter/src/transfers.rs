@@ -43,10 +43,8 @@ impl Case {
         let (from, to) = meter.ends(route);
         let bytes = [from.len(), to.len()];
         let scatters = [0, 1].map(|side| {
-            let (blocks, size) = (
-                pools[side].blocks_in(bytes[side]),
-                pools[side].shape.block_size,
-            );
+            let blocks = pools[side].blocks_in(bytes[side]);
+            let size = pools[side].shape.block_size;
             match choices[side] {
                 Choice::Blocks | Choice::SlotsInOrder => {
                     Scatter::new(blocks, tokens / size, side as u64)
@@ -112,7 +110,8 @@ impl Case {
 
     /// The [`time`] of one of a [`Mover`]'s calls, among others that are queued back to back.
     pub fn time_queued(&self, meter: &mut Meter) -> Result<Duration> {
-        let (stream, device) = (meter.stream.clone(), meter.stream.device());
+        let stream = meter.stream.clone();
+        let device = meter.stream.device();
         let mut mover = Mover::new(&device)?;
         let (from, mut to) = meter.ends(self.route);
         time(&stream, |call| {

@@ -51,7 +51,8 @@ impl Watch {
 
     /// A twin of `device`: its context, with streams, a pool and modules of the twin's own.
     pub fn open(&self, device: &runtime::Device) -> runtime::Result<runtime::Device> {
-        let (raw, owner) = (Context::from_raw(device.raw_context()), device.clone());
+        let raw = Context::from_raw(device.raw_context());
+        let owner = device.clone();
         let inner = with_state(|state| state.inner);
         assert!(std::ptr::eq(inner, device.info().driver().table()));
         // SAFETY: the context is of the driver behind ours, and lives as long as its device.
@@ -84,7 +85,8 @@ impl Watch {
     /// Panics unless all that was made has been released, once. `when` ends the message.
     #[track_caller]
     pub fn assert_released(&self, when: &str) {
-        let (live, bad_release) = (self.live(), with_state(|state| state.bad_release));
+        let live = self.live();
+        let bad_release = with_state(|state| state.bad_release);
         assert!(live.is_empty(), "{live:?} leaked {when}");
         assert_eq!(bad_release, None, "a release failed {when}");
     }

@@ -17,7 +17,8 @@ const SHAPE: Shape = Shape {
 
 /// Prints the speed of a permutation, and of one that also transposes.
 pub(crate) fn run(rounds: u32, scale: f64, check: CheckLevel) -> Result<()> {
-    let (device, blocks) = (ours::device(check)?, (16.0 * scale).ceil() as usize);
+    let device = ours::device(check)?;
+    let blocks = (16.0 * scale).ceil() as usize;
     let bytes = blocks * SHAPE.block_bytes();
     let pool = device.alloc_from(&vec![1u8; bytes])?;
     let mut out = device.alloc_zeros::<u8>(bytes)?;

@@ -85,8 +85,10 @@ enum Mode {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let (off, on) = (CheckLevel::Off, CheckLevel::On);
-    let (scale, small_scale) = (args.scale.unwrap_or(1.0), args.scale.unwrap_or(0.01));
+    let off = CheckLevel::Off;
+    let on = CheckLevel::On;
+    let scale = args.scale.unwrap_or(1.0);
+    let small_scale = args.scale.unwrap_or(0.01);
     ensure!(args.kernels().next().is_some(), "--only matches no kernel");
     match args.mode {
         Mode::Speed => beside(&args, &args.pocl, scale, args.check.unwrap_or(off)),
@@ -203,14 +205,17 @@ fn checks(args: &Args, scale: f64, check: CheckLevel) -> Result<()> {
             "memory",
         ],
     );
-    let (mut times, mut memories) = (Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut memories = Vec::new();
     for (name, recipe) in args.kernels() {
         let data = make(recipe, scale).data_bytes() as f64;
         let (off_time, off_peak) = measure(name, CheckLevel::Off)?;
         let (on_time, on_peak) = measure(name, check)?;
         let added = (on_peak - off_peak).max(0.0);
-        let (time, memory) = (on_time / off_time, (data + added) / data);
-        let (off, on) = (off_time * 1e3, on_time * 1e3);
+        let time = on_time / off_time;
+        let memory = (data + added) / data;
+        let off = off_time * 1e3;
+        let on = on_time * 1e3;
         print_figures(name, &[off, on, time, data / 1e6, added / 1e6, memory]);
         times.push(time);
         memories.push(memory);

@@ -84,14 +84,17 @@ impl OpenCl {
             .with_context(|| format!("cannot load {}; see --help", path.display()))?;
         let api = Api::load(Box::leak(Box::new(library)))?;
 
-        let (mut platform, mut device) = (null_mut(), null_mut());
-        let (mut version, mut version_len) = ([0; 512], 0);
+        let mut platform = null_mut();
+        let mut device = null_mut();
+        let mut version = [0; 512];
+        let mut version_len = 0;
         let no = null();
         // SAFETY: each handle comes from a call that succeeded, and each pointer is to a live local
         // of the size that is passed beside it.
         unsafe {
             check("finding a platform", (api.platforms)(1, &mut platform, no))?;
-            let (room, text) = (version.len(), version.as_mut_ptr());
+            let room = version.len();
+            let text = version.as_mut_ptr();
             let status =
                 (api.platform_info)(platform, PLATFORM_VERSION, room, text, &mut version_len);
             check("naming the platform", status)?;
@@ -100,7 +103,8 @@ impl OpenCl {
 
             let context = create("a context", |e| (api.context)(no, 1, &device, no, no, e))?;
             let queue = create("a queue", |e| (api.queue)(context, device, 0, e))?;
-            let (text, len) = (SOURCE.as_ptr(), SOURCE.len());
+            let text = SOURCE.as_ptr();
+            let len = SOURCE.len();
             let program = create("a program", |e| (api.program)(context, 1, &text, &len, e))?;
             check("building", (api.build)(program, 0, no, no, no, no))?;
             Ok(Self {
@@ -150,7 +154,9 @@ impl Prepared<'_> {
     /// Launches the kernel and waits for it.
     pub(crate) fn run(&mut self) -> Result<()> {
         let OpenCl { api, queue, .. } = self.cl;
-        let (global, local, no) = (self.global.as_ptr(), self.local.as_ptr(), null());
+        let global = self.global.as_ptr();
+        let local = self.local.as_ptr();
+        let no = null();
         // SAFETY: the workload gave the kernel buffers that cover all that this launch touches.
         let status = unsafe { (api.launch)(*queue, self.kernel, 2, no, global, local, 0, no, no) };
         check("launching", status)?;
@@ -162,7 +168,9 @@ impl Prepared<'_> {
         let OpenCl { api, queue, .. } = self.cl;
         let buffer = *self.buffers.last().expect("the output is the last buffer");
         let mut bytes = vec![0; self.output_bytes];
-        let (len, to, no) = (bytes.len(), bytes.as_mut_ptr(), null());
+        let len = bytes.len();
+        let to = bytes.as_mut_ptr();
+        let no = null();
         // SAFETY: `to` has room for `len` bytes, and the call blocks until it has written them.
         let status = unsafe { (api.read)(*queue, buffer, BLOCKING, 0, len, to, 0, no, no) };
         check("reading", status)?;
@@ -170,7 +178,8 @@ impl Prepared<'_> {
     }
 
     fn set_argument<T>(&self, index: usize, value: &T) -> Result<()> {
-        let (set, value) = (self.cl.api.set_argument, from_ref(value).cast());
+        let set = self.cl.api.set_argument;
+        let value = from_ref(value).cast();
         // SAFETY: the call copies the bytes of `value`, whose size it is given.
         let status = unsafe { set(self.kernel, index as u32, size_of::<T>(), value) };
         check("setting an argument", status)

@@ -23,7 +23,8 @@ fn scatter(random: &mut Rng, scale: f64) -> Workload {
 }
 
 fn lock(random: &mut Rng, scale: f64) -> Workload {
-    let (n, locks) = (scaled(20e3, scale), 1000);
+    let n = scaled(20e3, scale);
+    let locks = 1000;
     Workload::linear(n, Output::Integers(2 * locks), &[n, locks]).input(integers(random, n))
 }
 
@@ -38,13 +39,15 @@ fn radix(random: &mut Rng, scale: f64) -> Workload {
 }
 
 fn norm(random: &mut Rng, scale: f64) -> Workload {
-    let (rows, columns) = (scaled(1000.0, scale).next_multiple_of(BLOCK / 32), 1000);
+    let rows = scaled(1000.0, scale).next_multiple_of(BLOCK / 32);
+    let columns = 1000;
     Workload::linear(32 * rows, Output::Floats(rows * columns), &[columns / 4])
         .input(floats(random, rows * columns))
 }
 
 fn permute(random: &mut Rng, scale: f64) -> Workload {
-    let (rows, columns) = (37, 53);
+    let rows = 37;
+    let columns = 53;
     let n = scaled(500.0, scale) * rows * columns;
     Workload::linear(n / 4, Output::Floats(n), &[n, rows, columns]).input(floats(random, n))
 }

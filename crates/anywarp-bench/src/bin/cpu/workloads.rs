@@ -132,7 +132,8 @@ fn gemm(random: &mut Rng, scale: f64) -> Workload {
 }
 
 fn softmax(random: &mut Rng, scale: f64) -> Workload {
-    let (rows, columns) = (scaled(1000.0, scale), 1000);
+    let rows = scaled(1000.0, scale);
+    let columns = 1000;
     Workload::linear(rows * BLOCK, Output::Floats(rows * columns), &[columns])
         .input(floats(random, rows * columns))
 }
@@ -144,7 +145,8 @@ fn nbody(random: &mut Rng, scale: f64) -> Workload {
 }
 
 fn fir(random: &mut Rng, scale: f64) -> Workload {
-    let (n, taps) = (scaled(1.5e6, scale), 16);
+    let n = scaled(1.5e6, scale);
+    let taps = 16;
     let narrow = Workload {
         grid: [n.div_ceil(32), 1],
         block: [32, 1],
@@ -188,7 +190,8 @@ fn scan(random: &mut Rng, scale: f64) -> Workload {
 }
 
 fn median(random: &mut Rng, scale: f64) -> Workload {
-    let (n, width) = (scaled(60e3, scale), 15);
+    let n = scaled(60e3, scale);
+    let width = 15;
     Workload::linear(n, Output::Floats(n), &[n, width]).input(floats(random, n + width))
 }
 

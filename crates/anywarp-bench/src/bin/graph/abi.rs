@@ -47,9 +47,12 @@ impl Kernels {
     ) -> T {
         let addresses = [0, 1, 2, 3].map(|n| (n <= task.reads.len()).then(|| address(n)));
         let source = |n| task.source(n).and_then(|n| addresses[n + 1]).unwrap_or(0);
-        let (to, len, [word, table]) = (addresses[0].unwrap_or(0), WORDS as u64, self.alarm);
-        let ([a, b, c], keep, rounds) =
-            ([0, 1, 2].map(source), task.keep.into(), task.rounds.into());
+        let to = addresses[0].unwrap_or(0);
+        let len = WORDS as u64;
+        let [word, table] = self.alarm;
+        let [a, b, c] = [0, 1, 2].map(source);
+        let keep = task.keep.into();
+        let rounds = task.rounds.into();
         let values: &[u64] = match task.reads.len() {
             0 => &[to, len, salt, rounds, word, table],
             _ => &[
@@ -62,7 +65,9 @@ impl Kernels {
     }
 
     pub(crate) fn plain(&self, work: &Work, memory: &mut Buffer<u32>) -> Result<Duration> {
-        let (device, base, start) = (memory.device(), memory.address(), Instant::now());
+        let device = memory.device();
+        let base = memory.address();
+        let start = Instant::now();
         let all = |driver: &Table, stream| {
             (0..).zip(&work.tasks).try_for_each(|(salt, task)| {
                 let datum = |n: usize| n.checked_sub(1).map_or(task.to, |n| task.reads[n]);
@@ -145,7 +150,9 @@ impl Stf {
         let stream: extern "C" fn(Handle) -> sys::Stream = self.get("task_get_custream")?;
         let describe: Describe = self.get("cuda_kernel_add_desc_cufunc")?;
         let simple = |name: &str| self.get::<Simple>(&format!("{kind}_{name}"));
-        let (begin, end, destroy) = (simple("start")?, simple("end")?, simple("destroy")?);
+        let begin = simple("start")?;
+        let end = simple("end")?;
+        let destroy = simple("destroy")?;
         let (finalize, forget): (Simple, Simple) =
             (self.get("ctx_finalize")?, self.get("logical_data_destroy")?);
         let driver = memory.device().info().driver().table();
@@ -166,7 +173,8 @@ impl Stf {
             let address = |n| get(handle, n as c_int);
             kernels.with_arguments((salt, task), address, |function, values| {
                 if is_kernel {
-                    let (grid, block) = (Dim3([1; 3]), Dim3([WORDS as u32, 1, 1]));
+                    let grid = Dim3([1; 3]);
+                    let block = Dim3([WORDS as u32, 1, 1]);
                     describe(
                         handle,
                         function,

@@ -191,7 +191,8 @@ impl Bench {
 
     /// Microseconds a task for each way. They take turns, so that a slow spell falls on all alike.
     fn medians(&self, ways: &[Way], work: &Work) -> Result<Vec<f64>> {
-        let (once, replayed) = (work.expected(1), work.expected(rust::REPLAY_RUNS));
+        let once = work.expected(1);
+        let replayed = work.expected(rust::REPLAY_RUNS);
         let mut times = vec![Vec::new(); ways.len()];
         for _ in 0..=self.runs {
             for (&way, times) in ways.iter().zip(&mut times) {

@@ -53,9 +53,12 @@ impl Work {
     pub(crate) fn new(pattern: &str, count: usize, rounds: &[u32]) -> Self {
         let [mut random, mut lengths] = [1, 2].map(fastrand::Rng::with_seed);
         let task = |k: usize| {
-            let (i, step, n) = (k % 32, k / 32, 63 - k % 63);
+            let i = k % 32;
+            let step = k / 32;
+            let n = 63 - k % 63;
             let from = 32 * (step % 2);
-            let (across, near) = (32 - from + i, |by| from + (i + by) % 32);
+            let across = 32 - from + i;
+            let near = |by| from + (i + by) % 32;
             let (to, keeps, reads) = match pattern {
                 "chain" => (0, true, vec![]),
                 "independent" => (k, true, vec![]),

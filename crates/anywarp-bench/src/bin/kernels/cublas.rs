@@ -33,7 +33,9 @@ pub(crate) struct Cublas {
 impl Cublas {
     /// The library stays loaded until the process ends.
     pub(crate) fn open(bench: &Bench) -> Result<Self> {
-        let (stream, mut handle, mut status) = (bench.device.stream(), ptr::null_mut(), 0);
+        let stream = bench.device.stream();
+        let mut handle = ptr::null_mut();
+        let mut status = 0;
         // SAFETY: the names and signatures are those of cublas_api.h. `submit` makes the device's
         // context current, which is where cuBLAS sets itself up.
         unsafe {
@@ -74,11 +76,14 @@ impl Cublas {
         } else {
             REAL_32F
         };
-        let ([a, b, c], mut status) = ([a.address(), b.address(), result.address()], 0);
+        let [a, b, c] = [a.address(), b.address(), result.address()];
+        let mut status = 0;
         // SAFETY: the three matrices have these sizes, outlive the race, and are used on one stream.
         let [seconds] = bench.race([&mut || unsafe {
             bench.device.stream().submit(&Uses::new(), |_, _| {
-                let (handle, sums, algorithm) = (self.handle, COMPUTE_32F, DEFAULT_ALGORITHM);
+                let handle = self.handle;
+                let sums = COMPUTE_32F;
+                let algorithm = DEFAULT_ALGORITHM;
                 status |= (self.gemm)(
                     handle, 0, 0, n, m, k, &1.0, b, ty, n, a, ty, k, &0.0, c, REAL_32F, n, sums,
                     algorithm,

@@ -43,10 +43,12 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<[f64; 2]> {
 }
 
 fn duel<T: Number>(bench: &Bench, name: &str, dims: Dims, multiply: Multiply<T>) -> Result<f64> {
-    let (device, side) = (&bench.device, bench.options.side);
+    let device = &bench.device;
+    let side = bench.options.side;
     let values = random::<T>(2 * side * side);
     let (a, b) = values.split_at(values.len() / 2);
-    let (a, b) = (device.alloc_from(a)?, device.alloc_from(b)?);
+    let a = device.alloc_from(a)?;
+    let b = device.alloc_from(b)?;
     bench.duel(
         name,
         (side * side, dims),
@@ -87,7 +89,8 @@ fn table<T: Operand>(
         "kaio, µs",
         "speed"
     );
-    let (device, side) = (&bench.device, bench.options.side);
+    let device = &bench.device;
+    let side = bench.options.side;
     let values = random::<T>(bench.options.elements.max(side * side) + 1);
     for shape @ [m, n, k] in [[side; 3]].into_iter().chain(SHAPES) {
         let (Some(a), Some(b)) = (
@@ -97,7 +100,8 @@ fn table<T: Operand>(
             continue;
         };
         let kaio = T::time_kaio(bench, (a, b), shape);
-        let (a, b) = (device.alloc_from(a)?, device.alloc_from(b)?);
+        let a = device.alloc_from(a)?;
+        let b = device.alloc_from(b)?;
         let mut c = device.alloc_zeros((m * n) as usize)?;
         let [ours] = bench.race([&mut || multiply(device, &a, &b, &mut c, shape)])?;
         let cublas = cublas.map(|cublas| {
@@ -123,7 +127,8 @@ fn table<T: Operand>(
             None => format!("{:>12}{:>8}", "-", "-"),
         };
         let speed = 2e-12 * shape.map(f64::from).iter().product::<f64>() / ours;
-        let (cublas, kaio) = (peer(cublas.transpose()?), peer(kaio));
+        let cublas = peer(cublas.transpose()?);
+        let kaio = peer(kaio);
         println!(
             "{:<24}{:>12.1}{speed:>12.1}{cublas}{kaio}",
             format!("{m} {n} {k}"),

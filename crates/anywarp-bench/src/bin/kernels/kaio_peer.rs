@@ -17,10 +17,8 @@ fn saxpy(a: f32, x: &[f32], y: &mut [f32], n: u32) {
 
 pub(crate) fn launch(bench: &Bench) -> Result<f64> {
     let device = KaioDevice::new(0)?;
-    let (x, mut y) = (
-        device.alloc_zeros::<f32>(256)?,
-        device.alloc_zeros::<f32>(256)?,
-    );
+    let x = device.alloc_zeros::<f32>(256)?;
+    let mut y = device.alloc_zeros::<f32>(256)?;
     let mut best = f64::INFINITY;
     for _ in 0..bench.options.rounds {
         best = best.min(launch::each(|| {
@@ -34,7 +32,8 @@ pub(crate) fn launch(bench: &Bench) -> Result<f64> {
 impl Operand for f32 {
     fn time_kaio(bench: &Bench, (a, b): (&[Self], &[Self]), shape: Shape) -> Option<f64> {
         let device = KaioDevice::new(0).ok()?;
-        let (a, b) = (device.alloc_from(a).ok()?, device.alloc_from(b).ok()?);
+        let a = device.alloc_from(a).ok()?;
+        let b = device.alloc_from(b).ok()?;
         time(bench, &device, shape, |c, [m, n, k]| {
             kaio_ops::matmul(&device, &a, &b, c, m, n, k)
         })
@@ -44,7 +43,8 @@ impl Operand for f32 {
 impl Operand for f16 {
     fn time_kaio(bench: &Bench, (a, b): (&[Self], &[Self]), shape: Shape) -> Option<f64> {
         let device = KaioDevice::new(0).ok()?;
-        let (a, b) = (device.alloc_from(a).ok()?, device.alloc_from(b).ok()?);
+        let a = device.alloc_from(a).ok()?;
+        let b = device.alloc_from(b).ok()?;
         let products = [
             kaio_ops::matmul_tc,
             kaio_ops::matmul_tc_async,

@@ -14,15 +14,11 @@ const LAUNCHES: u32 = 200;
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     let device = &bench.device;
-    let (x, mut y) = (
-        device.alloc_zeros::<f32>(256)?,
-        device.alloc_zeros::<f32>(256)?,
-    );
+    let x = device.alloc_zeros::<f32>(256)?;
+    let mut y = device.alloc_zeros::<f32>(256)?;
     let twin = Entry::new(&TWINS, "saxpy").load(device)?;
-    let (function, values) = (
-        anywarp_sys::Function::from_raw(twin.raw()),
-        (3f32, x.address(), y.address(), 256u32),
-    );
+    let function = anywarp_sys::Function::from_raw(twin.raw());
+    let values = (3f32, x.address(), y.address(), 256u32);
     let mut params: [*mut c_void; 4] = [
         pointer(&values.0),
         pointer(&values.1),
@@ -37,7 +33,8 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         // SAFETY: the parameters are saxpy's, and its buffers live until the wait below.
         unsafe {
             device.stream().submit(&Uses::new(), |driver, stream| {
-                let (params, extra) = (params.as_mut_ptr(), ptr::null_mut());
+                let params = params.as_mut_ptr();
+                let extra = ptr::null_mut();
                 raw = raw.min(each(|| {
                     driver.launch_kernel(function, 1, 1, 1, 256, 1, 1, 0, stream, params, extra)
                 })?);

@@ -145,11 +145,10 @@ impl Bench {
         twin: impl Fn(&mut Args, u64),
     ) -> Result<f64> {
         let device = &self.device;
-        let (mut our_output, their_output) = (
-            device.alloc_zeros(len as usize)?,
-            device.alloc_zeros::<T>(len as usize)?,
-        );
-        let (function, mut args) = (Entry::new(&TWINS, name).load(device)?, Args::new());
+        let mut our_output = device.alloc_zeros(len as usize)?;
+        let their_output = device.alloc_zeros::<T>(len as usize)?;
+        let function = Entry::new(&TWINS, name).load(device)?;
+        let mut args = Args::new();
         twin(&mut args, their_output.address());
         // SAFETY: the callers follow the signatures in kernel_twins.cu, with buffers that fit the grid and
         // outlive the race. Everything runs on one stream.

@@ -8,7 +8,8 @@ use crate::{Bench, random};
 
 /// Our time over nvcc's, for each example.
 pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
-    let (device, n) = (&bench.device, bench.options.elements);
+    let device = &bench.device;
+    let n = bench.options.elements;
     let x = device.alloc_from(&random::<f32>(n))?;
     let mut ratios = Vec::new();
 
@@ -46,7 +47,8 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
             args.value(y).value(columns).value(1e-5f32);
         },
     )?);
-    let (rows, grid) = (n / columns, (columns / 32, (n / columns).div_ceil(32)));
+    let rows = n / columns;
+    let grid = (columns / 32, (n / columns).div_ceil(32));
     ratios.push(bench.duel(
         "transpose",
         (n, Dims::new(grid, (32, 8))),

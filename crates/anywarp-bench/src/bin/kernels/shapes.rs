@@ -97,7 +97,8 @@ impl Table<'_> {
                 continue;
             }
             let len = (rows * columns) as usize;
-            let (mut x, mut y) = (stream.alloc(len)?, stream.alloc_zeros(len)?);
+            let mut x = stream.alloc(len)?;
+            let mut y = stream.alloc_zeros(len)?;
             stream.copy(self.pool.slice(..len), &mut x)?;
             let from = stream.alloc_zeros::<u8>(len * traffic / 2)?;
             let mut to = stream.alloc(from.len())?;

@@ -24,7 +24,8 @@ pub(crate) fn run(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
         host,
         pageable,
     } = meter;
-    let (device, scale) = (stream.device(), stream.alloc_from(&[1.0])?);
+    let device = stream.device();
+    let scale = stream.alloc_from(&[1.0])?;
     let pool = |layout, dtype| Pool {
         layout,
         shape: Shape { dtype, ..LLAMA_8B },
@@ -69,7 +70,8 @@ pub(crate) fn run(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
     let tables = stream.alloc_from(&[source.address(), target.address()])?;
     for (name, library) in ["C", "the peer"].into_iter().zip(libraries) {
         let Some(library) = library else { continue };
-        let (src, dst) = (tables.address(), tables.address() + 8);
+        let src = tables.address();
+        let dst = tables.address() + 8;
         twice(&format!("a pair copy, through {name}"), stream, || {
             // SAFETY: the tables list pieces of the meter's memory, which only this stream uses.
             check(unsafe { (library.vectorized_copy)(src, dst, 4096, 1, stream.raw()) })

@@ -21,22 +21,22 @@ const LAUNCHES: u32 = 200;
 const ROUNDS: usize = 101;
 
 pub(crate) fn run(device: &Device) -> Result<()> {
-    let (x, mut y) = (
-        device.alloc_zeros::<f32>(32)?,
-        device.alloc_zeros::<f32>(32)?,
-    );
-    let (stream, function) = (device.stream(), IDLE.entry().load(device)?);
-    let (mut a, mut pointers, mut n) = (2.0f32, [x.address(), y.address()], 32u32);
+    let x = device.alloc_zeros::<f32>(32)?;
+    let mut y = device.alloc_zeros::<f32>(32)?;
+    let stream = device.stream();
+    let function = IDLE.entry().load(device)?;
+    let mut a = 2.0f32;
+    let mut pointers = [x.address(), y.address()];
+    let mut n = 32u32;
     let [px, py] = pointers
         .each_mut()
         .map(|pointer| std::ptr::from_mut(pointer).cast());
     let mut params: [*mut c_void; 4] = [(&raw mut a).cast(), px, py, (&raw mut n).cast()];
-    let (function, null) = (
-        anywarp_sys::Function::from_raw(function.raw()),
-        std::ptr::null_mut(),
-    );
+    let function = anywarp_sys::Function::from_raw(function.raw());
+    let null = std::ptr::null_mut();
 
-    let (mut safe, mut raw) = (Vec::new(), Vec::new());
+    let mut safe = Vec::new();
+    let mut raw = Vec::new();
     for _ in 0..ROUNDS {
         let start = Instant::now();
         for _ in 0..LAUNCHES {

@@ -12,7 +12,8 @@ use crate::report::{Row, Target, heading};
 const TOKENS: usize = 2048;
 
 pub(crate) fn tokens(meter: &mut Meter) -> Result<()> {
-    let (nhd, paged) = (Layout::VLLM_LBNHC, Layout::VLLM_PAGED);
+    let nhd = Layout::VLLM_LBNHC;
+    let paged = Layout::VLLM_PAGED;
 
     heading("Tokens by slot, 256 MiB");
     for (name, layout, target) in [
@@ -77,7 +78,8 @@ pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
             distinct.push((name, layout));
         }
     }
-    let (copy, mut pairs) = (meter.ceiling(Route::OnDevice, 256 * MIB)?, Vec::new());
+    let copy = meter.ceiling(Route::OnDevice, 256 * MIB)?;
+    let mut pairs = Vec::new();
     for &(from, src) in &distinct {
         for &(to, dst) in &distinct {
             let case = Case::new(
@@ -113,7 +115,8 @@ pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
 /// Scattered blocks of engines' host pools, which the copy engines reach in pieces of many sizes.
 pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
     heading("Other host memory, 256 MiB");
-    let (engine, least) = (pool(Layout::VLLM_LBNHC), Target::OfCopy(0.92));
+    let engine = pool(Layout::VLLM_LBNHC);
+    let least = Target::OfCopy(0.92);
     let decode = Decode::new(&meter.stream.device(), 512 * MIB)?;
     for [pinned, pageable] in [
         [Route::Offload, Route::ToPageable],
@@ -179,7 +182,8 @@ fn pool(layout: Layout) -> Pool {
 
 fn time(meter: &mut Meter, route: Route, pools: [Pool; 2], choices: [Choice; 2]) -> Result<Row> {
     let case = Case::new(meter, route, pools, choices, TOKENS)?;
-    let (rust, bytes) = (case.time(meter)?, case.bytes());
+    let rust = case.time(meter)?;
+    let bytes = case.bytes();
     Ok(Row {
         bytes,
         copy: meter.ceiling(route, bytes)?,

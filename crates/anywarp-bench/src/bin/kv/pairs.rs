@@ -30,7 +30,8 @@ pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Re
         (100, all / 4, [0, 0], Target::None),
         (256 * MIB + 1, 256 * MIB + 1, [0, 0], Target::None),
     ];
-    let (stream, route) = (meter.stream.clone(), Route::OnDevice);
+    let stream = meter.stream.clone();
+    let route = Route::OnDevice;
     for (bytes, total, skews, target) in aligned.into_iter().chain(awkward) {
         let count = total / bytes;
         let pieces = Pieces::new(meter, route, bytes, count, skews);
@@ -143,7 +144,8 @@ fn batch_call<'a>(
     to: Slice<'_, u8>,
     stream: &'a Stream,
 ) -> impl Fn(&Library, usize) -> c_int + use<'a> {
-    let (addresses, count) = (pieces.addresses(from, to), pieces.offsets(0).len());
+    let addresses = pieces.addresses(from, to);
+    let count = pieces.offsets(0).len();
     move |library, n| {
         let [src, dst] = addresses
             .each_ref()

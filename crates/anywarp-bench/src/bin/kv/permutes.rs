@@ -134,7 +134,8 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
         ] {
             let name = format!("{:?}, {blocks} of {model}", direction.route);
             let permute = Permute::new(meter, shape, blocks * shape.block_bytes(), direction)?;
-            let (alone, stream) = (permute.time(meter, libraries)?, meter.stream.clone());
+            let alone = permute.time(meter, libraries)?;
+            let stream = meter.stream.clone();
             let rust = permute.case.time_queued(meter)?;
             Row { rust, ..alone }.print(&format!("{name}, back to back"), Target::None);
             let c = each(libraries, |library| {
@@ -145,10 +146,8 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
     }
 
     println!("\nA decode step beside 1 GiB, times as long:      Rust      C   peer  target");
-    let (stream, decode) = (
-        meter.stream.clone(),
-        Decode::new(&meter.stream.device(), 512 * MIB)?,
-    );
+    let stream = meter.stream.clone();
+    let decode = Decode::new(&meter.stream.device(), 512 * MIB)?;
     for (direction, most) in directions.into_iter().zip([Some(1.10), None]) {
         let permute = Permute::new(meter, LLAMA_8B, 1024 * MIB, direction)?;
         let rust = permute.case.slowdown(meter, &decode)?;
@@ -209,7 +208,8 @@ struct Permute {
 
 impl Permute {
     fn new(meter: &mut Meter, shape: Shape, bytes: usize, direction: Direction) -> Result<Self> {
-        let (device, blocks) = (meter.stream.device(), (bytes / shape.block_bytes()).max(1));
+        let device = meter.stream.device();
+        let blocks = (bytes / shape.block_bytes()).max(1);
         let engine = if direction.is_hnd {
             Layout::FLASH_ATTENTION_HND
         } else {
@@ -228,7 +228,8 @@ impl Permute {
         let memory = direction.arrange([from, Slice::from(to)]);
         let ids = direction.arrange(case.scatters().each_ref());
         let table = |side: usize, pieces: usize| {
-            let (memory, piece_bytes) = (memory[side], shape.block_bytes() / pieces);
+            let memory = memory[side];
+            let piece_bytes = shape.block_bytes() / pieces;
             let pool_blocks = memory.len() / shape.block_bytes();
             let addresses = ids[side].all().iter().flat_map(|&id| {
                 let offset = move |piece| (piece * pool_blocks + id as usize) * piece_bytes;
@@ -247,7 +248,8 @@ impl Permute {
     }
 
     fn time(&self, meter: &mut Meter, libraries: &Libraries) -> Result<Row> {
-        let (stream, bytes) = (meter.stream.clone(), self.case.bytes());
+        let stream = meter.stream.clone();
+        let bytes = self.case.bytes();
         Ok(Row {
             bytes,
             rust: self.case.time(meter)?,
@@ -275,7 +277,8 @@ impl Permute {
         let [permute, _] = self
             .direction
             .arrange([library.universal_from_block, library.block_from_universal]);
-        let (universal, chunks) = (table(1, 1), table(0, layers * parts));
+        let universal = table(1, 1);
+        let chunks = table(0, layers * parts);
         let layout = self.direction.is_hnd.into();
         // SAFETY: the tables list whole pieces of the meter's memory, which only this stream uses.
         unsafe {

@@ -26,8 +26,10 @@ pub(crate) fn run(device: &Device, large: usize) -> Result<()> {
 }
 
 fn launches(device: &Device) -> Result<()> {
-    let (stream, dims) = (device.stream(), Dims::new(1, 1));
-    let (x, mut y) = (device.alloc_zeros(1)?, device.alloc_zeros(1)?);
+    let stream = device.stream();
+    let dims = Dims::new(1, 1);
+    let x = device.alloc_zeros(1)?;
+    let mut y = device.alloc_zeros(1)?;
     let function = sys::Function::from_raw(SAXPY.entry().load(device)?.raw());
     let addresses = [x.address(), y.address()];
     // SAFETY: the buffers outlive the rows, each of which waits for its work.
@@ -53,7 +55,8 @@ fn launches(device: &Device) -> Result<()> {
 }
 
 fn allocations(device: &Device, bytes: usize) -> Result<()> {
-    let (stream, data) = (device.stream(), vec![1u8; bytes]);
+    let stream = device.stream();
+    let data = vec![1u8; bytes];
     let name = |what| format!("{what}, {bytes} bytes");
     let batch = batch_of(bytes);
     let with_new_memory = |driver: &Table, stream, work: &dyn Fn(u64) -> Result<(), CallError>| {
@@ -104,9 +107,11 @@ fn allocations(device: &Device, bytes: usize) -> Result<()> {
 }
 
 fn copies(device: &Device, bytes: usize) -> Result<()> {
-    let (stream, batch) = (device.stream(), batch_of(bytes));
+    let stream = device.stream();
+    let batch = batch_of(bytes);
     let name = |what| format!("{what}, {bytes} bytes");
-    let (data, pinned) = (vec![1u8; bytes], device.alloc_pinned::<u8>(bytes)?);
+    let data = vec![1u8; bytes];
+    let pinned = device.alloc_pinned::<u8>(bytes)?;
     let mut buffer = device.alloc_zeros::<u8>(bytes)?;
     let address = buffer.address();
     row(
@@ -177,7 +182,9 @@ fn row(
             .synchronize_context()
             .map(|()| start.elapsed() / batch)
     };
-    let (mut least, mut rounds, start) = ([Duration::MAX; 2], 0, Instant::now());
+    let mut least = [Duration::MAX; 2];
+    let mut rounds = 0;
+    let start = Instant::now();
     while rounds < LEAST_ROUNDS || start.elapsed() < ROW_TIME {
         let safe = time(&mut || (0..batch).try_for_each(|_| safe()))?;
         // SAFETY: no other work is queued, and this has finished before any is.

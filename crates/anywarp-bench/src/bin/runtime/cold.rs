@@ -43,7 +43,8 @@ fn time_start(interface: &str, cache: &Path) -> Result<Duration> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["--first-result", interface]);
     command.env("CUDA_CACHE_PATH", cache).stdout(Stdio::piped());
-    let (start, mut line) = (Instant::now(), String::new());
+    let start = Instant::now();
+    let mut line = String::new();
     let mut child = command.spawn()?;
     BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut line)?;
     let time = start.elapsed();
@@ -55,7 +56,8 @@ pub(crate) fn first_result(interface: Interface) -> Result<()> {
     match interface {
         Interface::Safe => {
             let device = Device::auto()?;
-            let (x, mut y) = (device.alloc_from(&[3.0])?, device.alloc_from(&[1.0])?);
+            let x = device.alloc_from(&[3.0])?;
+            let mut y = device.alloc_from(&[1.0])?;
             SAXPY.launch(&device, Dims::new(1, 1), (2.0, &x, &mut y))?;
             println!("{}", y.to_host()?[0]);
         }
@@ -78,8 +80,10 @@ fn raw_result() -> Result<f32> {
             driver
         }
     };
-    let (mut module, mut function) = (sys::Module::NULL, sys::Function::NULL);
-    let (mut data, mut address) = ([3f32, 1.0], 0);
+    let mut module = sys::Module::NULL;
+    let mut function = sys::Function::NULL;
+    let mut data = [3f32, 1.0];
+    let mut address = 0;
     // SAFETY: the locals are valid for their writes, and the allocation holds both numbers.
     unsafe {
         driver.ctx_set_current(context)?;

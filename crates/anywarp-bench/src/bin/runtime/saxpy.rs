@@ -45,7 +45,8 @@ pub(crate) unsafe fn launch_raw(
         (&raw mut x).cast(),
         (&raw mut y).cast(),
     ];
-    let (params, extra) = (params.as_mut_ptr(), std::ptr::null_mut());
+    let params = params.as_mut_ptr();
+    let extra = std::ptr::null_mut();
     // SAFETY: the caller vouches for the function and the addresses.
     unsafe { driver.launch_kernel(function, 1, 1, 1, 1, 1, 1, 0, stream, params, extra) }
 }

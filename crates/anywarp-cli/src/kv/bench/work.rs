@@ -107,7 +107,8 @@ impl Bench {
         // An even number, so that they also make whole blocks of twice the size.
         let blocks = (bytes / block_bytes / 2).max(1) * 2;
         let pool_bytes = POOL_TRANSFERS * blocks * block_bytes;
-        let (needed, free) = (3 * pool_bytes, device.info().memory()?.free);
+        let needed = 3 * pool_bytes;
+        let free = device.info().memory()?.free;
         let [shown_needed, shown_free] = [needed, free].map(|bytes| HumanBytes(bytes as u64));
         ensure!(
             needed <= free,
