@@ -5,43 +5,38 @@
 // loads before its stores, to keep the memory system full.
 #include "kv_plan.cuh"
 
-constexpr u32 UNIT_BYTES = 16;
-constexpr int SHARE = 4;
-constexpr u32 SECTOR_BYTES = 32;
-// Unaligned runs up to this long always go by words, so the host does not round them up to units.
-constexpr u32 SHORT_RUN = 128;
-
-__device__ inline void copy_aligned(const Plan& plan, const Share& share) {
-    uint4 data[SHARE];
-    u64 targets[SHARE];
+__device__ inline void copy_aligned(const Plan& plan, const ThreadWork& work) {
+    uint4 data[UNITS_PER_THREAD];
+    u64 targets[UNITS_PER_THREAD];
 #pragma unroll
-    for (int n = 0; n < SHARE; ++n) {
-        Place run = share.piece;
-        const u32 offset = find_run(plan, share.unit(n), run) * UNIT_BYTES;
+    for (int n = 0; n < UNITS_PER_THREAD; ++n) {
+        Place run = work.piece;
+        const u32 offset = find_run(plan, work.unit(n), run) * UNIT_BYTES;
         targets[n] = run.dst + offset;
-        if (share.has(n)) data[n] = load<uint4>(run.src + offset);
+        if (work.has(n)) data[n] = load<uint4>(run.src + offset);
     }
 #pragma unroll
-    for (int n = 0; n < SHARE; ++n) {
-        if (share.has(n)) store(targets[n], data[n]);
+    for (int n = 0; n < UNITS_PER_THREAD; ++n) {
+        if (work.has(n)) store(targets[n], data[n]);
     }
 }
 
 // Takes the piece's runs as one row of words, and deals the tile's part of that among its threads.
 template <class Word, int BATCH>
-__device__ void copy_words(const Plan& plan, const Share& share) {
-    const u32 step = share.lanes * sizeof(Word);
-    const u32 start = (share.first - share.lane()) * UNIT_BYTES + share.lane() * sizeof(Word);
+__device__ void copy_words(const Plan& plan, const ThreadWork& work) {
+    const u32 step = work.tile_threads * sizeof(Word);
+    const u32 start =
+        (work.first - work.tile_rank()) * UNIT_BYTES + work.tile_rank() * sizeof(Word);
     const u32 end = plan.bytes_per_piece;
 #pragma unroll 1
-    for (u32 word = 0; word < SHARE * UNIT_BYTES / sizeof(Word); word += BATCH) {
+    for (u32 word = 0; word < UNITS_PER_THREAD * UNIT_BYTES / sizeof(Word); word += BATCH) {
         const u32 at = start + word * step;
         if (at >= end) return;
         Word data[BATCH] = {};
         u64 targets[BATCH];
 #pragma unroll
         for (int n = 0; n < BATCH; ++n) {
-            Place place = share.piece;
+            Place place = work.piece;
             u32 run = at + n * step;
             const u32 offset = plan.run.split(run);
             enter_run(plan, run, place);
@@ -64,8 +59,8 @@ struct Shifted {
     Place run;
     u32 index, skew, body_start, body_bytes;
 
-    __device__ Shifted(const Plan& plan, const Share& share, int n) : run(share.piece) {
-        index = find_run(plan, share.unit(n), run);
+    __device__ Shifted(const Plan& plan, const ThreadWork& work, int n) : run(work.piece) {
+        index = find_run(plan, work.unit(n), run);
         skew = u32(run.src - run.dst) % 4;
         body_start = skew + u32(-run.dst - skew) % UNIT_BYTES;
         const u32 outside = body_start + -skew % 4;
@@ -87,17 +82,17 @@ struct Shifted {
 };
 
 // Takes two units at a time: more would raise the register count for aligned copies too.
-__device__ inline void copy_shifted(const Plan& plan, const Share& share) {
+__device__ inline void copy_shifted(const Plan& plan, const ThreadWork& work) {
     constexpr int BATCH = 2;
 #pragma unroll 1
-    for (int first = 0; first < SHARE && share.has(first); first += BATCH) {
+    for (int first = 0; first < UNITS_PER_THREAD && work.has(first); first += BATCH) {
         u32 words[BATCH][5], shifts[BATCH];
         u64 targets[BATCH];
 #pragma unroll
         for (int n = 0; n < BATCH; ++n) {
-            const Shifted unit(plan, share, first + n);
+            const Shifted unit(plan, work, first + n);
             const u64 source = unit.run.src + (unit.offset() - unit.skew);
-            const bool moves = share.has(first + n) && unit.is_in_body();
+            const bool moves = work.has(first + n) && unit.is_in_body();
             targets[n] = moves ? unit.run.dst + unit.offset() : 0;
             shifts[n] = 8 * unit.skew;
 #pragma unroll
@@ -114,23 +109,25 @@ __device__ inline void copy_shifted(const Plan& plan, const Share& share) {
         }
     }
 #pragma unroll 1
-    for (int n = 0; n < SHARE && share.has(n); ++n) Shifted(plan, share, n).copy_odd_bytes(plan);
+    for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
+        Shifted(plan, work, n).copy_odd_bytes(plan);
+    }
 }
 
 __device__ inline void prefetch(u64 address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Unaligned copies have registers for only part of a share at once, so L2 starts on all of it.
+// Unaligned copies have registers for only some of a thread's units, so L2 starts on all of them.
 // L2 also gets the sectors that will be written in part, which are slow to merge with memory later.
-__device__ inline void prefetch_share(const Plan& plan, const Share& share) {
+__device__ inline void prefetch_work(const Plan& plan, const ThreadWork& work) {
     const bool is_long = plan.run.value > SHORT_RUN;
     const bool has_gaps = plan.inner[0].dst_bytes != plan.run.value;
     if (!is_long && !has_gaps) return;
 #pragma unroll
-    for (int n = 0; n < SHARE && share.has(n); ++n) {
-        Place run = share.piece;
-        const u32 index = find_run(plan, share.unit(n), run);
+    for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
+        Place run = work.piece;
+        const u32 index = find_run(plan, work.unit(n), run);
         if (is_long) prefetch(run.src + index * UNIT_BYTES);
         const u64 end = run.dst + plan.run.value;
         if (!has_gaps) continue;
@@ -148,30 +145,30 @@ constexpr int BLOCKS_PER_SM = 4;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(const Plan plan) {
     await_earlier_kernels();
-    Share share;
-    if (!find_share(plan, SHARE, share)) return;
-    const u32 low_bits = u32(share.piece.src) | u32(share.piece.dst) | plan.run.value |
+    ThreadWork work;
+    if (!find_work(plan, UNITS_PER_THREAD, work)) return;
+    const u32 low_bits = u32(work.piece.src) | u32(work.piece.dst) | plan.run.value |
                          plan.inner[0].src_bytes | plan.inner[0].dst_bytes |
                          plan.inner[1].src_bytes | plan.inner[1].dst_bytes;
-    if (low_bits % UNIT_BYTES == 0) return copy_aligned(plan, share);
-    prefetch_share(plan, share);
+    if (low_bits % UNIT_BYTES == 0) return copy_aligned(plan, work);
+    prefetch_work(plan, work);
     // Narrow words cost more for each byte than shifts do, but nothing more at the ends of a run.
-    if (low_bits % 8 == 0) return copy_words<uint2, 4>(plan, share);
+    if (low_bits % 8 == 0) return copy_words<uint2, 4>(plan, work);
     const u32 bytes = plan.run.value;
-    if (low_bits % 4 == 0 && bytes <= 2 * SHORT_RUN) return copy_words<u32, 8>(plan, share);
-    if (bytes > SHORT_RUN) return copy_shifted(plan, share);
-    if (low_bits % 2 == 0) return copy_words<u16, 8>(plan, share);
-    copy_words<u8, 8>(plan, share);
+    if (low_bits % 4 == 0 && bytes <= 2 * SHORT_RUN) return copy_words<u32, 8>(plan, work);
+    if (bytes > SHORT_RUN) return copy_shifted(plan, work);
+    if (low_bits % 2 == 0) return copy_words<u16, 8>(plan, work);
+    copy_words<u8, 8>(plan, work);
 }
 
 // Copies aligned runs over the bus with a few blocks, each of which does the work of many. More
 // would go no faster, and their accesses would queue up in front of other kernels'.
-extern "C" __global__ void __launch_bounds__(THREADS) trickle_runs(const Plan plan) {
+extern "C" __global__ void __launch_bounds__(THREADS) copy_runs_throttled(const Plan plan) {
     await_earlier_kernels();
 #pragma unroll 1
     for (u32 round = 0; round < plan.rounds; ++round) {
-        Share share;
+        ThreadWork work;
         const u32 block = round * gridDim.x + blockIdx.x;
-        if (find_share(plan, SHARE, share, block)) copy_aligned(plan, share);
+        if (find_work(plan, UNITS_PER_THREAD, work, block)) copy_aligned(plan, work);
     }
 }

@@ -6,10 +6,8 @@
 
 #include "kv_square.cuh"
 
-constexpr int UNITS = 4;
-
-__device__ inline float2 widen(u32 pair, bool brain_float) {
-    if (brain_float) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+__device__ inline float2 widen(u32 pair, bool is_bf16) {
+    if (is_bf16) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
     return __half22float2(reinterpret_cast<const __half2&>(pair));
 }
 
@@ -27,8 +25,8 @@ __device__ inline u32 to_bf16_pair(float2 v) {
 #endif
 }
 
-__device__ inline u32 narrow(float2 v, bool brain_float) {
-    if (brain_float) return to_bf16_pair(v);
+__device__ inline u32 narrow(float2 v, bool is_bf16) {
+    if (is_bf16) return to_bf16_pair(v);
     const __half2 pair = __float22half2_rn(v);
     return reinterpret_cast<const u32&>(pair);
 }
@@ -95,8 +93,8 @@ struct Encode {
         u32 pairs[4];
 #pragma unroll
         for (int p = 0; p < 4; ++p) {
-            const float2 v = widen(from.words[p], plan.brain_float);
-            pairs[p] = to_fp8_pair({__fdiv_rn(v.x, scale), __fdiv_rn(v.y, scale)}, plan.e5m2);
+            const float2 v = widen(from.words[p], plan.is_bf16);
+            pairs[p] = to_fp8_pair({__fdiv_rn(v.x, scale), __fdiv_rn(v.y, scale)}, plan.is_e5m2);
         }
         return {{pairs[0] | pairs[1] << 16, pairs[2] | pairs[3] << 16}};
     }
@@ -111,8 +109,8 @@ struct Decode {
         Row<TO> to;
 #pragma unroll
         for (int p = 0; p < 4; ++p) {
-            const float2 v = from_fp8_pair(from.words[p / 2] >> 16 * (p % 2), plan.e5m2);
-            to.words[p] = narrow({__fmul_rn(v.x, scale), __fmul_rn(v.y, scale)}, plan.brain_float);
+            const float2 v = from_fp8_pair(from.words[p / 2] >> 16 * (p % 2), plan.is_e5m2);
+            to.words[p] = narrow({__fmul_rn(v.x, scale), __fmul_rn(v.y, scale)}, plan.is_bf16);
         }
         return to;
     }
@@ -121,36 +119,36 @@ struct Decode {
 // A unit is a row or, when the host finds rows unaligned, a single element.
 template <class Codec>
 __device__ void convert_runs(const Plan& plan) {
-    const auto find_unit = [&](const Share& share, int n, u32 elements) {
-        Place at = share.piece;
-        const u32 first = find_run(plan, share.unit(n), at) * elements;
+    const auto find_unit = [&](const ThreadWork& work, int n, u32 elements) {
+        Place at = work.piece;
+        const u32 first = find_run(plan, work.unit(n), at) * elements;
         return Place{at.src + first * Codec::FROM, at.dst + first * Codec::TO, at.scale};
     };
     await_earlier_kernels();
-    Share share;
-    if (!find_share(plan, UNITS, share)) return;
-    if (plan.one_by_one) {
+    ThreadWork work;
+    if (!find_work(plan, UNITS_PER_THREAD, work)) return;
+    if (plan.is_elementwise) {
 #pragma unroll 1
-        for (int n = 0; n < UNITS && share.has(n); ++n) {
-            const Place at = find_unit(share, n, 1);
+        for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
+            const Place at = find_unit(work, n, 1);
             const Row<Codec::FROM> row = {{load<typename Codec::From>(at.src)}};
             const u32 result = Codec::row(plan, row, scale_at(plan, at.scale)).words[0];
             store(at.dst, typename Codec::To(result));
         }
         return;
     }
-    Place places[UNITS];
-    Row<Codec::FROM> rows[UNITS];
-    float scales[UNITS];
+    Place places[UNITS_PER_THREAD];
+    Row<Codec::FROM> rows[UNITS_PER_THREAD];
+    float scales[UNITS_PER_THREAD];
 #pragma unroll
-    for (int n = 0; n < UNITS; ++n) {
-        places[n] = find_unit(share, n, ROW);
-        if (share.has(n)) rows[n] = Row<Codec::FROM>::read(places[n].src);
-        if (share.has(n)) scales[n] = scale_at(plan, places[n].scale);
+    for (int n = 0; n < UNITS_PER_THREAD; ++n) {
+        places[n] = find_unit(work, n, ROW);
+        if (work.has(n)) rows[n] = Row<Codec::FROM>::read(places[n].src);
+        if (work.has(n)) scales[n] = scale_at(plan, places[n].scale);
     }
 #pragma unroll
-    for (int n = 0; n < UNITS; ++n) {
-        if (share.has(n)) Codec::row(plan, rows[n], scales[n]).write(places[n].dst);
+    for (int n = 0; n < UNITS_PER_THREAD; ++n) {
+        if (work.has(n)) Codec::row(plan, rows[n], scales[n]).write(places[n].dst);
     }
 }
 

@@ -1,13 +1,16 @@
-// How every KV kernel finds its data. `crates/anywarp-kv/src/engine/abi.rs` mirrors these structs.
+// How every KV kernel finds its data. `crates/anywarp-kv/src/engine/mod.rs` has the design and a
+// worked example. `abi.rs` beside it mirrors these structs, and `kv_layout.cuh` asserts that.
 //
 // A transfer is a set of pieces, one for each combination of the outer axes. Only outer axes go
 // through pointer tables and block lists. Inside a piece, an address is two inner axes and a
 // position in a run that is contiguous on both sides.
 //
-// A unit is what a thread moves at once, and a tile is the few units that each of 2^lanes_log2
-// neighbouring threads takes from one piece. Tiles are equal, so work is shared out by bytes, and
-// the outer axes cost once for each tile. Neighbouring tiles are of one piece, unless pieces
-// share sectors: then 2^abreast_log2 pieces go abreast, with a tile of each in turn.
+// A unit is what a thread moves at once. A tile is the part of one piece that 2^tile_threads_log2
+// neighbouring threads move, a few units each. All tiles have the same size, so each thread has the
+// same amount of work, and it decodes the outer axes only once.
+//
+// Neighbouring tiles usually belong to one piece. When pieces share memory sectors, they are
+// interleaved instead: 2^interleave_log2 neighbouring tiles are the same tile of as many pieces.
 #pragma once
 
 using u8 = unsigned char;
@@ -18,6 +21,18 @@ using u64 = unsigned long long;
 constexpr u32 THREADS = 256;
 constexpr int MAX_OUTER = 10;
 constexpr int INLINE_WORDS = 256;
+// The units that a thread takes, when they are not squares.
+constexpr int UNITS_PER_THREAD = 4;
+// The bytes in a unit of the copying kernels.
+constexpr u32 UNIT_BYTES = 16;
+// Unaligned runs up to this long always go by words, so the host does not round them up to units.
+constexpr u32 SHORT_RUN = 128;
+// The elements in a row, in a column, and along each edge of a square.
+constexpr int ROW = 8;
+// The least that the memory system moves.
+constexpr u32 SECTOR_BYTES = 32;
+// How many tokens a warp takes side by side, when they share sectors.
+constexpr u32 INTERLEAVED_TOKENS = 16;
 
 // Division by multiplication, for dividends below 2^31.
 struct Divisor {
@@ -32,17 +47,17 @@ struct Divisor {
     }
 };
 
-enum Home : u32 { NOWHERE, IN_PLAN, IN_MEMORY_64, IN_MEMORY_32 };
+enum ListLocation : u32 { NOWHERE, IN_PLAN, IN_MEMORY_64, IN_MEMORY_32 };
 
 // A list of integers. Short ones travel in the plan, which saves an allocation and an upload.
 struct List {
     u64 address;
-    Home home;
+    ListLocation location;
     u32 first_word;
 };
 
 // What one step along an axis adds on one side: to the address, and to the place in the table.
-struct Step {
+struct AxisStride {
     u64 bytes;
     u32 entries;
     u32 unused;
@@ -54,7 +69,7 @@ struct Side {
     List table;   // Addresses, added to `base`.
     List blocks;  // From a position in the transfer to a block.
     List slots;   // From a group, here one token, to its slot; negative for padding.
-    Step block;
+    AxisStride block;
     u64 group_bytes;
     Divisor groups_per_block;
     u32 first_group;
@@ -62,13 +77,13 @@ struct Side {
     u32 unused;
 };
 
-struct Outer {
+struct OuterAxis {
     Divisor extent;
     u32 scale_step;
-    Step src, dst;
+    AxisStride src, dst;
 };
 
-struct Inner {
+struct InnerAxis {
     Divisor extent;
     u32 scale_step;
     u32 src_bytes, dst_bytes;
@@ -76,21 +91,23 @@ struct Inner {
 
 struct Plan {
     Side src, dst;
-    Outer outer[MAX_OUTER];
-    Inner inner[2];
+    OuterAxis outer[MAX_OUTER];
+    InnerAxis inner[2];
     Divisor units_per_run, tiles_per_piece;
     Divisor run;  // Bytes for a copy, elements for a conversion.
     u32 outer_rank, group_axis;
     u32 pieces, units_per_piece, bytes_per_piece;
-    u32 lanes_log2, abreast_log2;
-    u32 rounds;                // Of the whole grid, for the kernel that has few blocks.
+    u32 tile_threads_log2, interleave_log2;
+    u32 rounds;                // How many tiles each thread of the throttled kernel works on.
     u32 src_pitch, dst_pitch;  // Between the rows of a square, or the elements of a column.
-    u32 brain_float, e5m2, one_by_one;
+    u32 is_bf16, is_e5m2, is_elementwise;
     u64 scales;
-    u64* alarm;
-    u64 bad_slot;
+    u64* error_word;  // Where to report a slot that is past the end of its cache,
+    u64 error_code;   // and what to write there.
     u64 words[INLINE_WORDS];
 };
+
+#include "kv_layout.cuh"
 
 // Where a tile's piece starts, or where one of its units does.
 struct Place {
@@ -119,8 +136,8 @@ __device__ inline void await_earlier_kernels() {
 }
 
 __device__ inline long long entry(const Plan& plan, const List& list, u32 i) {
-    if (list.home == IN_PLAN) return plan.words[list.first_word + i];
-    if (list.home == IN_MEMORY_32) return load<int>(list.address + 4 * u64(i));
+    if (list.location == IN_PLAN) return plan.words[list.first_word + i];
+    if (list.location == IN_MEMORY_32) return load<int>(list.address + 4 * u64(i));
     return load<long long>(list.address + 8 * u64(i));
 }
 
@@ -128,19 +145,19 @@ __device__ inline long long entry(const Plan& plan, const List& list, u32 i) {
 __device__ inline bool find_group(const Plan& plan, const Side& side, u32 group, u32 table_entry,
                                   u64& address) {
     u32 block = side.first_group + group;
-    if (side.slots.home != NOWHERE) {
+    if (side.slots.location != NOWHERE) {
         const long long slot = entry(plan, side.slots, block);
         if (slot < 0) return false;
         if (slot >= side.slot_count) {
-            atomicCAS(plan.alarm, 0, plan.bad_slot);
+            atomicCAS(plan.error_word, 0, plan.error_code);
             return false;
         }
         block = u32(slot);
     }
     address += side.groups_per_block.split(block) * side.group_bytes;
-    if (side.blocks.home != NOWHERE) block = u32(entry(plan, side.blocks, block));
+    if (side.blocks.location != NOWHERE) block = u32(entry(plan, side.blocks, block));
     address += block * side.block.bytes;
-    if (side.table.home != NOWHERE) {
+    if (side.table.location != NOWHERE) {
         address += entry(plan, side.table, table_entry + block * side.block.entries);
     }
     return true;
@@ -151,7 +168,7 @@ __device__ inline bool find_piece(const Plan& plan, u32 piece, Place& place) {
     u32 src_entry = 0, dst_entry = 0, group = 0;
 #pragma unroll 1
     for (u32 a = 0; a < plan.outer_rank; ++a) {
-        const Outer& axis = plan.outer[a];
+        const OuterAxis& axis = plan.outer[a];
         const u32 i = axis.extent.split(piece);
         place.src += i * axis.src.bytes;
         place.dst += i * axis.dst.bytes;
@@ -167,7 +184,7 @@ __device__ inline bool find_piece(const Plan& plan, u32 piece, Place& place) {
 
 // Moves `place` from a piece to one of its runs.
 __device__ inline void enter_run(const Plan& plan, u32 run, Place& place) {
-    const Inner &fast = plan.inner[0], &slow = plan.inner[1];
+    const InnerAxis &fast = plan.inner[0], &slow = plan.inner[1];
     const u32 i = fast.extent.split(run);
     place.src += u64(i) * fast.src_bytes + u64(run) * slow.src_bytes;
     place.dst += u64(i) * fast.dst_bytes + u64(run) * slow.dst_bytes;
@@ -181,26 +198,28 @@ __device__ inline u32 find_run(const Plan& plan, u32 unit, Place& place) {
     return in_run;
 }
 
-// A thread's units.
-struct Share {
+// The units that one thread moves: every `tile_threads`th of its piece, from `first` to `end`.
+struct ThreadWork {
     Place piece;
-    u32 first, lanes, end;
+    u32 first, tile_threads, end;
 
-    __device__ u32 lane() const { return threadIdx.x & (lanes - 1); }
-    __device__ u32 unit(int n) const { return first + n * lanes; }
+    __device__ u32 tile_rank() const { return threadIdx.x & (tile_threads - 1); }
+    __device__ u32 unit(int n) const { return first + n * tile_threads; }
     __device__ bool has(int n) const { return unit(n) < end; }
 };
 
-// Finds this thread's share, of up to `units` units, of the work of `block`. Returns false if its
+// Finds this thread's part, of up to `units` units, of the work of `block`. Returns false if its
 // tile has nothing to do.
-__device__ inline bool find_share(const Plan& plan, u32 units, Share& share,
-                                  u32 block = blockIdx.x) {
-    const u32 number = block * (THREADS >> plan.lanes_log2) + (threadIdx.x >> plan.lanes_log2);
-    u32 file = number >> plan.abreast_log2;
-    const u32 tile = plan.tiles_per_piece.split(file);
-    const u32 piece = file << plan.abreast_log2 | (number & ((1u << plan.abreast_log2) - 1));
-    share.lanes = 1u << plan.lanes_log2;
-    share.first = tile * share.lanes * units + share.lane();
-    share.end = plan.units_per_piece;
-    return piece < plan.pieces && find_piece(plan, piece, share.piece);
+__device__ inline bool find_work(const Plan& plan, u32 units, ThreadWork& work,
+                                 u32 block = blockIdx.x) {
+    const u32 number =
+        block * (THREADS >> plan.tile_threads_log2) + (threadIdx.x >> plan.tile_threads_log2);
+    u32 piece_set = number >> plan.interleave_log2;
+    const u32 tile = plan.tiles_per_piece.split(piece_set);
+    const u32 piece =
+        piece_set << plan.interleave_log2 | (number & ((1u << plan.interleave_log2) - 1));
+    work.tile_threads = 1u << plan.tile_threads_log2;
+    work.first = tile * work.tile_threads * units + work.tile_rank();
+    work.end = plan.units_per_piece;
+    return piece < plan.pieces && find_piece(plan, piece, work.piece);
 }

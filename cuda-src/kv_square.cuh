@@ -4,8 +4,6 @@
 
 #include "kv_plan.cuh"
 
-constexpr int ROW = 8;
-
 // Eight neighbouring elements of SIZE bytes each.
 template <int SIZE>
 struct Row {
@@ -44,7 +42,7 @@ struct Row {
 
     // Element `c` of each of eight rows.
     __device__ static Row column(const Row* rows, int c) {
-        const int at = c / PER_WORD, lane = c % PER_WORD;
+        const int at = c / PER_WORD, in_word = c % PER_WORD;
         Row column;
 #pragma unroll
         for (int w = 0; w < 2 * SIZE; ++w) {
@@ -52,10 +50,10 @@ struct Row {
             if constexpr (SIZE == 4) {
                 column.words[w] = from[0].words[at];
             } else if constexpr (SIZE == 2) {
-                const u32 halves = lane ? 0x7632 : 0x5410;
+                const u32 halves = in_word ? 0x7632 : 0x5410;
                 column.words[w] = __byte_perm(from[0].words[at], from[1].words[at], halves);
             } else {
-                const u32 bytes = 0x40 + 0x11 * lane;
+                const u32 bytes = 0x40 + 0x11 * in_word;
                 const u32 low = __byte_perm(from[0].words[at], from[1].words[at], bytes);
                 const u32 high = __byte_perm(from[2].words[at], from[3].words[at], bytes);
                 column.words[w] = __byte_perm(low, high, 0x5410);
@@ -69,10 +67,10 @@ struct Row {
 template <int FROM, int TO, class Convert>
 __device__ void transpose_squares(const Plan& plan, Convert convert) {
     await_earlier_kernels();
-    Share share;
-    if (!find_share(plan, 1, share) || !share.has(0)) return;
-    Place square = share.piece;
-    find_run(plan, share.unit(0), square);
+    ThreadWork work;
+    if (!find_work(plan, 1, work) || !work.has(0)) return;
+    Place square = work.piece;
+    find_run(plan, work.unit(0), square);
     Row<FROM> loaded[ROW];
     Row<TO> rows[ROW];
 #pragma unroll

@@ -20,8 +20,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) transpose_4(const Plan pla
 
 // Where there are no squares, as with single tokens, a unit is a row on one side and a column of
 // separate elements on the other.
-constexpr int COLUMNS = 4;
-
 template <class Element>
 union Column {
     Row<sizeof(Element)> row;
@@ -29,8 +27,8 @@ union Column {
 };
 
 constexpr u32 WARP = 32, WHOLE_WARP = 0xffffffff;
-// When pieces go abreast, a warp has the same tile of each of 16 tokens.
-constexpr u32 LANES = 2;
+// When pieces are interleaved, a warp has the same tile of each of several tokens.
+constexpr u32 LANES = WARP / INTERLEAVED_TOKENS;
 
 // Whether most of the warp's tokens follow one another, and so share their sectors.
 __device__ inline bool are_neighbours(u64 address, u32 size, bool has_token) {
@@ -41,26 +39,27 @@ __device__ inline bool are_neighbours(u64 address, u32 size, bool has_token) {
 // Moves scattered tokens one after another, each by the whole warp. Every element is then in a
 // sector of its own, and memory serves those best when neighbours are asked for together.
 template <class Element>
-__device__ void move_tokens_in_turn(const Plan& plan, const Share& share, bool has_token) {
+__device__ void move_tokens_in_turn(const Plan& plan, const ThreadWork& work, bool has_token) {
     constexpr int BATCH = 8;
+    constexpr u32 TILE_ELEMENTS = LANES * UNITS_PER_THREAD * ROW;
     const u32 present = __ballot_sync(WHOLE_WARP, has_token);
 #pragma unroll 1
-    for (u32 element = threadIdx.x % WARP; element < LANES * COLUMNS * ROW; element += WARP) {
-        const u32 unit = share.first - share.lane() + element / ROW;
+    for (u32 element = threadIdx.x % WARP; element < TILE_ELEMENTS; element += WARP) {
+        const u32 unit = work.first - work.tile_rank() + element / ROW;
         Place at = {u64(plan.src_pitch) * (element % ROW), u64(plan.dst_pitch) * (element % ROW)};
         find_run(plan, unit, at);
-        const auto moves = [&](u32 lane) { return (present >> lane & 1) && unit < share.end; };
+        const auto moves = [&](u32 lane) { return (present >> lane & 1) && unit < work.end; };
 #pragma unroll 1
         for (u32 first = 0; first < WARP; first += BATCH * LANES) {
             Element data[BATCH];
 #pragma unroll
             for (int n = 0; n < BATCH; ++n) {
-                const u64 piece = __shfl_sync(WHOLE_WARP, share.piece.src, first + n * LANES);
+                const u64 piece = __shfl_sync(WHOLE_WARP, work.piece.src, first + n * LANES);
                 if (moves(first + n * LANES)) data[n] = load<Element>(piece + at.src);
             }
 #pragma unroll
             for (int n = 0; n < BATCH; ++n) {
-                const u64 piece = __shfl_sync(WHOLE_WARP, share.piece.dst, first + n * LANES);
+                const u64 piece = __shfl_sync(WHOLE_WARP, work.piece.dst, first + n * LANES);
                 if (moves(first + n * LANES)) store(piece + at.dst, data[n]);
             }
         }
@@ -70,19 +69,19 @@ __device__ void move_tokens_in_turn(const Plan& plan, const Share& share, bool h
 template <class Element, bool GATHERS>
 __device__ void move_columns(const Plan& plan) {
     await_earlier_kernels();
-    Share share = {};
-    const bool has_token = find_share(plan, COLUMNS, share);
-    const u64 apart = GATHERS ? share.piece.src : share.piece.dst;
-    if (plan.abreast_log2 > 0 && !are_neighbours(apart, sizeof(Element), has_token)) {
-        return move_tokens_in_turn<Element>(plan, share, has_token);
+    ThreadWork work = {};
+    const bool has_token = find_work(plan, UNITS_PER_THREAD, work);
+    const u64 apart = GATHERS ? work.piece.src : work.piece.dst;
+    if (plan.interleave_log2 > 0 && !are_neighbours(apart, sizeof(Element), has_token)) {
+        return move_tokens_in_turn<Element>(plan, work, has_token);
     }
     if (!has_token) return;
-    Column<Element> columns[COLUMNS];
-    u64 targets[COLUMNS];
+    Column<Element> columns[UNITS_PER_THREAD];
+    u64 targets[UNITS_PER_THREAD];
 #pragma unroll
-    for (int n = 0; n < COLUMNS && share.has(n); ++n) {
-        Place at = share.piece;
-        find_run(plan, share.unit(n), at);
+    for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
+        Place at = work.piece;
+        find_run(plan, work.unit(n), at);
         targets[n] = at.dst;
         if (!GATHERS) columns[n].row = Row<sizeof(Element)>::read(at.src);
 #pragma unroll
@@ -91,7 +90,7 @@ __device__ void move_columns(const Plan& plan) {
         }
     }
 #pragma unroll
-    for (int n = 0; n < COLUMNS && share.has(n); ++n) {
+    for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
         if (GATHERS) columns[n].row.write(targets[n]);
 #pragma unroll
         for (int e = 0; !GATHERS && e < ROW; ++e) {

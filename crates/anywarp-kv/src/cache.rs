@@ -7,7 +7,7 @@ use anywarp_runtime::place::Place;
 use anywarp_runtime::{Buffer, Element, Slice, SliceMut};
 use smallvec::SmallVec;
 
-use crate::layout::{MOST_INDICES, Page, are_disjoint, padded};
+use crate::layout::{MAX_INDICES, Page, are_disjoint, padded};
 use crate::{Dtype, Error, Layout, Result, Shape, Strides};
 
 /// Marks a [`Cache`] that can only be read.
@@ -37,7 +37,7 @@ pub(crate) struct View<'a> {
     pub(crate) page: Option<Page>,
     is_dense: bool,
     pub(crate) buffers: Vec<Slice<'a, u8>>,
-    pub(crate) order: Order<'a>,
+    pub(crate) order: TokenOrder<'a>,
     pub(crate) scales: Option<Slice<'a, f32>>,
     tokens: Option<Range<usize>>,
     pub(crate) layers: Range<usize>,
@@ -46,7 +46,7 @@ pub(crate) struct View<'a> {
 
 /// Which tokens come first, second and so on.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Order<'a> {
+pub(crate) enum TokenOrder<'a> {
     Natural,
     Blocks(&'a [u32]),
     Slots(Slots<'a>),
@@ -80,7 +80,7 @@ impl<'a, A> Cache<'a, A> {
             shape,
             block_count: blocks,
             buffers,
-            order: Order::Natural,
+            order: TokenOrder::Natural,
             scales: None,
             tokens: None,
             layers: 0..shape.layers,
@@ -100,7 +100,7 @@ impl<'a, A> Cache<'a, A> {
     /// Chooses these blocks, in this order. A source may repeat one.
     #[must_use]
     pub fn blocks(mut self, ids: &'a [u32]) -> Self {
-        self.view.order = Order::Blocks(ids);
+        self.view.order = TokenOrder::Blocks(ids);
         self
     }
 
@@ -112,7 +112,7 @@ impl<'a, A> Cache<'a, A> {
     /// gets a mixture of its tokens.
     #[must_use]
     pub fn slots(mut self, slots: impl Into<Slots<'a>>) -> Self {
-        self.view.order = Order::Slots(slots.into());
+        self.view.order = TokenOrder::Slots(slots.into());
         self
     }
 
@@ -190,7 +190,8 @@ impl<'a> View<'a> {
     fn bytes_reached(&self) -> Result<usize> {
         let [keys, values] = [0, self.shape.parts - 1]
             .map(|part| self.parts[part].end(&self.shape, self.block_count));
-        let (last, count) = (keys.buffers.max(values.buffers), self.buffers.len());
+        let last = keys.buffers.max(values.buffers);
+        let count = self.buffers.len();
         match last < count {
             true => Ok(keys.bytes.max(values.bytes)),
             false => Err(Error::Buffers(format!(
@@ -206,24 +207,25 @@ impl<'a> View<'a> {
 
     fn ordered_tokens(&self) -> usize {
         match self.order {
-            Order::Natural => self.block_count * self.shape.block_size,
-            Order::Blocks(ids) => ids.len().saturating_mul(self.shape.block_size),
-            Order::Slots(slots) => slots.bytes.len() / slots.width,
+            TokenOrder::Natural => self.block_count * self.shape.block_size,
+            TokenOrder::Blocks(ids) => ids.len().saturating_mul(self.shape.block_size),
+            TokenOrder::Slots(slots) => slots.bytes.len() / slots.width,
         }
     }
 
     /// The listed blocks that hold chosen tokens.
     pub(crate) fn listed_blocks(&self) -> &'a [u32] {
-        let (tokens, size) = (self.tokens(), self.shape.block_size);
+        let tokens = self.tokens();
+        let size = self.shape.block_size;
         match self.order {
-            Order::Blocks(ids) => &ids[tokens.start / size..tokens.end.div_ceil(size)],
-            Order::Natural | Order::Slots(_) => &[],
+            TokenOrder::Blocks(ids) => &ids[tokens.start / size..tokens.end.div_ceil(size)],
+            TokenOrder::Natural | TokenOrder::Slots(_) => &[],
         }
     }
 
     /// Checks that the choice lies within the cache.
     pub(crate) fn check_choice(&self) -> Result<()> {
-        if self.ordered_tokens() > MOST_INDICES {
+        if self.ordered_tokens() > MAX_INDICES {
             return Err(Error::TooLarge("a transfer moves at most 2^31 - 1 tokens"));
         }
         require_within("tokens", self.tokens(), self.ordered_tokens())?;

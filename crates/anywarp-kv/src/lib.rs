@@ -5,14 +5,16 @@
 //! layouts, block sizes and head counts. Every layout is a set of [`Strides`] to one engine.
 
 mod cache;
-mod crew;
+
 mod engine;
 mod error;
+mod host_copy;
 mod layout;
 mod mover;
 mod overlap;
 mod pairs;
 mod passes;
+mod profile;
 pub mod raw;
 mod rows;
 mod shape;
@@ -21,7 +23,8 @@ mod transfer;
 pub use cache::{Cache, Exclusive, Memory, Shared, Slots};
 pub use error::{Error, Result};
 pub use layout::{Axis, Groups, Layout, PageFormat, Stride, Strides};
-pub use mover::{Arrival, Mover};
+pub use mover::{Arrival, CopyCall, Mover, PassReport, Route};
 pub use pairs::{copy_pairs, copy_ranges};
+pub use profile::{BusProfile, DirectionProfile};
 pub use shape::{Dtype, Shape, rank_heads};
 pub use transfer::{Transfer, copy, copy_within};

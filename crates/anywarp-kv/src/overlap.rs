@@ -27,7 +27,8 @@ fn find(
 
 /// The same for pieces of one size. Most often those are places of a pool, and then need no sort.
 pub(crate) fn among_pieces(sources: &[u64], targets: &[u64], bytes: usize) -> Option<u64> {
-    let (first, last) = (*targets.iter().min()?, *targets.iter().max()?);
+    let first = *targets.iter().min()?;
+    let last = *targets.iter().max()?;
     let range = |&start: &u64| start..start.saturating_add(bytes as u64);
     let is_outside = |source: Range<u64>| source.end <= first || range(&last).end <= source.start;
     if sources.iter().map(range).all(is_outside)
@@ -50,7 +51,8 @@ fn are_distinct_places(starts: &[u64], span: Range<u64>, size: u64) -> bool {
     let mut taken: SmallVec<[u64; 16]> = smallvec![0; words];
     starts.iter().map(|start| start - span.start).all(|offset| {
         let place = offset / size;
-        let (word, bit) = (&mut taken[place as usize / 64], 1 << (place % 64));
+        let word = &mut taken[place as usize / 64];
+        let bit = 1 << (place % 64);
         let is_free = *word & bit == 0;
         *word |= bit;
         is_free && offset.is_multiple_of(size)

@@ -3,8 +3,8 @@
 use anywarp_runtime::{Element, Slice, SliceMut, Stream, Uses};
 
 use crate::cache::require_within;
-use crate::engine::{Extent, Job, List, Lists, Side};
-use crate::layout::MOST_INDICES;
+use crate::engine::{CopyJob, Extent, List, Lists, Side};
+use crate::layout::MAX_INDICES;
 use crate::transfer::device_addresses;
 use crate::{Dtype, Error, Result, Shape, Stride, Strides, Transfer, overlap};
 
@@ -64,11 +64,10 @@ impl<'a> Transfer<'a> {
         len: usize,
         starts: &[(usize, usize)],
     ) -> Result<Self> {
-        let (src, dst) = (src.into(), Slice::from(dst.into()));
-        let (from, to) = (
-            starts.iter().map(|pair| pair.0),
-            starts.iter().map(|pair| pair.1),
-        );
+        let src = src.into();
+        let dst = Slice::from(dst.into());
+        let from = starts.iter().map(|pair| pair.0);
+        let to = starts.iter().map(|pair| pair.1);
         let mut uses = Uses::new();
         uses.reads(hull(src, from.clone(), len)?)
             .writes(hull(dst, to.clone(), len)?);
@@ -94,7 +93,7 @@ impl<'a> Transfer<'a> {
         let (sources, targets) = addresses.split_at(addresses.len() / 2);
         overlap::refuse(overlap::among_pieces(sources, targets, bytes))?;
         let mut lists = Lists::default();
-        let job = Job::of_listed_pairs(stream, addresses, bytes, &mut lists)?;
+        let job = CopyJob::of_listed_pairs(stream, addresses, bytes, &mut lists)?;
         // SAFETY: the caller vouches for the pieces.
         unsafe { Self::from_job(stream, &job, lists, uses) }
     }
@@ -131,7 +130,7 @@ fn add_pieces<T: Element>(
     Ok(())
 }
 
-impl Job {
+impl CopyJob {
     /// `addresses` has all the sources, and then all the targets. They are added to `lists`.
     pub(crate) fn of_listed_pairs(
         stream: &Stream,
@@ -139,18 +138,17 @@ impl Job {
         bytes: usize,
         lists: &mut Lists,
     ) -> Result<Self> {
-        let (count, bits) = (
-            addresses.len() / 2,
-            addresses.iter().fold(0, |bits, a| bits | a),
-        );
+        let count = addresses.len() / 2;
+        let bits = addresses.iter().fold(0, |bits, a| bits | a);
         let both = lists.add(stream, addresses)?;
         let mut job = Self::of_pairs(both, both.skip(count), bytes, count)?;
-        (job.src.address_bits, job.dst.address_bits) = (bits, bits);
+        job.src.address_bits = bits;
+        job.dst.address_bits = bits;
         Ok(job)
     }
 
     pub(crate) fn of_pairs(src: List, dst: List, bytes: usize, count: usize) -> Result<Self> {
-        if count > MOST_INDICES || bytes > 1 << 48 {
+        if count > MAX_INDICES || bytes > 1 << 48 {
             return Err(Error::TooLarge(
                 "a batch has under 2^31 pairs, of up to 2^48 bytes",
             ));

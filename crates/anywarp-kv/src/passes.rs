@@ -2,14 +2,14 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::engine::{Extent, Job, Side};
+use crate::engine::{CopyJob, Extent, Side};
 use crate::layout::{Field, Page, SWIZZLED_TOKENS};
 use crate::{Error, Result};
 
 /// Jobs that together make one transfer.
-pub(crate) type Passes = SmallVec<[Job; 1]>;
+pub(crate) type Passes = SmallVec<[CopyJob; 1]>;
 
-impl Job {
+impl CopyJob {
     /// The jobs that move this one's rows, or an error if that would part values from their scales.
     /// The sides must have their slots. Scales come first, since they are the smaller field.
     pub(crate) fn passes(&self) -> Result<Passes> {

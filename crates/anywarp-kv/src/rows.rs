@@ -2,13 +2,8 @@
 
 use anywarp_sys::{self as sys, CallError, Status, Table};
 
-/// The pause in the bus's traffic for each call of the driver's, in the bytes that it could have
-/// carried. Like the next, it is measured on an H100 with PCIe 5.
-pub(crate) const CALL_COST: usize = 128 << 10;
-/// The same for each entry of a batched call, out to the host and in from it.
-pub(crate) const ENTRY_COSTS: [usize; 2] = [8 << 10, 3 << 10];
 /// Drivers have crashed on batches of tens of thousands.
-const MOST_ENTRIES: usize = 2048;
+const MAX_BATCH_ENTRIES: usize = 2048;
 /// `CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE`: use the copy engines, and not SMs.
 const PREFER_OVERLAP: u32 = 1;
 
@@ -118,7 +113,7 @@ pub(crate) unsafe fn queue_batches(
         .map(|row| (row.from, row.to, row.width));
     loop {
         let (from, to, sizes): (Vec<_>, Vec<_>, Vec<_>) =
-            entries.by_ref().take(MOST_ENTRIES).collect();
+            entries.by_ref().take(MAX_BATCH_ENTRIES).collect();
         if sizes.is_empty() {
             return Ok(());
         }
@@ -153,7 +148,9 @@ unsafe fn queue_batch(
         ..Default::default()
     };
     let count = sizes.len();
-    let (from, to, sizes) = (from.as_ptr(), to.as_ptr(), sizes.as_ptr());
+    let from = from.as_ptr();
+    let to = to.as_ptr();
+    let sizes = sizes.as_ptr();
     // SAFETY: each list has `count` entries, and the one set of attributes starts at the first.
     unsafe {
         match driver.entries().memcpy_batch_async_v2 {

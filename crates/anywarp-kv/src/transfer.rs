@@ -2,8 +2,8 @@
 
 use anywarp_runtime::{Slice, Stream, Uses};
 
-use crate::cache::{Order, View};
-use crate::engine::{Extent, First, Job, Launch, List, Lists, Scales, Side};
+use crate::cache::{TokenOrder, View};
+use crate::engine::{CopyJob, Extent, FirstIndex, Launch, List, Lists, Scales, Side};
 use crate::overlap::require_apart;
 use crate::{Cache, Dtype, Error, Exclusive, Result};
 
@@ -26,10 +26,8 @@ pub fn copy_within(
     from: &[u32],
     to: &[u32],
 ) -> Result<()> {
-    let (src, dst) = (
-        cache.source().blocks(from).view,
-        cache.source().blocks(to).view,
-    );
+    let src = cache.source().blocks(from).view;
+    let dst = cache.source().blocks(to).view;
     let mut written = to.to_vec();
     written.sort_unstable();
     if let Some(id) = from.iter().find(|id| written.binary_search(id).is_ok()) {
@@ -63,16 +61,17 @@ impl<'a> Transfer<'a> {
     }
 
     fn between(stream: &Stream, src: &View<'a>, dst: &View<'a>) -> Result<Self> {
-        let mut job = Job::between(src, dst)?;
-        let (mut uses, mut lists) = (Uses::new(), Lists::default());
+        let mut job = CopyJob::between(src, dst)?;
+        let mut uses = Uses::new();
+        let mut lists = Lists::default();
         for memory in src.all_memory().chain(dst.indices()) {
             uses.reads(memory);
         }
         for &buffer in &dst.buffers {
             uses.writes(buffer);
         }
-        src.publish(&mut job.src, stream, &mut lists)?;
-        dst.publish(&mut job.dst, stream, &mut lists)?;
+        src.bind(&mut job.src, stream, &mut lists)?;
+        dst.bind(&mut job.dst, stream, &mut lists)?;
         // SAFETY: both choices lie within their buffers, which `uses` lists and so borrows. Only
         // the holder of an exclusive cache gets here.
         unsafe { Self::from_job(stream, &job, lists, uses) }
@@ -83,7 +82,7 @@ impl<'a> Transfer<'a> {
     /// As for [`Lists::queue`], for as long as `'a`.
     pub(crate) unsafe fn from_job(
         stream: &Stream,
-        job: &Job,
+        job: &CopyJob,
         lists: Lists,
         uses: Uses<'a>,
     ) -> Result<Self> {
@@ -110,7 +109,7 @@ impl<'a> Transfer<'a> {
     }
 }
 
-impl Job {
+impl CopyJob {
     /// Checks that `src` can be copied to `dst`. The sides have no buffers or lists yet.
     pub(crate) fn between(src: &View<'_>, dst: &View<'_>) -> Result<Self> {
         src.check_choice()?;
@@ -160,10 +159,8 @@ fn scales_for(fp8: &View<'_>, wide: &View<'_>) -> Result<Scales> {
         ));
     }
     let shape = &fp8.shape;
-    let (per_part, per_head) = (
-        shape.layers * shape.parts,
-        shape.layers * shape.parts * shape.heads,
-    );
+    let per_part = shape.layers * shape.parts;
+    let per_head = shape.layers * shape.parts * shape.heads;
     let (part, head) = match scales.len() {
         1 => (0, 0),
         len if len == per_part => (1, 0),
@@ -187,7 +184,7 @@ fn scales_for(fp8: &View<'_>, wide: &View<'_>) -> Result<Scales> {
 
 impl<'a> View<'a> {
     fn side(&self) -> Side {
-        let first = First {
+        let first = FirstIndex {
             token: self.tokens().start,
             layer: self.layers.start,
             head: self.heads.start,
@@ -205,22 +202,17 @@ impl<'a> View<'a> {
     }
 
     /// Tells `side` where kernels find the buffers, and the blocks or slots.
-    pub(crate) fn publish(
-        &self,
-        side: &mut Side,
-        stream: &Stream,
-        lists: &mut Lists,
-    ) -> Result<()> {
+    pub(crate) fn bind(&self, side: &mut Side, stream: &Stream, lists: &mut Lists) -> Result<()> {
         match &self.buffers[..] {
             [only] => side.base = only.device_address()?,
             buffers => side.table = lists.add(stream, device_addresses(buffers.iter())?)?,
         }
         match self.order {
-            Order::Natural => {}
-            Order::Blocks(ids) => {
+            TokenOrder::Natural => {}
+            TokenOrder::Blocks(ids) => {
                 side.blocks = lists.add(stream, ids.iter().map(|&id| id.into()).collect())?
             }
-            Order::Slots(slots) => {
+            TokenOrder::Slots(slots) => {
                 side.slots = List::in_memory(slots.bytes.device_address()?, slots.width)
             }
         }
@@ -230,8 +222,8 @@ impl<'a> View<'a> {
     /// The slots and scales.
     pub(crate) fn indices(&self) -> impl Iterator<Item = Slice<'a, u8>> + use<'a> {
         let slots = match self.order {
-            Order::Slots(slots) => Some(slots.bytes),
-            Order::Natural | Order::Blocks(_) => None,
+            TokenOrder::Slots(slots) => Some(slots.bytes),
+            TokenOrder::Natural | TokenOrder::Blocks(_) => None,
         };
         slots.into_iter().chain(self.scales.map(Slice::cast))
     }

@@ -1,12 +1,31 @@
-//! The kernels' one parameter. `cuda-src/kv_plan.cuh` has the same structs, and explains them.
+//! The kernels' one parameter, and the constants that the host and the kernels must agree on.
+//!
+//! `cuda-src/kv_plan.cuh` has the same definitions, and explains the structs. Their sizes, offsets
+//! and values are written once, in `cuda-src/kv_layout.cuh`. nvcc checks that file against the C++
+//! definitions, and a test in `abi/tests.rs` checks it against these.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::Stride;
 
+/// The threads in a block of any of the kernels.
 pub(super) const THREADS: usize = 256;
+/// The most outer axes that a plan has room for.
 pub(super) const MAX_OUTER: usize = 10;
+/// How many list entries a plan can carry in itself.
 pub(crate) const INLINE_WORDS: usize = 256;
+/// The units that a thread takes, when they are not squares.
+pub(super) const UNITS_PER_THREAD: usize = 4;
+/// The bytes in a unit of the copying kernels.
+pub(super) const UNIT_BYTES: usize = 16;
+/// Those kernels take runs of up to this many bytes end to end, unless they are whole units.
+pub(super) const SHORT_RUN: usize = 128;
+/// The elements in a row, in a column, and along each edge of a square.
+pub(super) const ROW: usize = 8;
+/// The least that the memory system moves.
+pub(super) const SECTOR_BYTES: usize = 32;
+/// How many tokens a warp takes side by side, when they share sectors.
+pub(super) const INTERLEAVED_TOKENS: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -19,7 +38,8 @@ pub(super) struct Divisor {
 impl Divisor {
     /// Granlund and Montgomery's round-up method. `value` is from 1 to 2^31.
     pub(super) fn new(value: usize) -> Self {
-        let (value, power) = (value as u64, value.next_power_of_two() as u64);
+        let power = value.next_power_of_two() as u64;
+        let value = value as u64;
         Self {
             value: value as u32,
             magic: (((power - value) << 32) / value + 1) as u32,
@@ -32,7 +52,7 @@ impl Divisor {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub(crate) struct List {
     address: u64,
-    home: u32,
+    location: u32,
     first_word: u32,
 }
 
@@ -45,32 +65,32 @@ impl List {
     pub(super) fn in_plan(first_word: usize) -> Self {
         Self {
             address: 0,
-            home: Self::IN_PLAN,
+            location: Self::IN_PLAN,
             first_word: first_word as u32,
         }
     }
 
     /// Integers of `width` bytes, 4 or 8.
     pub(crate) fn in_memory(address: u64, width: usize) -> Self {
-        let home = if width == 4 {
+        let location = if width == 4 {
             Self::IN_MEMORY_32
         } else {
             Self::IN_MEMORY_64
         };
         Self {
             address,
-            home,
+            location,
             first_word: 0,
         }
     }
 
     pub(crate) fn exists(&self) -> bool {
-        self.home != Self::NOWHERE
+        self.location != Self::NOWHERE
     }
 
     /// The list without its first `count` entries.
     pub(crate) fn skip(mut self, count: usize) -> Self {
-        match self.home {
+        match self.location {
             Self::IN_PLAN => self.first_word += count as u32,
             Self::IN_MEMORY_64 => self.address += 8 * count as u64,
             Self::IN_MEMORY_32 => self.address += 4 * count as u64,
@@ -82,13 +102,13 @@ impl List {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub(super) struct Step {
+pub(super) struct AxisStride {
     bytes: u64,
     entries: u32,
     unused: u32,
 }
 
-impl From<Stride> for Step {
+impl From<Stride> for AxisStride {
     fn from(stride: Stride) -> Self {
         Self {
             bytes: stride.bytes as u64,
@@ -105,7 +125,7 @@ pub(super) struct Side {
     pub(super) table: List,
     pub(super) blocks: List,
     pub(super) slots: List,
-    pub(super) block: Step,
+    pub(super) block: AxisStride,
     pub(super) group_bytes: u64,
     pub(super) groups_per_block: Divisor,
     pub(super) first_group: u32,
@@ -115,16 +135,16 @@ pub(super) struct Side {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub(super) struct Outer {
+pub(super) struct OuterAxis {
     pub(super) extent: Divisor,
     pub(super) scale_step: u32,
-    pub(super) src: Step,
-    pub(super) dst: Step,
+    pub(super) src: AxisStride,
+    pub(super) dst: AxisStride,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub(super) struct Inner {
+pub(super) struct InnerAxis {
     pub(super) extent: Divisor,
     pub(super) scale_step: u32,
     pub(super) src_bytes: u32,
@@ -136,8 +156,8 @@ pub(super) struct Inner {
 pub(super) struct Plan {
     pub(super) src: Side,
     pub(super) dst: Side,
-    pub(super) outer: [Outer; MAX_OUTER],
-    pub(super) inner: [Inner; 2],
+    pub(super) outer: [OuterAxis; MAX_OUTER],
+    pub(super) inner: [InnerAxis; 2],
     pub(super) units_per_run: Divisor,
     pub(super) tiles_per_piece: Divisor,
     pub(super) run: Divisor,
@@ -146,43 +166,19 @@ pub(super) struct Plan {
     pub(super) pieces: u32,
     pub(super) units_per_piece: u32,
     pub(super) bytes_per_piece: u32,
-    pub(super) lanes_log2: u32,
-    pub(super) abreast_log2: u32,
+    pub(super) tile_threads_log2: u32,
+    pub(super) interleave_log2: u32,
     pub(super) rounds: u32,
     pub(super) src_pitch: u32,
     pub(super) dst_pitch: u32,
-    pub(super) brain_float: u32,
-    pub(super) e5m2: u32,
-    pub(super) one_by_one: u32,
+    pub(super) is_bf16: u32,
+    pub(super) is_e5m2: u32,
+    pub(super) is_elementwise: u32,
     pub(super) scales: u64,
-    pub(super) alarm: [u64; 2],
+    pub(super) error_word: u64,
+    pub(super) error_code: u64,
     pub(super) words: [u64; INLINE_WORDS],
 }
 
 #[cfg(test)]
-mod tests {
-    use super::Divisor;
-
-    #[test]
-    fn divisors_are_exact_at_the_ends_of_their_range() {
-        let top = (1 << 31) - 1;
-        for value in (1..200).chain([641, 65_535, 65_537, (1 << 30) + 1, top, top + 1]) {
-            let Divisor { magic, shift, .. } = Divisor::new(value);
-            let last_multiple = top / value * value;
-            for n in [
-                0,
-                value - 1,
-                last_multiple,
-                last_multiple.saturating_sub(1),
-                top,
-            ] {
-                let high = ((n as u64 * u64::from(magic)) >> 32) as u32;
-                assert_eq!(
-                    (high + n as u32) >> shift,
-                    (n / value) as u32,
-                    "{n} / {value}"
-                );
-            }
-        }
-    }
-}
+mod tests;

@@ -2,15 +2,12 @@
 
 use anywarp_runtime::{Args, Dims, Entry, Stream, Uses};
 
-use super::abi::{self, Divisor, Plan, THREADS};
-use super::nest::{Nest, Offset};
+use super::abi::{self, Divisor, Plan, SECTOR_BYTES, THREADS};
+use super::loop_nest::{LoopNest, Offset};
 use super::tiling::{Tiling, Tokens, Unit};
-use super::{Job, Lists, Side};
-use crate::layout::MOST_INDICES;
+use super::{CopyJob, Lists, Side};
+use crate::layout::MAX_INDICES;
 use crate::{Dtype, Error, Result, Stride};
-
-/// The least that the memory system moves.
-const SECTOR_BYTES: usize = 32;
 
 static BAD_SLOT: [&str; 1] =
     ["a KV transfer was given a slot past the end of its cache, and skipped that token"];
@@ -24,8 +21,8 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// Whether it keeps to a few blocks, as a job that [trickles](Job::trickles) asks.
-    pub(crate) fn trickles(&self) -> bool {
+    /// Whether it keeps to a few blocks, as [`CopyJob::max_bytes_in_flight`] asks.
+    pub(crate) fn is_throttled(&self) -> bool {
         self.plan.rounds > 0
     }
 
@@ -39,7 +36,7 @@ impl Launch {
         lists: &'a Lists,
     ) -> Result<()> {
         if self.plan.src.slots.exists() || self.plan.dst.slots.exists() {
-            self.plan.alarm = stream.alarm(&BAD_SLOT)?;
+            [self.plan.error_word, self.plan.error_code] = stream.alarm(&BAD_SLOT)?;
         }
         lists.declare(&mut uses);
         let mut args = Args::using(uses);
@@ -61,7 +58,7 @@ struct TokenGroups {
     count: usize,
 }
 
-impl Job {
+impl CopyJob {
     /// Appends the job's launches to `launches`.
     pub(crate) fn plan(&self, lists: &Lists, launches: &mut Vec<Launch>) -> Result<()> {
         if self.extent.is_empty() {
@@ -77,8 +74,8 @@ impl Job {
 
         for Launch { plan, .. } in &mut launches[first..] {
             plan.words[..lists.inline().len()].copy_from_slice(lists.inline());
-            plan.brain_float = dtypes.contains(&Dtype::Bf16).into();
-            plan.e5m2 = dtypes.contains(&Dtype::F8E5M2).into();
+            plan.is_bf16 = dtypes.contains(&Dtype::Bf16).into();
+            plan.is_e5m2 = dtypes.contains(&Dtype::F8E5M2).into();
         }
         Ok(())
     }
@@ -93,7 +90,8 @@ impl Job {
             [Some((a, at_a)), Some((b, at_b))] => (gcd(gcd(a, b), at_a.abs_diff(at_b)), at_a),
         };
         let head = ((size - phase % size) % size).min(tokens);
-        let (count, tail) = ((tokens - head) / size, (tokens - head) % size);
+        let count = (tokens - head) / size;
+        let tail = (tokens - head) % size;
         [(0, head, 1), (head, size, count), (tokens - tail, tail, 1)]
             .into_iter()
             .filter(|&(_, size, count)| size > 0 && count > 0)
@@ -103,11 +101,12 @@ impl Job {
     fn plan_nest(
         &self,
         part: usize,
-        mut nest: Nest,
+        mut nest: LoopNest,
         groups: TokenGroups,
         launches: &mut Vec<Launch>,
     ) -> Result<()> {
-        let (src, dst) = (&self.src.parts[part], &self.dst.parts[part]);
+        let src = &self.src.parts[part];
+        let dst = &self.dst.parts[part];
         let token = Offset::new(Stride::bytes(src.token), Stride::bytes(dst.token));
         nest.push(groups.size, token);
         let within_block = |side: &Side| side.token_step(part, groups);
@@ -127,17 +126,17 @@ impl Job {
 
         let extents = tiling.outer.loops.iter().map(|l| l.extent);
         let pieces_per_group = extents.fold(1, usize::saturating_mul);
-        let most_groups = MOST_INDICES / pieces_per_group.saturating_mul(tiling.tiles_per_piece());
-        if most_groups == 0 {
+        let max_groups = MAX_INDICES / pieces_per_group.saturating_mul(tiling.tiles_per_piece());
+        if max_groups == 0 {
             return Err(Error::TooLarge(
                 "one block has over 2^31 separate runs of bytes",
             ));
         }
-        for done in (0..groups.count).step_by(most_groups) {
+        for done in (0..groups.count).step_by(max_groups) {
             let groups = TokenGroups {
                 first: groups.first + done * groups.size,
                 size: groups.size,
-                count: most_groups.min(groups.count - done),
+                count: max_groups.min(groups.count - done),
             };
             let pieces = pieces_per_group * groups.count;
             let start = tiling.outer.start;
@@ -148,11 +147,12 @@ impl Job {
             plan.pieces = pieces as u32;
             describe(&mut plan, &tiling, groups.count, groups_first);
             let mut blocks = tiling.blocks(pieces);
-            if let Some(most) = tiling.most_blocks {
+            if let Some(most) = tiling.max_blocks {
                 plan.rounds = blocks.div_ceil(most) as u32;
                 blocks = blocks.min(most);
             }
             let dims = Dims::new(blocks as u32, THREADS as u32);
+            log::trace!("{:?}: {pieces} pieces in {blocks} blocks", tiling.kernel);
             launches.push(Launch {
                 kernel: tiling.kernel,
                 dims,
@@ -164,7 +164,7 @@ impl Job {
 }
 
 fn describe(plan: &mut Plan, tiling: &Tiling, groups: usize, groups_first: bool) {
-    let outer = |extent, step: Offset| abi::Outer {
+    let outer = |extent, step: Offset| abi::OuterAxis {
         extent: Divisor::new(extent),
         scale_step: step.scale as u32,
         src: step.src.into(),
@@ -181,7 +181,7 @@ fn describe(plan: &mut Plan, tiling: &Tiling, groups: usize, groups_first: bool)
     }
     plan.outer_rank = loops.len() as u32 + 1;
     plan.group_axis = group_axis as u32;
-    plan.inner = tiling.inner.map(|l| abi::Inner {
+    plan.inner = tiling.inner.map(|l| abi::InnerAxis {
         extent: Divisor::new(l.extent),
         scale_step: l.step.scale as u32,
         src_bytes: l.step.src.bytes as u32,
@@ -189,19 +189,19 @@ fn describe(plan: &mut Plan, tiling: &Tiling, groups: usize, groups_first: bool)
     });
     plan.run = Divisor::new(tiling.run);
     plan.bytes_per_piece = (tiling.run * tiling.runs_per_piece()) as u32;
-    plan.abreast_log2 = tiling.abreast.ilog2();
+    plan.interleave_log2 = tiling.interleave.ilog2();
     plan.units_per_run = Divisor::new(tiling.units_per_run);
     plan.units_per_piece = tiling.units_per_piece() as u32;
     plan.tiles_per_piece = Divisor::new(tiling.tiles_per_piece());
-    plan.lanes_log2 = tiling.lanes.ilog2();
-    plan.one_by_one = (tiling.unit == Unit::Element).into();
+    plan.tile_threads_log2 = tiling.tile_threads.ilog2();
+    plan.is_elementwise = (tiling.unit == Unit::Element).into();
     plan.src_pitch = tiling.pitch.src.bytes as u32;
     plan.dst_pitch = tiling.pitch.dst.bytes as u32;
 }
 
 impl Side {
-    /// How often the next `tokens` tokens jump to another place, and where the first stands in
-    /// that cycle. `None` if they are all in one block.
+    /// The number of tokens between two jumps in address, and how far the first of the next
+    /// `tokens` tokens is past a jump. `None` if they are all in one block.
     fn cuts(&self, tokens: usize) -> Option<(usize, usize)> {
         let phase = self.first.token % self.block_size;
         match self.slots.exists() {
@@ -222,8 +222,10 @@ impl Side {
     fn locate(&self, part: usize, mut start: Stride, groups: TokenGroups) -> abi::Side {
         let strides = &self.parts[part];
         let position = self.first.token + groups.first;
-        let (block, offset) = (position / self.block_size, position % self.block_size);
-        let (mut groups_per_block, mut first_group) = (self.block_size / groups.size, 0);
+        let block = position / self.block_size;
+        let offset = position % self.block_size;
+        let mut groups_per_block = self.block_size / groups.size;
+        let mut first_group = 0;
         if !self.slots.exists() {
             if !self.blocks.exists() {
                 start = start + strides.block * block;

@@ -1,12 +1,52 @@
-//! The copy engine: from a description of both sides to kernel launches.
+//! The planner that turns any transfer into launches of a few general kernels.
 //!
-//! Nothing here checks bounds. [`Job::nests`] turns the strides into loops, `tiling` shares a
-//! nest out among threads, and `launch` adds the tokens and fills in the kernels' parameter.
+//! Every layout is a set of [`Strides`], so a transfer between any two is a nest of loops with a
+//! constant stride on each side. The planner finds the simplest such nest and hands it to a kernel
+//! as data. There is no kernel for a particular pair of layouts. Nothing here checks bounds: the
+//! caller has done that before it builds a [`CopyJob`].
+//!
+//! # The stages
+//!
+//! 1. `loop_nest` turns the job's layers, parts, heads and elements into a [`LoopNest`].
+//! 2. `launch` divides the tokens into *groups*, which lie within one block on both sides. The
+//!    tokens of a group are one more loop. The groups themselves are not, since a kernel must look
+//!    each one up in a list of block ids or slots.
+//! 3. `tiling` joins the loops that continue each other, picks a kernel, and divides the work:
+//!    - A *run* is the bytes that are contiguous on both sides.
+//!    - A *piece* is the runs of the two *inner* loops, which are those with the shortest strides.
+//!      The other loops, and the groups, are *outer*, and each combination of them is one piece.
+//!    - A *unit* is what a thread moves at once: 16 bytes in a plain copy.
+//!    - A *tile* is the part of one piece that some neighbouring threads move, four units each.
+//! 4. `launch` writes all that into the kernel's one parameter, `abi::Plan`. [`Lists`] puts the
+//!    block ids and buffer addresses there too, or uploads them if they are too many.
+//!
+//! # An example
+//!
+//! Take blocks 7 and 2 of a cache with 4 layers, 2 parts, 8 heads, 16 tokens to a block and 64 bf16
+//! elements to a head. They go from a pool of 10 blocks in `VLLM_LBNHC` (axes `LBTHPD`) to two
+//! blocks in `UNIVERSAL` (`BHLPTD`). The 32 tokens make two groups of 16, and the loops are these:
+//!
+//! | loop | extent | source stride, bytes | destination stride, bytes | becomes |
+//! |---|---|---|---|---|
+//! | element | 64 | 2 | 2 | a run of 128 bytes |
+//! | token | 16 | 2,048 | 128 | inner, as the shortest stride in the destination |
+//! | part | 2 | 128 | 2,048 | inner, as the shortest stride in the source |
+//! | layer | 4 | 327,680 | 4,096 | outer |
+//! | head | 8 | 256 | 16,384 | outer |
+//!
+//! A piece is 16 × 2 runs, which is 4 KiB or 256 units. That is one tile of 64 threads. There are
+//! 4 layers × 8 heads × 2 groups = 64 pieces, so `copy_runs` is launched with 16 blocks of 256
+//! threads. Each thread divides its tile's number into a layer, a head and a group, looks up the
+//! group's block id, and then moves its four units.
+//!
+//! When no loop is contiguous on both sides, as with x-packed keys, `tiling` picks a kernel that
+//! transposes squares of 8 × 8 elements, or one that gathers or scatters columns. When the element
+//! types differ, it picks the kernel of the same shape that converts to or from fp8.
 
 mod abi;
 mod launch;
 mod lists;
-mod nest;
+mod loop_nest;
 mod tiling;
 
 use std::ops::Range;
@@ -14,39 +54,23 @@ use std::ops::Range;
 pub(crate) use self::abi::{INLINE_WORDS, List};
 pub(crate) use self::launch::Launch;
 pub(crate) use self::lists::Lists;
-pub(crate) use self::nest::{Loop, Nest, Offset};
+pub(crate) use self::loop_nest::{Loop, LoopNest, Offset};
 use crate::layout::Page;
 use crate::{Dtype, Shape, Stride, Strides};
 
 /// A transfer, in the engine's terms.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
+pub(crate) struct CopyJob {
     pub(crate) src: Side,
     pub(crate) dst: Side,
     pub(crate) extent: Extent,
     pub(crate) scales: Scales,
-    /// Set if the job crosses the bus, and should leave the SMs to other work where it can.
-    pub(crate) trickles: Option<Way>,
+    /// Set if the job crosses the bus. Where its data suits the throttled kernel, it is then given
+    /// only as many thread blocks as keep this many bytes in flight, and leaves the other SMs free.
+    pub(crate) max_bytes_in_flight: Option<usize>,
 }
 
-/// A direction: away from the device that runs the kernels, or towards it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
-    Out,
-    In,
-}
-
-impl Way {
-    /// From the near side and the far one to the source and the destination, or back.
-    pub(crate) fn arrange<T>(self, first: T, second: T) -> (T, T) {
-        match self {
-            Self::Out => (first, second),
-            Self::In => (second, first),
-        }
-    }
-}
-
-impl Job {
+impl CopyJob {
     /// A job with no conversion.
     pub(crate) fn new(src: Side, dst: Side, extent: Extent) -> Self {
         Self {
@@ -54,7 +78,7 @@ impl Job {
             dst,
             extent,
             scales: Scales::default(),
-            trickles: None,
+            max_bytes_in_flight: None,
         }
     }
 
@@ -103,11 +127,11 @@ impl Extent {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Side {
     pub(crate) parts: [Strides; 2],
-    /// Set if the strides are those of a page format's rows. See [`Job::passes`].
+    /// Set if the strides are those of a page format's rows. See [`CopyJob::passes`].
     pub(crate) page: Option<Page>,
     pub(crate) dtype: Dtype,
     pub(crate) block_size: usize,
-    pub(crate) first: First,
+    pub(crate) first: FirstIndex,
     /// The address of the only buffer, or zero if there is a table of them.
     pub(crate) base: u64,
     pub(crate) table: List,
@@ -126,7 +150,7 @@ impl Side {
             page: None,
             dtype: shape.dtype,
             block_size: shape.block_size,
-            first: First::default(),
+            first: FirstIndex::default(),
             base: 0,
             table: List::default(),
             blocks: List::default(),
@@ -150,7 +174,7 @@ impl Side {
 
 /// The first chosen index along each axis.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct First {
+pub(crate) struct FirstIndex {
     pub(crate) token: usize,
     pub(crate) layer: usize,
     pub(crate) head: usize,

@@ -1,26 +1,19 @@
-//! Chooses a kernel for a nest, and shares the nest's loops between its pieces and their insides.
+//! Chooses a kernel for a loop nest, and divides the nest into runs, pieces and tiles.
 
 use anywarp_runtime::{Entry, Module};
 
-use super::abi::THREADS;
-use super::nest::{Loop, MOST_ELEMENTS, Nest, Offset};
-use super::{Job, Way};
+use super::CopyJob;
+use super::abi::{INTERLEAVED_TOKENS, ROW, SHORT_RUN, THREADS, UNIT_BYTES, UNITS_PER_THREAD};
+use super::loop_nest::{Loop, LoopNest, MAX_LOOP_EXTENT, Offset};
 use crate::Stride;
 
 static COPY: Module = Module::new("kv_copy", anywarp_kv_kernels::KV_COPY);
 static TRANSPOSE: Module = Module::new("kv_transpose", anywarp_kv_kernels::KV_TRANSPOSE);
 static FP8: Module = Module::new("kv_fp8", anywarp_kv_kernels::KV_FP8);
 
-/// The bytes in a unit of the copying kernel.
-const UNIT_BYTES: usize = 16;
-/// That kernel takes runs up to this long end to end, unless they are whole units.
-const SHORT_RUN: usize = 128;
-/// The elements in a row, in a column, and along each edge of a square.
-const ROW: usize = 8;
-/// The units that a thread takes, when they are not squares.
-const UNITS_PER_THREAD: usize = 4;
-/// How many tokens a warp takes side by side, with two lanes each, when they share sectors.
-const TOKENS_ABREAST: usize = 16;
+const WARP_SIZE: usize = 32;
+/// The narrowest tile that a piece of several tiles may have.
+const MIN_TILE_THREADS: usize = 16;
 
 /// How threads divide one nest.
 #[derive(Debug)]
@@ -33,14 +26,14 @@ pub(super) struct Tiling {
     /// Between the rows of a square, or the elements of a column.
     pub(super) pitch: Offset,
     /// The threads in a tile.
-    pub(super) lanes: usize,
-    /// How many pieces give a tile each in turn.
-    pub(super) abreast: usize,
-    /// Set for the kernel whose blocks each do the work of many.
-    pub(super) most_blocks: Option<usize>,
+    pub(super) tile_threads: usize,
+    /// Neighbouring tiles are the same tile of this many pieces, which share memory sectors.
+    pub(super) interleave: usize,
+    /// Set for the throttled kernel, whose blocks loop until they have done all the tiles.
+    pub(super) max_blocks: Option<usize>,
     pub(super) inner: [Loop; 2],
     /// The loops that choose a piece.
-    pub(super) outer: Nest,
+    pub(super) outer: LoopNest,
 }
 
 /// What a thread moves at once.
@@ -63,38 +56,39 @@ pub(super) struct Tokens {
 }
 
 impl Tiling {
-    pub(super) fn new(job: &Job, mut nest: Nest, tokens: Tokens) -> Self {
-        let chooser = Chooser { job, tokens };
+    pub(super) fn new(job: &CopyJob, mut nest: LoopNest, tokens: Tokens) -> Self {
+        let selector = KernelSelector { job, tokens };
         nest.simplify();
-        let run = nest.take_run(chooser.element());
-        let transposed = || chooser.squares(&nest).or_else(|| chooser.columns(&nest));
+        let run = nest.take_run(selector.element());
+        let transposed = || selector.squares(&nest).or_else(|| selector.columns(&nest));
         let transposed = (run == 1).then(transposed).flatten();
-        let mut tiling = transposed.unwrap_or_else(|| chooser.runs(&nest, run));
-        tiling.lanes = tiling.widest_lanes();
-        if chooser.tokens.share_sectors && tiling.unit != Unit::Element {
-            (tiling.lanes, tiling.abreast) = (2, TOKENS_ABREAST);
+        let mut tiling = transposed.unwrap_or_else(|| selector.runs(&nest, run));
+        tiling.tile_threads = tiling.widest_tile();
+        if selector.tokens.share_sectors && tiling.unit != Unit::Element {
+            tiling.tile_threads = WARP_SIZE / INTERLEAVED_TOKENS;
+            tiling.interleave = INTERLEAVED_TOKENS;
         }
-        if let Some(way) = job.trickles
+        if let Some(bytes_in_flight) = job.max_bytes_in_flight
             && tiling.unit == Unit::Bytes
             && tiling.run >= SHORT_RUN
             && tiling.run.is_multiple_of(UNIT_BYTES)
-            && chooser.is_aligned(&nest, [UNIT_BYTES; 2])
+            && selector.is_aligned(&nest, [UNIT_BYTES; 2])
         {
-            tiling.trickle(way);
+            tiling.throttle(bytes_in_flight);
         }
         tiling
     }
 
-    fn of(kernel: Entry<'static>, unit: Unit, inner: [Loop; 2], outer: Nest) -> Self {
+    fn of(kernel: Entry<'static>, unit: Unit, inner: [Loop; 2], outer: LoopNest) -> Self {
         Self {
             kernel,
             unit,
             run: 1,
             units_per_run: 1,
             pitch: Offset::default(),
-            lanes: 1,
-            abreast: 1,
-            most_blocks: None,
+            tile_threads: 1,
+            interleave: 1,
+            max_blocks: None,
             inner,
             outer,
         }
@@ -113,21 +107,27 @@ impl Tiling {
 
     pub(super) fn tiles_per_piece(&self) -> usize {
         self.units_per_piece()
-            .div_ceil(self.lanes * self.unit.per_thread())
+            .div_ceil(self.tile_threads * self.unit.per_thread())
     }
 
     /// The thread blocks that so many pieces take.
     pub(super) fn blocks(&self, pieces: usize) -> usize {
-        let tiles = pieces.next_multiple_of(self.abreast) * self.tiles_per_piece();
-        tiles.div_ceil(THREADS / self.lanes)
+        let tiles = pieces.next_multiple_of(self.interleave) * self.tiles_per_piece();
+        tiles.div_ceil(THREADS / self.tile_threads)
     }
 
-    /// The widest tiles that leave few threads idle at the end of a piece. A small piece is one
-    /// tile, whose threads take half a share each rather than few bytes side by side.
-    fn widest_lanes(&self) -> usize {
-        let (units, per_thread) = (self.units_per_piece(), self.unit.per_thread());
-        let is_full = |lanes: &usize| units.next_multiple_of(lanes * per_thread) * 3 <= units * 4;
-        let mut widths = (4..=THREADS.ilog2()).rev().map(|log2| 1 << log2);
+    /// The most threads for a tile that leave at most a quarter of them idle over a piece. A piece
+    /// too small for that is one tile, whose threads may take two units each in place of four, so
+    /// that the tile still reads enough neighbouring bytes at once.
+    fn widest_tile(&self) -> usize {
+        let units = self.units_per_piece();
+        let per_thread = self.unit.per_thread();
+        let is_full = |tile_threads: &usize| {
+            units.next_multiple_of(tile_threads * per_thread) * 3 <= units * 4
+        };
+        let mut widths = (MIN_TILE_THREADS.ilog2()..=THREADS.ilog2())
+            .rev()
+            .map(|log2| 1 << log2);
         let narrowest = if self.run.is_multiple_of(UNIT_BYTES) {
             4
         } else {
@@ -139,16 +139,12 @@ impl Tiling {
         widths.find(is_full).unwrap_or(one_tile.next_power_of_two())
     }
 
-    /// Keeps just enough bytes in flight to fill PCIe 5, as measured on an H100. Reads need more,
-    /// and only writes that queue up get in the way of other kernels.
-    fn trickle(&mut self, way: Way) {
-        let in_flight: usize = match way {
-            Way::Out => 128 << 10,
-            Way::In => 384 << 10,
-        };
+    /// Switches to the throttled kernel, with just enough blocks to keep so many bytes in flight.
+    fn throttle(&mut self, bytes_in_flight: usize) {
         let tile_bytes = UNIT_BYTES * self.units_per_piece() / self.tiles_per_piece();
-        self.kernel = Entry::new(&COPY, "trickle_runs");
-        self.most_blocks = Some(in_flight.div_ceil(tile_bytes * (THREADS / self.lanes)));
+        self.kernel = Entry::new(&COPY, "copy_runs_throttled");
+        let block_bytes = tile_bytes * (THREADS / self.tile_threads);
+        self.max_blocks = Some(bytes_in_flight.div_ceil(block_bytes).max(1));
     }
 }
 
@@ -162,12 +158,12 @@ impl Unit {
 }
 
 /// Fits each kind of kernel to a job's nests.
-struct Chooser<'a> {
-    job: &'a Job,
+struct KernelSelector<'a> {
+    job: &'a CopyJob,
     tokens: Tokens,
 }
 
-impl Chooser<'_> {
+impl KernelSelector<'_> {
     fn sizes(&self) -> [usize; 2] {
         [self.job.src.dtype.size(), self.job.dst.dtype.size()]
     }
@@ -184,7 +180,8 @@ impl Chooser<'_> {
 
     /// Whether every place in the nest is known to be aligned so, in the source and the
     /// destination. Only `copy_runs` looks at addresses for itself.
-    fn is_aligned(&self, nest: &Nest, [src, dst]: [usize; 2]) -> bool {
+    fn is_aligned(&self, nest: &LoopNest, alignments: [usize; 2]) -> bool {
+        let [src, dst] = alignments;
         let [from, to] = [&self.job.src, &self.job.dst].map(|side| side.address_bits as usize);
         let addresses = Offset::new(Stride::bytes(from), Stride::bytes(to));
         let steps = nest.loops.iter().map(|l| l.step).chain(self.tokens.steps);
@@ -194,19 +191,18 @@ impl Chooser<'_> {
 
     /// One of two kernels, if the job converts.
     fn converter(&self, encode: &'static str, decode: &'static str) -> Option<Entry<'static>> {
-        let (from, to) = (self.job.src.dtype, self.job.dst.dtype);
+        let from = self.job.src.dtype;
+        let to = self.job.dst.dtype;
         (from != to).then(|| Entry::new(&FP8, if to.is_fp8() { encode } else { decode }))
     }
 
     /// Runs of `run` elements that are contiguous on both sides. This suits any nest.
-    fn runs(&self, nest: &Nest, run: usize) -> Tiling {
+    fn runs(&self, nest: &LoopNest, run: usize) -> Tiling {
         let (kernel, unit, run, units_per_run) = match self.converter("encode_runs", "decode_runs")
         {
             None => {
-                let (kernel, bytes) = (
-                    Entry::new(&COPY, "copy_runs"),
-                    run * self.job.src.dtype.size(),
-                );
+                let kernel = Entry::new(&COPY, "copy_runs");
+                let bytes = run * self.job.src.dtype.size();
                 (kernel, Unit::Bytes, bytes, bytes.div_ceil(UNIT_BYTES))
             }
             Some(kernel)
@@ -231,8 +227,9 @@ impl Chooser<'_> {
 
     /// Cuts the loop that is contiguous in the source, and the one that is contiguous in the
     /// destination, into squares.
-    fn squares(&self, nest: &Nest) -> Option<Tiling> {
-        let (element, mut outer) = (self.element(), nest.clone());
+    fn squares(&self, nest: &LoopNest) -> Option<Tiling> {
+        let element = self.element();
+        let mut outer = nest.clone();
         let across = outer.take(|l| has_rows(l) && l.step.src == element.src, |_| ())?;
         let down = outer.take(|l| has_rows(l) && l.step.dst == element.dst, |_| ())?;
         let kernel = match (
@@ -245,13 +242,11 @@ impl Chooser<'_> {
             (None, 4) => Entry::new(&TRANSPOSE, "transpose_4"),
             (None, _) => return None,
         };
-        let (pitch, inner) = (
-            Offset::new(down.step.src, across.step.dst),
-            [down, across].map(by_rows),
-        );
+        let pitch = Offset::new(down.step.src, across.step.dst);
+        let inner = [down, across].map(by_rows);
         let mut rows = outer.clone();
         rows.push(ROW, pitch);
-        let fits = inner[0].extent.saturating_mul(inner[1].extent) <= MOST_ELEMENTS;
+        let fits = inner[0].extent.saturating_mul(inner[1].extent) <= MAX_LOOP_EXTENT;
         (fits && self.is_aligned(&rows, self.row_alignments())).then(|| Tiling {
             pitch,
             ..Tiling::of(kernel, Unit::Square, inner, outer)
@@ -259,14 +254,16 @@ impl Chooser<'_> {
     }
 
     /// Cuts a loop that is contiguous on one side into rows.
-    fn columns(&self, nest: &Nest) -> Option<Tiling> {
+    fn columns(&self, nest: &LoopNest) -> Option<Tiling> {
         if self.job.src.dtype != self.job.dst.dtype {
             return None;
         }
-        let (element, mut outer) = (self.element(), nest.clone());
+        let element = self.element();
+        let mut outer = nest.clone();
         let is_contiguous = |l: &Loop| l.step.dst == element.dst || l.step.src == element.src;
         let along = outer.take(|l| has_rows(l) && is_contiguous(l), |l| l.step.dst)?;
-        let (size, [row, _]) = (element.src.bytes, self.row_alignments());
+        let size = element.src.bytes;
+        let [row, _] = self.row_alignments();
         let (name, alignments) = match (along.step.dst == element.dst, size) {
             (true, 1) => ("gather_1", [size, row]),
             (true, 2) => ("gather_2", [size, row]),
@@ -275,7 +272,7 @@ impl Chooser<'_> {
             _ => return None,
         };
         let is_whole = (along.step.src.bytes | along.step.dst.bytes).is_multiple_of(size);
-        if !is_whole || along.extent > MOST_ELEMENTS || !self.is_aligned(&outer, alignments) {
+        if !is_whole || along.extent > MAX_LOOP_EXTENT || !self.is_aligned(&outer, alignments) {
             return None;
         }
         let rows = by_rows(along);
@@ -310,8 +307,8 @@ fn by_rows(l: Loop) -> Loop {
     }
 }
 
-fn take_inner(nest: &mut Nest, units: usize, key: impl Fn(Offset) -> usize) -> Loop {
-    let fits = |l: &Loop| is_short(l.step) && l.extent.saturating_mul(units) <= MOST_ELEMENTS;
+fn take_inner(nest: &mut LoopNest, units: usize, key: impl Fn(Offset) -> usize) -> Loop {
+    let fits = |l: &Loop| is_short(l.step) && l.extent.saturating_mul(units) <= MAX_LOOP_EXTENT;
     let once = Loop {
         extent: 1,
         step: Offset::default(),

@@ -11,7 +11,7 @@ pub use self::strides::{Groups, Stride, Strides};
 use crate::{Error, Result, Shape};
 
 /// The most tokens that a cache can hold, and the most buffers that it can have.
-pub(crate) const MOST_INDICES: usize = i32::MAX as usize;
+pub(crate) const MAX_INDICES: usize = i32::MAX as usize;
 
 /// An axis of a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -111,7 +111,7 @@ impl Layout {
     /// With a format, they are those of the tensor as its engine shapes it.
     pub fn strides(&self, shape: &Shape, blocks: usize, buffers: usize) -> Result<[Strides; 2]> {
         require_possible(shape, blocks)?;
-        if buffers > MOST_INDICES {
+        if buffers > MAX_INDICES {
             return Err(Error::TooLarge("a cache has at most 2^31 - 1 buffers"));
         }
         let parts = match self.kind {
@@ -178,7 +178,7 @@ fn require_possible(shape: &Shape, blocks: usize) -> Result<()> {
         return Err(Error::Layout(format!("{rule}, but this is {shape:?}")));
     }
     let tokens = shape.block_size.saturating_mul(blocks.max(1));
-    if tokens.max(shape.layers).max(shape.heads) > MOST_INDICES {
+    if tokens.max(shape.layers).max(shape.heads) > MAX_INDICES {
         return Err(Error::TooLarge(
             "a cache has at most 2^31 - 1 tokens, layers and heads",
         ));
@@ -236,7 +236,8 @@ impl<'a> Dense<'a> {
             1
         };
         require_whole_groups(Some(pack), head_dim, "elements")?;
-        let (group, packs) = (heads / head_groups, head_dim / pack);
+        let group = heads / head_groups;
+        let packs = head_dim / pack;
         let extents = [
             blocks,
             layers,

@@ -3,32 +3,28 @@
 use std::ops::Range;
 
 use super::rects::{self, Rect};
-use crate::cache::{Order, View};
-use crate::engine::{Extent, First, Job, Offset, Scales, Side, Way};
-use crate::{Error, Groups, Result, Shape, Stride, Strides};
+use crate::cache::{TokenOrder, View};
+use crate::engine::{CopyJob, Extent, FirstIndex, Offset, Scales, Side};
+use crate::profile::Direction;
+use crate::{BusProfile, Error, Groups, Result, Shape, Stride, Strides};
 
-/// The share of the bus's speed to hold out for, out and in. Only on the way in is a model
-/// waiting for the first layers.
-const FAST_ENOUGH: [f64; 2] = [0.98, 0.965];
+/// A chunk's speed is estimated from this many of its spans of tokens.
+const SAMPLED_SPANS: usize = 4;
 
-/// Chunks of fewer bytes than this lose too much in the pauses between them.
-pub(super) const SMALL_CHUNK: usize = 8 << 20;
-/// The bus is idle while the host prepares the first chunk, so that one is small, and each
-/// is twice the one before until they fill the staging buffer.
-const FIRST_CHUNK: usize = 2 << 20;
-
-/// A transfer, and the room that there is for each of its chunks.
-pub(super) struct Chunks {
-    /// The near side is the source, whichever way the transfer goes.
-    whole: Job,
-    way: Way,
+/// One pass of a transfer, and the room that there is for each of its chunks.
+pub(super) struct Chunks<'a> {
+    /// The local side is the source, whichever way the transfer goes.
+    whole: CopyJob,
+    direction: Direction,
     capacity: usize,
+    profile: &'a BusProfile,
 }
 
+/// Some tokens of some layers, and where they lie in each cache and in a staging buffer.
 pub(super) struct Chunk {
-    near: Side,
+    local: Side,
     staged: Side,
-    far: Side,
+    remote: Side,
     extent: Extent,
     scales: Scales,
     pub(super) staged_bytes: usize,
@@ -36,15 +32,21 @@ pub(super) struct Chunk {
     pub(super) layers_done: usize,
 }
 
-impl Chunks {
-    pub(super) fn new(mut whole: Job, way: Way, capacity: usize) -> Result<Self> {
-        if way == Way::In {
+impl<'a> Chunks<'a> {
+    pub(super) fn new(
+        mut whole: CopyJob,
+        direction: Direction,
+        capacity: usize,
+        profile: &'a BusProfile,
+    ) -> Result<Self> {
+        if direction == Direction::Onboard {
             std::mem::swap(&mut whole.src, &mut whole.dst);
         }
         let chunks = Self {
             whole,
-            way,
+            direction,
             capacity,
+            profile,
         };
         if chunks.token_bytes() > capacity && !whole.extent.is_empty() {
             return Err(Error::TooLarge(
@@ -54,66 +56,69 @@ impl Chunks {
         Ok(chunks)
     }
 
-    /// Roughly the share of the bus's speed at which the copy engines can move these chunks.
-    pub(super) fn speed(&self, far: &View<'_>) -> f64 {
-        self.speed_of(self.most_layers(), far)
+    /// Roughly the share of the bus's speed at which the copy engines can move the chunks that have
+    /// the most layers, and so the longest rows.
+    pub(super) fn best_speed(&self, remote: &View<'_>) -> f64 {
+        self.speed_of(self.max_layers(), remote)
     }
 
-    fn speed_of(&self, layers: usize, far: &View<'_>) -> f64 {
-        let sample = self.chunk(0..layers, 0, self.capacity).some_rects(far, 4);
-        rects::speed(&sample, self.way)
+    fn speed_of(&self, layers: usize, remote: &View<'_>) -> f64 {
+        let sample = self
+            .chunk(0..layers, 0, self.capacity)
+            .some_rects(remote, SAMPLED_SPANS);
+        rects::speed(&sample, self.direction, self.profile)
     }
 
-    /// As many layers as leave room for a whole block of the far cache.
-    fn most_layers(&self) -> usize {
+    /// As many layers as leave room for a whole block of the remote cache.
+    fn max_layers(&self) -> usize {
         let Extent { tokens, layers, .. } = self.whole.extent;
         let block_bytes = self.token_bytes() * self.whole.dst.block_size.min(tokens);
         (self.capacity / block_bytes).clamp(1, layers)
     }
 
-    /// The bytes in one token of one layer, in the far cache's type.
+    /// The bytes in one token of one layer, in the remote cache's type.
     fn token_bytes(&self) -> usize {
         self.whole.extent.token_elements() * self.whole.dst.dtype.size()
     }
 
-    /// The fewest layers that make chunks, and pieces of the far cache, that are large enough to
+    /// The fewest layers that make chunks, and pieces of the remote cache, that are large enough to
     /// move at full speed. Fewer layers let the model start sooner.
-    fn choose_layers(&self, far: &View<'_>) -> usize {
-        let (most, layer_bytes) = (
-            self.most_layers(),
-            self.token_bytes() * self.whole.extent.tokens,
-        );
-        let fewest = (self.capacity.min(SMALL_CHUNK) / layer_bytes).clamp(1, most);
-        let speed = |layers| self.speed_of(layers, far);
+    fn choose_layers(&self, remote: &View<'_>) -> usize {
+        let most = self.max_layers();
+        let layer_bytes = self.token_bytes() * self.whole.extent.tokens;
+        let fewest = (self.capacity.min(self.profile.min_chunk_bytes) / layer_bytes).clamp(1, most);
+        let speed = |layers| self.speed_of(layers, remote);
         let doublings = std::iter::successors(Some(fewest), |layers| Some(2 * layers));
-        let enough = FAST_ENOUGH[self.way as usize].min(0.99 * speed(most));
+        let target = self.profile.toward(self.direction).target_speed;
+        let enough = target.min(self.profile.share_of_best_speed * speed(most));
         let mut fewer = doublings.take_while(|&layers| layers < most);
         fewer
             .find(|&layers| speed(layers) >= enough)
             .unwrap_or(most)
     }
 
-    /// As many tokens as fit, from `token` on. They end with a block of the far cache if they can.
+    /// As many tokens as fit, from `token` on. They end with a block of the remote cache if they can.
     fn chunk(&self, layers: Range<usize>, token: usize, capacity: usize) -> Chunk {
-        let Job {
-            src: mut near,
-            dst: mut far,
+        let CopyJob {
+            src: mut local,
+            dst: mut remote,
             extent,
             scales,
             ..
         } = self.whole.layers(layers.clone());
-        near.first.token += token;
-        far.first.token += token;
+        local.first.token += token;
+        remote.first.token += token;
         let room = capacity / (self.token_bytes() * layers.len());
-        let (left, phase) = (extent.tokens - token, far.first.token % far.block_size);
-        let (tokens, block_size, first_token) = match room / far.block_size {
-            blocks if blocks > 0 && phase + left >= far.block_size => (
-                left.min(blocks * far.block_size - phase),
-                far.block_size,
+        let left = extent.tokens - token;
+        let phase = remote.first.token % remote.block_size;
+        let (tokens, block_size, first_token) = match room / remote.block_size {
+            blocks if blocks > 0 && phase + left >= remote.block_size => (
+                left.min(blocks * remote.block_size - phase),
+                remote.block_size,
                 phase,
             ),
             _ => {
-                let tokens = left.min(room).min(far.block_size - phase);
+                let tokens = left.min(room).min(remote.block_size - phase);
                 (tokens, tokens, 0)
             }
         };
@@ -129,21 +134,21 @@ impl Chunks {
             heads,
             block_size,
             head_dim,
-            dtype: far.dtype,
+            dtype: remote.dtype,
         };
         let blocks = (first_token + tokens).div_ceil(block_size);
-        let first = First {
+        let first = FirstIndex {
             token: first_token,
             layer: 0,
             head: 0,
         };
         Chunk {
-            near,
+            local,
             staged: Side {
                 first,
-                ..Side::new(&shape, pack(&far, &shape, blocks))
+                ..Side::new(&shape, pack(&remote, &shape, blocks))
             },
-            far,
+            remote,
             extent: Extent { tokens, ..extent },
             scales,
             staged_bytes: blocks * shape.block_bytes(),
@@ -156,10 +161,12 @@ impl Chunks {
     }
 
     /// The chunks, all the tokens of the first layers first.
-    pub(super) fn iter(&self, far: &View<'_>) -> impl Iterator<Item = Chunk> {
+    pub(super) fn iter(&self, remote: &View<'_>) -> impl Iterator<Item = Chunk> {
         let extent = self.whole.extent;
-        let layers_per_chunk = (!extent.is_empty()).then(|| self.choose_layers(far));
-        let (mut layer, mut token, mut bytes) = (0, 0, FIRST_CHUNK);
+        let layers_per_chunk = (!extent.is_empty()).then(|| self.choose_layers(remote));
+        let mut layer = 0;
+        let mut token = 0;
+        let mut bytes = self.profile.first_chunk_bytes;
         std::iter::from_fn(move || {
             let layers = layer..extent.layers.min(layer + layers_per_chunk?);
             if layers.is_empty() {
@@ -176,15 +183,16 @@ impl Chunks {
     }
 }
 
-/// Strides for `blocks` blocks of `shape` with no gaps, in the same order as the far cache's. What
+/// Strides for `blocks` blocks of `shape` with no gaps, in the same order as the remote cache's. What
 /// is contiguous there is then contiguous here too.
-fn pack(far: &Side, shape: &Shape, blocks: usize) -> [Strides; 2] {
-    let between_parts = far.step_from_keys_to_values();
+fn pack(remote: &Side, shape: &Shape, blocks: usize) -> [Strides; 2] {
+    let between_parts = remote.step_from_keys_to_values();
     [0, 1].map(|part| {
-        let mut strides = far.parts[part.min(shape.parts - 1)];
-        let is_whole = |g: &Groups| (far.first.head % g.size, shape.heads % g.size) == (0, 0);
+        let mut strides = remote.parts[part.min(shape.parts - 1)];
+        let is_whole = |g: &Groups| (remote.first.head % g.size, shape.heads % g.size) == (0, 0);
         strides.head_groups = strides.head_groups.filter(is_whole);
-        let (mut token, mut dim) = (Stride::bytes(strides.token), Stride::bytes(strides.dim));
+        let mut token = Stride::bytes(strides.token);
+        let mut dim = Stride::bytes(strides.dim);
         let mut to_values = between_parts.unwrap_or(Stride::buffers(usize::MAX));
 
         let mut levels = vec![
@@ -220,74 +228,82 @@ fn pack(far: &Side, shape: &Shape, blocks: usize) -> [Strides; 2] {
 }
 
 impl Chunk {
-    /// The kernels' job, between the near cache and a staging buffer at `address`.
-    pub(super) fn permute(&self, address: u64, way: Way) -> Job {
+    /// The kernels' job, between the local cache and a staging buffer at `address`.
+    pub(super) fn permute(&self, address: u64, direction: Direction) -> CopyJob {
         let staged = Side {
             base: address,
             address_bits: address,
             ..self.staged
         };
-        let (src, dst) = way.arrange(self.near, staged);
-        Job {
+        let (src, dst) = direction.arrange(self.local, staged);
+        CopyJob {
             scales: self.scales,
-            ..Job::new(src, dst, self.extent)
+            ..CopyJob::new(src, dst, self.extent)
         }
     }
 
-    /// The chunk as rectangles between the staging buffer and the far cache.
-    pub(super) fn rects(&self, far: &View<'_>) -> Vec<Rect> {
-        self.some_rects(far, usize::MAX)
+    /// The chunk as rectangles between the staging buffer and the remote cache.
+    pub(super) fn rects(&self, remote: &View<'_>) -> Vec<Rect> {
+        self.some_rects(remote, usize::MAX)
     }
 
-    /// The rectangles of the first `most_spans` spans of tokens.
-    fn some_rects(&self, far: &View<'_>, most_spans: usize) -> Vec<Rect> {
-        let job = Job::new(self.staged, self.far, self.extent);
-        let (nests, mut rects) = (job.nests(), Vec::new());
-        for span in self.spans(far).take(most_spans) {
+    /// The rectangles of the first `max_spans` spans of tokens.
+    fn some_rects(&self, remote: &View<'_>, max_spans: usize) -> Vec<Rect> {
+        let job = CopyJob::new(self.staged, self.remote, self.extent);
+        let nests = job.nests();
+        let mut rects = Vec::new();
+        for span in self.spans(remote).take(max_spans) {
             for (part, nest) in &nests {
-                let (staged, far) = (&self.staged.parts[*part], &self.far.parts[*part]);
-                let token = Offset::new(Stride::bytes(staged.token), Stride::bytes(far.token));
-                let place = |strides: &Strides, (block, token): (usize, usize)| {
-                    strides.block * block + Stride::bytes(strides.token) * token
+                let staged = &self.staged.parts[*part];
+                let remote = &self.remote.parts[*part];
+                let token = Offset::new(Stride::bytes(staged.token), Stride::bytes(remote.token));
+                let place = |strides: &Strides, at: TokenPosition| {
+                    strides.block * at.block + Stride::bytes(strides.token) * at.token
                 };
                 let mut nest = nest.clone();
                 nest.start = nest.start.plus(Offset::new(
                     place(staged, span.staged),
-                    place(far, span.far),
+                    place(remote, span.remote),
                 ));
                 nest.push(span.tokens, token);
-                nest.push(span.blocks, Offset::new(staged.block, far.block));
-                Rect::cover(nest, self.far.dtype.size(), &mut rects);
+                nest.push(span.blocks, Offset::new(staged.block, remote.block));
+                Rect::cover(nest, self.remote.dtype.size(), &mut rects);
             }
         }
         rects
     }
 
     /// The chunk's tokens as parts of single blocks, and as whole blocks with consecutive numbers.
-    fn spans(&self, far: &View<'_>) -> impl Iterator<Item = Span> {
-        let (size, mut done) = (self.far.block_size, 0);
-        let order = far.order;
+    fn spans(&self, remote: &View<'_>) -> impl Iterator<Item = TokenSpan> {
+        let size = self.remote.block_size;
+        let mut done = 0;
+        let order = remote.order;
         let id = move |position: usize| match order {
-            Order::Blocks(ids) => ids[position] as usize,
-            Order::Natural | Order::Slots(_) => position,
+            TokenOrder::Blocks(ids) => ids[position] as usize,
+            TokenOrder::Natural | TokenOrder::Slots(_) => position,
         };
         std::iter::from_fn(move || {
             let left = Some(self.extent.tokens - done).filter(|&left| left > 0)?;
-            let (position, staged) = (self.far.first.token + done, self.staged.first.token + done);
-            let (block, token) = (position / size, position % size);
+            let position = self.remote.first.token + done;
+            let staged = self.staged.first.token + done;
+            let block = position / size;
+            let token = position % size;
             let tokens = left.min(size - token);
             let whole = if tokens == size { left / size } else { 1 };
             let blocks = (0..whole)
                 .take_while(|n| id(block + n) == id(block) + n)
                 .count();
             done += tokens * blocks;
-            let staged = (
-                staged / self.staged.block_size,
-                staged % self.staged.block_size,
-            );
-            Some(Span {
+            let staged = TokenPosition {
+                block: staged / self.staged.block_size,
+                token: staged % self.staged.block_size,
+            };
+            Some(TokenSpan {
                 staged,
-                far: (id(block), token),
+                remote: TokenPosition {
+                    block: id(block),
+                    token,
+                },
                 tokens,
                 blocks,
             })
@@ -296,9 +312,16 @@ impl Chunk {
 }
 
 /// `tokens` tokens of each of `blocks` blocks, from a block and token on each side.
-struct Span {
-    staged: (usize, usize),
-    far: (usize, usize),
+struct TokenSpan {
+    staged: TokenPosition,
+    remote: TokenPosition,
     tokens: usize,
     blocks: usize,
+}
+
+/// A block's number, and a token's place in that block.
+#[derive(Clone, Copy)]
+struct TokenPosition {
+    block: usize,
+    token: usize,
 }

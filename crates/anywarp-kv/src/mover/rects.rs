@@ -1,4 +1,4 @@
-//! The strided copies between a staging buffer and the far cache, and what they cost.
+//! The strided copies between a staging buffer and the remote cache, and what they cost.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -7,13 +7,12 @@ use anywarp_runtime::{Location, Slice};
 
 use super::registrations::Registrations;
 use crate::cache::View;
-use crate::engine::{Loop, Nest, Offset, Way};
-use crate::rows::{CALL_COST, ENTRY_COSTS, Rows};
-use crate::{Result, Stride};
+use crate::engine::{Loop, LoopNest, Offset};
+use crate::profile::Direction;
+use crate::rows::Rows;
+use crate::{BusProfile, Result, Stride};
 
-const PAGE: usize = 2 << 20;
-
-/// Rows of bytes. In both offsets, the source is the staging buffer and the destination the far
+/// Rows of bytes. In both offsets, the source is the staging buffer and the destination the remote
 /// cache, whichever way the bytes go.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rect {
@@ -25,7 +24,7 @@ pub(super) struct Rect {
 
 impl Rect {
     /// Adds rectangles that cover `nest`, whose elements have `size` bytes.
-    pub(super) fn cover(mut nest: Nest, size: usize, rects: &mut Vec<Self>) {
+    pub(super) fn cover(mut nest: LoopNest, size: usize, rects: &mut Vec<Self>) {
         let both = |bytes| Offset::new(Stride::bytes(bytes), Stride::bytes(bytes));
         nest.simplify();
         let width = nest.take_run(both(size)) * size;
@@ -43,7 +42,7 @@ impl Rect {
         });
     }
 
-    /// Which of the far cache's buffers it lies in.
+    /// Which of the remote cache's buffers it lies in.
     pub(super) fn buffer(&self) -> usize {
         self.start.dst.buffers
     }
@@ -53,9 +52,9 @@ impl Rect {
         self.span(self.start.src, self.pitch.src)
     }
 
-    /// The same for the far cache.
-    pub(super) fn far_span<'a>(&self, far: &View<'a>) -> Slice<'a, u8> {
-        far.buffers[self.buffer()].slice(self.span(self.start.dst, self.pitch.dst))
+    /// The same for the remote cache.
+    pub(super) fn remote_span<'a>(&self, remote: &View<'a>) -> Slice<'a, u8> {
+        remote.buffers[self.buffer()].slice(self.span(self.start.dst, self.pitch.dst))
     }
 
     fn span(&self, start: Stride, pitch: Stride) -> Range<usize> {
@@ -63,9 +62,9 @@ impl Rect {
     }
 
     /// The copy, given the addresses of its two spans.
-    pub(super) fn placed(&self, staged: u64, far: u64, way: Way) -> Rows {
-        let (from, to) = way.arrange(staged, far);
-        let (from_pitch, to_pitch) = way.arrange(self.pitch.src.bytes, self.pitch.dst.bytes);
+    pub(super) fn placed(&self, staged: u64, remote: u64, direction: Direction) -> Rows {
+        let (from, to) = direction.arrange(staged, remote);
+        let (from_pitch, to_pitch) = direction.arrange(self.pitch.src.bytes, self.pitch.dst.bytes);
         Rows {
             from,
             to,
@@ -88,13 +87,14 @@ impl Rect {
     }
 
     /// Adds parts that each lie in one registration: whole rows, and the pieces of any row that
-    /// crosses a boundary. `bytes_to_end` tells how far the next one is from a place in the buffer.
+    /// crosses a boundary. `bytes_to_end` tells how remote the next one is from a place in the buffer.
     fn cut(
         &self,
         mut bytes_to_end: impl FnMut(usize) -> Result<usize>,
         parts: &mut Vec<Self>,
     ) -> Result<()> {
-        let (mut row, mut byte) = (0, 0);
+        let mut row = 0;
+        let mut byte = 0;
         while row < self.rows {
             let room = bytes_to_end(self.start.dst.bytes + row * self.pitch.dst.bytes + byte)?;
             if byte == 0 && room >= self.width {
@@ -116,12 +116,12 @@ impl Rect {
 /// The same bytes as rectangles of which none lies in two registrations of pinned memory.
 pub(super) fn within_registrations(
     rects: Vec<Rect>,
-    far: &View<'_>,
+    remote: &View<'_>,
     registrations: &mut Registrations,
 ) -> Result<Vec<Rect>> {
     let mut parts = Vec::with_capacity(rects.len());
     for rect in rects {
-        let buffer = far.buffers[rect.buffer()];
+        let buffer = remote.buffers[rect.buffer()];
         match buffer.location() {
             Location::Pinned => {
                 rect.cut(|at| registrations.bytes_to_end(buffer, at), &mut parts)?
@@ -133,22 +133,36 @@ pub(super) fn within_registrations(
 }
 
 /// Roughly the share of the bus's speed at which the driver can move these.
-pub(super) fn speed(rects: &[Rect], way: Way) -> f64 {
+pub(super) fn speed(rects: &[Rect], direction: Direction, profile: &BusProfile) -> f64 {
     let bytes: usize = rects.iter().map(|rect| rect.width * rect.rows).sum();
-    let (singly, batched) = costs(rects, way);
-    bytes as f64 / (bytes + singly.min(batched)) as f64
+    let costs = CallCosts::of(rects, direction, profile);
+    let cost = costs.two_dimensional.min(costs.batched);
+    bytes as f64 / bytes.saturating_add(cost) as f64
 }
 
-/// What is lost with a call for each rectangle, and with an entry of a batch for each row.
-pub(super) fn costs(rects: &[Rect], way: Way) -> (usize, usize) {
-    let entries = |rect: &Rect| rect.rows * ENTRY_COSTS[way as usize];
-    // Rows that each lie in another page cost as much as entries, even within one call.
-    let far_apart = rects
-        .iter()
-        .filter(|rect| rect.pitch.dst.bytes >= PAGE)
-        .map(entries);
-    (
-        rects.len() * CALL_COST + far_apart.sum::<usize>(),
-        rects.iter().map(entries).sum(),
-    )
+/// The pauses that each kind of driver call would cause, in the bytes that the bus could have
+/// carried meanwhile.
+pub(super) struct CallCosts {
+    /// With a call for each rectangle.
+    pub(super) two_dimensional: usize,
+    /// With an entry of a batch for each row.
+    pub(super) batched: usize,
+}
+
+impl CallCosts {
+    pub(super) fn of(rects: &[Rect], direction: Direction, profile: &BusProfile) -> Self {
+        let entry_cost = profile.toward(direction).batch_entry_cost_bytes;
+        let rows: usize = rects.iter().map(|rect| rect.rows).sum();
+        // Rows that each lie in another page cost as much as entries, even within one call.
+        let distant_rows: usize = rects
+            .iter()
+            .filter(|rect| rect.pitch.dst.bytes >= profile.page_bytes)
+            .map(|rect| rect.rows)
+            .sum();
+        let calls_cost = rects.len().saturating_mul(profile.call_cost_bytes);
+        Self {
+            two_dimensional: calls_cost.saturating_add(distant_rows.saturating_mul(entry_cost)),
+            batched: rows.saturating_mul(entry_cost),
+        }
+    }
 }

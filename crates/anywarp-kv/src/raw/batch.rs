@@ -3,21 +3,42 @@
 //! A driver copy costs microseconds however small it is, so small pieces go through one kernel.
 //! Pageable memory first passes through pinned scratch memory.
 
+use std::fmt;
+
 use anywarp_runtime::{Event, Stream, Uses};
 use anywarp_sys::{self as sys, Table};
 
 use super::reach::Reach;
-use crate::crew::{self, Stores};
-use crate::engine::{INLINE_WORDS, Job, Lists, Way};
+use crate::engine::{CopyJob, INLINE_WORDS, Lists};
+use crate::host_copy::{self, Stores};
+use crate::profile::Direction;
 use crate::rows::{self, Rows};
-use crate::{Error, Result, overlap};
+use crate::{BusProfile, Error, Result, overlap};
 
-/// From this size on, the driver's copies over the bus are as fast as a kernel, and use no SMs.
-const LARGE_PIECE: usize = 4 << 20;
-/// The same for its batched copies, out and in.
-const LARGE_ENTRIES: [usize; 2] = [64 << 10, 32 << 10];
-/// Packing pageable pieces pays from this many on, or when they fill the scratch memory.
-const FEWEST_PACKED: usize = 8;
+/// How [`copy_batch_with`] made its copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BatchRoute {
+    /// A driver call for each piece, in order. It suits any memory.
+    OneByOne,
+    /// The driver's batched copy, between the device and pinned memory.
+    Batched,
+    /// One kernel for many pieces, within the device or between it and pinned memory.
+    Kernel,
+    /// A kernel and host threads, which meet in pinned scratch memory. It is for pageable memory.
+    Packed,
+}
+
+impl fmt::Display for BatchRoute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::OneByOne => "a copy for each piece",
+            Self::Batched => "batched copies",
+            Self::Kernel => "kernel",
+            Self::Packed => "packed in pinned memory",
+        })
+    }
+}
 
 /// What may be assumed about the pieces of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +65,23 @@ pub unsafe fn copy_batch(
     bytes: usize,
     order: Order,
 ) -> Result<()> {
+    // SAFETY: the caller makes the same promises.
+    unsafe { copy_batch_with(stream, src, dst, bytes, order, &BusProfile::H100) }.map(drop)
+}
+
+/// As [`copy_batch`], but it chooses its route by the thresholds in `profile`, and returns that.
+///
+/// # Safety
+///
+/// As for [`copy_batch`].
+pub unsafe fn copy_batch_with(
+    stream: &Stream,
+    src: &[u64],
+    dst: &[u64],
+    bytes: usize,
+    order: Order,
+    profile: &BusProfile,
+) -> Result<BatchRoute> {
     use Reach::{Device, Pageable, Pinned};
     if src.len() != dst.len() {
         return Err(Error::Mismatch {
@@ -58,6 +96,7 @@ pub unsafe fn copy_batch(
         dst,
         offset: 0,
         bytes,
+        profile,
     };
     let mut reach = [Reach::Other; 2];
     let inquire = |_: &Table, _| {
@@ -77,39 +116,51 @@ pub unsafe fn copy_batch(
     if bytes == 0 || (order == Order::Listed && overlap::among_pieces(src, dst, bytes).is_some()) {
         reach = [Reach::Other; 2];
     }
-    let is_much =
-        src.len() >= FEWEST_PACKED || src.len().saturating_mul(bytes) > Stream::SCRATCH_BYTES;
+    let is_much = src.len() >= profile.min_packed_pieces
+        || src.len().saturating_mul(bytes) > Stream::SCRATCH_BYTES;
     let can_pack = is_much && !is_captured;
     let is_created = sys::Stream::from_raw(stream.raw()) > sys::Stream::PER_THREAD;
     let can_batch =
         is_created && !is_captured && rows::can_batch(stream.device().info().driver().table());
-    // Another's graph cannot keep uploaded tables alive, so there each launch carries its own.
+    // A graph that other code is capturing cannot keep an uploaded list of addresses alive. There,
+    // each launch takes only as many pairs as fit in its own parameter.
     let per_launch = if is_captured {
         INLINE_WORDS / 2
     } else {
-        Stream::SCRATCH_BYTES / 16
+        Stream::SCRATCH_BYTES / (2 * size_of::<u64>())
     };
     let crossing = match reach {
-        [Device, Pinned] => Some(Way::Out),
-        [Pinned, Device] => Some(Way::In),
+        [Device, Pinned] => Some(Direction::Offload),
+        [Pinned, Device] => Some(Direction::Onboard),
         _ => None,
     };
-    // SAFETY: the caller vouches for the pieces, and each way is given memory that it reaches.
+    let suits_batch = |direction| bytes >= profile.toward(direction).min_batched_piece_bytes;
+    let route = match (reach, crossing) {
+        ([Pageable, Device] | [Device, Pageable], _) if can_pack => BatchRoute::Packed,
+        _ if src.len() < 2 => BatchRoute::OneByOne,
+        (_, Some(direction)) if can_batch && suits_batch(direction) => BatchRoute::Batched,
+        (_, Some(_)) if bytes >= profile.large_piece_bytes => BatchRoute::OneByOne,
+        (_, Some(_)) | ([Device, Device], _) => BatchRoute::Kernel,
+        _ => BatchRoute::OneByOne,
+    };
+    let [from, to] = reach;
+    log::debug!(
+        "Batch of {} pieces of {bytes} bytes, {from:?} to {to:?}: {route}",
+        src.len()
+    );
+    // SAFETY: the caller vouches for the pieces, and each route is given memory that it reaches.
     unsafe {
-        match (reach, crossing) {
-            ([Pageable, Device], _) if can_pack => batch.upload(),
-            ([Device, Pageable], _) if can_pack => batch.download(),
-            _ if src.len() < 2 => batch.one_by_one(),
-            (_, Some(way)) if can_batch && bytes >= LARGE_ENTRIES[way as usize] => {
-                batch.by_driver()
-            }
-            (_, Some(_)) if bytes >= LARGE_PIECE => batch.one_by_one(),
-            (_, Some(_)) | ([Device, Device], _) => batch
+        match route {
+            BatchRoute::OneByOne => batch.one_by_one()?,
+            BatchRoute::Batched => batch.by_driver()?,
+            BatchRoute::Kernel => batch
                 .chunks(per_launch)
-                .try_for_each(|chunk| chunk.by_kernel(crossing)),
-            _ => batch.one_by_one(),
+                .try_for_each(|chunk| chunk.launch(chunk.rows(), crossing))?,
+            BatchRoute::Packed if from == Pageable => batch.upload()?,
+            BatchRoute::Packed => batch.download()?,
         }
     }
+    Ok(route)
 }
 
 /// The `bytes` bytes from `offset` on of each piece.
@@ -120,6 +171,7 @@ struct Batch<'a> {
     dst: &'a [u64],
     offset: u64,
     bytes: usize,
+    profile: &'a BusProfile,
 }
 
 impl Batch<'_> {
@@ -157,16 +209,29 @@ impl Batch<'_> {
         }?)
     }
 
+    /// Queues one kernel for `rows`, which are single rows of this batch's size. If they cross the
+    /// bus, the kernel is throttled.
+    ///
     /// # Safety
     ///
-    /// As for [`copy_batch`], and kernels must be able to reach every piece.
-    unsafe fn by_kernel(self, crossing: Option<Way>) -> Result<()> {
-        // SAFETY: the caller vouches for the pieces.
-        unsafe { launch(self.stream, self.rows(), self.bytes, crossing) }
+    /// As for [`copy_batch`], and kernels must be able to reach every row.
+    unsafe fn launch(
+        self,
+        rows: impl Iterator<Item = Rows> + Clone,
+        crossing: Option<Direction>,
+    ) -> Result<()> {
+        let sources = rows.clone().map(|row| row.from);
+        let addresses = sources.chain(rows.map(|row| row.to)).collect();
+        let mut lists = Lists::default();
+        let mut job = CopyJob::of_listed_pairs(self.stream, addresses, self.bytes, &mut lists)?;
+        job.max_bytes_in_flight =
+            crossing.map(|direction| self.profile.toward(direction).bytes_in_flight);
+        // SAFETY: the caller vouches for the rows.
+        unsafe { super::run(self.stream, &job, lists) }
     }
 
     /// Parts that each fit in scratch memory: several small pieces, or some of a large one.
-    fn trips(self) -> impl Iterator<Item = Self> {
+    fn scratch_loads(self) -> impl Iterator<Item = Self> {
         const ROOM: usize = Stream::SCRATCH_BYTES;
         self.chunks((ROOM / self.bytes).max(1)).flat_map(|chunk| {
             let part = move |at| Self {
@@ -180,15 +245,17 @@ impl Batch<'_> {
 
     /// The copies into scratch memory, with the pieces end to end there, and those out of it.
     fn through(self, scratch: u64) -> [impl Iterator<Item = Rows> + Clone; 2] {
-        [Way::In, Way::Out].map(|way| {
+        [Direction::Onboard, Direction::Offload].map(|direction| {
             let packed = (scratch..).step_by(self.bytes);
-            self.rows().zip(packed).map(move |(row, packed)| match way {
-                Way::In => Rows { to: packed, ..row },
-                Way::Out => Rows {
-                    from: packed,
-                    ..row
-                },
-            })
+            self.rows()
+                .zip(packed)
+                .map(move |(row, packed)| match direction {
+                    Direction::Onboard => Rows { to: packed, ..row },
+                    Direction::Offload => Rows {
+                        from: packed,
+                        ..row
+                    },
+                })
         })
     }
 
@@ -197,20 +264,20 @@ impl Batch<'_> {
     /// As for [`copy_batch`], with the sources on the host, and ready, and the destinations on the
     /// device.
     unsafe fn upload(self) -> Result<()> {
-        self.trips().try_for_each(|trip| {
+        self.scratch_loads().try_for_each(|load| {
             self.stream.with_scratch(|scratch| {
-                let [pack, unpack] = trip.through(scratch);
+                let [pack, unpack] = load.through(scratch);
                 // SAFETY: the caller vouches for the pieces. The host and kernels both reach the
                 // scratch memory, which is ours until the launch has finished.
                 unsafe {
-                    crew::copy(pack, Stores::Cached);
-                    launch(self.stream, unpack, trip.bytes, Some(Way::In))
+                    host_copy::copy(pack, Stores::Cached);
+                    load.launch(unpack, Some(Direction::Onboard))
                 }
             })
         })
     }
 
-    /// The device packs each trip while the host unpacks the one before.
+    /// The device packs each load while the host unpacks the one before.
     ///
     /// # Safety
     ///
@@ -219,16 +286,16 @@ impl Batch<'_> {
         let finish = |(packed, unpack): (Event, _)| {
             packed.synchronize()?;
             // SAFETY: the caller vouches for the pieces, and earlier work on the stream is over.
-            unsafe { crew::copy(unpack, Stores::Streamed) };
+            unsafe { host_copy::copy(unpack, Stores::Streamed) };
             Ok(())
         };
-        let take_turns = |scratches: [u64; 2]| {
+        let double_buffered = |scratches: [u64; 2]| {
             let mut pending = None;
-            for (trip, &scratch) in self.trips().zip(scratches.iter().cycle()) {
-                let [pack, unpack] = trip.through(scratch);
-                // SAFETY: the caller vouches for the pieces, and the trip that last used this
+            for (load, &scratch) in self.scratch_loads().zip(scratches.iter().cycle()) {
+                let [pack, unpack] = load.through(scratch);
+                // SAFETY: the caller vouches for the pieces, and the load that last used this
                 // scratch memory has been unpacked.
-                unsafe { launch(self.stream, pack, trip.bytes, Some(Way::Out))? };
+                unsafe { load.launch(pack, Some(Direction::Offload))? };
                 pending
                     .replace((self.stream.record()?, unpack))
                     .map_or(Ok(()), finish)?;
@@ -236,27 +303,6 @@ impl Batch<'_> {
             pending.map_or(Ok(()), finish)
         };
         self.stream
-            .with_scratch(|a| self.stream.with_scratch(|b| take_turns([a, b])))
+            .with_scratch(|a| self.stream.with_scratch(|b| double_buffered([a, b])))
     }
-}
-
-/// Queues one kernel for single rows of `bytes` bytes.
-///
-/// # Safety
-///
-/// As for [`copy_batch`], and kernels must be able to reach every row.
-unsafe fn launch(
-    stream: &Stream,
-    rows: impl Iterator<Item = Rows> + Clone,
-    bytes: usize,
-    trickles: Option<Way>,
-) -> Result<()> {
-    let addresses = rows
-        .clone()
-        .map(|row| row.from)
-        .chain(rows.map(|row| row.to));
-    let mut lists = Lists::default();
-    let job = Job::of_listed_pairs(stream, addresses.collect(), bytes, &mut lists)?;
-    // SAFETY: the caller vouches for the rows.
-    unsafe { super::run(stream, &Job { trickles, ..job }, lists) }
 }

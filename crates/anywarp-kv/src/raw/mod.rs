@@ -8,8 +8,8 @@ mod reach;
 
 use anywarp_runtime::{Stream, Uses};
 
-pub use self::batch::{Order, copy_batch};
-use crate::engine::{Extent, Job, List, Lists, Side};
+pub use self::batch::{BatchRoute, Order, copy_batch, copy_batch_with};
+use crate::engine::{CopyJob, Extent, List, Lists, Side};
 use crate::{Layout, Result, Shape, Transfer};
 
 /// A cache whose buffers are listed in device or pinned memory.
@@ -45,7 +45,7 @@ pub unsafe fn copy(
             ..Side::new(shape, parts)
         })
     };
-    let job = Job::new(side(src)?, side(dst)?, Extent::whole(shape, blocks));
+    let job = CopyJob::new(side(src)?, side(dst)?, Extent::whole(shape, blocks));
     // SAFETY: the caller vouches for the memory.
     unsafe { run(stream, &job, Lists::default()) }
 }
@@ -62,7 +62,7 @@ pub unsafe fn copy_pairs(
     bytes: usize,
     count: usize,
 ) -> Result<()> {
-    let job = Job::of_pairs(pointers(src), pointers(dst), bytes, count)?;
+    let job = CopyJob::of_pairs(pointers(src), pointers(dst), bytes, count)?;
     // SAFETY: the caller vouches for the memory.
     unsafe { run(stream, &job, Lists::default()) }
 }
@@ -74,7 +74,7 @@ fn pointers(address: u64) -> List {
 /// # Safety
 ///
 /// The job's memory must be valid until it has finished, and its destination exclusive.
-unsafe fn run(stream: &Stream, job: &Job, lists: Lists) -> Result<()> {
+unsafe fn run(stream: &Stream, job: &CopyJob, lists: Lists) -> Result<()> {
     // SAFETY: none of the memory is the runtime's to order, and the caller vouches for it.
     unsafe { Transfer::from_job(stream, job, lists, Uses::new()) }?.launch(stream)
 }

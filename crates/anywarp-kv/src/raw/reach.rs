@@ -5,6 +5,9 @@ use std::ops::Range;
 use anywarp_runtime::{PointerInfo, Stream};
 use anywarp_sys::{self as sys, CallError, MemoryType};
 
+/// How many of the allocations found so far are searched before the driver is asked again.
+const RECENT_ALLOCATIONS: usize = 128;
+
 /// Where a whole list of pieces is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -24,7 +27,8 @@ impl Reach {
     /// Where the pieces of `bytes` bytes at `addresses` are, for kernels on `stream`.
     pub(super) fn of(stream: &Stream, addresses: &[u64], bytes: usize) -> Result<Self, CallError> {
         let device = stream.device();
-        let (info, context) = (device.info(), sys::Context::from_raw(device.raw_context()));
+        let info = device.info();
+        let context = sys::Context::from_raw(device.raw_context());
         // A query costs more than a small copy, and most lists are pieces of a few pools.
         let mut known: Vec<Range<u64>> = Vec::new();
         let mut all = None;
@@ -33,7 +37,7 @@ impl Reach {
             if known
                 .iter()
                 .rev()
-                .take(128)
+                .take(RECENT_ALLOCATIONS)
                 .any(|r| r.start <= address && end <= r.end)
             {
                 continue;

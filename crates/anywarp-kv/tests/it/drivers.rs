@@ -25,7 +25,8 @@ fn a_batch_that_the_driver_refuses_is_copied_piece_by_piece(device: Device) -> R
     ] {
         watch.fail("memcpy_batch_async", status);
         let host = twin.alloc_pinned::<u8>(data.len())?;
-        let (src, dst) = (pieces(pool.address()), pieces(host.address()));
+        let src = pieces(pool.address());
+        let dst = pieces(host.address());
         // SAFETY: the pieces lie in idle buffers, which outlive the wait.
         let queued = unsafe { raw::copy_batch(twin.stream(), &src, &dst, PIECE, raw::Order::Any) };
         twin.synchronize()?;

@@ -153,7 +153,8 @@ impl Pool {
             true => slot / block_size * LAYERS + layer,
             false => layer * self.ids.len() + slot / block_size,
         };
-        let (token, head) = (slot % block_size, self.heads.start + head);
+        let token = slot % block_size;
+        let head = self.heads.start + head;
         let row = |token| match self.has_heads_first {
             true => head * block_size + token,
             false => token * heads + head,
@@ -235,7 +236,8 @@ fn check(device: &Device, family: &Family) -> Result {
             near.choose_slots(rng);
         }
         let slots = device.alloc_from(near.slots.as_deref().unwrap_or_default())?;
-        let (near_bytes, far_bytes) = (near.random_bytes(rng), far.random_bytes(rng));
+        let near_bytes = near.random_bytes(rng);
+        let far_bytes = far.random_bytes(rng);
         let mut on_device = device.alloc_from(&near_bytes)?;
         let mut pinned = device.alloc_pinned(far_bytes.len())?;
         pinned.write()?.copy_from_slice(&far_bytes);
@@ -258,7 +260,8 @@ fn check(device: &Device, family: &Family) -> Result {
             mover.copy(device, src, dst)?.all().synchronize()?;
         }
 
-        let (mut near_want, mut far_want) = (near_bytes.clone(), far_bytes.clone());
+        let mut near_want = near_bytes.clone();
+        let mut far_want = far_bytes.clone();
         match goes_out {
             true => far.receive(&mut far_want, &near, &near_bytes),
             false => near.receive(&mut near_want, &far, &far_bytes),

@@ -12,7 +12,8 @@ use crate::Result;
 fn magnitudes(dtype: Dtype) -> &'static [f32] {
     fn table(mantissa_bits: i32, bias: i32, last: i32) -> Vec<f32> {
         let value = |code: i32| {
-            let (exponent, mantissa) = (code >> mantissa_bits, code % (1 << mantissa_bits));
+            let exponent = code >> mantissa_bits;
+            let mantissa = code % (1 << mantissa_bits);
             let significand = mantissa + (exponent.min(1) << mantissa_bits);
             significand as f32 * 2f32.powi(exponent.max(1) - bias - mantissa_bits)
         };
@@ -40,7 +41,8 @@ fn value_of(code: u8, dtype: Dtype) -> f32 {
 }
 
 pub(crate) fn encode(bits: u16, from: Dtype, scale: f32, to: Dtype) -> u8 {
-    let (value, sizes) = (widen(bits, from) / scale, magnitudes(to));
+    let value = widen(bits, from) / scale;
+    let sizes = magnitudes(to);
     if value.is_nan() {
         return 0x7f;
     }
@@ -74,7 +76,8 @@ fn convert<A: Pod, B: Pod>(
         head_dim: data.len(),
         dtype,
     });
-    let (src, scales) = (device.alloc_from(data)?, device.alloc_from(&[scale])?);
+    let src = device.alloc_from(data)?;
+    let scales = device.alloc_from(&[scale])?;
     let mut dst = device.alloc_zeros::<B>(data.len())?;
     kv::copy(
         device,
@@ -121,10 +124,12 @@ const PYTORCH: [(Dtype, Dtype, u64, u64); 4] = [
 const SCALES: [f32; 3] = [1.0, 0.0123, 37.5];
 
 fn check_every_value(device: &Device) -> Result {
-    let (values, codes) = (Vec::from_iter(0..=u16::MAX), Vec::from_iter(0..=u8::MAX));
+    let values = Vec::from_iter(0..=u16::MAX);
+    let codes = Vec::from_iter(0..=u8::MAX);
     for (wide, narrow, encoded_hash, decoded_hash) in PYTORCH {
         let largest = *magnitudes(narrow).last().unwrap();
-        let (mut encoded, mut decoded) = (Vec::new(), Vec::new());
+        let mut encoded = Vec::new();
+        let mut decoded = Vec::new();
         for scale in SCALES
             .into_iter()
             .chain([1e-40, 3e38, -0.75, 0.0, f32::INFINITY])

@@ -11,10 +11,8 @@ fn over_65_535_blocks(device: Device) -> Result {
     const BLOCKS: usize = 70_000;
     let shape = Shape { heads: 2, ..TINY };
     let data: Vec<u32> = (0..4 * BLOCKS as u32).collect();
-    let (src, mut dst) = (
-        device.alloc_from(&data)?,
-        device.alloc_zeros::<u32>(data.len())?,
-    );
+    let src = device.alloc_from(&data)?;
+    let mut dst = device.alloc_zeros::<u32>(data.len())?;
     let backwards: Vec<u32> = (0..BLOCKS as u32).rev().collect();
     kv::copy(
         &device,
@@ -41,9 +39,11 @@ fn offsets_past_4_gib(device: Device) -> Result {
         head_dim: 576,
         dtype: Dtype::Bf16,
     };
-    let (bytes, last) = (shape.block_bytes(), [BLOCKS as u32 - 1]);
+    let bytes = shape.block_bytes();
+    let last = [BLOCKS as u32 - 1];
     let data: Vec<u8> = (0..bytes).map(|n| (n % 251) as u8).collect();
-    let (src, mut back) = (device.alloc_from(&data)?, device.alloc_zeros::<u8>(bytes)?);
+    let src = device.alloc_from(&data)?;
+    let mut back = device.alloc_zeros::<u8>(bytes)?;
     let mut pool = device.stream().alloc::<u8>(BLOCKS * bytes)?;
 
     let mut cache = Cache::new(Layout::MLA, shape, BLOCKS, [&mut pool])?.blocks(&last);
@@ -69,10 +69,8 @@ fn offsets_past_4_gib(device: Device) -> Result {
 #[anywarp::test]
 fn one_pair_longer_than_a_run(device: Device) -> Result {
     const LEN: usize = (1 << 27) + 77;
-    let (mut src, mut dst) = (
-        device.alloc_zeros::<u8>(LEN)?,
-        device.alloc_zeros::<u8>(LEN + 16)?,
-    );
+    let mut src = device.alloc_zeros::<u8>(LEN)?;
+    let mut dst = device.alloc_zeros::<u8>(LEN + 16)?;
     let tail: Vec<u8> = (1..=200).collect();
     device.stream().upload(&tail, src.slice_mut(LEN - 200..))?;
     kv::copy_ranges(&device, &src, &mut dst, LEN, &[(0, 0)])?;

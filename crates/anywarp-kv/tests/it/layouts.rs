@@ -43,9 +43,12 @@ pub(crate) fn dtypes(rng: &mut Rng, odds: u8) -> [Dtype; 2] {
 }
 
 fn check(device: &Device, rng: &mut Rng, [src, dst]: [Model; 2]) -> Result {
-    let (from, mut want) = (src.random_arena(rng), dst.random_arena(rng));
-    let (input, mut output) = (device.alloc_from(&from)?, device.alloc_from(&want)?);
-    let (source, target) = (src.on(device)?, dst.on(device)?);
+    let from = src.random_arena(rng);
+    let mut want = dst.random_arena(rng);
+    let input = device.alloc_from(&from)?;
+    let mut output = device.alloc_from(&want)?;
+    let source = src.on(device)?;
+    let target = dst.on(device)?;
     kv::copy(
         device,
         source.source(input.slice(..))?,
@@ -80,7 +83,8 @@ fn every_pair_of_presets(device: Device) -> Result {
 fn packed_grouped_and_converted(device: Device) -> Result {
     let rng = &mut Rng::with_seed(2);
     for _ in 0..400 {
-        let (presets, dtypes) = (presets(rng), dtypes(rng, 2));
+        let presets = presets(rng);
+        let dtypes = dtypes(rng, 2);
         let sides = sides(rng, presets, dtypes);
         check(&device, rng, sides)?;
     }
@@ -91,7 +95,8 @@ fn packed_grouped_and_converted(device: Device) -> Result {
 fn tokens_by_slot(device: Device) -> Result {
     let rng = &mut Rng::with_seed(3);
     for round in 0..300 {
-        let (presets, dtypes) = (presets(rng), dtypes(rng, 4));
+        let presets = presets(rng);
+        let dtypes = dtypes(rng, 4);
         let sides = match (sides(rng, presets, dtypes), round % 3) {
             ([src, dst], 0) => [src.with_slots(rng), dst],
             ([src, dst], 1) => [src, dst.with_slots(rng)],
@@ -106,14 +111,17 @@ fn tokens_by_slot(device: Device) -> Result {
 fn kernels_reach_pinned_memory(device: Device) -> Result {
     let rng = &mut Rng::with_seed(4);
     for _ in 0..20 {
-        let (presets, dtypes) = (presets(rng), dtypes(rng, 4));
+        let presets = presets(rng);
+        let dtypes = dtypes(rng, 4);
         let [src, dst] = sides(rng, presets, dtypes);
-        let (from, mut want) = (src.random_arena(rng), dst.random_arena(rng));
+        let from = src.random_arena(rng);
+        let mut want = dst.random_arena(rng);
         let mut input = device.alloc_pinned(from.len())?;
         let mut output = device.alloc_pinned(want.len())?;
         input.write()?.copy_from_slice(&from);
         output.write()?.copy_from_slice(&want);
-        let (source, target) = (src.on(&device)?, dst.on(&device)?);
+        let source = src.on(&device)?;
+        let target = dst.on(&device)?;
         kv::copy(
             &device,
             source.source(input.slice(..))?,
@@ -205,7 +213,8 @@ fn blocks_are_copied_within_a_pool(device: Device) -> Result {
 fn a_graph_outlives_the_transfer_and_its_uploaded_lists(device: Device) -> Result {
     let data: Vec<u32> = (0..2000).collect();
     let backwards: Vec<u32> = (0..1000).rev().collect();
-    let (src, mut dst) = (device.alloc_from(&data)?, device.alloc_zeros::<u32>(2000)?);
+    let src = device.alloc_from(&data)?;
+    let mut dst = device.alloc_zeros::<u32>(2000)?;
     let graph = device.capture(|stream| {
         let from = Cache::new(Layout::MLA, TINY, 1000, [&src])?.blocks(&backwards);
         Transfer::new(

@@ -11,6 +11,7 @@ mod mover;
 mod pairs;
 mod ptx;
 mod refusals;
+mod routes;
 mod stress;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

@@ -246,7 +246,8 @@ impl Model {
 
     /// The slot of the choice's `n`th token, unless it is padding.
     fn slot(&self, n: usize) -> Option<usize> {
-        let (position, size) = (self.tokens.start + n, self.shape.block_size);
+        let position = self.tokens.start + n;
+        let size = self.shape.block_size;
         match (&self.slots, &self.ids) {
             (Some(slots), _) => slots[position].try_into().ok(),
             (None, Some(ids)) => Some(ids[position / size] as usize * size + position % size),
@@ -257,8 +258,10 @@ impl Model {
     /// The bytes of an element in the arena. Layers and heads count within the choice.
     fn bytes(&self, slot: usize, [layer, part, head, dim]: [usize; 4]) -> Range<usize> {
         let order = self.orders[part];
-        let (layer, head) = (self.layers.start + layer, self.heads.start + head);
-        let (group, pack) = (self.extent(order, 'H'), self.extent(order, 'x'));
+        let layer = self.layers.start + layer;
+        let head = self.heads.start + head;
+        let group = self.extent(order, 'H');
+        let pack = self.extent(order, 'x');
         let element = order.chars().fold(0, |outer, axis| {
             let index = match axis {
                 'B' => slot / self.shape.block_size,
@@ -272,7 +275,8 @@ impl Model {
             };
             outer * self.extent(order, axis) + index
         });
-        let (size, len) = (self.shape.dtype.size(), self.buffers[0].len());
+        let size = self.shape.dtype.size();
+        let len = self.buffers[0].len();
         let start = self.buffers[element * size / len].start + element * size % len;
         start..start + size
     }
@@ -295,7 +299,8 @@ impl Model {
             self.shape.head_dim,
         ];
         let [_, parts, heads, dims] = extents;
-        let (src_type, dst_type) = (src.shape.dtype, self.shape.dtype);
+        let src_type = src.shape.dtype;
+        let dst_type = self.shape.dtype;
         for token in 0..self.tokens.len() {
             let (Some(src_slot), Some(dst_slot)) = (src.slot(token), self.slot(token)) else {
                 continue;
@@ -357,13 +362,16 @@ impl Placed<'_> {
     }
 
     pub(crate) fn target<'a>(&'a self, arena: SliceMut<'a, u8>) -> Result<Cache<'a, Exclusive>> {
-        let (mut buffers, mut rest, mut done) = (Vec::new(), arena, 0);
+        let mut buffers = Vec::new();
+        let mut rest = arena;
+        let mut done = 0;
         for range in &self.model.buffers {
             let (buffer, after) = rest
                 .into_slice(range.start - done..)
                 .split_at_mut(range.len());
             buffers.push(buffer);
-            (rest, done) = (after, range.end);
+            rest = after;
+            done = range.end;
         }
         self.cache(buffers)
     }

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anywarp::kv::{Cache, Dtype, Layout, Mover, Shape};
+use anywarp::kv::{BusProfile, Cache, Dtype, Layout, Mover, Shape};
 use anywarp::place::Place;
 use anywarp::{Buffer, Device, Slice, Uses};
 use anywarp_stress::foreign::PAGE_BYTES;
@@ -21,28 +21,43 @@ pub(crate) fn check<P: Place>(
     rounds: usize,
     far: impl Fn(&[u8]) -> Result<Buffer<u8, P>>,
 ) -> Result {
+    check_with_profile(device, &BusProfile::default(), seed, rounds, far)
+}
+
+pub(crate) fn check_with_profile<P: Place>(
+    device: &Device,
+    profile: &BusProfile,
+    seed: u64,
+    rounds: usize,
+    far: impl Fn(&[u8]) -> Result<Buffer<u8, P>>,
+) -> Result {
     let rng = &mut Rng::with_seed(seed);
-    let mut roomy = Mover::new(device)?;
+    let mut roomy = Mover::new(device)?.with_profile(profile.clone());
     for round in 0..rounds {
-        let (presets, dtypes) = (presets(rng), dtypes(rng, 4));
-        let (goes_out, by_slot) = (round % 2 == 0, rng.u8(..5) == 0);
+        let presets = presets(rng);
+        let dtypes = dtypes(rng, 4);
+        let goes_out = round % 2 == 0;
+        let by_slot = rng.u8(..5) == 0;
         let [src, dst] = match sides(rng, presets, dtypes) {
             [src, dst] if by_slot && goes_out => [src.with_slots(rng), dst],
             [src, dst] if by_slot => [src, dst.with_slots(rng)],
             both => both,
         };
-        let (from, mut want) = (src.random_arena(rng), dst.random_arena(rng));
-        let (source, target) = (src.on(device)?, dst.on(device)?);
+        let from = src.random_arena(rng);
+        let mut want = dst.random_arena(rng);
+        let source = src.on(device)?;
+        let target = dst.on(device)?;
         // Down to so little staging that a chunk is part of one block of one layer.
         let room = 3 * pick(rng, &[1, 7, 16, 40, 100]) * src.token_bytes().max(dst.token_bytes());
-        let mut cramped = Mover::with_staging(device, room)?;
+        let mut cramped = Mover::with_staging(device, room)?.with_profile(profile.clone());
         let mover = if rng.u8(..3) == 0 {
             &mut roomy
         } else {
             &mut cramped
         };
         let got = if goes_out {
-            let (input, mut output) = (device.alloc_from(&from)?, far(&want)?);
+            let input = device.alloc_from(&from)?;
+            let mut output = far(&want)?;
             mover.copy(
                 device,
                 source.source(input.slice(..))?,
@@ -52,7 +67,8 @@ pub(crate) fn check<P: Place>(
             let pages = output.slice(..).chunks(PAGE_BYTES).map(Slice::to_host);
             pages.collect::<anywarp::Result<Vec<_>>>()?.concat()
         } else {
-            let (input, mut output) = (far(&from)?, device.alloc_from(&want)?);
+            let input = far(&from)?;
+            let mut output = device.alloc_from(&want)?;
             mover.copy(
                 device,
                 source.source(input.slice(..))?,
@@ -109,12 +125,11 @@ fn a_large_cache_comes_back_whole(device: Device) -> Result {
     rng.fill(&mut data);
     let mut ids: Vec<u32> = (0..BLOCKS as u32).collect();
     rng.shuffle(&mut ids);
-    let (engine, mut mover) = (Layout::VLLM_LBNHC, Mover::new(&device)?);
+    let engine = Layout::VLLM_LBNHC;
+    let mut mover = Mover::new(&device)?;
     let mut pool = device.alloc_from(&data)?;
-    let (mut pinned, mut pageable) = (
-        device.alloc_pinned::<u8>(data.len())?,
-        device.pageable(data.clone()),
-    );
+    let mut pinned = device.alloc_pinned::<u8>(data.len())?;
+    let mut pageable = device.pageable(data.clone());
     pageable.write()?.fill(0);
     for (layout, mut host) in [
         (Layout::UNIVERSAL, pinned.slice_mut(..)),
@@ -137,16 +152,18 @@ fn a_large_cache_comes_back_whole(device: Device) -> Result {
     Ok(())
 }
 
-/// Kernels carry this all the way, in two legs of layers.
+/// This takes the zero-copy route, in two chunks of layers.
 #[anywarp::test]
 fn an_offload_by_slot_leaves_padding_alone(device: Device) -> Result {
     const BLOCKS: usize = 48;
-    let (rng, tokens) = (&mut Rng::with_seed(15), BLOCKS * SHAPE.block_size);
+    let rng = &mut Rng::with_seed(15);
+    let tokens = BLOCKS * SHAPE.block_size;
     let mut data = vec![0; BLOCKS * SHAPE.block_bytes()];
     rng.fill(&mut data);
     let mut slots: Vec<i32> = (-20..tokens as i32 - 20).collect();
     rng.shuffle(&mut slots);
-    let (pool, on_device) = (device.alloc_from(&data)?, device.alloc_from(&slots)?);
+    let pool = device.alloc_from(&data)?;
+    let on_device = device.alloc_from(&slots)?;
     let mut host = device.alloc_pinned::<u8>(data.len())?;
     let src = Cache::new(Layout::VLLM_LBNHC, SHAPE, BLOCKS, [&pool])?.slots(&on_device);
     let dst = Cache::new(Layout::VLLM_LBNHC, SHAPE, BLOCKS, [&mut host])?;
@@ -167,13 +184,11 @@ fn an_offload_by_slot_leaves_padding_alone(device: Device) -> Result {
 #[anywarp::test]
 fn the_first_layer_is_usable_before_the_last_arrives(device: Device) -> Result {
     // So many blocks that their list is uploaded, into a pool whose keys and values lie apart.
-    let (shape, ids) = (
-        Shape {
-            head_dim: 8,
-            ..SHAPE
-        },
-        Vec::from_iter(0..300),
-    );
+    let shape = Shape {
+        head_dim: 8,
+        ..SHAPE
+    };
+    let ids = Vec::from_iter(0..300);
     let layer_bytes = 300 * shape.block_bytes() / shape.layers;
     let mut host: Vec<_> = (0..4)
         .map(|_| device.alloc_pinned::<u8>(layer_bytes).unwrap())
@@ -193,7 +208,8 @@ fn the_first_layer_is_usable_before_the_last_arrives(device: Device) -> Result {
     onboard(&host, &mut pool)?.all().synchronize()?;
     host[0].write()?.fill(8);
 
-    let (held, (open, gate)) = (device.new_stream()?, mpsc::channel::<()>());
+    let held = device.new_stream()?;
+    let (open, gate) = mpsc::channel::<()>();
     let wait = move || _ = gate.recv_timeout(Duration::from_secs(20));
     // SAFETY: the closure touches no buffer and makes no CUDA call.
     unsafe { held.submit_host(&Uses::new(), wait)? };
@@ -213,14 +229,10 @@ fn the_first_layer_is_usable_before_the_last_arrives(device: Device) -> Result {
 #[test]
 fn what_a_mover_cannot_do_is_refused() -> Result {
     let device = Device::cpu()?;
-    let (near, slots) = (
-        device.alloc_zeros::<u8>(SHAPE.block_bytes())?,
-        device.alloc_zeros::<i32>(16)?,
-    );
-    let (input, mut output) = (
-        device.pageable(vec![0u8; near.len()]),
-        device.pageable(vec![1u8; near.len()]),
-    );
+    let near = device.alloc_zeros::<u8>(SHAPE.block_bytes())?;
+    let slots = device.alloc_zeros::<i32>(16)?;
+    let input = device.pageable(vec![0u8; near.len()]);
+    let mut output = device.pageable(vec![1u8; near.len()]);
     let mut far = Cache::new(Layout::UNIVERSAL, SHAPE, 1, [&mut output])?;
     let [near, input] = [near.slice(..), input.slice(..)]
         .map(|b| Cache::new(Layout::UNIVERSAL, SHAPE, 1, [b]).unwrap());
@@ -244,10 +256,8 @@ fn what_a_mover_cannot_do_is_refused() -> Result {
 #[anywarp::test(schedules = 4)]
 fn a_copy_of_pageable_memory_follows_an_offload(device: Device) -> Result {
     let pool = device.alloc_from(&vec![5u8; SHAPE.block_bytes()])?;
-    let (mut host, mut back) = (
-        device.pageable(vec![0u8; pool.len()]),
-        device.alloc_zeros(pool.len())?,
-    );
+    let mut host = device.pageable(vec![0u8; pool.len()]);
+    let mut back = device.alloc_zeros(pool.len())?;
     let src = Cache::new(Layout::VLLM_LBNHC, SHAPE, 1, [&pool])?;
     let mut mover = Mover::new(&device)?;
     mover.copy(

@@ -18,10 +18,12 @@ fn any_size_at_any_alignment(device: Device) -> Result {
     let rng = &mut Rng::with_seed(5);
     for len in (0..70).chain([255, 256, 1020, 1024, 1028, 4097, 16_384, 70_001]) {
         let count = pick(rng, &[0, 1, 40, 300]).min(400_000 / len.max(1));
-        let (pitch, alignment) = (len + 48, pick(rng, &[1, 1, 4, 16]));
+        let pitch = len + 48;
+        let alignment = pick(rng, &[1, 1, 4, 16]);
         let from = random_bytes(rng, 2 * pitch);
         let mut want = random_bytes(rng, count * pitch + 16);
-        let (src, mut dst) = (device.alloc_from(&from)?, device.alloc_from(&want)?);
+        let src = device.alloc_from(&from)?;
+        let mut dst = device.alloc_from(&want)?;
         let mut near = |start: usize| (start + rng.usize(..16)).next_multiple_of(alignment);
         let starts: Vec<_> = (0..count)
             .rev()
@@ -42,10 +44,8 @@ fn no_byte_outside_a_source_is_read(device: Device) -> Result {
     let rng = &mut Rng::with_seed(6);
     for (len, skew) in (1..80).flat_map(|len| (0..4).map(move |skew| (len, skew))) {
         let from = random_bytes(rng, skew + len);
-        let (src, mut dst) = (
-            device.alloc_from(&from)?,
-            device.alloc_zeros::<u8>(len + 5)?,
-        );
+        let src = device.alloc_from(&from)?;
+        let mut dst = device.alloc_zeros::<u8>(len + 5)?;
         kv::copy_pairs(&device, [(src.slice(skew..), dst.slice_mut(5..))])?;
         assert_eq!(dst.slice(5..).to_host()?, from[skew..]);
     }
@@ -88,8 +88,10 @@ fn tables_on_the_device(device: Device) -> Result {
 fn batches_between_all_kinds_of_memory(device: Device) -> Result {
     let rng = &mut Rng::with_seed(7);
     for (bytes, count) in [(1, 9), (4096, 300), (300_001, 9), (2_500_000, 2)] {
-        let (pitch, len) = (bytes + 32, count * (bytes + 32));
-        let (data, blank) = (random_bytes(rng, len), random_bytes(rng, len));
+        let pitch = bytes + 32;
+        let len = count * (bytes + 32);
+        let data = random_bytes(rng, len);
+        let blank = random_bytes(rng, len);
         let mut want = blank.clone();
         for n in 0..count {
             want[(count - 1 - n) * pitch..][..bytes].copy_from_slice(&data[n * pitch..][..bytes]);
@@ -98,15 +100,18 @@ fn batches_between_all_kinds_of_memory(device: Device) -> Result {
             let stream = device.stream();
             stream.upload(&blank, &mut to)?;
             let pieces = |start: u64| (start..).step_by(pitch).take(count).collect::<Vec<_>>();
-            let (src, mut dst) = (pieces(from.address()), pieces(to.address()));
+            let src = pieces(from.address());
+            let mut dst = pieces(to.address());
             dst.reverse();
             // SAFETY: the pieces lie in idle buffers, which outlive the download.
             unsafe { raw::copy_batch(stream, &src, &dst, bytes, raw::Order::Any)? };
             assert_same(&to.slice(..).to_host()?, &want, (bytes, from, &to));
             Ok(())
         };
-        let (near, mut near_target) = (device.alloc_from(&data)?, device.alloc_from(&data)?);
-        let (mut pinned, mut pageable) = (device.alloc_pinned(len)?, device.pageable(data.clone()));
+        let near = device.alloc_from(&data)?;
+        let mut near_target = device.alloc_from(&data)?;
+        let mut pinned = device.alloc_pinned(len)?;
+        let mut pageable = device.pageable(data.clone());
         pinned.write()?.copy_from_slice(&data);
         for mut far in [pinned.slice_mut(..), pageable.slice_mut(..)] {
             check(far.slice(..), near_target.slice_mut(..))?;

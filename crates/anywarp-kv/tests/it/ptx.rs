@@ -9,7 +9,8 @@ const NO_RESULT: [&str; 3] = ["st.", "bra", "prefetch."];
 /// same basic block. On a loop's first pass they hold garbage, though zero on the CPU device.
 fn read_too_soon(kernel: &str) -> Vec<&str> {
     let mut writes: HashMap<&str, usize> = HashMap::new();
-    let (mut read_here, mut suspects) = (Vec::new(), Vec::new());
+    let mut read_here = Vec::new();
+    let mut suspects = Vec::new();
     for line in kernel.lines().map(str::trim) {
         if line.starts_with('$') || line.contains("bra") {
             read_here.clear();

@@ -100,10 +100,8 @@ fn a_buffer_of_other_numbers_than_the_dtype_is_refused() -> Result {
 #[test]
 fn choices_must_be_in_range_and_agree() -> Result {
     let device = Device::cpu()?;
-    let (input, mut output) = (
-        device.alloc_from(&[1u8; BYTES])?,
-        device.alloc_zeros::<u8>(BYTES)?,
-    );
+    let input = device.alloc_from(&[1u8; BYTES])?;
+    let mut output = device.alloc_zeros::<u8>(BYTES)?;
     let src = Cache::new(Layout::BLOCKS_NHD, SHAPE, 4, [&input])?;
     let mut dst = Cache::new(Layout::UNIVERSAL, SHAPE, 4, [&mut output])?;
     type Choose = for<'a> fn(Cache<'a, Exclusive>) -> Cache<'a, Exclusive>;
@@ -147,10 +145,8 @@ fn choices_must_be_in_range_and_agree() -> Result {
 #[test]
 fn destinations_must_not_overlap() -> Result {
     let device = Device::cpu()?;
-    let (input, mut output) = (
-        device.alloc_from(&[1u8; BYTES])?,
-        device.alloc_zeros::<u8>(BYTES)?,
-    );
+    let input = device.alloc_from(&[1u8; BYTES])?;
+    let mut output = device.alloc_zeros::<u8>(BYTES)?;
     let src = Cache::new(Layout::UNIVERSAL, SHAPE, 4, [&input])?;
     let [keys, values] = Layout::UNIVERSAL.strides(&SHAPE, 4, 1)?;
     for values in [

@@ -8,7 +8,7 @@ use anywarp::{Buffer, Device, Error, PageableBuffer, PinnedBuffer, Stream};
 use anywarp_stress::{Kind, Watch, drop_in_every_order, refuse_each_call, stays_flat};
 use fastrand::Rng;
 
-/// Kernels trickle this over the bus.
+/// This takes the zero-copy route over the bus.
 const WIDE: Shape = Shape {
     layers: 2,
     parts: 2,
@@ -202,7 +202,8 @@ fn sixteen_threads_share_a_device(device: Device) -> kv::Result<()> {
     let watch = Watch::new(&device);
     let twin = watch.open(&device)?;
     let work = |seed: u64| {
-        let (mut rng, mut tour) = (Rng::with_seed(seed), Tour::new(&twin, seed)?);
+        let mut rng = Rng::with_seed(seed);
+        let mut tour = Tour::new(&twin, seed)?;
         let streams = [twin.stream().clone(), twin.new_stream()?];
         for _ in 0..30 {
             let stream = &streams[rng.usize(..2)];
@@ -235,7 +236,8 @@ impl Drop for Expectation {
 #[anywarp::test]
 fn handles_can_be_dropped_in_any_order_under_a_transfer(device: Device) {
     drop_in_every_order(&device, |device| -> kv::Result<[Box<dyn Any>; 5]> {
-        let (mut tour, stream) = (Tour::new(device, 0)?, device.new_stream()?);
+        let mut tour = Tour::new(device, 0)?;
+        let stream = device.new_stream()?;
         (0..4).try_for_each(|way| tour.go(&stream, way))?;
         let Tour {
             mut mover,

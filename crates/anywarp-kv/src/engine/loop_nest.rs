@@ -5,11 +5,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::Job;
+use super::CopyJob;
 use crate::{Groups, Stride};
 
 /// The most elements that one loop is given, so that a run's bytes fit the kernels' counters.
-pub(super) const MOST_ELEMENTS: usize = 1 << 27;
+pub(super) const MAX_LOOP_EXTENT: usize = 1 << 27;
 
 /// A distance on both sides at once, and among the scales.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,12 +53,12 @@ pub(crate) struct Loop {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Nest {
+pub(crate) struct LoopNest {
     pub(crate) start: Offset,
     pub(crate) loops: SmallVec<[Loop; 5]>,
 }
 
-impl Nest {
+impl LoopNest {
     /// Adds a loop, unless it would run only once.
     pub(crate) fn push(&mut self, extent: usize, step: Offset) {
         if extent > 1 {
@@ -78,7 +78,8 @@ impl Nest {
         self.loops.sort_unstable_by_key(|l| l.step.dst);
         self.loops.dedup_by(|outer, inner| {
             let joined = inner.extent.saturating_mul(outer.extent);
-            let continues = inner.step.times(inner.extent) == outer.step && joined <= MOST_ELEMENTS;
+            let continues =
+                inner.step.times(inner.extent) == outer.step && joined <= MAX_LOOP_EXTENT;
             if continues {
                 inner.extent = joined;
             }
@@ -113,15 +114,15 @@ impl Nest {
 
     /// Removes the loop that steps by `element` on both sides, and returns its extent.
     pub(crate) fn take_run(&mut self, element: Offset) -> usize {
-        let contiguous = |l: &Loop| l.step == element && l.extent <= MOST_ELEMENTS;
+        let contiguous = |l: &Loop| l.step == element && l.extent <= MAX_LOOP_EXTENT;
         self.take(contiguous, |_| ()).map_or(1, |run| run.extent)
     }
 }
 
-impl Job {
+impl CopyJob {
     /// The nests over parts, layers, heads and elements, each with the part whose block and token
     /// strides go with it. Tokens are left to the caller.
-    pub(crate) fn nests(&self) -> SmallVec<[(usize, Nest); 1]> {
+    pub(crate) fn nests(&self) -> SmallVec<[(usize, LoopNest); 1]> {
         let steps = self
             .src
             .step_from_keys_to_values()
@@ -133,8 +134,9 @@ impl Job {
         });
         let mut nests = SmallVec::new();
         for part in 0..if both.is_some() { 1 } else { self.extent.parts } {
-            let (src, dst) = (&self.src.parts[part], &self.dst.parts[part]);
-            let mut outer = Nest {
+            let src = &self.src.parts[part];
+            let dst = &self.dst.parts[part];
+            let mut outer = LoopNest {
                 start: Offset {
                     src: src.start + src.layer * self.src.first.layer,
                     dst: dst.start + dst.layer * self.dst.first.layer,
@@ -153,14 +155,14 @@ impl Job {
             if let Some(step) = both {
                 outer.push(self.extent.parts, step);
             }
-            let heads = Pairing {
-                src: Ruler::new(self.src.first.head, src.head, src.head_groups),
-                dst: Ruler::new(self.dst.first.head, dst.head, dst.head_groups),
+            let heads = AxisPair {
+                src: AxisIndexer::new(self.src.first.head, src.head, src.head_groups),
+                dst: AxisIndexer::new(self.dst.first.head, dst.head, dst.head_groups),
                 scale: self.scales.head,
             };
-            let elements = Pairing {
-                src: Ruler::new(0, Stride::bytes(src.dim), src.dim_groups),
-                dst: Ruler::new(0, Stride::bytes(dst.dim), dst.dim_groups),
+            let elements = AxisPair {
+                src: AxisIndexer::new(0, Stride::bytes(src.dim), src.dim_groups),
+                dst: AxisIndexer::new(0, Stride::bytes(dst.dim), dst.dim_groups),
                 scale: 0,
             };
             let elements = elements.nests(self.extent.head_dim);
@@ -175,13 +177,13 @@ impl Job {
 
 /// The places along one axis of one side, from its first chosen index.
 #[derive(Clone, Copy)]
-struct Ruler {
+struct AxisIndexer {
     first: usize,
     stride: Stride,
     groups: Option<Groups>,
 }
 
-impl Ruler {
+impl AxisIndexer {
     fn new(first: usize, stride: Stride, groups: Option<Groups>) -> Self {
         Self {
             first,
@@ -198,7 +200,7 @@ impl Ruler {
     }
 
     /// How many indices, from the `done`th on, share a group.
-    fn straight(&self, done: usize) -> usize {
+    fn left_in_group(&self, done: usize) -> usize {
         self.groups
             .map_or(usize::MAX, |g| g.size - (self.first + done) % g.size)
     }
@@ -206,7 +208,7 @@ impl Ruler {
     /// The length after which the next `extent` places repeat their pattern, if they do.
     fn period(&self, extent: usize) -> Option<usize> {
         match self.groups {
-            Some(Groups { size, .. }) if self.straight(0) < extent => {
+            Some(Groups { size, .. }) if self.left_in_group(0) < extent => {
                 (self.first.is_multiple_of(size) && extent.is_multiple_of(size)).then_some(size)
             }
             _ => Some(extent),
@@ -215,21 +217,25 @@ impl Ruler {
 }
 
 /// One axis, on both sides.
-struct Pairing {
-    src: Ruler,
-    dst: Ruler,
+struct AxisPair {
+    src: AxisIndexer,
+    dst: AxisIndexer,
     scale: usize,
 }
 
-impl Pairing {
-    fn nests(&self, extent: usize) -> SmallVec<[Nest; 1]> {
+impl AxisPair {
+    fn nests(&self, extent: usize) -> SmallVec<[LoopNest; 1]> {
         if let Some(nest) = self.regular(extent) {
             return smallvec![nest];
         }
-        let (mut nests, mut done) = (SmallVec::new(), 0);
+        let mut nests = SmallVec::new();
+        let mut done = 0;
         while done < extent {
-            let straight = self.src.straight(done).min(self.dst.straight(done));
-            let count = straight.min(extent - done).min(MOST_ELEMENTS);
+            let left_in_group = self
+                .src
+                .left_in_group(done)
+                .min(self.dst.left_in_group(done));
+            let count = left_in_group.min(extent - done).min(MAX_LOOP_EXTENT);
             let mut nest = self.starting_at(done);
             nest.push(count, self.step(1));
             nests.push(nest);
@@ -239,10 +245,12 @@ impl Pairing {
     }
 
     /// A single nest, if one side's groups are made of whole groups of the other's.
-    fn regular(&self, extent: usize) -> Option<Nest> {
-        let (src, dst) = (self.src.period(extent)?, self.dst.period(extent)?);
-        let (small, large) = (src.min(dst), src.max(dst));
-        if !large.is_multiple_of(small) || extent > MOST_ELEMENTS {
+    fn regular(&self, extent: usize) -> Option<LoopNest> {
+        let src = self.src.period(extent)?;
+        let dst = self.dst.period(extent)?;
+        let small = src.min(dst);
+        let large = src.max(dst);
+        if !large.is_multiple_of(small) || extent > MAX_LOOP_EXTENT {
             return None;
         }
         let mut nest = self.starting_at(0);
@@ -252,13 +260,13 @@ impl Pairing {
         Some(nest)
     }
 
-    fn starting_at(&self, done: usize) -> Nest {
+    fn starting_at(&self, done: usize) -> LoopNest {
         let start = Offset {
             src: self.src.place(self.src.first + done),
             dst: self.dst.place(self.dst.first + done),
             scale: self.scale * done,
         };
-        Nest {
+        LoopNest {
             start,
             loops: SmallVec::new(),
         }

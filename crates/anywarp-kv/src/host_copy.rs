@@ -1,8 +1,8 @@
 //! Copies within the host's memory, shared among threads: one core moves a sixth of what the bus can.
 //!
-//! The helpers start on first use and stay, since starting them costs as much as a chunk's copy.
-//! The caller works too, and waits only for parcels that a helper has begun. So a copy is never
-//! held up by helpers that are asleep, busy with another's, or were lost in a `fork`.
+//! The workers start on first use and stay, since starting them costs as much as a chunk's copy.
+//! The caller works too, and waits only for tasks that a worker has begun. So a copy is never
+//! held up by workers that are asleep, busy with another's, or were lost in a `fork`.
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,21 +13,24 @@ use std::time::{Duration, Instant};
 
 use crate::rows::Rows;
 
-/// More gained nothing on a 16-core Xeon.
-const MOST_THREADS: usize = 12;
+/// The most threads that share one copy. More gained nothing on a 16-core Xeon.
+const MAX_THREADS: usize = 12;
 /// The most that a thread takes at once.
-const PARCEL_BYTES: usize = 64 << 10;
-/// How long a helper stays awake for the next copy. Waking it takes about as long.
-const LINGER: Duration = Duration::from_micros(200);
+const TASK_BYTES: usize = 64 << 10;
+/// How long a worker polls for the next copy before it sleeps. Waking it takes about as long.
+const SPIN_TIME: Duration = Duration::from_micros(200);
 
-static HELPERS: LazyLock<Vec<SyncSender<Arc<Work>>>> = LazyLock::new(|| {
+static WORKERS: LazyLock<Vec<SyncSender<Arc<SharedCopy>>>> = LazyLock::new(|| {
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
-    let hire = |_| {
-        let (sender, inbox) = mpsc::sync_channel(1);
-        let helper = thread::Builder::new().name("anywarp-kv-copy".into());
-        helper.spawn(move || help(&inbox)).ok().map(|_| sender)
+    let spawn = |_| {
+        let (sender, queue) = mpsc::sync_channel(1);
+        let worker = thread::Builder::new().name("anywarp-kv-copy".into());
+        worker
+            .spawn(move || run_worker(&queue))
+            .ok()
+            .map(|_| sender)
     };
-    (1..threads.min(MOST_THREADS)).map_while(hire).collect()
+    (1..threads.min(MAX_THREADS)).map_while(spawn).collect()
 });
 
 /// How the destination is written.
@@ -45,64 +48,65 @@ pub(crate) enum Stores {
 ///
 /// All the rows must be host memory, whose destinations nothing else is using.
 pub(crate) unsafe fn copy(rows: impl IntoIterator<Item = Rows>, stores: Stores) {
-    let parcels: Vec<Rows> = rows
+    let tasks: Vec<Rows> = rows
         .into_iter()
-        .flat_map(|rows| rows.cut(PARCEL_BYTES))
+        .flat_map(|rows| rows.cut(TASK_BYTES))
         .collect();
-    let wanted = parcels.iter().map(Rows::bytes).sum::<usize>() / (2 * PARCEL_BYTES);
-    let work = Arc::new(Work {
-        parcels,
+    let wanted = tasks.iter().map(Rows::bytes).sum::<usize>() / (2 * TASK_BYTES);
+    let work = Arc::new(SharedCopy {
+        tasks,
         stores,
         taken: AtomicUsize::new(0),
         done: AtomicUsize::new(0),
     });
     if wanted > 1 {
-        for helper in HELPERS.iter().take(wanted - 1) {
-            let _ = helper.try_send(Arc::clone(&work));
+        for worker in WORKERS.iter().take(wanted - 1) {
+            let _ = worker.try_send(Arc::clone(&work));
         }
     }
-    work.take_part();
-    while work.done.load(Ordering::Acquire) < work.parcels.len() {
+    work.run_tasks();
+    while work.done.load(Ordering::Acquire) < work.tasks.len() {
         thread::yield_now();
     }
 }
 
-fn help(inbox: &Receiver<Arc<Work>>) {
-    while let Ok(work) = inbox.recv() {
+fn run_worker(queue: &Receiver<Arc<SharedCopy>>) {
+    while let Ok(work) = queue.recv() {
         let mut next = Some(work);
         while let Some(work) = next {
-            work.take_part();
-            next = linger(inbox);
+            work.run_tasks();
+            next = spin_for_work(queue);
         }
     }
 }
 
-fn linger(inbox: &Receiver<Arc<Work>>) -> Option<Arc<Work>> {
+fn spin_for_work(queue: &Receiver<Arc<SharedCopy>>) -> Option<Arc<SharedCopy>> {
     let start = Instant::now();
     loop {
-        match inbox.try_recv() {
-            Err(TryRecvError::Empty) if start.elapsed() < LINGER => thread::yield_now(),
+        match queue.try_recv() {
+            Err(TryRecvError::Empty) if start.elapsed() < SPIN_TIME => thread::yield_now(),
             received => return received.ok(),
         }
     }
 }
 
-/// One call of [`copy`], which does not return until every parcel that was taken is done.
-struct Work {
-    parcels: Vec<Rows>,
+/// One call of [`copy`], which does not return until every task that was taken is done.
+struct SharedCopy {
+    tasks: Vec<Rows>,
     stores: Stores,
     taken: AtomicUsize,
     done: AtomicUsize,
 }
 
-impl Work {
-    fn take_part(&self) {
+impl SharedCopy {
+    fn run_tasks(&self) {
         let mut done = 0;
-        while let Some(parcel) = self.parcels.get(self.taken.fetch_add(1, Ordering::Relaxed)) {
-            for row in parcel.each() {
-                let (from, to) = (row.from as *const u8, row.to as *mut u8);
+        while let Some(task) = self.tasks.get(self.taken.fetch_add(1, Ordering::Relaxed)) {
+            for row in task.each() {
+                let from = row.from as *const u8;
+                let to = row.to as *mut u8;
                 // SAFETY: the caller of `copy` vouches for the row, and is still waiting. No other
-                // thread has this parcel, and the fence is below.
+                // thread has this task, and the fence is below.
                 unsafe {
                     match self.stores {
                         Stores::Streamed => stream_row(from, to, row.width),
