@@ -46,6 +46,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    env_logger::init();
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,

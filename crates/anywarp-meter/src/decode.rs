@@ -5,6 +5,10 @@ use std::time::Duration;
 use anywarp_kv::{Error, copy_ranges};
 use anywarp_runtime::{Device, Graph, Stream};
 
+use crate::streams::ROUNDS;
+use crate::{Sampling, Statistic};
+
+/// The kernels in one step.
 const KERNELS: usize = 128;
 /// How many steps are queued beside a transfer.
 const STEPS: usize = 8;
@@ -34,14 +38,15 @@ impl Decode {
     }
 
     /// How many times longer a step takes while a transfer runs. `transfer` queues it, and leaves
-    /// `stream` waiting for its end. Only the steps that start before that end count, in the median round.
+    /// `stream` waiting for its end. Only the steps that start before that end count, and the
+    /// figure is that of the median round.
     pub fn slowdown<E: From<anywarp_runtime::Error>>(
         &self,
         stream: &Stream,
         mut transfer: impl FnMut() -> Result<(), E>,
     ) -> Result<f64, E> {
         let alone = crate::time(&self.stream, |_| self.step.launch(&self.stream))?;
-        let beside = crate::sorted_rounds(|| {
+        let beside = Sampling::new(Statistic::Median, ROUNDS).measure(|| {
             transfer()?;
             let end = stream.record_timed()?;
             let mut marks = vec![self.stream.record_timed()?];
@@ -56,6 +61,6 @@ impl Decode {
             self.stream.synchronize()?;
             Ok::<_, E>(marks[steps].since(&marks[0])? / steps as u32)
         })?;
-        Ok(beside[beside.len() / 2].div_duration_f64(alone))
+        Ok(beside.div_duration_f64(alone))
     }
 }

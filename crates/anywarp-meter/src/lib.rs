@@ -1,16 +1,18 @@
-//! Times KV transfers against a machine's copy ceilings.
+//! The measuring that `anywarp kv bench` and the project's benchmarks share.
 //!
-//! `anywarp kv bench` and the project's benchmarks share this, so that they measure alike. Data is
-//! random, blocks are scattered, and consecutive calls move different blocks, so that nothing is
-//! found in a cache. Times are the device's, for calls queued back to back, which makes them the
-//! host's too when the host is the slower.
+//! [`Sampling`] is the timing loop of them all. The rest times KV transfers against a machine's copy
+//! ceilings. Data is random, blocks are scattered, and consecutive calls move different blocks, so
+//! that nothing is found in a cache. Times are the device's, for calls queued back to back, which
+//! makes them the host's too when the host is the slower.
 
 mod decode;
 mod pieces;
 mod pools;
+mod sampling;
+mod streams;
 mod transfers;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anywarp_kv::Error;
 use anywarp_runtime::{Buffer, Device, PageableBuffer, PinnedBuffer, Slice, SliceMut, Stream};
@@ -18,15 +20,9 @@ use anywarp_runtime::{Buffer, Device, PageableBuffer, PinnedBuffer, Slice, Slice
 pub use self::decode::Decode;
 pub use self::pieces::Pieces;
 pub use self::pools::{Pool, Scatter};
-pub use self::transfers::{Case, Choice};
-
-/// How many times a measurement is repeated.
-const ROUNDS: usize = 7;
-/// About how long each round lasts.
-const ROUND: Duration = Duration::from_millis(3);
-
-/// A call that takes longer than this is timed only twice.
-const SLOW_CALL: Duration = Duration::from_millis(8);
+pub use self::sampling::{Sampling, Statistic, host_time};
+pub use self::streams::{latency, time};
+pub use self::transfers::{Selection, TransferCase};
 
 /// Memory to move data about in, and a stream to do it on.
 #[derive(Debug)]
@@ -45,7 +41,7 @@ pub struct Meter {
 
 /// Where a transfer reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum TransferKind {
     /// Within the device.
     OnDevice,
     /// From the device to pinned memory.
@@ -58,7 +54,7 @@ pub enum Route {
     FromPageable,
 }
 
-impl Route {
+impl TransferKind {
     /// Whether it leaves the device.
     pub fn is_out(self) -> bool {
         matches!(self, Self::Offload | Self::ToPageable)
@@ -92,25 +88,25 @@ impl Meter {
         })
     }
 
-    /// The memory that `route` reads, and the memory that it writes.
-    pub fn ends(&mut self, route: Route) -> (Slice<'_, u8>, SliceMut<'_, u8>) {
-        match route {
-            Route::OnDevice => (self.source.slice(..), self.target.slice_mut(..)),
-            Route::Offload => (self.source.slice(..), self.host.slice_mut(..)),
-            Route::Onboard => (self.host.slice(..), self.target.slice_mut(..)),
-            Route::ToPageable => (self.source.slice(..), self.pageable.slice_mut(..)),
-            Route::FromPageable => (self.pageable.slice(..), self.target.slice_mut(..)),
+    /// The memory that a transfer of this kind reads, and the memory that it writes.
+    pub fn ends(&mut self, kind: TransferKind) -> (Slice<'_, u8>, SliceMut<'_, u8>) {
+        match kind {
+            TransferKind::OnDevice => (self.source.slice(..), self.target.slice_mut(..)),
+            TransferKind::Offload => (self.source.slice(..), self.host.slice_mut(..)),
+            TransferKind::Onboard => (self.host.slice(..), self.target.slice_mut(..)),
+            TransferKind::ToPageable => (self.source.slice(..), self.pageable.slice_mut(..)),
+            TransferKind::FromPageable => (self.pageable.slice(..), self.target.slice_mut(..)),
         }
     }
 
-    /// The time of the driver's own copy of `bytes` contiguous bytes along `route`, with pinned
-    /// memory in place of pageable.
-    pub fn ceiling(&mut self, route: Route, bytes: usize) -> Result<Duration, Error> {
+    /// The time of the driver's own copy of `bytes` contiguous bytes between the same memories,
+    /// but with pinned memory in place of pageable.
+    pub fn ceiling(&mut self, kind: TransferKind, bytes: usize) -> Result<Duration, Error> {
         let stream = self.stream.clone();
-        let (from, mut to) = self.ends(match route {
-            Route::ToPageable => Route::Offload,
-            Route::FromPageable => Route::Onboard,
-            route => route,
+        let (from, mut to) = self.ends(match kind {
+            TransferKind::ToPageable => TransferKind::Offload,
+            TransferKind::FromPageable => TransferKind::Onboard,
+            kind => kind,
         });
         // The driver is slower from odd addresses, and a ceiling should be its best.
         let pitch = bytes.next_multiple_of(512);
@@ -124,55 +120,4 @@ impl Meter {
         })
         .map_err(Error::from)
     }
-}
-
-/// The time of one call of `work`, which queues on `stream` and is told how many came before it.
-/// It is the fastest of several rounds of calls, each behind one call that is not timed.
-pub fn time<E: From<anywarp_runtime::Error>>(
-    stream: &Stream,
-    mut work: impl FnMut(usize) -> Result<(), E>,
-) -> Result<Duration, E> {
-    let mut done = 0;
-    let mut round = |calls: u32| {
-        work(done)?;
-        let start = stream.record_timed()?;
-        (1..=calls as usize).try_for_each(|call| work(done + call))?;
-        done += calls as usize + 1;
-        Ok::<_, E>(stream.record_timed()?.since(&start)? / calls)
-    };
-    let once = round(1)?;
-    if once > SLOW_CALL {
-        return Ok(once.min(round(1)?));
-    }
-    let calls = ROUND.div_duration_f64(once) as u32;
-    fastest(|| round(calls.clamp(2, 256)))
-}
-
-/// The host's time from one call of `work`, with nothing else queued, until `stream` is idle again.
-/// It is the fastest of several.
-pub fn latency<E: From<anywarp_runtime::Error>>(
-    stream: &Stream,
-    mut work: impl FnMut(usize) -> Result<(), E>,
-) -> Result<Duration, E> {
-    let mut call = 0;
-    stream.synchronize()?;
-    fastest(|| {
-        let start = Instant::now();
-        call += 1;
-        work(call)?;
-        stream.synchronize()?;
-        Ok(start.elapsed())
-    })
-}
-
-/// Whatever else uses the machine, and above all its bus, can only add time.
-fn fastest<E>(round: impl FnMut() -> Result<Duration, E>) -> Result<Duration, E> {
-    Ok(sorted_rounds(round)?[0])
-}
-
-fn sorted_rounds<E>(round: impl FnMut() -> Result<Duration, E>) -> Result<Vec<Duration>, E> {
-    let times = std::iter::repeat_with(round).take(ROUNDS);
-    let mut times = times.collect::<Result<Vec<_>, E>>()?;
-    times.sort_unstable();
-    Ok(times)
 }

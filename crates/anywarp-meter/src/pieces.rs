@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anywarp_kv::Result;
-use anywarp_kv::raw::{Order, copy_batch};
+use anywarp_kv::raw::{BatchRoute, Order, copy_batch, copy_batch_with};
+use anywarp_kv::{BusProfile, Result};
 use anywarp_runtime::Slice;
 
-use crate::{Meter, Route, Scatter, time};
+use crate::{Meter, Scatter, TransferKind, time};
 
 /// The pieces of a batch, with other ones for each call.
 #[derive(Debug)]
@@ -18,16 +18,16 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    /// Batches of `count` pieces of `bytes` bytes along `route`, which must have room for one.
+    /// Batches of `count` pieces of `bytes` bytes in memory that must have room for one.
     /// Each side's pieces start at multiples of their size plus its skew.
     pub fn new(
         meter: &mut Meter,
-        route: Route,
+        kind: TransferKind,
         bytes: usize,
         count: usize,
         skews: [usize; 2],
     ) -> Self {
-        let (from, to) = meter.ends(route);
+        let (from, to) = meter.ends(kind);
         let places = (from.len() - skews[0]).min(to.len() - skews[1]) / bytes;
         let [from, to] = [0, 1].map(|side| Scatter::new(places, count, side as u64));
         let offset = |side: usize, place: u32| place as usize * bytes + skews[side];
@@ -72,9 +72,9 @@ impl Pieces {
     }
 
     /// The time of one [`copy_batch`], which is C's `memcpy_batch`.
-    pub fn time(&self, meter: &mut Meter, route: Route) -> Result<Duration> {
+    pub fn time(&self, meter: &mut Meter, kind: TransferKind) -> Result<Duration> {
         let stream = meter.stream.clone();
-        let (from, to) = meter.ends(route);
+        let (from, to) = meter.ends(kind);
         let addresses = self.addresses(from, to.into());
         stream.device().synchronize()?;
         let time = time(&stream, |call| {
@@ -87,5 +87,20 @@ impl Pieces {
         });
         stream.synchronize()?;
         time
+    }
+
+    /// The route that a batch takes, found by making one.
+    pub fn route(&self, meter: &mut Meter, kind: TransferKind) -> Result<BatchRoute> {
+        let stream = meter.stream.clone();
+        let (from, to) = meter.ends(kind);
+        let addresses = self.addresses(from, to.into());
+        let [src, dst] = addresses.each_ref().map(|list| &list[..self.count]);
+        let profile = BusProfile::default();
+        stream.device().synchronize()?;
+        // SAFETY: the pieces are in the meter's memory, which is idle, and stays borrowed until the
+        // stream has finished.
+        let route = unsafe { copy_batch_with(&stream, src, dst, self.bytes, Order::Any, &profile) };
+        stream.synchronize()?;
+        route
     }
 }

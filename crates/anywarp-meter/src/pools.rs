@@ -4,7 +4,7 @@ use anywarp_kv::{Cache, Exclusive, Layout, Result, Shape};
 use anywarp_runtime::{Slice, SliceMut};
 
 /// Enough to leave the caches behind between two uses of a set.
-const MOST_NUMBERS: usize = 1 << 21;
+const MAX_NUMBERS: usize = 1 << 21;
 
 /// A cache with as many blocks as fit in some memory.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ impl Scatter {
     /// Sets of `set_len` of the numbers below `count`. There must be enough for one set.
     pub fn new(count: usize, set_len: usize, seed: u64) -> Self {
         let mut all: Vec<u32> = (0..count as u32).collect();
-        let kept = (count.min(MOST_NUMBERS) / set_len).max(1) * set_len;
+        let kept = (count.min(MAX_NUMBERS) / set_len).max(1) * set_len;
         let mut rng = fastrand::Rng::with_seed(seed);
         for n in 0..kept {
             all.swap(n, rng.usize(n..count));

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anywarp_kv::{Cache, Exclusive, Mover, Result};
+use anywarp_kv::{Cache, Exclusive, Mover, PassReport, Result};
 use anywarp_runtime::{Buffer, Slice, SliceMut};
 
-use crate::{Meter, Pool, Route, Scatter, latency, time};
+use crate::{Meter, Pool, Scatter, TransferKind, latency, time};
 
 /// How one side's tokens are chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Choice {
+pub enum Selection {
     /// Scattered blocks, by a list on the host.
     Blocks,
     /// Scattered tokens, by slots on the device.
@@ -20,8 +20,8 @@ pub enum Choice {
 
 /// Work for a meter: some tokens, from one pool to another.
 #[derive(Debug)]
-pub struct Case {
-    route: Route,
+pub struct TransferCase {
+    kind: TransferKind,
     pools: [Pool; 2],
     tokens: usize,
     /// Blocks, or slots.
@@ -30,33 +30,33 @@ pub struct Case {
     scales: Buffer<f32>,
 }
 
-impl Case {
+impl TransferCase {
     /// `tokens` must be whole blocks of both pools, and fit in them.
     pub fn new(
         meter: &mut Meter,
-        route: Route,
+        kind: TransferKind,
         pools: [Pool; 2],
-        choices: [Choice; 2],
+        selections: [Selection; 2],
         tokens: usize,
     ) -> Result<Self> {
         let device = meter.stream.device();
-        let (from, to) = meter.ends(route);
+        let (from, to) = meter.ends(kind);
         let bytes = [from.len(), to.len()];
         let scatters = [0, 1].map(|side| {
             let blocks = pools[side].blocks_in(bytes[side]);
             let size = pools[side].shape.block_size;
-            match choices[side] {
-                Choice::Blocks | Choice::SlotsInOrder => {
+            match selections[side] {
+                Selection::Blocks | Selection::SlotsInOrder => {
                     Scatter::new(blocks, tokens / size, side as u64)
                 }
-                Choice::Slots => Scatter::new(blocks * size, tokens, side as u64),
+                Selection::Slots => Scatter::new(blocks * size, tokens, side as u64),
             }
         });
         let [src_slots, dst_slots] = [0, 1].map(|side| {
-            let size = match choices[side] {
-                Choice::Blocks => return Ok(None),
-                Choice::Slots => 1,
-                Choice::SlotsInOrder => pools[side].shape.block_size as i64,
+            let size = match selections[side] {
+                Selection::Blocks => return Ok(None),
+                Selection::Slots => 1,
+                Selection::SlotsInOrder => pools[side].shape.block_size as i64,
             };
             let firsts = scatters[side].all().iter().map(|&n| i64::from(n) * size);
             let slots: Vec<_> = firsts.flat_map(|first| first..first + size).collect();
@@ -65,7 +65,7 @@ impl Case {
         let shape = pools[0].shape;
         let scales = device.alloc_from(&vec![0.037; shape.layers * shape.parts])?;
         Ok(Self {
-            route,
+            kind,
             pools,
             tokens,
             scatters,
@@ -79,23 +79,23 @@ impl Case {
         &self.scatters
     }
 
-    /// The size of the plain copy that has as much traffic: over the bus, if the route crosses it.
+    /// The size of the plain copy that has as much traffic: over the bus, if the transfer crosses it.
     pub fn bytes(&self) -> usize {
         let [read, written] = self
             .pools
             .map(|p| self.tokens / p.shape.block_size * p.shape.block_bytes());
-        match self.route {
-            Route::OnDevice => read.midpoint(written),
-            Route::Offload | Route::ToPageable => written,
-            Route::Onboard | Route::FromPageable => read,
+        match self.kind {
+            TransferKind::OnDevice => read.midpoint(written),
+            TransferKind::Offload | TransferKind::ToPageable => written,
+            TransferKind::Onboard | TransferKind::FromPageable => read,
         }
     }
 
     /// The time of one call of `copy` on the device. Over the bus, a [`Mover`]'s [`latency`].
     pub fn time(&self, meter: &mut Meter) -> Result<Duration> {
         let stream = meter.stream.clone();
-        let (from, mut to) = meter.ends(self.route);
-        if self.route == Route::OnDevice {
+        let (from, mut to) = meter.ends(self.kind);
+        if self.kind == TransferKind::OnDevice {
             return time(&stream, |call| {
                 let (src, dst) = self.sides(from, to.slice_mut(..), call)?;
                 anywarp_kv::copy(&stream, src, dst)
@@ -108,12 +108,23 @@ impl Case {
         })
     }
 
+    /// What a [`Mover`] chooses for this transfer, found by making it once.
+    pub fn passes(&self, meter: &mut Meter) -> Result<Vec<PassReport>> {
+        let stream = meter.stream.clone();
+        let (from, to) = meter.ends(self.kind);
+        let (src, dst) = self.sides(from, to, 0)?;
+        let mut mover = Mover::new(&stream.device())?;
+        let arrival = mover.copy(&stream, src, dst)?;
+        arrival.all().synchronize()?;
+        Ok(arrival.passes().to_vec())
+    }
+
     /// The [`time`] of one of a [`Mover`]'s calls, among others that are queued back to back.
     pub fn time_queued(&self, meter: &mut Meter) -> Result<Duration> {
         let stream = meter.stream.clone();
         let device = meter.stream.device();
         let mut mover = Mover::new(&device)?;
-        let (from, mut to) = meter.ends(self.route);
+        let (from, mut to) = meter.ends(self.kind);
         time(&stream, |call| {
             let (src, dst) = self.sides(from, to.slice_mut(..), call)?;
             Ok(stream.wait(mover.copy(&device, src, dst)?.all())?)
@@ -135,7 +146,7 @@ impl Case {
         let mut mover = Mover::new(&stream.device())?;
         decode.slowdown(&stream, || {
             cases.iter().try_for_each(|case| {
-                let (from, to) = meter.ends(case.route);
+                let (from, to) = meter.ends(case.kind);
                 let (src, dst) = case.sides(from, to, 0)?;
                 Ok(stream.wait(mover.copy(&stream, src, dst)?.all())?)
             })

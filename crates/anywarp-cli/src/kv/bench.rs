@@ -22,7 +22,8 @@ Examples:
   anywarp kv bench
   anywarp kv bench --model deepseek-v3 --block-size 64
   anywarp kv bench --model models/qwen/config.json --tp 2 --json
-  anywarp kv bench --model models/gemma --shape-only";
+  anywarp kv bench --model models/gemma --shape-only
+  RUST_LOG=debug anywarp kv bench --mib 32";
 
 const BAR_WIDTH: usize = 24;
 
@@ -193,15 +194,20 @@ impl Timings {
     }
 
     fn draw(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "\n{:<32}{:>8}  of a plain copy", "", "GB/s")?;
+        let heading = "of a plain copy";
+        writeln!(
+            out,
+            "\n{:<32}{:>8}  {heading:<BAR_WIDTH$}       route",
+            "", "GB/s"
+        )?;
         for figure in &self.transfers {
             let share = figure.gb_per_second / figure.ceiling_gb_per_second;
             let filled = ((share * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);
             let bar = "█".repeat(filled) + &"░".repeat(BAR_WIDTH - filled);
             writeln!(
                 out,
-                "{:<32}{:>8.1}  {bar} {share:.2}",
-                figure.name, figure.gb_per_second
+                "{:<32}{:>8.1}  {bar} {share:.2}  {}",
+                figure.name, figure.gb_per_second, figure.route
             )?;
         }
         writeln!(

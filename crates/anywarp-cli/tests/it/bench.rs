@@ -20,6 +20,7 @@ const HYBRID: &str = r#"{
 on_both_devices!(
     a_config_gives_a_figure_for_each_transfer,
     every_transfer_moves_each_layer_in_its_own_shape,
+    each_route_is_printed_and_logged,
 );
 
 fn a_config_gives_a_figure_for_each_transfer(sandbox: &Sandbox) {
@@ -51,6 +52,31 @@ fn every_transfer_moves_each_layer_in_its_own_shape(sandbox: &Sandbox) {
             _ => 1 << 20,
         };
         assert_eq!(transfer["bytes"], bytes, "{transfer}");
+    }
+}
+
+fn each_route_is_printed_and_logged(sandbox: &Sandbox) {
+    fs::write(sandbox.path("config.json"), CONFIG).unwrap();
+    let mut command = sandbox.command("kv bench --model . --mib 1");
+    let output = command
+        .env("RUST_LOG", "anywarp_kv=debug")
+        .output()
+        .unwrap();
+    let table = String::from_utf8(output.stdout).unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{log}");
+    for (name, route) in [
+        ("block to block", "on-device kernel"),
+        ("offload to pinned memory", "zero-copy kernel"),
+        ("onboard from pageable memory", "bounced"),
+        ("memcpy_batch on the device", "kernel"),
+    ] {
+        let row = table.lines().find(|row| row.starts_with(name)).unwrap();
+        assert!(row.ends_with(&format!("  {route}")), "{row}");
+        assert!(
+            log.contains(&format!(": {route}\n")),
+            "{route} is not in {log}"
+        );
     }
 }
 

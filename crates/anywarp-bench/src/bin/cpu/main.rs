@@ -11,11 +11,11 @@ mod workloads;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use anywarp::{CheckLevel, Entry, Module};
+use anywarp_meter::{Sampling, Statistic, host_time};
 use clap::{Parser, ValueEnum};
 
 use crate::opencl::OpenCl;
@@ -253,15 +253,9 @@ fn least_times<const N: usize>(
     rounds: u32,
     mut contenders: [&mut dyn FnMut() -> Result<()>; N],
 ) -> Result<[f64; N]> {
-    let mut least = [f64::INFINITY; N];
-    for _ in 0..rounds {
-        for (run, least) in contenders.iter_mut().zip(&mut least) {
-            let start = Instant::now();
-            run()?;
-            *least = least.min(start.elapsed().as_secs_f64());
-        }
-    }
-    Ok(least)
+    let sampling = Sampling::new(Statistic::Minimum, rounds as usize);
+    let least = sampling.compare_by_index(N, |index| host_time(&mut contenders[index]))?;
+    Ok(std::array::from_fn(|index| least[index].as_secs_f64()))
 }
 
 fn print_row(name: &str, cells: &[impl AsRef<str>]) {

@@ -41,7 +41,8 @@ impl Kernels {
     /// Calls `launch` with a task's kernel and arguments. `address` gives that of a dependency.
     fn with_arguments<T>(
         &self,
-        (salt, task): (u64, &Task),
+        salt: u64,
+        task: &Task,
         address: impl Fn(usize) -> u64,
         launch: impl FnOnce(sys::Function, &mut [*const u64]) -> T,
     ) -> T {
@@ -72,7 +73,7 @@ impl Kernels {
             (0..).zip(&work.tasks).try_for_each(|(salt, task)| {
                 let datum = |n: usize| n.checked_sub(1).map_or(task.to, |n| task.reads[n]);
                 let address = |n| base + (datum(n) * WORDS * 4) as u64;
-                self.with_arguments((salt, task), address, |function, values| {
+                self.with_arguments(salt, task, address, |function, values| {
                     launch(driver, function, stream, values)
                 })
             })
@@ -125,7 +126,8 @@ impl Stf {
     /// Runs the work in a context from `stf_CREATE`, as tasks of `kind`: `task` or `cuda_kernel`.
     pub(crate) fn run(
         &self,
-        (create, kind): (&str, &str),
+        create: &str,
+        kind: &str,
         kernels: &Kernels,
         work: &Work,
         memory: &Buffer<u32>,
@@ -171,7 +173,7 @@ impl Stf {
             task.reads.iter().for_each(|&n| add_dep(handle, data[n], 1));
             begin(handle);
             let address = |n| get(handle, n as c_int);
-            kernels.with_arguments((salt, task), address, |function, values| {
+            kernels.with_arguments(salt, task, address, |function, values| {
                 if is_kernel {
                     let grid = Dim3([1; 3]);
                     let block = Dim3([WORDS as u32, 1, 1]);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use anywarp::graph::Backend;
 use anywarp::{Buffer, Device};
+use anywarp_meter::{Sampling, Statistic};
 use clap::Parser;
 
 use self::abi::{Kernels, Stf};
@@ -34,7 +35,7 @@ struct Options {
 }
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Contender {
     Plain,
     Rust(Style),
     Ours((&'static str, &'static str)),
@@ -45,44 +46,44 @@ const KERNELS: (&str, &str) = ("ctx_create", "cuda_kernel");
 const TASKS: (&str, &str) = ("ctx_create", "task");
 const GRAPH: (&str, &str) = ("ctx_create_graph", "cuda_kernel");
 const CACHED: (&str, &str) = ("ctx_create_cached_graph", "cuda_kernel");
-const BATCHED: Way = Way::Rust(Style::Kernels(Backend::Streams));
-const GRAPHED: Way = Way::Rust(Style::Kernels(Backend::Graph));
+const BATCHED: Contender = Contender::Rust(Style::Kernels(Backend::Streams));
+const GRAPHED: Contender = Contender::Rust(Style::Kernels(Backend::Graph));
 
 /// Each of the peer's rows is what the rows below it are compared with.
-const SHORT: &[(&str, Way)] = &[
-    ("plain launches", Way::Plain),
-    ("CUDASTF streams, kernels", Way::Peer(KERNELS)),
+const SHORT: &[(&str, Contender)] = &[
+    ("plain launches", Contender::Plain),
+    ("CUDASTF streams, kernels", Contender::Peer(KERNELS)),
     ("  Rust kernels, batched", BATCHED),
-    ("  C streams, kernels", Way::Ours(KERNELS)),
-    ("CUDASTF streams, tasks", Way::Peer(TASKS)),
-    ("  Rust closures", Way::Rust(Style::Closures)),
-    ("  C streams, tasks", Way::Ours(TASKS)),
-    ("CUDASTF graph", Way::Peer(GRAPH)),
+    ("  C streams, kernels", Contender::Ours(KERNELS)),
+    ("CUDASTF streams, tasks", Contender::Peer(TASKS)),
+    ("  Rust closures", Contender::Rust(Style::Closures)),
+    ("  C streams, tasks", Contender::Ours(TASKS)),
+    ("CUDASTF graph", Contender::Peer(GRAPH)),
     ("  Rust graph", GRAPHED),
-    ("  C graph", Way::Ours(GRAPH)),
-    ("CUDASTF cached graph", Way::Peer(CACHED)),
-    ("  Rust replay", Way::Rust(Style::Replay)),
+    ("  C graph", Contender::Ours(GRAPH)),
+    ("CUDASTF cached graph", Contender::Peer(CACHED)),
+    ("  Rust replay", Contender::Rust(Style::Replay)),
 ];
-const LONG: &[(&str, Way)] = &[
-    ("plain launches", Way::Plain),
-    ("CUDASTF streams, kernels", Way::Peer(KERNELS)),
+const LONG: &[(&str, Contender)] = &[
+    ("plain launches", Contender::Plain),
+    ("CUDASTF streams, kernels", Contender::Peer(KERNELS)),
     ("  Rust kernels, batched", BATCHED),
-    ("  Rust closures", Way::Rust(Style::Closures)),
-    ("  C streams, kernels", Way::Ours(KERNELS)),
-    ("  C graph", Way::Ours(GRAPH)),
+    ("  Rust closures", Contender::Rust(Style::Closures)),
+    ("  C streams, kernels", Contender::Ours(KERNELS)),
+    ("  C graph", Contender::Ours(GRAPH)),
 ];
-const SCALE: &[(&str, Way)] = &[
+const SCALE: &[(&str, Contender)] = &[
     ("Rust kernels, batched", BATCHED),
     ("Rust graph", GRAPHED),
-    ("C streams, kernels", Way::Ours(KERNELS)),
-    ("C graph", Way::Ours(GRAPH)),
+    ("C streams, kernels", Contender::Ours(KERNELS)),
+    ("C graph", Contender::Ours(GRAPH)),
 ];
-const SMALL: &[(&str, Way)] = &[
-    ("plain launches", Way::Plain),
-    ("CUDASTF streams, kernels", Way::Peer(KERNELS)),
+const SMALL: &[(&str, Contender)] = &[
+    ("plain launches", Contender::Plain),
+    ("CUDASTF streams, kernels", Contender::Peer(KERNELS)),
     ("  Rust kernels, batched", BATCHED),
-    ("  Rust closures", Way::Rust(Style::Closures)),
-    ("  C streams, kernels", Way::Ours(KERNELS)),
+    ("  Rust closures", Contender::Rust(Style::Closures)),
+    ("  C streams, kernels", Contender::Ours(KERNELS)),
 ];
 
 struct Bench {
@@ -141,7 +142,7 @@ impl Bench {
     fn table(
         &self,
         title: &str,
-        rows: &[(&str, Way)],
+        rows: &[(&str, Contender)],
         patterns: &[&str],
         tasks: usize,
         rounds: &[u32],
@@ -155,16 +156,16 @@ impl Bench {
             "\n{:<28}{heads}     speed-up: mean, least",
             format!("{tasks} {title}")
         );
-        let rows = rows.iter().filter(|(_, way)| self.has(*way));
-        let (names, ways): (Vec<&str>, Vec<Way>) = rows.copied().unzip();
-        let columns = works.iter().map(|work| self.medians(&ways, work));
+        let rows = rows.iter().filter(|(_, contender)| self.has(*contender));
+        let (names, contenders): (Vec<&str>, Vec<Contender>) = rows.copied().unzip();
+        let columns = works.iter().map(|work| self.medians(&contenders, work));
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         let mut peer = Vec::new();
         for (row, name) in names.iter().enumerate() {
             let times: Vec<f64> = columns.iter().map(|column| column[row]).collect();
             let cells: String = times.iter().map(|time| format!("{time:>12.2}")).collect();
             print!("{name:<28}{cells}");
-            if let Way::Peer(_) = ways[row] {
+            if let Contender::Peer(_) = contenders[row] {
                 peer = times;
             } else if !peer.is_empty() {
                 let ratios: Vec<f64> = peer.iter().zip(&times).map(|(a, b)| a / b).collect();
@@ -180,54 +181,54 @@ impl Bench {
         Ok(())
     }
 
-    /// Whether the way's library was given.
-    fn has(&self, way: Way) -> bool {
-        match way {
-            Way::Ours(_) => self.ours.is_some(),
-            Way::Peer(_) => self.peer.is_some(),
-            Way::Plain | Way::Rust(_) => true,
+    /// Whether the contender's library was given.
+    fn has(&self, contender: Contender) -> bool {
+        match contender {
+            Contender::Ours(_) => self.ours.is_some(),
+            Contender::Peer(_) => self.peer.is_some(),
+            Contender::Plain | Contender::Rust(_) => true,
         }
     }
 
-    /// Microseconds a task for each way. They take turns, so that a slow spell falls on all alike.
-    fn medians(&self, ways: &[Way], work: &Work) -> Result<Vec<f64>> {
+    /// Microseconds a task for each contender.
+    fn medians(&self, contenders: &[Contender], work: &Work) -> Result<Vec<f64>> {
         let once = work.expected(1);
         let replayed = work.expected(rust::REPLAY_RUNS);
-        let mut times = vec![Vec::new(); ways.len()];
-        for _ in 0..=self.runs {
-            for (&way, times) in ways.iter().zip(&mut times) {
-                let mut memory = self.device.alloc_from(&work.initial)?;
-                let time = self.once(way, work, &mut memory)?;
-                let expected = match way {
-                    Way::Rust(Style::Replay) => &replayed,
-                    _ => &once,
-                };
-                ensure!(memory.to_host()? == *expected, "the result is wrong");
-                times.push(time.as_secs_f64() * 1e6 / work.tasks.len() as f64);
-            }
-        }
-        let median = |mut times: Vec<f64>| {
-            let timed = &mut times[1..];
-            timed.sort_by(f64::total_cmp);
-            timed[timed.len() / 2]
-        };
-        Ok(times.into_iter().map(median).collect())
+        let sampling = Sampling::new(Statistic::Median, self.runs as usize).after_warm_up(1);
+        let medians = sampling.compare_by_index(contenders.len(), |index| {
+            let mut memory = self.device.alloc_from(&work.initial)?;
+            let time = self.once(contenders[index], work, &mut memory)?;
+            let expected = match contenders[index] {
+                Contender::Rust(Style::Replay) => &replayed,
+                _ => &once,
+            };
+            ensure!(memory.to_host()? == *expected, "the result is wrong");
+            Ok(time)
+        })?;
+        let per_task = |time: Duration| time.as_secs_f64() * 1e6 / work.tasks.len() as f64;
+        Ok(medians.into_iter().map(per_task).collect())
     }
 
-    fn once(&self, way: Way, work: &Work, memory: &mut Buffer<u32>) -> Result<Duration> {
-        let (library, calls) = match way {
-            Way::Plain => return self.kernels.plain(work, memory),
-            Way::Rust(style) => return rust::run(style, work, memory),
-            Way::Ours(calls) => (&self.ours, calls),
-            Way::Peer(calls) => (&self.peer, calls),
+    fn once(
+        &self,
+        contender: Contender,
+        work: &Work,
+        memory: &mut Buffer<u32>,
+    ) -> Result<Duration> {
+        let (library, calls) = match contender {
+            Contender::Plain => return self.kernels.plain(work, memory),
+            Contender::Rust(style) => return rust::run(style, work, memory),
+            Contender::Ours(calls) => (&self.ours, calls),
+            Contender::Peer(calls) => (&self.peer, calls),
         };
         let library = library.as_ref().context("the library was not given")?;
-        library.run(calls, &self.kernels, work, memory)
+        let (create, kind) = calls;
+        library.run(create, kind, &self.kernels, work, memory)
     }
 
     fn rounds_in_a_microsecond(&self) -> Result<f64> {
         const ROUNDS: u32 = 100_000;
-        let times = self.medians(&[Way::Plain], &Work::new("chain", 4, &[ROUNDS]))?;
+        let times = self.medians(&[Contender::Plain], &Work::new("chain", 4, &[ROUNDS]))?;
         Ok(f64::from(ROUNDS) / times[0])
     }
 }

@@ -66,7 +66,8 @@ impl Cublas {
     pub(crate) fn time<T: Number>(
         &self,
         bench: &Bench,
-        (a, b): (&Buffer<T>, &Buffer<T>),
+        a: &Buffer<T>,
+        b: &Buffer<T>,
         shape: Shape,
     ) -> Result<(f64, Buffer<f32>)> {
         let [m, n, k] = shape.map(u32::cast_signed);
@@ -76,10 +77,12 @@ impl Cublas {
         } else {
             REAL_32F
         };
-        let [a, b, c] = [a.address(), b.address(), result.address()];
+        let a = a.address();
+        let b = b.address();
+        let c = result.address();
         let mut status = 0;
-        // SAFETY: the three matrices have these sizes, outlive the race, and are used on one stream.
-        let [seconds] = bench.race([&mut || unsafe {
+        // SAFETY: the three matrices have these sizes, outlive the timing, and use one stream.
+        let [seconds] = bench.time_each([&mut || unsafe {
             bench.device.stream().submit(&Uses::new(), |_, _| {
                 let handle = self.handle;
                 let sums = COMPUTE_32F;

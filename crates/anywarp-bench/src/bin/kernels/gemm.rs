@@ -37,21 +37,27 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<[f64; 2]> {
     let single = Dims::new((side / 128, side / 128), 256);
     let half = Dims::new((side / 128, side / 256), 256).shared(144 << 10);
     Ok([
-        duel(bench, "sgemm", single, sgemm::sgemm)?,
-        duel(bench, "hgemm", half, hgemm::hgemm)?,
+        compare_with_twin(bench, "sgemm", single, sgemm::sgemm)?,
+        compare_with_twin(bench, "hgemm", half, hgemm::hgemm)?,
     ])
 }
 
-fn duel<T: Number>(bench: &Bench, name: &str, dims: Dims, multiply: Multiply<T>) -> Result<f64> {
+fn compare_with_twin<T: Number>(
+    bench: &Bench,
+    name: &str,
+    dims: Dims,
+    multiply: Multiply<T>,
+) -> Result<f64> {
     let device = &bench.device;
     let side = bench.options.side;
     let values = random::<T>(2 * side * side);
     let (a, b) = values.split_at(values.len() / 2);
     let a = device.alloc_from(a)?;
     let b = device.alloc_from(b)?;
-    bench.duel(
+    bench.compare_with_twin(
         name,
-        (side * side, dims),
+        side * side,
+        dims,
         |c| multiply(device, &a, &b, c, [side; 3]),
         |args, c| {
             args.value(a.address()).value(b.address()).value(c);
@@ -99,13 +105,13 @@ fn table<T: Operand>(
         ) else {
             continue;
         };
-        let kaio = T::time_kaio(bench, (a, b), shape);
+        let kaio = T::time_kaio(bench, a, b, shape);
         let a = device.alloc_from(a)?;
         let b = device.alloc_from(b)?;
         let mut c = device.alloc_zeros((m * n) as usize)?;
-        let [ours] = bench.race([&mut || multiply(device, &a, &b, &mut c, shape)])?;
+        let [ours] = bench.time_each([&mut || multiply(device, &a, &b, &mut c, shape)])?;
         let cublas = cublas.map(|cublas| {
-            let (seconds, expected) = cublas.time(bench, (&a, &b), shape)?;
+            let (seconds, expected) = cublas.time(bench, &a, &b, shape)?;
             // The last rows have every kind of edge.
             let tail = c.len().saturating_sub(1 << 20)..;
             let pairs = c
@@ -141,7 +147,7 @@ fn table<T: Operand>(
 /// The type of `A` and `B`.
 pub(crate) trait Operand: Number {
     /// The seconds of kaio-ops' fastest product, if it is built in and takes this shape.
-    fn time_kaio(_bench: &Bench, _operands: (&[Self], &[Self]), _shape: Shape) -> Option<f64> {
+    fn time_kaio(_bench: &Bench, _a: &[Self], _b: &[Self], _shape: Shape) -> Option<f64> {
         None
     }
 }

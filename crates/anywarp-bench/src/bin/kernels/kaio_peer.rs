@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use anywarp::kernel::f16;
+use anywarp_meter::{Sampling, Statistic};
 use kaio::prelude::*;
 
 use crate::gemm::{Operand, Shape};
@@ -19,18 +20,17 @@ pub(crate) fn launch(bench: &Bench) -> Result<f64> {
     let device = KaioDevice::new(0)?;
     let x = device.alloc_zeros::<f32>(256)?;
     let mut y = device.alloc_zeros::<f32>(256)?;
-    let mut best = f64::INFINITY;
-    for _ in 0..bench.options.rounds {
-        best = best.min(launch::each(|| {
-            saxpy::launch(&device, 3.0, &x, &mut y, 256)
-        })?);
+    let sampling = Sampling::new(Statistic::Minimum, bench.options.rounds as usize);
+    let best = sampling.measure(|| {
+        let time = launch::time_launches(|| saxpy::launch(&device, 3.0, &x, &mut y, 256))?;
         device.stream().synchronize()?;
-    }
-    Ok(best)
+        anyhow::Ok(time)
+    })?;
+    Ok(launch::seconds_per_launch(best))
 }
 
 impl Operand for f32 {
-    fn time_kaio(bench: &Bench, (a, b): (&[Self], &[Self]), shape: Shape) -> Option<f64> {
+    fn time_kaio(bench: &Bench, a: &[Self], b: &[Self], shape: Shape) -> Option<f64> {
         let device = KaioDevice::new(0).ok()?;
         let a = device.alloc_from(a).ok()?;
         let b = device.alloc_from(b).ok()?;
@@ -41,7 +41,7 @@ impl Operand for f32 {
 }
 
 impl Operand for f16 {
-    fn time_kaio(bench: &Bench, (a, b): (&[Self], &[Self]), shape: Shape) -> Option<f64> {
+    fn time_kaio(bench: &Bench, a: &[Self], b: &[Self], shape: Shape) -> Option<f64> {
         let device = KaioDevice::new(0).ok()?;
         let a = device.alloc_from(a).ok()?;
         let b = device.alloc_from(b).ok()?;
@@ -69,5 +69,8 @@ fn time(
     let mut c = device.alloc_zeros((shape[0] * shape[1]) as usize).ok()?;
     product(&mut c, shape).ok()?;
     let wait = || Ok(device.stream().synchronize()?);
-    bench.time_batch(|| Ok(product(&mut c, shape)?), wait).ok()
+    let batch = bench
+        .time_batch(|| Ok(product(&mut c, shape)?), wait)
+        .ok()?;
+    Some(bench.seconds_per_call(batch))
 }

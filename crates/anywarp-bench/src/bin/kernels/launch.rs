@@ -2,10 +2,11 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::Result;
 use anywarp::{Entry, Uses};
+use anywarp_meter::{Sampling, Statistic, host_time};
 
 use crate::examples::saxpy::saxpy;
 use crate::{Bench, TWINS};
@@ -26,23 +27,28 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         pointer(&values.3),
     ];
 
-    let [mut ours, mut raw] = [f64::INFINITY; 2];
-    for _ in 0..10 * bench.options.rounds {
-        ours = ours.min(each(|| saxpy::launch(device, 3.0, &x, &mut y, 256))?);
-        device.synchronize()?;
+    let mut time_ours = || {
+        let time = time_launches(|| saxpy::launch(device, 3.0, &x, &mut y, 256))?;
+        device.synchronize().map(|()| time)
+    };
+    let mut time_raw = || {
+        let mut time = Duration::ZERO;
         // SAFETY: the parameters are saxpy's, and its buffers live until the wait below.
         unsafe {
             device.stream().submit(&Uses::new(), |driver, stream| {
                 let params = params.as_mut_ptr();
                 let extra = ptr::null_mut();
-                raw = raw.min(each(|| {
+                time = time_launches(|| {
                     driver.launch_kernel(function, 1, 1, 1, 256, 1, 1, 0, stream, params, extra)
-                })?);
+                })?;
                 Ok(())
             })?;
         }
-        device.synchronize()?;
-    }
+        device.synchronize().map(|()| time)
+    };
+    let sampling = Sampling::new(Statistic::Minimum, 10 * bench.options.rounds as usize);
+    let least = sampling.compare([&mut time_ours, &mut time_raw])?;
+    let [ours, raw] = least.map(seconds_per_launch);
 
     let row = |name: &str, seconds: f64| {
         println!("{name:<24}{:>12.2}{:>20.3}", seconds * 1e6, seconds / raw)
@@ -55,11 +61,13 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The seconds that a call takes, over one run of them.
-pub(crate) fn each<E>(mut launch: impl FnMut() -> Result<(), E>) -> Result<f64, E> {
-    let start = Instant::now();
-    (0..LAUNCHES).try_for_each(|_| launch())?;
-    Ok(start.elapsed().as_secs_f64() / f64::from(LAUNCHES))
+/// The host's time for one run of launches.
+pub(crate) fn time_launches<E>(mut launch: impl FnMut() -> Result<(), E>) -> Result<Duration, E> {
+    host_time(|| (0..LAUNCHES).try_for_each(|_| launch()))
+}
+
+pub(crate) fn seconds_per_launch(run: Duration) -> f64 {
+    run.as_secs_f64() / f64::from(LAUNCHES)
 }
 
 fn pointer<T>(value: &T) -> *mut c_void {

@@ -14,11 +14,12 @@ mod memory_bound;
 mod shapes;
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use anywarp::prelude::*;
 use anywarp::{Args, Dims, Entry, Module};
+use anywarp_meter::{Sampling, Statistic, host_time};
 use clap::Parser;
 
 static TWINS: Module = Module::new(
@@ -111,36 +112,41 @@ impl Bench {
     }
 
     /// The seconds that one call of each contender takes.
-    fn race<const N: usize>(&self, mut contenders: [Contender; N]) -> Result<[f64; N]> {
-        let mut best = [f64::INFINITY; N];
-        for _ in 0..self.options.rounds {
-            for (contender, best) in contenders.iter_mut().zip(&mut best) {
-                let seconds =
-                    self.time_batch(|| Ok(contender()?), || Ok(self.device.synchronize()?))?;
-                *best = best.min(seconds);
-            }
-        }
-        Ok(best)
+    fn time_each<const N: usize>(&self, mut contenders: [Contender; N]) -> Result<[f64; N]> {
+        let sampling = Sampling::new(Statistic::Minimum, self.options.rounds as usize);
+        let best = sampling.compare_by_index(N, |index| {
+            let contender = &mut contenders[index];
+            self.time_batch(|| Ok(contender()?), || Ok(self.device.synchronize()?))
+        })?;
+        Ok(std::array::from_fn(|index| {
+            self.seconds_per_call(best[index])
+        }))
     }
 
+    fn seconds_per_call(&self, batch: Duration) -> f64 {
+        batch.as_secs_f64() / f64::from(self.options.batch)
+    }
+
+    /// The time from the first call of a batch until its work has finished.
     fn time_batch(
         &self,
         mut call: impl FnMut() -> Result<()>,
         wait: impl Fn() -> Result<()>,
-    ) -> Result<f64> {
+    ) -> Result<Duration> {
         wait()?;
-        let start = Instant::now();
-        (0..self.options.batch).try_for_each(|_| call())?;
-        wait()?;
-        Ok(start.elapsed().as_secs_f64() / f64::from(self.options.batch))
+        host_time(|| {
+            (0..self.options.batch).try_for_each(|_| call())?;
+            wait()
+        })
     }
 
-    /// Races an example against its twin, each into `len` zeros, and gives the ratio of their times.
+    /// Times an example beside its twin, each into `len` zeros, and gives the ratio of their times.
     /// `twin` adds the arguments of the CUDA kernel of this name, given the output's address.
-    fn duel<T: Number>(
+    fn compare_with_twin<T: Number>(
         &self,
         name: &str,
-        (len, dims): (u32, Dims),
+        len: u32,
+        dims: Dims,
         mut ours: impl FnMut(&mut Buffer<T>) -> anywarp::Result<()>,
         twin: impl Fn(&mut Args, u64),
     ) -> Result<f64> {
@@ -151,25 +157,24 @@ impl Bench {
         let mut args = Args::new();
         twin(&mut args, their_output.address());
         // SAFETY: the callers follow the signatures in kernel_twins.cu, with buffers that fit the grid and
-        // outlive the race. Everything runs on one stream.
+        // outlive the timing. Everything runs on one stream.
         let mut theirs = || unsafe { function.launch(device, dims, &args) };
 
-        let start = Instant::now();
-        ours(&mut our_output)?;
-        let first_launch = start.elapsed().as_secs_f64();
+        let first_launch = host_time(|| ours(&mut our_output))?.as_secs_f64();
         theirs()?;
         for (a, b) in our_output
             .to_host()?
             .into_iter()
             .zip(their_output.to_host()?)
         {
-            let (a, b): (f64, f64) = (a.cast(), b.cast());
+            let a: f64 = a.cast();
+            let b: f64 = b.cast();
             ensure!(
                 (a - b).abs() <= 1e-4 * b.abs() + 1e-6,
                 "{name}: we give {a}, and nvcc {b}"
             );
         }
-        let [ours, theirs] = self.race([&mut || ours(&mut our_output), &mut theirs])?;
+        let [ours, theirs] = self.time_each([&mut || ours(&mut our_output), &mut theirs])?;
         println!(
             "{name:<24}{:>12.1}{:>12.1}{:>8.3}{:>20.1}",
             ours * 1e6,

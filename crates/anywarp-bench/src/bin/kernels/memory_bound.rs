@@ -13,22 +13,25 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
     let x = device.alloc_from(&random::<f32>(n))?;
     let mut ratios = Vec::new();
 
-    ratios.push(bench.duel(
+    ratios.push(bench.compare_with_twin(
         "saxpy",
-        (n, Dims::covering(n, 256)),
+        n,
+        Dims::covering(n, 256),
         |y| saxpy::saxpy::launch(device, 3.0, &x, y, n),
         |args, y| _ = args.value(3f32).value(x.address()).value(y).value(n),
     )?);
-    ratios.push(bench.duel(
+    ratios.push(bench.compare_with_twin(
         "sum",
-        (1, Dims::new((n / 256).min(1024), 256)),
+        1,
+        Dims::new((n / 256).min(1024), 256),
         |total| reduction::sum::launch(device, &x, total),
         |args, total| _ = args.value(x.address()).value(total).value(n),
     )?);
     let columns = 16_384u32;
-    ratios.push(bench.duel(
+    ratios.push(bench.compare_with_twin(
         "softmax",
-        (n, Dims::new(n / columns, 512)),
+        n,
+        Dims::new(n / columns, 512),
         |y| softmax::softmax(device, &x, y, columns),
         |args, y| _ = args.value(x.address()).value(y).value(columns),
     )?);
@@ -36,9 +39,10 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
     let columns = 4096u32;
     let gain = device.alloc_from(&random::<f32>(columns))?;
     let bias = device.alloc_from(&vec![2f32; columns as usize])?;
-    ratios.push(bench.duel(
+    ratios.push(bench.compare_with_twin(
         "layer_norm",
-        (n, Dims::new(n / columns, 256)),
+        n,
+        Dims::new(n / columns, 256),
         |y| layer_norm::layer_norm(device, &x, [gain.slice(..), bias.slice(..)], y, 1e-5),
         |args, y| {
             args.value(x.address())
@@ -49,9 +53,10 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
     )?);
     let rows = n / columns;
     let grid = (columns / 32, (n / columns).div_ceil(32));
-    ratios.push(bench.duel(
+    ratios.push(bench.compare_with_twin(
         "transpose",
-        (n, Dims::new(grid, (32, 8))),
+        n,
+        Dims::new(grid, (32, 8)),
         |y| transpose::transpose(device, &x, y, [rows, columns]),
         |args, y| _ = args.value(x.address()).value(y).value(rows).value(columns),
     )?);
@@ -59,9 +64,10 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
     let mut bytes = vec![0; 4 * n as usize];
     fastrand::Rng::with_seed(1).fill(&mut bytes);
     let bytes = device.alloc_from(&bytes)?;
-    ratios.push(bench.duel(
+    ratios.push(bench.compare_with_twin(
         "histogram",
-        (256, Dims::new((n / 1024).min(1024), 256)),
+        256,
+        Dims::new((n / 1024).min(1024), 256),
         |bins| histogram::histogram::launch(device, &bytes, bins),
         |args, bins| _ = args.value(bytes.address()).value(bins).value(4 * n),
     )?);

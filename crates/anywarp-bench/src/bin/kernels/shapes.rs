@@ -104,7 +104,7 @@ impl Table<'_> {
             let mut to = stream.alloc(from.len())?;
             let [ours, copy] = self
                 .bench
-                .race([&mut || run(&x, &mut y, [rows, columns]), &mut || {
+                .time_each([&mut || run(&x, &mut y, [rows, columns]), &mut || {
                     stream.copy(&from, &mut to)
                 }])?;
             let label = format!("{rows} by {columns}");

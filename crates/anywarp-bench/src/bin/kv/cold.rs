@@ -1,12 +1,10 @@
 //! The first calls of a process, which compile their kernels. `CUDA_CACHE_DISABLE=1` makes every
 //! process a machine's first.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use anywarp::Stream;
 use anywarp::kv::{self, Dtype, Layout, Mover, Shape};
-use anywarp_meter::{Meter, Pool};
+use anywarp_meter::{Meter, Pool, host_time};
 
 use crate::Libraries;
 use crate::abi::check;
@@ -83,10 +81,11 @@ pub(crate) fn run(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
 fn twice(name: &str, stream: &Stream, mut work: impl FnMut() -> Result<()>) -> Result<()> {
     let mut milliseconds = || {
         stream.synchronize()?;
-        let start = Instant::now();
-        work()?;
-        stream.synchronize()?;
-        anyhow::Ok(start.elapsed().as_secs_f64() * 1e3)
+        let time = host_time(|| {
+            work()?;
+            anyhow::Ok(stream.synchronize()?)
+        })?;
+        anyhow::Ok(time.as_secs_f64() * 1e3)
     };
     println!(
         "{name:<46} {:>8.2} {:>7.2}",

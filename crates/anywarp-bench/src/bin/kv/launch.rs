@@ -1,11 +1,11 @@
 //! The host's time for a safe launch, beside a raw `cuLaunchKernel` of the same kernel.
 
 use std::ffi::c_void;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use anywarp::param::{In, Out};
 use anywarp::{Device, Dims, Kernel, Module, Uses};
+use anywarp_meter::{Sampling, Statistic, host_time};
 
 const PTX: &str = ".version 8.0\n.target sm_75\n.address_size 64\n\
     .visible .entry idle(.param .f32 a, .param .u64 x, .param .u64 y, .param .u32 n) { ret; }";
@@ -18,7 +18,7 @@ static IDLE: Kernel<(f32, In<f32>, Out<f32>, u32)> =
 
 /// Few enough that the driver's queue never fills, so that only the host is timed.
 const LAUNCHES: u32 = 200;
-const ROUNDS: usize = 101;
+const SAMPLING: Sampling = Sampling::new(Statistic::Median, 101);
 
 pub(crate) fn run(device: &Device) -> Result<()> {
     let x = device.alloc_zeros::<f32>(32)?;
@@ -35,42 +35,24 @@ pub(crate) fn run(device: &Device) -> Result<()> {
     let function = anywarp_sys::Function::from_raw(function.raw());
     let null = std::ptr::null_mut();
 
-    let mut safe = Vec::new();
-    let mut raw = Vec::new();
-    for _ in 0..ROUNDS {
-        let start = Instant::now();
-        for _ in 0..LAUNCHES {
-            IDLE.launch(stream, Dims::new(1, 32), (2.0, &x, &mut y, 32))?;
-        }
-        safe.push(start.elapsed() / LAUNCHES);
-        stream.synchronize()?;
-
-        let start = Instant::now();
+    let mut time_safe = || {
+        let launch = |_| IDLE.launch(stream, Dims::new(1, 32), (2.0, &x, &mut y, 32));
+        let time = host_time(|| (0..LAUNCHES).try_for_each(launch))?;
+        stream.synchronize().map(|()| time / LAUNCHES)
+    };
+    let mut time_raw = || {
         // SAFETY: the kernel touches nothing, and takes these four parameters.
-        unsafe {
+        let time = host_time(|| unsafe {
             stream.submit(&Uses::new(), |driver, stream| {
+                let params = params.as_mut_ptr();
                 (0..LAUNCHES).try_for_each(|_| {
-                    driver.launch_kernel(
-                        function,
-                        1,
-                        1,
-                        1,
-                        32,
-                        1,
-                        1,
-                        0,
-                        stream,
-                        params.as_mut_ptr(),
-                        null,
-                    )
+                    driver.launch_kernel(function, 1, 1, 1, 32, 1, 1, 0, stream, params, null)
                 })
-            })?;
-        }
-        raw.push(start.elapsed() / LAUNCHES);
-        stream.synchronize()?;
-    }
-    let [safe, raw] =
-        [safe, raw].map(|mut times: Vec<Duration>| *times.select_nth_unstable(ROUNDS / 2).1);
+            })
+        })?;
+        stream.synchronize().map(|()| time / LAUNCHES)
+    };
+    let [safe, raw] = SAMPLING.compare([&mut time_safe, &mut time_raw])?;
     let ratio = safe.div_duration_f64(raw);
     let verdict = if ratio > 1.1 { " MISSED" } else { "" };
     println!(

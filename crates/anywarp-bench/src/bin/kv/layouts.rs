@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
-use anywarp_meter::Choice::{self, Blocks, Slots, SlotsInOrder};
-use anywarp_meter::{Case, Decode, Meter, Pool, Route};
+use anywarp_meter::Selection::{self, Blocks, Slots, SlotsInOrder};
+use anywarp_meter::{Decode, Meter, Pool, TransferCase, TransferKind};
 
 use crate::MIB;
 use crate::permutes::LLAMA_8B;
@@ -27,9 +27,19 @@ pub(crate) fn tokens(meter: &mut Meter) -> Result<()> {
     ] {
         let [engine, packed] = [layout, Layout::LMCACHE].map(pool);
         for (slots, order) in [(Slots, "at random"), (SlotsInOrder, "in order")] {
-            let gather = time(meter, Route::OnDevice, [engine, packed], [slots, Blocks])?;
+            let gather = time(
+                meter,
+                TransferKind::OnDevice,
+                [engine, packed],
+                [slots, Blocks],
+            )?;
             gather.print(&format!("gather from {name}, {order}"), target);
-            let scatter = time(meter, Route::OnDevice, [packed, engine], [Blocks, slots])?;
+            let scatter = time(
+                meter,
+                TransferKind::OnDevice,
+                [packed, engine],
+                [Blocks, slots],
+            )?;
             scatter.print(&format!("scatter to {name}, {order}"), target);
         }
     }
@@ -46,7 +56,7 @@ pub(crate) fn tokens(meter: &mut Meter) -> Result<()> {
         });
         for [src, dst] in [pools, [pools[1], pools[0]]] {
             let name = format!("{} to {}{note}", src.shape.dtype, dst.shape.dtype);
-            time(meter, Route::OnDevice, [src, dst], [Blocks; 2])?
+            time(meter, TransferKind::OnDevice, [src, dst], [Blocks; 2])?
                 .print(&name, Target::OfCopy(least));
         }
     }
@@ -65,7 +75,8 @@ pub(crate) fn tokens(meter: &mut Meter) -> Result<()> {
             ..odd[1]
         },
     ];
-    time(meter, Route::OnDevice, pools, [Blocks; 2])?.print("bf16 to fp8, head 100", Target::None);
+    time(meter, TransferKind::OnDevice, pools, [Blocks; 2])?
+        .print("bf16 to fp8, head 100", Target::None);
     Ok(())
 }
 
@@ -78,13 +89,13 @@ pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
             distinct.push((name, layout));
         }
     }
-    let copy = meter.ceiling(Route::OnDevice, 256 * MIB)?;
+    let copy = meter.ceiling(TransferKind::OnDevice, 256 * MIB)?;
     let mut pairs = Vec::new();
     for &(from, src) in &distinct {
         for &(to, dst) in &distinct {
-            let case = Case::new(
+            let case = TransferCase::new(
                 meter,
-                Route::OnDevice,
+                TransferKind::OnDevice,
                 [src, dst].map(pool),
                 [Blocks; 2],
                 TOKENS,
@@ -119,10 +130,10 @@ pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
     let least = Target::OfCopy(0.92);
     let decode = Decode::new(&meter.stream.device(), 512 * MIB)?;
     for [pinned, pageable] in [
-        [Route::Offload, Route::ToPageable],
-        [Route::Onboard, Route::FromPageable],
+        [TransferKind::Offload, TransferKind::ToPageable],
+        [TransferKind::Onboard, TransferKind::FromPageable],
     ] {
-        for (route, name, layout, choice, target) in [
+        for (kind, name, layout, choice, target) in [
             (
                 pinned,
                 "SGLANG_LAYER_FIRST",
@@ -160,14 +171,14 @@ pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
                 Target::None,
             ),
         ] {
-            let (pools, choices) = match route.is_out() {
+            let (pools, selections) = match kind.is_out() {
                 true => ([engine, pool(layout)], [choice, Blocks]),
                 false => ([pool(layout), engine], [Blocks, choice]),
             };
-            let slowdown =
-                Case::new(meter, route, pools, choices, TOKENS)?.slowdown(meter, &decode)?;
-            let name = format!("{route:?}, {name}; decode {slowdown:.2}x");
-            time(meter, route, pools, choices)?.print(&name, target);
+            let slowdown = TransferCase::new(meter, kind, pools, selections, TOKENS)?
+                .slowdown(meter, &decode)?;
+            let name = format!("{kind:?}, {name}; decode {slowdown:.2}x");
+            time(meter, kind, pools, selections)?.print(&name, target);
         }
     }
     Ok(())
@@ -180,13 +191,18 @@ fn pool(layout: Layout) -> Pool {
     }
 }
 
-fn time(meter: &mut Meter, route: Route, pools: [Pool; 2], choices: [Choice; 2]) -> Result<Row> {
-    let case = Case::new(meter, route, pools, choices, TOKENS)?;
+fn time(
+    meter: &mut Meter,
+    kind: TransferKind,
+    pools: [Pool; 2],
+    selections: [Selection; 2],
+) -> Result<Row> {
+    let case = TransferCase::new(meter, kind, pools, selections, TOKENS)?;
     let rust = case.time(meter)?;
     let bytes = case.bytes();
     Ok(Row {
         bytes,
-        copy: meter.ceiling(route, bytes)?,
+        copy: meter.ceiling(kind, bytes)?,
         rust,
         c: [None; 2],
     })

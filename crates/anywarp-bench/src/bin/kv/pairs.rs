@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use anyhow::Result;
 use anywarp::kv::{self, Transfer};
 use anywarp::{Slice, Stream};
-use anywarp_meter::{Decode, Meter, Pieces, Route, time};
+use anywarp_meter::{Decode, Meter, Pieces, TransferKind, time};
 
 use crate::abi::{Library, check, each, time_each};
 use crate::report::{Row, Target, cell, heading, size};
@@ -31,11 +31,11 @@ pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Re
         (256 * MIB + 1, 256 * MIB + 1, [0, 0], Target::None),
     ];
     let stream = meter.stream.clone();
-    let route = Route::OnDevice;
+    let kind = TransferKind::OnDevice;
     for (bytes, total, skews, target) in aligned.into_iter().chain(awkward) {
         let count = total / bytes;
-        let pieces = Pieces::new(meter, route, bytes, count, skews);
-        let (from, mut to) = meter.ends(route);
+        let pieces = Pieces::new(meter, kind, bytes, count, skews);
+        let (from, mut to) = meter.ends(kind);
         let [src, dst] = pieces
             .addresses(from, to.slice(..))
             .map(|list| stream.device().alloc_from(&list));
@@ -57,7 +57,7 @@ pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Re
         })?;
         let row = Row {
             bytes: pieces.total(),
-            copy: meter.ceiling(route, pieces.total())?,
+            copy: meter.ceiling(kind, pieces.total())?,
             rust,
             c,
         };
@@ -76,12 +76,17 @@ pub(crate) fn from_device_tables(meter: &mut Meter, libraries: &Libraries) -> Re
 pub(crate) fn from_host_tables(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
     heading("memcpy_batch");
     let mut cases = vec![
-        (Route::OnDevice, 32 << 10, 2048, Target::TimesPeer(50.0)),
-        (Route::OnDevice, 32 << 10, 64, Target::None),
-        (Route::OnDevice, 4 << 10, 70_000, Target::None),
+        (
+            TransferKind::OnDevice,
+            32 << 10,
+            2048,
+            Target::TimesPeer(50.0),
+        ),
+        (TransferKind::OnDevice, 32 << 10, 64, Target::None),
+        (TransferKind::OnDevice, 4 << 10, 70_000, Target::None),
     ];
-    for route in [Route::Offload, Route::Onboard] {
-        cases.extend([4, 8, 32].map(|kib| (route, kib << 10, 2048, Target::OfCopy(0.85))));
+    for kind in [TransferKind::Offload, TransferKind::Onboard] {
+        cases.extend([4, 8, 32].map(|kib| (kind, kib << 10, 2048, Target::OfCopy(0.85))));
         let others = [
             (32 << 10, 64),
             (64 << 10, 1024),
@@ -89,21 +94,21 @@ pub(crate) fn from_host_tables(meter: &mut Meter, libraries: &Libraries) -> Resu
             (2 * MIB, 32),
             (1000, 20_000),
         ];
-        cases.extend(others.map(|(bytes, count)| (route, bytes, count, Target::None)));
+        cases.extend(others.map(|(bytes, count)| (kind, bytes, count, Target::None)));
     }
-    for route in [Route::ToPageable, Route::FromPageable] {
+    for kind in [TransferKind::ToPageable, TransferKind::FromPageable] {
         cases.extend(
             [(32 << 10, 2048), (2 * MIB, 32)]
-                .map(|(bytes, count)| (route, bytes, count, Target::None)),
+                .map(|(bytes, count)| (kind, bytes, count, Target::None)),
         );
     }
     let stream = meter.stream.clone();
-    for (route, bytes, count, target) in cases {
-        let pieces = Pieces::new(meter, route, bytes, count, [0, 0]);
-        let (from, mut to) = meter.ends(route);
+    for (kind, bytes, count, target) in cases {
+        let pieces = Pieces::new(meter, kind, bytes, count, [0, 0]);
+        let (from, mut to) = meter.ends(kind);
         let call = batch_call(&pieces, from, to.slice(..), &stream);
-        let rust = match route {
-            Route::ToPageable | Route::FromPageable => pieces.time(meter, route)?,
+        let rust = match kind {
+            TransferKind::ToPageable | TransferKind::FromPageable => pieces.time(meter, kind)?,
             _ => time(&stream, |call| {
                 kv::copy_ranges(&stream, from, &mut to, bytes, pieces.offsets(call))
             })?,
@@ -112,16 +117,16 @@ pub(crate) fn from_host_tables(meter: &mut Meter, libraries: &Libraries) -> Resu
             bytes: pieces.total(),
             rust,
             c: time_each(libraries, &stream, call)?,
-            copy: meter.ceiling(route, pieces.total())?,
+            copy: meter.ceiling(kind, pieces.total())?,
         };
-        row.print(&format!("{route:?}, {count} of {}", size(bytes)), target);
+        row.print(&format!("{kind:?}, {count} of {}", size(bytes)), target);
     }
 
     println!("\nA decode step beside memcpy_batch, times as long:      C   peer");
     let decode = Decode::new(&stream.device(), 512 * MIB)?;
-    for route in [Route::Offload, Route::Onboard] {
-        let pieces = Pieces::new(meter, route, 16 << 10, 2048, [0, 0]);
-        let (from, to) = meter.ends(route);
+    for kind in [TransferKind::Offload, TransferKind::Onboard] {
+        let pieces = Pieces::new(meter, kind, 16 << 10, 2048, [0, 0]);
+        let (from, to) = meter.ends(kind);
         let call = batch_call(&pieces, from, to.into(), &stream);
         let slowdowns = each(libraries, |library| {
             decode.slowdown(&stream, || {
@@ -131,7 +136,7 @@ pub(crate) fn from_host_tables(meter: &mut Meter, libraries: &Libraries) -> Resu
         let [ours, peer] = slowdowns.map(|slowdown| cell(slowdown, 2));
         println!(
             "{:<49} {ours:>6} {peer:>6}",
-            format!("{route:?}, 2048 of 16 KiB")
+            format!("{kind:?}, 2048 of 16 KiB")
         );
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp::{Buffer, Slice, Stream};
-use anywarp_meter::{Case, Choice, Decode, Meter, Pool, Route, latency};
+use anywarp_meter::{Decode, Meter, Pool, Selection, TransferCase, TransferKind, latency};
 
 use crate::abi::{Library, check, each, time_each};
 use crate::report::{Row, Target, cell, heading, size};
@@ -80,7 +80,7 @@ pub(crate) fn on_device(meter: &mut Meter, libraries: &Libraries) -> Result<()> 
                 [(false, true), (false, false), (true, true), (true, false)]
             {
                 let direction = Direction {
-                    route: Route::OnDevice,
+                    kind: TransferKind::OnDevice,
                     is_hnd,
                     to_universal,
                 };
@@ -96,12 +96,15 @@ pub(crate) fn on_device(meter: &mut Meter, libraries: &Libraries) -> Result<()> 
 
 /// Offload and onboard, and what they do to decode.
 pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
-    let directions =
-        [(Route::Offload, true), (Route::Onboard, false)].map(|(route, to_universal)| Direction {
-            route,
-            is_hnd: false,
-            to_universal,
-        });
+    let directions = [
+        (TransferKind::Offload, true),
+        (TransferKind::Onboard, false),
+    ]
+    .map(|(kind, to_universal)| Direction {
+        kind,
+        is_hnd: false,
+        to_universal,
+    });
     heading("Offload and onboard, pinned");
     for direction in directions {
         for (model, shape, bytes, target) in [
@@ -118,7 +121,7 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
             ("Llama-3 8B", LLAMA_8B, 1024 * MIB, Target::OfCopy(0.92)),
             ("head 100", shape(26, 2, 32, 100), 256 * MIB, Target::None),
         ] {
-            let name = format!("{:?}, {model}, {}", direction.route, size(bytes));
+            let name = format!("{:?}, {model}, {}", direction.kind, size(bytes));
             Permute::new(meter, shape, bytes, direction)?
                 .time(meter, libraries)?
                 .print(&name, target);
@@ -132,7 +135,7 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
             ("MLA", MLA, 1),
             ("Llama-3 8B", LLAMA_8B, 8),
         ] {
-            let name = format!("{:?}, {blocks} of {model}", direction.route);
+            let name = format!("{:?}, {blocks} of {model}", direction.kind);
             let permute = Permute::new(meter, shape, blocks * shape.block_bytes(), direction)?;
             let alone = permute.time(meter, libraries)?;
             let stream = meter.stream.clone();
@@ -151,7 +154,7 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
     for (direction, most) in directions.into_iter().zip([Some(1.10), None]) {
         let permute = Permute::new(meter, LLAMA_8B, 1024 * MIB, direction)?;
         let rust = permute.case.slowdown(meter, &decode)?;
-        print!("{:<45} {rust:>6.3}", format!("{:?}", direction.route));
+        print!("{:<45} {rust:>6.3}", format!("{:?}", direction.kind));
         for library in libraries {
             let slowdown =
                 |library| decode.slowdown(&stream, || check(permute.call(library, &stream, 0)));
@@ -173,7 +176,7 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
 
 #[derive(Clone, Copy)]
 struct Direction {
-    route: Route,
+    kind: TransferKind,
     is_hnd: bool,
     to_universal: bool,
 }
@@ -198,7 +201,7 @@ impl fmt::Display for Direction {
 
 /// One permute, with the same blocks chosen for Rust and listed for C.
 struct Permute {
-    case: Case,
+    case: TransferCase,
     direction: Direction,
     shape: Shape,
     blocks: usize,
@@ -217,14 +220,14 @@ impl Permute {
         };
         let pools =
             direction.arrange([engine, Layout::UNIVERSAL].map(|layout| Pool { layout, shape }));
-        let case = Case::new(
+        let case = TransferCase::new(
             meter,
-            direction.route,
+            direction.kind,
             pools,
-            [Choice::Blocks; 2],
+            [Selection::Blocks; 2],
             blocks * shape.block_size,
         )?;
-        let (from, to) = meter.ends(direction.route);
+        let (from, to) = meter.ends(direction.kind);
         let memory = direction.arrange([from, Slice::from(to)]);
         let ids = direction.arrange(case.scatters().each_ref());
         let table = |side: usize, pieces: usize| {
@@ -253,7 +256,7 @@ impl Permute {
         Ok(Row {
             bytes,
             rust: self.case.time(meter)?,
-            copy: meter.ceiling(self.direction.route, bytes)?,
+            copy: meter.ceiling(self.direction.kind, bytes)?,
             c: time_each(libraries, &stream, |library, call| {
                 self.call(library, &stream, call)
             })?,

@@ -1,16 +1,16 @@
 //! Launches, waits, allocations and copies, on a device that is warm.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use anywarp::{Device, Dims, Uses};
+use anywarp_meter::{Sampling, Statistic, host_time};
 use anywarp_sys::{self as sys, CallError, Table, flags};
 
 use crate::saxpy::{SAXPY, launch_raw};
 
-/// Each row takes about this long, and has at least `LEAST_ROUNDS`.
-const ROW_TIME: Duration = Duration::from_millis(100);
-const LEAST_ROUNDS: usize = 3;
+const SAMPLING: Sampling =
+    Sampling::new(Statistic::Minimum, 3).for_at_least(Duration::from_millis(100));
 
 pub(crate) fn run(device: &Device, large: usize) -> Result<()> {
     println!(
@@ -176,27 +176,22 @@ fn row(
 ) -> Result<()> {
     let raw_batch = |driver: &Table, stream| (0..batch).try_for_each(|_| raw(driver, stream));
     let time = |work: &mut dyn FnMut() -> anywarp::Result<()>| {
-        let start = Instant::now();
-        work()?;
-        device
-            .synchronize_context()
-            .map(|()| start.elapsed() / batch)
+        let finish = || {
+            work()?;
+            device.synchronize_context()
+        };
+        host_time(finish).map(|time| time / batch)
     };
-    let mut least = [Duration::MAX; 2];
-    let mut rounds = 0;
-    let start = Instant::now();
-    while rounds < LEAST_ROUNDS || start.elapsed() < ROW_TIME {
-        let safe = time(&mut || (0..batch).try_for_each(|_| safe()))?;
-        // SAFETY: no other work is queued, and this has finished before any is.
-        let raw = time(&mut || unsafe { device.stream().submit(&Uses::new(), raw_batch) })?;
-        least = [least[0].min(safe), least[1].min(raw)];
-        rounds += 1;
-    }
+    let mut time_safe = || time(&mut || (0..batch).try_for_each(|_| safe()));
+    // SAFETY: no other work is queued, and this has finished before any is.
+    let mut time_raw = || time(&mut || unsafe { device.stream().submit(&Uses::new(), raw_batch) });
+    let least = SAMPLING.compare([&mut time_safe, &mut time_raw])?;
     print_row(name, least);
     Ok(())
 }
 
-pub(crate) fn print_row(name: &str, [safe, raw]: [Duration; 2]) {
+pub(crate) fn print_row(name: &str, times: [Duration; 2]) {
+    let [safe, raw] = times;
     let ratio = safe.div_duration_f64(raw);
     println!("{name:<44}{safe:>10.1?}{raw:>10.1?}{ratio:>7.2}x");
 }

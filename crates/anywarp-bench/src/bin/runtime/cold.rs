@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use anywarp::{CpuSettings, Device, DeviceChoice, Dims};
+use anywarp_meter::{Sampling, Statistic};
 use anywarp_sys::{self as sys, Table};
 use clap::ValueEnum;
 
@@ -23,19 +24,24 @@ pub(crate) fn run(starts: usize) -> Result<()> {
         "{:<44}{:>10}{:>10}",
         "Process start to first result", "safe", "raw"
     );
-    // For an empty JIT cache and then a warm one, the least time through each interface.
-    let mut least = [[Duration::MAX; 2]; 2];
-    for _ in 0..starts {
-        for (column, interface) in ["safe", "raw"].into_iter().enumerate() {
-            let cache = tempfile::tempdir()?;
-            for row in &mut least {
-                row[column] = row[column].min(time_start(interface, cache.path())?);
-            }
+    // Each interface starts with an empty JIT cache, and then again with the one that it filled.
+    let mut cache = tempfile::tempdir()?;
+    let contenders = [
+        ("safe", true),
+        ("safe", false),
+        ("raw", true),
+        ("raw", false),
+    ];
+    let sampling = Sampling::new(Statistic::Minimum, starts);
+    let least = sampling.compare_by_index(contenders.len(), |index| {
+        let (interface, is_cache_empty) = contenders[index];
+        if is_cache_empty {
+            cache = tempfile::tempdir()?;
         }
-    }
-    for (name, times) in ["empty JIT cache", "warm JIT cache"].into_iter().zip(least) {
-        crate::calls::print_row(name, times);
-    }
+        time_start(interface, cache.path())
+    })?;
+    crate::calls::print_row("empty JIT cache", [least[0], least[2]]);
+    crate::calls::print_row("warm JIT cache", [least[1], least[3]]);
     Ok(())
 }
 

@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use anywarp::Device;
 use anywarp::kv::Axis::{Block, Dim, Head, HeadGroup, Layer, Part, Token};
 use anywarp::kv::{Dtype, Layout, Shape};
-use anywarp_meter::Choice::{Blocks, Slots};
-use anywarp_meter::Route::{FromPageable, Offload, OnDevice, Onboard, ToPageable};
-use anywarp_meter::{Case, Decode, Meter, Pieces, Pool, Route};
+use anywarp_meter::Selection::{Blocks, Slots};
+use anywarp_meter::TransferKind::{FromPageable, Offload, OnDevice, Onboard, ToPageable};
+use anywarp_meter::{Decode, Meter, Pieces, Pool, TransferCase, TransferKind};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
@@ -56,7 +56,7 @@ pub(super) struct Bench {
 
 pub(super) struct Transfer {
     name: &'static str,
-    route: Route,
+    kind: TransferKind,
     work: Work,
 }
 
@@ -93,6 +93,15 @@ pub(super) struct Figure {
     pub(super) gb_per_second: f64,
     /// The driver's copy of as many contiguous bytes: to or from pinned memory, if over the bus.
     pub(super) ceiling_gb_per_second: f64,
+    /// How the bytes were moved. Groups of layers that went different ways are each listed.
+    pub(super) route: String,
+}
+
+/// One group's share of a transfer.
+struct GroupFigure {
+    bytes: usize,
+    time: Duration,
+    routes: Vec<String>,
 }
 
 /// The bytes in one block of every group, or `usize::MAX` if that overflows.
@@ -134,12 +143,18 @@ impl Bench {
     pub(super) fn time(&mut self, transfer: &Transfer) -> Result<Figure> {
         let mut bytes = 0;
         let mut time = Duration::ZERO;
+        let mut routes = Vec::new();
         for shape in self.groups.clone() {
-            let (group_bytes, group_time) = self.time_group(transfer, shape)?;
-            bytes += group_bytes;
-            time += group_time;
+            let group = self.time_group(transfer, shape)?;
+            bytes += group.bytes;
+            time += group.time;
+            for route in group.routes {
+                if !routes.contains(&route) {
+                    routes.push(route);
+                }
+            }
         }
-        let ceiling = self.meter.ceiling(transfer.route, bytes)?;
+        let ceiling = self.meter.ceiling(transfer.kind, bytes)?;
         let [gb_per_second, ceiling_gb_per_second] =
             [time, ceiling].map(|t| bytes as f64 / t.as_secs_f64() / 1e9);
         Ok(Figure {
@@ -147,13 +162,13 @@ impl Bench {
             bytes,
             gb_per_second,
             ceiling_gb_per_second,
+            route: routes.join("; "),
         })
     }
 
-    /// The bytes and the time of one group's share of a transfer.
-    fn time_group(&mut self, transfer: &Transfer, shape: Shape) -> Result<(usize, Duration)> {
-        let route = transfer.route;
-        let (forms, choices, blocks) = match transfer.work {
+    fn time_group(&mut self, transfer: &Transfer, shape: Shape) -> Result<GroupFigure> {
+        let kind = transfer.kind;
+        let (forms, selections, blocks) = match transfer.work {
             Work::Move(from, to) => ([from, to], [Blocks; 2], self.blocks),
             Work::OneBlock(from, to) => ([from, to], [Blocks; 2], 1),
             Work::Gather(from, to) => ([from, to], [Slots, Blocks], self.blocks),
@@ -162,14 +177,24 @@ impl Bench {
                 let per_block = shape.layers * shape.parts;
                 let bytes = shape.block_bytes() / per_block;
                 let count = self.blocks * per_block;
-                let pieces = Pieces::new(&mut self.meter, route, bytes, count, [0, 0]);
-                return Ok((pieces.total(), pieces.time(&mut self.meter, route)?));
+                let pieces = Pieces::new(&mut self.meter, kind, bytes, count, [0, 0]);
+                return Ok(GroupFigure {
+                    bytes: pieces.total(),
+                    time: pieces.time(&mut self.meter, kind)?,
+                    routes: vec![pieces.route(&mut self.meter, kind)?.to_string()],
+                });
             }
         };
         let pools = forms.map(|form| form.pool(shape));
         let tokens = blocks * shape.block_size;
-        let case = Case::new(&mut self.meter, route, pools, choices, tokens)?;
-        Ok((case.bytes(), case.time(&mut self.meter)?))
+        let case = TransferCase::new(&mut self.meter, kind, pools, selections, tokens)?;
+        let time = case.time(&mut self.meter)?;
+        let passes = case.passes(&mut self.meter)?;
+        Ok(GroupFigure {
+            bytes: case.bytes(),
+            time,
+            routes: passes.iter().map(ToString::to_string).collect(),
+        })
     }
 
     pub(super) fn decode_slowdown(&mut self) -> Result<f64> {
@@ -183,16 +208,21 @@ impl Bench {
         let offload = |&shape: &Shape| {
             let pools = [Form::Engine, Form::Universal].map(|form| form.pool(shape));
             let tokens = self.blocks * shape.block_size;
-            Case::new(&mut self.meter, Offload, pools, [Blocks; 2], tokens)
+            TransferCase::new(&mut self.meter, Offload, pools, [Blocks; 2], tokens)
         };
-        let offloads: Vec<Case> = self.groups.iter().map(offload).collect::<Result<_, _>>()?;
-        Ok(Case::slowdown_of_all(&offloads, &mut self.meter, &decode)?)
+        let offloads: Vec<TransferCase> =
+            self.groups.iter().map(offload).collect::<Result<_, _>>()?;
+        Ok(TransferCase::slowdown_of_all(
+            &offloads,
+            &mut self.meter,
+            &decode,
+        )?)
     }
 }
 
 impl Transfer {
-    const fn new(name: &'static str, route: Route, work: Work) -> Self {
-        Self { name, route, work }
+    const fn new(name: &'static str, kind: TransferKind, work: Work) -> Self {
+        Self { name, kind, work }
     }
 }
 
