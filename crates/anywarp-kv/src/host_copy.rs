@@ -1,4 +1,5 @@
-//! Copies within the host's memory, shared among threads: one core moves a sixth of what the bus can.
+//! Copies within the host's memory, shared among threads: one core moves a sixth of what the bus
+//! can.
 //!
 //! The workers start on first use and stay, since starting them costs as much as a chunk's copy.
 //! The caller works too, and waits only for tasks that a worker has begun. So a copy is never

@@ -1,9 +1,9 @@
 //! The measuring that `anywarp kv bench` and the project's benchmarks share.
 //!
-//! [`Sampling`] is the timing loop of them all. The rest times KV transfers against a machine's copy
-//! ceilings. Data is random, blocks are scattered, and consecutive calls move different blocks, so
-//! that nothing is found in a cache. Times are the device's, for calls queued back to back, which
-//! makes them the host's too when the host is the slower.
+//! [`Sampling`] is the timing loop of them all. The rest times KV transfers against a machine's
+//! copy ceilings. Data is random, blocks are scattered, and consecutive calls move different
+//! blocks, so that nothing is found in a cache. Times are the device's, for calls queued back to
+//! back, which makes them the host's too when the host is the slower.
 
 mod decode;
 mod pieces;

@@ -79,7 +79,8 @@ impl TransferCase {
         &self.scatters
     }
 
-    /// The size of the plain copy that has as much traffic: over the bus, if the transfer crosses it.
+    /// The size of the plain copy that has as much traffic: over the bus, if the transfer crosses
+    /// it.
     pub fn bytes(&self) -> usize {
         let [read, written] = self
             .pools

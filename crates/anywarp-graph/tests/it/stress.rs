@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use anywarp::graph::{Partition, Place};
-use anywarp_stress::{Kind, Watch, drop_in_every_order, refuse_each_call, stays_flat};
+use anywarp_stress::{DriverProxy, ObjectKind, drop_in_every_order, refuse_each_call, stays_flat};
 
 use super::*;
 
@@ -51,15 +51,19 @@ fn any_refusal_is_survived_with_no_leak(device: Device) {
 
 #[anywarp::test]
 fn flows_go_on_after_any_resource_has_run_out(device: Device) -> Outcome {
-    let watch = Watch::new(&device);
-    for kind in [Kind::DeviceMemory, Kind::PinnedMemory, Kind::Stream] {
-        let twin = watch.open(&device)?;
-        watch.starve(&[kind]);
+    let proxy = DriverProxy::new(&device);
+    for kind in [
+        ObjectKind::DeviceMemory,
+        ObjectKind::PinnedMemory,
+        ObjectKind::Stream,
+    ] {
+        let twin = proxy.open(&device)?;
+        proxy.refuse_to_create(&[kind]);
         assert!(use_everything(&twin).is_err());
-        watch.starve(&[]);
+        proxy.refuse_to_create(&[]);
         use_everything(&twin)?;
         drop(twin);
-        watch.assert_released(&format!("for want of a {kind:?}"));
+        proxy.assert_released(&format!("for want of a {kind:?}"));
     }
     Ok(())
 }

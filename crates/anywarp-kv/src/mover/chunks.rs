@@ -97,7 +97,8 @@ impl<'a> Chunks<'a> {
             .unwrap_or(most)
     }
 
-    /// As many tokens as fit, from `token` on. They end with a block of the remote cache if they can.
+    /// As many tokens as fit, from `token` on. They end with a block of the remote cache if they
+    /// can.
     fn chunk(&self, layers: Range<usize>, token: usize, capacity: usize) -> Chunk {
         let CopyJob {
             src: mut local,
@@ -183,8 +184,8 @@ impl<'a> Chunks<'a> {
     }
 }
 
-/// Strides for `blocks` blocks of `shape` with no gaps, in the same order as the remote cache's. What
-/// is contiguous there is then contiguous here too.
+/// Strides for `blocks` blocks of `shape` with no gaps, in the same order as the remote cache's.
+/// What is contiguous there is then contiguous here too.
 fn pack(remote: &Side, shape: &Shape, blocks: usize) -> [Strides; 2] {
     let between_parts = remote.step_from_keys_to_values();
     [0, 1].map(|part| {

@@ -2,8 +2,8 @@
 //!
 //! A kernel with a full grid that reaches over the bus fills every SM with threads that wait for
 //! memory, and so starves all other kernels. The copy engines use no SMs, but they cannot permute,
-//! and they pause between copies. A [`Mover`] combines the two. It calls the cache on its own device
-//! *local*, and the other one *remote*.
+//! and they pause between copies. A [`Mover`] combines the two. It calls the cache on its own
+//! device *local*, and the other one *remote*.
 //!
 //! # The routes
 //!
@@ -30,14 +30,14 @@
 //!
 //! # An example
 //!
-//! An engine onboards 128 scattered blocks of Llama 3 8B from a pinned pool in `LMCACHE_FUSED` (axes
-//! `BLTHPD`), with the default profile. A block has 32 layers of 64 KiB, so that is 256 MiB.
+//! An engine onboards 128 scattered blocks of Llama 3 8B from a pinned pool in `LMCACHE_FUSED`
+//! (axes `BLTHPD`), with the default profile. A block has 32 layers of 64 KiB, so that is 256 MiB.
 //!
-//! One layer of all the blocks is 8 MiB, which is enough for a chunk. But its rows would have 64 KiB
-//! each, and at 3 KiB for each entry of a batch, the estimated speed is 64 / 67 = 0.955. The target
-//! is 0.965. With two layers the rows have 128 KiB and the estimate is 0.977, so each chunk has two
-//! layers. That also beats zero-copy's 0.92, so the route is `Staged`. A call for each row would
-//! cost 128 KiB in place of 3, so the call is `Batched`.
+//! One layer of all the blocks is 8 MiB, which is enough for a chunk. But its rows would have 64
+//! KiB each, and at 3 KiB for each entry of a batch, the estimated speed is 64 / 67 = 0.955. The
+//! target is 0.965. With two layers the rows have 128 KiB and the estimate is 0.977, so each chunk
+//! has two layers. That also beats zero-copy's 0.92, so the route is `Staged`. A call for each row
+//! would cost 128 KiB in place of 3, so the call is `Batched`.
 //!
 //! The first chunks have 2, 4, 8 and 2 MiB, and complete layers 0 and 1. Each of the other 15 has
 //! two whole layers, which fill a staging buffer of 16 MiB. The [`Arrival`] has 16 events, one for

@@ -242,8 +242,8 @@ impl StagingBuffer {
                 job.plan(transfer.lists(), &mut launches)?;
                 let mut uses = transfer.local_uses(&job);
                 uses.writes(staging);
-                // SAFETY: the job lies within the staging buffer and the checked choice of the local
-                // cache, whose holder has exclusive access in an onboard. `uses` covers both.
+                // SAFETY: the job lies within the staging buffer and the checked choice of the
+                // local cache, whose holder has exclusive access in an onboard. `uses` covers both.
                 unsafe { transfer.lists().queue(&mut launches, stream, &uses)? };
             }
             PipelineStep::RemoteCopy(direction) => {

@@ -127,8 +127,8 @@ impl<'a> RectCopies<'a> {
         self.rects.iter().map(place).collect()
     }
 
-    /// The rows for the batched copy, which takes the addresses that kernels use. It gives `None` if
-    /// the driver lacks that call, or if a rectangle has no such address.
+    /// The rows for the batched copy, which takes the addresses that kernels use. It gives `None`
+    /// if the driver lacks that call, or if a rectangle has no such address.
     fn batch_rows(&self, stream: &Stream) -> Option<Vec<Rows>> {
         if !rows::can_batch(stream.device().info().driver().table()) {
             return None;

@@ -87,7 +87,8 @@ impl Rect {
     }
 
     /// Adds parts that each lie in one registration: whole rows, and the pieces of any row that
-    /// crosses a boundary. `bytes_to_end` tells how remote the next one is from a place in the buffer.
+    /// crosses a boundary. `bytes_to_end` tells how remote the next one is from a place in the
+    /// buffer.
     fn cut(
         &self,
         mut bytes_to_end: impl FnMut(usize) -> Result<usize>,

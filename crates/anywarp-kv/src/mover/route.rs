@@ -14,8 +14,8 @@ pub enum Route {
     /// A kernel permutes through a staging buffer on the device, and the copy engines carry that
     /// to or from the remote cache, which must not be pageable.
     Staged,
-    /// As `Staged`, but the copy engines carry the staging buffer to or from a pinned bounce buffer,
-    /// and host threads copy between that and the remote cache, which must be on the host.
+    /// As `Staged`, but the copy engines carry the staging buffer to or from a pinned bounce
+    /// buffer, and host threads copy between that and the remote cache, which must be on the host.
     Bounced,
 }
 

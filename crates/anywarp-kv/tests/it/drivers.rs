@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anywarp::kv::{self, Cache, Dtype, Layout, Mover, Shape, raw};
 use anywarp::{Device, Uses};
-use anywarp_stress::{Kind, Watch};
+use anywarp_stress::{DriverProxy, ObjectKind};
 use anywarp_sys::{DeviceAttribute, Status};
 
 use crate::Result;
@@ -13,8 +13,8 @@ use crate::Result;
 #[anywarp::test]
 fn a_batch_that_the_driver_refuses_is_copied_piece_by_piece(device: Device) -> Result {
     const PIECE: usize = 64 << 10;
-    let watch = Watch::new(&device);
-    let twin = watch.open(&device)?;
+    let proxy = DriverProxy::new(&device);
+    let twin = proxy.open(&device)?;
     let data = Vec::from_iter((0..3 * PIECE).map(|n| (n % 251) as u8));
     let pool = twin.alloc_from(&data)?;
     let pieces = |start: u64| Vec::from_iter((start..).step_by(PIECE).take(3));
@@ -23,7 +23,7 @@ fn a_batch_that_the_driver_refuses_is_copied_piece_by_piece(device: Device) -> R
         Status::INVALID_VALUE,
         Status::UNKNOWN,
     ] {
-        watch.fail("memcpy_batch_async", status);
+        proxy.fail("memcpy_batch_async", status);
         let host = twin.alloc_pinned::<u8>(data.len())?;
         let src = pieces(pool.address());
         let dst = pieces(host.address());
@@ -59,10 +59,10 @@ fn without_memory_pools_a_transfer_does_not_wait_for_earlier_work(device: Device
         head_dim: 64,
         dtype: Dtype::F16,
     };
-    let watch = Watch::new(&device);
-    watch.deny(DeviceAttribute::MEMORY_POOLS_SUPPORTED);
+    let proxy = DriverProxy::new(&device);
+    proxy.deny(DeviceAttribute::MEMORY_POOLS_SUPPORTED);
     {
-        let twin = watch.open(&device)?;
+        let twin = proxy.open(&device)?;
         let data = Vec::from_iter((0..BLOCKS * 128).map(|n| n as u16));
         let pool = twin.alloc_from(&data)?;
         let mut copy = twin.alloc_zeros::<u16>(data.len())?;
@@ -91,12 +91,12 @@ fn without_memory_pools_a_transfer_does_not_wait_for_earlier_work(device: Device
         drop(open);
 
         twin.synchronize()?;
-        let allocated = watch.live()[&Kind::DeviceMemory];
+        let allocated = proxy.live()[&ObjectKind::DeviceMemory];
         reverse_twice()?;
-        assert_eq!(watch.live()[&Kind::DeviceMemory], allocated);
-        assert!(!watch.live().contains_key(&Kind::Pool));
+        assert_eq!(proxy.live()[&ObjectKind::DeviceMemory], allocated);
+        assert!(!proxy.live().contains_key(&ObjectKind::Pool));
         assert!(*host.read()? == data);
     }
-    watch.assert_released("without pools");
+    proxy.assert_released("without pools");
     Ok(())
 }

@@ -83,7 +83,7 @@ fn tables_on_the_device(device: Device) -> Result {
     Ok(())
 }
 
-/// Pieces that are packed several to a trip, that take several trips, and that the driver batches.
+/// Pieces that share the scratch memory, that each fill it several times, and that are batched.
 #[anywarp::test]
 fn batches_between_all_kinds_of_memory(device: Device) -> Result {
     let rng = &mut Rng::with_seed(7);

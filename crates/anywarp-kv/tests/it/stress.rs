@@ -5,7 +5,7 @@ use std::any::Any;
 use anywarp::kv::{self, Cache, Dtype, Layout, Memory, Mover, Shape, raw};
 use anywarp::place::Place;
 use anywarp::{Buffer, Device, Error, PageableBuffer, PinnedBuffer, Stream};
-use anywarp_stress::{Kind, Watch, drop_in_every_order, refuse_each_call, stays_flat};
+use anywarp_stress::{DriverProxy, ObjectKind, drop_in_every_order, refuse_each_call, stays_flat};
 use fastrand::Rng;
 
 /// This takes the zero-copy route over the bus.
@@ -109,8 +109,8 @@ impl Tour {
         let stops = [from.address(), self.pageable.address(), to.address()].map(pieces);
         // SAFETY: the pieces make up three buffers that only this stream is using, and it is waited
         // for whatever happens.
-        let queue = |leg: &[Vec<u64>]| unsafe {
-            raw::copy_batch(stream, &leg[0], &leg[1], 32, raw::Order::Any)
+        let queue = |sides: &[Vec<u64>]| unsafe {
+            raw::copy_batch(stream, &sides[0], &sides[1], 32, raw::Order::Any)
         };
         let queued = stops.windows(2).try_for_each(queue);
         stream.synchronize().or_else(|_| stream.synchronize())?;
@@ -159,24 +159,24 @@ fn any_refusal_is_survived_by_the_same_mover(device: Device) {
 
 #[anywarp::test]
 fn transfers_go_on_after_any_resource_has_run_out(device: Device) -> kv::Result<()> {
-    let watch = Watch::new(&device);
+    let proxy = DriverProxy::new(&device);
     for kind in [
-        Kind::DeviceMemory,
-        Kind::PinnedMemory,
-        Kind::Event,
-        Kind::Module,
+        ObjectKind::DeviceMemory,
+        ObjectKind::PinnedMemory,
+        ObjectKind::Event,
+        ObjectKind::Module,
     ] {
-        let twin = watch.open(&device)?;
+        let twin = proxy.open(&device)?;
         let mut tour = Tour::new(&twin, 0)?;
-        watch.starve(&[kind]);
+        proxy.refuse_to_create(&[kind]);
         let error = tour.go_everywhere(twin.stream()).unwrap_err();
-        if matches!(kind, Kind::DeviceMemory | Kind::PinnedMemory) {
+        if matches!(kind, ObjectKind::DeviceMemory | ObjectKind::PinnedMemory) {
             assert!(error.to_string().contains("out of"), "{error}");
         }
-        watch.starve(&[]);
+        proxy.refuse_to_create(&[]);
         tour.go_everywhere(twin.stream())?;
         drop((tour, twin));
-        watch.assert_released(&format!("for want of a {kind:?}"));
+        proxy.assert_released(&format!("for want of a {kind:?}"));
     }
     let too_much = Mover::with_staging(&device, 1 << 50).unwrap_err();
     assert!(matches!(
@@ -199,8 +199,8 @@ fn a_mover_takes_no_memory_as_it_goes(device: Device) {
 
 #[anywarp::test]
 fn sixteen_threads_share_a_device(device: Device) -> kv::Result<()> {
-    let watch = Watch::new(&device);
-    let twin = watch.open(&device)?;
+    let proxy = DriverProxy::new(&device);
+    let twin = proxy.open(&device)?;
     let work = |seed: u64| {
         let mut rng = Rng::with_seed(seed);
         let mut tour = Tour::new(&twin, seed)?;
@@ -220,7 +220,7 @@ fn sixteen_threads_share_a_device(device: Device) -> kv::Result<()> {
         }
     });
     drop(twin);
-    watch.assert_released("by the threads");
+    proxy.assert_released("by the threads");
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::any::Any;
 use anywarp::param::{Alarm, Out};
 use anywarp::{Buffer, Device, Dims, Error, Kernel, Module, Stream, Uses};
 use anywarp_runtime::Lease;
-use anywarp_stress::{Kind, Watch, drop_in_every_order, refuse_each_call, stays_flat};
+use anywarp_stress::{DriverProxy, ObjectKind, drop_in_every_order, refuse_each_call, stays_flat};
 use anywarp_sys as sys;
 
 use crate::Result;
@@ -37,31 +37,31 @@ fn any_refusal_is_survived_with_no_leak(device: Device) {
 
 #[anywarp::test]
 fn work_goes_on_after_any_resource_has_run_out(device: Device) -> Result {
-    let watch = Watch::new(&device);
+    let proxy = DriverProxy::new(&device);
     for kind in [
-        Kind::DeviceMemory,
-        Kind::PinnedMemory,
-        Kind::Stream,
-        Kind::Event,
-        Kind::Module,
-        Kind::GraphExec,
+        ObjectKind::DeviceMemory,
+        ObjectKind::PinnedMemory,
+        ObjectKind::Stream,
+        ObjectKind::Event,
+        ObjectKind::Module,
+        ObjectKind::GraphExec,
     ] {
-        let twin = watch.open(&device)?;
+        let twin = proxy.open(&device)?;
         let held = twin.alloc_zeros::<u8>(1)?;
         slow_increment(
             twin.stream(),
             &twin.alloc_zeros(1)?,
             &mut twin.alloc_zeros(1)?,
         )?;
-        watch.starve(&[kind]);
+        proxy.refuse_to_create(&[kind]);
         let error = use_everything(&twin).unwrap_err();
-        if matches!(kind, Kind::DeviceMemory | Kind::PinnedMemory) {
+        if matches!(kind, ObjectKind::DeviceMemory | ObjectKind::PinnedMemory) {
             assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
         }
-        watch.starve(&[]);
+        proxy.refuse_to_create(&[]);
         use_everything(&twin)?;
         drop((twin, held));
-        watch.assert_released(&format!("for want of a {kind:?}"));
+        proxy.assert_released(&format!("for want of a {kind:?}"));
     }
     Ok(())
 }
@@ -152,8 +152,8 @@ fn graphs_and_modules_take_no_memory(device: Device) {
 
 #[anywarp::test]
 fn sixteen_threads_share_a_device(device: Device) -> Result {
-    let watch = Watch::new(&device);
-    let twin = watch.open(&device)?;
+    let proxy = DriverProxy::new(&device);
+    let twin = proxy.open(&device)?;
     let (ones, shared) = (twin.alloc_from(&[1.0; 64])?, streams::<3>(&twin));
     let work = |seed: u64| -> Result {
         let (mut random, dims) = (fastrand::Rng::with_seed(seed), Dims::new(2, 32));
@@ -185,7 +185,7 @@ fn sixteen_threads_share_a_device(device: Device) -> Result {
         }
     });
     drop((twin, ones, shared));
-    watch.assert_released("by the threads");
+    proxy.assert_released("by the threads");
     Ok(())
 }
 

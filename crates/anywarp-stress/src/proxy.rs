@@ -1,6 +1,6 @@
 //! A driver that passes calls to another, counts the objects that they make, and refuses some.
 //!
-//! Entry points are plain functions, so the state is static, and watches take turns.
+//! Entry points are plain functions, so the state is static, and only one proxy exists at a time.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -11,24 +11,25 @@ use parking_lot::{Mutex, MutexGuard};
 
 static STATE: Mutex<Option<State>> = Mutex::new(None);
 
-/// A view of one driver, through which devices can be opened again. It sees every thread's calls.
-pub struct Watch {
+/// A stand-in for one driver, through which devices can be opened again. It sees every thread's
+/// calls.
+pub struct DriverProxy {
     driver: Driver,
-    _turn: MutexGuard<'static, ()>,
+    _exclusive: MutexGuard<'static, ()>,
 }
 
-impl Watch {
-    /// Watches the driver of `device`, once any other watch has ended.
+impl DriverProxy {
+    /// A proxy for the driver of `device`. It first waits until any other proxy is dropped.
     pub fn new(device: &runtime::Device) -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         static TABLES: Mutex<Vec<&Table>> = Mutex::new(Vec::new());
-        let turn = TURN.lock();
+        let exclusive = ONE_AT_A_TIME.lock();
         let inner = device.info().driver().table();
         *STATE.lock() = Some(State {
             inner,
             live: BTreeMap::new(),
             bad_release: None,
-            starved: Vec::new(),
+            exhausted: Vec::new(),
             failing: None,
             denied: None,
             until_refusal: None,
@@ -45,7 +46,7 @@ impl Watch {
         TABLES.lock().push(table);
         Self {
             driver: Driver::new(table).unwrap(),
-            _turn: turn,
+            _exclusive: exclusive,
         }
     }
 
@@ -61,8 +62,8 @@ impl Watch {
     }
 
     /// Refuses, as out of memory, every call that would make one of `kinds`, until told otherwise.
-    pub fn starve(&self, kinds: &[Kind]) {
-        with_state(|state| state.starved = kinds.to_vec());
+    pub fn refuse_to_create(&self, kinds: &[ObjectKind]) {
+        with_state(|state| state.exhausted = kinds.to_vec());
     }
 
     /// Answers `status` to every call whose name in [`Table`] starts with `prefix`.
@@ -76,7 +77,7 @@ impl Watch {
     }
 
     /// How many objects of each kind have been made and not released.
-    pub fn live(&self) -> BTreeMap<Kind, isize> {
+    pub fn live(&self) -> BTreeMap<ObjectKind, isize> {
         let mut live = with_state(|state| state.live.clone());
         live.retain(|_, count| *count != 0);
         live
@@ -103,7 +104,7 @@ impl Watch {
 /// Something that one driver call makes and another releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[allow(missing_docs, reason = "each is named as the driver API names it")]
-pub enum Kind {
+pub enum ObjectKind {
     PrimaryContext,
     CurrentContext,
     Stream,
@@ -120,7 +121,7 @@ pub enum Kind {
     GraphExec,
 }
 
-impl Kind {
+impl ObjectKind {
     fn made_by(call: &str) -> Option<Self> {
         Some(match call {
             "device_primary_ctx_retain" => Self::PrimaryContext,
@@ -165,9 +166,9 @@ impl Kind {
 
 struct State {
     inner: &'static Table,
-    live: BTreeMap<Kind, isize>,
+    live: BTreeMap<ObjectKind, isize>,
     bad_release: Option<(&'static str, Status)>,
-    starved: Vec<Kind>,
+    exhausted: Vec<ObjectKind>,
     failing: Option<(&'static str, Status)>,
     denied: Option<DeviceAttribute>,
     until_refusal: Option<usize>,
@@ -178,13 +179,13 @@ impl State {
     /// The driver to pass a call to, or the status to refuse it with.
     fn admit(&mut self, call: &'static str) -> Result<&'static Table, Status> {
         // These need no resource, and a program could do nothing about their failure.
-        let cannot_fail = Kind::released_by(call).is_some()
+        let cannot_fail = ObjectKind::released_by(call).is_some()
             || call.starts_with("ctx_")
             || call == "thread_exchange_stream_capture_mode";
         if cannot_fail {
             return Ok(self.inner);
         }
-        if Kind::made_by(call).is_some_and(|kind| self.starved.contains(&kind)) {
+        if ObjectKind::made_by(call).is_some_and(|kind| self.exhausted.contains(&kind)) {
             return Err(Status::OUT_OF_MEMORY);
         }
         if let Some((_, status)) = self.failing.filter(|(prefix, _)| call.starts_with(prefix)) {
@@ -201,12 +202,12 @@ impl State {
 
     fn count(&mut self, call: &'static str, status: Status) {
         let succeeded = status == Status::SUCCESS;
-        if let Some(kind) = Kind::made_by(call).filter(|_| succeeded) {
+        if let Some(kind) = ObjectKind::made_by(call).filter(|_| succeeded) {
             *self.live.entry(kind).or_default() += 1;
         }
-        match Kind::released_by(call) {
+        match ObjectKind::released_by(call) {
             // A capture ends even when it gives no graph.
-            Some(kind) if succeeded || kind == Kind::Capture => {
+            Some(kind) if succeeded || kind == ObjectKind::Capture => {
                 *self.live.entry(kind).or_default() -= 1;
             }
             Some(_) => self.bad_release = Some((call, status)),
@@ -216,7 +217,7 @@ impl State {
 }
 
 fn with_state<T>(act: impl FnOnce(&mut State) -> T) -> T {
-    act(STATE.lock().as_mut().expect("a watch has begun"))
+    act(STATE.lock().as_mut().expect("a proxy exists"))
 }
 
 fn intercept(name: &'static str, call: impl FnOnce(&Table) -> Result<(), CallError>) -> Status {

@@ -10,37 +10,37 @@ use std::{env, thread};
 
 use anywarp_runtime::Device;
 
-use crate::Watch;
+use crate::DriverProxy;
 
-/// Runs `program`, which loops over its [`Steps`], and panics if the heap or the number of driver
-/// objects keeps growing. `ANYWARP_STRESS_STEPS` overrides `steps`.
+/// Runs `program`, which loops over its [`StressSteps`], and panics if the heap or the number of
+/// driver objects keeps growing. `ANYWARP_STRESS_STEPS` overrides `steps`.
 ///
-/// Caches may fill during the first half. Tables that grow in steps blur the count, so a leak shows
+/// Caches may fill during the first half. Tables that grow in steps add noise, so a leak shows
 /// only if the whole run loses 256 objects, or 1 MiB on the CPU device and 128 KiB on a GPU.
 pub fn stays_flat<E: Debug>(
     device: &Device,
     steps: usize,
-    program: impl FnOnce(&Device, &mut Steps<'_>) -> Result<(), E>,
+    program: impl FnOnce(&Device, &mut StressSteps<'_>) -> Result<(), E>,
 ) {
     if ran_in_a_process_of_its_own() {
         return;
     }
     let total = env::var("ANYWARP_STRESS_STEPS").map_or(steps, |text| text.parse().unwrap());
     flush_quarantine(device);
-    let watch = Watch::new(device);
-    let mut steps = Steps {
+    let proxy = DriverProxy::new(device);
+    let mut steps = StressSteps {
         device,
-        watch: &watch,
+        proxy: &proxy,
         taken: 0,
         total,
         samples: Vec::with_capacity(3),
     };
-    program(&watch.open(device).unwrap(), &mut steps).unwrap();
+    program(&proxy.open(device).unwrap(), &mut steps).unwrap();
     let [quarter, half, end] = steps.samples[..] else {
         panic!("the program took {} of {total} steps", steps.taken);
     };
     println!("after a quarter, half and all of {total} steps: {quarter:?}, {half:?}, {end:?}");
-    let blur = if device.info().is_cpu() {
+    let noise = if device.info().is_cpu() {
         256 << 10
     } else {
         32 << 10
@@ -50,15 +50,15 @@ pub fn stays_flat<E: Debug>(
         let [quarter, half, end] = [quarter, half, end].map(measure);
         half - quarter > least && end - half > 2 * least
     };
-    assert!(!grows(|at| at.bytes, blur), "the heap keeps growing");
+    assert!(!grows(|at| at.bytes, noise), "the heap keeps growing");
     assert!(!grows(|at| at.objects, 64), "driver objects keep growing");
-    watch.assert_released("at the end");
+    proxy.assert_released("at the end");
 }
 
 /// The numbers of a run's steps. Taking them measures the process now and then.
-pub struct Steps<'a> {
+pub struct StressSteps<'a> {
     device: &'a Device,
-    watch: &'a Watch,
+    proxy: &'a DriverProxy,
     taken: usize,
     total: usize,
     samples: Vec<Sample>,
@@ -70,7 +70,7 @@ struct Sample {
     objects: isize,
 }
 
-impl Iterator for Steps<'_> {
+impl Iterator for StressSteps<'_> {
     type Item = usize;
 
     fn next(&mut self) -> Option<usize> {
@@ -79,7 +79,7 @@ impl Iterator for Steps<'_> {
             // let go only at a wait of its own still counts.
             self.device.synchronize_context().unwrap();
             flush_quarantine(self.device);
-            let objects = self.watch.live().values().sum();
+            let objects = self.proxy.live().values().sum();
             let bytes = LIVE_BYTES.load(Ordering::Relaxed);
             self.samples.push(Sample { bytes, objects });
         }
