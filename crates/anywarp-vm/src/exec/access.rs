@@ -4,11 +4,11 @@
 //! instructions against the segment of its first lane, and lanes that point elsewhere form further
 //! batches. `transfer` then moves each batch's bytes.
 
-use std::fmt;
-
 use super::affine::Affine;
+use super::bad_access;
+use super::batch::{Batch, Intent, Pattern, Scatter};
 use super::block::{Block, Step};
-use super::mask::{Bits, Mask, Roster, WARP};
+use super::mask::{Mask, WARP};
 use super::observer::Event;
 use super::pack;
 use super::registers::{Lane, Row, kind};
@@ -18,77 +18,6 @@ use crate::RegionKind;
 use crate::ir::{Access, Order, Reg};
 use crate::simd::Simd;
 use crate::types::Space;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Intent {
-    Read,
-    Write,
-    /// An atomic read and write.
-    Update,
-}
-
-impl fmt::Display for Intent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Update => "atomic",
-        })
-    }
-}
-
-/// Lanes whose accesses are all aligned and inside one segment.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Batch {
-    pub segment: Segment,
-    pub pattern: Pattern,
-}
-
-/// Which lanes a batch has, and their offsets in its segment.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Pattern {
-    /// All active lanes. The lane `x` across and `y` down from the corner of `registers.bounds` is
-    /// at `first + x * dx + y * dy`; that is in bounds for the whole rectangle, and a batch that
-    /// writes fills it.
-    Strided { first: u64, dx: i64, dy: i64 },
-    /// The lanes of the block's [`Scatter`], each at `origin` plus its offset there.
-    Scattered { origin: u64 },
-}
-
-pub(crate) struct Scatter {
-    pub lanes: Mask,
-    pub offsets: Vec<[u32; WARP]>,
-    /// Warps whose 32 lanes are all in the batch, each right after the one before.
-    pub dense: u32,
-
-    /// The lanes of warps that are only partly in the batch.
-    pub(super) stragglers: Roster,
-}
-
-impl Scatter {
-    pub(super) fn new(warps: usize) -> Self {
-        Self {
-            lanes: Mask::default(),
-            offsets: vec![[0; WARP]; warps],
-            dense: 0,
-            stragglers: Roster::new(warps),
-        }
-    }
-
-    /// Visits the offset of each lane that is not in a dense warp.
-    #[inline(always)]
-    pub(crate) fn for_each_loose_offset(&self, mut visit: impl FnMut(u32)) {
-        for warp in Bits(self.lanes.warp_bits() & !self.dense) {
-            if self.lanes.warp(warp) == u32::MAX {
-                self.offsets[warp].iter().for_each(|&offset| visit(offset));
-            }
-        }
-        let offsets = self.offsets.as_flattened();
-        for &lane in self.stragglers.lanes() {
-            visit(offsets[usize::from(lane)]);
-        }
-    }
-}
 
 /// The part of a segment that a scattered batch may use, in terms of the address register.
 #[derive(Clone, Copy)]
@@ -103,274 +32,297 @@ struct Window {
     size: u32,
 }
 
-impl Block<'_> {
-    #[inline(never)]
-    pub(super) fn load_rows(&mut self, access: &Access, dst: &[Reg], address: Reg) -> Step {
-        let strided = self.strided_batch(access, Intent::Read, address);
-        let is_direct = transfer::fills_one_lane(access);
-        let mut buffer = self.take_buffer(is_direct);
-        self.for_each_batch(access, Intent::Read, address, strided, |block, batch| {
-            block.move_batch(access, Intent::Read, batch, buffer.view_mut())
-        })?;
-        if is_direct {
-            self.registers.spare = buffer;
-            self.registers.commit(dst[0]);
-        } else {
-            pack::unpack(&mut self.registers, access.element, &buffer, dst);
-            self.staging = buffer;
-        }
-        Ok(())
+#[inline(never)]
+pub(super) fn load_rows(block: &mut Block<'_>, access: &Access, dst: &[Reg], address: Reg) -> Step {
+    let strided = strided_batch(block, access, Intent::Read, address);
+    let is_direct = transfer::fills_one_lane(access);
+    let mut buffer = take_buffer(block, is_direct);
+    for_each_batch(
+        block,
+        access,
+        Intent::Read,
+        address,
+        strided,
+        |block, batch| move_batch(block, access, Intent::Read, batch, buffer.view_mut()),
+    )?;
+    if is_direct {
+        block.registers.spare = buffer;
+        block.registers.commit(dst[0]);
+    } else {
+        pack::unpack(&mut block.registers, access.element, &buffer, dst);
+        block.staging = buffer;
     }
+    Ok(())
+}
 
-    /// Loads a batch whose lanes all have the same address.
-    #[inline(never)]
-    pub(super) fn load_once(&mut self, access: &Access, dst: &[Reg], batch: &Batch) -> Step {
-        self.notify(|| Event::Access {
-            access,
-            intent: Intent::Read,
-            batch,
-            data: &[],
-        })?;
-        let words = self.read_once(access, batch);
-        if access.order != Order::Weak {
-            self.note_poll(batch, words[0]);
-            self.notify(|| Event::Accessed)?;
-        }
-        let bits = access.element.bits() as usize;
-        for (index, &dst) in dst.iter().enumerate() {
-            let element = words[index * bits / 64] >> (index * bits % 64);
-            self.registers
-                .set_uniform(dst, access.element.integer(element) as u64);
-        }
-        Ok(())
+/// Loads a batch whose lanes all have the same address.
+#[inline(never)]
+pub(super) fn load_once(
+    block: &mut Block<'_>,
+    access: &Access,
+    dst: &[Reg],
+    batch: &Batch,
+) -> Step {
+    block.notify(|| Event::Access {
+        access,
+        intent: Intent::Read,
+        batch,
+        data: &[],
+    })?;
+    let words = transfer::read_once(&block.view(batch), access);
+    if access.order != Order::Weak {
+        note_poll(block, batch, words[0]);
+        block.notify(|| Event::Accessed)?;
     }
+    let bits = access.element.bits() as usize;
+    for (index, &dst) in dst.iter().enumerate() {
+        let element = words[index * bits / 64] >> (index * bits % 64);
+        block
+            .registers
+            .set_uniform(dst, access.element.integer(element) as u64);
+    }
+    Ok(())
+}
 
-    #[inline(never)]
-    pub(super) fn store_rows(&mut self, access: &Access, address: Reg, values: &[Reg]) -> Step {
-        let strided = self.strided_batch(access, Intent::Write, address);
-        // The address may be needed while the row is on loan, so one register cannot be both.
-        let is_direct = transfer::fills_one_lane(access) && values[0] != address;
-        values.iter().for_each(|&value| self.registers.fill(value));
-        let mut buffer;
-        if is_direct {
-            buffer = std::mem::take(&mut self.registers.file[values[0].index()].row);
-        } else {
-            buffer = self.take_buffer(false);
-            pack::pack(&self.registers, access.element, values, &mut buffer);
-        }
-        self.for_each_batch(access, Intent::Write, address, strided, |block, batch| {
+#[inline(never)]
+pub(super) fn store_rows(
+    block: &mut Block<'_>,
+    access: &Access,
+    address: Reg,
+    values: &[Reg],
+) -> Step {
+    let strided = strided_batch(block, access, Intent::Write, address);
+    // The address may be needed while the row is on loan, so one register cannot be both.
+    let is_direct = transfer::fills_one_lane(access) && values[0] != address;
+    values.iter().for_each(|&value| block.registers.fill(value));
+    let mut buffer;
+    if is_direct {
+        buffer = std::mem::take(&mut block.registers.file[values[0].index()].row);
+    } else {
+        buffer = take_buffer(block, false);
+        pack::pack(&block.registers, access.element, values, &mut buffer);
+    }
+    for_each_batch(
+        block,
+        access,
+        Intent::Write,
+        address,
+        strided,
+        |block, batch| {
             block.progress.changed |= batch.segment.space != Space::Local;
-            block.move_batch(access, Intent::Write, batch, buffer.view_mut())
-        })?;
-        if is_direct {
-            self.registers.file[values[0].index()].row = buffer;
-        } else {
-            self.staging = buffer;
-        }
-        Ok(())
+            move_batch(block, access, Intent::Write, batch, buffer.view_mut())
+        },
+    )?;
+    if is_direct {
+        block.registers.file[values[0].index()].row = buffer;
+    } else {
+        block.staging = buffer;
     }
+    Ok(())
+}
 
-    /// Borrows the spare row, or the staging row, which has 32 bytes for each lane.
-    #[inline(always)]
-    pub(super) fn take_buffer(&mut self, spare: bool) -> Row {
-        let row = if spare {
-            &mut self.registers.spare
-        } else {
-            self.staging.allocate(4 * self.grid.shape.warps)
-        };
-        std::mem::take(row)
+/// Borrows the spare row, or the staging row, which has 32 bytes for each lane.
+#[inline(always)]
+pub(super) fn take_buffer(block: &mut Block<'_>, spare: bool) -> Row {
+    let row = if spare {
+        &mut block.registers.spare
+    } else {
+        block.staging.allocate(4 * block.grid.shape.warps)
+    };
+    std::mem::take(row)
+}
+
+/// Moves a batch's bytes to or from `buffer`, which has `access.size` bytes for each lane.
+#[inline(always)]
+fn move_batch(
+    block: &mut Block<'_>,
+    access: &Access,
+    intent: Intent,
+    batch: &Batch,
+    buffer: &mut [u8],
+) -> Step {
+    let data = if intent == Intent::Write {
+        &*buffer
+    } else {
+        &[]
+    };
+    block.notify(|| Event::Access {
+        access,
+        intent,
+        batch,
+        data,
+    })?;
+    transfer::transfer(&block.view(batch), access, intent, buffer);
+    if access.order == Order::Weak {
+        return Ok(());
     }
-
-    /// Moves a batch's bytes to or from `buffer`, which has `access.size` bytes for each lane.
-    #[inline(always)]
-    fn move_batch(
-        &mut self,
-        access: &Access,
-        intent: Intent,
-        batch: &Batch,
-        buffer: &mut [u8],
-    ) -> Step {
-        let data = if intent == Intent::Write {
-            &*buffer
-        } else {
-            &[]
-        };
-        self.notify(|| Event::Access {
-            access,
-            intent,
+    if intent == Intent::Read {
+        let first = block.batch_lanes(batch).first();
+        note_poll(
+            block,
             batch,
-            data,
-        })?;
-        self.transfer(access, intent, batch, buffer);
-        if access.order == Order::Weak {
-            return Ok(());
-        }
-        if intent == Intent::Read {
-            let first = self.batch_lanes(batch).first();
-            self.note_poll(batch, buffer[first * usize::from(access.size)].into());
-        }
-        self.notify(|| Event::Accessed)
-    }
-
-    pub(super) fn note_poll(&mut self, batch: &Batch, value: u64) {
-        let lane = self.batch_lanes(batch).first();
-        let address = batch.segment.start + self.batch_offset(batch, lane);
-        self.progress.addresses.resize(self.grid.shape.threads, 0);
-        self.progress.addresses[lane] = address;
-        self.progress.poll(address ^ value.rotate_right(8));
-        if batch.segment.space == Space::Global {
-            let kind = self.region(&batch.segment).kind();
-            self.progress.lively |= matches!(kind, RegionKind::Pinned | RegionKind::Managed);
-        }
-    }
-
-    pub(crate) fn batch_lanes(&self, batch: &Batch) -> &Mask {
-        match batch.pattern {
-            Pattern::Strided { .. } => &self.registers.active,
-            Pattern::Scattered { .. } => &self.scatter.lanes,
-        }
-    }
-
-    /// Where in the segment one of a batch's lanes points.
-    #[inline]
-    pub(crate) fn batch_offset(&self, batch: &Batch, lane: usize) -> u64 {
-        match batch.pattern {
-            Pattern::Strided { first, dx, dy } => {
-                let ((x, y), corner) = (self.grid.shape.coordinates(lane), self.registers.bounds);
-                first.wrapping_add_signed(
-                    dx * i64::from(x - corner.x) + dy * i64::from(y - corner.y),
-                )
-            }
-            Pattern::Scattered { origin } => {
-                origin + u64::from(self.scatter.offsets.as_flattened()[lane])
-            }
-        }
-    }
-
-    /// Visits `strided`, or else as many scattered batches as cover the active lanes.
-    #[inline(always)]
-    pub(super) fn for_each_batch(
-        &mut self,
-        access: &Access,
-        intent: Intent,
-        address: Reg,
-        strided: Option<Batch>,
-        mut visit: impl FnMut(&mut Self, &Batch) -> Step,
-    ) -> Step {
-        if let Some(batch) = &strided {
-            return visit(self, batch);
-        }
-        let mut pending = self.registers.active.clone();
-        while !pending.is_empty() {
-            let batch = self.scattered_batch(access, intent, address, &mut pending)?;
-            visit(self, &batch)?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn strided_batch(&mut self, access: &Access, intent: Intent, address: Reg) -> Option<Batch> {
-        let (segment, stride) = self.stride(access, intent, address)?;
-        self.lookahead = stride.ahead;
-        (segment.space != Space::Local || stride.dx | stride.dy == 0).then(|| stride.batch(segment))
-    }
-
-    /// One batch for all active lanes, if the address is affine and nothing is amiss.
-    #[inline(always)]
-    pub(super) fn stride(
-        &mut self,
-        access: &Access,
-        intent: Intent,
-        address: Reg,
-    ) -> Option<(Segment, Stride)> {
-        let (register, area) = (&self.registers[address], self.registers.bounds);
-        if register.kind == kind::VARYING || (intent != Intent::Read && !area.solid) {
-            return None;
-        }
-        let (window, size) = (access.space.window(), u64::from(access.size));
-        let exact =
-            register
-                .form()
-                .plus(Affine::uniform(access.offset))
-                .exact(window == 0, false, area)?;
-        let dy = if area.height == 1 { 0 } else { exact.dy };
-        // A single column then counts as one long row.
-        let dx = if area.width == 1 { dy } else { exact.dx };
-        if (exact.first | dx | dy) as u64 & (size - 1) != 0 {
-            return None;
-        }
-        let bytes = (exact.most - exact.least) as u64 + size;
-        let segment =
-            self.find_segment(window + exact.least as u64, bytes, access.space, intent)?;
-
-        let first = window + exact.first as u64 - segment.start;
-        let ahead = if window == 0 {
-            self.segments.predict(self.pc, exact.first as u64)
-        } else {
-            0
-        };
-        Some((
-            segment,
-            Stride {
-                first,
-                dx,
-                dy,
-                ahead,
-            },
-        ))
-    }
-
-    /// The generic address that a lane accesses.
-    #[inline]
-    pub(super) fn lane_address(&self, access: &Access, address: Reg, lane: usize) -> u64 {
-        generic(access, self.registers.lane(address, lane))
-    }
-
-    /// Takes out of `pending` its first lane, and others that point into the same segment.
-    #[inline(never)]
-    fn scattered_batch(
-        &mut self,
-        access: &Access,
-        intent: Intent,
-        address: Reg,
-        pending: &mut Mask,
-    ) -> Step<Batch> {
-        const REACH: u64 = 1 << 31;
-        let lane = pending.first();
-        let target = self.lane_address(access, address, lane);
-        let segment = self.demand_segment(target, access, intent, lane)?;
-        // Offsets are 32 bits, so a larger segment is used a part at a time.
-        let origin = (target - segment.start).saturating_sub(REACH);
-        let (start, size) = (segment.start + origin, u32::from(access.size));
-        let window = Window {
-            bias: access
-                .offset
-                .wrapping_add(access.space.window())
-                .wrapping_sub(start),
-            high_mask: (width_mask(access.space) >> 32) as u32,
-            last_offset: (segment.len - origin - u64::from(size)).min(u32::MAX.into()) as u32,
-            phase: start.wrapping_neg() as u32 & (size - 1),
-            size,
-        };
-        self.registers.fill(address);
-        let register = &self.registers[address];
-        let select = if register.wide {
-            select_lanes::<u64>
-        } else {
-            select_lanes::<u32>
-        };
-        select(
-            &register.row,
-            &window,
-            pending,
-            &mut self.scatter,
-            self.registers.simd,
+            buffer[first * usize::from(access.size)].into(),
         );
-        Ok(Batch {
-            segment,
-            pattern: Pattern::Scattered { origin },
-        })
     }
+    block.notify(|| Event::Accessed)
+}
+
+pub(super) fn note_poll(block: &mut Block<'_>, batch: &Batch, value: u64) {
+    let lane = block.batch_lanes(batch).first();
+    let address = batch.segment.start + block.batch_offset(batch, lane);
+    block.progress.addresses.resize(block.grid.shape.threads, 0);
+    block.progress.addresses[lane] = address;
+    block.progress.poll(address ^ value.rotate_right(8));
+    if batch.segment.space == Space::Global {
+        let kind = block.region(&batch.segment).kind();
+        block.progress.lively |= matches!(kind, RegionKind::Pinned | RegionKind::Managed);
+    }
+}
+
+/// The segment for one lane's access, or the fault that it commits.
+#[inline]
+pub(super) fn demand_segment(
+    block: &mut Block<'_>,
+    address: u64,
+    access: &Access,
+    intent: Intent,
+    lane: usize,
+) -> Step<Segment> {
+    let size = u64::from(access.size);
+    match block.find_segment(address, size, access.space, intent) {
+        Some(segment) if address & (size - 1) == 0 => Ok(segment),
+        _ => Err(bad_access::explain(block, address, access, intent, lane)),
+    }
+}
+
+/// Visits `strided`, or else as many scattered batches as cover the active lanes.
+#[inline(always)]
+pub(super) fn for_each_batch(
+    block: &mut Block<'_>,
+    access: &Access,
+    intent: Intent,
+    address: Reg,
+    strided: Option<Batch>,
+    mut visit: impl FnMut(&mut Block<'_>, &Batch) -> Step,
+) -> Step {
+    if let Some(batch) = &strided {
+        return visit(block, batch);
+    }
+    let mut pending = block.registers.active.clone();
+    while !pending.is_empty() {
+        let batch = scattered_batch(block, access, intent, address, &mut pending)?;
+        visit(block, &batch)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn strided_batch(
+    block: &mut Block<'_>,
+    access: &Access,
+    intent: Intent,
+    address: Reg,
+) -> Option<Batch> {
+    let (segment, stride) = find_stride(block, access, intent, address)?;
+    block.lookahead = stride.ahead;
+    (segment.space != Space::Local || stride.dx | stride.dy == 0).then(|| stride.batch(segment))
+}
+
+/// One batch for all active lanes, if the address is affine and nothing is amiss.
+#[inline(always)]
+pub(super) fn find_stride(
+    block: &mut Block<'_>,
+    access: &Access,
+    intent: Intent,
+    address: Reg,
+) -> Option<(Segment, Stride)> {
+    let (register, area) = (&block.registers[address], block.registers.bounds);
+    if register.kind == kind::VARYING || (intent != Intent::Read && !area.solid) {
+        return None;
+    }
+    let (window, size) = (access.space.window(), u64::from(access.size));
+    let exact =
+        register
+            .form()
+            .plus(Affine::uniform(access.offset))
+            .exact(window == 0, false, area)?;
+    let dy = if area.height == 1 { 0 } else { exact.dy };
+    // A single column then counts as one long row.
+    let dx = if area.width == 1 { dy } else { exact.dx };
+    if (exact.first | dx | dy) as u64 & (size - 1) != 0 {
+        return None;
+    }
+    let bytes = (exact.most - exact.least) as u64 + size;
+    let segment = block.find_segment(window + exact.least as u64, bytes, access.space, intent)?;
+
+    let first = window + exact.first as u64 - segment.start;
+    let ahead = if window == 0 {
+        block.memory.predict(block.pc, exact.first as u64)
+    } else {
+        0
+    };
+    Some((
+        segment,
+        Stride {
+            first,
+            dx,
+            dy,
+            ahead,
+        },
+    ))
+}
+
+/// The generic address that a lane accesses.
+#[inline]
+pub(super) fn lane_address(block: &Block<'_>, access: &Access, address: Reg, lane: usize) -> u64 {
+    generic(access, block.registers.lane(address, lane))
+}
+
+/// Takes out of `pending` its first lane, and others that point into the same segment.
+#[inline(never)]
+fn scattered_batch(
+    block: &mut Block<'_>,
+    access: &Access,
+    intent: Intent,
+    address: Reg,
+    pending: &mut Mask,
+) -> Step<Batch> {
+    /// The furthest that a batch reaches back from its first lane.
+    const REACH: u64 = 1 << 31;
+    let lane = pending.first();
+    let target = lane_address(block, access, address, lane);
+    let segment = demand_segment(block, target, access, intent, lane)?;
+    // Offsets are 32 bits, so a larger segment is used a part at a time.
+    let origin = (target - segment.start).saturating_sub(REACH);
+    let (start, size) = (segment.start + origin, u32::from(access.size));
+    let window = Window {
+        bias: access
+            .offset
+            .wrapping_add(access.space.window())
+            .wrapping_sub(start),
+        high_mask: (width_mask(access.space) >> 32) as u32,
+        last_offset: (segment.len - origin - u64::from(size)).min(u32::MAX.into()) as u32,
+        phase: start.wrapping_neg() as u32 & (size - 1),
+        size,
+    };
+    block.registers.fill(address);
+    let register = &block.registers[address];
+    let select = if register.wide {
+        select_lanes::<u64>
+    } else {
+        select_lanes::<u32>
+    };
+    select(
+        &register.row,
+        &window,
+        pending,
+        &mut block.scatter,
+        block.registers.simd,
+    );
+    Ok(Batch {
+        segment,
+        pattern: Pattern::Scattered { origin },
+    })
 }
 
 /// The generic address that an access makes of its register's value.

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use parking_lot::Mutex;
 
-use super::access::{Batch, Intent};
+use super::access;
 use super::alu::mbarrier;
+use super::batch::{BatchView, Intent};
 use super::block::{Block, Step};
 use super::mask::{Bits, WARP};
 use super::observer::Event;
@@ -19,21 +20,26 @@ use crate::ir::{Access, Reg, Update};
 use crate::num::{Float, Format, Rounding};
 use crate::types::{Space, Type};
 
-impl Block<'_> {
-    #[inline(never)]
-    pub(super) fn atomic(
-        &mut self,
-        access: &Access,
-        update: Update,
-        dst: &[Reg],
-        src: &[Reg],
-    ) -> Step {
-        let (address, operands) = (src[0], &src[1..]);
-        operands
-            .iter()
-            .for_each(|&operand| self.registers.fill(operand));
-        let mut old = self.take_buffer(false);
-        self.for_each_batch(access, Intent::Update, address, None, |block, batch| {
+#[inline(never)]
+pub(super) fn execute(
+    block: &mut Block<'_>,
+    access: &Access,
+    update: Update,
+    dst: &[Reg],
+    src: &[Reg],
+) -> Step {
+    let (address, operands) = (src[0], &src[1..]);
+    operands
+        .iter()
+        .for_each(|&operand| block.registers.fill(operand));
+    let mut old = access::take_buffer(block, false);
+    access::for_each_batch(
+        block,
+        access,
+        Intent::Update,
+        address,
+        None,
+        |block, batch| {
             let first = block.scatter.lanes.first();
             if batch.segment.space == Space::Local {
                 return Err(block.fault(
@@ -48,171 +54,162 @@ impl Block<'_> {
                 batch,
                 data: &[],
             })?;
+            let view = &block.view(batch);
             block.progress.changed |= match access.size {
                 _ if usize::from(access.size) != access.element.bytes() => {
-                    block.update_vectors(access, update, batch, operands, old.view_mut())
+                    update_vectors(view, access, update, operands, old.view_mut())
                 }
-                2 => block.update_scalars::<u16, u32>(
+                2 => update_scalars::<u16, u32>(
+                    view,
                     access.element,
                     update,
-                    batch,
                     operands,
                     old.view_mut(),
                 ),
-                4 => block.update_scalars::<u32, u32>(
+                4 => update_scalars::<u32, u32>(
+                    view,
                     access.element,
                     update,
-                    batch,
                     operands,
                     old.view_mut(),
                 ),
-                _ => block.update_scalars::<u64, u64>(
+                _ => update_scalars::<u64, u64>(
+                    view,
                     access.element,
                     update,
-                    batch,
                     operands,
                     old.view_mut(),
                 ),
             };
-            block.note_poll(
+            access::note_poll(
+                block,
                 batch,
                 old.view::<u8>()[first * usize::from(access.size)].into(),
             );
             block.notify(|| Event::Accessed)
-        })?;
-        pack::unpack(&mut self.registers, access.element, &old, dst);
-        self.staging = old;
-        Ok(())
-    }
+        },
+    )?;
+    pack::unpack(&mut block.registers, access.element, &old, dst);
+    block.staging = old;
+    Ok(())
+}
 
-    /// Updates a word `W` for each lane, with operands in lanes of `L`. Says whether any changed.
-    fn update_scalars<W: Word, L: Word>(
-        &self,
-        ty: Type,
-        update: Update,
-        batch: &Batch,
-        operands: &[Reg],
-        old: &mut [W],
-    ) -> bool {
-        let is_shared = batch.segment.space == Space::Shared;
-        let rows = [operands[0], operands[operands.len() - 1]]
-            .map(|reg| self.registers[reg].row.view::<L>());
-        // Sums are by far the commonest, and get loops with no dispatch inside.
-        if matches!(update, Update::Add) && ty.is_integer() && !is_shared {
-            // SAFETY: `for_each_word` passes aligned words of a writable region.
-            return self.for_each_word(batch, old, |word, lane| unsafe {
-                let operand = W::narrow(rows[0][lane].into());
-                (W::fetch_add(word, operand), operand.into() != 0)
-            });
-        }
-        let apply = |word: *mut W, change: &dyn Fn(W) -> W| {
-            // SAFETY: `for_each_word` passes aligned words of a writable region.
-            let before = unsafe { W::fetch_update(word, change) };
-            (before, change(before) != before)
-        };
-        let apply_alone = |word: *mut W, after: u64, before: W| {
-            // SAFETY: `for_each_word` passes words of this block's own shared memory.
-            unsafe { word.write_unaligned(W::narrow(after)) };
-            (before, W::narrow(after) != before)
-        };
-        // SAFETY: as for `apply_alone`.
-        let peek = |word: *mut W| unsafe { word.read_unaligned() };
-        let next = |before: W, lane: usize| {
-            combine(
-                update,
-                ty,
-                !is_shared,
-                before.into(),
-                rows.map(|row| row[lane].into()),
+/// Updates a word `W` for each lane, with operands in lanes of `L`. Says whether any changed.
+fn update_scalars<W: Word, L: Word>(
+    view: &BatchView<'_>,
+    ty: Type,
+    update: Update,
+    operands: &[Reg],
+    old: &mut [W],
+) -> bool {
+    let is_shared = view.batch.segment.space == Space::Shared;
+    let rows =
+        [operands[0], operands[operands.len() - 1]].map(|reg| view.registers[reg].row.view::<L>());
+    // Sums are by far the commonest, and get loops with no dispatch inside.
+    if matches!(update, Update::Add) && ty.is_integer() && !is_shared {
+        // SAFETY: `for_each_word` passes aligned words of a writable region.
+        return for_each_word(view, old, |word, lane| unsafe {
+            let operand = W::narrow(rows[0][lane].into());
+            (W::fetch_add(word, operand), operand.into() != 0)
+        });
+    }
+    let apply = |word: *mut W, change: &dyn Fn(W) -> W| {
+        // SAFETY: `for_each_word` passes aligned words of a writable region.
+        let before = unsafe { W::fetch_update(word, change) };
+        (before, change(before) != before)
+    };
+    let apply_alone = |word: *mut W, after: u64, before: W| {
+        // SAFETY: `for_each_word` passes words of this block's own shared memory.
+        unsafe { word.write_unaligned(W::narrow(after)) };
+        (before, W::narrow(after) != before)
+    };
+    // SAFETY: as for `apply_alone`.
+    let peek = |word: *mut W| unsafe { word.read_unaligned() };
+    let next = |before: W, lane: usize| {
+        combine(
+            update,
+            ty,
+            !is_shared,
+            before.into(),
+            rows.map(|row| row[lane].into()),
+        )
+    };
+    match (is_shared, update) {
+        (true, Update::Add) if ty.is_integer() => for_each_word(view, old, |word, lane| {
+            apply_alone(
+                word,
+                peek(word).into().wrapping_add(rows[0][lane].into()),
+                peek(word),
             )
-        };
-        match (is_shared, update) {
-            (true, Update::Add) if ty.is_integer() => {
-                self.for_each_word(batch, old, |word, lane| {
-                    apply_alone(
-                        word,
-                        peek(word).into().wrapping_add(rows[0][lane].into()),
-                        peek(word),
-                    )
-                })
-            }
-            (true, _) => self.for_each_word(batch, old, |word, lane| {
-                apply_alone(word, next(peek(word), lane), peek(word))
-            }),
-            (false, _) => self.for_each_word(batch, old, |word, lane| {
-                apply(word, &|before| W::narrow(next(before, lane)))
-            }),
+        }),
+        (true, _) => for_each_word(view, old, |word, lane| {
+            apply_alone(word, next(peek(word), lane), peek(word))
+        }),
+        (false, _) => for_each_word(view, old, |word, lane| {
+            apply(word, &|before| W::narrow(next(before, lane)))
+        }),
+    }
+}
+
+/// Calls `update` on each lane's word; it returns the old value and whether that changed.
+#[inline(always)]
+fn for_each_word<W>(
+    view: &BatchView<'_>,
+    old: &mut [W],
+    update: impl Fn(*mut W, usize) -> (W, bool),
+) -> bool {
+    let mut changed = false;
+    for warp in view.scatter.lanes.warps() {
+        for lane in Bits(view.scatter.lanes.warp(warp)).map(|lane| warp * WARP + lane) {
+            let word = view.host(lane);
+            let (before, differs) = update(word.cast(), lane);
+            old[lane] = before;
+            changed |= differs;
         }
     }
+    changed
+}
 
-    /// Calls `update` on each lane's word; it returns the old value and whether that changed.
-    #[inline(always)]
-    fn for_each_word<W>(
-        &self,
-        batch: &Batch,
-        old: &mut [W],
-        update: impl Fn(*mut W, usize) -> (W, bool),
-    ) -> bool {
-        let mut changed = false;
-        for warp in self.scatter.lanes.warps() {
-            for lane in Bits(self.scatter.lanes.warp(warp)).map(|lane| warp * WARP + lane) {
-                let word = batch
-                    .segment
-                    .host
-                    .wrapping_add(self.batch_offset(batch, lane) as usize);
-                let (before, differs) = update(word.cast(), lane);
-                old[lane] = before;
-                changed |= differs;
+/// Updates vectors, whose elements are each atomic, and 128-bit values, which are as a whole.
+fn update_vectors(
+    view: &BatchView<'_>,
+    access: &Access,
+    update: Update,
+    operands: &[Reg],
+    old: &mut [u8],
+) -> bool {
+    let (size, element) = (usize::from(access.size), access.element.bytes());
+    let mut changed = false;
+    for lane in view.scatter.lanes.lanes() {
+        let memory = view.host(lane);
+        let (old, operand) = (&mut old[lane * size..][..size], |index: usize| {
+            view.registers.lane(operands[index], lane)
+        });
+        if element == 8 {
+            let value =
+                |first: usize| u128::from(operand(first)) | u128::from(operand(first + 1)) << 64;
+            let _guard = wide_lock(memory).lock();
+            // SAFETY: the batch proves 16 writable bytes, and the lock excludes other wide accesses.
+            let before = unsafe { memory.cast::<u128>().read_unaligned() };
+            if matches!(update, Update::Exchange) || before == value(0) {
+                // SAFETY: as above.
+                unsafe {
+                    memory
+                        .cast::<u128>()
+                        .write_unaligned(value(operands.len() - 2))
+                };
+                changed |= before != value(operands.len() - 2);
             }
+            old.copy_from_slice(&before.to_le_bytes());
+            continue;
         }
-        changed
-    }
-
-    /// Updates vectors, whose elements are each atomic, and 128-bit values, which are as a whole.
-    fn update_vectors(
-        &self,
-        access: &Access,
-        update: Update,
-        batch: &Batch,
-        operands: &[Reg],
-        old: &mut [u8],
-    ) -> bool {
-        let (size, element) = (usize::from(access.size), access.element.bytes());
-        let mut changed = false;
-        for lane in self.scatter.lanes.lanes() {
-            let memory = batch
-                .segment
-                .host
-                .wrapping_add(self.batch_offset(batch, lane) as usize);
-            let (old, operand) = (&mut old[lane * size..][..size], |index: usize| {
-                self.registers.lane(operands[index], lane)
-            });
-            if element == 8 {
-                let value = |first: usize| {
-                    u128::from(operand(first)) | u128::from(operand(first + 1)) << 64
-                };
-                let _guard = wide_lock(memory).lock();
-                // SAFETY: the batch proves 16 writable bytes, and the lock excludes other wide accesses.
-                let before = unsafe { memory.cast::<u128>().read_unaligned() };
-                if matches!(update, Update::Exchange) || before == value(0) {
-                    // SAFETY: as above.
-                    unsafe {
-                        memory
-                            .cast::<u128>()
-                            .write_unaligned(value(operands.len() - 2))
-                    };
-                    changed |= before != value(operands.len() - 2);
-                }
-                old.copy_from_slice(&before.to_le_bytes());
-                continue;
-            }
-            for (index, old) in old.chunks_mut(element).enumerate() {
-                let next = |before: u64| {
-                    combine(update, access.element, true, before, [operand(index); 2])
-                };
-                let word = memory.wrapping_add(index * element);
-                // SAFETY: the batch proves the vector's aligned, writable bytes, in global memory.
-                let before: u64 = unsafe {
+        for (index, old) in old.chunks_mut(element).enumerate() {
+            let next =
+                |before: u64| combine(update, access.element, true, before, [operand(index); 2]);
+            let word = memory.wrapping_add(index * element);
+            // SAFETY: the batch proves the vector's aligned, writable bytes, in global memory.
+            let before: u64 =
+                unsafe {
                     match element {
                         2 => u16::fetch_update(word.cast(), &|before| next(before.into()) as u16)
                             .into(),
@@ -220,12 +217,11 @@ impl Block<'_> {
                             .into(),
                     }
                 };
-                old.copy_from_slice(&before.to_le_bytes()[..element]);
-                changed |= next(before) != before;
-            }
+            old.copy_from_slice(&before.to_le_bytes()[..element]);
+            changed |= next(before) != before;
         }
-        changed
     }
+    changed
 }
 
 /// The value that an update leaves. `flush` is for `f32` sums, which flush only in global memory.

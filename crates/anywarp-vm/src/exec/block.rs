@@ -1,18 +1,27 @@
 //! The state of one resident block. A worker reuses it for block after block.
+//!
+//! A [`Block`] joins parts that each keep their own state: the registers of the running group, the
+//! frames, the groups that are not running, the barriers, the exchange of warp operations and the
+//! address space. `schedule` and `interpret` drive them. Each family of instructions is a module of
+//! free functions, which `interpret` calls.
 
-use super::access::Scatter;
+use super::batch::{Batch, BatchView, Intent, Scatter};
+use std::sync::Arc;
+
+use super::affine::Affine;
 use super::barrier::Barriers;
 use super::collective::Exchange;
-use super::frame::Frames;
+use super::frame::{FrameId, Frames};
 use super::grid::Grid;
+use super::groups::{Group, Groups};
 use super::mask::Mask;
 use super::observer::{BlockObserver, Event, LaunchObserver};
 use super::progress::Progress;
 use super::registers::{Registers, Row};
-use super::schedule::{Group, Waiter};
-use super::segment::Segments;
+use super::segment::{AddressSpace, Segment};
 use crate::ir::{Function, FunctionId, Pc};
-use crate::{Report, ReportKind};
+use crate::types::Space;
+use crate::{Region, Report, ReportKind};
 
 /// The outcome of anything that can fault.
 pub(crate) type Step<T = ()> = Result<T, Box<Report>>;
@@ -34,18 +43,11 @@ pub(crate) struct Block<'a> {
     pub(super) stop: Pc,
     pub(super) frames: Frames,
 
-    pub(super) ready: Vec<Group>,
-    /// Groups that have given way, and run again in the block's next turn.
-    pub(super) yielded: Vec<Group>,
-    pub(super) waiting: Vec<Waiter>,
+    pub(super) groups: Groups,
     pub(super) barriers: Barriers,
     pub(super) exchange: Exchange,
     pub(super) progress: Progress,
-    pub(super) random: Option<fastrand::Rng>,
-
-    /// Aligned for any atomic. Unlike a box, a vector gives pointers that leave earlier ones valid.
-    pub(super) shared: Vec<u128>,
-    pub(super) segments: Segments,
+    pub(super) memory: AddressSpace<'a>,
 
     /// How far from the current strided batch its instruction is expected to access next.
     pub(super) lookahead: isize,
@@ -67,16 +69,12 @@ impl<'a> Block<'a> {
             pc: 0,
             registers: Registers::new(&grid.shape),
             stop: Pc::MAX,
-            frames: Frames::default(),
-            ready: Vec::new(),
-            yielded: Vec::new(),
-            waiting: Vec::new(),
+            frames: Frames::new(grid.shape.warps),
+            groups: Groups::default(),
             barriers: Barriers::default(),
             exchange: Exchange::default(),
             progress: Progress::default(),
-            random: None,
-            shared: vec![0; grid.shared_bytes.div_ceil(16)],
-            segments: Segments::default(),
+            memory: AddressSpace::new(grid),
             lookahead: 0,
             scatter: Scatter::new(grid.shape.warps),
             staging: Row::default(),
@@ -91,17 +89,21 @@ impl<'a> Block<'a> {
         self.index = self.grid.gangs.first_block(number);
         self.live = self.grid.lanes_from(self.index);
         self.barriers.clear();
-        self.segments.refresh(self.grid.instance.memory());
-        self.random = self
-            .grid
-            .launch
-            .seed
-            .map(|seed| fastrand::Rng::with_seed(seed ^ number.rotate_left(32)));
-        let frame = self.open_kernel_frame();
+        self.memory.refresh();
+        let seed = self.grid.launch.seed;
+        self.groups
+            .set_seed(seed.map(|seed| seed ^ number.rotate_left(32)));
+        if is_first {
+            self.registers.file = self
+                .frames
+                .open_first(self.grid.kernel.function, self.function);
+        }
+        let frame = 0;
+        self.enter(frame);
         if is_first {
             self.run_prologue()?;
         }
-        self.make_ready_shuffled(Group {
+        self.groups.make_ready_shuffled(Group {
             frame,
             pc: 0,
             lanes: self.live.clone(),
@@ -131,12 +133,77 @@ impl<'a> Block<'a> {
 
     /// The running group's call, as a number that no other in progress has.
     pub(crate) fn frame(&self) -> usize {
-        self.frames.current
+        self.frames.current()
     }
 
     #[inline]
     pub(crate) fn function_id(&self) -> FunctionId {
-        self.frames[self.frames.current].function
+        self.frames[self.frames.current()].function
+    }
+
+    pub(super) fn function_of(&self, frame: FrameId) -> &'a Function {
+        self.grid.program.function(self.frames[frame].function)
+    }
+
+    #[inline]
+    pub(super) fn switch_frame(&mut self, frame: FrameId) {
+        if self.frames.current() != frame {
+            self.frames.switch(frame, &mut self.registers.file);
+            self.function = self.function_of(frame);
+        }
+    }
+
+    /// Switches to a frame that is about to start, and forgets what its last user left in registers.
+    pub(super) fn enter(&mut self, frame: FrameId) {
+        self.switch_frame(frame);
+        self.frames.reset_allocations();
+        for reg in &self.function.undefined {
+            self.registers.file[reg.index()].assign(Affine::uniform(0));
+        }
+    }
+
+    /// The segment that holds `bytes` at a generic address, if the access may use it.
+    #[inline(always)]
+    pub(super) fn find_segment(
+        &mut self,
+        address: u64,
+        bytes: u64,
+        space: Space,
+        intent: Intent,
+    ) -> Option<Segment> {
+        self.memory
+            .find(&mut self.frames, self.pc, address, bytes, space, intent)
+    }
+
+    /// The region behind a global or constant segment.
+    pub(crate) fn region(&self, segment: &Segment) -> &Arc<Region> {
+        self.memory.region(segment)
+    }
+
+    /// Names a segment for a report.
+    pub(crate) fn describe(&self, segment: &Segment) -> String {
+        self.memory.describe(&self.frames, segment)
+    }
+
+    #[inline(always)]
+    pub(super) fn view<'v>(&'v self, batch: &'v Batch) -> BatchView<'v> {
+        BatchView {
+            batch,
+            registers: &self.registers,
+            scatter: &self.scatter,
+            lookahead: self.lookahead,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn batch_lanes<'v>(&'v self, batch: &'v Batch) -> &'v Mask {
+        self.view(batch).lanes()
+    }
+
+    /// Where in the segment one of a batch's lanes points.
+    #[inline]
+    pub(crate) fn batch_offset(&self, batch: &Batch, lane: usize) -> u64 {
+        self.view(batch).offset(lane)
     }
 
     /// `%tid` of a lane.

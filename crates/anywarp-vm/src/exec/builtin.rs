@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use super::access::Intent;
+use super::access;
+use super::batch::Intent;
 use super::block::{Block, Step};
 use super::mask::WARP;
 use super::printf::{self, Arguments};
@@ -13,31 +14,29 @@ use crate::types::{Space, Type};
 /// The most of a string that is read.
 const STRING_BYTES: usize = 1 << 20;
 
-impl Block<'_> {
-    #[inline(never)]
-    pub(super) fn builtin(&mut self, builtin: Builtin, dst: &[Reg], src: &[Reg]) -> Step {
-        let mut results = vec![0; self.grid.shape.threads];
-        for lane in self.registers.active.clone().lanes() {
-            let args: Vec<_> = src
-                .iter()
-                .map(|&reg| self.registers.lane(reg, lane))
-                .collect();
-            let mut thread = Thread {
-                block: self,
-                lane,
-                next_argument: 0,
-            };
-            results[lane] = match builtin {
-                Builtin::Print => thread.print(args[0], args[1])?,
-                Builtin::Assert => thread.fail_assertion(&args)?,
-                Builtin::Allocate => thread.allocate(args[0]),
-                Builtin::Free => thread.free(args[0])?,
-            };
-        }
-        dst.iter()
-            .for_each(|&dst| self.registers.set_each(dst, |_, lane| results[lane]));
-        Ok(())
+#[inline(never)]
+pub(super) fn execute(block: &mut Block<'_>, builtin: Builtin, dst: &[Reg], src: &[Reg]) -> Step {
+    let mut results = vec![0; block.grid.shape.threads];
+    for lane in block.registers.active.clone().lanes() {
+        let args: Vec<_> = src
+            .iter()
+            .map(|&reg| block.registers.lane(reg, lane))
+            .collect();
+        let mut thread = Thread {
+            block: block,
+            lane,
+            next_argument: 0,
+        };
+        results[lane] = match builtin {
+            Builtin::Print => thread.print(args[0], args[1])?,
+            Builtin::Assert => thread.fail_assertion(&args)?,
+            Builtin::Allocate => thread.allocate(args[0]),
+            Builtin::Free => thread.free(args[0])?,
+        };
     }
+    dst.iter()
+        .for_each(|&dst| block.registers.set_each(dst, |_, lane| results[lane]));
+    Ok(())
 }
 
 /// One thread, calling a builtin.
@@ -51,9 +50,8 @@ struct Thread<'t, 'a> {
 impl Thread<'_, '_> {
     fn byte(&mut self, address: u64) -> Step<u8> {
         let access = Access::plain(Space::Generic, Type::U8);
-        let segment = self
-            .block
-            .demand_segment(address, &access, Intent::Read, self.lane)?;
+        let segment =
+            access::demand_segment(self.block, address, &access, Intent::Read, self.lane)?;
         let mut offset = (address - segment.start) as usize;
         if segment.space == Space::Local {
             offset = (offset / 4 * self.block.grid.shape.warps * WARP + self.lane) * 4 + offset % 4;
@@ -106,7 +104,7 @@ impl Thread<'_, '_> {
             self.block.grid.instance.memory(),
         );
         if address == 0 || heap.and_then(|heap| heap.free(memory, address)).is_some() {
-            self.block.segments.refresh(memory);
+            self.block.memory.refresh();
             return Ok(0);
         }
         let (kind, problem) = match memory.was_freed(address) {

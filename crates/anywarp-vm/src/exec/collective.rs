@@ -4,12 +4,12 @@
 //! operands in the exchange and wait, since the others may arrive later, even at another instruction.
 
 use super::block::{Block, Step};
+use super::groups::Wait;
 use super::interpret::Flow;
 use super::mask::{Bits, Mask, WARP};
-use super::matrix::run_matrix;
 use super::observer::Event;
-use super::schedule::Wait;
-use crate::ir::{Collective, MatrixOp, Reduction, Reg, Shuffle};
+use super::registers::Registers;
+use crate::ir::{Collective, Reduction, Reg, Shuffle};
 use crate::{CheckLevel, ReportKind};
 
 /// Up to three operands of each lane in a warp.
@@ -18,195 +18,179 @@ type Operands = [[u64; WARP]; 3];
 type Results = [[u64; 2]; WARP];
 
 /// What waiting lanes have brought, for each warp; empty until one waits.
-pub(super) type Exchange = Vec<Table>;
+#[derive(Default)]
+pub(super) struct Exchange(Vec<Table>);
 
 #[derive(Clone)]
-pub(super) struct Table {
+struct Table {
     present: u32,
     masks: [u32; WARP],
     operations: [Collective; WARP],
     operands: Operands,
 }
 
-impl Block<'_> {
-    #[inline(never)]
-    pub(super) fn collective(
-        &mut self,
-        operation: Collective,
-        dst: &[Reg],
-        src: &[Reg],
-    ) -> Step<Flow> {
-        let active = self.registers.active.clone();
-        let is_whole = |mask: u64| {
-            active
-                .warps()
-                .all(|warp| mask as u32 & self.live.warp(warp) == active.warp(warp))
-        };
-        if !self.registers.uniform(src[0]).is_some_and(is_whole) {
-            self.deposit(operation, src, &active)?;
-            self.wait(active.clone(), Wait::Collective);
-            self.settle_collectives(active.warp_bits())?;
-            return Ok(Flow::Dispersed);
-        }
-        let named = self.registers[src[0]].base as u32;
-        self.notify(|| Event::Meet {
-            operation,
-            lanes: &active,
-            named,
-        })?;
-        if dst.is_empty() {
-            return Ok(Flow::Next);
-        }
-        if let Collective::Shuffle(mode) = operation
-            && let (Some(lane), Some(bounds)) = (
-                self.registers.uniform(src[2]),
-                self.registers.uniform(src[3]),
-            )
-            && active.warps().all(|warp| active.warp(warp) == u32::MAX)
-        {
-            self.shuffle_alike(mode, dst, src[1], lane, bounds);
-            return Ok(Flow::Next);
-        }
-        let mut results = vec![[[0; 2]; WARP]; self.grid.shape.warps];
-        for warp in active.warps() {
-            results[warp] = evaluate(operation, active.warp(warp), &self.operands(src, warp));
-        }
-        for (index, &dst) in dst.iter().enumerate() {
-            self.registers
-                .set_warps(dst, |warp| results[warp].map(|result| result[index]));
-        }
-        Ok(Flow::Next)
+impl Exchange {
+    /// Says what a lane that is in the exchange waits for.
+    pub(super) fn describe(&self, lane: usize) -> String {
+        let mask = self.0[lane / WARP].masks[lane % WARP];
+        format!("for the lanes of mask {mask:#010x}")
     }
+}
 
-    #[inline(never)]
-    pub(super) fn warpwide(&mut self, operation: &MatrixOp, dst: &[Reg], src: &[Reg]) -> Step {
-        let active = self.registers.active.clone();
-        let mut results = vec![[0; WARP]; self.grid.shape.warps * dst.len()];
-        for warp in active.warps() {
-            if active.warp(warp) != u32::MAX {
-                let message = "a matrix instruction needs all 32 lanes of a warp together";
-                return Err(self.fault(
-                    ReportKind::Barrier,
-                    active.in_warps(1 << warp).first(),
-                    message,
-                ));
-            }
-            let sources: Vec<_> = src
-                .iter()
-                .map(|&reg| self.registers.warp(reg, warp))
-                .collect();
-            run_matrix(
-                operation,
-                &sources,
-                &mut results[warp * dst.len()..][..dst.len()],
-            );
-        }
-        for (index, &reg) in dst.iter().enumerate() {
-            self.registers
-                .set_warps(reg, |warp| results[warp * dst.len() + index]);
-        }
-        Ok(())
+#[inline(never)]
+pub(super) fn execute(
+    block: &mut Block<'_>,
+    operation: Collective,
+    dst: &[Reg],
+    src: &[Reg],
+) -> Step<Flow> {
+    let active = block.registers.active.clone();
+    let is_whole = |mask: u64| {
+        active
+            .warps()
+            .all(|warp| mask as u32 & block.live.warp(warp) == active.warp(warp))
+    };
+    if !block.registers.uniform(src[0]).is_some_and(is_whole) {
+        deposit(block, operation, src, &active)?;
+        block.wait(active.clone(), Wait::Collective);
+        settle_collectives(block, active.warp_bits())?;
+        return Ok(Flow::Dispersed);
     }
-
-    fn operands(&mut self, src: &[Reg], warp: usize) -> Operands {
-        let mut operands = [[0; WARP]; 3];
-        for (operand, &reg) in operands.iter_mut().zip(&src[1..]) {
-            *operand = self.registers.warp(reg, warp);
-        }
-        operands
+    let named = block.registers[src[0]].base as u32;
+    block.notify(|| Event::Meet {
+        operation,
+        lanes: &active,
+        named,
+    })?;
+    if dst.is_empty() {
+        return Ok(Flow::Next);
     }
-
-    /// A shuffle that permutes every warp in the same way.
-    fn shuffle_alike(&mut self, mode: Shuffle, dst: &[Reg], value: Reg, lane: u64, bounds: u64) {
-        let (mut sources, mut in_range) = ([0; WARP], [0; WARP]);
-        for own in 0..WARP {
-            let source = shuffle_source(mode, own, lane, bounds);
-            (sources[own], in_range[own]) = (source.unwrap_or(own), u32::from(source.is_some()));
-        }
-        let registers = &mut self.registers;
-        registers.fill(value);
-        let (from, to) = (
-            registers.file[value.index()].row.view::<[u32; WARP]>(),
-            registers.spare.view_mut::<[u32; WARP]>(),
-        );
-        for warp in registers.active.warps() {
-            let from = &from[warp];
-            to[warp] = sources.map(|source| from[source % WARP]);
-        }
-        registers.commit(dst[0]);
-        if let Some(&predicate) = dst.get(1) {
-            registers.spare.view_mut()[registers.active.warp_span()].fill(in_range);
-            registers.commit(predicate);
-        }
-    }
-
-    fn deposit(&mut self, operation: Collective, src: &[Reg], lanes: &Mask) -> Step {
-        let empty = Table {
-            present: 0,
-            masks: [0; WARP],
-            operations: [operation; WARP],
-            operands: [[0; WARP]; 3],
-        };
-        self.exchange.resize(self.grid.shape.warps, empty);
-        for warp in lanes.warps() {
-            let (masks, operands) = (self.registers.warp(src[0], warp), self.operands(src, warp));
-            for lane in Bits(lanes.warp(warp)) {
-                let mask = masks[lane] as u32;
-                if mask & 1 << lane == 0 && self.grid.launch.check > CheckLevel::Off {
-                    let message = format!("lane {lane} is not in its own mask, {mask:#010x}");
-                    return Err(self.fault(ReportKind::Barrier, warp * WARP + lane, message));
-                }
-                let table = &mut self.exchange[warp];
-                table.present |= 1 << lane;
-                table.masks[lane] = mask;
-                table.operations[lane] = operation;
-                for (into, from) in table.operands.iter_mut().zip(&operands) {
-                    into[lane] = from[lane];
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Completes every operation in these warps whose lanes have all arrived.
-    pub(super) fn settle_collectives(&mut self, warps: u32) -> Step {
-        for warp in Bits(warps) {
-            let Some(table) = self.exchange.get(warp) else {
-                break;
-            };
-            let (live, mut unseen) = (self.live.warp(warp), table.present);
-            while let Some(lane) = Bits(unseen).next() {
-                let table = &mut self.exchange[warp];
-                let (operation, members) = (table.operations[lane], table.masks[lane] & live);
-                let agrees = |&other: &usize| {
-                    table.operations[other] == operation && table.masks[other] & live == members
-                };
-                let party = Bits(unseen)
-                    .filter(agrees)
-                    .fold(0, |party, other| party | 1 << other);
-                unseen &= !party;
-                if members & !party != 0 {
-                    continue;
-                }
-                table.present &= !party;
-                let results = evaluate(operation, party, &table.operands);
-                let (lanes, named) = (Mask::of_warp(warp, party), table.masks[lane]);
-                self.notify(|| Event::Meet {
-                    operation,
-                    lanes: &lanes,
-                    named,
-                })?;
-                self.release(Wait::Collective, &lanes, |_, lane| results[lane % WARP]);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn describe_collective(&self, lane: usize) -> String {
-        format!(
-            "for the lanes of mask {:#010x}",
-            self.exchange[lane / WARP].masks[lane % WARP]
+    if let Collective::Shuffle(mode) = operation
+        && let (Some(lane), Some(bounds)) = (
+            block.registers.uniform(src[2]),
+            block.registers.uniform(src[3]),
         )
+        && active.warps().all(|warp| active.warp(warp) == u32::MAX)
+    {
+        shuffle_alike(&mut block.registers, mode, dst, src[1], lane, bounds);
+        return Ok(Flow::Next);
+    }
+    let mut results = vec![[[0; 2]; WARP]; block.grid.shape.warps];
+    for warp in active.warps() {
+        results[warp] = evaluate(
+            operation,
+            active.warp(warp),
+            &read_operands(&mut block.registers, src, warp),
+        );
+    }
+    for (index, &dst) in dst.iter().enumerate() {
+        block
+            .registers
+            .set_warps(dst, |warp| results[warp].map(|result| result[index]));
+    }
+    Ok(Flow::Next)
+}
+
+fn deposit(block: &mut Block<'_>, operation: Collective, src: &[Reg], lanes: &Mask) -> Step {
+    let empty = Table {
+        present: 0,
+        masks: [0; WARP],
+        operations: [operation; WARP],
+        operands: [[0; WARP]; 3],
+    };
+    block.exchange.0.resize(block.grid.shape.warps, empty);
+    for warp in lanes.warps() {
+        let (masks, operands) = (
+            block.registers.warp(src[0], warp),
+            read_operands(&mut block.registers, src, warp),
+        );
+        for lane in Bits(lanes.warp(warp)) {
+            let mask = masks[lane] as u32;
+            if mask & 1 << lane == 0 && block.grid.launch.check > CheckLevel::Off {
+                let message = format!("lane {lane} is not in its own mask, {mask:#010x}");
+                return Err(block.fault(ReportKind::Barrier, warp * WARP + lane, message));
+            }
+            let table = &mut block.exchange.0[warp];
+            table.present |= 1 << lane;
+            table.masks[lane] = mask;
+            table.operations[lane] = operation;
+            for (into, from) in table.operands.iter_mut().zip(&operands) {
+                into[lane] = from[lane];
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Completes every operation in these warps whose lanes have all arrived.
+pub(super) fn settle_collectives(block: &mut Block<'_>, warps: u32) -> Step {
+    for warp in Bits(warps) {
+        let Some(table) = block.exchange.0.get(warp) else {
+            break;
+        };
+        let (live, mut unseen) = (block.live.warp(warp), table.present);
+        while let Some(lane) = Bits(unseen).next() {
+            let table = &mut block.exchange.0[warp];
+            let (operation, members) = (table.operations[lane], table.masks[lane] & live);
+            let agrees = |&other: &usize| {
+                table.operations[other] == operation && table.masks[other] & live == members
+            };
+            let party = Bits(unseen)
+                .filter(agrees)
+                .fold(0, |party, other| party | 1 << other);
+            unseen &= !party;
+            if members & !party != 0 {
+                continue;
+            }
+            table.present &= !party;
+            let results = evaluate(operation, party, &table.operands);
+            let (lanes, named) = (Mask::of_warp(warp, party), table.masks[lane]);
+            block.notify(|| Event::Meet {
+                operation,
+                lanes: &lanes,
+                named,
+            })?;
+            block.release(Wait::Collective, &lanes, |_, lane| results[lane % WARP]);
+        }
+    }
+    Ok(())
+}
+
+fn read_operands(registers: &mut Registers<'_>, src: &[Reg], warp: usize) -> Operands {
+    let mut operands = [[0; WARP]; 3];
+    for (operand, &reg) in operands.iter_mut().zip(&src[1..]) {
+        *operand = registers.warp(reg, warp);
+    }
+    operands
+}
+
+/// A shuffle that permutes every warp in the same way.
+fn shuffle_alike(
+    registers: &mut Registers<'_>,
+    mode: Shuffle,
+    dst: &[Reg],
+    value: Reg,
+    lane: u64,
+    bounds: u64,
+) {
+    let (mut sources, mut in_range) = ([0; WARP], [0; WARP]);
+    for own in 0..WARP {
+        let source = shuffle_source(mode, own, lane, bounds);
+        (sources[own], in_range[own]) = (source.unwrap_or(own), u32::from(source.is_some()));
+    }
+    registers.fill(value);
+    let (from, to) = (
+        registers.file[value.index()].row.view::<[u32; WARP]>(),
+        registers.spare.view_mut::<[u32; WARP]>(),
+    );
+    for warp in registers.active.warps() {
+        let from = &from[warp];
+        to[warp] = sources.map(|source| from[source % WARP]);
+    }
+    registers.commit(dst[0]);
+    if let Some(&predicate) = dst.get(1) {
+        registers.spare.view_mut()[registers.active.warp_span()].fill(in_range);
+        registers.commit(predicate);
     }
 }
 

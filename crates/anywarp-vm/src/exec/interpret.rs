@@ -3,11 +3,15 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::block::{Block, Step};
+use super::call;
+use super::direct;
 use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
+use super::special::{self, BlockPosition};
+use super::{atomic, barrier, builtin, collective, matrix};
 use crate::ReportKind;
-use crate::ir::{Instruction, Op, Pc, Reg, Scope};
+use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};
 use crate::types::Space;
 
 /// What becomes of the running group after an instruction.
@@ -48,7 +52,8 @@ impl Block<'_> {
             pc = match self.execute(&linked[pc as usize], instruction)? {
                 Flow::Next => pc + 1,
                 Flow::Jump(target) if target <= pc && self.progress.should_yield() => {
-                    self.give_way(self.group_at(target, self.registers.active.clone()));
+                    self.groups
+                        .give_way(self.group_at(target, self.registers.active.clone()));
                     return Ok(());
                 }
                 Flow::Jump(target) => target,
@@ -81,8 +86,8 @@ impl Block<'_> {
         match &linked.action {
             Action::Compute(compute) => compute.run(&mut self.registers, operands),
             Action::Move => self.registers.copy(operands.dst, operands.src[0]),
-            Action::Load(access) => self.load(access, operands, instruction)?,
-            Action::Store(access) => self.store(access, operands, instruction)?,
+            Action::Load(access) => direct::load(self, access, operands, instruction)?,
+            Action::Store(access) => direct::store(self, access, operands, instruction)?,
             Action::Jump(target) => return Ok(Flow::Jump(*target)),
             Action::Branch(targets) => {
                 return match self.registers.uniform(operands.src[0]) {
@@ -105,35 +110,43 @@ impl Block<'_> {
             | Op::Store(_)
             | Op::Jump(_)
             | Op::Branch(_) => unreachable!("`execute` runs these"),
-            Op::Special(special) => self.read_special(*special, dst[0]),
+            Op::Special(special) => {
+                self.progress.lively |= matches!(special, Special::Time(_));
+                let position = BlockPosition {
+                    grid: self.grid,
+                    index: self.index,
+                    number: self.number,
+                };
+                special::read(&mut self.registers, &position, *special, dst[0]);
+            }
             Op::Address(symbol, offset) => {
                 let address = self.grid.instance.address_of(*symbol);
                 self.registers
                     .set_uniform(dst[0], address.wrapping_add(*offset));
             }
             Op::FrameAddress(offset) => {
-                let base = u64::from(self.frames[self.frames.current].address);
+                let base = u64::from(self.frames[self.frames.current()].address);
                 self.registers
                     .set_uniform(dst[0], base.wrapping_add(*offset));
             }
             Op::IsSpace(space) => self.is_space(*space, dst[0], src[0]),
-            Op::Atomic(access, update) => self.atomic(access, *update, dst, src)?,
-            Op::Warpwide(operation) => self.warpwide(operation, dst, src)?,
-            Op::Builtin(builtin) => self.builtin(*builtin, dst, src)?,
-            Op::GrowStack => self.grow_stack(src[0])?,
+            Op::Atomic(access, update) => atomic::execute(self, access, *update, dst, src)?,
+            Op::Warpwide(operation) => matrix::execute(self, operation, dst, src)?,
+            Op::Builtin(builtin) => builtin::execute(self, *builtin, dst, src)?,
+            Op::GrowStack => call::grow_stack(self, src[0])?,
             Op::Fence(scope) => self.fence(*scope)?,
             Op::Copies(step) => self.notify(|| Event::Copies(*step))?,
             Op::Sleep => self.progress.poll(0),
             Op::Switch(targets) => return self.switch(src[0], targets),
-            Op::Call(call) => return self.call(call, src),
-            Op::Return => return Ok(self.return_to_caller()),
+            Op::Call(call) => return call::execute(self, call, src),
+            Op::Return => return Ok(call::return_to_caller(self)),
             Op::Exit => return self.exit_group().map(|()| Flow::Dispersed),
             Op::Trap => {
                 let lane = self.registers.active.first();
                 return Err(self.fault(ReportKind::Trap, lane, "the kernel trapped"));
             }
-            Op::Barrier(barrier) => return self.barrier(*barrier, src),
-            Op::Collective(collective) => return self.collective(*collective, dst, src),
+            Op::Barrier(barrier) => return barrier::execute(self, *barrier, src),
+            Op::Collective(collective) => return collective::execute(self, *collective, dst, src),
         }
         Ok(Flow::Next)
     }
@@ -164,7 +177,7 @@ impl Block<'_> {
 
     #[inline(never)]
     fn switch(&mut self, index: Reg, targets: &[Pc]) -> Step<Flow> {
-        for (index, lanes) in self.partition(index) {
+        for (index, lanes) in self.registers.partition(index) {
             let Some(&target) = targets.get(index as usize) else {
                 let message = format!(
                     "`brx.idx` has {} targets, but the index is {index}",
@@ -177,33 +190,13 @@ impl Block<'_> {
         Ok(Flow::Dispersed)
     }
 
-    /// The active lanes, split by their value of a register.
-    pub(super) fn partition(&self, reg: Reg) -> Vec<(u64, Mask)> {
-        if let Some(value) = self.registers.uniform(reg) {
-            return vec![(value, self.registers.active.clone())];
-        }
-        let mut parts: Vec<(u64, Mask)> = Vec::new();
-        for lane in self.registers.active.lanes() {
-            let value = self.registers.lane(reg, lane);
-            let index = parts
-                .iter()
-                .position(|part| part.0 == value)
-                .unwrap_or_else(|| {
-                    parts.push((value, Mask::default()));
-                    parts.len() - 1
-                });
-            parts[index].1.insert(lane);
-        }
-        parts
-    }
-
     /// Sends some of the running lanes to `target`.
     fn send(&mut self, target: Pc, lanes: Mask) {
         let group = self.group_at(target, lanes);
         if target <= self.pc && self.progress.should_yield() {
-            self.give_way(group);
+            self.groups.give_way(group);
         } else {
-            self.make_ready(group);
+            self.groups.make_ready(group);
         }
     }
 

@@ -2,8 +2,47 @@
 
 use std::array;
 
-use crate::ir::MatrixOp;
+use super::block::{Block, Step};
+use super::mask::WARP;
+use crate::ReportKind;
+use crate::ir::{MatrixOp, Reg};
 use crate::num::matrix::WarpRegister;
+
+#[inline(never)]
+pub(super) fn execute(
+    block: &mut Block<'_>,
+    operation: &MatrixOp,
+    dst: &[Reg],
+    src: &[Reg],
+) -> Step {
+    let active = block.registers.active.clone();
+    let mut results = vec![[0; WARP]; block.grid.shape.warps * dst.len()];
+    for warp in active.warps() {
+        if active.warp(warp) != u32::MAX {
+            let message = "a matrix instruction needs all 32 lanes of a warp together";
+            return Err(block.fault(
+                ReportKind::Barrier,
+                active.in_warps(1 << warp).first(),
+                message,
+            ));
+        }
+        let sources: Vec<_> = src
+            .iter()
+            .map(|&reg| block.registers.warp(reg, warp))
+            .collect();
+        run_matrix(
+            operation,
+            &sources,
+            &mut results[warp * dst.len()..][..dst.len()],
+        );
+    }
+    for (index, &reg) in dst.iter().enumerate() {
+        block
+            .registers
+            .set_warps(reg, |warp| results[warp * dst.len() + index]);
+    }
+    Ok(())
+}
 
 /// Computes the destinations of one warp from its sources.
 pub(crate) fn run_matrix(

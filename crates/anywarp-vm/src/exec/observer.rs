@@ -1,6 +1,6 @@
 //! What the interpreter tells whoever watches a launch. It knows nothing else of the checker.
 
-use super::access::{Batch, Intent};
+use super::batch::{Batch, Intent};
 use super::block::{Block, Step};
 use super::grid::Grid;
 use super::mask::Mask;

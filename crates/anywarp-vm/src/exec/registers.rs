@@ -262,6 +262,26 @@ impl<'a> Registers<'a> {
         }
     }
 
+    /// The active lanes, split by their value of a register.
+    pub(super) fn partition(&self, reg: Reg) -> Vec<(u64, Mask)> {
+        if let Some(value) = self.uniform(reg) {
+            return vec![(value, self.active.clone())];
+        }
+        let mut parts: Vec<(u64, Mask)> = Vec::new();
+        for lane in self.active.lanes() {
+            let value = self.lane(reg, lane);
+            let index = parts
+                .iter()
+                .position(|part| part.0 == value)
+                .unwrap_or_else(|| {
+                    parts.push((value, Mask::default()));
+                    parts.len() - 1
+                });
+            parts[index].1.insert(lane);
+        }
+        parts
+    }
+
     /// Makes the register's row hold its value.
     #[inline(always)]
     pub(crate) fn fill(&mut self, reg: Reg) {

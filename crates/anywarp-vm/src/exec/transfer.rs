@@ -1,15 +1,14 @@
 //! Moves the bytes of a checked batch.
 //!
 //! A kernel's memory is only ever touched through raw pointers. Weak accesses are plain copies, so a
-//! kernel that races with another thread may read torn values, as the PTX memory model allows.
+//! kernel that races with another thread is a data race on the host: see `Instance::launch`.
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::Pod;
 
-use super::access::{Batch, Intent, Pattern, Scatter};
 use super::atomic;
-use super::block::Block;
+use super::batch::{Batch, BatchView, Intent, Pattern, Scatter};
 use super::mask::{Bits, WARP};
 use super::segment::Segment;
 use super::shape::Rectangle;
@@ -17,190 +16,178 @@ use crate::ir::{Access, Order};
 use crate::simd::{inlined, prefetch};
 use crate::types::Space;
 
+const CACHE_LINE: usize = 64;
+/// A strided batch of more bytes than this prefetches one step ahead, rather than two.
+const LONG_ROW_BYTES: usize = 2048;
+
 /// Whether each lane's bytes are exactly one register's, so that a row needs no packing.
 #[inline(always)]
 pub(super) fn fills_one_lane(access: &Access) -> bool {
     access.size >= 4 && access.element.bytes() == access.size.into()
 }
 
-impl Block<'_> {
-    /// Reads what every lane of a uniform batch points at.
-    #[inline(always)]
-    pub(super) fn read_once(&self, access: &Access, batch: &Batch) -> [u64; 4] {
-        let mut words = [0; 4];
-        let from = batch
-            .segment
-            .host
-            .wrapping_add(self.batch_offset(batch, self.registers.active.first()) as usize);
-        let size = usize::from(access.size);
-        // SAFETY: the batch proves `size` aligned bytes at `from`, and `size` is at most 32.
-        unsafe {
-            match size {
-                _ if is_shared_between_cores(access, batch) => {
-                    atomic::read(from, &mut bytemuck::bytes_of_mut(&mut words)[..size])
-                }
-                1 => words[0] = from.read().into(),
-                2 => words[0] = from.cast::<u16>().read_unaligned().into(),
-                4 => words[0] = from.cast::<u32>().read_unaligned().into(),
-                8 => words[0] = from.cast::<u64>().read_unaligned(),
-                _ => words
-                    .as_mut_ptr()
-                    .cast::<u8>()
-                    .copy_from_nonoverlapping(from, size),
-            }
-        }
-        words
-    }
-
-    /// Moves a batch's bytes to or from `buffer`, which has `access.size` bytes for each lane.
-    #[inline(always)]
-    pub(super) fn transfer(
-        &self,
-        access: &Access,
-        intent: Intent,
-        batch: &Batch,
-        buffer: &mut [u8],
-    ) {
-        if is_shared_between_cores(access, batch) {
-            self.transfer_atomically(access.size.into(), intent, batch, buffer);
-        } else if intent == Intent::Write {
-            self.transfer_weak::<true>(access.size, batch, buffer);
-        } else {
-            self.transfer_weak::<false>(access.size, batch, buffer);
-        }
-    }
-
-    #[inline(never)]
-    fn transfer_atomically(&self, size: usize, intent: Intent, batch: &Batch, buffer: &mut [u8]) {
-        for lane in self.batch_lanes(batch).lanes() {
-            let memory = batch
-                .segment
-                .host
-                .wrapping_add(self.batch_offset(batch, lane) as usize);
-            let bytes = &mut buffer[lane * size..][..size];
-            // SAFETY: the batch proves `size` aligned bytes there, writable if it writes.
-            unsafe {
-                if intent == Intent::Write {
-                    atomic::write(memory, bytes)
-                } else {
-                    atomic::read(memory, bytes)
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn transfer_weak<const STORE: bool>(&self, size: u8, batch: &Batch, buffer: &mut [u8]) {
+/// Reads what every lane of a uniform batch points at.
+#[inline(always)]
+pub(super) fn read_once(view: &BatchView<'_>, access: &Access) -> [u64; 4] {
+    let mut words = [0; 4];
+    let from = view.host(view.registers.active.first());
+    let size = usize::from(access.size);
+    // SAFETY: the batch proves `size` aligned bytes at `from`, and `size` is at most 32.
+    unsafe {
         match size {
-            1 => self.transfer_as::<u8, STORE>(batch, buffer),
-            2 => self.transfer_as::<u16, STORE>(batch, buffer),
-            4 => self.transfer_as::<u32, STORE>(batch, buffer),
-            8 => self.transfer_as::<u64, STORE>(batch, buffer),
-            16 => self.transfer_as::<[u64; 2], STORE>(batch, buffer),
-            _ => self.transfer_as::<[u64; 4], STORE>(batch, buffer),
+            _ if is_shared_between_cores(access, view.batch) => {
+                atomic::read(from, &mut bytemuck::bytes_of_mut(&mut words)[..size])
+            }
+            1 => words[0] = from.read().into(),
+            2 => words[0] = from.cast::<u16>().read_unaligned().into(),
+            4 => words[0] = from.cast::<u32>().read_unaligned().into(),
+            8 => words[0] = from.cast::<u64>().read_unaligned(),
+            _ => words
+                .as_mut_ptr()
+                .cast::<u8>()
+                .copy_from_nonoverlapping(from, size),
         }
     }
+    words
+}
 
-    #[inline(never)]
-    fn transfer_as<T: Pod, const STORE: bool>(&self, batch: &Batch, buffer: &mut [u8]) {
-        let (values, host) = (
-            bytemuck::cast_slice_mut::<u8, T>(buffer),
-            batch.segment.host,
-        );
-        let (simd, area) = (self.registers.simd, self.registers.bounds);
-        match batch.pattern {
-            _ if batch.segment.space == Space::Local => {
-                self.transfer_local::<T, STORE>(batch, values)
-            }
-            Pattern::Strided { first, dx, dy } => {
-                let stride = Stride {
-                    first,
-                    dx,
-                    dy,
-                    ahead: self.lookahead,
-                };
-                // SAFETY: the batch proves every address of the rectangle.
-                simd.run(
-                    &mut values[self.grid.shape.lanes(area)],
-                    #[inline(always)]
-                    move |_, values| unsafe {
-                        strided::<T, STORE>(host, stride, area, values);
-                    },
-                );
-            }
-            Pattern::Scattered { origin } => {
-                let (memory, scatter) = (host.wrapping_add(origin as usize), &self.scatter);
-                // SAFETY: the batch proves the offsets of the scatter's lanes.
-                simd.run(
-                    values,
-                    #[inline(always)]
-                    move |_, values| unsafe {
-                        scattered::<T, STORE>(scatter, true, values, move |_, offset| {
-                            memory.wrapping_add(offset)
-                        });
-                    },
-                );
-            }
-        }
+/// Moves a batch's bytes to or from `buffer`, which has `access.size` bytes for each lane.
+#[inline(always)]
+pub(super) fn transfer(view: &BatchView<'_>, access: &Access, intent: Intent, buffer: &mut [u8]) {
+    if is_shared_between_cores(access, view.batch) {
+        transfer_atomically(view, access.size.into(), intent, buffer);
+    } else if intent == Intent::Write {
+        transfer_weak::<true>(view, access.size, buffer);
+    } else {
+        transfer_weak::<false>(view, access.size, buffer);
     }
+}
 
-    /// Local memory holds a word of each lane in turn, so wider values are moved word by word.
-    fn transfer_local<T: Pod, const STORE: bool>(&self, batch: &Batch, values: &mut [T]) {
-        let warps = self.grid.shape.warps;
-        let (pitch, lanes) = (warps * WARP * 4, self.batch_lanes(batch));
-        let host = batch.segment.host;
-        let place = move |offset: usize| host.wrapping_add(offset / 4 * pitch + offset % 4);
-        if size_of::<T>() == 4
-            && let Pattern::Strided {
-                first,
-                dx: 0,
-                dy: 0,
-            } = batch.pattern
-        {
-            // SAFETY: the batch proves this word, whose row only this block's thread can reach.
-            let row = unsafe {
-                std::slice::from_raw_parts_mut(place(first as usize).cast::<[u32; WARP]>(), warps)
-            };
-            let values = bytemuck::cast_slice_mut::<T, u32>(values).as_chunks_mut().0;
-            let (into, from) = if STORE {
-                (row, &*values)
+#[inline(never)]
+fn transfer_atomically(view: &BatchView<'_>, size: usize, intent: Intent, buffer: &mut [u8]) {
+    for lane in view.lanes().lanes() {
+        let memory = view.host(lane);
+        let bytes = &mut buffer[lane * size..][..size];
+        // SAFETY: the batch proves `size` aligned bytes there, writable if it writes.
+        unsafe {
+            if intent == Intent::Write {
+                atomic::write(memory, bytes)
             } else {
-                (values, &*row)
+                atomic::read(memory, bytes)
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn transfer_weak<const STORE: bool>(view: &BatchView<'_>, size: u8, buffer: &mut [u8]) {
+    match size {
+        1 => transfer_as::<u8, STORE>(view, buffer),
+        2 => transfer_as::<u16, STORE>(view, buffer),
+        4 => transfer_as::<u32, STORE>(view, buffer),
+        8 => transfer_as::<u64, STORE>(view, buffer),
+        16 => transfer_as::<[u64; 2], STORE>(view, buffer),
+        _ => transfer_as::<[u64; 4], STORE>(view, buffer),
+    }
+}
+
+#[inline(never)]
+fn transfer_as<T: Pod, const STORE: bool>(view: &BatchView<'_>, buffer: &mut [u8]) {
+    let (values, host) = (
+        bytemuck::cast_slice_mut::<u8, T>(buffer),
+        view.batch.segment.host,
+    );
+    let (simd, area) = (view.registers.simd, view.registers.bounds);
+    match view.batch.pattern {
+        _ if view.batch.segment.space == Space::Local => transfer_local::<T, STORE>(view, values),
+        Pattern::Strided { first, dx, dy } => {
+            let stride = Stride {
+                first,
+                dx,
+                dy,
+                ahead: view.lookahead,
             };
-            return self.registers.simd.run(
-                into,
+            // SAFETY: the batch proves every address of the rectangle.
+            simd.run(
+                &mut values[view.registers.shape.lanes(area)],
                 #[inline(always)]
-                |simd, into| {
-                    lanes.warps().for_each(|warp| {
-                        simd.blend(&mut into[warp], &from[warp], lanes.warp(warp))
+                move |_, values| unsafe {
+                    strided::<T, STORE>(host, stride, area, values);
+                },
+            );
+        }
+        Pattern::Scattered { origin } => {
+            let (memory, scatter) = (host.wrapping_add(origin as usize), &view.scatter);
+            // SAFETY: the batch proves the offsets of the scatter's lanes.
+            simd.run(
+                values,
+                #[inline(always)]
+                move |_, values| unsafe {
+                    scattered::<T, STORE>(scatter, true, values, move |_, offset| {
+                        memory.wrapping_add(offset)
                     });
                 },
             );
         }
-        if size_of::<T>() == 4
-            && let Pattern::Scattered { origin: 0 } = batch.pattern
-        {
-            let (values, scatter) = (bytemuck::cast_slice_mut::<T, u32>(values), &self.scatter);
-            // SAFETY: the batch proves the offsets of the scatter's lanes.
-            return unsafe {
-                scattered::<u32, STORE>(scatter, false, values, move |lane, offset| {
-                    host.wrapping_add(offset * (pitch / 4) + lane * 4)
-                })
-            };
-        }
-        for warp in lanes.warps() {
-            for lane in Bits(lanes.warp(warp)).map(|lane| warp * WARP + lane) {
-                let memory = place(self.batch_offset(batch, lane) as usize).wrapping_add(lane * 4);
-                if size_of::<T>() < 4 {
-                    // SAFETY: the batch proves these bytes, which are aligned and so within one word.
-                    unsafe { exchange::<T, STORE>(memory, &mut values[lane]) };
-                    continue;
-                }
-                let words = bytemuck::cast_slice_mut(std::slice::from_mut(&mut values[lane]));
-                for (index, word) in words.iter_mut().enumerate() {
-                    // SAFETY: the batch proves each of the value's words.
-                    unsafe { exchange::<u32, STORE>(memory.add(index * pitch), word) };
-                }
+    }
+}
+
+/// Local memory holds a word of each lane in turn, so wider values are moved word by word.
+fn transfer_local<T: Pod, const STORE: bool>(view: &BatchView<'_>, values: &mut [T]) {
+    let warps = view.registers.shape.warps;
+    let (pitch, lanes) = (warps * WARP * 4, view.lanes());
+    let host = view.batch.segment.host;
+    let place = move |offset: usize| host.wrapping_add(offset / 4 * pitch + offset % 4);
+    if size_of::<T>() == 4
+        && let Pattern::Strided {
+            first,
+            dx: 0,
+            dy: 0,
+        } = view.batch.pattern
+    {
+        // SAFETY: the batch proves this word, whose row only this block's thread can reach.
+        let row = unsafe {
+            std::slice::from_raw_parts_mut(place(first as usize).cast::<[u32; WARP]>(), warps)
+        };
+        let values = bytemuck::cast_slice_mut::<T, u32>(values).as_chunks_mut().0;
+        let (into, from) = if STORE {
+            (row, &*values)
+        } else {
+            (values, &*row)
+        };
+        return view.registers.simd.run(
+            into,
+            #[inline(always)]
+            |simd, into| {
+                lanes
+                    .warps()
+                    .for_each(|warp| simd.blend(&mut into[warp], &from[warp], lanes.warp(warp)));
+            },
+        );
+    }
+    if size_of::<T>() == 4
+        && let Pattern::Scattered { origin: 0 } = view.batch.pattern
+    {
+        let (values, scatter) = (bytemuck::cast_slice_mut::<T, u32>(values), &view.scatter);
+        // SAFETY: the batch proves the offsets of the scatter's lanes.
+        return unsafe {
+            scattered::<u32, STORE>(scatter, false, values, move |lane, offset| {
+                host.wrapping_add(offset * (pitch / 4) + lane * 4)
+            })
+        };
+    }
+    for warp in lanes.warps() {
+        for lane in Bits(lanes.warp(warp)).map(|lane| warp * WARP + lane) {
+            let memory = place(view.offset(lane) as usize).wrapping_add(lane * 4);
+            if size_of::<T>() < 4 {
+                // SAFETY: the batch proves these bytes, which are aligned and so within one word.
+                unsafe { exchange::<T, STORE>(memory, &mut values[lane]) };
+                continue;
+            }
+            let words = bytemuck::cast_slice_mut(std::slice::from_mut(&mut values[lane]));
+            for (index, word) in words.iter_mut().enumerate() {
+                // SAFETY: the batch proves each of the value's words.
+                unsafe { exchange::<u32, STORE>(memory.add(index * pitch), word) };
             }
         }
     }
@@ -269,9 +256,14 @@ pub(super) unsafe fn strided<T: Pod, const STORE: bool>(
         width
     };
     let (mut rows, mut memory) = (values, host.wrapping_add(stride.first as usize));
-    // A short step may stay in one line of the cache, and two long rows would crowd it.
-    let steps = if size_of_val(rows) > 2048 { 1 } else { 2 };
-    let ahead = (stride.ahead.unsigned_abs() >= 64).then_some(stride.ahead.wrapping_mul(steps));
+    // A step within one cache line needs no prefetch. Two steps of long rows would evict data in use.
+    let steps = if size_of_val(rows) > LONG_ROW_BYTES {
+        1
+    } else {
+        2
+    };
+    let ahead =
+        (stride.ahead.unsigned_abs() >= CACHE_LINE).then_some(stride.ahead.wrapping_mul(steps));
     // SAFETY: each access is to lanes of the rectangle, which adjoin if `dx` is their size.
     unsafe {
         if width < PIECE || (dx != size && (dx != 0 || STORE)) {
@@ -293,8 +285,12 @@ pub(super) unsafe fn strided<T: Pod, const STORE: bool>(
                     return;
                 }
                 if let Some(ahead) = ahead {
-                    for line in 0..size_of_val(piece).div_ceil(64) {
-                        prefetch(memory.wrapping_offset(ahead).wrapping_add(64 * line));
+                    for line in 0..size_of_val(piece).div_ceil(CACHE_LINE) {
+                        prefetch(
+                            memory
+                                .wrapping_offset(ahead)
+                                .wrapping_add(CACHE_LINE * line),
+                        );
                     }
                 }
                 exchange::<[T; PIECE], STORE>(memory, piece);

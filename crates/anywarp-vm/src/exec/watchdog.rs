@@ -1,4 +1,4 @@
-//! Decides that threads which wait through memory will never go on, and explains a deadlock.
+//! Decides that threads which wait through memory will never go on.
 //!
 //! Polling is not enough: a search may watch a flag for hours. The threads must also stand still in
 //! all that could take them out of their loops, and so must those of every launch in the process.
@@ -6,12 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use super::block::Block;
-use super::progress::mix;
-use super::schedule::{Wait, Waiter};
-use crate::ir::Reg;
 use crate::launch::Release;
-use crate::{Report, ReportKind};
 
 /// How long the host has to write what blocks that stand still are waiting for.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -102,96 +97,5 @@ impl Watchdog {
 impl Drop for Watchdog {
     fn drop(&mut self) {
         self.set_hopeful(false);
-    }
-}
-
-impl Block<'_> {
-    /// A hash of all that could take the threads out of their loops, between two turns.
-    pub(super) fn fingerprint(&mut self) -> u64 {
-        let spinning = self.yielded.iter().map(|group| (group, group.pc));
-        let waiting = self
-            .waiting
-            .iter()
-            .map(|waiter| (&waiter.group, waiter.group.pc + 1));
-        let groups: Vec<_> = spinning
-            .chain(waiting)
-            .map(|(group, pc)| (group.frame, pc, group.lanes.clone()))
-            .collect();
-        // Groups are listed in no particular order, so their hashes are summed.
-        let mut state = 0u64;
-        for (frame, pc, lanes) in groups {
-            self.switch_frame(frame);
-            let steering = self.function.steering_at(pc);
-            let registers = (0..self.registers.file.len() as u32).map(Reg);
-            let mut hash = mix(pc.into(), lanes.first() as u64);
-            for reg in registers.filter(|&reg| steering.contains(reg)) {
-                let values = lanes.lanes().map(|lane| self.registers.lane(reg, lane));
-                hash = values.fold(hash, mix);
-            }
-            let local = self.frames[frame].storage.as_flattened().iter();
-            state = state.wrapping_add(local.map(|&word| word.into()).fold(hash, mix));
-        }
-        state
-    }
-
-    /// Explains why no thread of the block can go on.
-    #[cold]
-    pub(super) fn stuck(&mut self) -> Box<Report> {
-        let leaders: Vec<_> = self
-            .yielded
-            .iter()
-            .map(|group| group.lanes.first())
-            .collect();
-        let polls: Vec<_> = leaders
-            .iter()
-            .map(|&lane| self.describe_poll(lane))
-            .collect();
-        let spinners = self.yielded.iter().zip(polls);
-        let waiters = self
-            .waiting
-            .iter()
-            .filter_map(|Waiter { group, cause }| match *cause {
-                Wait::Barrier(id) => Some((group, self.describe_barrier(id))),
-                Wait::Collective => Some((group, self.describe_collective(group.lanes.first()))),
-                Wait::Call(_) => None,
-            });
-        let mut stuck: Vec<_> = spinners.chain(waiters).collect();
-        stuck.sort_unstable_by_key(|(group, _)| group.lanes.first());
-        let notes = stuck.iter().take(8).map(|(group, cause)| {
-            let [x, y, z] = self.thread(group.lanes.first());
-            let location = self
-                .grid
-                .program
-                .location(self.function_of(group.frame), group.pc);
-            match group.lanes.count() - 1 {
-                0 => format!("thread ({x}, {y}, {z}) waits at {location} {cause}"),
-                others => {
-                    format!("thread ({x}, {y}, {z}) and {others} more wait at {location} {cause}")
-                }
-            }
-        });
-        let notes = notes.collect();
-        let collective = self
-            .waiting
-            .iter()
-            .find(|waiter| waiter.cause == Wait::Collective);
-        let (kind, message, culprit) = match collective.filter(|_| self.yielded.is_empty()) {
-            Some(waiter) => (
-                ReportKind::Barrier,
-                "a warp operation's mask names a lane that never arrives with that mask",
-                &waiter.group,
-            ),
-            None => (
-                ReportKind::Deadlock,
-                "no thread can make progress",
-                stuck[0].0,
-            ),
-        };
-        let (frame, pc, lane) = (culprit.frame, culprit.pc, culprit.lanes.first());
-        self.switch_frame(frame);
-        self.pc = pc;
-        let mut report = self.fault(kind, lane, message);
-        report.notes = notes;
-        report
     }
 }

@@ -15,7 +15,7 @@ use super::grid::Grid;
 use super::observer::LaunchObserver;
 use super::progress::{Turn, mix};
 use super::watchdog::Watchdog;
-use super::{hint, pool};
+use super::{deadlock, hint, pool};
 use crate::{Report, ReportKind};
 
 /// Under a seed, blocks start in a random order within runs of this many.
@@ -169,10 +169,11 @@ impl<'a> Worker<'a> {
             self.dispatch.reports.lock().push((block, *report));
             self.dispatch.stopped.store(true, Relaxed);
         } else if self.dispatch.deadlocked.load(Relaxed) {
-            self.resident.retain(|block| !block.yielded.is_empty());
+            self.resident
+                .retain(|block| !block.groups.yielded().is_empty());
             self.resident.sort_unstable_by_key(|block| block.number);
             let blocks = self.resident.iter_mut().take(STUCK_BLOCKS);
-            let stuck = blocks.map(|block| (block.number, *block.stuck()));
+            let stuck = blocks.map(|block| (block.number, *deadlock::report(block)));
             self.dispatch.reports.lock().extend(stuck);
         }
     }
@@ -186,7 +187,11 @@ impl<'a> Worker<'a> {
             match round {
                 Turn::Idle if !admitted => {
                     let blocks = self.resident.iter_mut();
-                    let state = || blocks.map(|block| block.fingerprint()).fold(0, mix);
+                    let state = || {
+                        blocks
+                            .map(|block| deadlock::fingerprint(block))
+                            .fold(0, mix)
+                    };
                     if watchdog.note_idle(state, self.dispatch.grid.launch.may_be_released) {
                         self.dispatch.deadlocked.store(true, Relaxed);
                         self.dispatch.stopped.store(true, Release);

@@ -1,0 +1,119 @@
+//! Tells whether a block's waiting threads are changing, and explains a deadlock.
+
+use super::block::Block;
+use super::groups::{Wait, Waiter};
+use super::progress::mix;
+use crate::ir::Reg;
+use crate::{Report, ReportKind};
+
+/// The most groups that the report of a deadlock describes in one block.
+const MAX_REPORTED_GROUPS: usize = 8;
+
+/// A hash of all that could take the threads out of their loops, between two turns.
+pub(super) fn fingerprint(block: &mut Block<'_>) -> u64 {
+    let spinning = block.groups.yielded().iter().map(|group| (group, group.pc));
+    let waiting = block
+        .groups
+        .waiting()
+        .iter()
+        .map(|waiter| (&waiter.group, waiter.group.pc + 1));
+    let groups: Vec<_> = spinning
+        .chain(waiting)
+        .map(|(group, pc)| (group.frame, pc, group.lanes.clone()))
+        .collect();
+    // Groups are listed in no particular order, so their hashes are summed.
+    let mut state = 0u64;
+    for (frame, pc, lanes) in groups {
+        block.switch_frame(frame);
+        let steering = block.function.steering_at(pc);
+        let registers = (0..block.registers.file.len() as u32).map(Reg);
+        let mut hash = mix(pc.into(), lanes.first() as u64);
+        for reg in registers.filter(|&reg| steering.contains(reg)) {
+            let values = lanes.lanes().map(|lane| block.registers.lane(reg, lane));
+            hash = values.fold(hash, mix);
+        }
+        let local = block.frames[frame].storage.as_flattened().iter();
+        state = state.wrapping_add(local.map(|&word| word.into()).fold(hash, mix));
+    }
+    state
+}
+
+/// Explains why no thread of the block can go on.
+#[cold]
+pub(super) fn report(block: &mut Block<'_>) -> Box<Report> {
+    let leaders: Vec<_> = block
+        .groups
+        .yielded()
+        .iter()
+        .map(|group| group.lanes.first())
+        .collect();
+    let polls: Vec<_> = leaders
+        .iter()
+        .map(|&lane| describe_poll(block, lane))
+        .collect();
+    let spinners = block.groups.yielded().iter().zip(polls);
+    let waiters =
+        block
+            .groups
+            .waiting()
+            .iter()
+            .filter_map(|Waiter { group, cause }| match *cause {
+                Wait::Barrier(id) => Some((group, block.barriers.describe(id, &block.live))),
+                Wait::Collective => Some((group, block.exchange.describe(group.lanes.first()))),
+                Wait::Call(_) => None,
+            });
+    let mut stuck: Vec<_> = spinners.chain(waiters).collect();
+    stuck.sort_unstable_by_key(|(group, _)| group.lanes.first());
+    let notes = stuck
+        .iter()
+        .take(MAX_REPORTED_GROUPS)
+        .map(|(group, cause)| {
+            let [x, y, z] = block.thread(group.lanes.first());
+            let location = block
+                .grid
+                .program
+                .location(block.function_of(group.frame), group.pc);
+            match group.lanes.count() - 1 {
+                0 => format!("thread ({x}, {y}, {z}) waits at {location} {cause}"),
+                others => {
+                    format!("thread ({x}, {y}, {z}) and {others} more wait at {location} {cause}")
+                }
+            }
+        });
+    let notes = notes.collect();
+    let collective = block
+        .groups
+        .waiting()
+        .iter()
+        .find(|waiter| waiter.cause == Wait::Collective);
+    let (kind, message, culprit) = match collective.filter(|_| block.groups.yielded().is_empty()) {
+        Some(waiter) => (
+            ReportKind::Barrier,
+            "a warp operation's mask names a lane that never arrives with that mask",
+            &waiter.group,
+        ),
+        None => (
+            ReportKind::Deadlock,
+            "no thread can make progress",
+            stuck[0].0,
+        ),
+    };
+    let (frame, pc, lane) = (culprit.frame, culprit.pc, culprit.lanes.first());
+    block.switch_frame(frame);
+    block.pc = pc;
+    let mut report = block.fault(kind, lane, message);
+    report.notes = notes;
+    report
+}
+
+/// Says what a spinning lane waits for.
+fn describe_poll(block: &mut Block<'_>, lane: usize) -> String {
+    let address = block.progress.addresses.get(lane).copied().unwrap_or(0);
+    match block.memory.look_up(&mut block.frames, address) {
+        Some(segment) => {
+            let (offset, name) = (address - segment.start, block.describe(&segment));
+            format!("for a change at offset {offset} of {name}")
+        }
+        None => "for memory to change".to_owned(),
+    }
+}
