@@ -101,7 +101,8 @@ impl<'a> Launch<'a> {
             ));
         }
         if self.params.len() < info.param_bytes {
-            let (needed, given) = (info.param_bytes, self.params.len());
+            let needed = info.param_bytes;
+            let given = self.params.len();
             return Err(format!(
                 "`{name}` takes {needed} bytes of parameters, not {given}"
             ));

@@ -55,6 +55,7 @@ pub use heap::Heap;
 pub use instance::{Instance, OutOfMemory};
 pub use ir::{KernelInfo, ParamInfo};
 pub use launch::{CheckLevel, Launch, LaunchError, UnknownCheckLevel};
-pub use memory::{Memory, Overlap, Region, RegionKind};
+pub use memory::{Memory, Overlap, Region};
 pub use module::Module;
 pub use report::{Location, OtherAccess, Place, Report, ReportKind, SourceLocation};
+pub use types::RegionKind;

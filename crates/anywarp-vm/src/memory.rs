@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 use crate::check::Bitmap;
+use crate::types::RegionKind;
 
 /// How many freed ranges are remembered.
 const FREED_RANGES: usize = 1 << 16;
@@ -54,7 +55,8 @@ impl Memory {
     /// If it overlaps a region of this table.
     pub fn insert(&self, region: impl Into<Arc<Region>>) -> Result<Arc<Region>, Overlap> {
         let region = region.into();
-        let (start, end) = (region.address, region.end().max(region.address + 1));
+        let start = region.address;
+        let end = region.end().max(region.address + 1);
         let mut table = self.0.table.write();
         if let Some((&existing, other)) = table.live.range(..end).next_back()
             && (other.end() > start || existing == start)
@@ -135,23 +137,6 @@ pub struct Region {
     /// `None` if every byte counts as written.
     pub(crate) written: Option<Bitmap>,
     _backing: Box<dyn Any + Send + Sync>,
-}
-
-/// What a [`Region`] was allocated as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RegionKind {
-    /// Device memory.
-    Device,
-    /// Host memory, pinned or registered.
-    Pinned,
-    /// Memory that both host and device use directly.
-    Managed,
-    /// A module's `.global` variable.
-    Variable,
-    /// A module's `.const` variable.
-    Constant,
-    /// An allocation by `malloc` in a kernel.
-    Heap,
 }
 
 impl Region {

@@ -28,6 +28,7 @@ impl Module {
         let text = String::from_utf8_lossy(text);
         let tree = syntax::parse(trim_padding(&text))?;
         let program = lower::lower(&tree, &text)?;
+        log::trace!("lowered a module:\n{program}");
         Ok(Self(Arc::new(Executable::link(program))))
     }
 

@@ -191,10 +191,8 @@ mod x86 {
         };
         for first in (0..WARP / lanes).map(|vector| vector * lanes) {
             let chosen = _mm256_and_si256(_mm256_set1_epi32((bits >> first) as i32), selectors);
-            let (into, from) = (
-                into[first..].as_mut_ptr().cast::<__m256i>(),
-                from[first..].as_ptr().cast::<__m256i>(),
-            );
+            let into = into[first..].as_mut_ptr().cast::<__m256i>();
+            let from = from[first..].as_ptr().cast::<__m256i>();
             // SAFETY: both arrays have a whole vector from `first` on.
             unsafe {
                 let mask = _mm256_cmpeq_epi32(chosen, selectors);
@@ -213,13 +211,12 @@ mod x86 {
     pub(super) fn blend_avx512<T: Pod>(into: &mut [T; WARP], from: &[T; WARP], bits: u32) {
         let lanes = 64 / size_of::<T>();
         for first in (0..WARP / lanes).map(|vector| vector * lanes) {
-            let (into, from) = (
-                into[first..].as_mut_ptr().cast::<__m512i>(),
-                from[first..].as_ptr().cast::<__m512i>(),
-            );
+            let into = into[first..].as_mut_ptr().cast::<__m512i>();
+            let from = from[first..].as_ptr().cast::<__m512i>();
             // SAFETY: both arrays have a whole vector from `first` on.
             unsafe {
-                let (old, new) = (into.read_unaligned(), from.read_unaligned());
+                let old = into.read_unaligned();
+                let new = from.read_unaligned();
                 into.write_unaligned(if lanes == 16 {
                     _mm512_mask_blend_epi32((bits >> first) as u16, old, new)
                 } else {

@@ -1,4 +1,4 @@
-//! PTX's fundamental types and state spaces.
+//! PTX's fundamental types and state spaces, and the kinds of global memory.
 
 use std::fmt;
 
@@ -206,4 +206,21 @@ impl fmt::Display for Space {
             Self::Param => "parameter",
         })
     }
+}
+
+/// What a [`Region`](crate::Region) was allocated as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegionKind {
+    /// Device memory.
+    Device,
+    /// Host memory, pinned or registered.
+    Pinned,
+    /// Memory that both host and device use directly.
+    Managed,
+    /// A module's `.global` variable.
+    Variable,
+    /// A module's `.const` variable.
+    Constant,
+    /// An allocation by `malloc` in a kernel.
+    Heap,
 }

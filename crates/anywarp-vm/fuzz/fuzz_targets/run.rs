@@ -16,7 +16,8 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
 });
 
 fn run(text: &[u8]) -> Option<()> {
-    let (module, memory) = (Module::parse(text).ok()?, Memory::default());
+let module = Module::parse(text).ok()?;
+let memory = Memory::default();
     let instance = Instance::new(&module, &memory).ok()?;
     // Every parameter points at the one buffer.
     let buffer = memory
@@ -24,7 +25,8 @@ fn run(text: &[u8]) -> Option<()> {
         .ok()?;
     let words = module.kernels().first()?.param_bytes.div_ceil(8);
     let params = buffer.address().to_le_bytes().repeat(words);
-    let (heap, cancel) = (Heap::new(1 << 16), AtomicBool::new(false));
+let heap = Heap::new(1 << 16);
+let cancel = AtomicBool::new(false);
     let launch = Launch {
         check: [CheckLevel::Off, CheckLevel::On, CheckLevel::All][text.len() % 3],
         dynamic_shared_bytes: 256,

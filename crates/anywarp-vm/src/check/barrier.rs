@@ -6,7 +6,7 @@
 use super::shadow_word::Site;
 use super::sites::Sites;
 use crate::ReportKind;
-use crate::exec::{Block, Mask, Step, WARP};
+use crate::exec::{Block, ExecResult, Mask, WARP};
 
 /// The groups that have arrived at barriers that have not opened.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl BarrierArrivals {
         id: usize,
         whole_block: bool,
         lanes: &Mask,
-    ) -> Step {
+    ) -> ExecResult {
         if self.0.is_empty() && *lanes == block.live {
             return Ok(());
         }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::bitmap::Bitmap;
 use super::write_cache::{BatchWriter, WriteCache};
 use crate::exec::Block;
-use crate::ir::{Access, FunctionId, Order, Pc};
+use crate::ir::{Access, FunctionId, MemoryOrder, Pc};
 use crate::{Location, Module, Region};
 
 /// Collects the bytes that one checked launch touches. See [`Launch::footprint`](crate::Launch).
@@ -158,7 +158,7 @@ impl FootprintWriter {
         access: &Access,
         writes: bool,
     ) -> BatchWriter<'_> {
-        let is_strong = access.order != Order::Weak;
+        let is_strong = access.order != MemoryOrder::Weak;
         let index = *indices[usize::from(is_strong)][usize::from(writes)]
             .get_or_insert_with(|| self.index_of(footprint.set(is_strong, writes)));
         let (set, cache) = &mut self.caches[index as usize];

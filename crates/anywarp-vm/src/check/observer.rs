@@ -17,9 +17,10 @@ use super::survey::Reach;
 use super::undefined::TaintTracker;
 use crate::CheckLevel;
 use crate::exec::{
-    Batch, Block, BlockObserver, Event, Grid, Intent, LaunchObserver, Mask, Pattern, Segment, Step,
+    Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, Mask, Pattern,
+    Segment,
 };
-use crate::ir::{Access, BarrierKind, Collective, Copies, Order};
+use crate::ir::{Access, BarrierKind, Collective, Copies, MemoryOrder};
 use crate::types::Space;
 
 /// The checker's state for one running block. It is reused for each block that takes that one's
@@ -85,7 +86,7 @@ impl BlockObserver for Observer<'_> {
         self.undefined.is_some()
     }
 
-    fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> Step {
+    fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> ExecResult {
         match *event {
             Event::Start => self.start(block),
             Event::Execute => self
@@ -181,7 +182,7 @@ impl Observer<'_> {
         let size = access.size;
         let is_shared = segment.space == Space::Shared;
         let writes = intent != Intent::Read;
-        let is_strong = access.order != Order::Weak;
+        let is_strong = access.order != MemoryOrder::Weak;
         let instruction = &block.function.code[block.pc as usize];
         let observes = is_strong && !instruction.dst.is_empty();
         let kind = AccessKind::new(access, writes, is_shared);
@@ -276,7 +277,7 @@ impl Observer<'_> {
     /// Lets a strong access release and acquire.
     #[inline(always)]
     fn release_and_acquire(&mut self, access: &Access, intent: Intent, observes: bool) {
-        if access.order != Order::Weak && self.checker.reach >= Reach::Block {
+        if access.order != MemoryOrder::Weak && self.checker.reach >= Reach::Block {
             let strong = StrongAccess {
                 access,
                 intent,

@@ -1,7 +1,7 @@
 //! One access in 64 bits: which thread made it, in which epoch, at which instruction, and of what
 //! kind.
 
-use crate::ir::{Access, Order, Scope};
+use crate::ir::{Access, MemoryOrder, Scope};
 
 /// The record of one access. From the lowest bit, it holds the [`AccessKind`] (4 bits), the lane
 /// (10 bits), and then the site, epoch and block, whose widths a [`ShadowLayout`] gives. Epochs
@@ -35,7 +35,7 @@ impl AccessKind {
 
     pub(super) fn new(access: &Access, writes: bool, is_shared: bool) -> Self {
         let strength = match (access.order, access.scope) {
-            (Order::Weak, _) => 0,
+            (MemoryOrder::Weak, _) => 0,
             (_, Scope::Block) if !is_shared => Self::IN_BLOCK,
             _ => Self::IN_GRID,
         };

@@ -7,7 +7,7 @@
 use super::affine::Affine;
 use super::bad_access;
 use super::batch::{Batch, Intent, Pattern, Scatter};
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::mask::{Mask, WARP};
 use super::observer::Event;
 use super::pack;
@@ -15,13 +15,13 @@ use super::registers::{Lane, Row, kind};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
 use crate::RegionKind;
-use crate::ir::{Access, Order, Reg};
+use crate::ir::{Access, MemoryOrder, Reg};
 use crate::simd::Simd;
 use crate::types::Space;
 
 /// The part of a segment that a scattered batch may use, in terms of the address register.
 #[derive(Clone, Copy)]
-struct Window {
+struct SegmentBounds {
     /// Adding this to a register gives an offset.
     bias: u64,
     /// The bits in that sum's upper half that count.
@@ -33,7 +33,12 @@ struct Window {
 }
 
 #[inline(never)]
-pub(super) fn load_rows(block: &mut Block<'_>, access: &Access, dst: &[Reg], address: Reg) -> Step {
+pub(super) fn load_rows(
+    block: &mut Block<'_>,
+    access: &Access,
+    dst: &[Reg],
+    address: Reg,
+) -> ExecResult {
     let strided = strided_batch(block, access, Intent::Read, address);
     let is_direct = transfer::fills_one_lane(access);
     let mut buffer = take_buffer(block, is_direct);
@@ -62,7 +67,7 @@ pub(super) fn load_once(
     access: &Access,
     dst: &[Reg],
     batch: &Batch,
-) -> Step {
+) -> ExecResult {
     block.notify(|| Event::Access {
         access,
         intent: Intent::Read,
@@ -70,7 +75,7 @@ pub(super) fn load_once(
         data: &[],
     })?;
     let words = transfer::read_once(&block.view(batch), access);
-    if access.order != Order::Weak {
+    if access.order != MemoryOrder::Weak {
         note_poll(block, batch, words[0]);
         block.notify(|| Event::Accessed)?;
     }
@@ -90,9 +95,9 @@ pub(super) fn store_rows(
     access: &Access,
     address: Reg,
     values: &[Reg],
-) -> Step {
+) -> ExecResult {
     let strided = strided_batch(block, access, Intent::Write, address);
-    // The address may be needed while the row is on loan, so one register cannot be both.
+    // A direct store takes the value's row out of its register, so that cannot be the address too.
     let is_direct = transfer::fills_one_lane(access) && values[0] != address;
     values.iter().for_each(|&value| block.registers.fill(value));
     let mut buffer;
@@ -140,7 +145,7 @@ fn move_batch(
     intent: Intent,
     batch: &Batch,
     buffer: &mut [u8],
-) -> Step {
+) -> ExecResult {
     let data = if intent == Intent::Write {
         &*buffer
     } else {
@@ -153,7 +158,7 @@ fn move_batch(
         data,
     })?;
     transfer::transfer(&block.view(batch), access, intent, buffer);
-    if access.order == Order::Weak {
+    if access.order == MemoryOrder::Weak {
         return Ok(());
     }
     if intent == Intent::Read {
@@ -175,7 +180,7 @@ pub(super) fn note_poll(block: &mut Block<'_>, batch: &Batch, value: u64) {
     block.progress.poll(address ^ value.rotate_right(8));
     if batch.segment.space == Space::Global {
         let kind = block.region(&batch.segment).kind();
-        block.progress.lively |= matches!(kind, RegionKind::Pinned | RegionKind::Managed);
+        block.progress.saw_change |= matches!(kind, RegionKind::Pinned | RegionKind::Managed);
     }
 }
 
@@ -187,7 +192,7 @@ pub(super) fn demand_segment(
     access: &Access,
     intent: Intent,
     lane: usize,
-) -> Step<Segment> {
+) -> ExecResult<Segment> {
     let size = u64::from(access.size);
     match block.find_segment(address, size, access.space, intent) {
         Some(segment) if address & (size - 1) == 0 => Ok(segment),
@@ -203,8 +208,8 @@ pub(super) fn for_each_batch(
     intent: Intent,
     address: Reg,
     strided: Option<Batch>,
-    mut visit: impl FnMut(&mut Block<'_>, &Batch) -> Step,
-) -> Step {
+    mut visit: impl FnMut(&mut Block<'_>, &Batch) -> ExecResult,
+) -> ExecResult {
     if let Some(batch) = &strided {
         return visit(block, batch);
     }
@@ -236,11 +241,13 @@ pub(super) fn find_stride(
     intent: Intent,
     address: Reg,
 ) -> Option<(Segment, Stride)> {
-    let (register, area) = (&block.registers[address], block.registers.bounds);
+    let register = &block.registers[address];
+    let area = block.registers.bounds;
     if register.kind == kind::VARYING || (intent != Intent::Read && !area.solid) {
         return None;
     }
-    let (window, size) = (access.space.window(), u64::from(access.size));
+    let window = access.space.window();
+    let size = u64::from(access.size);
     let exact =
         register
             .form()
@@ -286,16 +293,17 @@ fn scattered_batch(
     intent: Intent,
     address: Reg,
     pending: &mut Mask,
-) -> Step<Batch> {
+) -> ExecResult<Batch> {
     /// The furthest that a batch reaches back from its first lane.
-    const REACH: u64 = 1 << 31;
+    const MAX_BACKWARD_OFFSET: u64 = 1 << 31;
     let lane = pending.first();
     let target = lane_address(block, access, address, lane);
     let segment = demand_segment(block, target, access, intent, lane)?;
     // Offsets are 32 bits, so a larger segment is used a part at a time.
-    let origin = (target - segment.start).saturating_sub(REACH);
-    let (start, size) = (segment.start + origin, u32::from(access.size));
-    let window = Window {
+    let origin = (target - segment.start).saturating_sub(MAX_BACKWARD_OFFSET);
+    let start = segment.start + origin;
+    let size = u32::from(access.size);
+    let window = SegmentBounds {
         bias: access
             .offset
             .wrapping_add(access.space.window())
@@ -342,8 +350,9 @@ pub(super) fn width_mask(space: Space) -> u64 {
 }
 
 /// The offsets of a dense warp, for each size of access.
-static STEPS: [[u32; WARP]; 6] = {
-    let (mut steps, mut index) = ([[0; WARP]; 6], 0);
+static DENSE_OFFSETS: [[u32; WARP]; 6] = {
+    let mut steps = [[0; WARP]; 6];
+    let mut index = 0;
     while index < 6 * WARP {
         steps[index / WARP][index % WARP] = (index % WARP) as u32 * (1 << (index / WARP));
         index += 1;
@@ -354,7 +363,7 @@ static STEPS: [[u32; WARP]; 6] = {
 /// Moves the pending lanes that fall in the window to `scatter`, until a warp has none.
 fn select_lanes<T: Lane>(
     addresses: &Row,
-    window: &Window,
+    window: &SegmentBounds,
     pending: &mut Mask,
     scatter: &mut Scatter,
     simd: Simd,
@@ -363,17 +372,23 @@ fn select_lanes<T: Lane>(
         scatter,
         #[inline(always)]
         move |simd, scatter| {
-            let (addresses, size) = (addresses.view::<[T; WARP]>(), window.size);
-            let (window, mut dense) = (*window, 0);
-            let (mut inside, steps) = ([0; WARP], STEPS[size.ilog2() as usize]);
+            let addresses = addresses.view::<[T; WARP]>();
+            let size = window.size;
+            let window = *window;
+            let mut dense = 0;
+            let mut inside = [0; WARP];
+            let steps = DENSE_OFFSETS[size.ilog2() as usize];
             for warp in pending.warps() {
-                let (addresses, mut offsets) = (addresses[warp], [0; WARP]);
-                let (mut stray, mut gaps) = ([0; WARP], [0; WARP]);
+                let addresses = addresses[warp];
+                let mut offsets = [0; WARP];
+                let mut stray = [0; WARP];
+                let mut gaps = [0; WARP];
                 let first = window.bias.wrapping_add(addresses[0].into()) as u32;
                 for lane in 0..WARP {
                     let offset: u64 =
                         T::truncate(window.bias.wrapping_add(addresses[lane].into())).into();
-                    let (low, high) = (offset as u32, (offset >> 32) as u32 & window.high_mask);
+                    let low = offset as u32;
+                    let high = (offset >> 32) as u32 & window.high_mask;
                     offsets[lane] = low;
                     stray[lane] = high
                         | (low & (size - 1) ^ window.phase)
@@ -390,7 +405,7 @@ fn select_lanes<T: Lane>(
             }
             scatter.dense = dense;
             if scatter.lanes.take_from(pending, &inside, simd) {
-                scatter.stragglers.list(
+                scatter.partial_warp_lanes.list(
                     &scatter.lanes,
                     scatter.lanes.warp_bits() & simd.pack(&inside.map(|lanes| !lanes)),
                 );

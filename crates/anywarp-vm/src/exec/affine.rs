@@ -88,14 +88,13 @@ impl Affine {
             (true, false) => (first as i64, 0, i64::MAX),
             (true, true) => (first as i64, i64::MIN, i64::MAX),
         };
-        let (dx, dy) = (i64::from(self.dx as i32), i64::from(self.dy as i32));
+        let dx = i64::from(self.dx as i32);
+        let dy = i64::from(self.dy as i32);
         if wide && (dx as u64, dy as u64) != (self.dx, self.dy) {
             return None;
         }
-        let (across, down) = (
-            dx * i64::from(area.width - 1),
-            dy * i64::from(area.height - 1),
-        );
+        let across = dx * i64::from(area.width - 1);
+        let down = dy * i64::from(area.height - 1);
         let least = first.checked_add(across.min(0) + down.min(0))?;
         let most = first.checked_add(across.max(0) + down.max(0))?;
         (floor <= least && most <= ceiling).then_some(Exact {
@@ -134,17 +133,16 @@ impl Affine {
                     return out.fill([T::truncate(value); WARP]);
                 }
                 if !shape.has_like_warps {
-                    let (x, y) = (
-                        shape.x[warps.clone()].as_flattened(),
-                        shape.y[warps].as_flattened(),
-                    );
+                    let x = shape.x[warps.clone()].as_flattened();
+                    let y = shape.y[warps].as_flattened();
                     for (value, (&x, &y)) in out.as_flattened_mut().iter_mut().zip(x.iter().zip(y))
                     {
                         *value = T::truncate(self.at(x, y));
                     }
                     return;
                 }
-                let (slopes, mut steps) = (Self { base: 0, ..self }, [T::zeroed(); WARP]);
+                let slopes = Self { base: 0, ..self };
+                let mut steps = [T::zeroed(); WARP];
                 for (step, (&x, &y)) in steps.iter_mut().zip(shape.x[0].iter().zip(&shape.y[0])) {
                     *step = T::truncate(slopes.at(x, y));
                 }
@@ -198,7 +196,8 @@ impl Registers<'_> {
         }
     }
 
-    /// `narrow` gives the commonest rules a short copy of this function each.
+    /// `narrow` returns the rule. For the commonest rules it tells the compiler which variant that
+    /// is, so that each gets its own short copy of this function.
     #[inline(never)]
     fn derive(
         &mut self,

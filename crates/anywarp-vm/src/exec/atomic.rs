@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::access;
 use super::alu::mbarrier;
 use super::batch::{BatchView, Intent};
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::mask::{Bits, WARP};
 use super::observer::Event;
 use super::pack;
@@ -27,8 +27,9 @@ pub(super) fn execute(
     update: Update,
     dst: &[Reg],
     src: &[Reg],
-) -> Step {
-    let (address, operands) = (src[0], &src[1..]);
+) -> ExecResult {
+    let address = src[0];
+    let operands = &src[1..];
     operands
         .iter()
         .for_each(|&operand| block.registers.fill(operand));
@@ -178,13 +179,13 @@ fn update_vectors(
     operands: &[Reg],
     old: &mut [u8],
 ) -> bool {
-    let (size, element) = (usize::from(access.size), access.element.bytes());
+    let size = usize::from(access.size);
+    let element = access.element.bytes();
     let mut changed = false;
     for lane in view.scatter.lanes.lanes() {
         let memory = view.host(lane);
-        let (old, operand) = (&mut old[lane * size..][..size], |index: usize| {
-            view.registers.lane(operands[index], lane)
-        });
+        let old = &mut old[lane * size..][..size];
+        let operand = |index: usize| view.registers.lane(operands[index], lane);
         if element == 8 {
             let value =
                 |first: usize| u128::from(operand(first)) | u128::from(operand(first + 1)) << 64;
@@ -229,7 +230,8 @@ fn combine(update: Update, ty: Type, flush: bool, old: u64, [operand, last]: [u6
     if ty.is_float() {
         return combine_floats(update, ty, flush, old, operand);
     }
-    let (before, given) = (ty.integer(old), ty.integer(operand));
+    let before = ty.integer(old);
+    let given = ty.integer(operand);
     match update {
         Update::Add => old.wrapping_add(operand),
         Update::And => old & operand,

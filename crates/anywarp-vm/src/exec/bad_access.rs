@@ -43,7 +43,8 @@ pub(super) fn explain(
     });
     let (kind, problem) = match (segment, place, memory.was_freed(address)) {
         (.., Some(freed)) => {
-            let (offset, len) = (address - freed.start, freed.end - freed.start);
+            let offset = address - freed.start;
+            let len = freed.end - freed.start;
             (
                 ReportKind::UseAfterFree,
                 format!(
@@ -70,7 +71,8 @@ pub(super) fn explain(
         }
         (_, Some(place), _) => (ReportKind::OutOfBounds, place),
         _ => {
-            let (space, address) = (Space::of(address), address - Space::of(address).window());
+            let space = Space::of(address);
+            let address = address - Space::of(address).window();
             (
                 ReportKind::OutOfBounds,
                 format!("{space} address {address:#x}, which is in no allocation"),

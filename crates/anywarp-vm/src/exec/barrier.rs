@@ -4,9 +4,9 @@
 //! have: see the PTX ISA's section "Parallel Synchronization and Communication Instructions: bar,
 //! barrier".
 
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::groups::Wait;
-use super::interpret::Flow;
+use super::interpret::Continuation;
 use super::mask::{Mask, WARP};
 use super::observer::Event;
 use crate::ReportKind;
@@ -91,7 +91,11 @@ impl Barriers {
 }
 
 #[inline(never)]
-pub(super) fn execute(block: &mut Block<'_>, barrier: Barrier, src: &[Reg]) -> Step<Flow> {
+pub(super) fn execute(
+    block: &mut Block<'_>,
+    barrier: Barrier,
+    src: &[Reg],
+) -> ExecResult<Continuation> {
     if let (Some(id @ ..BARRIERS), Some(0)) = (
         block.registers.uniform(src[0]),
         block.registers.uniform(src[1]),
@@ -100,7 +104,8 @@ pub(super) fn execute(block: &mut Block<'_>, barrier: Barrier, src: &[Reg]) -> S
         && block.is_alone()
     {
         if block.observer.is_some() {
-            let (id, lanes) = (id as usize, &block.live.clone());
+            let id = id as usize;
+            let lanes = &block.live.clone();
             block.notify(|| Event::Arrive {
                 id,
                 barrier,
@@ -113,7 +118,7 @@ pub(super) fn execute(block: &mut Block<'_>, barrier: Barrier, src: &[Reg]) -> S
                 released: lanes,
             })?;
         }
-        return Ok(Flow::Next);
+        return Ok(Continuation::Next);
     }
     let mut votes = Mask::default();
     if let Some(&predicate) = src.get(2) {
@@ -149,11 +154,11 @@ pub(super) fn execute(block: &mut Block<'_>, barrier: Barrier, src: &[Reg]) -> S
         }
     }
     settle_barriers(block)?;
-    Ok(Flow::Dispersed)
+    Ok(Continuation::Dispersed)
 }
 
 /// Opens every barrier at which enough warps have arrived.
-pub(super) fn settle_barriers(block: &mut Block<'_>) -> Step {
+pub(super) fn settle_barriers(block: &mut Block<'_>) -> ExecResult {
     for id in 0..block.barriers.0.len() {
         while let Some(warps) = block
             .barriers
@@ -165,7 +170,7 @@ pub(super) fn settle_barriers(block: &mut Block<'_>) -> Step {
     Ok(())
 }
 
-fn open_barrier(block: &mut Block<'_>, id: usize, warps: u32) -> Step {
+fn open_barrier(block: &mut Block<'_>, id: usize, warps: u32) -> ExecResult {
     let (arrived, votes) = block.barriers.open(id, warps);
     let mut released = Mask::default();
     for waiter in block
@@ -181,7 +186,8 @@ fn open_barrier(block: &mut Block<'_>, id: usize, warps: u32) -> Step {
         arrived: &arrived,
         released: &released,
     })?;
-    let (count, all) = (votes.count(), votes == arrived);
+    let count = votes.count();
+    let all = votes == arrived;
     block.release(
         Wait::Barrier(id),
         &released,

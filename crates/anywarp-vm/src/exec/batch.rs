@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::mask::{Bits, Mask, Roster, WARP};
+use super::mask::{Bits, LaneList, Mask, WARP};
 use super::registers::Registers;
 use super::segment::Segment;
 
@@ -49,7 +49,7 @@ pub(crate) struct Scatter {
     pub dense: u32,
 
     /// The lanes of warps that are only partly in the batch.
-    pub(super) stragglers: Roster,
+    pub(super) partial_warp_lanes: LaneList,
 }
 
 impl Scatter {
@@ -58,7 +58,7 @@ impl Scatter {
             lanes: Mask::default(),
             offsets: vec![[0; WARP]; warps],
             dense: 0,
-            stragglers: Roster::new(warps),
+            partial_warp_lanes: LaneList::new(warps),
         }
     }
 
@@ -71,7 +71,7 @@ impl Scatter {
             }
         }
         let offsets = self.offsets.as_flattened();
-        for &lane in self.stragglers.lanes() {
+        for &lane in self.partial_warp_lanes.lanes() {
             visit(offsets[usize::from(lane)]);
         }
     }
@@ -101,10 +101,8 @@ impl<'v> BatchView<'v> {
     pub(super) fn offset(&self, lane: usize) -> u64 {
         match self.batch.pattern {
             Pattern::Strided { first, dx, dy } => {
-                let ((x, y), corner) = (
-                    self.registers.shape.coordinates(lane),
-                    self.registers.bounds,
-                );
+                let (x, y) = self.registers.shape.coordinates(lane);
+                let corner = self.registers.bounds;
                 first.wrapping_add_signed(
                     dx * i64::from(x - corner.x) + dy * i64::from(y - corner.y),
                 )

@@ -24,7 +24,7 @@ use crate::types::Space;
 use crate::{Region, Report, ReportKind};
 
 /// The outcome of anything that can fault.
-pub(crate) type Step<T = ()> = Result<T, Box<Report>>;
+pub(crate) type ExecResult<T = ()> = Result<T, Box<Report>>;
 
 pub(crate) struct Block<'a> {
     pub grid: &'a Grid<'a>,
@@ -83,7 +83,7 @@ impl<'a> Block<'a> {
     }
 
     /// Makes this the block with that number, about to run its first instruction.
-    pub(super) fn start(&mut self, number: u64) -> Step {
+    pub(super) fn start(&mut self, number: u64) -> ExecResult {
         let is_first = self.frames.is_empty();
         self.number = number;
         self.index = self.grid.gangs.first_block(number);
@@ -113,7 +113,7 @@ impl<'a> Block<'a> {
 
     /// Tells the observer, if there is one.
     #[inline(always)]
-    pub(super) fn notify<'e>(&mut self, event: impl FnOnce() -> Event<'e>) -> Step {
+    pub(super) fn notify<'e>(&mut self, event: impl FnOnce() -> Event<'e>) -> ExecResult {
         if self.observer.is_some() {
             self.deliver(&event())
         } else {
@@ -122,7 +122,7 @@ impl<'a> Block<'a> {
     }
 
     #[inline(never)]
-    fn deliver(&mut self, event: &Event<'_>) -> Step {
+    fn deliver(&mut self, event: &Event<'_>) -> ExecResult {
         let mut observer = self.observer.take();
         let result = observer
             .as_mut()

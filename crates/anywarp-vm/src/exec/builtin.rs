@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::access;
 use super::batch::Intent;
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::mask::WARP;
 use super::printf::{self, Arguments};
 use crate::ReportKind;
@@ -15,7 +15,12 @@ use crate::types::{Space, Type};
 const STRING_BYTES: usize = 1 << 20;
 
 #[inline(never)]
-pub(super) fn execute(block: &mut Block<'_>, builtin: Builtin, dst: &[Reg], src: &[Reg]) -> Step {
+pub(super) fn execute(
+    block: &mut Block<'_>,
+    builtin: Builtin,
+    dst: &[Reg],
+    src: &[Reg],
+) -> ExecResult {
     let mut results = vec![0; block.grid.shape.threads];
     for lane in block.registers.active.clone().lanes() {
         let args: Vec<_> = src
@@ -48,7 +53,7 @@ struct Thread<'t, 'a> {
 }
 
 impl Thread<'_, '_> {
-    fn byte(&mut self, address: u64) -> Step<u8> {
+    fn byte(&mut self, address: u64) -> ExecResult<u8> {
         let access = Access::plain(Space::Generic, Type::U8);
         let segment =
             access::demand_segment(self.block, address, &access, Intent::Read, self.lane)?;
@@ -61,7 +66,7 @@ impl Thread<'_, '_> {
     }
 
     /// Returns what CUDA's `printf` does: the number of arguments, or -1 without a format.
-    fn print(&mut self, format: u64, arguments: u64) -> Step<u64> {
+    fn print(&mut self, format: u64, arguments: u64) -> ExecResult<u64> {
         if format == 0 {
             return Ok(u64::MAX);
         }
@@ -76,12 +81,14 @@ impl Thread<'_, '_> {
         Ok(count)
     }
 
-    fn fail_assertion(&mut self, args: &[u64]) -> Step<u64> {
+    fn fail_assertion(&mut self, args: &[u64]) -> ExecResult<u64> {
         let mut text = |address| {
             self.string(address, STRING_BYTES)
                 .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
-        let (condition, file, function) = (text(args[0])?, text(args[1])?, text(args[3])?);
+        let condition = text(args[0])?;
+        let file = text(args[1])?;
+        let function = text(args[3])?;
         let message = format!(
             "{file}:{}: {function}: Assertion `{condition}` failed.",
             args[2] as u32
@@ -98,11 +105,9 @@ impl Thread<'_, '_> {
         region.map_or(0, |region| region.address())
     }
 
-    fn free(&mut self, address: u64) -> Step<u64> {
-        let (heap, memory) = (
-            self.block.grid.launch.heap,
-            self.block.grid.instance.memory(),
-        );
+    fn free(&mut self, address: u64) -> ExecResult<u64> {
+        let heap = self.block.grid.launch.heap;
+        let memory = self.block.grid.instance.memory();
         if address == 0 || heap.and_then(|heap| heap.free(memory, address)).is_some() {
             self.block.memory.refresh();
             return Ok(0);
@@ -120,7 +125,7 @@ impl Thread<'_, '_> {
 }
 
 impl Arguments for Thread<'_, '_> {
-    fn next(&mut self, size: u64) -> Step<u64> {
+    fn next(&mut self, size: u64) -> ExecResult<u64> {
         let address = self.next_argument.wrapping_add(size - 1) & !(size - 1);
         self.next_argument = address.wrapping_add(size);
         (0..size).rev().try_fold(0, |value, index| {
@@ -128,7 +133,7 @@ impl Arguments for Thread<'_, '_> {
         })
     }
 
-    fn string(&mut self, address: u64, most: usize) -> Step<Vec<u8>> {
+    fn string(&mut self, address: u64, most: usize) -> ExecResult<Vec<u8>> {
         if address == 0 {
             return Ok(b"(null)".to_vec());
         }

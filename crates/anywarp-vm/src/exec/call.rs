@@ -1,18 +1,18 @@
 //! Calls, returns and `alloca`.
 
-use super::block::{Block, Step};
-use super::frame::{GAP, Passed};
+use super::block::{Block, ExecResult};
+use super::frame::{FRAME_GAP, Passed};
 use super::groups::{Group, Wait};
-use super::interpret::Flow;
+use super::interpret::Continuation;
 use super::mask::Mask;
 use crate::ir::{CALL_BYTES, Call, Function, FunctionId, Op, Reg};
 use crate::{ReportKind, limits};
 
 #[inline(never)]
-pub(super) fn execute(block: &mut Block<'_>, call: &Call, src: &[Reg]) -> Step<Flow> {
+pub(super) fn execute(block: &mut Block<'_>, call: &Call, src: &[Reg]) -> ExecResult<Continuation> {
     if let Some(callee) = call.callee {
         open_frame(block, callee, call, block.registers.active.clone())?;
-        return Ok(Flow::Dispersed);
+        return Ok(Continuation::Dispersed);
     }
     for (address, lanes) in block.registers.partition(src[0]) {
         let functions = &block.grid.program.functions;
@@ -28,18 +28,19 @@ pub(super) fn execute(block: &mut Block<'_>, call: &Call, src: &[Reg]) -> Step<F
         };
         open_frame(block, callee, call, lanes)?;
     }
-    Ok(Flow::Dispersed)
+    Ok(Continuation::Dispersed)
 }
 
-fn open_frame(block: &mut Block<'_>, id: FunctionId, call: &Call, lanes: Mask) -> Step {
-    let (caller, callee) = (block.frames.current(), block.grid.program.function(id));
+fn open_frame(block: &mut Block<'_>, id: FunctionId, call: &Call, lanes: Mask) -> ExecResult {
+    let caller = block.frames.current();
+    let callee = block.grid.program.function(id);
     let depth = block.frames[caller].depth + 1;
     let allocated = u64::from(block.frames[caller].allocated.next_multiple_of(16));
     let stack_bytes =
         block.frames[caller].stack_bytes + allocated + u64::from(callee.frame_bytes) + CALL_BYTES;
     let address = u64::from(block.frames[caller].address)
         + span(block.function)
-        + allocated.next_multiple_of(GAP.into());
+        + allocated.next_multiple_of(FRAME_GAP.into());
     let has_addresses = address + span(callee) + limits::LOCAL_BYTES <= u32::MAX.into();
     if depth > limits::CALL_DEPTH || stack_bytes > block.grid.stack_bytes || !has_addresses {
         let limit = block.grid.launch.stack_bytes;
@@ -71,8 +72,9 @@ fn open_frame(block: &mut Block<'_>, id: FunctionId, call: &Call, lanes: Mask) -
 }
 
 #[inline(never)]
-pub(super) fn return_to_caller(block: &mut Block<'_>) -> Flow {
-    let (frame, lanes) = (block.frames.current(), block.registers.active.clone());
+pub(super) fn return_to_caller(block: &mut Block<'_>) -> Continuation {
+    let frame = block.frames.current();
+    let lanes = block.registers.active.clone();
     let waiter = block
         .groups
         .waiting()
@@ -81,7 +83,8 @@ pub(super) fn return_to_caller(block: &mut Block<'_>) -> Flow {
     let site = &waiter
         .expect("a function runs only while its caller waits")
         .group;
-    let (caller, is_last) = (site.frame, site.lanes == lanes);
+    let caller = site.frame;
+    let is_last = site.lanes == lanes;
     if let Op::Call(call) = &block.function_of(caller).code[site.pc as usize].op {
         let from = Passed {
             frame,
@@ -97,15 +100,13 @@ pub(super) fn return_to_caller(block: &mut Block<'_>) -> Flow {
     if is_last {
         block.frames.close(frame);
     }
-    Flow::Dispersed
+    Continuation::Dispersed
 }
 
 #[inline(never)]
-pub(super) fn grow_stack(block: &mut Block<'_>, top: Reg) -> Step {
-    let (id, area) = (
-        block.frames.current(),
-        block.function.frame.last().map_or(0, |area| area.address),
-    );
+pub(super) fn grow_stack(block: &mut Block<'_>, top: Reg) -> ExecResult {
+    let id = block.frames.current();
+    let area = block.function.frame.last().map_or(0, |area| area.address);
     let tops = block
         .registers
         .active
@@ -135,5 +136,5 @@ fn span(function: &Function) -> u64 {
         .frame
         .last()
         .map_or(0, |extent| extent.address + extent.len);
-    u64::from(end.next_multiple_of(GAP) + GAP)
+    u64::from(end.next_multiple_of(FRAME_GAP) + FRAME_GAP)
 }

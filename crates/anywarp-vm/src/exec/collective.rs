@@ -3,9 +3,9 @@
 //! Usually every lane that a mask names is in the running group. Otherwise lanes leave their
 //! operands in the exchange and wait, since the others may arrive later, even at another instruction.
 
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::groups::Wait;
-use super::interpret::Flow;
+use super::interpret::Continuation;
 use super::mask::{Bits, Mask, WARP};
 use super::observer::Event;
 use super::registers::Registers;
@@ -13,20 +13,20 @@ use crate::ir::{Collective, Reduction, Reg, Shuffle};
 use crate::{CheckLevel, ReportKind};
 
 /// Up to three operands of each lane in a warp.
-type Operands = [[u64; WARP]; 3];
+type WarpOperands = [[u64; WARP]; 3];
 /// Each lane's value and predicate.
-type Results = [[u64; 2]; WARP];
+type WarpResults = [[u64; 2]; WARP];
 
 /// What waiting lanes have brought, for each warp; empty until one waits.
 #[derive(Default)]
-pub(super) struct Exchange(Vec<Table>);
+pub(super) struct Exchange(Vec<PendingOperations>);
 
 #[derive(Clone)]
-struct Table {
+struct PendingOperations {
     present: u32,
     masks: [u32; WARP],
     operations: [Collective; WARP],
-    operands: Operands,
+    operands: WarpOperands,
 }
 
 impl Exchange {
@@ -43,7 +43,7 @@ pub(super) fn execute(
     operation: Collective,
     dst: &[Reg],
     src: &[Reg],
-) -> Step<Flow> {
+) -> ExecResult<Continuation> {
     let active = block.registers.active.clone();
     let is_whole = |mask: u64| {
         active
@@ -54,7 +54,7 @@ pub(super) fn execute(
         deposit(block, operation, src, &active)?;
         block.wait(active.clone(), Wait::Collective);
         settle_collectives(block, active.warp_bits())?;
-        return Ok(Flow::Dispersed);
+        return Ok(Continuation::Dispersed);
     }
     let named = block.registers[src[0]].base as u32;
     block.notify(|| Event::Meet {
@@ -63,7 +63,7 @@ pub(super) fn execute(
         named,
     })?;
     if dst.is_empty() {
-        return Ok(Flow::Next);
+        return Ok(Continuation::Next);
     }
     if let Collective::Shuffle(mode) = operation
         && let (Some(lane), Some(bounds)) = (
@@ -73,7 +73,7 @@ pub(super) fn execute(
         && active.warps().all(|warp| active.warp(warp) == u32::MAX)
     {
         shuffle_alike(&mut block.registers, mode, dst, src[1], lane, bounds);
-        return Ok(Flow::Next);
+        return Ok(Continuation::Next);
     }
     let mut results = vec![[[0; 2]; WARP]; block.grid.shape.warps];
     for warp in active.warps() {
@@ -88,11 +88,11 @@ pub(super) fn execute(
             .registers
             .set_warps(dst, |warp| results[warp].map(|result| result[index]));
     }
-    Ok(Flow::Next)
+    Ok(Continuation::Next)
 }
 
-fn deposit(block: &mut Block<'_>, operation: Collective, src: &[Reg], lanes: &Mask) -> Step {
-    let empty = Table {
+fn deposit(block: &mut Block<'_>, operation: Collective, src: &[Reg], lanes: &Mask) -> ExecResult {
+    let empty = PendingOperations {
         present: 0,
         masks: [0; WARP],
         operations: [operation; WARP],
@@ -100,21 +100,19 @@ fn deposit(block: &mut Block<'_>, operation: Collective, src: &[Reg], lanes: &Ma
     };
     block.exchange.0.resize(block.grid.shape.warps, empty);
     for warp in lanes.warps() {
-        let (masks, operands) = (
-            block.registers.warp(src[0], warp),
-            read_operands(&mut block.registers, src, warp),
-        );
+        let masks = block.registers.warp(src[0], warp);
+        let operands = read_operands(&mut block.registers, src, warp);
         for lane in Bits(lanes.warp(warp)) {
             let mask = masks[lane] as u32;
             if mask & 1 << lane == 0 && block.grid.launch.check > CheckLevel::Off {
                 let message = format!("lane {lane} is not in its own mask, {mask:#010x}");
                 return Err(block.fault(ReportKind::Barrier, warp * WARP + lane, message));
             }
-            let table = &mut block.exchange.0[warp];
-            table.present |= 1 << lane;
-            table.masks[lane] = mask;
-            table.operations[lane] = operation;
-            for (into, from) in table.operands.iter_mut().zip(&operands) {
+            let pending = &mut block.exchange.0[warp];
+            pending.present |= 1 << lane;
+            pending.masks[lane] = mask;
+            pending.operations[lane] = operation;
+            for (into, from) in pending.operands.iter_mut().zip(&operands) {
                 into[lane] = from[lane];
             }
         }
@@ -123,28 +121,31 @@ fn deposit(block: &mut Block<'_>, operation: Collective, src: &[Reg], lanes: &Ma
 }
 
 /// Completes every operation in these warps whose lanes have all arrived.
-pub(super) fn settle_collectives(block: &mut Block<'_>, warps: u32) -> Step {
+pub(super) fn settle_collectives(block: &mut Block<'_>, warps: u32) -> ExecResult {
     for warp in Bits(warps) {
-        let Some(table) = block.exchange.0.get(warp) else {
+        let Some(pending) = block.exchange.0.get(warp) else {
             break;
         };
-        let (live, mut unseen) = (block.live.warp(warp), table.present);
+        let live = block.live.warp(warp);
+        let mut unseen = pending.present;
         while let Some(lane) = Bits(unseen).next() {
-            let table = &mut block.exchange.0[warp];
-            let (operation, members) = (table.operations[lane], table.masks[lane] & live);
+            let pending = &mut block.exchange.0[warp];
+            let operation = pending.operations[lane];
+            let members = pending.masks[lane] & live;
             let agrees = |&other: &usize| {
-                table.operations[other] == operation && table.masks[other] & live == members
+                pending.operations[other] == operation && pending.masks[other] & live == members
             };
-            let party = Bits(unseen)
+            let participants = Bits(unseen)
                 .filter(agrees)
-                .fold(0, |party, other| party | 1 << other);
-            unseen &= !party;
-            if members & !party != 0 {
+                .fold(0, |participants, other| participants | 1 << other);
+            unseen &= !participants;
+            if members & !participants != 0 {
                 continue;
             }
-            table.present &= !party;
-            let results = evaluate(operation, party, &table.operands);
-            let (lanes, named) = (Mask::of_warp(warp, party), table.masks[lane]);
+            pending.present &= !participants;
+            let results = evaluate(operation, participants, &pending.operands);
+            let lanes = Mask::of_warp(warp, participants);
+            let named = pending.masks[lane];
             block.notify(|| Event::Meet {
                 operation,
                 lanes: &lanes,
@@ -156,7 +157,7 @@ pub(super) fn settle_collectives(block: &mut Block<'_>, warps: u32) -> Step {
     Ok(())
 }
 
-fn read_operands(registers: &mut Registers<'_>, src: &[Reg], warp: usize) -> Operands {
+fn read_operands(registers: &mut Registers<'_>, src: &[Reg], warp: usize) -> WarpOperands {
     let mut operands = [[0; WARP]; 3];
     for (operand, &reg) in operands.iter_mut().zip(&src[1..]) {
         *operand = registers.warp(reg, warp);
@@ -173,16 +174,16 @@ fn shuffle_alike(
     lane: u64,
     bounds: u64,
 ) {
-    let (mut sources, mut in_range) = ([0; WARP], [0; WARP]);
+    let mut sources = [0; WARP];
+    let mut in_range = [0; WARP];
     for own in 0..WARP {
         let source = shuffle_source(mode, own, lane, bounds);
-        (sources[own], in_range[own]) = (source.unwrap_or(own), u32::from(source.is_some()));
+        sources[own] = source.unwrap_or(own);
+        in_range[own] = u32::from(source.is_some());
     }
     registers.fill(value);
-    let (from, to) = (
-        registers.file[value.index()].row.view::<[u32; WARP]>(),
-        registers.spare.view_mut::<[u32; WARP]>(),
-    );
+    let from = registers.file[value.index()].row.view::<[u32; WARP]>();
+    let to = registers.spare.view_mut::<[u32; WARP]>();
     for warp in registers.active.warps() {
         let from = &from[warp];
         to[warp] = sources.map(|source| from[source % WARP]);
@@ -194,24 +195,24 @@ fn shuffle_alike(
     }
 }
 
-/// The results of an operation among the lanes of `party`.
-fn evaluate(operation: Collective, party: u32, [a, b, c]: &Operands) -> Results {
+/// The results of an operation among the lanes of `participants`.
+fn evaluate(operation: Collective, participants: u32, [a, b, c]: &WarpOperands) -> WarpResults {
     let lanes_with = |value: u64| {
-        Bits(party)
+        Bits(participants)
             .filter(|&lane| a[lane] == value)
             .fold(0u32, |lanes, lane| lanes | 1 << lane)
     };
-    let first = party.trailing_zeros() as usize;
+    let first = participants.trailing_zeros() as usize;
     let common: [u64; 2] = match operation {
         Collective::Converge | Collective::Sync => [0; 2],
         Collective::All => [(lanes_with(0) == 0).into(), 0],
-        Collective::Any => [(lanes_with(0) != party).into(), 0],
-        Collective::Uniform => [(lanes_with(a[first]) == party).into(), 0],
-        Collective::Ballot => [(party & !lanes_with(0)).into(), 0],
-        Collective::MatchAll if lanes_with(a[first]) == party => [party.into(), 1],
+        Collective::Any => [(lanes_with(0) != participants).into(), 0],
+        Collective::Uniform => [(lanes_with(a[first]) == participants).into(), 0],
+        Collective::Ballot => [(participants & !lanes_with(0)).into(), 0],
+        Collective::MatchAll if lanes_with(a[first]) == participants => [participants.into(), 1],
         Collective::MatchAll => [0; 2],
         Collective::Reduce(reduction) => {
-            let values = Bits(party).map(|lane| a[lane] as u32);
+            let values = Bits(participants).map(|lane| a[lane] as u32);
             [
                 values
                     .reduce(|x, y| reduce(reduction, x, y))
@@ -228,7 +229,7 @@ fn evaluate(operation: Collective, party: u32, [a, b, c]: &Operands) -> Results 
             return std::array::from_fn(|lane| {
                 match shuffle_source(mode, lane, b[lane], c[lane]) {
                     None => [a[lane], 0],
-                    Some(source) if party & 1 << source != 0 => [a[source], 1],
+                    Some(source) if participants & 1 << source != 0 => [a[source], 1],
                     // The ISA leaves the value of an absent lane undefined.
                     Some(_) => [0, 1],
                 }
@@ -253,8 +254,10 @@ fn reduce(reduction: Reduction, x: u32, y: u32) -> u32 {
 /// The lane that `own` reads, unless that is outside its segment. `bounds` packs the segment mask
 /// above the clamp.
 pub(crate) fn shuffle_source(mode: Shuffle, own: usize, lane: u64, bounds: u64) -> Option<usize> {
-    let (own, lane) = (own as i32, lane as i32 & 31);
-    let (segment, clamp) = (bounds as i32 >> 8 & 31, bounds as i32 & 31);
+    let own = own as i32;
+    let lane = lane as i32 & 31;
+    let segment = bounds as i32 >> 8 & 31;
+    let clamp = bounds as i32 & 31;
     let limit = own & segment | clamp & !segment;
     let source = match mode {
         Shuffle::Up => own - lane,

@@ -55,7 +55,9 @@ impl Compute {
             active,
             ..
         } = registers;
-        let (a, b, c) = (&file[a.index()], &file[b.index()], &file[c.index()]);
+        let a = &file[a.index()];
+        let b = &file[b.index()];
+        let c = &file[c.index()];
         let holds_value = |source: &Register| source.kind == kind::UNIFORM || source.row.exists();
         assert!(spare.exists() && holds_value(a) && holds_value(b) && holds_value(c));
         // SAFETY: the rows exist, and every row of a block has room for all of its warps.
@@ -187,7 +189,8 @@ where
                 let b = Source::new(b, &splats.1);
                 let c = Source::new(c, &splats.2);
                 // A copy of the function, so that what it has captured stays in registers.
-                let (out, function) = (out.as_mut_ptr::<[R::Lane; WARP]>(), self.function);
+                let out = out.as_mut_ptr::<[R::Lane; WARP]>();
+                let function = self.function;
                 for warp in warps {
                     // SAFETY: the caller's promise.
                     let (a, b, c) = unsafe { (a.warp(warp), b.warp(warp), c.warp(warp)) };
@@ -196,7 +199,8 @@ where
                     // Unlike a range, a counter makes no calls in a build that is not optimised.
                     let mut lane = 0;
                     while lane < WARP {
-                        let (a, b) = (A::from_lane(a[lane]), B::from_lane(b[lane]));
+                        let a = A::from_lane(a[lane]);
+                        let b = B::from_lane(b[lane]);
                         results[lane] = function(a, b, C::from_lane(c[lane])).to_lane();
                         lane += 1;
                     }
@@ -268,7 +272,8 @@ impl<'a, T: Lane> Source<'a, T> {
 
 #[inline(never)]
 fn run_per_lane(function: &LaneFunction, registers: &mut Registers<'_>, operands: &Operands) {
-    let (dst, src) = (operands.dst, &operands.src[..operands.sources.into()]);
+    let dst = operands.dst;
+    let src = &operands.src[..operands.sources.into()];
     if src.iter().all(|&reg| registers[reg].kind == kind::UNIFORM) {
         let mut values = [0; 4];
         for (value, &reg) in values.iter_mut().zip(src) {

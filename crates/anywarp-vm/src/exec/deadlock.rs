@@ -98,7 +98,9 @@ pub(super) fn report(block: &mut Block<'_>) -> Box<Report> {
             stuck[0].0,
         ),
     };
-    let (frame, pc, lane) = (culprit.frame, culprit.pc, culprit.lanes.first());
+    let frame = culprit.frame;
+    let pc = culprit.pc;
+    let lane = culprit.lanes.first();
     block.switch_frame(frame);
     block.pc = pc;
     let mut report = block.fault(kind, lane, message);
@@ -111,7 +113,8 @@ fn describe_poll(block: &mut Block<'_>, lane: usize) -> String {
     let address = block.progress.addresses.get(lane).copied().unwrap_or(0);
     match block.memory.look_up(&mut block.frames, address) {
         Some(segment) => {
-            let (offset, name) = (address - segment.start, block.describe(&segment));
+            let offset = address - segment.start;
+            let name = block.describe(&segment);
             format!("for a change at offset {offset} of {name}")
         }
         None => "for memory to change".to_owned(),

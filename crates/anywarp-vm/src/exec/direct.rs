@@ -4,19 +4,19 @@
 use super::access;
 use super::access::{generic, width_mask};
 use super::batch::{Batch, Intent, Pattern};
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::link::Operands;
 use super::mask::WARP;
 use super::observer::Event;
 use super::registers::{Lane, kind};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
-use crate::ir::{Access, Instruction, Order, Reg};
+use crate::ir::{Access, Instruction, MemoryOrder, Reg};
 use crate::types::Space;
 
 #[inline(always)]
 fn is_direct(access: &Access) -> bool {
-    access.order == Order::Weak && transfer::fills_one_lane(access)
+    access.order == MemoryOrder::Weak && transfer::fills_one_lane(access)
 }
 
 #[inline(always)]
@@ -30,7 +30,7 @@ pub(super) fn load(
     access: &Access,
     operands: &Operands,
     instruction: &Instruction,
-) -> Step {
+) -> ExecResult {
     let address = operands.src[0];
     match block.registers[address].kind {
         kind::UNIFORM if access.space != Space::Local => {
@@ -56,7 +56,7 @@ pub(super) fn store(
     access: &Access,
     operands: &Operands,
     instruction: &Instruction,
-) -> Step {
+) -> ExecResult {
     let address = operands.src[0];
     if suits_sparse(block, access)
         && !block.registers.bounds.solid
@@ -80,7 +80,10 @@ pub(super) fn store(
 
 /// Runs `body`, compiled for this processor's vector instructions.
 #[inline(always)]
-fn vectorised(block: &mut Block<'_>, body: impl FnOnce(&mut Block<'_>) -> Step) -> Step {
+fn vectorised(
+    block: &mut Block<'_>,
+    body: impl FnOnce(&mut Block<'_>) -> ExecResult,
+) -> ExecResult {
     block.registers.simd.run(
         block,
         #[inline(always)]
@@ -95,12 +98,10 @@ fn load_uniform(
     access: &Access,
     operands: &Operands,
     instruction: &Instruction,
-) -> Step {
+) -> ExecResult {
     let address = operands.src[0];
-    let (target, size) = (
-        generic(access, block.registers[address].base),
-        u64::from(access.size),
-    );
+    let target = generic(access, block.registers[address].base);
+    let size = u64::from(access.size);
     let segment = block.find_segment(target, size, access.space, Intent::Read);
     let Some(segment) =
         segment.filter(|segment| segment.space != Space::Local && target & (size - 1) == 0)
@@ -135,7 +136,7 @@ fn move_directly<const STORE: bool>(
     block: &mut Block<'_>,
     access: &Access,
     operands: &Operands,
-) -> Step {
+) -> ExecResult {
     let [address, value, ..] = operands.src;
     let found = access::find_stride(block, access, intent(STORE), address);
     let Some((segment, stride)) = found.filter(|found| found.0.space != Space::Local) else {
@@ -166,7 +167,7 @@ fn move_generally<const STORE: bool>(
     block: &mut Block<'_>,
     access: &Access,
     operands: &Operands,
-) -> Step {
+) -> ExecResult {
     let [address, value, ..] = operands.src;
     if STORE {
         access::store_rows(block, access, address, &[value])
@@ -192,7 +193,8 @@ fn move_row<T: Lane, const STORE: bool>(
     stride: Stride,
     value: Reg,
 ) {
-    let (area, registers) = (block.registers.bounds, &mut block.registers);
+    let area = block.registers.bounds;
+    let registers = &mut block.registers;
     let row = if STORE {
         &mut registers.file[value.index()].row
     } else {
@@ -216,7 +218,7 @@ fn move_sparsely<const STORE: bool>(
     block: &mut Block<'_>,
     access: &Access,
     operands: &Operands,
-) -> Step {
+) -> ExecResult {
     let [address, value, ..] = operands.src;
     let first = access::lane_address(block, access, address, block.registers.active.first());
     let found = block.find_segment(first, access.size.into(), access.space, intent(STORE));
@@ -247,7 +249,8 @@ fn move_lanes<T: Lane, A: Lane, const STORE: bool>(
     address: Reg,
     value: Reg,
 ) -> bool {
-    let (size, is_local) = (size_of::<T>() as u64, segment.space == Space::Local);
+    let size = size_of::<T>() as u64;
+    let is_local = segment.space == Space::Local;
     if !segment.start.is_multiple_of(size) || is_local && size > 4 {
         return false;
     }
@@ -255,7 +258,9 @@ fn move_lanes<T: Lane, A: Lane, const STORE: bool>(
         .offset
         .wrapping_add(access.space.window())
         .wrapping_sub(segment.start);
-    let (mask, host, elements) = (width_mask(access.space), segment.host, segment.len / size);
+    let mask = width_mask(access.space);
+    let host = segment.host;
+    let elements = segment.len / size;
     let pitch = 4 * WARP * block.grid.shape.warps;
     let (lanes, file, spare) = block.registers.by_lane();
     // With one length for all rows, each lane takes one check of its index.
@@ -284,7 +289,12 @@ fn move_lanes<T: Lane, A: Lane, const STORE: bool>(
 
 /// Tells the observer of a read, or of a write of `value`.
 #[inline(never)]
-fn announce(block: &mut Block<'_>, access: &Access, batch: &Batch, value: Option<Reg>) -> Step {
+fn announce(
+    block: &mut Block<'_>,
+    access: &Access,
+    batch: &Batch,
+    value: Option<Reg>,
+) -> ExecResult {
     let Some(value) = value else {
         return block.notify(|| Event::Access {
             access,

@@ -12,7 +12,7 @@ use crate::ir::{Function, FunctionId};
 use crate::simd::Simd;
 
 /// Unused local addresses between frames.
-pub(super) const GAP: u32 = 4096;
+pub(super) const FRAME_GAP: u32 = 4096;
 
 pub(super) type FrameId = usize;
 
@@ -125,7 +125,7 @@ impl Frames {
             function: id,
             caller: None,
             depth: 0,
-            address: GAP,
+            address: FRAME_GAP,
             stack_bytes: function.frame_bytes.into(),
             allocated: 0,
             storage: bytemuck::zeroed_vec(function.frame_bytes.div_ceil(4) as usize * self.warps),

@@ -7,17 +7,19 @@
 
 use super::mask::WARP;
 use super::shape::Shape;
-use crate::ir::{Program, Teamwork};
+use crate::ir::{Cooperation, Program};
 use crate::{Launch, limits};
 
-/// The threads that a gang may always have, and the most registers of a larger one.
-const THREADS: u32 = 256;
-const REGISTERS: u32 = 24 << 10;
-/// A kernel of fewer instructions only waits for memory, which is quickest in rows of 2 KiB.
+/// The threads that a gang may have however many registers each of them needs.
+const MIN_GANG_THREADS: u32 = 256;
+/// The most 32-bit registers that the threads of a larger gang may need together.
+const GANG_REGISTER_BUDGET: u32 = 24 << 10;
+/// A kernel of fewer instructions than this is limited by memory, which the host reads fastest in
+/// runs of 2 KiB. Its gangs therefore have as many threads as such a run has 4-byte elements.
 const STREAMING_INSTRUCTIONS: usize = 16;
 const STREAMING_THREADS: u32 = 512;
 /// Blocks are not ganged into fewer gangs than this, so that every core has work.
-const FEWEST: u64 = 64;
+const MIN_GANGS: u64 = 64;
 
 /// How a launch divides into gangs. If it has none, each block counts as one.
 ///
@@ -35,22 +37,24 @@ pub(crate) struct Gangs {
 impl Gangs {
     pub(super) fn new(launch: &Launch<'_>, program: &Program) -> Self {
         let kernel = &program.kernels[launch.kernel];
-        let (grid, block) = (launch.grid, launch.block);
-        let (width, rows) = (block[0], block[1] * block[2]);
-        let may_gang = match kernel.teamwork {
-            Teamwork::None => true,
-            Teamwork::Warp => width.is_multiple_of(WARP as u32),
-            Teamwork::Block => false,
+        let grid = launch.grid;
+        let block = launch.block;
+        let width = block[0];
+        let rows = block[1] * block[2];
+        let may_gang = match kernel.cooperation {
+            Cooperation::None => true,
+            Cooperation::Warp => width.is_multiple_of(WARP as u32),
+            Cooperation::Block => false,
         };
         let threads = match program.function(kernel.function).code.len() {
             ..STREAMING_INSTRUCTIONS => STREAMING_THREADS,
-            _ => REGISTERS / program.kernel_infos[launch.kernel].registers,
+            _ => GANG_REGISTER_BUDGET / program.kernel_infos[launch.kernel].registers,
         };
-        let fitting = threads.clamp(THREADS, limits::BLOCK_THREADS as u32) / width;
+        let fitting = threads.clamp(MIN_GANG_THREADS, limits::BLOCK_THREADS as u32) / width;
         let all_rows = volume(grid).saturating_mul(rows.into());
-        let most = (all_rows / FEWEST).min(fitting.into()).max(1) as u32;
+        let most = (all_rows / MIN_GANGS).min(fitting.into()).max(1) as u32;
         let size = grid[0].div_ceil(grid[0].div_ceil(most));
-        let is_gain = size > 1 && size * width >= (rows * width).min(THREADS);
+        let is_gain = size > 1 && size * width >= (rows * width).min(MIN_GANG_THREADS);
         let (size, slices) = if may_gang && is_gain {
             (size, rows)
         } else {
@@ -96,7 +100,8 @@ impl Gangs {
         }
         let across = u64::from(width.div_ceil(self.size));
         let number = number / u64::from(self.slices);
-        let (column, row) = ((number % across) as u32, (number / across) as u32);
+        let column = (number % across) as u32;
+        let row = (number / across) as u32;
         [column * self.size, row % height, row / height]
     }
 
@@ -108,7 +113,7 @@ impl Gangs {
     }
 
     /// `%ctaid` and `%tid` of the lane at these coordinates in a gang.
-    pub(super) fn locate(&self, number: u64, (x, y): (u32, u32)) -> ([u32; 3], [u32; 3]) {
+    pub(super) fn locate(&self, number: u64, x: u32, y: u32) -> ([u32; 3], [u32; 3]) {
         let mut block = self.first_block(number);
         if !self.are_used() {
             return (block, self.thread(x, y));

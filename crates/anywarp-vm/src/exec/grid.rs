@@ -11,6 +11,9 @@ use super::shape::Shape;
 use crate::ir::{DYNAMIC_SHARED, Extent, Kernel, Program};
 use crate::{Instance, KernelInfo, Launch, Region, RegionKind, limits};
 
+/// The size of the memory in which cooperative groups keep their grid barrier.
+const WORKSPACE_BYTES: usize = 64;
+
 /// What all blocks of a launch share.
 pub(crate) struct Grid<'a> {
     pub instance: &'a Instance,
@@ -58,7 +61,7 @@ impl<'a> Grid<'a> {
         let gangs = Gangs::new(launch, program);
         let workspace = launch
             .cooperative
-            .then(|| Region::zeroed(64, RegionKind::Device))
+            .then(|| Region::zeroed(WORKSPACE_BYTES, RegionKind::Device))
             .flatten();
         Self {
             instance,
@@ -97,7 +100,8 @@ impl<'a> Grid<'a> {
 
     /// `%ctaid` and `%tid` of a lane of the block or gang with this number.
     pub(crate) fn locate(&self, number: u64, lane: usize) -> ([u32; 3], [u32; 3]) {
-        self.gangs.locate(number, self.shape.coordinates(lane))
+        let (x, y) = self.shape.coordinates(lane);
+        self.gangs.locate(number, x, y)
     }
 }
 

@@ -85,7 +85,8 @@ impl Groups {
     #[inline(always)]
     pub(super) fn demands_on(&self, frame: FrameId, function: &Function) -> (LiveSet, Pc) {
         let here = |other: &&Group| other.frame == frame;
-        let (mut protected, mut stop) = (LiveSet::default(), Pc::MAX);
+        let mut protected = LiveSet::default();
+        let mut stop = Pc::MAX;
         for other in self.ready.iter().filter(here) {
             stop = stop.min(other.pc);
             protected.extend(function.live_at(other.pc));
@@ -130,7 +131,7 @@ impl Groups {
         merge(&mut self.ready, group);
     }
 
-    pub(super) fn give_way(&mut self, group: Group) {
+    pub(super) fn yield_group(&mut self, group: Group) {
         merge(&mut self.yielded, group);
     }
 
@@ -139,7 +140,7 @@ impl Groups {
         if let Some(random) = &mut self.random {
             let late = group.lanes.in_warps(random.u32(..));
             group.lanes.remove(&late);
-            self.give_way(Group {
+            self.yield_group(Group {
                 lanes: late,
                 ..group
             });

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 /// The time that all threads together spend on kernels before the hint is given.
-const PATIENCE_NANOSECONDS: u64 = 3_000_000_000;
+const HINT_AFTER_NANOSECONDS: u64 = 3_000_000_000;
 
 const HINT: &str = "\
 anywarp: the CPU device was built without optimisation, so kernels run about 100 times too slowly.
@@ -24,10 +24,11 @@ pub(super) fn timed<T>(work: impl FnOnce() -> T) -> T {
     if !cfg!(unoptimised) {
         return work();
     }
-    let (start, result) = (Instant::now(), work());
+    let start = Instant::now();
+    let result = work();
     let spent = start.elapsed().as_nanos() as u64;
     let before = SPENT.fetch_add(spent, Ordering::Relaxed);
-    if (before..before + spent).contains(&PATIENCE_NANOSECONDS) {
+    if (before..before + spent).contains(&HINT_AFTER_NANOSECONDS) {
         // Not `eprint`, which a test that passes would hide.
         drop(std::io::stderr().write_all(HINT.as_bytes()));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::call;
 use super::direct;
 use super::link::{Action, Linked};
@@ -15,7 +15,7 @@ use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};
 use crate::types::Space;
 
 /// What becomes of the running group after an instruction.
-pub(super) enum Flow {
+pub(super) enum Continuation {
     Next,
     Jump(Pc),
     /// Its lanes have exited, or been handed back to the scheduler.
@@ -25,7 +25,7 @@ pub(super) enum Flow {
 impl Block<'_> {
     /// Runs the current group until it waits, exits or passes another.
     #[inline]
-    pub(super) fn interpret(&mut self) -> Step {
+    pub(super) fn interpret(&mut self) -> ExecResult {
         if self
             .observer
             .as_deref()
@@ -38,7 +38,7 @@ impl Block<'_> {
     }
 
     #[inline(never)]
-    fn interpret_with<const ANNOUNCES: bool>(&mut self) -> Step {
+    fn interpret_with<const ANNOUNCES: bool>(&mut self) -> ExecResult {
         let code = self.function.code.as_slice();
         // With one length for both, each instruction takes one check of its index.
         let linked = &self.grid.executable.function(self.function_id()).code[..code.len()];
@@ -50,14 +50,14 @@ impl Block<'_> {
                 self.notify(|| Event::Execute)?;
             }
             pc = match self.execute(&linked[pc as usize], instruction)? {
-                Flow::Next => pc + 1,
-                Flow::Jump(target) if target <= pc && self.progress.should_yield() => {
+                Continuation::Next => pc + 1,
+                Continuation::Jump(target) if target <= pc && self.progress.should_yield() => {
                     self.groups
-                        .give_way(self.group_at(target, self.registers.active.clone()));
+                        .yield_group(self.group_at(target, self.registers.active.clone()));
                     return Ok(());
                 }
-                Flow::Jump(target) => target,
-                Flow::Dispersed => return Ok(()),
+                Continuation::Jump(target) => target,
+                Continuation::Dispersed => return Ok(()),
             };
             if pc >= self.stop && !self.meet(pc) {
                 return Ok(());
@@ -66,7 +66,7 @@ impl Block<'_> {
     }
 
     /// Computes the values that all blocks share, in all lanes. The observer is not told.
-    pub(super) fn run_prologue(&mut self) -> Step {
+    pub(super) fn run_prologue(&mut self) -> ExecResult {
         let observer = self.observer.take();
         self.registers.active = self.grid.shape.all.clone();
         self.registers.regroup();
@@ -81,28 +81,29 @@ impl Block<'_> {
 
     /// The commonest instructions.
     #[inline(always)]
-    fn execute(&mut self, linked: &Linked, instruction: &Instruction) -> Step<Flow> {
+    fn execute(&mut self, linked: &Linked, instruction: &Instruction) -> ExecResult<Continuation> {
         let operands = &linked.operands;
         match &linked.action {
             Action::Compute(compute) => compute.run(&mut self.registers, operands),
             Action::Move => self.registers.copy(operands.dst, operands.src[0]),
             Action::Load(access) => direct::load(self, access, operands, instruction)?,
             Action::Store(access) => direct::store(self, access, operands, instruction)?,
-            Action::Jump(target) => return Ok(Flow::Jump(*target)),
+            Action::Jump(target) => return Ok(Continuation::Jump(*target)),
             Action::Branch(targets) => {
                 return match self.registers.uniform(operands.src[0]) {
-                    Some(holds) => Ok(Flow::Jump(targets[usize::from(holds == 0)])),
+                    Some(holds) => Ok(Continuation::Jump(targets[usize::from(holds == 0)])),
                     None => self.branch(operands.src[0], *targets),
                 };
             }
             Action::Other => return self.execute_other(instruction),
         }
-        Ok(Flow::Next)
+        Ok(Continuation::Next)
     }
 
     #[inline(never)]
-    fn execute_other(&mut self, instruction: &Instruction) -> Step<Flow> {
-        let (dst, src) = (instruction.dst.as_slice(), instruction.src.as_slice());
+    fn execute_other(&mut self, instruction: &Instruction) -> ExecResult<Continuation> {
+        let dst = instruction.dst.as_slice();
+        let src = instruction.src.as_slice();
         match &instruction.op {
             Op::Compute(_)
             | Op::Move
@@ -111,7 +112,7 @@ impl Block<'_> {
             | Op::Jump(_)
             | Op::Branch(_) => unreachable!("`execute` runs these"),
             Op::Special(special) => {
-                self.progress.lively |= matches!(special, Special::Time(_));
+                self.progress.saw_change |= matches!(special, Special::Time(_));
                 let position = BlockPosition {
                     grid: self.grid,
                     index: self.index,
@@ -140,7 +141,7 @@ impl Block<'_> {
             Op::Switch(targets) => return self.switch(src[0], targets),
             Op::Call(call) => return call::execute(self, call, src),
             Op::Return => return Ok(call::return_to_caller(self)),
-            Op::Exit => return self.exit_group().map(|()| Flow::Dispersed),
+            Op::Exit => return self.exit_group().map(|()| Continuation::Dispersed),
             Op::Trap => {
                 let lane = self.registers.active.first();
                 return Err(self.fault(ReportKind::Trap, lane, "the kernel trapped"));
@@ -148,13 +149,14 @@ impl Block<'_> {
             Op::Barrier(barrier) => return barrier::execute(self, *barrier, src),
             Op::Collective(collective) => return collective::execute(self, *collective, dst, src),
         }
-        Ok(Flow::Next)
+        Ok(Continuation::Next)
     }
 
     /// If the lanes disagree, those for the earlier target go on as the running group.
     #[inline(always)]
-    fn branch(&mut self, predicate: Reg, [then, otherwise]: [Pc; 2]) -> Step<Flow> {
-        let (earlier, later) = (then.min(otherwise), then.max(otherwise));
+    fn branch(&mut self, predicate: Reg, [then, otherwise]: [Pc; 2]) -> ExecResult<Continuation> {
+        let earlier = then.min(otherwise);
+        let later = then.max(otherwise);
         self.registers.simd.run(
             self,
             #[inline(always)]
@@ -165,18 +167,18 @@ impl Block<'_> {
                         .registers
                         .lanes_where(simd, predicate, then == later, &mut leaving);
                 if !any_stay {
-                    return Ok(Flow::Jump(later));
+                    return Ok(Continuation::Jump(later));
                 }
                 if warps != 0 {
                     block.part(later, warps, &leaving)?;
                 }
-                Ok(Flow::Jump(earlier))
+                Ok(Continuation::Jump(earlier))
             },
         )
     }
 
     #[inline(never)]
-    fn switch(&mut self, index: Reg, targets: &[Pc]) -> Step<Flow> {
+    fn switch(&mut self, index: Reg, targets: &[Pc]) -> ExecResult<Continuation> {
         for (index, lanes) in self.registers.partition(index) {
             let Some(&target) = targets.get(index as usize) else {
                 let message = format!(
@@ -187,21 +189,21 @@ impl Block<'_> {
             };
             self.send(target, lanes);
         }
-        Ok(Flow::Dispersed)
+        Ok(Continuation::Dispersed)
     }
 
     /// Sends some of the running lanes to `target`.
     fn send(&mut self, target: Pc, lanes: Mask) {
         let group = self.group_at(target, lanes);
         if target <= self.pc && self.progress.should_yield() {
-            self.groups.give_way(group);
+            self.groups.yield_group(group);
         } else {
             self.groups.make_ready(group);
         }
     }
 
     #[inline(never)]
-    fn fence(&mut self, scope: Scope) -> Step {
+    fn fence(&mut self, scope: Scope) -> ExecResult {
         // A block runs on one host thread.
         if scope > Scope::Block {
             fence(Ordering::SeqCst);

@@ -128,7 +128,9 @@ impl Mask {
             changes[warp] = self.lanes[warp] ^ lanes[warp];
             other.lanes[warp] &= !lanes[warp];
         }
-        (self.lanes, self.warps, other.warps) = (*lanes, simd.pack(lanes), simd.pack(&other.lanes));
+        self.lanes = *lanes;
+        self.warps = simd.pack(lanes);
+        other.warps = simd.pack(&other.lanes);
         simd.pack(&changes) != 0
     }
 
@@ -165,12 +167,12 @@ impl Mask {
 
 /// Some of a mask's lanes, as a list. A loop over it ends once, where a loop over
 /// each warp's bits would end, and be mispredicted, in every warp.
-pub(crate) struct Roster {
+pub(crate) struct LaneList {
     lanes: Vec<u16>,
     len: usize,
 }
 
-impl Roster {
+impl LaneList {
     pub(crate) fn new(warps: usize) -> Self {
         Self {
             lanes: vec![0; warps * WARP],
@@ -192,7 +194,8 @@ impl Roster {
                 std::array::from_fn(|_| bits.next().unwrap_or(0) as u16)
             })
         });
-        let (positions, mut len) = (&*POSITIONS, 0);
+        let positions = &*POSITIONS;
+        let mut len = 0;
         for warp in Bits(warps) {
             for (byte, first) in mask
                 .warp(warp)

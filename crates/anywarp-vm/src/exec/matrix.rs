@@ -2,7 +2,7 @@
 
 use std::array;
 
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::mask::WARP;
 use crate::ReportKind;
 use crate::ir::{MatrixOp, Reg};
@@ -14,7 +14,7 @@ pub(super) fn execute(
     operation: &MatrixOp,
     dst: &[Reg],
     src: &[Reg],
-) -> Step {
+) -> ExecResult {
     let active = block.registers.active.clone();
     let mut results = vec![[0; WARP]; block.grid.shape.warps * dst.len()];
     for warp in active.warps() {

@@ -5,7 +5,16 @@
 //! kept as that formula, so most address arithmetic is scalar and most loads are one bounds check
 //! and a copy. Anything else is a row of lanes, worked on with vector instructions.
 //!
-//! `worker` spreads blocks over cores, `schedule` picks a block's next group, `interpret` runs it.
+//! | Modules | Job |
+//! |---|---|
+//! | `link`, `alu`, `compute` | turn the IR's operations into code, once for each module |
+//! | `grid`, `gang`, `worker`, `pool` | spread a launch's blocks over host threads |
+//! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
+//! | `registers`, `affine`, `shape`, `mask` | hold values and sets of lanes |
+//! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack` | check and make loads and stores |
+//! | `atomic`, `barrier`, `collective`, `matrix`, `call`, `builtin`, `special` | run the other instructions |
+//! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
+//! | `observer` | tells the checker what happens |
 
 mod access;
 mod affine;
@@ -47,7 +56,7 @@ mod worker;
 pub(crate) use crate::simd::{Simd, prefetch};
 pub(crate) use alu::link_alu;
 pub(crate) use batch::{Batch, Intent, Pattern, Scatter};
-pub(crate) use block::{Block, Step};
+pub(crate) use block::{Block, ExecResult};
 pub(crate) use collective::shuffle_source;
 pub(crate) use compute::Compute;
 pub(crate) use grid::Grid;

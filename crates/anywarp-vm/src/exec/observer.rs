@@ -1,7 +1,7 @@
 //! What the interpreter tells whoever watches a launch. It knows nothing else of the checker.
 
 use super::batch::{Batch, Intent};
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::grid::Grid;
 use super::mask::Mask;
 use crate::ir::{Access, Barrier, Collective, Copies, Scope};
@@ -21,7 +21,7 @@ pub(crate) trait BlockObserver {
     fn follows_values(&self) -> bool;
 
     /// `block` gives the instruction, the active lanes and the registers. An error ends the launch.
-    fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> Step;
+    fn observe(&mut self, block: &Block<'_>, event: &Event<'_>) -> ExecResult;
 }
 
 /// Something that a block's threads do which orders memory or touches it.

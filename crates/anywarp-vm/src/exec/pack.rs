@@ -11,14 +11,22 @@ use crate::types::Type;
 #[inline(never)]
 pub(super) fn unpack(registers: &mut Registers<'_>, element: Type, packed: &Row, dst: &[Reg]) {
     for (index, &reg) in dst.iter().enumerate() {
-        let part = (index, dst.len());
+        let count = dst.len();
         match (element.bytes(), element.is_signed()) {
-            (1, false) => extract(registers, packed, part, |value: u8| u32::from(value)),
-            (1, true) => extract(registers, packed, part, |value: i8| i32::from(value)),
-            (2, false) => extract(registers, packed, part, |value: u16| u32::from(value)),
-            (2, true) => extract(registers, packed, part, |value: i16| i32::from(value)),
-            (4, _) => extract(registers, packed, part, |value: u32| value),
-            _ => extract(registers, packed, part, |value: u64| value),
+            (1, false) => extract(registers, packed, index, count, |value: u8| {
+                u32::from(value)
+            }),
+            (1, true) => extract(registers, packed, index, count, |value: i8| {
+                i32::from(value)
+            }),
+            (2, false) => extract(registers, packed, index, count, |value: u16| {
+                u32::from(value)
+            }),
+            (2, true) => extract(registers, packed, index, count, |value: i16| {
+                i32::from(value)
+            }),
+            (4, _) => extract(registers, packed, index, count, |value: u32| value),
+            _ => extract(registers, packed, index, count, |value: u64| value),
         }
         registers.commit(reg);
     }
@@ -28,7 +36,8 @@ pub(super) fn unpack(registers: &mut Registers<'_>, element: Type, packed: &Row,
 fn extract<E: Pod, L: Pod>(
     registers: &mut Registers<'_>,
     packed: &Row,
-    (index, count): (usize, usize),
+    index: usize,
+    count: usize,
     extend: impl Fn(E) -> L,
 ) {
     #[inline(always)]
@@ -90,7 +99,8 @@ fn interleave<L: Pod, E: Pod>(
             (0..N).for_each(|index| vector[index] = narrow(rows[index][lane]));
         }
     }
-    let (span, count) = (registers.active.warp_span(), src.len());
+    let span = registers.active.warp_span();
+    let count = src.len();
     let row = |index: usize| &registers[src[index]].row.view::<L>()[span.start * WARP..];
     let packed = &mut packed.view_mut::<E>()[span.start * WARP * count..span.end * WARP * count];
     registers.simd.run(

@@ -18,18 +18,18 @@ struct Offer {
     /// Really borrowed only until `share` returns.
     work: &'static (dyn Fn() + Sync),
     places: usize,
-    crew: Arc<Crew>,
+    participants: Arc<Participants>,
 }
 
 /// The helpers inside one piece of work.
 #[derive(Default)]
-struct Crew {
-    state: Mutex<CrewState>,
+struct Participants {
+    state: Mutex<ParticipantsState>,
     left: Condvar,
 }
 
 #[derive(Default)]
-struct CrewState {
+struct ParticipantsState {
     working: usize,
     panic: Option<Box<dyn std::any::Any + Send>>,
 }
@@ -61,15 +61,17 @@ pub(super) fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
     if helpers == 0 || *HELPERS == 0 {
         return work();
     }
-    let (crew, places) = (Arc::new(Crew::default()), helpers.min(*HELPERS));
-    // SAFETY: helpers take `work` only from the offer, and join the crew under the same lock. Below,
-    // even after a panic, the offer is withdrawn and the crew has left before the borrow ends.
+    let participants = Arc::new(Participants::default());
+    let places = helpers.min(*HELPERS);
+    // SAFETY: helpers take `work` only from the offer, and become participants under the same lock.
+    // Below, even after a panic, the offer is withdrawn and every participant has left before the
+    // borrow ends.
     let erased =
         unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
     POOL.offers.lock().push(Offer {
         work: erased,
         places,
-        crew: crew.clone(),
+        participants: participants.clone(),
     });
     for _ in 0..places {
         POOL.posted.notify_one();
@@ -77,9 +79,11 @@ pub(super) fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     POOL.offers
         .lock()
-        .retain(|offer| !Arc::ptr_eq(&offer.crew, &crew));
-    let mut state = crew.state.lock();
-    crew.left.wait_while(&mut state, |state| state.working > 0);
+        .retain(|offer| !Arc::ptr_eq(&offer.participants, &participants));
+    let mut state = participants.state.lock();
+    participants
+        .left
+        .wait_while(&mut state, |state| state.working > 0);
     if let Some(payload) = outcome.err().or(state.panic.take()) {
         panic::resume_unwind(payload);
     }
@@ -93,13 +97,14 @@ fn help() {
             continue;
         };
         offer.places -= 1;
-        offer.crew.state.lock().working += 1;
-        let (work, crew) = (offer.work, offer.crew.clone());
+        offer.participants.state.lock().working += 1;
+        let work = offer.work;
+        let participants = offer.participants.clone();
         drop(offers);
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-        let mut state = crew.state.lock();
+        let mut state = participants.state.lock();
         state.working -= 1;
         state.panic = outcome.err().or(state.panic.take());
-        crew.left.notify_one();
+        participants.left.notify_one();
     }
 }

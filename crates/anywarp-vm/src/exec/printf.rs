@@ -1,6 +1,6 @@
 //! C's `printf` formats, with the text that glibc gives, on every host.
 
-use super::block::Step;
+use super::block::ExecResult;
 
 /// The greatest width or precision; greater ones count as this.
 const WIDEST: usize = 4096;
@@ -8,14 +8,18 @@ const WIDEST: usize = 4096;
 /// Where the values come from.
 pub(super) trait Arguments {
     /// The next argument, which has this many bytes.
-    fn next(&mut self, size: u64) -> Step<u64>;
+    fn next(&mut self, size: u64) -> ExecResult<u64>;
     /// The string at an address, cut to `most` bytes.
-    fn string(&mut self, address: u64, most: usize) -> Step<Vec<u8>>;
+    fn string(&mut self, address: u64, most: usize) -> ExecResult<Vec<u8>>;
 }
 
 /// Returns the text, and the number of arguments used.
-pub(super) fn format(mut format: &[u8], arguments: &mut impl Arguments) -> Step<(Vec<u8>, u64)> {
-    let (mut text, mut count) = (Vec::new(), 0);
+pub(super) fn format(
+    mut format: &[u8],
+    arguments: &mut impl Arguments,
+) -> ExecResult<(Vec<u8>, u64)> {
+    let mut text = Vec::new();
+    let mut count = 0;
     while let Some(start) = format.iter().position(|&byte| byte == b'%') {
         text.extend(&format[..start]);
         let mut rest = &format[start + 1..];
@@ -57,7 +61,7 @@ fn take_while<'a>(text: &mut &'a [u8], allowed: &[u8]) -> &'a [u8] {
 }
 
 impl Spec {
-    fn parse(text: &mut &[u8], arguments: &mut impl Arguments) -> Step<Self> {
+    fn parse(text: &mut &[u8], arguments: &mut impl Arguments) -> ExecResult<Self> {
         let mut spec = Self {
             flags: take_while(text, b"-+ #0").to_vec(),
             ..Self::default()
@@ -82,9 +86,10 @@ impl Spec {
         Ok(spec)
     }
 
-    fn number(&mut self, text: &mut &[u8], arguments: &mut impl Arguments) -> Step<i32> {
+    fn number(&mut self, text: &mut &[u8], arguments: &mut impl Arguments) -> ExecResult<i32> {
         if let Some(rest) = text.strip_prefix(b"*") {
-            (*text, self.starred) = (rest, self.starred + 1);
+            *text = rest;
+            self.starred = self.starred + 1;
             return Ok(arguments.next(4)? as i32);
         }
         let digits = take_while(text, b"0123456789").iter();
@@ -100,7 +105,7 @@ impl Spec {
     }
 
     /// The field's text; `None` if the conversion takes no argument.
-    fn convert(&self, arguments: &mut impl Arguments) -> Step<Option<Vec<u8>>> {
+    fn convert(&self, arguments: &mut impl Arguments) -> ExecResult<Option<Vec<u8>>> {
         let mut field = match self.conversion {
             b'd' | b'i' | b'u' | b'o' | b'x' | b'X' => {
                 self.integer(arguments.next(self.integer_bits.max(32) as u64 / 8)?)
@@ -130,10 +135,8 @@ impl Spec {
     }
 
     fn pad(&self, prefix: &str, body: &[u8], takes_zeros: bool) -> Vec<u8> {
-        let (prefix, room) = (
-            prefix.as_bytes(),
-            self.width.saturating_sub(prefix.len() + body.len()),
-        );
+        let room = self.width.saturating_sub(prefix.len() + body.len());
+        let prefix = prefix.as_bytes();
         if self.has(b'-') {
             [prefix, body, &b" ".repeat(room)].concat()
         } else if takes_zeros && self.has(b'0') {
@@ -154,7 +157,8 @@ impl Spec {
 
     fn integer(&self, bits: u64) -> Vec<u8> {
         let unused = 64 - self.integer_bits;
-        let (unsigned, signed) = (bits << unused >> unused, (bits << unused) as i64 >> unused);
+        let unsigned = bits << unused >> unused;
+        let signed = (bits << unused) as i64 >> unused;
         let (prefix, digits) = match self.conversion {
             b'd' | b'i' => (self.sign(signed < 0), signed.unsigned_abs().to_string()),
             b'u' => ("", unsigned.to_string()),
@@ -179,24 +183,26 @@ impl Spec {
     }
 
     fn float(&self, value: f64) -> Vec<u8> {
-        let (sign, magnitude) = (self.sign(value.is_sign_negative()), value.abs());
+        let sign = self.sign(value.is_sign_negative());
+        let magnitude = value.abs();
         if !value.is_finite() {
             return self.pad(sign, if value.is_nan() { b"nan" } else { b"inf" }, false);
         }
-        let (precision, style) = (
-            self.precision.unwrap_or(6),
-            self.conversion.to_ascii_lowercase(),
-        );
+        let precision = self.precision.unwrap_or(6);
+        let style = self.conversion.to_ascii_lowercase();
         let (mut digits, exponent) = match style {
             b'f' => (format!("{magnitude:.precision$}"), String::new()),
-            b'e' => with_exponent(scientific(magnitude, precision)),
+            b'e' => {
+                let (digits, exponent) = scientific(magnitude, precision);
+                (digits, exponent_suffix(exponent))
+            }
             b'a' => hexadecimal(magnitude, self.precision),
             _ => match scientific(magnitude, precision.max(1) - 1) {
                 (_, exponent) if (-4..precision.max(1) as i32).contains(&exponent) => {
                     let decimals = (precision.max(1) as i32 - 1 - exponent) as usize;
                     (format!("{magnitude:.decimals$}"), String::new())
                 }
-                parts => with_exponent(parts),
+                (digits, exponent) => (digits, exponent_suffix(exponent)),
             },
         };
         match (self.has(b'#'), digits.contains('.')) {
@@ -217,16 +223,14 @@ fn scientific(magnitude: f64, precision: usize) -> (String, i32) {
     (digits.to_owned(), exponent.parse().unwrap_or(0))
 }
 
-fn with_exponent((digits, exponent): (String, i32)) -> (String, String) {
-    (digits, format!("e{exponent:+03}"))
+fn exponent_suffix(exponent: i32) -> String {
+    format!("e{exponent:+03}")
 }
 
 fn hexadecimal(magnitude: f64, precision: Option<usize>) -> (String, String) {
     const DIGITS: usize = 13;
-    let (biased, fraction) = (
-        (magnitude.to_bits() >> 52) as i32,
-        magnitude.to_bits() & !(!0 << 52),
-    );
+    let biased = (magnitude.to_bits() >> 52) as i32;
+    let fraction = magnitude.to_bits() & !(!0 << 52);
     let exponent = if magnitude == 0.0 {
         0
     } else {

@@ -8,9 +8,9 @@ const FUEL: i32 = 1 << 16;
 /// What a jump costs if its loop polls, since then it may be waiting in a way that we cannot see.
 const POLL_COST: i32 = 64;
 /// The turns after a poll in which a block may still be waiting.
-const POLL_MEMORY: u8 = 16;
+const TURNS_AFTER_POLL: u8 = 16;
 
-/// How a block's turn ended, from the least lively.
+/// How a block's turn ended, from the least progress to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Turn {
     /// It only polls.
@@ -40,26 +40,26 @@ pub(super) struct Progress {
     /// Whether memory that other threads see was written since the last backward jump.
     pub changed: bool,
     /// Whether this turn changed memory, or read something that changes by itself.
-    pub lively: bool,
+    pub saw_change: bool,
 }
 
 impl Progress {
     /// Notes a poll; `what` stands for the address and the value.
     pub(super) fn poll(&mut self, what: u64) {
         self.polled = Some(mix(self.polled.unwrap_or(0), what));
-        self.recent_poll = POLL_MEMORY;
+        self.recent_poll = TURNS_AFTER_POLL;
     }
 
     /// Counts a backward jump, and says whether the group should give way.
     #[inline]
     pub(super) fn should_yield(&mut self) -> bool {
         self.spent += 1;
-        (self.polled.is_some() || self.spent >= FUEL) && self.judge()
+        (self.polled.is_some() || self.spent >= FUEL) && self.decide_to_yield()
     }
 
-    fn judge(&mut self) -> bool {
+    fn decide_to_yield(&mut self) -> bool {
         let changed = std::mem::take(&mut self.changed);
-        self.lively |= changed;
+        self.saw_change |= changed;
         let polled = self.polled.take();
         if polled.is_some() {
             self.spent += POLL_COST;
@@ -73,7 +73,7 @@ impl Progress {
         match (std::mem::take(&mut self.polled_since_yield), fenced) {
             (true, _) => {}
             // A fence makes compilers load again, so such a loop may be waiting on a plain load.
-            (false, true) => (self.lively, self.recent_poll) = (true, POLL_MEMORY),
+            (false, true) => (self.saw_change, self.recent_poll) = (true, TURNS_AFTER_POLL),
             (false, false) => self.worked = true,
         }
         self.spent = 0;
@@ -81,11 +81,11 @@ impl Progress {
     }
 
     pub(super) fn end_turn(&mut self) -> Turn {
-        let lively = std::mem::take(&mut self.lively) | std::mem::take(&mut self.changed);
+        let saw_change = std::mem::take(&mut self.saw_change) | std::mem::take(&mut self.changed);
         self.recent_poll = self.recent_poll.saturating_sub(1);
         match (
             std::mem::take(&mut self.worked) || self.recent_poll == 0,
-            lively,
+            saw_change,
         ) {
             (true, _) => Turn::Working,
             (false, true) => Turn::Polling,

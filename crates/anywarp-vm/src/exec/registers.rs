@@ -1,18 +1,73 @@
 //! The registers of the running group.
 //!
-//! A result is built in a spare row. If no waiting thread will read the destination, the two rows
-//! are swapped, and inactive lanes get rubbish; if one will, active lanes are blended in. The first
-//! case is what keeps formulas alive in divergent code.
+//! # Three kinds of value
+//!
+//! A register has a value in each thread of the block, but the interpreter avoids storing them one
+//! by one. It keeps each register as the cheapest of three [`kind`]s:
+//!
+//! | Kind | Held as | An instruction on it costs |
+//! |---|---|---|
+//! | uniform | one number, `base` | one scalar operation |
+//! | affine | the formula `base + dx * x + dy * y`, where `x` and `y` place a thread in the block | a few scalar operations, if `affine` has a rule for it |
+//! | varying | a [`Row`], which has an element for each thread | a vector loop over the active warps |
+//!
+//! When an instruction needs a formula's value in every lane, [`Registers::fill`] writes it out to
+//! the register's row. The register keeps its formula too, until it is next written.
+//!
+//! # Writing a result
+//!
+//! All groups of a frame share its registers, so the running group must not destroy values that
+//! another group will read. The scheduler lists those registers in [`Registers::protected`]: they
+//! are the ones that are live where any other group is ready or waiting.
+//!
+//! A varying result is built in the spare row, and [`Registers::commit`] makes it the destination's:
+//!
+//! - If the destination is not protected, its row and the spare row are swapped. Nothing is copied.
+//!   The inactive lanes get arbitrary values, which no thread will read.
+//! - If it is protected, only the active lanes are copied into its row.
+//!
+//! A formula that is written to an unprotected register simply replaces the old value, even if only
+//! some threads are active. This is what keeps address arithmetic scalar after a bounds check. If
+//! the register is protected, the active lanes are copied into its row, and the formula is
+//! *provisional*: the running group may use it, but [`Registers::end_group`] drops it before any
+//! other lane becomes active.
+//!
+//! # An example
+//!
+//! A block of 64 threads runs this code, in which `sum` starts as a uniform 0:
+//!
+//! ```text
+//!       mov.u32       i, %tid.x;       // affine: x
+//!       setp.ge.u32   p, i, 40;        // varying, since the lanes disagree
+//!       @p bra        done;
+//!       mad.wide.u32  a, i, 4, in;     // affine: in + 4 * x
+//!       ld.global.u32 v, [a];          // varying
+//!       add.u32       sum, v, 1;       // varying
+//! done: st.shared.u32 [slot], sum;
+//! ```
+//!
+//! 1. The comparison has no answer that holds in all lanes, so `i` is filled and a vector loop
+//!    computes `p`.
+//! 2. At the branch, threads 40 to 63 become a group that is ready at `done`. They will read `sum`
+//!    and `slot`, so those two are now protected. Threads 0 to 39 go on.
+//! 3. `a` is not protected, so it takes its formula. The load checks the first and last addresses,
+//!    copies 160 bytes into the spare row, and swaps that row with the row of `v`.
+//! 4. `sum` is protected. Its row is filled with 0, and lanes 0 to 39 of the result are copied in.
+//! 5. The running group reaches `done` and takes in the other, and all 64 threads store together.
 
 use std::ops::Index;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::affine::Affine;
-use super::mask::{Mask, Roster, WARP};
+use super::mask::{LaneList, Mask, WARP};
 use super::shape::{Rectangle, Shape};
 use crate::ir::{LiveSet, Reg, Slot};
 use crate::simd::Simd;
+
+/// A group is sparse if the warps that it spans have at most this many active lanes on average. Its
+/// loads and stores then visit a list of its lanes, rather than all 32 lanes of each warp.
+const SPARSE_LANES_PER_WARP: u32 = 24;
 
 /// What a row holds for each thread: `u32` or `u64`.
 pub(crate) trait Lane: Pod + Into<u64> {
@@ -64,7 +119,7 @@ impl Row {
         bytemuck::cast_slice_mut(&mut self.0)
     }
 
-    /// Whether it has been allocated, and is not on loan.
+    /// Whether it has been allocated, and has not been taken out for a load or a store to use.
     #[inline(always)]
     pub(crate) fn exists(&self) -> bool {
         !self.0.is_empty()
@@ -142,7 +197,9 @@ impl Register {
         } else {
             kind::AFFINE
         };
-        (self.base, self.dx, self.dy) = (form.base, form.dx, form.dy);
+        self.base = form.base;
+        self.dx = form.dx;
+        self.dy = form.dy;
         self.filled = false;
     }
 
@@ -174,7 +231,7 @@ pub(crate) struct Registers<'a> {
     /// Whether the group has few lanes for the warps that it spans.
     pub is_sparse: bool,
     /// Its lanes in a list, if `is_listed`.
-    roster: Roster,
+    lane_list: LaneList,
     is_listed: bool,
     /// Registers that threads outside the group still need.
     pub protected: LiveSet,
@@ -202,7 +259,7 @@ impl<'a> Registers<'a> {
             active: Mask::default(),
             bounds: Rectangle::default(),
             is_sparse: false,
-            roster: Roster::new(shape.warps),
+            lane_list: LaneList::new(shape.warps),
             is_listed: false,
             protected: LiveSet::default(),
             provisional: Vec::new(),
@@ -211,12 +268,12 @@ impl<'a> Registers<'a> {
         }
     }
 
-    /// Follows a change of `active`.
+    /// Updates what is derived from `active`. Call it after each change of that.
     #[inline(always)]
     pub(crate) fn regroup(&mut self) {
         let count = self.active.count();
         self.bounds = self.shape.bound(&self.active, count);
-        self.is_sparse = count <= 24 * self.active.warp_bits().count_ones();
+        self.is_sparse = count <= SPARSE_LANES_PER_WARP * self.active.warp_bits().count_ones();
         self.is_listed = false;
     }
 
@@ -224,9 +281,9 @@ impl<'a> Registers<'a> {
     #[inline(always)]
     pub(crate) fn by_lane(&mut self) -> (&[u16], &[Register], &mut Row) {
         if !std::mem::replace(&mut self.is_listed, true) {
-            self.roster.list(&self.active, self.active.warp_bits());
+            self.lane_list.list(&self.active, self.active.warp_bits());
         }
-        (self.roster.lanes(), &self.file, &mut self.spare)
+        (self.lane_list.lanes(), &self.file, &mut self.spare)
     }
 
     /// The value of a register that is known to be the same in all active lanes.
@@ -292,7 +349,8 @@ impl<'a> Registers<'a> {
 
     #[inline(never)]
     fn expand(&mut self, reg: Reg) {
-        let (register, warps) = (&mut self.file[reg.index()], self.shape.warps);
+        let register = &mut self.file[reg.index()];
+        let warps = self.shape.warps;
         register.form().expand(
             register.row.allocate(warps),
             register.wide,
@@ -314,10 +372,13 @@ impl<'a> Registers<'a> {
         lanes: &mut [u32; WARP],
     ) -> (u32, bool) {
         self.fill(predicate);
-        let (row, flip) = (self[predicate].row.view(), if value { 0 } else { u32::MAX });
-        let (mut warps, mut others) = (0, 0);
+        let row = self[predicate].row.view();
+        let flip = if value { 0 } else { u32::MAX };
+        let mut warps = 0;
+        let mut others = 0;
         for warp in self.active.warps() {
-            let (active, holds) = (self.active.warp(warp), simd.pack(&row[warp]) ^ flip);
+            let active = self.active.warp(warp);
+            let holds = simd.pack(&row[warp]) ^ flip;
             lanes[warp] = active & holds;
             warps |= u32::from(active & holds != 0) << warp;
             others |= active & !holds;
@@ -339,7 +400,8 @@ impl<'a> Registers<'a> {
         }
     }
 
-    /// The row takes the value, for the sake of other threads, but this group keeps the formula.
+    /// Writes a formula to a protected register. The row takes the value in the active lanes, so that
+    /// other threads keep theirs, and the formula becomes provisional.
     #[inline(never)]
     fn blend_affine(&mut self, dst: Reg, form: Affine) {
         let register = &self.file[dst.index()];
@@ -381,7 +443,8 @@ impl<'a> Registers<'a> {
     #[inline(never)]
     fn copy_row(&mut self, dst: Reg, src: Reg) {
         let source = &self.file[src.index()];
-        let (span, scale) = (self.active.warp_span(), if source.wide { 2 } else { 1 });
+        let span = self.active.warp_span();
+        let scale = if source.wide { 2 } else { 1 };
         let span = span.start * scale..span.end * scale;
         self.spare.view_mut::<[u32; WARP]>()[span.clone()]
             .copy_from_slice(&source.row.view()[span]);

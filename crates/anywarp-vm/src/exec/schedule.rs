@@ -4,7 +4,7 @@
 //! when it reaches or passes another, so groups that diverged merge again at their join.
 
 use super::barrier;
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::collective;
 use super::deadlock;
 use super::groups::{Group, Wait};
@@ -14,7 +14,7 @@ use crate::ir::{Instruction, Op, Pc};
 
 impl<'a> Block<'a> {
     /// Runs until every thread has exited or given way.
-    pub(super) fn take_turn(&mut self) -> Step<Turn> {
+    pub(super) fn take_turn(&mut self) -> ExecResult<Turn> {
         self.groups.wake_yielded();
         let simd = self.registers.simd;
         while self.groups.has_ready() {
@@ -55,7 +55,7 @@ impl<'a> Block<'a> {
 
     /// Sends some of the running lanes, but not all, to `target`: see [`Mask::hand_over`].
     #[inline(always)]
-    pub(super) fn part(&mut self, target: Pc, warps: u32, lanes: &[u32; WARP]) -> Step {
+    pub(super) fn part(&mut self, target: Pc, warps: u32, lanes: &[u32; WARP]) -> ExecResult {
         if matches!(self.function.code[target as usize].op, Op::Exit) {
             let mut exiting = Mask::default();
             self.registers.active.hand_over(&mut exiting, warps, lanes);
@@ -171,7 +171,7 @@ impl<'a> Block<'a> {
         }
     }
 
-    pub(super) fn exit_group(&mut self) -> Step {
+    pub(super) fn exit_group(&mut self) -> ExecResult {
         if self.observer.is_some() || !self.groups.waiting().is_empty() {
             return self.exit(&self.registers.active.clone());
         }
@@ -180,7 +180,7 @@ impl<'a> Block<'a> {
     }
 
     /// Ends some of the running threads. Nothing waits for them any more.
-    fn exit(&mut self, lanes: &Mask) -> Step {
+    fn exit(&mut self, lanes: &Mask) -> ExecResult {
         self.live.remove(lanes);
         if self.groups.waiting().is_empty() {
             return Ok(());

@@ -22,7 +22,8 @@ impl Shape {
     pub(crate) fn new(width: u32, height: u32) -> Self {
         let threads = (width * height) as usize;
         let warps = threads.div_ceil(WARP);
-        let (mut x, mut y) = (vec![[0; WARP]; warps], vec![[0; WARP]; warps]);
+        let mut x = vec![[0; WARP]; warps];
+        let mut y = vec![[0; WARP]; warps];
         for row in 0..height {
             let lanes = (row * width) as usize..((row + 1) * width) as usize;
             x.as_flattened_mut()[lanes.clone()]
@@ -59,8 +60,10 @@ impl Shape {
     /// A rectangle around `count` lanes.
     #[inline(always)]
     pub(crate) fn bound(&self, lanes: &Mask, count: u32) -> Rectangle {
-        let (first, last) = (lanes.first(), lanes.last());
-        let ((left, top), (right, bottom)) = (self.coordinates(first), self.coordinates(last));
+        let first = lanes.first();
+        let last = lanes.last();
+        let (left, top) = self.coordinates(first);
+        let (right, bottom) = self.coordinates(last);
         let (x, last_x) = if top == bottom {
             (left, right)
         } else {

@@ -24,7 +24,8 @@ pub(super) fn read(
     special: Special,
     dst: Reg,
 ) {
-    let (grid, launch) = (position.grid, position.grid.launch);
+    let grid = position.grid;
+    let launch = position.grid.launch;
     let value = match special {
         Special::Thread(axis) => return read_thread(registers, position, axis.into(), dst),
         Special::Lane => return read_by_warp(registers, dst, |_, lane| lane),

@@ -12,7 +12,7 @@ use super::batch::{Batch, BatchView, Intent, Pattern, Scatter};
 use super::mask::{Bits, WARP};
 use super::segment::Segment;
 use super::shape::Rectangle;
-use crate::ir::{Access, Order};
+use crate::ir::{Access, MemoryOrder};
 use crate::simd::{inlined, prefetch};
 use crate::types::Space;
 
@@ -93,11 +93,10 @@ fn transfer_weak<const STORE: bool>(view: &BatchView<'_>, size: u8, buffer: &mut
 
 #[inline(never)]
 fn transfer_as<T: Pod, const STORE: bool>(view: &BatchView<'_>, buffer: &mut [u8]) {
-    let (values, host) = (
-        bytemuck::cast_slice_mut::<u8, T>(buffer),
-        view.batch.segment.host,
-    );
-    let (simd, area) = (view.registers.simd, view.registers.bounds);
+    let values = bytemuck::cast_slice_mut::<u8, T>(buffer);
+    let host = view.batch.segment.host;
+    let simd = view.registers.simd;
+    let area = view.registers.bounds;
     match view.batch.pattern {
         _ if view.batch.segment.space == Space::Local => transfer_local::<T, STORE>(view, values),
         Pattern::Strided { first, dx, dy } => {
@@ -117,7 +116,8 @@ fn transfer_as<T: Pod, const STORE: bool>(view: &BatchView<'_>, buffer: &mut [u8
             );
         }
         Pattern::Scattered { origin } => {
-            let (memory, scatter) = (host.wrapping_add(origin as usize), &view.scatter);
+            let memory = host.wrapping_add(origin as usize);
+            let scatter = &view.scatter;
             // SAFETY: the batch proves the offsets of the scatter's lanes.
             simd.run(
                 values,
@@ -135,7 +135,8 @@ fn transfer_as<T: Pod, const STORE: bool>(view: &BatchView<'_>, buffer: &mut [u8
 /// Local memory holds a word of each lane in turn, so wider values are moved word by word.
 fn transfer_local<T: Pod, const STORE: bool>(view: &BatchView<'_>, values: &mut [T]) {
     let warps = view.registers.shape.warps;
-    let (pitch, lanes) = (warps * WARP * 4, view.lanes());
+    let pitch = warps * WARP * 4;
+    let lanes = view.lanes();
     let host = view.batch.segment.host;
     let place = move |offset: usize| host.wrapping_add(offset / 4 * pitch + offset % 4);
     if size_of::<T>() == 4
@@ -168,7 +169,8 @@ fn transfer_local<T: Pod, const STORE: bool>(view: &BatchView<'_>, values: &mut 
     if size_of::<T>() == 4
         && let Pattern::Scattered { origin: 0 } = view.batch.pattern
     {
-        let (values, scatter) = (bytemuck::cast_slice_mut::<T, u32>(values), &view.scatter);
+        let values = bytemuck::cast_slice_mut::<T, u32>(values);
+        let scatter = &view.scatter;
         // SAFETY: the batch proves the offsets of the scatter's lanes.
         return unsafe {
             scattered::<u32, STORE>(scatter, false, values, move |lane, offset| {
@@ -195,7 +197,7 @@ fn transfer_local<T: Pod, const STORE: bool>(view: &BatchView<'_>, values: &mut 
 
 #[inline(always)]
 fn is_shared_between_cores(access: &Access, batch: &Batch) -> bool {
-    access.order != Order::Weak && batch.segment.space == Space::Global
+    access.order != MemoryOrder::Weak && batch.segment.space == Space::Global
 }
 
 /// Stores or loads one value.
@@ -205,7 +207,8 @@ fn is_shared_between_cores(access: &Access, batch: &Batch) -> bool {
 /// `memory` must be valid for that, and must not overlap `value`.
 #[inline(always)]
 unsafe fn exchange<T: Pod, const STORE: bool>(memory: *mut u8, value: &mut T) {
-    let (memory, value) = (memory.cast::<u8>(), std::ptr::from_mut(value).cast::<u8>());
+    let memory = memory.cast::<u8>();
+    let value = std::ptr::from_mut(value).cast::<u8>();
     let (from, to) = if STORE {
         (value, memory)
     } else {
@@ -248,14 +251,17 @@ pub(super) unsafe fn strided<T: Pod, const STORE: bool>(
 ) {
     /// Rows are moved in pieces of this many lanes, which compile to whole vectors.
     const PIECE: usize = 16;
-    let (dx, dy) = (stride.dx as isize, stride.dy as isize);
-    let (size, width) = (size_of::<T>() as isize, area.width as usize);
+    let dx = stride.dx as isize;
+    let dy = stride.dy as isize;
+    let size = size_of::<T>() as isize;
+    let width = area.width as usize;
     let width = if dy == dx * width as isize {
         values.len()
     } else {
         width
     };
-    let (mut rows, mut memory) = (values, host.wrapping_add(stride.first as usize));
+    let mut rows = values;
+    let mut memory = host.wrapping_add(stride.first as usize);
     // A step within one cache line needs no prefetch. Two steps of long rows would evict data in use.
     let steps = if size_of_val(rows) > LONG_ROW_BYTES {
         1
@@ -334,7 +340,8 @@ unsafe fn scattered<T: Pod, const STORE: bool>(
         .warps()
         .filter(|&warp| scatter.lanes.warp(warp) == u32::MAX)
     {
-        let (offsets, values) = (&scatter.offsets[warp], &mut warps[warp]);
+        let offsets = &scatter.offsets[warp];
+        let values = &mut warps[warp];
         let at = |lane: usize| place(warp * WARP + lane, offsets[lane] as usize);
         // SAFETY: all of this warp's lanes are the scatter's, and those of a dense warp adjoin.
         unsafe {
@@ -348,7 +355,7 @@ unsafe fn scattered<T: Pod, const STORE: bool>(
     let offsets = scatter.offsets.as_flattened();
     let values = &mut values[..offsets.len()];
     for lane in scatter
-        .stragglers
+        .partial_warp_lanes
         .lanes()
         .iter()
         .map(|&lane| usize::from(lane))

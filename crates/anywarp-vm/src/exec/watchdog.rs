@@ -9,48 +9,49 @@ use std::time::{Duration, Instant};
 use crate::launch::Release;
 
 /// How long the host has to write what blocks that stand still are waiting for.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Time to notice the last store of a launch that has just ended.
-const GRACE: Duration = Duration::from_millis(200);
-/// The time between two looks at the state of idle blocks.
-const INTERVAL: Duration = Duration::from_millis(1);
+const LAST_STORE_DELAY: Duration = Duration::from_millis(200);
+/// The time between two samples of the state of idle blocks.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(1);
 /// The most states that a loop can go round, and still be seen to stand still.
-const STATES: usize = 256;
+const MAX_CYCLE_STATES: usize = 256;
 /// The sleep between two rounds of blocks that stand still.
-const PAUSE: Duration = Duration::from_micros(100);
+const STALLED_SLEEP: Duration = Duration::from_micros(100);
 
-/// Workers, in any launch of the process, that have not given up hope.
-static HOPEFUL: AtomicUsize = AtomicUsize::new(0);
+/// Workers, in any launch of the process, whose blocks may yet go on.
+static UNSTALLED_WORKERS: AtomicUsize = AtomicUsize::new(0);
 
 /// One worker's judgement of whether its blocks will ever go on.
 pub(super) struct Watchdog {
     /// `None` unless the blocks are idle.
-    next_look: Option<Instant>,
-    /// The states that the blocks were in at recent looks.
+    next_sample: Option<Instant>,
+    /// The states that the blocks were in at recent samples.
     states: Vec<u64>,
     /// Since when there has been no new one.
     still_since: Option<Instant>,
-    hopeful: bool,
-    /// When this worker first saw that no other was hopeful either.
-    hopeless_since: Option<Instant>,
+    unstalled: bool,
+    /// When this worker first saw that every worker was stalled.
+    all_stalled_since: Option<Instant>,
 }
 
 impl Watchdog {
     pub(super) fn new() -> Self {
-        HOPEFUL.fetch_add(1, Ordering::Relaxed);
+        UNSTALLED_WORKERS.fetch_add(1, Ordering::Relaxed);
         Self {
-            next_look: None,
+            next_sample: None,
             states: Vec::new(),
             still_since: None,
-            hopeful: true,
-            hopeless_since: None,
+            unstalled: true,
+            all_stalled_since: None,
         }
     }
 
     pub(super) fn note_progress(&mut self) {
-        (self.next_look, self.still_since) = (None, None);
+        self.next_sample = None;
+        self.still_since = None;
         self.states.clear();
-        self.set_hopeful(true);
+        self.set_unstalled(true);
     }
 
     /// Notes a round in which every block was idle, pauses, and says whether that is a deadlock.
@@ -60,35 +61,37 @@ impl Watchdog {
         may_be_released: Option<Release<'_>>,
     ) -> bool {
         if self.still_since.is_some() {
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(STALLED_SLEEP);
         }
         let now = Instant::now();
-        if now < *self.next_look.get_or_insert(now + INTERVAL) {
+        if now < *self.next_sample.get_or_insert(now + SAMPLE_INTERVAL) {
             return false;
         }
         let state = state();
-        self.next_look = Some(Instant::now() + INTERVAL);
+        self.next_sample = Some(Instant::now() + SAMPLE_INTERVAL);
         let is_still = self.states.contains(&state);
         if !is_still {
-            if self.states.len() == STATES {
+            if self.states.len() == MAX_CYCLE_STATES {
                 self.states.clear();
             }
             self.states.push(state);
         }
         self.still_since = is_still.then(|| self.still_since.unwrap_or(now));
-        let is_overdue = self.still_since.is_some_and(|since| now - since > PATIENCE);
-        self.set_hopeful(!is_overdue || may_be_released.is_some_and(|ask| ask()));
-        if HOPEFUL.load(Ordering::Relaxed) > 0 {
-            self.hopeless_since = None;
+        let is_overdue = self
+            .still_since
+            .is_some_and(|since| now - since > STALL_TIMEOUT);
+        self.set_unstalled(!is_overdue || may_be_released.is_some_and(|ask| ask()));
+        if UNSTALLED_WORKERS.load(Ordering::Relaxed) > 0 {
+            self.all_stalled_since = None;
             return false;
         }
-        now - *self.hopeless_since.get_or_insert(now) > GRACE
+        now - *self.all_stalled_since.get_or_insert(now) > LAST_STORE_DELAY
     }
 
-    fn set_hopeful(&mut self, hopeful: bool) {
-        match (std::mem::replace(&mut self.hopeful, hopeful), hopeful) {
-            (false, true) => drop(HOPEFUL.fetch_add(1, Ordering::Relaxed)),
-            (true, false) => drop(HOPEFUL.fetch_sub(1, Ordering::Relaxed)),
+    fn set_unstalled(&mut self, unstalled: bool) {
+        match (std::mem::replace(&mut self.unstalled, unstalled), unstalled) {
+            (false, true) => drop(UNSTALLED_WORKERS.fetch_add(1, Ordering::Relaxed)),
+            (true, false) => drop(UNSTALLED_WORKERS.fetch_sub(1, Ordering::Relaxed)),
             _ => {}
         }
     }
@@ -96,6 +99,6 @@ impl Watchdog {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        self.set_hopeful(false);
+        self.set_unstalled(false);
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
-use super::block::{Block, Step};
+use super::block::{Block, ExecResult};
 use super::grid::Grid;
 use super::observer::LaunchObserver;
 use super::progress::{Turn, mix};
@@ -20,6 +20,15 @@ use crate::{Report, ReportKind};
 
 /// Under a seed, blocks start in a random order within runs of this many.
 const SHUFFLE_RUN: u64 = 8;
+
+/// A worker claims a run of blocks small enough to leave about this many more claims for each
+/// core, so that all workers finish at about the same time.
+const CLAIMS_PER_CORE: u64 = 8;
+const MAX_CLAIMED_BLOCKS: u64 = 256;
+
+/// The most threads and blocks that are resident on one multiprocessor, as on an H100.
+const MULTIPROCESSOR_THREADS: u64 = 2048;
+const MULTIPROCESSOR_BLOCKS: u64 = 32;
 
 /// The most blocks that the report of a deadlock describes.
 const STUCK_BLOCKS: usize = 4;
@@ -51,6 +60,17 @@ pub(crate) fn run(grid: &Grid<'_>, observer: Option<&dyn LaunchObserver>) -> Out
     } else {
         grid.blocks.min(pool::cores() as u64)
     };
+    log::debug!(
+        "running `{}` as {} {} of {} threads, on up to {workers} host threads",
+        grid.info.name,
+        grid.blocks,
+        if grid.gangs.are_used() {
+            "gangs"
+        } else {
+            "blocks"
+        },
+        grid.shape.threads,
+    );
     pool::share(workers as usize - 1, &|| Worker::new(&dispatch).run());
     Outcome {
         fault: first_fault(dispatch.reports.into_inner()),
@@ -66,7 +86,9 @@ fn first_fault(mut faults: Vec<(u64, Report)>) -> Option<Report> {
     for other in faults.filter(|other| [first.kind, other.kind] == [ReportKind::Deadlock; 2]) {
         let [x, y, z] = other.block.unwrap_or_default();
         let notes = other.notes.iter();
-        (first.notes).extend(notes.map(|note| format!("in block ({x}, {y}, {z}), {note}")));
+        first
+            .notes
+            .extend(notes.map(|note| format!("in block ({x}, {y}, {z}), {note}")));
     }
     Some(first)
 }
@@ -107,7 +129,7 @@ impl Dispatch<'_> {
         let count = if self.grid.kernel.polls {
             1
         } else {
-            (left / (8 * pool::cores() as u64)).clamp(1, 256)
+            (left / (CLAIMS_PER_CORE * pool::cores() as u64)).clamp(1, MAX_CLAIMED_BLOCKS)
         };
         let first = self.claimed.fetch_add(count, Relaxed);
         first..(first + count).min(self.grid.blocks)
@@ -131,7 +153,8 @@ impl Dispatch<'_> {
         if self.grid.launch.cooperative {
             return self.grid.blocks;
         }
-        let per_multiprocessor = (2048 / self.grid.shape.threads as u64).min(32);
+        let per_multiprocessor =
+            (MULTIPROCESSOR_THREADS / self.grid.shape.threads as u64).min(MULTIPROCESSOR_BLOCKS);
         (per_multiprocessor * u64::from(self.grid.launch.multiprocessors)).max(SHUFFLE_RUN)
     }
 }
@@ -206,9 +229,10 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    /// Gives each resident block a turn, and returns the liveliest outcome.
+    /// Gives each resident block a turn, and returns the outcome with the most progress.
     fn round(&mut self) -> Result<Turn, (u64, Box<Report>)> {
-        let (mut round, mut index) = (Turn::Idle, 0);
+        let mut round = Turn::Idle;
+        let mut index = 0;
         while let Some(block) = self.resident.get_mut(index) {
             let turn = attribute(block.number, block.take_turn())?;
             if turn == Turn::Finished {
@@ -241,7 +265,8 @@ impl<'a> Worker<'a> {
 
     /// Doubles this worker's blocks if all are waiting, perhaps for one that has not started.
     fn admit_more(&mut self) -> Result<bool, (u64, Box<Report>)> {
-        let (dispatch, held) = (self.dispatch, self.resident.len() as u64);
+        let dispatch = self.dispatch;
+        let held = self.resident.len() as u64;
         dispatch.resident.fetch_add(
             held.wrapping_sub(std::mem::replace(&mut self.counted, held)),
             Relaxed,
@@ -285,6 +310,6 @@ impl Drop for Worker<'_> {
 }
 
 /// Pairs a fault with the number of its block.
-fn attribute<T>(block: u64, step: Step<T>) -> Result<T, (u64, Box<Report>)> {
+fn attribute<T>(block: u64, step: ExecResult<T>) -> Result<T, (u64, Box<Report>)> {
     step.map_err(|report| (block, report))
 }

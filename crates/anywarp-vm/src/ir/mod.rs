@@ -24,15 +24,14 @@ pub(crate) use modifiers::{
     Outcomes, Relation, Video, VideoForm, VideoOperation,
 };
 pub(crate) use op::{
-    Access, Barrier, BarrierKind, Builtin, Call, Collective, Copies, MatrixOp, Op, Order,
+    Access, Barrier, BarrierKind, Builtin, Call, Collective, Copies, MatrixOp, MemoryOrder, Op,
     Reduction, Scope, Shuffle, Special, Update,
 };
 use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};
 
-use crate::RegionKind;
 use crate::syntax::Loc;
-use crate::types::Space;
+use crate::types::{RegionKind, Space};
 
 pub(crate) struct Program {
     pub version: PtxVersion,
@@ -108,13 +107,13 @@ pub(crate) struct Kernel {
     /// Whether threads may wait for each other through memory.
     pub polls: bool,
 
-    pub teamwork: Teamwork,
+    pub cooperation: Cooperation,
 }
 
 /// The widest group of threads that may work together, or tell that they are one. A gang keeps
 /// such a group whole.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Teamwork {
+pub(crate) enum Cooperation {
     #[default]
     None,
     Warp,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Alu, Function, FunctionId, Pc, Symbol, Teamwork};
+use super::{Alu, Cooperation, Function, FunctionId, Pc, Symbol};
 use crate::num::matrix::Product;
 use crate::types::{Space, Type};
 
@@ -66,16 +66,16 @@ impl Op {
         }
     }
 
-    pub(crate) fn teamwork(&self) -> Teamwork {
+    pub(crate) fn cooperation(&self) -> Cooperation {
         match self {
             Self::Barrier(_)
             | Self::Fence(_)
             | Self::Builtin(_)
-            | Self::Special(Special::Warp | Special::Multiprocessor) => Teamwork::Block,
+            | Self::Special(Special::Warp | Special::Multiprocessor) => Cooperation::Block,
             Self::Collective(_)
             | Self::Warpwide(_)
-            | Self::Special(Special::Lane | Special::ActiveMask) => Teamwork::Warp,
-            _ => Teamwork::None,
+            | Self::Special(Special::Lane | Special::ActiveMask) => Cooperation::Warp,
+            _ => Cooperation::None,
         }
     }
 
@@ -134,7 +134,7 @@ pub(crate) struct Access {
     pub element: Type,
     /// Bytes for each thread: a power of two up to 32.
     pub size: u8,
-    pub order: Order,
+    pub order: MemoryOrder,
     pub scope: Scope,
 }
 
@@ -150,7 +150,7 @@ impl Access {
             offset: 0,
             element,
             size: (count * element.bytes()) as u8,
-            order: Order::Weak,
+            order: MemoryOrder::Weak,
             scope: Scope::System,
         }
     }
@@ -158,7 +158,7 @@ impl Access {
 
 /// The memory-ordering semantics of an access. `.volatile` is `Relaxed` at system scope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum MemoryOrder {
     Weak,
     Relaxed,
     Acquire,

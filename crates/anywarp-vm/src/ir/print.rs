@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Access, Function, Instruction, MatrixOp, Op, Order, Program, Reg};
+use super::{Access, Function, Instruction, MatrixOp, MemoryOrder, Op, Program, Reg};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -104,7 +104,7 @@ impl Display for Op {
 
 impl Display for Access {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.order != Order::Weak {
+        if self.order != MemoryOrder::Weak {
             write!(f, ".{:?}.{:?}", self.order, self.scope)?;
         }
         write!(f, ".{}", self.space)?;

@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::flow::BasicBlock;
-use crate::ir::{Function, Instruction, LiveSet, Op, Order, Reg, Regs, Slot};
+use crate::ir::{Function, Instruction, LiveSet, MemoryOrder, Op, Reg, Regs, Slot};
 
 /// The work allowed for liveness, for each instruction. Registers not analysed within it are
 /// treated as live everywhere, which keeps loading linear.
@@ -79,14 +79,15 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
 /// usually does not.
 fn steering(function: &Function, registers: usize) -> Vec<bool> {
     let may_wait = |instruction: &Instruction| match &instruction.op {
-        Op::Load(access) => access.order != Order::Weak,
+        Op::Load(access) => access.order != MemoryOrder::Weak,
         op => matches!(op, Op::Atomic(..) | Op::Sleep | Op::Call(_)),
     };
     // Most functions never spin, and are quicker to load without the question.
     if !function.code.iter().any(may_wait) {
         return vec![true; registers];
     }
-    let (mut inputs, mut pending) = (vec![Regs::new(); registers], Vec::new());
+    let mut inputs = vec![Regs::new(); registers];
+    let mut pending = Vec::new();
     for Instruction { op, dst, src, .. } in &function.code {
         match op {
             Op::Compute(_) | Op::Move => inputs[dst[0].index()].extend_from_slice(src),
@@ -140,14 +141,17 @@ fn propagate(function: &Function, blocks: &[BasicBlock], lives: &mut [Life]) -> 
             .for_each(|&next| predecessors[next].push(block));
     }
     // The register for which each block was last found to be a writer, and to have it live.
-    let (mut writes, mut has) = (vec![None; blocks.len()], vec![None; blocks.len()]);
-    let (mut live_in, mut steps) = (Vec::new(), 0);
+    let mut writes = vec![None; blocks.len()];
+    let mut has = vec![None; blocks.len()];
+    let mut live_in = Vec::new();
+    let mut steps = 0;
     for ((reg, life), slot) in (0..).map(Reg).zip(lives).zip(&function.registers) {
         if slot.fixed || life.read_in.is_empty() {
             continue;
         }
         if steps > STEPS_PER_INSTRUCTION * function.code.len() {
-            (life.span, life.is_everywhere) = (Some((0, usize::MAX)), true);
+            life.span = Some((0, usize::MAX));
+            life.is_everywhere = true;
             continue;
         }
         life.written_in
@@ -181,7 +185,8 @@ fn assign_rows(function: &mut Function, lives: &[Life]) -> Vec<Reg> {
     // Fixed registers go last, since only the first rows' liveness is tracked.
     used.sort_unstable_by_key(|&(span, index)| (virtuals[index].fixed, span));
     let mut rows = vec![Reg(0); virtuals.len()];
-    let (mut busy, mut free) = (BinaryHeap::new(), [Vec::new(), Vec::new()]);
+    let mut busy = BinaryHeap::new();
+    let mut free = [Vec::new(), Vec::new()];
     for ((first, last), index) in used {
         while let Some(&Reverse((end, row))) = busy.peek()
             && end < first

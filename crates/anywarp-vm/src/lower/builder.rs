@@ -14,7 +14,7 @@ use super::optimise::KernelFacts;
 use super::scope::{Binding, Scopes};
 use super::{Summary, allocate, control, declarations, flow, optimise};
 use crate::error::{ParseError, Position, Result};
-use crate::ir::{Function, Op, Pc, Reg, Survey, Teamwork};
+use crate::ir::{Cooperation, Function, Op, Pc, Reg, Survey};
 use crate::syntax::{self, Operand, Statement};
 use crate::types::Type;
 
@@ -68,14 +68,14 @@ impl<'g, 'a> Builder<'g, 'a> {
         summary.local_bytes = self.frame.finish(&mut function);
         let mut labels = self.code.finish(&mut function);
         for instruction in &function.code {
-            summary.teamwork = summary.teamwork.max(instruction.op.teamwork());
+            summary.cooperation = summary.cooperation.max(instruction.op.cooperation());
         }
         if summary.polls || !summary.shared.is_empty() {
-            summary.teamwork = Teamwork::Block;
+            summary.cooperation = Cooperation::Block;
         }
         let kernel = self.source.is_kernel.then(|| KernelFacts {
             param_bytes: summary.param_bytes() as u64,
-            may_gang: summary.teamwork < Teamwork::Block,
+            may_gang: summary.cooperation < Cooperation::Block,
         });
 
         function.survey = Survey::take(&mut function);
@@ -92,7 +92,8 @@ impl<'g, 'a> Builder<'g, 'a> {
     }
 
     fn scope(&mut self, statements: &'a [Statement<'a>]) -> Result<()> {
-        let (mark, param_end) = (self.scopes.open(), self.frame.param_end());
+        let mark = self.scopes.open();
+        let param_end = self.frame.param_end();
         for statement in statements {
             if let &Statement::Label(position, name) = statement {
                 let label = self.code.new_label();
@@ -111,11 +112,9 @@ impl<'g, 'a> Builder<'g, 'a> {
                     name,
                     Binding::BranchTable(self.branch_tables.len()),
                 )?;
-                let (switch, after, index) = (
-                    self.code.new_label(),
-                    self.code.new_label(),
-                    self.code.temporary(Type::U32),
-                );
+                let switch = self.code.new_label();
+                let after = self.code.new_label();
+                let index = self.code.temporary(Type::U32);
                 self.branch_tables.push((switch, index));
                 self.code.emit(Op::Jump(after), &[], &[]);
                 self.code.place(switch);
@@ -172,7 +171,8 @@ impl<'g, 'a> Builder<'g, 'a> {
         value: bool,
         body: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (inside, after) = (self.code.new_label(), self.code.new_label());
+        let inside = self.code.new_label();
+        let after = self.code.new_label();
         self.code.emit(
             Op::Branch(if value {
                 [inside, after]

@@ -92,10 +92,8 @@ fn comparisons(builder: &mut Builder<'_, '_>, ty: Type, both: bool) -> Result<Ve
         .modifiers
         .choice(others)
         .map_or_else(|| builder.modifiers.required(&ORDERED), Ok)?;
-    let (flush, logic) = (
-        ty.is_float() && builder.modifiers.flag("ftz"),
-        builder.modifiers.choice(&LOGIC),
-    );
+    let flush = ty.is_float() && builder.modifiers.flag("ftz");
+    let logic = builder.modifiers.choice(&LOGIC);
     builder.arity(3 + usize::from(logic.is_some()))?;
     let sources = [builder.source(1, ty)?, builder.source(2, ty)?];
     let mut results = vec![compare(builder, outcomes, ty, flush, sources)];
@@ -148,14 +146,10 @@ pub(super) fn selp(builder: &mut Builder<'_, '_>) -> Result<()> {
 }
 
 pub(super) fn slct(builder: &mut Builder<'_, '_>) -> Result<()> {
-    let (ty, by) = (
-        builder.modifiers.type_where(is_comparable)?,
-        builder.modifiers.type_among(&[S32, F32])?,
-    );
-    let (flush, zero) = (
-        by == F32 && builder.modifiers.flag("ftz"),
-        builder.code.constant(by, 0),
-    );
+    let ty = builder.modifiers.type_where(is_comparable)?;
+    let by = builder.modifiers.type_among(&[S32, F32])?;
+    let flush = by == F32 && builder.modifiers.flag("ftz");
+    let zero = builder.code.constant(by, 0);
     let mut sources = builder.sources(&[ty, ty, by])?;
     sources[2] = compare(builder, GREATER.or(EQUAL), by, flush, [sources[2], zero]);
     builder.finish(Alu::Select(ty), ty, &sources)

@@ -30,7 +30,8 @@ pub(super) fn bra(builder: &mut Builder<'_, '_>) -> Result<()> {
 pub(super) fn brx(builder: &mut Builder<'_, '_>) -> Result<()> {
     builder.modifiers.hints(&["idx", "uni"]);
     builder.arity(2)?;
-    let (index, name) = (builder.source(0, Type::U32)?, named_operand(builder, 1)?);
+    let index = builder.source(0, Type::U32)?;
+    let name = named_operand(builder, 1)?;
     let Some(Binding::BranchTable(table)) = builder.look_up(name) else {
         return Err(builder.error(format!("`{name}` is not a `.branchtargets` list")));
     };
@@ -101,7 +102,8 @@ pub(super) fn call(builder: &mut Builder<'_, '_>) -> Result<()> {
     if let Some(declared) = declared.filter(|declared| {
         (declared.params.len(), declared.results.len()) != (args.len(), results.len())
     }) {
-        let (params, results) = (declared.params.len(), declared.results.len());
+        let params = declared.params.len();
+        let results = declared.results.len();
         return Err(builder.error(format!(
             "`{name}` takes {params} arguments and gives {results} results"
         )));
@@ -227,14 +229,12 @@ pub(super) fn alloca(builder: &mut Builder<'_, '_>) -> Result<()> {
     let (ty, top) = stack(builder)?;
     let has_alignment = builder.operands.len() > 2;
     builder.arity(2 + usize::from(has_alignment))?;
-    let (size, align) = (
-        builder.source(1, ty)?,
-        if has_alignment {
-            builder.immediate(2)?
-        } else {
-            8
-        },
-    );
+    let size = builder.source(1, ty)?;
+    let align = if has_alignment {
+        builder.immediate(2)?
+    } else {
+        8
+    };
     let address = builder
         .code
         .compute(Alu::AlignUp(align.max(1)), Type::U64, &[top]);

@@ -29,17 +29,16 @@ pub(super) fn order(code: &mut Vec<Instruction>, labels: &[u32]) -> Vec<BasicBlo
     let mut source: Vec<_> = code.drain(..).map(Some).collect();
     let mut placed = Vec::with_capacity(order.len());
     for (index, &block) in order.iter().enumerate() {
-        let (
-            start,
-            BasicBlock {
-                code: range,
-                successors,
-            },
-        ) = (code.len(), &blocks[block]);
+        let start = code.len();
+        let BasicBlock {
+            code: range,
+            successors,
+        } = &blocks[block];
         let successors: SmallVec<_> = successors.iter().map(|&block| position[block]).collect();
         code.extend(source[range.clone()].iter_mut().filter_map(Option::take));
         let last = code.last_mut().expect("no block is empty");
-        let (falls_through, origin) = (successors.as_slice() == [index + 1], last.origin);
+        let falls_through = successors.as_slice() == [index + 1];
+        let origin = last.origin;
         if matches!(last.op, Op::Jump(_)) && falls_through && range.len() > 1 {
             code.pop();
         } else if let Some(targets) = last.op.targets() {
@@ -112,7 +111,8 @@ fn skip_jumps(code: &[Instruction], labels: &[u32], label: Pc) -> Pc {
 
 /// The reachable blocks, each before its successors except along the back edges of loops.
 fn reverse_postorder(blocks: &[BasicBlock]) -> Vec<usize> {
-    let (mut seen, mut order) = (vec![false; blocks.len()], Vec::new());
+    let mut seen = vec![false; blocks.len()];
+    let mut order = Vec::new();
     // Visiting later blocks first leaves the arms of a branch in source order.
     let unvisited = |block: usize| {
         let mut successors = blocks[block].successors.clone();

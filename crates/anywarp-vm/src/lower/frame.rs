@@ -73,7 +73,8 @@ impl FrameLayout {
                 "a thread may have up to {most} KiB of local memory"
             )));
         }
-        let (address, len) = ((end + LOCAL_GAP).next_multiple_of(LOCAL_GAP), bytes as u32);
+        let address = (end + LOCAL_GAP).next_multiple_of(LOCAL_GAP);
+        let len = bytes as u32;
         self.locals.push(Extent {
             name: name.into(),
             address,

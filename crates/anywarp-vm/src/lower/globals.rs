@@ -217,7 +217,8 @@ impl<'a> Globals<'a> {
         let Global::Variable(index, _) = global else {
             return Ok(());
         };
-        let (position, ty) = (declaration.position, declaration.ty);
+        let position = declaration.position;
+        let ty = declaration.ty;
         let mut values = Vec::with_capacity(declaration.initial.len());
         for &(element, initial) in &declaration.initial {
             let (symbol, value, shift) = match initial {

@@ -145,14 +145,13 @@ pub(super) fn wmma(builder: &mut Builder<'_, '_>) -> Result<()> {
 pub(super) fn mma(builder: &mut Builder<'_, '_>, is_wmma: bool) -> Result<()> {
     builder.arity(4)?;
     builder.modifiers.hints(&["sync", "aligned", "popc", "and"]);
-    let (shape, layouts) = (
-        matrix_shape(builder)?,
-        [
-            builder.modifiers.required(&LAYOUTS)?,
-            builder.modifiers.required(&LAYOUTS)?,
-        ],
-    );
-    let (d, second) = (element_type(builder)?, element_type(builder)?);
+    let shape = matrix_shape(builder)?;
+    let layouts = [
+        builder.modifiers.required(&LAYOUTS)?,
+        builder.modifiers.required(&LAYOUTS)?,
+    ];
+    let d = element_type(builder)?;
+    let second = element_type(builder)?;
     let (a, b, c) = match builder.modifiers.consume(Element::named) {
         Some(b) => (second, b, element_type(builder)?),
         None if is_wmma => (F16_ELEMENT, F16_ELEMENT, second),
@@ -207,11 +206,10 @@ fn move_fragment(builder: &mut Builder<'_, '_>, stores: bool) -> Result<()> {
     } else {
         &[("a", Matrix::A), ("b", Matrix::B), ("c", Matrix::Sum)]
     };
-    let (operand, is_row_major) = (
-        builder.modifiers.required(operands)?,
-        builder.modifiers.required(&LAYOUTS)?,
-    );
-    let (shape @ [m, n, k], element) = (matrix_shape(builder)?, element_type(builder)?);
+    let operand = builder.modifiers.required(operands)?;
+    let is_row_major = builder.modifiers.required(&LAYOUTS)?;
+    let shape @ [m, n, k] = matrix_shape(builder)?;
+    let element = element_type(builder)?;
     let fragment = checked_fragment(builder, operand, element, shape)?;
     // Whether the fragment's rows are lines in memory, remembering that B's is transposed.
     let rows_are_lines = is_row_major != (operand == Matrix::B);
@@ -229,7 +227,8 @@ fn move_fragment(builder: &mut Builder<'_, '_>, stores: bool) -> Result<()> {
             .code
             .constant(U32, size[usize::from(rows_are_lines)] as u64)
     };
-    let (ty, count) = (register_type(element), element.per_register());
+    let ty = register_type(element);
+    let count = element.per_register();
     let places = if rows_are_lines {
         fragment.places.clone()
     } else {
@@ -358,10 +357,8 @@ fn in_row_lanes(
 
 pub(super) fn ldmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
     let (count, transposed, mut access) = small_matrices(builder)?;
-    let (address, zero) = (
-        builder.address(1, &mut access)?,
-        builder.code.constant(B32, 0),
-    );
+    let address = builder.address(1, &mut access)?;
+    let zero = builder.code.constant(B32, 0);
     let rows: Regs = (0..4)
         .map(|_| builder.code.value(Op::Move, B32, &[zero]))
         .collect();
@@ -378,10 +375,8 @@ pub(super) fn ldmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
 
 pub(super) fn stmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
     let (count, transposed, mut access) = small_matrices(builder)?;
-    let (matrices, mut sources) = (
-        builder.read_vector(1, count, B32, Fit::Exact)?,
-        temporaries(builder, 4, B32),
-    );
+    let matrices = builder.read_vector(1, count, B32, Fit::Exact)?;
+    let mut sources = temporaries(builder, 4, B32);
     warpwide(
         builder,
         &matrices,
@@ -397,7 +392,8 @@ pub(super) fn movmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
         .modifiers
         .hints(&["sync", "aligned", "m8n8", "trans"]);
     builder.modifiers.type_among(&[B16])?;
-    let (source, result) = (builder.sources(&[B32])?, builder.code.temporary(B32));
+    let source = builder.sources(&[B32])?;
+    let result = builder.code.temporary(B32);
     warpwide(builder, &source, &[result], MatrixOp::Transpose);
     builder.set_result(B32, result)
 }

@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::operands::Fit;
 use crate::error::Result;
-use crate::ir::{Access, Alu, Copies, Op, Order, Reg, Scope, Update};
+use crate::ir::{Access, Alu, Copies, MemoryOrder, Op, Reg, Scope, Update};
 use crate::types::Type::*;
 
 pub(super) fn mbarrier(builder: &mut Builder<'_, '_>) -> Result<()> {
@@ -31,16 +31,17 @@ pub(super) fn mbarrier(builder: &mut Builder<'_, '_>) -> Result<()> {
                 builder.code.constant(U32, 0)
             };
             let state = builder.code.compute(Alu::BarrierInitial, B64, &[count]);
-            let (access, address) = barrier_object(builder, 0, Order::Relaxed)?;
+            let (access, address) = barrier_object(builder, 0, MemoryOrder::Relaxed)?;
             builder.code.emit(Op::Store(access), &[], &[address, state]);
             Ok(())
         }
         "expect_tx" | "complete_tx" => {
-            let (bytes, completes) = (builder.sources(&[U32])?, operation == "complete_tx");
+            let bytes = builder.sources(&[U32])?;
+            let completes = operation == "complete_tx";
             let change = builder
                 .code
                 .compute(Alu::BarrierTransaction(completes), B64, &bytes);
-            update_barrier(builder, change, Order::Relaxed)
+            update_barrier(builder, change, MemoryOrder::Relaxed)
         }
         "arrive" | "arrive_drop" => arrive(builder, operation == "arrive_drop"),
         "pending_count" => builder.simple(Alu::BarrierPending, U32, &[B64]),
@@ -51,12 +52,10 @@ pub(super) fn mbarrier(builder: &mut Builder<'_, '_>) -> Result<()> {
 fn barrier_object(
     builder: &mut Builder<'_, '_>,
     index: usize,
-    order: Order,
+    order: MemoryOrder,
 ) -> Result<(Access, Reg)> {
-    let (order, scope) = (
-        builder.modifiers.order().unwrap_or(order),
-        builder.modifiers.memory_scope().unwrap_or(Scope::Block),
-    );
+    let order = builder.modifiers.order().unwrap_or(order);
+    let scope = builder.modifiers.memory_scope().unwrap_or(Scope::Block);
     let mut access = Access {
         order,
         scope,
@@ -67,7 +66,7 @@ fn barrier_object(
 }
 
 /// Counts down the barrier that the first operand points at.
-fn update_barrier(builder: &mut Builder<'_, '_>, change: Reg, order: Order) -> Result<()> {
+fn update_barrier(builder: &mut Builder<'_, '_>, change: Reg, order: MemoryOrder) -> Result<()> {
     let (access, address) = barrier_object(builder, 0, order)?;
     let update = Op::Atomic(access, Update::CountDown);
     builder.code.emit(update, &[], &[address, change]);
@@ -87,7 +86,7 @@ fn arrive(builder: &mut Builder<'_, '_>, drops: bool) -> Result<()> {
     let change = builder
         .code
         .compute(Alu::BarrierArrival(expects_bytes, drops), B64, &[count]);
-    let (access, address) = barrier_object(builder, 1, Order::Release)?;
+    let (access, address) = barrier_object(builder, 1, MemoryOrder::Release)?;
     let state = builder.vector_destinations(0, 1, B64)?;
     builder.emit_into(
         Op::Atomic(access, Update::CountDown),
@@ -103,7 +102,7 @@ fn test_phase(builder: &mut Builder<'_, '_>, may_suspend: bool) -> Result<()> {
     let parity = builder.modifiers.flag("parity");
     let ty = if parity { U32 } else { B64 };
     let awaited = builder.source(2, ty)?;
-    let (access, address) = barrier_object(builder, 1, Order::Acquire)?;
+    let (access, address) = barrier_object(builder, 1, MemoryOrder::Acquire)?;
     let state = builder.code.value(Op::Load(access), B64, &[address]);
     builder.finish(Alu::BarrierPhaseIsOver(parity), Pred, &[state, awaited])
 }
@@ -117,5 +116,5 @@ pub(super) fn async_copy_arrive(builder: &mut Builder<'_, '_>) -> Result<()> {
     builder.code.emit(Op::Copies(Copies::WaitAll), &[], &[]);
     let arrivals = builder.modifiers.flag("noinc").into();
     let change = builder.code.constant(B64, arrivals);
-    update_barrier(builder, change, Order::Release)
+    update_barrier(builder, change, MemoryOrder::Release)
 }

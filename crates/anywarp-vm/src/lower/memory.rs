@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::mbarrier;
 use super::operands::Fit;
 use crate::error::Result;
-use crate::ir::{Access, Alu, Copies, Op, Order, Reg, Regs, Relation, Scope, Update};
+use crate::ir::{Access, Alu, Copies, MemoryOrder, Op, Reg, Regs, Relation, Scope, Update};
 use crate::syntax::Operand;
 use crate::types::Space;
 use crate::types::Type::{self, *};
@@ -68,26 +68,24 @@ fn cache_policy(builder: &mut Builder<'_, '_>, operands: usize) -> Result<()> {
 }
 
 /// The modifiers of a load or a store, and its number of elements.
-fn memory_access(builder: &mut Builder<'_, '_>, strongest: Order) -> Result<(Access, usize)> {
+fn memory_access(builder: &mut Builder<'_, '_>, strongest: MemoryOrder) -> Result<(Access, usize)> {
     // `.cv` fetches again each time, which is what volatile means. `.cg` goes to the cache that
     // all blocks share, and the CUB of CUDA 12.0 passes its flags with it.
     let is_coherent = builder.modifiers.flag("cv") || builder.modifiers.flag("cg");
     cache_policy(builder, 2)?;
     builder.modifiers.hints(&["mmio"]);
     let order = if is_coherent {
-        Order::Relaxed
+        MemoryOrder::Relaxed
     } else {
-        builder.modifiers.order().unwrap_or(Order::Weak)
+        builder.modifiers.order().unwrap_or(MemoryOrder::Weak)
     };
-    if ![Order::Weak, Order::Relaxed, strongest].contains(&order) {
+    if ![MemoryOrder::Weak, MemoryOrder::Relaxed, strongest].contains(&order) {
         return Err(builder.error("this ordering is not allowed here"));
     }
     let (count, element) = vector_type(builder, |ty| ty != Pred)?;
-    let (space, scope) = (
-        builder.modifiers.space(),
-        builder.modifiers.memory_scope().unwrap_or(Scope::System),
-    );
-    builder.summary.polls |= order != Order::Weak && space != Space::Shared;
+    let space = builder.modifiers.space();
+    let scope = builder.modifiers.memory_scope().unwrap_or(Scope::System);
+    builder.summary.polls |= order != MemoryOrder::Weak && space != Space::Shared;
     Ok((
         Access {
             order,
@@ -99,14 +97,14 @@ fn memory_access(builder: &mut Builder<'_, '_>, strongest: Order) -> Result<(Acc
 }
 
 pub(super) fn load(builder: &mut Builder<'_, '_>) -> Result<()> {
-    let (mut access, count) = memory_access(builder, Order::Acquire)?;
+    let (mut access, count) = memory_access(builder, MemoryOrder::Acquire)?;
     let address = builder.address(1, &mut access)?;
     let destinations = builder.vector_destinations(0, count, access.element)?;
     builder.emit_into(Op::Load(access), &destinations, Fit::OrWider, &[address])
 }
 
 pub(super) fn store(builder: &mut Builder<'_, '_>) -> Result<()> {
-    let (mut access, count) = memory_access(builder, Order::Release)?;
+    let (mut access, count) = memory_access(builder, MemoryOrder::Release)?;
     let mut sources = builder.read_vector(1, count, access.element, Fit::OrWider)?;
     sources.insert(0, builder.address(0, &mut access)?);
     if matches!(access.space, Space::Const | Space::Param) {
@@ -144,18 +142,16 @@ pub(super) fn atomic(builder: &mut Builder<'_, '_>, returns: bool) -> Result<()>
     let order = builder
         .modifiers
         .order()
-        .filter(|&order| order != Order::Weak)
-        .unwrap_or(Order::Relaxed);
+        .filter(|&order| order != MemoryOrder::Weak)
+        .unwrap_or(MemoryOrder::Relaxed);
     let scope = builder.modifiers.memory_scope().unwrap_or(Scope::Device);
     let mut access = Access {
         order,
         scope,
         ..Access::vector(space, element, count)
     };
-    let (first, values) = (
-        usize::from(returns),
-        1 + usize::from(matches!(update, Update::CompareExchange)),
-    );
+    let first = usize::from(returns);
+    let values = 1 + usize::from(matches!(update, Update::CompareExchange));
     cache_policy(builder, first + 1 + values)?;
     let mut sources = Regs::from_elem(builder.address(first, &mut access)?, 1);
     for index in first + 1..=first + values {
@@ -210,7 +206,8 @@ pub(super) fn async_copy(builder: &mut Builder<'_, '_>) -> Result<()> {
         size: size as u8,
         ..Access::plain(space, B32)
     });
-    let (target, origin) = (builder.address(0, &mut to)?, builder.address(1, &mut from)?);
+    let target = builder.address(0, &mut to)?;
+    let origin = builder.address(1, &mut from)?;
     let words: Regs = (0..size / 4).map(|_| builder.code.temporary(B32)).collect();
     if is_partial {
         load_prefix(builder, from, origin, &words)?;
@@ -230,10 +227,8 @@ fn load_prefix(
     address: Reg,
     words: &[Reg],
 ) -> Result<()> {
-    let (zero, size) = (
-        builder.code.constant(U32, 0),
-        builder.code.constant(U32, access.size.into()),
-    );
+    let zero = builder.code.constant(U32, 0);
+    let size = builder.code.constant(U32, access.size.into());
     let is_predicate = match *builder.operand(3)? {
         Operand::Name(name, _) | Operand::Not(name) => builder.register(name)?.ty == Pred,
         _ => false,
@@ -249,11 +244,9 @@ fn load_prefix(
     words
         .iter()
         .for_each(|&word| builder.code.emit(Op::Move, &[word], &[zero]));
-    let (whole, part, done) = (
-        builder.code.new_label(),
-        builder.code.new_label(),
-        builder.code.new_label(),
-    );
+    let whole = builder.code.new_label();
+    let part = builder.code.new_label();
+    let done = builder.code.new_label();
     let is_short = builder
         .code
         .compute(Alu::Compare(Relation::Less, U32), Pred, &[length, size]);
@@ -265,7 +258,8 @@ fn load_prefix(
     builder.code.emit(Op::Jump(done), &[], &[]);
     builder.code.place(part);
     for index in 0..u64::from(access.size) - 1 {
-        let (next, position) = (builder.code.new_label(), builder.code.constant(U32, index));
+        let next = builder.code.new_label();
+        let position = builder.code.constant(U32, index);
         let is_wanted =
             builder
                 .code
@@ -278,10 +272,8 @@ fn load_prefix(
             offset: access.offset.wrapping_add(index),
             ..Access::plain(access.space, U8)
         };
-        let (byte, word) = (
-            builder.code.value(Op::Load(one), U8, &[address]),
-            words[index as usize / 4],
-        );
+        let byte = builder.code.value(Op::Load(one), U8, &[address]);
+        let word = words[index as usize / 4];
         builder.code.emit(
             Op::Compute(Alu::InsertByte(index as u32 % 4)),
             &[word],
@@ -311,9 +303,7 @@ pub(super) fn create_policy(builder: &mut Builder<'_, '_>) -> Result<()> {
         "L2",
         "L2::evict_unchanged",
     ]);
-    let (ty, zero) = (
-        builder.modifiers.type_among(&[B64])?,
-        builder.code.constant(B64, 0),
-    );
+    let ty = builder.modifiers.type_among(&[B64])?;
+    let zero = builder.code.constant(B64, 0);
     builder.set_result(ty, zero)
 }

@@ -1,7 +1,11 @@
 //! Validates a syntax tree and lowers it to the interpreter's form.
 //!
-//! Each family of instructions has a file that consumes the modifiers it knows. Whatever is left
-//! over is an error, so nothing is ever silently ignored.
+//! `builder` walks each function, and finds each instruction in the table in `opcodes`. That names
+//! a function in the file of the instruction's family, which consumes the modifiers that it knows.
+//! Whatever is left over is an error, so nothing is ever silently ignored.
+//!
+//! Four passes then run over the function: `survey` gathers facts for the checker, `optimise`
+//! removes work, `flow` orders the basic blocks, and `allocate` packs the registers.
 
 mod allocate;
 mod bits;
@@ -39,7 +43,7 @@ use globals::Globals;
 
 use crate::error::Result;
 use crate::ir::{
-    CALL_BYTES, Extent, Function, FunctionId, Kernel, KernelInfo, ParamInfo, Program, Teamwork,
+    CALL_BYTES, Cooperation, Extent, Function, FunctionId, Kernel, KernelInfo, ParamInfo, Program,
 };
 use crate::{limits, syntax};
 
@@ -51,7 +55,7 @@ struct Summary {
     /// Indices of the shared variables that it names.
     shared: HashSet<u32>,
     polls: bool,
-    teamwork: Teamwork,
+    cooperation: Cooperation,
     local_bytes: u32,
     kernel_params: Vec<ParamInfo>,
 }
@@ -66,14 +70,15 @@ impl Summary {
 
 pub(crate) fn lower(tree: &syntax::Module<'_>, text: &str) -> Result<Program> {
     let mut globals = Globals::declare(tree)?;
-    let (mut functions, mut summaries) = (Vec::new(), Vec::new());
+    let mut functions = Vec::new();
+    let mut summaries = Vec::new();
     for index in 0..globals.functions.len() {
         let source = globals.functions[index];
         let (function, summary) = Builder::new(&mut globals, source).build()?;
         functions.push(function);
         summaries.push(summary);
     }
-    let mut linker = Linker {
+    let mut collector = KernelCollector {
         globals: &globals,
         functions: &functions,
         summaries: &summaries,
@@ -82,8 +87,8 @@ pub(crate) fn lower(tree: &syntax::Module<'_>, text: &str) -> Result<Program> {
     let entries = (0..)
         .zip(&globals.functions)
         .filter(|(_, source)| source.is_kernel && source.body.is_some());
-    let linked = entries.map(|(index, _)| linker.kernel(FunctionId(index)));
-    let (kernels, kernel_infos): (Vec<_>, Vec<_>) = linked.collect::<Result<_>>()?;
+    let collected = entries.map(|(index, _)| collector.kernel(FunctionId(index)));
+    let (kernels, kernel_infos): (Vec<_>, Vec<_>) = collected.collect::<Result<_>>()?;
     Ok(Program {
         version: tree.version,
         target: tree.target,
@@ -103,33 +108,36 @@ pub(crate) fn lower(tree: &syntax::Module<'_>, text: &str) -> Result<Program> {
 }
 
 /// Gathers what each kernel needs from the functions that it reaches.
-struct Linker<'l, 'a> {
+struct KernelCollector<'l, 'a> {
     globals: &'l Globals<'a>,
     functions: &'l [Function],
     summaries: &'l [Summary],
     reached: usize,
 }
 
-impl Linker<'_, '_> {
+impl KernelCollector<'_, '_> {
     fn kernel(&mut self, entry: FunctionId) -> Result<(Kernel, KernelInfo)> {
         let index = entry.0 as usize;
-        let (source, summary) = (self.globals.functions[index], &self.summaries[index]);
+        let source = self.globals.functions[index];
+        let summary = &self.summaries[index];
         let mut kernel = Kernel {
             function: entry,
             reached: Vec::new(),
             shared: Vec::new(),
             stack_bytes: 0,
             polls: false,
-            teamwork: Teamwork::None,
+            cooperation: Cooperation::None,
         };
-        let (mut seen, mut pending, mut shared) = (HashSet::from([entry]), vec![entry], Vec::new());
+        let mut seen = HashSet::from([entry]);
+        let mut pending = vec![entry];
+        let mut shared = Vec::new();
         while let Some(FunctionId(index)) = pending.pop() {
             let summary = &self.summaries[index as usize];
             kernel.stack_bytes +=
                 u64::from(self.functions[index as usize].frame_bytes) + CALL_BYTES;
             kernel.reached.push(FunctionId(index));
             kernel.polls |= summary.polls;
-            kernel.teamwork = kernel.teamwork.max(summary.teamwork);
+            kernel.cooperation = kernel.cooperation.max(summary.cooperation);
             shared.extend(&summary.shared);
             let indirect = summary
                 .calls_indirectly
@@ -149,7 +157,8 @@ impl Linker<'_, '_> {
         }
         shared.sort_unstable();
         shared.dedup();
-        let (mut storage, mut static_shared_bytes) = (0u32, 0u64);
+        let mut storage = 0u32;
+        let mut static_shared_bytes = 0u64;
         for variable in shared
             .iter()
             .map(|&index: &u32| &self.globals.shared[index as usize])

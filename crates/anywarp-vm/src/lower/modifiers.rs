@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::error::{ParseError, Position, Result};
-use crate::ir::{Order, Scope};
+use crate::ir::{MemoryOrder, Scope};
 use crate::num::Rounding;
 use crate::types::{Space, Type};
 
@@ -133,14 +133,14 @@ impl<'a> Modifiers<'a> {
         space.unwrap_or(Space::Generic)
     }
 
-    pub(super) fn order(&mut self) -> Option<Order> {
+    pub(super) fn order(&mut self) -> Option<MemoryOrder> {
         self.choice(&[
-            ("weak", Order::Weak),
-            ("volatile", Order::Relaxed),
-            ("relaxed", Order::Relaxed),
-            ("acquire", Order::Acquire),
-            ("release", Order::Release),
-            ("acq_rel", Order::AcquireRelease),
+            ("weak", MemoryOrder::Weak),
+            ("volatile", MemoryOrder::Relaxed),
+            ("relaxed", MemoryOrder::Relaxed),
+            ("acquire", MemoryOrder::Acquire),
+            ("release", MemoryOrder::Release),
+            ("acq_rel", MemoryOrder::AcquireRelease),
         ])
     }
 

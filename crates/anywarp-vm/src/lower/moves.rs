@@ -11,7 +11,8 @@ use crate::types::{Space, Type};
 pub(super) fn mov(builder: &mut Builder<'_, '_>) -> Result<()> {
     builder.arity(2)?;
     let (count, ty) = memory::vector_type(builder, |_| true)?;
-    let (to, from) = (builder.all_parts(0)?, builder.all_parts(1)?);
+    let to = builder.all_parts(0)?;
+    let from = builder.all_parts(1)?;
     let piece = |parts: usize| match ty.bits() as usize / parts.max(1) {
         bits @ (8 | 16 | 32) if count == 1 && ty.is_untyped() && parts.is_power_of_two() => {
             Type::named(&format!("b{bits}"))
@@ -70,7 +71,8 @@ fn unpack<'a>(
 
 pub(super) fn cvta(builder: &mut Builder<'_, '_>) -> Result<()> {
     builder.arity(2)?;
-    let (to_space, space) = (builder.modifiers.flag("to"), named_space(builder)?);
+    let to_space = builder.modifiers.flag("to");
+    let space = named_space(builder)?;
     let ty = builder.modifiers.type_among(&[Type::U64])?;
     let (address, space) = match *builder.operand(1)? {
         // A call's parameters are really in local memory.

@@ -7,7 +7,7 @@ use super::globals::Global;
 use super::scope::{Binding, Place};
 use super::special;
 use crate::error::Result;
-use crate::ir::{Access, Alu, DYNAMIC_SHARED, Op, Pc, Reg, Regs, Symbol, Teamwork};
+use crate::ir::{Access, Alu, Cooperation, DYNAMIC_SHARED, Op, Pc, Reg, Regs, Symbol};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
@@ -31,7 +31,8 @@ impl<'a> Builder<'_, 'a> {
     /// What a name means here.
     pub(super) fn look_up(&self, name: &'a str) -> Option<Binding> {
         self.scopes.get(name).or_else(|| {
-            let (global, ty) = (self.globals.get(name)?, self.globals.element_type(name));
+            let global = self.globals.get(name)?;
+            let ty = self.globals.element_type(name);
             Some(Binding::Global(global, ty))
         })
     }
@@ -163,7 +164,8 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn check_fit(&self, place: Place, ty: Type, fit: Fit) -> Result<()> {
-        let (has, needs) = (place.ty.bits(), ty.bits());
+        let has = place.ty.bits();
+        let needs = ty.bits();
         if has == needs || fit == Fit::OrWider && has > needs {
             return Ok(());
         }
@@ -205,7 +207,8 @@ impl<'a> Builder<'_, 'a> {
         fit: Fit,
         src: &[Reg],
     ) -> Result<()> {
-        let (mut dst, mut widened) = (Regs::new(), Vec::new());
+        let mut dst = Regs::new();
+        let mut widened = Vec::new();
         for (part, ty) in destinations {
             let place = self.destination(part, *ty, fit)?;
             let direct = place.filter(|place| place.ty.is_wide() == ty.is_wide());
@@ -368,7 +371,7 @@ impl<'a> Builder<'_, 'a> {
         };
         let (symbol, space) = match global {
             Global::DynamicShared => {
-                self.summary.teamwork = Teamwork::Block;
+                self.summary.cooperation = Cooperation::Block;
                 return Ok((
                     self.code.constant(ty, plus(DYNAMIC_SHARED.into())),
                     Space::Shared,

@@ -60,10 +60,8 @@ impl LastWrites {
 
 impl<'f> Optimiser<'f> {
     fn new(function: &'f mut Function, labels: &[u32]) -> Self {
-        let (mut labelled, mut writers) = (
-            vec![false; function.code.len()],
-            vec![0; function.registers.len()],
-        );
+        let mut labelled = vec![false; function.code.len()];
+        let mut writers = vec![0; function.registers.len()];
         labels
             .iter()
             .for_each(|&index| labelled[index as usize] = true);
@@ -118,7 +116,8 @@ impl<'f> Optimiser<'f> {
                 ),
                 Op::Load(access) if access.space == Space::Param => {
                     slot(&src[0]).constant.is_some_and(|base| {
-                        let (offset, size) = (base.wrapping_add(access.offset), access.size.into());
+                        let offset = base.wrapping_add(access.offset);
+                        let size = access.size.into();
                         offset.is_multiple_of(size)
                             && offset.saturating_add(size)
                                 <= kernel.map_or(0, |kernel| kernel.param_bytes)

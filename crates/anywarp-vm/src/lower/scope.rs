@@ -130,7 +130,8 @@ impl<'a> Scopes<'a> {
             .count();
         // The prefix may itself end in digits, so longer ones are tried in turn.
         let numbered = (name.len() - digits..name.len()).find_map(|split| {
-            let (prefix, number) = (&name[..split], name[split..].parse().ok()?);
+            let prefix = &name[..split];
+            let number = name[split..].parse().ok()?;
             self.bindings
                 .get(&(prefix, true))?
                 .iter()

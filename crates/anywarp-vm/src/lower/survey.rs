@@ -6,7 +6,7 @@
 
 use crate::ir::survey::{ANYWHERE, Reach, Root, Roots, Survey, WINDOW};
 use crate::ir::{
-    Access, BarrierKind, Collective, Function, Instruction, Op, Order, Reg, Scope, Symbol,
+    Access, BarrierKind, Collective, Function, Instruction, MemoryOrder, Op, Reg, Scope, Symbol,
 };
 use crate::types::Space;
 
@@ -28,8 +28,9 @@ impl Survey {
         let is_settled = (0..PASSES).any(|_| !survey.spread_roots(function, &mut roots));
         for instruction in &function.code {
             survey.reach = survey.reach.max(reach_of(function, instruction));
-            let is_flag =
-                |access: &Access| access.order != Order::Weak && access.space != Space::Shared;
+            let is_flag = |access: &Access| {
+                access.order != MemoryOrder::Weak && access.space != Space::Shared
+            };
             match &instruction.op {
                 Op::Fence(_) => survey.has_fence = true,
                 Op::Load(access) => survey.loads_flags |= is_flag(access),
@@ -45,7 +46,7 @@ impl Survey {
                     ANYWHERE
                 };
                 let writes = !matches!(instruction.op, Op::Load(_));
-                let is_atomic = access.order != Order::Weak && access.scope > Scope::Block;
+                let is_atomic = access.order != MemoryOrder::Weak && access.scope > Scope::Block;
                 survey.writes_atomically |= writes && is_atomic;
                 survey.stores.extend(writes.then_some(roots));
                 survey.plain_accesses.extend((!is_atomic).then_some(roots));
@@ -132,13 +133,14 @@ fn mark_staging_loads(function: &mut Function) {
     let mut is_staged = vec![false; function.registers.len()];
     for instruction in function.code.iter_mut().rev() {
         let feeds = instruction.dst.iter().any(|reg| is_staged[reg.index()]);
-        let (src, role) = (&instruction.src, &mut instruction.origin.role);
+        let src = &instruction.src;
+        let role = &mut instruction.origin.role;
         let sources = match &instruction.op {
             Op::Store(access) if access.space == Space::Shared && !role.is_async => &src[1..],
             Op::Move | Op::Compute(_) if feeds => src,
             Op::Branch(_) | Op::Collective(_) => src,
             Op::Load(access) => {
-                role.stages = feeds && access.order == Order::Weak;
+                role.stages = feeds && access.order == MemoryOrder::Weak;
                 continue;
             }
             _ => continue,
@@ -155,7 +157,7 @@ fn reach_of(function: &Function, instruction: &Instruction) -> Reach {
     match &instruction.op {
         Op::Fence(scope) => across(*scope),
         Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => match access.order {
-            Order::Weak | Order::Relaxed => Reach::Thread,
+            MemoryOrder::Weak | MemoryOrder::Relaxed => Reach::Thread,
             _ if access.space == Space::Shared => Reach::Block,
             _ => across(access.scope),
         },

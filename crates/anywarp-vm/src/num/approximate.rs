@@ -69,7 +69,8 @@ pub(crate) fn sine(x: f32, is_cosine: bool) -> f32 {
         -1.0 / 6.0,
         1.0,
     ];
-    let (angle, phase) = (f64::from(x.abs()), if is_cosine { 0.5 } else { 0.0 });
+    let angle = f64::from(x.abs());
+    let phase = if is_cosine { 0.5 } else { 0.0 };
     let half_turns = (angle * FRAC_1_PI + phase).round_ties_even();
     let back = phase - half_turns;
     let rest = back.mul_add(PI_REST, back.mul_add(PI, angle));
@@ -85,7 +86,8 @@ pub(crate) fn tanh(x: f32) -> f32 {
     const DEPTH: u8 = 16;
     // Past this the result rounds to 1.
     let x = f64::from(x.clamp(-10.0, 10.0));
-    let (mut above, mut below) = (f64::from(2 * DEPTH + 1), 1.0);
+    let mut above = f64::from(2 * DEPTH + 1);
+    let mut below = 1.0;
     for level in (0..DEPTH).rev() {
         (above, below) = (f64::from(2 * level + 1) * above + x * x * below, above);
     }

@@ -43,7 +43,8 @@ pub(crate) fn clamp_to(whole: f64, least: f64, most: f64) -> u32 {
 #[inline(always)]
 fn fused_with_error(a: f32, b: f32, c: f32) -> (f32, f64) {
     // The product is exact in a double, and Knuth's two-sum recovers what the sum loses.
-    let (product, addend) = (f64::from(a) * f64::from(b), f64::from(c));
+    let product = f64::from(a) * f64::from(b);
+    let addend = f64::from(c);
     let sum = product + addend;
     let part = sum - product;
     let lost = (product - (sum - part)) + (addend - part);
@@ -58,7 +59,8 @@ pub(crate) fn fused_directed(a: f32, b: f32, c: f32, rounding: Rounding) -> f32 
     let mirror =
         |value: f32| f32::from_bits(value.to_bits() ^ u32::from(rounding == Rounding::Down) << 31);
     let (nearest, error) = fused_with_error(mirror(a), b, mirror(c));
-    let (bits, is_negative) = (nearest.to_bits(), nearest.is_sign_negative());
+    let bits = nearest.to_bits();
+    let is_negative = nearest.is_sign_negative();
     let shrinks = if is_negative {
         error > 0.0
     } else {
@@ -136,7 +138,8 @@ impl Small {
     /// Widens the low bits.
     #[inline(always)]
     pub(crate) fn widen(self, bits: u32) -> f32 {
-        let (sign, magnitude) = (bits << self.sign_shift & 1 << 31, bits & self.nan());
+        let sign = bits << self.sign_shift & 1 << 31;
+        let magnitude = bits & self.nan();
         let subnormal = f32::from_bits(self.anchor().to_bits() + magnitude) - self.anchor();
         let shifted = magnitude << self.dropped;
         let widened = if shifted < 1 << 23 {
@@ -159,10 +162,8 @@ impl Small {
     /// Rounds to nearest; with `finite`, never to an infinity.
     #[inline(always)]
     pub(crate) fn narrow(self, value: f32, finite: bool) -> u32 {
-        let (sign, magnitude) = (
-            (value.to_bits() & 1 << 31) >> self.sign_shift,
-            value.abs().to_bits(),
-        );
+        let sign = (value.to_bits() & 1 << 31) >> self.sign_shift;
+        let magnitude = value.abs().to_bits();
         let subnormal = (value.abs() + self.anchor())
             .to_bits()
             .wrapping_sub(self.anchor().to_bits());

@@ -132,7 +132,8 @@ impl Fragment {
         run: usize,
         down_first: bool,
     ) -> Self {
-        let (down, across) = (rows / 8, columns / (4 * run));
+        let down = rows / 8;
+        let across = columns / (4 * run);
         Self::new(element, rows * columns / WARP, |lane, index| {
             let tile = index / run;
             let (y, x) = if down_first {
@@ -157,7 +158,8 @@ impl Fragment {
 
     /// Each element's register, its shift within it, and each lane's row and column.
     fn elements(&self) -> impl Iterator<Item = (usize, u32, &[(u8, u16); WARP])> {
-        let (count, bits) = (self.element.per_register(), self.element.bits());
+        let count = self.element.per_register();
+        let bits = self.element.bits();
         self.places
             .iter()
             .enumerate()
@@ -242,7 +244,8 @@ impl Product {
         add: impl Fn(f64, f64, f64) -> f64,
     ) {
         let [rows, columns, depth] = self.shape;
-        let (b, pitch) = (b.as_chunks::<8>().0, self.batch * columns / 8);
+        let b = b.as_chunks::<8>().0;
+        let pitch = self.batch * columns / 8;
         for (row, (sums, a)) in sums.chunks_mut(columns).zip(a.chunks(depth)).enumerate() {
             let first = row / rows * columns / 8;
             for (sums, part) in sums.as_chunks_mut::<8>().0.iter_mut().zip(first..) {

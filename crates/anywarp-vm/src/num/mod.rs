@@ -20,7 +20,8 @@ pub(crate) fn each_part(
     operation: impl Fn(Format, [u64; 3]) -> u64,
 ) -> u64 {
     let format = Format::of(ty);
-    let (bits, mask) = (format.bits(), u64::MAX >> (64 - format.bits()));
+    let bits = format.bits();
+    let mask = u64::MAX >> (64 - format.bits());
     let part =
         |shift| (operation(format, values.map(|value| value >> shift & mask)) & mask) << shift;
     if ty.bits() == bits {

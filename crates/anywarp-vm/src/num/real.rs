@@ -184,7 +184,8 @@ impl Real {
             (Self::Infinite { .. }, _) => Self::Infinite { negative },
             _ if other.is_zero() => Self::Infinite { negative },
             (Self::Finite(a), Self::Finite(b)) if !self.is_zero() => {
-                let (a, b) = (a.aligned(126), b.aligned(62));
+                let a = a.aligned(126);
+                let b = b.aligned(62);
                 let inexact = a.significand % b.significand != 0;
                 let significand = (a.significand / b.significand) | u128::from(inexact);
                 Self::Finite(Finite {

@@ -105,7 +105,8 @@ impl Program {
             let Some(index) = locs.iter().rposition(|loc| loc.at == call) else {
                 return Some(call);
             };
-            (loc, locs) = (locs[index], &locs[..index]);
+            loc = locs[index];
+            locs = &locs[..index];
         }
         Some(innermost)
     }

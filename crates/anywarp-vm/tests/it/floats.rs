@@ -11,10 +11,8 @@ fn evaluate(ptx: &str, inputs: &[[u32; 3]]) -> Vec<u32> {
         ".reg .b16 half; mad.wide.u32 in, thread, 12, in; mad.wide.u32 out, thread, 4, out;
         ld.b32 %r5, [in]; ld.b32 %r6, [in+4]; ld.b32 %r7, [in+8]; {ptx}; st.b32 [out], %r4;"
     );
-    let (launch, input) = (
-        support::shape(inputs.len() as u32 / 256, 256),
-        bytemuck::cast_slice(inputs),
-    );
+    let launch = support::shape(inputs.len() as u32 / 256, 256);
+    let input = bytemuck::cast_slice(inputs);
     support::words(
         &support::run(&support::module("", &body), launch, input, 4 * inputs.len()).unwrap(),
     )

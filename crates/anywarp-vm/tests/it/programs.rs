@@ -128,10 +128,8 @@ impl Generator {
     }
 
     fn statements(&mut self, depth: u32, in_loop: bool) -> Vec<Statement> {
-        let (outer, count) = (
-            self.visible.len(),
-            self.random.usize(..14 - 3 * depth as usize),
-        );
+        let outer = self.visible.len();
+        let count = self.random.usize(..14 - 3 * depth as usize);
         let statements = (0..count).map(|_| self.statement(depth, in_loop)).collect();
         self.visible.truncate(outer);
         statements

@@ -24,7 +24,8 @@ pub(crate) fn run(
     input: &[u8],
     output_bytes: usize,
 ) -> Result<Vec<u8>, LaunchError> {
-    let (memory, heap) = (Memory::default(), Heap::new(1 << 20));
+    let memory = Memory::default();
+    let heap = Heap::new(1 << 20);
     let buffers = [
         upload(&memory, input),
         upload(&memory, &vec![0; output_bytes]),

@@ -18,7 +18,7 @@ use crate::check::access_pattern::LaneAccess;
 use crate::check::shadow_word::Epoch;
 use crate::check::vector_clock::VectorClock;
 use crate::exec::{Bits, Intent, Mask, WARP};
-use crate::ir::{Access, Order, Scope};
+use crate::ir::{Access, MemoryOrder, Scope};
 
 /// The clocks of one thread.
 #[derive(Clone, Default)]
@@ -145,11 +145,17 @@ impl HappensBefore {
             intent,
             may_fence,
         } = strong;
-        let acquires = matches!(access.order, Order::Acquire | Order::AcquireRelease);
-        let releases = matches!(access.order, Order::Release | Order::AcquireRelease);
+        let acquires = matches!(
+            access.order,
+            MemoryOrder::Acquire | MemoryOrder::AcquireRelease
+        );
+        let releases = matches!(
+            access.order,
+            MemoryOrder::Release | MemoryOrder::AcquireRelease
+        );
         let scopes = scope_count(access.scope);
         let mut cache = <[AcquireCache; 2]>::default();
-        let may_chain = intent == Intent::Update && access.order == Order::Relaxed;
+        let may_chain = intent == Intent::Update && access.order == MemoryOrder::Relaxed;
         while let Some(&LaneAccess { address, lane }) = scattered.first() {
             let count = if may_chain {
                 self.chain_length(scattered)

@@ -5,7 +5,7 @@ use crate::check::findings::{Category, ExampleRank, FindingKey, Findings};
 use crate::check::shadow_word::{ShadowLayout, ShadowWord, Site};
 use crate::check::sites::Sites;
 use crate::exec::{Block, Segment, WARP};
-use crate::ir::{Op, Order};
+use crate::ir::{MemoryOrder, Op};
 use crate::{OtherAccess, Report, ReportKind};
 
 /// Describes the races that one block has found.
@@ -78,7 +78,7 @@ impl RaceReporter<'_> {
                 } else {
                     "read"
                 };
-                let atomic = if access.order == Order::Weak {
+                let atomic = if access.order == MemoryOrder::Weak {
                     ""
                 } else {
                     "atomic "

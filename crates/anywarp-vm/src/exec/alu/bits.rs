@@ -81,7 +81,8 @@ pub(super) fn find_highest_bit(ty: Type, as_shift: bool) -> Routine {
 /// The n-th set bit from a base, upwards or downwards.
 pub(super) fn find_nth_bit() -> Routine {
     per_lane(|[mask, base, offset, _]| {
-        let (base, offset) = (base & 31, offset as i32);
+        let base = base & 31;
+        let offset = offset as i32;
         let is_set = |position: &u64| mask >> position & 1 == 1;
         let skipped = offset.unsigned_abs().saturating_sub(1) as usize;
         let found = match offset {
@@ -99,7 +100,8 @@ pub(super) fn extract_field(ty: Type) -> Routine {
             a.unbounded_shr(start & 0xff) & !u32::MAX.unbounded_shl(len & 0xff)
         }),
         _ => per_lane(move |[a, start, len, _]| {
-            let (field, len) = (ty.integer(a) >> (start & 0xff).min(127), len & 0xff);
+            let field = ty.integer(a) >> (start & 0xff).min(127);
+            let len = len & 0xff;
             let is_negative = ty.is_signed() && len > 0 && field >> (len - 1).min(127) & 1 == 1;
             if is_negative {
                 field as u64 | !ones(len)

@@ -38,7 +38,8 @@ fn in_software(
     [a, b, c]: [u64; 3],
     rounding: Rounding,
 ) -> Real {
-    let (x, y) = (format.decode(a), format.decode(b));
+    let x = format.decode(a);
+    let y = format.decode(b);
     match operation {
         Arithmetic::Add => x.add(y, rounding),
         Arithmetic::Subtract => x.add(format.decode(b ^ format.sign()), rounding),
@@ -182,7 +183,8 @@ pub(super) fn min_max(mode: MinMaxMode) -> Routine {
 /// A number beats a NaN, and -0 is below +0.
 fn host_min_max<H: Host>(is_max: bool) -> Routine {
     binary(move |a: H, b: H| {
-        let (a, b) = (a.get(), b.get());
+        let a = a.get();
+        let b = b.get();
         let is_less = (a < b) | ((a == b) & a.is_negative());
         let is_number = |value: H::Value| value.partial_cmp(&value).is_some();
         H::new(if !is_number(b) | (is_number(a) & (is_less != is_max)) {

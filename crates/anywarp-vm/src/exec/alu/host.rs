@@ -65,7 +65,8 @@ impl Host for Flushed {
     /// See [`Format::encode_flushing`].
     #[inline(always)]
     fn rounded(operation: impl Fn(f32) -> f32) -> Self {
-        let (result, doubled) = (operation(1.0), operation(2.0));
+        let result = operation(1.0);
+        let doubled = operation(2.0);
         Self::new(if doubled.abs() < 2.0 * f32::MIN_POSITIVE {
             0f32.copysign(result)
         } else {

@@ -55,12 +55,14 @@ pub(super) fn cases() -> Vec<Case> {
 
 fn case(line: &str) -> Case {
     let forms = alternatives(&expand_runs(line));
-    let (mut ptx, mut rows) = (PROLOGUE.to_owned(), Vec::new());
+    let mut ptx = PROLOGUE.to_owned();
+    let mut rows = Vec::new();
     let mut input: Vec<_> = (0..TABLE_BYTES as u16 / 2)
         .flat_map(u16::to_le_bytes)
         .collect();
     for (class, ty, number) in inputs_of(&forms.join(" ")) {
-        let (name, offset) = (format!("{class}{number}"), input.len());
+        let name = format!("{class}{number}");
+        let offset = input.len();
         let load = match ty {
             "pred" => format!("ld.b64 wide, [in+{offset}]; setp.ne.b64 {name}, wide, 0"),
             _ => format!("ld.{ty} {name}, [in+{offset}]"),
@@ -144,7 +146,8 @@ fn expand_runs(line: &str) -> String {
         return line.to_owned();
     };
     let digit = after.find(|c: char| c.is_ascii_digit()).unwrap();
-    let (first, last) = (before.as_bytes()[before.len() - 1], after.as_bytes()[digit]);
+    let first = before.as_bytes()[before.len() - 1];
+    let last = after.as_bytes()[digit];
     let rest: String = (first + 1..=last)
         .map(|number| format!(", {}{}", &after[..digit], char::from(number)))
         .collect();

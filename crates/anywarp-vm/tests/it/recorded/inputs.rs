@@ -97,7 +97,8 @@ fn integer(bits: u32, edge: Option<usize>, random: u64) -> u64 {
 }
 
 fn float(exponent_bits: u32, fraction_bits: u32, edge: Option<usize>, random: u64) -> u64 {
-    let (sign, unit) = (1 << (exponent_bits + fraction_bits), 1u64 << fraction_bits);
+    let sign = 1 << (exponent_bits + fraction_bits);
+    let unit = 1u64 << fraction_bits;
     let infinity = sign - unit;
     let one = infinity >> 1 & infinity;
     let Some(edge) = edge else {
