@@ -8,7 +8,8 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::link::Operands;
 use super::mask::WARP;
-use super::registers::{Lane, Registers, Row};
+use super::registers::Registers;
+use super::row::{Lane, Row};
 use super::shape::{Rectangle, Shape};
 use crate::ir::{AffineRule, Relation};
 use crate::simd::{Simd, inlined};

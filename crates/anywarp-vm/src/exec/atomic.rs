@@ -12,7 +12,6 @@ use super::access;
 use super::alu::mbarrier;
 use super::batch::{BatchView, Intent};
 use super::block::{Block, ExecResult};
-use super::mask::{Bits, WARP};
 use super::observer::Event;
 use super::pack;
 use crate::ReportKind;
@@ -160,14 +159,14 @@ fn for_each_word<W>(
     update: impl Fn(*mut W, usize) -> (W, bool),
 ) -> bool {
     let mut changed = false;
-    for warp in view.scatter.lanes.warps() {
-        for lane in Bits(view.scatter.lanes.warp(warp)).map(|lane| warp * WARP + lane) {
-            let word = view.host(lane);
+    view.for_each_lane(
+        #[inline(always)]
+        |lane, word| {
             let (before, differs) = update(word.cast(), lane);
             old[lane] = before;
             changed |= differs;
-        }
-    }
+        },
+    );
     changed
 }
 

@@ -96,20 +96,28 @@ impl<'v> BatchView<'v> {
         }
     }
 
-    /// Where in the segment one of a batch's lanes points.
+    /// Where in the segment one of the batch's lanes points.
     #[inline]
     pub(super) fn offset(&self, lane: usize) -> u64 {
-        match self.batch.pattern {
+        self.offsets()(lane)
+    }
+
+    /// The same, for a loop that writes through raw pointers. The function holds copies of what it
+    /// needs, which the compiler would otherwise load again after each write.
+    #[inline(always)]
+    pub(super) fn offsets(&self) -> impl Fn(usize) -> u64 + use<'v> {
+        let pattern = self.batch.pattern;
+        let corner = self.registers.bounds;
+        let shape = self.registers.shape;
+        let scattered = self.scatter.offsets.as_flattened();
+        move |lane| match pattern {
             Pattern::Strided { first, dx, dy } => {
-                let (x, y) = self.registers.shape.coordinates(lane);
-                let corner = self.registers.bounds;
+                let (x, y) = shape.coordinates(lane);
                 first.wrapping_add_signed(
                     dx * i64::from(x - corner.x) + dy * i64::from(y - corner.y),
                 )
             }
-            Pattern::Scattered { origin } => {
-                origin + u64::from(self.scatter.offsets.as_flattened()[lane])
-            }
+            Pattern::Scattered { origin } => origin + u64::from(scattered[lane]),
         }
     }
 
@@ -120,5 +128,18 @@ impl<'v> BatchView<'v> {
             .segment
             .host
             .wrapping_add(self.offset(lane) as usize)
+    }
+
+    /// Visits each lane in order, with its [host address](Self::host).
+    #[inline(always)]
+    pub(super) fn for_each_lane(&self, mut visit: impl FnMut(usize, *mut u8)) {
+        let host = self.batch.segment.host;
+        let offset = self.offsets();
+        let lanes = self.lanes();
+        for warp in lanes.warps() {
+            for lane in Bits(lanes.warp(warp)).map(|lane| warp * WARP + lane) {
+                visit(lane, host.wrapping_add(offset(lane) as usize));
+            }
+        }
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn execute(
             .map(|&reg| block.registers.lane(reg, lane))
             .collect();
         let mut thread = Thread {
-            block: block,
+            block,
             lane,
             next_argument: 0,
         };

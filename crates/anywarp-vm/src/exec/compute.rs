@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 
 use super::link::Operands;
 use super::mask::{Bits, WARP};
-use super::registers::{Lane, Register, Registers, Row, kind};
+use super::registers::{Register, Registers, kind};
+use super::row::{Lane, Row};
 use crate::ir::AffineRule;
 use crate::simd::Simd;
 

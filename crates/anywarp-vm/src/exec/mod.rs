@@ -10,7 +10,7 @@
 //! | `link`, `alu`, `compute` | turn the IR's operations into code, once for each module |
 //! | `grid`, `gang`, `worker`, `pool` | spread a launch's blocks over host threads |
 //! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
-//! | `registers`, `affine`, `shape`, `mask` | hold values and sets of lanes |
+//! | `registers`, `row`, `affine`, `shape`, `mask` | hold values and sets of lanes |
 //! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack` | check and make loads and stores |
 //! | `atomic`, `barrier`, `collective`, `matrix`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
@@ -45,6 +45,7 @@ mod pool;
 mod printf;
 mod progress;
 mod registers;
+mod row;
 mod schedule;
 mod segment;
 mod shape;

@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 
 use super::mask::WARP;
-use super::registers::{Registers, Row};
+use super::registers::Registers;
+use super::row::Row;
 use crate::ir::Reg;
 use crate::types::Type;
 

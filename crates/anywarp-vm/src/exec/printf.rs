@@ -89,7 +89,7 @@ impl Spec {
     fn number(&mut self, text: &mut &[u8], arguments: &mut impl Arguments) -> ExecResult<i32> {
         if let Some(rest) = text.strip_prefix(b"*") {
             *text = rest;
-            self.starred = self.starred + 1;
+            self.starred += 1;
             return Ok(arguments.next(4)? as i32);
         }
         let digits = take_while(text, b"0123456789").iter();

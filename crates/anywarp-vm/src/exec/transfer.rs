@@ -65,8 +65,7 @@ pub(super) fn transfer(view: &BatchView<'_>, access: &Access, intent: Intent, bu
 
 #[inline(never)]
 fn transfer_atomically(view: &BatchView<'_>, size: usize, intent: Intent, buffer: &mut [u8]) {
-    for lane in view.lanes().lanes() {
-        let memory = view.host(lane);
+    view.for_each_lane(|lane, memory| {
         let bytes = &mut buffer[lane * size..][..size];
         // SAFETY: the batch proves `size` aligned bytes there, writable if it writes.
         unsafe {
@@ -76,7 +75,7 @@ fn transfer_atomically(view: &BatchView<'_>, size: usize, intent: Intent, buffer
                 atomic::read(memory, bytes)
             }
         }
-    }
+    });
 }
 
 #[inline(always)]
@@ -178,9 +177,10 @@ fn transfer_local<T: Pod, const STORE: bool>(view: &BatchView<'_>, values: &mut 
             })
         };
     }
+    let offset = view.offsets();
     for warp in lanes.warps() {
         for lane in Bits(lanes.warp(warp)).map(|lane| warp * WARP + lane) {
-            let memory = place(view.offset(lane) as usize).wrapping_add(lane * 4);
+            let memory = place(offset(lane) as usize).wrapping_add(lane * 4);
             if size_of::<T>() < 4 {
                 // SAFETY: the batch proves these bytes, which are aligned and so within one word.
                 unsafe { exchange::<T, STORE>(memory, &mut values[lane]) };
