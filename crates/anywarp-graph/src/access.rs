@@ -2,7 +2,8 @@
 
 use std::ptr::NonNull;
 
-use anywarp_runtime::{Lease, Slice, SliceMut};
+use anywarp_runtime::raw::SchedulerStream;
+use anywarp_runtime::{Slice, SliceMut};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
@@ -27,7 +28,11 @@ pub trait Dependencies: sealed::Sealed {
     ///
     /// Each need must have its address, and be the task's to use on the lease's stream.
     #[doc(hidden)]
-    unsafe fn on_device<'t>(&self, lease: &'t Lease, at: &mut Addresses) -> Self::OnDevice<'t>;
+    unsafe fn on_device<'t>(
+        &self,
+        lease: &'t SchedulerStream,
+        at: &mut Addresses,
+    ) -> Self::OnDevice<'t>;
 
     /// # Safety
     ///
@@ -116,7 +121,7 @@ impl<T: Pod> Dependencies for Read<'_, T> {
         needs.push(self.need(Mode::READ));
     }
 
-    unsafe fn on_device<'t>(&self, lease: &'t Lease, at: &mut Addresses) -> Slice<'t, T> {
+    unsafe fn on_device<'t>(&self, lease: &'t SchedulerStream, at: &mut Addresses) -> Slice<'t, T> {
         // SAFETY: the caller vouches for the address.
         unsafe { lease.slice(next(at), self.data.len) }
     }
@@ -138,7 +143,11 @@ impl<T: Pod> Dependencies for Write<'_, T> {
         needs.push(self.read.need(Mode { reads, writes }));
     }
 
-    unsafe fn on_device<'t>(&self, lease: &'t Lease, at: &mut Addresses) -> SliceMut<'t, T> {
+    unsafe fn on_device<'t>(
+        &self,
+        lease: &'t SchedulerStream,
+        at: &mut Addresses,
+    ) -> SliceMut<'t, T> {
         // SAFETY: the caller vouches for the address.
         unsafe { lease.slice_mut(next(at), self.read.data.len) }
     }
@@ -164,7 +173,7 @@ impl Dependencies for Order<'_> {
         });
     }
 
-    unsafe fn on_device(&self, _: &Lease, at: &mut Addresses) {
+    unsafe fn on_device(&self, _: &SchedulerStream, at: &mut Addresses) {
         next(at);
     }
 
@@ -183,7 +192,11 @@ impl<D: Dependencies> Dependencies for Vec<D> {
         self.iter().for_each(|each| each.list(needs));
     }
 
-    unsafe fn on_device<'t>(&self, lease: &'t Lease, at: &mut Addresses) -> Self::OnDevice<'t> {
+    unsafe fn on_device<'t>(
+        &self,
+        lease: &'t SchedulerStream,
+        at: &mut Addresses,
+    ) -> Self::OnDevice<'t> {
         // SAFETY: the contract is the same.
         let argument = |each: &D| unsafe { each.on_device(lease, at) };
         self.iter().map(argument).collect()
@@ -209,7 +222,7 @@ macro_rules! tuples {
                 $(self.$index.list(needs);)*
             }
 
-            unsafe fn on_device<'t>(&self, lease: &'t Lease, at: &mut Addresses) -> Self::OnDevice<'t> {
+            unsafe fn on_device<'t>(&self, lease: &'t SchedulerStream, at: &mut Addresses) -> Self::OnDevice<'t> {
                 // SAFETY: the contract is the same.
                 unsafe { ($(self.$index.on_device(lease, at),)*) }
             }

@@ -8,7 +8,8 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anywarp_runtime::{Device, Lease, Location, Slice, SliceMut, Step, Stream};
+use anywarp_runtime::raw::{DeferredWork, SchedulerStream, SliceExt};
+use anywarp_runtime::{Device, Location, Slice, SliceMut, Stream};
 use bytemuck::Pod;
 
 use crate::engine::{Recorded, Replay};
@@ -33,9 +34,9 @@ pub struct Flow<'a> {
     pub(crate) device: Device,
     /// The task that is being submitted, and the steps that it has collected.
     pub(crate) task: raw::Task,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<DeferredWork>,
     /// For each device, the stream that collects a task's launches.
-    pub(crate) collectors: Vec<(Device, Lease)>,
+    pub(crate) collectors: Vec<(Device, SchedulerStream)>,
     pub(crate) recorded: Option<Recorded>,
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
@@ -101,7 +102,8 @@ impl<'a> Flow<'a> {
             Location::Pinned => Ok(Place::Host),
             Location::Pageable => Err(Cause::Misuse(advice)),
         };
-        let (place, owner) = match place.and_then(|place| Ok((place, slice.lend(writes_back)?))) {
+        let (place, owner) = match place.and_then(|place| Ok((place, slice.reserve(writes_back)?)))
+        {
             Ok(both) => both,
             Err(cause) => {
                 self.context.fail(None, cause);

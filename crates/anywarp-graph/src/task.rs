@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anywarp_runtime::{Device, Lease, Stream, Tag};
+use anywarp_runtime::raw::{FailureTag, SchedulerStream};
+use anywarp_runtime::{Device, Stream};
 
 use crate::access::Needs;
 use crate::{BoxError, Cause, Dependencies, Flow, Place, raw};
@@ -141,7 +142,7 @@ impl<'f> Task<'f, '_> {
 /// `task` must be prepared with these dependencies, and the flow must order the lease's work.
 #[inline]
 unsafe fn run_on<D: Dependencies>(
-    lease: &Lease,
+    lease: &SchedulerStream,
     task: &raw::Task,
     dependencies: &D,
     work: impl for<'t> FnOnce(&'t Stream, D::OnDevice<'t>) -> Result<(), Cause>,
@@ -151,16 +152,19 @@ unsafe fn run_on<D: Dependencies>(
         let arguments = dependencies.on_device(lease, &mut task.addresses().iter());
         lease.tag(task.job.tag);
         let outcome = guard(|| work(lease.stream(), arguments));
-        lease.tag(Tag::default());
+        lease.tag(FailureTag::default());
         outcome
     }
 }
 
 #[inline]
-fn collector<'c>(all: &'c mut Vec<(Device, Lease)>, device: &Device) -> Result<&'c Lease, Cause> {
+fn collector<'c>(
+    all: &'c mut Vec<(Device, SchedulerStream)>,
+    device: &Device,
+) -> Result<&'c SchedulerStream, Cause> {
     let index = all.iter().position(|(known, _)| known == device);
     if index.is_none() {
-        all.push((device.clone(), Lease::deferring(device)?));
+        all.push((device.clone(), SchedulerStream::deferring(device)?));
     }
     Ok(&all[index.unwrap_or(all.len() - 1)].1)
 }

@@ -1,5 +1,6 @@
 //! Transfers that kernels make: the checks on both sides together, and the prepared launches.
 
+use anywarp_runtime::raw::StreamExt;
 use anywarp_runtime::{Slice, Stream, Uses};
 
 use crate::cache::{TokenOrder, View};

@@ -7,16 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 #[cfg(feature = "cpu")]
-use anywarp_device::CpuSettings;
-use anywarp_device::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver};
-use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
+use crate::driver::CpuSettings;
+use crate::driver::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver};
+use anywarp_sys::{self as sys, CallError, Table};
 use parking_lot::Mutex;
 
 use crate::alarm::Alarms;
 use crate::graph::Capturers;
 use crate::memory::{Pool, Scratch};
 use crate::module::Cache;
-use crate::stream::{Queue, Roster, Waited};
+use crate::raw::{DeviceExt, in_context};
+use crate::stream::{Queue, StreamRegistry, Waited};
 use crate::{Error, Result, Stream};
 
 /// A GPU or a CPU device, with a stream of its own for programs that need no other.
@@ -48,7 +49,7 @@ impl Device {
             #[cfg(feature = "cpu")]
             DeviceChoice::Cpu => Self::cpu(),
             #[cfg(not(feature = "cpu"))]
-            DeviceChoice::Cpu => Err(anywarp_device::DeviceError::NoCpuDevice.into()),
+            DeviceChoice::Cpu => Err(crate::driver::DeviceError::NoCpuDevice.into()),
         }
     }
 
@@ -62,7 +63,7 @@ impl Device {
     #[cfg(feature = "cpu")]
     pub fn cpu() -> Result<Self> {
         let settings = CpuSettings::from_env()
-            .map_err(|error| anywarp_device::DeviceError::BadSetting(error.to_string()))?;
+            .map_err(|error| crate::driver::DeviceError::BadSetting(error.to_string()))?;
         Self::cpu_with(settings)
     }
 
@@ -90,23 +91,6 @@ impl Device {
         Self::from_context(unsafe { Context::borrow(Driver::nvidia()?, raw, Box::new(owner))? })
     }
 
-    /// Works in an open context of any driver. A context that already has a `Device` gives that
-    /// one again, so that its modules load only once.
-    pub fn from_context(context: Context) -> Result<Self> {
-        static OPEN: Mutex<Vec<(Driver, u64, Weak<Core>)>> = Mutex::new(Vec::new());
-        let (driver, id) = (context.info().driver(), context.id()?);
-        let mut open = OPEN.lock();
-        open.retain(|(.., core)| core.strong_count() > 0);
-        let mut same = open.iter().filter(|(d, i, _)| (*d, *i) == (driver, id));
-        if let Some(core) = same.find_map(|(.., core)| core.upgrade()) {
-            core.context.absorb(context);
-            return Ok(Self::from_core(&core));
-        }
-        let core = Arc::new(Core::new(context)?);
-        open.push((driver, id, Arc::downgrade(&core)));
-        Ok(Self::from_core(&core))
-    }
-
     pub(crate) fn from_core(core: &Arc<Core>) -> Self {
         Self(Stream::from_parts(core, &core.main))
     }
@@ -121,18 +105,6 @@ impl Device {
         self.0.core.context.raw().as_raw()
     }
 
-    /// The device's one `T`, made on first use: a place for a library's caches. It must not hold
-    /// a device, stream, event or buffer, which would keep the device open for ever.
-    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut all = self.0.core.attachments.lock();
-        let known = all.iter().find_map(|any| Arc::clone(any).downcast().ok());
-        known.unwrap_or_else(|| {
-            let new = Arc::<T>::default();
-            all.push(Arc::<T>::clone(&new));
-            new
-        })
-    }
-
     /// The device's own stream, on which calls that name no stream run.
     ///
     /// It is not CUDA's null stream, and does not wait for other libraries' work there.
@@ -143,8 +115,8 @@ impl Device {
     /// A new stream, whose work may overlap that of the others.
     pub fn new_stream(&self) -> Result<Stream> {
         let core = &self.0.core;
-        let queue = Queue::create(&core.context, &core.roster, None)
-            .map_err(|error| core.explain(error))?;
+        let queue =
+            Queue::create(&core.context, &core.streams).map_err(|error| core.explain(error))?;
         Ok(Stream::from_parts(core, &queue))
     }
 
@@ -153,7 +125,7 @@ impl Device {
     pub fn synchronize(&self) -> Result<()> {
         let core = &self.0.core;
         let launches = core.alarms.snapshot();
-        if core.call(|_| core.roster.wait())? == Waited::ForAll {
+        if core.call(|_| core.streams.wait())? == Waited::ForAll {
             launches.verify();
         }
         core.check()
@@ -163,7 +135,7 @@ impl Device {
     /// there, the driver fails both this and the capture.
     pub fn synchronize_context(&self) -> Result<()> {
         let core = &self.0.core;
-        let lost: Vec<_> = core.roster.lost().collect();
+        let lost: Vec<_> = core.streams.lost().collect();
         let launches = core.alarms.snapshot();
         // SAFETY: the call takes no arguments.
         core.call(|driver| unsafe { driver.ctx_synchronize() })?;
@@ -172,13 +144,6 @@ impl Device {
         }
         launches.verify();
         core.check()
-    }
-
-    /// Waits for all work, and gives its failure unless some call has given it already. A test
-    /// harness ends with this, so that a fault cannot pass for want of a wait.
-    pub fn unseen_failure(&self) -> Option<Error> {
-        let seen = self.0.core.fault_seen.load(Ordering::Relaxed);
-        self.synchronize().err().filter(|_| !seen)
     }
 }
 
@@ -218,7 +183,7 @@ pub(crate) struct Core {
     /// First, so that they are dropped while the context and its modules live.
     attachments: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     pub(crate) context: Arc<Context>,
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) streams: Arc<StreamRegistry>,
     pub(crate) main: Arc<Queue>,
     /// Fills new buffers, so that the host need not wait behind the program's queued work.
     pub(crate) uploads: Arc<Queue>,
@@ -238,25 +203,56 @@ pub(crate) struct Core {
 }
 
 impl Core {
+    /// The one value for this context, which is made if there is none.
+    pub(crate) fn of(context: Context) -> Result<Arc<Self>> {
+        static OPEN: Mutex<Vec<(Driver, u64, Weak<Core>)>> = Mutex::new(Vec::new());
+        let driver = context.info().driver();
+        let id = context.id()?;
+        let mut open = OPEN.lock();
+        open.retain(|(.., core)| core.strong_count() > 0);
+        let mut same = open.iter().filter(|(d, i, _)| (*d, *i) == (driver, id));
+        if let Some(core) = same.find_map(|(.., core)| core.upgrade()) {
+            core.context.absorb(context);
+            return Ok(core);
+        }
+        let core = Arc::new(Self::new(context)?);
+        open.push((driver, id, Arc::downgrade(&core)));
+        Ok(core)
+    }
+
     fn new(context: Context) -> Result<Self> {
-        let (context, roster) = (Arc::new(context), Arc::default());
+        let (context, streams) = (Arc::new(context), Arc::default());
         let host_pointers = DeviceAttribute::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
         Ok(Self {
             attachments: Mutex::default(),
-            main: Queue::create(&context, &roster, None)?,
-            uploads: Queue::private(&context, &roster)?,
-            frees: Queue::private(&context, &roster)?,
+            main: Queue::create(&context, &streams)?,
+            uploads: Queue::private(&context, &streams)?,
+            frees: Queue::private(&context, &streams)?,
             pool: Pool::new(&context),
             peers: Mutex::default(),
             uses_host_pointers: context.info().attribute(host_pointers)? != 0,
             scratch: Scratch::default(),
             modules: Cache::default(),
-            alarms: Alarms::new(&context, &roster),
+            alarms: Alarms::new(&context, &streams),
             capturers: Capturers::default(),
             fault_seen: AtomicBool::new(false),
             context,
-            roster,
+            streams,
         })
+    }
+
+    pub(crate) fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut all = self.attachments.lock();
+        let known = all.iter().find_map(|any| Arc::clone(any).downcast().ok());
+        known.unwrap_or_else(|| {
+            let new = Arc::<T>::default();
+            all.push(Arc::<T>::clone(&new));
+            new
+        })
+    }
+
+    pub(crate) fn has_reported_a_fault(&self) -> bool {
+        self.fault_seen.load(Ordering::Relaxed)
     }
 
     /// Makes driver calls with the context current.
@@ -290,31 +286,4 @@ impl Core {
             user: self.context.info().to_string(),
         }
     }
-}
-
-/// Makes driver calls with `context` current.
-#[inline]
-pub(crate) fn in_context<T>(
-    context: &Context,
-    calls: impl FnOnce(&Table) -> Result<T, CallError>,
-) -> Result<T, CallError> {
-    let _current = context.enter()?;
-    calls(context.table())
-}
-
-/// Makes calls that are no part of any graph. Without this, the driver would refuse them, and ruin
-/// the capture, while other code captures a stream in its strict mode.
-pub(crate) fn outside_capture<T>(
-    context: &Context,
-    calls: impl FnOnce(&Table) -> Result<T, CallError>,
-) -> Result<T, CallError> {
-    in_context(context, |driver| {
-        let mut mode = CaptureMode::RELAXED;
-        // SAFETY: `mode` is valid for the read and the write.
-        unsafe { driver.thread_exchange_stream_capture_mode(&mut mode)? };
-        let result = calls(driver);
-        // SAFETY: as above. It cannot fail with a mode that the driver gave.
-        let _ = unsafe { driver.thread_exchange_stream_capture_mode(&mut mode) };
-        result
-    })
 }

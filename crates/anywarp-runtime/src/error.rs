@@ -2,7 +2,7 @@
 
 use std::panic::Location;
 
-use anywarp_device::DeviceError;
+use crate::driver::DeviceError;
 use anywarp_sys::{CallError, Status};
 
 /// A `Result` whose error is the runtime's.
@@ -23,7 +23,7 @@ pub enum Error {
     /// The CPU device found a bug in queued work. The device takes no more work.
     #[cfg(feature = "cpu")]
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
-    Fault(Vec<anywarp_device::Report>),
+    Fault(Vec<crate::driver::Report>),
 
     /// A kernel that this wait or download follows reported a failure of its own, such as a panic.
     /// The device stays usable.

@@ -9,13 +9,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
+use anywarp_sys::{CallError, Table};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::alarm::{Runs, ThreadId};
-use crate::device::{Core, in_context};
+use crate::device::Core;
 use crate::memory::{Access, Allocation, Hazards, State, Use};
-use crate::stream::Queue;
+use crate::raw::{GraphExec, GraphTemplate, StreamExt, begin_capture};
+use crate::stream::{Queue, Sink};
 use crate::{Device, Error, Function, Result, Stream, Uses};
 
 /// Recorded work that can be launched many times, at far less than the cost of queuing it again.
@@ -32,7 +33,7 @@ pub struct Graph {
 }
 
 struct Executable {
-    raw: sys::GraphExec,
+    graph: GraphExec,
     /// `None` if none of its kernels can report a failure.
     runs: Option<Runs>,
 }
@@ -45,9 +46,9 @@ impl Device {
         &self,
         record: impl FnOnce(&Stream) -> Result<(), E>,
     ) -> Result<Graph, E> {
-        let mut session = Session::begin(&self.0.core)?;
-        record(&session.stream)?;
-        Ok(session.end()?)
+        let mut active = ActiveCapture::begin(&self.0.core)?;
+        record(&active.stream)?;
+        Ok(active.end()?)
     }
 }
 
@@ -61,7 +62,7 @@ impl Graph {
         if !Arc::ptr_eq(&stream.core, &self.core) {
             return Err(stream.core.cannot_use("the graph", &self.core));
         }
-        let Executable { raw, runs } = &mut *self.exec.lock();
+        let Executable { graph, runs } = &mut *self.exec.lock();
         let mut locked = self.lock_buffers()?;
         let queue = &stream.queue;
         self.core.call(|driver| {
@@ -75,7 +76,7 @@ impl Graph {
                 inputs.push(runs.begin(driver, stream)?);
             }
             // SAFETY: the graph and the stream are live, and so is all that the graph uses.
-            unsafe { driver.graph_launch(*raw, queue.raw)? };
+            unsafe { driver.graph_launch(graph.raw(), queue.raw)? };
             let stamp = match runs {
                 Some(runs) => runs.note(stream, &inputs),
                 None => queue.history.note_work(&inputs),
@@ -95,7 +96,7 @@ impl Graph {
         while let Some((allocation, accesses)) = self.buffers.get(locked.len()) {
             let state = allocation.state.lock();
             let writes = accesses.iter().any(|access| access.writes);
-            if state.lent.forbids(writes) {
+            if state.reservations.forbids(writes) {
                 return Err(Error::Leased);
             }
             if state.host_writers > 0 || (writes && state.host_readers > 0) {
@@ -113,19 +114,9 @@ impl Graph {
     }
 }
 
-impl Drop for Graph {
-    fn drop(&mut self) {
-        let exec = self.exec.get_mut().raw;
-        // SAFETY: this owns the graph. The driver keeps it until its launches have finished.
-        let _ = in_context(&self.core.context, |driver| unsafe {
-            driver.graph_exec_destroy(exec)
-        });
-    }
-}
-
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.exec.lock().raw.fmt(f)
+        self.exec.lock().graph.raw().fmt(f)
     }
 }
 
@@ -185,6 +176,13 @@ impl Capture {
         })
     }
 
+    /// A stream whose work this capture takes, once it has begun or been joined there.
+    pub(crate) fn new_stream(self: &Arc<Self>, core: &Arc<Core>) -> Result<Stream> {
+        let queue = Queue::open(&core.context, Sink::Capture(Arc::clone(self)));
+        let queue = queue.map_err(|error| core.explain(error))?;
+        Ok(Stream::from_parts(core, &queue))
+    }
+
     pub(crate) fn add_branch(&self, branch: &Stream) -> Result<()> {
         self.with(|recording| {
             recording.branches.push(branch.clone());
@@ -206,20 +204,18 @@ impl Recording {
 }
 
 /// A capture in progress. Dropping it, after an error or in a panic, ends the capture.
-struct Session {
+struct ActiveCapture {
     stream: Stream,
     capture: Arc<Capture>,
 }
 
-impl Session {
+impl ActiveCapture {
     fn begin(core: &Arc<Core>) -> Result<Self> {
         let capture = Arc::new(Capture(Mutex::new(Some(Recording::default()))));
-        let queue = Queue::create(&core.context, &core.roster, Some(Arc::clone(&capture)));
-        let stream = Stream::from_parts(core, &queue.map_err(|error| core.explain(error))?);
-        // SAFETY: the stream is live.
-        core.call(|driver| unsafe {
-            driver.stream_begin_capture(stream.queue.raw, CaptureMode::RELAXED)
-        })?;
+        let stream = capture.new_stream(core)?;
+        // SAFETY: the stream is live, and of this context.
+        let begun = unsafe { begin_capture(&core.context, stream.queue.raw) };
+        begun.map_err(|error| core.explain(error))?;
         core.capturers.add_this_thread();
         Ok(Self { stream, capture })
     }
@@ -227,13 +223,9 @@ impl Session {
     fn end(&mut self) -> Result<Graph> {
         let (recording, template) = self.stop()?;
         let core = &self.stream.core;
-        let mut exec = sys::GraphExec::NULL;
-        // SAFETY: `template` is ours alone, and the executable does not refer to it.
-        core.call(|driver| unsafe {
-            let instantiated = driver.graph_instantiate_with_flags(&mut exec, template, 0);
-            let _ = driver.graph_destroy(template);
-            instantiated
-        })?;
+        let graph = template
+            .instantiate()
+            .map_err(|error| core.explain(error))?;
         let footprint = |(allocation, hazards): (_, Hazards)| {
             // A use that replaces some bytes may stand for an earlier one that read them.
             let inheriting = |using: &Use| Access {
@@ -246,7 +238,7 @@ impl Session {
         Ok(Graph {
             core: Arc::clone(core),
             exec: Mutex::new(Executable {
-                raw: exec,
+                graph,
                 runs: recording.runs,
             }),
             buffers: recording.buffers.into_values().map(footprint).collect(),
@@ -255,32 +247,25 @@ impl Session {
     }
 
     /// Joins the branches, and takes the streams out of capture whether or not that worked.
-    fn stop(&mut self) -> Result<(Recording, sys::Graph)> {
+    fn stop(&mut self) -> Result<(Recording, GraphTemplate)> {
         let recording = self.capture.0.lock().take();
         let recording = recording.ok_or(Error::Capture("the capture has already ended"))?;
         for branch in &recording.branches {
             // A branch that is not joined fails the call below.
             let _ = branch.record().and_then(|end| self.stream.wait(&end));
         }
-        let mut template = sys::Graph::NULL;
-        // SAFETY: the stream is live, and `template` is valid for the write.
-        self.stream.core.call(|driver| unsafe {
-            driver.stream_end_capture(self.stream.queue.raw, &mut template)
-        })?;
+        let Stream { core, queue } = &self.stream;
+        // SAFETY: the stream is live, and of this context.
+        let template = unsafe { GraphTemplate::end_capture(&core.context, queue.raw) };
+        let template = template.map_err(|error| core.explain(error))?;
         Ok((recording, template))
     }
 }
 
-impl Drop for Session {
+impl Drop for ActiveCapture {
     fn drop(&mut self) {
         self.stream.core.capturers.remove_this_thread();
-        if let Ok((_, template)) = self.stop() {
-            // SAFETY: nothing else has this graph.
-            let _ = self
-                .stream
-                .core
-                .call(|driver| unsafe { driver.graph_destroy(template) });
-        }
+        let _ = self.stop();
     }
 }
 

@@ -5,36 +5,37 @@
 //! conflict with that work first waits for it. So do the host's reads and writes, and frees. Work
 //! that stays on one stream, or that the program has already ordered with events, pays for no
 //! further driver call.
+//!
+//! Libraries that order their work themselves use the layer below, [`raw`].
 
 mod alarm;
 #[cfg(feature = "cust")]
 mod cust;
 mod device;
+mod driver;
 mod error;
 mod graph;
 mod memory;
 mod module;
-mod peers;
+pub mod raw;
 mod stream;
 
-pub use alarm::{Tag, Watch};
+pub use bytemuck::Pod;
+pub use device::Device;
 #[cfg(feature = "cpu")]
-pub use anywarp_device::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
-pub use anywarp_device::{
+pub use driver::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
+pub use driver::{
     ComputeCapability, CudaVersion, DeviceAttribute, DeviceChoice, DeviceError, DeviceInfo, Driver,
     MemoryInfo, Uuid,
 };
-pub use bytemuck::Pod;
-pub use device::Device;
 pub use error::{Error, Result};
 pub use graph::Graph;
 pub use memory::{
-    Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, PointerInfo, Slice,
-    SliceMut, Uses, place,
+    Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, Slice, SliceMut,
+    Uses, place,
 };
-pub use module::{Args, Dim3, Dims, Entry, Function, Kernel, Launch, Module, param};
-pub use peers::{CopyEnd, CopyRoute};
-pub use stream::{AsStream, Event, Lease, Step, Stream, Template};
+pub use module::{Args, Dim3, Dims, Entry, Function, Kernel, Module, param};
+pub use stream::{AsStream, Event, Stream};
 
 #[cfg(feature = "cust")]
 pub use self::cust::CustBuffer;

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 
+use anywarp_runtime::raw::DeviceExt;
 use anywarp_runtime::{self as runtime, Driver};
 use anywarp_sys::*;
 use parking_lot::{Mutex, MutexGuard};
@@ -57,7 +58,8 @@ impl DriverProxy {
         let inner = with_state(|state| state.inner);
         assert!(std::ptr::eq(inner, device.info().driver().table()));
         // SAFETY: the context is of the driver behind ours, and lives as long as its device.
-        let context = unsafe { anywarp_device::Context::borrow(self.driver, raw, Box::new(owner)) };
+        let context =
+            unsafe { anywarp_runtime::raw::Context::borrow(self.driver, raw, Box::new(owner)) };
         runtime::Device::from_context(context?)
     }
 

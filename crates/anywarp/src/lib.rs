@@ -17,7 +17,19 @@ pub mod testing;
 pub use anywarp_graph as graph;
 pub use anywarp_kv as kv;
 pub use anywarp_macros::{gpu_kernel, test};
-pub use anywarp_runtime::*;
+#[cfg(feature = "cust")]
+pub use anywarp_runtime::CustBuffer;
+pub use anywarp_runtime::{
+    Args, AsStream, Buffer, ComputeCapability, CudaVersion, Device, DeviceAttribute, DeviceChoice,
+    DeviceError, DeviceInfo, Dim3, Dims, Driver, Element, Entry, Error, Event, Function, Graph,
+    HostMut, HostRef, Kernel, Location, MemoryInfo, Module, PageableBuffer, PinnedBuffer, Pod,
+    Result, Slice, SliceMut, Stream, Uses, Uuid, param, place,
+};
+#[cfg(feature = "cpu")]
+pub use anywarp_runtime::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
+/// The driver's calls and handles, as [`Stream::submit`] gives them to its closure.
+#[doc(no_inline)]
+pub use anywarp_sys as sys;
 
 /// What most programs need.
 pub mod prelude {

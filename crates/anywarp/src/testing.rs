@@ -1,5 +1,6 @@
 //! What [`#[anywarp::test]`](crate::test) expands to.
 
+use anywarp_runtime::raw::DeviceExt;
 use std::process::{ExitCode, Termination};
 
 use crate::Device;

@@ -6,12 +6,7 @@ use xtask::dist;
 use xtask::tools::Tools;
 
 /// The packages whose `unsafe` code the sanitizers watch.
-const SANITIZED: [&str; 4] = [
-    "anywarp-runtime",
-    "anywarp-cpu",
-    "anywarp-device",
-    "anywarp-vm",
-];
+const SANITIZED: [&str; 3] = ["anywarp-runtime", "anywarp-cpu", "anywarp-vm"];
 
 /// Every test that needs only Rust, by the README's command.
 pub(super) fn test(shell: &Shell) -> Result<()> {

@@ -4,7 +4,8 @@ use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 
 use anywarp_graph::Cause;
-use anywarp_runtime::{Dims, Error, Launch, Step};
+use anywarp_runtime::raw::{DeferredWork, KernelLaunch, launch_kernel};
+use anywarp_runtime::{Dims, Error};
 use anywarp_sys::{self as sys, CallError, Status, Table};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -25,7 +26,7 @@ unsafe impl Send for Kernels {}
 #[derive(Default)]
 pub(super) struct Gatherer {
     signatures: Signatures,
-    steps: Vec<Step>,
+    steps: Vec<DeferredWork>,
 }
 
 /// By a context and the handle that the program gave.
@@ -76,7 +77,8 @@ impl Kernels {
     pub(super) unsafe fn launch(&self, driver: &Table, stream: sys::Stream) -> Result<(), Cause> {
         for (function, dims, arguments) in self.iter() {
             // SAFETY: the caller vouches for the launch.
-            unsafe { dims.launch(driver, function, stream, arguments) }.map_err(Error::from)?;
+            unsafe { launch_kernel(driver, function, dims, stream, arguments) }
+                .map_err(Error::from)?;
         }
         Ok(())
     }
@@ -110,18 +112,18 @@ impl Gatherer {
         kernels: &Kernels,
         driver: &Table,
         current: sys::Context,
-    ) -> Result<&mut Vec<Step>, Cause> {
+    ) -> Result<&mut Vec<DeferredWork>, Cause> {
         self.steps.clear();
         for (function, dims, arguments) in kernels.iter() {
             let signature = self
                 .signatures
                 .fitting(driver, current, function, arguments.len())?;
-            let mut launch = Launch::from_raw(signature.function, dims);
+            let mut launch = KernelLaunch::from_raw(signature.function, dims);
             for (&value, &size) in arguments.iter().zip(&signature.sizes) {
                 // SAFETY: the caller vouches for the value, and this is its size.
                 launch.push(unsafe { std::slice::from_raw_parts(value.cast(), size) });
             }
-            self.steps.push(Step::Launch(launch));
+            self.steps.push(DeferredWork::Launch(launch));
         }
         Ok(&mut self.steps)
     }

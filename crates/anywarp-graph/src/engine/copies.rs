@@ -1,6 +1,7 @@
 //! Making a datum's copies, and bringing its contents to them.
 
-use anywarp_runtime::{CopyEnd, DeviceAttribute};
+use anywarp_runtime::DeviceAttribute;
+use anywarp_runtime::raw::{CopyEnd, StreamExt};
 
 use super::data::{Datum, Instance};
 use super::lanes::{Lanes, Stamp, call};

@@ -4,11 +4,10 @@
 //! skipped. A kernel's panic is heard of later, and hides any that follow it. Nothing queued since
 //! can be trusted then, so the whole flow halts.
 
+use anywarp_runtime::raw::FailureTag;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-
-use anywarp_runtime::Tag;
 
 use super::{Engine, Job, Use};
 use crate::error::{Cause, Error, Result};
@@ -62,14 +61,14 @@ impl Names {
 impl Engine {
     /// The tag under which a job's kernels should report a panic.
     #[inline]
-    pub(super) fn tag(&mut self, job: &Job) -> Result<Tag> {
+    pub(super) fn tag(&mut self, job: &Job) -> Result<FailureTag> {
         match self.names.latest {
             Some((name, number)) if std::ptr::eq(name, &*job.name) => Ok(self.watch.tag(number)),
             _ => self.new_tag(job),
         }
     }
 
-    fn new_tag(&mut self, job: &Job) -> Result<Tag> {
+    fn new_tag(&mut self, job: &Job) -> Result<FailureTag> {
         if self.names.numbers.len() >= self.names.kept + MOST_NAMES {
             self.settle()?;
             let Names { numbers, kept, .. } = &mut self.names;

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::time::Instant;
 
-use anywarp_runtime::{Device, Tag};
+use anywarp_runtime::Device;
+use anywarp_runtime::raw::FailureTag;
 
 use super::data::predecessors;
 use super::log::Moment;
@@ -22,7 +23,7 @@ pub(crate) struct Job {
     pub(crate) uses: Vec<Use>,
     /// Whether its arguments are Rust's: they must not alias, and its kernels can panic.
     pub(crate) is_typed: bool,
-    pub(crate) tag: Tag,
+    pub(crate) tag: FailureTag,
 }
 
 /// One task's use of one copy of a datum.

@@ -7,7 +7,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anywarp_runtime::{Device, Dims, Entry, Function, Launch, Module, Step, Stream};
+use anywarp_runtime::raw::{DeferredWork, DeviceExt, KernelLaunch};
+use anywarp_runtime::{Device, Dims, Entry, Function, Module, Stream};
 use anywarp_sys::{self as sys, CallError, KernelNodeParams, KernelNodeParamsV1, Table};
 use parking_lot::Mutex;
 
@@ -55,7 +56,7 @@ impl Kept {
     /// Queues kernels as `breadth` chains.
     pub(super) fn launch<'a>(
         &mut self,
-        mut launches: impl ExactSizeIterator<Item = &'a Launch>,
+        mut launches: impl ExactSizeIterator<Item = &'a KernelLaunch>,
         breadth: usize,
         stream: &Stream,
         stats: &mut Stats,
@@ -92,13 +93,13 @@ impl Kept {
         Ok(())
     }
 
-    fn idle(&self) -> Result<Launch> {
+    fn idle(&self) -> Result<KernelLaunch> {
         let raw = sys::Function::from_raw(Entry::new(&IDLE, "idle").load(&self.device)?.raw());
-        Ok(Launch::from_raw(raw, Dims::new(1, 1)))
+        Ok(KernelLaunch::from_raw(raw, Dims::new(1, 1)))
     }
 
     fn make(&self, (len, breadth): (usize, usize)) -> Result<Executable> {
-        let idle = Step::Launch(self.idle()?);
+        let idle = DeferredWork::Launch(self.idle()?);
         let mut graph = Executable::new(&self.device)?;
         for index in 0..len {
             let after = index.checked_sub(breadth).map(|before| graph.nodes[before]);
@@ -155,7 +156,7 @@ impl Executable {
     /// Adds a node for the device of `on`. With no step, the node only orders others.
     pub(super) fn add(
         &mut self,
-        step: Option<&Step>,
+        step: Option<&DeferredWork>,
         after: &[sys::GraphNode],
         on: &Stream,
     ) -> Result<()> {
@@ -165,10 +166,10 @@ impl Executable {
         unsafe {
             call(on, |driver, _| match step {
                 None => driver.graph_add_empty_node(&mut node, graph, after, count),
-                Some(Step::Launch(launch)) => launch.with_params(|params| {
+                Some(DeferredWork::Launch(launch)) => launch.with_params(|params| {
                     driver.graph_add_kernel_node(&mut node, graph, after, count, &widen(params))
                 }),
-                Some(Step::Captured(child)) => {
+                Some(DeferredWork::Captured(child)) => {
                     driver.graph_add_child_graph_node(&mut node, graph, after, count, child.raw())
                 }
             })?;
@@ -239,8 +240,8 @@ fn widen(params: &KernelNodeParamsV1) -> KernelNodeParams {
 }
 
 /// Queues one step on a stream that the flow has ordered for it.
-pub(super) fn launch_alone(step: &Step, stream: &Stream) -> Result<()> {
-    if let Step::Launch(launch) = step {
+pub(super) fn launch_alone(step: &DeferredWork, stream: &Stream) -> Result<()> {
+    if let DeferredWork::Launch(launch) = step {
         return launch_kernel(launch, stream);
     }
     let mut graph = Executable::new(&stream.device())?;
@@ -251,7 +252,7 @@ pub(super) fn launch_alone(step: &Step, stream: &Stream) -> Result<()> {
 }
 
 /// Queues one kernel on a stream that the flow has ordered for it.
-pub(super) fn launch_kernel(launch: &Launch, stream: &Stream) -> Result<()> {
+pub(super) fn launch_kernel(launch: &KernelLaunch, stream: &Stream) -> Result<()> {
     // SAFETY: whoever made the launch vouched for it, and the stream is ordered for it.
     Ok(unsafe { call(stream, |driver, raw| launch.queue(driver, raw)) }?)
 }

@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anywarp_runtime::{Device, Lease, Result, Stream, Uses, Watch};
+use anywarp_runtime::raw::{FailureMonitor, SchedulerStream};
+use anywarp_runtime::{Device, Result, Stream, Uses};
 use anywarp_sys::{self as sys, CallError, Status, Table, flags};
 use smallvec::SmallVec;
 
@@ -44,7 +45,7 @@ pub(super) struct Lanes {
 }
 
 struct Lane {
-    lease: Arc<Lease>,
+    lease: Arc<SchedulerStream>,
     queued: u64,
     finished: u64,
     /// Its last work when its device was last probed.
@@ -78,9 +79,9 @@ pub(super) unsafe fn call(
 }
 
 impl Lanes {
-    pub(super) fn add_device(&mut self, device: &Device, watch: &Watch) -> Result<()> {
+    pub(super) fn add_device(&mut self, device: &Device, watch: &FailureMonitor) -> Result<()> {
         let lane = |_| {
-            let lease = Lease::new(device)?;
+            let lease = SchedulerStream::new(device)?;
             watch.cover(lease.stream());
             Ok(Lane {
                 lease: Arc::new(lease),
@@ -115,7 +116,7 @@ impl Lanes {
     }
 
     #[inline]
-    pub(super) fn lease(&self, lane: usize) -> &Arc<Lease> {
+    pub(super) fn lease(&self, lane: usize) -> &Arc<SchedulerStream> {
         &self.lanes[lane].lease
     }
 

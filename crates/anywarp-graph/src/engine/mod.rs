@@ -23,7 +23,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use anywarp_runtime::{Device, Lease, Stream, Watch};
+use anywarp_runtime::raw::{FailureMonitor, SchedulerStream};
+use anywarp_runtime::{Device, Stream};
 use smallvec::SmallVec;
 
 use self::data::Datum;
@@ -59,7 +60,7 @@ pub(crate) struct Engine {
     last_launch: Instant,
     log: Option<Log>,
     pub(crate) stats: Stats,
-    watch: Watch,
+    watch: FailureMonitor,
     /// Whether there has been a task, or an input, with a kernel that can panic.
     can_panic: bool,
     names: Names,
@@ -91,7 +92,7 @@ impl Engine {
             last_launch: Instant::now(),
             log: options.trace.then(Log::new),
             stats: Stats::default(),
-            watch: Watch::new(device)?,
+            watch: FailureMonitor::new(device)?,
             can_panic: false,
             names: Names::default(),
             is_halted: false,
@@ -135,7 +136,7 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn lease(&self, lane: usize) -> &Arc<Lease> {
+    pub(crate) fn lease(&self, lane: usize) -> &Arc<SchedulerStream> {
         self.lanes.lease(lane)
     }
 

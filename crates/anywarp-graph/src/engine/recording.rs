@@ -6,7 +6,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use anywarp_runtime::{Function, Step};
+use anywarp_runtime::Function;
+use anywarp_runtime::raw::{DeferredWork, DeviceExt};
 use parking_lot::Mutex;
 
 use super::kept::Executable;
@@ -19,7 +20,7 @@ const ROOTS: usize = 32;
 /// How many graphs of dropped recordings a device keeps.
 const SPARES: usize = 4;
 
-pub(crate) type Recorded = Vec<(Job, Vec<Step>)>;
+pub(crate) type Recorded = Vec<(Job, Vec<DeferredWork>)>;
 
 pub(crate) struct Replay {
     tasks: Recorded,
@@ -79,7 +80,7 @@ impl Engine {
                     roots.push_back(graph.nodes.len());
                 }
                 graph.add(step, &after, device.stream())?;
-                if let Some(Step::Launch(launch)) = step {
+                if let Some(DeferredWork::Launch(launch)) = step {
                     functions.extend(launch.function().cloned());
                 }
             }
@@ -154,7 +155,8 @@ fn as_one_job(tasks: &Recorded) -> Option<Job> {
     whole.device = tasks.first()?.0.device;
     let mut positions = HashMap::new();
     for (job, steps) in tasks {
-        let is_cooperative = |s: &Step| matches!(s, Step::Launch(l) if l.dims().cooperative);
+        let is_cooperative =
+            |s: &DeferredWork| matches!(s, DeferredWork::Launch(l) if l.dims().cooperative);
         if job.device != whole.device || steps.iter().any(is_cooperative) {
             return None;
         }

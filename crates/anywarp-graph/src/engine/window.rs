@@ -4,12 +4,11 @@
 //! of a level are independent, and run as one wide graph; and a run of narrow levels is one chain.
 //! The whole window goes on one lane, under one stamp.
 
+use anywarp_runtime::raw::{DeferredWork, KernelLaunch};
 use std::borrow::Cow;
 use std::mem::take;
 use std::ops::Range;
 use std::time::{Duration, Instant};
-
-use anywarp_runtime::{Launch, Step};
 
 use super::data::predecessors;
 use super::kept::{BREADTH, LARGEST, launch_alone, launch_kernel};
@@ -32,7 +31,7 @@ pub(super) struct Window {
     /// The window before this one, if it was flushed for being full.
     last_full: Option<Stamp>,
     /// Each task's launch, which is its only step.
-    steps: Vec<Step>,
+    steps: Vec<DeferredWork>,
     /// Each task's name, and its place in `uses`, in case the driver refuses it.
     jobs: Vec<(Cow<'static, str>, Range<usize>)>,
     uses: Vec<Use>,
@@ -53,10 +52,10 @@ pub(super) struct Levels {
 }
 
 impl Window {
-    fn launch(&self, task: usize) -> &Launch {
+    fn launch(&self, task: usize) -> &KernelLaunch {
         match &self.steps[task] {
-            Step::Launch(launch) => launch,
-            Step::Captured(_) => unreachable!("only launches are held"),
+            DeferredWork::Launch(launch) => launch,
+            DeferredWork::Captured(_) => unreachable!("only launches are held"),
         }
     }
 
@@ -68,7 +67,7 @@ impl Window {
 
 impl Engine {
     /// Takes a job's work, and leaves `steps` empty.
-    pub(crate) fn submit(&mut self, job: &mut Job, steps: &mut Vec<Step>) {
+    pub(crate) fn submit(&mut self, job: &mut Job, steps: &mut Vec<DeferredWork>) {
         if let Err(cause) = self.fetch_all(job) {
             self.abandon(job, cause);
         } else if !self.may_hold(steps) {
@@ -94,13 +93,14 @@ impl Engine {
         steps.clear();
     }
 
-    fn may_hold(&self, steps: &[Step]) -> bool {
-        let is_plain = matches!(steps, [Step::Launch(launch)] if !launch.dims().cooperative);
+    fn may_hold(&self, steps: &[DeferredWork]) -> bool {
+        let is_plain =
+            matches!(steps, [DeferredWork::Launch(launch)] if !launch.dims().cooperative);
         let is_busy = || self.window.open.is_some() || self.last_launch.elapsed() < PATIENCE;
         is_plain && self.options.batches() && (self.options.backend == Backend::Graph || is_busy())
     }
 
-    pub(super) fn launch_now(&mut self, job: &Job, steps: &[Step]) {
+    pub(super) fn launch_now(&mut self, job: &Job, steps: &[DeferredWork]) {
         let mut running = Running::default();
         match self.open(job, &mut running) {
             Ok(lane) => {

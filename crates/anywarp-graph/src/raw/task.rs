@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use anywarp_runtime::{Device, Lease, Step};
+use anywarp_runtime::Device;
+use anywarp_runtime::raw::{DeferredWork, SchedulerStream};
 
 use super::{Context, Datum, timer};
 use crate::engine::{Engine, Job, Running};
@@ -42,7 +43,7 @@ pub struct Task {
     pub(crate) job: Job,
     pub(crate) running: Running,
     addresses: Vec<u64>,
-    lease: Option<Arc<Lease>>,
+    lease: Option<Arc<SchedulerStream>>,
 }
 
 impl Task {
@@ -65,7 +66,7 @@ impl Task {
 
     /// The stream that it was last opened on.
     #[inline]
-    pub fn lease(&self) -> Option<&Lease> {
+    pub fn lease(&self) -> Option<&SchedulerStream> {
         self.lease.as_deref()
     }
 }
@@ -177,7 +178,7 @@ impl Context {
     /// As for [`Context::abandon`]. The steps must be safe to run on the task's device, at any time
     /// that its needs allow.
     #[inline]
-    pub unsafe fn submit(&self, task: &mut Task, steps: &mut Vec<Step>) {
+    pub unsafe fn submit(&self, task: &mut Task, steps: &mut Vec<DeferredWork>) {
         let Some(mut engine) = self.engine() else {
             return steps.clear();
         };

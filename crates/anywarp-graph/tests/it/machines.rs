@@ -1,7 +1,8 @@
 //! Flows on WSL, and on other libraries' memory across devices.
 
 use anywarp::graph::{Place, raw};
-use anywarp::{CpuSettings, Platform, PointerInfo};
+use anywarp::{CpuSettings, Platform};
+use anywarp_runtime::raw::PointerInfo;
 use anywarp_stress::foreign::{self, Allocator};
 
 use super::*;

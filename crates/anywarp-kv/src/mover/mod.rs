@@ -52,6 +52,7 @@ mod registrations;
 mod remote;
 mod route;
 
+use anywarp_runtime::raw::{Mode, StreamExt};
 use anywarp_runtime::{Device, Location, Slice, Stream};
 use smallvec::{SmallVec, smallvec};
 
@@ -117,7 +118,7 @@ impl Mover {
     ) -> Result<Arrival> {
         let after = after.as_ref();
         let layers = src.view.layers.len();
-        if after.is_captured_elsewhere()? {
+        if after.mode()? != Mode::Running {
             let rule = "a mover's streams cannot be captured; use `kv::copy` in a graph";
             return Err(anywarp_runtime::Error::Capture(rule).into());
         }

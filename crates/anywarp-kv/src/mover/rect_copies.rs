@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use anywarp_runtime::{CopyRoute, Location, SliceMut, Stream, Uses};
+use anywarp_runtime::raw::{CopyRoute, StreamExt};
+use anywarp_runtime::{Location, SliceMut, Stream, Uses};
 use anywarp_sys::{self as sys, CallError, Table};
 
 use super::CopyCall;

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use anywarp_runtime::{PointerInfo, Slice};
+use anywarp_runtime::Slice;
+use anywarp_runtime::raw::PointerInfo;
 
 use crate::Result;
 

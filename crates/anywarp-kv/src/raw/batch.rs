@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use anywarp_runtime::raw::{Mode, SCRATCH_BYTES, StreamExt};
 use anywarp_runtime::{Event, Stream, Uses};
 use anywarp_sys::{self as sys, Table};
 
@@ -108,7 +109,7 @@ pub unsafe fn copy_batch_with(
     };
     // SAFETY: it queues nothing.
     unsafe { stream.submit(&Uses::new(), inquire)? };
-    let is_captured = stream.is_captured_elsewhere()?;
+    let is_captured = stream.mode()? != Mode::Running;
     if matches!(reach[0], Pageable | Reach::PartlyPageable) && !is_captured {
         // Pageable memory is read at once, and work that is already queued may yet write it.
         stream.synchronize()?;
@@ -116,8 +117,8 @@ pub unsafe fn copy_batch_with(
     if bytes == 0 || (order == Order::Listed && overlap::among_pieces(src, dst, bytes).is_some()) {
         reach = [Reach::Other; 2];
     }
-    let is_much = src.len() >= profile.min_packed_pieces
-        || src.len().saturating_mul(bytes) > Stream::SCRATCH_BYTES;
+    let is_much =
+        src.len() >= profile.min_packed_pieces || src.len().saturating_mul(bytes) > SCRATCH_BYTES;
     let can_pack = is_much && !is_captured;
     let is_created = sys::Stream::from_raw(stream.raw()) > sys::Stream::PER_THREAD;
     let can_batch =
@@ -127,7 +128,7 @@ pub unsafe fn copy_batch_with(
     let per_launch = if is_captured {
         INLINE_WORDS / 2
     } else {
-        Stream::SCRATCH_BYTES / (2 * size_of::<u64>())
+        SCRATCH_BYTES / (2 * size_of::<u64>())
     };
     let crossing = match reach {
         [Device, Pinned] => Some(Direction::Offload),
@@ -232,7 +233,7 @@ impl Batch<'_> {
 
     /// Parts that each fit in scratch memory: several small pieces, or some of a large one.
     fn scratch_loads(self) -> impl Iterator<Item = Self> {
-        const ROOM: usize = Stream::SCRATCH_BYTES;
+        const ROOM: usize = SCRATCH_BYTES;
         self.chunks((ROOM / self.bytes).max(1)).flat_map(|chunk| {
             let part = move |at| Self {
                 offset: at as u64,

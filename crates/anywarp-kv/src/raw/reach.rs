@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use anywarp_runtime::{PointerInfo, Stream};
+use anywarp_runtime::Stream;
+use anywarp_runtime::raw::PointerInfo;
 use anywarp_sys::{self as sys, CallError, MemoryType};
 
 /// How many of the allocations found so far are searched before the driver is asked again.

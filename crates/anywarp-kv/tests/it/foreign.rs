@@ -1,7 +1,8 @@
 //! Transfers with memory that other libraries have registered or allocated.
 
 use anywarp::kv::{self, Cache, Dtype, Layout, Mover, Shape};
-use anywarp::{CopyRoute, CpuSettings, Device, PinnedBuffer, Platform};
+use anywarp::{CpuSettings, Device, PinnedBuffer, Platform};
+use anywarp_runtime::raw::{CopyRoute, StreamExt};
 use anywarp_stress::foreign::{self, PAGE_BYTES};
 use fastrand::Rng;
 

@@ -28,13 +28,13 @@ mod contents;
 mod failure;
 mod history;
 mod id;
+mod monitor;
 mod provenance;
 mod record;
 mod registry;
 mod runs;
 mod series;
 mod waits;
-mod watch;
 
 use std::sync::atomic::Ordering;
 
@@ -42,12 +42,13 @@ pub(crate) use self::contents::Contents;
 use self::failure::Failure;
 pub(crate) use self::history::{History, Stamp};
 pub(crate) use self::id::ThreadId;
+pub use self::monitor::{FailureMonitor, FailureTag};
 pub(crate) use self::provenance::Provenance;
 pub(crate) use self::registry::Alarms;
 pub(crate) use self::runs::Runs;
 pub(crate) use self::waits::HostRead;
-pub use self::watch::{Tag, Watch};
-use crate::stream::Mode;
+use crate::raw::{Mode, StreamExt};
+use crate::stream::Sink;
 use crate::{Error, Result, Stream};
 
 /// The most failures that one stream, buffer or device keeps for a later wait. A wait gives only
@@ -64,7 +65,7 @@ impl Stream {
     #[inline]
     pub fn alarm(&self, messages: &'static [&'static str]) -> Result<[u64; 2]> {
         const { assert!(size_of::<&str>() == 16) };
-        let (record, number) = match Tag(self.queue.tag.load(Ordering::Relaxed)).parts() {
+        let (record, number) = match FailureTag(self.queue.tag.load(Ordering::Relaxed)).parts() {
             Some(parts) => parts,
             None => self.next_record()?,
         };
@@ -74,12 +75,12 @@ impl Stream {
     #[inline]
     fn next_record(&self) -> Result<(u64, u16)> {
         let alarms = &self.core.alarms;
-        let record = match self.mode()? {
-            Mode::Running => self.queue.history.next_launch(alarms, &self.queue.timeline),
-            Mode::Capturing(capture) => Ok((capture.record_address(self)?, 0)),
-            Mode::Deferring | Mode::CapturedElsewhere => {
-                alarms.unseen_record().map(|address| (address, 0))
+        let record = match &self.queue.sink {
+            Sink::Capture(capture) => Ok((capture.record_address(self)?, 0)),
+            _ if self.mode()? == Mode::Running => {
+                self.queue.history.next_launch(alarms, &self.queue.timeline)
             }
+            _ => alarms.unseen_record().map(|address| (address, 0)),
         };
         record.map_err(|error| self.core.explain(error))
     }

@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use anywarp_device::Context;
 use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
+use crate::driver::Context;
 use crate::memory::Pinned;
-use crate::stream::Roster;
+use crate::stream::StreamRegistry;
 
 /// Addresses have 48 bits. A kernel adds an offset to the address of its messages and stores the
 /// sum, so a number in the other 16 comes back with it, and kernels need know nothing of that.
@@ -139,7 +139,7 @@ impl Drop for Record {
 /// A device's records. Pinning memory is slow, so they are made a page at a time, on first use.
 pub(super) struct RecordPool {
     context: Arc<Context>,
-    roster: Arc<Roster>,
+    streams: Arc<StreamRegistry>,
     pages: Mutex<Pages>,
 }
 
@@ -150,10 +150,10 @@ struct Pages {
 }
 
 impl RecordPool {
-    pub(super) fn new(context: &Arc<Context>, roster: &Arc<Roster>) -> Arc<Self> {
+    pub(super) fn new(context: &Arc<Context>, streams: &Arc<StreamRegistry>) -> Arc<Self> {
         Arc::new(Self {
             context: Arc::clone(context),
-            roster: Arc::clone(roster),
+            streams: Arc::clone(streams),
             pages: Mutex::default(),
         })
     }
@@ -179,7 +179,7 @@ impl RecordPool {
 impl Drop for RecordPool {
     fn drop(&mut self) {
         let memory = std::mem::take(&mut self.pages.get_mut().memory);
-        if !memory.is_empty() && !self.roster.settle() {
+        if !memory.is_empty() && !self.streams.settle() {
             // Kernels that might store there may still be queued.
             std::mem::forget(memory);
         }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use anywarp_device::Context;
 use anywarp_sys::{self as sys, CallError};
 use parking_lot::Mutex;
 
@@ -14,7 +13,8 @@ use super::record::{Record, RecordPool};
 use super::series::{Kind, Series};
 use super::{MOST_FAILURES, Verdict};
 use crate::Error;
-use crate::stream::Roster;
+use crate::driver::Context;
+use crate::stream::StreamRegistry;
 
 /// A device's part in the reporting of kernels' failures.
 pub(crate) struct Alarms {
@@ -41,9 +41,9 @@ struct Swept<T> {
 pub(crate) struct Snapshot(Vec<Launches>);
 
 impl Alarms {
-    pub(crate) fn new(context: &Arc<Context>, roster: &Arc<Roster>) -> Self {
+    pub(crate) fn new(context: &Arc<Context>, streams: &Arc<StreamRegistry>) -> Self {
         Self {
-            records: RecordPool::new(context, roster),
+            records: RecordPool::new(context, streams),
             series: Mutex::default(),
             borrowed: Mutex::default(),
             unseen: OnceLock::new(),

@@ -14,6 +14,7 @@ use super::history::Stamp;
 use super::id::ThreadId;
 use super::provenance::{Launches, Provenance};
 use super::series::{End, Kind, Series};
+use crate::raw::launch_kernel;
 use crate::stream::Timeline;
 use crate::{Dims, Entry, Function, Module, Result, Stream};
 
@@ -107,10 +108,10 @@ impl Runs {
             timeline.order_after(&earlier.timeline, earlier.epoch)?;
         }
         let mut record = self.record_address();
-        let mut values = [(&raw mut record).cast(), (&raw mut run).cast()];
+        let values = [(&raw mut record).cast(), (&raw mut run).cast()];
         let function = anywarp_sys::Function::from_raw(self.begin_run.raw());
         // SAFETY: these are the kernel's parameters, and the series keeps the record for it.
-        unsafe { Dims::new(1, 1).launch(driver, function, stream.queue.raw, &mut values) }
+        unsafe { launch_kernel(driver, function, Dims::new(1, 1), stream.queue.raw, &values) }
     }
 
     /// The record's address is part of the graph, so after a failure it is cleared for a new series.

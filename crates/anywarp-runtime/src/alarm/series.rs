@@ -40,7 +40,7 @@ pub(super) enum Kind {
     /// The runs of a graph, whose kernels' parameters never change. The record has the run.
     Graph,
     /// All the kernels of a scheduler, which count as one launch that lasts until the series ends.
-    Watch,
+    Monitor,
 }
 
 impl Series {
@@ -114,7 +114,7 @@ impl Series {
         let position = match self.kind {
             Kind::Stream => report.number.into(),
             Kind::Graph => self.record.run().load(Ordering::Acquire),
-            Kind::Watch => 0,
+            Kind::Monitor => 0,
         };
         // Another thread may have waited between the taking of a position and the launch.
         let verified = self.verified.load(Ordering::Acquire);
@@ -130,7 +130,7 @@ impl Series {
     /// Notes that the launches up to `position` have finished.
     #[inline]
     pub(super) fn verify(&self, position: u64) {
-        let can_finish = self.kind != Kind::Watch || self.end.get().is_some();
+        let can_finish = self.kind != Kind::Monitor || self.end.get().is_some();
         if self.poll().is_none() && can_finish {
             self.verified.fetch_max(position, Ordering::AcqRel);
         }

@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 
 use super::aliases::Aliases;
 use super::hazards::{Access, Hazards, Use};
-use super::lent::Lent;
+use super::reservations::Reservations;
 use super::unpooled::Unpooled;
 use crate::Device;
 use crate::alarm::{Contents, Provenance, Stamp};
-use crate::device::{Core, outside_capture};
+use crate::device::Core;
+use crate::raw::outside_capture;
 use crate::stream::{Queue, Stream};
 
 /// Where memory is.
@@ -42,7 +43,7 @@ pub(crate) struct State {
     /// The host's guards. Rust's borrows keep them from all work but a graph's.
     pub(crate) host_readers: usize,
     pub(crate) host_writers: usize,
-    pub(crate) lent: Lent,
+    pub(crate) reservations: Reservations,
     /// The calls whose work has been ordered, and is not yet among the hazards: those that only
     /// read, and those that write.
     pub(crate) queuing: [usize; 2],
@@ -96,7 +97,7 @@ pub(super) enum Backing {
     /// From a device that has no pools.
     Unpooled(Box<Unpooled>),
     /// Any memory that a scheduler orders itself, and lends to work on this stream.
-    Leased(Arc<Queue>),
+    Scheduled(Arc<Queue>),
     /// Freed by dropping this.
     Owner(Box<dyn Any + Send + Sync>),
 }
@@ -135,16 +136,16 @@ impl Allocation {
         allocation
     }
 
-    pub(crate) fn leased(stream: &Stream) -> Arc<Self> {
-        let backing = Backing::Leased(Arc::clone(&stream.queue));
+    pub(crate) fn scheduled(stream: &Stream) -> Arc<Self> {
+        let backing = Backing::Scheduled(Arc::clone(&stream.queue));
         Self::new(&stream.core, 0, Location::Device, backing)
     }
 
     /// The only stream that may use this memory, if it is leased.
     #[inline]
-    pub(super) fn lessee(&self) -> Option<&Arc<Queue>> {
+    pub(super) fn restriction(&self) -> Option<&Arc<Queue>> {
         match &self.backing {
-            Backing::Leased(queue) => Some(queue),
+            Backing::Scheduled(queue) => Some(queue),
             _ => None,
         }
     }
@@ -221,7 +222,7 @@ impl Drop for Allocation {
     /// If the driver cannot say that the work has finished, the memory is leaked, not freed.
     fn drop(&mut self) {
         match std::mem::replace(&mut self.backing, Backing::Nothing) {
-            Backing::Nothing | Backing::Leased(_) => {}
+            Backing::Nothing | Backing::Scheduled(_) => {}
             Backing::Pooled(home) => self.free_in_order(home.upgrade()),
             Backing::Unpooled(memory) => self.keep_as_spare(*memory),
             Backing::Owner(owner) => self.drop_when_idle(owner),

@@ -11,6 +11,7 @@ use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 use super::allocation::Backing;
 use super::{Access, Allocation, Location, Slice, SliceMut, Uses};
 use crate::alarm::Contents;
+use crate::raw::{Mode, SCRATCH_BYTES, StreamExt};
 use crate::{Device, Error, Result, Stream};
 
 /// What a buffer can hold: any [`Pod`](bytemuck::Pod) type, and others, such as `bool`, whose
@@ -106,14 +107,14 @@ impl Stream {
     }
 
     /// A buffer with a copy of `data`, which is there by the time that this stream's next work
-    /// starts. Up to [`Stream::SCRATCH_BYTES`], the host does not wait for the copy.
+    /// starts. Up to 1 MiB, the host does not wait for the copy.
     pub fn alloc_from<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
-        if self.is_captured_elsewhere()? {
+        if matches!(self.mode()?, Mode::CapturedElsewhere | Mode::Deferring) {
             return Err(Error::Capture(
                 "a graph that other code is capturing cannot keep an uploaded buffer alive",
             ));
         }
-        if size_of_val(data) > Self::SCRATCH_BYTES {
+        if size_of_val(data) > SCRATCH_BYTES {
             return self.device().alloc_from(data);
         }
         // On a stream of its own, the copy overlaps the work that is already queued here.

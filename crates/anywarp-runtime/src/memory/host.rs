@@ -5,7 +5,6 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use anywarp_device::Context;
 use anywarp_sys::{CallError, flags};
 use bytemuck::Pod;
 
@@ -13,7 +12,8 @@ use super::allocation::{Backing, State};
 use super::place::OnHost;
 use super::{Access, Allocation, Buffer, Location, PageableBuffer, PinnedBuffer};
 use crate::alarm::HostRead;
-use crate::device::outside_capture;
+use crate::driver::Context;
+use crate::raw::outside_capture;
 use crate::{Device, Error, Result};
 
 impl Device {
@@ -39,22 +39,22 @@ impl Device {
 impl<T: Pod, P: OnHost> Buffer<T, P> {
     /// Waits for the queued work that writes the buffer, and lends the host its elements.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
-        Loan::take(self, false).map(HostRef)
+        HostGuard::take(self, false).map(HostRef)
     }
 
     /// Waits for all queued work that uses the buffer, and lends the host its elements to write.
     pub fn write(&mut self) -> Result<HostMut<'_, T>> {
-        Loan::take(self, true).map(HostMut)
+        HostGuard::take(self, true).map(HostMut)
     }
 }
 
 /// The elements of a host buffer, for reading.
 #[derive(Debug)]
-pub struct HostRef<'a, T: Pod>(Loan<'a, T>);
+pub struct HostRef<'a, T: Pod>(HostGuard<'a, T>);
 
 /// The elements of a host buffer, for writing.
 #[derive(Debug)]
-pub struct HostMut<'a, T: Pod>(Loan<'a, T>);
+pub struct HostMut<'a, T: Pod>(HostGuard<'a, T>);
 
 impl<T: Pod> Deref for HostRef<'_, T> {
     type Target = [T];
@@ -74,27 +74,27 @@ impl<T: Pod> Deref for HostMut<'_, T> {
 
 impl<T: Pod> DerefMut for HostMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `Loan::elements`, and this loan is from an exclusive borrow.
+        // SAFETY: as for `HostGuard::elements`, and this guard is from an exclusive borrow.
         unsafe { self.0.pointer().as_mut() }
     }
 }
 
-struct Loan<'a, T> {
+struct HostGuard<'a, T> {
     allocation: &'a Allocation,
     len: usize,
     writes: bool,
     marker: std::marker::PhantomData<&'a mut [T]>,
 }
 
-impl<'a, T: Pod> Loan<'a, T> {
+impl<'a, T: Pod> HostGuard<'a, T> {
     fn take<P: OnHost>(buffer: &'a Buffer<T, P>, writes: bool) -> Result<Self> {
         let allocation = &*buffer.allocation;
-        if allocation.state.lock().lent.forbids(writes) {
+        if allocation.state.lock().reservations.forbids(writes) {
             return Err(crate::Error::Leased);
         }
-        // The loan counts from before the wait, so that no graph can start in between.
-        *loans(&mut allocation.state.lock(), writes) += 1;
-        let loan = Self {
+        // The guard counts from before the wait, so that no graph can start in between.
+        *guards(&mut allocation.state.lock(), writes) += 1;
+        let guard = Self {
             allocation,
             len: buffer.len(),
             writes,
@@ -108,7 +108,7 @@ impl<'a, T: Pod> Loan<'a, T> {
         if writes {
             allocation.state.lock().contents.forget(access);
         }
-        Ok(loan)
+        Ok(guard)
     }
 
     fn pointer(&self) -> NonNull<[T]> {
@@ -118,24 +118,24 @@ impl<'a, T: Pod> Loan<'a, T> {
 
     fn elements(&self) -> &[T] {
         // SAFETY: the memory is initialised host memory, and conflicting work has finished. The
-        // borrow of the buffer keeps new work away, and graphs see the count of loans.
+        // borrow of the buffer keeps new work away, and graphs see the count of guards.
         unsafe { self.pointer().as_ref() }
     }
 }
 
-impl<T> Drop for Loan<'_, T> {
+impl<T> Drop for HostGuard<'_, T> {
     fn drop(&mut self) {
-        *loans(&mut self.allocation.state.lock(), self.writes) -= 1;
+        *guards(&mut self.allocation.state.lock(), self.writes) -= 1;
     }
 }
 
-impl<T: Pod + fmt::Debug> fmt::Debug for Loan<'_, T> {
+impl<T: Pod + fmt::Debug> fmt::Debug for HostGuard<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.elements().fmt(f)
     }
 }
 
-fn loans(state: &mut State, writes: bool) -> &mut usize {
+fn guards(state: &mut State, writes: bool) -> &mut usize {
     match writes {
         true => &mut state.host_writers,
         false => &mut state.host_readers,

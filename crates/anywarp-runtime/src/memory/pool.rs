@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use anywarp_device::{Context, DeviceAttribute};
 use anywarp_sys::{self as sys, CallError, Table};
 
 use super::allocation::Backing;
 use super::unpooled::Spares;
 use super::{Access, Allocation, Location};
-use crate::device::{in_context, outside_capture};
+use crate::driver::{Context, DeviceAttribute};
+use crate::raw::{in_context, outside_capture};
 use crate::{Result, Stream};
 
 /// How much free memory the pool keeps across a synchronisation. The driver's default of none

@@ -8,31 +8,27 @@ use parking_lot::Mutex;
 
 use super::Pinned;
 use crate::device::Core;
-use crate::stream::{Mark, Timeline};
+use crate::stream::{EpochEvent, Timeline};
 use crate::{Error, Result, Stream};
 
 /// With this many pieces in use, the next loan waits for the oldest.
 const MOST_PIECES: usize = 16;
 
-impl Stream {
-    /// The size of the memory that [`Stream::with_scratch`] lends.
-    pub const SCRATCH_BYTES: usize = 1 << 20;
+/// The size of the memory that [`StreamExt::with_scratch`](crate::raw::StreamExt::with_scratch) gives.
+pub const SCRATCH_BYTES: usize = 1 << 20;
 
-    /// Gives `work` the address of pinned memory with unspecified contents. It is not lent again
-    /// until all that `work` queues on this stream has finished. The stream must not be capturing.
-    pub fn with_scratch<T, E: From<Error>>(
-        &self,
-        work: impl FnOnce(u64) -> Result<T, E>,
-    ) -> Result<T, E> {
-        self.require_running("a graph would go on using scratch memory after its loan")?;
-        let piece = Scratch::take(&self.core)?;
-        let address = piece.memory.address();
-        let _loan = Loan {
-            stream: self,
-            piece: Some(piece),
-        };
-        work(address)
-    }
+pub(crate) fn with_scratch<T, E: From<Error>>(
+    stream: &Stream,
+    work: impl FnOnce(u64) -> Result<T, E>,
+) -> Result<T, E> {
+    stream.require_running("a graph would go on using scratch memory after its loan")?;
+    let piece = Scratch::take(&stream.core)?;
+    let address = piece.memory.address();
+    let _guard = PieceGuard {
+        stream,
+        piece: Some(piece),
+    };
+    work(address)
 }
 
 /// A device's pieces of scratch memory, oldest use first.
@@ -47,7 +43,7 @@ impl Scratch {
         let oldest = pieces.pop_front_if(|piece| is_full || piece.is_free());
         drop(pieces);
         let Some(mut piece) = oldest else {
-            let bytes = Stream::SCRATCH_BYTES;
+            let bytes = SCRATCH_BYTES;
             let memory = Pinned::new(&core.context, bytes).map_err(|error| core.explain(error));
             let memory = memory.map_err(|error| error.allocating("pinned", bytes as u128))?;
             return Ok(Piece {
@@ -62,7 +58,7 @@ impl Scratch {
         }) = &piece.used
         {
             // The stream may have much more queued since, so the event is the shorter wait.
-            let waited = end.as_ref().is_some_and(|end| end.wait().is_ok());
+            let waited = end.as_ref().is_some_and(|end| end.event.wait().is_ok());
             if !waited {
                 timeline
                     .wait_for(*epoch)
@@ -83,13 +79,13 @@ struct LastUse {
     timeline: Arc<Timeline>,
     epoch: u64,
     /// `None` if the driver gave no event.
-    end: Option<Arc<Mark>>,
+    end: Option<Arc<EpochEvent>>,
 }
 
 impl Piece {
     fn is_free(&self) -> bool {
         self.used.as_ref().is_none_or(|used| {
-            let is_reached = |end: &Arc<Mark>| end.is_reached() == Ok(true);
+            let is_reached = |end: &Arc<EpochEvent>| end.event.is_reached() == Ok(true);
             used.timeline.has_finished(used.epoch) || used.end.as_ref().is_some_and(is_reached)
         })
     }
@@ -109,13 +105,13 @@ impl Drop for Piece {
 }
 
 /// Gives a piece back, even in a panic, with a note of the work that may be using it.
-struct Loan<'a> {
+struct PieceGuard<'a> {
     stream: &'a Stream,
     /// `None` only while it is dropped.
     piece: Option<Piece>,
 }
 
-impl Drop for Loan<'_> {
+impl Drop for PieceGuard<'_> {
     fn drop(&mut self) {
         let Some(mut piece) = self.piece.take() else {
             return;

@@ -6,13 +6,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anywarp_device::Context;
 use anywarp_sys::{CallError, Status, Table};
 use parking_lot::Mutex;
 
 use super::pool::KEPT_BYTES;
-use crate::device::outside_capture;
-use crate::stream::{Mark, Timeline};
+use crate::driver::Context;
+use crate::raw::outside_capture;
+use crate::stream::{EpochEvent, Timeline};
 
 /// Sizes up to this are rounded up to a power of two, so that spares fit more requests.
 const MOST_ROUNDED: usize = 1 << 20;
@@ -76,7 +76,7 @@ impl Spares {
     fn take_idle(&self, bytes: usize) -> Option<Unpooled> {
         let mut spares = self.0.lock();
         let oldest = spares.iter().position(|spare| spare.bytes() == bytes)?;
-        match spares[oldest].idle.is_reached() {
+        match spares[oldest].idle.event.is_reached() {
             Ok(true) => spares.remove(oldest)?.memory.take(),
             _ => None,
         }
@@ -84,7 +84,7 @@ impl Spares {
 
     /// Keeps memory whose work all comes before `idle`, an event of `timeline`. If that makes too
     /// much, the oldest spares are freed, which waits.
-    pub(super) fn keep(&self, memory: Unpooled, timeline: &Arc<Timeline>, idle: Arc<Mark>) {
+    pub(super) fn keep(&self, memory: Unpooled, timeline: &Arc<Timeline>, idle: Arc<EpochEvent>) {
         timeline.stamp(idle.epoch);
         let spare = Spare {
             memory: Some(memory),
@@ -110,7 +110,7 @@ struct Spare {
     /// `None` once it has been handed out.
     memory: Option<Unpooled>,
     timeline: Arc<Timeline>,
-    idle: Arc<Mark>,
+    idle: Arc<EpochEvent>,
 }
 
 impl Spare {

@@ -17,14 +17,14 @@ pub struct Uses<'a> {
     rest: Vec<Entry<'a>>,
     /// Whether the last entry may no longer be widened.
     is_closed: bool,
-    lessee: Lessee,
+    restriction: Restriction,
 }
 
 type Entry<'a> = (&'a Arc<Allocation>, Access);
 
 /// The streams to which the memory of one piece of work is leased.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Lessee {
+enum Restriction {
     #[default]
     None,
     /// The address of its queue.
@@ -79,10 +79,14 @@ impl<'a> Uses<'a> {
 
     #[inline]
     fn add_as<T: Element>(&mut self, memory: Slice<'a, T>, access: Access) -> &mut Self {
-        if let Some(queue) = memory.allocation.lessee() {
-            let lessee = Lessee::One(Arc::as_ptr(queue).addr());
-            let agrees = [Lessee::None, lessee].contains(&self.lessee);
-            self.lessee = if agrees { lessee } else { Lessee::Several };
+        if let Some(queue) = memory.allocation.restriction() {
+            let restriction = Restriction::One(Arc::as_ptr(queue).addr());
+            let agrees = [Restriction::None, restriction].contains(&self.restriction);
+            self.restriction = if agrees {
+                restriction
+            } else {
+                Restriction::Several
+            };
             return self;
         }
         let last = self
@@ -126,9 +130,9 @@ impl<'a> Uses<'a> {
     }
 
     #[inline]
-    pub(crate) fn require_lease_of(&self, stream: &Stream) -> Result<()> {
-        let own = Lessee::One(Arc::as_ptr(&stream.queue).addr());
-        match [Lessee::None, own].contains(&self.lessee) {
+    pub(crate) fn require_allowed_on(&self, stream: &Stream) -> Result<()> {
+        let own = Restriction::One(Arc::as_ptr(&stream.queue).addr());
+        match [Restriction::None, own].contains(&self.restriction) {
             true => Ok(()),
             false => Err(Error::Leased),
         }

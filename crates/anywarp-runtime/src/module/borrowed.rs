@@ -9,6 +9,7 @@ use anywarp_sys as sys;
 use super::cache::Loaded;
 use super::{Module, Texts};
 use crate::device::Core;
+use crate::raw::StreamExt;
 use crate::{Device, Result};
 
 type Find = dyn Fn(&str) -> Option<*mut c_void> + Send + Sync;
@@ -55,7 +56,7 @@ impl Borrowed {
             unsafe { driver.func_get_module(&mut raw, sys::Function::from_raw(function))? };
             Ok(Some(Loaded {
                 context: Arc::clone(&core.context),
-                roster: Arc::clone(&core.roster),
+                streams: Arc::clone(&core.streams),
                 raw,
                 owner: Some(Box::new(Arc::clone(&self.find))),
             }))

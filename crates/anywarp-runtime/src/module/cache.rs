@@ -4,15 +4,16 @@ use std::any::Any;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::{Arc, OnceLock};
 
-use anywarp_device::Context;
 use anywarp_sys::{self as sys, JitOption, Status, Table};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::ptx::Image;
 use super::{Entry, Function, Module, Texts};
-use crate::device::{Core, outside_capture};
-use crate::stream::Roster;
+use crate::device::Core;
+use crate::driver::Context;
+use crate::raw::outside_capture;
+use crate::stream::StreamRegistry;
 use crate::{Error, Result};
 
 const LOG_BYTES: usize = 16 << 10;
@@ -124,7 +125,7 @@ impl Cache {
             module,
             Loaded {
                 context,
-                roster: Arc::clone(&core.roster),
+                streams: Arc::clone(&core.streams),
                 raw,
                 owner,
             },
@@ -154,7 +155,7 @@ impl Cache {
 /// A module in one context. Its functions, and the graphs that use them, keep it there.
 pub(super) struct Loaded {
     pub(super) context: Arc<Context>,
-    pub(super) roster: Arc<Roster>,
+    pub(super) streams: Arc<StreamRegistry>,
     pub(super) raw: sys::Module,
     /// Set if the module is borrowed. Dropping this takes the place of unloading it.
     pub(super) owner: Option<Box<dyn Any + Send + Sync>>,
@@ -163,7 +164,7 @@ pub(super) struct Loaded {
 impl Drop for Loaded {
     fn drop(&mut self) {
         // If the wait fails, the context runs no more work.
-        let _ = self.roster.wait();
+        let _ = self.streams.wait();
         if self.owner.is_none() {
             // SAFETY: nothing can launch its kernels now, and those launched have ended.
             let unload = |driver: &Table| unsafe { driver.module_unload(self.raw) };

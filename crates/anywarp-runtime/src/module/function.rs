@@ -8,9 +8,9 @@ use anywarp_sys::{self as sys, CallError, FunctionAttribute, Status, Table};
 use parking_lot::Mutex;
 
 use super::cache::Loaded;
-use super::{Args, Dims, Launch};
-use crate::device::{in_context, outside_capture};
-use crate::stream::Mode;
+use super::{Args, Dims};
+use crate::raw::{KernelLaunch, Mode, StreamExt, in_context, launch_kernel, outside_capture};
+use crate::stream::Sink;
 use crate::{Error, Result, Stream};
 
 /// A kernel, compiled for one device.
@@ -110,7 +110,7 @@ impl Function {
     ) -> Result<()> {
         let (stream, Dims { grid, block, .. }) = (on.as_ref(), dims);
         let can_overlap = self.0.target >= 90 && !dims.cooperative && grid.count() > 0;
-        if !can_overlap || !matches!(stream.mode()?, Mode::Running) {
+        if !can_overlap || stream.mode()? != Mode::Running {
             // SAFETY: this contract includes that one.
             return unsafe { self.launch_on(stream, dims, args) };
         }
@@ -147,29 +147,32 @@ impl Function {
         if dims.grid.count() == 0 {
             return Ok(());
         }
-        if let Some(deferred) = &stream.queue.deferred {
-            return deferred.launch(stream, args.uses(), || self.keep(stream, dims, args));
-        }
-        if let Some(capture) = &stream.queue.capture {
-            capture.keep(self)?;
+        match &stream.queue.sink {
+            Sink::Scheduler(deferred) => {
+                return deferred.launch(stream, args.uses(), || self.keep(stream, dims, args));
+            }
+            Sink::Capture(capture) => capture.keep(self)?,
+            Sink::Driver => {}
         }
         let launch = |driver: &Table, stream| {
             self.allow_shared(driver, dims.shared_bytes)?;
             // SAFETY: the function is live, and the caller vouches for the arguments.
-            args.with_pointers(|values| unsafe { dims.launch(driver, self.0.raw, stream, values) })
+            args.with_pointers(|values| unsafe {
+                launch_kernel(driver, self.0.raw, dims, stream, values)
+            })
         };
         // SAFETY: the caller vouches for what the kernel touches.
         unsafe { stream.submit(args.uses(), launch) }.map_err(|error| self.explain(error, dims))
     }
 
     #[inline]
-    fn keep(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<Launch> {
+    fn keep(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<KernelLaunch> {
         if dims.shared_bytes > 0 {
             let allow = |driver: &Table| self.allow_shared(driver, dims.shared_bytes);
             let allowed = stream.core.call(allow);
             allowed.map_err(|error| self.explain(error, dims))?;
         }
-        Ok(Launch::new(self, dims, args.to_values()))
+        Ok(KernelLaunch::new(self, dims, args.to_values()))
     }
 
     #[inline]

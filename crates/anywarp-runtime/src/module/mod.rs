@@ -6,7 +6,6 @@ mod cache;
 mod dims;
 mod function;
 mod kernel;
-mod launch;
 pub mod param;
 mod ptx;
 mod values;
@@ -23,7 +22,7 @@ pub(crate) use self::cache::Cache;
 pub use self::dims::{Dim3, Dims};
 pub use self::function::Function;
 pub use self::kernel::Kernel;
-pub use self::launch::Launch;
+pub(crate) use self::values::Values;
 use crate::device::Core;
 use crate::{Result, Stream};
 

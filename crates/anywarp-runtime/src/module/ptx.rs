@@ -1,6 +1,6 @@
 //! The little that the runtime reads from PTX itself: what it needs, and what its kernels take.
 
-use anywarp_device::CudaVersion;
+use crate::driver::CudaVersion;
 use anywarp_ptx_syntax::{Header, Lexer, PtxVersion, TokenKind, trim_padding};
 
 /// The first CUDA, and so the first driver, to load a version of PTX.

@@ -8,7 +8,7 @@ const INLINE: usize = 16;
 const CELL: usize = size_of::<u64>();
 
 #[derive(Debug, Default)]
-pub(super) struct Values {
+pub(crate) struct Values {
     /// Each value starts a new cell.
     cells: SmallVec<[u64; INLINE]>,
     spans: SmallVec<[Span; INLINE]>,
@@ -23,14 +23,14 @@ struct Span {
 
 impl Values {
     #[inline]
-    pub(super) fn push(&mut self, bytes: &[u8]) {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.reserve(bytes.len());
         self.append(bytes);
     }
 
     /// Adds a parameter whose bytes are elsewhere for now, and gives its index.
     #[inline]
-    pub(super) fn reserve(&mut self, bytes: usize) -> usize {
+    pub(crate) fn reserve(&mut self, bytes: usize) -> usize {
         self.spans.push(Span {
             cell: narrow(self.cells.len()),
             bytes: narrow(bytes),
@@ -39,7 +39,7 @@ impl Values {
     }
 
     /// Gives a reserved parameter its bytes.
-    pub(super) fn fill(&mut self, index: usize, bytes: &[u8]) {
+    pub(crate) fn fill(&mut self, index: usize, bytes: &[u8]) {
         self.spans[index].cell = narrow(self.cells.len());
         self.append(bytes);
     }
@@ -64,13 +64,13 @@ impl Values {
     }
 
     #[inline]
-    pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = usize> {
         self.spans.iter().map(|span| span.bytes.into())
     }
 
     /// Lends `call` a pointer to each value, as the driver takes them. It only reads through them.
     #[inline]
-    pub(super) fn with_pointers<T>(&self, call: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
+    pub(crate) fn with_pointers<T>(&self, call: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
         let (cells, spans) = (self.cells.as_ptr().cast_mut(), &self.spans[..]);
         let (mut few, mut many) = ([std::ptr::null_mut(); INLINE], Vec::new());
         let pointers = few.get_mut(..spans.len()).unwrap_or_else(|| {

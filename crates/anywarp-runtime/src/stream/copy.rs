@@ -3,9 +3,10 @@
 use anywarp_sys::Table;
 use bytemuck::Pod;
 
-use super::Stream;
+use super::{Sink, Stream};
 use crate::alarm::{HostRead, Stamp};
-use crate::{CopyRoute, Element, Error, Location, Result, Slice, SliceMut, Uses};
+use crate::raw::{CopyRoute, StreamExt};
+use crate::{Element, Error, Location, Result, Slice, SliceMut, Uses};
 
 /// The host may free or reuse a borrowed slice as soon as the call returns, and the driver does
 /// not promise to be done with it by then. So these copies wait, which a graph cannot.
@@ -24,12 +25,21 @@ impl Stream {
         self.require_no_bypass_of_capture()?;
         let mut uses = Uses::new();
         uses.reads(from).replaces(into);
-        if from.location() == Location::Pageable && self.queue.capture.is_none() {
+        if from.location() == Location::Pageable && !matches!(self.queue.sink, Sink::Capture(_)) {
             // The driver may read pageable memory at once, whatever the stream is waiting for.
             self.wait_on_host(Uses::new().reads(from), |_| true)?;
         }
-        // SAFETY: the two slices are those listed, and `to` was exclusive.
-        unsafe { self.copy_slices(&uses, from, into) }
+        let route = match from.is_empty() {
+            true => CopyRoute::Direct,
+            false => self.copy_route(from, into)?,
+        };
+        let bytes = from.size_in_bytes();
+        // SAFETY: the two slices are those listed, the route is theirs, and `to` was exclusive.
+        unsafe {
+            self.submit_now(&uses, |driver, stream| {
+                route.queue(driver, stream, from.address(), into.address(), bytes)
+            })
+        }
     }
 
     /// Copies from host memory, and waits for the copy.
@@ -101,13 +111,7 @@ impl Stream {
     /// # Safety
     ///
     /// Each range must be listed in `uses`, or else stay valid until the copy has finished.
-    pub(crate) unsafe fn copy_bytes(
-        &self,
-        uses: &Uses<'_>,
-        from: u64,
-        to: u64,
-        bytes: usize,
-    ) -> Result<()> {
+    unsafe fn copy_bytes(&self, uses: &Uses<'_>, from: u64, to: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         let copy = |driver: &Table, stream| unsafe {
             CopyRoute::Direct.queue(driver, stream, from, to, bytes)

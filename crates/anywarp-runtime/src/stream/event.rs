@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Mark, Mode, Stream, Timeline};
+use super::{EpochEvent, Mode, Sink, Stream, Timeline};
 use crate::alarm::{History, Stamp};
 use crate::device::Core;
 use crate::graph::Capture;
+use crate::raw::StreamExt;
 use crate::{Error, Result};
 
 /// A point in a stream, which is reached when all the work queued before it has finished.
@@ -16,7 +17,7 @@ use crate::{Error, Result};
 pub struct Event {
     core: Arc<Core>,
     timeline: Arc<Timeline>,
-    mark: Arc<Mark>,
+    mark: Arc<EpochEvent>,
     history: Arc<History>,
     stamp: Stamp,
     place: Place,
@@ -30,8 +31,6 @@ enum Place {
     AnothersGraph,
 }
 
-const NO_EVENTS: Error = Error::Capture("a batched or recorded task cannot use events or forks");
-
 impl Stream {
     /// An event after all the work queued so far.
     pub fn record(&self) -> Result<Event> {
@@ -43,13 +42,20 @@ impl Stream {
         self.record_event(true)
     }
 
+    /// Where an event that is recorded now would be.
+    fn place(&self) -> Result<Place> {
+        match &self.queue.sink {
+            Sink::Driver if self.mode()? == Mode::Running => Ok(Place::Stream),
+            Sink::Driver => Ok(Place::AnothersGraph),
+            Sink::Capture(capture) => Ok(Place::OurGraph(Arc::clone(capture))),
+            Sink::Scheduler(_) => Err(Error::Capture(
+                "a batched or recorded task cannot use events or forks",
+            )),
+        }
+    }
+
     fn record_event(&self, timed: bool) -> Result<Event> {
-        let place = match self.mode()? {
-            Mode::Running => Place::Stream,
-            Mode::Capturing(capture) => Place::OurGraph(Arc::clone(capture)),
-            Mode::CapturedElsewhere => Place::AnothersGraph,
-            Mode::Deferring => return Err(NO_EVENTS),
-        };
+        let place = self.place()?;
         let queue = &self.queue;
         let stamp = queue.history.stamp();
         let mark = queue.timeline.mark(timed);
@@ -70,18 +76,17 @@ impl Stream {
             return Err(self.core.cannot_use("the event", &event.core));
         }
         let timeline = &self.queue.timeline;
-        let waited = match (self.mode()?, &event.place) {
-            (Mode::Deferring, _) => return Err(NO_EVENTS),
-            (Mode::Running, Place::Stream) => {
+        let waited = match (self.place()?, &event.place) {
+            (Place::Stream, Place::Stream) => {
                 let followed = timeline.follow(&event.timeline, &event.mark);
                 followed.map(|()| self.queue.history.follow(&event.stamp))
             }
-            (Mode::Capturing(ours), Place::OurGraph(its)) if Arc::ptr_eq(ours, its) => {
+            (Place::OurGraph(ours), Place::OurGraph(its)) if Arc::ptr_eq(&ours, its) => {
                 timeline.follow(&event.timeline, &event.mark)
             }
             // The driver would fail the capture, since a graph cannot wait for work outside it.
-            (Mode::CapturedElsewhere, Place::Stream) => event.mark.wait(),
-            (Mode::Running | Mode::CapturedElsewhere, Place::AnothersGraph)
+            (Place::AnothersGraph, Place::Stream) => event.mark.event.wait(),
+            (Place::Stream | Place::AnothersGraph, Place::AnothersGraph)
                 if !self.is_the_devices_own() =>
             {
                 timeline.share();
@@ -101,14 +106,21 @@ impl Event {
     /// Blocks until the event is reached.
     pub fn synchronize(&self) -> Result<()> {
         self.require_real()?;
-        self.mark.wait().map_err(|error| self.core.explain(error))?;
+        self.mark
+            .event
+            .wait()
+            .map_err(|error| self.core.explain(error))?;
         self.note_reached()
     }
 
     /// Whether the event has been reached. This does not block.
     pub fn is_reached(&self) -> Result<bool> {
         self.require_real()?;
-        let reached = self.mark.is_reached().map_err(|e| self.core.explain(e))?;
+        let reached = self
+            .mark
+            .event
+            .is_reached()
+            .map_err(|e| self.core.explain(e))?;
         if reached {
             self.note_reached()?;
         }
@@ -126,7 +138,11 @@ impl Event {
         let mut milliseconds = 0.0;
         // SAFETY: both events are live, and `milliseconds` is valid for the write.
         self.core.call(|driver| unsafe {
-            driver.event_elapsed_time(&mut milliseconds, start.mark.raw, self.mark.raw)
+            driver.event_elapsed_time(
+                &mut milliseconds,
+                start.mark.event.raw(),
+                self.mark.event.raw(),
+            )
         })?;
         Ok(Duration::from_secs_f64(
             f64::from(milliseconds.max(0.0)) / 1e3,
@@ -135,7 +151,7 @@ impl Event {
 
     /// The `CUevent`, for other libraries to wait on. It is valid while this event lives.
     pub fn raw(&self) -> *mut c_void {
-        self.mark.raw.as_raw()
+        self.mark.event.raw().as_raw()
     }
 
     /// Makes this value stand for its point in time alone. Waits for it then neither give nor pass
@@ -160,6 +176,6 @@ impl Event {
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.mark.raw.fmt(f)
+        self.mark.event.raw().fmt(f)
     }
 }

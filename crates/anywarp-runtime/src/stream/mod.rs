@@ -2,13 +2,10 @@
 
 mod as_stream;
 mod copy;
-mod deferred;
 mod event;
-mod handles;
-mod lease;
 mod mode;
 mod queue;
-mod roster;
+mod registry;
 mod timeline;
 
 use std::any::Any;
@@ -20,17 +17,15 @@ use std::sync::Arc;
 use anywarp_sys::{self as sys, CallError, Table};
 
 pub use self::as_stream::AsStream;
-pub use self::deferred::{Step, Template};
 pub use self::event::Event;
-pub(crate) use self::handles::Mark;
-pub use self::lease::Lease;
-pub(crate) use self::mode::Mode;
-pub(crate) use self::queue::Queue;
-pub(crate) use self::roster::{Roster, Waited};
-pub(crate) use self::timeline::Timeline;
+pub use self::mode::Mode;
+pub(crate) use self::queue::{Queue, Sink};
+pub(crate) use self::registry::{StreamRegistry, Waited};
+pub(crate) use self::timeline::{EpochEvent, Timeline};
 use crate::alarm::{Provenance, Stamp};
 use crate::device::Core;
 use crate::memory::{Allocation, Use};
+use crate::raw::StreamExt;
 use crate::{Device, Result, Uses};
 
 /// A queue of work that a device does in order, while the host goes on.
@@ -78,7 +73,7 @@ impl Stream {
 
     /// The `CUstream`, for other libraries. It is valid while this stream lives.
     pub fn raw(&self) -> *mut c_void {
-        if let Some(deferred) = &self.queue.deferred {
+        if let Sink::Scheduler(deferred) = &self.queue.sink {
             // The task fails when its steps are taken.
             let _ = deferred.expose(self);
         }
@@ -95,14 +90,12 @@ impl Stream {
     /// parallel branch of the graph, and is joined when the capture ends.
     pub fn fork(&self) -> Result<Self> {
         let start = self.record()?;
-        let queue = Queue::create(
-            &self.core.context,
-            &self.core.roster,
-            self.queue.capture.clone(),
-        );
-        let fork = Self::from_parts(&self.core, &queue.map_err(|e| self.core.explain(e))?);
+        let fork = match &self.queue.sink {
+            Sink::Capture(capture) => capture.new_stream(&self.core)?,
+            _ => self.device().new_stream()?,
+        };
         fork.wait(&start)?;
-        if let Some(capture) = &self.queue.capture {
+        if let Sink::Capture(capture) = &self.queue.sink {
             capture.add_branch(&fork)?;
         }
         Ok(fork)
@@ -158,14 +151,13 @@ impl Stream {
         uses.require_driver_of(&self.core)?;
         let timeline = &self.queue.timeline;
         let work = |driver: &Table| enqueue(driver, self.queue.raw);
-        if let Some(deferred) = &self.queue.deferred {
-            return deferred.capture(self, uses, work);
+        uses.require_allowed_on(self)?;
+        match &self.queue.sink {
+            Sink::Scheduler(deferred) => return deferred.capture(self, uses, work),
+            Sink::Capture(capture) => return capture.submit(self, uses, work),
+            Sink::Driver => {}
         }
-        uses.require_lease_of(self)?;
-        if let Some(capture) = &self.queue.capture {
-            return capture.submit(self, uses, work);
-        }
-        if uses.iter().next().is_some() && self.is_captured_elsewhere()? {
+        if uses.iter().next().is_some() && self.mode()? == Mode::CapturedElsewhere {
             // Another's graph cannot wait for our streams, and runs when we cannot see it.
             self.wait_on_host(uses, |earlier| !earlier.is_on(timeline))?;
             for (allocation, _) in uses.iter().filter(|(_, access)| access.writes) {
@@ -233,15 +225,6 @@ impl Stream {
         };
         // SAFETY: the caller vouches for what the closure touches.
         unsafe { self.submit(uses, enqueue) }
-    }
-
-    /// Fails unless this is a stream of `device`, to which `what` belongs.
-    #[inline]
-    pub fn require_device(&self, device: &Device, what: &'static str) -> Result<()> {
-        match Arc::ptr_eq(&self.core, &device.0.core) {
-            true => Ok(()),
-            false => Err(self.core.cannot_use(what, &device.0.core)),
-        }
     }
 }
 

@@ -10,12 +10,11 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use anywarp_device::Context;
 use anywarp_sys::{self as sys, CallError, Status, Table};
 use parking_lot::Mutex;
 
-use super::handles::{Mark, OwnedStream};
-use crate::device::{in_context, outside_capture};
+use crate::driver::Context;
+use crate::raw::{OwnedEvent, OwnedStream, in_context, outside_capture};
 
 type Result<T> = std::result::Result<T, CallError>;
 
@@ -38,9 +37,15 @@ pub(crate) struct Timeline {
     follows: Mutex<Vec<(Weak<Timeline>, u64)>>,
 }
 
+/// An event that was recorded once, at the end of an epoch.
+pub(crate) struct EpochEvent {
+    pub(crate) event: OwnedEvent,
+    pub(crate) epoch: u64,
+}
+
 enum End {
     Open(sys::Stream),
-    Closed(Arc<Mark>),
+    Closed(Arc<EpochEvent>),
     /// The last event could not be recorded.
     Lost(CallError),
 }
@@ -105,7 +110,7 @@ impl Timeline {
     }
 
     /// Ends the current epoch and returns it.
-    pub(super) fn advance(&self) -> u64 {
+    pub(crate) fn advance(&self) -> u64 {
         self.epoch.fetch_add(1, Ordering::SeqCst)
     }
 
@@ -119,14 +124,19 @@ impl Timeline {
     }
 
     /// An event that follows all work queued so far.
-    pub(crate) fn mark(&self, timed: bool) -> Result<Arc<Mark>> {
+    pub(crate) fn mark(&self, timed: bool) -> Result<Arc<EpochEvent>> {
         self.mark_end(&self.end.lock(), timed)
     }
 
-    fn mark_end(&self, end: &End, timed: bool) -> Result<Arc<Mark>> {
+    fn mark_end(&self, end: &End, timed: bool) -> Result<Arc<EpochEvent>> {
         match end {
             End::Open(stream) => {
-                Mark::record(&self.context, *stream, self.advance(), timed).map(Arc::new)
+                let _current = self.context.enter()?;
+                let epoch = self.advance();
+                let event = OwnedEvent::new(&self.context, timed)?;
+                // SAFETY: the stream is open.
+                unsafe { event.record(*stream)? };
+                Ok(Arc::new(EpochEvent { event, epoch }))
             }
             End::Closed(mark) => Ok(Arc::clone(mark)),
             End::Lost(error) => Err(*error),
@@ -135,7 +145,7 @@ impl Timeline {
 
     /// Like [`Timeline::mark`], for the runtime's own waits. While other code captures a borrowed
     /// stream, an event would stand for its graph, and waiting for that would ruin the capture.
-    fn mark_real(&self, end: &End) -> Result<Arc<Mark>> {
+    fn mark_real(&self, end: &End) -> Result<Arc<EpochEvent>> {
         match *end {
             End::Open(stream) if self.is_captured_elsewhere(stream)? => Err(CAPTURING),
             _ => self.mark_end(end, false),
@@ -163,7 +173,9 @@ impl Timeline {
     /// Whether the stream has closed and finished. Asking is the only way that this is learnt.
     pub(crate) fn is_over(&self) -> bool {
         match &*self.end.lock() {
-            End::Closed(mark) if mark.is_reached() == Ok(true) => self.note_finished(u64::MAX),
+            End::Closed(mark) if mark.event.is_reached() == Ok(true) => {
+                self.note_finished(u64::MAX)
+            }
             End::Lost(_) => return self.has_finished(u64::MAX),
             End::Open(_) | End::Closed(_) => return false,
         }
@@ -184,7 +196,7 @@ impl Timeline {
         // Only the lock keeps a borrowed stream open, and a wait must not hold that.
         twice(|| {
             let mark = self.mark_real(&self.end.lock())?;
-            mark.wait().map(|()| self.note_finished(mark.epoch))
+            mark.event.wait().map(|()| self.note_finished(mark.epoch))
         })
     }
 
@@ -225,7 +237,7 @@ impl Timeline {
     }
 
     /// Makes this stream's later work follow `mark`, which was recorded on `other`.
-    pub(crate) fn follow(&self, other: &Arc<Self>, mark: &Mark) -> Result<()> {
+    pub(crate) fn follow(&self, other: &Arc<Self>, mark: &EpochEvent) -> Result<()> {
         self.queue_wait(mark)?;
         let mut follows = self.follows.lock();
         follows.retain(|(timeline, _)| timeline.strong_count() > 0);
@@ -240,13 +252,14 @@ impl Timeline {
     }
 
     /// Like [`Timeline::follow`], with no note that the stream now follows any real work.
-    pub(super) fn queue_wait(&self, mark: &Mark) -> Result<()> {
+    pub(super) fn queue_wait(&self, mark: &EpochEvent) -> Result<()> {
         let end = self.end.lock();
         let End::Open(stream) = *end else {
             return Ok(());
         };
         // SAFETY: the stream is open, and the event is live.
-        let wait = |driver: &Table| unsafe { driver.stream_wait_event(stream, mark.raw, 0) };
+        let wait =
+            |driver: &Table| unsafe { driver.stream_wait_event(stream, mark.event.raw(), 0) };
         in_context(&self.context, wait)
     }
 }

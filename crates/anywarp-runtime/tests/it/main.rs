@@ -1,6 +1,7 @@
 //! The runtime, on both devices.
 
 mod borrowing;
+mod drivers;
 mod failures;
 mod foreign_captures;
 mod graphs;

@@ -1,6 +1,7 @@
 //! Copies between two devices, of each kind of memory that another library may have allocated.
 
-use anywarp::{CopyRoute, Device, Error, Uses};
+use anywarp::{Device, Error, Uses};
+use anywarp_runtime::raw::{CopyRoute, DeviceExt, StreamExt};
 use anywarp_stress::foreign::{Allocator, on_device};
 use anywarp_sys::Status;
 
@@ -56,12 +57,12 @@ fn a_copy_is_direct_exactly_where_the_driver_allows_that() -> Result {
 #[test]
 fn a_device_that_is_opened_again_has_its_new_pool_opened() -> Result {
     let here = Device::cpu()?;
-    let owner = anywarp_device::Context::cpu(&Default::default())?;
+    let owner = anywarp_runtime::raw::Context::cpu(&Default::default())?;
     let mut target = here.alloc_zeros(1)?;
     for value in [1, 2] {
         // SAFETY: `owner` keeps the context until the end.
         let context = unsafe {
-            anywarp_device::Context::borrow(owner.info().driver(), owner.raw(), Box::new(()))?
+            anywarp_runtime::raw::Context::borrow(owner.info().driver(), owner.raw(), Box::new(()))?
         };
         let there = Device::from_context(context)?;
         here.stream()

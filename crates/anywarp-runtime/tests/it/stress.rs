@@ -4,7 +4,7 @@ use std::any::Any;
 
 use anywarp::param::{Alarm, Out};
 use anywarp::{Buffer, Device, Dims, Error, Kernel, Module, Stream, Uses};
-use anywarp_runtime::Lease;
+use anywarp_runtime::raw::SchedulerStream;
 use anywarp_stress::{DriverProxy, ObjectKind, drop_in_every_order, refuse_each_call, stays_flat};
 use anywarp_sys as sys;
 
@@ -273,7 +273,7 @@ fn streams_given_back_during_a_capture_take_no_memory(device: Device) {
 
 #[anywarp::test]
 fn a_wait_leaves_a_deferred_step_alone(device: Device) -> Result {
-    let (lease, mut steps) = (Lease::deferring(&device)?, Vec::new());
+    let (lease, mut steps) = (SchedulerStream::deferring(&device)?, Vec::new());
     let wait = |_: &sys::Table, _| {
         device.synchronize().unwrap();
         Ok(())

@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anywarp_sys::{self as sys, CallError, Table};
 
-use crate::{DeviceInfo, Driver, Result};
+use super::{DeviceInfo, Driver, Result};
 
 /// A driver context that lives at least as long as this value.
 pub struct Context {
@@ -38,7 +38,7 @@ impl Context {
 
     /// A new CPU device, which shares nothing with any other.
     #[cfg(feature = "cpu")]
-    pub fn cpu(settings: &crate::CpuSettings) -> Result<Self> {
+    pub fn cpu(settings: &super::CpuSettings) -> Result<Self> {
         let driver = Driver::cpu();
         let (handle, raw) = anywarp_cpu::create_device(*settings);
         Ok(Self::new(
@@ -126,7 +126,7 @@ impl Context {
 
     /// What the CPU device's checker has found in this context. A GPU has no reports.
     #[cfg(feature = "cpu")]
-    pub fn reports(&self) -> Vec<crate::Report> {
+    pub fn reports(&self) -> Vec<super::Report> {
         match self.info.is_cpu() {
             true => anywarp_cpu::reports(self.raw),
             false => Vec::new(),

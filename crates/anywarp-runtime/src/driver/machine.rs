@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anywarp_sys::VisibleDevice;
 
-use crate::DeviceError;
+use super::DeviceError;
 
 const NVIDIA: &str = "0x10de";
 /// How the class of a display or 3D controller starts. A GPU's audio and NVSwitches have others.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::{DeviceError, Driver, Result};
+use super::{DeviceError, Driver, Result};
 
 /// A device, as `ANYWARP_DEVICE` names it: `cpu`, `gpu` or `gpu:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

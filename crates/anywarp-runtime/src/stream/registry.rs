@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::timeline::{CAPTURING, Timeline};
 
 #[derive(Default)]
-pub(crate) struct Roster(Mutex<Members>);
+pub(crate) struct StreamRegistry(Mutex<Members>);
 
 #[derive(Default)]
 struct Members {
@@ -32,7 +32,7 @@ pub(crate) enum Waited {
     ForSome,
 }
 
-impl Roster {
+impl StreamRegistry {
     pub(super) fn add_owned(&self, timeline: &Arc<Timeline>) {
         let mut members = self.0.lock();
         if members.owned.len() >= members.next_sweep {

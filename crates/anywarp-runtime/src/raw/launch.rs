@@ -4,20 +4,20 @@ use std::ffi::c_void;
 
 use anywarp_sys::{self as sys, CallError, KernelNodeParamsV1, Table};
 
-use super::values::Values;
-use super::{Dims, Function};
+use crate::module::Values;
+use crate::{Dim3, Dims, Function};
 
 /// A kernel, its shape and the values of its parameters.
-pub struct Launch {
+pub struct KernelLaunch {
     raw: sys::Function,
     function: Option<Function>,
     dims: Dims,
     values: Values,
 }
 
-impl Launch {
+impl KernelLaunch {
     #[inline]
-    pub(super) fn new(function: &Function, dims: Dims, values: Values) -> Self {
+    pub(crate) fn new(function: &Function, dims: Dims, values: Values) -> Self {
         Self {
             raw: sys::Function::from_raw(function.raw()),
             function: Some(function.clone()),
@@ -75,46 +75,54 @@ impl Launch {
     ///
     /// # Safety
     ///
-    /// As for [`Dims::launch`].
+    /// As for [`launch_kernel`].
     #[inline]
     pub unsafe fn queue(&self, driver: &Table, stream: sys::Stream) -> Result<(), CallError> {
         // SAFETY: the contract is the same.
-        let launch =
-            |values: &mut [_]| unsafe { self.dims.launch(driver, self.raw, stream, values) };
+        let launch = |values: &mut [_]| unsafe {
+            launch_kernel(driver, self.raw, self.dims, stream, values)
+        };
         self.values.with_pointers(launch)
     }
 }
 
-impl Dims {
-    /// Makes the driver's call for a launch of this shape. `values` has each parameter's address.
-    ///
-    /// # Safety
-    ///
-    /// The function and the stream must be live, and of the current context. The kernel must be
-    /// safe to run with these values at this point of the stream.
-    #[inline]
-    pub unsafe fn launch(
-        self,
-        driver: &Table,
-        function: sys::Function,
-        stream: sys::Stream,
-        values: &[*mut c_void],
-    ) -> Result<(), CallError> {
-        let Self { grid, block, .. } = self;
-        let ([gx, gy, gz], [bx, by, bz]) = ([grid.x, grid.y, grid.z], [block.x, block.y, block.z]);
-        let (shared, values) = (self.shared_bytes, values.as_ptr().cast_mut());
-        // SAFETY: the caller vouches for the launch, and the driver only reads the values.
-        unsafe {
-            match self.cooperative {
-                true => driver.launch_cooperative_kernel(
-                    function, gx, gy, gz, bx, by, bz, shared, stream, values,
-                ),
-                false => {
-                    let extra = std::ptr::null_mut();
-                    driver.launch_kernel(
-                        function, gx, gy, gz, bx, by, bz, shared, stream, values, extra,
-                    )
-                }
+/// Makes the driver's call for a launch of shape `dims`. `values` has each parameter's address.
+///
+/// # Safety
+///
+/// The function and the stream must be live, and of the current context. The kernel must be
+/// safe to run with these values at this point of the stream.
+#[inline]
+pub unsafe fn launch_kernel(
+    driver: &Table,
+    function: sys::Function,
+    dims: Dims,
+    stream: sys::Stream,
+    values: &[*mut c_void],
+) -> Result<(), CallError> {
+    let Dim3 {
+        x: gx,
+        y: gy,
+        z: gz,
+    } = dims.grid;
+    let Dim3 {
+        x: bx,
+        y: by,
+        z: bz,
+    } = dims.block;
+    let shared = dims.shared_bytes;
+    let values = values.as_ptr().cast_mut();
+    // SAFETY: the caller vouches for the launch, and the driver only reads the values.
+    unsafe {
+        match dims.cooperative {
+            true => driver.launch_cooperative_kernel(
+                function, gx, gy, gz, bx, by, bz, shared, stream, values,
+            ),
+            false => {
+                let extra = std::ptr::null_mut();
+                driver.launch_kernel(
+                    function, gx, gy, gz, bx, by, bz, shared, stream, values, extra,
+                )
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use anywarp_device::{DeviceChoice, DeviceError, Driver};
+use anywarp_runtime::{DeviceChoice, DeviceError, Driver};
 use anywarp_sys::{Status, Table, Uuid};
 
 /// A driver of this version, whose `cuInit` gives this status, and that has this many devices.
@@ -96,7 +96,8 @@ fn choices_parse_as_people_type_them() {
 #[test]
 #[cfg(feature = "cpu")]
 fn a_cpu_device_answers_from_its_settings() -> Result<(), Box<dyn std::error::Error>> {
-    use anywarp_device::{Context, CpuSettings, DeviceAttribute};
+    use anywarp_runtime::raw::Context;
+    use anywarp_runtime::{CpuSettings, DeviceAttribute};
 
     let settings = CpuSettings {
         arch: "sm_86".parse()?,

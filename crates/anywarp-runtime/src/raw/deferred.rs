@@ -3,28 +3,20 @@
 //! Launches are kept as they are. Anything else is captured by the driver. Once other code has been
 //! given the raw stream, it may queue work at any moment, so one capture then takes all that follows.
 
-use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
+use anywarp_sys::{CallError, Table};
 use parking_lot::Mutex;
 
-use super::Stream;
-use crate::device::in_context;
-use crate::{Error, Launch, Result, Uses};
+use super::graph::begin_capture;
+use super::{GraphTemplate, KernelLaunch};
+use crate::{Error, Result, Stream, Uses};
 
 /// Work that a deferring stream was given, and has not queued.
 #[allow(clippy::large_enum_variant, reason = "nearly all steps are launches")]
-pub enum Step {
+pub enum DeferredWork {
     /// A kernel.
-    Launch(Launch),
+    Launch(KernelLaunch),
     /// Anything else, as the driver captured it.
-    Captured(Template),
-}
-
-/// A driver graph that has not been instantiated.
-pub struct Template {
-    driver: &'static Table,
-    raw: sys::Graph,
-    /// They keep their kernels loaded.
-    launches: Vec<Launch>,
+    Captured(GraphTemplate),
 }
 
 #[derive(Default)]
@@ -32,9 +24,10 @@ pub(crate) struct Deferred(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    steps: Vec<Step>,
-    /// Set while the raw stream is out: the capture that is open, or why it could not begin.
-    exposed: Option<Result<Template, CallError>>,
+    steps: Vec<DeferredWork>,
+    /// Set while the raw stream is out: the launches of the capture that is open, or why it could
+    /// not begin.
+    exposed: Option<Result<Vec<KernelLaunch>, CallError>>,
 }
 
 impl Deferred {
@@ -44,31 +37,32 @@ impl Deferred {
         &self,
         stream: &Stream,
         uses: &Uses<'_>,
-        launch: impl FnOnce() -> Result<Launch>,
+        launch: impl FnOnce() -> Result<KernelLaunch>,
     ) -> Result<()> {
-        require_leased(stream, uses)?;
-        let (launch, mut state) = (launch()?, self.0.lock());
+        require_scheduled(stream, uses)?;
+        let launch = launch()?;
+        let mut state = self.0.lock();
         match &mut state.exposed {
-            None => state.steps.push(Step::Launch(launch)),
+            None => state.steps.push(DeferredWork::Launch(launch)),
             Some(Err(error)) => return Err((*error).into()),
-            Some(Ok(open)) => {
+            Some(Ok(captured)) => {
                 // SAFETY: the stream is capturing, so nothing runs.
                 let queue = |driver: &Table| unsafe { launch.queue(driver, stream.queue.raw) };
                 stream.core.call(queue)?;
-                open.launches.push(launch);
+                captured.push(launch);
             }
         }
         Ok(())
     }
 
     /// Keeps the work that `enqueue` would have queued.
-    pub(super) fn capture(
+    pub(crate) fn capture(
         &self,
         stream: &Stream,
         uses: &Uses<'_>,
         enqueue: impl FnOnce(&Table) -> Result<(), CallError>,
     ) -> Result<()> {
-        require_leased(stream, uses)?;
+        require_scheduled(stream, uses)?;
         let was_exposed = self.expose(stream)?;
         let queued = stream.core.call(enqueue);
         match was_exposed {
@@ -78,10 +72,14 @@ impl Deferred {
     }
 
     /// Begins a capture, and gives whether one was open already. A failure is kept for `take`.
-    pub(super) fn expose(&self, stream: &Stream) -> Result<bool> {
+    pub(crate) fn expose(&self, stream: &Stream) -> Result<bool> {
         let mut state = self.0.lock();
         let was_exposed = state.exposed.is_some();
-        let begun = state.exposed.get_or_insert_with(|| Template::begin(stream));
+        // SAFETY: the stream is live, and of its own context.
+        let begin = || unsafe { begin_capture(&stream.core.context, stream.queue.raw) };
+        let begun = state
+            .exposed
+            .get_or_insert_with(|| begin().map(|()| Vec::new()));
         begun
             .as_ref()
             .map_err(|error| stream.core.explain(*error))?;
@@ -90,7 +88,7 @@ impl Deferred {
 
     /// Swaps the steps so far into `steps`, which is empty.
     #[inline]
-    pub(super) fn take(&self, stream: &Stream, steps: &mut Vec<Step>) -> Result<()> {
+    pub(super) fn take(&self, stream: &Stream, steps: &mut Vec<DeferredWork>) -> Result<()> {
         let mut state = self.0.lock();
         let ended = match state.exposed {
             Some(_) => state.end_capture(stream),
@@ -103,54 +101,26 @@ impl Deferred {
 
 impl State {
     fn end_capture(&mut self, stream: &Stream) -> Result<()> {
-        let Some(mut template) = self.exposed.take().transpose()? else {
+        let Some(launches) = self.exposed.take().transpose()? else {
             return Ok(());
         };
-        // SAFETY: the stream is live, and the handle is valid for the write.
-        stream.core.call(|driver| unsafe {
-            driver.stream_end_capture(stream.queue.raw, &mut template.raw)
-        })?;
-        self.steps.push(Step::Captured(template));
+        // SAFETY: the stream is live, and of its own context.
+        let template =
+            unsafe { GraphTemplate::end_capture(&stream.core.context, stream.queue.raw) };
+        let mut template = template.map_err(|error| stream.core.explain(error))?;
+        template.keep(launches);
+        self.steps.push(DeferredWork::Captured(template));
         Ok(())
     }
 }
 
 #[inline]
-fn require_leased(stream: &Stream, uses: &Uses<'_>) -> Result<()> {
-    uses.require_lease_of(stream)?;
+fn require_scheduled(stream: &Stream, uses: &Uses<'_>) -> Result<()> {
+    uses.require_allowed_on(stream)?;
     match uses.iter().next() {
         Some(_) => Err(Error::Capture(
             "a batched or recorded task can use only the data that it declares",
         )),
         None => Ok(()),
-    }
-}
-
-impl Template {
-    fn begin(stream: &Stream) -> Result<Self, CallError> {
-        let context = &stream.core.context;
-        // SAFETY: the stream is live.
-        in_context(context, |driver| unsafe {
-            driver.stream_begin_capture(stream.queue.raw, CaptureMode::RELAXED)
-        })?;
-        Ok(Self {
-            driver: context.table(),
-            raw: sys::Graph::NULL,
-            launches: Vec::new(),
-        })
-    }
-
-    /// The graph, which is valid while this value lives.
-    pub fn raw(&self) -> sys::Graph {
-        self.raw
-    }
-}
-
-impl Drop for Template {
-    fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: this owns the graph, and copies made of it do not refer to it.
-            let _ = unsafe { self.driver.graph_destroy(self.raw) };
-        }
     }
 }

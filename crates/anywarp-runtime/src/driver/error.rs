@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anywarp_sys::{CallError, LoadError};
 
-use crate::CudaVersion;
+use super::CudaVersion;
 
 /// A device could not be found, opened or queried.
 #[derive(Debug, thiserror::Error)]

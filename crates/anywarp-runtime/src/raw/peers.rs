@@ -10,10 +10,11 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, Status, Table};
 
-use crate::device::{Core, outside_capture};
-use crate::{Device, Element, Location, PointerInfo, Result, Slice, Stream, Uses};
+use super::{PointerInfo, outside_capture};
+use crate::device::Core;
+use crate::{Device, Element, Location, Result, Slice, Stream};
 
-/// The driver call that can copy between two places. [`Stream::copy_route`] chooses it.
+/// The driver call that can copy between two places. [`StreamExt::copy_route`](super::StreamExt::copy_route) chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyRoute {
     /// Any of the ordinary copies.
@@ -163,74 +164,40 @@ impl Device {
     }
 }
 
-impl Stream {
-    /// Chooses the driver call by which this stream can copy between two places, and opens peer
-    /// access if that helps. The answer holds for the whole of both allocations.
-    #[inline]
-    pub fn copy_route<'a>(
-        &self,
-        from: impl Into<CopyEnd<'a>>,
-        to: impl Into<CopyEnd<'a>>,
-    ) -> Result<CopyRoute> {
-        let (from, to) = (from.into(), to.into());
-        let (Some(source), Some(target)) = (from.owner, to.owner) else {
-            return Ok(CopyRoute::Direct);
-        };
-        if self.reaches(source, from.address)? && self.reaches(target, to.address)? {
-            return Ok(CopyRoute::Direct);
-        }
-        Ok(CopyRoute::Peer {
-            from: source.context.raw(),
-            to: target.context.raw(),
-        })
+#[inline]
+pub(super) fn route(stream: &Stream, from: CopyEnd<'_>, to: CopyEnd<'_>) -> Result<CopyRoute> {
+    let (Some(source), Some(target)) = (from.owner, to.owner) else {
+        return Ok(CopyRoute::Direct);
+    };
+    if reaches(stream, source, from.address)? && reaches(stream, target, to.address)? {
+        return Ok(CopyRoute::Direct);
     }
+    Ok(CopyRoute::Peer {
+        from: source.context.raw(),
+        to: target.context.raw(),
+    })
+}
 
-    /// Whether ordinary copies on this stream can use the memory that `owner` has at `address`.
-    #[inline]
-    fn reaches(&self, owner: &Arc<Core>, address: u64) -> Result<bool> {
-        if Arc::ptr_eq(owner, &self.core) {
-            return Ok(true);
-        }
-        if !self.core.shares_driver_with(owner) {
-            return Err(self.core.cannot_use("a buffer", owner));
-        }
-        if owner.context.info().ordinal() == self.core.context.info().ordinal() {
-            return Ok(true);
-        }
-        let theirs = Device::from_core(owner);
-        if !self.device().open_peer(&theirs)? {
-            return Ok(false);
-        }
-        let found = PointerInfo::query(&theirs, address)?;
-        // Mapped memory has neither a pool nor a context.
-        Ok(match found.pool.is_null() {
-            true => found.context == owner.context.raw(),
-            false => Some(found.pool) == owner.pool.get()?,
-        })
+/// Whether ordinary copies on `stream` can use the memory that `owner` has at `address`.
+#[inline]
+fn reaches(stream: &Stream, owner: &Arc<Core>, address: u64) -> Result<bool> {
+    if Arc::ptr_eq(owner, &stream.core) {
+        return Ok(true);
     }
-
-    /// Queues a copy by the driver call that works for the two ends.
-    ///
-    /// # Safety
-    ///
-    /// The slices must be of one length and listed in `uses`, and the caller must have exclusive
-    /// access to `into`.
-    pub(crate) unsafe fn copy_slices<T: Element>(
-        &self,
-        uses: &Uses<'_>,
-        from: Slice<'_, T>,
-        into: Slice<'_, T>,
-    ) -> Result<()> {
-        let route = match from.is_empty() {
-            true => CopyRoute::Direct,
-            false => self.copy_route(from, into)?,
-        };
-        let bytes = from.size_in_bytes();
-        // SAFETY: the two ranges are those listed, and the route is theirs.
-        unsafe {
-            self.submit(uses, |driver, stream| {
-                route.queue(driver, stream, from.address(), into.address(), bytes)
-            })
-        }
+    if !stream.core.shares_driver_with(owner) {
+        return Err(stream.core.cannot_use("a buffer", owner));
     }
+    if owner.context.info().ordinal() == stream.core.context.info().ordinal() {
+        return Ok(true);
+    }
+    let theirs = Device::from_core(owner);
+    if !stream.device().open_peer(&theirs)? {
+        return Ok(false);
+    }
+    let found = PointerInfo::query(&theirs, address)?;
+    // Mapped memory has neither a pool nor a context.
+    Ok(match found.pool.is_null() {
+        true => found.context == owner.context.raw(),
+        false => Some(found.pool) == owner.pool.get()?,
+    })
 }

@@ -8,24 +8,24 @@ use super::record::{pack, unpack};
 use super::series::{Kind, Series};
 use crate::{Device, Error, Result, Stream};
 
-/// Finds the first failure of the kernels that are launched under its [`Tag`]s, on any device of
+/// Finds the first failure of the kernels that are launched under its [`FailureTag`]s, on any device of
 /// its driver, and of the work that they depend on.
-pub struct Watch {
+pub struct FailureMonitor {
     series: Arc<Series>,
     /// That series, and the inputs that it has inherited.
     provenance: Provenance,
 }
 
-/// Says where a kernel reports a failure, and under what number. See [`Lease::tag`](crate::Lease::tag).
+/// Says where a kernel reports a failure, and under what number. See [`SchedulerStream::tag`](crate::raw::SchedulerStream::tag).
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tag(pub(crate) u64);
+pub struct FailureTag(pub(crate) u64);
 
-impl Watch {
-    /// A watch for work that has yet to be queued. Waits for the whole of `device` report its
+impl FailureMonitor {
+    /// A monitor for work that has yet to be queued. Waits for the whole of `device` report its
     /// failure too.
     pub fn new(device: &Device) -> Result<Self> {
         let core = &device.0.core;
-        let series = core.alarms.begin(Kind::Watch);
+        let series = core.alarms.begin(Kind::Monitor);
         let series = series.map_err(|error| core.explain(error))?;
         let own = Provenance::of(Launches {
             series: Arc::clone(&series),
@@ -37,13 +37,13 @@ impl Watch {
         })
     }
 
-    /// The tag for work that [`Watch::failure`] should call `number`.
+    /// The tag for work that [`FailureMonitor::failure`] should call `number`.
     #[inline]
-    pub fn tag(&self, number: u16) -> Tag {
-        Tag(pack(self.series.record().address(), number))
+    pub fn tag(&self, number: u16) -> FailureTag {
+        FailureTag(pack(self.series.record().address(), number))
     }
 
-    /// Makes the waits for `stream`, and for what it writes, fail if a watched kernel has.
+    /// Makes the waits for `stream`, and for what it writes, fail if a monitored kernel has.
     pub fn cover(&self, stream: &Stream) {
         stream
             .queue
@@ -51,7 +51,7 @@ impl Watch {
             .note_work(std::slice::from_ref(&self.provenance));
     }
 
-    /// Also watches the kernels that the work on `stream` depends on so far. Gives whether any such
+    /// Also monitors the kernels that the work on `stream` depends on so far. Gives whether any such
     /// kernel may have failed.
     pub fn follow(&mut self, stream: &Stream) -> bool {
         let stamp = stream.queue.history.stamp();
@@ -82,14 +82,14 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for FailureMonitor {
     fn drop(&mut self) {
         self.series.end(None);
         self.series.verify(u64::MAX);
     }
 }
 
-impl Tag {
+impl FailureTag {
     /// The address of the record and the work's number, unless this is the default.
     #[inline]
     pub(super) fn parts(self) -> Option<(u64, u16)> {

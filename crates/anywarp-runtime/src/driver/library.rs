@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use anywarp_sys::{self as sys, CallError, LoadError, Status, Table};
 
-use crate::machine::Machine;
-use crate::{DeviceError, DeviceInfo, Result};
+use super::machine::Machine;
+use super::{DeviceError, DeviceInfo, Result};
 
 /// A CUDA driver, ready for use.
 #[derive(Clone, Copy, Debug)]

@@ -4,17 +4,17 @@
 //! is only a [`Context`] and the table of entry points that serves it.
 //!
 //! ```no_run
-//! for gpu in anywarp_device::Driver::nvidia()?.devices()? {
+//! for gpu in anywarp_runtime::Driver::nvidia()?.devices()? {
 //!     println!("{}: {} bytes free", gpu.name()?, gpu.memory()?.free);
 //! }
-//! # Ok::<(), anywarp_device::DeviceError>(())
+//! # Ok::<(), anywarp_runtime::DeviceError>(())
 //! ```
 
 mod choice;
 mod context;
-mod driver;
 mod error;
 mod info;
+mod library;
 mod machine;
 
 #[cfg(feature = "cpu")]
@@ -22,8 +22,8 @@ pub use anywarp_cpu::{CheckLevel, Platform, Report, ReportKind, Settings as CpuS
 pub use anywarp_sys::DeviceAttribute;
 pub use choice::DeviceChoice;
 pub use context::{Context, Current};
-pub use driver::{CudaVersion, Driver};
 pub use error::DeviceError;
 pub use info::{ComputeCapability, DeviceInfo, MemoryInfo, Uuid};
+pub use library::{CudaVersion, Driver};
 
 type Result<T, E = DeviceError> = std::result::Result<T, E>;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use anywarp_sys::{self as sys, CallError, DeviceAttribute};
 
-use crate::{Context, Current, Driver, Result};
+use super::{Context, Current, Driver, Result};
 
 /// A device that can be asked about itself, whether or not it is open.
 #[derive(Debug)]

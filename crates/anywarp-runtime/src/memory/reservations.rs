@@ -14,40 +14,43 @@ use crate::{Error, Result};
 
 /// What schedulers hold of one allocation.
 #[derive(Default)]
-pub(crate) struct Lent {
+pub(crate) struct Reservations {
     /// How many only read it, and how many write.
-    holds: [usize; 2],
+    counts: [usize; 2],
     /// Of host memory, where a scheduler may make references: the start and end of each range.
     read: BTreeMap<(u64, u64), usize>,
     written: BTreeMap<u64, u64>,
 }
 
-struct Hold {
+struct Reservation {
     allocation: Arc<Allocation>,
     range: Option<Range<u64>>,
     writes: bool,
 }
 
-impl<T: Element> Slice<'_, T> {
-    /// Marks the memory as lent to a scheduler, which reads it or also `writes` it, until the result
-    /// is dropped. Meanwhile it stays allocated, and graphs and the host's guards are refused.
-    pub fn lend(&self, writes: bool) -> Result<Arc<dyn Any + Send + Sync>> {
-        let allocation = Arc::clone(self.allocation);
-        let range = self.address()..self.address() + self.size_in_bytes() as u64;
-        let range = (allocation.location != Location::Device && !self.is_empty()).then_some(range);
-        allocation.state.lock().lent.add(range.clone(), writes)?;
-        Ok(Arc::new(Hold {
-            allocation,
-            range,
-            writes,
-        }))
-    }
+pub(crate) fn reserve<T: Element>(
+    slice: Slice<'_, T>,
+    writes: bool,
+) -> Result<Arc<dyn Any + Send + Sync>> {
+    let allocation = Arc::clone(slice.allocation);
+    let range = slice.address()..slice.address() + slice.size_in_bytes() as u64;
+    let range = (allocation.location != Location::Device && !slice.is_empty()).then_some(range);
+    allocation
+        .state
+        .lock()
+        .reservations
+        .add(range.clone(), writes)?;
+    Ok(Arc::new(Reservation {
+        allocation,
+        range,
+        writes,
+    }))
 }
 
-impl Lent {
+impl Reservations {
     /// Whether a use of the allocation would conflict with a scheduler's.
     pub(crate) fn forbids(&self, writes: bool) -> bool {
-        conflicts(self.holds, writes)
+        conflicts(self.counts, writes)
     }
 
     fn add(&mut self, range: Option<Range<u64>>, writes: bool) -> Result<()> {
@@ -64,12 +67,12 @@ impl Lent {
                 false => *self.read.entry((start, end)).or_default() += 1,
             }
         }
-        self.holds[usize::from(writes)] += 1;
+        self.counts[usize::from(writes)] += 1;
         Ok(())
     }
 
     fn remove(&mut self, range: Option<Range<u64>>, writes: bool) {
-        self.holds[usize::from(writes)] -= 1;
+        self.counts[usize::from(writes)] -= 1;
         let Some(Range { start, end }) = range else {
             return;
         };
@@ -81,9 +84,9 @@ impl Lent {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        let lent = &mut self.allocation.state.lock().lent;
-        lent.remove(self.range.take(), self.writes);
+        let reservations = &mut self.allocation.state.lock().reservations;
+        reservations.remove(self.range.take(), self.writes);
     }
 }

@@ -1,0 +1,131 @@
+//! The methods that libraries need on the safe types, and that programs do not.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::{Context, CopyEnd, CopyRoute, Mode, peers};
+use crate::memory::{reserve, with_scratch};
+use crate::{Device, Element, Error, Result, Slice, Stream};
+
+/// The raw layer's methods on a [`Device`].
+pub trait DeviceExt: Sized {
+    /// Works in an open context of any driver. A context that already has a `Device` gives that
+    /// one again, so that its modules load only once.
+    fn from_context(context: Context) -> Result<Self>;
+
+    /// The device's context, for the owners of driver objects.
+    fn context(&self) -> &Arc<Context>;
+
+    /// The device's one `T`, made on first use: a place for a library's caches. It must not hold
+    /// a device, stream, event or buffer, which would keep the device open for ever.
+    fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T>;
+
+    /// Waits for all work, and gives its failure unless some call has given it already. A test
+    /// harness ends with this, so that a fault cannot pass for want of a wait.
+    fn unseen_failure(&self) -> Option<Error>;
+}
+
+impl DeviceExt for Device {
+    fn from_context(context: Context) -> Result<Self> {
+        crate::device::Core::of(context).map(|core| Self::from_core(&core))
+    }
+
+    #[inline]
+    fn context(&self) -> &Arc<Context> {
+        &self.0.core.context
+    }
+
+    fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.0.core.attachment()
+    }
+
+    fn unseen_failure(&self) -> Option<Error> {
+        let was_reported = self.0.core.has_reported_a_fault();
+        self.synchronize().err().filter(|_| !was_reported)
+    }
+}
+
+/// The raw layer's methods on a [`Stream`].
+pub trait StreamExt {
+    /// What becomes of the work that the stream is given now. Only for a stream that other code may
+    /// capture does this ask the driver.
+    fn mode(&self) -> Result<Mode>;
+
+    /// Fails unless this is a stream of `device`, to which `what` belongs.
+    fn require_device(&self, device: &Device, what: &'static str) -> Result<()>;
+
+    /// Fails if this is the device's own stream, and this thread is inside a capture's closure. The
+    /// work was surely meant for the graph, and would run once instead.
+    fn require_no_bypass_of_capture(&self) -> Result<()>;
+
+    /// Gives `work` the address of [`SCRATCH_BYTES`](super::SCRATCH_BYTES) of pinned memory with
+    /// unspecified contents. It is not given out again until all that `work` queues on this stream
+    /// has finished. The stream must not be capturing.
+    fn with_scratch<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(u64) -> Result<T, E>,
+    ) -> Result<T, E>;
+
+    /// Chooses the driver call by which this stream can copy between two places, and opens peer
+    /// access if that helps. The answer holds for the whole of both allocations.
+    fn copy_route<'a>(
+        &self,
+        from: impl Into<CopyEnd<'a>>,
+        to: impl Into<CopyEnd<'a>>,
+    ) -> Result<CopyRoute>;
+}
+
+impl StreamExt for Stream {
+    #[inline]
+    fn mode(&self) -> Result<Mode> {
+        self.queue.mode().map_err(|error| self.core.explain(error))
+    }
+
+    #[inline]
+    fn require_device(&self, device: &Device, what: &'static str) -> Result<()> {
+        match Arc::ptr_eq(&self.core, &device.0.core) {
+            true => Ok(()),
+            false => Err(self.core.cannot_use(what, &device.0.core)),
+        }
+    }
+
+    #[inline]
+    fn require_no_bypass_of_capture(&self) -> Result<()> {
+        match self.is_the_devices_own() && self.core.capturers.include_this_thread() {
+            true => Err(Error::Capture(
+                "work on the device's own stream would run now, and be left out of the graph; \
+                 inside `capture`, give it the closure's stream",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn with_scratch<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(u64) -> Result<T, E>,
+    ) -> Result<T, E> {
+        with_scratch(self, work)
+    }
+
+    #[inline]
+    fn copy_route<'a>(
+        &self,
+        from: impl Into<CopyEnd<'a>>,
+        to: impl Into<CopyEnd<'a>>,
+    ) -> Result<CopyRoute> {
+        peers::route(self, from.into(), to.into())
+    }
+}
+
+/// The raw layer's methods on a [`Slice`].
+pub trait SliceExt {
+    /// Reserves the memory for a scheduler, which reads it or also `writes` it, until the result is
+    /// dropped. Meanwhile it stays allocated, and graphs and the host's guards are refused.
+    fn reserve(&self, writes: bool) -> Result<Arc<dyn Any + Send + Sync>>;
+}
+
+impl<T: Element> SliceExt for Slice<'_, T> {
+    fn reserve(&self, writes: bool) -> Result<Arc<dyn Any + Send + Sync>> {
+        reserve(*self, writes)
+    }
+}
