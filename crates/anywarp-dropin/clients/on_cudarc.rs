@@ -11,7 +11,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let module = context.load_module(Ptx::from_src(include_str!("saxpy.ptx")))?;
     let saxpy = module.load_function("saxpy")?;
     let config = LaunchConfig::for_num_elems(N);
-    let (upload, compute) = (context.new_stream()?, context.new_stream()?);
+    let upload = context.new_stream()?;
+    let compute = context.new_stream()?;
 
     // cudarc orders the two streams with events of its own.
     let x = upload.clone_htod(&[2.0f32; N as usize])?;

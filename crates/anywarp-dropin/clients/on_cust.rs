@@ -18,7 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let y = DeviceBuffer::from_slice(&[1.0f32; N])?;
     let mut result = LockedBuffer::new(&0.0f32, N)?;
     let done = Event::new(EventFlags::DEFAULT)?;
-    let (x_address, y_address) = (x.as_unified_ptr(), y.as_device_ptr());
+    let x_address = x.as_unified_ptr();
+    let y_address = y.as_device_ptr();
     // SAFETY: the arguments match the kernel's, and the buffers outlive the streams' work.
     unsafe {
         launch!(saxpy<<<grid, block, 0, compute>>>(3.0f32, x_address, y_address, N as u32))?;

@@ -91,7 +91,8 @@ impl<T: Element + DeviceCopy + Send + Sync> CustBuffer<T> {
     pub fn new(device: &Device, buffer: DeviceBuffer<T>) -> Result<Self> {
         const WHAT: &str = "the cust buffer";
         require_system_driver(device, WHAT)?;
-        let (address, len) = (buffer.as_device_ptr().as_raw(), buffer.len());
+        let address = buffer.as_device_ptr().as_raw();
+        let len = buffer.len();
         if len > 0 {
             let mut ordinal = 0i32;
             let out = (&raw mut ordinal).cast();

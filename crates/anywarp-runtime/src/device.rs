@@ -221,7 +221,8 @@ impl Core {
     }
 
     fn new(context: Context) -> Result<Self> {
-        let (context, streams) = (Arc::new(context), Arc::default());
+        let context = Arc::new(context);
+        let streams = Arc::default();
         let host_pointers = DeviceAttribute::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
         Ok(Self {
             attachments: Mutex::default(),

@@ -155,8 +155,11 @@ fn defaults_and_metadata() {
 fn a_cache_may_be_named_by_its_files() {
     let sandbox = Sandbox::on("cpu");
     let cache = File::uniform(Dtype::F32, 4, [2, 5, 4]);
-    let (mut early, mut late) = (cache.clone(), File::default());
-    late.tensors = early.tensors.split_off("layers.2");
+    let mut early = cache.clone();
+    let late = File {
+        tensors: early.tensors.split_off("layers.2"),
+        ..File::default()
+    };
     early.save(&sandbox.path("early"));
     late.save(&sandbox.path("late"));
 

@@ -137,7 +137,8 @@ fn missing_tensors() {
 
 #[test]
 fn bad_tensors() {
-    let (key, shape) = ("layers.1.key", &[1, 4, 5, 8]);
+    let key = "layers.1.key";
+    let shape = &[1, 4, 5, 8];
     refuses_tensor(key, Dtype::BF16, shape, "mixed dtypes");
     refuses_tensor(key, Dtype::F16, &[0, 4, 5, 8], "a batch of 0");
     refuses_tensor(key, Dtype::F16, &[5, 8], "has the shape [5, 8]");

@@ -167,7 +167,8 @@ impl File {
             let tokens = tensor.shape[2] as u64;
             let row_bytes = tensor.shape[3] * tensor.dtype.bitsize() / 8;
             for (index, row) in (0u64..).zip(tensor.data.chunks(row_bytes)) {
-                let (head, token) = (index / tokens, index % tokens);
+                let head = index / tokens;
+                let token = index % tokens;
                 let place = mix(mix(2 * layer + part) ^ head).wrapping_add(token);
                 sum = sum.wrapping_add(mix(xxh3_64(row) ^ place));
             }

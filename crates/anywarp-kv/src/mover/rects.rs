@@ -87,7 +87,7 @@ impl Rect {
     }
 
     /// Adds parts that each lie in one registration: whole rows, and the pieces of any row that
-    /// crosses a boundary. `bytes_to_end` tells how remote the next one is from a place in the
+    /// crosses a boundary. `bytes_to_end` tells how far the next one is from a place in the
     /// buffer.
     fn cut(
         &self,

@@ -1,6 +1,7 @@
 //! The pinned memory in which a failing kernel leaves its report.
 
 use std::fmt::Write;
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
@@ -53,6 +54,12 @@ struct Fields {
     thread: [AtomicU32; 3],
     claim: AtomicU32,
 }
+
+const _: () = {
+    assert!(offset_of!(Fields, word) == 0 && offset_of!(Fields, run) == 8);
+    assert!(offset_of!(Fields, values) == 16 && offset_of!(Fields, block) == 32);
+    assert!(offset_of!(Fields, thread) == 44 && offset_of!(Fields, claim) == 56);
+};
 
 /// Room for one report. Dropping it frees the room, so no kernel that has its address may be left.
 pub(super) struct Record {

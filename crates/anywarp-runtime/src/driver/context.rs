@@ -59,7 +59,9 @@ impl Context {
         owner: Box<dyn Any + Send + Sync>,
     ) -> Result<Self> {
         let table = driver.table();
-        let (mut handle, mut flags, mut active) = (0, 0, 0);
+        let mut handle = 0;
+        let mut flags = 0;
+        let mut active = 0;
         // SAFETY: the caller vouches for `raw`, and the locals are valid for their writes.
         unsafe {
             let _current = Current::make(table, raw)?;

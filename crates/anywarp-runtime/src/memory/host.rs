@@ -23,14 +23,16 @@ impl Device {
         Buffer::allocate("pinned", len, |bytes| {
             let memory = Pinned::zeroed(&core.context, bytes.max(1));
             let memory = memory.map_err(|error| core.explain(error))?;
-            let (address, backing) = (memory.address(), Backing::Owner(Box::new(memory)));
+            let address = memory.address();
+            let backing = Backing::Owner(Box::new(memory));
             Ok(Allocation::new(core, address, Location::Pinned, backing))
         })
     }
 
     /// Takes over a vector, with no copy, so that queued copies can use it.
     pub fn pageable<T: Pod + Send + Sync>(&self, mut data: Vec<T>) -> PageableBuffer<T> {
-        let (address, len) = (data.as_mut_ptr() as u64, data.len());
+        let address = data.as_mut_ptr() as u64;
+        let len = data.len();
         // SAFETY: the elements stay in place while the vector lives, and nothing else has them.
         unsafe { Buffer::adopt_raw(self, address, len, data) }
     }
@@ -144,10 +146,13 @@ fn guards(state: &mut State, writes: bool) -> &mut usize {
 
 /// An empty vector that is about to be filled with `len` elements.
 pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
-    let (mut data, bytes) = (Vec::<T>::new(), len * size_of::<T>());
+    let mut data = Vec::<T>::new();
+    let bytes = len * size_of::<T>();
     if data.try_reserve_exact(len).is_err() {
-        let (kind, bytes) = ("host", bytes as u128);
-        return Err(Error::OutOfMemory { kind, bytes });
+        return Err(Error::OutOfMemory {
+            kind: "host",
+            bytes: bytes as u128,
+        });
     }
     // Faulting small pages in takes several times as long as copying to them.
     #[cfg(target_os = "linux")]

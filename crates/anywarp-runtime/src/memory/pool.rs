@@ -109,7 +109,8 @@ impl RawPool {
             unsafe { driver.mem_pool_create(&mut raw, &props)? };
             let context = Arc::clone(context);
             let pool = Self { context, raw };
-            let (threshold, kept) = (sys::PoolAttribute::RELEASE_THRESHOLD, KEPT_BYTES);
+            let threshold = sys::PoolAttribute::RELEASE_THRESHOLD;
+            let kept = KEPT_BYTES;
             // SAFETY: the pool is live, and this attribute is a `u64`.
             unsafe { driver.mem_pool_set_attribute(raw, threshold, (&raw const kept).cast())? };
             Ok(pool)

@@ -117,7 +117,8 @@ impl Drop for PieceGuard<'_> {
             return;
         };
         let timeline = Arc::clone(&self.stream.queue.timeline);
-        let (epoch, end) = (timeline.epoch(), timeline.mark(false).ok());
+        let epoch = timeline.epoch();
+        let end = timeline.mark(false).ok();
         piece.used = Some(LastUse {
             timeline,
             epoch,

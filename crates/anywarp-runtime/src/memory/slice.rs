@@ -296,7 +296,8 @@ impl<'a, T: Element> From<&'a mut SliceMut<'_, T>> for SliceMut<'a, T> {
 
 impl<T: Element> fmt::Debug for Slice<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (element, location) = (std::any::type_name::<T>(), self.location());
+        let element = std::any::type_name::<T>();
+        let location = self.location();
         write!(
             f,
             "[{element}; {}] at {:#x} ({location:?})",

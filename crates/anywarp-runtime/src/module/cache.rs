@@ -54,7 +54,8 @@ impl Cache {
 
     #[cold]
     pub(super) fn load(core: &Arc<Core>, entry: &Entry<'_>) -> Result<Function> {
-        let (cache, module) = (&core.modules, entry.module);
+        let cache = &core.modules;
+        let module = entry.module;
         let _loading = cache.loading.lock();
         if let Some(function) = cache.find(entry) {
             return Ok(function);
@@ -103,7 +104,8 @@ impl Cache {
         let mut raw = sys::Module::NULL;
         // SAFETY: the text ends in NUL, and the two options have their two values.
         let compiled = outside_capture(&core.context, |driver| unsafe {
-            let (text, values) = (text.as_ptr().cast(), values.as_mut_ptr());
+            let text = text.as_ptr().cast();
+            let values = values.as_mut_ptr();
             driver.module_load_data_ex(&mut raw, text, 2, options.as_ptr(), values)
         });
         if let Err(cause) = compiled {

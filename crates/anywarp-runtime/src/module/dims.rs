@@ -99,7 +99,9 @@ impl Dims {
 
 impl fmt::Display for Dims {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (grid, block, shared) = (self.grid, self.block, self.shared_bytes);
+        let grid = self.grid;
+        let block = self.block;
+        let shared = self.shared_bytes;
         write!(
             f,
             "grid {grid}, block {block} and {shared} bytes of dynamic shared memory"

@@ -34,7 +34,9 @@ impl Function {
         name: &CStr,
         parameter_sizes: Option<Vec<usize>>,
     ) -> Result<Self, CallError> {
-        let (mut raw, mut target, mut limit) = (sys::Function::NULL, 0, 0);
+        let mut raw = sys::Function::NULL;
+        let mut target = 0;
+        let mut limit = 0;
         // SAFETY: the module is live, and the locals are valid for their writes.
         outside_capture(&module.context, |driver| unsafe {
             driver.module_get_function(&mut raw, module.raw, name.as_ptr())?;
@@ -59,10 +61,12 @@ impl Function {
 
     /// How many blocks of this shape fit on one multiprocessor at once.
     pub fn blocks_per_multiprocessor(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
-        let (threads, mut blocks) = (threads.try_into().unwrap_or(i32::MAX), 0);
+        let threads = threads.try_into().unwrap_or(i32::MAX);
+        let mut blocks = 0;
         in_context(&self.0.module.context, |driver| {
             self.allow_shared(driver, shared_bytes)?;
-            let (raw, shared) = (self.0.raw, shared_bytes as usize);
+            let raw = self.0.raw;
+            let shared = shared_bytes as usize;
             // SAFETY: the function is live, and `blocks` is valid for the write.
             unsafe {
                 driver.occupancy_max_active_blocks_per_multiprocessor(
@@ -108,7 +112,8 @@ impl Function {
         dims: Dims,
         args: &Args<'_>,
     ) -> Result<()> {
-        let (stream, Dims { grid, block, .. }) = (on.as_ref(), dims);
+        let stream = on.as_ref();
+        let Dims { grid, block, .. } = dims;
         let can_overlap = self.0.target >= 90 && !dims.cooperative && grid.count() > 0;
         if !can_overlap || stream.mode()? != Mode::Running {
             // SAFETY: this contract includes that one.

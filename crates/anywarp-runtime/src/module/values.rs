@@ -71,8 +71,10 @@ impl Values {
     /// Lends `call` a pointer to each value, as the driver takes them. It only reads through them.
     #[inline]
     pub(crate) fn with_pointers<T>(&self, call: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
-        let (cells, spans) = (self.cells.as_ptr().cast_mut(), &self.spans[..]);
-        let (mut few, mut many) = ([std::ptr::null_mut(); INLINE], Vec::new());
+        let cells = self.cells.as_ptr().cast_mut();
+        let spans = &self.spans[..];
+        let mut few = [std::ptr::null_mut(); INLINE];
+        let mut many = Vec::new();
         let pointers = few.get_mut(..spans.len()).unwrap_or_else(|| {
             many.resize(spans.len(), std::ptr::null_mut());
             &mut many

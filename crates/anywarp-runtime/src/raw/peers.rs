@@ -133,7 +133,8 @@ impl Device {
     /// leaves out other libraries' pooled and mapped memory. The first call for a pair is slow.
     /// Copies make it themselves when they need it.
     pub fn open_peer(&self, other: &Self) -> Result<bool> {
-        let (core, theirs) = (&self.0.core, &other.0.core);
+        let core = &self.0.core;
+        let theirs = &other.0.core;
         if self == other || self.info().ordinal() == other.info().ordinal() {
             return Ok(core.shares_driver_with(theirs));
         }

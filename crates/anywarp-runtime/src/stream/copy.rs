@@ -20,7 +20,8 @@ impl Stream {
         from: impl Into<Slice<'a, T>>,
         to: impl Into<SliceMut<'a, T>>,
     ) -> Result<()> {
-        let (from, into) = (from.into(), Slice::from(to.into()));
+        let from = from.into();
+        let into = Slice::from(to.into());
         require_same_length(from.len(), into.len())?;
         self.require_no_bypass_of_capture()?;
         let mut uses = Uses::new();
@@ -47,7 +48,8 @@ impl Stream {
         self.require_running(NOT_IN_GRAPHS)?;
         let to = to.into();
         require_same_length(from.len(), to.len())?;
-        let (source, target) = (from.as_ptr() as u64, to.address());
+        let source = from.as_ptr() as u64;
+        let target = to.address();
         // SAFETY: `to` is listed and was exclusive. `from` stays borrowed until the wait ends.
         unsafe {
             self.copy_bytes(
@@ -81,7 +83,8 @@ impl Stream {
     ) -> Result<(HostRead<'a>, Stamp)> {
         self.require_running(NOT_IN_GRAPHS)?;
         let read = HostRead::begin(from.allocation, from.access(false));
-        let (source, bytes) = (from.address(), from.size_in_bytes());
+        let source = from.address();
+        let bytes = from.size_in_bytes();
         // SAFETY: `from` is listed, and `to` is valid until the wait ends.
         unsafe { self.copy_bytes(Uses::new().downloads(from), source, to as u64, bytes)? };
         Ok((read, self.finish()?))
@@ -96,7 +99,8 @@ impl Stream {
     /// Like [`Stream::fill`], and allowed wherever [`Stream::submit_now`] is.
     pub(crate) fn fill_now<T: Element>(&self, to: SliceMut<'_, T>, byte: u8) -> Result<()> {
         let to = Slice::from(to);
-        let (address, bytes) = (to.device_address()?, to.size_in_bytes());
+        let address = to.device_address()?;
+        let bytes = to.size_in_bytes();
         let mut uses = Uses::new();
         uses.replaces(to).require_reachable_from(self)?;
         let fill = |driver: &Table, stream| match bytes {

@@ -1,4 +1,20 @@
 //! Streams, and the one path by which work enters them.
+//!
+//! A [`Stream`] is a handle to a [`Queue`], which owns the driver's stream and knows where its work
+//! goes ([`Sink`]). Every launch, copy and fill ends in [`Stream::submit`], with the memory that it
+//! uses. For a stream whose work the device runs, that call does three things:
+//!
+//! 1. It asks each allocation which queued work of other streams conflicts, and waits for an event
+//!    on each such stream. The [`Timeline`] of a stream says how far it is known to have got, so
+//!    finished work, and work that has been waited for before, cost no driver call.
+//! 2. It makes the driver call.
+//! 3. It notes the new work in each allocation, for the calls that come later, together with the
+//!    kernels whose failure would spoil it (see the `alarm` module).
+//!
+//! For example, stream `a` fills `x`, and then stream `b` copies `x` to `y` twice. The fill notes a
+//! write of `x` in epoch 1 of `a`. The first copy finds that write, records an event on `a`, which
+//! ends the epoch, and makes `b` wait for it. The second copy finds the same write, sees that `b`
+//! already follows epoch 1 of `a`, and waits for nothing.
 
 mod as_stream;
 mod copy;
@@ -24,7 +40,7 @@ pub(crate) use self::registry::{StreamRegistry, Waited};
 pub(crate) use self::timeline::{EpochEvent, Timeline};
 use crate::alarm::{Provenance, Stamp};
 use crate::device::Core;
-use crate::memory::{Allocation, Use};
+use crate::memory::Use;
 use crate::raw::StreamExt;
 use crate::{Device, Result, Uses};
 
@@ -184,11 +200,11 @@ impl Stream {
 
     /// Blocks until those conflicts of `uses` that `matter` have finished.
     fn wait_on_host(&self, uses: &Uses<'_>, matter: impl Fn(&Use) -> bool) -> Result<()> {
-        let wait =
-            |(allocation, access): (&Arc<Allocation>, _)| allocation.wait_for_some(access, &matter);
-        uses.iter()
-            .try_for_each(wait)
-            .map_err(|error| self.core.explain(error))
+        for (allocation, access) in uses.iter() {
+            let waited = allocation.wait_for_some(access, &matter);
+            waited.map_err(|error| self.core.explain(error))?;
+        }
+        Ok(())
     }
 
     /// Orders the stream as if work with these uses were queued here, and queues none.

@@ -10,7 +10,8 @@ use crate::kernels::slow_increment;
 
 #[anywarp::test]
 fn foreign_memory_and_streams_are_used_in_place(device: Device) -> Result {
-    let (mut address, mut raw) = (0, sys::Stream::NULL);
+    let mut address = 0;
+    let mut raw = sys::Stream::NULL;
     let driver = device.info().driver().table();
     // SAFETY: the locals are valid for their writes, and the new stream gets the only work.
     unsafe {
@@ -81,9 +82,11 @@ fn the_current_context_is_left_as_it_was(device: Device) -> Result {
 
 #[anywarp::test]
 fn another_librarys_captures_go_on_during_our_work(device: Device) -> Result {
-    let (input, mut output) = (device.alloc_from(&[1])?, device.alloc_zeros(1)?);
+    let input = device.alloc_from(&[1])?;
+    let mut output = device.alloc_zeros(1)?;
     let theirs = device.new_stream()?;
-    let (mut graph, mut exec) = (sys::Graph::NULL, sys::GraphExec::NULL);
+    let mut graph = sys::Graph::NULL;
+    let mut exec = sys::GraphExec::NULL;
     // Load the kernel first, as programs do before a capture.
     slow_increment(device.stream(), &input, &mut output)?;
     device.stream().fill(&mut output, 0)?;
@@ -120,7 +123,8 @@ mod gpu {
         assert_eq!(same, device);
         assert_eq!(Device::gpu(0)?, device);
 
-        let (driver, mut theirs) = (device.info().driver().table(), sys::Context::NULL);
+        let driver = device.info().driver().table();
+        let mut theirs = sys::Context::NULL;
         // SAFETY: the context is destroyed only after all that was made from it is dropped.
         unsafe {
             driver.ctx_create(&mut theirs, 0, 0)?;

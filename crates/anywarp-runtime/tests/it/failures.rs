@@ -214,17 +214,16 @@ fn the_device_reports_the_failure_of_a_stream_that_is_gone(device: Device) -> Re
 
 #[anywarp::test]
 fn requests_that_move_between_threads_get_their_own_results(device: Device) -> Result {
-    let (queue, requests) = std::sync::mpsc::channel();
+    let (queue, requests) = std::sync::mpsc::channel::<(u32, Stream, Buffer<u32>)>();
     let requests = std::sync::Mutex::new(requests);
     let next = || requests.lock().unwrap().recv().ok();
     let finish = || {
-        while let Some((token, stream, out)) = next() {
-            let (stream, out): (Stream, Buffer<u32>) = (stream, out);
-            let failed = match token % 2 {
+        while let Some((number, stream, out)) = next() {
+            let failed = match number % 2 {
                 0 => fails(stream.synchronize()),
                 _ => fails(out.to_host()),
             };
-            assert_eq!(failed, token % 5 == 0, "request {token}");
+            assert_eq!(failed, number % 5 == 0, "request {number}");
         }
     };
     std::thread::scope(|scope| {

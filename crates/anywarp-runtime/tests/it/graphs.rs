@@ -7,9 +7,11 @@ use crate::kernels::{PTX, SAXPY, declare_saxpy, slow_increment, streams};
 
 #[anywarp::test]
 fn a_graph_keeps_what_it_uses_and_sees_new_data(device: Device) -> Result {
-    let (mut input, mut sum) = (device.alloc_pinned::<f32>(1)?, device.alloc_zeros(1)?);
+    let mut input = device.alloc_pinned::<f32>(1)?;
+    let mut sum = device.alloc_zeros(1)?;
     let graph = device.capture(|stream| {
-        let (module, mut scratch) = (Module::from_ptx("brief", PTX), stream.alloc(1)?);
+        let module = Module::from_ptx("brief", PTX);
+        let mut scratch = stream.alloc(1)?;
         stream.copy(&input, &mut scratch)?;
         declare_saxpy(&module).launch(stream, Dims::new(1, 1), (2.0, &scratch, &mut sum, 1))
     })?;
@@ -26,9 +28,11 @@ fn a_graph_keeps_what_it_uses_and_sees_new_data(device: Device) -> Result {
 #[anywarp::test(schedules = 8)]
 fn branches_are_ordered_by_their_buffers(device: Device) -> Result {
     let a = device.alloc_from(&[1])?;
-    let (mut b, mut c) = (device.alloc_zeros(1)?, device.alloc_zeros(1)?);
+    let mut b = device.alloc_zeros(1)?;
+    let mut c = device.alloc_zeros(1)?;
     let graph = device.capture(|stream| {
-        let (left, right) = (stream.fork()?, stream.fork()?);
+        let left = stream.fork()?;
+        let right = stream.fork()?;
         slow_increment(&left, &a, &mut b)?;
         right.copy(&b, &mut c)?;
         stream.fill(&mut b, 0)
@@ -82,7 +86,8 @@ fn what_cannot_be_captured_is_refused(device: Device) -> Result {
 fn other_threads_go_on_during_a_capture(device: Device) -> Result {
     let mut buffer = device.alloc_zeros::<u8>(1)?;
     let bystander = || {
-        let (module, x) = (Module::from_ptx("brief", PTX), device.alloc_from(&[1.0])?);
+        let module = Module::from_ptx("brief", PTX);
+        let x = device.alloc_from(&[1.0])?;
         let mut y = device.alloc_pinned(1)?;
         declare_saxpy(&module).launch(&device, Dims::new(1, 1), (2.0, &x, &mut y, 1))?;
         device.synchronize()?;
@@ -100,7 +105,8 @@ fn other_threads_go_on_during_a_capture(device: Device) -> Result {
 
 #[anywarp::test]
 fn work_on_the_devices_own_stream_is_refused_inside_a_capture(device: Device) -> Result {
-    let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+    let x = device.alloc_from(&[1.0])?;
+    let mut y = device.alloc_zeros(1)?;
     let earlier = device.capture(|stream| stream.fill(&mut y, 0))?;
     let graph = device.capture(|stream| -> Result {
         let one = Dims::new(1, 1);

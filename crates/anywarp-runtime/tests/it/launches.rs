@@ -30,7 +30,8 @@ fn large_shared_memory_needs_no_opting_in(device: Device) -> Result {
 
 #[anywarp::test]
 fn mistakes_are_refused_before_the_driver_sees_them(device: Device) -> Result {
-    let (x, mut y) = (device.alloc_zeros(4)?, device.alloc_zeros(4)?);
+    let x = device.alloc_zeros(4)?;
+    let mut y = device.alloc_zeros(4)?;
     let dims = Dims::new(1, 32);
     let too_long = SAXPY
         .launch(&device, dims, (1.0, &x, &mut y, 5))
@@ -59,7 +60,8 @@ fn mistakes_are_refused_before_the_driver_sees_them(device: Device) -> Result {
 
 #[anywarp::test]
 fn the_drivers_refusals_name_their_cause(device: Device) -> Result {
-    let (x, mut y) = (device.alloc_zeros(4)?, device.alloc_zeros(4)?);
+    let x = device.alloc_zeros(4)?;
+    let mut y = device.alloc_zeros(4)?;
     let wide = SAXPY
         .launch(&device, Dims::new(1, 2048), (1.0, &x, &mut y, 4))
         .unwrap_err();
@@ -109,7 +111,8 @@ fn a_module_loads_once_for_all_threads(device: Device) {
 
 #[anywarp::test]
 fn a_module_may_be_dropped_with_its_kernel_queued(device: Device) -> Result {
-    let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+    let x = device.alloc_from(&[1.0])?;
+    let mut y = device.alloc_zeros(1)?;
     for _ in 0..3 {
         let module = Module::from_ptx("brief", PTX);
         declare_saxpy(&module).launch(&device, Dims::new(1, 1), (2.0, &x, &mut y, 1))?;
@@ -135,8 +138,10 @@ fn a_fault_is_a_typed_error_and_stays_on_its_device() -> Result {
     // SAFETY: the promise is false, but the CPU device refuses the accesses.
     let unchecked: crate::kernels::Saxpy =
         unsafe { Kernel::declare(&MODULE, "saxpy", |_, _| true) };
-    let (device, bystander) = (Device::cpu()?, Device::cpu()?);
-    let (x, mut y) = (device.alloc_zeros(8)?, device.alloc_zeros(4)?);
+    let device = Device::cpu()?;
+    let bystander = Device::cpu()?;
+    let x = device.alloc_zeros(8)?;
+    let mut y = device.alloc_zeros(4)?;
     unchecked.launch(&device, Dims::new(1, 32), (1.0, &x, &mut y, 5))?;
     let Err(Error::Fault(reports)) = device.synchronize() else {
         panic!("no fault was found");

@@ -8,7 +8,8 @@ use crate::Result;
 fn data_passes_through_every_kind_of_memory(device: Device) -> Result {
     let stream = device.stream();
     let pageable = device.pageable(vec![1u16, 2, 3, 4]);
-    let (mut pinned, mut on_device) = (device.alloc_pinned(4)?, device.alloc_zeros(6)?);
+    let mut pinned = device.alloc_pinned(4)?;
+    let mut on_device = device.alloc_zeros(6)?;
     let mut back = device.pageable(vec![0; 6]);
     stream.copy(&pageable, &mut pinned)?;
     stream.fill(pinned.slice_mut(3..), 1)?;
@@ -21,7 +22,8 @@ fn data_passes_through_every_kind_of_memory(device: Device) -> Result {
 
 #[anywarp::test]
 fn empty_buffers_work(device: Device) -> Result {
-    let (empty, mut pinned) = (device.alloc_from::<f32>(&[])?, device.alloc_pinned(0)?);
+    let empty = device.alloc_from::<f32>(&[])?;
+    let mut pinned = device.alloc_pinned(0)?;
     device.stream().copy(&empty, &mut pinned)?;
     assert!(empty.to_host()?.is_empty() && pinned.write()?.is_empty());
     Ok(())
@@ -96,8 +98,10 @@ fn dropped_buffers_give_their_memory_back() -> Result {
 
 #[test]
 fn a_copy_reaches_another_device() -> Result {
-    let (here, there) = (Device::cpu()?, Device::cpu()?);
-    let (src, mut dst) = (here.alloc_from(&[1, 2])?, there.alloc_zeros(2)?);
+    let here = Device::cpu()?;
+    let there = Device::cpu()?;
+    let src = here.alloc_from(&[1, 2])?;
+    let mut dst = there.alloc_zeros(2)?;
     here.stream().copy(&src, &mut dst)?;
     drop((src, here));
     assert_eq!(dst.to_host()?, [1, 2]);

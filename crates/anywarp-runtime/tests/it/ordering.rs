@@ -9,7 +9,8 @@ use crate::kernels::{SAXPY, slow_increment, streams};
 fn reads_and_writes_on_other_streams_wait(device: Device) -> Result {
     let [first, second, third] = streams(&device);
     let mut a = device.alloc_from(&[1])?;
-    let (mut b, mut c) = (device.alloc_zeros(1)?, device.alloc_zeros(1)?);
+    let mut b = device.alloc_zeros(1)?;
+    let mut c = device.alloc_zeros(1)?;
     slow_increment(&first, &a, &mut b)?;
     second.fill(&mut a, 0)?;
     third.copy(&b, &mut c)?;
@@ -21,7 +22,8 @@ fn reads_and_writes_on_other_streams_wait(device: Device) -> Result {
 
 #[anywarp::test(schedules = 8)]
 fn the_host_waits_for_pinned_memory(device: Device) -> Result {
-    let (mut input, mut output) = (device.alloc_pinned(1)?, device.alloc_pinned(1)?);
+    let mut input = device.alloc_pinned(1)?;
+    let mut output = device.alloc_pinned(1)?;
     input.write()?[0] = 41;
     slow_increment(&device.new_stream()?, &input, &mut output)?;
     input.write()?[0] = 0;
@@ -35,8 +37,10 @@ fn the_host_waits_for_pinned_memory(device: Device) -> Result {
 #[anywarp::test(schedules = 4)]
 fn copies_within_the_host_wait_for_other_streams(device: Device) -> Result {
     let [first, second] = streams(&device);
-    let (one, mut pageable) = (device.alloc_from(&[1])?, device.pageable(vec![0]));
-    let (mut a, mut b) = (device.alloc_pinned(1)?, device.alloc_pinned(1)?);
+    let one = device.alloc_from(&[1])?;
+    let mut pageable = device.pageable(vec![0]);
+    let mut a = device.alloc_pinned(1)?;
+    let mut b = device.alloc_pinned(1)?;
     slow_increment(&first, &one, &mut a)?;
     assert_eq!(a.to_host()?, [2]);
     slow_increment(&first, &a, &mut b)?;
@@ -94,15 +98,19 @@ fn random_copies_match_their_sequential_result(device: Device) -> Result {
     let mut want: [Vec<u32>; 2] = [(0..2000).collect(), (2000..4000).collect()];
     let mut buffers = [device.alloc_from(&want[0])?, device.alloc_from(&want[1])?];
     for _ in 0..3000 {
-        let (stream, other) = (rng.usize(..4), rng.usize(..4));
+        let stream = rng.usize(..4);
+        let other = rng.usize(..4);
         match rng.u8(..40) {
             0 => streams[stream] = device.new_stream()?,
             1 => streams[stream].wait(&streams[other].record()?)?,
             2..10 => _ = (want.reverse(), buffers.reverse()),
             _ => {}
         }
-        let (len, from, to) = (rng.usize(1..8), rng.usize(..1990), rng.usize(..1990));
-        let ([src, dst], [want_src, want_dst]) = (&mut buffers, &mut want);
+        let len = rng.usize(1..8);
+        let from = rng.usize(..1990);
+        let to = rng.usize(..1990);
+        let [src, dst] = &mut buffers;
+        let [want_src, want_dst] = &mut want;
         streams[stream].copy(src.slice(from..from + len), dst.slice_mut(to..to + len))?;
         want_dst[to..to + len].copy_from_slice(&want_src[from..from + len]);
     }
@@ -142,7 +150,8 @@ fn threads_share_a_device(device: Device) -> Result {
 
 #[anywarp::test]
 fn events_measure_time(device: Device) -> Result {
-    let (stream, mut output) = (device.stream(), device.alloc_zeros(1)?);
+    let stream = device.stream();
+    let mut output = device.alloc_zeros(1)?;
     let start = stream.record_timed()?;
     slow_increment(stream, &device.alloc_zeros(1)?, &mut output)?;
     let end = stream.record_timed()?;
@@ -153,7 +162,8 @@ fn events_measure_time(device: Device) -> Result {
 
 #[anywarp::test]
 fn the_device_waits_for_streams_that_were_dropped(device: Device) -> Result {
-    let (input, mut output) = (device.alloc_zeros(1)?, device.alloc_zeros(1)?);
+    let input = device.alloc_zeros(1)?;
+    let mut output = device.alloc_zeros(1)?;
     let [stream] = streams(&device);
     slow_increment(&stream, &input, &mut output)?;
     let done = stream.record()?;
@@ -167,7 +177,8 @@ fn the_device_waits_for_streams_that_were_dropped(device: Device) -> Result {
 #[anywarp::test]
 fn a_graph_takes_turns_with_another_threads_work(device: Device) -> Result {
     let [first, second] = streams(&device);
-    let (one, mut sum) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+    let one = device.alloc_from(&[1.0])?;
+    let mut sum = device.alloc_zeros(1)?;
     let mut add = |on: &_| SAXPY.launch(on, Dims::new(1, 1), (1.0, &one, &mut sum, 1));
     let graph = device.capture(&mut add)?;
     std::thread::scope(|scope| {

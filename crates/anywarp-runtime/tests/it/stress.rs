@@ -14,16 +14,19 @@ use crate::kernels::{COMPLAIN, PTX, SAXPY, declare_saxpy, slow_increment, stream
 /// Uses every kind of thing that the runtime owns.
 fn use_everything(device: &Device) -> Result {
     let module = Module::from_ptx("saxpy", PTX);
-    let (saxpy, dims) = (declare_saxpy(&module), Dims::new(1, 1));
+    let saxpy = declare_saxpy(&module);
+    let dims = Dims::new(1, 1);
     let side = device.new_stream()?;
-    let (x, mut y) = (side.alloc_from(&[1.0])?, device.alloc_pinned(1)?);
+    let x = side.alloc_from(&[1.0])?;
+    let mut y = device.alloc_pinned(1)?;
     COMPLAIN.launch(&side, Dims::new(0, 1), (0, &["never"][..]))?;
     saxpy.launch(&side, dims, (2.0, &x, &mut y, 1))?;
     drop(side);
     let graph =
         device.capture(|stream| saxpy.launch(&stream.fork()?, dims, (3.0, &x, &mut y, 1)))?;
     graph.launch(device)?;
-    let (mut z, mut pageable) = (device.alloc_from(&[0.0])?, device.pageable(vec![0.0]));
+    let mut z = device.alloc_from(&[0.0])?;
+    let mut pageable = device.pageable(vec![0.0]);
     device.stream().copy(&y, &mut z)?;
     device.stream().fork()?.copy(&z, &mut pageable)?;
     assert_eq!((z.to_host()?[0], pageable.read()?[0]), (5.0, 5.0));
@@ -68,7 +71,8 @@ fn work_goes_on_after_any_resource_has_run_out(device: Device) -> Result {
 
 /// Buffers of a tenth of the device's memory, until no more fit. They are never touched.
 fn exhaust(device: &Device) -> Result<Vec<Buffer<u8>>> {
-    let (tenth, mut held) = (device.info().total_memory()? / 10, Vec::new());
+    let tenth = device.info().total_memory()? / 10;
+    let mut held = Vec::new();
     loop {
         match device.stream().alloc(tenth) {
             Ok(buffer) => held.push(buffer),
@@ -91,7 +95,8 @@ fn a_full_card_takes_as_much_again_once_its_buffers_are_dropped() -> Result {
 }
 
 fn refills(device: &Device) -> Result {
-    let (side, mut counts) = (device.new_stream()?, Vec::new());
+    let side = device.new_stream()?;
+    let mut counts = Vec::new();
     for _ in 0..3 {
         let mut held = exhaust(device)?;
         // Their frees are queued behind work on a stream that the next allocation does not follow.
@@ -108,7 +113,8 @@ fn refills(device: &Device) -> Result {
 #[anywarp::test]
 fn launches_take_no_memory(device: Device) {
     stays_flat(&device, 20_000, |device, steps| -> Result {
-        let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+        let x = device.alloc_from(&[1.0])?;
+        let mut y = device.alloc_zeros(1)?;
         let mut count = 0.0;
         for _ in steps {
             SAXPY.launch(device, Dims::new(1, 1), (1.0, &x, &mut y, 1))?;
@@ -123,7 +129,8 @@ fn launches_take_no_memory(device: Device) {
 #[anywarp::test]
 fn short_lived_streams_buffers_and_events_take_no_memory(device: Device) {
     stays_flat(&device, 4000, |device, steps| -> Result {
-        let (x, mut last) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+        let x = device.alloc_from(&[1.0])?;
+        let mut last = device.alloc_zeros(1)?;
         for _ in steps {
             let stream = device.new_stream()?;
             let mut y = stream.alloc_from(&[2.0])?;
@@ -139,10 +146,12 @@ fn short_lived_streams_buffers_and_events_take_no_memory(device: Device) {
 #[anywarp::test]
 fn graphs_and_modules_take_no_memory(device: Device) {
     stays_flat(&device, 1000, |device, steps| -> Result {
-        let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_zeros(1)?);
+        let x = device.alloc_from(&[1.0])?;
+        let mut y = device.alloc_zeros(1)?;
         for _ in steps {
             let module = Module::from_ptx("saxpy", PTX);
-            let (saxpy, dims) = (declare_saxpy(&module), Dims::new(1, 1));
+            let saxpy = declare_saxpy(&module);
+            let dims = Dims::new(1, 1);
             let graph = device.capture(|on| saxpy.launch(on, dims, (1.0, &x, &mut y, 1)))?;
             graph.launch(device)?;
         }
@@ -154,10 +163,13 @@ fn graphs_and_modules_take_no_memory(device: Device) {
 fn sixteen_threads_share_a_device(device: Device) -> Result {
     let proxy = DriverProxy::new(&device);
     let twin = proxy.open(&device)?;
-    let (ones, shared) = (twin.alloc_from(&[1.0; 64])?, streams::<3>(&twin));
+    let ones = twin.alloc_from(&[1.0; 64])?;
+    let shared = streams::<3>(&twin);
     let work = |seed: u64| -> Result {
-        let (mut random, dims) = (fastrand::Rng::with_seed(seed), Dims::new(2, 32));
-        let (mut sum, mut expected) = (twin.alloc_zeros(64)?, 0.0);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let dims = Dims::new(2, 32);
+        let mut sum = twin.alloc_zeros(64)?;
+        let mut expected = 0.0;
         for _ in 0..60 {
             let stream = shared.get(random.usize(..4)).cloned();
             let stream = stream.map_or_else(|| twin.new_stream(), Ok)?;
@@ -192,9 +204,12 @@ fn sixteen_threads_share_a_device(device: Device) -> Result {
 #[anywarp::test]
 fn handles_can_be_dropped_in_any_order_under_their_work(device: Device) {
     drop_in_every_order(&device, |device| -> Result<[Box<dyn Any>; 6]> {
-        let (module, stream) = (Module::from_ptx("saxpy", PTX), device.new_stream()?);
-        let (saxpy, dims) = (declare_saxpy(&module), Dims::new(1, 1));
-        let (x, mut y) = (device.alloc_from(&[1.0])?, device.alloc_pinned(1)?);
+        let module = Module::from_ptx("saxpy", PTX);
+        let stream = device.new_stream()?;
+        let saxpy = declare_saxpy(&module);
+        let dims = Dims::new(1, 1);
+        let x = device.alloc_from(&[1.0])?;
+        let mut y = device.alloc_pinned(1)?;
         let graph = device.capture(|on| saxpy.launch(on, dims, (1.0, &x, &mut y, 1)))?;
         graph.launch(device)?;
         saxpy.launch(&stream, dims, (1.0, &x, &mut y, 1))?;
@@ -220,8 +235,10 @@ fn a_device_that_has_faulted_is_still_freed() -> Result {
     let traps: Kernel<(Out<u32>, Alarm)> =
         unsafe { Kernel::declare(&module, "traps", |_, _| true) };
     let device = Device::cpu()?;
-    let (driver, context) = (device.info().driver(), device.raw_context());
-    let (stream, mut pinned) = (device.new_stream()?, device.alloc_pinned(1)?);
+    let driver = device.info().driver();
+    let context = device.raw_context();
+    let stream = device.new_stream()?;
+    let mut pinned = device.alloc_pinned(1)?;
     let staged = stream.alloc_from(&[1])?;
     traps.launch(&stream, Dims::new(1, 1), (&mut pinned, &["never"][..]))?;
     assert!(matches!(
@@ -273,7 +290,8 @@ fn streams_given_back_during_a_capture_take_no_memory(device: Device) {
 
 #[anywarp::test]
 fn a_wait_leaves_a_deferred_step_alone(device: Device) -> Result {
-    let (lease, mut steps) = (SchedulerStream::deferring(&device)?, Vec::new());
+    let lease = SchedulerStream::deferring(&device)?;
+    let mut steps = Vec::new();
     let wait = |_: &sys::Table, _| {
         device.synchronize().unwrap();
         Ok(())

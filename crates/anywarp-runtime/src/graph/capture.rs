@@ -1,42 +1,23 @@
-//! Stream capture, and the CUDA graphs that it makes.
+//! Stream capture, which makes a [`Graph`].
 //!
 //! A capture runs on streams of its own, so the program's streams go on working, and buffers can
 //! be made, read and dropped while it lasts. It keeps its own record of what each buffer is used
 //! for. That orders its branches, and then becomes what a launch of the graph reads and writes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anywarp_sys::{CallError, Table};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
+use super::{Executable, Graph};
 use crate::alarm::{Runs, ThreadId};
 use crate::device::Core;
-use crate::memory::{Access, Allocation, Hazards, State, Use};
-use crate::raw::{GraphExec, GraphTemplate, StreamExt, begin_capture};
+use crate::memory::{Access, Allocation, Hazards, Use};
+use crate::raw::{GraphTemplate, begin_capture};
 use crate::stream::{Queue, Sink};
 use crate::{Device, Error, Function, Result, Stream, Uses};
-
-/// Recorded work that can be launched many times, at far less than the cost of queuing it again.
-///
-/// It keeps alive the buffers and kernels that it uses, and each launch sees what the buffers hold
-/// by then.
-pub struct Graph {
-    core: Arc<Core>,
-    /// The driver does not let two threads use one executable graph at once.
-    exec: Mutex<Executable>,
-    /// In the order of their addresses, which is the order to lock them in.
-    buffers: Vec<(Arc<Allocation>, Vec<Access>)>,
-    _functions: Vec<Function>,
-}
-
-struct Executable {
-    graph: GraphExec,
-    /// `None` if none of its kernels can report a failure.
-    runs: Option<Runs>,
-}
 
 impl Device {
     /// Records, without running it, the work that `record` queues on the stream that it is given
@@ -49,74 +30,6 @@ impl Device {
         let mut active = ActiveCapture::begin(&self.0.core)?;
         record(&active.stream)?;
         Ok(active.end()?)
-    }
-}
-
-impl Graph {
-    /// Queues one run of the graph, after the work that conflicts with it. The failure of one of
-    /// its kernels counts as that of a kernel on this stream.
-    pub fn launch(&self, on: &impl AsRef<Stream>) -> Result<()> {
-        let stream = on.as_ref();
-        stream.require_running("a graph cannot be launched inside a capture")?;
-        stream.require_no_bypass_of_capture()?;
-        if !Arc::ptr_eq(&stream.core, &self.core) {
-            return Err(stream.core.cannot_use("the graph", &self.core));
-        }
-        let Executable { graph, runs } = &mut *self.exec.lock();
-        let mut locked = self.lock_buffers()?;
-        let queue = &stream.queue;
-        self.core.call(|driver| {
-            let mut inputs = Vec::new();
-            for (state, accesses) in &locked {
-                for &access in *accesses {
-                    state.order(queue, access, &mut inputs)?;
-                }
-            }
-            if let Some(runs) = runs {
-                inputs.push(runs.begin(driver, stream)?);
-            }
-            // SAFETY: the graph and the stream are live, and so is all that the graph uses.
-            unsafe { driver.graph_launch(graph.raw(), queue.raw)? };
-            let stamp = match runs {
-                Some(runs) => runs.note(stream, &inputs),
-                None => queue.history.note_work(&inputs),
-            };
-            for (state, accesses) in &mut locked {
-                for &access in *accesses {
-                    state.note(queue, access, &stamp);
-                }
-            }
-            Ok(())
-        })
-    }
-
-    /// Nothing borrows the buffers for the graph, so their locks are held throughout a launch.
-    fn lock_buffers(&self) -> Result<Vec<(MutexGuard<'_, State>, &[Access])>> {
-        let mut locked = Vec::with_capacity(self.buffers.len());
-        while let Some((allocation, accesses)) = self.buffers.get(locked.len()) {
-            let state = allocation.state.lock();
-            let writes = accesses.iter().any(|access| access.writes);
-            if state.reservations.forbids(writes) {
-                return Err(Error::Leased);
-            }
-            if state.host_writers > 0 || (writes && state.host_readers > 0) {
-                return Err(Error::HostBorrowed);
-            }
-            let must_wait = state.is_queuing(writes);
-            locked.push((state, &accesses[..]));
-            if must_wait {
-                // The other thread may need any of these locks to finish its call.
-                locked.clear();
-                std::thread::yield_now();
-            }
-        }
-        Ok(locked)
-    }
-}
-
-impl fmt::Debug for Graph {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.exec.lock().graph.raw().fmt(f)
     }
 }
 

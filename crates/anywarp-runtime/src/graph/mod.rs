@@ -1,0 +1,102 @@
+//! CUDA graphs, whose launches are ordered like any other work.
+
+mod capture;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+pub(crate) use self::capture::{Capture, Capturers};
+use crate::alarm::Runs;
+use crate::device::Core;
+use crate::memory::{Access, Allocation, State};
+use crate::raw::{GraphExec, StreamExt};
+use crate::{Error, Function, Result, Stream};
+
+/// Recorded work that can be launched many times, at far less than the cost of queuing it again.
+///
+/// It keeps alive the buffers and kernels that it uses, and each launch sees what the buffers hold
+/// by then.
+pub struct Graph {
+    core: Arc<Core>,
+    /// The driver does not let two threads use one executable graph at once.
+    exec: Mutex<Executable>,
+    /// In the order of their addresses, which is the order to lock them in.
+    buffers: Vec<(Arc<Allocation>, Vec<Access>)>,
+    _functions: Vec<Function>,
+}
+
+struct Executable {
+    graph: GraphExec,
+    /// `None` if none of its kernels can report a failure.
+    runs: Option<Runs>,
+}
+
+impl Graph {
+    /// Queues one run of the graph, after the work that conflicts with it. The failure of one of
+    /// its kernels counts as that of a kernel on this stream.
+    pub fn launch(&self, on: &impl AsRef<Stream>) -> Result<()> {
+        let stream = on.as_ref();
+        stream.require_running("a graph cannot be launched inside a capture")?;
+        stream.require_no_bypass_of_capture()?;
+        if !Arc::ptr_eq(&stream.core, &self.core) {
+            return Err(stream.core.cannot_use("the graph", &self.core));
+        }
+        let Executable { graph, runs } = &mut *self.exec.lock();
+        let mut locked = self.lock_buffers()?;
+        let queue = &stream.queue;
+        self.core.call(|driver| {
+            let mut inputs = Vec::new();
+            for (state, accesses) in &locked {
+                for &access in *accesses {
+                    state.order(queue, access, &mut inputs)?;
+                }
+            }
+            if let Some(runs) = runs {
+                inputs.push(runs.begin(driver, stream)?);
+            }
+            // SAFETY: the graph and the stream are live, and so is all that the graph uses.
+            unsafe { driver.graph_launch(graph.raw(), queue.raw)? };
+            let stamp = match runs {
+                Some(runs) => runs.note(stream, &inputs),
+                None => queue.history.note_work(&inputs),
+            };
+            for (state, accesses) in &mut locked {
+                for &access in *accesses {
+                    state.note(queue, access, &stamp);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Nothing borrows the buffers for the graph, so their locks are held throughout a launch.
+    fn lock_buffers(&self) -> Result<Vec<(MutexGuard<'_, State>, &[Access])>> {
+        let mut locked = Vec::with_capacity(self.buffers.len());
+        while let Some((allocation, accesses)) = self.buffers.get(locked.len()) {
+            let state = allocation.state.lock();
+            let writes = accesses.iter().any(|access| access.writes);
+            if state.reservations.forbids(writes) {
+                return Err(Error::Leased);
+            }
+            if state.host_writers > 0 || (writes && state.host_readers > 0) {
+                return Err(Error::HostBorrowed);
+            }
+            let must_wait = state.is_queuing(writes);
+            locked.push((state, &accesses[..]));
+            if must_wait {
+                // The other thread may need any of these locks to finish its call.
+                locked.clear();
+                std::thread::yield_now();
+            }
+        }
+        Ok(locked)
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.exec.lock().graph.raw().fmt(f)
+    }
+}
