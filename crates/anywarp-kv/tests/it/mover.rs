@@ -107,7 +107,8 @@ fn between_devices() -> Result {
     check(&Device::cpu()?, 13, 150, |data| Ok(other.alloc_from(data)?))
 }
 
-const SHAPE: Shape = Shape {
+/// Llama 3 8B's, with few layers. A layer of a block has 64 KiB.
+pub(crate) const SHAPE: Shape = Shape {
     layers: 4,
     parts: 2,
     heads: 8,

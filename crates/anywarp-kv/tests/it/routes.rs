@@ -2,24 +2,15 @@
 
 use anywarp::Device;
 use anywarp::kv::raw::{self, BatchRoute};
-use anywarp::kv::{BusProfile, Cache, CopyCall, Dtype, Layout, Mover, PassReport, Route, Shape};
+use anywarp::kv::{BusProfile, Cache, CopyCall, Layout, Mover, PassReport, Route, Shape};
 use anywarp::{Slice, SliceMut};
 use fastrand::Rng;
 
 use crate::Result;
-use crate::mover::check_with_profile;
+use crate::mover::{SHAPE, check_with_profile};
 
-/// Llama 3 8B's, with few layers. A layer of a block has 64 KiB.
-const SHAPE: Shape = Shape {
-    layers: 4,
-    parts: 2,
-    heads: 8,
-    block_size: 16,
-    head_dim: 128,
-    dtype: Dtype::F16,
-};
 const BLOCKS: usize = 4;
-const BYTES: usize = BLOCKS * 4 * (64 << 10);
+const BYTES: usize = BLOCKS * SHAPE.layers * (64 << 10);
 
 fn random_bytes(len: usize) -> Vec<u8> {
     let mut data = vec![0; len];
