@@ -42,7 +42,8 @@ fn trsm(l: &[f32], a: &mut [f32]) {
 /// `c -= a * transpose(b)`
 #[gpu_kernel(block_size = (16, 16))]
 fn gemm(a: &[f32], b: &[f32], c: &mut [f32]) {
-    let (row, column) = (thread_idx_y(), thread_idx_x());
+    let row = thread_idx_y();
+    let column = thread_idx_x();
     for k in 0..16u32 {
         c[row * 16 + column] -= a[row * 16 + k] * b[column * 16 + k];
     }
@@ -97,7 +98,8 @@ pub fn demo(device: &Device, options: Options) -> Result<Report, BoxError> {
 }
 
 fn main() -> Result<(), BoxError> {
-    let (device, folder) = (Device::auto()?, std::env::args_os().nth(1));
+    let device = Device::auto()?;
+    let folder = std::env::args_os().nth(1);
     let options = Options {
         trace: folder.is_some(),
         ..Options::default()

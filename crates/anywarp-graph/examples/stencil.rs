@@ -23,7 +23,8 @@ fn diffuse(left: &[f32], old: &[f32], right: &[f32], new: &mut [f32]) {
 
 /// Gives each device one part, and checks the result against the host's.
 pub fn demo(devices: &[Device]) -> Result<(), BoxError> {
-    let (parts, total) = (devices.len(), devices.len() * CELLS);
+    let parts = devices.len();
+    let total = devices.len() * CELLS;
     let mut expected: Vec<f32> = (0..total).map(|i| (i % 100) as f32).collect();
     let mut heat = expected.clone();
 
@@ -42,7 +43,8 @@ pub fn demo(devices: &[Device]) -> Result<(), BoxError> {
                 });
         }
         for (p, device) in devices.iter().enumerate() {
-            let (left, right) = (&halos[(p + parts - 1) % parts], &halos[(p + 1) % parts]);
+            let left = &halos[(p + parts - 1) % parts];
+            let right = &halos[(p + 1) % parts];
             let uses = (left.read(), old[p].read(), right.read(), new[p].write());
             flow.task("diffuse")
                 .on(device)

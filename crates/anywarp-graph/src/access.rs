@@ -7,10 +7,10 @@ use anywarp_runtime::{Slice, SliceMut};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use crate::raw::{Mode, Need};
+use crate::raw::{AccessMode, Dependency};
 use crate::{Input, Place, Token};
 
-pub(crate) type Needs<'a> = SmallVec<[Need<'a>; 8]>;
+pub(crate) type DependencyList<'a> = SmallVec<[Dependency<'a>; 8]>;
 type Addresses<'a> = std::slice::Iter<'a, u64>;
 
 /// What a task depends on: [`Read`], [`Write`] or [`Order`], or a tuple or `Vec` of them. The task's
@@ -22,21 +22,21 @@ pub trait Dependencies: sealed::Sealed {
     type OnHost<'t>;
 
     #[doc(hidden)]
-    fn list<'s>(&'s self, needs: &mut Needs<'s>);
+    fn list<'s>(&'s self, list: &mut DependencyList<'s>);
 
     /// # Safety
     ///
-    /// Each need must have its address, and be the task's to use on the lease's stream.
+    /// Each dependency must have its address, and be the task's to use on `stream`.
     #[doc(hidden)]
     unsafe fn on_device<'t>(
         &self,
-        lease: &'t SchedulerStream,
+        stream: &'t SchedulerStream,
         at: &mut Addresses,
     ) -> Self::OnDevice<'t>;
 
     /// # Safety
     ///
-    /// Each need must have its address in host memory, and be the task's to use for `'t`.
+    /// Each dependency must have its address in host memory, and be the task's to use for `'t`.
     #[doc(hidden)]
     unsafe fn on_host<'t>(&self, at: &mut Addresses) -> Self::OnHost<'t>;
 }
@@ -75,9 +75,12 @@ impl<'d, T> Read<'d, T> {
         Self { place, ..self }
     }
 
-    fn need(&self, mode: Mode) -> Need<'_> {
-        let (datum, place) = (&self.data.datum, &self.place);
-        Need { datum, mode, place }
+    fn dependency(&self, mode: AccessMode) -> Dependency<'_> {
+        Dependency {
+            datum: &self.data.datum,
+            mode,
+            place: &self.place,
+        }
     }
 
     fn pointer(&self, at: &mut Addresses) -> NonNull<[T]> {
@@ -108,7 +111,7 @@ impl<'d> Order<'d> {
 
 #[inline]
 fn next(at: &mut Addresses) -> u64 {
-    *at.next().expect("each need has an address")
+    *at.next().expect("each dependency has an address")
 }
 
 impl<T> sealed::Sealed for Read<'_, T> {}
@@ -117,13 +120,17 @@ impl<T: Pod> Dependencies for Read<'_, T> {
     type OnDevice<'t> = Slice<'t, T>;
     type OnHost<'t> = &'t [T];
 
-    fn list<'s>(&'s self, needs: &mut Needs<'s>) {
-        needs.push(self.need(Mode::READ));
+    fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
+        list.push(self.dependency(AccessMode::READ));
     }
 
-    unsafe fn on_device<'t>(&self, lease: &'t SchedulerStream, at: &mut Addresses) -> Slice<'t, T> {
+    unsafe fn on_device<'t>(
+        &self,
+        stream: &'t SchedulerStream,
+        at: &mut Addresses,
+    ) -> Slice<'t, T> {
         // SAFETY: the caller vouches for the address.
-        unsafe { lease.slice(next(at), self.data.len) }
+        unsafe { stream.slice(next(at), self.data.len) }
     }
 
     unsafe fn on_host<'t>(&self, at: &mut Addresses) -> &'t [T] {
@@ -138,18 +145,20 @@ impl<T: Pod> Dependencies for Write<'_, T> {
     type OnDevice<'t> = SliceMut<'t, T>;
     type OnHost<'t> = &'t mut [T];
 
-    fn list<'s>(&'s self, needs: &mut Needs<'s>) {
-        let (reads, writes) = (self.fetches, true);
-        needs.push(self.read.need(Mode { reads, writes }));
+    fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
+        list.push(self.read.dependency(AccessMode {
+            reads: self.fetches,
+            writes: true,
+        }));
     }
 
     unsafe fn on_device<'t>(
         &self,
-        lease: &'t SchedulerStream,
+        stream: &'t SchedulerStream,
         at: &mut Addresses,
     ) -> SliceMut<'t, T> {
         // SAFETY: the caller vouches for the address.
-        unsafe { lease.slice_mut(next(at), self.read.data.len) }
+        unsafe { stream.slice_mut(next(at), self.read.data.len) }
     }
 
     unsafe fn on_host<'t>(&self, at: &mut Addresses) -> &'t mut [T] {
@@ -164,11 +173,13 @@ impl Dependencies for Order<'_> {
     type OnDevice<'t> = ();
     type OnHost<'t> = ();
 
-    fn list<'s>(&'s self, needs: &mut Needs<'s>) {
-        let (reads, writes) = (!self.writes, self.writes);
-        needs.push(Need {
+    fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
+        list.push(Dependency {
             datum: &self.token.0,
-            mode: Mode { reads, writes },
+            mode: AccessMode {
+                reads: !self.writes,
+                writes: self.writes,
+            },
             place: &Place::Affine,
         });
     }
@@ -188,17 +199,17 @@ impl<D: Dependencies> Dependencies for Vec<D> {
     type OnDevice<'t> = Vec<D::OnDevice<'t>>;
     type OnHost<'t> = Vec<D::OnHost<'t>>;
 
-    fn list<'s>(&'s self, needs: &mut Needs<'s>) {
-        self.iter().for_each(|each| each.list(needs));
+    fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
+        self.iter().for_each(|each| each.list(list));
     }
 
     unsafe fn on_device<'t>(
         &self,
-        lease: &'t SchedulerStream,
+        stream: &'t SchedulerStream,
         at: &mut Addresses,
     ) -> Self::OnDevice<'t> {
         // SAFETY: the contract is the same.
-        let argument = |each: &D| unsafe { each.on_device(lease, at) };
+        let argument = |each: &D| unsafe { each.on_device(stream, at) };
         self.iter().map(argument).collect()
     }
 
@@ -218,13 +229,13 @@ macro_rules! tuples {
             type OnDevice<'t> = ($($D::OnDevice<'t>,)*);
             type OnHost<'t> = ($($D::OnHost<'t>,)*);
 
-            fn list<'s>(&'s self, needs: &mut Needs<'s>) {
-                $(self.$index.list(needs);)*
+            fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
+                $(self.$index.list(list);)*
             }
 
-            unsafe fn on_device<'t>(&self, lease: &'t SchedulerStream, at: &mut Addresses) -> Self::OnDevice<'t> {
+            unsafe fn on_device<'t>(&self, stream: &'t SchedulerStream, at: &mut Addresses) -> Self::OnDevice<'t> {
                 // SAFETY: the contract is the same.
-                unsafe { ($(self.$index.on_device(lease, at),)*) }
+                unsafe { ($(self.$index.on_device(stream, at),)*) }
             }
 
             unsafe fn on_host<'t>(&self, at: &mut Addresses) -> Self::OnHost<'t> {

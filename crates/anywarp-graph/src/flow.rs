@@ -12,8 +12,8 @@ use anywarp_runtime::raw::{DeferredWork, SchedulerStream, SliceExt};
 use anywarp_runtime::{Device, Location, Slice, SliceMut, Stream};
 use bytemuck::Pod;
 
-use crate::engine::{Recorded, Replay};
-use crate::raw::{self, Context, Lent};
+use crate::engine::{CompiledRecording, RecordedTask};
+use crate::raw::{self, BorrowedMemory, Context};
 use crate::{Cause, Data, Error, Input, Options, Place, Report, Task, Token};
 
 /// Tasks that behave as if they ran one after another, in the order that they were written.
@@ -32,12 +32,12 @@ use crate::{Cause, Data, Error, Input, Options, Place, Report, Task, Token};
 pub struct Flow<'a> {
     pub(crate) context: Context,
     pub(crate) device: Device,
-    /// The task that is being submitted, and the steps that it has collected.
+    /// The task that is being submitted, and the work that it has collected.
     pub(crate) task: raw::Task,
-    pub(crate) steps: Vec<DeferredWork>,
+    pub(crate) work: Vec<DeferredWork>,
     /// For each device, the stream that collects a task's launches.
     pub(crate) collectors: Vec<(Device, SchedulerStream)>,
-    pub(crate) recorded: Option<Recorded>,
+    pub(crate) recorded: Option<Vec<RecordedTask>>,
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -50,13 +50,13 @@ impl<'a> Flow<'a> {
     /// A flow with these settings.
     pub fn with_options(device: &Device, options: Options) -> Result<Self, Error> {
         let mut task = raw::Task::default();
-        task.job.is_typed = true;
+        task.prepared.is_typed = true;
         Ok(Self {
             context: Context::new(device, options)?,
             task,
             device: device.clone(),
             collectors: Vec::new(),
-            steps: Vec::new(),
+            work: Vec::new(),
             recorded: None,
             borrows: PhantomData,
         })
@@ -64,38 +64,38 @@ impl<'a> Flow<'a> {
 
     /// Data that starts in host memory, and is written back there.
     pub fn data<T: Pod>(&mut self, host: &'a mut [T]) -> Data<T> {
-        Data(self.lend_host(host.as_mut_ptr(), host.len(), true))
+        Data(self.borrow_host(host.as_mut_ptr(), host.len(), true))
     }
 
     /// Data in host memory that tasks only read.
     pub fn input<T: Pod>(&mut self, host: &'a [T]) -> Input<T> {
-        self.lend_host(host.as_ptr(), host.len(), false)
+        self.borrow_host(host.as_ptr(), host.len(), false)
     }
 
-    fn lend_host<T: Pod>(&self, first: *const T, len: usize, writes_back: bool) -> Input<T> {
-        let lent = Lent {
+    fn borrow_host<T: Pod>(&self, first: *const T, len: usize, writes_back: bool) -> Input<T> {
+        let memory = BorrowedMemory {
             address: first as u64,
             place: Place::Host,
             writes_back,
             owner: None,
         };
         // SAFETY: the memory is borrowed for `'a`, exclusively if the handle can write it.
-        let datum = unsafe { self.context.lend(len * size_of::<T>(), lent) };
+        let datum = unsafe { self.context.borrow_memory(len * size_of::<T>(), memory) };
         Input::new(datum, len)
     }
 
     /// Data that starts in a buffer, or part of one, and ends there. Its tasks follow the work that
     /// is already queued on the buffer. The host does not wait for copies of a pinned one.
     pub fn buffer<T: Pod>(&mut self, buffer: impl Into<SliceMut<'a, T>>) -> Data<T> {
-        Data(self.lend_buffer(buffer.into().into(), true))
+        Data(self.borrow_buffer(buffer.into().into(), true))
     }
 
     /// Like [`Flow::buffer`], for data that tasks only read.
     pub fn input_buffer<T: Pod>(&mut self, buffer: impl Into<Slice<'a, T>>) -> Input<T> {
-        self.lend_buffer(buffer.into(), false)
+        self.borrow_buffer(buffer.into(), false)
     }
 
-    fn lend_buffer<T: Pod>(&mut self, slice: Slice<'a, T>, writes_back: bool) -> Input<T> {
+    fn borrow_buffer<T: Pod>(&mut self, slice: Slice<'a, T>, writes_back: bool) -> Input<T> {
         let advice = "a pageable buffer must be lent as a slice, through its guard";
         let place = match slice.location() {
             Location::Device => Ok(Place::Device(slice.device())),
@@ -110,16 +110,16 @@ impl<'a> Flow<'a> {
                 return self.empty(slice.len()).0;
             }
         };
-        let lent = Lent {
+        let memory = BorrowedMemory {
             address: slice.address(),
             place,
             writes_back,
             owner: Some(owner),
         };
         // SAFETY: the memory is borrowed for `'a`, exclusively if the handle can write it.
-        let datum = unsafe { self.context.lend(slice.size_in_bytes(), lent) };
+        let datum = unsafe { self.context.borrow_memory(slice.size_in_bytes(), memory) };
         if let Some(mut engine) = self.context.engine() {
-            engine.adopt(datum.slot, slice.cast(), writes_back);
+            engine.follow_buffer(datum.index, slice.cast(), writes_back);
         }
         Input::new(datum, slice.len())
     }
@@ -152,7 +152,7 @@ impl<'a> Flow<'a> {
             let rule = "data can be evicted only by its own flow, and outside any recording";
             self.context.fail(None, Cause::Misuse(rule));
         } else if let Some(mut engine) = self.context.engine() {
-            let evicted = engine.evict(datum.slot);
+            let evicted = engine.evict(datum.index);
             evicted.unwrap_or_else(|cause| engine.fail(None, cause));
         }
     }
@@ -168,11 +168,11 @@ impl<'a> Flow<'a> {
             );
             return Recording {
                 context,
-                replay: None,
+                compiled: None,
                 borrows: PhantomData,
             };
         }
-        self.recorded = Some(Recorded::new());
+        self.recorded = Some(Vec::new());
         let outcome = catch_unwind(AssertUnwindSafe(|| tasks(self)));
         // The closure may have swapped the flow for another, whose tasks are not ours.
         let recorded = self
@@ -180,7 +180,7 @@ impl<'a> Flow<'a> {
             .take_if(|_| context.is(&self.context))
             .unwrap_or_default();
         let recording = Recording {
-            replay: context.engine().map(|mut engine| engine.compile(recorded)),
+            compiled: context.engine().map(|mut engine| engine.compile(recorded)),
             context,
             borrows: PhantomData,
         };
@@ -193,9 +193,10 @@ impl<'a> Flow<'a> {
         if !self.context.is(&recording.context) || self.recorded.is_some() {
             let rule = "a recording replays only in its own flow, and outside any other recording";
             self.context.fail(None, Cause::Misuse(rule));
-        } else if let (Some(mut engine), Some(replay)) = (self.context.engine(), &recording.replay)
+        } else if let Some(mut engine) = self.context.engine()
+            && let Some(compiled) = &recording.compiled
         {
-            engine.replay(replay);
+            engine.replay(compiled);
         }
     }
 
@@ -222,14 +223,16 @@ impl Drop for Flow<'_> {
 /// Tasks that [`Flow::replay`] can run many times.
 pub struct Recording<'a> {
     context: Context,
-    replay: Option<Replay>,
+    compiled: Option<CompiledRecording>,
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
 impl Drop for Recording<'_> {
     fn drop(&mut self) {
-        if let (Some(mut engine), Some(replay)) = (self.context.engine(), &self.replay) {
-            engine.forget(replay);
+        if let Some(mut engine) = self.context.engine()
+            && let Some(compiled) = &self.compiled
+        {
+            engine.release_recording(compiled);
         }
     }
 }

@@ -14,9 +14,11 @@
 //! }
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let (input, mut output) = ([1, 2, 3], [10, 20, 30]);
+//! let input = [1, 2, 3];
+//! let mut output = [10, 20, 30];
 //! let mut flow = Flow::new(&Device::auto()?)?;
-//! let (x, y) = (flow.input(&input), flow.data(&mut output));
+//! let x = flow.input(&input);
+//! let y = flow.data(&mut output);
 //! flow.task("add").kernels((x.read(), y.read_write()), |stream, (x, y)| {
 //!     add::launch_on(stream, 1, x, y, 3)
 //! });
@@ -32,8 +34,10 @@ mod data;
 mod engine;
 mod error;
 mod flow;
+mod hazards;
 mod options;
 mod place;
+mod policy;
 pub mod raw;
 mod report;
 mod task;
@@ -44,5 +48,6 @@ pub use error::{BoxError, Cause, Error};
 pub use flow::{Flow, Recording};
 pub use options::{Backend, Options};
 pub use place::{Partition, Place};
+pub use policy::{BatchPolicy, Chaining, PacePolicy, Probe};
 pub use report::{Report, Stats, Trace};
 pub use task::Task;

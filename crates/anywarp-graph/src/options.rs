@@ -1,5 +1,7 @@
 //! A flow's settings.
 
+use crate::BatchPolicy;
+
 /// A flow's settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -11,6 +13,8 @@ pub struct Options {
     /// Waits for each task before the next begins. That is slow, but then even a fault names its
     /// task, and no kernel runs after one that has panicked.
     pub stepwise: bool,
+    /// The thresholds for batching tasks and for spreading them over streams.
+    pub batch_policy: BatchPolicy,
 }
 
 /// How kernel tasks reach the device.
@@ -25,7 +29,16 @@ pub enum Backend {
 
 impl Options {
     /// Whether several tasks may go to the device in one launch.
-    pub(crate) fn batches(self) -> bool {
+    #[inline]
+    pub(crate) fn batches(&self) -> bool {
         !self.trace && !self.stepwise
+    }
+
+    #[inline]
+    pub(crate) fn max_held_tasks(&self) -> usize {
+        match self.backend {
+            Backend::Streams => self.batch_policy.max_held_on_streams,
+            Backend::Graph => self.batch_policy.max_held_for_graphs,
+        }
     }
 }

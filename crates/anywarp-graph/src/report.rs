@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::dag::Dag;
-use crate::raw::Mode;
+use crate::raw::AccessMode;
 
 /// The result of a flow that has succeeded.
 #[derive(Debug)]
@@ -27,10 +27,18 @@ pub struct Stats {
     pub waits: u64,
     /// Events recorded on streams.
     pub events: u64,
-    /// Executable graphs that had to be made, since none of their shape was kept.
+    /// Executable graphs that had to be made, since none of their shape was cached.
     pub graphs_made: u64,
+    /// Executable graphs that an earlier flow or recording left on the device, and this flow took.
+    pub graphs_reused: u64,
     /// Launches of executable graphs.
     pub graph_launches: u64,
+    /// Kernel tasks that were launched at once, by themselves.
+    pub immediate_tasks: u64,
+    /// Kernel tasks that were held, and launched later with any others that were.
+    pub held_tasks: u64,
+    /// How often held tasks were launched with their narrow levels [chained](crate::Chaining).
+    pub chained_flushes: u64,
 }
 
 /// The tasks and copies of a flow, with their times.
@@ -44,7 +52,7 @@ pub struct Trace {
 pub(crate) struct Span {
     /// `None` for a copy.
     pub(crate) task: Option<String>,
-    pub(crate) uses: Vec<(u64, Mode)>,
+    pub(crate) uses: Vec<(u64, AccessMode)>,
     /// The device and the stream, or `None` for the host.
     pub(crate) track: Option<(usize, usize)>,
     pub(crate) start: Duration,
@@ -67,8 +75,7 @@ impl Trace {
                 dot,
                 "  t{node} [label=\"{label}\", fillcolor=\"{colour}\"];"
             );
-            let uses = span.uses.iter().map(|&(datum, mode)| (datum, mode.writes));
-            for earlier in dag.add(uses) {
+            for earlier in dag.add(span.uses.iter().copied()) {
                 let _ = writeln!(dot, "  t{earlier} -> t{node};");
             }
         }
@@ -85,7 +92,7 @@ impl Trace {
     fn write_events(&self, mut events: write_json::Array) {
         // Perfetto takes a thread's number as unique among all processes, and shows it.
         let ids = |track: Option<(usize, usize)>| match track {
-            Some((device, lane)) => (100 * (device + 1), 100 * (device + 1) + lane + 1),
+            Some((device, stream)) => (100 * (device + 1), 100 * (device + 1) + stream + 1),
             None => (1, 2),
         };
         let tracks: BTreeSet<_> = self.spans.iter().map(|span| span.track).collect();
@@ -120,7 +127,7 @@ impl Trace {
     }
 
     fn uses(&self, span: &Span) -> String {
-        let describe = |&(datum, mode): &(u64, Mode)| {
+        let describe = |&(datum, mode): &(u64, AccessMode)| {
             let verb = match (mode.reads, mode.writes) {
                 (true, true) => "updates",
                 (false, true) => "writes",

@@ -5,10 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anywarp_runtime::raw::{FailureTag, SchedulerStream};
 use anywarp_runtime::{Device, Stream};
 
-use crate::access::Needs;
+use crate::access::DependencyList;
+use crate::engine::RecordedTask;
 use crate::{BoxError, Cause, Dependencies, Flow, Place, raw};
 
-/// A task that has a name, and still needs its dependencies and its work.
+/// A task that has a name, and still lacks its dependencies and its work.
 ///
 /// Its closure is called before the method that takes it returns, unless the task depends on one
 /// that has failed. An error or a panic in it comes back from [`Flow::finalize`].
@@ -50,16 +51,16 @@ impl<'f> Task<'f, '_> {
         }
         let Flow { context, task, .. } = self.flow;
         let device = self.device.unwrap_or(&self.flow.device);
-        let mut needs = Needs::new();
-        dependencies.list(&mut needs);
+        let mut list = DependencyList::new();
+        dependencies.list(&mut list);
         // SAFETY: the flow is borrowed until the task closes.
-        if unsafe { context.open(task, Some(device), needs.iter().copied()) }
-            && let Some(lease) = task.lease()
+        if unsafe { context.open(task, Some(device), list.iter().copied()) }
+            && let Some(stream) = task.stream()
         {
             // SAFETY: the stream follows the task's predecessors, and later tasks will follow it.
             // The dependencies borrow the data.
             unsafe {
-                let outcome = run_on(lease, task, &dependencies, |stream, arguments| {
+                let outcome = run_on(stream, task, &dependencies, |stream, arguments| {
                     queue(stream, arguments).map_err(Cause::Returned)
                 });
                 context.close(task, outcome);
@@ -75,18 +76,19 @@ impl<'f> Task<'f, '_> {
         run: impl for<'t> FnOnce(D::OnHost<'t>) -> Result<(), BoxError>,
     ) {
         let Flow { context, task, .. } = self.flow;
-        let mut needs = Needs::new();
-        dependencies.list(&mut needs);
-        needs.iter_mut().for_each(|need| need.place = &Place::Host);
-        if !context.prepare(task, None, needs.iter().copied()) {
+        let mut list = DependencyList::new();
+        dependencies.list(&mut list);
+        list.iter_mut()
+            .for_each(|dependency| dependency.place = &Place::Host);
+        if !context.prepare(task, None, list.iter().copied()) {
             return;
         }
         let opened = context.engine().and_then(|mut engine| {
             let opened = match self.flow.recorded {
                 Some(_) => Err(Cause::Misuse("a host task cannot be recorded")),
-                None => engine.open_on_host(&task.job, &mut task.running),
+                None => engine.open_on_host(&task.prepared, &mut task.open),
             };
-            opened.map_err(|c| engine.abandon(&task.job, c)).ok()
+            opened.map_err(|c| engine.abandon(&task.prepared, c)).ok()
         });
         if opened.is_some() {
             // SAFETY: the data is in host memory, all work that conflicts has finished, no datum
@@ -105,31 +107,36 @@ impl<'f> Task<'f, '_> {
         work: impl for<'t> FnOnce(&'t Stream, D::OnDevice<'t>) -> Result<(), Cause>,
     ) {
         let flow = self.flow;
-        let (context, task, steps) = (&flow.context, &mut flow.task, &mut flow.steps);
+        let context = &flow.context;
+        let task = &mut flow.task;
+        let collected = &mut flow.work;
         let device = self.device.unwrap_or(&flow.device);
-        let mut needs = Needs::new();
-        dependencies.list(&mut needs);
-        if !context.prepare(task, Some(device), needs.iter().copied()) {
+        let mut list = DependencyList::new();
+        dependencies.list(&mut list);
+        if !context.prepare(task, Some(device), list.iter().copied()) {
             return;
         }
-        let outcome = collector(&mut flow.collectors, device).and_then(|lease| {
-            // SAFETY: the stream queues nothing, and the flow orders the steps that it collects.
-            let outcome = unsafe { run_on(lease, task, dependencies, work) };
-            let taken = lease.take_steps(steps);
+        let outcome = collector(&mut flow.collectors, device).and_then(|stream| {
+            // SAFETY: the stream queues nothing, and the flow orders the work that it collects.
+            let outcome = unsafe { run_on(stream, task, dependencies, work) };
+            let taken = stream.take_steps(collected);
             outcome?;
             Ok(taken?)
         });
         match (outcome, &mut flow.recorded) {
             // SAFETY: the dependencies borrow the data.
             (Err(cause), _) => unsafe { context.abandon(task, cause) },
-            // SAFETY: as above, and the steps use only the task's arguments.
-            (Ok(()), None) => unsafe { context.submit(task, steps) },
+            // SAFETY: as above, and the work uses only the task's arguments.
+            (Ok(()), None) => unsafe { context.submit(task, collected) },
             (Ok(()), Some(recorded)) => {
                 if let Some(mut engine) = context.engine() {
-                    engine.hold(&task.job);
+                    engine.retain_for_recording(&task.prepared);
                 }
-                steps.shrink_to_fit();
-                recorded.push((task.job.clone(), std::mem::take(steps)));
+                collected.shrink_to_fit();
+                recorded.push(RecordedTask {
+                    task: task.prepared.clone(),
+                    work: std::mem::take(collected),
+                });
             }
         }
     }
@@ -139,20 +146,20 @@ impl<'f> Task<'f, '_> {
 ///
 /// # Safety
 ///
-/// `task` must be prepared with these dependencies, and the flow must order the lease's work.
+/// `task` must be prepared with these dependencies, and the flow must order the stream's work.
 #[inline]
 unsafe fn run_on<D: Dependencies>(
-    lease: &SchedulerStream,
+    stream: &SchedulerStream,
     task: &raw::Task,
     dependencies: &D,
     work: impl for<'t> FnOnce(&'t Stream, D::OnDevice<'t>) -> Result<(), Cause>,
 ) -> Result<(), Cause> {
-    // SAFETY: the caller vouches for the addresses. A flow keeps its watch until its work ends.
+    // SAFETY: the caller vouches for the addresses. A flow keeps its monitor until its work ends.
     unsafe {
-        let arguments = dependencies.on_device(lease, &mut task.addresses().iter());
-        lease.tag(task.job.tag);
-        let outcome = guard(|| work(lease.stream(), arguments));
-        lease.tag(FailureTag::default());
+        let arguments = dependencies.on_device(stream, &mut task.addresses().iter());
+        stream.tag(task.prepared.tag);
+        let outcome = guard(|| work(stream.stream(), arguments));
+        stream.tag(FailureTag::default());
         outcome
     }
 }

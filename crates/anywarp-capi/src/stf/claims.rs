@@ -1,6 +1,10 @@
-//! The data of tasks that have started and not ended, which keeps threads' tasks in order.
+//! The data of the tasks that have started and not ended.
+//!
+//! The engine learns of a task's uses only when the task ends. So a task that conflicts with a
+//! started one must not start yet: it waits if that one is another thread's, and otherwise fails.
 
 use anywarp_graph::Cause;
+use anywarp_graph::raw::AccessMode;
 use parking_lot::{Condvar, Mutex};
 
 use super::handles::Handle;
@@ -15,24 +19,24 @@ struct Claim {
     task: Handle,
     thread: usize,
     datum: usize,
-    writes: bool,
+    mode: AccessMode,
 }
 
 thread_local!(static THREAD: u8 = const { 0 });
 
 impl Claims {
-    /// Claims data, each by its address and whether the task writes it. This waits for other
+    /// Claims data, each by its address and what the task does with it. This waits for other
     /// threads' tasks that conflict.
     #[inline]
     pub(super) fn take(
         &self,
         task: Handle,
-        data: impl Iterator<Item = (usize, bool)> + Clone,
+        data: impl Iterator<Item = (usize, AccessMode)> + Clone,
     ) -> Result<(), Cause> {
         let thread = THREAD.with(|thread| std::ptr::from_ref(thread).addr());
         let conflicts = |other: &&Claim| {
             let mut wanted = data.clone();
-            wanted.any(|(datum, writes)| datum == other.datum && (writes || other.writes))
+            wanted.any(|(datum, mode)| datum == other.datum && mode.conflicts_with(other.mode))
         };
         let mut all = self.all.lock();
         while let Some(other) = all.iter().find(conflicts) {
@@ -41,11 +45,11 @@ impl Claims {
             }
             self.released.wait(&mut all);
         }
-        all.extend(data.map(|(datum, writes)| Claim {
+        all.extend(data.map(|(datum, mode)| Claim {
             task,
             thread,
             datum,
-            writes,
+            mode,
         }));
         Ok(())
     }

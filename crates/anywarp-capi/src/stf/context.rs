@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::{Arc, OnceLock};
 use std::{env, fs, ptr};
 
-use anywarp_graph::raw::{Context, Datum, Lent};
+use anywarp_graph::raw::{BorrowedMemory, Context, Datum};
 use anywarp_graph::{Backend, Cause, Options, Place, Trace};
 use anywarp_runtime::Device;
 use anywarp_sys::{self as sys, Table};
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::claims::Claims;
 use super::handles::{Data, Handle, Object, quietly, string};
-use super::kernels::Gatherer;
+use super::kernels::KernelCollector;
 use super::places::{DataPlace, Partitions};
 use crate::failure::{Failure, guard};
 
@@ -26,10 +26,16 @@ const OUTPUTS: [(&str, Render); 2] = [
 ];
 
 type Render = fn(&Trace) -> String;
-type Message = (c_int, CString);
+
+/// A failure as `anywarp_stf_error` gives it.
+#[derive(Clone)]
+pub(super) struct ErrorMessage {
+    code: c_int,
+    text: CString,
+}
 
 thread_local! {
-    static LAST_ERROR: RefCell<Option<Message>> = const { RefCell::new(None) };
+    static LAST_ERROR: RefCell<Option<ErrorMessage>> = const { RefCell::new(None) };
 }
 
 pub(super) struct Session {
@@ -41,8 +47,8 @@ pub(super) struct Session {
     others: Mutex<Vec<Device>>,
     pub(super) claims: Claims,
     pub(super) partitions: Partitions,
-    pub(super) gatherer: Mutex<Gatherer>,
-    error: OnceLock<Message>,
+    pub(super) collector: Mutex<KernelCollector>,
+    error: OnceLock<ErrorMessage>,
 }
 
 impl Session {
@@ -57,6 +63,7 @@ impl Session {
                 backend,
                 trace,
                 stepwise,
+                ..Options::default()
             },
         );
         Ok(Self {
@@ -67,7 +74,7 @@ impl Session {
             others: Mutex::default(),
             claims: Claims::default(),
             partitions: Partitions::default(),
-            gatherer: Mutex::default(),
+            collector: Mutex::default(),
             error: OnceLock::new(),
         })
     }
@@ -111,9 +118,9 @@ impl Session {
 
     /// The first failure. It goes to standard error when it is first seen.
     #[inline]
-    pub(super) fn error(&self) -> Option<&Message> {
+    pub(super) fn error(&self) -> Option<&ErrorMessage> {
         let failure = || self.context.with_error(|error| Failure::from(error));
-        let first = || failure().map(|failure| self.error.get_or_init(|| announce(&failure)));
+        let first = || failure().map(|failure| self.error.get_or_init(|| print_failure(&failure)));
         self.error.get().or_else(first)
     }
 
@@ -141,13 +148,16 @@ impl Session {
     }
 }
 
-fn announce(failure: &Failure) -> Message {
+fn print_failure(failure: &Failure) -> ErrorMessage {
     let text = failure.message().replace(['\0', '\n'], " ");
     let _ = writeln!(std::io::stderr(), "anywarp: {text}");
-    (failure.code(), CString::new(text).unwrap_or_default())
+    ErrorMessage {
+        code: failure.code(),
+        text: CString::new(text).unwrap_or_default(),
+    }
 }
 
-fn set_last_error(message: Option<Message>) {
+fn set_last_error(message: Option<ErrorMessage>) {
     // A thread that is ending has nowhere to keep it.
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
 }
@@ -155,13 +165,13 @@ fn set_last_error(message: Option<Message>) {
 /// Keeps a failure that has no context to belong to, unless the thread has one already.
 pub(super) fn fail_thread(failure: &Failure) {
     LAST_ERROR.with_borrow_mut(|last| {
-        last.get_or_insert_with(|| announce(failure));
+        last.get_or_insert_with(|| print_failure(failure));
     });
 }
 
 fn new_context(backend: Backend) -> Option<Handle> {
     let session = guard(|| Session::new(backend));
-    set_last_error(session.as_ref().err().map(announce));
+    set_last_error(session.as_ref().err().map(print_failure));
     Some(Handle::new(Object::Context(Arc::new(session.ok()?))))
 }
 
@@ -181,7 +191,7 @@ unsafe extern "C" fn stf_ctx_create_graph(out: *mut Handle) {
 extern "C" fn stf_ctx_finalize(context: Handle) {
     if let Some(Object::Context(session)) = context.take(|o| matches!(o, Object::Context(_))) {
         let failure = guard(|| session.finalize(context)).err();
-        set_last_error(failure.map(|f| session.error.get_or_init(|| announce(&f)).clone()));
+        set_last_error(failure.map(|f| session.error.get_or_init(|| print_failure(&f)).clone()));
     }
 }
 
@@ -198,7 +208,7 @@ extern "C" fn stf_fence(context: Handle) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn anywarp_stf_error(context: Handle, message: *mut *const c_char) -> c_int {
-    let show = |(code, text): &Message| (*code, text.as_ptr());
+    let show = |message: &ErrorMessage| (message.code, message.text.as_ptr());
     let error = quietly(|| match context.session() {
         Some(session) => session.error().map(show),
         None => LAST_ERROR.with_borrow(|last| last.as_ref().map(show)),
@@ -233,7 +243,7 @@ unsafe fn new_data(
 /// # Safety
 ///
 /// The memory must be at `place`, and be left to the context, as the header says.
-unsafe fn lend(
+unsafe fn borrow_memory(
     session: &Session,
     address: u64,
     bytes: usize,
@@ -242,14 +252,14 @@ unsafe fn lend(
     if address == 0 && bytes > 0 {
         return Err(Cause::Misuse("logical data has a null address"));
     }
-    let lent = Lent {
+    let memory = BorrowedMemory {
         address,
         place,
         writes_back: true,
         owner: None,
     };
     // SAFETY: the caller vouches for the memory.
-    Ok(unsafe { session.context.lend(bytes, lent) })
+    Ok(unsafe { session.context.borrow_memory(bytes, memory) })
 }
 
 #[unsafe(no_mangle)]
@@ -260,7 +270,11 @@ unsafe extern "C" fn stf_logical_data(
     bytes: usize,
 ) {
     // SAFETY: the caller passes host memory, and a place for the handle.
-    unsafe { new_data(context, out, |s| lend(s, address, bytes, Place::Host)) }
+    unsafe {
+        new_data(context, out, |s| {
+            borrow_memory(s, address, bytes, Place::Host)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -272,7 +286,11 @@ unsafe extern "C" fn stf_logical_data_with_place(
     place: DataPlace,
 ) {
     // SAFETY: the caller passes memory at that place, and a place for the handle.
-    unsafe { new_data(context, out, |s| lend(s, address, bytes, place.resolve(s)?)) }
+    unsafe {
+        new_data(context, out, |s| {
+            borrow_memory(s, address, bytes, place.resolve(s)?)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -2,15 +2,15 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use anywarp_graph::raw::Mode;
+use anywarp_graph::raw::AccessMode;
 use anywarp_graph::{Cause, Place};
 use anywarp_runtime::Dims;
 use anywarp_sys as sys;
 
 use super::handles::{Handle, quietly, string};
 use super::places::{DataPlace, ExecPlace};
-use super::task::{Kind, Task};
-use super::{recent, sink};
+use super::task::{Task, TaskDependency, TaskKind};
+use super::{discard, recent};
 
 #[repr(C)]
 struct Dim3([u32; 3]);
@@ -41,13 +41,13 @@ fn with_or_else<T: Default>(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stf_task_create(context: Handle, out: *mut Handle) {
     // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || recent::create(context, Kind::Generic)) }
+    unsafe { Handle::create(out, || recent::create(context, TaskKind::Generic)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stf_cuda_kernel_create(context: Handle, out: *mut Handle) {
     // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || recent::create(context, Kind::Kernel)) }
+    unsafe { Handle::create(out, || recent::create(context, TaskKind::Kernel)) }
 }
 
 #[unsafe(no_mangle)]
@@ -93,13 +93,15 @@ extern "C" fn stf_task_add_dep_with_dplace(
         if !(0..=3).contains(&mode) {
             return Err(Cause::Misuse("the access mode is of no known kind"));
         }
-        let (reads, writes) = (mode & 1 != 0, mode & 2 != 0);
+        let mode = AccessMode {
+            reads: mode & 1 != 0,
+            writes: mode & 2 != 0,
+        };
         let place = match place {
             Some(place) => place.resolve(&task.session)?,
             None => Place::Affine,
         };
-        task.dependencies
-            .push((data, Mode { reads, writes }, place));
+        task.dependencies.push(TaskDependency { data, mode, place });
         Ok(())
     });
 }
@@ -110,7 +112,7 @@ extern "C" fn stf_task_enable_capture(_: Handle) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn stf_task_start(task: Handle) {
-    with_or_else(task, Task::start, sink::start_missing);
+    with_or_else(task, Task::start, discard::start_missing);
 }
 
 #[unsafe(no_mangle)]
@@ -120,13 +122,13 @@ extern "C" fn stf_task_get(task: Handle, index: c_int) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 extern "C" fn stf_task_get_custream(task: Handle) -> *mut c_void {
-    with_or_else(task, Task::stream, sink::stream_of_missing)
+    with_or_else(task, Task::stream, discard::stream_of_missing)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stf_task_end(task: Handle) {
     // SAFETY: the caller keeps the arguments of its kernels alive until now.
-    with_or_else(task, |task| unsafe { task.end() }, sink::end_missing);
+    with_or_else(task, |task| unsafe { task.end() }, discard::end_missing);
 }
 
 #[unsafe(no_mangle)]

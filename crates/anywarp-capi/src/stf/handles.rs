@@ -11,12 +11,13 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::context::Session;
 use super::places::Grid;
-use super::task::Locked;
+use super::task::LockedTask;
 
-/// One object serves many tasks in turn, and a handle's low bits say which of them it means.
-const TURN_BITS: u32 = 12;
+/// One object serves many tasks, one after another. A handle's low bits are its generation: they say
+/// which of those tasks it means.
+const GENERATION_BITS: u32 = 12;
 
-/// The number of an object, which is never given to another, and a turn.
+/// The number of an object, which is never given to another, and a generation.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Handle(u64);
@@ -25,7 +26,7 @@ pub(super) enum Object {
     Context(Arc<Session>),
     Data(Arc<Data>),
     /// With the handle of its context.
-    Task(Arc<Locked>, Handle),
+    Task(Arc<LockedTask>, Handle),
     Grid(Arc<Grid>),
 }
 
@@ -55,15 +56,15 @@ impl Handle {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
         OBJECTS.write().insert(number, object);
-        Self(number << TURN_BITS)
+        Self(number << GENERATION_BITS)
     }
 
     fn number(self) -> u64 {
-        self.0 >> TURN_BITS
+        self.0 >> GENERATION_BITS
     }
 
     /// The same object's next handle, unless it has had them all.
-    pub(super) fn next_turn(self) -> Option<Self> {
+    pub(super) fn next_generation(self) -> Option<Self> {
         Some(Self(self.0 + 1)).filter(|next| next.number() == self.number())
     }
 
@@ -88,7 +89,7 @@ impl Handle {
     }
 
     /// The object that serves this task, or that served it once.
-    pub(super) fn task(self) -> Option<Arc<Locked>> {
+    pub(super) fn task(self) -> Option<Arc<LockedTask>> {
         self.find(|object| match object {
             Object::Task(task, _) => Some(task),
             _ => None,

@@ -24,9 +24,9 @@ unsafe impl Send for Kernels {}
 /// Counts kernels' arguments and, for a graph context, copies them. The ABI gives no sizes, so the
 /// driver is asked.
 #[derive(Default)]
-pub(super) struct Gatherer {
+pub(super) struct KernelCollector {
     signatures: Signatures,
-    steps: Vec<DeferredWork>,
+    work: Vec<DeferredWork>,
 }
 
 /// By a context and the handle that the program gave.
@@ -87,22 +87,22 @@ impl Kernels {
     #[inline]
     pub(super) fn check(
         &self,
-        gatherer: &Mutex<Gatherer>,
+        collector: &Mutex<KernelCollector>,
         driver: &Table,
         current: sys::Context,
     ) -> Result<(), Cause> {
         if self.all.is_empty() || !tells_parameters(driver) {
             return Ok(());
         }
-        let signatures = &mut gatherer.lock().signatures;
+        let signatures = &mut collector.lock().signatures;
         for (function, _, arguments) in self.iter() {
-            signatures.fitting(driver, current, function, arguments.len())?;
+            signatures.checked(driver, current, function, arguments.len())?;
         }
         Ok(())
     }
 }
 
-impl Gatherer {
+impl KernelCollector {
     /// # Safety
     ///
     /// The kernels' arguments must be readable.
@@ -113,26 +113,26 @@ impl Gatherer {
         driver: &Table,
         current: sys::Context,
     ) -> Result<&mut Vec<DeferredWork>, Cause> {
-        self.steps.clear();
+        self.work.clear();
         for (function, dims, arguments) in kernels.iter() {
             let signature = self
                 .signatures
-                .fitting(driver, current, function, arguments.len())?;
+                .checked(driver, current, function, arguments.len())?;
             let mut launch = KernelLaunch::from_raw(signature.function, dims);
             for (&value, &size) in arguments.iter().zip(&signature.sizes) {
                 // SAFETY: the caller vouches for the value, and this is its size.
                 launch.push(unsafe { std::slice::from_raw_parts(value.cast(), size) });
             }
-            self.steps.push(DeferredWork::Launch(launch));
+            self.work.push(DeferredWork::Launch(launch));
         }
-        Ok(&mut self.steps)
+        Ok(&mut self.work)
     }
 }
 
 impl Signatures {
     /// The signature of a kernel that is being given `count` arguments, unless it needs more.
     #[inline]
-    fn fitting(
+    fn checked(
         &mut self,
         driver: &Table,
         current: sys::Context,
@@ -169,7 +169,9 @@ fn signature(driver: &Table, mut function: sys::Function) -> Result<Signature, C
 }
 
 fn parameter_sizes(driver: &Table, function: sys::Function) -> Result<Vec<usize>, CallError> {
-    let (mut sizes, mut offset, mut size) = (Vec::new(), 0, 0);
+    let mut sizes = Vec::new();
+    let mut offset = 0;
+    let mut size = 0;
     loop {
         // SAFETY: the program gave this function, and the locals are valid for their writes.
         match unsafe { driver.func_get_param_info(function, sizes.len(), &mut offset, &mut size) } {

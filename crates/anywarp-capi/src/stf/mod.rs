@@ -4,10 +4,10 @@
 
 mod claims;
 mod context;
+mod discard;
 mod exports;
 mod handles;
 mod kernels;
 mod places;
 mod recent;
-mod sink;
 mod task;

@@ -41,9 +41,9 @@ struct Composite {
 /// `stf_pos4` and `stf_dim4`. A negative position is too large here, and so outside any grid.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Four([u64; 4]);
+struct Dim4([u64; 4]);
 
-type Mapper = unsafe extern "C" fn(Four, Four, Four) -> Four;
+type Mapper = unsafe extern "C" fn(Dim4, Dim4, Dim4) -> Dim4;
 
 const DEVICE: c_int = 0;
 const HOST: c_int = 1;
@@ -54,7 +54,7 @@ const COMPOSITE: c_int = 4;
 #[derive(PartialEq, Eq)]
 pub(super) struct Grid {
     places: Vec<ExecPlace>,
-    dims: Four,
+    dims: Dim4,
 }
 
 /// A context's composite places, each with its grid and the address of its mapper. Equal ones must
@@ -92,7 +92,7 @@ impl DataPlace {
 
 impl Composite {
     fn resolve(self, session: &Session) -> Result<Place, Cause> {
-        let (Some(grid), Some(mapper)) = (self.grid.grid(), self.mapper) else {
+        let Some((grid, mapper)) = self.grid.grid().zip(self.mapper) else {
             return Err(Cause::Misuse("a composite place needs a grid and a mapper"));
         };
         let mut known = session.partitions.0.lock();
@@ -111,12 +111,10 @@ impl Composite {
         let devices: Result<Vec<_>, _> = grid.places.iter().map(device).collect();
         let dims = grid.dims;
         let partition = Partition::new(&devices?, move |offset, bytes| {
-            let (at, size) = (
-                Four([offset as u64, 0, 0, 0]),
-                Four([bytes as u64, 1, 1, 1]),
-            );
+            let at = Dim4([offset as u64, 0, 0, 0]);
+            let size = Dim4([bytes as u64, 1, 1, 1]);
             // SAFETY: the program gave this function as a mapper.
-            let Four(position) = unsafe { mapper(at, size, dims) };
+            let Dim4(position) = unsafe { mapper(at, size, dims) };
             let mut axes = position.into_iter().zip(dims.0).rev();
             let index = axes.try_fold(0, |index, (at, extent)| {
                 (at < extent).then(|| index * extent + at)
@@ -142,7 +140,7 @@ unsafe extern "C" fn stf_exec_place_grid_from_devices(ids: *const c_int, count: 
 unsafe extern "C" fn stf_exec_place_grid_create(
     places: *const ExecPlace,
     count: usize,
-    dims: Option<&Four>,
+    dims: Option<&Dim4>,
 ) -> Handle {
     let place = |index| {
         // SAFETY: the caller passes `count` places.
@@ -170,10 +168,10 @@ fn grid(
     is_given: bool,
     count: usize,
     place: impl Fn(usize) -> ExecPlace,
-    dims: Option<Four>,
+    dims: Option<Dim4>,
 ) -> Handle {
     let make = || {
-        let dims = dims.unwrap_or(Four([count as u64, 1, 1, 1]));
+        let dims = dims.unwrap_or(Dim4([count as u64, 1, 1, 1]));
         let size = dims.0.into_iter().try_fold(1, u64::checked_mul)?;
         (is_given && (1..=1 << 20).contains(&count) && size == count as u64).then(|| Grid {
             places: (0..count).map(place).collect(),
@@ -199,9 +197,12 @@ unsafe extern "C" fn stf_make_composite_data_place(
     mapper: Option<Mapper>,
 ) {
     let composite = Composite { grid, mapper };
-    let (kind, of) = (COMPOSITE, Details { composite });
+    let place = DataPlace {
+        kind: COMPOSITE,
+        of: Details { composite },
+    };
     if !out.is_null() {
         // SAFETY: the caller passes a place for it.
-        unsafe { out.write(DataPlace { kind, of }) };
+        unsafe { out.write(place) };
     }
 }

@@ -7,20 +7,20 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::handles::{Handle, Object};
-use super::task::{Kind, Locked, Task};
+use super::task::{LockedTask, Task, TaskKind};
 
-struct Recent {
+struct RecentTask {
     handle: Handle,
-    task: Arc<Locked>,
+    task: Arc<LockedTask>,
 }
 
 thread_local! {
-    static RECENT: RefCell<Option<Recent>> = const { RefCell::new(None) };
+    static RECENT: RefCell<Option<RecentTask>> = const { RefCell::new(None) };
 }
 
 /// Runs `body` on the thread's slot, or on a spare one if that is in use or the thread is ending.
 #[inline]
-fn with_slot<T>(body: impl FnOnce(&mut Option<Recent>) -> Option<T>) -> Option<T> {
+fn with_slot<T>(body: impl FnOnce(&mut Option<RecentTask>) -> Option<T>) -> Option<T> {
     let mut body = Some(body);
     let result = RECENT.try_with(|slot| {
         let mut slot = slot.try_borrow_mut().ok()?;
@@ -33,13 +33,13 @@ fn with_slot<T>(body: impl FnOnce(&mut Option<Recent>) -> Option<T>) -> Option<T
 }
 
 #[cold]
-fn with_spare<T>(body: impl FnOnce(&mut Option<Recent>) -> Option<T>) -> Option<T> {
+fn with_spare<T>(body: impl FnOnce(&mut Option<RecentTask>) -> Option<T>) -> Option<T> {
     body(&mut None)
 }
 
 /// Begins a task of `context`, and gives its handle.
 #[inline]
-pub(super) fn create(context: Handle, kind: Kind) -> Option<Handle> {
+pub(super) fn create(context: Handle, kind: TaskKind) -> Option<Handle> {
     with_slot(|slot| {
         if let Some(recent) = slot
             && let Some(handle) = recent
@@ -50,10 +50,14 @@ pub(super) fn create(context: Handle, kind: Kind) -> Option<Handle> {
             recent.handle = handle;
             return Some(handle);
         }
-        let task = Arc::new(Locked::new(Task::new(context, context.session()?, kind)));
+        let task = Arc::new(LockedTask::new(Task::new(
+            context,
+            context.session()?,
+            kind,
+        )));
         let handle = Handle::new(Object::Task(Arc::clone(&task), context));
         task.lock().handle = handle;
-        *slot = Some(Recent { handle, task });
+        *slot = Some(RecentTask { handle, task });
         Some(handle)
     })
 }
@@ -77,12 +81,12 @@ pub(super) fn with<T>(handle: Handle, body: impl FnOnce(&mut Task) -> Option<T>)
 }
 
 #[cold]
-fn find(slot: &mut Option<Recent>, handle: Handle) -> Option<&mut Recent> {
+fn find(slot: &mut Option<RecentTask>, handle: Handle) -> Option<&mut RecentTask> {
     let task = handle.task()?;
-    Some(slot.insert(Recent { handle, task }))
+    Some(slot.insert(RecentTask { handle, task }))
 }
 
-impl Drop for Recent {
+impl Drop for RecentTask {
     /// Nothing else would ever use an object whose task is destroyed. Whoever holds its lock has it in
     /// their own slot, and comes here in turn.
     fn drop(&mut self) {

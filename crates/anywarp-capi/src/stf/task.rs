@@ -4,30 +4,30 @@ use std::ffi::{c_int, c_void};
 use std::mem::take;
 use std::sync::Arc;
 
-use anywarp_graph::raw::{self, Mode, Need};
+use anywarp_graph::raw::{self, AccessMode, Dependency};
 use anywarp_graph::{Backend, Cause, Place};
 use anywarp_runtime::Error;
 use anywarp_sys as sys;
 
 use super::context::Session;
+use super::discard::DiscardStream;
 use super::handles::{Data, Handle};
 use super::kernels::{Kernels, tells_parameters};
 use super::places::ExecPlace;
-use super::sink::Sink;
 
 const NOT_RUNNING: Cause = Cause::Misuse("it is not running");
 
 /// Every call takes this lock, and only a misuse contends for it. A spin lock costs half as much.
-pub(super) type Locked = spin::mutex::SpinMutex<Task, spin::Yield>;
+pub(super) type LockedTask = spin::mutex::SpinMutex<Task, spin::Yield>;
 
 pub(super) struct Task {
     pub(super) handle: Handle,
     context: Handle,
     pub(super) session: Arc<Session>,
-    kind: Kind,
+    kind: TaskKind,
     pub(super) raw: raw::Task,
     pub(super) place: Option<ExecPlace>,
-    pub(super) dependencies: Vec<(Arc<Data>, Mode, Place)>,
+    pub(super) dependencies: Vec<TaskDependency>,
     pub(super) kernels: Kernels,
     /// The context of its device, and whether starting had to push that, for ending to pop.
     current: sys::Context,
@@ -36,8 +36,14 @@ pub(super) struct Task {
     state: State,
 }
 
+pub(super) struct TaskDependency {
+    pub(super) data: Arc<Data>,
+    pub(super) mode: AccessMode,
+    pub(super) place: Place,
+}
+
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum TaskKind {
     Generic,
     Kernel,
 }
@@ -47,9 +53,9 @@ enum State {
     /// It queues its own work.
     Open,
     /// Its kernels will be batched.
-    Gathering,
-    /// The context has failed, so the program's work goes into a sink.
-    Skipped(Option<Sink>),
+    Collecting,
+    /// The context has failed, so the program's work is discarded.
+    Skipped(Option<DiscardStream>),
     /// Once it is destroyed too, the object is free to serve another task.
     Ended,
     /// It serves no more.
@@ -57,7 +63,7 @@ enum State {
 }
 
 impl Task {
-    pub(super) fn new(context: Handle, session: Arc<Session>, kind: Kind) -> Self {
+    pub(super) fn new(context: Handle, session: Arc<Session>, kind: TaskKind) -> Self {
         let mut task = Self {
             handle: Handle::default(),
             context,
@@ -77,22 +83,24 @@ impl Task {
     }
 
     #[inline]
-    fn reset(&mut self, kind: Kind) {
+    fn reset(&mut self, kind: TaskKind) {
         let name = match kind {
-            Kind::Generic => "task",
-            Kind::Kernel => "kernel",
+            TaskKind::Generic => "task",
+            TaskKind::Kernel => "kernel",
         };
         self.raw.set_name(name.into());
-        (self.kind, self.place, self.state) = (kind, None, State::New);
+        self.kind = kind;
+        self.place = None;
+        self.state = State::New;
         self.is_destroyed = false;
         self.kernels.clear();
     }
 
     /// Becomes a new task of `context`, if it can, and gives that task's handle.
     #[inline]
-    pub(super) fn renew(&mut self, context: Handle, kind: Kind) -> Option<Handle> {
+    pub(super) fn renew(&mut self, context: Handle, kind: TaskKind) -> Option<Handle> {
         let is_free = self.is_free() && self.context == context;
-        self.handle = self.handle.next_turn().filter(|_| is_free)?;
+        self.handle = self.handle.next_generation().filter(|_| is_free)?;
         self.reset(kind);
         Some(self.handle)
     }
@@ -135,25 +143,27 @@ impl Task {
         let device = match self.place.map(ExecPlace::ordinal).transpose()? {
             None => Some(session.device_of(current)?),
             Some(Some(ordinal)) => Some(session.device(ordinal)?),
-            Some(None) if self.kind == Kind::Generic => None,
+            Some(None) if self.kind == TaskKind::Generic => None,
             Some(None) => return Err(Cause::Misuse("a kernel cannot run on the host")),
         };
         let device = device.as_deref();
-        let needs = self.dependencies.iter().map(|(data, mode, place)| Need {
-            datum: &data.datum,
-            mode: *mode,
-            place,
+        let dependencies = self.dependencies.iter().map(|each| Dependency {
+            datum: &each.data.datum,
+            mode: each.mode,
+            place: &each.place,
         });
-        let claim = |need: Need<'_>| (std::ptr::from_ref(need.datum).addr(), need.mode.writes);
-        session.claims.take(self.handle, needs.clone().map(claim))?;
+        let claim = |each: Dependency<'_>| (std::ptr::from_ref(each.datum).addr(), each.mode);
+        session
+            .claims
+            .take(self.handle, dependencies.clone().map(claim))?;
 
         let can_copy = tells_parameters(session.driver);
-        if self.kind == Kind::Kernel && session.backend == Backend::Graph && can_copy {
-            if session.context.prepare(&mut self.raw, device, needs) {
-                self.state = State::Gathering;
+        if self.kind == TaskKind::Kernel && session.backend == Backend::Graph && can_copy {
+            if session.context.prepare(&mut self.raw, device, dependencies) {
+                self.state = State::Collecting;
             }
         // SAFETY: its claim keeps conflicting tasks from starting.
-        } else if unsafe { session.context.open(&mut self.raw, device, needs) } {
+        } else if unsafe { session.context.open(&mut self.raw, device, dependencies) } {
             self.state = State::Open;
         }
         // The program's own launches need the task's device to be current.
@@ -171,7 +181,7 @@ impl Task {
     pub(super) fn address(&self, index: c_int) -> Result<u64, Cause> {
         match self.state {
             State::Ended if self.session.error().is_some() => Ok(0),
-            State::Open | State::Gathering | State::Ended => {
+            State::Open | State::Collecting | State::Ended => {
                 match self.raw.addresses().get(index as usize) {
                     Some(&address) => Ok(address),
                     None => Err(Cause::Misuse("it has no dependency of that index")),
@@ -184,10 +194,12 @@ impl Task {
 
     #[inline]
     pub(super) fn stream(&mut self) -> Result<*mut c_void, Cause> {
-        match (&mut self.state, self.raw.lease()) {
-            (State::Open | State::Ended, Some(lease)) => Ok(lease.stream().raw()),
-            (State::Skipped(Some(sink)), _) => Ok(sink.raw()),
-            (State::Skipped(none), _) => Ok(none.insert(Sink::new(&self.session.first)?).raw()),
+        match (&mut self.state, self.raw.stream()) {
+            (State::Open | State::Ended, Some(opened)) => Ok(opened.stream().raw()),
+            (State::Skipped(Some(stream)), _) => Ok(stream.raw()),
+            (State::Skipped(none), _) => {
+                Ok(none.insert(DiscardStream::new(&self.session.first)?).raw())
+            }
             _ => Err(NOT_RUNNING),
         }
     }
@@ -196,27 +208,28 @@ impl Task {
     ///
     /// The kernels' arguments must be readable, and the kernels safe to run with them.
     pub(super) unsafe fn end(&mut self) -> Result<(), Cause> {
-        let (context, driver) = (&self.session.context, self.session.driver);
+        let context = &self.session.context;
+        let driver = self.session.driver;
         // SAFETY: the task is this context's and holds its data. The caller vouches for the rest.
         unsafe {
             match self.state {
                 State::Open => {
-                    let stream = self.raw.lease().map(|lease| lease.stream().raw());
+                    let stream = self.raw.stream().map(|opened| opened.stream().raw());
                     let stream = stream.map_or(sys::Stream::NULL, sys::Stream::from_raw);
                     let checked = self
                         .kernels
-                        .check(&self.session.gatherer, driver, self.current);
+                        .check(&self.session.collector, driver, self.current);
                     let launched = checked.and_then(|()| self.kernels.launch(driver, stream));
                     context.close(&mut self.raw, launched);
                 }
-                State::Gathering => {
+                State::Collecting => {
                     match self
                         .session
-                        .gatherer
+                        .collector
                         .lock()
                         .copy(&self.kernels, driver, self.current)
                     {
-                        Ok(steps) => context.submit(&mut self.raw, steps),
+                        Ok(work) => context.submit(&mut self.raw, work),
                         Err(cause) => context.abandon(&self.raw, cause),
                     }
                 }
@@ -238,7 +251,7 @@ impl Task {
     pub(super) fn discard(&mut self) {
         if matches!(
             self.state,
-            State::Open | State::Gathering | State::Skipped(_)
+            State::Open | State::Collecting | State::Skipped(_)
         ) {
             self.fail(Cause::Misuse("it was started and never ended"));
             self.kernels.clear();
@@ -252,7 +265,8 @@ impl Task {
     /// Lets go of all that it holds, since its context is ending.
     pub(super) fn close(&mut self) {
         self.discard();
-        (self.raw, self.state) = (raw::Task::default(), State::Retired);
+        self.raw = raw::Task::default();
+        self.state = State::Retired;
     }
 
     #[inline]

@@ -1,88 +1,126 @@
-//! Failures, and what each keeps from running.
+//! A flow's error, and the names of the tasks that may yet cause one.
 //!
-//! A task that fails on the host spoils the data that it writes, and tasks that use spoilt data are
-//! skipped. A kernel's panic is heard of later, and hides any that follow it. Nothing queued since
-//! can be trusted then, so the whole flow halts.
+//! A failure that the host sees at once, such as a refused launch, poisons the data that the task
+//! writes. Tasks that use poisoned data are skipped, and the others run. A kernel's panic or fault
+//! is seen only later, and hides any that follow it. Nothing queued since then can be trusted, so
+//! the whole flow *halts*.
 
-use anywarp_runtime::raw::FailureTag;
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Engine, Job, Use};
+use anywarp_runtime::raw::{FailureMonitor, FailureTag};
+use anywarp_runtime::{Device, Stream};
+
+use super::PreparedTask;
+use super::streams::StreamPool;
 use crate::error::{Cause, Error, Result};
 
-/// After this many new names, a flow waits for its tasks, so that it can forget theirs.
-const MOST_NAMES: usize = 1 << 14;
+/// After this many new names, a flow waits for its tasks, so that it can forget their names.
+const MAX_TASK_NAMES: usize = 1 << 14;
 
-/// The names of the tasks whose kernels may yet panic, each with the number that stands for it.
+pub(crate) struct Failures {
+    monitor: FailureMonitor,
+    /// Whether there has been a task, or an input, with a kernel that can panic.
+    can_panic: bool,
+    /// Whether the flow waits for each task, so that a fault is the latest task's.
+    is_stepwise: bool,
+    names: TaskNames,
+    is_halted: bool,
+    error: Option<Error>,
+    /// Whether there is an error. It can be read without locking the engine.
+    has_failed: Arc<AtomicBool>,
+}
+
+/// A kernel reports its panic under a number, which stands for its task's name.
 #[derive(Default)]
-pub(super) struct Names {
-    /// Numbers are dense, and start from one.
+struct TaskNames {
+    /// The numbers are consecutive, and start from one.
     numbers: HashMap<Cow<'static, str>, u16>,
+    /// The last literal name, which the next task is likely to have too.
     latest: Option<(&'static str, u16)>,
-    /// How many recorded tasks there are, and a number that is as high as any of theirs.
-    recorded: usize,
-    kept: usize,
+    recorded_tasks: usize,
+    /// Numbers up to this one may be in a live recording, so they are not forgotten.
+    highest_recorded: usize,
 }
 
-impl Names {
-    /// Gives zero if recordings have taken all the numbers.
-    fn number(&mut self, Job { name, .. }: &Job) -> u16 {
-        let number = self.numbers.get(name).copied().or_else(|| {
-            let next = u16::try_from(self.numbers.len() + 1).ok()?;
-            self.numbers.insert(name.clone(), next);
-            Some(next)
-        });
-        if let (Cow::Borrowed(name), Some(number)) = (name, number) {
-            self.latest = Some((name, number));
-        }
-        number.unwrap_or(0)
+impl Failures {
+    pub(super) fn new(device: &Device, is_stepwise: bool) -> Result<Self> {
+        Ok(Self {
+            monitor: FailureMonitor::new(device)?,
+            can_panic: false,
+            is_stepwise,
+            names: TaskNames::default(),
+            is_halted: false,
+            error: None,
+            has_failed: Arc::default(),
+        })
     }
 
-    fn name(&self, number: u16) -> Option<String> {
-        let mut all = self.numbers.iter();
-        all.find_map(|(name, &known)| (known == number).then(|| name.to_string()))
+    pub(super) fn monitor(&self) -> &FailureMonitor {
+        &self.monitor
     }
 
-    pub(super) fn add_recorded(&mut self) {
-        self.recorded += 1;
-        self.kept = self.numbers.len();
+    pub(super) fn can_panic(&self) -> bool {
+        self.can_panic
     }
 
-    pub(super) fn remove_recorded(&mut self, tasks: usize) {
-        self.recorded -= tasks;
-        if self.recorded == 0 {
-            self.kept = 0;
-        }
+    pub(crate) fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
     }
-}
 
-impl Engine {
-    /// The tag under which a job's kernels should report a panic.
+    /// A flag that is set once there is an error.
+    pub(crate) fn flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.has_failed)
+    }
+
+    /// Also watches the kernels outside the flow that `stream` has waited for.
+    pub(super) fn inherit_from(&mut self, stream: &Stream) {
+        self.can_panic |= self.monitor.follow(stream);
+    }
+
+    /// The tag for a task's kernels, if its name is the same literal as the last task's.
     #[inline]
-    pub(super) fn tag(&mut self, job: &Job) -> Result<FailureTag> {
-        match self.names.latest {
-            Some((name, number)) if std::ptr::eq(name, &*job.name) => Ok(self.watch.tag(number)),
-            _ => self.new_tag(job),
-        }
+    pub(super) fn repeated_tag(&self, task: &PreparedTask) -> Option<FailureTag> {
+        let (name, number) = self.names.latest?;
+        std::ptr::eq(name, &*task.name).then(|| self.monitor.tag(number))
     }
 
-    fn new_tag(&mut self, job: &Job) -> Result<FailureTag> {
-        if self.names.numbers.len() >= self.names.kept + MOST_NAMES {
-            self.settle()?;
-            let Names { numbers, kept, .. } = &mut self.names;
-            numbers.retain(|_, number| usize::from(*number) <= *kept);
-            self.names.latest = None;
-        }
+    /// The tag for a task's kernels. It names no task if recordings have taken all the numbers.
+    pub(super) fn tag(&mut self, task: &PreparedTask) -> FailureTag {
         self.can_panic = true;
-        Ok(self.watch.tag(self.names.number(job)))
+        self.monitor.tag(self.names.number(task).unwrap_or(0))
+    }
+
+    pub(super) fn has_too_many_names(&self) -> bool {
+        self.names.numbers.len() >= self.names.highest_recorded + MAX_TASK_NAMES
+    }
+
+    /// Forgets the names that no recording needs. All tasks must have finished.
+    pub(super) fn forget_names(&mut self) {
+        let names = &mut self.names;
+        let is_recorded = |number: u16| usize::from(number) <= names.highest_recorded;
+        names.numbers.retain(|_, number| is_recorded(*number));
+        names.latest = None;
+    }
+
+    pub(super) fn add_recorded_task(&mut self) {
+        self.names.recorded_tasks += 1;
+        self.names.highest_recorded = self.names.numbers.len();
+    }
+
+    pub(super) fn remove_recorded_tasks(&mut self, count: usize) {
+        self.names.recorded_tasks -= count;
+        if self.names.recorded_tasks == 0 {
+            self.names.highest_recorded = 0;
+        }
     }
 
     /// Fails if a kernel is known to have panicked. Call it after a wait, before trusting results.
     #[inline]
-    pub(super) fn listen(&mut self) -> Result<()> {
-        let Some((number, error)) = self.watch.failure() else {
+    pub(super) fn check_for_panic(&mut self) -> Result<()> {
+        let Some((number, error)) = self.monitor.failure() else {
             return Ok(());
         };
         if !self.is_halted {
@@ -91,64 +129,65 @@ impl Engine {
         Err(Cause::Skipped)
     }
 
-    /// Fails a job, and so all that depends on what it writes.
-    #[cold]
-    pub(crate) fn abandon(&mut self, job: &Job, cause: Cause) {
-        // Batched tasks came earlier, and must not see this failure.
-        self.flush();
-        self.spoil(&job.name, &job.uses, cause);
-    }
-
-    pub(super) fn spoil(&mut self, name: &str, uses: &[Use], cause: Cause) {
-        let written = uses.iter().filter(|using| using.mode.writes);
-        self.spoil_slots(name, written.map(|using| using.slot), cause);
-    }
-
-    /// Like [`Engine::abandon`], for a task that was never prepared, and writes these slots.
-    #[cold]
-    pub(crate) fn refuse(
-        &mut self,
-        name: &str,
-        written: impl Iterator<Item = usize>,
-        cause: Cause,
-    ) {
-        self.flush();
-        self.spoil_slots(name, written, cause);
-    }
-
-    fn spoil_slots(&mut self, name: &str, slots: impl Iterator<Item = usize>, cause: Cause) {
-        slots.for_each(|slot| self.data[slot].is_spoilt = true);
-        self.fail(Some(name), cause);
-    }
-
-    pub(crate) fn fail(&mut self, task: Option<&str>, cause: Cause) {
-        // A fault shows in whichever call comes next, and that may be any later task's.
-        self.look_for_fault(task.filter(|_| self.options.stepwise));
-        if self.error.is_none() {
-            self.keep(task.map(str::to_owned), cause);
-        }
-    }
-
-    /// Halts the flow if a kernel has panicked, or work has crashed; the latter in `task`'s name.
-    pub(super) fn look_for_fault(&mut self, task: Option<&str>) {
-        if self.listen().is_ok()
+    /// Halts the flow if a kernel has panicked or faulted. A fault is reported as `task`'s.
+    pub(super) fn check_for_fault(&mut self, task: Option<&str>, streams: &StreamPool) {
+        if self.check_for_panic().is_ok()
             && !self.is_halted
-            && let Err(fault) = self.lanes.check()
+            && let Err(fault) = streams.check_for_fault()
         {
             self.halt(task.map(str::to_owned), fault);
         }
     }
 
-    /// This takes the place of a milder failure, after which the other tasks would have run.
+    /// Makes a failure the flow's error, unless there is one already.
+    pub(super) fn report(&mut self, task: Option<&str>, cause: Cause, streams: &StreamPool) {
+        // A kernel's fault makes whichever driver call comes next fail, so it may be the real cause.
+        self.check_for_fault(task.filter(|_| self.is_stepwise), streams);
+        if self.error.is_none() {
+            self.set_error(task.map(str::to_owned), cause);
+        }
+    }
+
+    /// This replaces an earlier, milder error, which would not explain why the other tasks stopped.
     #[cold]
     fn halt(&mut self, task: Option<String>, error: anywarp_runtime::Error) {
         self.is_halted = true;
-        self.keep(task, error.into());
+        self.set_error(task, error.into());
     }
 
-    fn keep(&mut self, task: Option<String>, cause: Cause) {
+    fn set_error(&mut self, task: Option<String>, cause: Cause) {
         let cause = Box::new(cause);
         self.error = Some(Error { task, cause });
         self.has_failed.store(true, Ordering::Release);
+    }
+
+    /// Takes the error for the program, so that the runtime does not report the same panic again.
+    pub(super) fn take_error(&mut self) -> Option<Error> {
+        self.monitor.acknowledge();
+        self.error.take()
+    }
+
+    /// Leaves allocated the memory that kernels report to, since some may still be running.
+    pub(super) fn leak(&mut self) {
+        self.monitor.leak();
+    }
+}
+
+impl TaskNames {
+    fn number(&mut self, task: &PreparedTask) -> Option<u16> {
+        let number = self.numbers.get(&task.name).copied().or_else(|| {
+            let next = u16::try_from(self.numbers.len() + 1).ok()?;
+            self.numbers.insert(task.name.clone(), next);
+            Some(next)
+        })?;
+        if let Cow::Borrowed(name) = task.name {
+            self.latest = Some((name, number));
+        }
+        Some(number)
+    }
+
+    fn name(&self, number: u16) -> Option<String> {
+        let mut all = self.numbers.iter();
+        all.find_map(|(name, &known)| (known == number).then(|| name.to_string()))
     }
 }

@@ -1,197 +1,224 @@
-//! The scheduler, with no types and no locks.
+//! The scheduler. It has no element types and no locks: [`raw::Context`](crate::raw::Context) puts
+//! one lock around it, and both `Flow` and the C API go through that.
 //!
-//! A task is prepared, which puts its data in place. Then its work is either queued on a lane that
-//! [`Engine::open`] gives, or handed over as launches, which join the window. Whatever else queues
-//! work or waits flushes the window first, so no stamp that it sees stands for work still held.
+//! # Design
+//!
+//! The engine takes tasks in program order, and never waits for a device unless the host needs a
+//! result. It turns each dependency into the order of a stream, a wait between two streams, or the
+//! order of kernels within a batch. [`Engine`] only coordinates these parts, which own the state:
+//!
+//! | part | knows |
+//! |---|---|
+//! | [`DataTable`] | Each datum's instances, which of them are valid, and its last writer and readers |
+//! | [`StreamPool`] | The streams, their events, and what each stream has already waited for |
+//! | [`Window`] | The kernel tasks that are held back to be launched together |
+//! | [`GraphCache`] | One device's executable graphs, by shape |
+//! | [`Reclaimer`] | Memory that waits for its last users before it is freed |
+//! | [`Failures`] | The flow's error, and which task a kernel's panic belongs to |
+//! | [`Tracer`] | The times of tasks and copies, if the flow is traced |
+//!
+//! A task goes through three steps, in `tasks.rs`.
+//!
+//! 1. It is *prepared*: each dependency gets an instance in the place that it asks for, so the
+//!    task's addresses are known before its closure runs.
+//! 2. Its data is *fetched*: each instance that it reads and that is not valid is copied from one
+//!    that is (`coherence.rs`).
+//! 3. It is *dispatched*. A task that is one kernel launch may be held in the window. Any other is
+//!    *opened* on a stream that follows its predecessors, queues its own work, and is *closed*.
+//!
+//! Queued work is named by a [`WorkId`]: its stream and its number there. The window takes its id
+//! when it opens, before its work is queued. So there is one rule to keep: **whatever queues other
+//! work, or waits, flushes the window first.** Then no id that it sees stands for held work.
+//!
+//! # Example
+//!
+//! `x` starts on the host, `y` and `z` are temporaries, and four tasks have one kernel each:
+//!
+//! ```text
+//! task  uses                follows                    level
+//! A     updates x           the copy of x              1
+//! B     reads x, writes y   A, which wrote x           2
+//! C     reads x, writes z   A                          2
+//! D     updates x           A, and the readers B, C    3
+//! ```
+//!
+//! Preparing A allocates `x` on the device, and fetching copies it there. Suppose that the tasks are
+//! held, as they always are with `Backend::Graph`. A opens the window on a stream, and the others
+//! join it at the levels above. At the flush, the stream gets three launches: A by itself, a cached
+//! graph of two parallel nodes that now name B's and C's kernels, and D. If the device has been
+//! waiting for the host, the three levels become one graph, the chain A, B, C, D, instead.
+//!
+//! Suppose instead that each task is opened. B goes on A's stream, since that ends with a
+//! predecessor of B's. C finds no such stream, so it takes the next one and waits for an event after
+//! A. D goes behind B, and waits for an event after C. Had the device kept up with earlier tasks,
+//! all four would have stayed on one stream, with no events (`pace.rs`).
+//!
+//! Either way, A's write left the host's instance of `x` invalid, so the end of the flow copies `x`
+//! back. The thresholds for all these choices are in [`BatchPolicy`](crate::BatchPolicy).
 
-mod copies;
+mod coherence;
+mod composite;
 mod data;
+mod driver;
 mod failure;
-mod job;
-mod kept;
-mod lanes;
-mod log;
+mod graph_cache;
+mod ids;
 mod memory;
 mod pace;
+mod reclaim;
 mod recording;
-mod release;
-mod spread;
+mod streams;
+mod tasks;
+mod tracer;
 mod window;
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use anywarp_runtime::raw::{FailureMonitor, SchedulerStream};
 use anywarp_runtime::{Device, Stream};
-use smallvec::SmallVec;
 
-use self::data::Datum;
-use self::failure::Names;
-pub(crate) use self::job::{Job, Running, Use};
-use self::kept::Kept;
-use self::lanes::{Lanes, Stamp};
-use self::log::Log;
-use self::memory::{Memory, Spares};
-pub(crate) use self::recording::{Recorded, Replay};
-use self::release::Unwritten;
-pub(crate) use self::window::PATIENCE;
+use self::data::{DataTable, DataUse};
+use self::failure::Failures;
+use self::graph_cache::GraphCache;
+#[cfg(doc)]
+use self::ids::WorkId;
+use self::reclaim::Reclaimer;
+pub(crate) use self::recording::{CompiledRecording, RecordedTask};
+use self::streams::StreamPool;
+use self::tasks::Dispatch;
+pub(crate) use self::tasks::{OpenTask, PreparedTask};
+use self::tracer::Tracer;
 use self::window::Window;
 use crate::error::{Cause, Error, Result};
 use crate::{Options, Report, Stats};
 
 const MIXED_DRIVERS: &str = "a flow cannot use both GPUs and CPU devices";
 
-type Stamps = SmallVec<[Stamp; 16]>;
-
 pub(crate) struct Engine {
     options: Options,
-    seats: Vec<Seat>,
-    data: Vec<Datum>,
-    free_slots: Vec<usize>,
-    unwritten: Unwritten,
-    serials: u64,
-    /// Memory that only the host can free, with the work that must finish first.
-    retired: VecDeque<(Stamps, Memory)>,
-    spares: Spares,
+    devices: Vec<DeviceState>,
+    data: DataTable,
+    reclaimer: Reclaimer,
     window: Window,
-    lanes: Lanes,
+    streams: StreamPool,
     last_launch: Instant,
-    log: Option<Log>,
-    pub(crate) stats: Stats,
-    watch: FailureMonitor,
-    /// Whether there has been a task, or an input, with a kernel that can panic.
-    can_panic: bool,
-    names: Names,
-    is_halted: bool,
-    pub(crate) error: Option<Error>,
-    /// Whether there is an error, for those who would rather not lock the engine to ask.
-    pub(crate) has_failed: Arc<AtomicBool>,
+    /// The choice for the last kernel task, so that only changes are logged.
+    last_dispatch: Option<Dispatch>,
+    tracer: Option<Tracer>,
+    stats: Stats,
+    failures: Failures,
 }
 
 /// What a flow keeps for each of its devices.
-struct Seat {
-    kept: Kept,
+struct DeviceState {
+    graphs: GraphCache,
     device: Device,
 }
 
 impl Engine {
     pub(crate) fn new(device: &Device, options: Options) -> Result<Self> {
+        options.batch_policy.validate()?;
         let mut engine = Self {
             options,
-            seats: Vec::new(),
-            data: Vec::new(),
-            free_slots: Vec::new(),
-            unwritten: Unwritten::default(),
-            serials: 0,
-            retired: VecDeque::new(),
-            spares: Spares::default(),
+            devices: Vec::new(),
+            data: DataTable::default(),
+            reclaimer: Reclaimer::default(),
             window: Window::default(),
-            lanes: Lanes::default(),
+            streams: StreamPool::new(options.batch_policy.pace),
             last_launch: Instant::now(),
-            log: options.trace.then(Log::new),
+            last_dispatch: None,
+            tracer: options.trace.then(Tracer::new),
             stats: Stats::default(),
-            watch: FailureMonitor::new(device)?,
-            can_panic: false,
-            names: Names::default(),
-            is_halted: false,
-            error: None,
-            has_failed: Arc::default(),
+            failures: Failures::new(device, options.stepwise)?,
         };
         engine.device_index(device)?;
         Ok(engine)
     }
 
+    /// A device's index in this flow. A new device is added.
     #[inline]
     fn device_index(&mut self, device: &Device) -> Result<usize> {
-        let known = self.seats.iter().position(|seat| seat.device == *device);
-        known.map_or_else(|| self.add_seat(device), Ok)
+        let known = self.devices.iter().position(|d| d.device == *device);
+        known.map_or_else(|| self.add_device(device), Ok)
     }
 
     #[cold]
-    fn add_seat(&mut self, device: &Device) -> Result<usize> {
-        let driver = device.info().driver();
-        if self
-            .seats
-            .iter()
-            .any(|s| s.device.info().driver() != driver)
-        {
+    fn add_device(&mut self, device: &Device) -> Result<usize> {
+        let differs = |known: &DeviceState| known.device.info().driver() != device.info().driver();
+        if self.devices.iter().any(differs) {
             return Err(Cause::Misuse(MIXED_DRIVERS));
         }
-        let origin = self
-            .log
-            .as_ref()
-            .map(|log| log.origin(device))
-            .transpose()?;
-        self.lanes.add_device(device, &self.watch)?;
-        if let Some(log) = &mut self.log {
-            log.origins.extend(origin);
+        // Both steps that can fail come first, so that the parts agree on the devices' indices.
+        let origin = self.tracer.as_ref().map(|t| t.measure_origin(device));
+        let origin = origin.transpose()?;
+        self.streams.add_device(device, self.failures.monitor())?;
+        if let Some((tracer, origin)) = self.tracer.as_mut().zip(origin) {
+            tracer.add_device(origin);
         }
-        self.seats.push(Seat {
-            kept: Kept::new(device),
+        self.devices.push(DeviceState {
+            graphs: GraphCache::new(device),
             device: device.clone(),
         });
-        Ok(self.seats.len() - 1)
+        Ok(self.devices.len() - 1)
     }
 
-    #[inline]
-    pub(crate) fn lease(&self, lane: usize) -> &Arc<SchedulerStream> {
-        self.lanes.lease(lane)
+    pub(crate) fn failures(&self) -> &Failures {
+        &self.failures
     }
 
+    /// Reports a failure that poisons no data.
+    pub(crate) fn fail(&mut self, task: Option<&str>, cause: Cause) {
+        self.failures.report(task, cause, &self.streams);
+    }
+
+    /// Launches the held tasks, and gives a stream that follows all work so far.
     pub(crate) fn fence(&mut self) -> Result<Stream> {
         self.flush();
-        self.lanes.reset_pace();
-        Ok(self.lanes.fence()?.clone())
+        self.streams.reset_pace();
+        Ok(self.streams.fence()?.clone())
     }
 
-    /// Waits for all work, and frees what was waiting for it.
-    fn settle(&mut self) -> Result<()> {
+    /// Waits for all work, and frees the memory that was waiting for it.
+    fn synchronize(&mut self) -> Result<()> {
         self.flush();
-        let ends = self.lanes.ends();
-        let waits = ends.iter().map(|&end| self.lanes.wait([end]));
-        waits.fold(Ok(()), Result::and)?;
-        self.retired.clear();
-        self.spares = Spares::default();
-        // A panic is kept as the flow's error while its task's name is still known.
-        let _ = self.listen();
+        self.streams.synchronize()?;
+        self.reclaimer.clear();
+        // A panic becomes the flow's error now, while its task's name is still known.
+        let _ = self.failures.check_for_panic();
         Ok(())
     }
 
-    /// Writes the data back and waits. A kernel's panic stays with the buffers that it spoiled.
+    /// Writes the data back and waits. Unlike [`Engine::finalize`], it leaves a kernel's panic for
+    /// the runtime to report, at the next use of a buffer that the kernel wrote.
     pub(crate) fn finish(&mut self) {
         self.flush();
-        self.seats.iter_mut().for_each(|seat| seat.kept.put_back());
-        (0..self.data.len()).for_each(|slot| self.write_back(slot));
-        if let Err(cause) = self.settle() {
+        for state in &mut self.devices {
+            state.graphs.return_to_device();
+        }
+        for datum in self.data.indices() {
+            self.write_back(datum);
+        }
+        if let Err(cause) = self.synchronize() {
             self.fail(None, cause);
-            // One refusal need not mean that the context is dead, and work may still be running.
-            if self.settle().is_err() {
-                std::mem::forget(std::mem::take(&mut self.retired));
-                self.data.iter_mut().for_each(Datum::leak);
-                self.watch.leak();
+            // One failed wait need not mean that the context is dead, so work may still be running.
+            if self.synchronize().is_err() {
+                self.reclaimer.leak();
+                self.data.leak();
+                self.failures.leak();
             }
         }
-        self.look_for_fault(None);
+        self.failures.check_for_fault(None, &self.streams);
     }
 
     pub(crate) fn finalize(mut self) -> Result<Report, Error> {
         self.finish();
-        self.watch.acknowledge();
-        if let Some(error) = self.error {
+        if let Some(error) = self.failures.take_error() {
             return Err(error);
         }
-        let (stats, log) = (self.stats(), self.log.take());
-        let trace = log.map(Log::finish).transpose()?.unwrap_or_default();
-        Ok(Report { stats, trace })
-    }
-
-    fn stats(&self) -> Stats {
-        Stats {
-            waits: self.lanes.waits,
-            events: self.lanes.events,
-            ..self.stats
-        }
+        self.streams.add_counts_to(&mut self.stats);
+        let trace = self.tracer.take().map(Tracer::finish).transpose()?;
+        Ok(Report {
+            stats: self.stats,
+            trace: trace.unwrap_or_default(),
+        })
     }
 }

@@ -9,16 +9,18 @@ use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
+use std::time::Duration;
 
 use anywarp_runtime::{Device, Stream};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-pub use self::task::{Mode, Need, Task};
+pub use self::task::{Dependency, Task};
 use crate::engine::Engine;
+pub use crate::hazards::AccessMode;
 use crate::{Backend, Cause, Error, Options, Place, Report};
 
 /// Memory of the program's that holds a datum's first contents.
-pub struct Lent {
+pub struct BorrowedMemory {
     /// Its address.
     pub address: u64,
     /// Where it is. [`Place::Affine`] is the context's first device.
@@ -36,6 +38,7 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     engine: Mutex<Option<Engine>>,
     backend: Backend,
+    max_batch_delay: Duration,
     has_failed: Arc<AtomicBool>,
     timer: OnceLock<Option<Thread>>,
 }
@@ -44,7 +47,7 @@ struct Shared {
 /// that use them.
 pub struct Datum {
     context: Context,
-    pub(crate) slot: usize,
+    pub(crate) index: usize,
 }
 
 impl Context {
@@ -52,9 +55,10 @@ impl Context {
     pub fn new(device: &Device, options: Options) -> Result<Self, Error> {
         let engine = Engine::new(device, options)?;
         Ok(Self(Arc::new(Shared {
-            has_failed: Arc::clone(&engine.has_failed),
+            has_failed: engine.failures().flag(),
             engine: Mutex::new(Some(engine)),
             backend: options.backend,
+            max_batch_delay: options.batch_policy.max_batch_delay,
             timer: OnceLock::new(),
         })))
     }
@@ -73,16 +77,17 @@ impl Context {
     ///
     /// # Safety
     ///
-    /// The memory must be as `lent` says, and be left to the flow until that is finalized, or the
-    /// datum is dropped and written back, and its tasks have finished. Unless `writes_back`, no task may write it.
-    pub unsafe fn lend(&self, bytes: usize, lent: Lent) -> Datum {
-        self.datum(bytes, Some(lent))
+    /// The memory must be as it is described, and be left to the flow until that is finalized,
+    /// or the datum is dropped and written back, and its tasks have finished. Unless `writes_back` is
+    /// set, no task may write it.
+    pub unsafe fn borrow_memory(&self, bytes: usize, memory: BorrowedMemory) -> Datum {
+        self.datum(bytes, Some(memory))
     }
 
-    fn datum(&self, bytes: usize, lent: Option<Lent>) -> Datum {
-        let slot = self.engine().map_or(0, |mut e| e.add_datum(bytes, lent));
+    fn datum(&self, bytes: usize, memory: Option<BorrowedMemory>) -> Datum {
+        let index = self.engine().map_or(0, |mut e| e.add_datum(bytes, memory));
         let context = self.clone();
-        Datum { context, slot }
+        Datum { context, index }
     }
 
     #[inline]
@@ -108,10 +113,10 @@ impl Context {
         }
     }
 
-    /// Notes a failure that spoils no data, and the name of its task if it has one.
+    /// Notes a failure that poisons no data, and the name of its task if it has one.
     pub fn fail(&self, task: Option<&str>, cause: Cause) {
         if let Some(mut engine) = self.engine() {
-            // Batched tasks came earlier, and so would their failures.
+            // Held tasks came earlier, and so would their failures.
             engine.flush();
             engine.fail(task, cause);
         }
@@ -123,7 +128,7 @@ impl Context {
         if !self.0.has_failed.load(Ordering::Acquire) {
             return None;
         }
-        self.engine()?.error.as_ref().map(look)
+        self.engine()?.failures().error().map(look)
     }
 
     /// Writes all data back, waits for all work, and frees what the flow holds.
@@ -162,7 +167,7 @@ impl Datum {
     /// Names it in errors and traces.
     pub fn set_name(&self, name: String) {
         if let Some(mut engine) = self.context.engine() {
-            engine.name_datum(self.slot, name);
+            engine.name_datum(self.index, name);
         }
     }
 }
@@ -170,7 +175,7 @@ impl Datum {
 impl Drop for Datum {
     fn drop(&mut self) {
         if let Some(mut engine) = self.context.engine() {
-            engine.release(self.slot);
+            engine.release(self.index);
         }
     }
 }

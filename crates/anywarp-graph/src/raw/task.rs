@@ -1,4 +1,4 @@
-//! A task without types: what it needs, and the calls that take it through a flow.
+//! A task without types: its dependencies, and the calls that take it through a flow.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -6,33 +6,17 @@ use std::sync::Arc;
 use anywarp_runtime::Device;
 use anywarp_runtime::raw::{DeferredWork, SchedulerStream};
 
-use super::{Context, Datum, timer};
-use crate::engine::{Engine, Job, Running};
+use super::{AccessMode, Context, Datum, timer};
+use crate::engine::{Engine, OpenTask, PreparedTask};
 use crate::{Backend, Cause, Place};
-
-/// What a task does with a datum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode {
-    /// It needs the contents.
-    pub reads: bool,
-    /// It changes them.
-    pub writes: bool,
-}
-
-impl Mode {
-    pub(crate) const READ: Self = Self {
-        reads: true,
-        writes: false,
-    };
-}
 
 /// One of a task's dependencies.
 #[derive(Clone, Copy)]
-pub struct Need<'a> {
+pub struct Dependency<'a> {
     /// The data.
     pub datum: &'a Datum,
     /// What the task does with it.
-    pub mode: Mode,
+    pub mode: AccessMode,
     /// Where the task wants it.
     pub place: &'a Place,
 }
@@ -40,25 +24,25 @@ pub struct Need<'a> {
 /// A task on its way through a flow. Use one value for task after task, and none allocates.
 #[derive(Default)]
 pub struct Task {
-    pub(crate) job: Job,
-    pub(crate) running: Running,
+    pub(crate) prepared: PreparedTask,
+    pub(crate) open: OpenTask,
     addresses: Vec<u64>,
-    lease: Option<Arc<SchedulerStream>>,
+    stream: Option<Arc<SchedulerStream>>,
 }
 
 impl Task {
     /// Names it in errors and traces.
     #[inline]
     pub fn set_name(&mut self, name: Cow<'static, str>) {
-        self.job.name = name;
+        self.prepared.name = name;
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.job.name
+        &self.prepared.name
     }
 
-    /// Once it is prepared, an address for each need. Data of no bytes has zero.
+    /// Once it is prepared, an address for each dependency. Data of no bytes has zero.
     #[inline]
     pub fn addresses(&self) -> &[u64] {
         &self.addresses
@@ -66,8 +50,8 @@ impl Task {
 
     /// The stream that it was last opened on.
     #[inline]
-    pub fn lease(&self) -> Option<&SchedulerStream> {
-        self.lease.as_deref()
+    pub fn stream(&self) -> Option<&SchedulerStream> {
+        self.stream.as_deref()
     }
 }
 
@@ -79,13 +63,13 @@ impl Context {
         &self,
         task: &mut Task,
         device: Option<&Device>,
-        needs: impl Iterator<Item = Need<'a>> + Clone,
+        dependencies: impl Iterator<Item = Dependency<'a>> + Clone,
     ) -> bool {
         let engine = self.engine();
-        engine.is_some_and(|mut engine| self.prepare_in(&mut engine, task, device, needs))
+        engine.is_some_and(|mut engine| self.prepare_in(&mut engine, task, device, dependencies))
     }
 
-    /// Like [`Context::prepare`], and also gives the task a [`Task::lease`] that follows all that
+    /// Like [`Context::prepare`], and also gives the task a [`Task::stream`] that follows all that
     /// it depends on.
     ///
     /// # Safety
@@ -96,24 +80,27 @@ impl Context {
         &self,
         task: &mut Task,
         device: Option<&Device>,
-        needs: impl Iterator<Item = Need<'a>> + Clone,
+        dependencies: impl Iterator<Item = Dependency<'a>> + Clone,
     ) -> bool {
         let Some(mut engine) = self.engine() else {
             return false;
         };
-        if !self.prepare_in(&mut engine, task, device, needs) {
+        if !self.prepare_in(&mut engine, task, device, dependencies) {
             return false;
         }
-        match engine.open(&task.job, &mut task.running) {
-            Ok(lane) => {
-                let lease = engine.lease(lane);
-                if !task.lease.as_ref().is_some_and(|l| Arc::ptr_eq(l, lease)) {
-                    task.lease = Some(Arc::clone(lease));
+        match engine.open(&task.prepared, &mut task.open) {
+            Ok(stream) => {
+                if !task
+                    .stream
+                    .as_ref()
+                    .is_some_and(|last| Arc::ptr_eq(last, stream))
+                {
+                    task.stream = Some(Arc::clone(stream));
                 }
                 true
             }
             Err(cause) => {
-                engine.abandon(&task.job, cause);
+                engine.abandon(&task.prepared, cause);
                 false
             }
         }
@@ -125,25 +112,31 @@ impl Context {
         engine: &mut Engine,
         task: &mut Task,
         device: Option<&Device>,
-        needs: impl Iterator<Item = Need<'a>> + Clone,
+        dependencies: impl Iterator<Item = Dependency<'a>> + Clone,
     ) -> bool {
-        let is_ours = |need: &Need<'_>| self.owns(need.datum);
+        let is_ours = |dependency: &Dependency<'_>| self.owns(dependency.datum);
         let mut locate = || {
             task.addresses.clear();
-            engine.begin(&mut task.job, device)?;
-            for need in needs.clone() {
-                if !is_ours(&need) {
+            engine.begin(&mut task.prepared, device)?;
+            for dependency in dependencies.clone() {
+                if !is_ours(&dependency) {
                     return Err(Cause::Misuse("it uses another flow's data"));
                 }
-                task.addresses.push(engine.add_need(&mut task.job, need)?);
+                task.addresses
+                    .push(engine.add_dependency(&mut task.prepared, dependency)?);
             }
             Ok(())
         };
         let Err(cause) = locate() else {
             return true;
         };
-        let written = needs.filter(|need| need.mode.writes && is_ours(need));
-        engine.refuse(task.name(), written.map(|need| need.datum.slot), cause);
+        let written =
+            dependencies.filter(|dependency| dependency.mode.writes && is_ours(dependency));
+        engine.refuse(
+            task.name(),
+            written.map(|dependency| dependency.datum.index),
+            cause,
+        );
         false
     }
 
@@ -154,7 +147,7 @@ impl Context {
     /// This context must have prepared `task`, and its data must not have been dropped.
     pub unsafe fn abandon(&self, task: &Task, cause: Cause) {
         if let Some(mut engine) = self.engine() {
-            engine.abandon(&task.job, cause);
+            engine.abandon(&task.prepared, cause);
         }
     }
 
@@ -166,24 +159,24 @@ impl Context {
     #[inline]
     pub unsafe fn close(&self, task: &mut Task, outcome: Result<(), Cause>) {
         if let Some(mut engine) = self.engine() {
-            engine.close(&task.job, &mut task.running, outcome);
+            engine.close(&task.prepared, &mut task.open, outcome);
         }
     }
 
-    /// Ends a prepared task by taking its work from `steps`. That may be held, to be launched with
+    /// Ends a prepared task by emptying `work`. That work may be held, to be launched with
     /// other tasks'.
     ///
     /// # Safety
     ///
-    /// As for [`Context::abandon`]. The steps must be safe to run on the task's device, at any time
-    /// that its needs allow.
+    /// As for [`Context::abandon`]. The work must be safe to run on the task's device, at any time
+    /// that its dependencies allow.
     #[inline]
-    pub unsafe fn submit(&self, task: &mut Task, steps: &mut Vec<DeferredWork>) {
+    pub unsafe fn submit(&self, task: &mut Task, work: &mut Vec<DeferredWork>) {
         let Some(mut engine) = self.engine() else {
-            return steps.clear();
+            return work.clear();
         };
         let was_idle = engine.held_since().is_none();
-        engine.submit(&mut task.job, steps);
+        engine.submit(&mut task.prepared, work);
         if was_idle && self.0.backend == Backend::Streams && engine.held_since().is_some() {
             match self.0.timer.get_or_init(|| timer::start(&self.0)) {
                 Some(timer) => timer.unpark(),

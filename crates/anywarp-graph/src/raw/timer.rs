@@ -2,18 +2,19 @@
 
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
+use std::time::Instant;
 
 use super::Shared;
-use crate::engine::PATIENCE;
 
 /// Starts the thread, which ends with the flow. Unpark it when tasks are held, and at the end.
 pub(super) fn start(shared: &Arc<Shared>) -> Option<Thread> {
+    let delay = shared.max_batch_delay;
     let shared = Arc::downgrade(shared);
     let run = move || {
         while let Some(is_idle) = tick(&shared) {
             match is_idle {
                 true => thread::park(),
-                false => thread::sleep(PATIENCE),
+                false => thread::sleep(delay),
             }
         }
     };
@@ -28,7 +29,8 @@ fn tick(shared: &Weak<Shared>) -> Option<bool> {
         return Some(false);
     };
     let engine = engine.as_mut()?;
-    if engine.held_since().is_some_and(|t| t.elapsed() > PATIENCE) {
+    let is_overdue = |since: Instant| since.elapsed() > shared.max_batch_delay;
+    if engine.held_since().is_some_and(is_overdue) {
         engine.flush();
     }
     Some(engine.held_since().is_none())

@@ -8,9 +8,9 @@ use super::*;
 /// Runs `fail` on some data in the middle of a flow, and checks the error and the other data.
 fn fails(device: &Device, reason: &str, fail: impl Fn(&mut Flow<'_>, &Data<u32>)) {
     for options in backends() {
-        let [mut spoilt, mut dependent, mut apart] = [[0; N]; 3];
+        let [mut poisoned, mut dependent, mut apart] = [[0; N]; 3];
         let mut flow = Flow::with_options(device, options).unwrap();
-        let [x, y, z] = [&mut spoilt, &mut dependent, &mut apart].map(|words| flow.data(words));
+        let [x, y, z] = [&mut poisoned, &mut dependent, &mut apart].map(|words| flow.data(words));
         [&x, &y, &z]
             .into_iter()
             .for_each(|data| bump_task(&mut flow, data));
@@ -119,9 +119,9 @@ fn a_kernel_that_panics_names_its_task_and_halts_the_flow(device: Device) -> Out
         },
     ];
     for (options, fail) in backends().into_iter().flat_map(|o| ways.map(|w| (o, w))) {
-        let [mut spoilt, mut dependent] = [[0; N]; 2];
+        let [mut poisoned, mut dependent] = [[0; N]; 2];
         let mut flow = Flow::with_options(&device, options)?;
-        let [x, y] = [&mut spoilt, &mut dependent].map(|words| flow.data(words));
+        let [x, y] = [&mut poisoned, &mut dependent].map(|words| flow.data(words));
         (0..5).for_each(|_| bump_task(&mut flow, &y));
         fail(&mut flow, &x);
         flow.task("next")
@@ -132,7 +132,7 @@ fn a_kernel_that_panics_names_its_task_and_halts_the_flow(device: Device) -> Out
         flow.task("last")
             .stream(x.read(), |_, _| std::process::abort());
         assert_panicked(flow, "bad");
-        assert_eq!([spoilt, dependent], [[0; N]; 2]);
+        assert_eq!([poisoned, dependent], [[0; N]; 2]);
         device.synchronize()?;
     }
     Ok(())
@@ -231,7 +231,7 @@ fn a_flow_leaves_the_panics_of_other_kernels_to_their_owners(device: Device) -> 
 }
 
 #[anywarp::test]
-fn a_flow_fails_on_a_buffer_that_an_earlier_kernel_spoiled(device: Device) -> Outcome {
+fn a_flow_fails_on_a_buffer_that_an_earlier_kernel_poisoned(device: Device) -> Outcome {
     let mut buffer = device.alloc_zeros::<u32>(N)?;
     overrun(&device.new_stream()?, (&mut buffer).into())?;
     let mut flow = Flow::new(&device)?;

@@ -18,9 +18,11 @@ fn the_examples_are_right(device: Device) -> Outcome {
 
 #[anywarp::test]
 fn valid_copies_are_not_made_again(device: Device) -> Outcome {
-    let (input, mut output) = ([1; N], [0; N]);
+    let input = [1; N];
+    let mut output = [0; N];
     let mut flow = Flow::new(&device)?;
-    let (x, y) = (flow.input(&input), flow.data(&mut output));
+    let x = flow.input(&input);
+    let y = flow.data(&mut output);
     flow.task("clear")
         .stream(y.write(), |s, y| Ok(s.fill(y, 0)?));
     for _ in 0..3 {
@@ -40,7 +42,8 @@ fn buffers_and_tokens_order_tasks(device: Device) -> Outcome {
     let mut buffer = device.alloc_zeros::<u32>(N)?;
     bump::launch(&device, &mut buffer)?;
     let mut flow = Flow::new(&device)?;
-    let (data, token) = (flow.buffer(&mut buffer), flow.token());
+    let data = flow.buffer(&mut buffer);
+    let token = flow.token();
     flow.task("bump")
         .kernels((data.read_write(), token.write()), |s, (to, ())| {
             bump::launch_on(s, 1, to)
@@ -82,7 +85,8 @@ fn a_kernel_from_ptx_is_a_task(device: Device) -> Outcome {
 fn held_tasks_start_with_no_further_call(device: Device) -> Outcome {
     let mut words = [0; N];
     let mut flow = Flow::new(&device)?;
-    let (data, mut address) = (flow.data(&mut words), 0);
+    let data = flow.data(&mut words);
+    let mut address = 0;
     for _ in 0..50 {
         flow.task("bump")
             .kernels(data.read_write().at(Place::Host), |s, to| {
@@ -121,7 +125,8 @@ fn a_repeated_shape_reuses_its_graphs() -> Outcome {
 #[anywarp::test]
 fn traces_prune_edges_and_keep_names_as_text(device: Device) -> Outcome {
     const NAME: &str = "a \"b\" \\N &lt;";
-    let (mut x, mut y) = ([0; N], [0; N]);
+    let mut x = [0; N];
+    let mut y = [0; N];
     let mut flow = Flow::with_options(
         &device,
         Options {
@@ -129,7 +134,8 @@ fn traces_prune_edges_and_keep_names_as_text(device: Device) -> Outcome {
             ..Options::default()
         },
     )?;
-    let (x, y) = (flow.data(&mut x).named("x"), flow.data(&mut y).named(NAME));
+    let x = flow.data(&mut x).named("x");
+    let y = flow.data(&mut y).named(NAME);
     bump_task(&mut flow, &x);
     flow.task(NAME)
         .kernels((y.read_write(), x.read()), |s, (y, x)| {
@@ -154,9 +160,11 @@ fn traces_prune_edges_and_keep_names_as_text(device: Device) -> Outcome {
 
 #[anywarp::test(schedules = 3)]
 fn a_recording_has_what_other_code_queues_on_the_raw_stream(device: Device) -> Outcome {
-    let (mut words, driver) = ([0; N], device.info().driver().table());
+    let mut words = [0; N];
+    let driver = device.info().driver().table();
     let mut flow = Flow::new(&device)?;
-    let (data, token) = (flow.data(&mut words), flow.token());
+    let data = flow.data(&mut words);
+    let token = flow.token();
     let recording = flow.record(|flow| {
         flow.task("nothing").stream(token.write(), |_, ()| Ok(()));
         flow.task("library")

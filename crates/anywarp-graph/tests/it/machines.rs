@@ -18,16 +18,16 @@ fn wsl() -> anywarp::Result<Device> {
 fn host_task_gets_managed_memory(device: &Device) -> Result<bool, BoxError> {
     let context = raw::Context::new(device, Options::default())?;
     let datum = context.empty(N);
-    let need = raw::Need {
+    let dependency = raw::Dependency {
         datum: &datum,
-        mode: raw::Mode {
+        mode: raw::AccessMode {
             reads: false,
             writes: true,
         },
         place: &Place::Managed,
     };
     let mut task = raw::Task::default();
-    assert!(context.prepare(&mut task, None, [need].into_iter()));
+    assert!(context.prepare(&mut task, None, [dependency].into_iter()));
     let found = PointerInfo::query(device, task.addresses()[0])?;
     context.finalize()?;
     Ok(found.device_address != 0)

@@ -7,6 +7,7 @@ mod failures;
 mod flows;
 mod machines;
 mod memory;
+mod policy;
 mod random;
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../examples/stencil.rs"]

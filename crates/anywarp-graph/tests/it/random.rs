@@ -26,10 +26,8 @@ fn compare(devices: &[Device], options: Options, seed: u64, rarity: u32) -> Outc
     let data: Vec<_> = got.iter_mut().map(|words| flow.data(words)).collect();
     for salt in 0..600 {
         let to = random.usize(..DATA);
-        let (from, kind) = (
-            (to + random.usize(1..DATA)) % DATA,
-            random.u32(..5 * rarity),
-        );
+        let from = (to + random.usize(1..DATA)) % DATA;
+        let kind = random.u32(..5 * rarity);
         let uses = (data[to].read_write(), data[from].read());
         let device = &devices[if kind < 5 {
             random.usize(..devices.len())
@@ -53,7 +51,8 @@ fn compare(devices: &[Device], options: Options, seed: u64, rarity: u32) -> Outc
                 let copy = flow.empty::<u32>(N);
                 flow.task("copy")
                     .kernels((uses.1, copy.write()), |s, (from, to)| s.copy(from, to));
-                let (task, uses) = (flow.task("mix").on(device), (uses.0, copy.read()));
+                let task = flow.task("mix").on(device);
+                let uses = (uses.0, copy.read());
                 task.kernels(uses, |s, (to, from)| mix::launch_on(s, 1, to, from, salt));
             }
             _ => task.kernels(uses, |s, (to, from)| mix::launch_on(s, 1, to, from, salt)),
@@ -135,7 +134,8 @@ fn a_missing_dependency_fails_the_comparison() -> Outcome {
         // SAFETY: on the CPU device, a race gives wrong words and nothing worse.
         let mut alias = unsafe { Buffer::<u32>::borrow_raw(&device, buffer.address(), N) };
         let mut flow = Flow::new(&device)?;
-        let (first, second) = (flow.buffer(&mut buffer), flow.buffer(&mut alias));
+        let first = flow.buffer(&mut buffer);
+        let second = flow.buffer(&mut alias);
         for (data, byte) in [(&first, 1), (if is_declared { &first } else { &second }, 2)] {
             flow.task("fill")
                 .stream(data.write(), |s, to| Ok(s.fill(to, byte)?));

@@ -9,9 +9,11 @@ use super::*;
 
 /// Has every kind of task and of place.
 fn use_everything(device: &Device) -> Outcome {
-    let (mut words, mut buffer) = ([0; N], device.alloc_zeros::<u32>(N)?);
+    let mut words = [0; N];
+    let mut buffer = device.alloc_zeros::<u32>(N)?;
     let mut flow = Flow::with_options(device, backends()[1])?;
-    let (x, y) = (flow.data(&mut words), flow.buffer(&mut buffer));
+    let x = flow.data(&mut words);
+    let y = flow.buffer(&mut buffer);
     (0..3).for_each(|_| bump_task(&mut flow, &y));
     let spread = Place::Composite(Partition::blocked(std::slice::from_ref(device)));
     for place in [Place::Host, Place::Managed, spread] {
@@ -76,7 +78,8 @@ fn one_flow_runs_for_long_in_flat_memory(device: Device) {
         let data = words.each_mut().map(|words| flow.data(words));
         let mut count = 0;
         for step in steps {
-            let (to, scratch) = (&data[step % 8], flow.empty::<u32>(N));
+            let to = &data[step % 8];
+            let scratch = flow.empty::<u32>(N);
             match step % 64 {
                 0..4 => flow
                     .task("bump")

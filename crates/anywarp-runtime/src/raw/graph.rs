@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anywarp_sys::{self as sys, CallError, CaptureMode, Table};
+use anywarp_sys::{self as sys, CallError, CaptureMode, KernelNodeParams, Table};
 
-use super::{Context, KernelLaunch, in_context};
+use super::{Context, DeferredWork, KernelLaunch, in_context};
 
 type Result<T> = std::result::Result<T, CallError>;
 
@@ -73,6 +73,35 @@ impl GraphTemplate {
         self.raw
     }
 
+    /// Adds a copy of `work` as a node that follows `after`. With no work, the node only orders others.
+    ///
+    /// # Safety
+    ///
+    /// The nodes must be of this graph. The work's kernels must be of its context, and stay loaded
+    /// for as long as the graph is used.
+    pub unsafe fn add_node(
+        &mut self,
+        work: Option<&DeferredWork>,
+        after: &[sys::GraphNode],
+    ) -> Result<sys::GraphNode> {
+        let mut node = sys::GraphNode::NULL;
+        let count = after.len();
+        let after = after.as_ptr();
+        // SAFETY: the caller vouches for the nodes and the work, and `node` is valid for the write.
+        in_context(&self.context, |driver| unsafe {
+            match work {
+                None => driver.graph_add_empty_node(&mut node, self.raw, after, count),
+                Some(DeferredWork::Launch(launch)) => with_node_params(launch, |params| {
+                    driver.graph_add_kernel_node(&mut node, self.raw, after, count, params)
+                }),
+                Some(DeferredWork::Captured(child)) => {
+                    driver.graph_add_child_graph_node(&mut node, self.raw, after, count, child.raw)
+                }
+            }
+        })?;
+        Ok(node)
+    }
+
     /// Makes an executable graph, which may outlive this one.
     pub fn instantiate(&self) -> Result<GraphExec> {
         let mut raw = sys::GraphExec::NULL;
@@ -105,6 +134,21 @@ impl GraphExec {
         self.raw
     }
 
+    /// Makes one node run another kernel in later launches.
+    ///
+    /// # Safety
+    ///
+    /// The graph's context must be current, and `node` be a kernel node of the template that it was
+    /// made from, which must still live. The kernel must stay loaded while the node names it.
+    #[inline]
+    pub unsafe fn set_kernel(&mut self, node: sys::GraphNode, launch: &KernelLaunch) -> Result<()> {
+        let driver = self.context.table();
+        // SAFETY: the caller vouches for the node and the kernel, and the driver copies the values.
+        with_node_params(launch, |params| unsafe {
+            driver.graph_exec_kernel_node_set_params(self.raw, node, params)
+        })
+    }
+
     /// Makes later launches run `template`, which must have the same shape.
     pub fn update(&mut self, template: &GraphTemplate) -> Result<()> {
         let mut info = sys::GraphUpdateInfo::default();
@@ -122,4 +166,14 @@ impl Drop for GraphExec {
             driver.graph_exec_destroy(self.raw)
         });
     }
+}
+
+#[inline]
+fn with_node_params<T>(launch: &KernelLaunch, call: impl FnOnce(&KernelNodeParams) -> T) -> T {
+    launch.with_params(|params| {
+        call(&KernelNodeParams {
+            launch: *params,
+            ..KernelNodeParams::default()
+        })
+    })
 }

@@ -15,9 +15,9 @@ use super::handles::Handle;
 use crate::failure::Failure;
 
 /// A stream that captures what is queued on it, and throws that away when it is dropped.
-pub(super) struct Sink(Stream);
+pub(super) struct DiscardStream(Stream);
 
-impl Sink {
+impl DiscardStream {
     #[cold]
     pub(super) fn new(device: &Device) -> Result<Self, Error> {
         let stream = device.new_stream()?;
@@ -35,7 +35,7 @@ impl Sink {
     }
 }
 
-impl Drop for Sink {
+impl Drop for DiscardStream {
     #[cold]
     fn drop(&mut self) {
         let driver = self.0.device().info().driver().table();
@@ -53,10 +53,10 @@ impl Drop for Sink {
 thread_local! {
     /// The tasks that this thread has started and not ended, though they do not exist: their
     /// context was null or has been finalized, or they have been destroyed.
-    static MISSING: RefCell<Vec<(Handle, Sink)>> = const { RefCell::new(Vec::new()) };
+    static MISSING: RefCell<Vec<(Handle, DiscardStream)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Reports the start of a task that does not exist, and gives it a sink until it ends.
+/// Reports the start of a task that does not exist, and gives it a discarding stream until it ends.
 #[cold]
 pub(super) fn start_missing(task: Handle) -> Option<()> {
     fail_thread(&Failure::invalid(
@@ -66,16 +66,16 @@ pub(super) fn start_missing(task: Handle) -> Option<()> {
     let device = unsafe { crate::streams::borrow(ptr::null_mut()) }
         .ok()?
         .device();
-    let sink = Sink::new(&device).ok()?;
-    MISSING.with_borrow_mut(|all| all.push((task, sink)));
+    let stream = DiscardStream::new(&device).ok()?;
+    MISSING.with_borrow_mut(|all| all.push((task, stream)));
     Some(())
 }
 
 #[cold]
 pub(super) fn stream_of_missing(task: Handle) -> Option<*mut c_void> {
     MISSING.with_borrow(|all| {
-        let (_, sink) = all.iter().rfind(|(started, _)| *started == task)?;
-        Some(sink.raw())
+        let (_, stream) = all.iter().rfind(|(started, _)| *started == task)?;
+        Some(stream.raw())
     })
 }
 

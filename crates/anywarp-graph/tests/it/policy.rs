@@ -1,0 +1,109 @@
+//! Each way of launching tasks can be forced, is counted, and gives the same result.
+
+use std::time::Duration;
+
+use anywarp::graph::{BatchPolicy, Chaining, PacePolicy, Probe, Stats};
+
+use super::*;
+
+/// Runs four levels of three independent tasks, and checks the result.
+fn run(device: &Device, backend: Backend, batch_policy: BatchPolicy) -> Result<Stats, BoxError> {
+    let options = Options {
+        backend,
+        batch_policy,
+        ..Options::default()
+    };
+    let mut buffers = Vec::new();
+    for _ in 0..3 {
+        let mut buffer = device.stream().alloc::<u32>(N)?;
+        device.stream().upload(&[0; N], &mut buffer)?;
+        buffers.push(buffer);
+    }
+    let mut flow = Flow::with_options(device, options)?;
+    let data: Vec<_> = buffers.iter_mut().map(|b| flow.buffer(b)).collect();
+    for _ in 0..4 {
+        data.iter().for_each(|datum| bump_task(&mut flow, datum));
+    }
+    let stats = flow.finalize()?.stats;
+    for buffer in &buffers {
+        assert_eq!(buffer.to_host()?, [4; N]);
+    }
+    Ok(stats)
+}
+
+fn with_chaining(chaining: Chaining) -> BatchPolicy {
+    BatchPolicy {
+        chaining,
+        ..BatchPolicy::default()
+    }
+}
+
+#[anywarp::test]
+fn with_no_delay_each_task_is_launched_at_once(device: Device) -> Outcome {
+    let policy = BatchPolicy {
+        max_batch_delay: Duration::ZERO,
+        ..BatchPolicy::default()
+    };
+    let stats = run(&device, Backend::Streams, policy)?;
+    assert_eq!(stats.immediate_tasks, 12);
+    assert_eq!(stats.held_tasks, 0);
+    assert_eq!(stats.graph_launches, 0);
+    Ok(())
+}
+
+#[anywarp::test]
+fn each_level_is_one_graph_unless_levels_are_chained(device: Device) -> Outcome {
+    let wide = run(&device, Backend::Graph, with_chaining(Chaining::Never))?;
+    assert_eq!(wide.held_tasks, 12);
+    assert_eq!(wide.graph_launches, 4);
+    assert_eq!(wide.chained_flushes, 0);
+    let chained = run(&device, Backend::Graph, with_chaining(Chaining::Always))?;
+    assert_eq!(chained.graph_launches, 1);
+    assert_eq!(chained.chained_flushes, 1);
+    Ok(())
+}
+
+#[anywarp::test]
+fn the_window_and_its_graphs_keep_to_their_sizes(device: Device) -> Outcome {
+    let policy = BatchPolicy {
+        max_held_for_graphs: 6,
+        max_graph_kernels: 2,
+        ..with_chaining(Chaining::Always)
+    };
+    let stats = run(&device, Backend::Graph, policy)?;
+    assert_eq!(stats.chained_flushes, 2);
+    assert_eq!(stats.graph_launches, 6);
+    Ok(())
+}
+
+#[test]
+fn a_second_flow_takes_the_graph_that_the_first_made() -> Outcome {
+    let device = Device::cpu()?;
+    for expected in [(1, 0), (0, 1)] {
+        let stats = run(&device, Backend::Graph, BatchPolicy::default())?;
+        assert_eq!((stats.graphs_made, stats.graphs_reused), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_policy_that_cannot_work_is_refused_by_the_name_of_its_field() -> Outcome {
+    let device = Device::cpu()?;
+    let refuses = |field: &str, change: fn(&mut BatchPolicy)| {
+        let mut policy = BatchPolicy::default();
+        change(&mut policy);
+        let error = run(&device, Backend::Graph, policy).unwrap_err();
+        assert!(error.to_string().contains(field), "{error}");
+    };
+    refuses("max_batch_delay", |p| p.max_batch_delay = Duration::MAX);
+    refuses("max_graph_kernels", |p| p.max_graph_kernels = 0);
+    refuses("max_graph_chains", |p| p.max_graph_chains = 0);
+    refuses("max_recording_roots", |p| p.max_recording_roots = 0);
+    refuses("lag", |p| {
+        p.pace = PacePolicy {
+            on_trial: Probe { period: 0, lag: 0 },
+            ..PacePolicy::default()
+        }
+    });
+    Ok(())
+}
