@@ -15,9 +15,7 @@ fn run(device: &Device, backend: Backend, batch_policy: BatchPolicy) -> Result<S
     };
     let mut buffers = Vec::new();
     for _ in 0..3 {
-        let mut buffer = device.stream().alloc::<u32>(N)?;
-        device.stream().upload(&[0; N], &mut buffer)?;
-        buffers.push(buffer);
+        buffers.push(device.alloc_zeros::<u32>(N)?);
     }
     let mut flow = Flow::with_options(device, options)?;
     let data: Vec<_> = buffers.iter_mut().map(|b| flow.buffer(b)).collect();
