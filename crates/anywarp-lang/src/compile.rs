@@ -42,6 +42,7 @@ pub(crate) struct Variant {
 
 pub(crate) struct Compiled {
     pub(crate) entry: String,
+    pub(crate) code: ir::Code,
     pub(crate) ptx: String,
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u64,
@@ -269,6 +270,7 @@ fn compile<'a>(
     let ptx = ir::print_module(&printed, &file);
     Ok(Compiled {
         entry,
+        code: lowered.code,
         ptx,
         block,
         shared_bytes: lowered.shared_bytes,

@@ -3,10 +3,11 @@
 //! Names are resolved, and dereferences that Rust leaves implicit are written out. Generic
 //! functions are typed once for each list of arguments, so every type here is concrete.
 
+use anywarp_ptx_syntax::Target;
 use la_arena::{Arena, Idx};
 use proc_macro2::Span;
 
-use crate::ir::Effect;
+use crate::ir::AsmKind;
 use crate::program::Instance;
 use crate::scalar::{Arithmetic, Comparison, Number};
 use crate::ty::Type;
@@ -165,11 +166,7 @@ pub(crate) enum ExprKind {
         args: Vec<ExprId>,
     },
     /// An instruction written out by the library.
-    Ptx {
-        template: String,
-        effect: Effect,
-        args: Vec<ExprId>,
-    },
+    Asm(Asm),
     /// The library's refusal, raised only if lowering reaches it.
     Refuse(String),
 }
@@ -304,6 +301,15 @@ pub(crate) enum Pattern {
     Equal(ExprId),
     Range(Range),
     Or(Vec<PatternId>),
+}
+
+/// A call of `ptx!` or one of its kin.
+#[derive(Debug)]
+pub(crate) struct Asm {
+    pub(crate) template: String,
+    pub(crate) requires: Target,
+    pub(crate) kind: AsmKind,
+    pub(crate) args: Vec<ExprId>,
 }
 
 /// Part of a format string.

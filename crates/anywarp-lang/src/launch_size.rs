@@ -18,11 +18,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::ir::{Code, Effect, Exit, Instruction, Operand, Register};
+use crate::ir::{
+    Code, Exit, Instruction, Opcode, Operand, Register, Relation, Space, SpecialRegister,
+};
+use crate::scalar::Arithmetic::{self, Add, And, Div, Min, Mul, Or, Shl, Shr, Sub};
 use crate::scalar::Scalar;
 
-const THREAD_INDEX: &str = "mov.u32 $0, %tid.x";
-const BLOCK_INDEX: &str = "mov.u32 $0, %ctaid.x";
+const THREAD_INDEX: Opcode = Opcode::ReadSpecial(SpecialRegister::ThreadIndex { axis: 0 });
+const BLOCK_INDEX: Opcode = Opcode::ReadSpecial(SpecialRegister::BlockIndex { axis: 0 });
 
 /// The threads that a parameter counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +37,7 @@ pub(crate) enum Counted {
 
 /// What the parameter that is loaded into this register counts, if it is the size of a launch.
 pub(crate) fn counted_by(code: &Code, parameter: Register, block_size: u32) -> Option<Counted> {
-    let mut instructions = code.blocks.iter().flat_map(|block| &block.instructions);
-    let counted = if instructions.any(|it| it.text == BLOCK_INDEX) {
+    let counted = if code.opcodes().any(|it| *it == BLOCK_INDEX) {
         Counted::Grid
     } else {
         Counted::OneBlock
@@ -121,7 +123,7 @@ impl SurplusThread {
                     continue;
                 }
                 for instruction in &block.instructions {
-                    if let Effect::Check(_) = instruction.effect
+                    if let Opcode::Check(_) = instruction.opcode
                         && self.fact(instruction.inputs[0]) == Fact::Truth(false)
                     {
                         continue 'blocks;
@@ -170,8 +172,8 @@ impl SurplusThread {
     }
 
     fn result(&self, instruction: &Instruction) -> Fact {
-        use Fact::{AtMostSize, BelowSize, Truth, Unknown};
-        match instruction.text.as_str() {
+        use Fact::{AtMostSize, Truth, Unknown};
+        match instruction.opcode {
             THREAD_INDEX => return Fact::at_least(1, 0),
             BLOCK_INDEX => return Fact::at_least(0, 1),
             _ if instruction.results == [self.parameter] => return AtMostSize,
@@ -182,29 +184,37 @@ impl SurplusThread {
         if inputs.iter().any(|input| input.ty().is_float()) {
             return Unknown;
         }
-        let constant = inputs.get(1).and_then(|&input| natural_constant(input));
-        let is_natural = |input: &Operand| !input.ty().is_signed() || self.fact(*input) != Unknown;
-        let adds_natural = constant.is_some()
-            || inputs
-                .iter()
-                .all(|it| it.constant().is_none() && is_natural(it));
         let facts: Vec<_> = inputs.iter().map(|&input| self.fact(input)).collect();
-        let opcode = instruction.text.split('.').next().unwrap_or_default();
-        match (opcode, facts.as_slice(), constant) {
-            ("mov" | "cvt", &[fact], _) => fact,
-            ("selp", &[chosen, _, Truth(true)] | &[_, chosen, Truth(false)], _) => chosen,
-            ("selp", &[a, b, _], _) => a.either(b),
-            ("not", &[Truth(value)], _) => Truth(!value),
-            ("and", [Truth(false), _] | [_, Truth(false)], _) => Truth(false),
-            ("or", [Truth(true), _] | [_, Truth(true)], _) => Truth(true),
-            ("and" | "or", &[a @ Truth(_), b], _) => a.either(b),
-            ("min", [BelowSize, _] | [_, BelowSize], _) => BelowSize,
-            ("sub", [AtMostSize | BelowSize, _], Some(1..)) => BelowSize,
-            ("min", [AtMostSize, _] | [_, AtMostSize], _) => AtMostSize,
-            ("sub" | "div" | "shr" | "and", [AtMostSize | BelowSize, _], Some(_)) => AtMostSize,
-            ("add", &[a, b], _) if adds_natural => a.combined(b, u64::saturating_add),
-            ("mul", &[a, _], Some(factor)) => a.scaled(factor),
-            ("shl", &[a, _], Some(count)) => a.scaled(1 << count),
+        match (&instruction.opcode, facts.as_slice()) {
+            (Opcode::Copy(_) | Opcode::EdgeMove(_) | Opcode::Convert { .. }, &[fact]) => fact,
+            (Opcode::Select(_), &[chosen, _, Truth(true)] | &[_, chosen, Truth(false)]) => chosen,
+            (Opcode::Select(_), &[a, b, _]) => a.either(b),
+            (Opcode::Not, &[Truth(value)]) => Truth(!value),
+            (&Opcode::Integer(op, _), _) => self.arithmetic(op, inputs[0], inputs[1]),
+            (Opcode::MultiplyWide, _) => self.arithmetic(Mul, inputs[0], inputs[1]),
+            _ => Unknown,
+        }
+    }
+
+    fn arithmetic(&self, op: Arithmetic, left: Operand, right: Operand) -> Fact {
+        use Fact::{AtMostSize, BelowSize, Truth, Unknown};
+        let constant = natural_constant(right);
+        let is_natural_register = |input: Operand| {
+            input.constant().is_none() && (!input.ty().is_signed() || self.fact(input) != Unknown)
+        };
+        let adds_natural =
+            constant.is_some() || (is_natural_register(left) && is_natural_register(right));
+        match (op, [self.fact(left), self.fact(right)], constant) {
+            (And, [Truth(false), _] | [_, Truth(false)], _) => Truth(false),
+            (Or, [Truth(true), _] | [_, Truth(true)], _) => Truth(true),
+            (And | Or, [a @ Truth(_), b], _) => a.either(b),
+            (Min, [BelowSize, _] | [_, BelowSize], _) => BelowSize,
+            (Sub, [AtMostSize | BelowSize, _], Some(1..)) => BelowSize,
+            (Min, [AtMostSize, _] | [_, AtMostSize], _) => AtMostSize,
+            (Sub | Div | Shr | And, [AtMostSize | BelowSize, _], Some(_)) => AtMostSize,
+            (Add, [a, b], _) if adds_natural => a.combined(b, u64::saturating_add),
+            (Mul, [a, _], Some(factor)) => a.scaled(factor),
+            (Shl, [a, _], Some(count)) => a.scaled(1 << count),
             _ => Unknown,
         }
     }
@@ -212,7 +222,7 @@ impl SurplusThread {
     /// The result, if the instruction compares the index with the size. The builder turns each
     /// ordering of integers into `<`, or its inverse.
     fn index_comparison(&self, instruction: &Instruction) -> Option<bool> {
-        if !instruction.text.starts_with("setp.lt.") {
+        if !matches!(instruction.opcode, Opcode::Compare(Relation::Less, _)) {
             return None;
         }
         let (left, right) = (instruction.inputs[0], instruction.inputs[1]);
@@ -225,11 +235,7 @@ impl SurplusThread {
 
     /// Whether it writes to global memory, at an address that grows with the thread's index.
     fn writes_own_element(&self, instruction: &Instruction) -> bool {
-        let writes = ["st.", "atom."]
-            .iter()
-            .any(|it| instruction.text.starts_with(it));
-        writes
-            && instruction.text.contains(".global.")
+        instruction.opcode.stores_to() == Some(Space::Global)
             && self.is_at_least_index(instruction.inputs[0])
     }
 

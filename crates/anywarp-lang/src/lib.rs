@@ -31,5 +31,5 @@ mod program;
 mod scalar;
 mod ty;
 
-pub use expand::{expand, ptx};
+pub use expand::{expand, ir, ptx};
 pub use fragments::parse_item;

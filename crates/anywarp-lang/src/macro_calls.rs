@@ -24,7 +24,8 @@ const TAKE_EXPRESSIONS: &[&str] = &[
     "unreachable",
     "compile_error",
     "ptx",
-    "ptx_read",
+    "ptx_atomic",
+    "ptx_matrix",
     "ptx_sync",
     "ptx_write",
 ];

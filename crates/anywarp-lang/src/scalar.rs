@@ -120,7 +120,7 @@ impl Scalar {
 }
 
 /// An operator whose result has the type of its left operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {
     Add,
     Sub,

@@ -12,7 +12,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Attribute, Item, ItemFn, Meta};
 
-use crate::compile::{self, Kernel};
+use crate::compile::{self, Compiled, Kernel};
 use crate::definition::Syntax;
 use crate::error::{Error, Result};
 use crate::notes::Notes;
@@ -36,11 +36,24 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// This has not been through rustc, so it may accept code that is not valid Rust.
 pub fn ptx(options: TokenStream, item: TokenStream) -> syn::Result<Vec<String>> {
+    print_instances(options, item, |compiled| compiled.ptx)
+}
+
+/// Like [`ptx`], but gives the compiler's IR after its passes. The format is for reading, and may change.
+pub fn ir(options: TokenStream, item: TokenStream) -> syn::Result<Vec<String>> {
+    print_instances(options, item, |compiled| compiled.code.to_string())
+}
+
+fn print_instances(
+    options: TokenStream,
+    item: TokenStream,
+    print: fn(Compiled) -> String,
+) -> syn::Result<Vec<String>> {
     let unit = Unit::compile(options, item).map_err(|error| error.report)?;
     let mut modules = Vec::new();
     for kernel in unit.kernels.into_iter().flatten() {
         for instance in kernel.map_err(|error| error.report)?.instances {
-            modules.push(instance.compiled.map_err(|error| error.report)?.ptx);
+            modules.push(print(instance.compiled.map_err(|error| error.report)?));
         }
     }
     Ok(modules)

@@ -7,8 +7,8 @@ use syn::{Expr, Ident, Lit, LitStr, Macro};
 use super::Checker;
 use super::names::Named;
 use crate::error::{Error, Result};
-use crate::hir::{ExprId, ExprKind, Piece};
-use crate::ir::Effect;
+use crate::hir::{Asm, ExprId, ExprKind, Piece};
+use crate::ir::{AsmKind, OLDEST_TARGET};
 use crate::macro_calls;
 use crate::scalar::Comparison;
 use crate::ty::Type;
@@ -80,24 +80,11 @@ impl<'a> Checker<'_, 'a> {
             ("compile_error", message) if self.in_library() => {
                 ExprKind::Refuse(text(message).unwrap_or_default())
             }
-            ("ptx" | "ptx_read" | "ptx_write" | "ptx_sync", [_, inputs @ ..])
-                if self.in_library() =>
+            (name, args)
+                if self.in_library()
+                    && let Some(kind) = asm_kind(name) =>
             {
-                let effect = match name.as_str() {
-                    "ptx" => Effect::Pure,
-                    "ptx_read" => Effect::Read,
-                    "ptx_write" => Effect::Write,
-                    _ => Effect::Sync,
-                };
-                let inputs = inputs
-                    .iter()
-                    .map(|input| self.expr(input))
-                    .collect::<Result<_>>()?;
-                ExprKind::Ptx {
-                    template: text(&args).unwrap_or_default(),
-                    effect,
-                    args: inputs,
-                }
+                ExprKind::Asm(self.asm(kind, args, span)?)
             }
             _ => {
                 return Err(Error::unsupported(
@@ -108,6 +95,26 @@ impl<'a> Checker<'_, 'a> {
         };
         let ty = self.any();
         Ok(self.push(kind, ty, span))
+    }
+
+    /// Reads `ptx!("template", args...)`, or `ptx!(sm_80, "template", args...)`.
+    fn asm(&mut self, kind: AsmKind, args: &[&'a Expr], span: Span) -> Result<Asm> {
+        let malformed = || Error::ill_typed(span, "write a target, a template, and arguments");
+        let (requires, args) = match args {
+            [Expr::Path(target), rest @ ..] => {
+                let target = target.path.require_ident()?.to_string();
+                (target.parse().map_err(|_| malformed())?, rest)
+            }
+            _ => (OLDEST_TARGET, args),
+        };
+        let template = text(args).ok_or_else(malformed)?;
+        let args = args[1..].iter().map(|arg| self.expr(arg));
+        Ok(Asm {
+            template,
+            requires,
+            kind,
+            args: args.collect::<Result<_>>()?,
+        })
     }
 
     fn asserted(
@@ -201,6 +208,17 @@ fn string(expr: &Expr) -> Option<LitStr> {
 }
 
 /// The string that leads a macro's arguments. A panic reports it as written, with no values.
+fn asm_kind(macro_name: &str) -> Option<AsmKind> {
+    Some(match macro_name {
+        "ptx" => AsmKind::Pure,
+        "ptx_write" => AsmKind::Write,
+        "ptx_atomic" => AsmKind::Atomic,
+        "ptx_sync" => AsmKind::Sync,
+        "ptx_matrix" => AsmKind::Matrix,
+        _ => return None,
+    })
+}
+
 fn text(args: &[&Expr]) -> Option<String> {
     Some(string(args.first()?)?.value())
 }

@@ -2,7 +2,7 @@
 //!
 //! Operands have matching types, and a divisor has been checked.
 
-use super::{Builder, Operand, bits_type, register_type};
+use super::{Builder, Opcode, Operand, PtxType, Relation, bits_type, register_type};
 use crate::scalar::Arithmetic::{self, *};
 use crate::scalar::{Comparison, Number, Scalar};
 
@@ -44,20 +44,18 @@ impl Builder {
             (And | Min, Some(0)) | (Or | Max, Some(1)) => b,
             (Xor, Some(1)) => self.not(a),
             (_, Some(_)) => a,
-            (And | Min, None) => self.pure("and.pred".into(), Scalar::Bool, &[a, b]),
-            (Or | Max, None) => self.pure("or.pred".into(), Scalar::Bool, &[a, b]),
-            (_, None) => self.pure("xor.pred".into(), Scalar::Bool, &[a, b]),
+            (And | Min, None) => {
+                self.pure(Opcode::Integer(And, PtxType::Pred), Scalar::Bool, &[a, b])
+            }
+            (Or | Max, None) => {
+                self.pure(Opcode::Integer(Or, PtxType::Pred), Scalar::Bool, &[a, b])
+            }
+            (_, None) => self.pure(Opcode::Integer(Xor, PtxType::Pred), Scalar::Bool, &[a, b]),
         }
     }
 
     fn float(&mut self, op: Arithmetic, a: Operand, b: Operand) -> Operand {
-        // Without `.rn`, the JIT may fuse a multiplication and an addition.
-        let rounding = if matches!(op, Min | Max) { "" } else { ".rn" };
-        self.pure(
-            format!("{}{rounding}.{}", mnemonic(op), register_type(a.ty())),
-            a.ty(),
-            &[a, b],
-        )
+        self.pure(Opcode::Float(op, register_type(a.ty())), a.ty(), &[a, b])
     }
 
     /// Identities with a constant on the right.
@@ -105,8 +103,7 @@ impl Builder {
             }
             _ => register_type(wide),
         };
-        let half = if op == Mul { ".lo" } else { "" };
-        let result = self.pure(format!("{}{half}.{suffix}", mnemonic(op)), wide, &[a, b]);
+        let result = self.pure(Opcode::Integer(op, suffix), wide, &[a, b]);
         self.learn(result, max, trailing_zeros);
         self.cast(result, ty)
     }
@@ -122,7 +119,7 @@ impl Builder {
         else {
             return self.arithmetic(Mul, index, size);
         };
-        let product = self.pure("mul.wide.u32".into(), Scalar::U64, &[a, b]);
+        let product = self.pure(Opcode::MultiplyWide, Scalar::U64, &[a, b]);
         let (max, trailing_zeros) = self.result_facts(Mul, index, size);
         self.learn(product, max, trailing_zeros);
         product
@@ -196,7 +193,7 @@ impl Builder {
         if let Some(inverse) = self.facts(value).source {
             return Operand::Register(inverse, Scalar::Bool);
         }
-        let result = self.pure("not.pred".into(), Scalar::Bool, &[value]);
+        let result = self.pure(Opcode::Not, Scalar::Bool, &[value]);
         self.set_source(result, value);
         result
     }
@@ -234,9 +231,9 @@ impl Builder {
             Eq if ty.is_integer() && b.constant().is_some() && self.max(a) < self.max(b) => {
                 return Operand::bool(false);
             }
-            Eq => return self.predicate("eq", ty, a, b),
-            Lt => return self.predicate("lt", ty, a, b),
-            Le => return self.predicate("le", ty, a, b),
+            Eq => return self.predicate(Relation::Equal, ty, a, b),
+            Lt => return self.predicate(Relation::Less, ty, a, b),
+            Le => return self.predicate(Relation::LessOrEqual, ty, a, b),
         };
         self.not(inverse)
     }
@@ -258,12 +255,12 @@ impl Builder {
         } else {
             Scalar::U32
         };
-        self.predicate("lt", ty, a.retyped(ty), b.retyped(ty))
+        self.predicate(Relation::Less, ty, a.retyped(ty), b.retyped(ty))
     }
 
-    fn predicate(&mut self, relation: &str, ty: Scalar, a: Operand, b: Operand) -> Operand {
+    fn predicate(&mut self, relation: Relation, ty: Scalar, a: Operand, b: Operand) -> Operand {
         self.pure(
-            format!("setp.{relation}.{}", register_type(ty)),
+            Opcode::Compare(relation, register_type(ty)),
             Scalar::Bool,
             &[a, b],
         )
@@ -273,34 +270,26 @@ impl Builder {
         if let Some(bits) = self.settled(condition).constant() {
             return if bits == 0 { b } else { a };
         }
-        let text = format!("selp.{}", register_type(a.ty()));
-        let result = self.pure(text, a.ty(), &[a, b, condition]);
+        let opcode = Opcode::Select(register_type(a.ty()));
+        let result = self.pure(opcode, a.ty(), &[a, b, condition]);
         self.learn_choice(result, &[a, b]);
         result
     }
 
-    /// Counts bits of a `u32` or `u64` with the PTX `opcode`, or with `fold` if it is constant.
+    /// Counts bits of a `u32` or `u64` with `opcode`, or with `fold` if it is constant.
     pub(crate) fn count(
         &mut self,
-        opcode: &str,
+        opcode: fn(PtxType) -> Opcode,
         value: Operand,
         fold: fn(Number) -> u32,
     ) -> Operand {
         if let Operand::Constant(number) = value {
             return Operand::integer(Scalar::U32, fold(number));
         }
-        let count = self.pure(
-            format!("{opcode}.{}", bits_type(value.ty())),
-            Scalar::U32,
-            &[value],
-        );
+        let count = self.pure(opcode(bits_type(value.ty())), Scalar::U32, &[value]);
         self.learn(count, value.ty().bits().into(), 0);
         count
     }
-}
-
-fn mnemonic(op: Arithmetic) -> &'static str {
-    op.method_name().trim_start_matches("bit")
 }
 
 /// Sets every bit up to the highest one of `value`.

@@ -5,8 +5,11 @@
 use std::collections::HashMap;
 
 use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
-use super::{Symbol, register_type};
+use super::{Location, Opcode, Symbol, SymbolId, register_type};
 use crate::scalar::Scalar;
+
+/// The most instructions in a loop body that is worth overlapping with the next iteration.
+const MAX_SHORT_RUN: usize = 48;
 
 #[derive(Default)]
 pub(crate) struct Builder {
@@ -15,11 +18,11 @@ pub(crate) struct Builder {
     /// Each block's immediate dominator, which always has a lower index.
     dominators: Vec<BlockId>,
     /// Pure results and settled predicates, valid in the blocks that their own dominates.
-    results: HashMap<(String, Vec<Operand>), (Register, BlockId)>,
+    results: HashMap<(Opcode, Vec<Operand>), (Register, BlockId)>,
     truths: HashMap<Register, (bool, BlockId)>,
     size: usize,
     writes: usize,
-    pub(crate) location: (u32, u32),
+    pub(crate) location: Location,
 }
 
 /// What holds for a register's bits, read as an unsigned number.
@@ -79,14 +82,15 @@ impl Builder {
     }
 
     /// Computes a value with no side effect, unless an earlier instruction already has.
-    pub(crate) fn pure(&mut self, text: String, ty: Scalar, inputs: &[Operand]) -> Operand {
-        let key = (text, inputs.to_vec());
+    pub(crate) fn pure(&mut self, opcode: Opcode, ty: Scalar, inputs: &[Operand]) -> Operand {
+        debug_assert_eq!(opcode.effect(), Effect::Pure);
+        let key = (opcode, inputs.to_vec());
         if let Some(&(register, block)) = self.results.get(&key)
             && self.dominates(block)
         {
             return Operand::Register(register, ty);
         }
-        let result = self.emit(key.0.clone(), Effect::Pure, &[ty], inputs)[0];
+        let result = self.emit(key.0.clone(), &[ty], inputs)[0];
         let register = Register(self.facts.len() - 1);
         self.results.insert(key, (register, self.current()));
         result
@@ -94,40 +98,31 @@ impl Builder {
 
     pub(crate) fn emit(
         &mut self,
-        text: String,
-        effect: Effect,
+        opcode: Opcode,
         results: &[Scalar],
         inputs: &[Operand],
     ) -> Vec<Operand> {
         let results: Vec<_> = results.iter().map(|&ty| self.fresh(ty)).collect();
-        self.append(self.current(), text, effect, &results, inputs);
+        self.append(self.current(), opcode, &results, inputs);
         results
     }
 
     /// Ends `block` with `target = value`.
     pub(crate) fn move_on_exit(&mut self, block: BlockId, target: Operand, value: Operand) {
-        let text = format!("mov.{}", register_type(target.ty()));
-        self.append(block, text, Effect::Move, &[target], &[value]);
+        let opcode = Opcode::EdgeMove(register_type(target.ty()));
+        self.append(block, opcode, &[target], &[value]);
     }
 
-    fn append(
-        &mut self,
-        block: BlockId,
-        text: String,
-        effect: Effect,
-        results: &[Operand],
-        inputs: &[Operand],
-    ) {
+    fn append(&mut self, block: BlockId, opcode: Opcode, results: &[Operand], inputs: &[Operand]) {
         self.size += 1;
-        self.writes += usize::from(effect == Effect::Write);
+        self.writes += usize::from(opcode.effect() == Effect::Write);
         self.code.blocks[block].instructions.push(Instruction {
-            text,
+            opcode,
             results: results
                 .iter()
                 .filter_map(|result| result.register())
                 .collect(),
             inputs: inputs.to_vec(),
-            effect,
             location: self.location,
         });
     }
@@ -138,14 +133,15 @@ impl Builder {
             return value;
         }
         self.pure(
-            format!("mov.{}", register_type(value.ty())),
+            Opcode::Copy(register_type(value.ty())),
             value.ty(),
             &[value],
         )
     }
 
-    pub(crate) fn declare(&mut self, symbol: Symbol) {
+    pub(crate) fn declare(&mut self, symbol: Symbol) -> SymbolId {
         self.code.symbols.push(symbol);
+        SymbolId::Declared(self.code.symbols.len() - 1)
     }
 
     pub(crate) fn symbols(&self) -> &[Symbol] {
@@ -153,8 +149,8 @@ impl Builder {
     }
 
     /// The address of a symbol.
-    pub(crate) fn address_of(&mut self, name: &str, ty: Scalar) -> Operand {
-        let address = self.pure(format!("mov.{} $0, {name}", register_type(ty)), ty, &[]);
+    pub(crate) fn address_of(&mut self, symbol: SymbolId, ty: Scalar) -> Operand {
+        let address = self.pure(Opcode::AddressOf(symbol, register_type(ty)), ty, &[]);
         self.learn(address, u64::MAX, 4);
         address
     }
@@ -207,8 +203,8 @@ impl Builder {
     }
 
     pub(crate) fn copy(&mut self, value: Operand) -> Operand {
-        let text = format!("mov.{}", register_type(value.ty()));
-        self.emit(text, Effect::Pure, &[value.ty()], &[value])[0]
+        let opcode = Opcode::Copy(register_type(value.ty()));
+        self.emit(opcode, &[value.ty()], &[value])[0]
     }
 
     /// A copy of `value`, which the caller knows to be at most `max` wherever the copy is used.
@@ -257,13 +253,13 @@ impl Builder {
     /// Panics, showing `values`, unless `condition` holds.
     pub(crate) fn check(&mut self, condition: Register, panic: Panic, values: &[Operand]) {
         let inputs = [&[Operand::Register(condition, Scalar::Bool)], values].concat();
-        self.emit(String::new(), Effect::Check(panic), &[], &inputs);
+        self.emit(Opcode::Check(panic), &[], &inputs);
         self.settle(condition, true);
     }
 
     /// Ends the current block with a panic that shows `values`.
     pub(crate) fn panic(&mut self, panic: Panic, values: &[Operand]) {
-        self.emit(String::new(), Effect::Panic(panic), &[], values);
+        self.emit(Opcode::Panic(panic), &[], values);
         self.close(self.current(), Exit::Fail(panic.message));
     }
 
@@ -364,8 +360,8 @@ impl Builder {
         let mut effects = blocks
             .iter()
             .flat_map(|block| &block.instructions)
-            .map(|it| it.effect);
-        self.size - checkpoint.size <= 48
+            .map(Instruction::effect);
+        self.size - checkpoint.size <= MAX_SHORT_RUN
             && blocks
                 .iter()
                 .all(|block| !matches!(block.exit, Exit::Branch { .. }))

@@ -1,9 +1,31 @@
 //! Conversions: `as`, with Rust's saturation and rounding, and reinterpretation of bits.
 
-use super::{Builder, Operand, register_type};
+use super::{Builder, Opcode, Operand, PtxType, Rounding, register_type};
 use crate::scalar::Arithmetic::*;
 use crate::scalar::Scalar::{self, *};
 use crate::scalar::{Comparison, Number};
+
+// Halves live in 16-bit registers, and their bits as integers in 32-bit ones.
+const WIDEN_F16: Opcode = Opcode::Convert {
+    rounding: Rounding::None,
+    to: PtxType::F32,
+    from: PtxType::F16,
+};
+const ROUND_TO_F16: Opcode = Opcode::Convert {
+    rounding: Rounding::Nearest,
+    to: PtxType::F16,
+    from: PtxType::F32,
+};
+const WIDEN_BITS: Opcode = Opcode::Convert {
+    rounding: Rounding::None,
+    to: PtxType::U32,
+    from: PtxType::U16,
+};
+const NARROW_BITS: Opcode = Opcode::Convert {
+    rounding: Rounding::None,
+    to: PtxType::U16,
+    from: PtxType::U32,
+};
 
 impl Builder {
     /// `value as to`. The half-precision types convert through `f32`, as the `half` crate does.
@@ -25,20 +47,20 @@ impl Builder {
                 let single = self.cast(value, F32);
                 self.single_to_half(single, to)
             }
-            _ if from == F32 && to == F64 => self.convert("", value, to),
-            _ if to.is_float() => self.convert(".rn", value, to),
+            _ if from == F32 && to == F64 => self.convert(Rounding::None, value, to),
+            _ if to.is_float() => self.convert(Rounding::Nearest, value, to),
             _ if from.is_float() => self.float_to_integer(value, to),
             _ => self.resize(value, to),
         }
     }
 
-    fn convert(&mut self, rounding: &str, value: Operand, to: Scalar) -> Operand {
-        let text = format!(
-            "cvt{rounding}.{}.{}",
-            register_type(to),
-            register_type(value.ty())
-        );
-        self.pure(text, to, &[value])
+    fn convert(&mut self, rounding: Rounding, value: Operand, to: Scalar) -> Operand {
+        let opcode = Opcode::Convert {
+            rounding,
+            to: register_type(to),
+            from: register_type(value.ty()),
+        };
+        self.pure(opcode, to, &[value])
     }
 
     fn resize(&mut self, value: Operand, to: Scalar) -> Operand {
@@ -46,15 +68,15 @@ impl Builder {
         let natural = self.is_natural(value);
         let word = match (value.ty().bytes(), to.bytes()) {
             (8, 8) => return value.retyped(to),
-            (_, 8) if !natural => return self.convert("", value, I64).retyped(to),
+            (_, 8) if !natural => return self.convert(Rounding::None, value, I64).retyped(to),
             (_, 8) => {
-                let wide = self.convert("", value.retyped(U32), U64);
+                let wide = self.convert(Rounding::None, value.retyped(U32), U64);
                 self.learn(wide, facts.max, facts.trailing_zeros);
                 self.set_source(wide, value);
                 return wide.retyped(to);
             }
             (8, _) => self.narrowed(value).unwrap_or_else(|| {
-                let low = self.convert("", value.retyped(U64), U32);
+                let low = self.convert(Rounding::None, value.retyped(U64), U32);
                 self.learn(low, facts.max, facts.trailing_zeros);
                 low
             }),
@@ -63,7 +85,9 @@ impl Builder {
         if to.bytes() == 4 || facts.max <= to.max() {
             word.retyped(to)
         } else if to.is_signed() {
-            self.pure(format!("bfe.s32 $0, $1, 0, {}", to.bits()), to, &[word])
+            let start = Operand::integer(U32, 0);
+            let width = Operand::integer(U32, to.bits());
+            self.pure(Opcode::ExtractSigned, to, &[word, start, width])
         } else {
             self.with(And, word, to.max()).retyped(to)
         }
@@ -77,7 +101,7 @@ impl Builder {
             return self.resize(word, to);
         }
         // `cvt` saturates, but gives 0 for NaN only from 32 bits to 32 bits.
-        let converted = self.convert(".rzi", value, to);
+        let converted = self.convert(Rounding::Truncate, value, to);
         if value.ty() == F32 && to.bytes() == 4 {
             return converted;
         }
@@ -87,7 +111,7 @@ impl Builder {
 
     fn half_to_single(&mut self, value: Operand) -> Operand {
         if value.ty() == F16 {
-            return self.pure("cvt.f32.f16".into(), F32, &[value]);
+            return self.pure(WIDEN_F16, F32, &[value]);
         }
         let bits = self.bit_cast(value, U16).retyped(U32);
         let bits = self.with(Shl, bits, 16);
@@ -96,7 +120,7 @@ impl Builder {
 
     fn single_to_half(&mut self, value: Operand, to: Scalar) -> Operand {
         if to == F16 {
-            return self.pure("cvt.rn.f16.f32".into(), F16, &[value]);
+            return self.pure(ROUND_TO_F16, F16, &[value]);
         }
         // Rounds to even by hand: the instruction for it would need sm_80.
         let bits = self.bit_cast(value, U32);
@@ -118,10 +142,10 @@ impl Builder {
             _ if from == to => value,
             Operand::Constant(number) => Operand::Constant(Number::from_bits(to, number.bits)),
             _ if from.is_half() => {
-                let bits = self.pure("cvt.u32.u16".into(), U16, &[value]);
+                let bits = self.pure(WIDEN_BITS, U16, &[value]);
                 self.bit_cast(bits, to)
             }
-            _ if to.is_half() => self.pure("cvt.u16.u32".into(), to, &[value]),
+            _ if to.is_half() => self.pure(NARROW_BITS, to, &[value]),
             _ if to.bytes() < 4 => self.cast(value, to),
             _ => value.retyped(to),
         }

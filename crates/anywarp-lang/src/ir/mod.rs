@@ -1,18 +1,30 @@
-//! The linear form: blocks of PTX instructions over virtual registers.
+//! The IR: blocks of instructions over virtual registers, nearly one for one with PTX.
 //!
 //! A register is written once, except where paths meet: there each incoming edge ends in
-//! [`Effect::Move`]s. Integers under 32 bits are held extended to 32, and floats share the
+//! [`Opcode::EdgeMove`]s. Integers under 32 bits are held extended to 32, and floats share the
 //! integers' registers, so a change of sign or a bit cast costs nothing.
+//!
+//! [`Builder`] makes the code and folds as it goes, `passes` tidies it, and `print` writes it as
+//! PTX. Only the printer deals in text: all else asks the [`Opcode`] what an instruction does.
 
 mod arithmetic;
 mod builder;
 mod convert;
+mod dump;
+mod opcode;
 mod passes;
 mod print;
+mod report;
+mod types;
 
 pub(crate) use builder::{Builder, Checkpoint};
+pub(crate) use opcode::{
+    AsmKind, Effect, OLDEST_TARGET, Opcode, Relation, Rounding, ShuffleMode, SpecialRegister,
+};
 pub(crate) use passes::{guard_matrices, optimise};
 pub(crate) use print::{Entry, print_module};
+pub(crate) use report::{Details, Panic};
+pub(crate) use types::{PtxType, bits_type, memory_type, register_type};
 
 use crate::scalar::{Number, Scalar};
 
@@ -30,6 +42,26 @@ impl Code {
     fn register(&mut self, class: Class) -> Register {
         self.registers.push(class);
         Register(self.registers.len() - 1)
+    }
+
+    fn reachable_blocks(&self) -> impl Iterator<Item = (BlockId, &Block)> {
+        let blocks = self.blocks.iter().enumerate();
+        blocks.filter(|(_, block)| block.exit != Exit::Unreachable)
+    }
+
+    /// The opcode of every instruction that is printed.
+    pub(crate) fn opcodes(&self) -> impl Iterator<Item = &Opcode> {
+        self.reachable_blocks()
+            .flat_map(|(_, block)| &block.instructions)
+            .chain(self.replays.iter().flatten())
+            .map(|instruction| &instruction.opcode)
+    }
+
+    fn symbol_name(&self, symbol: SymbolId) -> &str {
+        match symbol {
+            SymbolId::Declared(index) => &self.symbols[index].name,
+            SymbolId::DynamicShared => DYNAMIC_SHARED,
+        }
     }
 }
 
@@ -59,59 +91,27 @@ pub(crate) enum Exit {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Instruction {
-    /// An opcode, or a whole instruction in which `$n` counts the results and then the inputs.
-    pub(crate) text: String,
+    pub(crate) opcode: Opcode,
     pub(crate) results: Vec<Register>,
     pub(crate) inputs: Vec<Operand>,
-    pub(crate) effect: Effect,
-    /// The line and column in the user's source.
-    pub(crate) location: (u32, u32),
+    pub(crate) location: Location,
 }
 
-/// What an instruction does beyond computing its results, which limits how passes move it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Effect {
-    Pure,
-    Read,
-    Write,
-    /// Involves other threads, so they must all execute this very instruction.
-    Sync,
-    /// Sets a register that several edges set.
-    Move,
-    /// Panics unless its first input is true. The others are the values that the panic shows.
-    Check(Panic),
-    /// Panics, and shows its inputs.
-    Panic(Panic),
-    /// Leaves for the replay of this index unless its input is true.
-    Replay(usize),
-}
+impl Instruction {
+    fn effect(&self) -> Effect {
+        self.opcode.effect()
+    }
 
-/// What a failing thread reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Panic {
-    /// The index of its message.
-    pub(crate) message: usize,
-    pub(crate) details: Details,
-}
-
-impl Panic {
-    /// One that shows no values.
-    pub(crate) fn plain(message: usize) -> Self {
-        let details = Details::Position;
-        Self { message, details }
+    fn is_check(&self) -> bool {
+        matches!(self.opcode, Opcode::Check(_))
     }
 }
 
-/// What the runtime adds to a panic's message, by the number under which it knows each form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Details {
-    /// The block and the thread, which the other forms have too.
-    Position = 1,
-    /// An index and a length.
-    Index = 2,
-    SignedIndex = 3,
-    /// The start and the end of a range.
-    Range = 4,
+/// A position in the user's source.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Location {
+    pub(crate) line: u32,
+    pub(crate) column: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -187,7 +187,7 @@ impl Operand {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Space {
     Global,
     /// Global memory that nothing writes while the kernel runs.
@@ -224,40 +224,13 @@ pub(crate) struct Symbol {
     pub(crate) contents: Vec<u8>,
 }
 
-/// The name of the launch's dynamic shared memory.
-pub(crate) const DYNAMIC_SHARED: &str = "dynamic_shared";
-
-/// The PTX type of arithmetic on `ty`.
-pub(crate) fn register_type(ty: Scalar) -> &'static str {
-    match (Class::from(ty), ty) {
-        (Class::Predicate, _) => "pred",
-        (Class::Bits16, _) => "b16",
-        (_, Scalar::F32) => "f32",
-        (_, Scalar::F64) => "f64",
-        (Class::Bits32, _) if ty.is_signed() => "s32",
-        (Class::Bits32, _) => "u32",
-        (Class::Bits64, _) if ty.is_signed() => "s64",
-        (Class::Bits64, _) => "u64",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SymbolId {
+    /// An index into [`Code::symbols`].
+    Declared(usize),
+    /// The shared memory whose size the launch gives.
+    DynamicShared,
 }
 
-/// The PTX type of bitwise operations on `ty`.
-pub(crate) fn bits_type(ty: Scalar) -> &'static str {
-    match Class::from(ty) {
-        Class::Predicate => "pred",
-        Class::Bits16 => "b16",
-        Class::Bits32 => "b32",
-        Class::Bits64 => "b64",
-    }
-}
-
-/// The PTX type of `ty` in memory.
-pub(crate) fn memory_type(ty: Scalar) -> &'static str {
-    match ty {
-        Scalar::Bool | Scalar::U8 => "u8",
-        Scalar::I8 => "s8",
-        Scalar::U16 => "u16",
-        Scalar::I16 => "s16",
-        _ => register_type(ty),
-    }
-}
+/// The name in PTX of [`SymbolId::DynamicShared`].
+const DYNAMIC_SHARED: &str = "dynamic_shared";

@@ -1,11 +1,12 @@
-//! Passes over the linear form. The driver's JIT does the general optimisation; these do what it
+//! Passes over the IR. The driver's JIT does the general optimisation; these do what it
 //! cannot, and keep the text short for readers and for the CPU device.
 
 use std::collections::HashSet;
 use std::mem;
 
 use super::{BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
-use crate::scalar::Scalar;
+use super::{Location, Opcode, PtxType, Relation};
+use crate::scalar::{Arithmetic, Scalar};
 
 /// Hoisting more checks than this at once holds too many indices in registers.
 const CHECKS_PER_BRANCH: usize = 16;
@@ -26,7 +27,7 @@ fn input_registers(instruction: &Instruction) -> impl Iterator<Item = Register> 
 
 fn is_removable(instruction: &Instruction) -> bool {
     matches!(
-        instruction.effect,
+        instruction.effect(),
         Effect::Pure | Effect::Read | Effect::Move
     )
 }
@@ -139,12 +140,12 @@ fn stretch_len(instructions: &[Instruction]) -> usize {
     let mut end = instructions.len();
     for (position, instruction) in instructions.iter().enumerate() {
         let waits = input_registers(instruction).any(|input| from_memory.contains(&input));
-        match instruction.effect {
-            Effect::Check(_) if waits || checks.len() == CHECKS_PER_BRANCH => {
+        match instruction.effect() {
+            _ if instruction.is_check() && (waits || checks.len() == CHECKS_PER_BRANCH) => {
                 end = position;
                 break;
             }
-            Effect::Check(_) => checks.push(position),
+            _ if instruction.is_check() => checks.push(position),
             Effect::Sync | Effect::Move => {
                 end = position + 1;
                 break;
@@ -157,8 +158,7 @@ fn stretch_len(instructions: &[Instruction]) -> usize {
 }
 
 fn hoist(code: &mut Code, stretch: &[Instruction]) -> Vec<Instruction> {
-    let is_check = |instruction: &Instruction| matches!(instruction.effect, Effect::Check(_));
-    let checks: Vec<_> = stretch.iter().filter(|it| is_check(it)).collect();
+    let checks: Vec<_> = stretch.iter().filter(|it| it.is_check()).collect();
     let [first, others @ ..] = checks.as_slice() else {
         return stretch.to_vec();
     };
@@ -166,25 +166,25 @@ fn hoist(code: &mut Code, stretch: &[Instruction]) -> Vec<Instruction> {
         return stretch.to_vec();
     }
 
-    let (early, late) = split_needed(stretch, is_check);
-    let mut hoisted: Vec<_> = early.into_iter().filter(|it| !is_check(it)).collect();
+    let (early, late) = split_needed(stretch, Instruction::is_check);
+    let mut hoisted: Vec<_> = early.into_iter().filter(|it| !it.is_check()).collect();
     let mut all_pass = first.inputs[0];
     for check in others {
         let result = code.register(Class::Predicate);
         hoisted.push(Instruction {
-            text: "and.pred".into(),
+            opcode: Opcode::Integer(Arithmetic::And, PtxType::Pred),
             results: vec![result],
             inputs: vec![all_pass, check.inputs[0]],
-            effect: Effect::Pure,
+
             location: check.location,
         });
         all_pass = Operand::Register(result, Scalar::Bool);
     }
-    let effect = Effect::Replay(code.replays.len());
     hoisted.push(Instruction {
+        opcode: Opcode::Replay(code.replays.len()),
+        results: Vec::new(),
         inputs: vec![all_pass],
-        effect,
-        ..(*first).clone()
+        location: first.location,
     });
     hoisted.extend(late);
     code.replays
@@ -210,56 +210,47 @@ fn split_needed(
     (needed, rest)
 }
 
-/// Has a warp that has lost a lane fail before its next matrix instruction, which the ISA leaves
-/// undefined for it. One test serves until the next place where a lane can leave. `failure` gives
-/// the message for a line.
-pub(crate) fn guard_matrices(code: &mut Code, mut failure: impl FnMut(u32) -> usize) {
+/// Makes a warp panic before a matrix instruction if one of its lanes has exited, because the ISA
+/// leaves the instruction undefined then. One test serves until the next place where a lane can
+/// exit. `message_for` gives the index of the panic's message for a line.
+pub(crate) fn guard_matrices(code: &mut Code, mut message_for: impl FnMut(u32) -> usize) {
     for id in 0..code.blocks.len() {
         let mut is_whole = false;
         for instruction in mem::take(&mut code.blocks[id].instructions) {
-            is_whole &= !matches!(instruction.effect, Effect::Check(_) | Effect::Replay(_));
-            let is_matrix = ["mma.", "ldmatrix."]
-                .iter()
-                .any(|it| instruction.text.starts_with(it));
-            if is_matrix && !mem::replace(&mut is_whole, true) {
-                let location = instruction.location;
-                let (lanes, all) = (
-                    code.register(Class::Bits32),
-                    code.register(Class::Predicate),
-                );
-                let step = |text: &str, effect, result: Option<_>, input: Option<_>| Instruction {
-                    text: text.into(),
-                    results: Vec::from_iter(result),
-                    inputs: Vec::from_iter(input),
-                    effect,
-                    location,
-                };
-                let inputs = [
-                    Operand::Register(lanes, Scalar::U32),
-                    Operand::Register(all, Scalar::Bool),
-                ];
-                code.blocks[id].instructions.extend([
-                    step(
-                        "vote.sync.ballot.b32 $0, 1, -1",
-                        Effect::Sync,
-                        Some(lanes),
-                        None,
-                    ),
-                    step(
-                        "setp.eq.s32 $0, $1, -1",
-                        Effect::Pure,
-                        Some(all),
-                        Some(inputs[0]),
-                    ),
-                    step(
-                        "",
-                        Effect::Check(Panic::plain(failure(location.0))),
-                        None,
-                        Some(inputs[1]),
-                    ),
-                ]);
+            is_whole &= instruction.effect() != Effect::Exit;
+            if instruction.opcode.needs_whole_warp() && !is_whole {
+                let panic = Panic::plain(message_for(instruction.location.line));
+                let guard = whole_warp_check(code, panic, instruction.location);
+                code.blocks[id].instructions.extend(guard);
+                is_whole = true;
             }
             code.blocks[id].instructions.push(instruction);
         }
     }
+}
+
+fn whole_warp_check(code: &mut Code, panic: Panic, location: Location) -> [Instruction; 3] {
+    let all_lanes = Operand::integer(Scalar::I32, -1);
+    let present = code.register(Class::Bits32);
+    let is_whole = code.register(Class::Predicate);
+    [
+        Instruction {
+            opcode: Opcode::Ballot,
+            results: vec![present],
+            inputs: vec![Operand::bool(true), all_lanes],
+            location,
+        },
+        Instruction {
+            opcode: Opcode::Compare(Relation::Equal, PtxType::S32),
+            results: vec![is_whole],
+            inputs: vec![Operand::Register(present, Scalar::I32), all_lanes],
+            location,
+        },
+        Instruction {
+            opcode: Opcode::Check(panic),
+            results: Vec::new(),
+            inputs: vec![Operand::Register(is_whole, Scalar::Bool)],
+            location,
+        },
+    ]
 }

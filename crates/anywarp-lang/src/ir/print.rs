@@ -3,23 +3,26 @@
 use std::collections::HashMap;
 use std::fmt::{Result, Write};
 
+use anywarp_ptx_syntax::{Header, PtxVersion};
+
+use super::report::{RAISE_REGISTERS, raise_routine};
 use super::{BlockId, Class, Code, DYNAMIC_SHARED, Effect, Exit, Instruction, Operand, Register};
-use super::{Panic, Space, Symbol, memory_type};
+use super::{Location, OLDEST_TARGET, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
 use crate::scalar::Scalar;
 
-/// The runtime knows a message by its address in a table of `&str`, each of this size.
-const MESSAGE_STRIDE: usize = 16;
+/// The oldest version that modules state, which CUDA 11.0 introduced.
+const OLDEST_VERSION: PtxVersion = PtxVersion::new(7, 0);
 
-/// Reports the message at `%offset`, the values `%first` and `%second`, and the thread's position,
-/// unless another thread came first. The offsets are those of the runtime's record.
-///
-/// The record is in host memory, where an atomic crosses the bus once for each thread. So threads
-/// first look whether a report is there already.
-const RAISE: &str = include_str!("raise.ptx");
-const RAISE_REGISTERS: &str = "\t.reg .b64 %offset, %first, %second, %record, %message;
-\t.reg .b32 %detail;
-\t.reg .pred %is_late;
-";
+const VPRINTF_DECLARATION: &str =
+    ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 values);\n";
+const VPRINTF_CALL: &str = "{
+\t.param .b64 format;
+\t.param .b64 values;
+\t.param .b32 status;
+\tst.param.b64 [format], $0;
+\tst.param.b64 [values], $1;
+\tcall (status), vprintf, (format, values);
+\t}";
 
 /// A kernel, ready to print.
 pub(crate) struct Entry<'e> {
@@ -33,28 +36,36 @@ pub(crate) struct Entry<'e> {
 
 /// Prints a module for the oldest GPU that has all its instructions.
 pub(crate) fn print_module(entry: &Entry, file: &str) -> String {
-    let mut body = String::new();
-    Printer::new(entry.code)
-        .entry(entry, &mut body)
-        .expect("writing to a string cannot fail");
-    let sm = match () {
-        () if body.contains("\tcp.async") || body.contains("\tmma.") => 80,
-        () if body.contains("\tldmatrix.") => 75,
-        () => 70,
-    };
+    let code = entry.code;
+    let header = header(code);
     // PTX strings are ASCII, and have no escapes.
     let file = file
         .replace('\\', "/")
         .replace(|c: char| !matches!(c, ' ' | '!' | '#'..='~'), "?");
-    let mut text = format!(".version 7.0\n.target sm_{sm}\n.address_size 64\n.file 1 \"{file}\"\n");
-    if body.contains(&format!(", {DYNAMIC_SHARED};")) {
+    let mut text = format!("{header}.address_size 64\n.file 1 \"{file}\"\n");
+    let is_dynamic_shared =
+        |it: &Opcode| matches!(it, Opcode::AddressOf(SymbolId::DynamicShared, _));
+    if code.opcodes().any(is_dynamic_shared) {
         text += &format!(".extern .shared .align 16 .b8 {DYNAMIC_SHARED}[];\n");
     }
-    if body.contains(" vprintf,") {
-        text +=
-            ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 values);\n";
+    if code.opcodes().any(|it| matches!(it, Opcode::Printf)) {
+        text += VPRINTF_DECLARATION;
     }
-    text + &body
+    Printer::new(code)
+        .entry(entry, &mut text)
+        .expect("writing to a string cannot fail");
+    text
+}
+
+fn header(code: &Code) -> Header {
+    let target = code
+        .opcodes()
+        .map(Opcode::requires)
+        .fold(OLDEST_TARGET, Ord::max);
+    Header {
+        version: target.least_version().max(OLDEST_VERSION),
+        target,
+    }
 }
 
 struct Printer<'a> {
@@ -65,7 +76,7 @@ struct Printer<'a> {
     counts: [usize; 4],
     /// The number of the label of each panic, with the values that it shows.
     failures: HashMap<(Panic, &'a [Operand]), usize>,
-    location: (u32, u32),
+    location: Location,
 }
 
 /// The prefix and type of each [`Class`].
@@ -79,7 +90,7 @@ impl<'a> Printer<'a> {
             numbers: vec![None; code.registers.len()],
             counts: [0; 4],
             failures: HashMap::new(),
-            location: (0, 0),
+            location: Location::default(),
         }
     }
 
@@ -91,7 +102,7 @@ impl<'a> Printer<'a> {
             .code
             .symbols
             .iter()
-            .partition(|symbol| symbol.space.name() == "global");
+            .partition(|symbol| matches!(symbol.space, Space::Global | Space::ReadOnly));
         writeln!(out)?;
         for symbol in global {
             writeln!(out, "{};", declaration(symbol))?;
@@ -125,10 +136,7 @@ impl<'a> Printer<'a> {
     }
 
     fn blocks(&mut self) -> Result {
-        let blocks = self.code.blocks.iter().enumerate();
-        let mut blocks = blocks
-            .filter(|(_, block)| block.exit != Exit::Unreachable)
-            .peekable();
+        let mut blocks = self.code.reachable_blocks().peekable();
         while let Some((id, block)) = blocks.next() {
             if id > 0 {
                 writeln!(self.text, "$block{id}:")?;
@@ -180,13 +188,13 @@ impl<'a> Printer<'a> {
             self.prepare_report(panic, values)?;
         }
         if !self.failures.is_empty() {
-            self.text += RAISE;
+            self.text += &raise_routine();
         }
         Ok(())
     }
 
     fn prepare_report(&mut self, panic: Panic, values: &[Operand]) -> Result {
-        let offset = panic.message * MESSAGE_STRIDE + panic.details as usize;
+        let offset = panic.table_offset();
         writeln!(self.text, "\tmov.u64 %offset, {offset};")?;
         for (position, name) in ["%first", "%second"].into_iter().enumerate() {
             let value = values.get(position).copied().unwrap_or(Operand::usize(0));
@@ -208,9 +216,9 @@ impl<'a> Printer<'a> {
     }
 
     fn instruction(&mut self, instruction: &'a Instruction) -> Result {
-        let (line, column) = instruction.location;
-        if line != self.location.0
-            || (instruction.effect != Effect::Pure && column != self.location.1)
+        let Location { line, column } = instruction.location;
+        if line != self.location.line
+            || (instruction.effect() != Effect::Pure && column != self.location.column)
         {
             self.location = instruction.location;
             writeln!(self.text, "\t.loc 1 {line} {column}")?;
@@ -221,21 +229,43 @@ impl<'a> Printer<'a> {
             .map(|&it| self.register(it))
             .collect();
         operands.extend(instruction.inputs.iter().map(|&input| self.operand(input)));
-        let text = &instruction.text;
-        match instruction.effect {
-            Effect::Check(panic) => {
+        let opcode = &instruction.opcode;
+        match *opcode {
+            Opcode::Check(panic) => {
                 let label = self.failure_label(panic, &instruction.inputs[1..]);
                 writeln!(self.text, "\t@!{} bra $fail{label};", operands[0])
             }
-            Effect::Panic(panic) => {
+            Opcode::Panic(panic) => {
                 let label = self.failure_label(panic, &instruction.inputs);
                 writeln!(self.text, "\tbra $fail{label};")
             }
-            Effect::Replay(id) => writeln!(self.text, "\t@!{} bra $replay{id};", operands[0]),
-            _ if operands.is_empty() => writeln!(self.text, "\t{text};"),
-            _ if text.starts_with('{') => writeln!(self.text, "\t{}", substitute(text, &operands)),
-            _ if text.contains('$') => writeln!(self.text, "\t{};", substitute(text, &operands)),
-            _ => writeln!(self.text, "\t{text} {};", operands.join(", ")),
+            Opcode::Replay(id) => writeln!(self.text, "\t@!{} bra $replay{id};", operands[0]),
+            Opcode::Printf => writeln!(self.text, "\t{}", substitute(VPRINTF_CALL, &operands)),
+            Opcode::Asm { ref template, .. } if template.contains('$') => {
+                writeln!(self.text, "\t{};", substitute(template, &operands))
+            }
+            _ if operands.is_empty() => writeln!(self.text, "\t{opcode};"),
+            _ => {
+                let operands = self.operand_syntax(opcode, &operands);
+                writeln!(self.text, "\t{opcode} {operands};")
+            }
+        }
+    }
+
+    /// What follows the mnemonic. `operands` are the results and then the inputs.
+    fn operand_syntax(&self, opcode: &Opcode, operands: &[String]) -> String {
+        let first = &operands[0];
+        match *opcode {
+            Opcode::ReadSpecial(register) => format!("{first}, {register}"),
+            Opcode::AddressOf(symbol, _) => format!("{first}, {}", self.code.symbol_name(symbol)),
+            Opcode::LoadParameter(position, _) => format!("{first}, [param_{position}]"),
+            Opcode::JoinHalves(_) => format!("{first}, {}", vector(&operands[1..])),
+            Opcode::SplitHalves(_) => format!("{}, {}", vector(&operands[..2]), operands[2]),
+            Opcode::Load { count, .. } => {
+                format!("{}, [{}]", vector(&operands[..count]), operands[count])
+            }
+            Opcode::Store { .. } => format!("[{first}], {}", vector(&operands[1..])),
+            _ => operands.join(", "),
         }
     }
 
@@ -259,6 +289,14 @@ impl<'a> Printer<'a> {
                 _ => number.to_integer().to_string(),
             },
         }
+    }
+}
+
+/// One operand as it is, or several in braces.
+fn vector(operands: &[String]) -> String {
+    match operands {
+        [only] => only.clone(),
+        _ => format!("{{{}}}", operands.join(", ")),
     }
 }
 

@@ -264,9 +264,9 @@ fn atomic<T>(place: &T) -> &T {
 
 pub fn atomic_add<T>(place: &mut T, value: T) -> T {
     if (T::BITS == 64) & !is_float::<T>() {
-        return ptx_write!("atom.{space}.add.u64 $0, [$1], $2", atomic(place), value);
+        return ptx_atomic!("atom.{space}.add.u64 $0, [$1], $2", atomic(place), value);
     }
-    ptx_write!("atom.{space}.add.{type} $0, [$1], $2", atomic(place), value)
+    ptx_atomic!("atom.{space}.add.{type} $0, [$1], $2", atomic(place), value)
 }
 
 pub fn atomic_sub<T>(place: &mut T, value: T) -> T {
@@ -277,14 +277,14 @@ pub fn atomic_max<T>(place: &mut T, value: T) -> T {
     if is_float::<T>() {
         return atomic_combine::<MAX>(place, value);
     }
-    ptx_write!("atom.{space}.max.{type} $0, [$1], $2", atomic(place), value)
+    ptx_atomic!("atom.{space}.max.{type} $0, [$1], $2", atomic(place), value)
 }
 
 pub fn atomic_min<T>(place: &mut T, value: T) -> T {
     if is_float::<T>() {
         return atomic_combine::<MIN>(place, value);
     }
-    ptx_write!("atom.{space}.min.{type} $0, [$1], $2", atomic(place), value)
+    ptx_atomic!("atom.{space}.min.{type} $0, [$1], $2", atomic(place), value)
 }
 
 /// Compares bits, since a NaN would never equal itself.
@@ -304,19 +304,19 @@ fn atomic_combine<const OP: u32, T>(place: &mut T, value: T) -> T {
 }
 
 pub fn atomic_and<T>(place: &mut T, value: T) -> T {
-    ptx_write!("atom.{space}.and.{bits} $0, [$1], $2", atomic(place), value)
+    ptx_atomic!("atom.{space}.and.{bits} $0, [$1], $2", atomic(place), value)
 }
 
 pub fn atomic_or<T>(place: &mut T, value: T) -> T {
-    ptx_write!("atom.{space}.or.{bits} $0, [$1], $2", atomic(place), value)
+    ptx_atomic!("atom.{space}.or.{bits} $0, [$1], $2", atomic(place), value)
 }
 
 pub fn atomic_xor<T>(place: &mut T, value: T) -> T {
-    ptx_write!("atom.{space}.xor.{bits} $0, [$1], $2", atomic(place), value)
+    ptx_atomic!("atom.{space}.xor.{bits} $0, [$1], $2", atomic(place), value)
 }
 
 pub fn atomic_swap<T>(place: &mut T, value: T) -> T {
-    ptx_write!(
+    ptx_atomic!(
         "atom.{space}.exch.{bits} $0, [$1], $2",
         atomic(place),
         value
@@ -324,7 +324,7 @@ pub fn atomic_swap<T>(place: &mut T, value: T) -> T {
 }
 
 pub fn atomic_cas<T>(place: &mut T, expected: T, new: T) -> T {
-    ptx_write!(
+    ptx_atomic!(
         "atom.{space}.cas.{bits} $0, [$1], $2, $3",
         atomic(place),
         expected,
@@ -337,7 +337,7 @@ pub fn atomic_load<T>(place: &T) -> T {
 }
 
 pub fn atomic_store<T>(place: &mut T, value: T) {
-    ptx_write!(
+    ptx_atomic!(
         "st.release.gpu.{space}.{type} [$0], $1",
         atomic(place),
         value
@@ -345,16 +345,17 @@ pub fn atomic_store<T>(place: &mut T, value: T) {
 }
 
 pub fn cp_async_commit() {
-    ptx_write!("cp.async.commit_group");
+    ptx_write!(sm_80, "cp.async.commit_group");
 }
 
 pub fn cp_async_wait<const PENDING: usize>() {
-    ptx_write!("cp.async.wait_group", PENDING);
+    ptx_write!(sm_80, "cp.async.wait_group", PENDING);
 }
 
 pub fn mma_f16(a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
     require_whole_warps();
-    ptx_sync!(
+    ptx_matrix!(
+        sm_80,
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 \
          {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}",
         a,
@@ -365,7 +366,8 @@ pub fn mma_f16(a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
 
 pub fn mma_bf16(a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
     require_whole_warps();
-    ptx_sync!(
+    ptx_matrix!(
+        sm_80,
         "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 \
          {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}",
         a,

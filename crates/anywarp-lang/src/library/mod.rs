@@ -2,10 +2,14 @@
 //!
 //! rustc never compiles these files. Their functions are typed once for each instance, so they need
 //! no bounds, `as` converts any scalar, and a branch that constants rule out is never lowered. Only
-//! `pub` functions are the user's to call. Beyond what users have, they can write `ptx!` (with
-//! `ptx_read!`, `ptx_write!` and `ptx_sync!` for instructions with effects), `compile_error!` where
-//! lowering must not arrive, and the types `Unsigned`, `Signed` and `Bytes`, of the size of `T`.
-//! A function with an empty body is the compiler's own.
+//! `pub` functions are the user's to call. A function with an empty body is the compiler's own.
+//!
+//! Beyond what users have, library code can write:
+//! - `ptx!("template", args...)` for one PTX instruction, or the macro of another
+//!   [`AsmKind`](crate::ir::AsmKind) for one with effects. An instruction that sm_70 lacks names
+//!   its oldest target first, as in `ptx_write!(sm_80, "cp.async.commit_group")`;
+//! - `compile_error!`, where lowering must not arrive;
+//! - the types `Unsigned`, `Signed` and `Bytes`, which have the size of `T`.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;

@@ -64,8 +64,9 @@ pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source
     }
     let (to, from) = (tile.get_unchecked(at), source.get_unchecked(from));
     match bytes::<T>(N) {
-        16 => ptx_write!("cp.async.cg.shared.global [$0], [$1], 16", to, from),
+        16 => ptx_write!(sm_80, "cp.async.cg.shared.global [$0], [$1], 16", to, from),
         size => ptx_write!(
+            sm_80,
             "cp.async.ca.shared.global [$0], [$1], $2",
             to,
             from,
@@ -77,12 +78,18 @@ pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source
 pub fn ldmatrix<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
     let row = matrix_row::<N>(tile, index);
     match N {
-        1 => ptx_sync!("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$1]", row),
-        2 => ptx_sync!(
+        1 => ptx_matrix!(
+            sm_75,
+            "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$1]",
+            row
+        ),
+        2 => ptx_matrix!(
+            sm_75,
             "ldmatrix.sync.aligned.m8n8.x2.shared.b16 {$0, $1}, [$2]",
             row
         ),
-        _ => ptx_sync!(
+        _ => ptx_matrix!(
+            sm_75,
             "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [$4]",
             row
         ),
@@ -92,15 +99,18 @@ pub fn ldmatrix<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
 pub fn ldmatrix_trans<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
     let row = matrix_row::<N>(tile, index);
     match N {
-        1 => ptx_sync!(
+        1 => ptx_matrix!(
+            sm_75,
             "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {$0}, [$1]",
             row
         ),
-        2 => ptx_sync!(
+        2 => ptx_matrix!(
+            sm_75,
             "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {$0, $1}, [$2]",
             row
         ),
-        _ => ptx_sync!(
+        _ => ptx_matrix!(
+            sm_75,
             "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {$0, $1, $2, $3}, [$4]",
             row
         ),

@@ -167,11 +167,7 @@ impl Lowerer<'_, '_> {
                 self.check(condition, message).map(|()| Value::unit())?
             }
             ExprKind::Print { pieces, args } => self.print(id, pieces, args)?,
-            ExprKind::Ptx {
-                template,
-                effect,
-                args,
-            } => self.ptx(template, *effect, args, &expr.ty)?,
+            ExprKind::Asm(asm) => self.asm(asm, &expr.ty)?,
             ExprKind::Refuse(message) => return Err(self.unsupported(message)),
             _ => self.control(id, expr)?,
         })

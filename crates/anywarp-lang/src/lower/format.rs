@@ -3,21 +3,12 @@
 use super::value::Value;
 use super::{Flow, Lowerer};
 use crate::hir::{ExprId, Piece};
-use crate::ir::{Effect, Operand, Space};
+use crate::ir::{Opcode, Operand, Space};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
 /// CUDA's limit for one `printf`.
 const MAX_VALUES: usize = 32;
-
-const CALL: &str = "{
-\t.param .b64 format;
-\t.param .b64 values;
-\t.param .b32 status;
-\tst.param.b64 [format], $0;
-\tst.param.b64 [values], $1;
-\tcall (status), vprintf, (format, values);
-\t}";
 
 impl Lowerer<'_, '_> {
     pub(super) fn print(&mut self, id: ExprId, pieces: &[Piece], args: &[ExprId]) -> Flow {
@@ -54,11 +45,12 @@ impl Lowerer<'_, '_> {
         let buffer = self.allocate(self.origin(id), Space::Local, &ty)?;
         self.store(&buffer, &Value::from(values))?;
         let format = self.c_string(&format);
-        let values = self
-            .builder
-            .pure("cvta.local.u64".into(), Scalar::U64, &[buffer.address]);
-        self.builder
-            .emit(CALL.into(), Effect::Sync, &[], &[format, values]);
+        let values = self.builder.pure(
+            Opcode::ToGeneric(Space::Local),
+            Scalar::U64,
+            &[buffer.address],
+        );
+        self.builder.emit(Opcode::Printf, &[], &[format, values]);
         Ok(Value::unit())
     }
 
@@ -82,7 +74,7 @@ impl Lowerer<'_, '_> {
     fn c_string(&mut self, text: &str) -> Operand {
         let address = self.constant_bytes(text.bytes().chain([0]).collect());
         self.builder
-            .pure("cvta.global.u64".into(), Scalar::U64, &[address])
+            .pure(Opcode::ToGeneric(Space::Global), Scalar::U64, &[address])
     }
 }
 

@@ -4,7 +4,7 @@ use super::value::{Memory, Origin, Place, Value};
 use super::{Flow, Lowerer};
 use crate::error::Error;
 use crate::hir::ExprId;
-use crate::ir::{self, DYNAMIC_SHARED, Effect, Exit, Operand, Space, Symbol};
+use crate::ir::{self, Exit, Opcode, Operand, Space, SpecialRegister, Symbol, SymbolId};
 use crate::scalar::Arithmetic::{Add, Div, Mul};
 use crate::scalar::{Comparison, Scalar};
 use crate::ty::{Layout, Type};
@@ -21,15 +21,6 @@ const MAX_UNROLLED_FILL: usize = 64;
 /// The type of the register that a scalar is loaded into.
 pub(super) fn stored_as(ty: Scalar) -> Scalar {
     if ty == Scalar::Bool { Scalar::U8 } else { ty }
-}
-
-/// The start of a load's opcode.
-pub(super) fn load_opcode(space: Space) -> String {
-    format!(
-        "ld.{}{}",
-        space.name(),
-        if space == Space::ReadOnly { ".nc" } else { "" }
-    )
 }
 
 impl Lowerer<'_, '_> {
@@ -74,13 +65,17 @@ impl Lowerer<'_, '_> {
             ));
         }
         let size = self.layout(element)?.size.max(1);
-        let bytes = self
-            .builder
-            .pure("mov.u32 $0, %dynamic_smem_size".into(), Scalar::U32, &[]);
+        let bytes = self.builder.pure(
+            Opcode::ReadSpecial(SpecialRegister::DynamicSharedBytes),
+            Scalar::U32,
+            &[],
+        );
         self.builder.learn(bytes, Scalar::I32.max(), 0);
         let len = self.builder.with(Div, bytes, size);
         let len = Some(self.builder.cast(len, Scalar::Usize));
-        let address = self.builder.address_of(DYNAMIC_SHARED, Scalar::U32);
+        let address = self
+            .builder
+            .address_of(SymbolId::DynamicShared, Scalar::U32);
         Ok(Memory {
             space: Space::Shared,
             address,
@@ -96,16 +91,12 @@ impl Lowerer<'_, '_> {
             let allocation = self.reserve(space, self.layout(ty)?.size.next_multiple_of(16))?;
             self.allocations.insert(path.clone(), allocation);
         }
-        let (name, offset) = &self.allocations[&path];
-        let base = self.builder.address_of(name, space.address_type());
-        Ok(Memory::new(
-            space,
-            self.builder.with(Add, base, *offset),
-            ty,
-        ))
+        let (symbol, offset) = self.allocations[&path];
+        let base = self.builder.address_of(symbol, space.address_type());
+        Ok(Memory::new(space, self.builder.with(Add, base, offset), ty))
     }
 
-    fn reserve(&mut self, space: Space, bytes: u64) -> Flow<(String, u64)> {
+    fn reserve(&mut self, space: Space, bytes: u64) -> Flow<(SymbolId, u64)> {
         let symbols = self.builder.symbols();
         let total = bytes
             + symbols
@@ -119,20 +110,20 @@ impl Lowerer<'_, '_> {
             }
             Space::Shared if total > MAX_STATIC_SHARED_BYTES => {
                 self.overflow_bytes += bytes;
-                Ok((DYNAMIC_SHARED.to_owned(), self.overflow_bytes - bytes))
+                Ok((SymbolId::DynamicShared, self.overflow_bytes - bytes))
             }
             Space::Local if total > MAX_LOCAL_BYTES => {
                 Err(self.unsupported("a thread can hold at most 256 KiB; pass a slice instead"))
             }
             _ => {
                 let name = format!("{}_{}", space.name(), symbols.len());
-                self.builder.declare(Symbol {
-                    name: name.clone(),
+                let symbol = self.builder.declare(Symbol {
+                    name,
                     space,
                     bytes,
                     contents: Vec::new(),
                 });
-                Ok((name, 0))
+                Ok((symbol, 0))
             }
         }
     }
@@ -153,17 +144,19 @@ impl Lowerer<'_, '_> {
         let known = symbols
             .iter()
             .position(|it| it.space == Space::ReadOnly && it.contents == contents);
-        let name = format!("{}_constant_{}", self.name, known.unwrap_or(symbols.len()));
-        if known.is_none() {
-            let bytes = contents.len() as u64;
-            self.builder.declare(Symbol {
-                name: name.clone(),
-                space: Space::ReadOnly,
-                bytes,
-                contents,
-            });
-        }
-        self.builder.address_of(&name, Scalar::U64)
+        let symbol = match known {
+            Some(index) => SymbolId::Declared(index),
+            None => {
+                let name = format!("{}_constant_{}", self.name, symbols.len());
+                self.builder.declare(Symbol {
+                    name,
+                    space: Space::ReadOnly,
+                    bytes: contents.len() as u64,
+                    contents,
+                })
+            }
+        };
+        self.builder.address_of(symbol, Scalar::U64)
     }
 
     fn serialise(&self, value: &Value, ty: &Type, bytes: &mut Vec<u8>) -> Flow<()> {
@@ -225,14 +218,14 @@ impl Lowerer<'_, '_> {
     pub(super) fn load(&mut self, memory: &Memory) -> Flow {
         let parts = match (&memory.ty, memory.len) {
             (&Type::Scalar(ty), None) => {
-                let text = format!(
-                    "{}.{} $0, [$1]",
-                    load_opcode(memory.space),
-                    ir::memory_type(ty)
-                );
-                let loaded =
-                    self.builder
-                        .emit(text, Effect::Read, &[stored_as(ty)], &[memory.address])[0];
+                let opcode = Opcode::Load {
+                    space: memory.space,
+                    ty: ir::memory_type(ty),
+                    count: 1,
+                };
+                let loaded = self
+                    .builder
+                    .emit(opcode, &[stored_as(ty)], &[memory.address])[0];
                 return Ok(self.builder.cast(loaded, ty).into());
             }
             (ty, None) if let Some(fields) = ty.fields() => fields.len(),
@@ -268,13 +261,12 @@ impl Lowerer<'_, '_> {
             Value::Undefined | Value::Absent => Ok(()),
             Value::Scalar(operand) => {
                 let operand = self.builder.cast(*operand, stored_as(operand.ty()));
-                let text = format!(
-                    "st.{}.{} [$0], $1",
-                    memory.space.name(),
-                    ir::memory_type(operand.ty())
-                );
-                self.builder
-                    .emit(text, Effect::Write, &[], &[memory.address, operand]);
+                let opcode = Opcode::Store {
+                    space: memory.space,
+                    ty: ir::memory_type(operand.ty()),
+                    count: 1,
+                };
+                self.builder.emit(opcode, &[], &[memory.address, operand]);
                 Ok(())
             }
             Value::Aggregate(parts)

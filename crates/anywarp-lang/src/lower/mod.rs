@@ -17,6 +17,7 @@ mod pattern;
 mod place;
 mod value;
 mod walk;
+mod words;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -30,7 +31,7 @@ use self::flow::Target;
 use self::value::{Memory, Origin, Place, Value};
 use crate::error::{Error, Result};
 use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
-use crate::ir::{self, Builder, Code, Details, Effect, Operand, Panic, Space};
+use crate::ir::{self, Builder, Code, Details, Location, Opcode, Operand, Panic, Space, SymbolId};
 use crate::launch_size::{self, Counted};
 use crate::program::{Instance, MAX_DEPTH, Program};
 use crate::scalar::Scalar;
@@ -202,7 +203,7 @@ struct Lowerer<'p, 'a> {
 
     constants: HashMap<Instance, Value>,
     /// The symbol and offset of each shared or local array, which unrolled copies have in common.
-    allocations: HashMap<Path, (String, u64)>,
+    allocations: HashMap<Path, (SymbolId, u64)>,
     overflow_bytes: u64,
     dynamic_shared: Option<Path>,
     in_constant: bool,
@@ -258,7 +259,10 @@ impl<'p, 'a> Lowerer<'p, 'a> {
 
     fn go_to(&mut self, site: Site) {
         self.site = site;
-        self.builder.location = (site.line, site.column);
+        self.builder.location = Location {
+            line: site.line,
+            column: site.column,
+        };
     }
 
     fn parameter(&mut self, param: &Parameter) -> Value {
@@ -276,9 +280,9 @@ impl<'p, 'a> Lowerer<'p, 'a> {
             },
             Parameter::Slice { element, writable } => {
                 let generic = self.scalar_parameter(Scalar::U64);
-                let address =
-                    self.builder
-                        .pure("cvta.to.global.u64".into(), Scalar::U64, &[generic]);
+                let address = self
+                    .builder
+                    .pure(Opcode::GenericToGlobal, Scalar::U64, &[generic]);
                 let len = self.scalar_parameter(Scalar::Usize);
                 self.builder.learn(len, Scalar::Isize.max(), 0);
                 let space = if *writable {
@@ -298,15 +302,9 @@ impl<'p, 'a> Lowerer<'p, 'a> {
     }
 
     fn scalar_parameter(&mut self, ty: Scalar) -> Operand {
-        let text = format!(
-            "ld.param.{} $0, [param_{}]",
-            ir::memory_type(ty),
-            self.params.len()
-        );
+        let opcode = Opcode::LoadParameter(self.params.len(), ir::memory_type(ty));
         self.params.push(ty);
-        let loaded = self
-            .builder
-            .emit(text, Effect::Pure, &[memory::stored_as(ty)], &[])[0];
+        let loaded = self.builder.emit(opcode, &[memory::stored_as(ty)], &[])[0];
         self.builder.cast(loaded, ty)
     }
 

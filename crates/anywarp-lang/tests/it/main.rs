@@ -1,4 +1,4 @@
-//! What the emitted PTX looks like. `anywarp-kernel-tests` tests what it does.
+//! What the IR and the PTX look like. `anywarp-kernel-tests` tests what they do.
 
 fn ptx(source: &str) -> String {
     let item = source.parse().unwrap();
@@ -11,14 +11,79 @@ fn ptx(source: &str) -> String {
         .join("\n")
 }
 
+/// Snapshots both forms of a kernel, as `NAME_ir` and `NAME_ptx`.
+fn snapshot(name: &str, source: &str) {
+    let options = quote::quote!(block_size = (64, 1));
+    let ir = anywarp_lang::ir(options, source.parse().unwrap()).unwrap();
+    insta::assert_snapshot!(format!("{name}_ir"), ir.concat(), source);
+    insta::assert_snapshot!(format!("{name}_ptx"), ptx(source), source);
+}
+
 #[test]
 fn saxpy() {
-    insta::assert_snapshot!(ptx("fn saxpy(a: f32, x: &[f32], y: &mut [f32], n: u32) {
+    snapshot(
+        "saxpy",
+        "fn saxpy(a: f32, x: &[f32], y: &mut [f32], n: u32) {
         let i = block_idx_x() * block_dim_x() + thread_idx_x();
         if i < n {
             y[i] += a * x[i];
         }
-    }"));
+    }",
+    );
+}
+
+#[test]
+fn a_loop_carries_its_variables_in_edge_moves() {
+    snapshot(
+        "loop",
+        "fn gcd(out: &mut [u32], mut a: u32, mut b: u32) {
+        while b != 0 {
+            (a, b) = (b, a % b);
+        }
+        out[0] = a;
+    }",
+    );
+}
+
+#[test]
+fn shared_memory_with_a_barrier() {
+    snapshot(
+        "shared",
+        "fn reverse(x: &mut [f32]) {
+        let tile = shared_mem![f32; 64];
+        let i = thread_idx_x();
+        tile[i] = x[i];
+        bar_sync();
+        x[i] = tile[i ^ 63];
+    }",
+    );
+}
+
+#[test]
+fn a_matrix_instruction_is_guarded() {
+    snapshot(
+        "mma",
+        "fn product(out: &mut [f32], a: u32, b: u32) {
+        let once = mma_f16([a; 4], [b; 2], [0.0; 4]);
+        let twice = mma_f16([a; 4], [b; 2], once);
+        out[thread_idx_x()] = twice[0];
+    }",
+    );
+}
+
+#[test]
+fn the_header_and_declarations_follow_from_the_instructions() {
+    let preamble = |body: &str| {
+        let text = ptx(&format!("fn f(x: &mut [u32]) {{ {body} }}"));
+        text.split("\n\n").next().unwrap().to_owned()
+    };
+    let header = |sm| format!(".version 7.0\n.target sm_{sm}\n.address_size 64");
+    assert_eq!(preamble("x[0] = 1;"), header(70));
+    assert_eq!(preamble("cp_async_commit();"), header(80));
+    assert_eq!(preamble("if false { cp_async_commit(); }"), header(70));
+    assert_eq!(preamble("let _ = dynamic_shared_mem![u32];"), header(70));
+    assert!(preamble("x[0] = dynamic_shared_mem![u32][0];").ends_with("dynamic_shared[];"));
+    assert!(preamble("println!();").contains(" vprintf("));
 }
 
 #[test]
