@@ -83,7 +83,8 @@ fn twins(source: &str) -> String {
                 pub fn run_{name}(x: &[u64], out: &mut [u64], n: u32) {{
                     let i = block_idx_x() * 64 + thread_idx_x();
                     if i < n {{
-                        let (x_len, out_len) = (x.len() as u32 / n, out.len() as u32 / n);
+let x_len = x.len() as u32 / n;
+let out_len = out.len() as u32 / n;
                         let out = &mut out[i * out_len..][..out_len];
                         {name}(&x[i * x_len..][..x_len], out);
                         out[out_len - 1] = 1;

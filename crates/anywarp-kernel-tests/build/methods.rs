@@ -121,7 +121,10 @@ fn case<'a>(name: &str, ty: &str, results: impl IntoIterator<Item = (&'a str, St
     format!(
         "pub fn {name}(x: &[u64], out: &mut [u64]) {{
     type T = {ty};
-    let (a, b, c, n) = ({a}, {b}, {c}, x[3] as u32);
+let a = {a};
+let b = {b};
+let c = {c};
+let n = x[3] as u32;
 {stores}}}\n"
     )
 }

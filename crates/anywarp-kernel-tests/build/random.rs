@@ -123,7 +123,8 @@ impl Generator {
 
     /// A function with a side effect, so that the order of evaluation shows.
     fn helper(&mut self) -> String {
-        let (seed, [ty, ..]) = (self.seed, self.types);
+        let seed = self.seed;
+        let [ty, ..] = self.types;
         self.scoped(|this| {
             this.declare("a", ty, false);
             let body = this.statements(3, 1);
@@ -175,7 +176,8 @@ impl Generator {
     }
 
     fn statement(&mut self, depth: u32) -> String {
-        let (ty, name) = (self.any_type(), self.pick(&NAMES));
+        let ty = self.any_type();
+        let name = self.pick(&NAMES);
         match self.rng.u32(..if depth == 0 { 11 } else { 17 }) {
             0 | 1 => {
                 let value = self.expression(ty, 2);
@@ -198,13 +200,15 @@ impl Generator {
                 _ => String::new(),
             },
             9 => {
-                let (condition, jump) = (self.expression("bool", 2), self.jump());
+                let condition = self.expression("bool", 2);
+                let jump = self.jump();
                 format!("if {condition} {{ {jump}; }}")
             }
             10 => self.holding(),
             11 => {
                 let inner = self.pick(&["_", "None", "Some(true) | None"]);
-                let (word, block) = (self.show("u64", "word"), self.block(depth));
+                let word = self.show("u64", "word");
+                let block = self.block(depth);
                 format!("if let Some((word, {inner})) = held {{ {word} {block} }}")
             }
             12 | 13 => {
@@ -220,10 +224,8 @@ impl Generator {
     }
 
     fn holding(&mut self) -> String {
-        let (word, flag) = (
-            self.expression(self.types[1], 1),
-            self.expression("bool", 1),
-        );
+        let word = self.expression(self.types[1], 1);
+        let flag = self.expression("bool", 1);
         match self.rng.u32(..4) {
             0 => "held = None;".into(),
             1 => format!("held = Some(({word} as u64, None));"),
@@ -288,13 +290,15 @@ impl Generator {
     }
 
     fn repetition(&mut self, name: &'static str, depth: u32) -> String {
-        let (ty, label) = (self.integer_type(), self.loops);
+        let ty = self.integer_type();
+        let label = self.loops;
         let [start, end] = [3, 12].map(|most| match self.rng.bool() {
             true => self.rng.u32(..most).to_string(),
             false => format!("({} % {most})", self.expression(ty, 1)),
         });
         let adapters: String = (0..self.rng.u32(..3)).map(|_| self.adapter()).collect();
-        let (kind, dots) = (self.rng.u32(..4), self.pick(&["..", "..="]));
+        let kind = self.rng.u32(..4);
+        let dots = self.pick(&["..", "..="]);
         self.loops += 1;
         let text = self.scoped(|this| match kind {
             0 => {
@@ -338,10 +342,8 @@ impl Generator {
                 format!("{name}[{}]", self.rng.usize(..ARRAY_LEN))
             }
             true => {
-                let (ty, modulus) = (
-                    self.integer_type(),
-                    ARRAY_LEN + usize::from(self.rng.u32(..12) == 0),
-                );
+                let ty = self.integer_type();
+                let modulus = ARRAY_LEN + usize::from(self.rng.u32(..12) == 0);
                 format!(
                     "{name}[{} as usize % {modulus}]",
                     self.expression(ty, depth - 1)
@@ -384,10 +386,8 @@ impl Generator {
             ),
             6 => {
                 let scrutinee = self.integer_type();
-                let (value, guard) = (
-                    self.expression(scrutinee, depth),
-                    self.expression("bool", depth),
-                );
+                let value = self.expression(scrutinee, depth);
+                let guard = self.expression("bool", depth);
                 format!(
                     "(match {value} {{ _small @ $small => {a}, 1..=40 if {guard} => {b}, _ => {} }})",
                     self.literal(ty)

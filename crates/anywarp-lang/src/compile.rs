@@ -6,9 +6,9 @@ use syn::{Expr, FnArg, ItemFn, ReturnType};
 
 use crate::error::{Error, Result};
 use crate::infer;
-use crate::ir::{self, Entry};
+use crate::ir::{self, KernelEntry};
 use crate::launch_size::Counted;
-use crate::lower::{self, Parameter};
+use crate::lower::{self, Failure, Parameter};
 use crate::options::{Options, Size};
 use crate::program::{Instance, ItemId, Program, name_of};
 use crate::scalar::Scalar;
@@ -19,7 +19,7 @@ const MAX_PARAMETER_BYTES: u64 = 4096 - 16;
 
 /// A kernel's host interface, which is known even if its body is refused.
 pub(crate) struct Kernel {
-    pub(crate) instances: Vec<Variant>,
+    pub(crate) instances: Vec<KernelInstance>,
     pub(crate) extent: Extent,
     pub(crate) shared_bytes: Option<Expr>,
 }
@@ -34,7 +34,7 @@ pub(crate) enum Extent {
 }
 
 /// A kernel with one list of generic arguments.
-pub(crate) struct Variant {
+pub(crate) struct KernelInstance {
     pub(crate) generics: Vec<infer::Generic>,
     pub(crate) params: Vec<Parameter>,
     pub(crate) compiled: Result<Compiled>,
@@ -107,7 +107,7 @@ pub(crate) fn kernel<'a>(
         }
         let params = parameters(function, &types)?;
         let compiled = compile(program, &instance, function, options, &params);
-        instances.push(Variant {
+        instances.push(KernelInstance {
             generics,
             params,
             compiled,
@@ -174,7 +174,7 @@ fn is_writable(ty: &syn::Type) -> Option<bool> {
 
 /// A lone `u32` is the number of threads if the kernel treats it so. Any guess could silently start
 /// too few.
-fn implied_size(function: &ItemFn, instances: &[Variant]) -> Extent {
+fn implied_size(function: &ItemFn, instances: &[KernelInstance]) -> Extent {
     let is_generic = |ty: &syn::Type| {
         let name = quote::quote!(#ty).to_string();
         function
@@ -226,7 +226,8 @@ fn compile<'a>(
     options: &'a Options,
     params: &[Parameter],
 ) -> Result<Compiled> {
-    let (name, span) = (name_of(&function.sig.ident), function.sig.ident.span());
+    let name = name_of(&function.sig.ident);
+    let span = function.sig.ident.span();
     let mut block = [1; 3];
     for (axis, expr) in options.block_size.iter().enumerate() {
         block[axis] = bounded(program, instance, expr, [1024, 1024, 64][axis])?;
@@ -258,9 +259,11 @@ fn compile<'a>(
     let file = span.file();
     let messages = lowered.failures.iter();
     let messages = messages
-        .map(|(line, what)| format!("kernel `{name}` panicked at {file}:{line}: {what}"))
+        .map(|Failure { line, message }| {
+            format!("kernel `{name}` panicked at {file}:{line}: {message}")
+        })
         .collect();
-    let printed = Entry {
+    let printed = KernelEntry {
         name: &entry,
         params: &lowered.params,
         block,

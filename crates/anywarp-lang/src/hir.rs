@@ -115,7 +115,7 @@ pub(crate) enum ExprKind {
         op: Arithmetic,
         place: ExprId,
         value: ExprId,
-        order: Order,
+        order: EvaluationOrder,
     },
     Let {
         pattern: PatternId,
@@ -162,7 +162,7 @@ pub(crate) enum ExprKind {
     Assert(ExprId, String),
     /// The arguments are evaluated once, and the pieces refer to them.
     Print {
-        pieces: Vec<Piece>,
+        pieces: Vec<FormatPiece>,
         args: Vec<ExprId>,
     },
     /// An instruction written out by the library.
@@ -252,7 +252,7 @@ pub(crate) fn variable_under(exprs: &Arena<Expr>, place: ExprId) -> Option<Local
 
 /// Which side of a compound assignment Rust evaluates first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum EvaluationOrder {
     /// Both sides are primitive.
     ValueFirst,
     /// The operator is a trait's method.
@@ -314,7 +314,7 @@ pub(crate) struct Asm {
 
 /// Part of a format string.
 #[derive(Debug)]
-pub(crate) enum Piece {
+pub(crate) enum FormatPiece {
     Text(String),
     /// The position of an argument, and what follows the `:` in its braces.
     Argument(usize, String),

@@ -198,12 +198,12 @@ impl SurplusThread {
 
     fn arithmetic(&self, op: Arithmetic, left: Operand, right: Operand) -> Fact {
         use Fact::{AtMostSize, BelowSize, Truth, Unknown};
-        let constant = natural_constant(right);
-        let is_natural_register = |input: Operand| {
+        let constant = non_negative_constant(right);
+        let is_non_negative_register = |input: Operand| {
             input.constant().is_none() && (!input.ty().is_signed() || self.fact(input) != Unknown)
         };
-        let adds_natural =
-            constant.is_some() || (is_natural_register(left) && is_natural_register(right));
+        let adds_non_negative = constant.is_some()
+            || (is_non_negative_register(left) && is_non_negative_register(right));
         match (op, [self.fact(left), self.fact(right)], constant) {
             (And, [Truth(false), _] | [_, Truth(false)], _) => Truth(false),
             (Or, [Truth(true), _] | [_, Truth(true)], _) => Truth(true),
@@ -212,7 +212,7 @@ impl SurplusThread {
             (Sub, [AtMostSize | BelowSize, _], Some(1..)) => BelowSize,
             (Min, [AtMostSize, _] | [_, AtMostSize], _) => AtMostSize,
             (Sub | Div | Shr | And, [AtMostSize | BelowSize, _], Some(_)) => AtMostSize,
-            (Add, [a, b], _) if adds_natural => a.combined(b, u64::saturating_add),
+            (Add, [a, b], _) if adds_non_negative => a.combined(b, u64::saturating_add),
             (Mul, [a, _], Some(factor)) => a.scaled(factor),
             (Shl, [a, _], Some(count)) => a.scaled(1 << count),
             _ => Unknown,
@@ -225,7 +225,8 @@ impl SurplusThread {
         if !matches!(instruction.opcode, Opcode::Compare(Relation::Less, _)) {
             return None;
         }
-        let (left, right) = (instruction.inputs[0], instruction.inputs[1]);
+        let left = instruction.inputs[0];
+        let right = instruction.inputs[1];
         match (self.fact(left), self.fact(right)) {
             (_, Fact::AtMostSize | Fact::BelowSize) if self.is_at_least_index(left) => Some(false),
             (Fact::BelowSize, _) if self.is_at_least_index(right) => Some(true),
@@ -251,7 +252,7 @@ impl SurplusThread {
     }
 }
 
-fn natural_constant(operand: Operand) -> Option<u64> {
+fn non_negative_constant(operand: Operand) -> Option<u64> {
     let Operand::Constant(number) = operand else {
         return None;
     };

@@ -12,7 +12,7 @@ use syn::{Ident, Item, UseTree};
 use crate::definition::{Definition, Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::Body;
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::notes::Notes;
 use crate::ty::Type;
 use crate::{infer, macro_calls};
@@ -35,7 +35,7 @@ pub(crate) struct Program<'a> {
     /// The functions and constants of every `impl`, by name.
     members: HashMap<String, Vec<ItemId>>,
     scopes: Vec<Names>,
-    library: HashMap<(Shelf, String), ItemId>,
+    library: HashMap<(LibraryFile, String), ItemId>,
     bodies: HashMap<Instance, Rc<Body>>,
     depth: usize,
 }
@@ -49,7 +49,7 @@ pub(crate) type Instance = (ItemId, Vec<Type>);
 /// Where names are looked up. A user scope has a greater number than those around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
-    Library(Shelf),
+    Library(LibraryFile),
     User(usize),
 }
 
@@ -142,8 +142,11 @@ impl<'a> Program<'a> {
     ) -> Option<(Meaning, Scope)> {
         let index = match scope {
             Scope::User(index) => index,
-            Scope::Library(shelf) => {
-                let item = self.library(&[shelf, Shelf::Builtins, Shelf::Intrinsics], name)?;
+            Scope::Library(file) => {
+                let item = self.library(
+                    &[file, LibraryFile::Builtins, LibraryFile::Intrinsics],
+                    name,
+                )?;
                 return Some((Meaning::Item(item), scope));
             }
         };
@@ -183,14 +186,14 @@ impl<'a> Program<'a> {
     }
 
     /// Where the library has the methods of a struct or an enum.
-    pub(crate) fn shelves_of(&self, data: ItemId) -> &'static [Shelf] {
+    pub(crate) fn library_files_of(&self, data: ItemId) -> &'static [LibraryFile] {
         match self.item(data) {
             Definition {
                 scope: Scope::User(_),
                 ..
             } => &[],
-            Definition { name, .. } if name == "Option" => &[Shelf::Option],
-            _ => &[Shelf::Ordering],
+            Definition { name, .. } if name == "Option" => &[LibraryFile::Option],
+            _ => &[LibraryFile::Ordering],
         }
     }
 
@@ -199,12 +202,12 @@ impl<'a> Program<'a> {
         matches!(scope, Scope::User(index) if self.scopes[index].parent.is_some())
     }
 
-    /// Finds a library item on the first of `shelves` that has it.
-    pub(crate) fn library(&mut self, shelves: &[Shelf], name: &str) -> Option<ItemId> {
-        let (shelf, text) = shelves
+    /// Finds a library item in the first of `files` that has it.
+    pub(crate) fn library(&mut self, files: &[LibraryFile], name: &str) -> Option<ItemId> {
+        let (file, text) = files
             .iter()
-            .find_map(|&shelf| Some((shelf, shelf.find(name)?)))?;
-        let key = (shelf, name.to_owned());
+            .find_map(|&file| Some((file, file.find(name)?)))?;
+        let key = (file, name.to_owned());
         if let Some(&id) = self.library.get(&key) {
             return Some(id);
         }
@@ -212,7 +215,7 @@ impl<'a> Program<'a> {
         macro_calls::open(&mut item);
         let id = self.add(Definition::of(
             self.storage.items.alloc(item),
-            Scope::Library(shelf),
+            Scope::Library(file),
         )?);
         self.library.insert(key, id);
         Some(id)

@@ -236,7 +236,8 @@ impl Number {
         use Arithmetic::*;
         if self.ty.is_float() {
             // f64 has over twice the digits of f32, so rounding twice does no harm here.
-            let (a, b) = (self.to_float(), other.to_float());
+            let a = self.to_float();
+            let b = other.to_float();
             let value = match op {
                 Add => a + b,
                 Sub => a - b,
@@ -249,7 +250,8 @@ impl Number {
             };
             return Some(Self::float(self.ty, value));
         }
-        let (a, b) = (self.to_integer(), other.to_integer());
+        let a = self.to_integer();
+        let b = other.to_integer();
         let value = match op {
             Add => a + b,
             Sub => a - b,

@@ -57,7 +57,9 @@ mod model {
     /// A launch has a block for each head and layer, and a thread for each of a head's numbers.
     /// This is the thread's place in a pool of `BLOCKS_NHD`, or else of `BLOCKS_HND`.
     fn place(table: &[u32], token: u32, part: u32, is_nhd: bool) -> u32 {
-        let (heads, head, row) = (grid_dim_x(), block_idx_x(), token % BLOCK);
+        let heads = grid_dim_x();
+        let head = block_idx_x();
+        let row = token % BLOCK;
         let page = (table[token / BLOCK] * LAYERS + block_idx_y()) * 2 + part;
         let within = if is_nhd {
             row * heads + head
@@ -92,7 +94,9 @@ mod model {
     ) {
         let mine = [block_idx_y(), first_head + block_idx_x(), thread_idx_x()];
         let query = activation(request, token, QUERY, mine);
-        let (mut most, mut total, mut sum) = (f32::NEG_INFINITY, 0.0, 0.0);
+        let mut most = f32::NEG_INFINITY;
+        let mut total = 0.0;
+        let mut sum = 0.0;
         for past in 0..=token {
             let score = warp_reduce_sum(query * pool[place(table, past, KEY, is_nhd)].to_f32());
             let fade = (most - most.max(score)).exp();
@@ -143,10 +147,8 @@ impl Worker {
     }
 
     fn decode(&self, flow: &mut Flow<'_>, request: u32, tokens: Range<u32>, out: &Data<f32>) {
-        let (grid, is_nhd) = (
-            (self.heads.len() as u32, LAYERS),
-            self.layout == Layout::BLOCKS_NHD,
-        );
+        let grid = (self.heads.len() as u32, LAYERS);
+        let is_nhd = self.layout == Layout::BLOCKS_NHD;
         let table = &self.tables[request as usize % 2];
         for token in tokens {
             let step = [request, token, self.heads.start as u32];
@@ -223,7 +225,8 @@ impl Output {
         for (row, found) in self.values.chunks(DIM as usize).enumerate() {
             let head = (self.heads.start + row % self.heads.len()) as u32;
             let step = (row / self.heads.len()) as u32;
-            let (token, layer) = (step / LAYERS, step % LAYERS);
+            let token = step / LAYERS;
+            let layer = step % LAYERS;
             if !self.tokens.contains(&token) {
                 continue;
             }

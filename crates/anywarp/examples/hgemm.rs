@@ -35,10 +35,12 @@ pub mod kernels {
         locate: impl Fn(u32) -> u32,
     ) {
         let chunks = COLUMNS as u32 / 8;
-        let (first_row, chunk) = (thread_idx_x() / chunks, thread_idx_x() % chunks);
+        let first_row = thread_idx_x() / chunks;
+        let chunk = thread_idx_x() % chunks;
         for pass in (0..ROWS as u32).step_by((block_dim_x() / chunks) as usize) {
             let row = first_row + pass;
-            let (to, from) = (swizzled(row, chunk), locate(row));
+            let to = swizzled(row, chunk);
+            let from = locate(row);
             // SAFETY: swizzling only permutes a row's chunks, and the caller vouches for the rest.
             unsafe { tile[row].cp_async_unchecked::<8>(to, source, from) };
         }
@@ -60,9 +62,12 @@ pub mod kernels {
         let [m, k, stride, pitch, share] = plan;
         let a_tiles = shared_mem![[[f16; DEPTH]; ROWS]; STAGES];
         let b_tiles = shared_mem![[[f16; COLUMNS]; DEPTH]; STAGES];
-        let (depth, stages) = (DEPTH as u32, STAGES as u32);
-        let (top, left) = (block_idx_x() * ROWS as u32, block_idx_y() * COLUMNS as u32);
-        let (down, across) = (warp_idx() % 2 * ROWS as u32 / 2, warp_idx() / 2 * 64);
+        let depth = DEPTH as u32;
+        let stages = STAGES as u32;
+        let top = block_idx_x() * ROWS as u32;
+        let left = block_idx_y() * COLUMNS as u32;
+        let down = warp_idx() % 2 * ROWS as u32 / 2;
+        let across = warp_idx() / 2 * 64;
         let first_step = block_idx_z() * share;
         let end = min(first_step + share, k / depth);
 
@@ -87,7 +92,8 @@ pub mod kernels {
             unsafe { fetch::<DEPTH, COLUMNS>(tile, b, locate) };
         };
         let load = |a: &[[f16; DEPTH]; ROWS], b: &[[f16; COLUMNS]; DEPTH], slice: u32| {
-            let (row, chunk) = (lane_idx() % 16, lane_idx() / 16);
+            let row = lane_idx() % 16;
+            let chunk = lane_idx() / 16;
             let mut fragments = Fragments::default();
             for i in 0..ROWS as u32 / 32 {
                 fragments.0[i] = a[down + 16 * i + row].ldmatrix(swizzled(row, 2 * slice + chunk));
@@ -175,7 +181,9 @@ pub fn hgemm(
     };
     matrices::multiply(
         device,
-        (a, b, c),
+        a,
+        b,
+        c,
         [m, n, k],
         [rows, columns, DEPTH as u32],
         launch,

@@ -47,14 +47,17 @@ pub mod kernels {
         y: &mut [T],
         epsilon: f32,
     ) {
-        let (columns, threads) = (gain.len(), team(gain.len(), BLOCK));
+        let columns = gain.len();
+        let threads = team(gain.len(), BLOCK);
         let row =
             (block_idx_x() as usize * BLOCK as usize + thread_idx_x() as usize) >> threads.ilog2();
         // Threads past the last row get an empty one, and still join in the sums.
         let start = min(row * columns, x.len());
         let len = u32::try_from(min(columns, x.len() - start)).expect("a row is too long");
-        let (x, y) = (&x[start..][..len], &mut y[start..][..len]);
-        let (gain, bias) = (&gain[..len], &bias[..len]);
+        let x = &x[start..][..len];
+        let y = &mut y[start..][..len];
+        let gain = &gain[..len];
+        let bias = &bias[..len];
 
         let column = |k| (thread_idx_x() & (threads - 1)) + k * threads;
         let read = |column| x.get(column).map_or(0.0, |it| it.cast::<f32>());
@@ -130,7 +133,8 @@ fn check<T: Float>(
     let upload =
         |values: &[f64]| device.alloc_from(&values.iter().map(|it| it.cast()).collect::<Vec<T>>());
     let x: Vec<f64> = (0..11 * columns).map(|i| (i % 23) as f64).collect();
-    let (gain, bias) = (upload(&vec![2.0; columns])?, upload(&vec![1.0; columns])?);
+    let gain = upload(&vec![2.0; columns])?;
+    let bias = upload(&vec![1.0; columns])?;
     let mut y = device.alloc_zeros(x.len())?;
     let weights = [gain.slice(..), bias.slice(..)];
     normalise(device, &upload(&x)?, weights, &mut y, 0.0)?;

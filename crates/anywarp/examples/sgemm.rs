@@ -31,10 +31,13 @@ pub mod kernels {
     #[gpu_kernel(block_size = (256, 1), min_blocks = 2, instances = [<4>, <8>])]
     pub fn sgemm<const HELD: usize>(a: &[f32], b: &[f32], c: &mut [f32], plan: [u32; 5]) {
         let [m, k, stride, pitch, share] = plan;
-        let (a_tiles, b_tiles) = (shared_mem![Tile; 2], shared_mem![Tile; 2]);
+        let a_tiles = shared_mem![Tile; 2];
+        let b_tiles = shared_mem![Tile; 2];
         let [side, depth] = tiling(HELD);
-        let (thread, line) = (thread_idx_x(), side + 4);
-        let (top, left) = (block_idx_x() * side, block_idx_y() * side);
+        let thread = thread_idx_x();
+        let line = side + 4;
+        let top = block_idx_x() * side;
+        let left = block_idx_y() * side;
         let first_step = block_idx_z() * share;
         let end = min(first_step + share, k / depth);
         // A warp covers 4 by 8 groups, which lets shared memory broadcast best.
@@ -42,8 +45,10 @@ pub mod kernels {
         let across = 4 * (warp_idx() % 2 * 8 + lane_idx() % 8);
 
         // Past an edge, the last row or columns are read again, for results that nobody stores.
-        let (a_row, a_column) = (4 * thread / depth, 4 * thread % depth);
-        let (b_row, b_column) = (4 * thread / side, 4 * thread % side);
+        let a_row = 4 * thread / depth;
+        let a_column = 4 * thread % depth;
+        let b_row = 4 * thread / side;
+        let b_column = 4 * thread % side;
         let mut a_index = min(top + a_row, m - 1) * k + first_step * depth + a_column;
         let mut b_index = (first_step * depth + b_row) * stride + min(left + b_column, stride - 4);
         let mut a_next = a.load_vector::<4>(a_index);
@@ -51,7 +56,8 @@ pub mod kernels {
 
         let mut sums = [[0.0; HELD]; HELD];
         for step in first_step..end {
-            let (a_tile, b_tile) = (&mut a_tiles[step % 2], &mut b_tiles[step % 2]);
+            let a_tile = &mut a_tiles[step % 2];
+            let b_tile = &mut b_tiles[step % 2];
             for i in 0..4 {
                 a_tile[(a_column + i) * line + a_row] = a_next[i];
             }
@@ -77,7 +83,8 @@ pub mod kernels {
 
         for i in 0..HELD as u32 {
             for group in 0..HELD as u32 / 4 {
-                let (row, column) = (top + i / 4 * 64 + down + i % 4, left + 64 * group + across);
+                let row = top + i / 4 * 64 + down + i % 4;
+                let column = left + 64 * group + across;
                 if row < m && column < pitch {
                     let index = (block_idx_z() * m + row) * pitch + column;
                     c.store_vector(index, sums[i].load_vector::<4>(4 * group));
@@ -105,7 +112,7 @@ pub fn sgemm(
         (4, launch::<4>)
     };
     let [side, depth] = kernels::tiling(held);
-    matrices::multiply(device, (a, b, c), [m, n, k], [side, side, depth], launch)
+    matrices::multiply(device, a, b, c, [m, n, k], [side, side, depth], launch)
 }
 
 /// Runs the kernel and checks its answer.

@@ -73,9 +73,11 @@ pub mod kernels {
     /// For rows of up to 256 columns.
     #[gpu_kernel(block_size = 128, threads = x.len() / columns as usize * team(columns) as usize)]
     pub fn short_rows(x: &[f32], y: &mut [f32], columns: u32) {
-        let (lanes, steps) = (team(columns), team(columns).ilog2());
+        let lanes = team(columns);
+        let steps = team(columns).ilog2();
         let row = (block_idx_x() as usize * 128 + thread_idx_x() as usize) >> steps;
-        let (start, first) = (row * columns as usize, thread_idx_x() & (lanes - 1));
+        let start = row * columns as usize;
+        let first = thread_idx_x() & (lanes - 1);
         // Lanes past the last row have no columns, but must join in the shuffles.
         let len = if start < x.len() { columns } else { 0 };
         let column = |k: usize| Some(first + k as u32 * lanes).filter(|&it| it < len);
@@ -100,11 +102,14 @@ pub mod kernels {
     /// A block normalises `len` elements from `start` on, of which each thread keeps `KEPT`.
     /// `scale_for` turns their summary into the factor for `exp(value - peak)`.
     fn normalise<const KEPT: usize>(
-        (x, y): (&[f32], &mut [f32]),
-        (start, len): (usize, u32),
+        x: &[f32],
+        y: &mut [f32],
+        start: usize,
+        len: u32,
         scale_for: impl FnOnce(Summary) -> f32,
     ) {
-        let (x, y) = (&x[start..][..len], &mut y[start..][..len]);
+        let x = &x[start..][..len];
+        let y = &mut y[start..][..len];
         // Aligned vectors cover `head..tail`. The first threads take the few columns around that.
         let thread = thread_idx_x();
         let head = min(start.wrapping_neg() as u32 % 4, len);
@@ -146,7 +151,7 @@ pub mod kernels {
     )]
     pub fn rows<const THREADS: u32, const KEPT: usize>(x: &[f32], y: &mut [f32], columns: u32) {
         let start = block_idx_x() as usize * columns as usize;
-        normalise::<KEPT>((x, y), (start, columns), |own| 1.0 / own.sum);
+        normalise::<KEPT>(x, y, start, columns, |own| 1.0 / own.sum);
     }
 
     /// The blocks of a row post their summaries on the `board`, which starts as zeros, and wait for
@@ -155,13 +160,14 @@ pub mod kernels {
     #[gpu_kernel(block_size = 256, min_blocks = 3, blocks = board.len())]
     pub fn long_rows(x: &[f32], y: &mut [f32], board: &mut [u64], columns: u32, only_posts: bool) {
         let pieces = columns.div_ceil(PIECE);
-        let (row, piece) = (block_idx_x() / pieces, block_idx_x() % pieces);
+        let row = block_idx_x() / pieces;
+        let piece = block_idx_x() % pieces;
         let size = columns.div_ceil(pieces);
         let start = row as usize * columns as usize + (piece * size) as usize;
         let len = min(size, columns - piece * size);
         let board = &mut board[row * pieces..][..pieces];
 
-        normalise::<32>((x, y), (start, len), |own| {
+        normalise::<32>(x, y, start, len, |own| {
             if thread_idx_x() == 0 {
                 atomic_swap(&mut board[piece], own.to_word());
             }

@@ -7,9 +7,11 @@ use anywarp::prelude::*;
 pub fn by_tiles(x: &[f32], y: &mut [f32], rows: u32, columns: u32) {
     // The extra column puts the elements of a column in different banks.
     let tile = shared_mem![[f32; 33]; 32];
-    let (across, down) = (thread_idx_x(), thread_idx_y());
+    let across = thread_idx_x();
+    let down = thread_idx_y();
     // A grid is at most 65,535 blocks high, so its x runs along the longer side.
-    let (long, short) = (block_idx_x() * 32, block_idx_y() * 32);
+    let long = block_idx_x() * 32;
+    let short = block_idx_y() * 32;
     let (top, left) = if rows > columns {
         (long, short)
     } else {
@@ -18,7 +20,8 @@ pub fn by_tiles(x: &[f32], y: &mut [f32], rows: u32, columns: u32) {
 
     let mut loaded = [0.0; 4];
     for k in 0..4 {
-        let (row, column) = (top + down + 8 * k, left + across);
+        let row = top + down + 8 * k;
+        let column = left + across;
         if row < rows && column < columns {
             loaded[k] = x[row * columns + column];
         }
@@ -28,7 +31,8 @@ pub fn by_tiles(x: &[f32], y: &mut [f32], rows: u32, columns: u32) {
     }
     bar_sync();
     for k in 0..4 {
-        let (row, column) = (top + across, left + down + 8 * k);
+        let row = top + across;
+        let column = left + down + 8 * k;
         if row < rows && column < columns {
             y[column * rows + row] = tile[across][down + 8 * k];
         }
@@ -39,7 +43,8 @@ pub fn by_tiles(x: &[f32], y: &mut [f32], rows: u32, columns: u32) {
 /// lines along that side. Its writes are coalesced, and the cache gathers its reads.
 #[gpu_kernel(block_size = 256, threads = long)]
 pub fn by_lines(x: &[f32], y: &mut [f32], long: u32, short: u32, is_tall: bool) {
-    let (first, thread) = (block_idx_x() * 256, thread_idx_x());
+    let first = block_idx_x() * 256;
+    let thread = thread_idx_x();
     let lines = min(256, long - first);
     if thread >= lines {
         return;
@@ -66,7 +71,8 @@ pub fn transpose(
         rows.checked_mul(columns).is_some(),
         "the kernels index with `u32`"
     );
-    let (long, short) = (rows.max(columns), rows.min(columns));
+    let long = rows.max(columns);
+    let short = rows.min(columns);
     if short < 12 {
         return by_lines::launch(device, x, y, long, short, rows > columns);
     }

@@ -158,7 +158,8 @@ fn fail_midway(x: &[f32], out: &mut [f32]) {
 
 #[anywarp::test]
 fn a_fault_before_collectives_leaves_the_device_usable(device: Device) -> Result<()> {
-    let (x, mut out) = (device.alloc_from(&[1.0; 64])?, device.alloc_zeros(128)?);
+    let x = device.alloc_from(&[1.0; 64])?;
+    let mut out = device.alloc_zeros(128)?;
     fail_midway::launch(&device, &x.slice(..40), &mut out)?;
     let error = device.synchronize().unwrap_err().to_string();
     assert!(error.contains("index out of bounds"), "{error}");
@@ -178,7 +179,8 @@ fn fail_at_the_tensor_cores(rows: &[u32], out: &mut [f32]) {
 
 #[anywarp::test]
 fn a_fault_in_one_lane_of_a_matrix_leaves_the_device_usable(device: Device) -> Result<()> {
-    let (mut rows, mut out) = (Vec::from_iter(0..32), device.alloc_zeros(32)?);
+    let mut rows = Vec::from_iter(0..32);
+    let mut out = device.alloc_zeros(32)?;
     let good = device.alloc_from(&rows)?;
     rows[5] = 0x0765_4321;
     fail_at_the_tensor_cores::launch(&device, &device.alloc_from(&rows)?, &mut out)?;

@@ -142,7 +142,8 @@ fn add(
 #[anywarp::test]
 fn parameters_of_any_type_and_name(device: Device) -> Result<()> {
     let flags = Arc::new(device.alloc_from(&[true, false])?);
-    let (mut sums, mut negated) = (device.alloc_zeros(2)?, device.alloc_zeros(2)?);
+    let mut sums = device.alloc_zeros(2)?;
+    let mut negated = device.alloc_zeros(2)?;
     add::launch(
         &device,
         true,

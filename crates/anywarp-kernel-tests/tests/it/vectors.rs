@@ -33,7 +33,8 @@ fn vectors_keep_their_order(device: Device) -> Result<()> {
 
 #[anywarp::test]
 fn a_bad_vector_is_an_error(device: Device) -> Result<()> {
-    let (x, mut y) = (device.alloc_zeros::<u8>(10)?, device.alloc_zeros::<u8>(16)?);
+    let x = device.alloc_zeros::<u8>(10)?;
+    let mut y = device.alloc_zeros::<u8>(16)?;
     for (at, cause) in [
         (1, "aligned"),
         (8, "out of bounds"),
@@ -74,12 +75,12 @@ fn dynamic_shared_memory_has_the_launchs_size(device: Device) -> Result<()> {
 
 #[gpu_kernel(block_size = 1, blocks = 1)]
 fn poke(out: &mut [u32], at: i32) {
-    let (first, second, third) = (
-        shared_mem![u32; 4],
-        shared_mem![u32; 12_288],
-        shared_mem![u32; 12_285],
-    );
-    (second[0], second[12_287], third[0]) = (1, 2, 3);
+    let first = shared_mem![u32; 4];
+    let second = shared_mem![u32; 12_288];
+    let third = shared_mem![u32; 12_285];
+    second[0] = 1;
+    second[12_287] = 2;
+    third[0] = 3;
     first[at] = 4;
     out.copy_from_slice(&[second[0], second[12_287], third[0], first[at]]);
 }
@@ -99,7 +100,9 @@ fn each_shared_array_has_its_own_bounds(device: Device) -> Result<()> {
 /// Multiplies a 16×16 matrix by a 16×8 one that is given transposed.
 #[gpu_kernel(block_size = 32, blocks = 1)]
 fn one_tile(a: &[bf16], b: &[bf16], c: &mut [f32]) {
-    let (a_tile, b_tile, lane) = (shared_mem![bf16; 256], shared_mem![bf16; 128], lane_idx());
+    let a_tile = shared_mem![bf16; 256];
+    let b_tile = shared_mem![bf16; 128];
+    let lane = lane_idx();
     a_tile.cp_async::<8>(8 * lane, a, 8 * lane);
     assert!(b.len() >= 128);
     // SAFETY: the 32 lanes cover 128 elements, and the test passes a whole buffer, which is aligned.
@@ -117,7 +120,8 @@ fn one_tile(a: &[bf16], b: &[bf16], c: &mut [f32]) {
 #[anywarp::test]
 fn tensor_cores_multiply_bf16(device: Device) -> Result<()> {
     let values: Vec<bf16> = (0..256).map(|i| (i % 13).cast()).collect();
-    let (matrix, mut c) = (device.alloc_from(&values)?, device.alloc_zeros(128)?);
+    let matrix = device.alloc_from(&values)?;
+    let mut c = device.alloc_zeros(128)?;
     one_tile::launch(&device, &matrix, &matrix, &mut c)?;
     for (i, found) in c.to_host()?.into_iter().enumerate() {
         let products =

@@ -40,7 +40,8 @@ mod kernels {
     #[gpu_kernel(block_size = 128, blocks = queries.len() / HEAD)]
     pub(super) fn causal_attention(queries: &[f32], keys: &[f32], values: &[f32], out: &mut [f32]) {
         let partial = shared_mem![[Running; 32]; 4];
-        let (token, column) = (block_idx_x() as usize, 2 * lane_idx() as usize);
+        let token = block_idx_x() as usize;
+        let column = 2 * lane_idx() as usize;
         let query = queries.load_vector::<2>(token * HEAD + column);
         let pairs = keys.chunks_exact(HEAD).zip(values.chunks_exact(HEAD));
 
@@ -136,8 +137,10 @@ mod kernels {
     #[gpu_kernel(block_size = THREADS as u32, blocks = 1, instances = [<i64, 100>])]
     pub(super) fn scan<T: Number, const THREADS: usize>(x: &mut [T]) {
         const { assert!(THREADS > 1) };
-        let (mut from, mut to) = (shared_mem![T; THREADS], shared_mem![T; THREADS]);
-        let (thread, mut carry) = (thread_idx_x() as usize, T::ZERO);
+        let mut from = shared_mem![T; THREADS];
+        let mut to = shared_mem![T; THREADS];
+        let thread = thread_idx_x() as usize;
+        let mut carry = T::ZERO;
         for tile in x.chunks_mut(THREADS) {
             from[thread] = tile.get(thread).copied().unwrap_or_default();
             for distance in (0..THREADS.next_power_of_two().ilog2()).map(|round| 1 << round) {
@@ -225,7 +228,8 @@ fn top_k(device: Device) -> Result<()> {
 fn quantise(device: Device) -> Result<()> {
     let mut x: Vec<_> = random(800, 6).into_iter().map(bf16::from_f32).collect();
     x[..8].fill(bf16::ZERO);
-    let (mut words, mut scales) = (device.alloc_zeros(100)?, device.alloc_zeros(100)?);
+    let mut words = device.alloc_zeros(100)?;
+    let mut scales = device.alloc_zeros(100)?;
     kernels::quantise::launch(&device, &device.alloc_from(&x)?, &mut words, &mut scales)?;
 
     let expected = x

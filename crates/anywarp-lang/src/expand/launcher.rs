@@ -6,7 +6,7 @@ use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{FnArg, ItemFn, Pat};
 
-use crate::compile::{Compiled, Extent, Kernel, Variant};
+use crate::compile::{Compiled, Extent, Kernel, KernelInstance};
 use crate::error::Error;
 use crate::lower::Parameter;
 use crate::options::Size;
@@ -19,7 +19,8 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         Err(error) => return error.into_compile_error(),
     };
     let generics = Generics::of(function, &kernel.instances[0]);
-    let (vis, name) = (&function.vis, &function.sig.ident);
+    let vis = &function.vis;
+    let name = &function.sig.ident;
     let docs = function
         .attrs
         .iter()
@@ -80,7 +81,7 @@ struct Generics {
 }
 
 impl Generics {
-    fn of(function: &ItemFn, variant: &Variant) -> Self {
+    fn of(function: &ItemFn, variant: &KernelInstance) -> Self {
         let names = function
             .sig
             .generics
@@ -133,7 +134,7 @@ fn host_params(function: &ItemFn, kernel: &Kernel) -> syn::Result<Vec<HostParam>
             Pat::Ident(pattern) => pattern.ident.clone(),
             _ => format_ident!("argument_{position}", span = Span::mixed_site()),
         };
-        let parts = |variant: &Variant| match &variant.params[position] {
+        let parts = |variant: &KernelInstance| match &variant.params[position] {
             Parameter::Value(ty) => (ty.clone(), None),
             Parameter::Slice { element, writable } => (element.clone(), Some(*writable)),
         };
@@ -216,7 +217,8 @@ fn argument_tokens(argument: &Type, const_type: Option<Scalar>) -> TokenStream {
             Literal::i128_unsuffixed(value).into_token_stream()
         }
         (Type::Array(element, len), _) => {
-            let (element, len) = (argument_tokens(element, None), argument_tokens(len, None));
+            let element = argument_tokens(element, None);
+            let len = argument_tokens(len, None);
             quote!([#element; #len])
         }
         _ => argument
@@ -225,7 +227,7 @@ fn argument_tokens(argument: &Type, const_type: Option<Scalar>) -> TokenStream {
     }
 }
 
-fn listed_instance(variant: &Variant) -> TokenStream {
+fn listed_instance(variant: &KernelInstance) -> TokenStream {
     let arguments = variant
         .generics
         .iter()
@@ -262,10 +264,8 @@ fn listed_instance(variant: &Variant) -> TokenStream {
 /// Stops the build only if rustc has found nothing to say: a constant inside a generic function is
 /// evaluated after all other checks have passed.
 fn backstop(error: &Error) -> TokenStream {
-    let (message, span) = (
-        format!("#[gpu_kernel] cannot follow rustc here: {}", error.report),
-        Span::call_site().located_at(error.report.span()),
-    );
+    let message = format!("#[gpu_kernel] cannot follow rustc here: {}", error.report);
+    let span = Span::call_site().located_at(error.report.span());
     quote_spanned! {span=>
         fn refused<T>() -> T {
             const { ::core::panic!("{}", #message) }

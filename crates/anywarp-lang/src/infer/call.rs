@@ -3,15 +3,15 @@
 use proc_macro2::Span;
 use syn::{AngleBracketedGenericArguments, Expr, RangeLimits};
 
-use super::Checker;
+use super::InferenceContext;
 use super::generics::operator_trait;
 use super::names::Named;
 use super::resolutions::RANGE_CONTAINS;
-use super::table::Kind;
+use super::table::VariableKind;
 use crate::definition::{Syntax, input_type};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::notes::Check;
 use crate::program::{Instance, ItemId, name_of};
 use crate::scalar::Scalar;
@@ -46,7 +46,7 @@ pub(super) struct Signature {
     borrows_first: Option<bool>,
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     pub(super) fn call(&mut self, call: &'a syn::ExprCall) -> Result<ExprId> {
         let func = &*call.func;
         let written: Vec<_> = call.args.iter().collect();
@@ -67,14 +67,15 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub(super) fn method_call(&mut self, call: &'a syn::ExprMethodCall) -> Result<ExprId> {
-        let (name, span) = (name_of(&call.method), call.method.span());
+        let name = name_of(&call.method);
+        let span = call.method.span();
         let args: Vec<_> = call.args.iter().collect();
         if let ("contains", [item], Expr::Range(range)) = (&*name, &*args, bare(&call.receiver)) {
             self.note_method(call, Some(RANGE_CONTAINS));
             return self.range_contains(range, item, span);
         }
         let written_receiver = self.expr(&call.receiver)?;
-        let receiver = self.peel(written_receiver);
+        let receiver = self.autoderef(written_receiver);
         let member = self.own_member(&self.type_of(receiver), &name, span)?;
         let method = self.describe_method(call, written_receiver, member);
         let result = self.apply_method(call, written_receiver, member.is_some())?;
@@ -91,7 +92,7 @@ impl<'a> Checker<'_, 'a> {
         let name = name_of(&call.method);
         let span = call.method.span();
         let args: Vec<_> = call.args.iter().collect();
-        let mut receiver = self.peel(written_receiver);
+        let mut receiver = self.autoderef(written_receiver);
         let ty = self.type_of(receiver);
         let is_sequence = matches!(ty, Type::Array(..) | Type::Slice(_));
         if let Type::Iterator(_) = ty {
@@ -116,30 +117,31 @@ impl<'a> Checker<'_, 'a> {
                     ));
                 };
                 let given = vec![receiver, self.position(start)?, self.position(end)?];
-                return self.library_call(Shelf::Slice, "get_range", given, span);
+                return self.library_call(LibraryFile::Slice, "get_range", given, span);
             }
             // A reference is `Ord` itself, unless it leads to a float.
             ("min" | "max", [other], _) if receiver != written_receiver && self.is_integer(&ty) => {
                 let given = vec![written_receiver, self.expr(other)?];
-                return self.library_call(Shelf::Std, &name, given, span);
+                return self.library_call(LibraryFile::Std, &name, given, span);
             }
             ("get" | "get_mut", [index], _) if is_sequence => {
                 let given = vec![receiver, self.position(index)?];
-                return self.library_call(Shelf::Slice, &name, given, span);
+                return self.library_call(LibraryFile::Slice, &name, given, span);
             }
             // Strings exist only as messages.
             ("expect", [Expr::Lit(_)], Type::Data(data)) if &*data.name == "Option" => {
-                return self.library_call(Shelf::Option, "unwrap", vec![receiver], span);
+                return self.library_call(LibraryFile::Option, "unwrap", vec![receiver], span);
             }
             ("zip", [other], Type::Iterator(_)) => {
                 let other = self.expr(other)?;
                 let given = vec![receiver, self.iterator(other)?];
-                return self.library_call(Shelf::Adapters, "zip", given, span);
+                return self.library_call(LibraryFile::Adapters, "zip", given, span);
             }
             ("sum" | "product", [], Type::Iterator(item))
                 if matches!(self.table.shallow(item), Type::Ref(_)) =>
             {
-                receiver = self.library_call(Shelf::Adapters, "copied", vec![receiver], span)?;
+                receiver =
+                    self.library_call(LibraryFile::Adapters, "copied", vec![receiver], span)?;
             }
             _ => {}
         }
@@ -158,14 +160,14 @@ impl<'a> Checker<'_, 'a> {
         name: &str,
         span: Span,
     ) -> Result<Option<Callee<'a>>> {
-        let shelves: &[Shelf] = match (ty, self.table.kind(ty)) {
-            (Type::Scalar(scalar), _) => Shelf::for_methods_of(*scalar),
-            (Type::Array(..) | Type::Slice(_), _) => &[Shelf::Slice, Shelf::Vector],
-            (Type::Iterator(_), _) => &[Shelf::Adapters, Shelf::Iterator],
-            (Type::Data(data), _) => self.program.shelves_of(data.item),
-            (_, Some(Kind::Integer)) => {
-                self.ambiguous_receiver = true;
-                &[Shelf::Integer, Shelf::Number]
+        let files: &[LibraryFile] = match (ty, self.table.kind(ty)) {
+            (Type::Scalar(scalar), _) => LibraryFile::for_methods_of(*scalar),
+            (Type::Array(..) | Type::Slice(_), _) => &[LibraryFile::Slice, LibraryFile::Vector],
+            (Type::Iterator(_), _) => &[LibraryFile::Adapters, LibraryFile::Iterator],
+            (Type::Data(data), _) => self.program.library_files_of(data.item),
+            (_, Some(VariableKind::Integer)) => {
+                self.literals.note_ambiguous_receiver();
+                &[LibraryFile::Integer, LibraryFile::Number]
             }
             (_, Some(_)) => {
                 let message =
@@ -176,7 +178,7 @@ impl<'a> Checker<'_, 'a> {
         };
         let own = self.own_member(ty, name, span)?;
         let is_number = ty.as_scalar().is_some() || self.table.kind(ty).is_some();
-        Ok(match (own, self.program.library(shelves, name)) {
+        Ok(match (own, self.program.library(files, name)) {
             // `f32::from` is the library's, whatever else `f32` can be made from.
             (Some(_), Some(_)) if name != "from" => {
                 let message = format!("GPU code has its own `{name}` for this type; rename yours");
@@ -185,7 +187,7 @@ impl<'a> Checker<'_, 'a> {
             (_, Some(function)) => Some(Callee::new(function, is_number.then(|| ty.clone()), span)),
             (Some(function), None) => Some(Callee::new(function, Some(ty.clone()), span)),
             (None, None) => {
-                let derived = self.program.library(&[Shelf::Derived], name);
+                let derived = self.program.library(&[LibraryFile::Derived], name);
                 derived.map(|function| Callee::new(function, Some(ty.clone()), span))
             }
         })
@@ -218,11 +220,12 @@ impl<'a> Checker<'_, 'a> {
 
     /// What `IntoIterator` makes of a value.
     pub(super) fn iterator(&mut self, value: ExprId) -> Result<ExprId> {
-        let (target, span) = (self.peel(value), self.span_of(value));
+        let target = self.autoderef(value);
+        let span = self.span_of(value);
         match self.type_of(target) {
             Type::Iterator(_) => self.refuse_resuming("", value, span).map(|()| value),
             Type::Array(..) | Type::Slice(_) if target != value => {
-                self.library_call(Shelf::Slice, "iter", vec![target], span)
+                self.library_call(LibraryFile::Slice, "iter", vec![target], span)
             }
             ty @ Type::Array(..) => {
                 // It walks a copy, so a loop's body may change the array.
@@ -231,8 +234,8 @@ impl<'a> Checker<'_, 'a> {
                     tail: Some(value),
                 };
                 let copy = self.push(copy, ty, span);
-                let elements = self.library_call(Shelf::Slice, "iter", vec![copy], span)?;
-                self.library_call(Shelf::Adapters, "copied", vec![elements], span)
+                let elements = self.library_call(LibraryFile::Slice, "iter", vec![copy], span)?;
+                self.library_call(LibraryFile::Adapters, "copied", vec![elements], span)
             }
             _ => Err(Error::unsupported(
                 span,
@@ -250,12 +253,12 @@ impl<'a> Checker<'_, 'a> {
 
     pub(super) fn library_call(
         &mut self,
-        shelf: Shelf,
+        file: LibraryFile,
         name: &str,
         given: Vec<ExprId>,
         span: Span,
     ) -> Result<ExprId> {
-        let function = self.program.library(&[shelf], name);
+        let function = self.program.library(&[file], name);
         let function = function.expect("the library has what the compiler calls");
         self.apply(Callee::new(function, None, span), given, &[])
     }
@@ -333,7 +336,8 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub(super) fn instantiate(&mut self, callee: Callee<'a>) -> Result<Signature> {
-        let (definition, span) = (self.program.item(callee.function), callee.span);
+        let definition = self.program.item(callee.function);
+        let span = callee.span;
         let Syntax::Function(syntax, _) = definition.syntax else {
             return Err(Error::ill_typed(span, "this is no function"));
         };
@@ -387,7 +391,7 @@ impl<'a> Checker<'_, 'a> {
         item: &'a Expr,
         span: Span,
     ) -> Result<ExprId> {
-        let ty = self.any();
+        let ty = self.fresh_type();
         let range = self.range(range, &ty)?;
         let item = self.coerced(item, &ty.reference())?;
         Ok(self.push(ExprKind::Contains(range, item), Type::BOOL, span))

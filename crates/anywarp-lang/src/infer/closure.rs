@@ -8,13 +8,13 @@ use std::mem;
 use proc_macro2::Span;
 use syn::{Pat, ReturnType};
 
-use super::Checker;
+use super::InferenceContext;
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
 use crate::hir::{Capture, Closure, ExprId, ExprKind, variable_under};
 use crate::ty::Type;
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     /// What is `expected` gives the parameters their types before the body needs them.
     pub(super) fn closure(
         &mut self,
@@ -38,9 +38,10 @@ impl<'a> Checker<'_, 'a> {
             self.unify(&written, &result, span)?;
         }
 
-        let (first_expr, first_local) = (self.exprs.len(), self.locals.len());
+        let first_expr = self.exprs.len();
+        let first_local = self.locals.len();
         let labels = mem::take(&mut self.labels);
-        self.enter_label(None, false, result.clone());
+        self.labels.enter_block(None, result.clone());
         let (params, body) = self.scoped(|this| {
             let mut params = Vec::new();
             for (mut pattern, ty) in closure.inputs.iter().zip(&types) {
@@ -95,7 +96,8 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub(super) fn invoke(&mut self, closure: ExprId, written: &[&'a syn::Expr]) -> Result<ExprId> {
-        let (closure, span) = (self.peel(closure), self.span_of(closure));
+        let span = self.span_of(closure);
+        let closure = self.autoderef(closure);
         let (params, result) = self.unknown_signature(written.len());
         self.unify(
             &self.type_of(closure),
@@ -107,12 +109,16 @@ impl<'a> Checker<'_, 'a> {
     }
 
     fn unknown_signature(&mut self, params: usize) -> (Vec<Type>, Type) {
-        ((0..params).map(|_| self.any()).collect(), self.any())
+        (
+            (0..params).map(|_| self.fresh_type()).collect(),
+            self.fresh_type(),
+        )
     }
 
     /// The variables from before `first_local` that the expressions from `first_expr` on use.
     fn captures(&self, first_expr: usize, first_local: usize) -> Vec<Capture> {
-        let (mut used, mut written) = (Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        let mut written = Vec::new();
         for expr in self.exprs.values().skip(first_expr) {
             if let ExprKind::Local(local) = expr.kind {
                 used.push(local);

@@ -3,22 +3,15 @@
 use proc_macro2::Span;
 use syn::{Attribute, Expr, Lifetime, Pat, Stmt};
 
-use super::Checker;
-use super::names::same_hygiene;
+use super::InferenceContext;
+
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
 use crate::hir::{Arm, ExprId, ExprKind, Label, Loop, LoopHead};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
-/// Something that `break` or `return` can leave, and the type of the value that it takes.
-pub(super) struct LabelScope {
-    name: Option<Lifetime>,
-    is_loop: bool,
-    ty: Type,
-}
-
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     pub(super) fn control(&mut self, expr: &'a Expr, cast: Option<Scalar>) -> Result<ExprId> {
         match expr {
             Expr::Unsafe(inner) => self.block(&inner.block, cast, None),
@@ -32,10 +25,10 @@ impl<'a> Checker<'_, 'a> {
             }
             Expr::Block(inner) if inner.label.is_none() => self.block(&inner.block, cast, None),
             Expr::Block(inner) => {
-                let ty = self.any();
-                self.enter_label(inner.label.as_ref(), false, ty.clone());
+                let ty = self.fresh_type();
+                self.labels.enter_block(inner.label.as_ref(), ty.clone());
                 let body = self.block(&inner.block, cast, Some(&ty))?;
-                self.labels.pop();
+                self.labels.exit();
                 Ok(self.push(ExprKind::Labelled(body), ty, self.span_of(body)))
             }
             Expr::If(branch) => self.branch(branch),
@@ -50,27 +43,28 @@ impl<'a> Checker<'_, 'a> {
             }
             Expr::Match(choice) => self.choice(choice),
             Expr::Loop(it) => {
-                let ty = self.any();
-                self.enter_label(it.label.as_ref(), true, ty);
+                let ty = self.fresh_type();
+                self.labels.enter_loop(it.label.as_ref(), ty);
                 self.finish_loop(LoopHead::Forever, &it.body, &it.attrs, it.loop_token.span)
             }
             Expr::While(it) => self.scoped(|this| {
-                this.enter_label(it.label.as_ref(), true, Type::unit());
+                this.labels.enter_loop(it.label.as_ref(), Type::unit());
                 let head = LoopHead::While(this.coerced(&it.cond, &Type::BOOL)?);
                 this.finish_loop(head, &it.body, &it.attrs, it.while_token.span)
             }),
             Expr::ForLoop(it) => self.scoped(|this| {
-                let literals = this.literals.len();
+                let literals = this.literals.count();
                 let source = this.expr(&it.expr)?;
-                let (source, item) = (this.iterator(source)?, this.any());
+                let source = this.iterator(source)?;
+                let item = this.fresh_type();
                 this.unify(
                     &this.type_of(source),
                     &Type::Iterator(item.clone().into()),
                     it.in_token.span,
                 )?;
-                this.end_statement(literals);
+                this.literals.end_statement(literals, &this.table);
                 let head = LoopHead::For(this.irrefutable(&it.pat, &item)?, source);
-                this.enter_label(it.label.as_ref(), true, Type::unit());
+                this.labels.enter_loop(it.label.as_ref(), Type::unit());
                 this.finish_loop(head, &it.body, &it.attrs, it.for_token.span)
             }),
             Expr::Break(jump) => {
@@ -82,7 +76,7 @@ impl<'a> Checker<'_, 'a> {
             }
             Expr::Continue(jump) => {
                 let label = self.label(jump.label.as_ref(), jump.continue_token.span)?;
-                let never = self.any();
+                let never = self.fresh_type();
                 Ok(self.push(ExprKind::Continue(label), never, jump.continue_token.span))
             }
             Expr::RawAddr(_) => Err(Error::unsupported_syntax(
@@ -98,7 +92,8 @@ impl<'a> Checker<'_, 'a> {
 
     /// Runs `work`, then takes the variables that it declared out of scope.
     pub(super) fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (visible, scope) = (self.visible.len(), self.scope);
+        let visible = self.visible.len();
+        let scope = self.scope;
         let result = work(self);
         self.visible.truncate(visible);
         self.scope = scope;
@@ -119,9 +114,10 @@ impl<'a> Checker<'_, 'a> {
             if items.clone().next().is_some() {
                 this.scope = this.program.add_scope(Some(this.scope), items)?;
             }
-            let (mut statements, mut tail) = (Vec::new(), None);
+            let mut statements = Vec::new();
+            let mut tail = None;
             for (position, statement) in block.stmts.iter().enumerate() {
-                let literals = this.literals.len();
+                let literals = this.literals.count();
                 match statement {
                     Stmt::Expr(expr, None) if position + 1 == block.stmts.len() => {
                         tail = Some(match (expected, cast) {
@@ -137,12 +133,12 @@ impl<'a> Checker<'_, 'a> {
                     Stmt::Local(local) => statements.push(this.declaration(local)?),
                     Stmt::Item(_) | Stmt::Macro(_) => {}
                 }
-                this.end_statement(literals);
+                this.literals.end_statement(literals, &this.table);
             }
             // With no tail it is `()` or `!`, and rustc knows which.
             let ty = match tail {
                 Some(tail) => this.type_of(tail),
-                None => this.any(),
+                None => this.fresh_type(),
             };
             Ok(this.push(
                 ExprKind::Block { statements, tail },
@@ -157,7 +153,7 @@ impl<'a> Checker<'_, 'a> {
         let span = local.let_token.span;
         let (pattern, ty) = match &local.pat {
             Pat::Type(typed) => (&*typed.pat, self.ty(&typed.ty)?),
-            pattern => (pattern, self.any()),
+            pattern => (pattern, self.fresh_type()),
         };
         let value = self.optional(local.init.as_ref().map(|init| &*init.expr), &ty)?;
         let kind = match (
@@ -182,7 +178,7 @@ impl<'a> Checker<'_, 'a> {
     }
 
     fn branch(&mut self, branch: &'a syn::ExprIf) -> Result<ExprId> {
-        let ty = self.any();
+        let ty = self.fresh_type();
         let (condition, then) = self.scoped(|this| {
             let condition = this.coerced(&branch.cond, &Type::BOOL)?;
             Ok::<_, Error>((condition, this.block(&branch.then_branch, None, Some(&ty))?))
@@ -201,7 +197,7 @@ impl<'a> Checker<'_, 'a> {
 
     fn choice(&mut self, choice: &'a syn::ExprMatch) -> Result<ExprId> {
         let value = self.expr(&choice.expr)?;
-        let ty = self.any();
+        let ty = self.fresh_type();
         let arms = choice
             .arms
             .iter()
@@ -229,42 +225,21 @@ impl<'a> Checker<'_, 'a> {
         })
     }
 
-    pub(super) fn enter_label(&mut self, label: Option<&syn::Label>, is_loop: bool, ty: Type) {
-        self.labels.push(LabelScope {
-            name: label.map(|label| label.name.clone()),
-            is_loop,
-            ty,
-        });
-    }
-
     fn label(&self, name: Option<&Lifetime>, span: Span) -> Result<Label> {
-        let found = self
-            .labels
-            .iter()
-            .rposition(|label| match (name, &label.name) {
-                (None, _) => label.is_loop,
-                (Some(used), Some(declared)) => {
-                    used == declared && same_hygiene(used.span(), declared.span())
-                }
-                (Some(_), None) => false,
-            });
-        found
-            .map(Label)
+        self.labels
+            .find(name)
             .ok_or_else(|| Error::ill_typed(span, "there is no such loop"))
     }
 
     /// The type of the value with which a label is left.
     pub(super) fn label_type(&self, label: Label, span: Span) -> Result<Type> {
-        let ty = self
-            .labels
-            .get(label.0)
-            .map(|scope| self.table.shallow(&scope.ty));
+        let ty = self.labels.type_of(label).map(|ty| self.table.shallow(ty));
         ty.ok_or_else(|| Error::ill_typed(span, "there is no function to leave"))
     }
 
     fn leave(&mut self, label: Label, value: Option<&'a Expr>, span: Span) -> Result<ExprId> {
         let value = self.optional(value, &self.label_type(label, span)?)?;
-        let never = self.any();
+        let never = self.fresh_type();
         Ok(self.push(ExprKind::Break { label, value }, never, span))
     }
 
@@ -276,7 +251,7 @@ impl<'a> Checker<'_, 'a> {
         span: Span,
     ) -> Result<ExprId> {
         let body = self.block(body, None, None)?;
-        let ty = self.labels.pop().map_or_else(Type::unit, |label| label.ty);
+        let ty = self.labels.exit();
         let unroll = attributes
             .iter()
             .any(|attribute| attribute.path().is_ident("unroll"));

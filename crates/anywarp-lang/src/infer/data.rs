@@ -8,7 +8,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{AngleBracketedGenericArguments, Fields, Member};
 
-use super::Checker;
+use super::InferenceContext;
 use super::names::Named;
 use crate::definition::{Syntax, refuse_cfg};
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ impl Constructor<'_> {
     }
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     /// The type that a struct, an enum or an alias names.
     pub(super) fn declared_type(
         &mut self,
@@ -159,8 +159,9 @@ impl<'a> Checker<'_, 'a> {
 
     pub(super) fn field(&mut self, field: &'a syn::ExprField) -> Result<ExprId> {
         let base = self.expr(&field.base)?;
-        let base = self.peel(base);
-        let (ty, span) = (self.type_of(base), field.member.span());
+        let base = self.autoderef(base);
+        let ty = self.type_of(base);
+        let span = field.member.span();
         let position = match (self.constructor(&ty, None), &field.member) {
             (Some(constructor), member) => Some(constructor.position(member)?),
             (None, Member::Unnamed(member)) => Some(member.index as usize),
@@ -176,12 +177,13 @@ impl<'a> Checker<'_, 'a> {
         let Type::Data(data) = self.type_of(value) else {
             return Ok(value);
         };
-        let (definition, span) = (self.program.item(data.item), self.span_of(value));
+        let definition = self.program.item(data.item);
+        let span = self.span_of(value);
         let Syntax::Enum(syntax) = definition.syntax else {
             return Ok(value);
         };
         // The library writes `from` with `as`, which is not what an `impl From` of the user's does.
-        if self.in_library() && self.program.shelves_of(data.item).is_empty() {
+        if self.in_library() && self.program.library_files_of(data.item).is_empty() {
             let message = "GPU code converts only numbers with `from` and `try_from`; write `as`, or call a `fn`";
             return Ok(self.push(ExprKind::Refuse(message.into()), Scalar::U32.into(), span));
         }
@@ -193,7 +195,8 @@ impl<'a> Checker<'_, 'a> {
         let repr = definition.listed_in("repr");
         let ty = repr.iter().find_map(|name| Scalar::from_name(name));
         let ty = ty.unwrap_or(Scalar::Isize);
-        let (mut arms, mut next) = (Vec::new(), 0);
+        let mut arms = Vec::new();
+        let mut next = 0;
         for (index, variant) in syntax.variants.iter().enumerate() {
             if let Some((_, written)) = &variant.discriminant {
                 let evaluate = |this: &mut Self| this.evaluate(written, Some(ty));
@@ -208,7 +211,8 @@ impl<'a> Checker<'_, 'a> {
 
     /// `value?`, as `match value { Some(content) => content, _ => return None }`.
     pub(super) fn question_mark(&mut self, question: &'a syn::ExprTry) -> Result<ExprId> {
-        let (value, span) = (self.expr(&question.expr)?, question.question_token.span);
+        let value = self.expr(&question.expr)?;
+        let span = question.question_token.span;
         let some = self.constructor(&self.type_of(value), Some("Some"));
         let none = self.constructor(&self.label_type(Label::RETURN, span)?, Some("None"));
         let (Some(some), Some(none)) = (some, none) else {

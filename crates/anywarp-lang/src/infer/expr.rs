@@ -4,16 +4,16 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, Lit, RangeLimits, UnOp};
 
-use super::Checker;
-use super::table::Kind;
+use super::InferenceContext;
+use super::table::VariableKind;
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
-use crate::hir::{Assignee, ExprId, ExprKind, Order, Range};
-use crate::library::Shelf;
+use crate::hir::{Assignee, EvaluationOrder, ExprId, ExprKind, Range};
+use crate::library::LibraryFile;
 use crate::scalar::{Arithmetic, Comparison, Number, Scalar};
 use crate::ty::Type;
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     pub(super) fn expr(&mut self, expr: &'a Expr) -> Result<ExprId> {
         self.expr_cast_to(expr, None)
     }
@@ -61,7 +61,7 @@ impl<'a> Checker<'_, 'a> {
                 ))
             }
             Expr::Array(array) => {
-                let element = self.any();
+                let element = self.fresh_type();
                 let elements = array
                     .elems
                     .iter()
@@ -111,8 +111,8 @@ impl<'a> Checker<'_, 'a> {
     ) -> Result<ExprId> {
         let span = literal.span();
         let (digits, kind) = match literal {
-            Lit::Int(literal) => (literal.base10_digits(), Kind::Integer),
-            Lit::Float(literal) => (literal.base10_digits(), Kind::Float),
+            Lit::Int(literal) => (literal.base10_digits(), VariableKind::Integer),
+            Lit::Float(literal) => (literal.base10_digits(), VariableKind::Float),
             Lit::Bool(literal) => {
                 return Ok(self.number(Number::from_bits(Scalar::Bool, literal.value.into()), span));
             }
@@ -131,7 +131,7 @@ impl<'a> Checker<'_, 'a> {
             if !cast.is_some_and(|cast| self.table.unify(&ty, &cast.into()))
                 && let Some(syntax) = claimed
             {
-                self.literals.push((syntax, ty.clone(), None));
+                self.literals.add(syntax, ty.clone());
             }
             ty
         } else {
@@ -154,7 +154,8 @@ impl<'a> Checker<'_, 'a> {
         let span = unary.op.span();
         let operand = match (&unary.op, &*unary.expr) {
             (UnOp::Deref(_), operand) => {
-                let (reference, target) = (self.expr(operand)?, self.any());
+                let reference = self.expr(operand)?;
+                let target = self.fresh_type();
                 self.unify(&self.type_of(reference), &target.clone().reference(), span)?;
                 return Ok(self.push(ExprKind::Deref(reference), target, span));
             }
@@ -162,7 +163,8 @@ impl<'a> Checker<'_, 'a> {
             (UnOp::Neg(_), Expr::Lit(literal)) => self.literal(&literal.lit, Some(whole), cast)?,
             (_, operand) => self.expr_cast_to(operand, cast)?,
         };
-        let (written, operand) = (operand, self.peel(operand));
+        let written = operand;
+        let operand = self.autoderef(operand);
         let ty = self.type_of(operand);
         if let Type::Data(_) = ty {
             let name = if let UnOp::Not(_) = unary.op {
@@ -175,14 +177,16 @@ impl<'a> Checker<'_, 'a> {
         if let UnOp::Not(_) = unary.op {
             return Ok(self.push(ExprKind::Not(operand), ty, span));
         }
-        self.signed.push(ty.clone());
+        self.literals.add_signed(ty.clone());
         Ok(self.push(ExprKind::Negate(operand), ty, span))
     }
 
     fn binary(&mut self, binary: &'a syn::ExprBinary) -> Result<ExprId> {
         let span = binary.op.span();
-        let (written_left, written_right) = (self.expr(&binary.left)?, self.expr(&binary.right)?);
-        let (left, right) = (self.peel(written_left), self.peel(written_right));
+        let written_left = self.expr(&binary.left)?;
+        let written_right = self.expr(&binary.right)?;
+        let left = self.autoderef(written_left);
+        let right = self.autoderef(written_right);
         let (operator, assigns) =
             operator(binary.op).ok_or_else(|| Error::unsupported(span, "unknown operator"))?;
         let ty = self.type_of(left);
@@ -211,14 +215,16 @@ impl<'a> Checker<'_, 'a> {
                     Comparison::Gt | Comparison::Le => self.is_zero(left),
                     Comparison::Eq | Comparison::Ne => false,
                 };
-                self.signed.extend(tests_sign.then_some(ty));
+                if tests_sign {
+                    self.literals.add_signed(ty);
+                }
                 return self.comparison(op, left, right, span);
             }
             Operator::Arithmetic(op) if assigns => {
                 let order = if right == written_right {
-                    Order::ValueFirst
+                    EvaluationOrder::ValueFirst
                 } else {
-                    Order::PlaceFirst
+                    EvaluationOrder::PlaceFirst
                 };
                 (
                     ExprKind::Update {
@@ -250,7 +256,7 @@ impl<'a> Checker<'_, 'a> {
             return Ok(self.push(ExprKind::Compare(op, left, right), Type::BOOL, span));
         }
         let given = vec![left, self.borrow(right, false)];
-        let equal = self.library_call(Shelf::Slice, "eq", given, span)?;
+        let equal = self.library_call(LibraryFile::Slice, "eq", given, span)?;
         Ok(match op {
             Comparison::Eq => equal,
             _ => self.push(ExprKind::Not(equal), Type::BOOL, span),
@@ -263,7 +269,7 @@ impl<'a> Checker<'_, 'a> {
             let message = "GPU code can use a range with no start only as an index";
             return Err(Error::unsupported_syntax(written, message));
         }
-        let ty = self.any();
+        let ty = self.fresh_type();
         let range = self.range(written, &ty)?;
         Ok(self.push(
             ExprKind::Numbers(range),
@@ -303,7 +309,7 @@ impl<'a> Checker<'_, 'a> {
         checked: bool,
         span: Span,
     ) -> Result<ExprId> {
-        let base = self.peel(base);
+        let base = self.autoderef(base);
         let element = self.element_of(base)?;
         let Expr::Range(range) = index else {
             let index = self.position(index)?;
@@ -351,7 +357,7 @@ impl<'a> Checker<'_, 'a> {
             Expr::Lit(literal) => self.literal(&literal.lit, None, Some(Scalar::Usize))?,
             _ => self.expr(index)?,
         };
-        let integer = self.table.fresh(Kind::Integer);
+        let integer = self.table.fresh(VariableKind::Integer);
         if !self.table.unify(&self.type_of(id), &integer)
             && matches!(self.type_of(id), Type::Iterator(_))
         {
@@ -359,7 +365,7 @@ impl<'a> Checker<'_, 'a> {
                 "GPU code takes a range only where it is written out, as in `x[start..end]`";
             return Err(Error::unsupported_syntax(index, message));
         }
-        self.indices.push((index, self.type_of(id)));
+        self.literals.add_index(index, self.type_of(id));
         Ok(id)
     }
 
@@ -368,7 +374,7 @@ impl<'a> Checker<'_, 'a> {
             target
         else {
             if let Expr::Infer(_) = target {
-                return Ok((Assignee::Ignored, self.any()));
+                return Ok((Assignee::Ignored, self.fresh_type()));
             }
             if let Expr::Range(rest) = target {
                 return Err(Error::unsupported_syntax(
@@ -390,7 +396,7 @@ impl<'a> Checker<'_, 'a> {
         if let Expr::Tuple(_) = target {
             return Ok((Assignee::Aggregate(parts), Type::Tuple(types.into())));
         }
-        let element = self.any();
+        let element = self.fresh_type();
         types
             .iter()
             .try_for_each(|ty| self.unify(ty, &element, target.span()))?;

@@ -9,7 +9,7 @@ use syn::token::Plus;
 use syn::{AngleBracketedGenericArguments, GenericArgument, GenericParam, ImplItem};
 use syn::{TraitBound, TypeParamBound, WherePredicate};
 
-use super::Checker;
+use super::InferenceContext;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::notes::Check;
@@ -32,7 +32,7 @@ pub(crate) struct Generic {
     pub(crate) const_type: Option<Scalar>,
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     pub(super) fn generic(&self, name: &str) -> Option<&Generic> {
         self.generics.iter().find(|generic| generic.name == name)
     }
@@ -83,7 +83,7 @@ impl<'a> Checker<'_, 'a> {
                 }
             });
         }
-        arguments.extend(definition.anonymous_generics().map(|_| self.any()));
+        arguments.extend(definition.anonymous_generics().map(|_| self.fresh_type()));
         match written.next() {
             Some(extra) => Err(Error::unsupported_syntax(
                 extra,
@@ -115,7 +115,7 @@ impl<'a> Checker<'_, 'a> {
             };
             params.push(Generic {
                 name: name_of(name),
-                argument: self.any(),
+                argument: self.fresh_type(),
                 const_type,
             });
         }

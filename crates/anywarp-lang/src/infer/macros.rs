@@ -4,16 +4,16 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{Expr, Ident, Lit, LitStr, Macro};
 
-use super::Checker;
+use super::InferenceContext;
 use super::names::Named;
 use crate::error::{Error, Result};
-use crate::hir::{Asm, ExprId, ExprKind, Piece};
+use crate::hir::{Asm, ExprId, ExprKind, FormatPiece};
 use crate::ir::{AsmKind, OLDEST_TARGET};
 use crate::macro_calls;
 use crate::scalar::Comparison;
 use crate::ty::Type;
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     /// The macros whose arguments are no list of expressions.
     pub(super) fn shared_memory(&mut self, call: &'a Macro) -> Result<ExprId> {
         let name = macro_calls::name(call);
@@ -42,7 +42,8 @@ impl<'a> Checker<'_, 'a> {
     }
 
     pub(super) fn macro_call(&mut self, call: &Macro, args: Vec<&'a Expr>) -> Result<ExprId> {
-        let (name, span) = (macro_calls::name(call), call.path.span());
+        let name = macro_calls::name(call);
+        let span = call.path.span();
         let kind = match (name.as_str(), args.as_slice()) {
             ("panic", message) => ExprKind::Panic(text(message).unwrap_or("explicit panic".into())),
             ("unreachable" | "todo" | "unimplemented", message) => {
@@ -93,7 +94,7 @@ impl<'a> Checker<'_, 'a> {
                 ));
             }
         };
-        let ty = self.any();
+        let ty = self.fresh_type();
         Ok(self.push(kind, ty, span))
     }
 
@@ -124,8 +125,10 @@ impl<'a> Checker<'_, 'a> {
         right: &'a Expr,
         span: Span,
     ) -> Result<ExprId> {
-        let (left, right) = (self.expr(left)?, self.expr(right)?);
-        let (left, right) = (self.peel(left), self.peel(right));
+        let left = self.expr(left)?;
+        let right = self.expr(right)?;
+        let left = self.autoderef(left);
+        let right = self.autoderef(right);
         self.unify(&self.type_of(right), &self.type_of(left), span)?;
         self.comparison(op, left, right, span)
     }
@@ -136,7 +139,8 @@ impl<'a> Checker<'_, 'a> {
             Some(first) => string(first)
                 .ok_or_else(|| Error::unsupported_syntax(first, "write a string literal"))?,
         };
-        let (mut args, mut names) = (Vec::new(), Vec::new());
+        let mut args = Vec::new();
+        let mut names = Vec::new();
         for arg in written.iter().skip(1) {
             let (name, value) = match arg {
                 Expr::Assign(named) => (
@@ -151,13 +155,14 @@ impl<'a> Checker<'_, 'a> {
 
         let malformed =
             || Error::ill_typed(format.span(), "this format does not fit its arguments");
-        let (mut pieces, mut next) = (Vec::new(), 0..);
+        let mut pieces = Vec::new();
+        let mut next = 0..;
         let value = format.value();
         let mut rest = value.as_str();
         while let Some(brace) = rest.find(['{', '}']) {
             let (text, after) = rest.split_at(brace);
             if after.starts_with("{{") || after.starts_with("}}") {
-                pieces.push(Piece::Text(rest[..=brace].to_owned()));
+                pieces.push(FormatPiece::Text(rest[..=brace].to_owned()));
                 rest = &after[2..];
                 continue;
             }
@@ -183,12 +188,12 @@ impl<'a> Checker<'_, 'a> {
                 args.push(captured);
             }
             pieces.extend([
-                Piece::Text(text.to_owned()),
-                Piece::Argument(position, options.to_owned()),
+                FormatPiece::Text(text.to_owned()),
+                FormatPiece::Argument(position, options.to_owned()),
             ]);
             rest = after;
         }
-        pieces.push(Piece::Text(if newline {
+        pieces.push(FormatPiece::Text(if newline {
             format!("{rest}\n")
         } else {
             rest.to_owned()

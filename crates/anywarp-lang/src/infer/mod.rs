@@ -1,7 +1,43 @@
 //! From syntax to the typed tree: resolves names and infers types in one walk, in rustc's order.
 //!
-//! rustc checks the same body, so this need not refuse all that is wrong. It must never give valid
-//! Rust another meaning, and it leaves [`Notes`](crate::notes::Notes) by which rustc confirms that.
+//! rustc checks the same body, so this need not refuse all that is wrong. Mutability and lifetimes,
+//! for example, are left to it. But valid Rust must never get another meaning here. Where code that
+//! a macro cannot see might change the meaning, inference writes down what it assumed, in
+//! [`Notes`](crate::notes::Notes), and `expand` has rustc confirm each note.
+//!
+//! A generic function is typed once for each list of arguments, as a C++ template is. So every type
+//! is concrete by the end of a body, and there is no trait solver.
+//!
+//! # Example
+//!
+//! ```text
+//! fn scale(x: &mut [f32]) {
+//!     let factor = 2.0;
+//!     let i = 3;
+//!     x[i] *= factor;
+//! }
+//! ```
+//!
+//! 1. `2.0` gets a type variable that only a float can fill, and `3` one that only an integer can.
+//!    Each `let` ends with its variable still open.
+//! 2. `x[i]` takes an index of any integer type, so it only records that `i` was used as one.
+//! 3. `*=` unifies the type of `factor` with `f32`.
+//! 4. When the body ends, an open integer that was used as an index becomes a `usize`. Any other
+//!    takes Rust's default. Each literal is then rounded once, to its final type.
+//! 5. The notes say that `2.0` was taken as an `f32` and `3` as a `usize`. If rustc found other
+//!    types, the build would fail.
+//!
+//! # The parts
+//!
+//! | part | owns |
+//! |---|---|
+//! | [`TypeTable`] | the type variables, and what each is bound to |
+//! | [`VisibleVariables`], [`LabelStack`] | the names that are in scope within the body |
+//! | [`LiteralTypes`] | the literals without a suffix, until they have types |
+//! | [`Program`] | the items, the bodies typed so far, and the notes |
+//!
+//! The other files are the walk itself, as methods of [`InferenceContext`], with one file for each
+//! kind of syntax. It starts at [`item`], and goes on in `control` for blocks and `expr` for the rest.
 
 mod call;
 mod closure;
@@ -9,10 +45,12 @@ mod control;
 mod data;
 mod expr;
 mod generics;
+mod literals;
 mod macros;
 mod names;
 mod pattern;
 mod resolutions;
+mod scopes;
 mod table;
 mod types;
 
@@ -22,11 +60,13 @@ use syn::spanned::Spanned;
 use syn::{FnArg, Ident};
 
 pub(crate) use self::generics::Generic;
-use self::table::{Kind, Table};
+use self::literals::{LiteralCount, LiteralTypes};
+use self::scopes::{LabelStack, VisibleVariables};
+use self::table::{TypeTable, VariableKind};
 use crate::definition::{Syntax, refuse_cfg};
 use crate::error::{Error, Result};
-use crate::hir::{Body, Expr, ExprId, ExprKind, Local, LocalId, Order, Pattern, PatternId};
-use crate::notes::Claim;
+use crate::hir::{Body, EvaluationOrder, Expr, ExprId, ExprKind, Local, Pattern, PatternId};
+
 use crate::program::{Instance, ItemId, Program, Scope};
 use crate::scalar::{Number, Scalar};
 use crate::ty::Type;
@@ -35,32 +75,32 @@ use crate::ty::Type;
 pub(crate) fn item(program: &mut Program, instance: &Instance) -> Result<Body> {
     let definition = program.item(instance.0);
     definition.refuse_cfg()?;
-    let mut checker = Checker::inside(program, instance)?;
-    checker.note_bounds(definition);
+    let mut context = InferenceContext::inside(program, instance)?;
+    context.note_bounds(definition);
     match definition.syntax {
         Syntax::Function(signature, block) => {
-            let (types, result) = checker.signature(signature)?;
+            let (types, result) = context.signature(signature)?;
             let mut params = Vec::new();
             for (input, ty) in signature.inputs.iter().zip(types) {
                 params.push(match input {
                     FnArg::Typed(input) => {
                         refuse_cfg(&input.attrs)?;
-                        checker.irrefutable(&input.pat, &ty)?
+                        context.irrefutable(&input.pat, &ty)?
                     }
                     FnArg::Receiver(receiver) => {
-                        let local = checker.declare(&receiver.self_token.into(), ty);
-                        checker.patterns.alloc(Pattern::Bind(local, None))
+                        let local = context.declare(&receiver.self_token.into(), ty);
+                        context.patterns.alloc(Pattern::Bind(local, None))
                     }
                 });
             }
-            checker.enter_label(None, false, result.clone());
-            let root = checker.block(block, None, Some(&result))?;
-            checker.finish(params, root)
+            context.labels.enter_block(None, result.clone());
+            let root = context.block(block, None, Some(&result))?;
+            context.finish(params, root)
         }
         Syntax::Constant(ty, value) => {
-            let ty = checker.ty(ty)?;
-            let root = checker.coerced(value, &ty)?;
-            checker.finish(Vec::new(), root)
+            let ty = context.ty(ty)?;
+            let root = context.coerced(value, &ty)?;
+            context.finish(Vec::new(), root)
         }
         _ => Err(Error::ill_typed(definition.name.span(), "this has no body")),
     }
@@ -73,11 +113,11 @@ pub(crate) fn knows_signature<'a>(
     signature: &'a syn::Signature,
 ) -> bool {
     let definition = program.item(id);
-    let mut checker = Checker::new(program, definition.scope, Vec::new());
+    let mut context = InferenceContext::new(program, definition.scope, Vec::new());
     let mut check = || {
-        let arguments = checker.generic_arguments(definition, None)?;
-        checker.generics = checker.bind_generics(definition, &arguments)?;
-        checker.signature(signature)
+        let arguments = context.generic_arguments(definition, None)?;
+        context.generics = context.bind_generics(definition, &arguments)?;
+        context.signature(signature)
     };
     check().is_ok()
 }
@@ -88,7 +128,7 @@ pub(crate) fn option<'a>(
     instance: &Instance,
     expr: &'a syn::Expr,
 ) -> Result<u64> {
-    Checker::inside(program, instance)?.evaluate(expr, None)
+    InferenceContext::inside(program, instance)?.evaluate(expr, None)
 }
 
 /// The generic arguments that a kernel's attribute lists, and its parameters' types under them.
@@ -99,20 +139,21 @@ pub(crate) fn instance<'a>(
     listed: Option<&'a syn::AngleBracketedGenericArguments>,
 ) -> Result<(Vec<Generic>, Vec<Type>)> {
     let definition = program.item(id);
-    let mut checker = Checker::new(program, definition.scope, Vec::new());
-    let arguments = checker.generic_arguments(definition, listed)?;
+    let mut context = InferenceContext::new(program, definition.scope, Vec::new());
+    let arguments = context.generic_arguments(definition, listed)?;
     if arguments.iter().any(|it| matches!(it, Type::Variable(_))) {
         return Err(Error::unsupported_syntax(
             listed,
             "give every generic argument",
         ));
     }
-    checker.generics = checker.bind_generics(definition, &arguments)?;
-    let (params, _) = checker.signature(signature)?;
-    Ok((checker.generics, params))
+    context.generics = context.bind_generics(definition, &arguments)?;
+    let (params, _) = context.signature(signature)?;
+    Ok((context.generics, params))
 }
 
-struct Checker<'p, 'a> {
+/// The state while one body is typed.
+struct InferenceContext<'p, 'a> {
     program: &'p mut Program<'a>,
     scope: Scope,
     /// The name of the function or constant whose code this is.
@@ -120,30 +161,16 @@ struct Checker<'p, 'a> {
     generics: Vec<Generic>,
     /// How many types are being worked out, each inside the last.
     depth: usize,
-    table: Table,
+    table: TypeTable,
     exprs: Arena<Expr>,
     patterns: Arena<Pattern>,
     locals: Arena<Local>,
-    /// The variables in scope, innermost last.
-    visible: Vec<Visible>,
-    labels: Vec<control::LabelScope>,
-    /// Literals without a suffix, and whether their own statement settled their type.
-    literals: Vec<(*const syn::Expr, Type, Option<bool>)>,
-    indices: Vec<(*const syn::Expr, Type)>,
-    /// Types that are negated or tested for a negative sign, and so cannot be meant as `usize`.
-    signed: Vec<Type>,
-    /// A method was called on a literal of unknown type. A suffix would hide that from rustc.
-    ambiguous_receiver: bool,
+    visible: VisibleVariables,
+    labels: LabelStack,
+    literals: LiteralTypes,
 }
 
-struct Visible {
-    name: String,
-    ident: Ident,
-    local: LocalId,
-    scope: Scope,
-}
-
-impl<'p, 'a> Checker<'p, 'a> {
+impl<'p, 'a> InferenceContext<'p, 'a> {
     fn new(program: &'p mut Program<'a>, scope: Scope, generics: Vec<Generic>) -> Self {
         Self {
             program,
@@ -151,26 +178,23 @@ impl<'p, 'a> Checker<'p, 'a> {
             item: None,
             generics,
             depth: 0,
-            table: Table::default(),
+            table: TypeTable::default(),
             exprs: Arena::new(),
             patterns: Arena::new(),
             locals: Arena::new(),
-            visible: Vec::new(),
-            labels: Vec::new(),
-            literals: Vec::new(),
-            indices: Vec::new(),
-            signed: Vec::new(),
-            ambiguous_receiver: false,
+            visible: VisibleVariables::default(),
+            labels: LabelStack::default(),
+            literals: LiteralTypes::default(),
         }
     }
 
-    /// A checker for the code of one instance.
+    /// A context for the code of one instance.
     fn inside(program: &'p mut Program<'a>, (id, arguments): &Instance) -> Result<Self> {
         let definition = program.item(*id);
-        let mut checker = Self::new(program, definition.scope, Vec::new());
-        checker.item = Some(definition.name);
-        checker.generics = checker.bind_generics(definition, arguments)?;
-        Ok(checker)
+        let mut context = Self::new(program, definition.scope, Vec::new());
+        context.item = Some(definition.name);
+        context.generics = context.bind_generics(definition, arguments)?;
+        Ok(context)
     }
 
     fn in_library(&self) -> bool {
@@ -192,15 +216,16 @@ impl<'p, 'a> Checker<'p, 'a> {
             .map_or_else(Span::call_site, |site| site.span)
     }
 
-    fn any(&mut self) -> Type {
-        self.table.fresh(Kind::Any)
+    fn fresh_type(&mut self) -> Type {
+        self.table.fresh(VariableKind::Any)
     }
 
     fn unify(&mut self, found: &Type, expected: &Type, span: Span) -> Result<()> {
         if self.table.unify(found, expected) {
             return Ok(());
         }
-        let (found, expected) = (self.table.resolve(found), self.table.resolve(expected));
+        let found = self.table.resolve(found);
+        let expected = self.table.resolve(expected);
         Err(Error::ill_typed(
             span,
             format!("expected `{expected}`, found `{found}`; add a cast or a type"),
@@ -235,7 +260,7 @@ impl<'p, 'a> Checker<'p, 'a> {
         let span = self.span_of(id);
         // A reference to a closure is one too.
         if let Type::Function(..) = self.table.shallow(expected) {
-            id = self.peel(id);
+            id = self.autoderef(id);
         }
         while let (Type::Ref(found), Type::Ref(wanted)) =
             (self.type_of(id), self.table.shallow(expected))
@@ -252,7 +277,7 @@ impl<'p, 'a> Checker<'p, 'a> {
     }
 
     /// Dereferences `id` until it is no reference.
-    fn peel(&mut self, mut id: ExprId) -> ExprId {
+    fn autoderef(&mut self, mut id: ExprId) -> ExprId {
         while let Type::Ref(target) = self.type_of(id) {
             id = self.push(ExprKind::Deref(id), (*target).clone(), self.span_of(id));
         }
@@ -261,42 +286,31 @@ impl<'p, 'a> Checker<'p, 'a> {
 
     /// Evaluates a constant integer or `bool`, such as an array's length.
     fn evaluate(&mut self, expr: &'a syn::Expr, ty: Option<Scalar>) -> Result<u64> {
-        let (scope, mut generics) = (self.scope, self.generics.clone());
+        let scope = self.scope;
+        let mut generics = self.generics.clone();
         for generic in &mut generics {
             generic.argument = self.table.resolve(&generic.argument);
         }
         let span = expr.span();
         let item = self.item;
         self.program.nested(span, |program| {
-            let mut checker = Checker::new(program, scope, generics);
-            checker.item = item;
-            let ty = ty.map_or_else(|| checker.table.fresh(Kind::Integer), Type::from);
-            let root = checker.coerced(expr, &ty)?;
-            // Unconfirmed: a cast or a type's own arguments leave nothing to infer.
-            checker.literals.clear();
-            let body = checker.finish(Vec::new(), root)?;
+            let mut context = InferenceContext::new(program, scope, generics);
+            context.item = item;
+            let ty = ty.map_or_else(|| context.table.fresh(VariableKind::Integer), Type::from);
+            let root = context.coerced(expr, &ty)?;
+            // rustc need not confirm these literals: their types cannot depend on other code.
+            context.literals.forget_since(LiteralCount::default());
+            let body = context.finish(Vec::new(), root)?;
             crate::lower::constant(program, body, span)
         })
     }
 
-    /// Notes which literals have found their type since there were `count` of them.
-    fn end_statement(&mut self, count: usize) {
-        for (_, ty, settled) in &mut self.literals[count..] {
-            settled.get_or_insert(self.table.kind(ty).is_none());
-        }
-    }
-
     fn finish(mut self, params: Vec<PatternId>, root: ExprId) -> Result<Body> {
-        self.end_statement(0);
-        for ty in &self.signed {
-            self.table.default_integer(ty, Scalar::I32);
-        }
-        for (_, ty) in &self.indices {
-            self.table.default_integer(ty, Scalar::Usize);
-        }
+        self.literals.apply_defaults(&mut self.table);
         let in_library = self.in_library();
         if !in_library {
-            self.leave_notes();
+            self.literals
+                .write_notes(&self.table, &mut self.program.notes);
         }
         for (_, local) in self.locals.iter_mut() {
             local.ty = self.table.resolve(&local.ty);
@@ -317,14 +331,14 @@ impl<'p, 'a> Checker<'p, 'a> {
                 }
                 ExprKind::Update {
                     place,
-                    order: order @ Order::ValueFirst,
+                    order: order @ EvaluationOrder::ValueFirst,
                     ..
                 } if !in_library => {
                     let ty = &types[place.into_raw().into_u32() as usize];
                     if ty.as_scalar().is_some_and(Scalar::is_half) {
-                        *order = Order::PlaceFirst;
+                        *order = EvaluationOrder::PlaceFirst;
                     } else if self.generics.iter().any(|generic| generic.argument == *ty) {
-                        *order = Order::Unknown;
+                        *order = EvaluationOrder::Unknown;
                     }
                 }
                 _ => {}
@@ -337,26 +351,6 @@ impl<'p, 'a> Checker<'p, 'a> {
             params,
             root,
         })
-    }
-
-    fn leave_notes(&mut self) {
-        let notes = &mut self.program.notes;
-        for (syntax, ty, settled) in &self.literals {
-            let Some(scalar) = self.table.resolve(ty).as_scalar() else {
-                continue;
-            };
-            let forced = *settled == Some(true) && !self.ambiguous_receiver;
-            let claim = if forced {
-                Claim::Forced(scalar)
-            } else {
-                Claim::Inferred(scalar)
-            };
-            notes.claims.insert(*syntax, claim);
-        }
-        for (syntax, ty) in &self.indices {
-            *notes.plain_indices.entry(*syntax).or_insert(true) &=
-                self.table.resolve(ty) == Type::USIZE;
-        }
     }
 }
 

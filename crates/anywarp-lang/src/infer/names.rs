@@ -4,14 +4,14 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{AngleBracketedGenericArguments, ExprPath, Fields, Ident, QSelf};
 
-use super::Checker;
+use super::InferenceContext;
 use super::call::Callee;
 use super::data::Constructor;
 use super::types::{segments_of, turbofish};
 use crate::definition::Syntax;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::notes::Claim;
 use crate::program::{ItemId, Meaning, Namespace, name_of};
 use crate::scalar::{Number, Scalar};
@@ -20,12 +20,12 @@ use crate::ty::Type;
 /// What a path names.
 pub(super) enum Named<'a> {
     Value(ExprId),
-    Function(Callee<'a>, Home),
+    Function(Callee<'a>, FunctionSource),
     Constructor(Constructor<'a>),
 }
 
 /// Where a function was found. Something that we cannot see may have the same name.
-pub(super) enum Home {
+pub(super) enum FunctionSource {
     /// Among the user's items, which come before all others.
     Item,
     /// Among the builtins, at this full path.
@@ -36,7 +36,7 @@ pub(super) enum Home {
 
 /// Where a name was written, and with what generic arguments.
 #[derive(Clone, Copy)]
-struct Mention<'a> {
+struct NameUse<'a> {
     span: Span,
     /// As in `Pair::<f32>::new`.
     of_type: Option<&'a AngleBracketedGenericArguments>,
@@ -45,7 +45,7 @@ struct Mention<'a> {
     parameter: Option<&'a Ident>,
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     /// `whole` is the expression that the path is.
     pub(super) fn path_value(
         &mut self,
@@ -57,7 +57,8 @@ impl<'a> Checker<'_, 'a> {
         Ok(match named {
             Named::Value(id) => id,
             Named::Function(callee, _) => {
-                let (span, signature) = (callee.span, self.instantiate(callee)?);
+                let span = callee.span;
+                let signature = self.instantiate(callee)?;
                 let params = signature.params.clone();
                 self.forwarding(&params, span, |this, args| {
                     this.finish_call(signature, args, span)
@@ -83,11 +84,11 @@ impl<'a> Checker<'_, 'a> {
     ) -> Result<Named<'a>> {
         let named = self.path(path.qself.as_ref(), &path.path)?;
         match &named {
-            Named::Function(_, Home::Builtin(name)) => {
+            Named::Function(_, FunctionSource::Builtin(name)) => {
                 let claim = Claim::Builtin(name.clone());
                 self.program.notes.claims.insert(whole, claim);
             }
-            Named::Function(callee, Home::Type(ty)) if !self.in_library() => {
+            Named::Function(callee, FunctionSource::Type(ty)) if !self.in_library() => {
                 let provider = self.providing_trait(callee, ty);
                 self.program
                     .notes
@@ -107,14 +108,14 @@ impl<'a> Checker<'_, 'a> {
     ) -> Result<Named<'a>> {
         let mut backwards = path.segments.iter().rev();
         let last = backwards.next().expect("a path has a segment");
-        let at = Mention {
+        let at = NameUse {
             span: last.ident.span(),
             of_type: backwards.next().and_then(turbofish),
             own: turbofish(last),
             parameter: first_name(qself, path).filter(|it| self.generic(&name_of(it)).is_some()),
         };
         let named = match (qself, path.segments.len()) {
-            (None, 1) => self.lone(&last.ident, at)?,
+            (None, 1) => self.unqualified(&last.ident, at)?,
             (None, _) => self.qualified(segments_of(path), at)?,
             (Some(qself), 1) => {
                 let ty = self.ty(&qself.ty)?;
@@ -131,33 +132,19 @@ impl<'a> Checker<'_, 'a> {
 
     /// Resolves an identifier of a pattern or a format string.
     pub(super) fn name(&mut self, ident: &Ident) -> Result<Option<Named<'a>>> {
-        let at = Mention {
+        let at = NameUse {
             span: ident.span(),
             of_type: None,
             own: None,
             parameter: None,
         };
-        self.lone(ident, at)
+        self.unqualified(ident, at)
     }
 
-    fn lone(&mut self, ident: &Ident, at: Mention<'a>) -> Result<Option<Named<'a>>> {
-        let (name, span) = (name_of(ident), at.span);
-        let candidates: Vec<_> = self
-            .visible
-            .iter()
-            .rev()
-            .filter(|it| it.name == name)
-            .collect();
-        // A `macro_rules!` macro and its caller can each have a variable of this name.
-        let variable = match candidates.as_slice() {
-            [_, _, ..] => candidates
-                .iter()
-                .find(|it| same_hygiene(it.ident.span(), span)),
-            _ => None,
-        };
-        let variable = variable
-            .or(candidates.first())
-            .map(|it| (it.local, it.scope));
+    fn unqualified(&mut self, ident: &Ident, at: NameUse<'a>) -> Result<Option<Named<'a>>> {
+        let name = name_of(ident);
+        let span = at.span;
+        let variable = self.visible.find(&name, span);
         let item = match variable {
             Some((_, scope)) if scope == self.scope => None,
             _ => self.program.look_up(self.scope, Namespace::Value, &name),
@@ -193,14 +180,14 @@ impl<'a> Checker<'_, 'a> {
     }
 
     /// A name that is no variable, constant or function of the user's.
-    fn undeclared(&mut self, name: String, at: Mention<'a>) -> Result<Option<Named<'a>>> {
+    fn undeclared(&mut self, name: String, at: NameUse<'a>) -> Result<Option<Named<'a>>> {
         if let Some(builtin) = self.builtin(&name, at.span) {
             return Ok(Some(builtin));
         }
         if let Some(ty) = self.named_type(std::slice::from_ref(&name), at.own)? {
             return Ok(self.constructor(&ty, None).map(Named::Constructor));
         }
-        let at = Mention {
+        let at = NameUse {
             of_type: at.own,
             ..at
         };
@@ -212,26 +199,32 @@ impl<'a> Checker<'_, 'a> {
         }
         match name.as_str() {
             "Some" | "None" => self.absolute(&["core".into(), "Option".into(), name], at),
-            "Ok" => self.undeclared("Some".into(), Mention { own: None, ..at }),
+            "Ok" => self.undeclared("Some".into(), NameUse { own: None, ..at }),
             "drop" | "size_of" => Ok(self.standard("mem", &name, at.span)),
             _ => Ok(None),
         }
     }
 
     fn builtin(&mut self, name: &str, span: Span) -> Option<Named<'a>> {
-        let callee = Callee::new(self.program.library(&[Shelf::Builtins], name)?, None, span);
+        let callee = Callee::new(
+            self.program.library(&[LibraryFile::Builtins], name)?,
+            None,
+            span,
+        );
         Some(Named::Function(
             callee,
-            Home::Builtin(format!("::anywarp::kernel::{name}")),
+            FunctionSource::Builtin(format!("::anywarp::kernel::{name}")),
         ))
     }
 
     fn standard(&mut self, module: &str, name: &str, span: Span) -> Option<Named<'a>> {
-        let function = self.program.library(&[Shelf::Std, Shelf::Derived], name)?;
+        let function = self
+            .program
+            .library(&[LibraryFile::Std, LibraryFile::Derived], name)?;
         let callee = Callee::new(function, None, span);
         Some(Named::Function(
             callee,
-            Home::Builtin(format!("::core::{module}::{name}")),
+            FunctionSource::Builtin(format!("::core::{module}::{name}")),
         ))
     }
 
@@ -239,7 +232,10 @@ impl<'a> Checker<'_, 'a> {
     fn named_item(&mut self, id: ItemId, owner: Option<Type>, span: Span) -> Result<Named<'a>> {
         let definition = self.program.item(id);
         match definition.syntax {
-            Syntax::Function(..) => Ok(Named::Function(Callee::new(id, owner, span), Home::Item)),
+            Syntax::Function(..) => Ok(Named::Function(
+                Callee::new(id, owner, span),
+                FunctionSource::Item,
+            )),
             Syntax::Constant(ty, _) => {
                 let arguments = self.generic_arguments(definition, None)?;
                 let generics = self.bind_generics(definition, &arguments)?;
@@ -258,7 +254,7 @@ impl<'a> Checker<'_, 'a> {
         }
     }
 
-    fn qualified(&mut self, mut path: Vec<String>, at: Mention<'a>) -> Result<Option<Named<'a>>> {
+    fn qualified(&mut self, mut path: Vec<String>, at: NameUse<'a>) -> Result<Option<Named<'a>>> {
         if !self.in_library()
             && let Some((Meaning::Import(prefix), _)) =
                 self.program.look_up(self.scope, Namespace::Type, &path[0])
@@ -268,7 +264,7 @@ impl<'a> Checker<'_, 'a> {
         self.absolute(&path, at)
     }
 
-    fn absolute(&mut self, path: &[String], at: Mention<'a>) -> Result<Option<Named<'a>>> {
+    fn absolute(&mut self, path: &[String], at: NameUse<'a>) -> Result<Option<Named<'a>>> {
         let segments: Vec<_> = path.iter().map(String::as_str).collect();
         let relative = match segments.as_slice() {
             ["std" | "core", rest @ ..] => rest,
@@ -295,7 +291,7 @@ impl<'a> Checker<'_, 'a> {
         })
     }
 
-    fn associated(&mut self, ty: &Type, name: &str, at: Mention<'a>) -> Result<Option<Named<'a>>> {
+    fn associated(&mut self, ty: &Type, name: &str, at: NameUse<'a>) -> Result<Option<Named<'a>>> {
         let span = at.span;
         if let Some(variant) = self.constructor(ty, Some(name)) {
             return Ok(Some(Named::Constructor(variant)));
@@ -312,7 +308,9 @@ impl<'a> Checker<'_, 'a> {
         let member = found.function;
         Ok(Some(
             match self.named_item(member, found.self_type, span)? {
-                Named::Function(callee, _) => Named::Function(callee, Home::Type(ty.clone())),
+                Named::Function(callee, _) => {
+                    Named::Function(callee, FunctionSource::Type(ty.clone()))
+                }
                 constant => {
                     self.note_member_constant(member, ty, at.parameter, span);
                     constant
@@ -335,15 +333,10 @@ fn first_name<'a>(qself: Option<&'a QSelf>, path: &'a syn::Path) -> Option<&'a I
     }
 }
 
-/// Stable Rust cannot compare hygiene, but prints it: put both at one place and compare that.
-pub(super) fn same_hygiene(a: Span, b: Span) -> bool {
-    let printed = |span: Span| format!("{:?}", Span::call_site().resolved_at(span));
-    printed(a) == printed(b)
-}
-
 fn unknown(path: &syn::Path) -> Error {
     let segments = segments_of(path);
-    let (root, name) = (segments[0].as_str(), segments.join("::"));
+    let root = segments[0].as_str();
+    let name = segments.join("::");
     if matches!(root, "std" | "core") || Scalar::from_name(root).is_some() {
         let message = format!(
             "GPU code has no `{name}`; the documentation of `anywarp::kernel` lists what it has"

@@ -6,9 +6,9 @@ use syn::spanned::Spanned;
 use syn::token::Comma;
 use syn::{Ident, Pat};
 
+use super::InferenceContext;
 use super::data::Constructor;
 use super::names::Named;
-use super::{Checker, Visible};
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Local, LocalId, Pattern, PatternId};
@@ -22,7 +22,7 @@ struct Mode {
     by_reference: bool,
 }
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     pub(super) fn irrefutable(&mut self, pattern: &'a Pat, ty: &Type) -> Result<PatternId> {
         self.pattern(
             pattern,
@@ -57,13 +57,13 @@ impl<'a> Checker<'_, 'a> {
             Pat::Wild(_) | Pat::Rest(_) => Pattern::Wildcard,
             Pat::Ident(name) => self.named_pattern(name, ty, &target, mode)?,
             Pat::Reference(reference) if !mode.by_reference => {
-                let referent = self.any();
+                let referent = self.fresh_type();
                 self.unify(ty, &referent.clone().reference(), reference.and_token.span)?;
                 Pattern::Deref(self.pattern(&reference.pat, &referent, mode)?)
             }
             Pat::Tuple(tuple) => {
                 let parts = spread(&tuple.elems, target.fields().map_or(0, <[_]>::len));
-                let fields: Vec<_> = parts.iter().map(|_| self.any()).collect();
+                let fields: Vec<_> = parts.iter().map(|_| self.fresh_type()).collect();
                 self.unify(&Type::Tuple(fields.clone().into()), &target, pattern.span())?;
                 Pattern::Aggregate(self.parts(parts, &fields, inner)?)
             }
@@ -104,10 +104,10 @@ impl<'a> Checker<'_, 'a> {
                 constant.ok_or_else(|| Error::ill_typed(path.span(), "this is no constant"))?
             }
             Pat::Range(range) => {
-                // Its ends are claimed nowhere: no call can stand in a pattern.
-                let literals = self.literals.len();
+                // rustc cannot confirm the types of its ends: that takes a call, which no pattern may hold.
+                let literals = self.literals.count();
                 let range = self.range(range, &target)?;
-                self.literals.truncate(literals);
+                self.literals.forget_since(literals);
                 Pattern::Range(range)
             }
             Pat::Or(or) => {
@@ -176,7 +176,8 @@ impl<'a> Checker<'_, 'a> {
             }) => matches!(**inner, Pat::Rest(_)),
             _ => matches!(part, Pat::Rest(_)),
         });
-        let (element, len) = (self.any(), self.any());
+        let element = self.fresh_type();
+        let len = self.fresh_type();
         self.unify(
             &Type::array(element.clone(), len.clone()),
             target,
@@ -270,12 +271,7 @@ impl<'a> Checker<'_, 'a> {
     /// Brings a variable into scope.
     pub(super) fn declare(&mut self, ident: &Ident, ty: Type) -> LocalId {
         let local = self.locals.alloc(Local { ty });
-        self.visible.push(Visible {
-            name: name_of(ident),
-            ident: ident.clone(),
-            local,
-            scope: self.scope,
-        });
+        self.visible.declare(ident, local, self.scope);
         local
     }
 

@@ -5,11 +5,11 @@
 use proc_macro2::Span;
 use syn::{ExprMethodCall, Ident};
 
-use super::Checker;
+use super::InferenceContext;
 use super::call::Callee;
 use crate::definition::{Definition, Syntax, input_type};
 use crate::hir::{ExprId, ExprKind};
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::notes::{Check, Method, Owner, Provider, SelfKind, Unsizing};
 use crate::program::{ItemId, Scope, name_of};
 use crate::scalar::Scalar;
@@ -24,7 +24,7 @@ pub(super) const RANGE_CONTAINS: Method = Method {
     starts_at_constructor: false,
 };
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     /// Leaves a check in the function or constant that is being typed.
     pub(super) fn require(&mut self, check: Check) {
         if let (Some(item), false) = (self.item, self.in_library()) {
@@ -145,7 +145,7 @@ impl<'a> Checker<'_, 'a> {
     fn owner(&self, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
         match ty {
             Type::Scalar(scalar) => Some(Owner::Scalar(*scalar)),
-            Type::Data(data) if self.program.shelves_of(data.item).is_empty() => {
+            Type::Data(data) if self.program.library_files_of(data.item).is_empty() => {
                 Some(Owner::Named(self.program.item(data.item).name.clone()))
             }
             _ if unsizing != Unsizing::None => Some(Owner::Slice),
@@ -203,7 +203,7 @@ impl<'a> Checker<'_, 'a> {
             (_, Type::Array(..) | Type::Slice(_)) => self.describe_sequence(method, &name, ty),
             (_, Type::Data(data)) if &*data.name == "Ordering" => family("OfOrdering"),
             (_, Type::Data(_)) => {
-                method.self_kind = self.library_self_kind(&[Shelf::Option], &name);
+                method.self_kind = self.library_self_kind(&[LibraryFile::Option], &name);
                 family(match name.as_str() {
                     "is_ok" | "is_err" | "ok" => "OfResult",
                     "is_some" | "is_none" | "is_some_and" | "is_none_or" | "zip" | "filter"
@@ -234,7 +234,7 @@ impl<'a> Checker<'_, 'a> {
         method.self_kind = match name {
             "get_unchecked" => SelfKind::Shared,
             "get_unchecked_mut" => SelfKind::Unique,
-            _ => self.library_self_kind(&[Shelf::Slice, Shelf::Vector], name),
+            _ => self.library_self_kind(&[LibraryFile::Slice, LibraryFile::Vector], name),
         };
         if let "map" | "as_slice" | "as_mut_slice" = name {
             return Some(Provider::Family("OfArray"));
@@ -242,15 +242,15 @@ impl<'a> Checker<'_, 'a> {
         method.unsizing = unsizing(ty);
         match name {
             "get_range" => Some(Provider::Family("OfNoType")),
-            _ if Shelf::Vector.find(name).is_some() => Some(Provider::Anywarp("KernelSlice")),
+            _ if LibraryFile::Vector.find(name).is_some() => Some(Provider::Anywarp("KernelSlice")),
             _ => self
                 .may_be_parameter(ty)
                 .then_some(Provider::Family("OfSlice")),
         }
     }
 
-    fn library_self_kind(&mut self, shelves: &[Shelf], name: &str) -> SelfKind {
-        let function = self.program.library(shelves, name);
+    fn library_self_kind(&mut self, files: &[LibraryFile], name: &str) -> SelfKind {
+        let function = self.program.library(files, name);
         match function.map(|function| self.program.item(function).syntax) {
             Some(Syntax::Function(signature, _)) => self_kind(signature),
             _ => SelfKind::Value,
@@ -279,7 +279,7 @@ impl<'a> Checker<'_, 'a> {
             "min" | "max" | "clamp" if scalar.is_some_and(|it| !it.is_float()) => {
                 "::core::cmp::Ord".into()
             }
-            _ if definition.scope == Scope::Library(Shelf::Vector) => {
+            _ if definition.scope == Scope::Library(LibraryFile::Vector) => {
                 "::anywarp::kernel::KernelSlice".into()
             }
             _ => format!("::anywarp::kernel::{}", anywarp_trait(scalar?, &name)?),

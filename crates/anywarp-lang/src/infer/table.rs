@@ -4,26 +4,26 @@ use crate::scalar::Scalar;
 use crate::ty::Type;
 
 #[derive(Clone, Default)]
-pub(super) struct Table {
+pub(super) struct TypeTable {
     variables: Vec<Variable>,
 }
 
 #[derive(Clone)]
 enum Variable {
-    Open(Kind),
+    Open(VariableKind),
     Bound(Type),
 }
 
 /// What an open variable may become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum VariableKind {
     Any,
     Integer,
     Float,
 }
 
-impl Table {
-    pub(super) fn fresh(&mut self, kind: Kind) -> Type {
+impl TypeTable {
+    pub(super) fn fresh(&mut self, kind: VariableKind) -> Type {
         self.variables.push(Variable::Open(kind));
         Type::Variable(self.variables.len() - 1)
     }
@@ -39,7 +39,7 @@ impl Table {
     }
 
     /// `Some` if the type is still open.
-    pub(super) fn kind(&self, ty: &Type) -> Option<Kind> {
+    pub(super) fn kind(&self, ty: &Type) -> Option<VariableKind> {
         let Type::Variable(index) = self.shallow(ty) else {
             return None;
         };
@@ -92,9 +92,9 @@ impl Table {
     fn bind(&mut self, index: usize, ty: Type) -> bool {
         let kind = self.kind(&Type::Variable(index));
         let fits = match (kind, &ty) {
-            (Some(Kind::Any), _) => !self.occurs(index, &ty),
-            (Some(Kind::Integer), Type::Scalar(scalar)) => scalar.is_integer(),
-            (Some(Kind::Float), Type::Scalar(scalar)) => {
+            (Some(VariableKind::Any), _) => !self.occurs(index, &ty),
+            (Some(VariableKind::Integer), Type::Scalar(scalar)) => scalar.is_integer(),
+            (Some(VariableKind::Float), Type::Scalar(scalar)) => {
                 matches!(scalar, Scalar::F32 | Scalar::F64)
             }
             _ => kind == self.kind(&ty),
@@ -124,7 +124,7 @@ impl Table {
 
     /// Gives an integer type that is still open this value.
     pub(super) fn default_integer(&mut self, ty: &Type, default: Scalar) {
-        if self.kind(ty) == Some(Kind::Integer) {
+        if self.kind(ty) == Some(VariableKind::Integer) {
             self.unify(ty, &default.into());
         }
     }
@@ -133,8 +133,8 @@ impl Table {
     pub(super) fn resolve(&self, ty: &Type) -> Type {
         match self.shallow(ty) {
             Type::Variable(_) => match self.kind(ty) {
-                Some(Kind::Integer) => Scalar::I32.into(),
-                Some(Kind::Float) => Scalar::F64.into(),
+                Some(VariableKind::Integer) => Scalar::I32.into(),
+                Some(VariableKind::Float) => Scalar::F64.into(),
                 _ => Type::unit(),
             },
             known => known.map_inner(&mut |inner| self.resolve(inner)),

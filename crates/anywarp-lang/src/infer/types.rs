@@ -3,22 +3,22 @@
 use syn::{AngleBracketedGenericArguments, GenericArgument, PathArguments, ReturnType};
 use syn::{Signature, TraitBound, TypeParamBound};
 
-use super::Checker;
+use super::InferenceContext;
 use super::generics::anonymous_name;
 use crate::definition::input_type;
 use crate::error::{Error, Result};
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::notes::Check;
 use crate::program::{Meaning, Namespace, name_of};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
-impl<'a> Checker<'_, 'a> {
+impl<'a> InferenceContext<'_, 'a> {
     pub(super) fn ty(&mut self, syntax: &'a syn::Type) -> Result<Type> {
         Ok(match syntax {
             syn::Type::Paren(inner) => self.ty(&inner.elem)?,
             syn::Type::Group(inner) => self.ty(&inner.elem)?,
-            syn::Type::Infer(_) | syn::Type::Never(_) => self.any(),
+            syn::Type::Infer(_) | syn::Type::Never(_) => self.fresh_type(),
             syn::Type::Reference(reference) => self.ty(&reference.elem)?.reference(),
             syn::Type::Ptr(pointer) if matches!(*pointer.elem, syn::Type::Slice(_)) => {
                 self.ty(&pointer.elem)?.reference()
@@ -114,7 +114,7 @@ impl<'a> Checker<'_, 'a> {
                 self.named_type(&import, written)
             }
             Some((Meaning::Item(id), _)) => self.declared_type(id, written).map(Some),
-            _ => match self.program.library(&[Shelf::Types], name) {
+            _ => match self.program.library(&[LibraryFile::Types], name) {
                 Some(id) => self.declared_type(id, written).map(Some),
                 None => Ok(Scalar::from_name(name).map(Type::from)),
             },
@@ -136,7 +136,7 @@ impl<'a> Checker<'_, 'a> {
     /// An array's length or a const generic's argument, which may itself be being inferred.
     pub(super) fn const_argument(&mut self, expr: &'a syn::Expr, ty: Scalar) -> Result<Type> {
         match expr {
-            syn::Expr::Infer(_) => Ok(self.any()),
+            syn::Expr::Infer(_) => Ok(self.fresh_type()),
             syn::Expr::Path(path)
                 if let Some(name) = path.path.get_ident()
                     && let Some(generic) = self.generic(&name_of(name)) =>

@@ -12,7 +12,7 @@ impl Builder {
         if matches!(op, Shl | Shr) {
             // PTX clamps the count, and a release build masks it.
             let count = self.cast(b, Scalar::U32);
-            b = self.with(And, count, ty.bits() - 1);
+            b = self.with_constant(And, count, ty.bits() - 1);
         }
         if let (Operand::Constant(a), Operand::Constant(b)) = (a, b)
             && let Some(result) = a.apply(op, b)
@@ -35,7 +35,12 @@ impl Builder {
     }
 
     /// Applies `op` to an integer and a constant.
-    pub(crate) fn with(&mut self, op: Arithmetic, a: Operand, b: impl Into<i128>) -> Operand {
+    pub(crate) fn with_constant(
+        &mut self,
+        op: Arithmetic,
+        a: Operand,
+        b: impl Into<i128>,
+    ) -> Operand {
         self.arithmetic(op, a, Operand::integer(a.ty(), b))
     }
 
@@ -62,19 +67,23 @@ impl Builder {
     fn simplified(&mut self, op: Arithmetic, a: Operand, b: Operand) -> Option<Operand> {
         let constant = b.constant()?;
         let facts = self.facts(a);
-        let natural = self.is_natural(a) && self.is_natural(b);
+        let non_negative = self.is_non_negative(a) && self.is_non_negative(b);
         let zero = Operand::integer(a.ty(), 0);
         Some(match (op, constant) {
             (Add | Sub | Or | Xor | Shl | Shr, 0) | (Mul | Div, 1) => a,
             (Mul, 0) => zero,
-            (And, _) if natural && 64 - constant.leading_zeros() <= facts.trailing_zeros => zero,
-            (And, _) if natural && ones_through(facts.max) & !constant == 0 => a,
-            (Rem, _) if natural && facts.max < constant => a,
-            (Min, _) if natural && facts.max <= constant => a,
-            (Div, _) if natural && constant.is_power_of_two() => {
-                self.with(Shr, a, constant.trailing_zeros())
+            (And, _) if non_negative && 64 - constant.leading_zeros() <= facts.trailing_zeros => {
+                zero
             }
-            (Rem, _) if natural && constant.is_power_of_two() => self.with(And, a, constant - 1),
+            (And, _) if non_negative && ones_through(facts.max) & !constant == 0 => a,
+            (Rem, _) if non_negative && facts.max < constant => a,
+            (Min, _) if non_negative && facts.max <= constant => a,
+            (Div, _) if non_negative && constant.is_power_of_two() => {
+                self.with_constant(Shr, a, constant.trailing_zeros())
+            }
+            (Rem, _) if non_negative && constant.is_power_of_two() => {
+                self.with_constant(And, a, constant - 1)
+            }
             _ => return None,
         })
     }
@@ -98,7 +107,9 @@ impl Builder {
         };
         let suffix = match op {
             And | Or | Xor | Shl => bits_type(ty),
-            Div | Rem | Shr | Min | Max if !(self.is_natural(a) && self.is_natural(b)) => {
+            Div | Rem | Shr | Min | Max
+                if !(self.is_non_negative(a) && self.is_non_negative(b)) =>
+            {
                 register_type(ty)
             }
             _ => register_type(wide),
@@ -110,10 +121,8 @@ impl Builder {
 
     /// `index * size` as a `u64`, in one instruction if the index has 32 bits.
     pub(crate) fn wide_product(&mut self, index: Operand, size: u64) -> Operand {
-        let (index, size) = (
-            index.retyped(Scalar::U64),
-            Operand::integer(Scalar::U64, size),
-        );
+        let index = index.retyped(Scalar::U64);
+        let size = Operand::integer(Scalar::U64, size);
         let (Some(a @ Operand::Register(..)), Some(b)) =
             (self.narrowed(index), self.narrowed(size))
         else {
@@ -127,9 +136,10 @@ impl Builder {
 
     /// The largest result, and its trailing zeros. A result that may wrap saturates.
     fn result_facts(&self, op: Arithmetic, a: Operand, b: Operand) -> (u64, u32) {
-        let natural = self.is_natural(a) && self.is_natural(b);
+        let non_negative = self.is_non_negative(a) && self.is_non_negative(b);
         let least_b = b.constant().unwrap_or(0);
-        let (a, b) = (self.facts(a), self.facts(b));
+        let a = self.facts(a);
+        let b = self.facts(b);
         let common_zeros = a.trailing_zeros.min(b.trailing_zeros);
         match op {
             Add => (a.max.saturating_add(b.max), common_zeros),
@@ -144,17 +154,17 @@ impl Builder {
                 a.max.saturating_mul(1 << b.max),
                 a.trailing_zeros + least_b as u32,
             ),
-            Shr if natural => (a.max >> least_b, 0),
-            Div if natural => (a.max / least_b.max(1), 0),
-            Rem if natural => (a.max.min(b.max.saturating_sub(1)), 0),
-            Min if natural => (a.max.min(b.max), common_zeros),
-            Max if natural => (a.max.max(b.max), common_zeros),
+            Shr if non_negative => (a.max >> least_b, 0),
+            Div if non_negative => (a.max / least_b.max(1), 0),
+            Rem if non_negative => (a.max.min(b.max.saturating_sub(1)), 0),
+            Min if non_negative => (a.max.min(b.max), common_zeros),
+            Max if non_negative => (a.max.max(b.max), common_zeros),
             Shr | Div | Rem | Min | Max => (u64::MAX, 0),
         }
     }
 
     /// Whether an integer is never negative.
-    pub(crate) fn is_natural(&self, value: Operand) -> bool {
+    pub(crate) fn is_non_negative(&self, value: Operand) -> bool {
         self.max(value) <= value.ty().max()
     }
 
@@ -179,13 +189,13 @@ impl Builder {
         }
         // PTX's `neg` need not keep a NaN's bits, and Rust's does.
         let bits = self.bit_cast(value, ty.unsigned());
-        let flipped = self.with(Xor, bits, 1u64 << (ty.bits() - 1));
+        let flipped = self.with_constant(Xor, bits, 1u64 << (ty.bits() - 1));
         self.bit_cast(flipped, ty)
     }
 
     pub(crate) fn not(&mut self, value: Operand) -> Operand {
         if value.ty() != Scalar::Bool {
-            return self.with(Xor, value, -1);
+            return self.with_constant(Xor, value, -1);
         }
         if let Some(bits) = value.constant() {
             return Operand::bool(bits == 0);
@@ -213,7 +223,8 @@ impl Builder {
             } else {
                 Scalar::U32
             };
-            let (a, b) = (self.cast(a, wide), self.cast(b, wide));
+            let a = self.cast(a, wide);
+            let b = self.cast(b, wide);
             return self.compare(op, a, b);
         }
         if let (false, Some(a), Some(b)) = (ty.is_float(), self.narrowed(a), self.narrowed(b)) {
@@ -225,7 +236,7 @@ impl Builder {
             Ge => return self.compare(Le, b, a),
             Ne => self.compare(Eq, a, b),
             Le if ty.is_integer() => self.compare(Lt, b, a),
-            Lt if ty.is_integer() && self.is_natural(a) && self.is_natural(b) => {
+            Lt if ty.is_integer() && self.is_non_negative(a) && self.is_non_negative(b) => {
                 return self.below(a, b);
             }
             Eq if ty.is_integer() && b.constant().is_some() && self.max(a) < self.max(b) => {
@@ -267,7 +278,7 @@ impl Builder {
     }
 
     pub(crate) fn select(&mut self, condition: Operand, a: Operand, b: Operand) -> Operand {
-        if let Some(bits) = self.settled(condition).constant() {
+        if let Some(bits) = self.known_truth(condition).constant() {
             return if bits == 0 { b } else { a };
         }
         let opcode = Opcode::Select(register_type(a.ty()));

@@ -219,7 +219,7 @@ impl Builder {
     }
 
     /// Replaces a predicate by its value, if the branches and checks that lead here settle it.
-    pub(crate) fn settled(&self, condition: Operand) -> Operand {
+    pub(crate) fn known_truth(&self, condition: Operand) -> Operand {
         let Some(register) = condition.register() else {
             return condition;
         };
@@ -237,7 +237,7 @@ impl Builder {
             .map_or((register, true), |inverse| (inverse, false))
     }
 
-    fn settle(&mut self, condition: Register, value: bool) {
+    fn record_truth(&mut self, condition: Register, value: bool) {
         let (register, expected) = self.uninverted(condition);
         self.truths
             .insert(register, (value == expected, self.current()));
@@ -246,7 +246,7 @@ impl Builder {
     /// Records that `condition` holds from here on.
     pub(crate) fn assume(&mut self, condition: Operand) {
         if let Some(register) = condition.register() {
-            self.settle(register, true);
+            self.record_truth(register, true);
         }
     }
 
@@ -254,7 +254,7 @@ impl Builder {
     pub(crate) fn check(&mut self, condition: Register, panic: Panic, values: &[Operand]) {
         let inputs = [&[Operand::Register(condition, Scalar::Bool)], values].concat();
         self.emit(Opcode::Check(panic), &[], &inputs);
-        self.settle(condition, true);
+        self.record_truth(condition, true);
     }
 
     /// Ends the current block with a panic that shows `values`.
@@ -280,7 +280,7 @@ impl Builder {
                 otherwise: then,
             },
         };
-        self.settle(condition, true);
+        self.record_truth(condition, true);
         otherwise
     }
 
@@ -317,7 +317,7 @@ impl Builder {
             } = self.code.blocks[self.dominators[block]].exit
             && [then, otherwise].contains(&block)
         {
-            self.settle(condition, block == then);
+            self.record_truth(condition, block == then);
         }
         joined
     }
@@ -348,8 +348,9 @@ impl Builder {
         self.code.blocks.truncate(block + 1);
         self.code.blocks[block] = Block::default();
         self.dominators.truncate(block + 1);
-        self.results.retain(|_, (_, home)| *home < block);
-        self.truths.retain(|_, (_, home)| *home < block);
+        self.results
+            .retain(|_, (_, defined_in)| *defined_in < block);
+        self.truths.retain(|_, (_, defined_in)| *defined_in < block);
         self.size = size;
     }
 

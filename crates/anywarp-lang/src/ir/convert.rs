@@ -65,10 +65,10 @@ impl Builder {
 
     fn resize(&mut self, value: Operand, to: Scalar) -> Operand {
         let facts = self.facts(value);
-        let natural = self.is_natural(value);
+        let non_negative = self.is_non_negative(value);
         let word = match (value.ty().bytes(), to.bytes()) {
             (8, 8) => return value.retyped(to),
-            (_, 8) if !natural => return self.convert(Rounding::None, value, I64).retyped(to),
+            (_, 8) if !non_negative => return self.convert(Rounding::None, value, I64).retyped(to),
             (_, 8) => {
                 let wide = self.convert(Rounding::None, value.retyped(U32), U64);
                 self.learn(wide, facts.max, facts.trailing_zeros);
@@ -89,15 +89,15 @@ impl Builder {
             let width = Operand::integer(U32, to.bits());
             self.pure(Opcode::ExtractSigned, to, &[word, start, width])
         } else {
-            self.with(And, word, to.max()).retyped(to)
+            self.with_constant(And, word, to.max()).retyped(to)
         }
     }
 
     fn float_to_integer(&mut self, value: Operand, to: Scalar) -> Operand {
         if to.bytes() < 4 {
             let word = self.float_to_integer(value, I32);
-            let word = self.with(Max, word, to.min());
-            let word = self.with(Min, word, to.max());
+            let word = self.with_constant(Max, word, to.min());
+            let word = self.with_constant(Min, word, to.max());
             return self.resize(word, to);
         }
         // `cvt` saturates, but gives 0 for NaN only from 32 bits to 32 bits.
@@ -114,7 +114,7 @@ impl Builder {
             return self.pure(WIDEN_F16, F32, &[value]);
         }
         let bits = self.bit_cast(value, U16).retyped(U32);
-        let bits = self.with(Shl, bits, 16);
+        let bits = self.with_constant(Shl, bits, 16);
         self.bit_cast(bits, F32)
     }
 
@@ -124,12 +124,12 @@ impl Builder {
         }
         // Rounds to even by hand: the instruction for it would need sm_80.
         let bits = self.bit_cast(value, U32);
-        let high = self.with(Shr, bits, 16);
-        let odd = self.with(And, high, 1);
-        let bias = self.with(Add, odd, 0x7fff);
+        let high = self.with_constant(Shr, bits, 16);
+        let odd = self.with_constant(And, high, 1);
+        let bias = self.with_constant(Add, odd, 0x7fff);
         let rounded = self.arithmetic(Add, bits, bias);
-        let rounded = self.with(Shr, rounded, 16);
-        let quiet_nan = self.with(Or, high, 0x40);
+        let rounded = self.with_constant(Shr, rounded, 16);
+        let quiet_nan = self.with_constant(Or, high, 0x40);
         let is_number = self.compare(Comparison::Eq, value, value);
         let bits = self.select(is_number, rounded, quiet_nan);
         self.bit_cast(bits.retyped(U16), Bf16)

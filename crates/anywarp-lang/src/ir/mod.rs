@@ -22,7 +22,7 @@ pub(crate) use opcode::{
     AsmKind, Effect, OLDEST_TARGET, Opcode, Relation, Rounding, ShuffleMode, SpecialRegister,
 };
 pub(crate) use passes::{guard_matrices, optimise};
-pub(crate) use print::{Entry, print_module};
+pub(crate) use print::{KernelEntry, print_module};
 pub(crate) use report::{Details, Panic};
 pub(crate) use types::{PtxType, bits_type, memory_type, register_type};
 

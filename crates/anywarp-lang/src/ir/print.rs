@@ -25,7 +25,7 @@ const VPRINTF_CALL: &str = "{
 \t}";
 
 /// A kernel, ready to print.
-pub(crate) struct Entry<'e> {
+pub(crate) struct KernelEntry<'e> {
     pub(crate) name: &'e str,
     /// Named `param_0` and so on. The alarm's two parameters follow them.
     pub(crate) params: &'e [Scalar],
@@ -35,7 +35,7 @@ pub(crate) struct Entry<'e> {
 }
 
 /// Prints a module for the oldest GPU that has all its instructions.
-pub(crate) fn print_module(entry: &Entry, file: &str) -> String {
+pub(crate) fn print_module(entry: &KernelEntry, file: &str) -> String {
     let code = entry.code;
     let header = header(code);
     // PTX strings are ASCII, and have no escapes.
@@ -94,7 +94,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn entry(&mut self, entry: &Entry, out: &mut String) -> Result {
+    fn entry(&mut self, entry: &KernelEntry, out: &mut String) -> Result {
         self.blocks()?;
         self.cold_paths()?;
 

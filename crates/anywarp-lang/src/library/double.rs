@@ -170,7 +170,8 @@ pub fn cbrt(x: f64) -> f64 {
 pub fn hypot(a: f64, b: f64) -> f64 {
     let larger = a.abs().max(b.abs());
     let exponent = select(larger > 1e150, -600, select(larger < 1e-150, 600, 0));
-    let (x, y) = (a * power_of_two(exponent), b * power_of_two(exponent));
+    let x = a * power_of_two(exponent);
+    let y = b * power_of_two(exponent);
     select(
         larger.is_infinite(),
         larger,
@@ -245,7 +246,8 @@ fn huge_quadrant(x: f64) -> (u32, f64) {
     let first_digit = (x.to_bits() >> 52) as u32 - 1013;
     let mut digits = [0u64; 3];
     for i in 0..3 {
-        let (word, shift) = (minimum(first_digit / 64, 17) as usize + i, first_digit % 64);
+        let word = minimum(first_digit / 64, 17) as usize + i;
+        let shift = first_digit % 64;
         digits[i] = TWO_OVER_PI[word] << shift | TWO_OVER_PI[word + 1] >> 1 >> (63 - shift);
     }
     let (low, carry) =
@@ -274,7 +276,8 @@ fn small_cos(x: f64) -> f64 {
 }
 
 pub fn atan2(y: f64, x: f64) -> f64 {
-    let (rise, run) = (y.abs(), x.abs());
+    let rise = y.abs();
+    let run = x.abs();
     let is_steep = rise > run;
     let ratio = select(is_steep, run, rise) / select(is_steep, rise, run);
     let ratio = select(rise == run, select(rise == 0.0, 0.0, 1.0), ratio);

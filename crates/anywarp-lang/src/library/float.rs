@@ -62,7 +62,8 @@ pub fn div_euclid<T>(a: T, b: T) -> T {
 
 /// `a % b`, by long division in digits of 20 bits. Every step is exact.
 fn remainder<T>(a: T, b: T) -> T {
-    let (mut rest, least) = (a.abs(), b.abs());
+    let mut rest = a.abs();
+    let least = b.abs();
     if rest < least {
         return a;
     }
@@ -120,7 +121,9 @@ pub fn sin_cos<T>(x: T) -> (T, T) {
 
 pub fn tan<T>(x: T) -> T {
     let (quadrant, angle) = x.abs().quadrant();
-    let (sine, cosine, even) = (angle.small_sin(), angle.small_cos(), quadrant % 2 == 0);
+    let sine = angle.small_sin();
+    let cosine = angle.small_cos();
+    let even = quadrant % 2 == 0;
     let magnitude = select(even, sine, -cosine) / select(even, cosine, sine);
     select(x.is_sign_positive(), magnitude, -magnitude)
 }
@@ -145,7 +148,9 @@ fn odd_series<const N: usize, T>(x: T, first: T) -> T {
 
 /// The sum of `x^k / (first + step * k)!` for `k` below `N`.
 fn factorial_series<const N: usize, T>(x: T, first: u64, step: u64) -> T {
-    let (mut coefficients, mut factorial, mut factor) = ([x; N], 1u64, 0);
+    let mut coefficients = [x; N];
+    let mut factorial = 1u64;
+    let mut factor = 0;
     for k in 0..N {
         while factor < first + step * k as u64 {
             factor += 1;

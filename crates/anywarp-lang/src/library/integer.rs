@@ -244,7 +244,8 @@ pub fn ilog10<T>(mut x: T) -> u32 {
     assert!(x > 0, "`ilog10` needs a positive number");
     let mut digits = 0;
     while x >= 10 {
-        (x, digits) = (x / 10, digits + 1);
+        x = x / 10;
+        digits = digits + 1;
     }
     digits
 }

@@ -42,7 +42,7 @@ mod source {
 
 /// One file of the library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Shelf {
+pub(crate) enum LibraryFile {
     Adapters,
     AnyFloat,
     Builtins,
@@ -63,30 +63,30 @@ pub(crate) enum Shelf {
     Vector,
 }
 
-const SOURCES: [(Shelf, &str); 18] = [
-    (Shelf::Adapters, include_str!("adapters.rs")),
-    (Shelf::AnyFloat, include_str!("any_float.rs")),
-    (Shelf::Builtins, include_str!("builtins.rs")),
-    (Shelf::Derived, include_str!("derived.rs")),
-    (Shelf::Double, include_str!("double.rs")),
-    (Shelf::Float, include_str!("float.rs")),
-    (Shelf::Half, include_str!("half.rs")),
-    (Shelf::Integer, include_str!("integer.rs")),
-    (Shelf::Intrinsics, include_str!("intrinsics.rs")),
-    (Shelf::Iterator, include_str!("iterator.rs")),
-    (Shelf::Number, include_str!("number.rs")),
-    (Shelf::Option, include_str!("option.rs")),
-    (Shelf::Ordering, include_str!("ordering.rs")),
-    (Shelf::Single, include_str!("single.rs")),
-    (Shelf::Slice, include_str!("slice.rs")),
-    (Shelf::Std, include_str!("standard.rs")),
-    (Shelf::Types, include_str!("types.rs")),
-    (Shelf::Vector, include_str!("vector.rs")),
+const SOURCES: [(LibraryFile, &str); 18] = [
+    (LibraryFile::Adapters, include_str!("adapters.rs")),
+    (LibraryFile::AnyFloat, include_str!("any_float.rs")),
+    (LibraryFile::Builtins, include_str!("builtins.rs")),
+    (LibraryFile::Derived, include_str!("derived.rs")),
+    (LibraryFile::Double, include_str!("double.rs")),
+    (LibraryFile::Float, include_str!("float.rs")),
+    (LibraryFile::Half, include_str!("half.rs")),
+    (LibraryFile::Integer, include_str!("integer.rs")),
+    (LibraryFile::Intrinsics, include_str!("intrinsics.rs")),
+    (LibraryFile::Iterator, include_str!("iterator.rs")),
+    (LibraryFile::Number, include_str!("number.rs")),
+    (LibraryFile::Option, include_str!("option.rs")),
+    (LibraryFile::Ordering, include_str!("ordering.rs")),
+    (LibraryFile::Single, include_str!("single.rs")),
+    (LibraryFile::Slice, include_str!("slice.rs")),
+    (LibraryFile::Std, include_str!("standard.rs")),
+    (LibraryFile::Types, include_str!("types.rs")),
+    (LibraryFile::Vector, include_str!("vector.rs")),
 ];
 
 /// The text of each item. Parsing whole files for every kernel would slow each build.
-static ITEMS: LazyLock<HashMap<(Shelf, &str), &str>> = LazyLock::new(|| {
-    let items = SOURCES.into_iter().flat_map(|(shelf, source)| {
+static ITEMS: LazyLock<HashMap<(LibraryFile, &str), &str>> = LazyLock::new(|| {
+    let items = SOURCES.into_iter().flat_map(|(file, source)| {
         // A blank line before the left margin parts two items.
         let starts = source.match_indices("\n\n").map(|(at, _)| at + 2);
         let starts: Vec<_> = starts
@@ -99,7 +99,7 @@ static ITEMS: LazyLock<HashMap<(Shelf, &str), &str>> = LazyLock::new(|| {
             .collect();
         texts
             .into_iter()
-            .filter_map(move |text| Some(((shelf, name_in(text)?), text)))
+            .filter_map(move |text| Some(((file, name_in(text)?), text)))
     });
     items.collect()
 });
@@ -110,7 +110,7 @@ fn name_in(item: &str) -> Option<&str> {
     rest.split(['(', '<', ':', ' ']).next()
 }
 
-impl Shelf {
+impl LibraryFile {
     pub(crate) fn find(self, name: &str) -> Option<&'static str> {
         ITEMS.get(&(self, name)).copied()
     }
@@ -132,15 +132,15 @@ mod tests {
 
     #[test]
     fn every_item_is_found_by_its_name() {
-        for (shelf, source) in SOURCES {
+        for (file, source) in SOURCES {
             for item in syn::parse_file(source).unwrap().items {
                 let name = match item {
                     syn::Item::Fn(item) => item.sig.ident,
                     syn::Item::Const(item) => item.ident,
                     syn::Item::Enum(item) => item.ident,
-                    _ => panic!("{shelf:?} holds something that GPU code cannot name"),
+                    _ => panic!("{file:?} holds something that GPU code cannot name"),
                 };
-                let text = shelf
+                let text = file
                     .find(&name.to_string())
                     .unwrap_or_else(|| panic!("{name} is lost"));
                 syn::parse_str::<syn::Item>(text).unwrap();

@@ -48,7 +48,8 @@ fn split_logarithm(x: f32) -> (f32, f32) {
 
 /// Below 1 the exponential form cancels, and Lambert's continued fraction takes over.
 pub fn tanh(x: f32) -> f32 {
-    let (magnitude, square) = (x.abs(), x * x);
+    let magnitude = x.abs();
+    let square = x * x;
     let growth: f32 = ptx!(
         "ex2.approx.ftz.f32",
         magnitude * (2.0 * f32::consts::LOG2_E)

@@ -127,7 +127,8 @@ pub fn get_mut<T, I>(slice: &mut [T], index: I) -> Option<&mut T> {
 
 /// `get(start..end)`.
 pub fn get_range<T, I>(slice: &[T], start: I, end: I) -> Option<&[T]> {
-    let (start, end) = (start as usize, end as usize);
+    let start = start as usize;
+    let end = end as usize;
     ((start <= end) & (end <= slice.len())).then(|| slice.get_unchecked(start..end))
 }
 
@@ -201,7 +202,8 @@ pub fn partition_point<T>(slice: &[T], test: impl FnMut(&T) -> bool) -> usize {
     if slice.is_empty() {
         return 0;
     }
-    let (mut base, mut size) = (0usize, slice.len());
+    let mut base = 0usize;
+    let mut size = slice.len();
     while size > 1 {
         let middle = base + size / 2;
         base = select(test(slice.get_unchecked(middle)), middle, base);

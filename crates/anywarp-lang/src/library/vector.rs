@@ -62,7 +62,8 @@ pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source
     if !is_shared(tile) | is_shared(source) | !is_vector(source, N) | (bytes::<T>(N) > 16) {
         compile_error!("`cp_async` copies 4, 8 or 16 bytes from a parameter into shared memory");
     }
-    let (to, from) = (tile.get_unchecked(at), source.get_unchecked(from));
+    let to = tile.get_unchecked(at);
+    let from = source.get_unchecked(from);
     match bytes::<T>(N) {
         16 => ptx_write!(sm_80, "cp.async.cg.shared.global [$0], [$1], 16", to, from),
         size => ptx_write!(

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::value::{Origin, Value};
-use super::{Flow, Frame, Lowerer};
+use super::{Frame, LowerResult, Lowerer};
 use crate::hir::{self, Body, ExprId, ExprKind, variable_under};
 
 /// A closure's code, and what it has captured.
@@ -41,8 +41,9 @@ fn is_repointed(body: &Body, capture: &hir::Capture) -> bool {
 }
 
 impl Lowerer<'_, '_> {
-    pub(super) fn closure(&mut self, expr: ExprId, closure: &hir::Closure) -> Flow {
-        let (body, mut captured) = (self.frame.body.clone(), Vec::new());
+    pub(super) fn closure(&mut self, expr: ExprId, closure: &hir::Closure) -> LowerResult {
+        let body = self.frame.body.clone();
+        let mut captured = Vec::new();
         for capture in &closure.captures {
             if is_repointed(&body, capture) {
                 return Err(self.unsupported("in GPU code a closure cannot change a struct whose references are reassigned; keep them in variables of their own"));
@@ -61,7 +62,12 @@ impl Lowerer<'_, '_> {
         })))
     }
 
-    pub(super) fn invoke(&mut self, closure: &Value, from: Origin, args: Vec<Value>) -> Flow {
+    pub(super) fn invoke(
+        &mut self,
+        closure: &Value,
+        from: Origin,
+        args: Vec<Value>,
+    ) -> LowerResult {
         let Value::Closure(closure) = self.dereferenced(closure.clone())? else {
             return Err(self.ill_typed());
         };

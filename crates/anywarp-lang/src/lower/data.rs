@@ -1,7 +1,7 @@
 //! Values of structs and enums, and what their derived traits mean.
 
 use super::value::Value;
-use super::{Flow, Lowerer};
+use super::{LowerResult, Lowerer};
 use crate::definition::Syntax;
 use crate::hir::Record;
 use crate::ir::Operand;
@@ -9,7 +9,7 @@ use crate::program::Scope;
 use crate::ty::{Data, Type};
 
 impl Lowerer<'_, '_> {
-    pub(super) fn record(&mut self, record: &Record, ty: &Type) -> Flow {
+    pub(super) fn record(&mut self, record: &Record, ty: &Type) -> LowerResult {
         let Type::Data(data) = ty else {
             return Err(self.ill_typed());
         };
@@ -32,7 +32,7 @@ impl Lowerer<'_, '_> {
         self.make(data, record.variant, fields)
     }
 
-    fn make(&mut self, data: &Data, variant: Option<usize>, fields: Vec<Value>) -> Flow {
+    fn make(&mut self, data: &Data, variant: Option<usize>, fields: Vec<Value>) -> LowerResult {
         let name = self.program.item(data.item).name;
         self.program.notes.undropped.insert(name);
         let Some(index) = variant else {
@@ -46,7 +46,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// An `impl` outside the macro's sight could mean anything.
-    pub(super) fn require_derived(&self, data: &Data, name: &str) -> Flow<()> {
+    pub(super) fn require_derived(&self, data: &Data, name: &str) -> LowerResult<()> {
         let is_ours = matches!(self.program.item(data.item).scope, Scope::Library(_));
         if is_ours || data.derives.iter().any(|derived| derived == name) {
             return Ok(());
@@ -58,7 +58,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Checks that cloning this type copies it.
-    pub(super) fn require_plain_clone(&self, ty: &Type) -> Flow<()> {
+    pub(super) fn require_plain_clone(&self, ty: &Type) -> LowerResult<()> {
         if let Type::Data(data) = ty {
             self.require_derived(data, "Clone")?;
         }
@@ -72,8 +72,8 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    pub(super) fn default_value(&mut self, ty: &Type) -> Flow {
-        let all = |this: &mut Self, types: &[Type]| -> Flow<Vec<_>> {
+    pub(super) fn default_value(&mut self, ty: &Type) -> LowerResult {
+        let all = |this: &mut Self, types: &[Type]| -> LowerResult<Vec<_>> {
             types.iter().map(|ty| this.default_value(ty)).collect()
         };
         match ty {

@@ -3,18 +3,18 @@
 use std::mem;
 use std::rc::Rc;
 
+use super::iterator::IndexedIterator;
 use super::value::{Origin, Place, Value};
-use super::walk::Walk;
-use super::{Flow, Lowerer, MAX_STEPS, Stop};
-use crate::hir::{Assignee, Expr, ExprId, ExprKind, Order, Range};
+use super::{LowerResult, Lowerer, MAX_STEPS, Stop};
+use crate::hir::{Assignee, EvaluationOrder, Expr, ExprId, ExprKind, Range};
 use crate::ir::Operand;
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::program::Instance;
 use crate::scalar::{Arithmetic, Comparison, Scalar};
 use crate::ty::Type;
 
 impl Lowerer<'_, '_> {
-    pub(super) fn expr(&mut self, id: ExprId) -> Flow {
+    pub(super) fn expr(&mut self, id: ExprId) -> LowerResult {
         self.at(id, |this, expr| this.evaluate(id, expr))
     }
 
@@ -22,19 +22,20 @@ impl Lowerer<'_, '_> {
     pub(super) fn at<T>(
         &mut self,
         id: ExprId,
-        work: impl FnOnce(&mut Self, &Expr) -> Flow<T>,
-    ) -> Flow<T> {
+        work: impl FnOnce(&mut Self, &Expr) -> LowerResult<T>,
+    ) -> LowerResult<T> {
         self.steps += 1;
         if self.steps > MAX_STEPS {
             return Err(self.unsupported(
                 "this kernel is too large with its calls inlined and its loops unrolled",
             ));
         }
-        let (body, outer) = (self.frame.body.clone(), self.site);
+        let body = self.frame.body.clone();
+        let outer = self.site;
         let expr = &body.exprs[id];
-        self.go_to(expr.site.unwrap_or(outer));
+        self.set_site(expr.site.unwrap_or(outer));
         let result = work(self, expr);
-        self.go_to(outer);
+        self.set_site(outer);
         result
     }
 
@@ -42,43 +43,46 @@ impl Lowerer<'_, '_> {
         Origin::Expr(Rc::as_ptr(&self.frame.body), id)
     }
 
-    pub(super) fn exprs(&mut self, ids: &[ExprId]) -> Flow<Vec<Value>> {
+    pub(super) fn exprs(&mut self, ids: &[ExprId]) -> LowerResult<Vec<Value>> {
         ids.iter().map(|&id| self.expr(id)).collect()
     }
 
-    pub(super) fn scalar(&mut self, id: ExprId) -> Flow<Operand> {
+    pub(super) fn scalar(&mut self, id: ExprId) -> LowerResult<Operand> {
         let value = self.expr(id)?;
         self.as_scalar(&value)
     }
 
-    pub(super) fn as_scalar(&mut self, value: &Value) -> Flow<Operand> {
+    pub(super) fn as_scalar(&mut self, value: &Value) -> LowerResult<Operand> {
         match self.dereferenced(value.clone())? {
             Value::Scalar(operand) => Ok(operand),
             _ => Err(self.ill_typed()),
         }
     }
 
-    pub(super) fn dereferenced(&mut self, mut value: Value) -> Flow {
+    pub(super) fn dereferenced(&mut self, mut value: Value) -> LowerResult {
         while let Value::Ref(place) = value {
             value = self.read(&place)?;
         }
         Ok(value)
     }
 
-    fn evaluate(&mut self, id: ExprId, expr: &Expr) -> Flow {
+    fn evaluate(&mut self, id: ExprId, expr: &Expr) -> LowerResult {
         Ok(match &expr.kind {
             ExprKind::Number(number) => Operand::Constant(*number).into(),
             ExprKind::Constant(instance) => self.named_constant(instance, id)?,
-            ExprKind::ConstBlock(value) => self.constantly(|this| this.expr(*value))?,
+            ExprKind::ConstBlock(value) => self.in_const_context(|this| this.expr(*value))?,
             ExprKind::Record(record) => self.record(record, &expr.ty)?,
             ExprKind::Closure(closure) => self.closure(id, closure)?,
             ExprKind::Invoke { closure, args } => {
-                let (closure, args) = (self.expr(*closure)?, self.exprs(args)?);
+                let closure = self.expr(*closure)?;
+                let args = self.exprs(args)?;
                 self.invoke(&closure, self.origin(id), args)?
             }
             ExprKind::Numbers(range) => match self.bounds(range)? {
                 [Some(start), Some(end)] => self.numbers(start, end, range.inclusive)?.into(),
-                [Some(start), None] if start.ty().is_integer() => Walk::endless(start).into(),
+                [Some(start), None] if start.ty().is_integer() => {
+                    IndexedIterator::endless(start).into()
+                }
                 _ => return Err(self.ill_typed()),
             },
             ExprKind::Index {
@@ -113,12 +117,14 @@ impl Lowerer<'_, '_> {
                 self.builder.not(operand).into()
             }
             ExprKind::Arithmetic(op, left, right) => {
-                let (left, right) = (self.scalar(*left)?, self.scalar(*right)?);
+                let left = self.scalar(*left)?;
+                let right = self.scalar(*right)?;
                 self.arithmetic(*op, left, right, id)?.into()
             }
             ExprKind::Compare(op, left, right) => {
                 let ty = self.frame.body.exprs[*left].ty.clone();
-                let (left, right) = (self.expr(*left)?, self.expr(*right)?);
+                let left = self.expr(*left)?;
+                let right = self.expr(*right)?;
                 self.compare(*op, left, right, &ty)?.into()
             }
             ExprKind::Contains(range, item) => {
@@ -173,11 +179,12 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    fn named_constant(&mut self, instance: &Instance, id: ExprId) -> Flow {
+    fn named_constant(&mut self, instance: &Instance, id: ExprId) -> LowerResult {
         if let Some(value) = self.constants.get(instance) {
             return Ok(value.clone());
         }
-        let value = self.constantly(|this| this.call(instance, this.origin(id), Vec::new()))?;
+        let value =
+            self.in_const_context(|this| this.call(instance, this.origin(id), Vec::new()))?;
         if value.is_constant() {
             self.constants.insert(instance.clone(), value.clone());
         }
@@ -186,7 +193,7 @@ impl Lowerer<'_, '_> {
 
     /// Does what Rust does while it compiles, where a panic stops the build. rustc cannot do so
     /// itself for generic code, as it never sees a kernel's instances.
-    fn constantly(&mut self, work: impl FnOnce(&mut Self) -> Flow) -> Flow {
+    fn in_const_context(&mut self, work: impl FnOnce(&mut Self) -> LowerResult) -> LowerResult {
         let outer = mem::replace(&mut self.in_constant, true);
         let value = work(self);
         self.in_constant = outer;
@@ -194,14 +201,14 @@ impl Lowerer<'_, '_> {
             let failure = self
                 .builder
                 .last_failure()
-                .map(|index| &self.failures[index].1);
-            let reason = failure.map_or("it never ends", String::as_str);
+                .map(|index| self.failures.message(index));
+            let reason = failure.unwrap_or("it never ends");
             return Err(self.unsupported(format!("this constant has no value: {reason}")));
         }
         value
     }
 
-    fn assign(&mut self, target: &Assignee, value: Value) -> Flow<()> {
+    fn assign(&mut self, target: &Assignee, value: Value) -> LowerResult<()> {
         match target {
             Assignee::Ignored => Ok(()),
             Assignee::Place(place) => {
@@ -224,18 +231,18 @@ impl Lowerer<'_, '_> {
         &mut self,
         place: ExprId,
         value: ExprId,
-        order: Order,
-    ) -> Flow<(Place, Operand)> {
-        if order == Order::PlaceFirst {
+        order: EvaluationOrder,
+    ) -> LowerResult<(Place, Operand)> {
+        if order == EvaluationOrder::PlaceFirst {
             return Ok((self.place(place, true)?, self.scalar(value)?));
         }
         let is_variable = matches!(self.frame.body.exprs[place].kind, ExprKind::Local(_));
-        let before = (order == Order::Unknown && !is_variable)
+        let before = (order == EvaluationOrder::Unknown && !is_variable)
             .then(|| (self.variables.clone(), self.builder.writes()));
         let value = self.scalar(value)?;
         let place = self.place(place, true)?;
         if before.is_some_and(|(variables, writes)| {
-            writes != self.builder.writes() || !self.variables.starts_with(&variables)
+            writes != self.builder.writes() || !self.variables.is_unchanged_since(&variables)
         }) {
             return Err(self.unsupported(
                 "in generic code the order of these side effects depends on the type; compute each side with its own `let`",
@@ -244,16 +251,20 @@ impl Lowerer<'_, '_> {
         Ok((place, value))
     }
 
-    fn arithmetic(&mut self, op: Arithmetic, a: Operand, b: Operand, id: ExprId) -> Flow<Operand> {
+    fn arithmetic(
+        &mut self,
+        op: Arithmetic,
+        a: Operand,
+        b: Operand,
+        id: ExprId,
+    ) -> LowerResult<Operand> {
         let ty = a.ty();
         if ty != b.ty() && !matches!(op, Arithmetic::Shl | Arithmetic::Shr) {
             return Err(self.ill_typed());
         }
         if ty.is_half() {
-            let (a, b) = (
-                self.builder.cast(a, Scalar::F32),
-                self.builder.cast(b, Scalar::F32),
-            );
+            let a = self.builder.cast(a, Scalar::F32);
+            let b = self.builder.cast(b, Scalar::F32);
             let result = self.arithmetic(op, a, b, id)?;
             return Ok(self.builder.cast(result, ty));
         }
@@ -263,7 +274,7 @@ impl Lowerer<'_, '_> {
         if ty.is_float() && op == Arithmetic::Rem && a.constant().and(b.constant()).is_none() {
             let function = self
                 .program
-                .library(&[Shelf::Float], "remainder")
+                .library(&[LibraryFile::Float], "remainder")
                 .ok_or_else(|| self.ill_typed())?;
             let instance = (function, vec![Type::from(ty)]);
             let result = self.call(&instance, self.origin(id), vec![a.into(), b.into()])?;
@@ -272,7 +283,7 @@ impl Lowerer<'_, '_> {
         Ok(self.builder.arithmetic(op, a, b))
     }
 
-    fn check_division(&mut self, a: Operand, b: Operand) -> Flow<()> {
+    fn check_division(&mut self, a: Operand, b: Operand) -> LowerResult<()> {
         let ty = a.ty();
         let nonzero = self
             .builder
@@ -291,7 +302,7 @@ impl Lowerer<'_, '_> {
         self.check(fits, "attempt to divide with overflow")
     }
 
-    pub(super) fn bounds(&mut self, range: &Range) -> Flow<[Option<Operand>; 2]> {
+    pub(super) fn bounds(&mut self, range: &Range) -> LowerResult<[Option<Operand>; 2]> {
         let start = range.start.map(|start| self.scalar(start)).transpose()?;
         Ok([start, range.end.map(|end| self.scalar(end)).transpose()?])
     }
@@ -301,7 +312,7 @@ impl Lowerer<'_, '_> {
         [start, end]: [Option<Operand>; 2],
         inclusive: bool,
         item: Operand,
-    ) -> Flow<Operand> {
+    ) -> LowerResult<Operand> {
         let mut inside = Operand::bool(true);
         for (op, bound) in [
             (Comparison::Ge, start),

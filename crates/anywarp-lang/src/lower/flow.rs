@@ -4,7 +4,8 @@
 //! they disagree gets a new register.
 
 use super::value::{Place, Value};
-use super::{Flow, Lowerer, Stop};
+use super::variables::Variables;
+use super::{LowerResult, Lowerer, Stop};
 use crate::hir::{Arm, Expr, ExprId, ExprKind};
 use crate::ir::{BlockId, Operand, Space};
 use crate::scalar::{Comparison, Scalar};
@@ -12,19 +13,19 @@ use crate::scalar::{Comparison, Scalar};
 /// An open block, with the state at its end.
 pub(super) struct Edge {
     block: BlockId,
-    variables: Vec<(usize, Value)>,
+    variables: Variables,
     value: Value,
 }
 
 /// The edges that wait for the end of a labelled construct, or of its current iteration.
 #[derive(Default)]
-pub(super) struct Target {
+pub(super) struct JumpTarget {
     pub(super) breaks: Vec<Edge>,
     pub(super) continues: Vec<Edge>,
 }
 
 /// `None` if control never gets there.
-pub(super) fn reached<T>(flow: Flow<T>) -> Flow<Option<T>> {
+pub(super) fn reached<T>(flow: LowerResult<T>) -> LowerResult<Option<T>> {
     match flow {
         Err(Stop::Diverged) => Ok(None),
         flow => flow.map(Some),
@@ -32,7 +33,7 @@ pub(super) fn reached<T>(flow: Flow<T>) -> Flow<Option<T>> {
 }
 
 impl Lowerer<'_, '_> {
-    pub(super) fn control(&mut self, id: ExprId, expr: &Expr) -> Flow {
+    pub(super) fn control(&mut self, id: ExprId, expr: &Expr) -> LowerResult {
         let depth = self.variables.len();
         match &expr.kind {
             ExprKind::Block { statements, tail } => {
@@ -51,10 +52,8 @@ impl Lowerer<'_, '_> {
             } => {
                 let mut failures = Vec::new();
                 let matched = reached(self.condition(*condition, &mut failures))?;
-                let (depth, matched) = (
-                    self.variables.len(),
-                    matched.map(|()| self.leave(Value::unit())),
-                );
+                let depth = self.variables.len();
+                let matched = matched.map(|()| self.leave(Value::unit()));
                 let outer = failures
                     .iter()
                     .map(|edge| edge.variables.len())
@@ -121,9 +120,9 @@ impl Lowerer<'_, '_> {
     /// Lowers `first`, and `second` for the edges that `first` gives up on.
     pub(super) fn branch(
         &mut self,
-        first: impl FnOnce(&mut Self, &mut Vec<Edge>) -> Flow,
-        second: impl FnOnce(&mut Self) -> Flow,
-    ) -> Flow {
+        first: impl FnOnce(&mut Self, &mut Vec<Edge>) -> LowerResult,
+        second: impl FnOnce(&mut Self) -> LowerResult,
+    ) -> LowerResult {
         let depth = self.variables.len();
         let mut failures = Vec::new();
         let first = first(self, &mut failures);
@@ -139,7 +138,7 @@ impl Lowerer<'_, '_> {
         self.join(ends, depth)
     }
 
-    fn choose(&mut self, value: &Value, arms: &[Arm]) -> Flow {
+    fn choose(&mut self, value: &Value, arms: &[Arm]) -> LowerResult {
         let depth = self.variables.len();
         let mut ends = Vec::new();
         for (position, arm) in arms.iter().enumerate() {
@@ -166,15 +165,13 @@ impl Lowerer<'_, '_> {
 
     /// Reads an element of an array that cannot be in memory, as it holds references, by testing
     /// for each index in turn.
-    pub(super) fn one_of(&mut self, array: &Place, index: Operand) -> Flow {
+    pub(super) fn one_of(&mut self, array: &Place, index: Operand) -> LowerResult {
         let Value::Aggregate(elements) = self.read(array)? else {
             return Err(self.ill_typed());
         };
         self.register_indexings += 1;
-        let (index, depth) = (
-            self.builder.cast(index, Scalar::Usize),
-            self.variables.len(),
-        );
+        let index = self.builder.cast(index, Scalar::Usize);
+        let depth = self.variables.len();
         let mut ends = Vec::new();
         for (position, element) in (0..).zip(elements.iter()) {
             let mut others = Vec::new();
@@ -192,9 +189,9 @@ impl Lowerer<'_, '_> {
     }
 
     /// Lowers something that `break` or `return` can leave.
-    pub(super) fn labelled(&mut self, work: impl FnOnce(&mut Self) -> Flow) -> Flow {
+    pub(super) fn labelled(&mut self, work: impl FnOnce(&mut Self) -> LowerResult) -> LowerResult {
         let depth = self.variables.len();
-        self.frame.targets.push(Target::default());
+        self.frame.targets.push(JumpTarget::default());
         let result = work(self);
         let breaks = self
             .frame
@@ -206,7 +203,12 @@ impl Lowerer<'_, '_> {
     }
 
     /// Continues where the path that gave `result` meets `edges`.
-    pub(super) fn rejoin(&mut self, result: Flow, mut edges: Vec<Edge>, depth: usize) -> Flow {
+    pub(super) fn rejoin(
+        &mut self,
+        result: LowerResult,
+        mut edges: Vec<Edge>,
+        depth: usize,
+    ) -> LowerResult {
         if edges.is_empty() {
             self.variables.truncate(depth);
             return result;
@@ -216,7 +218,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Continues where the condition is true, and adds an edge to `failures` for where it is not.
-    pub(super) fn condition(&mut self, id: ExprId, failures: &mut Vec<Edge>) -> Flow<()> {
+    pub(super) fn condition(&mut self, id: ExprId, failures: &mut Vec<Edge>) -> LowerResult<()> {
         self.at(id, |this, expr| {
             let holds = match expr.kind {
                 ExprKind::And(left, right) => {
@@ -233,8 +235,12 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    pub(super) fn require(&mut self, condition: Operand, failures: &mut Vec<Edge>) -> Flow<()> {
-        match self.builder.settled(condition) {
+    pub(super) fn require(
+        &mut self,
+        condition: Operand,
+        failures: &mut Vec<Edge>,
+    ) -> LowerResult<()> {
+        match self.builder.known_truth(condition) {
             Operand::Register(register, _) => {
                 let block = self.builder.fork(register);
                 failures.push(Edge {
@@ -262,19 +268,19 @@ impl Lowerer<'_, '_> {
     }
 
     /// Continues where `edges` meet, with the first `depth` variables.
-    pub(super) fn join(&mut self, edges: Vec<Edge>, depth: usize) -> Flow {
+    pub(super) fn join(&mut self, edges: Vec<Edge>, depth: usize) -> LowerResult {
         let Some(first) = edges.first() else {
             return Err(Stop::Diverged);
         };
         let blocks: Vec<_> = edges.iter().map(|edge| edge.block).collect();
-        self.variables = first.variables[..depth].to_vec();
+        self.variables.restore(&first.variables, depth);
         for slot in 0..depth {
             if edges
                 .iter()
-                .any(|edge| edge.variables[slot].1 != self.variables[slot].1)
+                .any(|edge| edge.variables[slot] != self.variables[slot])
             {
-                let values: Vec<_> = edges.iter().map(|edge| &edge.variables[slot].1).collect();
-                self.variables[slot].1 = self.merge(&values, &blocks)?;
+                let values: Vec<_> = edges.iter().map(|edge| &edge.variables[slot]).collect();
+                self.variables[slot] = self.merge(&values, &blocks)?;
             }
         }
         let values: Vec<_> = edges.iter().map(|edge| &edge.value).collect();
@@ -283,7 +289,7 @@ impl Lowerer<'_, '_> {
         Ok(value)
     }
 
-    fn merge(&mut self, values: &[&Value], blocks: &[BlockId]) -> Flow {
+    fn merge(&mut self, values: &[&Value], blocks: &[BlockId]) -> LowerResult {
         if values.contains(&&Value::Undefined) {
             return Ok(Value::Undefined);
         }
@@ -333,9 +339,9 @@ impl Lowerer<'_, '_> {
                 _ => return self.ill_typed(),
             };
             match &**place {
-                Place::Variable(id, _) => changed |= self.plan.in_memory.insert(id.origin),
+                Place::Variable(id, _) => changed |= self.plan.put_in_memory(id.origin),
                 Place::Memory(memory) if memory.space != Space::ReadOnly => {}
-                _ => changed |= !std::mem::replace(&mut self.plan.uniform_references, true),
+                _ => changed |= self.plan.make_references_uniform(),
             }
         }
         if changed {

@@ -1,8 +1,8 @@
 //! `print!` and `println!`, through CUDA's `printf`. Only formats on which both agree are accepted.
 
 use super::value::Value;
-use super::{Flow, Lowerer};
-use crate::hir::{ExprId, Piece};
+use super::{LowerResult, Lowerer};
+use crate::hir::{ExprId, FormatPiece};
 use crate::ir::{Opcode, Operand, Space};
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -11,16 +11,22 @@ use crate::ty::Type;
 const MAX_VALUES: usize = 32;
 
 impl Lowerer<'_, '_> {
-    pub(super) fn print(&mut self, id: ExprId, pieces: &[Piece], args: &[ExprId]) -> Flow {
+    pub(super) fn print(
+        &mut self,
+        id: ExprId,
+        pieces: &[FormatPiece],
+        args: &[ExprId],
+    ) -> LowerResult {
         let args = self.exprs(args)?;
-        let (mut format, mut values) = (String::new(), Vec::new());
+        let mut format = String::new();
+        let mut values = Vec::new();
         for piece in pieces {
             match piece {
-                Piece::Text(text) if text.contains('\0') => {
+                FormatPiece::Text(text) if text.contains('\0') => {
                     return Err(self.unsupported("GPU code cannot print a NUL; remove it"));
                 }
-                Piece::Text(text) => format += &text.replace('%', "%%"),
-                Piece::Argument(position, options) => {
+                FormatPiece::Text(text) => format += &text.replace('%', "%%"),
+                FormatPiece::Argument(position, options) => {
                     let arg = args.get(*position).ok_or_else(|| self.ill_typed())?;
                     let Value::Scalar(operand) = self.dereferenced(arg.clone())? else {
                         return Err(
@@ -58,7 +64,8 @@ impl Lowerer<'_, '_> {
     fn printable(&mut self, value: Operand, hexadecimal: bool) -> Operand {
         match value.ty() {
             Scalar::Bool => {
-                let (yes, no) = (self.c_string("true"), self.c_string("false"));
+                let yes = self.c_string("true");
+                let no = self.c_string("false");
                 self.builder.select(value, yes, no)
             }
             ty if ty.is_float() => self.builder.cast(value, Scalar::F64),
@@ -72,7 +79,8 @@ impl Lowerer<'_, '_> {
     }
 
     fn c_string(&mut self, text: &str) -> Operand {
-        let address = self.constant_bytes(text.bytes().chain([0]).collect());
+        let bytes = text.bytes().chain([0]).collect();
+        let address = self.allocator.constant(&mut self.builder, bytes);
         self.builder
             .pure(Opcode::ToGeneric(Space::Global), Scalar::U64, &[address])
     }

@@ -3,11 +3,11 @@
 
 use super::value::{Origin, Place, Value};
 use super::words::{read_vector, shuffle, write_vector};
-use super::{Flow, Lowerer};
+use super::{LowerResult, Lowerer};
 use crate::definition::Syntax;
 use crate::hir::Asm;
 use crate::ir::{self, AsmKind, Opcode, Operand, ShuffleMode, Space, SpecialRegister};
-use crate::library::Shelf;
+use crate::library::LibraryFile;
 use crate::program::{Instance, Scope};
 use crate::scalar::Arithmetic::{Max, Min};
 use crate::scalar::{Number, Scalar};
@@ -29,9 +29,9 @@ impl Lowerer<'_, '_> {
         (function, generics): &Instance,
         from: Origin,
         args: &[Value],
-    ) -> Flow<Option<Value>> {
+    ) -> LowerResult<Option<Value>> {
         let definition = self.program.item(*function);
-        let (Syntax::Function(_, body), Scope::Library(shelf)) =
+        let (Syntax::Function(_, body), Scope::Library(file)) =
             (definition.syntax, definition.scope)
         else {
             return Ok(None);
@@ -41,11 +41,13 @@ impl Lowerer<'_, '_> {
         }
         let name = definition.name.to_string();
         Ok(Some(match (name.as_str(), generics.as_slice(), args) {
-            (_, [item, ..], [Value::Iterator(inner), rest @ ..]) if shelf == Shelf::Adapters => {
+            (_, [item, ..], [Value::Iterator(inner), rest @ ..])
+                if file == LibraryFile::Adapters =>
+            {
                 if name == "cloned" {
                     self.require_plain_clone(item)?;
                 }
-                self.adapt(&name, (inner.clone(), item), rest.first(), from)?
+                self.adapt(&name, inner.clone(), item, rest.first(), from)?
                     .into()
             }
             ("iter" | "iter_mut", _, [Value::Ref(place)]) => self.elements(place)?.into(),
@@ -63,7 +65,7 @@ impl Lowerer<'_, '_> {
                 self.check_array_size(&Type::array(element.clone(), Type::Const(*len)), *len)?;
                 let elements = (0..*len)
                     .map(|index| self.invoke(make, from, vec![Operand::usize(index).into()]));
-                elements.collect::<Flow<Vec<_>>>()?.into()
+                elements.collect::<LowerResult<Vec<_>>>()?.into()
             }
             ("thread_index", &[Type::Const(axis)], []) => {
                 let axis = axis as usize;
@@ -171,7 +173,7 @@ impl Lowerer<'_, '_> {
     /// In the template, `{type}` and `{bits}` are the PTX types of the first scalar or else of
     /// the result, and `{space}` is where the first reference points. A reference is passed as its
     /// address, and a `usize` constant as an immediate.
-    pub(super) fn asm(&mut self, asm: &Asm, result: &Type) -> Flow {
+    pub(super) fn asm(&mut self, asm: &Asm, result: &Type) -> LowerResult {
         let mut template = asm.template.clone();
         let mut space = None;
         let mut inputs = Vec::new();

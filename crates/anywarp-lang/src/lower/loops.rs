@@ -5,9 +5,11 @@ use std::cell::Cell;
 use std::mem;
 
 use super::flow::{Edge, reached};
+use super::iterator::IndexedIterator;
+use super::plan::OperandPosition;
 use super::value::{Origin, Value};
-use super::walk::Walk;
-use super::{Flow, Lowerer, Path, Stop};
+use super::variables::Variables;
+use super::{InlinePath, LowerResult, Lowerer, Stop};
 use crate::hir::{ExprId, Loop, LoopHead, PatternId};
 use crate::ir::{Checkpoint, Exit, Operand};
 use crate::scalar::Arithmetic::{Add, And, Mul, Sub};
@@ -17,28 +19,31 @@ const MAX_UNROLLED_TRIPS: u64 = 256;
 const MAX_UNROLLED_SIZE: usize = 512;
 /// Rolling a loop that indexes an array in registers would move that array to memory.
 const MAX_UNROLLED_SIZE_FOR_ARRAYS: usize = 8192;
+/// After an attempt at unrolling has wasted more instructions than this, it is not made again.
+const MAX_REPEATED_ATTEMPT_SIZE: usize = MAX_UNROLLED_SIZE / 8;
 /// How many iterations of a short loop of unknown length are laid side by side.
-const OVERLAP: u32 = 4;
+const UNROLL_FACTOR: u32 = 4;
 
-/// All that an attempt at a loop can change.
+/// The state before an attempt at a loop, to go back to if the attempt is abandoned.
 struct Attempt {
     checkpoint: Checkpoint,
-    variables: Vec<(usize, Value)>,
+    variables: Variables,
     edge_counts: Vec<(usize, usize)>,
     size: usize,
     register_indexings: usize,
 }
 
 impl Lowerer<'_, '_> {
-    pub(super) fn repeat(&mut self, origin: Origin, repeated: &Loop) -> Flow {
+    pub(super) fn repeat(&mut self, origin: Origin, repeated: &Loop) -> LowerResult {
         let path = self.path_to(origin);
-        let (body, forced) = (repeated.body, repeated.unroll);
+        let body = repeated.body;
+        let forced = repeated.unroll;
         match &repeated.head {
             LoopHead::For(pattern, source) => {
-                let Value::Iterator(walk) = self.expr(*source)? else {
+                let Value::Iterator(iterator) = self.expr(*source)? else {
                     return Err(self.ill_typed());
                 };
-                self.labelled(|this| this.for_loop(&path, &walk, *pattern, body, forced))
+                self.labelled(|this| this.for_loop(&path, &iterator, *pattern, body, forced))
             }
             LoopHead::While(condition) => {
                 self.labelled(|this| this.open_loop(&path, Some(*condition), body, forced))
@@ -49,16 +54,16 @@ impl Lowerer<'_, '_> {
 
     fn open_loop(
         &mut self,
-        path: &Path,
+        path: &InlinePath,
         condition: Option<ExprId>,
         body: ExprId,
         forced: bool,
-    ) -> Flow {
+    ) -> LowerResult {
         let test = |this: &mut Self| match condition {
             Some(condition) => this.breaking(|this, breaks| this.condition(condition, breaks)),
             None => Ok(()),
         };
-        if !self.plan.rolled.contains(path) {
+        if !self.plan.is_rolled(path) {
             let attempt = self.attempt();
             for trips in 0.. {
                 let breaks = self.break_count();
@@ -82,29 +87,29 @@ impl Lowerer<'_, '_> {
 
     fn for_loop(
         &mut self,
-        path: &Path,
-        walk: &Walk,
+        path: &InlinePath,
+        iterator: &IndexedIterator,
         pattern: PatternId,
         body: ExprId,
         forced: bool,
-    ) -> Flow {
-        self.continue_if(walk.any)?;
-        let visit = |this: &mut Self, walk: &Walk, position: Operand| {
+    ) -> LowerResult {
+        self.continue_if(iterator.any)?;
+        let visit = |this: &mut Self, iterator: &IndexedIterator, position: Operand| {
             this.iteration(|this| {
-                let item = this.item(walk, position)?;
+                let item = this.item(iterator, position)?;
                 this.bind(pattern, item)?;
                 this.expr(body)
             })
         };
-        let ty = walk.last.ty();
-        if !self.plan.rolled.contains(path) {
+        let ty = iterator.last.ty();
+        if !self.plan.is_rolled(path) {
             let attempt = self.attempt();
-            if let Some(last) = walk.last.constant() {
+            if let Some(last) = iterator.last.constant() {
                 for done in 0..=last {
                     if !self.may_unroll(&attempt, done, last.saturating_add(1), forced) {
                         break;
                     }
-                    visit(self, walk, Operand::integer(ty, done))?;
+                    visit(self, iterator, Operand::integer(ty, done))?;
                     if done == last {
                         return Ok(Value::unit());
                     }
@@ -113,27 +118,26 @@ impl Lowerer<'_, '_> {
             self.give_up_unrolling(path, attempt, forced)?;
         }
 
-        let (walk, stride) = self.strided(walk);
-        self.rolled_for(path, walk, stride, |this, position| {
-            visit(this, walk, position)
+        let (iterator, stride) = self.strided(iterator);
+        self.rolled_for(path, iterator, stride, |this, position| {
+            visit(this, iterator, position)
         })
     }
 
-    /// Visits every `stride`th position up to `walk.last`, with no sum that could overflow.
+    /// Visits every `stride`th position up to `iterator.last`, with no sum that could overflow.
     fn rolled_for(
         &mut self,
-        path: &Path,
-        walk: &Walk,
+        path: &InlinePath,
+        iterator: &IndexedIterator,
         stride: Operand,
-        visit: impl Fn(&mut Self, Operand) -> Flow<()>,
-    ) -> Flow {
-        let (ty, max) = (walk.last.ty(), self.builder.max(walk.last));
-        let slot = self.variables.len();
-        self.variables
-            .push((usize::MAX, Operand::integer(ty, 0).into()));
-        let counter = |this: &mut Self| this.as_scalar(&this.variables[slot].1.clone());
+        visit: impl Fn(&mut Self, Operand) -> LowerResult<()>,
+    ) -> LowerResult {
+        let ty = iterator.last.ty();
+        let max = self.builder.max(iterator.last);
+        let slot = self.variables.push(Operand::integer(ty, 0).into());
+        let counter = |this: &mut Self| this.as_scalar(&this.variables[slot].clone());
         let reaches = |this: &mut Self, position: Operand, distance: Operand| {
-            let further = this.builder.arithmetic(Sub, walk.last, position);
+            let further = this.builder.arithmetic(Sub, iterator.last, position);
             this.builder.compare(Comparison::Ge, further, distance)
         };
         let is_short_memory_run = Cell::new(false);
@@ -148,20 +152,20 @@ impl Lowerer<'_, '_> {
                 next = this.builder.arithmetic(Add, position, stride);
             }
             is_short_memory_run.set(this.builder.is_short_memory_run(start));
-            this.variables[slot].1 = next.into();
+            this.variables[slot] = next.into();
             let more = reaches(this, position, stride);
             this.continue_if(more)
         };
 
         let attempt = self.attempt();
         reached(self.rolled(path, |this| advance(this, 1)))?;
-        if !is_short_memory_run.get() || max < OVERLAP.into() {
+        if !is_short_memory_run.get() || max < UNROLL_FACTOR.into() {
             return Err(Stop::Diverged);
         }
 
         self.abandon(attempt);
-        let span = self.builder.with(Mul, stride, OVERLAP - 1);
-        let longest_stride = Operand::integer(ty, ty.max() / u64::from(OVERLAP));
+        let span = self.builder.with_constant(Mul, stride, UNROLL_FACTOR - 1);
+        let longest_stride = Operand::integer(ty, ty.max() / u64::from(UNROLL_FACTOR));
         let span_fits = self.builder.compare(Comparison::Le, stride, longest_stride);
         let mut short = Vec::new();
         reached(self.rolled(path, |this| {
@@ -170,14 +174,14 @@ impl Lowerer<'_, '_> {
             let enough = reaches(this, position, span);
             let enough = this.builder.arithmetic(And, enough, span_fits);
             this.require(enough, &mut short)?;
-            advance(this, OVERLAP)
+            advance(this, UNROLL_FACTOR)
         }))?;
         self.join(short, slot + 1)?;
         self.rolled(path, |this| advance(this, 1))
     }
 
     /// Lowers one pass through a loop's body, up to where its `continue`s arrive.
-    fn iteration(&mut self, work: impl FnOnce(&mut Self) -> Flow) -> Flow<()> {
+    fn iteration(&mut self, work: impl FnOnce(&mut Self) -> LowerResult) -> LowerResult<()> {
         let depth = self.variables.len();
         let result = work(self);
         let continues = self
@@ -190,7 +194,10 @@ impl Lowerer<'_, '_> {
     }
 
     /// Runs `work` on the edges that leave the innermost loop.
-    fn breaking(&mut self, work: impl FnOnce(&mut Self, &mut Vec<Edge>) -> Flow<()>) -> Flow<()> {
+    fn breaking(
+        &mut self,
+        work: impl FnOnce(&mut Self, &mut Vec<Edge>) -> LowerResult<()>,
+    ) -> LowerResult<()> {
         let mut edges = Vec::new();
         let result = work(self, &mut edges);
         if let Some(target) = self.frame.targets.last_mut() {
@@ -199,12 +206,12 @@ impl Lowerer<'_, '_> {
         result
     }
 
-    fn continue_if(&mut self, condition: Operand) -> Flow<()> {
+    fn continue_if(&mut self, condition: Operand) -> LowerResult<()> {
         self.breaking(|this, breaks| this.require(condition, breaks))
     }
 
     /// Goes on to the innermost loop's next item unless the condition holds.
-    pub(super) fn skip_unless(&mut self, condition: Operand) -> Flow<()> {
+    pub(super) fn skip_unless(&mut self, condition: Operand) -> LowerResult<()> {
         let mut edges = Vec::new();
         let result = self.require(condition, &mut edges);
         if let Some(target) = self.frame.targets.last_mut() {
@@ -234,31 +241,39 @@ impl Lowerer<'_, '_> {
         forced || (self.in_constant && size == 0) || is_short()
     }
 
-    fn give_up_unrolling(&mut self, path: &Path, attempt: Attempt, forced: bool) -> Flow<()> {
+    fn give_up_unrolling(
+        &mut self,
+        path: &InlinePath,
+        attempt: Attempt,
+        forced: bool,
+    ) -> LowerResult<()> {
         if forced {
             return Err(self.unsupported("`#[unroll]` needs a loop whose length is a constant"));
         }
-        if self.builder.size() - attempt.size > MAX_UNROLLED_SIZE / 8 {
-            self.plan.rolled.insert(path.clone());
+        if self.builder.size() - attempt.size > MAX_REPEATED_ATTEMPT_SIZE {
+            self.plan.keep_rolled(path);
         }
         self.abandon(attempt);
         Ok(())
     }
 
     /// Emits `iteration` once, with a jump back to its start. It leaves only by edges.
-    fn rolled(&mut self, path: &Path, mut iteration: impl FnMut(&mut Self) -> Flow<()>) -> Flow {
+    fn rolled(
+        &mut self,
+        path: &InlinePath,
+        mut iteration: impl FnMut(&mut Self) -> LowerResult<()>,
+    ) -> LowerResult {
         loop {
             let attempt = self.attempt();
-            let carried = self.plan.carried.get(path).cloned().unwrap_or_default();
+            let carried = self.plan.carried(path);
             let entry = self.builder.current();
             let mut registers = Vec::new();
-            for (slot, (_, value)) in self.variables.iter_mut().enumerate() {
+            for (slot, value) in self.variables.values_mut().enumerate() {
                 let mut positions = 0..;
                 *value = value.map_operands(&mut |operand| {
-                    if !positions
-                        .next()
-                        .is_some_and(|position| carried.contains(&(slot, position)))
-                    {
+                    if !positions.next().is_some_and(|position| {
+                        carried.contains(&OperandPosition { slot, position })
+                    }) {
                         return operand;
                     }
                     let register = self.builder.fresh(operand.ty());
@@ -267,35 +282,38 @@ impl Lowerer<'_, '_> {
                     register
                 });
             }
-            let (start, header) = (self.variables.clone(), self.builder.join(&[entry]));
+            let start = self.variables.clone();
+            let header = self.builder.join(&[entry]);
             iteration(self)?;
 
             // An enum may have gained a variant, whose fields need registers from the start.
             let ends = self.variables.clone();
             if start
-                .iter()
-                .zip(&ends)
-                .any(|((_, start), (_, end))| start.shaped_like(end) != *start)
+                .values()
+                .zip(ends.values())
+                .any(|(start, end)| start.shaped_like(end) != *start)
             {
                 self.abandon(attempt);
-                for ((_, value), (_, end)) in self.variables.iter_mut().zip(&ends) {
+                for (value, end) in self.variables.values_mut().zip(ends.values()) {
                     *value = value.shaped_like(end);
                 }
                 continue;
             }
             let changes = self.changes(&start)?;
-            if changes.iter().any(|(key, ..)| !carried.contains(key)) {
+            if changes.iter().any(|change| !carried.contains(&change.at)) {
                 self.plan
-                    .carried
-                    .entry(path.clone())
-                    .or_default()
-                    .extend(changes.iter().map(|(key, ..)| key));
+                    .carry(path, changes.iter().map(|change| change.at));
                 self.abandon(attempt);
                 continue;
             }
             // The moves happen at once, so one that reads another's target reads a copy.
             let mut moves = Vec::new();
-            for (_, target, value) in changes {
+            for Change {
+                before: target,
+                after: value,
+                ..
+            } in changes
+            {
                 let is_target = registers
                     .iter()
                     .any(|register| register.register() == value.register());
@@ -317,11 +335,11 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    /// Each operand that differs from `start`: where it is, what it was, and what it is now.
-    fn changes(&mut self, start: &[(usize, Value)]) -> Flow<Vec<Change>> {
+    /// Each operand that differs from `start`.
+    fn changes(&mut self, start: &Variables) -> LowerResult<Vec<Change>> {
         let mut changes = Vec::new();
-        for (slot, (_, before)) in start.iter().enumerate() {
-            let after = self.variables[slot].1.shaped_like(before);
+        for (slot, before) in start.values().enumerate() {
+            let after = self.variables[slot].shaped_like(before);
             if *before == after || *before == Value::Undefined {
                 continue;
             }
@@ -334,9 +352,11 @@ impl Lowerer<'_, '_> {
                 .zip(after.operands())
                 .enumerate();
             let differing = pairs.filter(|(_, (before, after))| before != after);
-            changes.extend(
-                differing.map(|(position, (before, after))| ((slot, position), before, after)),
-            );
+            changes.extend(differing.map(|(position, (before, after))| Change {
+                at: OperandPosition { slot, position },
+                before,
+                after,
+            }));
         }
         Ok(changes)
     }
@@ -358,7 +378,8 @@ impl Lowerer<'_, '_> {
 
     fn abandon(&mut self, attempt: Attempt) {
         self.builder.roll_back(attempt.checkpoint);
-        self.variables = attempt.variables;
+        self.variables
+            .restore(&attempt.variables, attempt.variables.len());
         for (target, (breaks, continues)) in self.frame.targets.iter_mut().zip(attempt.edge_counts)
         {
             target.breaks.truncate(breaks);
@@ -367,4 +388,9 @@ impl Lowerer<'_, '_> {
     }
 }
 
-type Change = ((usize, usize), Operand, Operand);
+/// A scalar that an iteration changes.
+struct Change {
+    at: OperandPosition,
+    before: Operand,
+    after: Operand,
+}

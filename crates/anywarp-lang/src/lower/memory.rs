@@ -1,20 +1,15 @@
 //! Shared, local and constant memory, and loads and stores of whole values.
 
+use super::allocator::{LOCAL_MEMORY_IS_FULL, MAX_LOCAL_BYTES};
 use super::value::{Memory, Origin, Place, Value};
-use super::{Flow, Lowerer};
+use super::{LowerResult, Lowerer};
 use crate::error::Error;
 use crate::hir::ExprId;
-use crate::ir::{self, Exit, Opcode, Operand, Space, SpecialRegister, Symbol, SymbolId};
+use crate::ir::{self, Exit, Opcode, Operand, Space, SpecialRegister, SymbolId};
 use crate::scalar::Arithmetic::{Add, Div, Mul};
 use crate::scalar::{Comparison, Scalar};
 use crate::ty::{Layout, Type};
 
-/// The most that CUDA lets a kernel declare. Further arrays go into dynamic shared memory.
-const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
-/// The most that any GPU gives a block.
-const MAX_SHARED_BYTES: u64 = 227 << 10;
-/// For one array, and for all of a thread's local memory.
-const MAX_LOCAL_BYTES: u64 = 256 << 10;
 /// A longer array of equal elements is stored by a loop.
 const MAX_UNROLLED_FILL: usize = 64;
 
@@ -24,7 +19,7 @@ pub(super) fn stored_as(ty: Scalar) -> Scalar {
 }
 
 impl Lowerer<'_, '_> {
-    fn layout(&self, ty: &Type) -> Flow<Layout> {
+    fn layout(&self, ty: &Type) -> LowerResult<Layout> {
         ty.layout().ok_or_else(|| {
             self.unsupported(
                 "GPU code cannot keep references or closures in memory; keep values or indices",
@@ -32,15 +27,15 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    pub(super) fn check_array_size(&self, ty: &Type, len: u64) -> Flow<()> {
+    pub(super) fn check_array_size(&self, ty: &Type, len: u64) -> LowerResult<()> {
         if ty.layout().map_or(0, |layout| layout.size).max(len) > MAX_LOCAL_BYTES {
-            return Err(self.unsupported("a thread can hold at most 256 KiB; pass a slice instead"));
+            return Err(self.unsupported(LOCAL_MEMORY_IS_FULL));
         }
         Ok(())
     }
 
     /// `shared_mem!` and `dynamic_shared_mem!`, whose type is a reference.
-    pub(super) fn shared(&mut self, id: ExprId, ty: &Type) -> Flow<Place> {
+    pub(super) fn shared(&mut self, id: ExprId, ty: &Type) -> LowerResult<Place> {
         let Type::Ref(target) = ty else {
             return Err(self.ill_typed());
         };
@@ -49,21 +44,17 @@ impl Lowerer<'_, '_> {
             Type::Slice(element) => self.dynamic_shared(origin, element)?,
             array => self.allocate(origin, Space::Shared, array)?,
         };
-        if self.dynamic_shared.is_some() && self.overflow_bytes > 0 {
-            return Err(self.unsupported(
-                "beside `dynamic_shared_mem!`, the `shared_mem!` arrays must fit 48 KiB",
-            ));
-        }
+        self.allocator
+            .check_dynamic_shared()
+            .map_err(|message| self.unsupported(message))?;
         Ok(Place::Memory(memory))
     }
 
-    fn dynamic_shared(&mut self, origin: Origin, element: &Type) -> Flow<Memory> {
+    fn dynamic_shared(&mut self, origin: Origin, element: &Type) -> LowerResult<Memory> {
         let path = self.path_to(origin);
-        if *self.dynamic_shared.get_or_insert_with(|| path.clone()) != path {
-            return Err(self.unsupported(
-                "a kernel has one `dynamic_shared_mem!`; divide it with `split_at_mut`",
-            ));
-        }
+        self.allocator
+            .claim_dynamic_shared(path)
+            .map_err(|message| self.unsupported(message))?;
         let size = self.layout(element)?.size.max(1);
         let bytes = self.builder.pure(
             Opcode::ReadSpecial(SpecialRegister::DynamicSharedBytes),
@@ -71,7 +62,7 @@ impl Lowerer<'_, '_> {
             &[],
         );
         self.builder.learn(bytes, Scalar::I32.max(), 0);
-        let len = self.builder.with(Div, bytes, size);
+        let len = self.builder.with_constant(Div, bytes, size);
         let len = Some(self.builder.cast(len, Scalar::Usize));
         let address = self
             .builder
@@ -85,81 +76,30 @@ impl Lowerer<'_, '_> {
     }
 
     /// Shared or local memory for `origin`, the same each time that a loop comes by.
-    pub(super) fn allocate(&mut self, origin: Origin, space: Space, ty: &Type) -> Flow<Memory> {
+    pub(super) fn allocate(
+        &mut self,
+        origin: Origin,
+        space: Space,
+        ty: &Type,
+    ) -> LowerResult<Memory> {
         let path = self.path_to(origin);
-        if !self.allocations.contains_key(&path) {
-            let allocation = self.reserve(space, self.layout(ty)?.size.next_multiple_of(16))?;
-            self.allocations.insert(path.clone(), allocation);
-        }
-        let (symbol, offset) = self.allocations[&path];
-        let base = self.builder.address_of(symbol, space.address_type());
-        Ok(Memory::new(space, self.builder.with(Add, base, offset), ty))
-    }
-
-    fn reserve(&mut self, space: Space, bytes: u64) -> Flow<(SymbolId, u64)> {
-        let symbols = self.builder.symbols();
-        let total = bytes
-            + symbols
-                .iter()
-                .filter(|it| it.space == space)
-                .map(|it| it.bytes)
-                .sum::<u64>();
-        match space {
-            Space::Shared if total + self.overflow_bytes > MAX_SHARED_BYTES => {
-                Err(self.unsupported("a block can have at most 227 KiB of shared memory"))
-            }
-            Space::Shared if total > MAX_STATIC_SHARED_BYTES => {
-                self.overflow_bytes += bytes;
-                Ok((SymbolId::DynamicShared, self.overflow_bytes - bytes))
-            }
-            Space::Local if total > MAX_LOCAL_BYTES => {
-                Err(self.unsupported("a thread can hold at most 256 KiB; pass a slice instead"))
-            }
-            _ => {
-                let name = format!("{}_{}", space.name(), symbols.len());
-                let symbol = self.builder.declare(Symbol {
-                    name,
-                    space,
-                    bytes,
-                    contents: Vec::new(),
-                });
-                Ok((symbol, 0))
-            }
-        }
+        let bytes = self.layout(ty)?.size;
+        let address = self
+            .allocator
+            .array(&mut self.builder, path, space, bytes)
+            .map_err(|message| self.unsupported(message))?;
+        Ok(Memory::new(space, address, ty))
     }
 
     /// A constant's place in global memory.
-    pub(super) fn table(&mut self, value: &Value, ty: &Type) -> Flow<Memory> {
+    pub(super) fn table(&mut self, value: &Value, ty: &Type) -> LowerResult<Memory> {
         let mut contents = Vec::new();
         self.serialise(value, ty, &mut contents)?;
-        Ok(Memory::new(
-            self.read_only(),
-            self.constant_bytes(contents),
-            ty,
-        ))
+        let address = self.allocator.constant(&mut self.builder, contents);
+        Ok(Memory::new(self.read_only(), address, ty))
     }
 
-    pub(super) fn constant_bytes(&mut self, contents: Vec<u8>) -> Operand {
-        let symbols = self.builder.symbols();
-        let known = symbols
-            .iter()
-            .position(|it| it.space == Space::ReadOnly && it.contents == contents);
-        let symbol = match known {
-            Some(index) => SymbolId::Declared(index),
-            None => {
-                let name = format!("{}_constant_{}", self.name, symbols.len());
-                self.builder.declare(Symbol {
-                    name,
-                    space: Space::ReadOnly,
-                    bytes: contents.len() as u64,
-                    contents,
-                })
-            }
-        };
-        self.builder.address_of(symbol, Scalar::U64)
-    }
-
-    fn serialise(&self, value: &Value, ty: &Type, bytes: &mut Vec<u8>) -> Flow<()> {
+    fn serialise(&self, value: &Value, ty: &Type, bytes: &mut Vec<u8>) -> LowerResult<()> {
         let Layout { size, align } = self.layout(ty)?;
         let start = bytes.len().next_multiple_of(align as usize);
         bytes.resize(start, 0);
@@ -182,11 +122,15 @@ impl Lowerer<'_, '_> {
     }
 
     /// The address of an element whose index is known not to be negative.
-    pub(super) fn element_address(&mut self, memory: &Memory, index: Operand) -> Flow<Operand> {
+    pub(super) fn element_address(
+        &mut self,
+        memory: &Memory,
+        index: Operand,
+    ) -> LowerResult<Operand> {
         let size = self.layout(&memory.ty)?.size;
         let offset = if memory.space == Space::Shared {
             let index = self.builder.cast(index, Scalar::U32);
-            self.builder.with(Mul, index, size)
+            self.builder.with_constant(Mul, index, size)
         } else {
             let index = self.builder.cast(index, index.ty().unsigned());
             let index = self.builder.cast(index, Scalar::U64);
@@ -195,7 +139,11 @@ impl Lowerer<'_, '_> {
         Ok(self.builder.arithmetic(Add, memory.address, offset))
     }
 
-    pub(super) fn part_in_memory(&mut self, memory: &Memory, position: usize) -> Flow<Memory> {
+    pub(super) fn part_in_memory(
+        &mut self,
+        memory: &Memory,
+        position: usize,
+    ) -> LowerResult<Memory> {
         let (offset, ty) = match &memory.ty {
             element if memory.len.is_some() => {
                 (self.layout(element)?.size * position as u64, element)
@@ -210,12 +158,12 @@ impl Lowerer<'_, '_> {
         };
         Ok(Memory::new(
             memory.space,
-            self.builder.with(Add, memory.address, offset),
+            self.builder.with_constant(Add, memory.address, offset),
             ty,
         ))
     }
 
-    pub(super) fn load(&mut self, memory: &Memory) -> Flow {
+    pub(super) fn load(&mut self, memory: &Memory) -> LowerResult {
         let parts = match (&memory.ty, memory.len) {
             (&Type::Scalar(ty), None) => {
                 let opcode = Opcode::Load {
@@ -242,12 +190,12 @@ impl Lowerer<'_, '_> {
         };
         (0..parts)
             .map(load_part)
-            .collect::<Flow<Vec<_>>>()
+            .collect::<LowerResult<Vec<_>>>()
             .map(Value::from)
     }
 
     /// rustc refuses such a write too, but a launch's safety should not rest on its agreeing with us.
-    pub(super) fn require_writable(&self, memory: &Memory) -> Flow<()> {
+    pub(super) fn require_writable(&self, memory: &Memory) -> LowerResult<()> {
         if memory.space == Space::ReadOnly {
             let message = "this writes to a `&[T]` parameter or to a constant";
             return Err(Error::ill_typed(self.site.span, message).into());
@@ -255,7 +203,7 @@ impl Lowerer<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn store(&mut self, memory: &Memory, value: &Value) -> Flow<()> {
+    pub(super) fn store(&mut self, memory: &Memory, value: &Value) -> LowerResult<()> {
         self.require_writable(memory)?;
         match value {
             Value::Undefined | Value::Absent => Ok(()),
@@ -284,15 +232,16 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    fn fill(&mut self, memory: &Memory, value: &Value, count: u64) -> Flow<()> {
-        let (entry, index) = (self.builder.current(), self.builder.fresh(Scalar::U32));
+    fn fill(&mut self, memory: &Memory, value: &Value, count: u64) -> LowerResult<()> {
+        let entry = self.builder.current();
+        let index = self.builder.fresh(Scalar::U32);
         self.builder
             .move_on_exit(entry, index, Operand::integer(Scalar::U32, 0));
         let header = self.builder.join(&[entry]);
         let address = self.element_address(memory, index)?;
         self.store(&Memory::new(memory.space, address, &memory.ty), value)?;
 
-        let next = self.builder.with(Add, index, 1);
+        let next = self.builder.with_constant(Add, index, 1);
         let more = self
             .builder
             .compare(Comparison::Lt, next, Operand::integer(Scalar::U32, count));

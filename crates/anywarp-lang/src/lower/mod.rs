@@ -1,25 +1,71 @@
-//! From the typed tree to the linear form, by running the kernel on symbolic values.
+//! From the typed tree to the IR, by running the kernel on symbolic values.
 //!
-//! Calls are inlined, constants folded, short loops unrolled, and variables kept in registers. When
-//! one turns out to need an address, that goes into the [`Plan`] and lowering starts again.
-//! Ill-typed code reaches this stage before rustc has seen it, so a value of the wrong shape is an
-//! error, never a panic.
+//! The [`Lowerer`] walks the tree as an interpreter would. Each expression gives a [`Value`], whose
+//! scalars are constants or registers. An operation on constants is folded, and any other emits an
+//! instruction. Arrays, structs, references, closures and iterators exist only as values, and every
+//! call is inlined, so the IR has nothing but scalars and branches.
+//!
+//! Ill-typed code gets here before rustc has seen it, so a value of the wrong shape must be an
+//! error and never a panic.
+//!
+//! # Example
+//!
+//! ```text
+//! let mut sums = [0.0; 2];
+//! for k in 0..2 { sums[k] += x[k]; }
+//! y[0] = sums[n];
+//! ```
+//!
+//! 1. `sums` becomes a variable whose value is an aggregate of two constants. Nothing is emitted.
+//! 2. The loop is short and its length is known, so it is unrolled. In each copy `k` is a constant,
+//!    and `sums[k] += ...` emits a bounds check, a load and an addition, and then replaces one part
+//!    of the variable's value by the sum's register.
+//! 3. `n` is known only at run time, and registers cannot be indexed. The lowerer writes in the
+//!    [`Plan`] that `sums` needs an address, and returns [`Stop::Restart`].
+//! 4. [`kernel`] drops the code and starts again with that plan. Now `sums` is declared in local
+//!    memory, and its uses become loads and stores.
+//!
+//! # Branches and loops
+//!
+//! A path that continues elsewhere is set aside as an edge, with a clone of the [`Variables`].
+//! Where edges meet, each scalar on which they differ gets a new register, and each edge sets it.
+//! After `return`, `break` or a certain panic there is no path left, which is [`Stop::Diverged`].
+//!
+//! A loop that is not unrolled is lowered as if its body changed nothing. The scalars that do change
+//! go into the plan, and the body is lowered again with a register for each, until there are no more.
+//!
+//! # The parts
+//!
+//! | part | owns |
+//! |---|---|
+//! | [`Builder`] | the instructions, and what is known of each register |
+//! | [`Variables`] | the values of the variables that are in registers |
+//! | [`Allocator`] | shared and local arrays, and constants in memory |
+//! | [`FailureTable`] | the messages of the panics |
+//! | [`Plan`] | all that outlives a restart |
+//!
+//! The other files are the walk itself, with one for each kind of expression. It starts in `expr`.
 
+mod allocator;
 mod closure;
 mod data;
 mod expr;
+mod failures;
 mod flow;
 mod format;
 mod intrinsic;
+mod iterator;
 mod loops;
 mod memory;
+mod parameters;
 mod pattern;
 mod place;
+mod plan;
 mod value;
-mod walk;
+mod variables;
 mod words;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::mem;
 use std::rc::Rc;
@@ -27,30 +73,24 @@ use std::rc::Rc;
 use la_arena::ArenaMap;
 use proc_macro2::Span;
 
-use self::flow::Target;
-use self::value::{Memory, Origin, Place, Value};
+use self::allocator::Allocator;
+pub(crate) use self::failures::Failure;
+use self::failures::FailureTable;
+use self::flow::JumpTarget;
+pub(crate) use self::parameters::Parameter;
+use self::parameters::ParameterLoader;
+use self::plan::Plan;
+use self::value::{Origin, Place, Value};
+use self::variables::Variables;
 use crate::error::{Error, Result};
 use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
-use crate::ir::{self, Builder, Code, Details, Location, Opcode, Operand, Panic, Space, SymbolId};
+use crate::ir::{self, Builder, Code, Details, Location, Operand, Panic, Space};
 use crate::launch_size::{self, Counted};
 use crate::program::{Instance, MAX_DEPTH, Program};
 use crate::scalar::Scalar;
-use crate::ty::Type;
 
 /// The most expressions that one kernel may evaluate, counting every unrolled and inlined copy.
 const MAX_STEPS: usize = 4_000_000;
-
-/// A kernel's parameter.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Parameter {
-    /// A scalar or an array, passed as its scalars.
-    Value(Type),
-    /// Passed as an address and a length.
-    Slice { element: Type, writable: bool },
-}
-
-/// Why a thread failed, and on which line.
-pub(crate) type Failure = (u32, String);
 
 pub(crate) struct Kernel<'k> {
     pub(crate) name: &'k str,
@@ -77,38 +117,33 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
     let mut plan = Plan::default();
     loop {
         let mut lowerer = Lowerer::new(program, &mut plan, body.clone(), kernel.span);
-        (lowerer.name, lowerer.block) = (kernel.name, kernel.block);
-        let args: Vec<_> = kernel
-            .params
-            .iter()
-            .map(|param| lowerer.parameter(param))
-            .collect();
+        lowerer.allocator = Allocator::new(kernel.name);
+        lowerer.block = kernel.block;
+        let read_only = lowerer.read_only();
+        let mut loader = ParameterLoader::new(&mut lowerer.builder, read_only);
+        let args: Vec<_> = kernel.params.iter().map(|it| loader.load(it)).collect();
+        let params = loader.into_scalars();
         match lowerer.run(&body.params, args.clone(), body.root) {
             Err(Stop::Restart) => {}
             Err(Stop::Error(error)) => return Err(error),
             Ok(_) | Err(Stop::Diverged) => {
                 let Lowerer {
                     builder,
-                    params,
                     mut failures,
-                    overflow_bytes,
+                    allocator,
                     ..
                 } = lowerer;
                 let mut code = builder.finish();
                 let sizes = sizes(kernel, &args, &code);
                 ir::optimise(&mut code);
                 ir::guard_matrices(&mut code, |line| {
-                    failure_index(
-                        &mut failures,
-                        line,
-                        "the tensor cores need every thread of the warp",
-                    )
+                    failures.intern(line, "the tensor cores need every thread of the warp")
                 });
                 return Ok(Lowered {
                     code,
                     params,
-                    failures,
-                    shared_bytes: overflow_bytes,
+                    failures: failures.into_vec(),
+                    shared_bytes: allocator.overflow_bytes(),
                     sizes,
                 });
             }
@@ -142,15 +177,6 @@ pub(crate) fn constant(program: &mut Program, body: Body, span: Span) -> Result<
     }
 }
 
-fn failure_index(failures: &mut Vec<Failure>, line: u32, message: &str) -> usize {
-    let failure = (line, message.to_owned());
-    let known = failures.iter().position(|known| *known == failure);
-    known.unwrap_or_else(|| {
-        failures.push(failure);
-        failures.len() - 1
-    })
-}
-
 /// Why an expression gave no value.
 enum Stop {
     /// Control went elsewhere. The current block is closed, or belongs to an edge.
@@ -160,7 +186,7 @@ enum Stop {
     Error(Error),
 }
 
-type Flow<T = Value> = Result<T, Stop>;
+type LowerResult<T = Value> = Result<T, Stop>;
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
@@ -169,44 +195,28 @@ impl From<Error> for Stop {
 }
 
 /// A node together with the calls that led to it.
-type Path = Vec<Origin>;
-
-/// What earlier attempts have found out.
-#[derive(Default)]
-struct Plan {
-    /// Variables and temporaries that need an address.
-    in_memory: HashSet<Origin>,
-    /// References are chosen at run time, so constant and read-only data must look like the rest.
-    uniform_references: bool,
-    /// Loops that are too long to unroll.
-    rolled: HashSet<Path>,
-    /// For each loop, the operands that an iteration changes, by variable and position.
-    carried: HashMap<Path, HashSet<(usize, usize)>>,
-}
+type InlinePath = Vec<Origin>;
 
 struct Lowerer<'p, 'a> {
     program: &'p mut Program<'a>,
     plan: &'p mut Plan,
     builder: Builder,
-    name: &'p str,
+    variables: Variables,
+    allocator: Allocator,
+    failures: FailureTable,
+    /// The size of a block of threads.
     block: [u32; 3],
-    params: Vec<Scalar>,
-    failures: Vec<Failure>,
 
     frame: Frame,
-    calls: Path,
-    /// The variables held in registers, with their serial numbers.
-    variables: Vec<(usize, Value)>,
-    serials: usize,
+    /// The calls that have been inlined to reach `frame`.
+    calls: InlinePath,
     /// The user's expression that is being lowered.
     site: Site,
 
+    /// The values of the `const` items met so far.
     constants: HashMap<Instance, Value>,
-    /// The symbol and offset of each shared or local array, which unrolled copies have in common.
-    allocations: HashMap<Path, (SymbolId, u64)>,
-    overflow_bytes: u64,
-    dynamic_shared: Option<Path>,
     in_constant: bool,
+    /// Counts toward [`MAX_STEPS`].
     steps: usize,
     /// How often an array in registers has been indexed, which only unrolling keeps there.
     register_indexings: usize,
@@ -217,7 +227,7 @@ struct Frame {
     body: Rc<Body>,
     locals: ArenaMap<LocalId, Place>,
     /// Indexed by [`Label`](crate::hir::Label).
-    targets: Vec<Target>,
+    targets: Vec<JumpTarget>,
 }
 
 impl Frame {
@@ -236,28 +246,24 @@ impl<'p, 'a> Lowerer<'p, 'a> {
             program,
             plan,
             builder: Builder::new(),
-            name: "",
+
             block: [1; 3],
-            params: Vec::new(),
-            failures: Vec::new(),
+            failures: FailureTable::default(),
             frame: Frame::new(body),
             calls: Vec::new(),
-            variables: Vec::new(),
-            serials: 0,
+            variables: Variables::default(),
             site: span.into(),
             constants: HashMap::new(),
-            allocations: HashMap::new(),
-            overflow_bytes: 0,
-            dynamic_shared: None,
+            allocator: Allocator::default(),
             in_constant: false,
             steps: 0,
             register_indexings: 0,
         };
-        lowerer.go_to(lowerer.site);
+        lowerer.set_site(lowerer.site);
         lowerer
     }
 
-    fn go_to(&mut self, site: Site) {
+    fn set_site(&mut self, site: Site) {
         self.site = site;
         self.builder.location = Location {
             line: site.line,
@@ -265,51 +271,8 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         };
     }
 
-    fn parameter(&mut self, param: &Parameter) -> Value {
-        match param {
-            Parameter::Value(ty) => match (ty.as_scalar(), ty.as_array()) {
-                (Some(scalar), _) => self.scalar_parameter(scalar).into(),
-                (_, Some((element, len))) => {
-                    let element = Parameter::Value(element.clone());
-                    (0..len)
-                        .map(|_| self.parameter(&element))
-                        .collect::<Vec<_>>()
-                        .into()
-                }
-                _ => Value::Undefined,
-            },
-            Parameter::Slice { element, writable } => {
-                let generic = self.scalar_parameter(Scalar::U64);
-                let address = self
-                    .builder
-                    .pure(Opcode::GenericToGlobal, Scalar::U64, &[generic]);
-                let len = self.scalar_parameter(Scalar::Usize);
-                self.builder.learn(len, Scalar::Isize.max(), 0);
-                let space = if *writable {
-                    Space::Global
-                } else {
-                    self.read_only()
-                };
-                Place::Memory(Memory {
-                    space,
-                    address,
-                    ty: element.clone(),
-                    len: Some(len),
-                })
-                .into()
-            }
-        }
-    }
-
-    fn scalar_parameter(&mut self, ty: Scalar) -> Operand {
-        let opcode = Opcode::LoadParameter(self.params.len(), ir::memory_type(ty));
-        self.params.push(ty);
-        let loaded = self.builder.emit(opcode, &[memory::stored_as(ty)], &[])[0];
-        self.builder.cast(loaded, ty)
-    }
-
     fn read_only(&self) -> Space {
-        if self.plan.uniform_references {
+        if self.plan.has_uniform_references() {
             Space::Global
         } else {
             Space::ReadOnly
@@ -317,7 +280,7 @@ impl<'p, 'a> Lowerer<'p, 'a> {
     }
 
     /// Inlines a function or a constant.
-    fn call(&mut self, instance: &Instance, from: Origin, args: Vec<Value>) -> Flow {
+    fn call(&mut self, instance: &Instance, from: Origin, args: Vec<Value>) -> LowerResult {
         let body = self.program.body(instance, self.site.span)?;
         self.inline(Frame::new(body.clone()), from, |this| {
             this.run(&body.params, args, body.root)
@@ -325,11 +288,17 @@ impl<'p, 'a> Lowerer<'p, 'a> {
     }
 
     /// Does `work` in a frame of its own.
-    fn inline(&mut self, frame: Frame, from: Origin, work: impl FnOnce(&mut Self) -> Flow) -> Flow {
+    fn inline(
+        &mut self,
+        frame: Frame,
+        from: Origin,
+        work: impl FnOnce(&mut Self) -> LowerResult,
+    ) -> LowerResult {
         if self.calls.len() == MAX_DEPTH {
             return Err(self.unsupported("GPU code cannot recurse; write a loop"));
         }
-        let (caller, depth) = (mem::replace(&mut self.frame, frame), self.variables.len());
+        let caller = mem::replace(&mut self.frame, frame);
+        let depth = self.variables.len();
         self.calls.push(from);
         let result = work(self);
         self.calls.pop();
@@ -339,7 +308,7 @@ impl<'p, 'a> Lowerer<'p, 'a> {
     }
 
     /// Lowers the code of a function or a closure, which `return` leaves.
-    fn run(&mut self, params: &[PatternId], args: Vec<Value>, code: ExprId) -> Flow {
+    fn run(&mut self, params: &[PatternId], args: Vec<Value>, code: ExprId) -> LowerResult {
         self.labelled(|this| {
             for (&pattern, arg) in params.iter().zip(args) {
                 this.bind(pattern, arg)?;
@@ -348,12 +317,12 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         })
     }
 
-    fn path_to(&self, origin: Origin) -> Path {
+    fn path_to(&self, origin: Origin) -> InlinePath {
         self.calls.iter().copied().chain([origin]).collect()
     }
 
     /// Fails where Rust would panic, unless `condition` holds.
-    fn check(&mut self, condition: Operand, message: &str) -> Flow<()> {
+    fn check(&mut self, condition: Operand, message: &str) -> LowerResult<()> {
         self.check_showing(condition, message, Details::Position, &[])
     }
 
@@ -364,7 +333,7 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         message: &str,
         index: Operand,
         len: Operand,
-    ) -> Flow<()> {
+    ) -> LowerResult<()> {
         let details = match index.ty().is_signed() {
             true => Details::SignedIndex,
             false => Details::Index,
@@ -378,12 +347,12 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         message: &str,
         details: Details,
         values: &[Operand],
-    ) -> Flow<()> {
-        let condition = self.builder.settled(condition);
+    ) -> LowerResult<()> {
+        let condition = self.builder.known_truth(condition);
         if condition == Operand::bool(true) {
             return Ok(());
         }
-        let message = failure_index(&mut self.failures, self.site.line, message);
+        let message = self.failures.intern(self.site.line, message);
         let panic = Panic { message, details };
         let Some(register) = condition.register() else {
             self.builder.panic(panic, values);

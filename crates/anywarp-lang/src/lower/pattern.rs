@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::flow::Edge;
 use super::value::{Origin, Value};
-use super::{Flow, Lowerer};
+use super::{LowerResult, Lowerer};
 use crate::hir::{Pattern, PatternId};
 use crate::ir::Operand;
 use crate::scalar::Arithmetic::{And, Or, Sub};
@@ -16,7 +16,7 @@ use crate::ty::Type;
 
 impl Lowerer<'_, '_> {
     /// rustc has checked that the pattern cannot fail.
-    pub(super) fn bind(&mut self, pattern: PatternId, value: Value) -> Flow<()> {
+    pub(super) fn bind(&mut self, pattern: PatternId, value: Value) -> LowerResult<()> {
         self.matches(pattern, value, &mut Vec::new()).map(drop)
     }
 
@@ -26,7 +26,7 @@ impl Lowerer<'_, '_> {
         pattern: PatternId,
         value: Value,
         failures: &mut Vec<Edge>,
-    ) -> Flow<Operand> {
+    ) -> LowerResult<Operand> {
         let body = self.frame.body.clone();
         match &body.patterns[pattern] {
             Pattern::Wildcard => Ok(Operand::bool(true)),
@@ -46,11 +46,13 @@ impl Lowerer<'_, '_> {
                 self.matches(*inner, value, failures)
             }
             Pattern::Equal(constant) => {
-                let (ty, constant) = (&body.exprs[*constant].ty, self.expr(*constant)?);
+                let ty = &body.exprs[*constant].ty;
+                let constant = self.expr(*constant)?;
                 self.compare(Comparison::Eq, value, constant, ty)
             }
             Pattern::Range(range) => {
-                let (bounds, item) = (self.bounds(range)?, self.as_scalar(&value)?);
+                let bounds = self.bounds(range)?;
+                let item = self.as_scalar(&value)?;
                 self.contains(bounds, range.inclusive, item)
             }
             Pattern::Or(cases) => cases.iter().try_fold(Operand::bool(false), |any, &case| {
@@ -72,8 +74,8 @@ impl Lowerer<'_, '_> {
     fn test(
         &mut self,
         otherwise: bool,
-        work: impl FnOnce(&mut Self, &mut Vec<Edge>) -> Flow<Operand>,
-    ) -> Flow<Operand> {
+        work: impl FnOnce(&mut Self, &mut Vec<Edge>) -> LowerResult<Operand>,
+    ) -> LowerResult<Operand> {
         let result = self.branch(
             |this, edges| work(this, edges).map(Value::from),
             |_| Ok(Operand::bool(otherwise).into()),
@@ -86,7 +88,7 @@ impl Lowerer<'_, '_> {
         parts: &[PatternId],
         value: &Value,
         failures: &mut Vec<Edge>,
-    ) -> Flow<Operand> {
+    ) -> LowerResult<Operand> {
         let mut all = Operand::bool(true);
         for (position, &part) in parts.iter().enumerate() {
             let value = self.part_for_pattern(value, position)?;
@@ -97,11 +99,14 @@ impl Lowerer<'_, '_> {
     }
 
     /// Continues where an enum has this variant, and gives its fields.
-    fn require_variant(&mut self, value: &Value, index: usize, failures: &mut Vec<Edge>) -> Flow {
-        let (tag, fields) = (
-            self.part_for_pattern(value, 0)?,
-            self.part_for_pattern(value, index + 1)?,
-        );
+    fn require_variant(
+        &mut self,
+        value: &Value,
+        index: usize,
+        failures: &mut Vec<Edge>,
+    ) -> LowerResult {
+        let tag = self.part_for_pattern(value, 0)?;
+        let fields = self.part_for_pattern(value, index + 1)?;
         let is_absent = match &fields {
             Value::Ref(place) => self.peek(place)? == Some(Value::Absent),
             fields => *fields == Value::Absent,
@@ -123,7 +128,7 @@ impl Lowerer<'_, '_> {
         rest: Option<usize>,
         value: Value,
         failures: &mut Vec<Edge>,
-    ) -> Flow<Operand> {
+    ) -> LowerResult<Operand> {
         let value = self.last_reference(value)?;
         let len = match &value {
             Value::Undefined => return self.parts_match(parts, &value, failures),
@@ -146,13 +151,13 @@ impl Lowerer<'_, '_> {
             }
             let end = self
                 .builder
-                .with(Sub, len, (parts.len() - 1 - position) as u64);
+                .with_constant(Sub, len, (parts.len() - 1 - position) as u64);
             let taken = match (&value, end.constant()) {
                 (Value::Ref(place), _) if position == rest => self
                     .between(place, Operand::usize(rest as u64), end)?
                     .into(),
                 (Value::Ref(place), _) => {
-                    let index = self.builder.with(Sub, end, 1);
+                    let index = self.builder.with_constant(Sub, end, 1);
                     self.element(place, index)?.into()
                 }
                 (Value::Aggregate(elements), Some(end)) if position == rest => {
@@ -168,7 +173,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Follows references to references.
-    fn last_reference(&mut self, mut value: Value) -> Flow {
+    fn last_reference(&mut self, mut value: Value) -> LowerResult {
         while let Value::Ref(place) = &value
             && let Some(inner @ Value::Ref(_)) = self.peek(place)?
         {
@@ -178,7 +183,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// A part of an aggregate or, through references, a reference to that part.
-    fn part_for_pattern(&mut self, value: &Value, position: usize) -> Flow {
+    fn part_for_pattern(&mut self, value: &Value, position: usize) -> LowerResult {
         match self.last_reference(value.clone())? {
             Value::Undefined => Ok(Value::Undefined),
             Value::Ref(place) => Ok(self.part(&place, position)?.into()),
@@ -196,7 +201,7 @@ impl Lowerer<'_, '_> {
         a: Value,
         b: Value,
         mut ty: &Type,
-    ) -> Flow<Operand> {
+    ) -> LowerResult<Operand> {
         let (a, b) = match (self.dereferenced(a)?, self.dereferenced(b)?) {
             (Value::Scalar(a), Value::Scalar(b)) => return self.compare_scalars(op, a, b),
             (Value::Aggregate(a), Value::Aggregate(b)) => (a, b),
@@ -236,10 +241,8 @@ impl Lowerer<'_, '_> {
             let equal = self.compare(Comparison::Eq, a.clone(), b.clone(), ty)?;
             result = self.builder.arithmetic(And, equal, result);
             if op != Comparison::Eq {
-                let (differs, holds) = (
-                    self.builder.not(equal),
-                    self.compare(op, a.clone(), b.clone(), ty)?,
-                );
+                let differs = self.builder.not(equal);
+                let holds = self.compare(op, a.clone(), b.clone(), ty)?;
                 let decides = self.builder.arithmetic(And, differs, holds);
                 result = self.builder.arithmetic(Or, decides, result);
             }
@@ -252,19 +255,25 @@ impl Lowerer<'_, '_> {
         op: Comparison,
         a: Operand,
         b: Operand,
-    ) -> Flow<Operand> {
+    ) -> LowerResult<Operand> {
         if a.ty() != b.ty() {
             return Err(self.ill_typed());
         }
         Ok(self.builder.compare(op, a, b))
     }
 
-    fn variants_are_equal(&mut self, a: &[Value], b: &[Value], parts: &[Type]) -> Flow<Operand> {
+    fn variants_are_equal(
+        &mut self,
+        a: &[Value],
+        b: &[Value],
+        parts: &[Type],
+    ) -> LowerResult<Operand> {
         if a.len() != parts.len() || b.len() != parts.len() {
             return Err(self.ill_typed());
         }
         let mut equal = self.compare(Comparison::Eq, a[0].clone(), b[0].clone(), &parts[0])?;
-        let (a, b) = (a.to_vec().into(), b.to_vec().into());
+        let a = a.to_vec().into();
+        let b = b.to_vec().into();
         for (index, ty) in parts[1..].iter().enumerate() {
             if *ty == Type::unit() {
                 continue;

@@ -1,7 +1,8 @@
 //! Places: variables, fields, checked elements and subslices, and reading and writing them.
 
-use super::value::{Memory, Origin, Place, Value, VariableId};
-use super::{Flow, Lowerer, Stop};
+use super::value::{Memory, Origin, Place, Value};
+use super::variables::VariableId;
+use super::{LowerResult, Lowerer, Stop};
 use crate::hir::{ExprId, ExprKind, LocalId, Range};
 use crate::ir::{Details, Operand, Space};
 use crate::scalar::{Arithmetic, Comparison, Scalar};
@@ -11,7 +12,7 @@ const OUT_OF_BOUNDS: &str = "index out of bounds";
 
 impl Lowerer<'_, '_> {
     /// The place that an expression names, or a temporary that holds its value.
-    pub(super) fn place(&mut self, id: ExprId, mutable: bool) -> Flow<Place> {
+    pub(super) fn place(&mut self, id: ExprId, mutable: bool) -> LowerResult<Place> {
         self.at(id, |this, expr| match &expr.kind {
             ExprKind::Local(local) => this.local(*local),
             ExprKind::Deref(reference) => this.referent(*reference),
@@ -41,7 +42,7 @@ impl Lowerer<'_, '_> {
                     return this.declare(this.origin(id), &expr.ty, value);
                 }
                 let constant = Place::Constant(value, expr.ty.clone());
-                if this.plan.uniform_references && expr.ty.layout().is_some() {
+                if this.plan.has_uniform_references() && expr.ty.layout().is_some() {
                     return this.in_memory(&constant).map(Place::Memory);
                 }
                 Ok(constant)
@@ -56,8 +57,9 @@ impl Lowerer<'_, '_> {
         index: ExprId,
         checked: bool,
         mutable: bool,
-    ) -> Flow<(Place, Operand)> {
-        let (base, index) = (self.place(base, mutable)?, self.scalar(index)?);
+    ) -> LowerResult<(Place, Operand)> {
+        let base = self.place(base, mutable)?;
+        let index = self.scalar(index)?;
         if checked {
             let len = self.len(&base)?;
             let in_bounds = self.compare_index(Comparison::Lt, index, len)?;
@@ -66,12 +68,12 @@ impl Lowerer<'_, '_> {
         Ok((base, index))
     }
 
-    pub(super) fn local(&self, local: LocalId) -> Flow<Place> {
+    pub(super) fn local(&self, local: LocalId) -> LowerResult<Place> {
         let place = self.frame.locals.get(local).cloned();
         place.ok_or_else(|| self.ill_typed())
     }
 
-    fn referent(&mut self, reference: ExprId) -> Flow<Place> {
+    fn referent(&mut self, reference: ExprId) -> LowerResult<Place> {
         match self.expr(reference)? {
             Value::Ref(place) => Ok((*place).clone()),
             _ => Err(self.ill_typed()),
@@ -79,31 +81,30 @@ impl Lowerer<'_, '_> {
     }
 
     /// Makes a variable or a temporary.
-    pub(super) fn declare(&mut self, origin: Origin, ty: &Type, value: Value) -> Flow<Place> {
-        if self.plan.in_memory.contains(&origin) {
+    pub(super) fn declare(
+        &mut self,
+        origin: Origin,
+        ty: &Type,
+        value: Value,
+    ) -> LowerResult<Place> {
+        if self.plan.is_in_memory(origin) {
             let memory = self.allocate(origin, Space::Local, ty)?;
             self.store(&memory, &value)?;
             return Ok(Place::Memory(memory));
         }
-        self.serials += 1;
-        let id = VariableId {
-            slot: self.variables.len(),
-            serial: self.serials,
-            origin,
-        };
-        self.variables.push((id.serial, value));
+        let id = self.variables.declare(origin, value);
         Ok(Place::Variable(id, Vec::new()))
     }
 
     /// The contents of a place that is not in memory.
-    pub(super) fn peek(&mut self, place: &Place) -> Flow<Option<Value>> {
+    pub(super) fn peek(&mut self, place: &Place) -> LowerResult<Option<Value>> {
         let value = match place {
             Place::Memory(_) => return Ok(None),
             Place::Constant(value, _) => Some(value),
             Place::Variable(id, path) => {
                 self.check_alive(id)?;
                 path.iter()
-                    .try_fold(&self.variables[id.slot].1, |value, &position| {
+                    .try_fold(&self.variables[id.slot], |value, &position| {
                         value.part(position)
                     })
             }
@@ -112,35 +113,36 @@ impl Lowerer<'_, '_> {
     }
 
     /// A temporary can outlive the block that made it, as in `let r = { &mut [0; 4] }`.
-    fn check_alive(&mut self, id: &VariableId) -> Flow<()> {
-        match self.variables.get(id.slot) {
-            Some((serial, _)) if *serial == id.serial => Ok(()),
-            _ => Err(self.spill(id)),
+    fn check_alive(&mut self, id: &VariableId) -> LowerResult<()> {
+        if self.variables.is_alive(id) {
+            Ok(())
+        } else {
+            Err(self.spill(id))
         }
     }
 
     fn spill(&mut self, id: &VariableId) -> Stop {
-        if self.plan.in_memory.insert(id.origin) {
+        if self.plan.put_in_memory(id.origin) {
             Stop::Restart
         } else {
             self.ill_typed()
         }
     }
 
-    pub(super) fn read(&mut self, place: &Place) -> Flow {
+    pub(super) fn read(&mut self, place: &Place) -> LowerResult {
         match place {
             Place::Memory(memory) => self.load(memory),
             _ => self.peek(place)?.ok_or_else(|| self.ill_typed()),
         }
     }
 
-    pub(super) fn write(&mut self, place: &Place, value: Value) -> Flow<()> {
+    pub(super) fn write(&mut self, place: &Place, value: Value) -> LowerResult<()> {
         match place {
             Place::Memory(memory) => self.store(memory, &value),
             Place::Constant(..) => Err(self.ill_typed()),
             Place::Variable(id, path) => {
                 self.check_alive(id)?;
-                let whole = &mut self.variables[id.slot].1;
+                let whole = &mut self.variables[id.slot];
                 let part = path
                     .iter()
                     .try_fold(whole, |value, &position| value.part_mut(position));
@@ -151,7 +153,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Gives a place an address.
-    pub(super) fn in_memory(&mut self, place: &Place) -> Flow<Memory> {
+    pub(super) fn in_memory(&mut self, place: &Place) -> LowerResult<Memory> {
         match place {
             Place::Memory(memory) => Ok(memory.clone()),
             Place::Constant(value, ty) => self.table(value, ty),
@@ -159,7 +161,7 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    pub(super) fn len(&mut self, place: &Place) -> Flow<Operand> {
+    pub(super) fn len(&mut self, place: &Place) -> LowerResult<Operand> {
         match (place, self.peek(place)?) {
             (Place::Memory(Memory { len: Some(len), .. }), _) => Ok(*len),
             (_, Some(Value::Aggregate(parts))) => Ok(Operand::usize(parts.len() as u64)),
@@ -168,7 +170,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// A field, or an array's element.
-    pub(super) fn part(&mut self, place: &Place, position: usize) -> Flow<Place> {
+    pub(super) fn part(&mut self, place: &Place, position: usize) -> LowerResult<Place> {
         match place {
             Place::Memory(memory) => self.part_in_memory(memory, position).map(Place::Memory),
             Place::Variable(id, path) => Ok(Place::Variable(
@@ -186,7 +188,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// The element at an index that is in bounds.
-    pub(super) fn element(&mut self, place: &Place, index: Operand) -> Flow<Place> {
+    pub(super) fn element(&mut self, place: &Place, index: Operand) -> LowerResult<Place> {
         if let Some(position) = index.constant()
             && self
                 .len(place)?
@@ -205,12 +207,13 @@ impl Lowerer<'_, '_> {
         )))
     }
 
-    fn subslice(&mut self, base: Place, range: &Range, checked: bool) -> Flow<Place> {
+    fn subslice(&mut self, base: Place, range: &Range, checked: bool) -> LowerResult<Place> {
         let [start, end] = self.bounds(range)?;
         if start.is_none() && end.is_none() {
             return Ok(base);
         }
-        let (start, len) = (start.unwrap_or(Operand::usize(0)), self.len(&base)?);
+        let start = start.unwrap_or(Operand::usize(0));
+        let len = self.len(&base)?;
         if let (true, Some(end)) = (checked, end) {
             let op = if range.inclusive {
                 Comparison::Lt
@@ -223,7 +226,7 @@ impl Lowerer<'_, '_> {
         let end = end.map_or(len, |end| self.builder.cast(end, Scalar::Usize));
         let end = self
             .builder
-            .with(Arithmetic::Add, end, u8::from(range.inclusive));
+            .with_constant(Arithmetic::Add, end, u8::from(range.inclusive));
         if checked {
             let in_order = self.compare_index(Comparison::Le, start, end)?;
             let message = "range starts after its end";
@@ -233,8 +236,14 @@ impl Lowerer<'_, '_> {
     }
 
     /// The elements of a range that is in bounds. `end` is a `usize`.
-    pub(super) fn between(&mut self, base: &Place, start: Operand, end: Operand) -> Flow<Place> {
-        let (memory, len) = (self.in_memory(base)?, self.len(base)?);
+    pub(super) fn between(
+        &mut self,
+        base: &Place,
+        start: Operand,
+        end: Operand,
+    ) -> LowerResult<Place> {
+        let memory = self.in_memory(base)?;
+        let len = self.len(base)?;
         let address = self.element_address(&memory, start)?;
         let start = self.builder.cast(start, Scalar::Usize);
         let new_len = self.builder.arithmetic(Arithmetic::Sub, end, start);
@@ -247,7 +256,12 @@ impl Lowerer<'_, '_> {
     }
 
     /// Compares an index of any integer type with a `usize`. A negative one counts as huge.
-    fn compare_index(&mut self, op: Comparison, index: Operand, limit: Operand) -> Flow<Operand> {
+    fn compare_index(
+        &mut self,
+        op: Comparison,
+        index: Operand,
+        limit: Operand,
+    ) -> LowerResult<Operand> {
         if !index.ty().is_integer() {
             return Err(self.ill_typed());
         }
@@ -257,7 +271,8 @@ impl Lowerer<'_, '_> {
         } else {
             Scalar::Usize
         };
-        let (index, limit) = (self.builder.cast(index, ty), self.builder.cast(limit, ty));
+        let index = self.builder.cast(index, ty);
+        let limit = self.builder.cast(limit, ty);
         Ok(self.builder.compare(op, index, limit))
     }
 }

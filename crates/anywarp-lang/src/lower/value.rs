@@ -5,7 +5,8 @@
 use std::rc::Rc;
 
 use super::closure::Closure;
-use super::walk::Walk;
+use super::iterator::IndexedIterator;
+use super::variables::VariableId;
 use crate::hir::{Body, ExprId, LocalId};
 use crate::ir::{Operand, Space};
 use crate::ty::Type;
@@ -21,7 +22,7 @@ pub(super) enum Value {
     Aggregate(Rc<Vec<Value>>),
     Ref(Rc<Place>),
     Closure(Rc<Closure>),
-    Iterator(Rc<Walk>),
+    Iterator(Rc<IndexedIterator>),
 }
 
 /// Something that can be read, written or borrowed.
@@ -42,14 +43,6 @@ pub(super) struct Memory {
     pub(super) ty: Type,
     /// Arrays and slices differ only in whether this is a constant.
     pub(super) len: Option<Operand>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct VariableId {
-    /// The position on the stack of variables, which a later one may take over.
-    pub(super) slot: usize,
-    pub(super) serial: usize,
-    pub(super) origin: Origin,
 }
 
 /// A node of a body. It stays the same when lowering starts again.
@@ -105,7 +98,8 @@ impl Value {
                 .collect::<Vec<_>>()
                 .into(),
             Self::Ref(place) if let Place::Memory(memory) = &**place => {
-                let (address, len) = (map(memory.address), memory.len.map(map));
+                let address = map(memory.address);
+                let len = memory.len.map(map);
                 Place::Memory(Memory {
                     address,
                     len,

@@ -56,7 +56,7 @@ fn pack(builder: &mut Builder, values: &[Operand]) -> Operand {
         let stored = builder.cast(value, stored_as(value.ty()));
         let bits = builder.bit_cast(stored, value.ty().unsigned());
         let bits = builder.cast(bits, Scalar::U32);
-        let shifted = builder.with(Shl, bits, position as u32 * value.ty().bits());
+        let shifted = builder.with_constant(Shl, bits, position as u32 * value.ty().bits());
         word = builder.arithmetic(Or, word, shifted);
     }
     word
@@ -67,7 +67,7 @@ fn unpack(builder: &mut Builder, word: Operand, ty: Scalar, position: u32) -> Op
         let opcode = Opcode::SplitHalves(PtxType::B32);
         return builder.emit(opcode, &[ty; 2], &[word])[position as usize];
     }
-    let shifted = builder.with(Shr, word, position * ty.bits());
+    let shifted = builder.with_constant(Shr, word, position * ty.bits());
     let bits = builder.cast(shifted, ty.unsigned());
     let stored = builder.bit_cast(bits, stored_as(ty));
     builder.cast(stored, ty)
@@ -92,7 +92,7 @@ pub(super) fn read_vector(
     };
     let mut elements = Vec::new();
     for chunk in 0..len / (per_word * words) {
-        let address = builder.with(Add, memory.address, chunk * MAX_VECTOR_BYTES);
+        let address = builder.with_constant(Add, memory.address, chunk * MAX_VECTOR_BYTES);
         for loaded in builder.emit(opcode.clone(), &vec![word; words as usize], &[address]) {
             for position in 0..per_word as u32 {
                 elements.push(
@@ -121,7 +121,7 @@ pub(super) fn write_vector(builder: &mut Builder, memory: &Memory, ty: Scalar, v
         count: words as usize,
     };
     for (chunk, values) in (0u64..).zip(values.chunks((per_word * words) as usize)) {
-        let mut inputs = vec![builder.with(Add, memory.address, chunk * MAX_VECTOR_BYTES)];
+        let mut inputs = vec![builder.with_constant(Add, memory.address, chunk * MAX_VECTOR_BYTES)];
         for values in values.chunks(per_word as usize) {
             let packed = if word == ty {
                 values[0]

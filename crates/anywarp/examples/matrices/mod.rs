@@ -13,7 +13,8 @@ const LEAST_STEPS: u32 = 8;
 #[gpu_kernel(block_size = 256, threads = to.len() / 8, instances = [<f32>, <f16>])]
 pub(crate) fn pad<T: Number>(from: &[T], to: &mut [T], columns: u32, stride: u32) {
     let first = 8 * (block_idx_x() * block_dim_x() + thread_idx_x());
-    let (row, column) = (first / stride, first % stride);
+    let row = first / stride;
+    let column = first % stride;
     if (first as usize) < to.len() {
         let values: [T; 8] = std::array::from_fn(|i| {
             let column = column + i as u32;
@@ -29,8 +30,10 @@ pub(crate) fn pad<T: Number>(from: &[T], to: &mut [T], columns: u32, stride: u32
 /// Adds up the parts of a product, and takes the padding off its rows.
 #[gpu_kernel(block_size = 128, threads = shape[0] * pitch / 4)]
 fn gather(parts: &[f32], c: &mut [f32], shape: [u32; 2], pitch: u32) {
-    let ([m, n], first) = (shape, 4 * (block_idx_x() * block_dim_x() + thread_idx_x()));
-    let (row, column) = (first / pitch, first % pitch);
+    let [m, n] = shape;
+    let first = 4 * (block_idx_x() * block_dim_x() + thread_idx_x());
+    let row = first / pitch;
+    let column = first % pitch;
     if row < m {
         let mut sums = [0.0; 4];
         for index in (first as usize..parts.len()).step_by((m * pitch) as usize) {
@@ -64,7 +67,9 @@ pub(crate) fn multiprocessors(device: &Device) -> Result<u32> {
 /// Padding costs a copy, but spares the inner loop all tests of edges and alignment.
 pub(crate) fn multiply<T: Number>(
     device: &Device,
-    (a, b, c): (&Buffer<T>, &Buffer<T>, &mut Buffer<f32>),
+    a: &Buffer<T>,
+    b: &Buffer<T>,
+    c: &mut Buffer<f32>,
     [m, n, k]: [u32; 3],
     [rows, columns, depth]: [u32; 3],
     launch: Launch<T>,
@@ -72,7 +77,8 @@ pub(crate) fn multiply<T: Number>(
 where
     pad::Instance<T>: Listed,
 {
-    let (steps, stride) = (k.div_ceil(depth), n.next_multiple_of(ALIGNMENT));
+    let steps = k.div_ceil(depth);
+    let stride = n.next_multiple_of(ALIGNMENT);
     let whole_k = steps * depth;
     let is_small = |(height, width): (u32, u32)| height.checked_mul(width).is_some();
     assert!(
@@ -97,25 +103,23 @@ where
     let padded_a = padded(a, [m, k], [m, whole_k])?;
     let padded_b = padded(b, [k, n], [whole_k, stride])?;
 
-    let (a, b) = (
-        padded_a.as_ref().unwrap_or(a),
-        padded_b.as_ref().unwrap_or(b),
-    );
+    let a = padded_a.as_ref().unwrap_or(a);
+    let b = padded_b.as_ref().unwrap_or(b);
 
     // Few tiles would leave most of the GPU idle, so then several blocks share each.
-    let (down, across, all) = (
-        m.div_ceil(rows),
-        n.div_ceil(columns),
-        multiprocessors(device)?,
-    );
+    let down = m.div_ceil(rows);
+    let across = n.div_ceil(columns);
+    let all = multiprocessors(device)?;
     let wanted = if down * across > all * 3 / 4 {
         1
     } else {
         2 * all / (down * across)
     };
     let share = steps.div_ceil(wanted).max(LEAST_STEPS);
-    let (parts, pitch) = (steps.div_ceil(share), n.next_multiple_of(4));
-    let (plan, grid) = ([m, whole_k, stride, pitch, share], (down, across, parts));
+    let parts = steps.div_ceil(share);
+    let pitch = n.next_multiple_of(4);
+    let plan = [m, whole_k, stride, pitch, share];
+    let grid = (down, across, parts);
     if parts == 1 && pitch == n {
         return launch(device, a, b, c, plan, grid);
     }

@@ -36,7 +36,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The other way: checked-in PTX as a cust module, launched by cust on the same stream.
     let module = PTX.to_cust(&device)?;
     let axpy = module.get_function("axpy")?;
-    let (x_pointer, y_pointer) = (x.as_device_ptr(), y.as_device_ptr());
+    let x_pointer = x.as_device_ptr();
+    let y_pointer = y.as_device_ptr();
     // SAFETY: both buffers hold three floats, and the work ends before either is used again.
     unsafe {
         cust::launch!(axpy<<<1, 32, 0, cust_stream>>>(100.0f32, x_pointer, y_pointer, 3u32))?

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use super::value::{Origin, Place, Value};
-use super::{Flow, Lowerer};
+use super::{LowerResult, Lowerer};
 use crate::ir::Operand;
 use crate::scalar::Arithmetic::{self, Add, And, Div, Min, Mul, Sub};
 use crate::scalar::{Comparison, Scalar};
 use crate::ty::Type;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Walk {
+pub(super) struct IndexedIterator {
     /// Whether there is any item. Nothing else here has a meaning without one.
     pub(super) any: Operand,
     /// The position of the last item, a `u32` or a `usize`. A count could overflow.
@@ -28,16 +28,16 @@ enum Items {
         max: u64,
     },
     Elements(Place),
-    Copied(Rc<Walk>),
-    Enumerated(Rc<Walk>),
-    Zipped(Rc<Walk>, Rc<Walk>),
-    Reversed(Rc<Walk>),
-    /// The inner walk, at the position combined with this operand.
-    Moved(Rc<Walk>, Arithmetic, Operand),
+    Copied(Rc<IndexedIterator>),
+    Enumerated(Rc<IndexedIterator>),
+    Zipped(Rc<IndexedIterator>, Rc<IndexedIterator>),
+    Reversed(Rc<IndexedIterator>),
+    /// The inner iterator, at the position combined with this operand.
+    Moved(Rc<IndexedIterator>, Arithmetic, Operand),
     /// With a closure, and the call that gave it.
-    Mapped(Rc<Walk>, Value, Origin),
+    Mapped(Rc<IndexedIterator>, Value, Origin),
     /// Likewise, and with the type of the items.
-    Filtered(Rc<Walk>, Value, Origin, Type),
+    Filtered(Rc<IndexedIterator>, Value, Origin, Type),
 }
 
 /// How the items can be reached, from the most freely on.
@@ -50,7 +50,7 @@ enum Access {
     WithGaps,
 }
 
-impl Walk {
+impl IndexedIterator {
     /// `start..`, which wraps in a release build.
     pub(super) fn endless(start: Operand) -> Self {
         Self {
@@ -66,30 +66,31 @@ impl Walk {
     }
 }
 
-impl From<Walk> for Value {
-    fn from(walk: Walk) -> Self {
-        Self::Iterator(walk.into())
+impl From<IndexedIterator> for Value {
+    fn from(iterator: IndexedIterator) -> Self {
+        Self::Iterator(iterator.into())
     }
 }
 
 impl Lowerer<'_, '_> {
-    pub(super) fn elements(&mut self, place: &Place) -> Flow<Walk> {
+    pub(super) fn elements(&mut self, place: &Place) -> LowerResult<IndexedIterator> {
         let len = self.len(place)?;
-        Ok(Walk {
+        Ok(IndexedIterator {
             items: Items::Elements(place.clone()),
             ..self.numbers(Operand::usize(0), len, false)?
         })
     }
 
-    /// Applies a method of `library/adapters.rs`, to a walk whose items have this type.
+    /// Applies a method of `library/adapters.rs`, to an iterator whose items have this type.
     pub(super) fn adapt(
         &mut self,
         name: &str,
-        (inner, item): (Rc<Walk>, &Type),
+        inner: Rc<IndexedIterator>,
+        item: &Type,
         argument: Option<&Value>,
         from: Origin,
-    ) -> Flow<Walk> {
-        let Walk {
+    ) -> LowerResult<IndexedIterator> {
+        let IndexedIterator {
             mut any,
             mut last,
             mut access,
@@ -113,7 +114,8 @@ impl Lowerer<'_, '_> {
                 Items::Enumerated(inner)
             }
             ("zip", Some(Value::Iterator(other))) => {
-                (tolerated, access) = (Access::ByPosition, access.max(other.access));
+                tolerated = Access::ByPosition;
+                access = access.max(other.access);
                 any = self.builder.arithmetic(And, any, other.any);
                 last = self.on_positions(Min, last, other.last);
                 Items::Zipped(inner, other.clone())
@@ -136,7 +138,7 @@ impl Lowerer<'_, '_> {
                 "in GPU code `{name}` cannot follow `{earlier}`; put it first, or write a `for` loop"
             )));
         }
-        Ok(Walk {
+        Ok(IndexedIterator {
             any,
             last,
             items,
@@ -148,9 +150,9 @@ impl Lowerer<'_, '_> {
     fn thinned(
         &mut self,
         name: &str,
-        inner: &Walk,
+        inner: &IndexedIterator,
         count: Operand,
-    ) -> Flow<(Operand, Operand, Arithmetic, Operand)> {
+    ) -> LowerResult<(Operand, Operand, Arithmetic, Operand)> {
         let nonzero = self.compare_scalars(Comparison::Ne, count, Operand::usize(0))?;
         Ok(match name {
             "step_by" => {
@@ -164,7 +166,7 @@ impl Lowerer<'_, '_> {
             }
             "take" => {
                 let any = self.builder.arithmetic(And, inner.any, nonzero);
-                let most = self.builder.with(Sub, count, 1);
+                let most = self.builder.with_constant(Sub, count, 1);
                 (
                     any,
                     self.on_positions(Min, inner.last, most),
@@ -181,7 +183,12 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    pub(super) fn numbers(&mut self, start: Operand, end: Operand, inclusive: bool) -> Flow<Walk> {
+    pub(super) fn numbers(
+        &mut self,
+        start: Operand,
+        end: Operand,
+        inclusive: bool,
+    ) -> LowerResult<IndexedIterator> {
         let ty = start.ty();
         if !ty.is_integer() {
             return Err(self.ill_typed());
@@ -196,15 +203,15 @@ impl Lowerer<'_, '_> {
             end,
         )?;
         let excluded = u64::from(!inclusive);
-        let natural = self.builder.is_natural(start) && self.builder.is_natural(end);
-        let max = if natural {
+        let non_negative = self.builder.is_non_negative(start) && self.builder.is_non_negative(end);
+        let max = if non_negative {
             self.builder.max(end).saturating_sub(excluded)
         } else {
             u64::MAX
         };
 
         let distance = self.builder.arithmetic(Sub, end, start);
-        let last = self.builder.with(Sub, distance, excluded);
+        let last = self.builder.with_constant(Sub, distance, excluded);
         let last = self.builder.cast(last, ty.unsigned());
         let last = self.builder.cast(
             last,
@@ -215,7 +222,7 @@ impl Lowerer<'_, '_> {
             },
         );
         let last = self.builder.at_most(last, max);
-        Ok(Walk {
+        Ok(IndexedIterator {
             any,
             last,
             items: Items::Numbers {
@@ -229,30 +236,31 @@ impl Lowerer<'_, '_> {
 
     /// Applies an operator whose result is at most `a`, and gives it the type of `a`.
     fn on_positions(&mut self, op: Arithmetic, a: Operand, b: Operand) -> Operand {
-        let (wide_a, wide_b) = (
-            self.builder.cast(a, Scalar::Usize),
-            self.builder.cast(b, Scalar::Usize),
-        );
+        let wide_a = self.builder.cast(a, Scalar::Usize);
+        let wide_b = self.builder.cast(b, Scalar::Usize);
         let result = self.builder.arithmetic(op, wide_a, wide_b);
         let result = self.builder.cast(result, a.ty());
         self.builder.at_most(result, self.builder.max(a))
     }
 
     /// Takes an outermost `step_by` off, so that the loop can add instead of dividing and multiplying.
-    pub(super) fn strided<'w>(&mut self, walk: &'w Walk) -> (&'w Walk, Operand) {
-        let ty = walk.last.ty();
-        match &walk.items {
+    pub(super) fn strided<'w>(
+        &mut self,
+        iterator: &'w IndexedIterator,
+    ) -> (&'w IndexedIterator, Operand) {
+        let ty = iterator.last.ty();
+        match &iterator.items {
             Items::Moved(inner, Mul, step) if self.builder.max(*step) <= ty.max() => {
                 (inner, self.builder.cast(*step, ty))
             }
-            _ => (walk, Operand::integer(ty, 1)),
+            _ => (iterator, Operand::integer(ty, 1)),
         }
     }
 
-    /// The item at a position up to `walk.last`. Where there is none, the innermost loop goes on.
-    pub(super) fn item(&mut self, walk: &Walk, position: Operand) -> Flow {
-        let position = self.builder.cast(position, walk.last.ty());
-        Ok(match &walk.items {
+    /// The item at a position up to `iterator.last`. Where there is none, the innermost loop goes on.
+    pub(super) fn item(&mut self, iterator: &IndexedIterator, position: Operand) -> LowerResult {
+        let position = self.builder.cast(position, iterator.last.ty());
+        Ok(match &iterator.items {
             Items::Numbers { start, end, max } => {
                 // A `usize` that fits 32 bits is counted there.
                 let narrow = self

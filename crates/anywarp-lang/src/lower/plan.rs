@@ -1,0 +1,65 @@
+//! What one attempt at lowering a kernel has found out, and the next one starts from.
+//!
+//! The plan only grows, and the source bounds its size, so the attempts come to an end.
+
+use std::collections::{HashMap, HashSet};
+use std::mem;
+
+use super::InlinePath;
+use super::value::Origin;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    in_memory: HashSet<Origin>,
+    uniform_references: bool,
+    rolled: HashSet<InlinePath>,
+    carried: HashMap<InlinePath, HashSet<OperandPosition>>,
+}
+
+/// One scalar of a variable: the variable's slot, and the position among its operands.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct OperandPosition {
+    pub(super) slot: usize,
+    pub(super) position: usize,
+}
+
+impl Plan {
+    /// Whether a variable or a temporary needs an address.
+    pub(super) fn is_in_memory(&self, origin: Origin) -> bool {
+        self.in_memory.contains(&origin)
+    }
+
+    /// Returns whether this changes the plan.
+    pub(super) fn put_in_memory(&mut self, origin: Origin) -> bool {
+        self.in_memory.insert(origin)
+    }
+
+    /// Whether constants and read-only slices must look like any other global memory, because the
+    /// kernel chooses between references at run time.
+    pub(super) fn has_uniform_references(&self) -> bool {
+        self.uniform_references
+    }
+
+    /// Returns whether this changes the plan.
+    pub(super) fn make_references_uniform(&mut self) -> bool {
+        !mem::replace(&mut self.uniform_references, true)
+    }
+
+    /// Whether a loop has proved too long to unroll.
+    pub(super) fn is_rolled(&self, path: &InlinePath) -> bool {
+        self.rolled.contains(path)
+    }
+
+    pub(super) fn keep_rolled(&mut self, path: &InlinePath) {
+        self.rolled.insert(path.clone());
+    }
+
+    /// The scalars that an iteration of a loop is known to change.
+    pub(super) fn carried(&self, path: &InlinePath) -> HashSet<OperandPosition> {
+        self.carried.get(path).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn carry(&mut self, path: &InlinePath, more: impl Iterator<Item = OperandPosition>) {
+        self.carried.entry(path.clone()).or_default().extend(more);
+    }
+}
