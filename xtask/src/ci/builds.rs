@@ -60,11 +60,13 @@ pub(super) fn portable(shell: &Shell) -> Result<()> {
 }
 
 /// The variables with which cargo uses the Rust in the folder `bin`, and allows unstable options.
-pub(super) fn unstable_rust(bin: &Path) -> Result<[(&'static str, OsString); 3]> {
+pub(super) fn unstable_rust(bin: &Path) -> Result<[(&'static str, OsString); 4]> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = [bin.to_owned()].into_iter().chain(env::split_paths(&path));
     Ok([
         ("PATH", env::join_paths(folders)?),
+        // `cargo xtask` sets this to the usual Rust's libraries, which have the same names.
+        ("LD_LIBRARY_PATH", bin.with_file_name("lib").into()),
         ("CARGO", bin.join("cargo").into()),
         ("RUSTC_BOOTSTRAP", "1".into()),
     ])
