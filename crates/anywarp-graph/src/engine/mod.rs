@@ -26,9 +26,10 @@
 //! 3. It is *dispatched*. A task that is one kernel launch may be held in the window. Any other is
 //!    *opened* on a stream that follows its predecessors, queues its own work, and is *closed*.
 //!
-//! Queued work is named by a [`WorkId`]: its stream and its number there. The window takes its id
-//! when it opens, before its work is queued. So there is one rule to keep: **whatever queues other
-//! work, or waits, flushes the window first.** Then no id that it sees stands for held work.
+//! Queued work is named by a [`WorkId`](ids::WorkId): its stream and its number there. The window
+//! takes its id when it opens, before its work is queued. So there is one rule to keep: **whatever
+//! queues other work, or waits, flushes the window first.** Then no id that it sees stands for held
+//! work. Allocations and waits for the held tasks themselves are exempt, since they must come first.
 //!
 //! # Example
 //!
@@ -79,8 +80,6 @@ use anywarp_runtime::{Device, Stream};
 use self::data::{DataTable, DataUse};
 use self::failure::Failures;
 use self::graph_cache::GraphCache;
-#[cfg(doc)]
-use self::ids::WorkId;
 use self::reclaim::Reclaimer;
 pub(crate) use self::recording::{CompiledRecording, RecordedTask};
 use self::streams::StreamPool;

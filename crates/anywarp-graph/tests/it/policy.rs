@@ -1,5 +1,6 @@
 //! Each way of launching tasks can be forced, is counted, and gives the same result.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anywarp::graph::{BatchPolicy, Chaining, PacePolicy, Probe, Stats};
@@ -103,5 +104,42 @@ fn a_policy_that_cannot_work_is_refused_by_the_name_of_its_field() -> Outcome {
             ..PacePolicy::default()
         }
     });
+    Ok(())
+}
+
+/// Keeps the flows' events by thread, so that other tests do not add to them.
+struct Logger;
+
+thread_local!(static EVENTS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target().starts_with("anywarp_graph")
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            EVENTS.with_borrow_mut(|events| events.push(record.args().to_string()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn the_choices_are_logged_once_and_not_for_each_task() -> Outcome {
+    log::set_logger(&Logger).expect("no other test sets a logger");
+    log::set_max_level(log::LevelFilter::Debug);
+    run(
+        &Device::cpu()?,
+        Backend::Graph,
+        with_chaining(Chaining::Always),
+    )?;
+    let expected = [
+        "kernel tasks are now held, to be launched in batches",
+        "launching 12 held tasks; narrow levels are chained: true",
+        "making a graph of Shape { kernels: 12, chains: 1 }",
+    ];
+    assert_eq!(EVENTS.take(), expected);
     Ok(())
 }
