@@ -45,6 +45,7 @@ mod control;
 mod data;
 mod expr;
 mod generics;
+mod index;
 mod literals;
 mod macros;
 mod names;

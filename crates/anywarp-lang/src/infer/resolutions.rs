@@ -27,7 +27,9 @@ pub(super) const RANGE_CONTAINS: Method = Method {
 impl<'a> InferenceContext<'_, 'a> {
     /// Leaves a check in the function or constant that is being typed.
     pub(super) fn require(&mut self, check: Check) {
-        if let (Some(item), false) = (self.item, self.in_library()) {
+        if let Some(item) = self.item
+            && !self.in_library()
+        {
             self.program.notes.resolutions.require(item, check);
         }
     }

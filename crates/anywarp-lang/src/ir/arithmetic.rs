@@ -214,7 +214,10 @@ impl Builder {
         if let (Operand::Constant(a), Operand::Constant(b)) = (a, b) {
             return Operand::bool(a.compare(op, b));
         }
-        if let (Scalar::Bool, Eq, Some(bits)) = (ty, op, b.constant()) {
+        if ty == Scalar::Bool
+            && op == Eq
+            && let Some(bits) = b.constant()
+        {
             return if bits == 0 { self.not(a) } else { a };
         }
         if ty == Scalar::Bool || ty.is_half() {
@@ -227,7 +230,10 @@ impl Builder {
             let b = self.cast(b, wide);
             return self.compare(op, a, b);
         }
-        if let (false, Some(a), Some(b)) = (ty.is_float(), self.narrowed(a), self.narrowed(b)) {
+        if !ty.is_float()
+            && let Some(a) = self.narrowed(a)
+            && let Some(b) = self.narrowed(b)
+        {
             return self.compare(op, a, b);
         }
         // With few forms, the user's `i < x.len()` and a bounds check become the same predicate.

@@ -201,7 +201,11 @@ impl Opcode {
     pub(crate) fn stores_to(&self) -> Option<Space> {
         match *self {
             Self::Store { space, .. } => Some(space),
-            Self::Asm { kind, space, .. } if kind == AsmKind::Atomic => space,
+            Self::Asm {
+                kind: AsmKind::Atomic,
+                space,
+                ..
+            } => space,
             _ => None,
         }
     }

@@ -86,7 +86,8 @@ fn remainder<T>(a: T, b: T) -> T {
 
 /// The host's order of multiplications.
 pub fn powi<T>(mut base: T, exponent: i32) -> T {
-    let (mut result, mut remaining): (T, u32) = (1.0, exponent.unsigned_abs());
+    let mut result: T = 1.0;
+    let mut remaining: u32 = exponent.unsigned_abs();
     while remaining > 0 {
         result = select(remaining % 2 == 1, result * base, result);
         base *= base;

@@ -214,7 +214,7 @@ impl Lowerer<'_, '_> {
         }
         let start = start.unwrap_or(Operand::usize(0));
         let len = self.len(&base)?;
-        if let (true, Some(end)) = (checked, end) {
+        if checked && let Some(end) = end {
             let op = if range.inclusive {
                 Comparison::Lt
             } else {

@@ -39,7 +39,8 @@ pub(super) fn unpack(packed: u64) -> (u64, u16) {
     (packed & ADDRESS, (packed >> ADDRESS_BITS) as u16)
 }
 
-/// `#[gpu_kernel]`'s printer and `begin_run.ptx` know these offsets.
+/// `anywarp-lang/src/ir/report.rs` names these offsets and the numbers of the details above, and
+/// `begin_run.ptx` knows the offsets too.
 ///
 /// A kernel in CUDA C++ sets only `word`. In one from `#[gpu_kernel]`, the thread that wins `claim`
 /// writes the details and then releases `word`, so the host may read them as soon as it sees that.
