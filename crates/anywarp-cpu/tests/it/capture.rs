@@ -9,7 +9,7 @@ use crate::rig::*;
 on_both!(
     forks_and_joins_become_edges,
     an_unjoined_fork_fails_the_capture,
-    a_wait_spoils_the_capture,
+    a_wait_poisons_the_capture,
     only_a_relaxed_capture_lets_its_thread_allocate,
     a_graph_allocates_at_each_launch,
     a_node_is_spliced_into_a_capture,
@@ -66,7 +66,7 @@ unsafe fn an_unjoined_fork_fails_the_capture(cu: &Rig) -> Outcome {
     Ok(())
 }
 
-unsafe fn a_wait_spoils_the_capture(cu: &Rig) -> Outcome {
+unsafe fn a_wait_poisons_the_capture(cu: &Rig) -> Outcome {
     let stream = begin(cu, CaptureMode::THREAD_LOCAL);
     assert_fails!(cu.stream_synchronize(stream), STREAM_CAPTURE_UNSUPPORTED);
     assert_fails!(

@@ -272,7 +272,7 @@ fn a_copy_of_pageable_memory_follows_an_offload(device: Device) -> Result {
 }
 
 #[anywarp::test(schedules = 4)]
-fn a_transfer_with_a_bad_slot_spoils_no_other(device: Device) -> Result {
+fn a_transfer_with_a_bad_slot_poisons_no_other(device: Device) -> Result {
     const ONE_TOKEN: Shape = Shape {
         block_size: 1,
         ..SHAPE

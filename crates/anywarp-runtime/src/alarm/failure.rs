@@ -88,7 +88,7 @@ impl Failure {
         self.is_reported.load(Ordering::Acquire)
     }
 
-    /// Whether this thread's wait, for spoiled work of `stream`, should fail. If so, that is noted.
+    /// Whether this thread's wait, for poisoned work of `stream`, should fail. If so, that is noted.
     pub(super) fn tell(&self, stream: Option<StreamId>, subject: Subject) -> bool {
         let wait = Wait {
             thread: ThreadId::current(),
@@ -130,7 +130,7 @@ impl Failure {
     /// Whether this thread's wait for the whole device should fail. If so, that is noted.
     ///
     /// Such a wait does not say whose work failed, so it leaves the failure with the streams and
-    /// buffers that it spoiled. Only a thread that launched the work can go on afresh from there.
+    /// buffers that it poisoned. Only a thread that launched the work can go on afresh from there.
     pub(super) fn tell_device(&self) -> bool {
         let thread = ThreadId::current();
         let mut audience = self.audience.lock();

@@ -1,6 +1,7 @@
 //! What a stream's next work depends on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anywarp_sys::CallError;
 use parking_lot::Mutex;
@@ -15,6 +16,8 @@ use crate::stream::Timeline;
 /// The provenance of one stream's work so far.
 pub(crate) struct History {
     id: AtomicStreamId,
+    /// Whether a kernel has been given a position since the stream began.
+    has_launched: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -32,7 +35,7 @@ struct State {
     last_launch: Option<(Arc<Timeline>, u64)>,
 }
 
-/// A failure that spoiled earlier work on the stream, and was reported through something else.
+/// A failure that poisoned earlier work on the stream, and was reported through something else.
 struct Shed {
     series: Arc<Series>,
     /// The serial number of the last stamp that has it.
@@ -52,6 +55,7 @@ impl History {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             id: AtomicStreamId::new(),
+            has_launched: AtomicBool::new(false),
             state: Mutex::default(),
         })
     }
@@ -59,6 +63,13 @@ impl History {
     #[inline]
     pub(super) fn id(&self) -> StreamId {
         self.id.get()
+    }
+
+    /// Whether work needs a stamp even if it uses none of the runtime's memory. A scheduler's
+    /// streams do not, which saves each of its tasks a lock.
+    #[inline]
+    pub(crate) fn stamps_all_work(&self) -> bool {
+        self.has_launched.load(Ordering::Relaxed)
     }
 
     /// The serial number of the latest stamp.
@@ -85,6 +96,7 @@ impl History {
         timeline: &Arc<Timeline>,
     ) -> Result<(u64, u16), CallError> {
         let thread = ThreadId::current();
+        self.has_launched.store(true, Ordering::Relaxed);
         let state = &mut *self.state.lock();
         let has_room =
             |own: &Launches| own.last < u16::MAX.into() && own.series.known_failure().is_none();
@@ -133,6 +145,11 @@ impl History {
         }
     }
 
+    /// Makes the stream's later work depend on `provenance`.
+    pub(super) fn depend_on(&self, provenance: &Provenance) {
+        self.state.lock().provenance.inherit(provenance);
+    }
+
     /// Stamps the work so far, for an event or a wait.
     #[inline]
     pub(crate) fn stamp(&self) -> Stamp {
@@ -166,6 +183,7 @@ impl History {
         state.end_series();
         state.provenance = Provenance::default();
         state.shed.clear();
+        self.has_launched.store(false, Ordering::Relaxed);
         self.id.renew();
     }
 }

@@ -1,4 +1,4 @@
-//! How a kernel's failure reaches the work that it spoiled, and no other.
+//! How a kernel's failure reaches the work that it poisoned, and no other.
 //!
 //! `trap` would kill the context, so a failing kernel writes a report to a *record* in pinned
 //! memory, which the host reads after a wait with no driver call. The launches that share a record
@@ -20,7 +20,7 @@
 //! `x` and `u` succeed, and note position 1 as *verified*, which drops it from every provenance.
 //!
 //! A stream or a buffer gives a failure once to each thread. After any of them has given it, new
-//! work no longer inherits it, so that the program can go on. But a stream that had spoiled work
+//! work no longer inherits it, so that the program can go on. But a stream that had poisoned work
 //! *owes* the failure until it has been given through that stream, and to each thread that launched
 //! there. So one thread's wait never takes another's error away.
 
@@ -85,7 +85,7 @@ impl Stream {
         record.map_err(|error| self.core.explain(error))
     }
 
-    /// Stops the failures of the kernels that the stream's work depends on so far from spoiling its
+    /// Stops the failures of the kernels that the stream's work depends on so far from poisoning its
     /// later work. This is for a stream that serves unrelated requests in turn.
     ///
     /// Events that have been recorded, and buffers that have been written, keep their failures.

@@ -14,6 +14,8 @@ pub struct FailureMonitor {
     series: Arc<Series>,
     /// That series, and the inputs that it has inherited.
     provenance: Provenance,
+    /// That series alone, for the scheduler's streams.
+    coverage: Provenance,
 }
 
 /// Says where a kernel reports a failure, and under what number. See [`SchedulerStream::tag`](crate::raw::SchedulerStream::tag).
@@ -27,13 +29,14 @@ impl FailureMonitor {
         let core = &device.0.core;
         let series = core.alarms.begin(Kind::Monitor);
         let series = series.map_err(|error| core.explain(error))?;
-        let own = Provenance::of(Launches {
+        let all = Launches {
             series: Arc::clone(&series),
             last: u64::MAX,
-        });
+        };
         Ok(Self {
             series,
-            provenance: own,
+            provenance: Provenance::of(all.clone()),
+            coverage: Provenance::shared(all),
         })
     }
 
@@ -45,10 +48,7 @@ impl FailureMonitor {
 
     /// Makes the waits for `stream`, and for what it writes, fail if a monitored kernel has.
     pub fn cover(&self, stream: &Stream) {
-        stream
-            .queue
-            .history
-            .note_work(std::slice::from_ref(&self.provenance));
+        stream.queue.history.depend_on(&self.coverage);
     }
 
     /// Also monitors the kernels that the work on `stream` depends on so far. Gives whether any such

@@ -1,4 +1,4 @@
-//! The launches whose failure would spoil a stream's work, an event, or some bytes.
+//! The launches whose failure would poison a stream's work, an event, or some bytes.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -67,6 +67,14 @@ impl Provenance {
         }
     }
 
+    /// Like [`Provenance::of`], in a form that many streams can inherit with no allocation.
+    pub(super) fn shared(launches: Launches) -> Self {
+        Self {
+            own: None,
+            inherited: Some(Arc::new([launches])),
+        }
+    }
+
     #[inline]
     fn inherited(&self) -> &[Launches] {
         self.inherited.as_deref().unwrap_or_default()
@@ -120,6 +128,10 @@ impl Provenance {
 
     /// Adds what new work inherits from work whose provenance is `other`.
     pub(super) fn inherit(&mut self, other: &Self) {
+        if self.is_empty() && other.own.is_none() && other.iter().all(Launches::are_inherited) {
+            self.inherited.clone_from(&other.inherited);
+            return;
+        }
         let is_new = |launches: &&Launches| launches.are_inherited() && !self.includes(launches);
         let new: Vec<_> = other.iter().filter(is_new).cloned().collect();
         if !new.is_empty() {

@@ -16,6 +16,9 @@ use crate::Error;
 use crate::driver::Context;
 use crate::stream::StreamRegistry;
 
+/// With fewer series than this, the program's own waits are enough to tell which are over.
+const MOST_UNPOLLED_SERIES: usize = 32;
+
 /// A device's part in the reporting of kernels' failures.
 pub(crate) struct Alarms {
     records: Arc<RecordPool>,
@@ -60,6 +63,7 @@ impl Alarms {
         let series = Arc::new(series);
         let mut all = self.series.lock();
         if all.items.len() >= all.next_sweep {
+            all.poll_timelines();
             all.sweep();
         }
         all.items.push(Arc::clone(&series));
@@ -128,6 +132,20 @@ impl Alarms {
 }
 
 impl Swept<Vec<Arc<Series>>> {
+    /// Asks the driver how far the streams have got, if series pile up for want of a wait.
+    fn poll_timelines(&self) {
+        if self.items.len() < MOST_UNPOLLED_SERIES {
+            return;
+        }
+        let pending = self.items.iter().filter(|series| !series.is_over());
+        let mut timelines = Vec::from_iter(pending.filter_map(|series| series.last_timeline()));
+        timelines.sort_by_key(|timeline| Arc::as_ptr(timeline));
+        timelines.dedup_by_key(|timeline| Arc::as_ptr(timeline));
+        for timeline in timelines {
+            timeline.poll();
+        }
+    }
+
     fn sweep(&mut self) {
         let mut owed = 0;
         self.items.reverse();
@@ -141,7 +159,8 @@ impl Swept<Vec<Arc<Series>>> {
             is_owed && owed <= MOST_FAILURES
         });
         self.items.reverse();
-        self.next_sweep = 2 * self.items.len() + 8;
+        // A poll's answer comes one sweep late, so the list would not shrink if it could double.
+        self.next_sweep = self.items.len() + self.items.len() / 2 + 8;
     }
 }
 

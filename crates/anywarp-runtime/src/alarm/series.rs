@@ -141,6 +141,11 @@ impl Series {
         self.end.get_or_init(|| last);
     }
 
+    /// The timeline of the last launch, if the series has ended.
+    pub(super) fn last_timeline(&self) -> Option<&Arc<Timeline>> {
+        Some(&self.end.get()?.as_ref()?.timeline)
+    }
+
     /// Whether the series has ended, and no kernel of it can touch the record again.
     pub(super) fn is_over(&self) -> bool {
         let is_over = match self.end.get() {

@@ -19,7 +19,7 @@ pub(crate) struct Access {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) writes: bool,
-    /// Whether a failure that spoiled these bytes spoils the work too. It does not if the work only
+    /// Whether a failure that poisoned these bytes poisons the work too. It does not if the work only
     /// replaces them, or is a download, which reports that failure itself.
     pub(crate) inherits: bool,
 }

@@ -9,7 +9,7 @@
 //!    finished work, and work that has been waited for before, cost no driver call.
 //! 2. It makes the driver call.
 //! 3. It notes the new work in each allocation, for the calls that come later, together with the
-//!    kernels whose failure would spoil it (see the `alarm` module).
+//!    kernels whose failure would poison it (see the `alarm` module).
 //!
 //! For example, stream `a` fills `x`, and then stream `b` copies `x` to `y` twice. The fill notes a
 //! write of `x` in epoch 1 of `a`. The first copy finds that write, records an event on `a`, which
@@ -257,6 +257,9 @@ struct Queuing<'a> {
 impl Drop for Queuing<'_> {
     #[inline]
     fn drop(&mut self) {
+        if self.ordered == 0 && !self.queue.history.stamps_all_work() {
+            return;
+        }
         let stamp = self.queue.history.note_work(&self.inputs);
         for (allocation, access) in self.uses.iter().take(self.ordered) {
             let mut state = allocation.state.lock();

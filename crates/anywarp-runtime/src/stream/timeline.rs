@@ -33,6 +33,8 @@ pub(crate) struct Timeline {
     /// Work up to and including this epoch is known to have finished.
     finished: AtomicU64,
     end: Mutex<End>,
+    /// The event by which [`Timeline::poll`] will learn more.
+    probe: Mutex<Option<Arc<EpochEvent>>>,
     /// For other timelines, the last epoch that this stream has waited for.
     follows: Mutex<Vec<(Weak<Timeline>, u64)>>,
 }
@@ -66,6 +68,7 @@ impl Timeline {
             stamped: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             end: Mutex::new(End::Open(stream)),
+            probe: Mutex::default(),
             follows: Mutex::default(),
         })
     }
@@ -180,6 +183,18 @@ impl Timeline {
             End::Open(_) | End::Closed(_) => return false,
         }
         true
+    }
+
+    /// Learns, with no wait, whether the work that was queued at the last such call has finished.
+    /// This is for a stream that the program never waits for.
+    pub(crate) fn poll(&self) {
+        let mut probe = self.probe.lock();
+        if let Some(reached) = probe.take_if(|probe| probe.event.is_reached() == Ok(true)) {
+            self.note_finished(reached.epoch);
+        }
+        if probe.is_none() {
+            *probe = self.mark_real(&self.end.lock()).ok();
+        }
     }
 
     /// Blocks until the work of `epoch` has finished.

@@ -120,7 +120,7 @@ fn a_cpu_device_answers_from_its_settings() -> Result<(), Box<dyn std::error::Er
 #[cfg(feature = "cpu")]
 fn explicit_settings_ignore_the_environment() -> std::io::Result<()> {
     let output = std::process::Command::new(std::env::current_exe()?)
-        .args(["--exact", "a_cpu_device_answers_from_its_settings"])
+        .args(["--exact", "drivers::a_cpu_device_answers_from_its_settings"])
         .env("ANYWARP_CPU_ARCH", "nonsense")
         .output()?;
     let text = String::from_utf8_lossy(&output.stdout);

@@ -1,7 +1,8 @@
-//! A kernel's panic reaches the work that it spoiled, and no other.
+//! A kernel's panic reaches the work that it poisoned, and no other.
 
 use anywarp::prelude::*;
 use anywarp::{Error, Graph};
+use anywarp_stress::stays_flat;
 
 use crate::Result;
 use crate::kernels::streams;
@@ -77,14 +78,14 @@ fn work_before_the_failure_is_sound(device: Device) -> Result {
     let stream = device.new_stream()?;
     let before = request(&stream, GOOD)?;
     let between = stream.record()?;
-    let spoiled = request(&stream, BAD)?;
+    let poisoned = request(&stream, BAD)?;
     let after = request(&stream, GOOD)?;
     let end = stream.record()?;
     let_finish(&stream)?;
     between.synchronize()?;
     assert_eq!(before.to_host()?, [12]);
     assert!(fails(after.to_host()));
-    assert!(fails(spoiled.to_host()));
+    assert!(fails(poisoned.to_host()));
     assert!(fails(end.is_reached()) && fails(end.synchronize()));
     assert!(fails(stream.synchronize()));
     between.synchronize()
@@ -115,7 +116,7 @@ fn a_failure_follows_data_and_events(device: Device) -> Result {
 }
 
 #[anywarp::test]
-fn only_the_slice_that_was_written_is_spoiled(device: Device) -> Result {
+fn only_the_slice_that_was_written_is_poisoned(device: Device) -> Result {
     let [bad, good] = streams(&device);
     let mut pool = device.alloc_zeros::<u32>(8)?;
     look_up::launch(&bad, BAD, &mut pool.slice_mut(2..6))?;
@@ -124,8 +125,8 @@ fn only_the_slice_that_was_written_is_spoiled(device: Device) -> Result {
     for sound in [0..2, 3..5, 6..8] {
         pool.slice(sound).to_host()?;
     }
-    for spoiled in [2..3, 5..6, 0..8] {
-        assert!(on_another_thread(|| fails(pool.slice(spoiled).to_host())));
+    for poisoned in [2..3, 5..6, 0..8] {
+        assert!(on_another_thread(|| fails(pool.slice(poisoned).to_host())));
     }
     assert!(fails(good.download(&pool, &mut [0; 8])));
     good.synchronize()
@@ -251,10 +252,10 @@ fn a_failure_is_placed_after_many_launches_with_no_wait(device: Device) -> Resul
     for _ in 0..40_000 {
         look_up::launch(&stream, GOOD, &mut late)?;
     }
-    let spoiled = request(&stream, BAD)?;
+    let poisoned = request(&stream, BAD)?;
     let_finish(&stream)?;
     assert_eq!([early.to_host()?, late.to_host()?], [[12], [12]]);
-    assert!(fails(spoiled.to_host()));
+    assert!(fails(poisoned.to_host()));
     Ok(())
 }
 
@@ -282,6 +283,25 @@ fn a_manually_ordered_buffer_fails_only_the_host(device: Device) -> Result {
     good.synchronize()?;
     assert!(fails(pool.read()));
     Ok(())
+}
+
+/// Each step ends a series of launches that the host never hears the end of.
+#[anywarp::test]
+fn a_stream_that_serves_requests_with_no_wait_takes_no_memory(device: Device) {
+    stays_flat(&device, 8000, |device, steps| -> Result {
+        let server = device.new_stream()?;
+        let mut out = device.alloc_zeros(1)?;
+        for step in steps {
+            server.forget_failures();
+            look_up::launch(&server, GOOD, &mut out)?;
+            device.stream().wait(&server.record()?)?;
+            if step % 16 == 0 {
+                let_finish(device.stream())?;
+            }
+        }
+        assert_eq!(out.to_host()?, [12]);
+        Ok(())
+    });
 }
 
 /// A graph that looks up `token` into `out`.
