@@ -8,9 +8,8 @@ use anywarp_kv as kv;
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::Metadata;
-use crate::original::Originals;
-use crate::tensor_file::TensorType;
+use crate::part::{LayerPart, Part};
+use crate::tensor_file::{Metadata, TensorType};
 use crate::{Error, Result, names};
 
 /// The most bytes in one block of one head of one layer. A window holds at least that much, so this
@@ -44,18 +43,14 @@ pub(crate) struct Group {
     pub(crate) head_dim: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Part {
-    Key,
-    Value,
-}
+/// The tensors that have another name or shape in the `layers` form, by their first names.
+pub(crate) type Originals = BTreeMap<String, Original>;
 
-/// The key or the value of one layer. It displays as its name in the `layers` form.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LayerPart {
-    pub(crate) layer: usize,
-    pub(crate) part: Part,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub(crate) shape: Vec<usize>,
+    /// The tensors of the `layers` form that it consists of, in order.
+    pub(crate) holds: Vec<String>,
 }
 
 impl Cache {
@@ -201,17 +196,6 @@ impl Group {
     }
 }
 
-impl Part {
-    pub(crate) const BOTH: [Self; 2] = [Self::Key, Self::Value];
-}
-
-impl LayerPart {
-    /// A part of the same layer.
-    pub(crate) fn with(self, part: Part) -> Self {
-        Self { part, ..self }
-    }
-}
-
 impl fmt::Display for Cache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", count(self.layers_with_kv().len(), "layer"))?;
@@ -231,21 +215,6 @@ impl fmt::Display for Cache {
             groups => write!(f, " in {} shapes", groups.len())?,
         }
         write!(f, ", {}", self.dtype)
-    }
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Key => "key",
-            Self::Value => "value",
-        })
-    }
-}
-
-impl fmt::Display for LayerPart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "layers.{}.{}", self.layer, self.part)
     }
 }
 

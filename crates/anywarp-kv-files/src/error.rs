@@ -41,7 +41,7 @@ pub enum Error {
     #[error(
         "{} has format version {version}, and this anywarp reads up to version {}; install a newer one",
         path.display(),
-        crate::metadata::VERSION
+        crate::version::VERSION
     )]
     NewerVersion {
         /// The input.

@@ -13,9 +13,8 @@ use std::str::FromStr;
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use crate::store::Piece;
 use crate::tensor_file::TensorType;
-use crate::window::Window;
+use crate::window::{Piece, Window};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct ContentHash(u64);

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::cache::{Cache, Group, LayerPart, Part};
+use crate::cache::{Cache, Group};
+use crate::input::Input;
 use crate::metadata::{self, Format};
 use crate::output::Output;
+use crate::part::{LayerPart, Part};
 use crate::scan::{Contents, KvTensor, Shape, scan};
-use crate::source::Source;
 use crate::store::{FileOffset, LayerTensor, Placement, Store};
 use crate::tensor_file::{Header, TensorFile, TensorType};
-use crate::{Error, Result, original};
+use crate::{Error, Result};
 
-pub(crate) fn open(files: Vec<TensorFile>) -> Result<Source> {
+pub(crate) fn open(files: Vec<TensorFile>) -> Result<Input> {
     let contents = scan(&files)?;
-    let mut originals = original::read(&files)?;
+    let mut originals = metadata::read_originals(&files)?;
     originals.extend(contents.originals.clone());
     let others = contents.others.iter();
     let cache = Cache {
@@ -41,7 +42,7 @@ pub(crate) fn open(files: Vec<TensorFile>) -> Result<Source> {
     let placements = placements(&cache, |_, id| contents.kv[&id].stored);
     let others = contents.others.values().map(|tensor| tensor.location);
     let others = others.collect();
-    Ok(Source {
+    Ok(Input {
         cache,
         store: Store::new(files, placements, others),
         hash: None,
@@ -50,7 +51,7 @@ pub(crate) fn open(files: Vec<TensorFile>) -> Result<Source> {
 
 pub(crate) fn create(output: &Output, cache: &Cache) -> Result<Store> {
     let mut metadata = metadata::new(Format::Layers, cache);
-    original::record(cache, &mut metadata);
+    metadata::record_originals(cache, &mut metadata);
     let files = vec![output.create_file(Header::new(metadata, tensors(cache)))?];
     Ok(store_of(files, cache, |files, name| {
         FileOffset::of(files, 0, name)

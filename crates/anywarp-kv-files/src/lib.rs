@@ -32,6 +32,15 @@
 //! of a few MiB. The result is built beside its path and moved there in one step, so a conversion that
 //! fails leaves an earlier output whole.
 
+// The modules are in six layers. Each module imports only those that come before it here:
+//
+// 1. Files: `version`, `error`, `unnamed`, `tensor_file` and `rank_names`.
+// 2. What a cache holds: `part`, `names`, `mlx`, `cache` and `metadata`.
+// 3. Where its bytes lie: `window`, `hash`, `store`, `input` and `output`.
+// 4. Copying from one store to another: `partition`, `pipeline` and `others`.
+// 5. The stored forms: `scan`, `layers`, `original` and `universal`.
+// 6. The public interface: `source`.
+//
 // How a conversion works, for the example above:
 //
 // 1. `source` opens the files. `scan` sorts the tensors of a `layers` file by their `names`, and
@@ -39,7 +48,7 @@
 //    group: layer 1, 2 heads, 4 tokens), and a `Store`, which says where it lies in the files.
 // 2. `output` makes a work folder, and the new form creates its files there as a second `Store`.
 //    Here those are two ranks, each with one head and one block of 16 tokens.
-// 3. `window` cuts the cache into windows. This cache fits in one.
+// 3. `partition` cuts the cache into windows. This cache fits in one.
 // 4. For each window, `pipeline` reads the input's pieces into pinned memory (one, of two heads),
 //    has `kv::copy` re-lay them as the output's pieces (two, of one head each), and writes those.
 //    It sums the `hash` of the rows as it goes. `others` copies the remaining tensors.
@@ -48,6 +57,7 @@
 mod cache;
 mod error;
 mod hash;
+mod input;
 mod layers;
 mod metadata;
 mod mlx;
@@ -55,13 +65,17 @@ mod names;
 mod original;
 mod others;
 mod output;
+mod part;
+mod partition;
 mod pipeline;
+mod rank_names;
 mod scan;
 mod source;
 mod store;
 mod tensor_file;
 mod universal;
 mod unnamed;
+mod version;
 mod window;
 
 pub use cache::Cache;

@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use crate::cache::Cache;
-use crate::tensor_file::TensorFile;
+use crate::cache::{Cache, Originals};
+use crate::tensor_file::{Metadata, TensorFile};
+use crate::version::VERSION;
 use crate::{Error, Result};
-
-/// The newest version of the stored formats, and the one that we write. A file of version 1 is also a
-/// valid file of version 2, so one reader serves both.
-pub(crate) const VERSION: u32 = 2;
 
 const FORMAT: &str = "anywarp.format";
 const FORMAT_VERSION: &str = "anywarp.version";
@@ -19,8 +16,6 @@ pub(crate) const GROUPS: &str = "anywarp.groups";
 pub(crate) const HASH: &str = "anywarp.hash";
 pub(crate) const ORIGINAL: &str = "anywarp.original";
 const RESERVED: [&str; 7] = [FORMAT, FORMAT_VERSION, RANK, RANKS, GROUPS, HASH, ORIGINAL];
-
-pub(crate) type Metadata = BTreeMap<String, String>;
 
 /// The forms that mark their files as ours.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,4 +92,23 @@ pub(crate) fn of_user(files: &[TensorFile]) -> Result<Metadata> {
     Ok(entries
         .map(|(key, (value, _))| (key.clone(), value.clone()))
         .collect())
+}
+
+/// What [`record_originals`] wrote in these files.
+pub(crate) fn read_originals(files: &[TensorFile]) -> Result<Originals> {
+    let mut originals = Originals::new();
+    for file in files {
+        if file.header.metadata.contains_key(ORIGINAL) {
+            originals.append(&mut field(file, ORIGINAL, serde_json::from_str)?);
+        }
+    }
+    Ok(originals)
+}
+
+/// Records the names and shapes that the tensors had before their first conversion.
+pub(crate) fn record_originals(cache: &Cache, metadata: &mut Metadata) {
+    if !cache.originals.is_empty() {
+        let json = serde_json::to_string(&cache.originals).expect("the keys are strings");
+        metadata.insert(ORIGINAL.to_owned(), json);
+    }
 }

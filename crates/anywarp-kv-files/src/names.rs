@@ -11,7 +11,7 @@
 //! A name that has any word we do not know is not a key or a value. That keeps `present.0.encoder.key`
 //! and `layers.0.key_scale` apart from the cache, and they are passed on as they are.
 
-use crate::cache::{LayerPart, Part};
+use crate::part::{LayerPart, Part};
 
 /// Words that may surround a layer's number and part, and that do not change what they mean.
 const NEUTRAL_WORDS: [&str; 11] = [

@@ -5,46 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::{Deserialize, Serialize};
-
-use crate::cache::Cache;
-use crate::metadata::{self, Metadata};
+use crate::cache::{Cache, Original};
 use crate::output::Output;
 use crate::store::{FileOffset, Store};
-use crate::tensor_file::{Header, TensorFile, TensorType};
-use crate::{Error, Result, layers};
-
-/// The tensors that have another name or shape in the `layers` form, by their first names.
-pub(crate) type Originals = BTreeMap<String, Original>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Original {
-    pub(crate) shape: Vec<usize>,
-    /// The tensors of the `layers` form that it consists of, in order.
-    pub(crate) holds: Vec<String>,
-}
-
-/// What the files have recorded.
-pub(crate) fn read(files: &[TensorFile]) -> Result<Originals> {
-    let mut originals = Originals::new();
-    for file in files {
-        if file.header.metadata.contains_key(metadata::ORIGINAL) {
-            originals.append(&mut metadata::field(
-                file,
-                metadata::ORIGINAL,
-                serde_json::from_str,
-            )?);
-        }
-    }
-    Ok(originals)
-}
-
-pub(crate) fn record(cache: &Cache, metadata: &mut Metadata) {
-    if !cache.originals.is_empty() {
-        let json = serde_json::to_string(&cache.originals).expect("the keys are strings");
-        metadata.insert(metadata::ORIGINAL.to_owned(), json);
-    }
-}
+use crate::tensor_file::{Header, TensorType};
+use crate::{Error, Result, layers, metadata};
 
 pub(crate) fn create(output: &Output, cache: &Cache) -> Result<Store> {
     let mut remaining = BTreeMap::from_iter(layers::tensors(cache));

@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::metadata::{Format, recorded_format};
+use crate::rank_names::is_rank_name;
 use crate::tensor_file::{Header, TensorFile};
-use crate::universal::is_rank_name;
 use crate::{Error, Result};
 
 const LOCK: &str = "lock";

@@ -15,9 +15,10 @@ use anywarp_runtime::{Device, PinnedBuffer, Stream};
 
 use crate::Result;
 use crate::hash::ContentHash;
-use crate::source::Source;
-use crate::store::{Piece, Store};
-use crate::window::{Window, windows};
+use crate::input::Input;
+use crate::partition::windows;
+use crate::store::Store;
+use crate::window::{Piece, Window};
 
 /// Enough workers for a read, a kernel and a write to be in progress at once.
 const MIN_WORKERS: usize = 3;
@@ -27,14 +28,14 @@ const MAX_WORKERS: usize = 8;
 /// Is called with the count of bytes just converted, and fails if the conversion should stop.
 pub(crate) type Progress<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
 
-/// Copies the keys and values of `source` into `output`, and returns the hash of what it read.
+/// Copies the keys and values of `input` into `output`, and returns the hash of what it read.
 pub(crate) fn run(
     device: &Device,
-    source: &Source,
+    input: &Input,
     output: &Store,
     progress: &Progress,
 ) -> Result<ContentHash> {
-    let all_windows = || windows(&source.cache, &source.store, output);
+    let all_windows = || windows(&input.cache, &input.store, output);
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let workers = all_windows().take(cores.clamp(MIN_WORKERS, MAX_WORKERS));
 
@@ -45,7 +46,7 @@ pub(crate) fn run(
         queue.next().filter(|_| !failed.load(Ordering::Relaxed))
     };
     let work = || -> Result<ContentHash> {
-        let mut worker = Worker::new(device, source, output)?;
+        let mut worker = Worker::new(device, input, output)?;
         let convert = |window: Window| {
             let hash = worker.convert(&window)?;
             progress(window.bytes())?;
@@ -66,7 +67,7 @@ pub(crate) fn run(
 
 struct Worker<'a> {
     device: &'a Device,
-    source: &'a Source,
+    input: &'a Input,
     output: &'a Store,
     stream: Stream,
     as_read: Staging,
@@ -74,10 +75,10 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(device: &'a Device, source: &'a Source, output: &'a Store) -> Result<Self> {
+    fn new(device: &'a Device, input: &'a Input, output: &'a Store) -> Result<Self> {
         Ok(Self {
             device,
-            source,
+            input,
             output,
             stream: device.new_stream()?,
             as_read: Staging::default(),
@@ -86,7 +87,7 @@ impl<'a> Worker<'a> {
     }
 
     fn convert(&mut self, window: &Window) -> Result<ContentHash> {
-        let input_pieces = self.source.store.pieces(window);
+        let input_pieces = self.input.store.pieces(window);
         let output_pieces = self.output.pieces(window);
         let as_read = self.as_read.fit(self.device, &input_pieces)?;
         let to_write = self.to_write.fit(self.device, &output_pieces)?;
@@ -94,7 +95,7 @@ impl<'a> Worker<'a> {
         let mut hashes = Vec::new();
         for piece in &input_pieces {
             let mut bytes = as_read.write()?;
-            self.source.store.read(window, piece, &mut bytes)?;
+            self.input.store.read(window, piece, &mut bytes)?;
             hashes.push(ContentHash::of_piece(window, piece, &bytes));
         }
 
@@ -105,7 +106,7 @@ impl<'a> Worker<'a> {
             }
         }
 
-        let dtype = self.source.cache.element()?;
+        let dtype = self.input.cache.element()?;
         for to in &output_pieces {
             for from in &input_pieces {
                 let heads = from.heads.start.max(to.heads.start)..from.heads.end.min(to.heads.end);

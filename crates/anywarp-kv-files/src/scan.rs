@@ -8,9 +8,9 @@ use std::fmt;
 
 use safetensors::Dtype;
 
-use crate::cache::{LayerPart, Part};
+use crate::cache::{Original, Originals};
 use crate::names::{self, StackedAxes, TuplePosition};
-use crate::original::{Original, Originals};
+use crate::part::{LayerPart, Part};
 use crate::store::{FileOffset, LayerTensor};
 use crate::tensor_file::{TensorFile, TensorType};
 use crate::{Error, Result, mlx, others};

@@ -9,10 +9,9 @@ use std::path::Path;
 use anywarp_runtime::Device;
 
 use crate::cache::Cache;
-use crate::hash::ContentHash;
+use crate::input::Input;
 use crate::metadata::{self, Format};
 use crate::output::Output;
-use crate::store::Store;
 use crate::tensor_file::TensorFile;
 use crate::universal::Sharding;
 use crate::{Error, Result, layers, original, others, pipeline, universal};
@@ -32,10 +31,7 @@ pub enum Form {
 
 /// A stored cache, open for reading.
 pub struct Source {
-    pub(crate) cache: Cache,
-    pub(crate) store: Store,
-    /// What the contents should hash to, if the form records it.
-    pub(crate) hash: Option<ContentHash>,
+    input: Input,
 }
 
 impl Source {
@@ -64,15 +60,15 @@ impl Source {
             (Some(rank), Some(other)) => Err(Error::Conflict(format!(
                 "{rank} is a rank of a universal cache and {other} is not; convert one cache at a time"
             ))),
-            (Some(_), None) => universal::open(ranks),
-            (None, Some(_)) => layers::open(layers),
+            (Some(_), None) => universal::open(ranks).map(|input| Self { input }),
+            (None, Some(_)) => layers::open(layers).map(|input| Self { input }),
             (None, None) => Err(Error::Incomplete("no input was named".to_owned())),
         }
     }
 
     /// What the cache holds.
     pub fn cache(&self) -> &Cache {
-        &self.cache
+        &self.input.cache
     }
 
     /// Writes the cache at `out`, and makes any missing folders above it.
@@ -99,22 +95,22 @@ impl Source {
             ControlFlow::Break(()) => Err(Error::Cancelled),
         };
         if let Form::Universal(sharding) = form {
-            sharding.check(&self.cache)?;
+            sharding.check(&self.input.cache)?;
         }
 
-        let output = Output::begin(out.as_ref(), self.store.files())?;
+        let output = Output::begin(out.as_ref(), self.input.store.files())?;
         let store = match form {
-            Form::Layers => layers::create(&output, &self.cache)?,
-            Form::Universal(sharding) => universal::create(&output, &self.cache, sharding)?,
-            Form::Original => original::create(&output, &self.cache)?,
+            Form::Layers => layers::create(&output, &self.input.cache)?,
+            Form::Universal(sharding) => universal::create(&output, &self.input.cache, sharding)?,
+            Form::Original => original::create(&output, &self.input.cache)?,
         };
-        let hash = pipeline::run(device, self, &store, &report)?;
-        let hash = hash + others::copy(self, &store, &report)?;
-        if self.hash.is_some_and(|recorded| recorded != hash) {
+        let hash = pipeline::run(device, &self.input, &store, &report)?;
+        let hash = hash + others::copy(&self.input, &store, &report)?;
+        if self.input.hash.is_some_and(|recorded| recorded != hash) {
             return Err(Error::Damaged(format!(
                 "the data in {} and any ranks beside it does not match its recorded hash: a rank was \
                  damaged or edited",
-                self.store.files()[0]
+                self.input.store.files()[0]
             )));
         }
         store.finish(hash, output.replaces_data())?;
@@ -127,7 +123,7 @@ impl Source {
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source")
-            .field("cache", &self.cache)
+            .field("cache", &self.input.cache)
             .finish_non_exhaustive()
     }
 }

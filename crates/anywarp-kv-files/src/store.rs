@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::hash::ContentHash;
 use crate::tensor_file::TensorFile;
-use crate::window::Window;
+use crate::window::{Piece, Window};
 use crate::{Error, Result, metadata};
 
 /// Runs up to this size that touch in a file are read or written together, through a scratch
@@ -51,16 +51,6 @@ pub(crate) struct Shard {
 pub(crate) struct FileOffset {
     pub(crate) file: usize,
     pub(crate) offset: usize,
-}
-
-/// Part of a window in memory: `[blocks, heads, the window's layers, parts, block_size, head_dim]`.
-pub(crate) struct Piece {
-    pub(crate) heads: Range<usize>,
-    /// Whole blocks, so these may reach past the window's tokens and past the cache's.
-    pub(crate) tokens: Range<usize>,
-    pub(crate) block_size: usize,
-    /// Its place in the staging buffer.
-    pub(crate) bytes: Range<usize>,
 }
 
 /// Bytes that are contiguous both in a file and in the staging buffer.

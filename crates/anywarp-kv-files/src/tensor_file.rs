@@ -13,7 +13,6 @@ use safetensors::tensor::TensorInfo;
 use serde::Serialize;
 use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, Visitor};
 
-use crate::metadata::Metadata;
 use crate::{Error, Result, unnamed};
 
 /// A file opens with the length of its header, in this many bytes.
@@ -24,6 +23,9 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// We pad the header so that the data starts on a page, which spares the kernel partial writes.
 const DATA_ALIGNMENT: usize = 4096;
+
+/// The free-form keys and values of a file's header.
+pub(crate) type Metadata = BTreeMap<String, String>;
 
 pub(crate) struct TensorFile {
     /// What messages call the file. For an output, it is the path that the caller gave.

@@ -3,7 +3,6 @@
 //! Rank 0 also holds the cache's other tensors, and the record of its original names.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, slice};
 
@@ -11,12 +10,13 @@ use anywarp_kv::rank_heads;
 
 use crate::cache::{Cache, Group, count};
 use crate::hash::ContentHash;
+use crate::input::Input;
 use crate::metadata::{self, Format, field};
 use crate::output::Output;
-use crate::source::Source;
+use crate::rank_names::{is_rank_name, rank_name};
 use crate::store::{FileOffset, Placement, Shard, Store};
 use crate::tensor_file::{Header, TensorFile, TensorType};
-use crate::{Error, Result, original};
+use crate::{Error, Result};
 
 /// Goes before the name of another tensor that starts with `blocks`, as the names of groups do.
 const ESCAPE: &str = "blocks.other.";
@@ -39,7 +39,7 @@ struct Rank {
     file: TensorFile,
 }
 
-pub(crate) fn open(files: Vec<TensorFile>) -> Result<Source> {
+pub(crate) fn open(files: Vec<TensorFile>) -> Result<Input> {
     let mut ranks: Vec<Rank> = files.into_iter().map(Rank::read).collect::<Result<_>>()?;
     ranks.sort_by_key(|rank| rank.index);
     for pair in ranks.windows(2) {
@@ -54,14 +54,14 @@ pub(crate) fn open(files: Vec<TensorFile>) -> Result<Source> {
             "rank {missing} is missing: {} is one of {} ranks, and {} is not among the inputs",
             first.file,
             sharding.ranks,
-            file_name(missing)
+            rank_name(missing)
         )));
     }
 
     let cache = first.cache.clone();
     let hash = Some(first.hash);
     let files = ranks.into_iter().map(|rank| rank.file).collect();
-    Ok(Source {
+    Ok(Input {
         store: store_of(files, &cache, sharding)?,
         cache,
         hash,
@@ -93,11 +93,11 @@ pub(crate) fn create(output: &Output, cache: &Cache, sharding: Sharding) -> Resu
         metadata.insert(metadata::RANK.to_owned(), rank.to_string());
         let mut tensors = blocks.clone();
         if rank == 0 {
-            original::record(cache, &mut metadata);
+            metadata::record_originals(cache, &mut metadata);
             let others = cache.others.iter();
             tensors.extend(others.map(|(name, tensor)| (escape(name), tensor.clone())));
         }
-        (file_name(rank), Header::new(metadata, tensors))
+        (rank_name(rank), Header::new(metadata, tensors))
     }))?;
     store_of(files, cache, sharding)
 }
@@ -114,19 +114,12 @@ pub(crate) fn rank_paths(folder: &Path) -> Result<Vec<PathBuf>> {
     if paths.is_empty() {
         let reason = format!(
             "is not a universal cache: it has no {}. For a cache of layers, name its file",
-            file_name(0)
+            rank_name(0)
         );
         return Err(Error::bad_file(folder, reason));
     }
     paths.sort();
     Ok(paths)
-}
-
-pub(crate) fn is_rank_name(name: &OsStr) -> bool {
-    let digits = name
-        .to_str()
-        .and_then(|name| name.strip_prefix("rank")?.strip_suffix(".safetensors"));
-    digits.is_some_and(|digits| digits.parse::<usize>().is_ok())
 }
 
 /// `files` are all of the ranks in order, with their shapes checked.
@@ -252,7 +245,7 @@ impl Rank {
                 dtype: first.dtype,
                 groups: field(&file, metadata::GROUPS, serde_json::from_str)?,
                 others,
-                originals: original::read(slice::from_ref(&file))?,
+                originals: metadata::read_originals(slice::from_ref(&file))?,
                 user_metadata: metadata::of_user(slice::from_ref(&file))?,
             },
             hash: field(&file, metadata::HASH, str::parse)?,
@@ -326,10 +319,6 @@ impl Rank {
             self.file, next.file
         )))
     }
-}
-
-fn file_name(rank: usize) -> String {
-    format!("rank{rank}.safetensors")
 }
 
 fn group_name(group: usize) -> String {
