@@ -1,6 +1,9 @@
 //! A datum's life: its instances are allocated where tasks need them, its contents are copied between
 //! them on demand, and at its end it is written back and freed.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use anywarp_runtime::raw::{CopyEnd, StreamExt};
 use anywarp_runtime::{DeviceAttribute, Slice, Uses};
 
@@ -11,7 +14,19 @@ use super::memory::{Memory, ResolvedPlace, is_out_of_memory};
 use super::{DataUse, Engine, Tracer};
 use crate::Place;
 use crate::error::{Cause, Result};
-use crate::raw::{AccessMode, BorrowedMemory};
+use crate::hazards::AccessMode;
+
+/// Memory of the program's that holds a datum's first contents.
+pub struct BorrowedMemory {
+    /// Its address.
+    pub address: u64,
+    /// Where it is. [`Place::Affine`] is the context's first device.
+    pub place: Place,
+    /// Whether it gets the last contents.
+    pub writes_back: bool,
+    /// Dropped once all work on the memory has finished.
+    pub owner: Option<Arc<dyn Any + Send + Sync>>,
+}
 
 impl Engine {
     /// Adds a datum, which may start in the program's memory, and gives its index.

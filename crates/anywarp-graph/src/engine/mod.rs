@@ -77,6 +77,7 @@ use std::time::Instant;
 
 use anywarp_runtime::{Device, Stream};
 
+pub use self::coherence::BorrowedMemory;
 use self::data::{DataTable, DataUse};
 use self::failure::Failures;
 use self::graph_cache::GraphCache;

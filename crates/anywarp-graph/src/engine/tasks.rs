@@ -15,8 +15,8 @@ use super::tracer::Timestamp;
 use super::window::{Batch, Window};
 use super::{CompiledRecording, DataUse, Engine, RecordedTask};
 use crate::error::{Cause, Result};
-use crate::raw::Dependency;
-use crate::{Backend, Chaining};
+use crate::hazards::AccessMode;
+use crate::{Backend, Chaining, Place};
 
 /// A task whose data has been located. It has one use for each datum. One value serves task after
 /// task, so that none allocates.
@@ -77,16 +77,16 @@ impl Engine {
         Ok(self.failures.tag(task))
     }
 
-    /// Locates the data for one dependency, and gives its address. If the task has named the same
+    /// Locates datum `index` for one dependency, and gives its address. If the task has named the same
     /// datum already, the two share one instance.
     #[inline]
     pub(crate) fn add_dependency(
         &mut self,
         task: &mut PreparedTask,
-        dependency: Dependency<'_>,
+        index: usize,
+        mode: AccessMode,
+        place: &Place,
     ) -> Result<u64> {
-        let index = dependency.datum.index;
-        let mode = dependency.mode;
         let datum = &mut self.data[index];
         let earlier = task.uses.get_mut(datum.position_in_task);
         if let Some(first) = earlier.filter(|using| using.datum == index) {
@@ -103,9 +103,9 @@ impl Engine {
         }
         datum.position_in_task = task.uses.len();
         let device = (!task.is_on_host).then_some(task.device);
-        let instance = match datum.affine_instance(dependency.place, device) {
+        let instance = match datum.affine_instance(place, device) {
             Some(instance) => instance,
-            None => self.locate(index, dependency.place, device)?,
+            None => self.locate(index, place, device)?,
         };
         task.uses.push(DataUse {
             datum: index,

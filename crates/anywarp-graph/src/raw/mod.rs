@@ -5,7 +5,6 @@
 mod task;
 mod timer;
 
-use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
@@ -15,21 +14,10 @@ use anywarp_runtime::{Device, Stream};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 pub use self::task::{Dependency, Task};
+pub use crate::engine::BorrowedMemory;
 use crate::engine::Engine;
 pub use crate::hazards::AccessMode;
-use crate::{Backend, Cause, Error, Options, Place, Report};
-
-/// Memory of the program's that holds a datum's first contents.
-pub struct BorrowedMemory {
-    /// Its address.
-    pub address: u64,
-    /// Where it is. [`Place::Affine`] is the context's first device.
-    pub place: Place,
-    /// Whether it gets the last contents.
-    pub writes_back: bool,
-    /// Dropped once all work on the memory has finished.
-    pub owner: Option<Arc<dyn Any + Send + Sync>>,
-}
+use crate::{Backend, Cause, Error, Options, Report};
 
 /// A flow. Clones share it. It must be finalized, and then all calls do nothing.
 #[derive(Clone)]

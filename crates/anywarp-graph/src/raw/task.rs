@@ -122,8 +122,10 @@ impl Context {
                 if !is_ours(&dependency) {
                     return Err(Cause::Misuse("it uses another flow's data"));
                 }
-                task.addresses
-                    .push(engine.add_dependency(&mut task.prepared, dependency)?);
+                let Dependency { datum, mode, place } = dependency;
+                let address =
+                    engine.add_dependency(&mut task.prepared, datum.index, mode, place)?;
+                task.addresses.push(address);
             }
             Ok(())
         };
