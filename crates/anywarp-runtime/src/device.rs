@@ -6,18 +6,18 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-#[cfg(feature = "cpu")]
-use crate::driver::CpuSettings;
-use crate::driver::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver};
 use anywarp_sys::{self as sys, CallError, Table};
 use parking_lot::Mutex;
 
-use crate::alarm::Alarms;
+use crate::alarm::{Alarms, Subject, Verdict};
+#[cfg(feature = "cpu")]
+use crate::driver::CpuSettings;
+use crate::driver::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver, in_context};
 use crate::graph::Capturers;
 use crate::memory::{Pool, Scratch};
 use crate::module::Cache;
-use crate::raw::{DeviceExt, in_context};
-use crate::stream::{Queue, StreamRegistry, Waited};
+use crate::stream::Queue;
+use crate::timeline::{StreamRegistry, Waited};
 use crate::{Error, Result, Stream};
 
 /// A GPU or a CPU device, with a stream of its own for programs that need no other.
@@ -147,6 +147,44 @@ impl Device {
     }
 }
 
+/// The raw layer's methods on a [`Device`].
+pub trait DeviceExt: Sized {
+    /// Works in an open context of any driver. A context that already has a `Device` gives that
+    /// one again, so that its modules load only once.
+    fn from_context(context: Context) -> Result<Self>;
+
+    /// The device's context, for the owners of driver objects.
+    fn context(&self) -> &Arc<Context>;
+
+    /// The device's one `T`, made on first use: a place for a library's caches. It must not hold
+    /// a device, stream, event or buffer, which would keep the device open for ever.
+    fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T>;
+
+    /// Waits for all work, and gives its failure unless some call has given it already. A test
+    /// harness ends with this, so that a fault cannot pass for want of a wait.
+    fn unseen_failure(&self) -> Option<Error>;
+}
+
+impl DeviceExt for Device {
+    fn from_context(context: Context) -> Result<Self> {
+        Core::of(context).map(|core| Self::from_core(&core))
+    }
+
+    #[inline]
+    fn context(&self) -> &Arc<Context> {
+        &self.0.core.context
+    }
+
+    fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.0.core.attachment()
+    }
+
+    fn unseen_failure(&self) -> Option<Error> {
+        let was_reported = self.0.core.has_reported_a_fault();
+        self.synchronize().err().filter(|_| !was_reported)
+    }
+}
+
 impl AsRef<Stream> for Device {
     fn as_ref(&self) -> &Stream {
         &self.0
@@ -250,6 +288,22 @@ impl Core {
             all.push(Arc::<T>::clone(&new));
             new
         })
+    }
+
+    /// Ends a wait for the whole device.
+    fn check(&self) -> Result<()> {
+        let mut verdict = Verdict::default();
+        self.alarms.tell_device(&mut verdict);
+        if !verdict.is_clear() {
+            // This is how most programs wait for the device's own stream.
+            let history = &self.main.history;
+            let stamp = history.stamp();
+            stamp
+                .provenance
+                .tell(stamp.stream, Subject::Everything, &mut verdict);
+            history.tell_late(stamp.serial, Subject::Everything, &mut verdict);
+        }
+        verdict.into_result()
     }
 
     pub(crate) fn has_reported_a_fault(&self) -> bool {

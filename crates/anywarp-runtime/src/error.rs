@@ -148,7 +148,7 @@ pub enum Error {
         /// The kernel's name.
         kernel: String,
         /// The launch's shape.
-        dims: crate::Dims,
+        dims: crate::dims::Dims,
         /// The driver's error.
         cause: CallError,
     },

@@ -8,10 +8,20 @@
 //!
 //! Libraries that order their work themselves use the layer below, [`raw`].
 
+// The modules are in three layers, and none imports from a later layer:
+//
+// 1. Those that know nothing of `Device` or `Stream`, each importing only the ones before it: `access`,
+//    `dims`, `driver`, `error`, `timeline` and `alarm`.
+// 2. The safe API: `device`, `stream`, `memory`, `module` and `graph`. These refer to each other, because
+//    their handles all hold the `DeviceState`, which holds each one's state for that device.
+// 3. What stands on the safe API: `raw` and `cust`.
+
+mod access;
 mod alarm;
 #[cfg(feature = "cust")]
 mod cust;
 mod device;
+mod dims;
 mod driver;
 mod error;
 mod graph;
@@ -19,9 +29,11 @@ mod memory;
 mod module;
 pub mod raw;
 mod stream;
+mod timeline;
 
 pub use bytemuck::Pod;
 pub use device::Device;
+pub use dims::{Dim3, Dims};
 #[cfg(feature = "cpu")]
 pub use driver::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
 pub use driver::{
@@ -34,7 +46,7 @@ pub use memory::{
     Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, Slice, SliceMut,
     Uses, place,
 };
-pub use module::{Args, Dim3, Dims, Entry, Function, Kernel, Module, param};
+pub use module::{Args, Entry, Function, Kernel, Module, param};
 pub use stream::{AsStream, Event, Stream};
 
 #[cfg(feature = "cust")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::history::{History, Stamp};
 use super::provenance::Provenance;
-use crate::memory::Access;
+use crate::access::Access;
 
 /// The stamp of the last write to each range of an allocation. A range whose contents are known to
 /// be sound may have none.
@@ -16,7 +16,7 @@ pub(crate) struct Contents {
     /// The number of ranges at which to look for sound ones again.
     next_sweep: usize,
     /// The stream that wrote last, and the serial number of its stamp.
-    pub(super) last_write: Option<(Arc<History>, u64)>,
+    pub(crate) last_write: Option<(Arc<History>, u64)>,
     /// Whether another library's graph, which runs when we cannot see it, writes here.
     pub(crate) is_written_unseen: bool,
 }
@@ -36,7 +36,7 @@ impl Contents {
 
     /// The stamps of the writes that `access` would see.
     #[inline]
-    pub(super) fn stamps(&self, access: Access) -> impl Iterator<Item = &Stamp> {
+    pub(crate) fn stamps(&self, access: Access) -> impl Iterator<Item = &Stamp> {
         let stamps = self.overlapping(access).map(|(_, written)| &written.stamp);
         stamps.filter(|stamp| !stamp.provenance.is_sound())
     }

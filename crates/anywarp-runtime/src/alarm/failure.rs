@@ -17,11 +17,11 @@ pub(super) fn reported_so_far() -> u64 {
     REPORTED.load(Ordering::Acquire)
 }
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     /// The place of the launch that failed, among those of its alarm.
     pub(super) position: u64,
     /// The number that came back with the message.
-    pub(super) number: u16,
+    pub(crate) number: u16,
     message: String,
     /// Once it is set, new work no longer inherits the failure.
     is_reported: AtomicBool,
@@ -37,9 +37,9 @@ struct Audience {
 
 /// A thread, and the stream on which it launched.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Launcher {
-    pub(super) thread: ThreadId,
-    pub(super) stream: StreamId,
+pub(crate) struct Launcher {
+    pub(crate) thread: ThreadId,
+    pub(crate) stream: StreamId,
 }
 
 /// A thread's wait for work that a stream did.
@@ -79,7 +79,7 @@ impl Failure {
         }
     }
 
-    pub(super) fn error(&self) -> Error {
+    pub(crate) fn error(&self) -> Error {
         Error::Kernel(self.message.clone())
     }
 
@@ -89,7 +89,7 @@ impl Failure {
     }
 
     /// Whether this thread's wait, for poisoned work of `stream`, should fail. If so, that is noted.
-    pub(super) fn tell(&self, stream: Option<StreamId>, subject: Subject) -> bool {
+    pub(crate) fn tell(&self, stream: Option<StreamId>, subject: Subject) -> bool {
         let wait = Wait {
             thread: ThreadId::current(),
             stream,

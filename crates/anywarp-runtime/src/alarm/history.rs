@@ -11,7 +11,7 @@ use super::id::{AtomicStreamId, StreamId, ThreadId};
 use super::provenance::{Launches, Provenance};
 use super::series::{End, Kind, Series};
 use super::{Alarms, MOST_FAILURES, Verdict};
-use crate::stream::Timeline;
+use crate::timeline::Timeline;
 
 /// The provenance of one stream's work so far.
 pub(crate) struct History {
@@ -45,10 +45,10 @@ struct Shed {
 /// Work that has been queued, and what it depends on.
 #[derive(Clone)]
 pub(crate) struct Stamp {
-    pub(super) stream: StreamId,
+    pub(crate) stream: StreamId,
     /// Its place among the stream's stamps.
-    pub(super) serial: u64,
-    pub(super) provenance: Provenance,
+    pub(crate) serial: u64,
+    pub(crate) provenance: Provenance,
 }
 
 impl History {
@@ -61,7 +61,7 @@ impl History {
     }
 
     #[inline]
-    pub(super) fn id(&self) -> StreamId {
+    pub(crate) fn id(&self) -> StreamId {
         self.id.get()
     }
 
@@ -73,7 +73,7 @@ impl History {
     }
 
     /// The serial number of the latest stamp.
-    pub(super) fn serial(&self) -> u64 {
+    pub(crate) fn serial(&self) -> u64 {
         self.state.lock().serial
     }
 
@@ -90,7 +90,7 @@ impl History {
 
     /// The address of the record for the next launch, and that launch's position.
     #[inline]
-    pub(super) fn next_launch(
+    pub(crate) fn next_launch(
         &self,
         alarms: &Alarms,
         timeline: &Arc<Timeline>,
@@ -146,7 +146,7 @@ impl History {
     }
 
     /// Makes the stream's later work depend on `provenance`.
-    pub(super) fn depend_on(&self, provenance: &Provenance) {
+    pub(crate) fn depend_on(&self, provenance: &Provenance) {
         self.state.lock().provenance.inherit(provenance);
     }
 
@@ -158,7 +158,7 @@ impl History {
 
     /// Adds the failures that the stream still owed when it gave out the stamp numbered `serial`.
     #[inline]
-    pub(super) fn tell_late(&self, serial: u64, subject: Subject, verdict: &mut Verdict) {
+    pub(crate) fn tell_late(&self, serial: u64, subject: Subject, verdict: &mut Verdict) {
         let state = self.state.lock();
         let earlier = state.shed.iter().filter(|shed| shed.after < serial);
         for failure in earlier.filter_map(|shed| shed.series.known_failure()) {
@@ -169,7 +169,7 @@ impl History {
     }
 
     /// Takes it that the thread that has just been told speaks for all who launched here.
-    pub(super) fn excuse_launchers(&self, stamp: &Stamp) {
+    pub(crate) fn excuse_launchers(&self, stamp: &Stamp) {
         let state = self.state.lock();
         let shed = state.shed.iter().filter_map(|s| s.series.known_failure());
         for failure in stamp.provenance.failures().chain(shed) {
@@ -244,6 +244,28 @@ impl Drop for State {
 }
 
 impl Stamp {
+    /// Ends a wait for an event with this stamp, which was recorded on the stream of `history`.
+    pub(crate) fn check(
+        &self,
+        alarms: &Alarms,
+        history: &History,
+        is_shared: bool,
+    ) -> crate::Result<()> {
+        let mut verdict = Verdict::default();
+        self.tell(history, Subject::Event, &mut verdict);
+        if is_shared {
+            alarms.tell_unseen(&mut verdict);
+        }
+        verdict.into_result()
+    }
+
+    /// Adds the failures that a finished wait for this work must return.
+    pub(crate) fn tell(&self, history: &History, subject: Subject, verdict: &mut Verdict) {
+        self.provenance.verify();
+        self.provenance.tell(self.stream, subject, verdict);
+        history.tell_late(self.serial, subject, verdict);
+    }
+
     pub(crate) fn provenance(&self) -> &Provenance {
         &self.provenance
     }

@@ -22,7 +22,7 @@ impl ThreadId {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct StreamId(u64);
+pub(crate) struct StreamId(u64);
 
 pub(super) struct AtomicStreamId(AtomicU64);
 

@@ -28,87 +28,42 @@ mod contents;
 mod failure;
 mod history;
 mod id;
-mod monitor;
 mod provenance;
 mod record;
 mod registry;
-mod runs;
 mod series;
-mod waits;
-
-use std::sync::atomic::Ordering;
 
 pub(crate) use self::contents::Contents;
 use self::failure::Failure;
+pub(crate) use self::failure::{Launcher, Subject};
 pub(crate) use self::history::{History, Stamp};
 pub(crate) use self::id::ThreadId;
-pub use self::monitor::{FailureMonitor, FailureTag};
-pub(crate) use self::provenance::Provenance;
+pub(crate) use self::provenance::{Launches, Provenance};
+pub use self::record::FailureTag;
+pub(crate) use self::record::pack;
 pub(crate) use self::registry::Alarms;
-pub(crate) use self::runs::Runs;
-pub(crate) use self::waits::HostRead;
-use crate::raw::{Mode, StreamExt};
-use crate::stream::Sink;
-use crate::{Error, Result, Stream};
+pub(crate) use self::series::{End, Kind, Series};
+use crate::{Error, Result};
 
 /// The most failures that one stream, buffer or device keeps for a later wait. A wait gives only
 /// one, and a program that never waits must not run out of memory.
 const MOST_FAILURES: usize = 16;
 
-impl Stream {
-    /// Two values, `word` and `table`, by which the next kernel that is launched on this stream can
-    /// report one of `messages`.
-    ///
-    /// To report message `i`, a thread does `atomicCAS(word, 0, table + 16 * i)`, and must store
-    /// nothing else there. The waits and downloads that follow the kernel then give
-    /// [`Error::Kernel`].
-    #[inline]
-    pub fn alarm(&self, messages: &'static [&'static str]) -> Result<[u64; 2]> {
-        const { assert!(size_of::<&str>() == 16) };
-        let (record, number) = match FailureTag(self.queue.tag.load(Ordering::Relaxed)).parts() {
-            Some(parts) => parts,
-            None => self.next_record()?,
-        };
-        Ok([record, record::pack(messages.as_ptr() as u64, number)])
-    }
-
-    #[inline]
-    fn next_record(&self) -> Result<(u64, u16)> {
-        let alarms = &self.core.alarms;
-        let record = match &self.queue.sink {
-            Sink::Capture(capture) => Ok((capture.record_address(self)?, 0)),
-            _ if self.mode()? == Mode::Running => {
-                self.queue.history.next_launch(alarms, &self.queue.timeline)
-            }
-            _ => alarms.unseen_record().map(|address| (address, 0)),
-        };
-        record.map_err(|error| self.core.explain(error))
-    }
-
-    /// Stops the failures of the kernels that the stream's work depends on so far from poisoning its
-    /// later work. This is for a stream that serves unrelated requests in turn.
-    ///
-    /// Events that have been recorded, and buffers that have been written, keep their failures.
-    pub fn forget_failures(&self) {
-        self.queue.history.restart();
-    }
-}
-
 /// The error, if any, that a wait ends with: the first of the failures that it gives.
 #[derive(Default)]
-struct Verdict(Option<Error>);
+pub(crate) struct Verdict(Option<Error>);
 
 impl Verdict {
     fn add(&mut self, failure: &Failure) {
         self.0.get_or_insert_with(|| failure.error());
     }
 
-    fn is_clear(&self) -> bool {
+    pub(crate) fn is_clear(&self) -> bool {
         self.0.is_none()
     }
 
     #[inline]
-    fn into_result(self) -> Result<()> {
+    pub(crate) fn into_result(self) -> Result<()> {
         self.0.map_or(Ok(()), Err)
     }
 }

@@ -10,9 +10,9 @@ use super::{MOST_FAILURES, Verdict};
 
 /// The launches of a series up to a position.
 #[derive(Clone)]
-pub(super) struct Launches {
-    pub(super) series: Arc<Series>,
-    pub(super) last: u64,
+pub(crate) struct Launches {
+    pub(crate) series: Arc<Series>,
+    pub(crate) last: u64,
 }
 
 impl Launches {
@@ -60,7 +60,7 @@ pub(crate) struct Provenance {
 }
 
 impl Provenance {
-    pub(super) fn of(launches: Launches) -> Self {
+    pub(crate) fn of(launches: Launches) -> Self {
         Self {
             own: Some(launches),
             inherited: None,
@@ -68,7 +68,7 @@ impl Provenance {
     }
 
     /// Like [`Provenance::of`], in a form that many streams can inherit with no allocation.
-    pub(super) fn shared(launches: Launches) -> Self {
+    pub(crate) fn shared(launches: Launches) -> Self {
         Self {
             own: None,
             inherited: Some(Arc::new([launches])),
@@ -90,7 +90,7 @@ impl Provenance {
         self.own.is_none() && self.inherited.is_none()
     }
 
-    pub(super) fn inherits_any(&self) -> bool {
+    pub(crate) fn inherits_any(&self) -> bool {
         self.inherited.is_some()
     }
 
@@ -127,7 +127,7 @@ impl Provenance {
     }
 
     /// Adds what new work inherits from work whose provenance is `other`.
-    pub(super) fn inherit(&mut self, other: &Self) {
+    pub(crate) fn inherit(&mut self, other: &Self) {
         if self.is_empty() && other.own.is_none() && other.iter().all(Launches::are_inherited) {
             self.inherited.clone_from(&other.inherited);
             return;
@@ -181,19 +181,19 @@ impl Provenance {
 
     /// The failures so far.
     #[inline]
-    pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.iter().filter_map(Launches::poll)
     }
 
     /// The same, less those of the stream's own series.
     #[inline]
-    pub(super) fn inherited_failures(&self) -> impl Iterator<Item = &Failure> {
+    pub(crate) fn inherited_failures(&self) -> impl Iterator<Item = &Failure> {
         self.inherited().iter().filter_map(Launches::poll)
     }
 
     /// Adds the failures that a wait for this work, which `stream` did, must give.
     #[inline]
-    pub(super) fn tell(&self, stream: StreamId, subject: Subject, verdict: &mut Verdict) {
+    pub(crate) fn tell(&self, stream: StreamId, subject: Subject, verdict: &mut Verdict) {
         for failure in self.failures() {
             if failure.tell(Some(stream), subject) {
                 verdict.add(failure);

@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
-use crate::driver::Context;
-use crate::memory::Pinned;
-use crate::stream::StreamRegistry;
+use crate::driver::{Context, PinnedMemory};
+use crate::timeline::StreamRegistry;
 
 /// Addresses have 48 bits. A kernel adds an offset to the address of its messages and stores the
 /// sum, so a number in the other 16 comes back with it, and kernels need know nothing of that.
@@ -28,19 +27,31 @@ const RECORDS_PER_PAGE: usize = 1024;
 
 /// Puts `number` in the bits that `address` leaves spare.
 #[inline]
-pub(super) fn pack(address: u64, number: u16) -> u64 {
+pub(crate) fn pack(address: u64, number: u16) -> u64 {
     assert!(address <= ADDRESS, "an address has more than 48 bits");
     address | u64::from(number) << ADDRESS_BITS
 }
 
 /// The inverse of [`pack`].
 #[inline]
-pub(super) fn unpack(packed: u64) -> (u64, u16) {
+fn unpack(packed: u64) -> (u64, u16) {
     (packed & ADDRESS, (packed >> ADDRESS_BITS) as u16)
 }
 
+/// Says where a kernel reports a failure, and under what number. See [`SchedulerStream::tag`](crate::raw::SchedulerStream::tag).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FailureTag(pub(crate) u64);
+
+impl FailureTag {
+    /// The address of the record and the work's number, unless this is the default.
+    #[inline]
+    pub(crate) fn parts(self) -> Option<(u64, u16)> {
+        (self.0 != 0).then(|| unpack(self.0))
+    }
+}
+
 /// `anywarp-lang/src/ir/report.rs` names these offsets and the numbers of the details above, and
-/// `begin_run.ptx` knows the offsets too.
+/// `graph/begin_run.ptx` knows the offsets too.
 ///
 /// A kernel in CUDA C++ sets only `word`. In one from `#[gpu_kernel]`, the thread that wins `claim`
 /// writes the details and then releases `word`, so the host may read them as soon as it sees that.
@@ -63,7 +74,7 @@ const _: () = {
 };
 
 /// Room for one report. Dropping it frees the room, so no kernel that has its address may be left.
-pub(super) struct Record {
+pub(crate) struct Record {
     address: u64,
     pool: Arc<RecordPool>,
 }
@@ -77,7 +88,7 @@ pub(super) struct Report {
 
 impl Record {
     #[inline]
-    pub(super) fn address(&self) -> u64 {
+    pub(crate) fn address(&self) -> u64 {
         self.address
     }
 
@@ -88,11 +99,11 @@ impl Record {
     }
 
     #[inline]
-    pub(super) fn is_raised(&self) -> bool {
+    pub(crate) fn is_raised(&self) -> bool {
         self.fields().word.load(Ordering::Acquire) != 0
     }
 
-    pub(super) fn run(&self) -> &AtomicU64 {
+    pub(crate) fn run(&self) -> &AtomicU64 {
         &self.fields().run
     }
 
@@ -125,7 +136,7 @@ impl Record {
     }
 
     /// Makes room for another report.
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         let fields = self.fields();
         fields.claim.store(0, Ordering::Relaxed);
         fields.word.store(0, Ordering::Release);
@@ -153,7 +164,7 @@ pub(super) struct RecordPool {
 
 #[derive(Default)]
 struct Pages {
-    memory: Vec<Pinned>,
+    memory: Vec<PinnedMemory>,
     spare: Vec<u64>,
 }
 
@@ -171,7 +182,8 @@ impl RecordPool {
         let address = match pages.spare.pop() {
             Some(address) => address,
             None => {
-                let page = Pinned::zeroed(&self.context, RECORDS_PER_PAGE * size_of::<Fields>())?;
+                let page =
+                    PinnedMemory::zeroed(&self.context, RECORDS_PER_PAGE * size_of::<Fields>())?;
                 let first = page.address();
                 let nth = |index| first + (index * size_of::<Fields>()) as u64;
                 pages.spare.extend((1..RECORDS_PER_PAGE).rev().map(nth));

@@ -14,7 +14,7 @@ use super::series::{Kind, Series};
 use super::{MOST_FAILURES, Verdict};
 use crate::Error;
 use crate::driver::Context;
-use crate::stream::StreamRegistry;
+use crate::timeline::StreamRegistry;
 
 /// With fewer series than this, the program's own waits are enough to tell which are over.
 const MOST_UNPOLLED_SERIES: usize = 32;
@@ -54,12 +54,12 @@ impl Alarms {
     }
 
     /// A new series, with a record of its own.
-    pub(super) fn begin(&self, kind: Kind) -> Result<Arc<Series>, CallError> {
+    pub(crate) fn begin(&self, kind: Kind) -> Result<Arc<Series>, CallError> {
         Ok(self.register(Series::new(self.records.take()?, kind)))
     }
 
     /// Keeps a series until it is over, and nobody is left to hear of its failure.
-    pub(super) fn register(&self, series: Series) -> Arc<Series> {
+    pub(crate) fn register(&self, series: Series) -> Arc<Series> {
         let series = Arc::new(series);
         let mut all = self.series.lock();
         if all.items.len() >= all.next_sweep {
@@ -89,7 +89,7 @@ impl Alarms {
     }
 
     /// The address of the record for a kernel that another library captures.
-    pub(super) fn unseen_record(&self) -> Result<u64, CallError> {
+    pub(crate) fn unseen_record(&self) -> Result<u64, CallError> {
         if let Some(record) = self.unseen.get() {
             return Ok(record.address());
         }
@@ -99,7 +99,7 @@ impl Alarms {
 
     /// Adds the failure of a kernel in another library's graph, which is given once.
     #[inline]
-    pub(super) fn tell_unseen(&self, verdict: &mut Verdict) {
+    pub(crate) fn tell_unseen(&self, verdict: &mut Verdict) {
         if let Some(record) = self.unseen.get()
             && verdict.is_clear()
             && let Some(report) = record.read()
@@ -119,7 +119,7 @@ impl Alarms {
     }
 
     /// Adds the failures that a wait for the whole device must give.
-    pub(super) fn tell_device(&self, verdict: &mut Verdict) {
+    pub(crate) fn tell_device(&self, verdict: &mut Verdict) {
         let mut all = self.series.lock();
         for failure in all.items.iter().filter_map(|series| series.poll()) {
             if failure.tell_device() {

@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 use super::failure::{Failure, Launcher};
 use super::record::Record;
-use crate::stream::Timeline;
+use crate::timeline::Timeline;
 
 /// Launches that share a record, each at a position that counts from one. The record keeps only the
 /// first failure, so every launch from that one on counts as failed.
-pub(super) struct Series {
+pub(crate) struct Series {
     record: Arc<Record>,
     kind: Kind,
     /// The latest position that has been given out.
@@ -26,15 +26,15 @@ pub(super) struct Series {
 }
 
 /// The last launch of a series. Either of its two marks may be the first to show that it is done.
-pub(super) struct End {
-    pub(super) position: u64,
-    pub(super) timeline: Arc<Timeline>,
-    pub(super) epoch: u64,
+pub(crate) struct End {
+    pub(crate) position: u64,
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) epoch: u64,
 }
 
 /// What a [`Series`] is of, which says how a report tells its position.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// Kernels on one stream. Each packs its position with its messages.
     Stream,
     /// The runs of a graph, whose kernels' parameters never change. The record has the run.
@@ -44,7 +44,7 @@ pub(super) enum Kind {
 }
 
 impl Series {
-    pub(super) fn new(record: Arc<Record>, kind: Kind) -> Self {
+    pub(crate) fn new(record: Arc<Record>, kind: Kind) -> Self {
         Self {
             record,
             kind,
@@ -57,25 +57,25 @@ impl Series {
     }
 
     #[inline]
-    pub(super) fn record(&self) -> &Arc<Record> {
+    pub(crate) fn record(&self) -> &Arc<Record> {
         &self.record
     }
 
     #[inline]
-    pub(super) fn latest(&self) -> u64 {
+    pub(crate) fn latest(&self) -> u64 {
         self.latest.load(Ordering::Acquire)
     }
 
     /// Gives out the next position. The series' owner calls this under a lock of its own.
     #[inline]
-    pub(super) fn advance(&self) -> u64 {
+    pub(crate) fn advance(&self) -> u64 {
         let next = self.latest() + 1;
         self.latest.store(next, Ordering::Release);
         next
     }
 
     /// Notes that the launches from now on are `launcher`'s.
-    pub(super) fn hand_to(&self, launcher: Launcher) {
+    pub(crate) fn hand_to(&self, launcher: Launcher) {
         let mut launchers = self.launchers.lock();
         if let Some((_, last)) = launchers.last_mut() {
             *last = self.latest();
@@ -91,13 +91,13 @@ impl Series {
 
     /// The failure, if the record has been seen to hold one.
     #[inline]
-    pub(super) fn known_failure(&self) -> Option<&Failure> {
+    pub(crate) fn known_failure(&self) -> Option<&Failure> {
         self.failure.get()
     }
 
     /// Reads the record, and gives the failure so far.
     #[inline]
-    pub(super) fn poll(&self) -> Option<&Failure> {
+    pub(crate) fn poll(&self) -> Option<&Failure> {
         match self.known_failure() {
             None if self.record.is_raised() => self.take_report(),
             known => known,
@@ -129,7 +129,7 @@ impl Series {
 
     /// Notes that the launches up to `position` have finished.
     #[inline]
-    pub(super) fn verify(&self, position: u64) {
+    pub(crate) fn verify(&self, position: u64) {
         let can_finish = self.kind != Kind::Monitor || self.end.get().is_some();
         if self.poll().is_none() && can_finish {
             self.verified.fetch_max(position, Ordering::AcqRel);
@@ -137,7 +137,7 @@ impl Series {
     }
 
     /// Notes that no more launches will join. With no `last`, they have all finished.
-    pub(super) fn end(&self, last: Option<End>) {
+    pub(crate) fn end(&self, last: Option<End>) {
         self.end.get_or_init(|| last);
     }
 

@@ -1,11 +1,10 @@
-//! Owners of the driver's streams and events.
+//! Owners of the driver's streams, events and pinned memory.
 
 use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, Status, Table, flags};
 
-use super::{in_context, outside_capture};
-use crate::driver::Context;
+use super::{Context, in_context, outside_capture};
 
 type Result<T> = std::result::Result<T, CallError>;
 
@@ -100,6 +99,47 @@ impl Drop for OwnedEvent {
         // SAFETY: this owns the event. The driver keeps it until pending waits have passed it.
         let _ = in_context(&self.context, |driver| unsafe {
             driver.event_destroy(self.raw)
+        });
+    }
+}
+
+/// Pinned memory, at the same address for the host and for every device of its driver.
+pub(crate) struct PinnedMemory {
+    context: Arc<Context>,
+    address: u64,
+}
+
+impl PinnedMemory {
+    pub(crate) fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let memory = Self::new(context, bytes)?;
+        // SAFETY: the driver has just allocated this many bytes there.
+        unsafe { (memory.address as *mut u8).write_bytes(0, bytes) };
+        Ok(memory)
+    }
+
+    pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let flags = flags::MEMHOSTALLOC_PORTABLE | flags::MEMHOSTALLOC_DEVICEMAP;
+        let mut pointer = std::ptr::null_mut();
+        // SAFETY: `pointer` is valid for the write.
+        outside_capture(context, |driver| unsafe {
+            driver.mem_host_alloc(&mut pointer, bytes, flags)
+        })?;
+        Ok(Self {
+            context: Arc::clone(context),
+            address: pointer as u64,
+        })
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        // SAFETY: this owns the memory, and its holder has waited for the work that used it.
+        let _ = outside_capture(&self.context, |driver| unsafe {
+            driver.mem_free_host(self.address as *mut _)
         });
     }
 }

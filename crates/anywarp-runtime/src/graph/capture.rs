@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anywarp_sys::{CallError, Table};
 use parking_lot::Mutex;
 
-use super::{Executable, Graph};
-use crate::alarm::{Runs, ThreadId};
+use super::{Executable, Graph, GraphTemplate, Runs, begin_capture};
+use crate::access::Access;
+use crate::alarm::ThreadId;
 use crate::device::Core;
-use crate::memory::{Access, Allocation, Hazards, Use};
-use crate::raw::{GraphTemplate, begin_capture};
+use crate::memory::{Allocation, Hazards, Use};
 use crate::stream::{Queue, Sink};
 use crate::{Device, Error, Function, Result, Stream, Uses};
 

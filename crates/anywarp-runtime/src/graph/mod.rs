@@ -1,6 +1,8 @@
 //! CUDA graphs, whose launches are ordered like any other work.
 
 mod capture;
+mod objects;
+mod runs;
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,10 +10,13 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::capture::{Capture, Capturers};
-use crate::alarm::Runs;
+pub(crate) use self::objects::begin_capture;
+pub use self::objects::{DeferredWork, GraphExec, GraphTemplate};
+use self::runs::Runs;
+use crate::access::Access;
 use crate::device::Core;
-use crate::memory::{Access, Allocation, State};
-use crate::raw::{GraphExec, StreamExt};
+use crate::memory::{Allocation, State};
+use crate::stream::StreamExt;
 use crate::{Error, Function, Result, Stream};
 
 /// Recorded work that can be launched many times, at far less than the cost of queuing it again.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, CaptureMode, KernelNodeParams, Table};
 
-use super::{Context, DeferredWork, KernelLaunch, in_context};
+use crate::driver::{Context, in_context};
+use crate::module::KernelLaunch;
 
 type Result<T> = std::result::Result<T, CallError>;
 
@@ -14,6 +15,15 @@ pub struct GraphTemplate {
     raw: sys::Graph,
     /// They keep their kernels loaded.
     launches: Vec<KernelLaunch>,
+}
+
+/// Work that a deferring stream was given, and has not queued.
+#[allow(clippy::large_enum_variant, reason = "nearly all steps are launches")]
+pub enum DeferredWork {
+    /// A kernel.
+    Launch(KernelLaunch),
+    /// Anything else, as the driver captured it.
+    Captured(GraphTemplate),
 }
 
 /// Has the driver record a stream's work in place of running it, until [`GraphTemplate::end_capture`].
@@ -63,7 +73,7 @@ impl GraphTemplate {
     }
 
     /// Keeps the kernels of these launches loaded for as long as the graph lives.
-    pub(super) fn keep(&mut self, launches: Vec<KernelLaunch>) {
+    pub(crate) fn keep(&mut self, launches: Vec<KernelLaunch>) {
         self.launches.extend(launches);
     }
 

@@ -9,19 +9,15 @@ use std::sync::atomic::Ordering;
 
 use anywarp_sys::{CallError, Table};
 
-use super::failure::Launcher;
-use super::history::Stamp;
-use super::id::ThreadId;
-use super::provenance::{Launches, Provenance};
-use super::series::{End, Kind, Series};
-use crate::raw::launch_kernel;
-use crate::stream::Timeline;
+use crate::alarm::{End, Kind, Launcher, Launches, Provenance, Series, Stamp, ThreadId};
+use crate::module::launch_kernel;
+use crate::timeline::Timeline;
 use crate::{Dims, Entry, Function, Module, Result, Stream};
 
 static BEGIN_RUN: Module = Module::new("begin_run", &[include_str!("begin_run.ptx")]);
 
 /// The runs of a graph whose kernels can fail.
-pub(crate) struct Runs {
+pub(super) struct Runs {
     series: Arc<Series>,
     begin_run: Function,
     latest: Option<Run>,
@@ -37,7 +33,7 @@ struct Run {
 
 impl Runs {
     /// For a capture on `stream`.
-    pub(crate) fn new(stream: &Stream) -> Result<Self> {
+    pub(super) fn new(stream: &Stream) -> Result<Self> {
         let begin_run = Entry::new(&BEGIN_RUN, "begin_run").load(stream)?;
         let series = stream.core.alarms.begin(Kind::Graph);
         Ok(Self {
@@ -48,12 +44,12 @@ impl Runs {
     }
 
     /// The address of the record, for the graph's kernels.
-    pub(crate) fn record_address(&self) -> u64 {
+    pub(super) fn record_address(&self) -> u64 {
         self.series.record().address()
     }
 
     /// Prepares for a run that is about to be queued on `stream`, and gives what it depends on.
-    pub(crate) fn begin(
+    pub(super) fn begin(
         &mut self,
         driver: &Table,
         stream: &Stream,
@@ -84,7 +80,7 @@ impl Runs {
     }
 
     /// Notes the run that has just been queued, and gives its stamp.
-    pub(crate) fn note(&mut self, stream: &Stream, inputs: &[Provenance]) -> Stamp {
+    pub(super) fn note(&mut self, stream: &Stream, inputs: &[Provenance]) -> Stamp {
         let queue = &stream.queue;
         let stamp = queue.history.note_work(inputs);
         self.latest = Some(Run {

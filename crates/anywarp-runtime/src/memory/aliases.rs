@@ -7,8 +7,8 @@
 
 use std::ops::Range;
 
+use super::PointerInfo;
 use crate::Device;
-use crate::raw::PointerInfo;
 
 /// The aliases of one borrowed buffer. There are none if its host addresses serve.
 #[derive(Default)]

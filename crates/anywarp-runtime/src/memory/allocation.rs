@@ -7,13 +7,14 @@ use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
 use super::aliases::Aliases;
-use super::hazards::{Access, Hazards, Use};
+use super::hazards::{Hazards, Use};
 use super::reservations::Reservations;
 use super::unpooled::Unpooled;
 use crate::Device;
+use crate::access::Access;
 use crate::alarm::{Contents, Provenance, Stamp};
 use crate::device::Core;
-use crate::raw::outside_capture;
+use crate::driver::outside_capture;
 use crate::stream::{Queue, Stream};
 
 /// Where memory is.

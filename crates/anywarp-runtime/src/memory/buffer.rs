@@ -9,9 +9,10 @@ use std::sync::Arc;
 use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 
 use super::allocation::Backing;
-use super::{Access, Allocation, Location, Slice, SliceMut, Uses};
+use super::{Allocation, Location, SCRATCH_BYTES, Slice, SliceMut, Uses};
+use crate::access::Access;
 use crate::alarm::Contents;
-use crate::raw::{Mode, SCRATCH_BYTES, StreamExt};
+use crate::stream::{Mode, StreamExt};
 use crate::{Device, Error, Result, Stream};
 
 /// What a buffer can hold: any [`Pod`](bytemuck::Pod) type, and others, such as `bool`, whose

@@ -3,17 +3,14 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
-use anywarp_sys::{CallError, flags};
 use bytemuck::Pod;
 
 use super::allocation::{Backing, State};
 use super::place::OnHost;
-use super::{Access, Allocation, Buffer, Location, PageableBuffer, PinnedBuffer};
-use crate::alarm::HostRead;
-use crate::driver::Context;
-use crate::raw::outside_capture;
+use super::{Allocation, Buffer, HostRead, Location, PageableBuffer, PinnedBuffer};
+use crate::access::Access;
+use crate::driver::PinnedMemory;
 use crate::{Device, Error, Result};
 
 impl Device {
@@ -21,7 +18,7 @@ impl Device {
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let core = &self.0.core;
         Buffer::allocate("pinned", len, |bytes| {
-            let memory = Pinned::zeroed(&core.context, bytes.max(1));
+            let memory = PinnedMemory::zeroed(&core.context, bytes.max(1));
             let memory = memory.map_err(|error| core.explain(error))?;
             let address = memory.address();
             let backing = Backing::Owner(Box::new(memory));
@@ -167,45 +164,4 @@ pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
         }
     }
     Ok(data)
-}
-
-/// Pinned memory, at the same address for the host and for every device of its driver.
-pub(crate) struct Pinned {
-    context: Arc<Context>,
-    address: u64,
-}
-
-impl Pinned {
-    pub(crate) fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
-        let memory = Self::new(context, bytes)?;
-        // SAFETY: the driver has just allocated this many bytes there.
-        unsafe { (memory.address as *mut u8).write_bytes(0, bytes) };
-        Ok(memory)
-    }
-
-    pub(super) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
-        let flags = flags::MEMHOSTALLOC_PORTABLE | flags::MEMHOSTALLOC_DEVICEMAP;
-        let mut pointer = std::ptr::null_mut();
-        // SAFETY: `pointer` is valid for the write.
-        outside_capture(context, |driver| unsafe {
-            driver.mem_host_alloc(&mut pointer, bytes, flags)
-        })?;
-        Ok(Self {
-            context: Arc::clone(context),
-            address: pointer as u64,
-        })
-    }
-
-    pub(crate) fn address(&self) -> u64 {
-        self.address
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // SAFETY: this owns the memory, and its holder has waited for the work that used it.
-        let _ = outside_capture(&self.context, |driver| unsafe {
-            driver.mem_free_host(self.address as *mut _)
-        });
-    }
 }

@@ -1,72 +1,13 @@
-//! The failures that each kind of wait gives, once it has waited.
+//! The kernels' failures that the host's read of a buffer returns. The `alarm` module has the design.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::failure::Subject;
-use super::{History, Stamp, Verdict};
-use crate::device::Core;
-use crate::memory::{Access, Allocation};
+use super::Allocation;
+use crate::access::Access;
+use crate::alarm::{History, Stamp, Subject, Verdict};
 use crate::{Result, Stream};
-
-impl Stream {
-    /// Ends a wait for the work up to `stamp`.
-    pub(crate) fn check(&self, stamp: &Stamp) -> Result<()> {
-        let mut verdict = Verdict::default();
-        self.tell(stamp, Subject::Everything, &mut verdict);
-        verdict.into_result()
-    }
-
-    fn tell(&self, stamp: &Stamp, subject: Subject, verdict: &mut Verdict) {
-        let history = &self.queue.history;
-        stamp.tell(history, subject, verdict);
-        // A stream that the program made has one owner, whichever threads that runs on. Threads
-        // share the device's own stream without knowing of each other.
-        if !verdict.is_clear() && !self.is_the_devices_own() {
-            history.excuse_launchers(stamp);
-        }
-        if self.queue.timeline.is_shared() {
-            self.core.alarms.tell_unseen(verdict);
-        }
-    }
-}
-
-impl Stamp {
-    /// Ends a wait for an event with this stamp, which was recorded on the stream of `history`.
-    pub(crate) fn check(&self, core: &Core, history: &History, is_shared: bool) -> Result<()> {
-        let mut verdict = Verdict::default();
-        self.tell(history, Subject::Event, &mut verdict);
-        if is_shared {
-            core.alarms.tell_unseen(&mut verdict);
-        }
-        verdict.into_result()
-    }
-
-    fn tell(&self, history: &History, subject: Subject, verdict: &mut Verdict) {
-        self.provenance.verify();
-        self.provenance.tell(self.stream, subject, verdict);
-        history.tell_late(self.serial, subject, verdict);
-    }
-}
-
-impl Core {
-    /// Ends a wait for the whole device.
-    pub(crate) fn check(&self) -> Result<()> {
-        let mut verdict = Verdict::default();
-        self.alarms.tell_device(&mut verdict);
-        if !verdict.is_clear() {
-            // This is how most programs wait for the device's own stream.
-            let history = &self.main.history;
-            let stamp = history.stamp();
-            stamp
-                .provenance
-                .tell(stamp.stream, Subject::Everything, &mut verdict);
-            history.tell_late(stamp.serial, Subject::Everything, &mut verdict);
-        }
-        verdict.into_result()
-    }
-}
 
 /// The host's read of some bytes, from before its wait until after it.
 pub(crate) struct HostRead<'a> {

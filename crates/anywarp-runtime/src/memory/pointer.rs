@@ -2,8 +2,8 @@
 
 use anywarp_sys::{self as sys, CallError, MemoryType, PointerAttribute, Table};
 
-use super::in_context;
 use crate::Device;
+use crate::driver::in_context;
 
 /// The driver's description of the allocation that holds an address.
 #[derive(Clone, Copy, Debug, Default)]

@@ -6,9 +6,9 @@ use anywarp_sys::{self as sys, CallError, Table};
 
 use super::allocation::Backing;
 use super::unpooled::Spares;
-use super::{Access, Allocation, Location};
-use crate::driver::{Context, DeviceAttribute};
-use crate::raw::{in_context, outside_capture};
+use super::{Allocation, Location};
+use crate::access::Access;
+use crate::driver::{Context, DeviceAttribute, in_context, outside_capture};
 use crate::{Result, Stream};
 
 /// How much free memory the pool keeps across a synchronisation. The driver's default of none

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Pinned;
 use crate::device::Core;
-use crate::stream::{EpochEvent, Timeline};
+use crate::driver::PinnedMemory;
+use crate::timeline::{EpochEvent, Timeline};
 use crate::{Error, Result, Stream};
 
 /// With this many pieces in use, the next loan waits for the oldest.
@@ -44,7 +44,8 @@ impl Scratch {
         drop(pieces);
         let Some(mut piece) = oldest else {
             let bytes = SCRATCH_BYTES;
-            let memory = Pinned::new(&core.context, bytes).map_err(|error| core.explain(error));
+            let memory =
+                PinnedMemory::new(&core.context, bytes).map_err(|error| core.explain(error));
             let memory = memory.map_err(|error| error.allocating("pinned", bytes as u128))?;
             return Ok(Piece {
                 memory: ManuallyDrop::new(memory),
@@ -71,7 +72,7 @@ impl Scratch {
 }
 
 struct Piece {
-    memory: ManuallyDrop<Pinned>,
+    memory: ManuallyDrop<PinnedMemory>,
     used: Option<LastUse>,
 }
 

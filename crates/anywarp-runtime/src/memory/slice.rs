@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::host::room_for;
 use super::place::Place;
-use super::{Access, Allocation, Buffer, Element, Location};
+use super::{Allocation, Buffer, Element, Location};
+use crate::access::Access;
 use crate::device::Core;
 use crate::{Device, Error, Result};
 

@@ -10,9 +10,8 @@ use anywarp_sys::{CallError, Status, Table};
 use parking_lot::Mutex;
 
 use super::pool::KEPT_BYTES;
-use crate::driver::Context;
-use crate::raw::outside_capture;
-use crate::stream::{EpochEvent, Timeline};
+use crate::driver::{Context, outside_capture};
+use crate::timeline::{EpochEvent, Timeline};
 
 /// Sizes up to this are rounded up to a power of two, so that spares fit more requests.
 const MOST_ROUNDED: usize = 1 << 20;

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::hazards::Access;
 use super::{Allocation, Element, Location, Slice};
+use crate::access::Access;
 use crate::device::Core;
 use crate::{Error, Result, Stream};
 

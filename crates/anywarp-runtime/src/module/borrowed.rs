@@ -9,7 +9,7 @@ use anywarp_sys as sys;
 use super::cache::Loaded;
 use super::{Module, Texts};
 use crate::device::Core;
-use crate::raw::StreamExt;
+use crate::stream::StreamExt;
 use crate::{Device, Result};
 
 type Find = dyn Fn(&str) -> Option<*mut c_void> + Send + Sync;

@@ -11,9 +11,8 @@ use rustc_hash::FxHashMap;
 use super::ptx::Image;
 use super::{Entry, Function, Module, Texts};
 use crate::device::Core;
-use crate::driver::Context;
-use crate::raw::outside_capture;
-use crate::stream::StreamRegistry;
+use crate::driver::{Context, outside_capture};
+use crate::timeline::StreamRegistry;
 use crate::{Error, Result};
 
 const LOG_BYTES: usize = 16 << 10;

@@ -8,10 +8,10 @@ use anywarp_sys::{self as sys, CallError, FunctionAttribute, Status, Table};
 use parking_lot::Mutex;
 
 use super::cache::Loaded;
-use super::{Args, Dims};
-use crate::raw::{KernelLaunch, Mode, StreamExt, in_context, launch_kernel, outside_capture};
-use crate::stream::Sink;
-use crate::{Error, Result, Stream};
+use super::{Args, KernelLaunch, launch_kernel};
+use crate::driver::{in_context, outside_capture};
+use crate::stream::{Mode, Sink, StreamExt};
+use crate::{Dims, Error, Result, Stream};
 
 /// A kernel, compiled for one device.
 #[derive(Clone)]

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use super::param::{Arguments, Signature};
-use super::{Args, Dims, Entry, Module};
-use crate::{Error, Result, Stream};
+use super::{Args, Entry, Module};
+use crate::{Dims, Error, Result, Stream};
 
 /// A kernel from PTX, with the signature `S`: a tuple of the kinds in [`param`](crate::param).
 ///

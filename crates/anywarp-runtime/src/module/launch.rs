@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use anywarp_sys::{self as sys, CallError, KernelNodeParamsV1, Table};
 
-use crate::module::Values;
+use super::values::Values;
 use crate::{Dim3, Dims, Function};
 
 /// A kernel, its shape and the values of its parameters.

@@ -3,9 +3,9 @@
 mod args;
 mod borrowed;
 mod cache;
-mod dims;
 mod function;
 mod kernel;
+mod launch;
 pub mod param;
 mod ptx;
 mod values;
@@ -19,10 +19,9 @@ use parking_lot::Mutex;
 
 pub use self::args::Args;
 pub(crate) use self::cache::Cache;
-pub use self::dims::{Dim3, Dims};
 pub use self::function::Function;
 pub use self::kernel::Kernel;
-pub(crate) use self::values::Values;
+pub use self::launch::{KernelLaunch, launch_kernel};
 use crate::device::Core;
 use crate::{Result, Stream};
 

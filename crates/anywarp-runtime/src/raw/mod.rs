@@ -8,29 +8,17 @@
 //!
 //! Programs do not need it, so the `anywarp` crate does not export it, and any release may change it.
 
-mod context;
-mod deferred;
-mod extensions;
-mod graph;
-mod launch;
-mod objects;
-mod peers;
-mod pointer;
+mod monitor;
 mod scheduler_stream;
+mod slice;
 
-pub(crate) use self::context::{in_context, outside_capture};
-pub(crate) use self::deferred::Deferred;
-pub use self::deferred::DeferredWork;
-pub use self::extensions::{DeviceExt, SliceExt, StreamExt};
-pub(crate) use self::graph::begin_capture;
-pub use self::graph::{GraphExec, GraphTemplate};
-pub use self::launch::{KernelLaunch, launch_kernel};
-pub use self::objects::OwnedEvent;
-pub(crate) use self::objects::OwnedStream;
-pub use self::peers::{CopyEnd, CopyRoute};
-pub use self::pointer::PointerInfo;
+pub use self::monitor::FailureMonitor;
 pub use self::scheduler_stream::SchedulerStream;
-pub use crate::alarm::{FailureMonitor, FailureTag};
-pub use crate::driver::{Context, Current};
-pub use crate::memory::SCRATCH_BYTES;
-pub use crate::stream::Mode;
+pub use self::slice::SliceExt;
+pub use crate::alarm::FailureTag;
+pub use crate::device::DeviceExt;
+pub use crate::driver::{Context, Current, OwnedEvent};
+pub use crate::graph::{DeferredWork, GraphExec, GraphTemplate};
+pub use crate::memory::{PointerInfo, SCRATCH_BYTES};
+pub use crate::module::{KernelLaunch, launch_kernel};
+pub use crate::stream::{CopyEnd, CopyRoute, Mode, StreamExt};

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use super::failure::Subject;
-use super::provenance::{Launches, Provenance};
-use super::record::{pack, unpack};
-use super::series::{Kind, Series};
+use crate::alarm::{FailureTag, Kind, Launches, Provenance, Series, Subject, pack};
 use crate::{Device, Error, Result, Stream};
 
 /// Finds the first failure of the kernels that are launched under its [`FailureTag`]s, on any device of
@@ -17,10 +14,6 @@ pub struct FailureMonitor {
     /// That series alone, for the scheduler's streams.
     coverage: Provenance,
 }
-
-/// Says where a kernel reports a failure, and under what number. See [`SchedulerStream::tag`](crate::raw::SchedulerStream::tag).
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FailureTag(pub(crate) u64);
 
 impl FailureMonitor {
     /// A monitor for work that has yet to be queued. Waits for the whole of `device` report its
@@ -86,13 +79,5 @@ impl Drop for FailureMonitor {
     fn drop(&mut self) {
         self.series.end(None);
         self.series.verify(u64::MAX);
-    }
-}
-
-impl FailureTag {
-    /// The address of the record and the work's number, unless this is the default.
-    #[inline]
-    pub(super) fn parts(self) -> Option<(u64, u16)> {
-        (self.0 != 0).then(|| unpack(self.0))
     }
 }

@@ -9,9 +9,12 @@ use std::sync::atomic::Ordering;
 use anywarp_sys::Table;
 use parking_lot::Mutex;
 
-use super::{Deferred, DeferredWork, DeviceExt, FailureTag, outside_capture};
+use crate::alarm::FailureTag;
+use crate::device::DeviceExt;
+use crate::driver::outside_capture;
+use crate::graph::DeferredWork;
 use crate::memory::Allocation;
-use crate::stream::{Queue, Sink, Stream};
+use crate::stream::{Deferred, Queue, Sink, Stream};
 use crate::{Device, Element, Result, Slice, SliceMut};
 
 /// A stream whose work a scheduler orders. It makes slices that the runtime does not track, and that

@@ -3,9 +3,9 @@
 use anywarp_sys::Table;
 use bytemuck::Pod;
 
-use super::{Sink, Stream};
-use crate::alarm::{HostRead, Stamp};
-use crate::raw::{CopyRoute, StreamExt};
+use super::{CopyRoute, Sink, Stream, StreamExt};
+use crate::alarm::Stamp;
+use crate::memory::HostRead;
 use crate::{Element, Error, Location, Result, Slice, SliceMut, Uses};
 
 /// The host may free or reuse a borrowed slice as soon as the call returns, and the driver does

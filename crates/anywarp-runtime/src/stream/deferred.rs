@@ -6,18 +6,9 @@
 use anywarp_sys::{CallError, Table};
 use parking_lot::Mutex;
 
-use super::graph::begin_capture;
-use super::{GraphTemplate, KernelLaunch};
+use crate::graph::{DeferredWork, GraphTemplate, begin_capture};
+use crate::module::KernelLaunch;
 use crate::{Error, Result, Stream, Uses};
-
-/// Work that a deferring stream was given, and has not queued.
-#[allow(clippy::large_enum_variant, reason = "nearly all steps are launches")]
-pub enum DeferredWork {
-    /// A kernel.
-    Launch(KernelLaunch),
-    /// Anything else, as the driver captured it.
-    Captured(GraphTemplate),
-}
 
 #[derive(Default)]
 pub(crate) struct Deferred(Mutex<State>);
@@ -88,7 +79,7 @@ impl Deferred {
 
     /// Swaps the steps so far into `steps`, which is empty.
     #[inline]
-    pub(super) fn take(&self, stream: &Stream, steps: &mut Vec<DeferredWork>) -> Result<()> {
+    pub(crate) fn take(&self, stream: &Stream, steps: &mut Vec<DeferredWork>) -> Result<()> {
         let mut state = self.0.lock();
         let ended = match state.exposed {
             Some(_) => state.end_capture(stream),

@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{EpochEvent, Mode, Sink, Stream, Timeline};
+use super::{Mode, Sink, Stream, StreamExt};
 use crate::alarm::{History, Stamp};
 use crate::device::Core;
 use crate::graph::Capture;
-use crate::raw::StreamExt;
+use crate::timeline::{EpochEvent, Timeline};
 use crate::{Error, Result};
 
 /// A point in a stream, which is reached when all the work queued before it has finished.
@@ -163,7 +163,7 @@ impl Event {
     fn note_reached(&self) -> Result<()> {
         self.timeline.note_finished(self.mark.epoch);
         self.stamp
-            .check(&self.core, &self.history, self.timeline.is_shared())
+            .check(&self.core.alarms, &self.history, self.timeline.is_shared())
     }
 
     fn require_real(&self) -> Result<()> {

@@ -1,49 +1,10 @@
-//! The methods that libraries need on the safe types, and that programs do not.
+//! The methods that libraries need on a stream, and that programs do not.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use super::{Context, CopyEnd, CopyRoute, Mode, peers};
-use crate::memory::{reserve, with_scratch};
-use crate::{Device, Element, Error, Result, Slice, Stream};
-
-/// The raw layer's methods on a [`Device`].
-pub trait DeviceExt: Sized {
-    /// Works in an open context of any driver. A context that already has a `Device` gives that
-    /// one again, so that its modules load only once.
-    fn from_context(context: Context) -> Result<Self>;
-
-    /// The device's context, for the owners of driver objects.
-    fn context(&self) -> &Arc<Context>;
-
-    /// The device's one `T`, made on first use: a place for a library's caches. It must not hold
-    /// a device, stream, event or buffer, which would keep the device open for ever.
-    fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T>;
-
-    /// Waits for all work, and gives its failure unless some call has given it already. A test
-    /// harness ends with this, so that a fault cannot pass for want of a wait.
-    fn unseen_failure(&self) -> Option<Error>;
-}
-
-impl DeviceExt for Device {
-    fn from_context(context: Context) -> Result<Self> {
-        crate::device::Core::of(context).map(|core| Self::from_core(&core))
-    }
-
-    #[inline]
-    fn context(&self) -> &Arc<Context> {
-        &self.0.core.context
-    }
-
-    fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        self.0.core.attachment()
-    }
-
-    fn unseen_failure(&self) -> Option<Error> {
-        let was_reported = self.0.core.has_reported_a_fault();
-        self.synchronize().err().filter(|_| !was_reported)
-    }
-}
+use super::{CopyEnd, CopyRoute, Mode, peers};
+use crate::memory::with_scratch;
+use crate::{Device, Error, Result, Stream};
 
 /// The raw layer's methods on a [`Stream`].
 pub trait StreamExt {
@@ -58,7 +19,7 @@ pub trait StreamExt {
     /// work was surely meant for the graph, and would run once instead.
     fn require_no_bypass_of_capture(&self) -> Result<()>;
 
-    /// Gives `work` the address of [`SCRATCH_BYTES`](super::SCRATCH_BYTES) of pinned memory with
+    /// Gives `work` the address of [`SCRATCH_BYTES`](crate::raw::SCRATCH_BYTES) of pinned memory with
     /// unspecified contents. It is not given out again until all that `work` queues on this stream
     /// has finished. The stream must not be capturing.
     fn with_scratch<T, E: From<Error>>(
@@ -114,18 +75,5 @@ impl StreamExt for Stream {
         to: impl Into<CopyEnd<'a>>,
     ) -> Result<CopyRoute> {
         peers::route(self, from.into(), to.into())
-    }
-}
-
-/// The raw layer's methods on a [`Slice`].
-pub trait SliceExt {
-    /// Reserves the memory for a scheduler, which reads it or also `writes` it, until the result is
-    /// dropped. Meanwhile it stays allocated, and graphs and the host's guards are refused.
-    fn reserve(&self, writes: bool) -> Result<Arc<dyn Any + Send + Sync>>;
-}
-
-impl<T: Element> SliceExt for Slice<'_, T> {
-    fn reserve(&self, writes: bool) -> Result<Arc<dyn Any + Send + Sync>> {
-        reserve(*self, writes)
     }
 }

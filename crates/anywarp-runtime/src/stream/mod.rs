@@ -5,7 +5,7 @@
 //! uses. For a stream whose work the device runs, that call does three things:
 //!
 //! 1. It asks each allocation which queued work of other streams conflicts, and waits for an event
-//!    on each such stream. The [`Timeline`] of a stream says how far it is known to have got, so
+//!    on each such stream. The `Timeline` of a stream says how far it is known to have got, so
 //!    finished work, and work that has been waited for before, cost no driver call.
 //! 2. It makes the driver call.
 //! 3. It notes the new work in each allocation, for the calls that come later, together with the
@@ -18,11 +18,13 @@
 
 mod as_stream;
 mod copy;
+mod deferred;
 mod event;
+mod extensions;
+mod failures;
 mod mode;
+mod peers;
 mod queue;
-mod registry;
-mod timeline;
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -33,15 +35,15 @@ use std::sync::Arc;
 use anywarp_sys::{self as sys, CallError, Table};
 
 pub use self::as_stream::AsStream;
+pub(crate) use self::deferred::Deferred;
 pub use self::event::Event;
+pub use self::extensions::StreamExt;
 pub use self::mode::Mode;
+pub use self::peers::{CopyEnd, CopyRoute};
 pub(crate) use self::queue::{Queue, Sink};
-pub(crate) use self::registry::{StreamRegistry, Waited};
-pub(crate) use self::timeline::{EpochEvent, Timeline};
 use crate::alarm::{Provenance, Stamp};
 use crate::device::Core;
 use crate::memory::Use;
-use crate::raw::StreamExt;
 use crate::{Device, Result, Uses};
 
 /// A queue of work that a device does in order, while the host goes on.

@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, Status, Table};
 
-use super::{PointerInfo, outside_capture};
 use crate::device::Core;
+use crate::driver::outside_capture;
+use crate::memory::PointerInfo;
 use crate::{Device, Element, Location, Result, Slice, Stream};
 
 /// The driver call that can copy between two places. [`StreamExt::copy_route`](super::StreamExt::copy_route) chooses it.

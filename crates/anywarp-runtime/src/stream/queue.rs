@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicU64;
 
 use anywarp_sys::{self as sys, CallError};
 
-use super::{StreamRegistry, Timeline};
+use super::Deferred;
 use crate::alarm::History;
 use crate::device::Core;
-use crate::driver::Context;
+use crate::driver::{Context, OwnedStream};
 use crate::graph::Capture;
-use crate::raw::{Deferred, OwnedStream};
+use crate::timeline::{StreamRegistry, Timeline};
 
 /// A driver stream, shared by the clones of a [`Stream`](super::Stream).
 pub(crate) struct Queue {

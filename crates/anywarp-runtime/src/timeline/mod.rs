@@ -7,14 +7,16 @@
 //! Nothing is recorded until some other stream, or the host, needs to wait. A timeline outlives its
 //! stream: closing records a last event, which stands for the stream from then on.
 
+mod registry;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use anywarp_sys::{self as sys, CallError, Status, Table};
 use parking_lot::Mutex;
 
-use crate::driver::Context;
-use crate::raw::{OwnedEvent, OwnedStream, in_context, outside_capture};
+pub(crate) use self::registry::{StreamRegistry, Waited};
+use crate::driver::{Context, OwnedEvent, OwnedStream, in_context, outside_capture};
 
 type Result<T> = std::result::Result<T, CallError>;
 
@@ -54,7 +56,7 @@ enum End {
 
 impl Timeline {
     /// `stream` must stay valid until [`Timeline::close`].
-    pub(super) fn new(
+    pub(crate) fn new(
         context: &Arc<Context>,
         stream: sys::Stream,
         owned: Option<&Arc<OwnedStream>>,
@@ -79,20 +81,20 @@ impl Timeline {
     }
 
     /// Notes that the stream is about to join another library's capture.
-    pub(super) fn share(&self) {
+    pub(crate) fn share(&self) {
         self.is_shared.store(true, Ordering::Release);
         self.expose();
     }
 
     /// Notes that other code is about to be given the stream's handle.
     #[inline]
-    pub(super) fn expose(&self) {
+    pub(crate) fn expose(&self) {
         self.is_exposed.store(true, Ordering::Release);
     }
 
     /// Whether other code is capturing `stream`, which is this timeline's and open.
     #[inline]
-    pub(super) fn is_captured_elsewhere(&self, stream: sys::Stream) -> Result<bool> {
+    pub(crate) fn is_captured_elsewhere(&self, stream: sys::Stream) -> Result<bool> {
         let is_exposed = self.is_exposed.load(Ordering::Acquire);
         Ok(is_exposed && is_capturing(&self.context, stream)?)
     }
@@ -108,7 +110,7 @@ impl Timeline {
         self.stamped.fetch_max(epoch, Ordering::AcqRel);
     }
 
-    pub(super) fn stamped(&self) -> u64 {
+    fn stamped(&self) -> u64 {
         self.stamped.load(Ordering::Acquire)
     }
 
@@ -169,7 +171,7 @@ impl Timeline {
     }
 
     /// Whether the stream has closed with no last event.
-    pub(super) fn is_lost(&self) -> bool {
+    fn is_lost(&self) -> bool {
         matches!(*self.end.lock(), End::Lost(_))
     }
 
@@ -216,7 +218,7 @@ impl Timeline {
     }
 
     /// Blocks until all the work queued so far has finished. The caller keeps `stream` open.
-    pub(super) fn drain(&self, stream: sys::Stream) -> Result<()> {
+    pub(crate) fn drain(&self, stream: sys::Stream) -> Result<()> {
         let epoch = self.advance();
         // SAFETY: the stream is live.
         let wait = |driver: &Table| unsafe { driver.stream_synchronize(stream) };
@@ -267,7 +269,7 @@ impl Timeline {
     }
 
     /// Like [`Timeline::follow`], with no note that the stream now follows any real work.
-    pub(super) fn queue_wait(&self, mark: &EpochEvent) -> Result<()> {
+    pub(crate) fn queue_wait(&self, mark: &EpochEvent) -> Result<()> {
         let end = self.end.lock();
         let End::Open(stream) = *end else {
             return Ok(());
@@ -279,7 +281,7 @@ impl Timeline {
     }
 }
 
-pub(super) const CAPTURING: CallError = CallError {
+const CAPTURING: CallError = CallError {
     call: "a wait for a borrowed stream",
     status: Status::STREAM_CAPTURE_UNSUPPORTED,
 };

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
-use super::timeline::{CAPTURING, Timeline};
+use super::{CAPTURING, Timeline};
 
 #[derive(Default)]
 pub(crate) struct StreamRegistry(Mutex<Members>);
@@ -33,7 +33,7 @@ pub(crate) enum Waited {
 }
 
 impl StreamRegistry {
-    pub(super) fn add_owned(&self, timeline: &Arc<Timeline>) {
+    pub(crate) fn add_owned(&self, timeline: &Arc<Timeline>) {
         let mut members = self.0.lock();
         if members.owned.len() >= members.next_sweep {
             // A lost stream matters only to the buffers that it used.
@@ -46,15 +46,15 @@ impl StreamRegistry {
         members.owned.push(Arc::clone(timeline));
     }
 
-    pub(super) fn add_private(&self, timeline: &Arc<Timeline>) {
+    pub(crate) fn add_private(&self, timeline: &Arc<Timeline>) {
         self.0.lock().private.push(Arc::clone(timeline));
     }
 
-    pub(super) fn add_borrowed(&self, timeline: &Arc<Timeline>) {
+    pub(crate) fn add_borrowed(&self, timeline: &Arc<Timeline>) {
         self.0.lock().borrowed.push(Arc::clone(timeline));
     }
 
-    pub(super) fn remove_borrowed(&self, timeline: &Arc<Timeline>) {
+    pub(crate) fn remove_borrowed(&self, timeline: &Arc<Timeline>) {
         self.0
             .lock()
             .borrowed

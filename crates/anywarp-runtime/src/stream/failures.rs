@@ -1,0 +1,67 @@
+//! A stream's part in the reporting of kernels' failures. The `alarm` module has the design.
+
+use std::sync::atomic::Ordering;
+
+use super::{Mode, Sink, Stream, StreamExt};
+use crate::Result;
+use crate::alarm::{FailureTag, Stamp, Subject, Verdict, pack};
+
+impl Stream {
+    /// Two values, `word` and `table`, by which the next kernel that is launched on this stream can
+    /// report one of `messages`.
+    ///
+    /// To report message `i`, a thread does `atomicCAS(word, 0, table + 16 * i)`, and must store
+    /// nothing else there. The waits and downloads that follow the kernel then give
+    /// [`Error::Kernel`](crate::Error::Kernel).
+    #[inline]
+    pub fn alarm(&self, messages: &'static [&'static str]) -> Result<[u64; 2]> {
+        const { assert!(size_of::<&str>() == 16) };
+        let (record, number) = match FailureTag(self.queue.tag.load(Ordering::Relaxed)).parts() {
+            Some(parts) => parts,
+            None => self.next_record()?,
+        };
+        Ok([record, pack(messages.as_ptr() as u64, number)])
+    }
+
+    #[inline]
+    fn next_record(&self) -> Result<(u64, u16)> {
+        let alarms = &self.core.alarms;
+        let record = match &self.queue.sink {
+            Sink::Capture(capture) => Ok((capture.record_address(self)?, 0)),
+            _ if self.mode()? == Mode::Running => {
+                self.queue.history.next_launch(alarms, &self.queue.timeline)
+            }
+            _ => alarms.unseen_record().map(|address| (address, 0)),
+        };
+        record.map_err(|error| self.core.explain(error))
+    }
+
+    /// Stops the failures of the kernels that the stream's work depends on so far from poisoning its
+    /// later work. This is for a stream that serves unrelated requests in turn.
+    ///
+    /// Events that have been recorded, and buffers that have been written, keep their failures.
+    pub fn forget_failures(&self) {
+        self.queue.history.restart();
+    }
+
+    /// Ends a wait for the work up to `stamp`.
+    pub(crate) fn check(&self, stamp: &Stamp) -> Result<()> {
+        let mut verdict = Verdict::default();
+        self.tell(stamp, Subject::Everything, &mut verdict);
+        verdict.into_result()
+    }
+
+    /// Adds the failures that a wait for the work up to `stamp` must return.
+    pub(crate) fn tell(&self, stamp: &Stamp, subject: Subject, verdict: &mut Verdict) {
+        let history = &self.queue.history;
+        stamp.tell(history, subject, verdict);
+        // A stream that the program made has one owner, whichever threads that runs on. Threads
+        // share the device's own stream without knowing of each other.
+        if !verdict.is_clear() && !self.is_the_devices_own() {
+            history.excuse_launchers(stamp);
+        }
+        if self.queue.timeline.is_shared() {
+            self.core.alarms.tell_unseen(verdict);
+        }
+    }
+}
