@@ -34,7 +34,7 @@ impl Stream {
         let raw = stream.as_inner().cast();
         let mut context = sys::Context::NULL;
         // SAFETY: the stream is live and of this driver, and `context` is valid for the write.
-        device.0.core.call(|driver| unsafe {
+        device.0.device_state.call(|driver| unsafe {
             driver.stream_get_ctx(sys::Stream::from_raw(raw), &mut context)
         })?;
         if context.as_raw() != device.raw_context() {
@@ -67,7 +67,7 @@ impl Module {
     pub fn to_cust(&self, device: &Device) -> Result<cust::module::Module> {
         require_system_driver(device, "cust")?;
         let ptx = self.ptx_for(device)?;
-        device.0.core.call(|_| {
+        device.0.device_state.call(|_| {
             cust::module::Module::from_ptx(ptx, &[]).map_err(|error| CallError {
                 call: "cuModuleLoadDataEx",
                 status: Status(error as u32),
@@ -81,7 +81,7 @@ impl Module {
 /// It holds the buffer until [`CustBuffer::into_inner`] gives it back, because cust's own calls
 /// know nothing of the work that is queued here.
 pub struct CustBuffer<T: DeviceCopy> {
-    /// Never lent mutably, so that it cannot be swapped for a buffer of other memory.
+    /// Never borrowed mutably, so that it cannot be swapped for a buffer of other memory.
     buffer: Buffer<T>,
     original: Arc<DeviceBuffer<T>>,
 }
@@ -97,7 +97,7 @@ impl<T: Element + DeviceCopy + Send + Sync> CustBuffer<T> {
             let mut ordinal = 0i32;
             let out = (&raw mut ordinal).cast();
             // SAFETY: this attribute is an `int`.
-            device.0.core.call(|driver| unsafe {
+            device.0.device_state.call(|driver| unsafe {
                 driver.pointer_get_attribute(out, PointerAttribute::DEVICE_ORDINAL, address)
             })?;
             if usize::try_from(ordinal) != Ok(device.info().ordinal()) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use anywarp_sys::{self as sys, CallError, Table};
 use parking_lot::Mutex;
 
-use crate::alarm::{Alarms, Subject, Verdict};
+use crate::alarm::{Alarms, Subject, WaitOutcome};
 #[cfg(feature = "cpu")]
 use crate::driver::CpuSettings;
 use crate::driver::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver, in_context};
@@ -91,18 +91,18 @@ impl Device {
         Self::from_context(unsafe { Context::borrow(Driver::nvidia()?, raw, Box::new(owner))? })
     }
 
-    pub(crate) fn from_core(core: &Arc<Core>) -> Self {
-        Self(Stream::from_parts(core, &core.main))
+    pub(crate) fn from_state(device_state: &Arc<DeviceState>) -> Self {
+        Self(Stream::from_parts(device_state, &device_state.main))
     }
 
     /// The device's name, memory, attributes and driver.
     pub fn info(&self) -> &DeviceInfo {
-        self.0.core.context.info()
+        self.0.device_state.context.info()
     }
 
     /// The `CUcontext`, for other libraries. It is valid while this device lives.
     pub fn raw_context(&self) -> *mut c_void {
-        self.0.core.context.raw().as_raw()
+        self.0.device_state.context.raw().as_raw()
     }
 
     /// The device's own stream, on which calls that name no stream run.
@@ -114,36 +114,36 @@ impl Device {
 
     /// A new stream, whose work may overlap that of the others.
     pub fn new_stream(&self) -> Result<Stream> {
-        let core = &self.0.core;
-        let queue =
-            Queue::create(&core.context, &core.streams).map_err(|error| core.explain(error))?;
-        Ok(Stream::from_parts(core, &queue))
+        let device_state = &self.0.device_state;
+        let queue = Queue::create(&device_state.context, &device_state.streams)
+            .map_err(|error| device_state.explain(error))?;
+        Ok(Stream::from_parts(device_state, &queue))
     }
 
     /// Waits for the work on all of this device's streams, those that have been dropped too.
     /// A borrowed stream counts only until it is dropped.
     pub fn synchronize(&self) -> Result<()> {
-        let core = &self.0.core;
-        let launches = core.alarms.snapshot();
-        if core.call(|_| core.streams.wait())? == Waited::ForAll {
+        let device_state = &self.0.device_state;
+        let launches = device_state.alarms.snapshot();
+        if device_state.call(|_| device_state.streams.wait())? == Waited::ForAll {
             launches.verify();
         }
-        core.check()
+        device_state.check()
     }
 
     /// Waits for all work in the device's context, other libraries' too. If any thread is capturing
     /// there, the driver fails both this and the capture.
     pub fn synchronize_context(&self) -> Result<()> {
-        let core = &self.0.core;
-        let lost: Vec<_> = core.streams.lost().collect();
-        let launches = core.alarms.snapshot();
+        let device_state = &self.0.device_state;
+        let closed_without_event: Vec<_> = device_state.streams.closed_without_event().collect();
+        let launches = device_state.alarms.snapshot();
         // SAFETY: the call takes no arguments.
-        core.call(|driver| unsafe { driver.ctx_synchronize() })?;
-        for timeline in lost {
+        device_state.call(|driver| unsafe { driver.ctx_synchronize() })?;
+        for timeline in closed_without_event {
             timeline.note_finished(u64::MAX);
         }
         launches.verify();
-        core.check()
+        device_state.check()
     }
 }
 
@@ -167,20 +167,20 @@ pub trait DeviceExt: Sized {
 
 impl DeviceExt for Device {
     fn from_context(context: Context) -> Result<Self> {
-        Core::of(context).map(|core| Self::from_core(&core))
+        DeviceState::of(context).map(|device_state| Self::from_state(&device_state))
     }
 
     #[inline]
     fn context(&self) -> &Arc<Context> {
-        &self.0.core.context
+        &self.0.device_state.context
     }
 
     fn attachment<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        self.0.core.attachment()
+        self.0.device_state.attachment()
     }
 
     fn unseen_failure(&self) -> Option<Error> {
-        let was_reported = self.0.core.has_reported_a_fault();
+        let was_reported = self.0.device_state.has_reported_a_fault();
         self.synchronize().err().filter(|_| !was_reported)
     }
 }
@@ -193,7 +193,7 @@ impl AsRef<Stream> for Device {
 
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.core, &other.0.core)
+        Arc::ptr_eq(&self.0.device_state, &other.0.device_state)
     }
 }
 
@@ -215,9 +215,9 @@ impl fmt::Display for Device {
     }
 }
 
-/// What the runtime keeps for each context. Streams and buffers hold it, and it holds only the
-/// layer below them, so there is no cycle.
-pub(crate) struct Core {
+/// What the runtime keeps for each context. Streams and buffers hold it. It holds no `Stream` or
+/// buffer itself, so there is no cycle of reference counts.
+pub(crate) struct DeviceState {
     /// First, so that they are dropped while the context and its modules live.
     attachments: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     pub(crate) context: Arc<Context>,
@@ -229,7 +229,7 @@ pub(crate) struct Core {
     pub(crate) frees: Arc<Queue>,
     pub(crate) pool: Pool,
     /// Other devices, and whether copies reach their memory directly.
-    pub(crate) peers: Mutex<Vec<(Weak<Core>, bool)>>,
+    pub(crate) peers: Mutex<Vec<(Weak<DeviceState>, bool)>>,
     /// Whether kernels reach registered host memory at the host's address.
     pub(crate) uses_host_pointers: bool,
     pub(crate) scratch: Scratch,
@@ -240,22 +240,22 @@ pub(crate) struct Core {
     fault_seen: AtomicBool,
 }
 
-impl Core {
+impl DeviceState {
     /// The one value for this context, which is made if there is none.
     pub(crate) fn of(context: Context) -> Result<Arc<Self>> {
-        static OPEN: Mutex<Vec<(Driver, u64, Weak<Core>)>> = Mutex::new(Vec::new());
+        static OPEN: Mutex<Vec<(Driver, u64, Weak<DeviceState>)>> = Mutex::new(Vec::new());
         let driver = context.info().driver();
         let id = context.id()?;
         let mut open = OPEN.lock();
-        open.retain(|(.., core)| core.strong_count() > 0);
+        open.retain(|(.., device_state)| device_state.strong_count() > 0);
         let mut same = open.iter().filter(|(d, i, _)| (*d, *i) == (driver, id));
-        if let Some(core) = same.find_map(|(.., core)| core.upgrade()) {
-            core.context.absorb(context);
-            return Ok(core);
+        if let Some(device_state) = same.find_map(|(.., device_state)| device_state.upgrade()) {
+            device_state.context.absorb(context);
+            return Ok(device_state);
         }
-        let core = Arc::new(Self::new(context)?);
-        open.push((driver, id, Arc::downgrade(&core)));
-        Ok(core)
+        let device_state = Arc::new(Self::new(context)?);
+        open.push((driver, id, Arc::downgrade(&device_state)));
+        Ok(device_state)
     }
 
     fn new(context: Context) -> Result<Self> {
@@ -292,18 +292,18 @@ impl Core {
 
     /// Ends a wait for the whole device.
     fn check(&self) -> Result<()> {
-        let mut verdict = Verdict::default();
-        self.alarms.tell_device(&mut verdict);
-        if !verdict.is_clear() {
+        let mut outcome = WaitOutcome::default();
+        self.alarms.deliver_to_device_wait(&mut outcome);
+        if !outcome.is_ok() {
             // This is how most programs wait for the device's own stream.
             let history = &self.main.history;
             let stamp = history.stamp();
             stamp
                 .provenance
-                .tell(stamp.stream, Subject::Everything, &mut verdict);
-            history.tell_late(stamp.serial, Subject::Everything, &mut verdict);
+                .deliver(stamp.stream, Subject::Everything, &mut outcome);
+            history.deliver_pending(stamp.serial, Subject::Everything, &mut outcome);
         }
-        verdict.into_result()
+        outcome.into_result()
     }
 
     pub(crate) fn has_reported_a_fault(&self) -> bool {

@@ -7,18 +7,18 @@ use super::history::{History, Stamp};
 use super::provenance::Provenance;
 use crate::access::Access;
 
-/// The stamp of the last write to each range of an allocation. A range whose contents are known to
-/// be sound may have none.
+/// The stamp of the last write to each range of an allocation. A range may have none once the
+/// launches that it depends on are known to have succeeded.
 #[derive(Default)]
 pub(crate) struct Contents {
     /// By their start. They do not overlap.
     ranges: BTreeMap<u64, Written>,
-    /// The number of ranges at which to look for sound ones again.
-    next_sweep: usize,
+    /// The number of ranges at which to drop those whose launches have succeeded.
+    prune_at: usize,
     /// The stream that wrote last, and the serial number of its stamp.
     pub(crate) last_write: Option<(Arc<History>, u64)>,
     /// Whether another library's graph, which runs when we cannot see it, writes here.
-    pub(crate) is_written_unseen: bool,
+    pub(crate) is_written_by_foreign_graph: bool,
 }
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ impl Contents {
     #[inline]
     pub(crate) fn stamps(&self, access: Access) -> impl Iterator<Item = &Stamp> {
         let stamps = self.overlapping(access).map(|(_, written)| &written.stamp);
-        stamps.filter(|stamp| !stamp.provenance.is_sound())
+        stamps.filter(|stamp| !stamp.provenance.has_succeeded())
     }
 
     /// Adds what work on the stream of `history` inherits through `access`.
@@ -48,7 +48,7 @@ impl Contents {
             return;
         }
         for (_, Written { stamp, .. }) in self.overlapping(access) {
-            if stamp.stream != history.id() && !stamp.provenance.is_sound() {
+            if stamp.stream != history.id() && !stamp.provenance.has_succeeded() {
                 to.push(stamp.provenance.clone());
             }
         }
@@ -87,10 +87,10 @@ impl Contents {
 
     fn insert(&mut self, access: Access, stamp: &Stamp) {
         self.forget(access);
-        if self.ranges.len() > self.next_sweep {
+        if self.ranges.len() > self.prune_at {
             self.ranges
-                .retain(|_, written| !written.stamp.provenance.is_sound());
-            self.next_sweep = 2 * self.ranges.len() + 8;
+                .retain(|_, written| !written.stamp.provenance.has_succeeded());
+            self.prune_at = 2 * self.ranges.len() + 8;
         }
         let written = Written {
             end: access.end,
@@ -99,7 +99,7 @@ impl Contents {
         self.ranges.insert(access.start, written);
     }
 
-    /// Takes these bytes to be sound.
+    /// Makes these bytes depend on no launch.
     #[inline]
     pub(crate) fn forget(&mut self, access: Access) {
         if !self.ranges.is_empty() {

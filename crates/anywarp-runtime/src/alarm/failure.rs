@@ -1,4 +1,4 @@
-//! A kernel's failure, and who has been told of it.
+//! A kernel's failure, and the waits that have returned it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -8,30 +8,32 @@ use super::id::{StreamId, ThreadId};
 use super::record::Report;
 use crate::Error;
 
-/// How many failures have been reported in this process. While it stands still, a stream need not
-/// look through what it depends on.
-static REPORTED: AtomicU64 = AtomicU64::new(0);
+/// How many failures have been delivered in this process. Until it changes, a stream need not
+/// search its provenance for delivered failures.
+static DELIVERED: AtomicU64 = AtomicU64::new(0);
 
 #[inline]
-pub(super) fn reported_so_far() -> u64 {
-    REPORTED.load(Ordering::Acquire)
+pub(super) fn delivered_so_far() -> u64 {
+    DELIVERED.load(Ordering::Acquire)
 }
 
 pub(crate) struct Failure {
-    /// The place of the launch that failed, among those of its alarm.
+    /// The position of the launch that failed, in its series.
     pub(super) position: u64,
     /// The number that came back with the message.
     pub(crate) number: u16,
     message: String,
     /// Once it is set, new work no longer inherits the failure.
-    is_reported: AtomicBool,
-    audience: Mutex<Audience>,
+    is_delivered: AtomicBool,
+    deliveries: Mutex<Deliveries>,
 }
 
-struct Audience {
-    /// Those who launched the failed kernel, or one after it, and have not been told.
+/// Who has received a failure, and who must still receive it.
+struct Deliveries {
+    /// Those who launched the failed kernel, or one after it, and have not received the failure.
     launchers: Vec<Launcher>,
-    told: Vec<Wait>,
+    failed_waits: Vec<Wait>,
+    /// Whether a wait for the whole device has seen the failure.
     is_known_to_the_device: bool,
 }
 
@@ -70,10 +72,10 @@ impl Failure {
             position,
             number: report.number,
             message: report.message,
-            is_reported: AtomicBool::new(false),
-            audience: Mutex::new(Audience {
+            is_delivered: AtomicBool::new(false),
+            deliveries: Mutex::new(Deliveries {
                 launchers,
-                told: Vec::new(),
+                failed_waits: Vec::new(),
                 is_known_to_the_device: false,
             }),
         }
@@ -84,59 +86,65 @@ impl Failure {
     }
 
     #[inline]
-    pub(super) fn is_reported(&self) -> bool {
-        self.is_reported.load(Ordering::Acquire)
+    pub(super) fn is_delivered(&self) -> bool {
+        self.is_delivered.load(Ordering::Acquire)
     }
 
     /// Whether this thread's wait, for poisoned work of `stream`, should fail. If so, that is noted.
-    pub(crate) fn tell(&self, stream: Option<StreamId>, subject: Subject) -> bool {
+    pub(crate) fn deliver(&self, stream: Option<StreamId>, subject: Subject) -> bool {
         let wait = Wait {
             thread: ThreadId::current(),
             stream,
             subject,
         };
-        let mut audience = self.audience.lock();
-        if audience.told.iter().any(|earlier| earlier.covers(wait)) {
+        let mut deliveries = self.deliveries.lock();
+        if deliveries
+            .failed_waits
+            .iter()
+            .any(|earlier| earlier.covers(wait))
+        {
             return subject == Subject::Event;
         }
-        self.note(&mut audience, wait);
+        self.note(&mut deliveries, wait);
         true
     }
 
-    /// Like [`Failure::tell`], for a stream that has gone on with new work since the failure was
-    /// reported elsewhere. The stream still gives it once, and so it does to each launcher.
-    pub(super) fn tell_late(&self, stream: StreamId, subject: Subject) -> bool {
+    /// Like [`Failure::deliver`], for a stream that has gone on with new work since the failure was
+    /// delivered elsewhere. It is true for the first wait on that stream, and once for each thread
+    /// that launched there.
+    pub(super) fn deliver_pending(&self, stream: StreamId, subject: Subject) -> bool {
         let thread = ThreadId::current();
-        let mut audience = self.audience.lock();
-        let is_due = !audience.has_heard_from(stream)
-            || audience.launchers.contains(&Launcher { thread, stream });
+        let mut deliveries = self.deliveries.lock();
+        let is_due = !deliveries.includes_stream(stream)
+            || deliveries.launchers.contains(&Launcher { thread, stream });
         if is_due {
             let wait = Wait {
                 thread,
                 stream: Some(stream),
                 subject,
             };
-            self.note(&mut audience, wait);
+            self.note(&mut deliveries, wait);
         }
         is_due
     }
 
-    /// Whether [`Failure::tell_late`] can still be true for some thread.
-    pub(super) fn is_owed_by(&self, stream: StreamId) -> bool {
-        let audience = self.audience.lock();
-        !audience.has_heard_from(stream) || audience.launchers.iter().any(|l| l.stream == stream)
+    /// Whether [`Failure::deliver_pending`] can still be true for some thread.
+    pub(super) fn is_pending_on(&self, stream: StreamId) -> bool {
+        let deliveries = self.deliveries.lock();
+        !deliveries.includes_stream(stream)
+            || deliveries.launchers.iter().any(|l| l.stream == stream)
     }
 
     /// Whether this thread's wait for the whole device should fail. If so, that is noted.
     ///
     /// Such a wait does not say whose work failed, so it leaves the failure with the streams and
     /// buffers that it poisoned. Only a thread that launched the work can go on afresh from there.
-    pub(super) fn tell_device(&self) -> bool {
+    pub(super) fn deliver_to_device_wait(&self) -> bool {
         let thread = ThreadId::current();
-        let mut audience = self.audience.lock();
-        let is_news = !audience.is_known_to_the_device && !self.is_reported();
-        audience.is_known_to_the_device = true;
-        let own = audience.launchers.iter().filter(|l| l.thread == thread);
+        let mut deliveries = self.deliveries.lock();
+        let is_first_delivery = !deliveries.is_known_to_the_device && !self.is_delivered();
+        deliveries.is_known_to_the_device = true;
+        let own = deliveries.launchers.iter().filter(|l| l.thread == thread);
         let streams: Vec<_> = own.map(|launcher| launcher.stream).collect();
         for &stream in &streams {
             let wait = Wait {
@@ -144,36 +152,39 @@ impl Failure {
                 stream: Some(stream),
                 subject: Subject::Event,
             };
-            self.note(&mut audience, wait);
+            self.note(&mut deliveries, wait);
         }
-        is_news || !streams.is_empty()
+        is_first_delivery || !streams.is_empty()
     }
 
-    /// Whether [`Failure::tell_device`] can still be true for some thread.
-    pub(super) fn is_owed_by_the_device(&self) -> bool {
-        let audience = self.audience.lock();
-        let is_known = audience.is_known_to_the_device || self.is_reported();
-        !is_known || !audience.launchers.is_empty()
+    /// Whether [`Failure::deliver_to_device_wait`] can still be true for some thread.
+    pub(super) fn is_pending_on_device(&self) -> bool {
+        let deliveries = self.deliveries.lock();
+        let is_known = deliveries.is_known_to_the_device || self.is_delivered();
+        !is_known || !deliveries.launchers.is_empty()
     }
 
-    /// Takes it that whoever has been told through `stream` speaks for all who launched on it.
-    pub(super) fn excuse_launchers(&self, stream: StreamId) {
-        let launchers = &mut self.audience.lock().launchers;
+    /// Stops keeping the failure for the threads that launched on `stream`. This is for a stream
+    /// with one owner, who has now received it.
+    pub(super) fn remove_launchers(&self, stream: StreamId) {
+        let launchers = &mut self.deliveries.lock().launchers;
         launchers.retain(|launcher| launcher.stream != stream);
     }
 
-    fn note(&self, audience: &mut Audience, wait: Wait) {
-        audience.told.push(wait);
-        audience.launchers.retain(|l| l.thread != wait.thread);
-        if !self.is_reported.swap(true, Ordering::AcqRel) {
-            REPORTED.fetch_add(1, Ordering::AcqRel);
+    fn note(&self, deliveries: &mut Deliveries, wait: Wait) {
+        deliveries.failed_waits.push(wait);
+        deliveries.launchers.retain(|l| l.thread != wait.thread);
+        if !self.is_delivered.swap(true, Ordering::AcqRel) {
+            DELIVERED.fetch_add(1, Ordering::AcqRel);
         }
     }
 }
 
-impl Audience {
-    fn has_heard_from(&self, stream: StreamId) -> bool {
-        self.told.iter().any(|wait| wait.is_on(Some(stream)))
+impl Deliveries {
+    fn includes_stream(&self, stream: StreamId) -> bool {
+        self.failed_waits
+            .iter()
+            .any(|wait| wait.is_on(Some(stream)))
     }
 }
 
@@ -182,7 +193,7 @@ impl Wait {
         self.stream.is_none() || self.stream == stream
     }
 
-    /// Whether a thread that has been told in this wait would learn nothing in `later`.
+    /// Whether delivery in this wait makes delivery in `later` a repeat.
     fn covers(self, later: Self) -> bool {
         self.thread == later.thread
             && self.is_on(later.stream)

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anywarp_sys::CallError;
 use parking_lot::Mutex;
 
-use super::failure::{Launcher, Subject, reported_so_far};
+use super::failure::{Launcher, Subject, delivered_so_far};
 use super::id::{AtomicStreamId, StreamId, ThreadId};
 use super::provenance::{Launches, Provenance};
 use super::series::{End, Kind, Series};
-use super::{Alarms, MOST_FAILURES, Verdict};
+use super::{Alarms, MOST_FAILURES, WaitOutcome};
 use crate::timeline::Timeline;
 
 /// The provenance of one stream's work so far.
@@ -26,17 +26,19 @@ struct State {
     provenance: Provenance,
     /// How many stamps have been given out.
     serial: u64,
-    shed: Vec<Shed>,
-    /// The count of reported failures when they were last shed.
-    reported: u64,
+    /// The failures that new work no longer inherits, and that this stream must still deliver.
+    pending: Vec<PendingFailure>,
+    /// The value of `delivered_so_far` when `pending` was last brought up to date.
+    delivered: u64,
     /// The thread that last launched in the stream's own series.
     thread: Option<ThreadId>,
     /// The timeline of that launch, and the position that follows it.
     last_launch: Option<(Arc<Timeline>, u64)>,
 }
 
-/// A failure that poisoned earlier work on the stream, and was reported through something else.
-struct Shed {
+/// A failure that poisoned earlier work on the stream, and was delivered through another stream, a
+/// buffer or an event.
+struct PendingFailure {
     series: Arc<Series>,
     /// The serial number of the last stamp that has it.
     after: u64,
@@ -77,8 +79,8 @@ impl History {
         self.state.lock().serial
     }
 
-    /// Whether all that the stream depends on is known to be sound, or has been reported.
-    pub(super) fn is_spent(&self) -> bool {
+    /// Whether each launch that the stream depends on has succeeded, or had its failure delivered.
+    pub(super) fn is_resolved(&self) -> bool {
         let state = self.state.lock();
         if let (Some(own), Some((timeline, _))) = (&state.provenance.own, &state.last_launch)
             && timeline.is_over()
@@ -112,7 +114,7 @@ impl History {
         };
         if state.thread.replace(thread) != Some(thread) {
             let stream = self.id();
-            own.series.hand_to(Launcher { thread, stream });
+            own.series.set_launcher(Launcher { thread, stream });
         }
         own.last = own.series.advance();
         match &mut state.last_launch {
@@ -126,10 +128,10 @@ impl History {
     #[inline]
     pub(crate) fn note_work(&self, inputs: &[Provenance]) -> Stamp {
         let mut state = self.state.lock();
-        let reported = reported_so_far();
-        if state.reported != reported {
-            state.reported = reported;
-            state.shed_reported(self.id());
+        let delivered = delivered_so_far();
+        if state.delivered != delivered {
+            state.delivered = delivered;
+            state.move_delivered_to_pending(self.id());
         }
         for input in inputs {
             state.provenance.inherit(input);
@@ -140,7 +142,7 @@ impl History {
     /// Notes that the stream's later work follows the work that has `stamp`.
     #[inline]
     pub(crate) fn follow(&self, stamp: &Stamp) {
-        if !stamp.provenance.is_sound() {
+        if !stamp.provenance.has_succeeded() {
             self.note_work(std::slice::from_ref(&stamp.provenance));
         }
     }
@@ -156,24 +158,27 @@ impl History {
         self.state.lock().stamp(self.id())
     }
 
-    /// Adds the failures that the stream still owed when it gave out the stamp numbered `serial`.
+    /// Adds the failures that were pending when the stream gave out the stamp numbered `serial`.
     #[inline]
-    pub(crate) fn tell_late(&self, serial: u64, subject: Subject, verdict: &mut Verdict) {
+    pub(crate) fn deliver_pending(&self, serial: u64, subject: Subject, outcome: &mut WaitOutcome) {
         let state = self.state.lock();
-        let earlier = state.shed.iter().filter(|shed| shed.after < serial);
-        for failure in earlier.filter_map(|shed| shed.series.known_failure()) {
-            if failure.tell_late(self.id(), subject) {
-                verdict.add(failure);
+        let earlier = state.pending.iter().filter(|entry| entry.after < serial);
+        for failure in earlier.filter_map(|entry| entry.series.known_failure()) {
+            if failure.deliver_pending(self.id(), subject) {
+                outcome.add(failure);
             }
         }
     }
 
-    /// Takes it that the thread that has just been told speaks for all who launched here.
-    pub(crate) fn excuse_launchers(&self, stamp: &Stamp) {
+    /// Stops keeping this work's failures for the other threads that launched on this stream.
+    pub(crate) fn remove_launchers(&self, stamp: &Stamp) {
         let state = self.state.lock();
-        let shed = state.shed.iter().filter_map(|s| s.series.known_failure());
-        for failure in stamp.provenance.failures().chain(shed) {
-            failure.excuse_launchers(stamp.stream);
+        let pending = state
+            .pending
+            .iter()
+            .filter_map(|s| s.series.known_failure());
+        for failure in stamp.provenance.failures().chain(pending) {
+            failure.remove_launchers(stamp.stream);
         }
     }
 
@@ -182,7 +187,7 @@ impl History {
         let mut state = self.state.lock();
         state.end_series();
         state.provenance = Provenance::default();
-        state.shed.clear();
+        state.pending.clear();
         self.has_launched.store(false, Ordering::Relaxed);
         self.id.renew();
     }
@@ -213,27 +218,27 @@ impl State {
                 timeline,
             });
             own.series.end(end);
-            self.provenance.disown();
+            self.provenance.move_own_to_inherited();
             self.thread = None;
         }
     }
 
     #[cold]
-    fn shed_reported(&mut self, stream: StreamId) {
+    fn move_delivered_to_pending(&mut self, stream: StreamId) {
         let own = self.provenance.own.as_ref();
         if own.is_some_and(|own| own.series.known_failure().is_some()) {
             self.end_series();
         }
         let after = self.serial;
-        let reported = self.provenance.shed_reported().into_iter();
-        self.shed
-            .extend(reported.map(|series| Shed { series, after }));
-        self.shed.retain(|shed| {
-            let failure = shed.series.known_failure();
-            failure.is_some_and(|failure| failure.is_owed_by(stream))
+        let delivered = self.provenance.take_delivered().into_iter();
+        self.pending
+            .extend(delivered.map(|series| PendingFailure { series, after }));
+        self.pending.retain(|entry| {
+            let failure = entry.series.known_failure();
+            failure.is_some_and(|failure| failure.is_pending_on(stream))
         });
-        let excess = self.shed.len().saturating_sub(MOST_FAILURES);
-        self.shed.drain(..excess);
+        let excess = self.pending.len().saturating_sub(MOST_FAILURES);
+        self.pending.drain(..excess);
     }
 }
 
@@ -251,26 +256,26 @@ impl Stamp {
         history: &History,
         is_shared: bool,
     ) -> crate::Result<()> {
-        let mut verdict = Verdict::default();
-        self.tell(history, Subject::Event, &mut verdict);
+        let mut outcome = WaitOutcome::default();
+        self.deliver(history, Subject::Event, &mut outcome);
         if is_shared {
-            alarms.tell_unseen(&mut verdict);
+            alarms.deliver_foreign_graph_failure(&mut outcome);
         }
-        verdict.into_result()
+        outcome.into_result()
     }
 
     /// Adds the failures that a finished wait for this work must return.
-    pub(crate) fn tell(&self, history: &History, subject: Subject, verdict: &mut Verdict) {
+    pub(crate) fn deliver(&self, history: &History, subject: Subject, outcome: &mut WaitOutcome) {
         self.provenance.verify();
-        self.provenance.tell(self.stream, subject, verdict);
-        history.tell_late(self.serial, subject, verdict);
+        self.provenance.deliver(self.stream, subject, outcome);
+        history.deliver_pending(self.serial, subject, outcome);
     }
 
     pub(crate) fn provenance(&self) -> &Provenance {
         &self.provenance
     }
 
-    /// The same work, as if it depended on nothing.
+    /// Makes the stamp depend on no launch, so that waits for it cannot fail.
     pub(crate) fn clear(&mut self) {
         self.provenance = Provenance::default();
         self.serial = 0;

@@ -19,10 +19,14 @@
 //! The record then says 2. Waits for `a` and `c`, and downloads of `y` and `v`, fail. Those for `b`,
 //! `x` and `u` succeed, and note position 1 as *verified*, which drops it from every provenance.
 //!
-//! A stream or a buffer gives a failure once to each thread. After any of them has given it, new
-//! work no longer inherits it, so that the program can go on. But a stream that had poisoned work
-//! *owes* the failure until it has been given through that stream, and to each thread that launched
-//! there. So one thread's wait never takes another's error away.
+//! A failure is *delivered* when a wait returns it as an error. A stream or a buffer delivers a
+//! failure once to each thread. After the first delivery, new work no longer inherits the failure,
+//! so that the program can go on. But on a stream that had poisoned work, it stays *pending* until it
+//! has been delivered through that stream, and to each thread that launched there. So one thread's
+//! wait never takes another's error away.
+//!
+//! This module knows nothing of streams, buffers or graphs. They use it in `stream/failures.rs`,
+//! `memory/host_read.rs` and `graph/runs.rs`, and schedulers do in `raw/monitor.rs`.
 
 mod contents;
 mod failure;
@@ -45,20 +49,20 @@ pub(crate) use self::registry::Alarms;
 pub(crate) use self::series::{End, Kind, Series};
 use crate::{Error, Result};
 
-/// The most failures that one stream, buffer or device keeps for a later wait. A wait gives only
+/// The most failures that one stream, buffer or device keeps for a later wait. A wait returns only
 /// one, and a program that never waits must not run out of memory.
 const MOST_FAILURES: usize = 16;
 
-/// The error, if any, that a wait ends with: the first of the failures that it gives.
+/// What a wait returns: the first of the failures that it delivers, if there are any.
 #[derive(Default)]
-pub(crate) struct Verdict(Option<Error>);
+pub(crate) struct WaitOutcome(Option<Error>);
 
-impl Verdict {
+impl WaitOutcome {
     fn add(&mut self, failure: &Failure) {
         self.0.get_or_insert_with(|| failure.error());
     }
 
-    pub(crate) fn is_clear(&self) -> bool {
+    pub(crate) fn is_ok(&self) -> bool {
         self.0.is_none()
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::failure::{Failure, Subject};
 use super::id::StreamId;
 use super::series::Series;
-use super::{MOST_FAILURES, Verdict};
+use super::{MOST_FAILURES, WaitOutcome};
 
 /// The launches of a series up to a position.
 #[derive(Clone)]
@@ -32,25 +32,25 @@ impl Launches {
 
     /// Whether they are known to have succeeded.
     #[inline]
-    fn are_sound(&self) -> bool {
+    fn have_succeeded(&self) -> bool {
         match self.series.known_failure() {
             Some(failure) => failure.position > self.last,
             None => self.series.has_verified(self.last),
         }
     }
 
-    fn are_reported(&self) -> bool {
-        self.failure().is_some_and(Failure::is_reported)
+    fn are_delivered(&self) -> bool {
+        self.failure().is_some_and(Failure::is_delivered)
     }
 
     /// Whether new work that follows them depends on them.
     #[inline]
     fn are_inherited(&self) -> bool {
-        !self.are_sound() && !self.are_reported()
+        !self.have_succeeded() && !self.are_delivered()
     }
 }
 
-/// A set of launches: a vector clock, from which those that turn out to be sound are dropped.
+/// A set of launches: a vector clock, from which those that have succeeded are dropped.
 #[derive(Clone, Default)]
 pub(crate) struct Provenance {
     /// The stream's own, which change with each launch.
@@ -96,8 +96,8 @@ impl Provenance {
 
     /// Whether every launch is known to have succeeded.
     #[inline]
-    pub(super) fn is_sound(&self) -> bool {
-        self.iter().all(Launches::are_sound)
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.iter().all(Launches::have_succeeded)
     }
 
     /// Whether new work that follows this would depend on any launch.
@@ -140,20 +140,23 @@ impl Provenance {
     }
 
     /// Counts the stream's own launches among the inherited, to make room for a new series.
-    pub(super) fn disown(&mut self) {
+    pub(super) fn move_own_to_inherited(&mut self) {
         let own = Vec::from_iter(self.own.take());
         self.add(own);
     }
 
-    /// Takes out the inherited launches whose failure has been reported, and gives their series.
-    pub(super) fn shed_reported(&mut self) -> Vec<Arc<Series>> {
+    /// Takes out the inherited launches whose failure has been delivered, and gives their series.
+    pub(super) fn take_delivered(&mut self) -> Vec<Arc<Series>> {
         let all = self.inherited().iter().cloned();
-        let (reported, rest): (Vec<_>, Vec<_>) = all.partition(Launches::are_reported);
-        if !reported.is_empty() {
+        let (delivered, rest): (Vec<_>, Vec<_>) = all.partition(Launches::are_delivered);
+        if !delivered.is_empty() {
             self.inherited = None;
             self.add(rest);
         }
-        reported.into_iter().map(|shed| shed.series).collect()
+        delivered
+            .into_iter()
+            .map(|launches| launches.series)
+            .collect()
     }
 
     fn add(&mut self, mut all: Vec<Launches>) {
@@ -162,11 +165,11 @@ impl Provenance {
         all.dedup_by_key(|launches| Arc::as_ptr(&launches.series));
         let mut failures = 0;
         all.retain(|launches| match launches.failure() {
-            Some(failure) if !failure.is_reported() => {
+            Some(failure) if !failure.is_delivered() => {
                 failures += 1;
                 failures <= MOST_FAILURES
             }
-            _ => !launches.are_sound(),
+            _ => !launches.have_succeeded(),
         });
         self.inherited = (!all.is_empty()).then(|| all.into());
     }
@@ -191,12 +194,12 @@ impl Provenance {
         self.inherited().iter().filter_map(Launches::poll)
     }
 
-    /// Adds the failures that a wait for this work, which `stream` did, must give.
+    /// Adds the failures that a wait for this work, which `stream` did, must return.
     #[inline]
-    pub(crate) fn tell(&self, stream: StreamId, subject: Subject, verdict: &mut Verdict) {
+    pub(crate) fn deliver(&self, stream: StreamId, subject: Subject, outcome: &mut WaitOutcome) {
         for failure in self.failures() {
-            if failure.tell(Some(stream), subject) {
-                verdict.add(failure);
+            if failure.deliver(Some(stream), subject) {
+                outcome.add(failure);
             }
         }
     }

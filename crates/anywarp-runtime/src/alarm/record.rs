@@ -25,7 +25,7 @@ const RANGE: u64 = 4;
 
 const RECORDS_PER_PAGE: usize = 1024;
 
-/// Puts `number` in the bits that `address` leaves spare.
+/// Puts `number` in the bits that `address` leaves unused.
 #[inline]
 pub(crate) fn pack(address: u64, number: u16) -> u64 {
     assert!(address <= ADDRESS, "an address has more than 48 bits");
@@ -151,7 +151,7 @@ fn coordinates(axes: &[AtomicU32; 3]) -> String {
 impl Drop for Record {
     fn drop(&mut self) {
         self.clear();
-        self.pool.pages.lock().spare.push(self.address);
+        self.pool.pages.lock().free.push(self.address);
     }
 }
 
@@ -165,7 +165,7 @@ pub(super) struct RecordPool {
 #[derive(Default)]
 struct Pages {
     memory: Vec<PinnedMemory>,
-    spare: Vec<u64>,
+    free: Vec<u64>,
 }
 
 impl RecordPool {
@@ -179,14 +179,14 @@ impl RecordPool {
 
     pub(super) fn take(self: &Arc<Self>) -> Result<Arc<Record>, CallError> {
         let mut pages = self.pages.lock();
-        let address = match pages.spare.pop() {
+        let address = match pages.free.pop() {
             Some(address) => address,
             None => {
                 let page =
                     PinnedMemory::zeroed(&self.context, RECORDS_PER_PAGE * size_of::<Fields>())?;
                 let first = page.address();
                 let nth = |index| first + (index * size_of::<Fields>()) as u64;
-                pages.spare.extend((1..RECORDS_PER_PAGE).rev().map(nth));
+                pages.free.extend((1..RECORDS_PER_PAGE).rev().map(nth));
                 pages.memory.push(page);
                 first
             }
@@ -199,7 +199,7 @@ impl RecordPool {
 impl Drop for RecordPool {
     fn drop(&mut self) {
         let memory = std::mem::take(&mut self.pages.get_mut().memory);
-        if !memory.is_empty() && !self.streams.settle() {
+        if !memory.is_empty() && !self.streams.wait_until_safe_to_free() {
             // Kernels that might store there may still be queued.
             std::mem::forget(memory);
         }

@@ -11,23 +11,23 @@ use super::id::ThreadId;
 use super::provenance::Launches;
 use super::record::{Record, RecordPool};
 use super::series::{Kind, Series};
-use super::{MOST_FAILURES, Verdict};
+use super::{MOST_FAILURES, WaitOutcome};
 use crate::Error;
 use crate::driver::Context;
 use crate::timeline::StreamRegistry;
 
-/// With fewer series than this, the program's own waits are enough to tell which are over.
+/// With fewer series than this, pruning does not ask the driver which have finished.
 const MOST_UNPOLLED_SERIES: usize = 32;
 
 /// A device's part in the reporting of kernels' failures.
 pub(crate) struct Alarms {
     records: Arc<RecordPool>,
-    series: Mutex<Swept<Vec<Arc<Series>>>>,
+    series: Mutex<PrunedCollection<Vec<Arc<Series>>>>,
     /// A stream of other code's may be borrowed anew for each call, and is the same stream still.
-    borrowed: Mutex<Swept<HashMap<BorrowedStream, Arc<History>>>>,
+    borrowed: Mutex<PrunedCollection<HashMap<BorrowedStream, Arc<History>>>>,
     /// The record of the kernels that other libraries have captured. Their graphs may run at any
     /// time and on any stream, so it is never given back.
-    unseen: OnceLock<Arc<Record>>,
+    foreign_graphs: OnceLock<Arc<Record>>,
 }
 
 /// A driver stream's handle, with the thread if that handle means another stream in each.
@@ -35,9 +35,9 @@ type BorrowedStream = (usize, Option<ThreadId>);
 
 /// A collection, and the length at which to look for items to drop from it again.
 #[derive(Default)]
-struct Swept<T> {
+struct PrunedCollection<T> {
     items: T,
-    next_sweep: usize,
+    prune_at: usize,
 }
 
 /// All the launches that a device had been given at some moment.
@@ -49,7 +49,7 @@ impl Alarms {
             records: RecordPool::new(context, streams),
             series: Mutex::default(),
             borrowed: Mutex::default(),
-            unseen: OnceLock::new(),
+            foreign_graphs: OnceLock::new(),
         }
     }
 
@@ -58,13 +58,13 @@ impl Alarms {
         Ok(self.register(Series::new(self.records.take()?, kind)))
     }
 
-    /// Keeps a series until it is over, and nobody is left to hear of its failure.
+    /// Keeps a series until it is over, and its failure, if any, is no longer pending.
     pub(crate) fn register(&self, series: Series) -> Arc<Series> {
         let series = Arc::new(series);
         let mut all = self.series.lock();
-        if all.items.len() >= all.next_sweep {
+        if all.items.len() >= all.prune_at {
             all.poll_timelines();
-            all.sweep();
+            all.prune();
         }
         all.items.push(Arc::clone(&series));
         series
@@ -78,10 +78,10 @@ impl Alarms {
         if let Some(history) = all.items.get(&key) {
             return Arc::clone(history);
         }
-        if all.items.len() >= all.next_sweep {
+        if all.items.len() >= all.prune_at {
             all.items
-                .retain(|_, history| Arc::strong_count(history) > 1 || !history.is_spent());
-            all.next_sweep = 2 * all.items.len() + 8;
+                .retain(|_, history| Arc::strong_count(history) > 1 || !history.is_resolved());
+            all.prune_at = 2 * all.items.len() + 8;
         }
         let history = History::new();
         all.items.insert(key, Arc::clone(&history));
@@ -89,23 +89,23 @@ impl Alarms {
     }
 
     /// The address of the record for a kernel that another library captures.
-    pub(crate) fn unseen_record(&self) -> Result<u64, CallError> {
-        if let Some(record) = self.unseen.get() {
+    pub(crate) fn foreign_graph_record(&self) -> Result<u64, CallError> {
+        if let Some(record) = self.foreign_graphs.get() {
             return Ok(record.address());
         }
         let record = self.records.take()?;
-        Ok(self.unseen.get_or_init(|| record).address())
+        Ok(self.foreign_graphs.get_or_init(|| record).address())
     }
 
-    /// Adds the failure of a kernel in another library's graph, which is given once.
+    /// Adds the failure of a kernel in another library's graph, which is delivered once.
     #[inline]
-    pub(crate) fn tell_unseen(&self, verdict: &mut Verdict) {
-        if let Some(record) = self.unseen.get()
-            && verdict.is_clear()
+    pub(crate) fn deliver_foreign_graph_failure(&self, outcome: &mut WaitOutcome) {
+        if let Some(record) = self.foreign_graphs.get()
+            && outcome.is_ok()
             && let Some(report) = record.read()
         {
             record.clear();
-            *verdict = Verdict(Some(Error::Kernel(report.message)));
+            *outcome = WaitOutcome(Some(Error::Kernel(report.message)));
         }
     }
 
@@ -118,20 +118,20 @@ impl Alarms {
         Snapshot(all.items.iter().map(so_far).collect())
     }
 
-    /// Adds the failures that a wait for the whole device must give.
-    pub(crate) fn tell_device(&self, verdict: &mut Verdict) {
+    /// Adds the failures that a wait for the whole device must return.
+    pub(crate) fn deliver_to_device_wait(&self, outcome: &mut WaitOutcome) {
         let mut all = self.series.lock();
         for failure in all.items.iter().filter_map(|series| series.poll()) {
-            if failure.tell_device() {
-                verdict.add(failure);
+            if failure.deliver_to_device_wait() {
+                outcome.add(failure);
             }
         }
-        all.sweep();
-        self.tell_unseen(verdict);
+        all.prune();
+        self.deliver_foreign_graph_failure(outcome);
     }
 }
 
-impl Swept<Vec<Arc<Series>>> {
+impl PrunedCollection<Vec<Arc<Series>>> {
     /// Asks the driver how far the streams have got, if series pile up for want of a wait.
     fn poll_timelines(&self) {
         if self.items.len() < MOST_UNPOLLED_SERIES {
@@ -146,21 +146,22 @@ impl Swept<Vec<Arc<Series>>> {
         }
     }
 
-    fn sweep(&mut self) {
-        let mut owed = 0;
+    fn prune(&mut self) {
+        let mut pending = 0;
         self.items.reverse();
         self.items.retain(|series| {
             if !series.is_over() {
                 return true;
             }
             let failure = series.known_failure();
-            let is_owed = failure.is_some_and(|failure| failure.is_owed_by_the_device());
-            owed += usize::from(is_owed);
-            is_owed && owed <= MOST_FAILURES
+            let is_pending = failure.is_some_and(|failure| failure.is_pending_on_device());
+            pending += usize::from(is_pending);
+            is_pending && pending <= MOST_FAILURES
         });
         self.items.reverse();
-        // A poll's answer comes one sweep late, so the list would not shrink if it could double.
-        self.next_sweep = self.items.len() + self.items.len() / 2 + 8;
+        // A poll's answer arrives only at the next pruning. If the list could double by then, it
+        // would never shrink.
+        self.prune_at = self.items.len() + self.items.len() / 2 + 8;
     }
 }
 

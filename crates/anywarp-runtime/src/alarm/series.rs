@@ -19,20 +19,21 @@ pub(crate) struct Series {
     /// The launches up to this position have finished, and the record was read after that.
     verified: AtomicU64,
     failure: OnceLock<Failure>,
-    /// Who has launched, each with the last position that it took, or the most if it may go on.
+    /// Who has launched, each with the last position that it took, or `u64::MAX` for the current one.
     launchers: Mutex<Vec<(Launcher, u64)>>,
     /// Set once no more launches can join. It holds `None` if they had all finished by then.
     end: OnceLock<Option<End>>,
 }
 
-/// The last launch of a series. Either of its two marks may be the first to show that it is done.
+/// The last launch of a series. It has finished once its position is verified, or once the timeline
+/// has finished its epoch.
 pub(crate) struct End {
     pub(crate) position: u64,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) epoch: u64,
 }
 
-/// What a [`Series`] is of, which says how a report tells its position.
+/// What a [`Series`] is of, which decides where a report holds the failed position.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// Kernels on one stream. Each packs its position with its messages.
@@ -75,7 +76,7 @@ impl Series {
     }
 
     /// Notes that the launches from now on are `launcher`'s.
-    pub(crate) fn hand_to(&self, launcher: Launcher) {
+    pub(crate) fn set_launcher(&self, launcher: Launcher) {
         let mut launchers = self.launchers.lock();
         if let Some((_, last)) = launchers.last_mut() {
             *last = self.latest();

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{Executable, Graph, GraphTemplate, Runs, begin_capture};
 use crate::access::Access;
 use crate::alarm::ThreadId;
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::memory::{Allocation, Hazards, Use};
 use crate::stream::{Queue, Sink};
 use crate::{Device, Error, Function, Result, Stream, Uses};
@@ -27,7 +27,7 @@ impl Device {
         &self,
         record: impl FnOnce(&Stream) -> Result<(), E>,
     ) -> Result<Graph, E> {
-        let mut active = ActiveCapture::begin(&self.0.core)?;
+        let mut active = ActiveCapture::begin(&self.0.device_state)?;
         record(&active.stream)?;
         Ok(active.end()?)
     }
@@ -58,7 +58,7 @@ impl Capture {
     ) -> Result<()> {
         let timeline = &stream.queue.timeline;
         self.with(|recording| {
-            stream.core.call(|driver| {
+            stream.device_state.call(|driver| {
                 for (allocation, access) in uses.iter() {
                     recording.hazards(allocation).order(timeline, access)?;
                 }
@@ -90,10 +90,10 @@ impl Capture {
     }
 
     /// A stream whose work this capture takes, once it has begun or been joined there.
-    pub(crate) fn new_stream(self: &Arc<Self>, core: &Arc<Core>) -> Result<Stream> {
-        let queue = Queue::open(&core.context, Sink::Capture(Arc::clone(self)));
-        let queue = queue.map_err(|error| core.explain(error))?;
-        Ok(Stream::from_parts(core, &queue))
+    pub(crate) fn new_stream(self: &Arc<Self>, device_state: &Arc<DeviceState>) -> Result<Stream> {
+        let queue = Queue::open(&device_state.context, Sink::Capture(Arc::clone(self)));
+        let queue = queue.map_err(|error| device_state.explain(error))?;
+        Ok(Stream::from_parts(device_state, &queue))
     }
 
     pub(crate) fn add_branch(&self, branch: &Stream) -> Result<()> {
@@ -123,22 +123,22 @@ struct ActiveCapture {
 }
 
 impl ActiveCapture {
-    fn begin(core: &Arc<Core>) -> Result<Self> {
+    fn begin(device_state: &Arc<DeviceState>) -> Result<Self> {
         let capture = Arc::new(Capture(Mutex::new(Some(Recording::default()))));
-        let stream = capture.new_stream(core)?;
+        let stream = capture.new_stream(device_state)?;
         // SAFETY: the stream is live, and of this context.
-        let begun = unsafe { begin_capture(&core.context, stream.queue.raw) };
-        begun.map_err(|error| core.explain(error))?;
-        core.capturers.add_this_thread();
+        let begun = unsafe { begin_capture(&device_state.context, stream.queue.raw) };
+        begun.map_err(|error| device_state.explain(error))?;
+        device_state.capturers.add_this_thread();
         Ok(Self { stream, capture })
     }
 
     fn end(&mut self) -> Result<Graph> {
         let (recording, template) = self.stop()?;
-        let core = &self.stream.core;
+        let device_state = &self.stream.device_state;
         let graph = template
             .instantiate()
-            .map_err(|error| core.explain(error))?;
+            .map_err(|error| device_state.explain(error))?;
         let footprint = |(allocation, hazards): (_, Hazards)| {
             // A use that replaces some bytes may stand for an earlier one that read them.
             let inheriting = |using: &Use| Access {
@@ -149,7 +149,7 @@ impl ActiveCapture {
             (allocation, accesses.collect())
         };
         Ok(Graph {
-            core: Arc::clone(core),
+            device_state: Arc::clone(device_state),
             exec: Mutex::new(Executable {
                 graph,
                 runs: recording.runs,
@@ -167,17 +167,20 @@ impl ActiveCapture {
             // A branch that is not joined fails the call below.
             let _ = branch.record().and_then(|end| self.stream.wait(&end));
         }
-        let Stream { core, queue } = &self.stream;
+        let Stream {
+            device_state,
+            queue,
+        } = &self.stream;
         // SAFETY: the stream is live, and of this context.
-        let template = unsafe { GraphTemplate::end_capture(&core.context, queue.raw) };
-        let template = template.map_err(|error| core.explain(error))?;
+        let template = unsafe { GraphTemplate::end_capture(&device_state.context, queue.raw) };
+        let template = template.map_err(|error| device_state.explain(error))?;
         Ok((recording, template))
     }
 }
 
 impl Drop for ActiveCapture {
     fn drop(&mut self) {
-        self.stream.core.capturers.remove_this_thread();
+        self.stream.device_state.capturers.remove_this_thread();
         let _ = self.stop();
     }
 }

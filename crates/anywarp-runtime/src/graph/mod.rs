@@ -14,7 +14,7 @@ pub(crate) use self::objects::begin_capture;
 pub use self::objects::{DeferredWork, GraphExec, GraphTemplate};
 use self::runs::Runs;
 use crate::access::Access;
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::memory::{Allocation, State};
 use crate::stream::StreamExt;
 use crate::{Error, Function, Result, Stream};
@@ -24,7 +24,7 @@ use crate::{Error, Function, Result, Stream};
 /// It keeps alive the buffers and kernels that it uses, and each launch sees what the buffers hold
 /// by then.
 pub struct Graph {
-    core: Arc<Core>,
+    device_state: Arc<DeviceState>,
     /// The driver does not let two threads use one executable graph at once.
     exec: Mutex<Executable>,
     /// In the order of their addresses, which is the order to lock them in.
@@ -45,13 +45,15 @@ impl Graph {
         let stream = on.as_ref();
         stream.require_running("a graph cannot be launched inside a capture")?;
         stream.require_no_bypass_of_capture()?;
-        if !Arc::ptr_eq(&stream.core, &self.core) {
-            return Err(stream.core.cannot_use("the graph", &self.core));
+        if !Arc::ptr_eq(&stream.device_state, &self.device_state) {
+            return Err(stream
+                .device_state
+                .cannot_use("the graph", &self.device_state));
         }
         let Executable { graph, runs } = &mut *self.exec.lock();
         let mut locked = self.lock_buffers()?;
         let queue = &stream.queue;
-        self.core.call(|driver| {
+        self.device_state.call(|driver| {
             let mut inputs = Vec::new();
             for (state, accesses) in &locked {
                 for &access in *accesses {

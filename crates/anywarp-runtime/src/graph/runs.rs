@@ -35,9 +35,9 @@ impl Runs {
     /// For a capture on `stream`.
     pub(super) fn new(stream: &Stream) -> Result<Self> {
         let begin_run = Entry::new(&BEGIN_RUN, "begin_run").load(stream)?;
-        let series = stream.core.alarms.begin(Kind::Graph);
+        let series = stream.device_state.alarms.begin(Kind::Graph);
         Ok(Self {
-            series: series.map_err(|error| stream.core.explain(error))?,
+            series: series.map_err(|error| stream.device_state.explain(error))?,
             begin_run,
             latest: None,
         })
@@ -59,7 +59,7 @@ impl Runs {
         }
         let launcher = launcher_of(stream);
         if self.latest.as_ref().map(|run| run.launcher) != Some(launcher) {
-            self.series.hand_to(launcher);
+            self.series.set_launcher(launcher);
         }
         let run = self.series.advance();
         match &self.latest {
@@ -121,7 +121,7 @@ impl Runs {
         let record = Arc::clone(self.series.record());
         record.clear();
         self.series = stream
-            .core
+            .device_state
             .alarms
             .register(Series::new(record, Kind::Graph));
         Ok(())

@@ -24,7 +24,7 @@ struct Piece {
 impl Aliases {
     /// Asks the driver about a range of pinned memory, on a device that needs that.
     pub(super) fn of(device: &Device, host: Range<u64>) -> Self {
-        if device.0.core.uses_host_pointers {
+        if device.0.device_state.uses_host_pointers {
             return Self::default();
         }
         let mut pieces = Vec::<Piece>::new();

@@ -13,7 +13,7 @@ use super::unpooled::Unpooled;
 use crate::Device;
 use crate::access::Access;
 use crate::alarm::{Contents, Provenance, Stamp};
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::driver::outside_capture;
 use crate::stream::{Queue, Stream};
 
@@ -29,7 +29,7 @@ pub enum Location {
 }
 
 pub(crate) struct Allocation {
-    pub(crate) core: Arc<Core>,
+    pub(crate) device_state: Arc<DeviceState>,
     pub(crate) address: u64,
     pub(crate) location: Location,
     pub(super) aliases: Aliases,
@@ -97,7 +97,7 @@ pub(super) enum Backing {
     Pooled(std::sync::Weak<Queue>),
     /// From a device that has no pools.
     Unpooled(Box<Unpooled>),
-    /// Any memory that a scheduler orders itself, and lends to work on this stream.
+    /// Any memory that a scheduler orders itself, and that only work on this stream may use.
     Scheduled(Arc<Queue>),
     /// Freed by dropping this.
     Owner(Box<dyn Any + Send + Sync>),
@@ -105,13 +105,13 @@ pub(super) enum Backing {
 
 impl Allocation {
     pub(super) fn new(
-        core: &Arc<Core>,
+        device_state: &Arc<DeviceState>,
         address: u64,
         location: Location,
         backing: Backing,
     ) -> Arc<Self> {
         Arc::new(Self {
-            core: Arc::clone(core),
+            device_state: Arc::clone(device_state),
             address,
             location,
             aliases: Aliases::default(),
@@ -128,7 +128,7 @@ impl Allocation {
         location: Location,
         backing: Backing,
     ) -> Arc<Self> {
-        let mut allocation = Self::new(&device.0.core, address, location, backing);
+        let mut allocation = Self::new(&device.0.device_state, address, location, backing);
         if location == Location::Pinned
             && let Some(new) = Arc::get_mut(&mut allocation)
         {
@@ -139,10 +139,10 @@ impl Allocation {
 
     pub(crate) fn scheduled(stream: &Stream) -> Arc<Self> {
         let backing = Backing::Scheduled(Arc::clone(&stream.queue));
-        Self::new(&stream.core, 0, Location::Device, backing)
+        Self::new(&stream.device_state, 0, Location::Device, backing)
     }
 
-    /// The only stream that may use this memory, if it is leased.
+    /// The only stream that may use this memory, if a scheduler orders it.
     #[inline]
     pub(super) fn restriction(&self) -> Option<&Arc<Queue>> {
         match &self.backing {
@@ -186,14 +186,16 @@ impl Allocation {
         let queue = home
             .as_ref()
             .filter(is_after_all)
-            .unwrap_or(&self.core.frees);
+            .unwrap_or(&self.device_state.frees);
         hazards.manual = false;
-        if hazards.order(&queue.timeline, Access::all(true)).is_err() && !hazards.settle() {
+        if hazards.order(&queue.timeline, Access::all(true)).is_err()
+            && !hazards.wait_until_safe_to_free()
+        {
             return;
         }
         // SAFETY: the memory is from a pool, nothing can use it again, and the stream now follows
         // all the work that did.
-        let _ = outside_capture(&self.core.context, |driver| unsafe {
+        let _ = outside_capture(&self.device_state.context, |driver| unsafe {
             driver.mem_free_async(self.address, queue.raw)
         });
         queue.timeline.stamp(queue.timeline.epoch());
@@ -201,19 +203,23 @@ impl Allocation {
 
     /// Gives unpooled memory back with an event that follows every use, so that the host need not
     /// wait for them.
-    fn keep_as_spare(&mut self, memory: Unpooled) {
-        let timeline = &self.core.frees.timeline;
+    fn keep_for_reuse(&mut self, memory: Unpooled) {
+        let timeline = &self.device_state.frees.timeline;
         let hazards = &mut self.state.get_mut().hazards;
         hazards.manual = false;
         let ordered = hazards.order(timeline, Access::all(true));
-        match ordered.and_then(|()| timeline.mark(false)) {
-            Ok(idle) => self.core.pool.spares.keep(memory, timeline, idle),
+        match ordered.and_then(|()| timeline.record_event(false)) {
+            Ok(idle) => self
+                .device_state
+                .pool
+                .free_list
+                .keep(memory, timeline, idle),
             Err(_) => self.drop_when_idle(memory),
         }
     }
 
     fn drop_when_idle<T>(&mut self, owner: T) {
-        if !self.state.get_mut().hazards.settle() {
+        if !self.state.get_mut().hazards.wait_until_safe_to_free() {
             std::mem::forget(owner);
         }
     }
@@ -225,7 +231,7 @@ impl Drop for Allocation {
         match std::mem::replace(&mut self.backing, Backing::Nothing) {
             Backing::Nothing | Backing::Scheduled(_) => {}
             Backing::Pooled(home) => self.free_in_order(home.upgrade()),
-            Backing::Unpooled(memory) => self.keep_as_spare(*memory),
+            Backing::Unpooled(memory) => self.keep_for_reuse(*memory),
             Backing::Owner(owner) => self.drop_when_idle(owner),
         }
     }

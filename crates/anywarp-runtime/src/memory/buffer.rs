@@ -93,8 +93,8 @@ impl Device {
 
     /// A buffer with a copy of `data`. This waits for the copy, but not for other queued work.
     pub fn alloc_from<T: Element>(&self, data: &[T]) -> Result<Buffer<T>> {
-        let core = &self.0.core;
-        let uploads = Stream::from_parts(core, &core.uploads);
+        let device_state = &self.0.device_state;
+        let uploads = Stream::from_parts(device_state, &device_state.uploads);
         let mut buffer = uploads.alloc(data.len())?;
         uploads.upload(data, &mut buffer)?;
         Ok(buffer)
@@ -119,7 +119,7 @@ impl Stream {
             return self.device().alloc_from(data);
         }
         // On a stream of its own, the copy overlaps the work that is already queued here.
-        let uploads = Stream::from_parts(&self.core, &self.core.uploads);
+        let uploads = Stream::from_parts(&self.device_state, &self.device_state.uploads);
         let mut buffer = uploads.alloc(data.len())?;
         uploads.with_scratch(|address| {
             // SAFETY: the scratch memory is large enough, and ours until the copy has finished.
@@ -217,9 +217,9 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
     /// From now on, the caller must order work on different streams that touches the same bytes,
     /// unless all of it only reads them. [`Buffer::to_host`] runs on the device's own stream.
     pub unsafe fn order_manually(&mut self) -> Result<()> {
-        let core = &self.allocation.core;
+        let device_state = &self.allocation.device_state;
         let waited = self.allocation.wait_for(Access::all(true));
-        waited.map_err(|error| core.explain(error))?;
+        waited.map_err(|error| device_state.explain(error))?;
         self.allocation.state.lock().hazards.manual = true;
         Ok(())
     }
@@ -235,7 +235,7 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
         }
     }
 
-    /// Takes the contents to be sound, whichever kernels have written them so far. This is for
+    /// Treats the contents as not poisoned, whichever kernels have written them so far. This is for
     /// scratch memory that unrelated requests use in turn.
     pub fn forget_failures(&mut self) {
         self.allocation.state.lock().contents = Contents::default();
@@ -258,7 +258,7 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
 
     /// The device that the buffer was made for.
     pub fn device(&self) -> Device {
-        Device::from_core(&self.allocation.core)
+        Device::from_state(&self.allocation.device_state)
     }
 
     /// Some of the elements, for reading.

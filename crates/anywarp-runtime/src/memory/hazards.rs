@@ -55,9 +55,11 @@ impl Hazards {
             .try_for_each(|earlier| timeline.order_after(&earlier.timeline, earlier.epoch))
     }
 
-    /// Like [`Timeline::settle`], for every use.
-    pub(super) fn settle(&self) -> bool {
-        self.uses.iter().all(|u| u.timeline.settle(u.epoch))
+    /// Like [`Timeline::wait_until_safe_to_free`], for every use.
+    pub(super) fn wait_until_safe_to_free(&self) -> bool {
+        self.uses
+            .iter()
+            .all(|u| u.timeline.wait_until_safe_to_free(u.epoch))
     }
 
     /// The uses that conflict with `access`, and are not known to have finished.

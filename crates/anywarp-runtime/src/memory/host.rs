@@ -16,13 +16,18 @@ use crate::{Device, Error, Result};
 impl Device {
     /// A buffer of `len` zeros in pinned host memory. Pinning is slow, so reuse these.
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
-        let core = &self.0.core;
+        let device_state = &self.0.device_state;
         Buffer::allocate("pinned", len, |bytes| {
-            let memory = PinnedMemory::zeroed(&core.context, bytes.max(1));
-            let memory = memory.map_err(|error| core.explain(error))?;
+            let memory = PinnedMemory::zeroed(&device_state.context, bytes.max(1));
+            let memory = memory.map_err(|error| device_state.explain(error))?;
             let address = memory.address();
             let backing = Backing::Owner(Box::new(memory));
-            Ok(Allocation::new(core, address, Location::Pinned, backing))
+            Ok(Allocation::new(
+                device_state,
+                address,
+                Location::Pinned,
+                backing,
+            ))
         })
     }
 
@@ -36,12 +41,12 @@ impl Device {
 }
 
 impl<T: Pod, P: OnHost> Buffer<T, P> {
-    /// Waits for the queued work that writes the buffer, and lends the host its elements.
+    /// Waits for the queued work that writes the buffer, and gives the host its elements.
     pub fn read(&self) -> Result<HostRef<'_, T>> {
         HostGuard::take(self, false).map(HostRef)
     }
 
-    /// Waits for all queued work that uses the buffer, and lends the host its elements to write.
+    /// Waits for all queued work that uses the buffer, and gives the host its elements to write.
     pub fn write(&mut self) -> Result<HostMut<'_, T>> {
         HostGuard::take(self, true).map(HostMut)
     }
@@ -102,7 +107,7 @@ impl<'a, T: Pod> HostGuard<'a, T> {
         let access = Access::all(writes);
         let read = HostRead::begin(allocation, access);
         let waited = allocation.wait_for(access);
-        waited.map_err(|error| allocation.core.explain(error))?;
+        waited.map_err(|error| allocation.device_state.explain(error))?;
         read.check()?;
         if writes {
             allocation.state.lock().contents.forget(access);

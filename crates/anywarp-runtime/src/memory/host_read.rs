@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Allocation;
 use crate::access::Access;
-use crate::alarm::{History, Stamp, Subject, Verdict};
+use crate::alarm::{History, Stamp, Subject, WaitOutcome};
 use crate::{Result, Stream};
 
 /// The host's read of some bytes, from before its wait until after it.
@@ -31,42 +31,48 @@ impl<'a> HostRead<'a> {
 
     /// Ends a read through a guard.
     pub(crate) fn check(self) -> Result<()> {
-        self.verdict().into_result()
+        self.outcome().into_result()
     }
 
     /// Ends a download that `stream` did after the work up to `stamp`.
     pub(crate) fn check_download(self, stream: &Stream, stamp: &Stamp) -> Result<()> {
-        let mut verdict = self.verdict();
-        stream.tell(stamp, Subject::Stream, &mut verdict);
-        verdict.into_result()
+        let mut outcome = self.outcome();
+        stream.deliver(stamp, Subject::Stream, &mut outcome);
+        outcome.into_result()
     }
 
     /// Whether the allocation was last written by a stream that the program made.
     pub(crate) fn is_of_another_stream(&self) -> bool {
-        let core = &self.allocation.core;
+        let device_state = &self.allocation.device_state;
         let is_implicit = |(writer, _): &(Arc<History>, u64)| {
-            Arc::ptr_eq(writer, &core.main.history) || Arc::ptr_eq(writer, &core.uploads.history)
+            Arc::ptr_eq(writer, &device_state.main.history)
+                || Arc::ptr_eq(writer, &device_state.uploads.history)
         };
         let contents = &self.allocation.state.lock().contents;
         !contents.last_write.as_ref().is_none_or(is_implicit)
     }
 
-    fn verdict(&self) -> Verdict {
+    fn outcome(&self) -> WaitOutcome {
         for stamp in &self.awaited {
             stamp.provenance.verify();
         }
         let subject = Subject::Buffer(self.allocation.address);
-        let mut verdict = Verdict::default();
+        let mut outcome = WaitOutcome::default();
         let contents = &self.allocation.state.lock().contents;
         for stamp in contents.stamps(self.access) {
-            stamp.provenance.tell(stamp.stream, subject, &mut verdict);
+            stamp
+                .provenance
+                .deliver(stamp.stream, subject, &mut outcome);
         }
         if let Some((writer, serial)) = &contents.last_write {
-            writer.tell_late(*serial, subject, &mut verdict);
+            writer.deliver_pending(*serial, subject, &mut outcome);
         }
-        if contents.is_written_unseen {
-            self.allocation.core.alarms.tell_unseen(&mut verdict);
+        if contents.is_written_by_foreign_graph {
+            self.allocation
+                .device_state
+                .alarms
+                .deliver_foreign_graph_failure(&mut outcome);
         }
-        verdict
+        outcome
     }
 }

@@ -28,7 +28,7 @@ pub struct PointerInfo {
 impl PointerInfo {
     /// Asks on behalf of `device`. An address that the driver does not know is no error.
     pub fn query(device: &Device, address: u64) -> Result<Self, CallError> {
-        in_context(&device.0.core.context, |driver| {
+        in_context(&device.0.device_state.context, |driver| {
             Self::in_current_context(driver, address)
         })
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use anywarp_sys::{self as sys, CallError, Table};
 
 use super::allocation::Backing;
-use super::unpooled::Spares;
+use super::unpooled::FreeList;
 use super::{Allocation, Location};
 use crate::access::Access;
 use crate::driver::{Context, DeviceAttribute, in_context, outside_capture};
@@ -21,7 +21,7 @@ pub(crate) struct Pool {
     /// `None` on devices without pools.
     raw: OnceLock<Option<RawPool>>,
     /// What stands in for the pool on those devices.
-    pub(super) spares: Spares,
+    pub(super) free_list: FreeList,
 }
 
 impl Pool {
@@ -29,7 +29,7 @@ impl Pool {
         Self {
             context: Arc::clone(context),
             raw: OnceLock::new(),
-            spares: Spares::default(),
+            free_list: FreeList::default(),
         }
     }
 
@@ -48,16 +48,19 @@ impl Pool {
 impl Stream {
     /// Allocates at this point of the stream. The contents are unspecified.
     pub(super) fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
-        let core = &self.core;
+        let device_state = &self.device_state;
         let allocation =
-            |address, backing| Allocation::new(core, address, Location::Device, backing);
+            |address, backing| Allocation::new(device_state, address, Location::Device, backing);
         let mut address = 0;
         if bytes == 0 {
             return Ok(allocation(address, Backing::Nothing));
         }
-        let Some(pool) = core.pool.get()? else {
-            let memory = core.pool.spares.take(&core.context, bytes);
-            let memory = memory.map_err(|error| core.explain(error))?;
+        let Some(pool) = device_state.pool.get()? else {
+            let memory = device_state
+                .pool
+                .free_list
+                .take(&device_state.context, bytes);
+            let memory = memory.map_err(|error| device_state.explain(error))?;
             return Ok(allocation(
                 memory.address,
                 Backing::Unpooled(Box::new(memory)),
@@ -66,17 +69,17 @@ impl Stream {
         // Memory allocated inside a capture would belong to the graph, and exist only as it runs.
         // Other code may be capturing a borrowed stream, now or when the memory is freed.
         let queue = match self.queue.may_capture() {
-            true => &core.uploads,
+            true => &device_state.uploads,
             false => &self.queue,
         };
         // SAFETY: the pool and the stream are live, and `address` is valid for the write.
-        outside_capture(&core.context, |driver| unsafe {
+        outside_capture(&device_state.context, |driver| unsafe {
             driver.mem_alloc_from_pool_async(&mut address, bytes, pool, queue.raw)
         })
-        .map_err(|error| core.explain(error))?;
+        .map_err(|error| device_state.explain(error))?;
         // What is uploaded is most often used on the device's own stream.
-        let home = match Arc::ptr_eq(queue, &core.uploads) {
-            true => &core.main,
+        let home = match Arc::ptr_eq(queue, &device_state.uploads) {
+            true => &device_state.main,
             false => queue,
         };
         let allocation = allocation(address, Backing::Pooled(Arc::downgrade(home)));

@@ -1,4 +1,4 @@
-//! Pinned memory that is lent for a moment, so that small uploads need no wait.
+//! Pinned memory that is reused for one transfer after another, so that small uploads need no wait.
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::driver::PinnedMemory;
 use crate::timeline::{EpochEvent, Timeline};
 use crate::{Error, Result, Stream};
 
-/// With this many pieces in use, the next loan waits for the oldest.
+/// With this many pieces in use, the next request waits for the oldest.
 const MOST_PIECES: usize = 16;
 
 /// The size of the memory that [`StreamExt::with_scratch`](crate::raw::StreamExt::with_scratch) gives.
@@ -21,8 +21,10 @@ pub(crate) fn with_scratch<T, E: From<Error>>(
     stream: &Stream,
     work: impl FnOnce(u64) -> Result<T, E>,
 ) -> Result<T, E> {
-    stream.require_running("a graph would go on using scratch memory after its loan")?;
-    let piece = Scratch::take(&stream.core)?;
+    stream.require_running(
+        "a graph would go on using scratch memory after other work has reused it",
+    )?;
+    let piece = Scratch::take(&stream.device_state)?;
     let address = piece.memory.address();
     let _guard = PieceGuard {
         stream,
@@ -37,15 +39,15 @@ pub(crate) struct Scratch(Mutex<VecDeque<Piece>>);
 
 impl Scratch {
     /// A piece that no work uses.
-    fn take(core: &Core) -> Result<Piece> {
-        let mut pieces = core.scratch.0.lock();
+    fn take(device_state: &DeviceState) -> Result<Piece> {
+        let mut pieces = device_state.scratch.0.lock();
         let is_full = pieces.len() >= MOST_PIECES;
         let oldest = pieces.pop_front_if(|piece| is_full || piece.is_free());
         drop(pieces);
         let Some(mut piece) = oldest else {
             let bytes = SCRATCH_BYTES;
-            let memory =
-                PinnedMemory::new(&core.context, bytes).map_err(|error| core.explain(error));
+            let memory = PinnedMemory::new(&device_state.context, bytes)
+                .map_err(|error| device_state.explain(error));
             let memory = memory.map_err(|error| error.allocating("pinned", bytes as u128))?;
             return Ok(Piece {
                 memory: ManuallyDrop::new(memory),
@@ -63,7 +65,7 @@ impl Scratch {
             if !waited {
                 timeline
                     .wait_for(*epoch)
-                    .map_err(|error| core.explain(error))?;
+                    .map_err(|error| device_state.explain(error))?;
             }
         }
         piece.used = None;
@@ -97,7 +99,7 @@ impl Drop for Piece {
         if self
             .used
             .as_ref()
-            .is_none_or(|used| used.timeline.settle(used.epoch))
+            .is_none_or(|used| used.timeline.wait_until_safe_to_free(used.epoch))
         {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.memory) };
@@ -119,12 +121,12 @@ impl Drop for PieceGuard<'_> {
         };
         let timeline = Arc::clone(&self.stream.queue.timeline);
         let epoch = timeline.epoch();
-        let end = timeline.mark(false).ok();
+        let end = timeline.record_event(false).ok();
         piece.used = Some(LastUse {
             timeline,
             epoch,
             end,
         });
-        self.stream.core.scratch.0.lock().push_back(piece);
+        self.stream.device_state.scratch.0.lock().push_back(piece);
     }
 }

@@ -10,7 +10,7 @@ use super::host::room_for;
 use super::place::Place;
 use super::{Allocation, Buffer, Element, Location};
 use crate::access::Access;
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::{Device, Error, Result};
 
 /// Part of a buffer, which work may read. `&Buffer` converts into one.
@@ -83,11 +83,11 @@ impl<'a, T: Element> Slice<'a, T> {
 
     /// The device that the buffer was made for.
     pub fn device(&self) -> Device {
-        Device::from_core(&self.allocation.core)
+        Device::from_state(&self.allocation.device_state)
     }
 
-    pub(crate) fn core(&self) -> &'a Arc<Core> {
-        &self.allocation.core
+    pub(crate) fn device_state(&self) -> &'a Arc<DeviceState> {
+        &self.allocation.device_state
     }
 
     /// Some of the elements.

@@ -1,7 +1,7 @@
 //! Device memory on a device without pools.
 //!
-//! There the driver's only free waits for the whole device. So memory that is dropped is kept as a
-//! spare, and is handed out again once the work that used it has finished.
+//! There the driver's only free waits for the whole device. So memory that is dropped is kept in a
+//! free list, and is handed out again once the work that used it has finished.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use super::pool::KEPT_BYTES;
 use crate::driver::{Context, outside_capture};
 use crate::timeline::{EpochEvent, Timeline};
 
-/// Sizes up to this are rounded up to a power of two, so that spares fit more requests.
+/// Sizes up to this are rounded up to a power of two, so that free blocks fit more requests.
 const MOST_ROUNDED: usize = 1 << 20;
-/// This bounds the search for a spare.
-const MOST_SPARES: usize = 1024;
+/// This bounds the search for a free block.
+const MOST_FREE_BLOCKS: usize = 1024;
 
 /// Memory from `cuMemAlloc`, which is freed by dropping this.
 pub(super) struct Unpooled {
@@ -50,9 +50,9 @@ impl Drop for Unpooled {
 
 /// A device's dropped memory, oldest first.
 #[derive(Default)]
-pub(super) struct Spares(Mutex<VecDeque<Spare>>);
+pub(super) struct FreeList(Mutex<VecDeque<FreeBlock>>);
 
-impl Spares {
+impl FreeList {
     /// At least `bytes` bytes that no work uses.
     pub(super) fn take(&self, context: &Arc<Context>, bytes: usize) -> Result<Unpooled, CallError> {
         let bytes = match bytes {
@@ -73,55 +73,55 @@ impl Spares {
     }
 
     fn take_idle(&self, bytes: usize) -> Option<Unpooled> {
-        let mut spares = self.0.lock();
-        let oldest = spares.iter().position(|spare| spare.bytes() == bytes)?;
-        match spares[oldest].idle.event.is_reached() {
-            Ok(true) => spares.remove(oldest)?.memory.take(),
+        let mut free_list = self.0.lock();
+        let oldest = free_list.iter().position(|block| block.bytes() == bytes)?;
+        match free_list[oldest].idle.event.is_reached() {
+            Ok(true) => free_list.remove(oldest)?.memory.take(),
             _ => None,
         }
     }
 
     /// Keeps memory whose work all comes before `idle`, an event of `timeline`. If that makes too
-    /// much, the oldest spares are freed, which waits.
+    /// much, the oldest blocks go back to the driver, which waits.
     pub(super) fn keep(&self, memory: Unpooled, timeline: &Arc<Timeline>, idle: Arc<EpochEvent>) {
         timeline.stamp(idle.epoch);
-        let spare = Spare {
+        let block = FreeBlock {
             memory: Some(memory),
             timeline: Arc::clone(timeline),
             idle,
         };
-        let mut spares = self.0.lock();
-        spares.push_back(spare);
-        let mut bytes: usize = spares.iter().map(Spare::bytes).sum();
+        let mut free_list = self.0.lock();
+        free_list.push_back(block);
+        let mut bytes: usize = free_list.iter().map(FreeBlock::bytes).sum();
         let mut surplus = Vec::new();
-        while (bytes as u64 > KEPT_BYTES || spares.len() > MOST_SPARES)
-            && let Some(oldest) = spares.pop_front()
+        while (bytes as u64 > KEPT_BYTES || free_list.len() > MOST_FREE_BLOCKS)
+            && let Some(oldest) = free_list.pop_front()
         {
             bytes -= oldest.bytes();
             surplus.push(oldest);
         }
         // Other threads may allocate while the surplus is freed.
-        drop(spares);
+        drop(free_list);
     }
 }
 
-struct Spare {
+struct FreeBlock {
     /// `None` once it has been handed out.
     memory: Option<Unpooled>,
     timeline: Arc<Timeline>,
     idle: Arc<EpochEvent>,
 }
 
-impl Spare {
+impl FreeBlock {
     fn bytes(&self) -> usize {
         self.memory.as_ref().map_or(0, |memory| memory.bytes)
     }
 }
 
-impl Drop for Spare {
+impl Drop for FreeBlock {
     /// If the driver cannot say that the work has finished, the memory is leaked, not freed.
     fn drop(&mut self) {
-        if self.memory.is_some() && !self.timeline.settle(self.idle.epoch) {
+        if self.memory.is_some() && !self.timeline.wait_until_safe_to_free(self.idle.epoch) {
             std::mem::forget(self.memory.take());
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Allocation, Element, Location, Slice};
 use crate::access::Access;
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::{Error, Result, Stream};
 
 /// The memory that some work reads and writes, for [`Stream::submit`] and raw launches.
@@ -22,7 +22,7 @@ pub struct Uses<'a> {
 
 type Entry<'a> = (&'a Arc<Allocation>, Access);
 
-/// The streams to which the memory of one piece of work is leased.
+/// The scheduler's streams to which the memory of one piece of work is restricted.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Restriction {
     #[default]
@@ -122,8 +122,12 @@ impl<'a> Uses<'a> {
         self.iter()
             .try_for_each(|(allocation, _)| match allocation.location {
                 Location::Pageable => Err(Error::Pageable),
-                Location::Device if !Arc::ptr_eq(&allocation.core, &stream.core) => {
-                    Err(stream.core.cannot_use("a buffer", &allocation.core))
+                Location::Device
+                    if !Arc::ptr_eq(&allocation.device_state, &stream.device_state) =>
+                {
+                    Err(stream
+                        .device_state
+                        .cannot_use("a buffer", &allocation.device_state))
                 }
                 Location::Device | Location::Pinned => Ok(()),
             })
@@ -139,9 +143,14 @@ impl<'a> Uses<'a> {
     }
 
     #[inline]
-    pub(crate) fn require_driver_of(&self, core: &Core) -> Result<()> {
-        match self.iter().find(|(a, _)| !a.core.shares_driver_with(core)) {
-            Some((allocation, _)) => Err(core.cannot_use("a buffer", &allocation.core)),
+    pub(crate) fn require_driver_of(&self, device_state: &DeviceState) -> Result<()> {
+        match self
+            .iter()
+            .find(|(a, _)| !a.device_state.shares_driver_with(device_state))
+        {
+            Some((allocation, _)) => {
+                Err(device_state.cannot_use("a buffer", &allocation.device_state))
+            }
             None => Ok(()),
         }
     }

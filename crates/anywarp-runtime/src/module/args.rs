@@ -99,7 +99,7 @@ impl<'a> Args<'a> {
         self.values.sizes()
     }
 
-    /// Lends `call` a pointer to each value, as the driver takes them. It only reads through them.
+    /// Gives `call` a pointer to each value, as the driver takes them. It only reads through them.
     #[inline]
     pub(super) fn with_pointers<T>(&self, call: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
         self.values.with_pointers(|pointers| {

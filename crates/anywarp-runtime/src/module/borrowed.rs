@@ -8,7 +8,7 @@ use anywarp_sys as sys;
 
 use super::cache::Loaded;
 use super::{Module, Texts};
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::stream::StreamExt;
 use crate::{Device, Result};
 
@@ -44,10 +44,14 @@ impl Module {
 
 impl Borrowed {
     /// The driver's module, found by way of one of its kernels.
-    pub(super) fn locate(&self, core: &Arc<Core>, kernel: &str) -> Result<Option<Loaded>> {
-        let user = Device::from_core(core);
+    pub(super) fn locate(
+        &self,
+        device_state: &Arc<DeviceState>,
+        kernel: &str,
+    ) -> Result<Option<Loaded>> {
+        let user = Device::from_state(device_state);
         user.stream().require_device(&self.device, "the module")?;
-        core.call(|driver| {
+        device_state.call(|driver| {
             let Some(function) = (self.find)(kernel) else {
                 return Ok(None);
             };
@@ -55,8 +59,8 @@ impl Borrowed {
             // SAFETY: the function is live and of this driver, and `raw` is valid for the write.
             unsafe { driver.func_get_module(&mut raw, sys::Function::from_raw(function))? };
             Ok(Some(Loaded {
-                context: Arc::clone(&core.context),
-                streams: Arc::clone(&core.streams),
+                context: Arc::clone(&device_state.context),
+                streams: Arc::clone(&device_state.streams),
                 raw,
                 owner: Some(Box::new(Arc::clone(&self.find))),
             }))

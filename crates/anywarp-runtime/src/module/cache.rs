@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::ptx::Image;
 use super::{Entry, Function, Module, Texts};
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::driver::{Context, outside_capture};
 use crate::timeline::StreamRegistry;
 use crate::{Error, Result};
@@ -52,8 +52,8 @@ impl Cache {
     }
 
     #[cold]
-    pub(super) fn load(core: &Arc<Core>, entry: &Entry<'_>) -> Result<Function> {
-        let cache = &core.modules;
+    pub(super) fn load(device_state: &Arc<DeviceState>, entry: &Entry<'_>) -> Result<Function> {
+        let cache = &device_state.modules;
         let module = entry.module;
         let _loading = cache.loading.lock();
         if let Some(function) = cache.find(entry) {
@@ -71,20 +71,22 @@ impl Cache {
         let name = CString::new(entry.name).map_err(|_| missing())?;
         let (loaded, sizes) = if let Texts::Borrowed(borrowed) = &module.texts {
             let locate = || -> Result<_> {
-                let found = borrowed.locate(core, entry.name)?.ok_or_else(missing)?;
-                Ok(Self::remember(core, module, found))
+                let found = borrowed
+                    .locate(device_state, entry.name)?
+                    .ok_or_else(missing)?;
+                Ok(Self::remember(device_state, module, found))
             };
             let loaded = known.map_or_else(locate, Ok)?;
             (loaded, None)
         } else {
-            let image = module.image_for(core)?;
-            let loaded = known.map_or_else(|| Self::compile(core, module, image), Ok)?;
+            let image = module.image_for(device_state)?;
+            let loaded = known.map_or_else(|| Self::compile(device_state, module, image), Ok)?;
             (loaded, image.parameter_sizes(entry.name))
         };
         let function =
             Function::find(loaded, &name, sizes).map_err(|error| match error.status {
                 Status::NOT_FOUND => missing(),
-                _ => core.explain(error),
+                _ => device_state.explain(error),
             })?;
         if let Some(cached) = cache.by_id.write().get_mut(&module.id()) {
             cached.functions.insert(entry.name.into(), function.clone());
@@ -92,7 +94,11 @@ impl Cache {
         Ok(function)
     }
 
-    fn compile(core: &Arc<Core>, module: &Module, image: Image<'_>) -> Result<Arc<Loaded>> {
+    fn compile(
+        device_state: &Arc<DeviceState>,
+        module: &Module,
+        image: Image<'_>,
+    ) -> Result<Arc<Loaded>> {
         let text = [image.text.as_bytes(), b"\0"].concat();
         let mut log = vec![0u8; LOG_BYTES + 1];
         let options = [
@@ -102,14 +108,14 @@ impl Cache {
         let mut values = [log.as_mut_ptr().cast(), LOG_BYTES as *mut c_void];
         let mut raw = sys::Module::NULL;
         // SAFETY: the text ends in NUL, and the two options have their two values.
-        let compiled = outside_capture(&core.context, |driver| unsafe {
+        let compiled = outside_capture(&device_state.context, |driver| unsafe {
             let text = text.as_ptr().cast();
             let values = values.as_mut_ptr();
             driver.module_load_data_ex(&mut raw, text, 2, options.as_ptr(), values)
         });
         if let Err(cause) = compiled {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-            return Err(match core.explain(cause) {
+            return Err(match device_state.explain(cause) {
                 Error::Driver(cause) => Error::Jit {
                     module: module.name.to_string(),
                     sm: image.header.target.sm,
@@ -119,30 +125,34 @@ impl Cache {
                 fault => fault,
             });
         }
-        let context = Arc::clone(&core.context);
+        let context = Arc::clone(&device_state.context);
         let owner = None;
         Ok(Self::remember(
-            core,
+            device_state,
             module,
             Loaded {
                 context,
-                streams: Arc::clone(&core.streams),
+                streams: Arc::clone(&device_state.streams),
                 raw,
                 owner,
             },
         ))
     }
 
-    fn remember(core: &Arc<Core>, module: &Module, loaded: Loaded) -> Arc<Loaded> {
+    fn remember(device_state: &Arc<DeviceState>, module: &Module, loaded: Loaded) -> Arc<Loaded> {
         let loaded = Arc::new(loaded);
         let cached = Cached {
             module: Arc::clone(&loaded),
             functions: FxHashMap::default(),
         };
-        core.modules.by_id.write().insert(module.id(), cached);
+        device_state
+            .modules
+            .by_id
+            .write()
+            .insert(module.id(), cached);
         let mut loaded_in = module.loaded_in.lock();
-        loaded_in.retain(|core| core.strong_count() > 0);
-        loaded_in.push(Arc::downgrade(core));
+        loaded_in.retain(|device_state| device_state.strong_count() > 0);
+        loaded_in.push(Arc::downgrade(device_state));
         loaded
     }
 

@@ -174,7 +174,7 @@ impl Function {
     fn keep(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<KernelLaunch> {
         if dims.shared_bytes > 0 {
             let allow = |driver: &Table| self.allow_shared(driver, dims.shared_bytes);
-            let allowed = stream.core.call(allow);
+            let allowed = stream.device_state.call(allow);
             allowed.map_err(|error| self.explain(error, dims))?;
         }
         Ok(KernelLaunch::new(self, dims, args.to_values()))
@@ -183,11 +183,11 @@ impl Function {
     #[inline]
     fn check(&self, stream: &Stream, args: &Args<'_>) -> Result<()> {
         let context = &self.0.module.context;
-        if !Arc::ptr_eq(context, &stream.core.context) {
+        if !Arc::ptr_eq(context, &stream.device_state.context) {
             return Err(Error::WrongDevice {
                 what: "the function",
                 owner: context.info().to_string(),
-                user: stream.core.context.info().to_string(),
+                user: stream.device_state.context.info().to_string(),
             });
         }
         if let Some(expected) = &self.0.parameter_sizes

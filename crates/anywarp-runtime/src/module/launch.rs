@@ -55,7 +55,7 @@ impl KernelLaunch {
         self.dims
     }
 
-    /// Lends the launch to `call` in the driver's form. The driver only reads through the pointers.
+    /// Passes the launch to `call` in the driver's form. The driver only reads through the pointers.
     #[inline]
     pub fn with_params<T>(&self, call: impl FnOnce(&KernelNodeParamsV1) -> T) -> T {
         let Dims { grid, block, .. } = self.dims;

@@ -22,7 +22,7 @@ pub(crate) use self::cache::Cache;
 pub use self::function::Function;
 pub use self::kernel::Kernel;
 pub use self::launch::{KernelLaunch, launch_kernel};
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::{Result, Stream};
 
 /// PTX, for one target or several.
@@ -33,7 +33,7 @@ pub struct Module {
     name: Cow<'static, str>,
     texts: Texts,
     id: OnceLock<u64>,
-    loaded_in: Mutex<Vec<Weak<Core>>>,
+    loaded_in: Mutex<Vec<Weak<DeviceState>>>,
 }
 
 enum Texts {
@@ -66,16 +66,16 @@ impl Module {
 
     /// The text that this stream's device would be given.
     pub fn ptx_for(&self, on: &impl AsRef<Stream>) -> Result<&str> {
-        Ok(self.image_for(&on.as_ref().core)?.text)
+        Ok(self.image_for(&on.as_ref().device_state)?.text)
     }
 
-    fn image_for(&self, core: &Core) -> Result<ptx::Image<'_>> {
+    fn image_for(&self, device_state: &DeviceState) -> Result<ptx::Image<'_>> {
         let texts = match &self.texts {
             Texts::Static(texts) => texts,
             Texts::Owned(text) => &[text.as_str()][..],
             Texts::Borrowed(_) => &[],
         };
-        let info = core.context.info();
+        let info = device_state.context.info();
         let sm = info.compute_capability()?.sm();
         ptx::choose(texts, sm, info.driver().version()).map_err(|reason| {
             let module = self.name.to_string();
@@ -94,8 +94,8 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         let id = self.id();
-        for core in self.loaded_in.get_mut().iter().filter_map(Weak::upgrade) {
-            core.modules.forget(id);
+        for device_state in self.loaded_in.get_mut().iter().filter_map(Weak::upgrade) {
+            device_state.modules.forget(id);
         }
     }
 }
@@ -122,20 +122,20 @@ impl<'m> Entry<'m> {
     /// The kernel, compiled for this stream's device. Only the first call there is slow.
     #[inline]
     pub fn load(&self, on: &impl AsRef<Stream>) -> Result<Function> {
-        let core = &on.as_ref().core;
-        match core.modules.find(self) {
+        let device_state = &on.as_ref().device_state;
+        match device_state.modules.find(self) {
             Some(function) => Ok(function),
-            None => Cache::load(core, self),
+            None => Cache::load(device_state, self),
         }
     }
 }
 
 impl Entry<'static> {
     /// Like [`Entry::load`], for a launcher that is called often. A kernel that is never unloaded
-    /// can be found with no lock, and lent.
+    /// can be found with no lock, and is passed by reference.
     #[inline]
     pub fn load_static<'s>(&self, stream: &'s Stream) -> Result<Cow<'s, Function>> {
-        let place = stream.core.modules.place_for_static(self.module);
+        let place = stream.device_state.modules.place_for_static(self.module);
         match place.get() {
             Some((entry, function)) if entry.is(self) => Ok(Cow::Borrowed(function)),
             _ => {

@@ -68,7 +68,7 @@ impl Values {
         self.spans.iter().map(|span| span.bytes.into())
     }
 
-    /// Lends `call` a pointer to each value, as the driver takes them. It only reads through them.
+    /// Gives `call` a pointer to each value, as the driver takes them. It only reads through them.
     #[inline]
     pub(crate) fn with_pointers<T>(&self, call: impl FnOnce(&mut [*mut c_void]) -> T) -> T {
         let cells = self.cells.as_ptr().cast_mut();

@@ -1,4 +1,4 @@
-//! A record of a scheduler's own, which also tells which piece of its work failed.
+//! A record of a scheduler's own, which also says which piece of its work failed.
 
 use std::sync::Arc;
 
@@ -19,9 +19,9 @@ impl FailureMonitor {
     /// A monitor for work that has yet to be queued. Waits for the whole of `device` report its
     /// failure too.
     pub fn new(device: &Device) -> Result<Self> {
-        let core = &device.0.core;
-        let series = core.alarms.begin(Kind::Monitor);
-        let series = series.map_err(|error| core.explain(error))?;
+        let device_state = &device.0.device_state;
+        let series = device_state.alarms.begin(Kind::Monitor);
+        let series = series.map_err(|error| device_state.explain(error))?;
         let all = Launches {
             series: Arc::clone(&series),
             last: u64::MAX,
@@ -65,7 +65,7 @@ impl FailureMonitor {
     /// Notes that the scheduler has given this thread the failure. Its waits do not give it again.
     pub fn acknowledge(&self) {
         for failure in self.provenance.failures() {
-            failure.tell(None, Subject::Everything);
+            failure.deliver(None, Subject::Everything);
         }
     }
 

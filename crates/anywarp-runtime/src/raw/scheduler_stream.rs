@@ -27,15 +27,15 @@ pub struct SchedulerStream {
 /// The idle streams that a device's schedulers have finished with. Making a flow's dozen, and destroying them, would
 /// take longer than a small flow runs.
 #[derive(Default)]
-struct Spares(Mutex<Vec<Arc<Queue>>>);
+struct IdleStreams(Mutex<Vec<Arc<Queue>>>);
 
-const MOST_SPARES: usize = 64;
+const MOST_IDLE_STREAMS: usize = 64;
 
 impl SchedulerStream {
     /// A stream of its own, which queues work as any other does.
     pub fn new(device: &Device) -> Result<Self> {
-        match Self::spare(device, false) {
-            Some(spare) => Ok(spare),
+        match Self::take_idle(device, false) {
+            Some(reused) => Ok(reused),
             None => Ok(Self::of(device.new_stream()?)),
         }
     }
@@ -43,24 +43,24 @@ impl SchedulerStream {
     /// A stream that queues nothing, and keeps its work for [`SchedulerStream::take_steps`]. That work
     /// may use no memory but this value's slices.
     pub fn deferring(device: &Device) -> Result<Self> {
-        if let Some(spare) = Self::spare(device, true) {
-            return Ok(spare);
+        if let Some(reused) = Self::take_idle(device, true) {
+            return Ok(reused);
         }
-        let core = &device.0.core;
-        let queue = Queue::open(&core.context, Sink::Scheduler(Deferred::default()))
-            .map_err(|error| core.explain(error))?;
-        Ok(Self::of(Stream::from_parts(core, &queue)))
+        let device_state = &device.0.device_state;
+        let queue = Queue::open(&device_state.context, Sink::Scheduler(Deferred::default()))
+            .map_err(|error| device_state.explain(error))?;
+        Ok(Self::of(Stream::from_parts(device_state, &queue)))
     }
 
-    fn spare(device: &Device, defers: bool) -> Option<Self> {
-        let spares = device.attachment::<Spares>();
-        let mut spares = spares.0.lock();
-        let index = spares
+    fn take_idle(device: &Device, defers: bool) -> Option<Self> {
+        let idle = device.attachment::<IdleStreams>();
+        let mut idle = idle.0.lock();
+        let index = idle
             .iter()
             .rposition(|q| matches!(q.sink, Sink::Scheduler(_)) == defers)?;
-        let queue = spares.remove(index);
+        let queue = idle.remove(index);
         queue.timeline.advance();
-        Some(Self::of(Stream::from_parts(&device.0.core, &queue)))
+        Some(Self::of(Stream::from_parts(&device.0.device_state, &queue)))
     }
 
     fn of(stream: Stream) -> Self {
@@ -120,23 +120,26 @@ impl SchedulerStream {
 impl Drop for SchedulerStream {
     fn drop(&mut self) {
         let _ = self.take_steps(&mut Vec::new());
-        let Stream { core, queue } = &self.stream;
+        let Stream {
+            device_state,
+            queue,
+        } = &self.stream;
         // This value holds the queue twice, and a buffer that was allocated on it holds it weakly.
         let is_ours_alone = (Arc::strong_count(queue), Arc::weak_count(queue)) == (2, 0)
             && Arc::strong_count(&self.allocation) == 1;
         // SAFETY: the stream is live.
         let query = |driver: &Table| unsafe { driver.stream_query(queue.raw) };
-        if !is_ours_alone || outside_capture(&core.context, query).is_err() {
+        if !is_ours_alone || outside_capture(&device_state.context, query).is_err() {
             return;
         }
         queue.tag.store(0, Ordering::Relaxed);
         queue.history.restart();
         // Until the next scheduler begins another epoch, the device's waits pass the stream by.
         queue.timeline.note_finished(queue.timeline.epoch());
-        let spares = self.stream.device().attachment::<Spares>();
-        let mut spares = spares.0.lock();
-        if spares.len() < MOST_SPARES {
-            spares.push(Arc::clone(queue));
+        let idle = self.stream.device().attachment::<IdleStreams>();
+        let mut idle = idle.0.lock();
+        if idle.len() < MOST_IDLE_STREAMS {
+            idle.push(Arc::clone(queue));
         }
     }
 }

@@ -39,7 +39,7 @@ impl Deferred {
             Some(Ok(captured)) => {
                 // SAFETY: the stream is capturing, so nothing runs.
                 let queue = |driver: &Table| unsafe { launch.queue(driver, stream.queue.raw) };
-                stream.core.call(queue)?;
+                stream.device_state.call(queue)?;
                 captured.push(launch);
             }
         }
@@ -55,7 +55,7 @@ impl Deferred {
     ) -> Result<()> {
         require_scheduled(stream, uses)?;
         let was_exposed = self.expose(stream)?;
-        let queued = stream.core.call(enqueue);
+        let queued = stream.device_state.call(enqueue);
         match was_exposed {
             true => queued,
             false => queued.and(self.0.lock().end_capture(stream)),
@@ -67,13 +67,13 @@ impl Deferred {
         let mut state = self.0.lock();
         let was_exposed = state.exposed.is_some();
         // SAFETY: the stream is live, and of its own context.
-        let begin = || unsafe { begin_capture(&stream.core.context, stream.queue.raw) };
+        let begin = || unsafe { begin_capture(&stream.device_state.context, stream.queue.raw) };
         let begun = state
             .exposed
             .get_or_insert_with(|| begin().map(|()| Vec::new()));
         begun
             .as_ref()
-            .map_err(|error| stream.core.explain(*error))?;
+            .map_err(|error| stream.device_state.explain(*error))?;
         Ok(was_exposed)
     }
 
@@ -97,8 +97,8 @@ impl State {
         };
         // SAFETY: the stream is live, and of its own context.
         let template =
-            unsafe { GraphTemplate::end_capture(&stream.core.context, stream.queue.raw) };
-        let mut template = template.map_err(|error| stream.core.explain(error))?;
+            unsafe { GraphTemplate::end_capture(&stream.device_state.context, stream.queue.raw) };
+        let mut template = template.map_err(|error| stream.device_state.explain(error))?;
         template.keep(launches);
         self.steps.push(DeferredWork::Captured(template));
         Ok(())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Mode, Sink, Stream, StreamExt};
 use crate::alarm::{History, Stamp};
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::graph::Capture;
 use crate::timeline::{EpochEvent, Timeline};
 use crate::{Error, Result};
@@ -15,9 +15,9 @@ use crate::{Error, Result};
 /// A point in a stream, which is reached when all the work queued before it has finished.
 #[derive(Clone)]
 pub struct Event {
-    core: Arc<Core>,
+    device_state: Arc<DeviceState>,
     timeline: Arc<Timeline>,
-    mark: Arc<EpochEvent>,
+    epoch_event: Arc<EpochEvent>,
     history: Arc<History>,
     stamp: Stamp,
     place: Place,
@@ -58,11 +58,11 @@ impl Stream {
         let place = self.place()?;
         let queue = &self.queue;
         let stamp = queue.history.stamp();
-        let mark = queue.timeline.mark(timed);
+        let epoch_event = queue.timeline.record_event(timed);
         Ok(Event {
-            core: Arc::clone(&self.core),
+            device_state: Arc::clone(&self.device_state),
             timeline: Arc::clone(&queue.timeline),
-            mark: mark.map_err(|error| self.core.explain(error))?,
+            epoch_event: epoch_event.map_err(|error| self.device_state.explain(error))?,
             history: Arc::clone(&queue.history),
             stamp,
             place,
@@ -72,25 +72,27 @@ impl Stream {
     /// Makes this stream's later work wait for `event`, which may be from another device of the
     /// same driver. The host does not wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        if !self.core.shares_driver_with(&event.core) {
-            return Err(self.core.cannot_use("the event", &event.core));
+        if !self.device_state.shares_driver_with(&event.device_state) {
+            return Err(self
+                .device_state
+                .cannot_use("the event", &event.device_state));
         }
         let timeline = &self.queue.timeline;
         let waited = match (self.place()?, &event.place) {
             (Place::Stream, Place::Stream) => {
-                let followed = timeline.follow(&event.timeline, &event.mark);
+                let followed = timeline.follow(&event.timeline, &event.epoch_event);
                 followed.map(|()| self.queue.history.follow(&event.stamp))
             }
             (Place::OurGraph(ours), Place::OurGraph(its)) if Arc::ptr_eq(&ours, its) => {
-                timeline.follow(&event.timeline, &event.mark)
+                timeline.follow(&event.timeline, &event.epoch_event)
             }
             // The driver would fail the capture, since a graph cannot wait for work outside it.
-            (Place::AnothersGraph, Place::Stream) => event.mark.event.wait(),
+            (Place::AnothersGraph, Place::Stream) => event.epoch_event.event.wait(),
             (Place::Stream | Place::AnothersGraph, Place::AnothersGraph)
                 if !self.is_the_devices_own() =>
             {
                 timeline.share();
-                timeline.queue_wait(&event.mark)
+                timeline.queue_wait(&event.epoch_event)
             }
             _ => {
                 return Err(Error::Capture(
@@ -98,7 +100,7 @@ impl Stream {
                 ));
             }
         };
-        waited.map_err(|error| self.core.explain(error))
+        waited.map_err(|error| self.device_state.explain(error))
     }
 }
 
@@ -106,10 +108,10 @@ impl Event {
     /// Blocks until the event is reached.
     pub fn synchronize(&self) -> Result<()> {
         self.require_real()?;
-        self.mark
+        self.epoch_event
             .event
             .wait()
-            .map_err(|error| self.core.explain(error))?;
+            .map_err(|error| self.device_state.explain(error))?;
         self.note_reached()
     }
 
@@ -117,10 +119,10 @@ impl Event {
     pub fn is_reached(&self) -> Result<bool> {
         self.require_real()?;
         let reached = self
-            .mark
+            .epoch_event
             .event
             .is_reached()
-            .map_err(|e| self.core.explain(e))?;
+            .map_err(|e| self.device_state.explain(e))?;
         if reached {
             self.note_reached()?;
         }
@@ -130,18 +132,20 @@ impl Event {
     /// The device's time from `start` to this event, or zero if this one came first. It waits for
     /// both, and both must be from [`Stream::record_timed`].
     pub fn since(&self, start: &Self) -> Result<Duration> {
-        if !Arc::ptr_eq(&self.core, &start.core) {
-            return Err(self.core.cannot_use("the event", &start.core));
+        if !Arc::ptr_eq(&self.device_state, &start.device_state) {
+            return Err(self
+                .device_state
+                .cannot_use("the event", &start.device_state));
         }
         start.synchronize()?;
         self.synchronize()?;
         let mut milliseconds = 0.0;
         // SAFETY: both events are live, and `milliseconds` is valid for the write.
-        self.core.call(|driver| unsafe {
+        self.device_state.call(|driver| unsafe {
             driver.event_elapsed_time(
                 &mut milliseconds,
-                start.mark.event.raw(),
-                self.mark.event.raw(),
+                start.epoch_event.event.raw(),
+                self.epoch_event.event.raw(),
             )
         })?;
         Ok(Duration::from_secs_f64(
@@ -151,7 +155,7 @@ impl Event {
 
     /// The `CUevent`, for other libraries to wait on. It is valid while this event lives.
     pub fn raw(&self) -> *mut c_void {
-        self.mark.event.raw().as_raw()
+        self.epoch_event.event.raw().as_raw()
     }
 
     /// Makes this value stand for its point in time alone. Waits for it then neither give nor pass
@@ -161,9 +165,12 @@ impl Event {
     }
 
     fn note_reached(&self) -> Result<()> {
-        self.timeline.note_finished(self.mark.epoch);
-        self.stamp
-            .check(&self.core.alarms, &self.history, self.timeline.is_shared())
+        self.timeline.note_finished(self.epoch_event.epoch);
+        self.stamp.check(
+            &self.device_state.alarms,
+            &self.history,
+            self.timeline.is_shared(),
+        )
     }
 
     fn require_real(&self) -> Result<()> {
@@ -176,6 +183,6 @@ impl Event {
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.mark.event.raw().fmt(f)
+        self.epoch_event.event.raw().fmt(f)
     }
 }

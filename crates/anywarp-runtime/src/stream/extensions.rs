@@ -39,20 +39,22 @@ pub trait StreamExt {
 impl StreamExt for Stream {
     #[inline]
     fn mode(&self) -> Result<Mode> {
-        self.queue.mode().map_err(|error| self.core.explain(error))
+        self.queue
+            .mode()
+            .map_err(|error| self.device_state.explain(error))
     }
 
     #[inline]
     fn require_device(&self, device: &Device, what: &'static str) -> Result<()> {
-        match Arc::ptr_eq(&self.core, &device.0.core) {
+        match Arc::ptr_eq(&self.device_state, &device.0.device_state) {
             true => Ok(()),
-            false => Err(self.core.cannot_use(what, &device.0.core)),
+            false => Err(self.device_state.cannot_use(what, &device.0.device_state)),
         }
     }
 
     #[inline]
     fn require_no_bypass_of_capture(&self) -> Result<()> {
-        match self.is_the_devices_own() && self.core.capturers.include_this_thread() {
+        match self.is_the_devices_own() && self.device_state.capturers.include_this_thread() {
             true => Err(Error::Capture(
                 "work on the device's own stream would run now, and be left out of the graph; \
                  inside `capture`, give it the closure's stream",

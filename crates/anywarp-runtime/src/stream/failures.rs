@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::{Mode, Sink, Stream, StreamExt};
 use crate::Result;
-use crate::alarm::{FailureTag, Stamp, Subject, Verdict, pack};
+use crate::alarm::{FailureTag, Stamp, Subject, WaitOutcome, pack};
 
 impl Stream {
     /// Two values, `word` and `table`, by which the next kernel that is launched on this stream can
@@ -25,15 +25,15 @@ impl Stream {
 
     #[inline]
     fn next_record(&self) -> Result<(u64, u16)> {
-        let alarms = &self.core.alarms;
+        let alarms = &self.device_state.alarms;
         let record = match &self.queue.sink {
             Sink::Capture(capture) => Ok((capture.record_address(self)?, 0)),
             _ if self.mode()? == Mode::Running => {
                 self.queue.history.next_launch(alarms, &self.queue.timeline)
             }
-            _ => alarms.unseen_record().map(|address| (address, 0)),
+            _ => alarms.foreign_graph_record().map(|address| (address, 0)),
         };
-        record.map_err(|error| self.core.explain(error))
+        record.map_err(|error| self.device_state.explain(error))
     }
 
     /// Stops the failures of the kernels that the stream's work depends on so far from poisoning its
@@ -46,22 +46,24 @@ impl Stream {
 
     /// Ends a wait for the work up to `stamp`.
     pub(crate) fn check(&self, stamp: &Stamp) -> Result<()> {
-        let mut verdict = Verdict::default();
-        self.tell(stamp, Subject::Everything, &mut verdict);
-        verdict.into_result()
+        let mut outcome = WaitOutcome::default();
+        self.deliver(stamp, Subject::Everything, &mut outcome);
+        outcome.into_result()
     }
 
     /// Adds the failures that a wait for the work up to `stamp` must return.
-    pub(crate) fn tell(&self, stamp: &Stamp, subject: Subject, verdict: &mut Verdict) {
+    pub(crate) fn deliver(&self, stamp: &Stamp, subject: Subject, outcome: &mut WaitOutcome) {
         let history = &self.queue.history;
-        stamp.tell(history, subject, verdict);
+        stamp.deliver(history, subject, outcome);
         // A stream that the program made has one owner, whichever threads that runs on. Threads
         // share the device's own stream without knowing of each other.
-        if !verdict.is_clear() && !self.is_the_devices_own() {
-            history.excuse_launchers(stamp);
+        if !outcome.is_ok() && !self.is_the_devices_own() {
+            history.remove_launchers(stamp);
         }
         if self.queue.timeline.is_shared() {
-            self.core.alarms.tell_unseen(verdict);
+            self.device_state
+                .alarms
+                .deliver_foreign_graph_failure(outcome);
         }
     }
 }

@@ -42,7 +42,7 @@ pub use self::mode::Mode;
 pub use self::peers::{CopyEnd, CopyRoute};
 pub(crate) use self::queue::{Queue, Sink};
 use crate::alarm::{Provenance, Stamp};
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::memory::Use;
 use crate::{Device, Result, Uses};
 
@@ -51,14 +51,14 @@ use crate::{Device, Result, Uses};
 /// Clones share the queue. Dropping the last one neither waits for its work nor cancels it.
 #[derive(Clone)]
 pub struct Stream {
-    pub(crate) core: Arc<Core>,
+    pub(crate) device_state: Arc<DeviceState>,
     pub(crate) queue: Arc<Queue>,
 }
 
 impl Stream {
-    pub(crate) fn from_parts(core: &Arc<Core>, queue: &Arc<Queue>) -> Self {
+    pub(crate) fn from_parts(device_state: &Arc<DeviceState>, queue: &Arc<Queue>) -> Self {
         Self {
-            core: Arc::clone(core),
+            device_state: Arc::clone(device_state),
             queue: Arc::clone(queue),
         }
     }
@@ -81,11 +81,11 @@ impl Stream {
         stream: *mut c_void,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        let core = &device.0.core;
+        let device_state = &device.0.device_state;
         let raw = sys::Stream::from_raw(stream);
         Self {
-            core: Arc::clone(core),
-            queue: Queue::borrow(core, raw, Box::new(owner)),
+            device_state: Arc::clone(device_state),
+            queue: Queue::borrow(device_state, raw, Box::new(owner)),
         }
     }
 
@@ -101,7 +101,7 @@ impl Stream {
 
     /// The device that does this stream's work.
     pub fn device(&self) -> Device {
-        Device::from_core(&self.core)
+        Device::from_state(&self.device_state)
     }
 
     /// A new stream that starts after the work queued here so far. Within a capture, it is a
@@ -109,7 +109,7 @@ impl Stream {
     pub fn fork(&self) -> Result<Self> {
         let start = self.record()?;
         let fork = match &self.queue.sink {
-            Sink::Capture(capture) => capture.new_stream(&self.core)?,
+            Sink::Capture(capture) => capture.new_stream(&self.device_state)?,
             _ => self.device().new_stream()?,
         };
         fork.wait(&start)?;
@@ -131,7 +131,7 @@ impl Stream {
         self.require_running("the host cannot wait for a stream that is being captured")?;
         let stamp = self.queue.history.stamp();
         let drained = self.queue.timeline.drain(self.queue.raw);
-        drained.map_err(|error| self.core.explain(error))?;
+        drained.map_err(|error| self.device_state.explain(error))?;
         Ok(stamp)
     }
 
@@ -166,7 +166,7 @@ impl Stream {
         uses: &Uses<'_>,
         enqueue: impl FnOnce(&Table, sys::Stream) -> Result<(), CallError>,
     ) -> Result<()> {
-        uses.require_driver_of(&self.core)?;
+        uses.require_driver_of(&self.device_state)?;
         let timeline = &self.queue.timeline;
         let work = |driver: &Table| enqueue(driver, self.queue.raw);
         uses.require_allowed_on(self)?;
@@ -179,11 +179,11 @@ impl Stream {
             // Another's graph cannot wait for our streams, and runs when we cannot see it.
             self.wait_on_host(uses, |earlier| !earlier.is_on(timeline))?;
             for (allocation, _) in uses.iter().filter(|(_, access)| access.writes) {
-                allocation.state.lock().contents.is_written_unseen = true;
+                allocation.state.lock().contents.is_written_by_foreign_graph = true;
             }
-            return self.core.call(work);
+            return self.device_state.call(work);
         }
-        self.core.call(|driver| {
+        self.device_state.call(|driver| {
             let mut queuing = Queuing {
                 queue: &self.queue,
                 uses,
@@ -204,7 +204,7 @@ impl Stream {
     fn wait_on_host(&self, uses: &Uses<'_>, matter: impl Fn(&Use) -> bool) -> Result<()> {
         for (allocation, access) in uses.iter() {
             let waited = allocation.wait_for_some(access, &matter);
-            waited.map_err(|error| self.core.explain(error))?;
+            waited.map_err(|error| self.device_state.explain(error))?;
         }
         Ok(())
     }
@@ -279,6 +279,11 @@ impl AsRef<Stream> for Stream {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} on {}", self.queue.raw, self.core.context.info())
+        write!(
+            f,
+            "{:?} on {}",
+            self.queue.raw,
+            self.device_state.context.info()
+        )
     }
 }

@@ -47,12 +47,12 @@ impl Stream {
         match self.queue.mode_asking(true) {
             Ok(Mode::Running) => Ok(()),
             Ok(_) => Err(Error::Capture(otherwise)),
-            Err(error) => Err(self.core.explain(error)),
+            Err(error) => Err(self.device_state.explain(error)),
         }
     }
 
     #[inline]
     pub(crate) fn is_the_devices_own(&self) -> bool {
-        Arc::ptr_eq(&self.queue, &self.core.main)
+        Arc::ptr_eq(&self.queue, &self.device_state.main)
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anywarp_sys::{self as sys, CallError, Status, Table};
 
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::driver::outside_capture;
 use crate::memory::PointerInfo;
 use crate::{Device, Element, Location, Result, Slice, Stream};
@@ -98,14 +98,14 @@ unsafe fn copy_in_pieces(
 pub struct CopyEnd<'a> {
     address: u64,
     /// `None` for memory that is on no one device.
-    owner: Option<&'a Arc<Core>>,
+    owner: Option<&'a Arc<DeviceState>>,
 }
 
 impl<'a> CopyEnd<'a> {
     /// The memory at `address`, on `device`. Host and managed memory have no device.
     #[inline]
     pub fn new(address: u64, device: Option<&'a Device>) -> Self {
-        let owner = device.map(|device| &device.0.core);
+        let owner = device.map(|device| &device.0.device_state);
         Self { address, owner }
     }
 }
@@ -115,7 +115,7 @@ impl<'a, T: Element> From<Slice<'a, T>> for CopyEnd<'a> {
     fn from(slice: Slice<'a, T>) -> Self {
         Self {
             address: slice.address(),
-            owner: (slice.location() == Location::Device).then(|| slice.core()),
+            owner: (slice.location() == Location::Device).then(|| slice.device_state()),
         }
     }
 }
@@ -134,14 +134,14 @@ impl Device {
     /// leaves out other libraries' pooled and mapped memory. The first call for a pair is slow.
     /// Copies make it themselves when they need it.
     pub fn open_peer(&self, other: &Self) -> Result<bool> {
-        let core = &self.0.core;
-        let theirs = &other.0.core;
+        let device_state = &self.0.device_state;
+        let theirs = &other.0.device_state;
         if self == other || self.info().ordinal() == other.info().ordinal() {
-            return Ok(core.shares_driver_with(theirs));
+            return Ok(device_state.shares_driver_with(theirs));
         }
         // A device that is closed and opened again keeps its context, but has a new pool to open.
         let id = Arc::downgrade(theirs);
-        let mut peers = core.peers.lock();
+        let mut peers = device_state.peers.lock();
         peers.retain(|(known, _)| known.strong_count() > 0);
         if let Some(&(_, is_open)) = peers.iter().find(|(known, _)| known.ptr_eq(&id)) {
             return Ok(is_open);
@@ -160,7 +160,7 @@ impl Device {
             }
         };
         // A device has room for only so many peers. Past that, copies take the slower way.
-        let is_open = can_access && outside_capture(&core.context, open).is_ok();
+        let is_open = can_access && outside_capture(&device_state.context, open).is_ok();
         peers.push((id, is_open));
         Ok(is_open)
     }
@@ -182,17 +182,17 @@ pub(super) fn route(stream: &Stream, from: CopyEnd<'_>, to: CopyEnd<'_>) -> Resu
 
 /// Whether ordinary copies on `stream` can use the memory that `owner` has at `address`.
 #[inline]
-fn reaches(stream: &Stream, owner: &Arc<Core>, address: u64) -> Result<bool> {
-    if Arc::ptr_eq(owner, &stream.core) {
+fn reaches(stream: &Stream, owner: &Arc<DeviceState>, address: u64) -> Result<bool> {
+    if Arc::ptr_eq(owner, &stream.device_state) {
         return Ok(true);
     }
-    if !stream.core.shares_driver_with(owner) {
-        return Err(stream.core.cannot_use("a buffer", owner));
+    if !stream.device_state.shares_driver_with(owner) {
+        return Err(stream.device_state.cannot_use("a buffer", owner));
     }
-    if owner.context.info().ordinal() == stream.core.context.info().ordinal() {
+    if owner.context.info().ordinal() == stream.device_state.context.info().ordinal() {
         return Ok(true);
     }
-    let theirs = Device::from_core(owner);
+    let theirs = Device::from_state(owner);
     if !stream.device().open_peer(&theirs)? {
         return Ok(false);
     }

@@ -8,7 +8,7 @@ use anywarp_sys::{self as sys, CallError};
 
 use super::Deferred;
 use crate::alarm::History;
-use crate::device::Core;
+use crate::device::DeviceState;
 use crate::driver::{Context, OwnedStream};
 use crate::graph::Capture;
 use crate::timeline::{StreamRegistry, Timeline};
@@ -80,20 +80,20 @@ impl Queue {
     }
 
     pub(super) fn borrow(
-        core: &Core,
+        device_state: &DeviceState,
         raw: sys::Stream,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Arc<Self> {
-        let timeline = Timeline::new(&core.context, raw, None);
-        core.streams.add_borrowed(&timeline);
+        let timeline = Timeline::new(&device_state.context, raw, None);
+        device_state.streams.add_borrowed(&timeline);
         Arc::new(Self {
             raw,
             timeline,
-            history: core.alarms.history_of(raw),
+            history: device_state.alarms.history_of(raw),
             sink: Sink::Driver,
             tag: AtomicU64::new(0),
             ownership: Ownership::Borrowed {
-                streams: Arc::clone(&core.streams),
+                streams: Arc::clone(&device_state.streams),
                 _owner: owner,
             },
         })
@@ -110,7 +110,7 @@ impl Drop for Queue {
         if let Ownership::Borrowed { streams, .. } = &self.ownership {
             streams.remove_borrowed(&self.timeline);
         }
-        // If nothing else refers to the timeline, nobody can come to wait for it. That spares C
+        // If nothing else refers to the timeline, nobody can come to wait for it. That saves C
         // callers, who borrow a stream for each call, an event each time.
         if Arc::strong_count(&self.timeline) > 1 {
             self.timeline.close();

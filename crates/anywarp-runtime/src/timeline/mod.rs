@@ -51,7 +51,7 @@ enum End {
     Open(sys::Stream),
     Closed(Arc<EpochEvent>),
     /// The last event could not be recorded.
-    Lost(CallError),
+    ClosedWithoutEvent(CallError),
 }
 
 impl Timeline {
@@ -129,11 +129,11 @@ impl Timeline {
     }
 
     /// An event that follows all work queued so far.
-    pub(crate) fn mark(&self, timed: bool) -> Result<Arc<EpochEvent>> {
-        self.mark_end(&self.end.lock(), timed)
+    pub(crate) fn record_event(&self, timed: bool) -> Result<Arc<EpochEvent>> {
+        self.record_event_at(&self.end.lock(), timed)
     }
 
-    fn mark_end(&self, end: &End, timed: bool) -> Result<Arc<EpochEvent>> {
+    fn record_event_at(&self, end: &End, timed: bool) -> Result<Arc<EpochEvent>> {
         match end {
             End::Open(stream) => {
                 let _current = self.context.enter()?;
@@ -143,45 +143,47 @@ impl Timeline {
                 unsafe { event.record(*stream)? };
                 Ok(Arc::new(EpochEvent { event, epoch }))
             }
-            End::Closed(mark) => Ok(Arc::clone(mark)),
-            End::Lost(error) => Err(*error),
+            End::Closed(recorded) => Ok(Arc::clone(recorded)),
+            End::ClosedWithoutEvent(error) => Err(*error),
         }
     }
 
-    /// Like [`Timeline::mark`], for the runtime's own waits. While other code captures a borrowed
-    /// stream, an event would stand for its graph, and waiting for that would ruin the capture.
-    fn mark_real(&self, end: &End) -> Result<Arc<EpochEvent>> {
+    /// Like [`Timeline::record_event`], for the runtime's own waits. It fails while other code
+    /// captures the stream: the event would be part of that graph, and waiting for it would ruin
+    /// the capture.
+    fn record_uncaptured_event(&self, end: &End) -> Result<Arc<EpochEvent>> {
         match *end {
             End::Open(stream) if self.is_captured_elsewhere(stream)? => Err(CAPTURING),
-            _ => self.mark_end(end, false),
+            _ => self.record_event_at(end, false),
         }
     }
 
-    /// Lets go of the stream. With no event to stand for it, this is the last chance to wait.
+    /// Records a last event, because the stream is about to go. If that fails, it waits for the
+    /// stream, since nothing could do so later.
     pub(crate) fn close(&self) {
         let mut end = self.end.lock();
-        let mark = self.mark_real(&end);
-        if let (End::Open(stream), Err(error)) = (&*end, &mark)
+        let recorded = self.record_uncaptured_event(&end);
+        if let (End::Open(stream), Err(error)) = (&*end, &recorded)
             && *error != CAPTURING
             && self.drain(*stream).is_ok()
         {
             self.note_finished(u64::MAX);
         }
-        *end = mark.map_or_else(End::Lost, End::Closed);
+        *end = recorded.map_or_else(End::ClosedWithoutEvent, End::Closed);
     }
 
     /// Whether the stream has closed with no last event.
-    fn is_lost(&self) -> bool {
-        matches!(*self.end.lock(), End::Lost(_))
+    fn is_closed_without_event(&self) -> bool {
+        matches!(*self.end.lock(), End::ClosedWithoutEvent(_))
     }
 
-    /// Whether the stream has closed and finished. Asking is the only way that this is learnt.
+    /// Whether the stream has closed and finished. This asks the driver, and notes the answer.
     pub(crate) fn is_over(&self) -> bool {
         match &*self.end.lock() {
-            End::Closed(mark) if mark.event.is_reached() == Ok(true) => {
+            End::Closed(recorded) if recorded.event.is_reached() == Ok(true) => {
                 self.note_finished(u64::MAX)
             }
-            End::Lost(_) => return self.has_finished(u64::MAX),
+            End::ClosedWithoutEvent(_) => return self.has_finished(u64::MAX),
             End::Open(_) | End::Closed(_) => return false,
         }
         true
@@ -195,7 +197,7 @@ impl Timeline {
             self.note_finished(reached.epoch);
         }
         if probe.is_none() {
-            *probe = self.mark_real(&self.end.lock()).ok();
+            *probe = self.record_uncaptured_event(&self.end.lock()).ok();
         }
     }
 
@@ -212,8 +214,11 @@ impl Timeline {
         }
         // Only the lock keeps a borrowed stream open, and a wait must not hold that.
         twice(|| {
-            let mark = self.mark_real(&self.end.lock())?;
-            mark.event.wait().map(|()| self.note_finished(mark.epoch))
+            let recorded = self.record_uncaptured_event(&self.end.lock())?;
+            recorded
+                .event
+                .wait()
+                .map(|()| self.note_finished(recorded.epoch))
         })
     }
 
@@ -225,9 +230,9 @@ impl Timeline {
         twice(|| outside_capture(&self.context, wait)).map(|()| self.note_finished(epoch))
     }
 
-    /// Blocks until the work of `epoch` has finished or never will, and says whether that is so.
-    /// If not, what the work uses must be leaked.
-    pub(crate) fn settle(&self, epoch: u64) -> bool {
+    /// Blocks until the work of `epoch` has finished, or a fatal error has stopped the context. If
+    /// neither can be shown, this returns false, and the memory that the work uses must be leaked.
+    pub(crate) fn wait_until_safe_to_free(&self, epoch: u64) -> bool {
         let is_over = |wait: Result<()>| wait.err().is_none_or(|error| error.status.is_fatal());
         // A call can report a fault while the context is still stopping.
         // SAFETY: the call takes no arguments.
@@ -249,34 +254,35 @@ impl Timeline {
         if other.has_finished(epoch) || self.follows(other, epoch) {
             return Ok(());
         }
-        let mark = other.mark_real(&other.end.lock())?;
-        self.follow(other, &mark)
+        let recorded = other.record_uncaptured_event(&other.end.lock())?;
+        self.follow(other, &recorded)
     }
 
-    /// Makes this stream's later work follow `mark`, which was recorded on `other`.
-    pub(crate) fn follow(&self, other: &Arc<Self>, mark: &EpochEvent) -> Result<()> {
-        self.queue_wait(mark)?;
+    /// Makes this stream's later work follow `recorded`, which was recorded on `other`.
+    pub(crate) fn follow(&self, other: &Arc<Self>, recorded: &EpochEvent) -> Result<()> {
+        self.queue_wait(recorded)?;
         let mut follows = self.follows.lock();
         follows.retain(|(timeline, _)| timeline.strong_count() > 0);
         match follows
             .iter_mut()
             .find(|(t, _)| t.as_ptr() == Arc::as_ptr(other))
         {
-            Some((_, seen)) => *seen = mark.epoch.max(*seen),
-            None => follows.push((Arc::downgrade(other), mark.epoch)),
+            Some((_, seen)) => *seen = recorded.epoch.max(*seen),
+            None => follows.push((Arc::downgrade(other), recorded.epoch)),
         }
         Ok(())
     }
 
-    /// Like [`Timeline::follow`], with no note that the stream now follows any real work.
-    pub(crate) fn queue_wait(&self, mark: &EpochEvent) -> Result<()> {
+    /// Like [`Timeline::follow`], but leaves `follows` alone. That is right for an event of another
+    /// library's capture, which stands for no queued work.
+    pub(crate) fn queue_wait(&self, recorded: &EpochEvent) -> Result<()> {
         let end = self.end.lock();
         let End::Open(stream) = *end else {
             return Ok(());
         };
         // SAFETY: the stream is open, and the event is live.
         let wait =
-            |driver: &Table| unsafe { driver.stream_wait_event(stream, mark.event.raw(), 0) };
+            |driver: &Table| unsafe { driver.stream_wait_event(stream, recorded.event.raw(), 0) };
         in_context(&self.context, wait)
     }
 }

@@ -22,7 +22,7 @@ struct Members {
     /// The runtime's own, which are seldom busy. All their work is stamped.
     private: Vec<Arc<Timeline>>,
     /// The length of `owned` at which to look for finished streams again.
-    next_sweep: usize,
+    prune_at: usize,
 }
 
 /// Whether a wait had to pass by streams that other code is capturing.
@@ -35,13 +35,14 @@ pub(crate) enum Waited {
 impl StreamRegistry {
     pub(crate) fn add_owned(&self, timeline: &Arc<Timeline>) {
         let mut members = self.0.lock();
-        if members.owned.len() >= members.next_sweep {
-            // A lost stream matters only to the buffers that it used.
-            let is_forgotten = |one: &Arc<Timeline>| Arc::strong_count(one) == 1 && one.is_lost();
+        if members.owned.len() >= members.prune_at {
+            // A stream that closed with no last event matters only to the buffers that it used.
+            let is_forgotten =
+                |one: &Arc<Timeline>| Arc::strong_count(one) == 1 && one.is_closed_without_event();
             members
                 .owned
                 .retain(|one| !one.is_over() && !is_forgotten(one));
-            members.next_sweep = 2 * members.owned.len() + 8;
+            members.prune_at = 2 * members.owned.len() + 8;
         }
         members.owned.push(Arc::clone(timeline));
     }
@@ -74,15 +75,19 @@ impl StreamRegistry {
         outcome
     }
 
-    /// Like [`Timeline::settle`], for the same work.
-    pub(crate) fn settle(&self) -> bool {
-        self.wait().is_ok() || self.ends().iter().all(|(one, epoch)| one.settle(*epoch))
+    /// Like [`Timeline::wait_until_safe_to_free`], for the same work.
+    pub(crate) fn wait_until_safe_to_free(&self) -> bool {
+        self.wait().is_ok()
+            || self
+                .ends()
+                .iter()
+                .all(|(one, epoch)| one.wait_until_safe_to_free(*epoch))
     }
 
     /// The streams that only a wait for the whole context can show to have finished.
-    pub(crate) fn lost(&self) -> impl Iterator<Item = Arc<Timeline>> {
+    pub(crate) fn closed_without_event(&self) -> impl Iterator<Item = Arc<Timeline>> {
         let all = self.ends().into_iter().map(|(timeline, _)| timeline);
-        all.filter(|timeline| timeline.is_lost())
+        all.filter(|timeline| timeline.is_closed_without_event())
     }
 
     /// Each stream, with the last epoch in which it may have work.
