@@ -16,8 +16,8 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
 });
 
 fn run(text: &[u8]) -> Option<()> {
-let module = Module::parse(text).ok()?;
-let memory = Memory::default();
+    let module = Module::parse(text).ok()?;
+    let memory = Memory::default();
     let instance = Instance::new(&module, &memory).ok()?;
     // Every parameter points at the one buffer.
     let buffer = memory
@@ -25,8 +25,8 @@ let memory = Memory::default();
         .ok()?;
     let words = module.kernels().first()?.param_bytes.div_ceil(8);
     let params = buffer.address().to_le_bytes().repeat(words);
-let heap = Heap::new(1 << 16);
-let cancel = AtomicBool::new(false);
+    let heap = Heap::new(1 << 16);
+    let cancel = AtomicBool::new(false);
     let launch = Launch {
         check: [CheckLevel::Off, CheckLevel::On, CheckLevel::All][text.len() % 3],
         dynamic_shared_bytes: 256,
