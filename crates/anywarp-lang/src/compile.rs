@@ -4,15 +4,17 @@ use std::collections::HashSet;
 
 use syn::{Expr, FnArg, ItemFn, ReturnType};
 
+use crate::definition::ItemId;
 use crate::error::{Error, Result};
 use crate::infer;
 use crate::ir::{self, KernelEntry};
 use crate::launch_size::Counted;
 use crate::lower::{self, Failure, Parameter};
 use crate::options::{Options, Size};
-use crate::program::{Instance, ItemId, Program, name_of};
+use crate::program::Program;
 use crate::scalar::Scalar;
-use crate::ty::Type;
+use crate::syntax::name_of;
+use crate::ty::{Instance, Type};
 
 /// What every driver allows, less the alarm's two parameters.
 const MAX_PARAMETER_BYTES: u64 = 4096 - 16;

@@ -4,7 +4,18 @@ use syn::punctuated::Punctuated;
 use syn::{Attribute, FnArg, ImplItem, Item, ItemImpl, Meta, Token, TypeParamBound, Visibility};
 
 use crate::error::{Error, Result};
-use crate::program::Scope;
+use crate::library::LibraryFile;
+
+/// The position of a definition among those of a `Program`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ItemId(pub(crate) usize);
+
+/// Where names are looked up. A user scope has a greater number than those around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    Library(LibraryFile),
+    User(usize),
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Definition<'a> {

@@ -12,7 +12,7 @@ use proc_macro2::{Delimiter, Group, Punct, Spacing, Span, TokenStream, TokenTree
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, Item, Pat, Type, parse_quote_spanned};
 
-use crate::macro_calls;
+use crate::syntax::macro_name;
 
 /// Parses an item so that it still means the same when it is printed again.
 pub fn parse_item(tokens: TokenStream) -> syn::Result<Item> {
@@ -56,7 +56,7 @@ impl VisitMut for Ungroup {
 
     fn visit_macro_mut(&mut self, call: &mut syn::Macro) {
         // `stringify!` would show the parentheses.
-        if macro_calls::name(call) != "stringify" {
+        if macro_name(call) != "stringify" {
             call.tokens = delimit(mem::take(&mut call.tokens), for_operand);
         }
     }

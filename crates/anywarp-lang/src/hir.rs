@@ -8,9 +8,8 @@ use la_arena::{Arena, Idx};
 use proc_macro2::Span;
 
 use crate::ir::AsmKind;
-use crate::program::Instance;
 use crate::scalar::{Arithmetic, Comparison, Number};
-use crate::ty::Type;
+use crate::ty::{Instance, Type};
 
 pub(crate) type ExprId = Idx<Expr>;
 pub(crate) type PatternId = Idx<Pattern>;

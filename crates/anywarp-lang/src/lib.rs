@@ -70,6 +70,7 @@ mod notes;
 mod options;
 mod program;
 mod scalar;
+mod syntax;
 mod ty;
 
 pub use expand::{expand, ir, ptx};

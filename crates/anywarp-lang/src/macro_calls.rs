@@ -8,6 +8,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMacro, Item, Macro, Pat, Stmt, Token, parse_quote_spanned};
 
 use crate::fragments;
+use crate::syntax::macro_name;
 
 const TAKE_EXPRESSIONS: &[&str] = &[
     "assert",
@@ -30,15 +31,6 @@ const TAKE_EXPRESSIONS: &[&str] = &[
     "ptx_write",
 ];
 
-/// The last segment of the macro's path.
-pub(crate) fn name(call: &Macro) -> String {
-    call.path
-        .segments
-        .last()
-        .map(|segment| segment.ident.to_string())
-        .unwrap_or_default()
-}
-
 /// Opens the macros in an item that GPU code can use.
 pub(crate) fn open(item: &mut Item) {
     if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) = item {
@@ -59,7 +51,7 @@ impl VisitMut for Closer {
             func, args, attrs, ..
         }) = expr
             && let Expr::Macro(callee) = &**func
-            && TAKE_EXPRESSIONS.contains(&name(&callee.mac).as_str())
+            && TAKE_EXPRESSIONS.contains(&macro_name(&callee.mac).as_str())
         {
             let mac = Macro {
                 tokens: quote::quote!(#args),
@@ -91,7 +83,7 @@ impl VisitMut for Opener {
         let Expr::Macro(call) = expr else {
             return visit_mut::visit_expr_mut(self, expr);
         };
-        let name = name(&call.mac);
+        let name = macro_name(&call.mac);
         if name == "matches"
             && let Ok(mut opened) = call.mac.parse_body_with(matches_as_match)
         {

@@ -6,16 +6,16 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use proc_macro2::Span;
-use syn::ext::IdentExt;
-use syn::{Ident, Item, UseTree};
+use syn::{Item, UseTree};
 
-use crate::definition::{Definition, Syntax, refuse_cfg};
+use crate::definition::{Definition, ItemId, Scope, Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::Body;
 use crate::library::LibraryFile;
+use crate::macro_calls;
 use crate::notes::Notes;
-use crate::ty::Type;
-use crate::{infer, macro_calls};
+use crate::syntax::name_of;
+use crate::ty::Instance;
 
 /// Calls, constants and aliases nest no deeper than this, which also stops recursion.
 pub(crate) const MAX_DEPTH: usize = 48;
@@ -38,19 +38,6 @@ pub(crate) struct Program<'a> {
     library: HashMap<(LibraryFile, String), ItemId>,
     bodies: HashMap<Instance, Rc<Body>>,
     depth: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ItemId(usize);
-
-/// An item with its generic arguments.
-pub(crate) type Instance = (ItemId, Vec<Type>);
-
-/// Where names are looked up. A user scope has a greater number than those around it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scope {
-    Library(LibraryFile),
-    User(usize),
 }
 
 #[derive(Default)]
@@ -230,14 +217,13 @@ impl<'a> Program<'a> {
         self.items[id.0]
     }
 
-    /// The typed body of a function or constant.
-    pub(crate) fn body(&mut self, instance: &Instance, used_at: Span) -> Result<Rc<Body>> {
-        if let Some(body) = self.bodies.get(instance) {
-            return Ok(body.clone());
-        }
-        let body = Rc::new(self.nested(used_at, |program| infer::item(program, instance))?);
-        self.bodies.insert(instance.clone(), body.clone());
-        Ok(body)
+    /// The body of an instance, if it has been typed.
+    pub(crate) fn typed_body(&self, instance: &Instance) -> Option<Rc<Body>> {
+        self.bodies.get(instance).cloned()
+    }
+
+    pub(crate) fn add_typed_body(&mut self, instance: Instance, body: Rc<Body>) {
+        self.bodies.insert(instance, body);
     }
 
     /// Runs `work`, unless definitions that need one another have gone round in a circle.
@@ -300,9 +286,4 @@ impl Names {
         }
         Ok(())
     }
-}
-
-/// An identifier's text, without any `r#`.
-pub(crate) fn name_of(ident: &Ident) -> String {
-    ident.unraw().to_string()
 }

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::rc::Rc;
 
-use crate::program::ItemId;
+use crate::definition::ItemId;
 use crate::scalar::Scalar;
+
+/// An item with its generic arguments.
+pub(crate) type Instance = (ItemId, Vec<Type>);
 
 /// A type, or the value of a const generic. Mutability and lifetimes are left to rustc.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -79,7 +79,8 @@ pub(super) fn type_checks(item: &Item, notes: &Notes) -> Option<Item> {
     })
 }
 
-/// An item that does not compile if a `use` outside our sight has given the name to another type.
+/// An item that does not compile if a `use` that the macro cannot see has given the name to another
+/// type.
 fn half_check(name: &Ident) -> Stmt {
     let span = Span::call_site().located_at(name.span());
     parse_quote_spanned! {span=>
@@ -234,7 +235,7 @@ impl VisitMut for Annotator<'_> {
 
     fn visit_field_pat_mut(&mut self, field: &mut syn::FieldPat) {
         visit_mut::visit_field_pat_mut(self, field);
-        // The shorthand has no room for an `@`.
+        // A field pattern in shorthand, as in `Point { x }`, cannot take an `@`.
         if let syn::Pat::Ident(syn::PatIdent {
             subpat: Some(_), ..
         }) = &*field.pat
@@ -344,7 +345,7 @@ fn add_suffix(expr: &mut Expr, ty: Scalar) {
     match expr {
         Expr::Unary(negation) => add_suffix(&mut negation.expr, ty),
         Expr::Lit(syn::ExprLit { lit, .. }) => {
-            // `1.f32` would be a field.
+            // A suffix cannot follow a bare dot: `1.f32` would parse as a field access.
             let digits = lit.to_token_stream().to_string();
             if let Ok(mut suffixed) =
                 syn::parse_str::<Lit>(&format!("{}{}", digits.trim_end_matches('.'), ty.name()))

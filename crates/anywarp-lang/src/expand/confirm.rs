@@ -33,7 +33,7 @@ use crate::notes::{Check, Method, Owner, Provider, SelfKind, Unsizing};
 #[derive(Default)]
 pub(super) struct Probes {
     /// Those that no other trait may have.
-    unrivalled: BTreeSet<Ident>,
+    exclusive: BTreeSet<Ident>,
     /// Those that a type must have itself, with the number of their arguments.
     own: BTreeMap<Ident, usize>,
 }
@@ -41,14 +41,14 @@ pub(super) struct Probes {
 impl Probes {
     /// The module of probe traits, if any is needed.
     pub(super) fn into_module(self) -> Option<Stmt> {
-        let unrivalled = self.unrivalled.iter();
-        let unrivalled = (unrivalled.len() > 0).then(|| {
+        let exclusive = self.exclusive.iter();
+        let exclusive = (exclusive.len() > 0).then(|| {
             quote! {
-                pub trait GpuCodeCannotCallTheOtherTrait: Sized { #(fn #unrivalled(self) {})* }
+                pub trait GpuCodeCannotCallTheOtherTrait: Sized { #(fn #exclusive(self) {})* }
                 impl<T> GpuCodeCannotCallTheOtherTrait for T {}
             }
         });
-        // rustc prefers a type's own method to these, and refuses to call them.
+        // rustc chooses one of these only if the type lacks the method, and then its bound fails.
         let own = self.own.iter().map(|(name, &arguments)| {
             let arguments = std::iter::repeat_n(quote!(_: ()), arguments);
             let confirm = confirm(Span::call_site());
@@ -60,10 +60,10 @@ impl Probes {
                 impl<T> GpuCodeCallsOnlyTheTypesOwn for T {}
             }
         });
-        (unrivalled.is_some() || own.is_some()).then(|| {
+        (exclusive.is_some() || own.is_some()).then(|| {
             verbatim(quote! {
                 #[allow(dead_code, non_snake_case, unreachable_pub, clippy::all, clippy::pedantic)]
-                mod gpu_kernel_probes { #unrivalled #own }
+                mod gpu_kernel_probes { #exclusive #own }
             })
         })
     }
@@ -76,8 +76,8 @@ impl Probes {
         if candidates.is_empty() && method.provider.is_none() {
             return;
         }
-        let rivals = self.rivals(call, &candidates, span);
-        let presence = self.presence(call, method, span);
+        let ambiguity_probes = self.ambiguity_probes(call, &candidates, span);
+        let presence_probe = self.presence_probe(call, method, span);
         let confirm = confirm(span);
         let receiver = variable("receiver", span);
         let probes = |place: TokenStream| {
@@ -86,13 +86,14 @@ impl Probes {
                 {
                     loop {}
                     let #receiver = #confirm::receiver(&#place);
-                    #rivals
-                    { #presence }
+                    #ambiguity_probes
+                    { #presence_probe }
                 }
             }
         };
 
-        // A place must stay one, so it is written twice. A value passes through a function.
+        // Passing a place to a function would move it, so the probes get a second copy of its text.
+        // Any other receiver is passed through `observe`, which shows the probes its type.
         let root = root_of(&mut call.receiver);
         if is_repeatable(root) && !method.starts_at_constructor {
             let root = quote!((#root));
@@ -112,7 +113,8 @@ impl Probes {
         }
     }
 
-    fn rivals(
+    /// Statements that are ambiguous if another trait gives one of the candidates this method.
+    fn ambiguity_probes(
         &mut self,
         call: &syn::ExprMethodCall,
         candidates: &[TokenStream],
@@ -122,7 +124,7 @@ impl Probes {
             return TokenStream::new();
         }
         let name = &call.method;
-        self.unrivalled.insert(declared(name));
+        self.exclusive.insert(declared(name));
         let arguments = quote_spanned!(arguments_span(call)=> ());
         quote_spanned! {span=>
             {
@@ -133,7 +135,12 @@ impl Probes {
     }
 
     /// Statements that compile only if the receiver has the expected method.
-    fn presence(&mut self, call: &syn::ExprMethodCall, method: &Method, span: Span) -> TokenStream {
+    fn presence_probe(
+        &mut self,
+        call: &syn::ExprMethodCall,
+        method: &Method,
+        span: Span,
+    ) -> TokenStream {
         let name = &call.method;
         let at = receiver_span(call);
         let confirm = confirm(span);
@@ -326,7 +333,7 @@ fn earlier_candidates(method: &Method, span: Span) -> Vec<TokenStream> {
     candidates
 }
 
-/// The receiver's step after this many dereferences.
+/// An expression that stands for the receiver's type after this many dereferences.
 fn dereferenced(references: usize, span: Span) -> TokenStream {
     let receiver = variable("receiver", span);
     let targets = std::iter::repeat_n(quote_spanned!(span=> .target()), references);

@@ -39,7 +39,7 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         ..
     } = &generics;
 
-    // Instances fail alike, and one report is enough.
+    // The instances of a kernel usually fail with the same error, so only one is reported.
     let refusal = kernel
         .instances
         .iter()

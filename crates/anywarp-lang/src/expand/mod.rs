@@ -10,20 +10,21 @@ mod receiver;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Attribute, Item, ItemFn, Meta};
+use syn::{Item, ItemFn, Meta};
 
 use crate::compile::{self, Compiled, Kernel};
-use crate::definition::Syntax;
+use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
 use crate::notes::Notes;
 use crate::options::Options;
-use crate::program::{ItemId, Program, Storage};
+use crate::program::{Program, Storage};
+use crate::syntax::is_kernel_attribute;
 use crate::{fragments, infer, macro_calls};
 
 /// Expands `#[gpu_kernel(options)] item`. Errors are part of the expansion.
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
-    match Unit::compile(options, item.clone()) {
-        Ok(unit) => unit.into_tokens(),
+    match CompiledItem::compile(options, item.clone()) {
+        Ok(compiled) => compiled.into_tokens(),
         Err(error) => {
             let error = error.report.into_compile_error();
             // An editor needs the item, however broken, to complete names in it.
@@ -49,9 +50,9 @@ fn print_instances(
     item: TokenStream,
     print: fn(Compiled) -> String,
 ) -> syn::Result<Vec<String>> {
-    let unit = Unit::compile(options, item).map_err(|error| error.report)?;
+    let compiled = CompiledItem::compile(options, item).map_err(|error| error.report)?;
     let mut modules = Vec::new();
-    for kernel in unit.kernels.into_iter().flatten() {
+    for kernel in compiled.kernels.into_iter().flatten() {
         for instance in kernel.map_err(|error| error.report)?.instances {
             modules.push(print(instance.compiled.map_err(|error| error.report)?));
         }
@@ -59,16 +60,8 @@ fn print_instances(
     Ok(modules)
 }
 
-pub(crate) fn is_kernel_attribute(attribute: &Attribute) -> bool {
-    attribute
-        .path()
-        .segments
-        .last()
-        .is_some_and(|segment| segment.ident == "gpu_kernel")
-}
-
 /// The item under the attribute, compiled.
-struct Unit {
+struct CompiledItem {
     /// The module without its items, if it is one.
     module: Option<syn::ItemMod>,
     items: Vec<Item>,
@@ -77,7 +70,7 @@ struct Unit {
     notes: Notes,
 }
 
-impl Unit {
+impl CompiledItem {
     fn compile(options: TokenStream, item: TokenStream) -> Result<Self> {
         let (module, mut items) = match fragments::parse_item(item)? {
             Item::Fn(mut function) => {
@@ -197,9 +190,7 @@ fn note_if_host_only(program: &mut Program, id: ItemId) {
     let is_usable = if definition.is_generic() {
         infer::knows_signature(program, id, signature)
     } else {
-        program
-            .body(&(id, Vec::new()), definition.name.span())
-            .is_ok()
+        infer::body(program, &(id, Vec::new()), definition.name.span()).is_ok()
     };
     if !is_usable {
         program.notes.host_only.insert(block);

@@ -18,7 +18,7 @@ pub(super) fn root_of(place: &mut Expr) -> &mut Expr {
     }
 }
 
-/// What a place is a part of. Parentheses around a value belong to that value.
+/// The variable or value at which a place starts. Parentheses around a value belong to that value.
 fn projected(place: &Expr) -> Option<&Expr> {
     match place {
         Expr::Field(field) => Some(&field.base),

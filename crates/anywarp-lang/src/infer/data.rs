@@ -8,13 +8,20 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{AngleBracketedGenericArguments, Fields, Member};
 
-use super::InferenceContext;
-use super::names::Named;
-use crate::definition::{Syntax, refuse_cfg};
+use super::coercion::{autoderef, infer_coerced, infer_optional};
+use super::context::InferenceContext;
+use super::control::label_type;
+use super::environment::TypeEnvironment;
+use super::evaluate_constant;
+use super::expr::infer_expr;
+use super::generics::{bind_generics, generic_arguments};
+use super::names::{Named, push_number, resolve_path};
+use super::types::{resolve_signature, resolve_type};
+use crate::definition::{ItemId, Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::{Arm, ExprId, ExprKind, Label, Pattern, Record};
-use crate::program::{ItemId, MAX_DEPTH, name_of};
 use crate::scalar::{Number, Scalar};
+use crate::syntax::name_of;
 use crate::ty::{Data, Type};
 
 /// A struct, or one variant of an enum.
@@ -36,279 +43,311 @@ impl Constructor<'_> {
     }
 }
 
-impl<'a> InferenceContext<'_, 'a> {
-    /// The type that a struct, an enum or an alias names.
-    pub(super) fn declared_type(
-        &mut self,
-        item: ItemId,
-        written: Option<&'a AngleBracketedGenericArguments>,
-    ) -> Result<Type> {
-        let definition = self.program.item(item);
-        definition.refuse_cfg()?;
-        if self.depth == MAX_DEPTH {
-            let message = "GPU code cannot use a type that contains itself; link by indices";
-            return Err(Error::unsupported(definition.name.span(), message));
+/// The type that a struct, an enum or an alias names.
+pub(super) fn declared_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    item: ItemId,
+    written: Option<&'a AngleBracketedGenericArguments>,
+) -> Result<Type> {
+    let definition = env.program.item(item);
+    definition.refuse_cfg()?;
+    if env.is_at_max_depth() {
+        let message = "GPU code cannot use a type that contains itself; link by indices";
+        return Err(Error::unsupported(definition.name.span(), message));
+    }
+    let arguments = generic_arguments(env, definition, written)?;
+    let generics = bind_generics(env, definition, &arguments)?;
+    env.within_type(definition.scope, generics, |env| {
+        let parts = match definition.syntax {
+            Syntax::Alias(alias) => return resolve_type(env, &alias.ty),
+            Syntax::Struct(data) => field_types(env, &data.fields)?,
+            Syntax::Enum(data) => enum_parts(env, data)?,
+            _ => return Err(Error::ill_typed(definition.name.span(), "this is no type")),
+        };
+        let data = Data {
+            item,
+            name: name_of(definition.name).into(),
+            is_enum: matches!(definition.syntax, Syntax::Enum(_)),
+            derives: definition.listed_in("derive").into(),
+            arguments,
+            parts,
+        };
+        Ok(Type::Data(data.into()))
+    })
+}
+
+fn field_types<'a>(env: &mut TypeEnvironment<'_, 'a>, fields: &'a Fields) -> Result<Vec<Type>> {
+    let field_type = |field: &'a syn::Field| {
+        refuse_cfg(&field.attrs)?;
+        resolve_type(env, &field.ty)
+    };
+    fields.iter().map(field_type).collect()
+}
+
+fn enum_parts<'a>(env: &mut TypeEnvironment<'_, 'a>, data: &'a syn::ItemEnum) -> Result<Vec<Type>> {
+    // A predicate tells two variants apart with no comparison.
+    let mut parts = vec![match data.variants.len() {
+        2 => Type::BOOL,
+        _ => Scalar::U32.into(),
+    }];
+    for variant in &data.variants {
+        refuse_cfg(&variant.attrs)?;
+        parts.push(Type::Tuple(field_types(env, &variant.fields)?.into()));
+    }
+    Ok(parts)
+}
+
+/// A struct's constructor or, given a name, that of an enum's variant.
+pub(super) fn find_constructor<'a>(
+    env: &TypeEnvironment<'_, 'a>,
+    ty: &Type,
+    variant: Option<&str>,
+) -> Option<Constructor<'a>> {
+    let Type::Data(data) = ty else { return None };
+    let (variant, fields, types) = match (env.program.item(data.item).syntax, variant) {
+        (Syntax::Struct(syntax), None) => (None, &syntax.fields, data.parts.as_slice()),
+        (Syntax::Enum(syntax), Some(name)) => {
+            let mut variants = syntax.variants.iter().enumerate();
+            let (index, variant) = variants.find(|(_, it)| name_of(&it.ident) == name)?;
+            (
+                Some(index),
+                &variant.fields,
+                data.parts[index + 1].fields()?,
+            )
         }
-        let arguments = self.generic_arguments(definition, written)?;
-        let generics = self.bind_generics(definition, &arguments)?;
-        self.depth += 1;
-        let ty = self.within(definition.scope, generics, |this| {
-            let parts = match definition.syntax {
-                Syntax::Alias(alias) => return this.ty(&alias.ty),
-                Syntax::Struct(data) => this.field_types(&data.fields)?,
-                Syntax::Enum(data) => this.enum_parts(data)?,
-                _ => return Err(Error::ill_typed(definition.name.span(), "this is no type")),
-            };
-            let data = Data {
-                item,
-                name: name_of(definition.name).into(),
-                is_enum: matches!(definition.syntax, Syntax::Enum(_)),
-                derives: definition.listed_in("derive").into(),
-                arguments,
-                parts,
-            };
-            Ok(Type::Data(data.into()))
-        });
-        self.depth -= 1;
-        ty
+        _ => return None,
+    };
+    Some(Constructor {
+        ty: ty.clone(),
+        variant,
+        fields,
+        field_types: types.to_vec(),
+    })
+}
+
+/// What stands before the braces or parentheses of a literal or a pattern.
+pub(super) fn constructor_at<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    path: &'a syn::Path,
+) -> Result<Constructor<'a>> {
+    match resolve_path(context, None, path)? {
+        Named::Constructor(constructor) => Ok(constructor),
+        _ => Err(Error::ill_typed(
+            path.span(),
+            "this is no struct or variant",
+        )),
+    }
+}
+
+/// Builds a value from all of its fields, in order.
+pub(super) fn construct(
+    context: &mut InferenceContext,
+    of: Constructor,
+    fields: Vec<ExprId>,
+    span: Span,
+) -> ExprId {
+    let record = Record {
+        variant: of.variant,
+        fields: fields.into_iter().enumerate().collect(),
+        base: None,
+    };
+    context.push(ExprKind::Record(record), of.ty, span)
+}
+
+pub(super) fn infer_struct_literal<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    literal: &'a syn::ExprStruct,
+) -> Result<ExprId> {
+    let constructor = constructor_at(context, &literal.path)?;
+    let mut fields = Vec::new();
+    for field in &literal.fields {
+        refuse_cfg(&field.attrs)?;
+        let position = constructor.position(&field.member)?;
+        let value = infer_coerced(context, &field.expr, &constructor.field_types[position])?;
+        fields.push((position, value));
+    }
+    let record = Record {
+        variant: constructor.variant,
+        fields,
+        base: infer_optional(context, literal.rest.as_deref(), &constructor.ty)?,
+    };
+    let span = literal.brace_token.span.open();
+    Ok(context.push(ExprKind::Record(record), constructor.ty, span))
+}
+
+pub(super) fn infer_field<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    field: &'a syn::ExprField,
+) -> Result<ExprId> {
+    let base = infer_expr(context, &field.base)?;
+    let base = autoderef(context, base);
+    let ty = context.type_of(base);
+    let span = field.member.span();
+    let position = match (find_constructor(&context.env, &ty, None), &field.member) {
+        (Some(constructor), member) => Some(constructor.position(member)?),
+        (None, Member::Unnamed(member)) => Some(member.index as usize),
+        (None, Member::Named(_)) => None,
+    };
+    let found = position.and_then(|position| Some((position, ty.fields()?.get(position)?)));
+    let (position, ty) = found.ok_or_else(|| Error::ill_typed(span, "no such field"))?;
+    Ok(context.push(ExprKind::Field(base, position), ty.clone(), span))
+}
+
+/// The number that `as` sees in an enum. Anything else stays as it is.
+pub(super) fn discriminant(context: &mut InferenceContext, value: ExprId) -> Result<ExprId> {
+    let Type::Data(data) = context.type_of(value) else {
+        return Ok(value);
+    };
+    let definition = context.env.program.item(data.item);
+    let span = context.span_of(value);
+    let Syntax::Enum(syntax) = definition.syntax else {
+        return Ok(value);
+    };
+    // The library writes `from` with `as`, which is not what an `impl From` of the user's does.
+    if context.env.in_library() && context.env.program.library_files_of(data.item).is_empty() {
+        let message =
+            "GPU code converts only numbers with `from` and `try_from`; write `as`, or call a `fn`";
+        return Ok(context.push(ExprKind::Refuse(message.into()), Scalar::U32.into(), span));
+    }
+    let tag = context.push(ExprKind::Field(value, 0), data.parts[0].clone(), span);
+    if syntax.variants.iter().all(|it| it.discriminant.is_none()) {
+        return Ok(tag);
     }
 
-    fn field_types(&mut self, fields: &'a Fields) -> Result<Vec<Type>> {
-        let field_type = |field: &'a syn::Field| {
-            refuse_cfg(&field.attrs)?;
-            self.ty(&field.ty)
-        };
-        fields.iter().map(field_type).collect()
-    }
-
-    fn enum_parts(&mut self, data: &'a syn::ItemEnum) -> Result<Vec<Type>> {
-        // A predicate tells two variants apart with no comparison.
-        let mut parts = vec![match data.variants.len() {
-            2 => Type::BOOL,
-            _ => Scalar::U32.into(),
-        }];
-        for variant in &data.variants {
-            refuse_cfg(&variant.attrs)?;
-            parts.push(Type::Tuple(self.field_types(&variant.fields)?.into()));
+    let repr = definition.listed_in("repr");
+    let ty = repr.iter().find_map(|name| Scalar::from_name(name));
+    let ty = ty.unwrap_or(Scalar::Isize);
+    let mut arms = Vec::new();
+    let mut next = 0;
+    for (index, variant) in syntax.variants.iter().enumerate() {
+        if let Some((_, written)) = &variant.discriminant {
+            next = context.env.within(definition.scope, Vec::new(), |env| {
+                evaluate_constant(env, written, Some(ty))
+            })?;
         }
-        Ok(parts)
+        let body = push_number(context, Number::from_bits(ty, next), span);
+        arms.push(make_arm(context, Pattern::Variant(index, Vec::new()), body));
+        next = next.wrapping_add(1);
     }
+    Ok(context.push(ExprKind::Match { value, arms }, ty.into(), span))
+}
 
-    /// A struct's constructor or, given a name, that of an enum's variant.
-    pub(super) fn constructor(&self, ty: &Type, variant: Option<&str>) -> Option<Constructor<'a>> {
-        let Type::Data(data) = ty else { return None };
-        let (variant, fields, types) = match (self.program.item(data.item).syntax, variant) {
-            (Syntax::Struct(syntax), None) => (None, &syntax.fields, data.parts.as_slice()),
-            (Syntax::Enum(syntax), Some(name)) => {
-                let mut variants = syntax.variants.iter().enumerate();
-                let (index, variant) = variants.find(|(_, it)| name_of(&it.ident) == name)?;
-                (
-                    Some(index),
-                    &variant.fields,
-                    data.parts[index + 1].fields()?,
-                )
-            }
-            _ => return None,
-        };
-        Some(Constructor {
-            ty: ty.clone(),
-            variant,
-            fields,
-            field_types: types.to_vec(),
-        })
+/// `value?`, as `match value { Some(content) => content, _ => return None }`.
+pub(super) fn infer_try<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    question: &'a syn::ExprTry,
+) -> Result<ExprId> {
+    let value = infer_expr(context, &question.expr)?;
+    let span = question.question_token.span;
+    let some = find_constructor(&context.env, &context.type_of(value), Some("Some"));
+    let none = find_constructor(
+        &context.env,
+        &label_type(context, Label::RETURN, span)?,
+        Some("None"),
+    );
+    let (Some(some), Some(none)) = (some, none) else {
+        let message =
+            "in GPU code, `?` takes an `Option`, in a function that is declared to return one";
+        return Err(Error::unsupported(span, message));
+    };
+    let (Some(variant), [ty]) = (some.variant, some.field_types.as_slice()) else {
+        return Err(Error::ill_typed(span, "this is no `Option`"));
+    };
+    let (binding, content) = context.unnamed_variable(ty, span);
+    let leave = ExprKind::Break {
+        label: Label::RETURN,
+        value: Some(construct(context, none, Vec::new(), span)),
+    };
+    let leave = context.push(leave, ty.clone(), span);
+    let arms = vec![
+        make_arm(context, Pattern::Variant(variant, vec![binding]), content),
+        make_arm(context, Pattern::Wildcard, leave),
+    ];
+    Ok(context.push(ExprKind::Match { value, arms }, ty.clone(), span))
+}
+
+fn make_arm(context: &mut InferenceContext, pattern: Pattern, body: ExprId) -> Arm {
+    Arm {
+        pattern: context.push_pattern(pattern),
+        guard: None,
+        body,
     }
+}
 
-    /// What stands before the braces or parentheses of a literal or a pattern.
-    pub(super) fn constructor_at(&mut self, path: &'a syn::Path) -> Result<Constructor<'a>> {
-        match self.path(None, path)? {
-            Named::Constructor(constructor) => Ok(constructor),
-            _ => Err(Error::ill_typed(
-                path.span(),
-                "this is no struct or variant",
-            )),
-        }
+/// The function or constant of this name in an `impl` for `ty`.
+pub(super) fn find_member(
+    env: &mut TypeEnvironment,
+    ty: &Type,
+    name: &str,
+    span: Span,
+) -> Result<Option<ItemId>> {
+    let candidates = env.program.members(name);
+    only_fitting(env, candidates, ty, None, span)
+}
+
+/// The function of a trait's `impl` that gives an operator its meaning.
+pub(super) fn find_operator(
+    env: &mut TypeEnvironment,
+    name: &str,
+    left: &Type,
+    right: Option<&Type>,
+    span: Span,
+) -> Result<ItemId> {
+    let mut candidates = env.program.members(name);
+    candidates.retain(|&id| {
+        env.program
+            .item(id)
+            .owner
+            .is_some_and(|it| it.trait_.is_some())
+    });
+    only_fitting(env, candidates, left, right, span)?.ok_or_else(|| {
+        let message =
+            "GPU code cannot see this operator's `impl`; move it into the `#[gpu_kernel]` item";
+        Error::unsupported(span, message)
+    })
+}
+
+fn only_fitting(
+    env: &mut TypeEnvironment,
+    mut candidates: Vec<ItemId>,
+    ty: &Type,
+    operand: Option<&Type>,
+    span: Span,
+) -> Result<Option<ItemId>> {
+    candidates.retain(|&candidate| {
+        let trial = env.table.clone();
+        let table = mem::replace(&mut env.table, trial);
+        // An `impl` that cannot be typed is for the host.
+        let fits = member_fits(env, candidate, ty, operand).unwrap_or(false);
+        env.table = table;
+        fits
+    });
+    if candidates.len() > 1 {
+        let message =
+            "several `impl`s have an item of this name; rename one, or write out the types";
+        return Err(Error::unsupported(span, message));
     }
+    Ok(candidates.pop())
+}
 
-    /// Builds a value from all of its fields, in order.
-    pub(super) fn construct(&mut self, of: Constructor, fields: Vec<ExprId>, span: Span) -> ExprId {
-        let record = Record {
-            variant: of.variant,
-            fields: fields.into_iter().enumerate().collect(),
-            base: None,
-        };
-        self.push(ExprKind::Record(record), of.ty, span)
+fn member_fits(
+    env: &mut TypeEnvironment,
+    member: ItemId,
+    ty: &Type,
+    operand: Option<&Type>,
+) -> Result<bool> {
+    let definition = env.program.item(member);
+    let arguments = generic_arguments(env, definition, None)?;
+    let generics = bind_generics(env, definition, &arguments)?;
+    let owner = generics.iter().find(|generic| generic.name == "Self");
+    if !owner.is_some_and(|owner| env.table.unify(&owner.argument, ty)) {
+        return Ok(false);
     }
-
-    pub(super) fn struct_literal(&mut self, literal: &'a syn::ExprStruct) -> Result<ExprId> {
-        let constructor = self.constructor_at(&literal.path)?;
-        let mut fields = Vec::new();
-        for field in &literal.fields {
-            refuse_cfg(&field.attrs)?;
-            let position = constructor.position(&field.member)?;
-            let value = self.coerced(&field.expr, &constructor.field_types[position])?;
-            fields.push((position, value));
-        }
-        let record = Record {
-            variant: constructor.variant,
-            fields,
-            base: self.optional(literal.rest.as_deref(), &constructor.ty)?,
-        };
-        let span = literal.brace_token.span.open();
-        Ok(self.push(ExprKind::Record(record), constructor.ty, span))
-    }
-
-    pub(super) fn field(&mut self, field: &'a syn::ExprField) -> Result<ExprId> {
-        let base = self.expr(&field.base)?;
-        let base = self.autoderef(base);
-        let ty = self.type_of(base);
-        let span = field.member.span();
-        let position = match (self.constructor(&ty, None), &field.member) {
-            (Some(constructor), member) => Some(constructor.position(member)?),
-            (None, Member::Unnamed(member)) => Some(member.index as usize),
-            (None, Member::Named(_)) => None,
-        };
-        let found = position.and_then(|position| Some((position, ty.fields()?.get(position)?)));
-        let (position, ty) = found.ok_or_else(|| Error::ill_typed(span, "no such field"))?;
-        Ok(self.push(ExprKind::Field(base, position), ty.clone(), span))
-    }
-
-    /// The number that `as` sees in an enum. Anything else stays as it is.
-    pub(super) fn discriminant(&mut self, value: ExprId) -> Result<ExprId> {
-        let Type::Data(data) = self.type_of(value) else {
-            return Ok(value);
-        };
-        let definition = self.program.item(data.item);
-        let span = self.span_of(value);
-        let Syntax::Enum(syntax) = definition.syntax else {
-            return Ok(value);
-        };
-        // The library writes `from` with `as`, which is not what an `impl From` of the user's does.
-        if self.in_library() && self.program.library_files_of(data.item).is_empty() {
-            let message = "GPU code converts only numbers with `from` and `try_from`; write `as`, or call a `fn`";
-            return Ok(self.push(ExprKind::Refuse(message.into()), Scalar::U32.into(), span));
-        }
-        let tag = self.push(ExprKind::Field(value, 0), data.parts[0].clone(), span);
-        if syntax.variants.iter().all(|it| it.discriminant.is_none()) {
-            return Ok(tag);
-        }
-
-        let repr = definition.listed_in("repr");
-        let ty = repr.iter().find_map(|name| Scalar::from_name(name));
-        let ty = ty.unwrap_or(Scalar::Isize);
-        let mut arms = Vec::new();
-        let mut next = 0;
-        for (index, variant) in syntax.variants.iter().enumerate() {
-            if let Some((_, written)) = &variant.discriminant {
-                let evaluate = |this: &mut Self| this.evaluate(written, Some(ty));
-                next = self.within(definition.scope, Vec::new(), evaluate)?;
-            }
-            let body = self.number(Number::from_bits(ty, next), span);
-            arms.push(self.arm(Pattern::Variant(index, Vec::new()), body));
-            next = next.wrapping_add(1);
-        }
-        Ok(self.push(ExprKind::Match { value, arms }, ty.into(), span))
-    }
-
-    /// `value?`, as `match value { Some(content) => content, _ => return None }`.
-    pub(super) fn question_mark(&mut self, question: &'a syn::ExprTry) -> Result<ExprId> {
-        let value = self.expr(&question.expr)?;
-        let span = question.question_token.span;
-        let some = self.constructor(&self.type_of(value), Some("Some"));
-        let none = self.constructor(&self.label_type(Label::RETURN, span)?, Some("None"));
-        let (Some(some), Some(none)) = (some, none) else {
-            let message =
-                "in GPU code, `?` takes an `Option`, in a function that is declared to return one";
-            return Err(Error::unsupported(span, message));
-        };
-        let (Some(variant), [ty]) = (some.variant, some.field_types.as_slice()) else {
-            return Err(Error::ill_typed(span, "this is no `Option`"));
-        };
-        let (binding, content) = self.unnamed_variable(ty, span);
-        let leave = ExprKind::Break {
-            label: Label::RETURN,
-            value: Some(self.construct(none, Vec::new(), span)),
-        };
-        let leave = self.push(leave, ty.clone(), span);
-        let arms = vec![
-            self.arm(Pattern::Variant(variant, vec![binding]), content),
-            self.arm(Pattern::Wildcard, leave),
-        ];
-        Ok(self.push(ExprKind::Match { value, arms }, ty.clone(), span))
-    }
-
-    fn arm(&mut self, pattern: Pattern, body: ExprId) -> Arm {
-        Arm {
-            pattern: self.patterns.alloc(pattern),
-            guard: None,
-            body,
-        }
-    }
-
-    /// The function or constant of this name in an `impl` for `ty`.
-    pub(super) fn member(&mut self, ty: &Type, name: &str, span: Span) -> Result<Option<ItemId>> {
-        let candidates = self.program.members(name);
-        self.only_fitting(candidates, ty, None, span)
-    }
-
-    /// The function of a trait's `impl` that gives an operator its meaning.
-    pub(super) fn operator(
-        &mut self,
-        name: &str,
-        left: &Type,
-        right: Option<&Type>,
-        span: Span,
-    ) -> Result<ItemId> {
-        let mut candidates = self.program.members(name);
-        candidates.retain(|&id| {
-            self.program
-                .item(id)
-                .owner
-                .is_some_and(|it| it.trait_.is_some())
-        });
-        self.only_fitting(candidates, left, right, span)?.ok_or_else(|| {
-            let message = "GPU code cannot see this operator's `impl`; move it into the `#[gpu_kernel]` item";
-            Error::unsupported(span, message)
-        })
-    }
-
-    fn only_fitting(
-        &mut self,
-        mut candidates: Vec<ItemId>,
-        ty: &Type,
-        operand: Option<&Type>,
-        span: Span,
-    ) -> Result<Option<ItemId>> {
-        candidates.retain(|&candidate| {
-            let trial = self.table.clone();
-            let table = mem::replace(&mut self.table, trial);
-            // An `impl` that cannot be typed is for the host.
-            let fits = self.fits(candidate, ty, operand).unwrap_or(false);
-            self.table = table;
-            fits
-        });
-        if candidates.len() > 1 {
-            let message =
-                "several `impl`s have an item of this name; rename one, or write out the types";
-            return Err(Error::unsupported(span, message));
-        }
-        Ok(candidates.pop())
-    }
-
-    fn fits(&mut self, member: ItemId, ty: &Type, operand: Option<&Type>) -> Result<bool> {
-        let definition = self.program.item(member);
-        let arguments = self.generic_arguments(definition, None)?;
-        let generics = self.bind_generics(definition, &arguments)?;
-        let owner = generics.iter().find(|generic| generic.name == "Self");
-        if !owner.is_some_and(|owner| self.table.unify(&owner.argument, ty)) {
-            return Ok(false);
-        }
-        let (Some(operand), Syntax::Function(signature, _)) = (operand, definition.syntax) else {
-            return Ok(true);
-        };
-        let (params, _) =
-            self.within(definition.scope, generics, |this| this.signature(signature))?;
-        Ok(params
-            .get(1)
-            .is_some_and(|it| self.table.unify(it, operand)))
-    }
+    let (Some(operand), Syntax::Function(signature, _)) = (operand, definition.syntax) else {
+        return Ok(true);
+    };
+    let (params, _) = env.within(definition.scope, generics, |env| {
+        resolve_signature(env, signature)
+    })?;
+    Ok(params.get(1).is_some_and(|it| env.table.unify(it, operand)))
 }

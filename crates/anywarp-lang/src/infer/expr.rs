@@ -4,8 +4,18 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, Lit, UnOp};
 
-use super::InferenceContext;
+use super::call::{call_overloaded, infer_call, infer_range, library_call};
+use super::closure::infer_closure;
+use super::coercion::{autoderef, infer_coerced};
+use super::context::InferenceContext;
+use super::control::infer_control;
+use super::data::{discriminant, infer_field, infer_struct_literal, infer_try};
+use super::index::infer_indexing;
+use super::macros::infer_shared_memory;
+use super::method::infer_method_call;
+use super::names::{infer_path, push_number};
 use super::table::VariableKind;
+use super::types::{const_argument, resolve_type};
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
 use crate::hir::{Assignee, EvaluationOrder, ExprId, ExprKind};
@@ -13,317 +23,355 @@ use crate::library::LibraryFile;
 use crate::scalar::{Arithmetic, Comparison, Number, Scalar};
 use crate::ty::Type;
 
-impl<'a> InferenceContext<'_, 'a> {
-    pub(super) fn expr(&mut self, expr: &'a Expr) -> Result<ExprId> {
-        self.expr_cast_to(expr, None)
-    }
+pub(super) fn infer_expr<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    expr: &'a Expr,
+) -> Result<ExprId> {
+    infer_expr_cast_to(context, expr, None)
+}
 
-    /// As in rustc, `cast` gives its type to a literal right under `as`: `300 as u64` is no `i32`.
-    pub(super) fn expr_cast_to(&mut self, expr: &'a Expr, cast: Option<Scalar>) -> Result<ExprId> {
-        refuse_cfg(attributes_of(expr))?;
-        match expr {
-            Expr::Paren(inner) => self.expr_cast_to(&inner.expr, cast),
-            Expr::Group(inner) => self.expr_cast_to(&inner.expr, cast),
-            Expr::Lit(literal) => self.literal(&literal.lit, Some(expr), cast),
-            Expr::Path(path) => self.path_value(expr, path),
-            Expr::Unary(unary) => self.unary(expr, unary, cast),
-            Expr::Binary(binary) => self.binary(binary),
-            Expr::Cast(cast) => {
-                let ty = self.ty(&cast.ty)?;
-                let value = self.expr_cast_to(&cast.expr, ty.as_scalar())?;
-                let value = self.discriminant(value)?;
-                Ok(self.push(ExprKind::Cast(value), ty, cast.as_token.span))
-            }
-            Expr::Reference(reference) => {
-                let place = self.expr(&reference.expr)?;
-                Ok(self.borrow(place, reference.mutability.is_some()))
-            }
-            Expr::Index(index) => {
-                let base = self.expr(&index.expr)?;
-                self.index(base, &index.index, true, index.bracket_token.span.open())
-            }
-            Expr::Range(range) => self.numbers(range),
-            Expr::Struct(literal) => self.struct_literal(literal),
-            Expr::Closure(closure) => self.closure(closure, None),
-            Expr::Try(question) => self.question_mark(question),
-            Expr::Field(field) => self.field(field),
-            Expr::Tuple(tuple) => {
-                let fields: Vec<_> = tuple
-                    .elems
-                    .iter()
-                    .map(|it| self.expr(it))
-                    .collect::<Result<_>>()?;
-                let ty = Type::Tuple(fields.iter().map(|&field| self.type_of(field)).collect());
-                Ok(self.push(
-                    ExprKind::Aggregate(fields),
-                    ty,
-                    tuple.paren_token.span.open(),
-                ))
-            }
-            Expr::Array(array) => {
-                let element = self.fresh_type();
-                let elements = array
-                    .elems
-                    .iter()
-                    .map(|it| self.coerced(it, &element))
-                    .collect::<Result<_>>()?;
-                let ty = Type::array(element, Type::Const(array.elems.len() as u64));
-                Ok(self.push(
-                    ExprKind::Aggregate(elements),
-                    ty,
-                    array.bracket_token.span.open(),
-                ))
-            }
-            Expr::Repeat(repeat) => {
-                let element = self.expr(&repeat.expr)?;
-                let ty = Type::array(
-                    self.type_of(element),
-                    self.const_argument(&repeat.len, Scalar::Usize)?,
-                );
-                Ok(self.push(
-                    ExprKind::Repeat(element),
-                    ty,
-                    repeat.bracket_token.span.open(),
-                ))
-            }
-            Expr::Assign(assign) => {
-                let (target, ty) = self.assignee(&assign.left)?;
-                let value = self.coerced(&assign.right, &ty)?;
-                Ok(self.push(
-                    ExprKind::Assign { target, value },
-                    Type::unit(),
-                    assign.eq_token.span,
-                ))
-            }
-            Expr::Call(call) => self.call(call),
-            Expr::MethodCall(call) => self.method_call(call),
-            Expr::Macro(call) => self.shared_memory(&call.mac),
-            _ => self.control(expr, cast),
+/// As in rustc, `cast` gives its type to a literal right under `as`: `300 as u64` is no `i32`.
+pub(super) fn infer_expr_cast_to<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    expr: &'a Expr,
+    cast: Option<Scalar>,
+) -> Result<ExprId> {
+    refuse_cfg(attributes_of(expr))?;
+    match expr {
+        Expr::Paren(inner) => infer_expr_cast_to(context, &inner.expr, cast),
+        Expr::Group(inner) => infer_expr_cast_to(context, &inner.expr, cast),
+        Expr::Lit(literal) => infer_literal(context, &literal.lit, Some(expr), cast),
+        Expr::Path(path) => infer_path(context, expr, path),
+        Expr::Unary(unary) => infer_unary(context, expr, unary, cast),
+        Expr::Binary(binary) => infer_binary(context, binary),
+        Expr::Cast(cast) => {
+            let ty = resolve_type(&mut context.env, &cast.ty)?;
+            let value = infer_expr_cast_to(context, &cast.expr, ty.as_scalar())?;
+            let value = discriminant(context, value)?;
+            Ok(context.push(ExprKind::Cast(value), ty, cast.as_token.span))
         }
-    }
-
-    /// Types a literal. `claimed` is the syntax by which rustc is to confirm its type.
-    pub(super) fn literal(
-        &mut self,
-        literal: &Lit,
-        claimed: Option<&Expr>,
-        cast: Option<Scalar>,
-    ) -> Result<ExprId> {
-        let span = literal.span();
-        let (digits, kind) = match literal {
-            Lit::Int(literal) => (literal.base10_digits(), VariableKind::Integer),
-            Lit::Float(literal) => (literal.base10_digits(), VariableKind::Float),
-            Lit::Bool(literal) => {
-                return Ok(self.number(Number::from_bits(Scalar::Bool, literal.value.into()), span));
-            }
-            Lit::Byte(literal) => {
-                return Ok(self.number(Number::from_bits(Scalar::U8, literal.value().into()), span));
-            }
-            _ => {
-                return Err(Error::unsupported(
-                    span,
-                    "GPU code has no strings or `char`; use bytes, as in `b'a'`",
-                ));
-            }
-        };
-        let ty = if literal.suffix().is_empty() {
-            let ty = self.table.fresh(kind);
-            if !cast.is_some_and(|cast| self.table.unify(&ty, &cast.into()))
-                && let Some(syntax) = claimed
-            {
-                self.literals.add(syntax, ty.clone());
-            }
-            ty
-        } else {
-            let scalar = Scalar::from_name(literal.suffix()).filter(|scalar| !scalar.is_half());
-            let message =
-                "GPU code has no literals of this type; use 64 bits at most, and `f16::from_f32`";
-            scalar
-                .ok_or_else(|| Error::unsupported(span, message))?
-                .into()
-        };
-        Ok(self.push(ExprKind::Literal(digits.to_owned()), ty, span))
-    }
-
-    fn unary(
-        &mut self,
-        whole: &'a Expr,
-        unary: &'a syn::ExprUnary,
-        cast: Option<Scalar>,
-    ) -> Result<ExprId> {
-        let span = unary.op.span();
-        let operand = match (&unary.op, &*unary.expr) {
-            (UnOp::Deref(_), operand) => {
-                let reference = self.expr(operand)?;
-                let target = self.fresh_type();
-                self.unify(&self.type_of(reference), &target.clone().reference(), span)?;
-                return Ok(self.push(ExprKind::Deref(reference), target, span));
-            }
-            // `-128` is in range for `i8` only as a whole.
-            (UnOp::Neg(_), Expr::Lit(literal)) => self.literal(&literal.lit, Some(whole), cast)?,
-            (_, operand) => self.expr_cast_to(operand, cast)?,
-        };
-        let written = operand;
-        let operand = self.autoderef(operand);
-        let ty = self.type_of(operand);
-        if let Type::Data(_) = ty {
-            let name = if let UnOp::Not(_) = unary.op {
-                "not"
-            } else {
-                "neg"
-            };
-            return self.overloaded(name, vec![written], span);
+        Expr::Reference(reference) => {
+            let place = infer_expr(context, &reference.expr)?;
+            Ok(push_borrow(context, place, reference.mutability.is_some()))
         }
-        if let UnOp::Not(_) = unary.op {
-            return Ok(self.push(ExprKind::Not(operand), ty, span));
+        Expr::Index(index) => {
+            let base = infer_expr(context, &index.expr)?;
+            infer_indexing(
+                context,
+                base,
+                &index.index,
+                true,
+                index.bracket_token.span.open(),
+            )
         }
-        self.literals.add_signed(ty.clone());
-        Ok(self.push(ExprKind::Negate(operand), ty, span))
-    }
-
-    fn binary(&mut self, binary: &'a syn::ExprBinary) -> Result<ExprId> {
-        let span = binary.op.span();
-        let written_left = self.expr(&binary.left)?;
-        let written_right = self.expr(&binary.right)?;
-        let left = self.autoderef(written_left);
-        let right = self.autoderef(written_right);
-        let (operator, assigns) =
-            operator(binary.op).ok_or_else(|| Error::unsupported(span, "unknown operator"))?;
-        let ty = self.type_of(left);
-        if let (Operator::Arithmetic(op), (Type::Data(_), _) | (_, Type::Data(_))) =
-            (&operator, (&ty, self.type_of(right)))
-        {
-            let name = format!(
-                "{}{}",
-                op.method_name(),
-                if assigns { "_assign" } else { "" }
+        Expr::Range(range) => infer_range_iterator(context, range),
+        Expr::Struct(literal) => infer_struct_literal(context, literal),
+        Expr::Closure(closure) => infer_closure(context, closure, None),
+        Expr::Try(question) => infer_try(context, question),
+        Expr::Field(field) => infer_field(context, field),
+        Expr::Tuple(tuple) => {
+            let fields: Vec<_> = tuple
+                .elems
+                .iter()
+                .map(|it| infer_expr(context, it))
+                .collect::<Result<_>>()?;
+            let ty = Type::Tuple(fields.iter().map(|&field| context.type_of(field)).collect());
+            Ok(context.push(
+                ExprKind::Aggregate(fields),
+                ty,
+                tuple.paren_token.span.open(),
+            ))
+        }
+        Expr::Array(array) => {
+            let element = context.fresh_type();
+            let elements = array
+                .elems
+                .iter()
+                .map(|it| infer_coerced(context, it, &element))
+                .collect::<Result<_>>()?;
+            let ty = Type::array(element, Type::Const(array.elems.len() as u64));
+            Ok(context.push(
+                ExprKind::Aggregate(elements),
+                ty,
+                array.bracket_token.span.open(),
+            ))
+        }
+        Expr::Repeat(repeat) => {
+            let element = infer_expr(context, &repeat.expr)?;
+            let ty = Type::array(
+                context.type_of(element),
+                const_argument(&mut context.env, &repeat.len, Scalar::Usize)?,
             );
-            return self.overloaded(&name, vec![written_left, written_right], span);
+            Ok(context.push(
+                ExprKind::Repeat(element),
+                ty,
+                repeat.bracket_token.span.open(),
+            ))
         }
-        if !matches!(
-            operator,
-            Operator::Arithmetic(Arithmetic::Shl | Arithmetic::Shr)
-        ) {
-            self.unify(&self.type_of(right), &ty, span)?;
+        Expr::Assign(assign) => {
+            let (target, ty) = infer_assignee(context, &assign.left)?;
+            let value = infer_coerced(context, &assign.right, &ty)?;
+            Ok(context.push(
+                ExprKind::Assign { target, value },
+                Type::unit(),
+                assign.eq_token.span,
+            ))
         }
-        let (kind, ty) = match operator {
-            Operator::And => (ExprKind::And(left, right), Type::BOOL),
-            Operator::Or => (ExprKind::Or(left, right), Type::BOOL),
-            Operator::Compare(op) => {
-                let tests_sign = match op {
-                    Comparison::Lt | Comparison::Ge => self.is_zero(right),
-                    Comparison::Gt | Comparison::Le => self.is_zero(left),
-                    Comparison::Eq | Comparison::Ne => false,
-                };
-                if tests_sign {
-                    self.literals.add_signed(ty);
-                }
-                return self.comparison(op, left, right, span);
-            }
-            Operator::Arithmetic(op) if assigns => {
-                let order = if right == written_right {
-                    EvaluationOrder::ValueFirst
-                } else {
-                    EvaluationOrder::PlaceFirst
-                };
-                (
-                    ExprKind::Update {
-                        op,
-                        place: left,
-                        value: right,
-                        order,
-                    },
-                    Type::unit(),
-                )
-            }
-            Operator::Arithmetic(op) => (ExprKind::Arithmetic(op, left, right), ty),
+        Expr::Call(call) => infer_call(context, call),
+        Expr::MethodCall(call) => infer_method_call(context, call),
+        Expr::Macro(call) => infer_shared_memory(context, &call.mac),
+        _ => infer_control(context, expr, cast),
+    }
+}
+
+/// Types a literal. `claimed` is the syntax by which rustc is to confirm its type.
+pub(super) fn infer_literal(
+    context: &mut InferenceContext,
+    literal: &Lit,
+    claimed: Option<&Expr>,
+    cast: Option<Scalar>,
+) -> Result<ExprId> {
+    let span = literal.span();
+    let (digits, kind) = match literal {
+        Lit::Int(literal) => (literal.base10_digits(), VariableKind::Integer),
+        Lit::Float(literal) => (literal.base10_digits(), VariableKind::Float),
+        Lit::Bool(literal) => {
+            return Ok(push_number(
+                context,
+                Number::from_bits(Scalar::Bool, literal.value.into()),
+                span,
+            ));
+        }
+        Lit::Byte(literal) => {
+            return Ok(push_number(
+                context,
+                Number::from_bits(Scalar::U8, literal.value().into()),
+                span,
+            ));
+        }
+        _ => {
+            return Err(Error::unsupported(
+                span,
+                "GPU code has no strings or `char`; use bytes, as in `b'a'`",
+            ));
+        }
+    };
+    let ty = if literal.suffix().is_empty() {
+        let ty = context.env.table.fresh(kind);
+        if !cast.is_some_and(|cast| context.env.table.unify(&ty, &cast.into()))
+            && let Some(syntax) = claimed
+        {
+            context.literals.add(syntax, ty.clone());
+        }
+        ty
+    } else {
+        let scalar = Scalar::from_name(literal.suffix()).filter(|scalar| !scalar.is_half());
+        let message =
+            "GPU code has no literals of this type; use 64 bits at most, and `f16::from_f32`";
+        scalar
+            .ok_or_else(|| Error::unsupported(span, message))?
+            .into()
+    };
+    Ok(context.push(ExprKind::Literal(digits.to_owned()), ty, span))
+}
+
+fn infer_unary<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    whole: &'a Expr,
+    unary: &'a syn::ExprUnary,
+    cast: Option<Scalar>,
+) -> Result<ExprId> {
+    let span = unary.op.span();
+    let operand = match (&unary.op, &*unary.expr) {
+        (UnOp::Deref(_), operand) => {
+            let reference = infer_expr(context, operand)?;
+            let target = context.fresh_type();
+            context.unify(
+                &context.type_of(reference),
+                &target.clone().reference(),
+                span,
+            )?;
+            return Ok(context.push(ExprKind::Deref(reference), target, span));
+        }
+        // `-128` is in range for `i8` only as a whole.
+        (UnOp::Neg(_), Expr::Lit(literal)) => {
+            infer_literal(context, &literal.lit, Some(whole), cast)?
+        }
+        (_, operand) => infer_expr_cast_to(context, operand, cast)?,
+    };
+    let written = operand;
+    let operand = autoderef(context, operand);
+    let ty = context.type_of(operand);
+    if let Type::Data(_) = ty {
+        let name = if let UnOp::Not(_) = unary.op {
+            "not"
+        } else {
+            "neg"
         };
-        Ok(self.push(kind, ty, span))
+        return call_overloaded(context, name, vec![written], span);
     }
-
-    /// Compares two values of one type, which are no references.
-    pub(super) fn comparison(
-        &mut self,
-        op: Comparison,
-        left: ExprId,
-        right: ExprId,
-        span: Span,
-    ) -> Result<ExprId> {
-        let has_slice = [left, right]
-            .iter()
-            .any(|&side| matches!(self.type_of(side), Type::Slice(_)));
-        if !has_slice || !matches!(op, Comparison::Eq | Comparison::Ne) {
-            return Ok(self.push(ExprKind::Compare(op, left, right), Type::BOOL, span));
-        }
-        let given = vec![left, self.borrow(right, false)];
-        let equal = self.library_call(LibraryFile::Slice, "eq", given, span)?;
-        Ok(match op {
-            Comparison::Eq => equal,
-            _ => self.push(ExprKind::Not(equal), Type::BOOL, span),
-        })
+    if let UnOp::Not(_) = unary.op {
+        return Ok(context.push(ExprKind::Not(operand), ty, span));
     }
+    context.literals.add_signed(ty.clone());
+    Ok(context.push(ExprKind::Negate(operand), ty, span))
+}
 
-    /// A range, as an iterator.
-    fn numbers(&mut self, written: &'a syn::ExprRange) -> Result<ExprId> {
-        if written.start.is_none() {
-            let message = "GPU code can use a range with no start only as an index";
-            return Err(Error::unsupported_syntax(written, message));
-        }
-        let ty = self.fresh_type();
-        let range = self.range(written, &ty)?;
-        Ok(self.push(
-            ExprKind::Numbers(range),
-            Type::Iterator(ty.into()),
-            written.limits.span(),
-        ))
+fn infer_binary<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    binary: &'a syn::ExprBinary,
+) -> Result<ExprId> {
+    let span = binary.op.span();
+    let written_left = infer_expr(context, &binary.left)?;
+    let written_right = infer_expr(context, &binary.right)?;
+    let left = autoderef(context, written_left);
+    let right = autoderef(context, written_right);
+    let (operator, assigns) =
+        operator(binary.op).ok_or_else(|| Error::unsupported(span, "unknown operator"))?;
+    let ty = context.type_of(left);
+    if let (Operator::Arithmetic(op), (Type::Data(_), _) | (_, Type::Data(_))) =
+        (&operator, (&ty, context.type_of(right)))
+    {
+        let name = format!(
+            "{}{}",
+            op.method_name(),
+            if assigns { "_assign" } else { "" }
+        );
+        return call_overloaded(context, &name, vec![written_left, written_right], span);
     }
-
-    fn is_zero(&self, id: ExprId) -> bool {
-        matches!(&self.exprs[id].kind, ExprKind::Literal(digits) if digits == "0")
+    if !matches!(
+        operator,
+        Operator::Arithmetic(Arithmetic::Shl | Arithmetic::Shr)
+    ) {
+        context.unify(&context.type_of(right), &ty, span)?;
     }
-
-    pub(super) fn borrow(&mut self, place: ExprId, mutable: bool) -> ExprId {
-        let ty = self.type_of(place).reference();
-        self.push(ExprKind::Borrow { place, mutable }, ty, self.span_of(place))
-    }
-
-    /// The type of the elements of an array or slice.
-    fn assignee(&mut self, target: &'a Expr) -> Result<(Assignee, Type)> {
-        let (Expr::Tuple(syn::ExprTuple { elems, .. }) | Expr::Array(syn::ExprArray { elems, .. })) =
-            target
-        else {
-            if let Expr::Infer(_) = target {
-                return Ok((Assignee::Ignored, self.fresh_type()));
+    let (kind, ty) = match operator {
+        Operator::And => (ExprKind::And(left, right), Type::BOOL),
+        Operator::Or => (ExprKind::Or(left, right), Type::BOOL),
+        Operator::Compare(op) => {
+            let tests_sign = match op {
+                Comparison::Lt | Comparison::Ge => is_zero(context, right),
+                Comparison::Gt | Comparison::Le => is_zero(context, left),
+                Comparison::Eq | Comparison::Ne => false,
+            };
+            if tests_sign {
+                context.literals.add_signed(ty);
             }
-            if let Expr::Range(rest) = target {
-                return Err(Error::unsupported_syntax(
-                    rest,
-                    "in GPU code, write a `_` for each part that is left out",
-                ));
-            }
-            let place = self.expr(target)?;
-            if let ExprKind::Aggregate(_) | ExprKind::Record(_) = self.exprs[place].kind {
-                let message = "GPU code assigns only to places, and to plain tuples and arrays of them; write `let`";
-                return Err(Error::unsupported_syntax(target, message));
-            }
-            return Ok((Assignee::Place(place), self.type_of(place)));
-        };
-        let (parts, types): (Vec<_>, Vec<_>) = elems
-            .iter()
-            .map(|it| self.assignee(it))
-            .collect::<Result<_>>()?;
-        if let Expr::Tuple(_) = target {
-            return Ok((Assignee::Aggregate(parts), Type::Tuple(types.into())));
+            return push_comparison(context, op, left, right, span);
         }
-        let element = self.fresh_type();
-        types
-            .iter()
-            .try_for_each(|ty| self.unify(ty, &element, target.span()))?;
-        Ok((
-            Assignee::Aggregate(parts),
-            Type::array(element, Type::Const(types.len() as u64)),
-        ))
+        Operator::Arithmetic(op) if assigns => {
+            let order = if right == written_right {
+                EvaluationOrder::ValueFirst
+            } else {
+                EvaluationOrder::PlaceFirst
+            };
+            (
+                ExprKind::Update {
+                    op,
+                    place: left,
+                    value: right,
+                    order,
+                },
+                Type::unit(),
+            )
+        }
+        Operator::Arithmetic(op) => (ExprKind::Arithmetic(op, left, right), ty),
+    };
+    Ok(context.push(kind, ty, span))
+}
+
+/// Compares two values of one type, which are no references.
+pub(super) fn push_comparison(
+    context: &mut InferenceContext,
+    op: Comparison,
+    left: ExprId,
+    right: ExprId,
+    span: Span,
+) -> Result<ExprId> {
+    let has_slice = [left, right]
+        .iter()
+        .any(|&side| matches!(context.type_of(side), Type::Slice(_)));
+    if !has_slice || !matches!(op, Comparison::Eq | Comparison::Ne) {
+        return Ok(context.push(ExprKind::Compare(op, left, right), Type::BOOL, span));
     }
+    let given = vec![left, push_borrow(context, right, false)];
+    let equal = library_call(context, LibraryFile::Slice, "eq", given, span)?;
+    Ok(match op {
+        Comparison::Eq => equal,
+        _ => context.push(ExprKind::Not(equal), Type::BOOL, span),
+    })
+}
+
+/// A range, as an iterator.
+fn infer_range_iterator<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    written: &'a syn::ExprRange,
+) -> Result<ExprId> {
+    if written.start.is_none() {
+        let message = "GPU code can use a range with no start only as an index";
+        return Err(Error::unsupported_syntax(written, message));
+    }
+    let ty = context.fresh_type();
+    let range = infer_range(context, written, &ty)?;
+    Ok(context.push(
+        ExprKind::Numbers(range),
+        Type::Iterator(ty.into()),
+        written.limits.span(),
+    ))
+}
+
+fn is_zero(context: &InferenceContext, id: ExprId) -> bool {
+    matches!(context.kind_of(id), ExprKind::Literal(digits) if digits == "0")
+}
+
+pub(super) fn push_borrow(context: &mut InferenceContext, place: ExprId, mutable: bool) -> ExprId {
+    let ty = context.type_of(place).reference();
+    context.push(
+        ExprKind::Borrow { place, mutable },
+        ty,
+        context.span_of(place),
+    )
+}
+
+/// The left side of an assignment, and the type of the value that it takes.
+fn infer_assignee<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    target: &'a Expr,
+) -> Result<(Assignee, Type)> {
+    let (Expr::Tuple(syn::ExprTuple { elems, .. }) | Expr::Array(syn::ExprArray { elems, .. })) =
+        target
+    else {
+        if let Expr::Infer(_) = target {
+            return Ok((Assignee::Ignored, context.fresh_type()));
+        }
+        if let Expr::Range(rest) = target {
+            return Err(Error::unsupported_syntax(
+                rest,
+                "in GPU code, write a `_` for each part that is left out",
+            ));
+        }
+        let place = infer_expr(context, target)?;
+        if let ExprKind::Aggregate(_) | ExprKind::Record(_) = context.kind_of(place) {
+            let message = "GPU code assigns only to places, and to plain tuples and arrays of them; write `let`";
+            return Err(Error::unsupported_syntax(target, message));
+        }
+        return Ok((Assignee::Place(place), context.type_of(place)));
+    };
+    let (parts, types): (Vec<_>, Vec<_>) = elems
+        .iter()
+        .map(|it| infer_assignee(context, it))
+        .collect::<Result<_>>()?;
+    if let Expr::Tuple(_) = target {
+        return Ok((Assignee::Aggregate(parts), Type::Tuple(types.into())));
+    }
+    let element = context.fresh_type();
+    types
+        .iter()
+        .try_for_each(|ty| context.unify(ty, &element, target.span()))?;
+    Ok((
+        Assignee::Aggregate(parts),
+        Type::array(element, Type::Const(types.len() as u64)),
+    ))
 }
 
 enum Operator {

@@ -1,7 +1,5 @@
 //! Generic parameters, their arguments and their bounds.
 
-use std::mem;
-
 use proc_macro2::Span;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
@@ -9,12 +7,13 @@ use syn::token::Plus;
 use syn::{AngleBracketedGenericArguments, GenericArgument, GenericParam, ImplItem};
 use syn::{TraitBound, TypeParamBound, WherePredicate};
 
-use super::InferenceContext;
-use crate::definition::Definition;
+use super::environment::TypeEnvironment;
+use super::types::{const_argument, resolve_type, shape_of};
+use crate::definition::{Definition, Scope};
 use crate::error::{Error, Result};
 use crate::notes::Check;
-use crate::program::{Scope, name_of};
 use crate::scalar::Scalar;
+use crate::syntax::name_of;
 use crate::ty::Type;
 
 /// A trait of the user's own could give a method a meaning other than the library's. Each of these is
@@ -32,163 +31,145 @@ pub(crate) struct Generic {
     pub(crate) const_type: Option<Scalar>,
 }
 
-impl<'a> InferenceContext<'_, 'a> {
-    pub(super) fn generic(&self, name: &str) -> Option<&Generic> {
-        self.generics.iter().find(|generic| generic.name == name)
-    }
+/// The arguments for a definition: those written, and fresh variables for the rest.
+pub(super) fn generic_arguments<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+    written: Option<&'a AngleBracketedGenericArguments>,
+) -> Result<Vec<Type>> {
+    let inherited = definition.owner.map(|owner| &owner.generics);
+    let inherited = generic_params(env, inherited, definition.scope)?;
+    let mut arguments: Vec<_> = inherited.into_iter().map(|it| it.argument).collect();
 
-    /// Runs `work` as if inside another item.
-    pub(super) fn within<T>(
-        &mut self,
-        scope: Scope,
-        generics: Vec<Generic>,
-        work: impl FnOnce(&mut Self) -> T,
-    ) -> T {
-        let outer = (
-            mem::replace(&mut self.scope, scope),
-            mem::replace(&mut self.generics, generics),
-        );
-        let result = work(self);
-        (self.scope, self.generics) = outer;
-        result
-    }
-
-    /// The arguments for a definition: those written, and fresh variables for the rest.
-    pub(super) fn generic_arguments(
-        &mut self,
-        definition: Definition<'a>,
-        written: Option<&'a AngleBracketedGenericArguments>,
-    ) -> Result<Vec<Type>> {
-        let inherited = definition.owner.map(|owner| &owner.generics);
-        let inherited = self.generic_params(inherited, definition.scope)?;
-        let mut arguments: Vec<_> = inherited.into_iter().map(|it| it.argument).collect();
-
-        let written = written.into_iter().flat_map(|written| &written.args);
-        let mut written = written.filter(|it| !matches!(it, GenericArgument::Lifetime(_)));
-        for param in self.generic_params(definition.own_generics(), definition.scope)? {
-            arguments.push(match (written.next(), param.const_type) {
-                (None | Some(GenericArgument::Type(syn::Type::Infer(_))), _) => param.argument,
-                (Some(GenericArgument::Type(ty)), None) => self.ty(ty)?,
-                (Some(GenericArgument::Const(expr)), Some(ty)) => self.const_argument(expr, ty)?,
-                // A bare name parses as a type, even where it is a constant.
-                (Some(GenericArgument::Type(name)), Some(ty)) => {
-                    let expr = syn::parse2(quote::quote!(#name))?;
-                    self.const_argument(self.program.storage.exprs.alloc(expr), ty)?
-                }
-                (Some(other), _) => {
-                    return Err(Error::ill_typed(
-                        other.span(),
-                        "wrong kind of generic argument",
-                    ));
-                }
-            });
-        }
-        arguments.extend(definition.anonymous_generics().map(|_| self.fresh_type()));
-        match written.next() {
-            Some(extra) => Err(Error::unsupported_syntax(
-                extra,
-                "too many generic arguments",
-            )),
-            None => Ok(arguments),
-        }
-    }
-
-    /// The parameters that are declared in `scope`, each with a fresh variable as its argument.
-    fn generic_params(
-        &mut self,
-        declared: impl IntoIterator<Item = &'a syn::Generics>,
-        scope: Scope,
-    ) -> Result<Vec<Generic>> {
-        let mut params = Vec::new();
-        for param in declared.into_iter().flat_map(|generics| &generics.params) {
-            let (name, const_type) = match param {
-                GenericParam::Lifetime(_) => continue,
-                GenericParam::Type(param) if param.default.is_none() => (&param.ident, None),
-                GenericParam::Const(param) if param.default.is_none() => {
-                    let ty = self.within(scope, Vec::new(), |this| this.ty(&param.ty))?;
-                    (&param.ident, ty.as_scalar())
-                }
-                _ => {
-                    let message = "GPU code has no default arguments; remove this one";
-                    return Err(Error::unsupported_syntax(param, message));
-                }
-            };
-            params.push(Generic {
-                name: name_of(name),
-                argument: self.fresh_type(),
-                const_type,
-            });
-        }
-        Ok(params)
-    }
-
-    /// Pairs a definition's generic parameters with `arguments`.
-    pub(super) fn bind_generics(
-        &mut self,
-        definition: Definition<'a>,
-        arguments: &[Type],
-    ) -> Result<Vec<Generic>> {
-        all_bounds(definition).try_for_each(check_bound)?;
-        let mut generics = self.generic_params(definition.all_generics(), definition.scope)?;
-        for anonymous in definition.anonymous_generics() {
-            generics.push(Generic {
-                name: anonymous_name(anonymous),
-                argument: Type::unit(),
-                const_type: None,
-            });
-        }
-        for (generic, argument) in generics.iter_mut().zip(arguments) {
-            generic.argument = argument.clone();
-        }
-        self.within(definition.scope, generics, |this| {
-            if let Some(owner) = definition.owner {
-                this.bind_alias("Self".into(), &owner.self_ty)?;
-                for member in &owner.items {
-                    if let ImplItem::Type(alias) = member {
-                        this.bind_alias(format!("Self::{}", name_of(&alias.ident)), &alias.ty)?;
-                    }
-                }
+    let written = written.into_iter().flat_map(|written| &written.args);
+    let mut written = written.filter(|it| !matches!(it, GenericArgument::Lifetime(_)));
+    for param in generic_params(env, definition.own_generics(), definition.scope)? {
+        arguments.push(match (written.next(), param.const_type) {
+            (None | Some(GenericArgument::Type(syn::Type::Infer(_))), _) => param.argument,
+            (Some(GenericArgument::Type(ty)), None) => resolve_type(env, ty)?,
+            (Some(GenericArgument::Const(expr)), Some(ty)) => const_argument(env, expr, ty)?,
+            // A bare name parses as a type, even where it is a constant.
+            (Some(GenericArgument::Type(name)), Some(ty)) => {
+                let expr = syn::parse2(quote::quote!(#name))?;
+                const_argument(env, env.program.storage.exprs.alloc(expr), ty)?
             }
-            for (name, bound) in definition.all_generics().flat_map(bounds) {
-                if let Some(shape) = this.shape_of(bound)?
-                    && let Some(generic) = this.generic(&name).cloned()
-                {
-                    this.unify(&generic.argument, &shape, bound.span())?;
-                }
+            (Some(other), _) => {
+                return Err(Error::ill_typed(
+                    other.span(),
+                    "wrong kind of generic argument",
+                ));
             }
-            Ok(this.generics.clone())
-        })
+        });
     }
-
-    /// Has rustc confirm that each bound is the trait that its name suggests.
-    pub(super) fn note_bounds(&mut self, definition: Definition<'a>) {
-        for bound in all_bounds(definition) {
-            self.require(Check::Trait(bound.path.clone(), trait_name(bound)));
-        }
+    arguments.extend(definition.anonymous_generics().map(|_| env.fresh_type()));
+    match written.next() {
+        Some(extra) => Err(Error::unsupported_syntax(
+            extra,
+            "too many generic arguments",
+        )),
+        None => Ok(arguments),
     }
+}
 
-    fn bind_alias(&mut self, name: String, ty: &'a syn::Type) -> Result<()> {
-        let argument = self.ty(ty)?;
-        self.generics.push(Generic {
-            name,
-            argument,
+/// The parameters that are declared in `scope`, each with a fresh variable as its argument.
+fn generic_params<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    declared: impl IntoIterator<Item = &'a syn::Generics>,
+    scope: Scope,
+) -> Result<Vec<Generic>> {
+    let mut params = Vec::new();
+    for param in declared.into_iter().flat_map(|generics| &generics.params) {
+        let (name, const_type) = match param {
+            GenericParam::Lifetime(_) => continue,
+            GenericParam::Type(param) if param.default.is_none() => (&param.ident, None),
+            GenericParam::Const(param) if param.default.is_none() => {
+                let ty = env.within(scope, Vec::new(), |env| resolve_type(env, &param.ty))?;
+                (&param.ident, ty.as_scalar())
+            }
+            _ => {
+                let message = "GPU code has no default arguments; remove this one";
+                return Err(Error::unsupported_syntax(param, message));
+            }
+        };
+        params.push(Generic {
+            name: name_of(name),
+            argument: env.fresh_type(),
+            const_type,
+        });
+    }
+    Ok(params)
+}
+
+/// Pairs a definition's generic parameters with `arguments`.
+pub(super) fn bind_generics<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+    arguments: &[Type],
+) -> Result<Vec<Generic>> {
+    all_bounds(definition).try_for_each(check_bound)?;
+    let mut generics = generic_params(env, definition.all_generics(), definition.scope)?;
+    for anonymous in definition.anonymous_generics() {
+        generics.push(Generic {
+            name: anonymous_name(anonymous),
+            argument: Type::unit(),
             const_type: None,
         });
-        Ok(())
     }
-
-    /// Says what type a member belongs to: its `Self` or, in the library, its `T`.
-    pub(super) fn bind_subject(
-        &mut self,
-        generics: &[Generic],
-        ty: Option<Type>,
-        span: Span,
-    ) -> Result<()> {
-        let find = |name| generics.iter().find(|generic| generic.name == name);
-        match (ty, find("Self").or(find("T"))) {
-            (Some(ty), Some(subject)) => self.unify(&ty, &subject.argument, span),
-            _ => Ok(()),
+    for (generic, argument) in generics.iter_mut().zip(arguments) {
+        generic.argument = argument.clone();
+    }
+    env.within(definition.scope, generics, |env| {
+        if let Some(owner) = definition.owner {
+            bind_alias(env, "Self".into(), &owner.self_ty)?;
+            for member in &owner.items {
+                if let ImplItem::Type(alias) = member {
+                    bind_alias(env, format!("Self::{}", name_of(&alias.ident)), &alias.ty)?;
+                }
+            }
         }
+        for (name, bound) in definition.all_generics().flat_map(bounds) {
+            if let Some(shape) = shape_of(env, bound)?
+                && let Some(generic) = env.generic(&name).cloned()
+            {
+                env.unify(&generic.argument, &shape, bound.span())?;
+            }
+        }
+        Ok(env.generics().to_vec())
+    })
+}
+
+/// Has rustc confirm that each bound is the trait that its name suggests.
+pub(super) fn note_bounds<'a>(env: &mut TypeEnvironment<'_, 'a>, definition: Definition<'a>) {
+    for bound in all_bounds(definition) {
+        env.require(Check::Trait(bound.path.clone(), trait_name(bound)));
+    }
+}
+
+fn bind_alias<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    name: String,
+    ty: &'a syn::Type,
+) -> Result<()> {
+    let argument = resolve_type(env, ty)?;
+    env.add_generics([Generic {
+        name,
+        argument,
+        const_type: None,
+    }]);
+    Ok(())
+}
+
+/// Says what type a member belongs to: its `Self` or, in the library, its `T`.
+pub(super) fn bind_subject(
+    env: &mut TypeEnvironment,
+    generics: &[Generic],
+    ty: Option<Type>,
+    span: Span,
+) -> Result<()> {
+    let find = |name| generics.iter().find(|generic| generic.name == name);
+    match (ty, find("Self").or(find("T"))) {
+        (Some(ty), Some(subject)) => env.unify(&ty, &subject.argument, span),
+        _ => Ok(()),
     }
 }
 

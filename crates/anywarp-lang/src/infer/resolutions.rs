@@ -5,14 +5,15 @@
 use proc_macro2::Span;
 use syn::{ExprMethodCall, Ident};
 
-use super::InferenceContext;
 use super::call::Callee;
-use crate::definition::{Definition, Syntax, input_type};
+use super::context::InferenceContext;
+use super::environment::TypeEnvironment;
+use crate::definition::{Definition, ItemId, Scope, Syntax, input_type};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
 use crate::notes::{Check, Method, Owner, Provider, SelfKind, Unsizing};
-use crate::program::{ItemId, Scope, name_of};
 use crate::scalar::Scalar;
+use crate::syntax::name_of;
 use crate::ty::Type;
 
 /// `(a..b).contains(&x)`, which is the range's own method.
@@ -24,309 +25,309 @@ pub(super) const RANGE_CONTAINS: Method = Method {
     starts_at_constructor: false,
 };
 
-impl<'a> InferenceContext<'_, 'a> {
-    /// Leaves a check in the function or constant that is being typed.
-    pub(super) fn require(&mut self, check: Check) {
-        if let Some(item) = self.item
-            && !self.in_library()
-        {
-            self.program.notes.resolutions.require(item, check);
-        }
+/// Describes a call of the user's `member`, or else of the library's method of this name.
+/// The library's own calls need no confirming.
+pub(super) fn describe_method<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    call: &'a ExprMethodCall,
+    receiver: ExprId,
+    member: Option<ItemId>,
+) -> Option<Method> {
+    if context.env.in_library() {
+        return None;
     }
-
-    /// Describes a call of the user's `member`, or else of the library's method of this name.
-    /// The library's own calls need no confirming.
-    pub(super) fn describe_method(
-        &mut self,
-        call: &'a ExprMethodCall,
-        receiver: ExprId,
-        member: Option<ItemId>,
-    ) -> Option<Method> {
-        if self.in_library() {
-            return None;
-        }
-        let mut ty = self.type_of(receiver);
-        let mut references = 0;
-        while let Type::Ref(target) = ty {
-            ty = self.table.shallow(&target);
-            references += 1;
-        }
-        let mut method = Method {
-            references,
-            self_kind: SelfKind::Value,
-            unsizing: Unsizing::None,
-            provider: None,
-            starts_at_constructor: self.starts_at_constructor(receiver),
-        };
-        match member {
-            Some(member) => self.describe_member(&mut method, member, &ty),
-            None => self.describe_standard(&mut method, call, &ty),
-        }
-        Some(method)
+    let mut ty = context.type_of(receiver);
+    let mut references = 0;
+    while let Type::Ref(target) = ty {
+        ty = context.env.table.shallow(&target);
+        references += 1;
     }
-
-    pub(super) fn note_method(&mut self, call: &'a ExprMethodCall, method: Option<Method>) {
-        if let Some(method) = method {
-            self.program.notes.resolutions.methods.insert(call, method);
-        }
+    let mut method = Method {
+        references,
+        self_kind: SelfKind::Value,
+        unsizing: Unsizing::None,
+        provider: None,
+        starts_at_constructor: starts_at_constructor(context, receiver),
+    };
+    match member {
+        Some(member) => describe_member(&mut context.env, &mut method, member, &ty),
+        None => describe_standard(&mut context.env, &mut method, call, &ty),
     }
+    Some(method)
+}
 
-    fn starts_at_constructor(&self, place: ExprId) -> bool {
-        match self.exprs[place].kind {
-            ExprKind::Field(base, _) | ExprKind::Deref(base) => self.starts_at_constructor(base),
-            ref root => matches!(root, ExprKind::Record(_)),
-        }
+pub(super) fn note_method<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    call: &'a ExprMethodCall,
+    method: Option<Method>,
+) {
+    if let Some(method) = method {
+        env.program.notes.resolutions.methods.insert(call, method);
     }
+}
 
-    /// Whether the type may have been written as a type parameter, which has only its bounds' methods.
-    fn may_be_parameter(&self, ty: &Type) -> bool {
-        let resolved = self.table.resolve(ty);
-        self.generics.iter().any(|generic| {
-            !generic.name.starts_with("Self")
-                && match (&generic.argument, ty) {
-                    (Type::Iterator(_), Type::Iterator(_)) => true,
-                    (argument, _) => *argument == resolved,
-                }
-        })
+fn starts_at_constructor(context: &InferenceContext, place: ExprId) -> bool {
+    match *context.kind_of(place) {
+        ExprKind::Field(base, _) | ExprKind::Deref(base) => starts_at_constructor(context, base),
+        ref root => matches!(root, ExprKind::Record(_)),
     }
+}
 
-    fn describe_member(&mut self, method: &mut Method, member: ItemId, ty: &Type) {
-        let definition = self.program.item(member);
-        let (Syntax::Function(signature, _), Some(owner)) = (definition.syntax, definition.owner)
-        else {
-            return;
-        };
-        method.self_kind = self_kind(signature);
-        if let syn::Type::Slice(_) = *owner.self_ty {
-            method.unsizing = unsizing(ty);
-        }
-        let may_be_parameter = self.may_be_parameter(ty);
-        let arguments = signature.inputs.len().saturating_sub(1);
-        if may_be_parameter || !takes_any_arguments(definition) {
-            self.note_trait_member(definition, ty);
-        }
-        method.provider = match (trait_of(definition), takes_any_arguments(definition)) {
-            (None, true) => Some(Provider::Type { arguments }),
-            (None, false) if may_be_parameter => {
-                if let Type::Data(data) = ty {
-                    let name = self.program.item(data.item).name;
-                    self.program.notes.resolutions.declared.insert(name);
-                }
-                Some(Provider::Family("OfDeclaredType"))
+/// Whether the type may have been written as a type parameter, which has only its bounds' methods.
+fn may_be_parameter(env: &TypeEnvironment, ty: &Type) -> bool {
+    let resolved = env.table.resolve(ty);
+    env.generics().iter().any(|generic| {
+        !generic.name.starts_with("Self")
+            && match (&generic.argument, ty) {
+                (Type::Iterator(_), Type::Iterator(_)) => true,
+                (argument, _) => *argument == resolved,
             }
-            (Some(path), true) => Some(Provider::Trait {
-                path,
-                owner: self
-                    .owner(ty, method.unsizing)
-                    .filter(|_| !may_be_parameter),
-                arguments,
-            }),
-            (_, false) => None,
-        };
-    }
+    })
+}
 
-    /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
-    fn note_trait_member(&mut self, definition: Definition, ty: &Type) {
-        // The check stands beside the module's items. Nothing outside can add to a function's types.
-        if let Type::Data(data) = ty
-            && (self.program.is_block(self.program.item(data.item).scope)
-                || !data.arguments.is_empty())
-        {
-            return;
-        }
-        if let (Some(owner), Some(_)) = (self.owner(ty, Unsizing::None), trait_of(definition)) {
-            let member = (owner, definition.name.clone());
-            let unhidden = &mut self.program.notes.resolutions.unhidden;
-            if !unhidden.contains(&member) {
-                unhidden.push(member);
-            }
-        }
-    }
-
-    /// How to name the type whose own methods would come before a trait's.
-    fn owner(&self, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
-        match ty {
-            Type::Scalar(scalar) => Some(Owner::Scalar(*scalar)),
-            Type::Data(data) if self.program.library_files_of(data.item).is_empty() => {
-                Some(Owner::Named(self.program.item(data.item).name.clone()))
-            }
-            _ if unsizing != Unsizing::None => Some(Owner::Slice),
-            _ => None,
-        }
-    }
-
-    fn describe_standard(&mut self, method: &mut Method, call: &ExprMethodCall, ty: &Type) {
-        let name = name_of(&call.method);
-        let may_be_parameter = self.may_be_parameter(ty);
-        let if_parameter = |family| may_be_parameter.then_some(Provider::Family(family));
-        let family = |family| Some(Provider::Family(family));
-        let scalar = self.table.resolve(ty).as_scalar();
-        let is_ordered = scalar.is_some_and(|scalar| !scalar.is_float());
-
-        // References have these traits too, so the search ends before it has passed them all.
-        method.provider = match (name.as_str(), ty) {
-            ("into" | "try_into", _) => {
-                method.references = 0;
-                None
-            }
-            ("into_iter", _) => {
-                method.references = method.references.saturating_sub(1);
-                if_parameter("OfIntoIterator")
-            }
-            ("min" | "max" | "clamp", _) if is_ordered => {
-                method.references = 0;
-                if_parameter("OfOrd")
-            }
-            ("clone" | "cmp" | "partial_cmp" | "eq", _) => {
-                method.self_kind = match (name.as_str(), method.references) {
-                    (_, 0) | ("clone", 1) => SelfKind::Shared,
-                    _ => SelfKind::SharedOutermost,
-                };
-                match (name.as_str(), self.owner(ty, Unsizing::None)) {
-                    ("clone", owner @ Some(Owner::Named(_))) if !may_be_parameter => {
-                        Some(Provider::Trait {
-                            path: syn::parse_quote!(::core::clone::Clone),
-                            owner,
-                            arguments: 0,
-                        })
-                    }
-                    ("clone", _) if method.references > 0 && !may_be_parameter => None,
-                    ("clone", _) => family("OfClone"),
-                    ("cmp", _) => family("OfOrd"),
-                    ("eq", _) => family("OfPartialEq"),
-                    _ => family("OfPartialOrd"),
-                }
-            }
-            ("any" | "all" | "find" | "position", Type::Iterator(_)) => {
-                method.self_kind = SelfKind::Unique;
-                if_parameter("OfIterator")
-            }
-            (_, Type::Iterator(_)) => if_parameter("OfIterator"),
-            (_, Type::Array(..) | Type::Slice(_)) => self.describe_sequence(method, &name, ty),
-            (_, Type::Data(data)) if &*data.name == "Ordering" => family("OfOrdering"),
-            (_, Type::Data(_)) => {
-                method.self_kind = self.library_self_kind(&[LibraryFile::Option], &name);
-                family(match name.as_str() {
-                    "is_ok" | "is_err" | "ok" => "OfResult",
-                    "is_some" | "is_none" | "is_some_and" | "is_none_or" | "zip" | "filter"
-                    | "take" => "OfOption",
-                    _ => "OfOptionAndResult",
-                })
-            }
-            ("then" | "then_some", _) => family("OfBool"),
-            _ => {
-                if name == "total_cmp" {
-                    method.self_kind = SelfKind::Shared;
-                }
-                let arguments = call.args.len();
-                Some(match scalar.and_then(|it| anywarp_trait(it, &name)) {
-                    Some(name) => Provider::Anywarp(name),
-                    None => Provider::Type { arguments },
-                })
-            }
-        };
-    }
-
-    fn describe_sequence(
-        &mut self,
-        method: &mut Method,
-        name: &str,
-        ty: &Type,
-    ) -> Option<Provider> {
-        method.self_kind = match name {
-            "get_unchecked" => SelfKind::Shared,
-            "get_unchecked_mut" => SelfKind::Unique,
-            _ => self.library_self_kind(&[LibraryFile::Slice, LibraryFile::Vector], name),
-        };
-        if let "map" | "as_slice" | "as_mut_slice" = name {
-            return Some(Provider::Family("OfArray"));
-        }
+fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: ItemId, ty: &Type) {
+    let definition = env.program.item(member);
+    let (Syntax::Function(signature, _), Some(owner)) = (definition.syntax, definition.owner)
+    else {
+        return;
+    };
+    method.self_kind = self_kind(signature);
+    if let syn::Type::Slice(_) = *owner.self_ty {
         method.unsizing = unsizing(ty);
-        match name {
-            "get_range" => Some(Provider::Family("OfNoType")),
-            _ if LibraryFile::Vector.find(name).is_some() => Some(Provider::Anywarp("KernelSlice")),
-            _ => self
-                .may_be_parameter(ty)
-                .then_some(Provider::Family("OfSlice")),
-        }
     }
-
-    fn library_self_kind(&mut self, files: &[LibraryFile], name: &str) -> SelfKind {
-        let function = self.program.library(files, name);
-        match function.map(|function| self.program.item(function).syntax) {
-            Some(Syntax::Function(signature, _)) => self_kind(signature),
-            _ => SelfKind::Value,
-        }
+    let may_be_parameter = may_be_parameter(env, ty);
+    let arguments = signature.inputs.len().saturating_sub(1);
+    if may_be_parameter || !takes_any_arguments(definition) {
+        note_trait_member(env, definition, ty);
     }
-
-    /// The trait that provides a function which was named as in `f32::from`, or `None` if it
-    /// belongs to the type itself.
-    pub(super) fn providing_trait(&self, callee: &Callee, ty: &Type) -> Option<syn::Path> {
-        let definition = self.program.item(callee.function);
-        if let Scope::User(_) = definition.scope {
-            return trait_of(definition);
-        }
-        let name = name_of(definition.name);
-        let scalar = ty.as_scalar();
-        let path = match name.as_str() {
-            "clone" => "::core::clone::Clone".into(),
-            "default" => "::core::default::Default".into(),
-            "from" => "::core::convert::From".into(),
-            "into" => "::core::convert::Into".into(),
-            "try_from" => "::core::convert::TryFrom".into(),
-            "try_into" => "::core::convert::TryInto".into(),
-            "eq" => "::core::cmp::PartialEq".into(),
-            "partial_cmp" => "::core::cmp::PartialOrd".into(),
-            "cmp" => "::core::cmp::Ord".into(),
-            "min" | "max" | "clamp" if scalar.is_some_and(|it| !it.is_float()) => {
-                "::core::cmp::Ord".into()
+    method.provider = match (trait_of(definition), takes_any_arguments(definition)) {
+        (None, true) => Some(Provider::Type { arguments }),
+        (None, false) if may_be_parameter => {
+            if let Type::Data(data) = ty {
+                let name = env.program.item(data.item).name;
+                env.program.notes.resolutions.declared.insert(name);
             }
-            _ if definition.scope == Scope::Library(LibraryFile::Vector) => {
-                "::anywarp::kernel::KernelSlice".into()
+            Some(Provider::Family("OfDeclaredType"))
+        }
+        (Some(path), true) => Some(Provider::Trait {
+            path,
+            owner: owner_of(env, ty, method.unsizing).filter(|_| !may_be_parameter),
+            arguments,
+        }),
+        (_, false) => None,
+    };
+}
+
+/// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
+fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) {
+    // The check stands beside the module's items. Nothing outside can add to a function's types.
+    if let Type::Data(data) = ty
+        && (env.program.is_block(env.program.item(data.item).scope) || !data.arguments.is_empty())
+    {
+        return;
+    }
+    if let (Some(owner), Some(_)) = (owner_of(env, ty, Unsizing::None), trait_of(definition)) {
+        let member = (owner, definition.name.clone());
+        let unhidden = &mut env.program.notes.resolutions.unhidden;
+        if !unhidden.contains(&member) {
+            unhidden.push(member);
+        }
+    }
+}
+
+/// How to name the type whose own methods would come before a trait's.
+fn owner_of(env: &TypeEnvironment, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
+    match ty {
+        Type::Scalar(scalar) => Some(Owner::Scalar(*scalar)),
+        Type::Data(data) if env.program.library_files_of(data.item).is_empty() => {
+            Some(Owner::Named(env.program.item(data.item).name.clone()))
+        }
+        _ if unsizing != Unsizing::None => Some(Owner::Slice),
+        _ => None,
+    }
+}
+
+fn describe_standard(
+    env: &mut TypeEnvironment,
+    method: &mut Method,
+    call: &ExprMethodCall,
+    ty: &Type,
+) {
+    let name = name_of(&call.method);
+    let may_be_parameter = may_be_parameter(env, ty);
+    let if_parameter = |family| may_be_parameter.then_some(Provider::Family(family));
+    let family = |family| Some(Provider::Family(family));
+    let scalar = env.table.resolve(ty).as_scalar();
+    let is_ordered = scalar.is_some_and(|scalar| !scalar.is_float());
+
+    // References have these traits too, so the search ends before it has passed them all.
+    method.provider = match (name.as_str(), ty) {
+        ("into" | "try_into", _) => {
+            method.references = 0;
+            None
+        }
+        ("into_iter", _) => {
+            method.references = method.references.saturating_sub(1);
+            if_parameter("OfIntoIterator")
+        }
+        ("min" | "max" | "clamp", _) if is_ordered => {
+            method.references = 0;
+            if_parameter("OfOrd")
+        }
+        ("clone" | "cmp" | "partial_cmp" | "eq", _) => {
+            method.self_kind = match (name.as_str(), method.references) {
+                (_, 0) | ("clone", 1) => SelfKind::Shared,
+                _ => SelfKind::SharedOutermost,
+            };
+            match (name.as_str(), owner_of(env, ty, Unsizing::None)) {
+                ("clone", owner @ Some(Owner::Named(_))) if !may_be_parameter => {
+                    Some(Provider::Trait {
+                        path: syn::parse_quote!(::core::clone::Clone),
+                        owner,
+                        arguments: 0,
+                    })
+                }
+                ("clone", _) if method.references > 0 && !may_be_parameter => None,
+                ("clone", _) => family("OfClone"),
+                ("cmp", _) => family("OfOrd"),
+                ("eq", _) => family("OfPartialEq"),
+                _ => family("OfPartialOrd"),
             }
-            _ => format!("::anywarp::kernel::{}", anywarp_trait(scalar?, &name)?),
-        };
-        syn::parse_str::<syn::Path>(&path).ok()
-    }
+        }
+        ("any" | "all" | "find" | "position", Type::Iterator(_)) => {
+            method.self_kind = SelfKind::Unique;
+            if_parameter("OfIterator")
+        }
+        (_, Type::Iterator(_)) => if_parameter("OfIterator"),
+        (_, Type::Array(..) | Type::Slice(_)) => describe_sequence(env, method, &name, ty),
+        (_, Type::Data(data)) if &*data.name == "Ordering" => family("OfOrdering"),
+        (_, Type::Data(_)) => {
+            method.self_kind = library_self_kind(env, &[LibraryFile::Option], &name);
+            family(match name.as_str() {
+                "is_ok" | "is_err" | "ok" => "OfResult",
+                "is_some" | "is_none" | "is_some_and" | "is_none_or" | "zip" | "filter"
+                | "take" => "OfOption",
+                _ => "OfOptionAndResult",
+            })
+        }
+        ("then" | "then_some", _) => family("OfBool"),
+        _ => {
+            if name == "total_cmp" {
+                method.self_kind = SelfKind::Shared;
+            }
+            let arguments = call.args.len();
+            Some(match scalar.and_then(|it| anywarp_trait(it, &name)) {
+                Some(name) => Provider::Anywarp(name),
+                None => Provider::Type { arguments },
+            })
+        }
+    };
+}
 
-    /// Notes a constant of a number type, which may have been named through a type `parameter`.
-    pub(super) fn note_constant(&mut self, ty: Scalar, parameter: Option<&Ident>, name: &Ident) {
-        let owner = parameter.cloned().map_or(Owner::Scalar(ty), Owner::Named);
-        let check = match (name_of(name).as_str(), parameter) {
-            ("MIN" | "MAX", None) if ty != Scalar::Bool => return,
-            ("ZERO" | "ONE", None) if !ty.is_half() => Check::IsNumber(ty, name.span()),
-            _ => Check::OwnConstant(owner, name.clone()),
-        };
-        self.require(check);
+fn describe_sequence(
+    env: &mut TypeEnvironment,
+    method: &mut Method,
+    name: &str,
+    ty: &Type,
+) -> Option<Provider> {
+    method.self_kind = match name {
+        "get_unchecked" => SelfKind::Shared,
+        "get_unchecked_mut" => SelfKind::Unique,
+        _ => library_self_kind(env, &[LibraryFile::Slice, LibraryFile::Vector], name),
+    };
+    if let "map" | "as_slice" | "as_mut_slice" = name {
+        return Some(Provider::Family("OfArray"));
     }
+    method.unsizing = unsizing(ty);
+    match name {
+        "get_range" => Some(Provider::Family("OfNoType")),
+        _ if LibraryFile::Vector.find(name).is_some() => Some(Provider::Anywarp("KernelSlice")),
+        _ => may_be_parameter(env, ty).then_some(Provider::Family("OfSlice")),
+    }
+}
 
-    /// Notes a constant of an `impl` of the user's.
-    pub(super) fn note_member_constant(
-        &mut self,
-        member: ItemId,
-        ty: &Type,
-        parameter: Option<&Ident>,
-        span: Span,
+fn library_self_kind(env: &mut TypeEnvironment, files: &[LibraryFile], name: &str) -> SelfKind {
+    let function = env.program.library(files, name);
+    match function.map(|function| env.program.item(function).syntax) {
+        Some(Syntax::Function(signature, _)) => self_kind(signature),
+        _ => SelfKind::Value,
+    }
+}
+
+/// The trait that provides a function which was named as in `f32::from`, or `None` if it
+/// belongs to the type itself.
+pub(super) fn providing_trait(
+    env: &TypeEnvironment,
+    callee: &Callee,
+    ty: &Type,
+) -> Option<syn::Path> {
+    let definition = env.program.item(callee.function);
+    if let Scope::User(_) = definition.scope {
+        return trait_of(definition);
+    }
+    let name = name_of(definition.name);
+    let scalar = ty.as_scalar();
+    let path = match name.as_str() {
+        "clone" => "::core::clone::Clone".into(),
+        "default" => "::core::default::Default".into(),
+        "from" => "::core::convert::From".into(),
+        "into" => "::core::convert::Into".into(),
+        "try_from" => "::core::convert::TryFrom".into(),
+        "try_into" => "::core::convert::TryInto".into(),
+        "eq" => "::core::cmp::PartialEq".into(),
+        "partial_cmp" => "::core::cmp::PartialOrd".into(),
+        "cmp" => "::core::cmp::Ord".into(),
+        "min" | "max" | "clamp" if scalar.is_some_and(|it| !it.is_float()) => {
+            "::core::cmp::Ord".into()
+        }
+        _ if definition.scope == Scope::Library(LibraryFile::Vector) => {
+            "::anywarp::kernel::KernelSlice".into()
+        }
+        _ => format!("::anywarp::kernel::{}", anywarp_trait(scalar?, &name)?),
+    };
+    syn::parse_str::<syn::Path>(&path).ok()
+}
+
+/// Notes a constant of a number type, which may have been named through a type `parameter`.
+pub(super) fn note_constant(
+    env: &mut TypeEnvironment,
+    ty: Scalar,
+    parameter: Option<&Ident>,
+    name: &Ident,
+) {
+    let owner = parameter.cloned().map_or(Owner::Scalar(ty), Owner::Named);
+    let check = match (name_of(name).as_str(), parameter) {
+        ("MIN" | "MAX", None) if ty != Scalar::Bool => return,
+        ("ZERO" | "ONE", None) if !ty.is_half() => Check::IsNumber(ty, name.span()),
+        _ => Check::OwnConstant(owner, name.clone()),
+    };
+    env.require(check);
+}
+
+/// Notes a constant of an `impl` of the user's.
+pub(super) fn note_member_constant(
+    env: &mut TypeEnvironment,
+    member: ItemId,
+    ty: &Type,
+    parameter: Option<&Ident>,
+    span: Span,
+) {
+    let definition = env.program.item(member);
+    note_trait_member(env, definition, ty);
+    let mut name = definition.name.clone();
+    name.set_span(span);
+    let check = match (
+        trait_of(definition),
+        parameter,
+        owner_of(env, ty, Unsizing::None),
     ) {
-        let definition = self.program.item(member);
-        self.note_trait_member(definition, ty);
-        let mut name = definition.name.clone();
-        name.set_span(span);
-        let check = match (
-            trait_of(definition),
-            parameter,
-            self.owner(ty, Unsizing::None),
-        ) {
-            (None, Some(parameter), _) => Check::OwnConstant(Owner::Named(parameter.clone()), name),
-            (Some(path), None, Some(owner))
-                if !definition.is_generic() || ty.as_scalar().is_some() =>
-            {
-                Check::TraitConstant(owner, path, name)
-            }
-            _ => return,
-        };
-        self.require(check);
-    }
+        (None, Some(parameter), _) => Check::OwnConstant(Owner::Named(parameter.clone()), name),
+        (Some(path), None, Some(owner)) if !definition.is_generic() || ty.as_scalar().is_some() => {
+            Check::TraitConstant(owner, path, name)
+        }
+        _ => return,
+    };
+    env.require(check);
 }
 
 /// The trait of ours that gives a number type this method.

@@ -3,8 +3,9 @@
 use proc_macro2::Span;
 use syn::{Ident, Lifetime};
 
+use crate::definition::Scope;
 use crate::hir::{Label, LocalId};
-use crate::program::{Scope, name_of};
+use crate::syntax::name_of;
 use crate::ty::Type;
 
 /// The variables in scope, innermost last.

@@ -54,8 +54,9 @@ impl TypeTable {
         match (self.shallow(a), self.shallow(b)) {
             (a, b) if a == b => true,
             (Type::Variable(a), Type::Variable(b)) => {
-                let (a, b) = (a.min(b), a.max(b));
-                self.bind(b, Type::Variable(a)) || self.bind(a, Type::Variable(b))
+                let older = a.min(b);
+                let newer = a.max(b);
+                self.bind(newer, Type::Variable(older)) || self.bind(older, Type::Variable(newer))
             }
             (Type::Variable(index), ty) | (ty, Type::Variable(index)) => self.bind(index, ty),
             (Type::Tuple(a), Type::Tuple(b)) => self.unify_all(&a, &b),

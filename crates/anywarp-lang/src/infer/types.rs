@@ -3,171 +3,191 @@
 use syn::{AngleBracketedGenericArguments, GenericArgument, PathArguments, ReturnType};
 use syn::{Signature, TraitBound, TypeParamBound};
 
-use super::InferenceContext;
+use super::data::declared_type;
+use super::environment::TypeEnvironment;
+use super::evaluate_constant;
 use super::generics::anonymous_name;
 use crate::definition::input_type;
 use crate::error::{Error, Result};
 use crate::library::LibraryFile;
 use crate::notes::Check;
-use crate::program::{Meaning, Namespace, name_of};
+use crate::program::{Meaning, Namespace};
 use crate::scalar::Scalar;
+use crate::syntax::name_of;
 use crate::ty::Type;
 
-impl<'a> InferenceContext<'_, 'a> {
-    pub(super) fn ty(&mut self, syntax: &'a syn::Type) -> Result<Type> {
-        Ok(match syntax {
-            syn::Type::Paren(inner) => self.ty(&inner.elem)?,
-            syn::Type::Group(inner) => self.ty(&inner.elem)?,
-            syn::Type::Infer(_) | syn::Type::Never(_) => self.fresh_type(),
-            syn::Type::Reference(reference) => self.ty(&reference.elem)?.reference(),
-            syn::Type::Ptr(pointer) if matches!(*pointer.elem, syn::Type::Slice(_)) => {
-                self.ty(&pointer.elem)?.reference()
-            }
-            syn::Type::Slice(slice) => Type::Slice(self.ty(&slice.elem)?.into()),
-            syn::Type::Array(array) => Type::array(
-                self.ty(&array.elem)?,
-                self.const_argument(&array.len, Scalar::Usize)?,
-            ),
-            syn::Type::Tuple(tuple) => Type::Tuple(self.types(&tuple.elems)?.into()),
-            syn::Type::BareFn(function) => {
-                let params = self.types(function.inputs.iter().map(|input| &input.ty))?;
-                Type::function(&params, &self.result_type(&function.output)?)
-            }
-            syn::Type::ImplTrait(anonymous)
-                if let Some(generic) = self.generic(&anonymous_name(anonymous)) =>
-            {
-                generic.argument.clone()
-            }
-            syn::Type::ImplTrait(syn::TypeImplTrait { bounds, .. })
-            | syn::Type::TraitObject(syn::TypeTraitObject { bounds, .. }) => {
-                let shape = match bounds.first() {
-                    Some(TypeParamBound::Trait(bound)) => self.shape_of(bound)?,
-                    _ => None,
-                };
-                let message = "GPU code can use only `Fn` and `Iterator` like this; name a type parameter instead";
-                shape.ok_or_else(|| Error::unsupported_syntax(syntax, message))?
-            }
-            syn::Type::Path(syn::TypePath { qself: None, path }) => {
-                let written = path.segments.last().and_then(turbofish);
-                let ty = self.named_type(&segments_of(path), written)?;
-                ty.ok_or_else(|| unknown_type(syntax))?
-            }
-            _ => return Err(unknown_type(syntax)),
-        })
-    }
-
-    fn types(&mut self, written: impl IntoIterator<Item = &'a syn::Type>) -> Result<Vec<Type>> {
-        written.into_iter().map(|ty| self.ty(ty)).collect()
-    }
-
-    /// The type of everything that meets a bound such as `Fn(f32) -> f32` or `Iterator<Item = u8>`.
-    pub(super) fn shape_of(&mut self, bound: &'a TraitBound) -> Result<Option<Type>> {
-        let Some(last) = bound.path.segments.last() else {
-            return Ok(None);
-        };
-        Ok(match &last.arguments {
-            PathArguments::Parenthesized(function) => {
-                let params = self.types(&function.inputs)?;
-                Some(Type::function(
-                    &params,
-                    &self.result_type(&function.output)?,
-                ))
-            }
-            PathArguments::AngleBracketed(written)
-                if last.ident == "Iterator"
-                    && let Some(GenericArgument::AssocType(item)) = written.args.first() =>
-            {
-                self.require(Check::Trait(bound.path.clone(), "Iterator".into()));
-                Some(Type::Iterator(self.ty(&item.ty)?.into()))
-            }
-            _ => None,
-        })
-    }
-
-    pub(super) fn named_type(
-        &mut self,
-        path: &[String],
-        written: Option<&'a AngleBracketedGenericArguments>,
-    ) -> Result<Option<Type>> {
-        if let Some(generic) = self.generic(&path.join("::")) {
-            return Ok(Some(generic.argument.clone()));
+pub(super) fn resolve_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    syntax: &'a syn::Type,
+) -> Result<Type> {
+    Ok(match syntax {
+        syn::Type::Paren(inner) => resolve_type(env, &inner.elem)?,
+        syn::Type::Group(inner) => resolve_type(env, &inner.elem)?,
+        syn::Type::Infer(_) | syn::Type::Never(_) => env.fresh_type(),
+        syn::Type::Reference(reference) => resolve_type(env, &reference.elem)?.reference(),
+        syn::Type::Ptr(pointer) if matches!(*pointer.elem, syn::Type::Slice(_)) => {
+            resolve_type(env, &pointer.elem)?.reference()
         }
-        let (meaning, name) = match path {
-            [name] if self.in_library() => match self.library_type(name) {
-                Some(ty) => return Ok(Some(ty)),
-                None => (None, name),
-            },
-            [name] => (
-                self.program.look_up(self.scope, Namespace::Type, name),
-                name,
-            ),
-            [root, name] if root == "self" => {
-                (self.program.look_up_in_module(Namespace::Type, name), name)
-            }
-            [root, .., name] if ["std", "core", "cmp", "half", "anywarp"].contains(&&**root) => {
-                (None, name)
-            }
-            _ => return Ok(None),
-        };
-        match meaning {
-            Some((Meaning::Import(import), _)) if import.len() > 1 && import != path => {
-                self.named_type(&import, written)
-            }
-            Some((Meaning::Item(id), _)) => self.declared_type(id, written).map(Some),
-            _ => match self.program.library(&[LibraryFile::Types], name) {
-                Some(id) => self.declared_type(id, written).map(Some),
-                None => Ok(Scalar::from_name(name).map(Type::from)),
-            },
+        syn::Type::Slice(slice) => Type::Slice(resolve_type(env, &slice.elem)?.into()),
+        syn::Type::Array(array) => Type::array(
+            resolve_type(env, &array.elem)?,
+            const_argument(env, &array.len, Scalar::Usize)?,
+        ),
+        syn::Type::Tuple(tuple) => Type::Tuple(resolve_types(env, &tuple.elems)?.into()),
+        syn::Type::BareFn(function) => {
+            let params = resolve_types(env, function.inputs.iter().map(|input| &input.ty))?;
+            Type::function(&params, &result_type(env, &function.output)?)
         }
-    }
+        syn::Type::ImplTrait(anonymous)
+            if let Some(generic) = env.generic(&anonymous_name(anonymous)) =>
+        {
+            generic.argument.clone()
+        }
+        syn::Type::ImplTrait(syn::TypeImplTrait { bounds, .. })
+        | syn::Type::TraitObject(syn::TypeTraitObject { bounds, .. }) => {
+            let shape = match bounds.first() {
+                Some(TypeParamBound::Trait(bound)) => shape_of(env, bound)?,
+                _ => None,
+            };
+            let message = "GPU code can use only `Fn` and `Iterator` like this; name a type parameter instead";
+            shape.ok_or_else(|| Error::unsupported_syntax(syntax, message))?
+        }
+        syn::Type::Path(syn::TypePath { qself: None, path }) => {
+            let written = path.segments.last().and_then(turbofish);
+            let ty = named_type(env, &segments_of(path), written)?;
+            ty.ok_or_else(|| unknown_type(syntax))?
+        }
+        _ => return Err(unknown_type(syntax)),
+    })
+}
 
-    /// The types that only the library can name, which go with its `T`.
-    fn library_type(&self, name: &str) -> Option<Type> {
-        // For a literal of unknown type this guesses, and rustc refuses the call.
-        let subject = || self.table.resolve(&self.generic("T")?.argument).as_scalar();
-        Some(match name {
-            "Unsigned" => subject()?.unsigned().into(),
-            "Signed" => subject()?.signed().into(),
-            "Bytes" => Type::array(Scalar::U8.into(), Type::Const(subject()?.bytes())),
-            _ => return None,
-        })
-    }
+fn resolve_types<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    written: impl IntoIterator<Item = &'a syn::Type>,
+) -> Result<Vec<Type>> {
+    written
+        .into_iter()
+        .map(|ty| resolve_type(env, ty))
+        .collect()
+}
 
-    /// An array's length or a const generic's argument, which may itself be being inferred.
-    pub(super) fn const_argument(&mut self, expr: &'a syn::Expr, ty: Scalar) -> Result<Type> {
-        match expr {
-            syn::Expr::Infer(_) => Ok(self.fresh_type()),
-            syn::Expr::Path(path)
-                if let Some(name) = path.path.get_ident()
-                    && let Some(generic) = self.generic(&name_of(name)) =>
-            {
-                Ok(generic.argument.clone())
-            }
-            _ => self.evaluate(expr, Some(ty)).map(Type::Const),
+/// The type of everything that meets a bound such as `Fn(f32) -> f32` or `Iterator<Item = u8>`.
+pub(super) fn shape_of<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    bound: &'a TraitBound,
+) -> Result<Option<Type>> {
+    let Some(last) = bound.path.segments.last() else {
+        return Ok(None);
+    };
+    Ok(match &last.arguments {
+        PathArguments::Parenthesized(function) => {
+            let params = resolve_types(env, &function.inputs)?;
+            Some(Type::function(
+                &params,
+                &result_type(env, &function.output)?,
+            ))
         }
-    }
+        PathArguments::AngleBracketed(written)
+            if last.ident == "Iterator"
+                && let Some(GenericArgument::AssocType(item)) = written.args.first() =>
+        {
+            env.require(Check::Trait(bound.path.clone(), "Iterator".into()));
+            Some(Type::Iterator(resolve_type(env, &item.ty)?.into()))
+        }
+        _ => None,
+    })
+}
 
-    /// The types of the parameters and of the result.
-    pub(super) fn signature(&mut self, signature: &'a Signature) -> Result<(Vec<Type>, Type)> {
-        if let Some(keyword) = signature.asyncness {
-            return Err(Error::unsupported(
-                keyword.span,
-                "GPU code cannot be `async`; remove this",
-            ));
-        }
-        if let (Some(receiver), None) = (signature.receiver(), self.generic("Self")) {
-            let message = "a kernel is a free function; remove `self`";
-            return Err(Error::unsupported_syntax(receiver, message));
-        }
-        let params = self.types(signature.inputs.iter().map(input_type))?;
-        Ok((params, self.result_type(&signature.output)?))
+pub(super) fn named_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    path: &[String],
+    written: Option<&'a AngleBracketedGenericArguments>,
+) -> Result<Option<Type>> {
+    if let Some(generic) = env.generic(&path.join("::")) {
+        return Ok(Some(generic.argument.clone()));
     }
-
-    fn result_type(&mut self, output: &'a ReturnType) -> Result<Type> {
-        match output {
-            ReturnType::Default => Ok(Type::unit()),
-            ReturnType::Type(_, ty) => self.ty(ty),
+    let (meaning, name) = match path {
+        [name] if env.in_library() => match library_type(env, name) {
+            Some(ty) => return Ok(Some(ty)),
+            None => (None, name),
+        },
+        [name] => (
+            env.program.look_up(env.scope(), Namespace::Type, name),
+            name,
+        ),
+        [root, name] if root == "self" => {
+            (env.program.look_up_in_module(Namespace::Type, name), name)
         }
+        [root, .., name] if ["std", "core", "cmp", "half", "anywarp"].contains(&&**root) => {
+            (None, name)
+        }
+        _ => return Ok(None),
+    };
+    match meaning {
+        Some((Meaning::Import(import), _)) if import.len() > 1 && import != path => {
+            named_type(env, &import, written)
+        }
+        Some((Meaning::Item(id), _)) => declared_type(env, id, written).map(Some),
+        _ => match env.program.library(&[LibraryFile::Types], name) {
+            Some(id) => declared_type(env, id, written).map(Some),
+            None => Ok(Scalar::from_name(name).map(Type::from)),
+        },
+    }
+}
+
+/// The types that only the library can name, which go with its `T`.
+fn library_type(env: &TypeEnvironment, name: &str) -> Option<Type> {
+    // For a literal of unknown type this guesses, and rustc refuses the call.
+    let subject = || env.table.resolve(&env.generic("T")?.argument).as_scalar();
+    Some(match name {
+        "Unsigned" => subject()?.unsigned().into(),
+        "Signed" => subject()?.signed().into(),
+        "Bytes" => Type::array(Scalar::U8.into(), Type::Const(subject()?.bytes())),
+        _ => return None,
+    })
+}
+
+/// An array's length or a const generic's argument, which may itself be being inferred.
+pub(super) fn const_argument<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    expr: &'a syn::Expr,
+    ty: Scalar,
+) -> Result<Type> {
+    match expr {
+        syn::Expr::Infer(_) => Ok(env.fresh_type()),
+        syn::Expr::Path(path)
+            if let Some(name) = path.path.get_ident()
+                && let Some(generic) = env.generic(&name_of(name)) =>
+        {
+            Ok(generic.argument.clone())
+        }
+        _ => evaluate_constant(env, expr, Some(ty)).map(Type::Const),
+    }
+}
+
+/// The types of the parameters and of the result.
+pub(super) fn resolve_signature<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    signature: &'a Signature,
+) -> Result<(Vec<Type>, Type)> {
+    if let Some(keyword) = signature.asyncness {
+        return Err(Error::unsupported(
+            keyword.span,
+            "GPU code cannot be `async`; remove this",
+        ));
+    }
+    if let (Some(receiver), None) = (signature.receiver(), env.generic("Self")) {
+        let message = "a kernel is a free function; remove `self`";
+        return Err(Error::unsupported_syntax(receiver, message));
+    }
+    let params = resolve_types(env, signature.inputs.iter().map(input_type))?;
+    Ok((params, result_type(env, &signature.output)?))
+}
+
+fn result_type<'a>(env: &mut TypeEnvironment<'_, 'a>, output: &'a ReturnType) -> Result<Type> {
+    match output {
+        ReturnType::Default => Ok(Type::unit()),
+        ReturnType::Type(_, ty) => resolve_type(env, ty),
     }
 }
 

@@ -2,8 +2,12 @@
 
 use std::rc::Rc;
 
+use super::LowerResult;
+use super::call::lower_body;
+use super::context::Lowerer;
+use super::expr::dereferenced;
+use super::place::{declare_variable, read_place};
 use super::value::{Origin, Value};
-use super::{Frame, LowerResult, Lowerer};
 use crate::hir::{self, Body, ExprId, ExprKind, variable_under};
 
 /// A closure's code, and what it has captured.
@@ -40,57 +44,64 @@ fn is_repointed(body: &Body, capture: &hir::Capture) -> bool {
     capture.is_written && changed.any(is_such_a_field)
 }
 
-impl Lowerer<'_, '_> {
-    pub(super) fn closure(&mut self, expr: ExprId, closure: &hir::Closure) -> LowerResult {
-        let body = self.frame.body.clone();
-        let mut captured = Vec::new();
-        for capture in &closure.captures {
-            if is_repointed(&body, capture) {
-                return Err(self.unsupported("in GPU code a closure cannot change a struct whose references are reassigned; keep them in variables of their own"));
-            }
-            let place = self.local(capture.local)?;
-            captured.push(if is_copied(&body, closure, capture) {
-                self.read(&place)?
-            } else {
-                place.into()
-            });
+pub(super) fn lower_closure(
+    lowerer: &mut Lowerer,
+    expr: ExprId,
+    closure: &hir::Closure,
+) -> LowerResult {
+    let body = lowerer.body().clone();
+    let mut captured = Vec::new();
+    for capture in &closure.captures {
+        if is_repointed(&body, capture) {
+            return Err(lowerer.unsupported("in GPU code a closure cannot change a struct whose references are reassigned; keep them in variables of their own"));
         }
-        Ok(Value::Closure(Rc::new(Closure {
-            body,
-            expr,
-            captured,
-        })))
+        let place = lowerer.local(capture.local)?;
+        captured.push(if is_copied(&body, closure, capture) {
+            read_place(&mut lowerer.emitter, &place)?
+        } else {
+            place.into()
+        });
     }
+    Ok(Value::Closure(Rc::new(Closure {
+        body,
+        expr,
+        captured,
+    })))
+}
 
-    pub(super) fn invoke(
-        &mut self,
-        closure: &Value,
-        from: Origin,
-        args: Vec<Value>,
-    ) -> LowerResult {
-        let Value::Closure(closure) = self.dereferenced(closure.clone())? else {
-            return Err(self.ill_typed());
-        };
-        let Closure {
-            body,
-            expr,
-            captured,
-        } = &*closure;
-        let ExprKind::Closure(code) = &body.exprs[*expr].kind else {
-            return Err(self.ill_typed());
-        };
-        self.inline(Frame::new(body.clone()), from, |this| {
-            for (capture, value) in code.captures.iter().zip(captured) {
-                let place = match value {
-                    Value::Ref(place) if !is_copied(body, code, capture) => (**place).clone(),
-                    _ => {
-                        let origin = Origin::Local(Rc::as_ptr(body), capture.local);
-                        this.declare(origin, &body.locals[capture.local].ty, value.clone())?
-                    }
-                };
-                this.frame.locals.insert(capture.local, place);
-            }
-            this.run(&code.params, args, code.body)
-        })
-    }
+pub(super) fn invoke_closure(
+    lowerer: &mut Lowerer,
+    closure: &Value,
+    from: Origin,
+    args: Vec<Value>,
+) -> LowerResult {
+    let Value::Closure(closure) = dereferenced(&mut lowerer.emitter, closure.clone())? else {
+        return Err(lowerer.ill_typed());
+    };
+    let Closure {
+        body,
+        expr,
+        captured,
+    } = &*closure;
+    let ExprKind::Closure(code) = &body.exprs[*expr].kind else {
+        return Err(lowerer.ill_typed());
+    };
+    lowerer.inline(body.clone(), from, |lowerer| {
+        for (capture, value) in code.captures.iter().zip(captured) {
+            let place = match value {
+                Value::Ref(place) if !is_copied(body, code, capture) => (**place).clone(),
+                _ => {
+                    let origin = Origin::Local(Rc::as_ptr(body), capture.local);
+                    declare_variable(
+                        &mut lowerer.emitter,
+                        origin,
+                        &body.locals[capture.local].ty,
+                        value.clone(),
+                    )?
+                }
+            };
+            lowerer.bind_local(capture.local, place);
+        }
+        lower_body(lowerer, &code.params, args, code.body)
+    })
 }

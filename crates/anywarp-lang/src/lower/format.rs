@@ -1,7 +1,11 @@
 //! `print!` and `println!`, through CUDA's `printf`. Only formats on which both agree are accepted.
 
+use super::LowerResult;
+use super::context::Lowerer;
+use super::emitter::Emitter;
+use super::expr::{dereferenced, lower_exprs};
+use super::memory::{allocate, store};
 use super::value::Value;
-use super::{LowerResult, Lowerer};
 use crate::hir::{ExprId, FormatPiece};
 use crate::ir::{Opcode, Operand, Space};
 use crate::scalar::Scalar;
@@ -10,80 +14,83 @@ use crate::ty::Type;
 /// CUDA's limit for one `printf`.
 const MAX_VALUES: usize = 32;
 
-impl Lowerer<'_, '_> {
-    pub(super) fn print(
-        &mut self,
-        id: ExprId,
-        pieces: &[FormatPiece],
-        args: &[ExprId],
-    ) -> LowerResult {
-        let args = self.exprs(args)?;
-        let mut format = String::new();
-        let mut values = Vec::new();
-        for piece in pieces {
-            match piece {
-                FormatPiece::Text(text) if text.contains('\0') => {
-                    return Err(self.unsupported("GPU code cannot print a NUL; remove it"));
-                }
-                FormatPiece::Text(text) => format += &text.replace('%', "%%"),
-                FormatPiece::Argument(position, options) => {
-                    let arg = args.get(*position).ok_or_else(|| self.ill_typed())?;
-                    let Value::Scalar(operand) = self.dereferenced(arg.clone())? else {
-                        return Err(
-                            self.unsupported("GPU code prints numbers and `bool`; print each part")
-                        );
-                    };
-                    format += &conversion(operand.ty(), options)
-                        .map_err(|message| self.unsupported(message))?;
-                    values.push(
-                        self.printable(operand, options.ends_with(['x', 'X']))
-                            .into(),
+pub(super) fn lower_print(
+    lowerer: &mut Lowerer,
+    id: ExprId,
+    pieces: &[FormatPiece],
+    args: &[ExprId],
+) -> LowerResult {
+    let args = lower_exprs(lowerer, args)?;
+    let mut format = String::new();
+    let mut values = Vec::new();
+    for piece in pieces {
+        match piece {
+            FormatPiece::Text(text) if text.contains('\0') => {
+                return Err(lowerer.unsupported("GPU code cannot print a NUL; remove it"));
+            }
+            FormatPiece::Text(text) => format += &text.replace('%', "%%"),
+            FormatPiece::Argument(position, options) => {
+                let arg = args.get(*position).ok_or_else(|| lowerer.ill_typed())?;
+                let Value::Scalar(operand) = dereferenced(&mut lowerer.emitter, arg.clone())?
+                else {
+                    return Err(
+                        lowerer.unsupported("GPU code prints numbers and `bool`; print each part")
                     );
-                }
+                };
+                format += &conversion(operand.ty(), options)
+                    .map_err(|message| lowerer.unsupported(message))?;
+                values.push(
+                    printable(&mut lowerer.emitter, operand, options.ends_with(['x', 'X'])).into(),
+                );
             }
         }
-        if values.len() > MAX_VALUES {
-            return Err(self.unsupported(format!(
-                "GPU code prints at most {MAX_VALUES} values at once"
-            )));
-        }
-        let ty = Type::array(Scalar::U64.into(), Type::Const(values.len() as u64));
-        let buffer = self.allocate(self.origin(id), Space::Local, &ty)?;
-        self.store(&buffer, &Value::from(values))?;
-        let format = self.c_string(&format);
-        let values = self.builder.pure(
-            Opcode::ToGeneric(Space::Local),
-            Scalar::U64,
-            &[buffer.address],
-        );
-        self.builder.emit(Opcode::Printf, &[], &[format, values]);
-        Ok(Value::unit())
     }
+    if values.len() > MAX_VALUES {
+        return Err(lowerer.unsupported(format!(
+            "GPU code prints at most {MAX_VALUES} values at once"
+        )));
+    }
+    let ty = Type::array(Scalar::U64.into(), Type::Const(values.len() as u64));
+    let origin = lowerer.origin(id);
+    let buffer = allocate(&mut lowerer.emitter, origin, Space::Local, &ty)?;
+    store(&mut lowerer.emitter, &buffer, &Value::from(values))?;
+    let format = c_string(&mut lowerer.emitter, &format);
+    let values = lowerer.emitter.builder.pure(
+        Opcode::ToGeneric(Space::Local),
+        Scalar::U64,
+        &[buffer.address],
+    );
+    lowerer
+        .emitter
+        .builder
+        .emit(Opcode::Printf, &[], &[format, values]);
+    Ok(Value::unit())
+}
 
-    /// The 64 bits that `printf` takes for a value.
-    fn printable(&mut self, value: Operand, hexadecimal: bool) -> Operand {
-        match value.ty() {
-            Scalar::Bool => {
-                let yes = self.c_string("true");
-                let no = self.c_string("false");
-                self.builder.select(value, yes, no)
-            }
-            ty if ty.is_float() => self.builder.cast(value, Scalar::F64),
-            ty => {
-                let value = self
-                    .builder
-                    .cast(value, if hexadecimal { ty.unsigned() } else { ty });
-                self.builder.cast(value, Scalar::U64)
-            }
+/// The 64 bits that `printf` takes for a value.
+fn printable(emitter: &mut Emitter, value: Operand, hexadecimal: bool) -> Operand {
+    match value.ty() {
+        Scalar::Bool => {
+            let yes = c_string(emitter, "true");
+            let no = c_string(emitter, "false");
+            emitter.builder.select(value, yes, no)
+        }
+        ty if ty.is_float() => emitter.builder.cast(value, Scalar::F64),
+        ty => {
+            let value = emitter
+                .builder
+                .cast(value, if hexadecimal { ty.unsigned() } else { ty });
+            emitter.builder.cast(value, Scalar::U64)
         }
     }
+}
 
-    fn c_string(&mut self, text: &str) -> Operand {
-        let bytes = text.bytes().chain([0]).collect();
-        let address = self.allocator.constant(&mut self.builder, bytes);
-        self.builder
-            .pure(Opcode::ToGeneric(Space::Global), Scalar::U64, &[address])
-    }
+fn c_string(emitter: &mut Emitter, text: &str) -> Operand {
+    let bytes = text.bytes().chain([0]).collect();
+    let address = emitter.allocator.constant(&mut emitter.builder, bytes);
+    emitter
+        .builder
+        .pure(Opcode::ToGeneric(Space::Global), Scalar::U64, &[address])
 }
 
 /// The `printf` conversion that prints as Rust does with these options.

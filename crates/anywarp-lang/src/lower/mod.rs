@@ -27,9 +27,10 @@
 //!
 //! # Branches and loops
 //!
-//! A path that continues elsewhere is set aside as an edge, with a clone of the [`Variables`].
-//! Where edges meet, each scalar on which they differ gets a new register, and each edge sets it.
-//! After `return`, `break` or a certain panic there is no path left, which is [`Stop::Diverged`].
+//! A path that continues elsewhere is set aside as an edge, with a clone of the
+//! [`Variables`](variables::Variables). Where edges meet, each scalar on which they differ gets a
+//! new register, and each edge sets it. After `return`, `break` or a certain panic there is no path
+//! left, which is [`Stop::Diverged`].
 //!
 //! A loop that is not unrolled is lowered as if its body changed nothing. The scalars that do change
 //! go into the plan, and the body is lowered again with a register for each, until there are no more.
@@ -38,17 +39,23 @@
 //!
 //! | part | owns |
 //! |---|---|
-//! | [`Builder`] | the instructions, and what is known of each register |
-//! | [`Variables`] | the values of the variables that are in registers |
+//! | [`Lowerer`] | the frame of the innermost call, the values of `const` items, and the emitter |
+//! | [`Emitter`] | the current source position, the messages of the panics, and the parts below |
+//! | [`Builder`](ir::Builder) | the instructions, and what is known of each register |
+//! | [`Variables`](variables::Variables) | the values of the variables that are in registers |
 //! | [`Allocator`] | shared and local arrays, and constants in memory |
-//! | [`FailureTable`] | the messages of the panics |
 //! | [`Plan`] | all that outlives a restart |
 //!
-//! The other files are the walk itself, with one for each kind of expression. It starts in `expr`.
+//! The other files are the walk itself, with one for each kind of expression. It starts in `call`
+//! and goes on in `expr`. Each function takes the smallest of the lowerer, the emitter and the
+//! builder that it needs, so only one that takes the lowerer can evaluate an expression.
 
 mod allocator;
+mod call;
 mod closure;
+mod context;
 mod data;
+mod emitter;
 mod expr;
 mod failures;
 mod flow;
@@ -65,32 +72,25 @@ mod value;
 mod variables;
 mod words;
 
-use std::collections::HashMap;
-use std::fmt::Display;
-use std::mem;
-use std::rc::Rc;
-
-use la_arena::ArenaMap;
 use proc_macro2::Span;
 
 use self::allocator::Allocator;
+use self::call::lower_body;
+use self::context::Lowerer;
+use self::emitter::Emitter;
 pub(crate) use self::failures::Failure;
-use self::failures::FailureTable;
-use self::flow::JumpTarget;
 pub(crate) use self::parameters::Parameter;
 use self::parameters::ParameterLoader;
 use self::plan::Plan;
-use self::value::{Origin, Place, Value};
-use self::variables::Variables;
+use self::value::{Origin, Value};
 use crate::error::{Error, Result};
-use crate::hir::{Body, ExprId, LocalId, PatternId, Site};
-use crate::ir::{self, Builder, Code, Details, Location, Operand, Panic, Space};
+use crate::hir::Body;
+use crate::infer;
+use crate::ir::{self, Code, Operand};
 use crate::launch_size::{self, Counted};
-use crate::program::{Instance, MAX_DEPTH, Program};
+use crate::program::Program;
 use crate::scalar::Scalar;
-
-/// The most expressions that one kernel may evaluate, counting every unrolled and inlined copy.
-const MAX_STEPS: usize = 4_000_000;
+use crate::ty::Instance;
 
 pub(crate) struct Kernel<'k> {
     pub(crate) name: &'k str,
@@ -113,27 +113,21 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> {
-    let body = program.body(kernel.instance, kernel.span)?;
+    let body = infer::body(program, kernel.instance, kernel.span)?;
     let mut plan = Plan::default();
     loop {
-        let mut lowerer = Lowerer::new(program, &mut plan, body.clone(), kernel.span);
-        lowerer.allocator = Allocator::new(kernel.name);
-        lowerer.block = kernel.block;
-        let read_only = lowerer.read_only();
-        let mut loader = ParameterLoader::new(&mut lowerer.builder, read_only);
+        let mut emitter = Emitter::new(&mut plan, Allocator::new(kernel.name), kernel.span);
+        let read_only = emitter.read_only();
+        let mut loader = ParameterLoader::new(&mut emitter.builder, read_only);
         let args: Vec<_> = kernel.params.iter().map(|it| loader.load(it)).collect();
         let params = loader.into_scalars();
-        match lowerer.run(&body.params, args.clone(), body.root) {
+        let mut lowerer = Lowerer::new(program, emitter, body.clone(), kernel.block);
+        match lower_body(&mut lowerer, &body.params, args.clone(), body.root) {
             Err(Stop::Restart) => {}
             Err(Stop::Error(error)) => return Err(error),
             Ok(_) | Err(Stop::Diverged) => {
-                let Lowerer {
-                    builder,
-                    mut failures,
-                    allocator,
-                    ..
-                } = lowerer;
-                let mut code = builder.finish();
+                let shared_bytes = lowerer.emitter.allocator.overflow_bytes();
+                let (mut code, mut failures) = lowerer.emitter.finish();
                 let sizes = sizes(kernel, &args, &code);
                 ir::optimise(&mut code);
                 ir::guard_matrices(&mut code, |line| {
@@ -143,7 +137,7 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
                     code,
                     params,
                     failures: failures.into_vec(),
-                    shared_bytes: allocator.overflow_bytes(),
+                    shared_bytes,
                     sizes,
                 });
             }
@@ -165,9 +159,9 @@ fn sizes(kernel: &Kernel, args: &[Value], code: &Code) -> Vec<Option<Counted>> {
 pub(crate) fn constant(program: &mut Program, body: Body, span: Span) -> Result<u64> {
     let mut plan = Plan::default();
     let root = body.root;
-    let mut lowerer = Lowerer::new(program, &mut plan, body.into(), span);
-    lowerer.in_constant = true;
-    match lowerer.run(&[], Vec::new(), root) {
+    let emitter = Emitter::new(&mut plan, Allocator::default(), span);
+    let mut lowerer = Lowerer::for_constant(program, emitter, body.into());
+    match lower_body(&mut lowerer, &[], Vec::new(), root) {
         Ok(Value::Scalar(Operand::Constant(number))) => Ok(number.bits),
         Err(Stop::Error(error)) => Err(error),
         _ => Err(Error::unsupported(
@@ -196,181 +190,3 @@ impl From<Error> for Stop {
 
 /// A node together with the calls that led to it.
 type InlinePath = Vec<Origin>;
-
-struct Lowerer<'p, 'a> {
-    program: &'p mut Program<'a>,
-    plan: &'p mut Plan,
-    builder: Builder,
-    variables: Variables,
-    allocator: Allocator,
-    failures: FailureTable,
-    /// The size of a block of threads.
-    block: [u32; 3],
-
-    frame: Frame,
-    /// The calls that have been inlined to reach `frame`.
-    calls: InlinePath,
-    /// The user's expression that is being lowered.
-    site: Site,
-
-    /// The values of the `const` items met so far.
-    constants: HashMap<Instance, Value>,
-    in_constant: bool,
-    /// Counts toward [`MAX_STEPS`].
-    steps: usize,
-    /// How often an array in registers has been indexed, which only unrolling keeps there.
-    register_indexings: usize,
-}
-
-/// One inlined call.
-struct Frame {
-    body: Rc<Body>,
-    locals: ArenaMap<LocalId, Place>,
-    /// Indexed by [`Label`](crate::hir::Label).
-    targets: Vec<JumpTarget>,
-}
-
-impl Frame {
-    fn new(body: Rc<Body>) -> Self {
-        Self {
-            body,
-            locals: ArenaMap::new(),
-            targets: Vec::new(),
-        }
-    }
-}
-
-impl<'p, 'a> Lowerer<'p, 'a> {
-    fn new(program: &'p mut Program<'a>, plan: &'p mut Plan, body: Rc<Body>, span: Span) -> Self {
-        let mut lowerer = Self {
-            program,
-            plan,
-            builder: Builder::new(),
-
-            block: [1; 3],
-            failures: FailureTable::default(),
-            frame: Frame::new(body),
-            calls: Vec::new(),
-            variables: Variables::default(),
-            site: span.into(),
-            constants: HashMap::new(),
-            allocator: Allocator::default(),
-            in_constant: false,
-            steps: 0,
-            register_indexings: 0,
-        };
-        lowerer.set_site(lowerer.site);
-        lowerer
-    }
-
-    fn set_site(&mut self, site: Site) {
-        self.site = site;
-        self.builder.location = Location {
-            line: site.line,
-            column: site.column,
-        };
-    }
-
-    fn read_only(&self) -> Space {
-        if self.plan.has_uniform_references() {
-            Space::Global
-        } else {
-            Space::ReadOnly
-        }
-    }
-
-    /// Inlines a function or a constant.
-    fn call(&mut self, instance: &Instance, from: Origin, args: Vec<Value>) -> LowerResult {
-        let body = self.program.body(instance, self.site.span)?;
-        self.inline(Frame::new(body.clone()), from, |this| {
-            this.run(&body.params, args, body.root)
-        })
-    }
-
-    /// Does `work` in a frame of its own.
-    fn inline(
-        &mut self,
-        frame: Frame,
-        from: Origin,
-        work: impl FnOnce(&mut Self) -> LowerResult,
-    ) -> LowerResult {
-        if self.calls.len() == MAX_DEPTH {
-            return Err(self.unsupported("GPU code cannot recurse; write a loop"));
-        }
-        let caller = mem::replace(&mut self.frame, frame);
-        let depth = self.variables.len();
-        self.calls.push(from);
-        let result = work(self);
-        self.calls.pop();
-        self.frame = caller;
-        self.variables.truncate(depth);
-        result
-    }
-
-    /// Lowers the code of a function or a closure, which `return` leaves.
-    fn run(&mut self, params: &[PatternId], args: Vec<Value>, code: ExprId) -> LowerResult {
-        self.labelled(|this| {
-            for (&pattern, arg) in params.iter().zip(args) {
-                this.bind(pattern, arg)?;
-            }
-            this.expr(code)
-        })
-    }
-
-    fn path_to(&self, origin: Origin) -> InlinePath {
-        self.calls.iter().copied().chain([origin]).collect()
-    }
-
-    /// Fails where Rust would panic, unless `condition` holds.
-    fn check(&mut self, condition: Operand, message: &str) -> LowerResult<()> {
-        self.check_showing(condition, message, Details::Position, &[])
-    }
-
-    /// Like [`Lowerer::check`], for a panic that shows an index and the length that it exceeds.
-    fn check_index(
-        &mut self,
-        condition: Operand,
-        message: &str,
-        index: Operand,
-        len: Operand,
-    ) -> LowerResult<()> {
-        let details = match index.ty().is_signed() {
-            true => Details::SignedIndex,
-            false => Details::Index,
-        };
-        self.check_showing(condition, message, details, &[index, len])
-    }
-
-    fn check_showing(
-        &mut self,
-        condition: Operand,
-        message: &str,
-        details: Details,
-        values: &[Operand],
-    ) -> LowerResult<()> {
-        let condition = self.builder.known_truth(condition);
-        if condition == Operand::bool(true) {
-            return Ok(());
-        }
-        let message = self.failures.intern(self.site.line, message);
-        let panic = Panic { message, details };
-        let Some(register) = condition.register() else {
-            self.builder.panic(panic, values);
-            return Err(Stop::Diverged);
-        };
-        self.builder.check(register, panic, values);
-        Ok(())
-    }
-
-    fn unsupported(&self, message: impl Display) -> Stop {
-        Error::unsupported(self.site.span, message).into()
-    }
-
-    fn ill_typed(&self) -> Stop {
-        Error::ill_typed(
-            self.site.span,
-            "GPU code cannot work out the types here; write them out",
-        )
-        .into()
-    }
-}

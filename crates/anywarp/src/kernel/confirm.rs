@@ -25,32 +25,38 @@ pub mod what_gpu_code_means {
     pub use crate::kernel::{Atomic, Float, Integer, Number, Plain};
 }
 
+/// Puts probes beside a call whose receiver is a place, and returns the result of the call.
 #[inline(always)]
 pub fn after<T>(_probes: (), value: T) -> T {
     value
 }
 
+/// Returns a receiver unchanged. The closure is never called, but rustc gives it the type.
 #[inline(always)]
 pub fn observe<T>(value: T, _probes: impl FnOnce(&T)) -> T {
     value
 }
 
+/// Stands for an argument of any type, in code that never runs.
 pub fn any<T>() -> T {
     unreachable!("probes are only type-checked")
 }
 
-pub fn receiver<T: ?Sized>(_: &T) -> Step<T, Tried> {
+/// The first step of the search, which is the type of the receiver itself.
+pub fn receiver<T: ?Sized>(_: &T) -> DerefStep<T, Tried> {
     any()
 }
 
 /// One type in the chain of dereferences that rustc searches for a method. `R` says whether the
 /// search gets this far; if not, the step yields [`Nothing`].
-pub struct Step<T: ?Sized, R>(PhantomData<(R, T)>);
+pub struct DerefStep<T: ?Sized, R>(PhantomData<(R, T)>);
 
+/// Whether the search for a method gets to a [`DerefStep`]: either [`Tried`] or [`Nothing`].
 pub trait Reach {
     type Of<Candidate>;
 }
 
+/// The [`Reach`] of a step whose candidates rustc tries.
 pub struct Tried;
 
 impl Reach for Tried {
@@ -66,7 +72,7 @@ impl Reach for Nothing {
 
 // These take `self` by value, so that no trait in the kernel's scope comes before them. Code that
 // never runs may use a moved value.
-impl<T: ?Sized, R: Reach> Step<T, R> {
+impl<T: ?Sized, R: Reach> DerefStep<T, R> {
     pub fn value(self) -> R::Of<T>
     where
         T: Sized,
@@ -82,21 +88,21 @@ impl<T: ?Sized, R: Reach> Step<T, R> {
         any()
     }
 
-    pub fn target(self) -> Step<T::Target, R>
+    pub fn target(self) -> DerefStep<T::Target, R>
     where
         T: Reference,
     {
         any()
     }
 
-    pub fn unless_shared(self) -> Step<T, T::UnlessShared>
+    pub fn unless_shared(self) -> DerefStep<T, T::UnlessShared>
     where
         T: Reference,
     {
         any()
     }
 
-    pub fn unless_unique(self) -> Step<T, T::UnlessUnique>
+    pub fn unless_unique(self) -> DerefStep<T, T::UnlessUnique>
     where
         T: Reference,
     {
@@ -104,14 +110,14 @@ impl<T: ?Sized, R: Reach> Step<T, R> {
     }
 
     /// The search reaches an array before its slice.
-    pub fn array(self) -> Step<T::Array, T::IfArray>
+    pub fn array(self) -> DerefStep<T::Array, T::IfArray>
     where
         T: Sequence,
     {
         any()
     }
 
-    pub fn slice(self) -> Step<[T::Element], R>
+    pub fn slice(self) -> DerefStep<[T::Element], R>
     where
         T: Sequence,
     {

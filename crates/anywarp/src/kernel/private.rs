@@ -84,13 +84,13 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// A negative count is none.
+/// A negative count becomes zero.
 #[inline]
 fn count(value: impl Integer) -> u64 {
     value.max(super::Number::ZERO).cast()
 }
 
-/// Too large a count stays too large, so that the launch fails.
+/// A count that does not fit becomes `u32::MAX`, so that the launch fails instead of wrapping.
 #[inline]
 pub fn saturated(value: impl Integer) -> u32 {
     count(value).try_into().unwrap_or(u32::MAX)
@@ -123,7 +123,7 @@ pub trait Index {
     fn to_usize(self) -> usize;
 }
 
-/// Checks the type that rustc gives a literal, without steering it as a suffix would.
+/// Checks the type that rustc gives a literal, without changing inference as a suffix would.
 #[inline]
 pub const fn inferred<Expected, T: Literal<Inferred = Expected>>(literal: T) -> T {
     literal
@@ -148,7 +148,7 @@ macro_rules! literals {
 
 literals!(integers: u8 i8 u16 i16 u32 i32 u64 i64 usize isize, floats: f32 f64);
 
-/// Checks that a name means our builtin, and not something outside the macro's sight.
+/// Checks that a name means our builtin, and not an item that the macro cannot see.
 #[inline]
 pub const fn builtin<F: Copy>(written: F, _the_only_one_gpu_code_can_call: F) -> F {
     written

@@ -1,0 +1,77 @@
+//! Expressions whose type is expected, and the dereferences that Rust leaves implicit.
+
+use super::closure::infer_closure;
+use super::context::InferenceContext;
+use super::expr::{infer_expr, push_borrow};
+use crate::error::Result;
+use crate::hir::{ExprId, ExprKind};
+use crate::ty::Type;
+
+/// Types `expr` where Rust coerces it to `expected`.
+pub(super) fn infer_coerced<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    expr: &'a syn::Expr,
+    expected: &Type,
+) -> Result<ExprId> {
+    let id = infer_expecting(context, expr, expected)?;
+    coerce(context, id, expected)
+}
+
+/// Types `expr`, and tells a closure in it what it takes.
+fn infer_expecting<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    expr: &'a syn::Expr,
+    expected: &Type,
+) -> Result<ExprId> {
+    match (expr, context.env.table.shallow(expected)) {
+        (syn::Expr::Closure(closure), _) if closure.attrs.is_empty() => {
+            infer_closure(context, closure, Some(expected))
+        }
+        (syn::Expr::Reference(reference), Type::Ref(target)) if reference.attrs.is_empty() => {
+            let place = infer_expecting(context, &reference.expr, &target)?;
+            Ok(push_borrow(context, place, reference.mutability.is_some()))
+        }
+        _ => infer_expr(context, expr),
+    }
+}
+
+pub(super) fn infer_optional<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    expr: Option<&'a syn::Expr>,
+    expected: &Type,
+) -> Result<Option<ExprId>> {
+    expr.map(|expr| infer_coerced(context, expr, expected))
+        .transpose()
+}
+
+pub(super) fn coerce(
+    context: &mut InferenceContext,
+    mut id: ExprId,
+    expected: &Type,
+) -> Result<ExprId> {
+    let span = context.span_of(id);
+    // A reference to a closure is one too.
+    if let Type::Function(..) = context.env.table.shallow(expected) {
+        id = autoderef(context, id);
+    }
+    while let (Type::Ref(found), Type::Ref(wanted)) =
+        (context.type_of(id), context.env.table.shallow(expected))
+        && matches!(context.env.table.shallow(&found), Type::Ref(_))
+        && !matches!(
+            context.env.table.shallow(&wanted),
+            Type::Ref(_) | Type::Variable(_)
+        )
+    {
+        id = context.push(ExprKind::Deref(id), (*found).clone(), span);
+    }
+    context.unify(&context.type_of(id), expected, span)?;
+    Ok(id)
+}
+
+/// Dereferences `id` until it is no reference.
+pub(super) fn autoderef(context: &mut InferenceContext, mut id: ExprId) -> ExprId {
+    while let Type::Ref(target) = context.type_of(id) {
+        id = context.push(ExprKind::Deref(id), (*target).clone(), context.span_of(id));
+    }
+    id
+}

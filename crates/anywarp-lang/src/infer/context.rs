@@ -1,0 +1,212 @@
+//! The typed body while it is being built, and the names that are in scope within it.
+
+use std::mem;
+
+use la_arena::Arena;
+use proc_macro2::Span;
+use syn::Ident;
+
+use super::environment::TypeEnvironment;
+use super::literals::LiteralTypes;
+use super::scopes::{LabelStack, VisibleVariables};
+use crate::error::Result;
+use crate::hir::{
+    Body, Capture, EvaluationOrder, Expr, ExprId, ExprKind, Local, LocalId, Pattern, PatternId,
+    variable_under,
+};
+use crate::scalar::{Number, Scalar};
+use crate::ty::Type;
+
+/// All that a function needs if it types expressions or patterns.
+pub(super) struct InferenceContext<'p, 'a> {
+    pub(super) env: TypeEnvironment<'p, 'a>,
+    pub(super) labels: LabelStack,
+    pub(super) literals: LiteralTypes,
+    exprs: Arena<Expr>,
+    patterns: Arena<Pattern>,
+    locals: Arena<Local>,
+    visible: VisibleVariables,
+}
+
+/// How many expressions and variables the body had at some point.
+#[derive(Clone, Copy)]
+pub(super) struct BodyPosition {
+    exprs: usize,
+    locals: usize,
+}
+
+impl<'p, 'a> InferenceContext<'p, 'a> {
+    pub(super) fn new(env: TypeEnvironment<'p, 'a>) -> Self {
+        Self {
+            env,
+            labels: LabelStack::default(),
+            literals: LiteralTypes::default(),
+            exprs: Arena::new(),
+            patterns: Arena::new(),
+            locals: Arena::new(),
+            visible: VisibleVariables::default(),
+        }
+    }
+
+    pub(super) fn push(&mut self, kind: ExprKind, ty: Type, span: Span) -> ExprId {
+        let site = (!self.env.in_library()).then(|| span.into());
+        self.exprs.alloc(Expr { kind, ty, site })
+    }
+
+    pub(super) fn type_of(&self, expr: ExprId) -> Type {
+        self.env.table.shallow(&self.exprs[expr].ty)
+    }
+
+    pub(super) fn span_of(&self, expr: ExprId) -> Span {
+        self.exprs[expr]
+            .site
+            .map_or_else(Span::call_site, |site| site.span)
+    }
+
+    pub(super) fn kind_of(&self, expr: ExprId) -> &ExprKind {
+        &self.exprs[expr].kind
+    }
+
+    pub(super) fn push_pattern(&mut self, pattern: Pattern) -> PatternId {
+        self.patterns.alloc(pattern)
+    }
+
+    pub(super) fn pattern_at(&self, id: PatternId) -> &Pattern {
+        &self.patterns[id]
+    }
+
+    pub(super) fn fresh_type(&mut self) -> Type {
+        self.env.fresh_type()
+    }
+
+    pub(super) fn unify(&mut self, found: &Type, expected: &Type, span: Span) -> Result<()> {
+        self.env.unify(found, expected, span)
+    }
+
+    /// Brings a variable into scope.
+    pub(super) fn declare(&mut self, ident: &Ident, ty: Type) -> LocalId {
+        let local = self.locals.alloc(Local { ty });
+        self.visible.declare(ident, local, self.env.scope());
+        local
+    }
+
+    /// A variable of our own: the pattern that binds it, and an expression that reads it.
+    pub(super) fn unnamed_variable(&mut self, ty: &Type, span: Span) -> (PatternId, ExprId) {
+        let local = self.locals.alloc(Local { ty: ty.clone() });
+        let pattern = self.patterns.alloc(Pattern::Bind(local, None));
+        (pattern, self.push(ExprKind::Local(local), ty.clone(), span))
+    }
+
+    /// An expression that reads a variable.
+    pub(super) fn push_local(&mut self, local: LocalId, span: Span) -> ExprId {
+        self.push(ExprKind::Local(local), self.locals[local].ty.clone(), span)
+    }
+
+    pub(super) fn visible(&self) -> &VisibleVariables {
+        &self.visible
+    }
+
+    /// Runs `work`, then takes the variables and the items that it declared out of scope.
+    pub(super) fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let visible = self.visible.len();
+        let scope = self.env.scope();
+        let result = work(self);
+        self.visible.truncate(visible);
+        self.env.set_scope(scope);
+        result
+    }
+
+    pub(super) fn body_position(&self) -> BodyPosition {
+        BodyPosition {
+            exprs: self.exprs.len(),
+            locals: self.locals.len(),
+        }
+    }
+
+    /// The variables that were declared before `start`, and that the expressions since then use.
+    pub(super) fn captures_since(&self, start: BodyPosition) -> Vec<Capture> {
+        let mut used = Vec::new();
+        let mut written = Vec::new();
+        for expr in self.exprs.values().skip(start.exprs) {
+            if let ExprKind::Local(local) = expr.kind {
+                used.push(local);
+            }
+            let places = expr.kind.changed_places();
+            written.extend(places.filter_map(|place| variable_under(&self.exprs, place)));
+        }
+        used.retain(|local| (local.into_raw().into_u32() as usize) < start.locals);
+        used.sort();
+        used.dedup();
+        let capture = |local| Capture {
+            local,
+            is_written: written.contains(&local),
+        };
+        used.into_iter().map(capture).collect()
+    }
+
+    /// Gives every open type its default, and every literal its value, and takes the body out.
+    pub(super) fn finish(&mut self, params: Vec<PatternId>, root: ExprId) -> Result<Body> {
+        self.literals.apply_defaults(&mut self.env.table);
+        let in_library = self.env.in_library();
+        if !in_library {
+            self.literals
+                .write_notes(&self.env.table, &mut self.env.program.notes);
+        }
+        for (_, local) in self.locals.iter_mut() {
+            local.ty = self.env.table.resolve(&local.ty);
+        }
+        for (_, expr) in self.exprs.iter_mut() {
+            expr.ty = self.env.table.resolve(&expr.ty);
+        }
+        let types: Vec<_> = self.exprs.values().map(|expr| expr.ty.clone()).collect();
+        for (_, expr) in self.exprs.iter_mut() {
+            match &mut expr.kind {
+                ExprKind::Literal(digits) => {
+                    expr.kind = ExprKind::Number(literal(digits, expr.ty.as_scalar()))
+                }
+                ExprKind::Call((_, generics), _) | ExprKind::Constant((_, generics)) => {
+                    generics
+                        .iter_mut()
+                        .for_each(|ty| *ty = self.env.table.resolve(ty));
+                }
+                ExprKind::Update {
+                    place,
+                    order: order @ EvaluationOrder::ValueFirst,
+                    ..
+                } if !in_library => {
+                    let ty = &types[place.into_raw().into_u32() as usize];
+                    if ty.as_scalar().is_some_and(Scalar::is_half) {
+                        *order = EvaluationOrder::PlaceFirst;
+                    } else if self
+                        .env
+                        .generics()
+                        .iter()
+                        .any(|generic| generic.argument == *ty)
+                    {
+                        *order = EvaluationOrder::Unknown;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(Body {
+            exprs: mem::take(&mut self.exprs),
+            patterns: mem::take(&mut self.patterns),
+            locals: mem::take(&mut self.locals),
+            params,
+            root,
+        })
+    }
+}
+
+/// Rounds a literal once, to its final type. rustc reports one that is out of range.
+fn literal(digits: &str, ty: Option<Scalar>) -> Number {
+    match ty.unwrap_or(Scalar::I32) {
+        Scalar::F32 => Number::float(
+            Scalar::F32,
+            digits.parse::<f32>().unwrap_or_default().into(),
+        ),
+        Scalar::F64 => Number::float(Scalar::F64, digits.parse().unwrap_or_default()),
+        ty => Number::integer(ty, digits.parse().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,139 @@
+//! What written types and the names of items mean at one point of the source.
+
+use std::mem;
+
+use proc_macro2::Span;
+use syn::Ident;
+
+use super::generics::Generic;
+use super::table::{TypeTable, VariableKind};
+use crate::definition::Scope;
+use crate::error::{Error, Result};
+use crate::notes::Check;
+use crate::program::{MAX_DEPTH, Program};
+use crate::ty::Type;
+
+/// All that a function needs if it resolves types, generics or `impl`s, and builds no expression.
+pub(super) struct TypeEnvironment<'p, 'a> {
+    pub(super) program: &'p mut Program<'a>,
+    pub(super) table: TypeTable,
+    scope: Scope,
+    /// The name of the function or constant whose code this is.
+    item: Option<&'a Ident>,
+    generics: Vec<Generic>,
+    /// How many types are being worked out, each inside the last.
+    depth: usize,
+}
+
+impl<'p, 'a> TypeEnvironment<'p, 'a> {
+    pub(super) fn new(program: &'p mut Program<'a>, scope: Scope, item: Option<&'a Ident>) -> Self {
+        Self {
+            program,
+            table: TypeTable::default(),
+            scope,
+            item,
+            generics: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    pub(super) fn set_scope(&mut self, scope: Scope) {
+        self.scope = scope;
+    }
+
+    pub(super) fn in_library(&self) -> bool {
+        matches!(self.scope, Scope::Library(_))
+    }
+
+    pub(super) fn generics(&self) -> &[Generic] {
+        &self.generics
+    }
+
+    pub(super) fn generic(&self, name: &str) -> Option<&Generic> {
+        self.generics.iter().find(|generic| generic.name == name)
+    }
+
+    pub(super) fn add_generics(&mut self, generics: impl IntoIterator<Item = Generic>) {
+        self.generics.extend(generics);
+    }
+
+    /// Runs `work` as if inside another item.
+    pub(super) fn within<T>(
+        &mut self,
+        scope: Scope,
+        generics: Vec<Generic>,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer_scope = mem::replace(&mut self.scope, scope);
+        let outer_generics = mem::replace(&mut self.generics, generics);
+        let result = work(self);
+        self.scope = outer_scope;
+        self.generics = outer_generics;
+        result
+    }
+
+    /// Like [`Self::within`], for the definition of a type, which counts toward the depth.
+    pub(super) fn within_type<T>(
+        &mut self,
+        scope: Scope,
+        generics: Vec<Generic>,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.depth += 1;
+        let result = self.within(scope, generics, work);
+        self.depth -= 1;
+        result
+    }
+
+    /// Whether types nest so deeply that one of them must contain itself.
+    pub(super) fn is_at_max_depth(&self) -> bool {
+        self.depth == MAX_DEPTH
+    }
+
+    /// Runs `work` in a copy that has type variables of its own, as a constant expression needs.
+    pub(super) fn isolated<T>(
+        &mut self,
+        span: Span,
+        work: impl FnOnce(TypeEnvironment<'_, 'a>) -> Result<T>,
+    ) -> Result<T> {
+        let mut generics = self.generics.clone();
+        for generic in &mut generics {
+            generic.argument = self.table.resolve(&generic.argument);
+        }
+        self.program.nested(span, |program| {
+            work(TypeEnvironment {
+                generics,
+                ..TypeEnvironment::new(program, self.scope, self.item)
+            })
+        })
+    }
+
+    pub(super) fn fresh_type(&mut self) -> Type {
+        self.table.fresh(VariableKind::Any)
+    }
+
+    pub(super) fn unify(&mut self, found: &Type, expected: &Type, span: Span) -> Result<()> {
+        if self.table.unify(found, expected) {
+            return Ok(());
+        }
+        let found = self.table.resolve(found);
+        let expected = self.table.resolve(expected);
+        Err(Error::ill_typed(
+            span,
+            format!("expected `{expected}`, found `{found}`; add a cast or a type"),
+        ))
+    }
+
+    /// Leaves a check in the function or constant that is being typed.
+    pub(super) fn require(&mut self, check: Check) {
+        if let Some(item) = self.item
+            && !self.in_library()
+        {
+            self.program.notes.resolutions.require(item, check);
+        }
+    }
+}
