@@ -25,20 +25,23 @@ struct Mode {
     by_reference: bool,
 }
 
+impl Mode {
+    const IRREFUTABLE: Self = Self {
+        refutable: false,
+        by_reference: false,
+    };
+    const REFUTABLE: Self = Self {
+        refutable: true,
+        by_reference: false,
+    };
+}
+
 pub(super) fn infer_irrefutable<'a>(
     context: &mut InferenceContext<'_, 'a>,
     pattern: &'a Pat,
     ty: &Type,
 ) -> Result<PatternId> {
-    infer_pattern(
-        context,
-        pattern,
-        ty,
-        Mode {
-            refutable: false,
-            by_reference: false,
-        },
-    )
+    infer_pattern(context, pattern, ty, Mode::IRREFUTABLE)
 }
 
 pub(super) fn infer_refutable<'a>(
@@ -46,15 +49,7 @@ pub(super) fn infer_refutable<'a>(
     pattern: &'a Pat,
     ty: &Type,
 ) -> Result<PatternId> {
-    infer_pattern(
-        context,
-        pattern,
-        ty,
-        Mode {
-            refutable: true,
-            by_reference: false,
-        },
-    )
+    infer_pattern(context, pattern, ty, Mode::REFUTABLE)
 }
 
 fn infer_pattern<'a>(
