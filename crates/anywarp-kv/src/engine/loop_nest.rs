@@ -67,9 +67,13 @@ impl LoopNest {
     }
 
     fn product(&self, other: &Self) -> Self {
+        let mut loops = SmallVec::from_slice(&self.loops);
+        for &inner in &other.loops {
+            loops.push(inner);
+        }
         Self {
             start: self.start.plus(other.start),
-            loops: self.loops.iter().chain(&other.loops).copied().collect(),
+            loops,
         }
     }
 

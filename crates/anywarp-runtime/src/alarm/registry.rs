@@ -1,10 +1,10 @@
 //! Every series of one device, so that a wait for the whole device can read them all.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use anywarp_sys::{self as sys, CallError};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::history::History;
 use super::id::ThreadId;
@@ -24,7 +24,7 @@ pub(crate) struct Alarms {
     records: Arc<RecordPool>,
     series: Mutex<PrunedCollection<Vec<Arc<Series>>>>,
     /// A stream of other code's may be borrowed anew for each call, and is the same stream still.
-    borrowed: Mutex<PrunedCollection<HashMap<BorrowedStream, Arc<History>>>>,
+    borrowed: Mutex<PrunedCollection<FxHashMap<BorrowedStream, Arc<History>>>>,
     /// The record of the kernels that other libraries have captured. Their graphs may run at any
     /// time and on any stream, so it is never given back.
     foreign_graphs: OnceLock<Arc<Record>>,

@@ -61,9 +61,14 @@ impl<'a, T: Element> Slice<'a, T> {
     /// There, if the slice lies across two registrations.
     #[inline]
     pub fn device_address(&self) -> Result<u64> {
+        self.whole_device_address().ok_or(Error::SplitRegistration)
+    }
+
+    /// Like [`Slice::device_address`], with no error for a launch to make and drop.
+    #[inline]
+    pub(crate) fn whole_device_address(&self) -> Option<u64> {
         let range = self.address..self.address + self.size_in_bytes() as u64;
-        let address = self.allocation.aliases.device_address(range);
-        address.ok_or(Error::SplitRegistration)
+        self.allocation.aliases.device_address(range)
     }
 
     #[inline]

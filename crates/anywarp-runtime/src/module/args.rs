@@ -44,7 +44,7 @@ impl<'a> Args<'a> {
     /// must be declared too, with [`Args::reads`] or [`Args::writes`].
     #[inline]
     pub fn pointer<'s, T: Element>(&mut self, memory: impl Into<Slice<'s, T>>) -> &mut Self {
-        let address = memory.into().device_address().ok();
+        let address = memory.into().whole_device_address();
         self.has_split_pointer |= address.is_none();
         self.value(address.unwrap_or(0))
     }
