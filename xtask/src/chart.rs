@@ -45,7 +45,8 @@ fn render(page: &str) -> Result<String> {
         bottom + ROW
     );
     for ratio in [0.5, 1.0, 2.0, 8.0, 32.0, 128.0] {
-        let (x, y) = (position(ratio), bottom + 14.0);
+        let x = position(ratio);
+        let y = bottom + 14.0;
         let colour = if ratio == 1.0 { "black" } else { "#ddd" };
         writeln!(svg, r#"<path d="M{x} 12V{bottom}" stroke="{colour}"/>"#)?;
         writeln!(
@@ -54,12 +55,12 @@ fn render(page: &str) -> Result<String> {
         )?;
     }
     for (row, Bar { work, peer, ratio }) in (1..).zip(bars) {
-        let (y, end) = (ROW * f64::from(row) + 8.0, position(ratio));
-        let (colour, label) = (
-            if ratio < 1.0 { "#c4553b" } else { "#2f6fb3" },
-            end.max(PARITY) + 6.0,
-        );
-        let (work, peer) = (escape(work), escape(peer));
+        let y = ROW * f64::from(row) + 8.0;
+        let end = position(ratio);
+        let colour = if ratio < 1.0 { "#c4553b" } else { "#2f6fb3" };
+        let label = end.max(PARITY) + 6.0;
+        let work = escape(work);
+        let peer = escape(peer);
         writeln!(
             svg,
             r##"<text x="8" y="{y}">{work}<tspan x="330" fill="#666">{peer}</tspan></text>"##
@@ -77,7 +78,8 @@ fn render(page: &str) -> Result<String> {
 fn parse(row: &str) -> Result<Bar<'_>> {
     let bar = || {
         let mut cells = row.split('|').skip(1).map(str::trim);
-        let (work, peer) = (cells.next()?, cells.next()?);
+        let work = cells.next()?;
+        let peer = cells.next()?;
         let ratio = cells.next()?.trim_matches('*').strip_suffix('x')?;
         let ratio = ratio.parse().ok()?;
         Some(Bar { work, peer, ratio })

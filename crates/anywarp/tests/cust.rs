@@ -63,7 +63,8 @@ fn custs_objects_may_be_dropped_while_work_is_queued() {
     let loaded = Arc::new(cust::module::Module::from_ptx(PTX, &[]).unwrap());
     let module = Module::from_cust(&device, "axpy", Arc::clone(&loaded)).unwrap();
     let stream = Stream::from_cust(&device, cust_stream()).unwrap();
-    let (x, mut y) = (filled(&device, 1.0), filled(&device, 0.5));
+    let x = filled(&device, 1.0);
+    let mut y = filled(&device, 0.5);
     for _ in 0..20 {
         axpy(&module, &stream, &x, &mut y);
     }
@@ -78,7 +79,8 @@ fn work_on_two_streams_is_ordered() {
     let (_context, device) = open();
     let module = Module::from_ptx("axpy", PTX);
     let stream = Stream::from_cust(&device, cust_stream()).unwrap();
-    let (mut x, mut y) = (filled(&device, 1.0), filled(&device, 0.0));
+    let mut x = filled(&device, 1.0);
+    let mut y = filled(&device, 0.0);
     axpy(&module, &stream, &x, &mut y);
     axpy(&module, device.stream(), &y, &mut x);
     axpy(&module, &stream, &x, &mut y);
@@ -88,7 +90,8 @@ fn work_on_two_streams_is_ordered() {
 #[test]
 fn a_graph_keeps_its_buffers_from_cust() {
     let (_context, device) = open();
-    let (x, mut y) = (filled(&device, 3.0), filled(&device, 0.0));
+    let x = filled(&device, 3.0);
+    let mut y = filled(&device, 0.0);
     let graph = device.capture(|stream| stream.copy(&x, &mut y)).unwrap();
     let y = y.into_inner().unwrap_err();
     graph.launch(&device).unwrap();
@@ -110,7 +113,8 @@ fn the_kv_engine_takes_cust_buffers() {
     let upload = |values: [f32; 4]| {
         CustBuffer::new(&device, DeviceBuffer::from_slice(&values).unwrap()).unwrap()
     };
-    let (by_layer, mut by_head) = (upload([1.0, 2.0, 3.0, 4.0]), upload([0.0; 4]));
+    let by_layer = upload([1.0, 2.0, 3.0, 4.0]);
+    let mut by_head = upload([0.0; 4]);
     let from = Cache::new(Layout::TRANSFORMERS, shape, 1, [by_layer.slice(..)]).unwrap();
     let to = Cache::new(Layout::UNIVERSAL, shape, 1, [by_head.slice_mut(..)]).unwrap();
     kv::copy(&device, from, to).unwrap();

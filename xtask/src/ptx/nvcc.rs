@@ -62,8 +62,10 @@ impl Nvcc {
     pub(super) fn compile(&self, shell: &Shell, job: &Job) -> Result<Compiled> {
         let scratch = shell.create_temp_dir()?;
         let [output, rule, cubin] = ["k.ptx", "k.d", "k.cubin"].map(|f| scratch.path().join(f));
-        let (nvcc, ptxas) = (self.program("nvcc"), self.program("ptxas"));
-        let (arguments, target) = (job.arguments(), &job.target);
+        let nvcc = self.program("nvcc");
+        let ptxas = self.program("ptxas");
+        let arguments = job.arguments();
+        let target = &job.target;
 
         cmd!(shell, "{nvcc} {arguments...} -MD -MF {rule} -o {output}")
             .quiet()

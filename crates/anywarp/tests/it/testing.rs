@@ -76,7 +76,8 @@ fn a_fault_that_nothing_waited_for_fails_the_test() {
 fn a_failure_names_the_seed_that_repeats_it() {
     let body = || {
         on_cpu(50, |device| -> Result<()> {
-            let (mut count, mut order) = (device.alloc_zeros(1)?, device.alloc_zeros(8)?);
+            let mut count = device.alloc_zeros(1)?;
+            let mut order = device.alloc_zeros(8)?;
             queue::launch(&device, &mut count, &mut order)?;
             let order = order.to_host()?;
             assert!(order[0] >= 3, "the order is {order:?}");
