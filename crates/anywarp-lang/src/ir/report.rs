@@ -28,7 +28,8 @@ pub(super) const RAISE_REGISTERS: &str = "\t.reg .b64 %offset, %first, %second, 
 /// position, unless another thread came first.
 ///
 /// The record is in host memory, where an atomic crosses the bus once for each thread. So threads
-/// first look whether a report is there already.
+/// first look whether a report is there already. The atomic has the GPU's scope, since over
+/// PCIe a GPU has no system-wide atomics on host memory, and the host takes no part in it.
 pub(super) fn raise_routine() -> String {
     // The routine addresses the message as `[%record]`.
     const { assert!(MESSAGE_OFFSET == 0) };
