@@ -47,8 +47,8 @@ impl Contents {
         if self.ranges.is_empty() || !access.inherits {
             return;
         }
-        for (_, Written { stamp, .. }) in self.overlapping(access) {
-            if stamp.stream != history.id() && !stamp.provenance.has_succeeded() {
+        for stamp in self.stamps(access) {
+            if stamp.stream != history.id() {
                 to.push(stamp.provenance.clone());
             }
         }

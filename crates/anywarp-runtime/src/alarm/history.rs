@@ -87,7 +87,7 @@ impl History {
         {
             own.series.verify(own.last);
         }
-        !state.provenance.is_inherited()
+        !state.provenance.passes_anything_on()
     }
 
     /// The address of the record for the next launch, and that launch's position.
@@ -269,10 +269,6 @@ impl Stamp {
         self.provenance.verify();
         self.provenance.deliver(self.stream, subject, outcome);
         history.deliver_pending(self.serial, subject, outcome);
-    }
-
-    pub(crate) fn provenance(&self) -> &Provenance {
-        &self.provenance
     }
 
     /// Makes the stamp depend on no launch, so that waits for it cannot fail.

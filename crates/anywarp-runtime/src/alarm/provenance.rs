@@ -101,7 +101,7 @@ impl Provenance {
     }
 
     /// Whether new work that follows this would depend on any launch.
-    pub(super) fn is_inherited(&self) -> bool {
+    pub(super) fn passes_anything_on(&self) -> bool {
         self.iter().any(Launches::are_inherited)
     }
 

@@ -48,7 +48,7 @@ impl FailureMonitor {
     /// kernel may have failed.
     pub fn follow(&mut self, stream: &Stream) -> bool {
         let stamp = stream.queue.history.stamp();
-        self.provenance.inherit(stamp.provenance());
+        self.provenance.inherit(&stamp.provenance);
         self.provenance.inherits_any()
     }
 

@@ -121,14 +121,16 @@ impl Stream {
 
     /// Blocks until all the work queued so far has finished.
     pub fn synchronize(&self) -> Result<()> {
+        self.require_running("the host cannot wait for a stream that is being captured")?;
         let stamp = self.finish()?;
         self.check(&stamp)
     }
 
     /// Waits, and gives the stamp of the work that has finished. A kernel's failure is left for a
     /// wait that the program asked for.
-    pub(crate) fn finish(&self) -> Result<Stamp> {
-        self.require_running("the host cannot wait for a stream that is being captured")?;
+    ///
+    /// The caller has checked that the stream is running, since a wait would ruin a capture.
+    fn finish(&self) -> Result<Stamp> {
         let stamp = self.queue.history.stamp();
         let drained = self.queue.timeline.drain(self.queue.raw);
         drained.map_err(|error| self.device_state.explain(error))?;
