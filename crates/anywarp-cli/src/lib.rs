@@ -1,4 +1,6 @@
 //! The `anywarp` command. Each subcommand is a module with its arguments and a `run`.
+//!
+//! It is a library so that the Python package can hold it too.
 
 #[cfg(all(feature = "cpu", target_os = "linux"))]
 mod cc;
@@ -9,8 +11,8 @@ mod kv;
 #[cfg(all(feature = "cpu", target_os = "linux"))]
 mod libraries;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -45,15 +47,18 @@ enum Command {
     Kv(kv::Command),
 }
 
-fn main() -> ExitCode {
+/// Runs a command line, whose first word is the command's name, and returns the exit status.
+///
+/// This acts as the whole process: it may handle signals, and may exit without returning.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     env_logger::init();
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+    match run(Cli::parse_from(arguments).command) {
+        Ok(()) => 0,
+        Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
             // If stderr is gone too, the exit status is all that we can give.
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+            1
         }
     }
 }
