@@ -11,7 +11,9 @@ use std::sync::Arc;
 use anywarp_sys::{self as sys, CallError, PointerAttribute, Status};
 use cust::memory::{DeviceBuffer, DeviceCopy, DevicePointer};
 
-use crate::{Buffer, Device, Element, Error, Module, Result, Slice, SliceMut, Stream};
+use crate::{
+    Buffer, Device, Element, Error, Module, Readable, Result, Slice, SliceMut, Stream, Writable,
+};
 
 impl Device {
     /// The device of a cust context. Both then work in that one context, which this also makes
@@ -147,15 +149,15 @@ impl<T: DeviceCopy> Deref for CustBuffer<T> {
     }
 }
 
-impl<'a, T: Element + DeviceCopy> From<&'a CustBuffer<T>> for Slice<'a, T> {
-    fn from(buffer: &'a CustBuffer<T>) -> Self {
-        Self::from(&buffer.buffer)
+impl<T: Element + DeviceCopy> Readable<T> for CustBuffer<T> {
+    fn as_slice(&self) -> Slice<'_, T> {
+        self.buffer.as_slice()
     }
 }
 
-impl<'a, T: Element + DeviceCopy> From<&'a mut CustBuffer<T>> for SliceMut<'a, T> {
-    fn from(buffer: &'a mut CustBuffer<T>) -> Self {
-        Self::from(&mut buffer.buffer)
+impl<T: Element + DeviceCopy> Writable<T> for CustBuffer<T> {
+    fn as_slice_mut(&mut self) -> SliceMut<'_, T> {
+        self.buffer.as_slice_mut()
     }
 }
 

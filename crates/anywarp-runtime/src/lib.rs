@@ -43,8 +43,8 @@ pub use driver::{
 pub use error::{Error, Result};
 pub use graph::Graph;
 pub use memory::{
-    Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, Slice, SliceMut,
-    Uses, place,
+    Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, Readable, Slice,
+    SliceMut, Uses, Writable, place,
 };
 pub use module::{Args, Entry, Function, Kernel, Module, param};
 pub use stream::{AsStream, Event, Stream};

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod allocation;
+mod as_slice;
 mod buffer;
 mod hazards;
 mod host;
@@ -16,6 +17,7 @@ mod uses;
 
 pub use self::allocation::Location;
 pub(crate) use self::allocation::{Allocation, State};
+pub use self::as_slice::{Readable, Writable};
 pub use self::buffer::{Buffer, Element, PageableBuffer, PinnedBuffer, place};
 pub(crate) use self::hazards::{Hazards, Use};
 pub use self::host::{HostMut, HostRef};

@@ -7,8 +7,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::host::room_for;
-use super::place::Place;
-use super::{Allocation, Buffer, Element, Location};
+use super::{Allocation, Element, Location};
 use crate::access::Access;
 use crate::device::DeviceState;
 use crate::{Device, Error, Result};
@@ -177,7 +176,7 @@ impl<'a, T: Element> Slice<'a, T> {
 }
 
 /// Part of a buffer, which work may read and write. `&mut Buffer` converts into one.
-pub struct SliceMut<'a, T>(Slice<'a, T>);
+pub struct SliceMut<'a, T>(pub(super) Slice<'a, T>);
 
 impl<'a, T: Element> SliceMut<'a, T> {
     #[inline]
@@ -246,57 +245,10 @@ impl<'a, T: Element> SliceMut<'a, T> {
     }
 }
 
-impl<'a, T: Element, P: Place> From<&'a Buffer<T, P>> for Slice<'a, T> {
-    #[inline]
-    fn from(buffer: &'a Buffer<T, P>) -> Self {
-        Self {
-            allocation: &buffer.allocation,
-            address: buffer.address(),
-            len: buffer.len(),
-            marker: PhantomData,
-        }
-    }
-}
-
-impl<'a, T: Element, P: Place> From<&'a mut Buffer<T, P>> for Slice<'a, T> {
-    #[inline]
-    fn from(buffer: &'a mut Buffer<T, P>) -> Self {
-        Self::from(&*buffer)
-    }
-}
-
-impl<'a, T: Element> From<&'a Slice<'_, T>> for Slice<'a, T> {
-    #[inline]
-    fn from(slice: &'a Slice<'_, T>) -> Self {
-        *slice
-    }
-}
-
-impl<'a, T: Element> From<&'a SliceMut<'_, T>> for Slice<'a, T> {
-    #[inline]
-    fn from(slice: &'a SliceMut<'_, T>) -> Self {
-        slice.0
-    }
-}
-
 impl<'a, T: Element> From<SliceMut<'a, T>> for Slice<'a, T> {
     #[inline]
     fn from(slice: SliceMut<'a, T>) -> Self {
         slice.0
-    }
-}
-
-impl<'a, T: Element, P: Place> From<&'a mut Buffer<T, P>> for SliceMut<'a, T> {
-    #[inline]
-    fn from(buffer: &'a mut Buffer<T, P>) -> Self {
-        Self(buffer.into())
-    }
-}
-
-impl<'a, T: Element> From<&'a mut SliceMut<'_, T>> for SliceMut<'a, T> {
-    #[inline]
-    fn from(slice: &'a mut SliceMut<'_, T>) -> Self {
-        Self(slice.0)
     }
 }
 

@@ -1,10 +1,6 @@
-//! What a kernel's `launch` and `launch_on` take.
+//! The grid of a launch, and the instances of a kernel that can be launched.
 
-use std::rc::Rc;
-use std::sync::Arc;
-
-use crate::place::Place;
-use crate::{Buffer, Dim3, Element, Slice, SliceMut};
+use crate::Dim3;
 
 /// The blocks of a launch, and their dynamic shared memory. The block's size is the kernel's own.
 ///
@@ -74,80 +70,4 @@ impl<T: Into<Dim3>> From<T> for Grid {
 pub unsafe trait Listed {
     #[doc(hidden)]
     fn compiled() -> &'static super::private::Compiled;
-}
-
-/// Memory for a kernel's `&[T]`: a buffer, or a slice of one.
-///
-/// `launch` takes a reference to this rather than anything that converts into a [`Slice`], so that
-/// a `&mut Buffer` is reborrowed, and can be passed again.
-#[diagnostic::on_unimplemented(
-    message = "this kernel parameter takes a `&Buffer<{T}>`, or a slice of one"
-)]
-pub trait Readable<T: Element> {
-    /// All of it.
-    fn as_slice(&self) -> Slice<'_, T>;
-}
-
-/// Memory for a kernel's `&mut [T]`. See [`Readable`].
-#[diagnostic::on_unimplemented(
-    message = "this kernel parameter takes a `&mut Buffer<{T}>`, or a mutable slice of one"
-)]
-pub trait Writable<T: Element> {
-    /// All of it.
-    fn as_slice_mut(&mut self) -> SliceMut<'_, T>;
-}
-
-impl<T: Element, P: Place> Readable<T> for Buffer<T, P> {
-    fn as_slice(&self) -> Slice<'_, T> {
-        self.into()
-    }
-}
-
-impl<T: Element, P: Place> Writable<T> for Buffer<T, P> {
-    fn as_slice_mut(&mut self) -> SliceMut<'_, T> {
-        self.into()
-    }
-}
-
-impl<T: Element> Readable<T> for Slice<'_, T> {
-    fn as_slice(&self) -> Slice<'_, T> {
-        self.into()
-    }
-}
-
-impl<T: Element> Readable<T> for SliceMut<'_, T> {
-    fn as_slice(&self) -> Slice<'_, T> {
-        self.into()
-    }
-}
-
-impl<T: Element> Writable<T> for SliceMut<'_, T> {
-    fn as_slice_mut(&mut self) -> SliceMut<'_, T> {
-        self.into()
-    }
-}
-
-/// Stands in for the dereferencing that a parameter of type `&Buffer<T>` would get.
-macro_rules! through_pointers {
-    ($($pointer:ty),*) => {$(
-        impl<T: Element, M: Readable<T>> Readable<T> for $pointer {
-            fn as_slice(&self) -> Slice<'_, T> {
-                M::as_slice(self)
-            }
-        }
-    )*};
-}
-
-through_pointers!(&M, &mut M, Box<M>, Rc<M>, Arc<M>);
-
-impl<T: Element, M: Writable<T>> Writable<T> for &mut M {
-    fn as_slice_mut(&mut self) -> SliceMut<'_, T> {
-        M::as_slice_mut(self)
-    }
-}
-
-impl<T: Element, M: Writable<T>> Writable<T> for Box<M> {
-    fn as_slice_mut(&mut self) -> SliceMut<'_, T> {
-        M::as_slice_mut(self)
-    }
 }

@@ -52,9 +52,10 @@ pub use half::{bf16, f16};
 
 pub use self::atomic::*;
 pub use self::builtins::*;
-pub use self::launch::{Grid, Listed, Readable, Writable};
+pub use self::launch::{Grid, Listed};
 pub use self::number::{Float, Integer, Number, Plain};
 pub use self::slice::KernelSlice;
+pub use anywarp_runtime::{Readable, Writable};
 
 /// The part of [`crate::prelude`] that is for kernels.
 pub(crate) mod prelude {
