@@ -48,6 +48,6 @@ pub use error::{BoxError, Cause, Error};
 pub use flow::{Flow, Recording};
 pub use options::{Backend, Options};
 pub use place::{Partition, Place};
-pub use policy::{BatchPolicy, Chaining, PacePolicy, Probe};
+pub use policy::{BatchPolicy, Chaining, PacePolicy, Probe, Spreading};
 pub use report::{Report, Stats, Trace};
 pub use task::Task;

@@ -62,10 +62,24 @@ pub enum Chaining {
     Never,
 }
 
+/// When a flow spreads its tasks over a device's streams. Tasks on one stream need no events, but
+/// cannot overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spreading {
+    /// Only while the device finishes tasks more slowly than the host submits them.
+    WhileDeviceLags,
+    /// Whatever the device's pace.
+    Always,
+    /// All of a device's tasks go on one stream.
+    Never,
+}
+
 /// How a flow finds out whether its device finishes tasks as fast as they come. If it does, tasks
 /// stay on one stream, where they need no events. Otherwise they are spread over several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PacePolicy {
+    /// When tasks are spread. The probes are needed only for [`Spreading::WhileDeviceLags`].
+    pub spreading: Spreading,
     /// The probe while tasks are spread. Overlap lets the device keep up even with slow tasks, so
     /// only a short lag tells that the tasks are quick.
     pub while_spread: Probe,
@@ -112,6 +126,7 @@ impl Default for BatchPolicy {
 impl Default for PacePolicy {
     fn default() -> Self {
         Self {
+            spreading: Spreading::WhileDeviceLags,
             while_spread: Probe { period: 24, lag: 4 },
             on_trial: Probe { period: 16, lag: 8 },
             on_one_stream: Probe { period: 48, lag: 8 },

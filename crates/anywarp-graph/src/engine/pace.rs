@@ -14,7 +14,7 @@
 //!
 //! [`Pace`] makes no driver calls. It says what to do, and the stream pool does it.
 
-use crate::PacePolicy;
+use crate::{PacePolicy, Spreading};
 
 /// The pace of one device.
 #[derive(Default)]
@@ -52,6 +52,16 @@ pub(super) struct AfterLaunch {
 }
 
 impl Pace {
+    /// Whether the next task may go on another stream than the last.
+    #[inline]
+    pub(super) fn spreads(&self, policy: &PacePolicy) -> bool {
+        match policy.spreading {
+            Spreading::WhileDeviceLags => !self.keeps_up(),
+            Spreading::Always => true,
+            Spreading::Never => false,
+        }
+    }
+
     #[inline]
     pub(super) fn keeps_up(&self) -> bool {
         !matches!(self.state, State::Spread { .. })
@@ -60,8 +70,9 @@ impl Pace {
     /// Counts a task. It is serial if it depends on the task just before it on its stream.
     #[inline]
     pub(super) fn note_launch(&mut self, is_serial: bool, policy: &PacePolicy) -> AfterLaunch {
+        let spreads = self.spreads(policy);
         // A serial task could not have overlapped, so a slow one is no reason to spread tasks.
-        if self.keeps_up() && is_serial {
+        if !spreads && is_serial {
             return AfterLaunch::default();
         }
         let probe = match self.state {
@@ -72,11 +83,12 @@ impl Pace {
         self.tasks_in_period = (self.tasks_in_period + 1) % probe.period;
         self.tasks_since_wait = self
             .tasks_since_wait
-            .saturating_add(u32::from(!self.keeps_up() && !is_serial));
+            .saturating_add(u32::from(spreads && !is_serial));
+        let is_probing = policy.spreading == Spreading::WhileDeviceLags;
         AfterLaunch {
-            needs_event: !self.keeps_up() && self.tasks_since_wait < policy.max_unused_events,
-            starts_probe: self.tasks_in_period == probe.period - probe.lag,
-            ends_probe: self.tasks_in_period == 0,
+            needs_event: spreads && self.tasks_since_wait < policy.max_unused_events,
+            starts_probe: is_probing && self.tasks_in_period == probe.period - probe.lag,
+            ends_probe: is_probing && self.tasks_in_period == 0,
         }
     }
 

@@ -36,6 +36,7 @@ pub(super) struct StreamPool {
     reserved: Option<StreamSlot>,
     wait_count: u64,
     event_count: u64,
+    rotation_count: u64,
 }
 
 struct StreamState {
@@ -80,6 +81,7 @@ impl StreamPool {
             reserved: None,
             wait_count: 0,
             event_count: 0,
+            rotation_count: 0,
         }
     }
 
@@ -121,7 +123,7 @@ impl StreamPool {
         after: impl IntoIterator<Item = WorkId>,
     ) -> StreamSlot {
         let chooser = &mut self.choosers[device];
-        if !chooser.pace.keeps_up() {
+        if chooser.pace.spreads(&self.policy) {
             let first = StreamSlot::new(device, 0).0;
             let ends_task_stream = |id: &WorkId| {
                 (first..first + TASK_STREAMS).contains(&id.slot.0)
@@ -130,6 +132,7 @@ impl StreamPool {
             chooser.latest = match after.into_iter().find(ends_task_stream) {
                 Some(id) => id.slot.0 - first,
                 None => {
+                    self.rotation_count += 1;
                     chooser.rotation = (chooser.rotation + 1) % TASK_STREAMS;
                     chooser.rotation
                 }
@@ -369,6 +372,7 @@ impl StreamPool {
     pub(super) fn add_counts_to(&self, stats: &mut Stats) {
         stats.waits += self.wait_count;
         stats.events += self.event_count;
+        stats.stream_rotations += self.rotation_count;
     }
 }
 

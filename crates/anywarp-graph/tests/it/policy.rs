@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use anywarp::graph::{BatchPolicy, Chaining, PacePolicy, Probe, Stats};
+use anywarp::graph::{BatchPolicy, Chaining, PacePolicy, Probe, Spreading, Stats};
 
 use super::*;
 
@@ -47,6 +47,27 @@ fn with_no_delay_each_task_is_launched_at_once(device: Device) -> Outcome {
     assert_eq!(stats.immediate_tasks, 12);
     assert_eq!(stats.held_tasks, 0);
     assert_eq!(stats.graph_launches, 0);
+    Ok(())
+}
+
+#[anywarp::test]
+fn independent_chains_get_a_stream_each_only_if_tasks_are_spread(device: Device) -> Outcome {
+    let run_with = |spreading| {
+        let policy = BatchPolicy {
+            max_batch_delay: Duration::ZERO,
+            pace: PacePolicy {
+                spreading,
+                ..PacePolicy::default()
+            },
+            ..BatchPolicy::default()
+        };
+        run(&device, Backend::Streams, policy)
+    };
+    let spread = run_with(Spreading::Always)?;
+    assert!(spread.stream_rotations >= 3, "{spread:?}");
+    let on_one_stream = run_with(Spreading::Never)?;
+    assert_eq!(on_one_stream.stream_rotations, 0);
+    assert!(on_one_stream.events < spread.events);
     Ok(())
 }
 
