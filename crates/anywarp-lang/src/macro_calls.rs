@@ -2,10 +2,13 @@
 //!
 //! While open, `assert!(a, b)` is a call whose callee is the empty macro `assert!()`.
 
+use proc_macro2::Span;
+use quote::quote_spanned;
 use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, ExprCall, ExprMacro, Item, Macro, Pat, Stmt, Token, parse_quote_spanned};
+use syn::{Expr, ExprCall, ExprMacro, Item, Macro, Pat, Path, Stmt, Token, parse_quote_spanned};
 
 use crate::fragments;
 use crate::syntax::macro_name;
@@ -40,6 +43,18 @@ pub(crate) fn open(item: &mut Item) {
 
 pub(crate) fn close(item: &mut Item) {
     Closer.visit_item_mut(item);
+}
+
+/// The path of the macro that this expression calls, whether it is open or not.
+pub(crate) fn called_by(expr: &Expr) -> Option<&Path> {
+    let callee = match expr {
+        Expr::Call(call) => &call.func,
+        _ => expr,
+    };
+    match callee {
+        Expr::Macro(callee) => Some(&callee.mac.path),
+        _ => None,
+    }
 }
 
 struct Closer;
@@ -85,7 +100,9 @@ impl VisitMut for Opener {
         };
         let name = macro_name(&call.mac);
         if name == "matches"
-            && let Ok(mut opened) = call.mac.parse_body_with(matches_as_match)
+            && let Ok(mut opened) = call
+                .mac
+                .parse_body_with(|input: ParseStream| matches_as_match(input, &call.mac.path))
         {
             fragments::ungroup(&mut opened);
             self.visit_expr_mut(&mut opened);
@@ -112,13 +129,42 @@ impl VisitMut for Opener {
     }
 }
 
-fn matches_as_match(input: ParseStream) -> syn::Result<Expr> {
-    let span = proc_macro2::Span::call_site().located_at(input.span());
+/// The call, in a form that does not compile if a macro of the user's has taken its name.
+///
+/// A name is ambiguous if a glob import and an outer scope give it different meanings. `core` and
+/// `std` each have a `panic!`, and either will do, so that one only has to diverge.
+pub(crate) fn confirmed(call: Expr, name: &Path) -> Expr {
+    let span = Span::call_site().located_at(name.span());
+    let mut block: syn::ExprBlock = if name.is_ident("panic") {
+        parse_quote_spanned! {span=> {
+            #[allow(unreachable_code, clippy::diverging_sub_expression)]
+            if false {
+                let _: ::core::convert::Infallible = #name!();
+            }
+        }}
+    } else {
+        parse_quote_spanned! {span=> {
+            #[allow(unused_imports)]
+            use ::anywarp::kernel::confirm::macros_of_gpu_code::*;
+        }}
+    };
+    block.block.stmts.push(Stmt::Expr(call, None));
+    block.into()
+}
+
+fn matches_as_match(input: ParseStream, path: &Path) -> syn::Result<Expr> {
+    let span = Span::call_site().located_at(input.span());
     let value: Expr = input.parse()?;
     input.parse::<Token![,]>()?;
     let pattern = Pat::parse_multi_with_leading_vert(input)?;
     let keyword: Option<Token![if]> = input.parse()?;
     let guard: Option<Expr> = keyword.map(|_| input.parse()).transpose()?;
     input.parse::<Option<Token![,]>>()?;
-    Ok(parse_quote_spanned!(span=> (match #value { #pattern #keyword #guard => true, _ => false })))
+    let mut block: syn::ExprBlock = parse_quote_spanned! {span=>
+        { match #value { #pattern #keyword #guard => true, _ => false } }
+    };
+    let probe = confirmed(parse_quote_spanned!(span=> #path!((), _)), path);
+    let probe = Item::Verbatim(quote_spanned!(span=> const _: bool = #probe;));
+    block.block.stmts.insert(0, Stmt::Item(probe));
+    Ok(block.into())
 }

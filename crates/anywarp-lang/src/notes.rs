@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use syn::{Block, Expr, ExprMethodCall, Ident, PatIdent, Path};
 
 use crate::scalar::Scalar;
@@ -42,7 +42,7 @@ pub(crate) struct Resolutions {
     /// The checks that begin each function or constant, by its name.
     pub(crate) checks: HashMap<*const Ident, Vec<Check>>,
     /// The members of traits that an item of the same name on the type itself would hide.
-    pub(crate) unhidden: Vec<(Owner, Ident)>,
+    pub(crate) unhidden: Vec<TraitMember>,
     /// The names of the structs and enums that a [`Provider::Family`] must recognise.
     pub(crate) declared: HashSet<*const Ident>,
 }
@@ -51,6 +51,13 @@ impl Resolutions {
     pub(crate) fn require(&mut self, item: &Ident, check: Check) {
         self.checks.entry(item).or_default().push(check);
     }
+}
+
+/// A function or constant that a type has from a trait.
+pub(crate) struct TraitMember {
+    /// The type, as it can be written beside the module's items.
+    pub(crate) owner: TokenStream,
+    pub(crate) name: Ident,
 }
 
 /// The method that a call was compiled as.

@@ -102,6 +102,8 @@ impl<'a> Program<'a> {
                     refuse_cfg(&item.attrs)?;
                     names.import(Vec::new(), &item.tree)?;
                 }
+                // A probe of our own, for rustc alone.
+                (Item::Verbatim(_), _) => {}
                 // In a block, these could hide a name without our knowing.
                 _ if parent.is_some() => {
                     let message =

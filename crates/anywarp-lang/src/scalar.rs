@@ -1,5 +1,8 @@
 //! Scalar types, and constants of them with Rust's arithmetic.
 
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+
 use half::{bf16, f16};
 
 /// A type that fits one register.
@@ -25,6 +28,16 @@ pub(crate) enum Scalar {
 use Scalar::*;
 
 impl Scalar {
+    /// The full path of the type on the host.
+    pub(crate) fn to_tokens(self) -> TokenStream {
+        let name = format_ident!("{}", self.name());
+        if self.is_half() {
+            quote!(::anywarp::kernel::#name)
+        } else {
+            quote!(::core::primitive::#name)
+        }
+    }
+
     const ALL: [Self; 15] = [
         Bool, U8, I8, U16, I16, U32, I32, U64, I64, Usize, Isize, F16, Bf16, F32, F64,
     ];

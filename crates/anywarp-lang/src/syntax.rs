@@ -8,13 +8,14 @@ pub(crate) fn name_of(ident: &Ident) -> String {
     ident.unraw().to_string()
 }
 
-/// The last segment of the macro's path.
+/// The macro's name, with its path unless that leads into the standard library or anywarp.
 pub(crate) fn macro_name(call: &Macro) -> String {
-    call.path
-        .segments
-        .last()
-        .map(|segment| segment.ident.to_string())
-        .unwrap_or_default()
+    let segments = call.path.segments.iter();
+    let names: Vec<_> = segments.map(|segment| name_of(&segment.ident)).collect();
+    match names.as_slice() {
+        [root, .., name] if matches!(root.as_str(), "core" | "std" | "anywarp") => name.clone(),
+        _ => names.join("::"),
+    }
 }
 
 /// Whether this is `#[gpu_kernel]`, by any path.

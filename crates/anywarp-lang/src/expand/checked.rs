@@ -15,6 +15,7 @@ use syn::{Expr, Item, Lit, Stmt, parse_quote_spanned};
 
 use super::confirm::{self, Probes};
 use crate::definition::listed_paths;
+use crate::macro_calls;
 use crate::notes::{Claim, Notes};
 use crate::scalar::Scalar;
 
@@ -254,6 +255,7 @@ impl VisitMut for Annotator<'_> {
             }
             _ => None,
         };
+        let macro_path = macro_calls::called_by(expr).cloned();
         match expr {
             Expr::Index(index) => {
                 self.visit_expr_mut(&mut index.expr);
@@ -269,6 +271,9 @@ impl VisitMut for Annotator<'_> {
                     .iter_mut()
                     .for_each(|index| self.visit_index(index));
             }
+            Expr::Call(call) if macro_path.is_some() => {
+                call.args.iter_mut().for_each(|it| self.visit_expr_mut(it));
+            }
             Expr::Const(block) => self.in_context(true, |this| this.visit_expr_const_mut(block)),
             Expr::Repeat(repeat) => self.visit_expr_mut(&mut repeat.expr),
             Expr::ForLoop(syn::ExprForLoop { attrs, .. })
@@ -278,6 +283,9 @@ impl VisitMut for Annotator<'_> {
                 visit_mut::visit_expr_mut(self, expr);
             }
             _ => visit_mut::visit_expr_mut(self, expr),
+        }
+        if let Some(path) = &macro_path {
+            *expr = macro_calls::confirmed(mem::replace(expr, Expr::PLACEHOLDER), path);
         }
         if let Some(method) = method {
             self.probes.method_call(expr, method);

@@ -25,9 +25,8 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, Stmt, parse_quote_spanned};
 
-use super::launcher::scalar_tokens;
 use super::receiver::{is_repeatable, root_of, same_type_as};
-use crate::notes::{Check, Method, Owner, Provider, SelfKind, Unsizing};
+use crate::notes::{Check, Method, Owner, Provider, SelfKind, TraitMember, Unsizing};
 
 /// The names that the probes in one function or constant use.
 #[derive(Default)]
@@ -229,7 +228,7 @@ impl Probes {
             Check::Trait(path, name) => trait_check(path, name),
             Check::IsNumber(ty, span) => {
                 let span = Span::call_site().located_at(*span);
-                let ty = scalar_tokens(*ty);
+                let ty = ty.to_tokens();
                 let marker = marker_method("Number", span);
                 quote_spanned!(span=> let _ = #ty::#marker;)
             }
@@ -251,19 +250,18 @@ impl Probes {
 
 /// An item that compiles only if the type has no item of this name itself. The inner module sees no
 /// trait but its own, whose constant loses only to such an item.
-pub(super) fn absence_check(owner: &Owner, name: &Ident) -> TokenStream {
+pub(super) fn absence_check(TraitMember { owner, name }: &TraitMember) -> TokenStream {
     let span = Span::call_site().located_at(name.span());
-    let owner = owner_tokens(owner);
     quote_spanned! {span=>
         #[allow(dead_code, non_local_definitions, non_upper_case_globals, unreachable_pub)]
         const _: () = {
             impl isolated::Alias for isolated::Key { type Type = #owner; }
             mod isolated {
                 pub struct Key;
-                pub(super) trait Alias { type Type; }
+                pub(super) trait Alias { type Type: ?Sized; }
                 struct NoSuchItemOnTheTypeItself;
                 trait Probe { const #name: NoSuchItemOnTheTypeItself = NoSuchItemOnTheTypeItself; }
-                impl<T> Probe for T {}
+                impl<T: ?Sized> Probe for T {}
                 const _: NoSuchItemOnTheTypeItself = <<Key as Alias>::Type>::#name;
             }
         };
@@ -363,7 +361,7 @@ fn marker_method(name: &str, span: Span) -> Ident {
 
 fn owner_tokens(owner: &Owner) -> TokenStream {
     match owner {
-        Owner::Scalar(scalar) => scalar_tokens(*scalar),
+        Owner::Scalar(scalar) => scalar.to_tokens(),
         Owner::Named(name) => quote!(#name),
         Owner::Slice => quote!(<[_]>),
     }

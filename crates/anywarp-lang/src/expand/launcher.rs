@@ -99,7 +99,7 @@ impl Generics {
                 .zip(&variant.generics)
                 .map(|(name, generic)| match generic.const_type {
                     Some(ty) => {
-                        let ty = scalar_tokens(ty);
+                        let ty = ty.to_tokens();
                         quote!(const #name: #ty)
                     }
                     None => quote!(#name: ::anywarp::kernel::Plain),
@@ -185,7 +185,7 @@ fn host_type(function: &ItemFn, written: Option<&syn::Type>, ty: &Type) -> Token
         return name;
     }
     let Some((element, len)) = ty.as_array() else {
-        return ty.as_scalar().map_or_else(|| quote!(()), scalar_tokens);
+        return ty.as_scalar().map_or_else(|| quote!(()), Scalar::to_tokens);
     };
     let array = written.and_then(|written| {
         if let syn::Type::Array(array) = written {
@@ -198,15 +198,6 @@ fn host_type(function: &ItemFn, written: Option<&syn::Type>, ty: &Type) -> Token
     let generic_len = array.and_then(|array| as_generic(array.len.to_token_stream()));
     let len = generic_len.unwrap_or_else(|| Literal::u64_unsuffixed(len).into_token_stream());
     quote!([#element; #len])
-}
-
-pub(super) fn scalar_tokens(ty: Scalar) -> TokenStream {
-    let name = Ident::new(ty.name(), Span::call_site());
-    if ty.is_half() {
-        quote!(::anywarp::kernel::#name)
-    } else {
-        quote!(::core::primitive::#name)
-    }
 }
 
 fn argument_tokens(argument: &Type, const_type: Option<Scalar>) -> TokenStream {
@@ -223,7 +214,7 @@ fn argument_tokens(argument: &Type, const_type: Option<Scalar>) -> TokenStream {
         }
         _ => argument
             .as_scalar()
-            .map_or_else(|| quote!(()), scalar_tokens),
+            .map_or_else(|| quote!(()), Scalar::to_tokens),
     }
 }
 

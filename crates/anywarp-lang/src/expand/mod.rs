@@ -146,9 +146,8 @@ impl CompiledItem {
             checked::annotate(item, &self.notes);
             macro_calls::close(item);
         }
-        for (owner, name) in &self.notes.resolutions.unhidden {
-            tokens.extend(confirm::absence_check(owner, name));
-        }
+        let unhidden = self.notes.resolutions.unhidden.iter();
+        tokens.extend(unhidden.map(confirm::absence_check));
         // A module that imports nothing can only mean the prelude's names.
         if self.module.is_some() && !self.items.iter().any(|item| matches!(item, Item::Use(_))) {
             tokens.extend(quote!(

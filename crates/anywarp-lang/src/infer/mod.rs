@@ -61,6 +61,7 @@ mod names;
 mod pattern;
 mod resolutions;
 mod scopes;
+mod spelling;
 mod table;
 mod types;
 

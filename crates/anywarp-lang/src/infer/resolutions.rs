@@ -8,10 +8,11 @@ use syn::{ExprMethodCall, Ident};
 use super::call::Callee;
 use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
+use super::spelling::spell_type;
 use crate::definition::{Definition, ItemId, Scope, Syntax, input_type};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
-use crate::notes::{Check, Method, Owner, Provider, SelfKind, Unsizing};
+use crate::notes::{Check, Method, Owner, Provider, SelfKind, TraitMember, Unsizing};
 use crate::scalar::Scalar;
 use crate::syntax::name_of;
 use crate::ty::Type;
@@ -98,7 +99,11 @@ fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: ItemI
     let may_be_parameter = may_be_parameter(env, ty);
     let arguments = signature.inputs.len().saturating_sub(1);
     if may_be_parameter || !takes_any_arguments(definition) {
-        note_trait_member(env, definition, ty);
+        let is_confirmed = note_trait_member(env, definition, ty);
+        if !is_confirmed && !may_be_parameter {
+            method.provider = Some(Provider::Family("OfNoType"));
+            return;
+        }
     }
     method.provider = match (trait_of(definition), takes_any_arguments(definition)) {
         (None, true) => Some(Provider::Type { arguments }),
@@ -119,20 +124,27 @@ fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: ItemI
 }
 
 /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
-fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) {
-    // The check stands beside the module's items. Nothing outside can add to a function's types.
-    if let Type::Data(data) = ty
-        && (env.program.is_block(env.program.item(data.item).scope) || !data.arguments.is_empty())
-    {
-        return;
-    }
-    if let (Some(owner), Some(_)) = (owner_of(env, ty, Unsizing::None), trait_of(definition)) {
-        let member = (owner, definition.name.clone());
-        let unhidden = &mut env.program.notes.resolutions.unhidden;
-        if !unhidden.contains(&member) {
-            unhidden.push(member);
+/// Returns false if the type could hide it, and cannot be named for that check.
+fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) -> bool {
+    let Some(implementation) = definition.owner.filter(|it| it.trait_.is_some()) else {
+        return true;
+    };
+    let owner = match ty {
+        // Nothing outside can add to a function's types.
+        Type::Data(data) if env.program.is_block(env.program.item(data.item).scope) => return true,
+        Type::Array(element, _) if matches!(*implementation.self_ty, syn::Type::Slice(_)) => {
+            spell_type(env, &Type::Slice(element.clone()))
         }
+        _ => spell_type(env, ty),
+    };
+    let Some(owner) = owner else { return false };
+    let name = definition.name.clone();
+    let unhidden = &mut env.program.notes.resolutions.unhidden;
+    let is_same = |it: &TraitMember| it.name == name && it.owner.to_string() == owner.to_string();
+    if !unhidden.iter().any(is_same) {
+        unhidden.push(TraitMember { owner, name });
     }
+    true
 }
 
 /// How to name the type whose own methods would come before a trait's.

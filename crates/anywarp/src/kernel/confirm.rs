@@ -25,6 +25,16 @@ pub mod what_gpu_code_means {
     pub use crate::kernel::{Atomic, Float, Integer, Number, Plain};
 }
 
+/// The macros that GPU code knows by name, but for `panic!`.
+pub mod macros_of_gpu_code {
+    pub use std::{
+        assert, assert_eq, assert_ne, debug_assert, debug_assert_eq, debug_assert_ne, matches,
+        print, println, todo, unimplemented, unreachable,
+    };
+
+    pub use crate::{dynamic_shared_mem, shared_mem};
+}
+
 /// Puts probes beside a call whose receiver is a place, and returns the result of the call.
 #[inline(always)]
 pub fn after<T>(_probes: (), value: T) -> T {
