@@ -90,6 +90,42 @@ impl Simd {
         }
     }
 
+    /// Whether `mul_add` is an instruction, and not a slow call.
+    #[inline(always)]
+    pub(crate) fn has_fma(self) -> bool {
+        !matches!(self.0, Level::Portable) || cfg!(target_arch = "aarch64")
+    }
+
+    /// Gives each lane the value of the lane that `order` names.
+    #[inline(always)]
+    pub(crate) fn permute(self, lanes: &[u32; WARP], order: &[u32; WARP]) -> [u32; WARP] {
+        match self.0 {
+            // SAFETY: `detect` found these features.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => unsafe { x86::permute_avx512(lanes, order) },
+            _ => {
+                let mut result = [0; WARP];
+                for lane in 0..WARP {
+                    result[lane] = lanes[order[lane] as usize % WARP];
+                }
+                result
+            }
+        }
+    }
+
+    /// Widens the `f16` in the low bits of each lane, if this set has an instruction for that. The
+    /// bits of a NaN are not a GPU's.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub(crate) fn widen_halves(self, lanes: &[u32; WARP]) -> Option<[f32; WARP]> {
+        match self.0 {
+            // SAFETY: `detect` found these features.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => Some(unsafe { x86::widen_halves_avx512(lanes) }),
+            _ => None,
+        }
+    }
+
     /// Copies the lanes of `from` whose bits are set. Compilers make a poor job of this too.
     #[inline(always)]
     pub(crate) fn blend<T: Pod>(self, into: &mut [T; WARP], from: &[T; WARP], bits: u32) {
@@ -228,9 +264,39 @@ mod x86 {
 
     #[inline]
     #[target_feature(enable = "avx512f")]
-    pub(super) fn pack_avx512(lanes: &[u32; WARP]) -> u32 {
+    pub(super) fn permute_avx512(lanes: &[u32; WARP], order: &[u32; WARP]) -> [u32; WARP] {
+        let [low, high] = vectors(lanes);
+        let [first, second] = vectors(order);
+        let permuted = [
+            _mm512_permutex2var_epi32(low, first, high),
+            _mm512_permutex2var_epi32(low, second, high),
+        ];
         // SAFETY: both are 128 bytes, for which every bit pattern is valid.
-        let [low, high]: [__m512i; 2] = unsafe { std::mem::transmute(*lanes) };
+        unsafe { std::mem::transmute(permuted) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub(super) fn widen_halves_avx512(lanes: &[u32; WARP]) -> [f32; WARP] {
+        let [low, high] = vectors(lanes);
+        let widened = [
+            _mm512_cvtph_ps(_mm512_cvtepi32_epi16(low)),
+            _mm512_cvtph_ps(_mm512_cvtepi32_epi16(high)),
+        ];
+        // SAFETY: both are 128 bytes, for which every bit pattern is valid.
+        unsafe { std::mem::transmute(widened) }
+    }
+
+    #[inline(always)]
+    fn vectors(lanes: &[u32; WARP]) -> [__m512i; 2] {
+        // SAFETY: both are 128 bytes, for which every bit pattern is valid.
+        unsafe { std::mem::transmute(*lanes) }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub(super) fn pack_avx512(lanes: &[u32; WARP]) -> u32 {
+        let [low, high] = vectors(lanes);
         u32::from(_mm512_test_epi32_mask(low, low))
             | u32::from(_mm512_test_epi32_mask(high, high)) << 16
     }

@@ -135,7 +135,7 @@ impl BlockObserver for Observer<'_> {
                     .warps()
                     .for_each(|warp| self.happens_before.exchange_values(warp, lanes.warp(warp)));
             }
-            Event::Meet { .. } => {}
+            Event::Meet { .. } | Event::WarpgroupProduct { .. } | Event::WarpgroupOrder(_) => {}
         }
         Ok(())
     }

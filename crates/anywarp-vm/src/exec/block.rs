@@ -15,6 +15,7 @@ use super::frame::{FrameId, Frames};
 use super::grid::Grid;
 use super::groups::{Group, Groups};
 use super::mask::Mask;
+use super::matrix::MatrixBuffers;
 use super::observer::{BlockObserver, Event, LaunchObserver};
 use super::progress::Progress;
 use super::registers::Registers;
@@ -56,6 +57,7 @@ pub(crate) struct Block<'a> {
     pub scatter: Scatter,
     /// Each lane's bytes on their way between registers and memory.
     pub(super) staging: Row,
+    pub(super) matrices: MatrixBuffers,
     pub(super) observer: Option<Box<dyn BlockObserver + 'a>>,
 }
 
@@ -79,6 +81,7 @@ impl<'a> Block<'a> {
             lookahead: 0,
             scatter: Scatter::new(grid.shape.warps),
             staging: Row::default(),
+            matrices: MatrixBuffers::default(),
             observer: observer.map(|observer| observer.block_observer(grid)),
         }
     }

@@ -60,6 +60,7 @@ pub(super) fn report(block: &mut Block<'_>) -> Box<Report> {
             .filter_map(|Waiter { group, cause }| match *cause {
                 Wait::Barrier(id) => Some((group, block.barriers.describe(id, &block.live))),
                 Wait::Collective => Some((group, block.exchange.describe(group.lanes.first()))),
+                Wait::Warpgroup => Some((group, "for all 128 threads of a warpgroup".to_owned())),
                 Wait::Call(_) => None,
             });
     let mut stuck: Vec<_> = spinners.chain(waiters).collect();

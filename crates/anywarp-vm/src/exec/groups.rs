@@ -21,6 +21,7 @@ pub(super) struct Waiter {
 pub(super) enum Wait {
     Barrier(usize),
     Collective,
+    Warpgroup,
     /// The lanes are in a call, where they belong to other groups too.
     Call(FrameId),
 }

@@ -9,7 +9,7 @@ use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
 use super::special::{self, BlockPosition};
-use super::{atomic, barrier, builtin, collective, matrix};
+use super::{atomic, barrier, builtin, collective, matrix, warpgroup};
 use crate::ReportKind;
 use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};
 use crate::types::Space;
@@ -133,6 +133,7 @@ impl Block<'_> {
             Op::IsSpace(space) => self.is_space(*space, dst[0], src[0]),
             Op::Atomic(access, update) => atomic::execute(self, access, *update, dst, src)?,
             Op::Warpwide(operation) => matrix::execute(self, operation, dst, src)?,
+            Op::Warpgroup(operation) => return warpgroup::execute(self, operation, dst, src),
             Op::Builtin(builtin) => builtin::execute(self, *builtin, dst, src)?,
             Op::GrowStack => call::grow_stack(self, src[0])?,
             Op::Fence(scope) => self.fence(*scope)?,

@@ -1,12 +1,21 @@
 //! Exchanges of matrix elements between the lanes of a warp.
 
-use std::array;
-
 use super::block::{Block, ExecResult};
 use super::mask::WARP;
+use super::registers::Registers;
 use crate::ReportKind;
 use crate::ir::{MatrixOp, Reg};
-use crate::num::matrix::WarpRegister;
+use crate::num::matrix::{BAND, Panels, WarpRegister, tile};
+use crate::simd::Simd;
+
+/// What matrix instructions work in. A block keeps it to reuse its memory.
+#[derive(Default)]
+pub(super) struct MatrixBuffers {
+    pub panels: Panels,
+    /// One warp's sources and results.
+    pub sources: Vec<WarpRegister>,
+    pub results: Vec<WarpRegister>,
+}
 
 #[inline(never)]
 pub(super) fn execute(
@@ -15,83 +24,106 @@ pub(super) fn execute(
     dst: &[Reg],
     src: &[Reg],
 ) -> ExecResult {
-    let active = block.registers.active.clone();
-    let mut results = vec![[0; WARP]; block.grid.shape.warps * dst.len()];
-    for warp in active.warps() {
-        if active.warp(warp) != u32::MAX {
-            let message = "a matrix instruction needs all 32 lanes of a warp together";
-            return Err(block.fault(
-                ReportKind::Barrier,
-                active.in_warps(1 << warp).first(),
-                message,
-            ));
-        }
-        let sources: Vec<_> = src
-            .iter()
-            .map(|&reg| block.registers.warp(reg, warp))
-            .collect();
-        run_matrix(
-            operation,
-            &sources,
-            &mut results[warp * dst.len()..][..dst.len()],
-        );
+    let active = &block.registers.active;
+    if let Some(warp) = active.warps().find(|&warp| active.warp(warp) != u32::MAX) {
+        let message = "a matrix instruction needs all 32 lanes of a warp together";
+        let lane = active.in_warps(1 << warp).first();
+        return Err(block.fault(ReportKind::Barrier, lane, message));
     }
-    for (index, &reg) in dst.iter().enumerate() {
-        block
-            .registers
-            .set_warps(reg, |warp| results[warp * dst.len() + index]);
+    let registers = &mut block.registers;
+    let MatrixBuffers {
+        panels,
+        sources,
+        results,
+    } = &mut block.matrices;
+    fill_operands(registers, dst, src);
+    sources.resize(src.len(), [0; WARP]);
+    results.resize(dst.len(), [0; WARP]);
+    for warp in registers.active.warps() {
+        read_warp(registers, src, warp, sources);
+        run_matrix(registers.simd, operation, panels, sources, results);
+        write_warp(registers, dst, warp, results);
     }
     Ok(())
 }
 
+/// Prepares 32-bit registers to be read and written a warp at a time.
+pub(super) fn fill_operands(registers: &mut Registers<'_>, dst: &[Reg], src: &[Reg]) {
+    src.iter().for_each(|&reg| registers.fill(reg));
+    dst.iter().for_each(|&reg| registers.make_varying(reg));
+}
+
+pub(super) fn read_warp(
+    registers: &Registers<'_>,
+    src: &[Reg],
+    warp: usize,
+    values: &mut [WarpRegister],
+) {
+    registers.simd.run(
+        values,
+        #[inline(always)]
+        |_, values| {
+            for (value, &reg) in values.iter_mut().zip(src) {
+                *value = registers[reg].row.view()[warp];
+            }
+        },
+    );
+}
+
+pub(super) fn write_warp(
+    registers: &mut Registers<'_>,
+    dst: &[Reg],
+    warp: usize,
+    values: &[WarpRegister],
+) {
+    registers.simd.run(
+        registers.file.as_mut_slice(),
+        #[inline(always)]
+        |_, file| {
+            for (value, &reg) in values.iter().zip(dst) {
+                file[reg.index()].row.view_mut()[warp] = *value;
+            }
+        },
+    );
+}
+
 /// Computes the destinations of one warp from its sources.
 pub(crate) fn run_matrix(
+    simd: Simd,
     operation: &MatrixOp,
+    panels: &mut Panels,
     sources: &[WarpRegister],
     results: &mut [WarpRegister],
 ) {
-    match *operation {
-        MatrixOp::Multiply(ref product) => product.run(sources, results),
-        MatrixOp::RowsToFragments { transposed } => {
-            for (matrix, result) in results.iter_mut().enumerate() {
-                let element = |row, column| from_rows(sources, 8 * matrix + row, column);
-                *result = array::from_fn(|lane| pair(lane / 4, lane % 4, transposed, element));
+    simd.run(
+        results,
+        #[inline(always)]
+        |simd, results| match *operation {
+            MatrixOp::Multiply(ref product) => product.run(simd, panels, sources, results),
+            MatrixOp::RowsToFragments { transposed } => {
+                for (matrix, result) in results.iter_mut().enumerate() {
+                    let mut columns = [[0; BAND]; 4];
+                    for (word, column) in columns.iter_mut().enumerate() {
+                        *column = sources[word].as_chunks().0[matrix];
+                    }
+                    *result = simd.permute(&bytemuck::cast(columns), &tile::BY_ROW);
+                    if transposed {
+                        *result = tile::transpose(simd, result);
+                    }
+                }
             }
-        }
-        MatrixOp::FragmentsToRows { transposed } => {
-            for (word, result) in results.iter_mut().enumerate() {
-                *result = array::from_fn(|lane| {
-                    let matrix = &sources[lane / 8 % sources.len()];
-                    let element = |row, column| from_fragment(matrix, row, column);
-                    pair(lane % 8, word, transposed, element)
-                });
+            MatrixOp::FragmentsToRows { transposed } => {
+                for (matrix, mut source) in sources.iter().copied().enumerate() {
+                    if transposed {
+                        source = tile::transpose(simd, &source);
+                    }
+                    let columns = simd.permute(&source, &tile::BY_COLUMN);
+                    for (result, column) in results.iter_mut().zip(columns.as_chunks::<BAND>().0) {
+                        result.as_chunks_mut().0[matrix] = *column;
+                    }
+                }
             }
-        }
-        MatrixOp::Transpose => {
-            let element = |row, column| from_fragment(&sources[0], row, column);
-            results[0] = array::from_fn(|lane| pair(lane / 4, lane % 4, true, element));
-        }
-    }
-}
-
-/// A 16-bit element of the row that a lane holds in four registers.
-fn from_rows(words: &[WarpRegister], lane: usize, column: usize) -> u64 {
-    words[column / 2][lane] >> (column % 2 * 16) & 0xffff
-}
-
-/// A 16-bit element of a matrix with a row in each group of four lanes.
-fn from_fragment(register: &WarpRegister, row: usize, column: usize) -> u64 {
-    register[4 * row + column / 2] >> (column % 2 * 16) & 0xffff
-}
-
-/// Two adjacent elements of a row, of a matrix or of its transpose.
-fn pair(row: usize, pair: usize, transposed: bool, element: impl Fn(usize, usize) -> u64) -> u64 {
-    let at = |column| {
-        if transposed {
-            element(column, row)
-        } else {
-            element(row, column)
-        }
-    };
-    at(2 * pair) | at(2 * pair + 1) << 16
+            MatrixOp::Transpose => results[0] = tile::transpose(simd, &sources[0]),
+        },
+    );
 }

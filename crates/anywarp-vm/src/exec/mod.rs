@@ -12,7 +12,7 @@
 //! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
 //! | `registers`, `row`, `affine`, `shape`, `mask` | hold values and sets of lanes |
 //! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack` | check and make loads and stores |
-//! | `atomic`, `barrier`, `collective`, `matrix`, `call`, `builtin`, `special` | run the other instructions |
+//! | `atomic`, `barrier`, `collective`, `matrix`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
 //! | `observer` | tells the checker what happens |
 
@@ -51,6 +51,7 @@ mod segment;
 mod shape;
 mod special;
 mod transfer;
+mod warpgroup;
 mod watchdog;
 mod worker;
 

@@ -4,7 +4,8 @@ use super::batch::{Batch, Intent};
 use super::block::{Block, ExecResult};
 use super::grid::Grid;
 use super::mask::Mask;
-use crate::ir::{Access, Barrier, Collective, Copies, Scope};
+use super::warpgroup::OperandRead;
+use crate::ir::{Access, Barrier, Collective, Copies, Scope, WarpgroupOrder, WarpgroupProduct};
 
 /// Watches a whole launch. All of the launch's host threads share it.
 pub(crate) trait LaunchObserver: Sync {
@@ -46,6 +47,15 @@ pub(crate) enum Event<'a> {
     },
     /// The active lanes group their asynchronous copies, or wait for them.
     Copies(Copies),
+    /// A warpgroup starts a product. Its operands in shared memory have been sent as `Access`es.
+    WarpgroupProduct {
+        warpgroup: usize,
+        product: &'a WarpgroupProduct,
+        a: Option<&'a OperandRead>,
+        b: &'a OperandRead,
+    },
+    /// The active warps do something that matters to their products in flight.
+    WarpgroupOrder(WarpgroupOrder),
     /// Lanes reach a barrier, at the current instruction.
     Arrive {
         id: usize,

@@ -442,6 +442,13 @@ impl<'a> Registers<'a> {
         }
     }
 
+    /// Lets the register's row be changed in place.
+    #[inline(always)]
+    pub(crate) fn make_varying(&mut self, reg: Reg) {
+        self.fill(reg);
+        self.file[reg.index()].mark_varying();
+    }
+
     /// Sets one lane, active or not, and keeps all others.
     pub(crate) fn set_lane(&mut self, dst: Reg, lane: usize, value: u64) {
         self.fill(dst);

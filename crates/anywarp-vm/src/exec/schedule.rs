@@ -166,7 +166,7 @@ impl<'a> Block<'a> {
             };
             match cause {
                 Wait::Barrier(_) => self.groups.make_ready_shuffled(group),
-                Wait::Collective | Wait::Call(_) => self.groups.make_ready(group),
+                Wait::Collective | Wait::Warpgroup | Wait::Call(_) => self.groups.make_ready(group),
             }
         }
     }

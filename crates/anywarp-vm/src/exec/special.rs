@@ -56,6 +56,7 @@ pub(super) fn read(
         Special::GridId => grid.id,
         Special::Time(shift) => nanoseconds() >> shift,
         Special::DynamicShared => launch.dynamic_shared_bytes as u64,
+        Special::SharedAddress(variable) => grid.kernel.shared_address(variable).into(),
         Special::TotalShared => {
             (grid.info.static_shared_bytes + launch.dynamic_shared_bytes) as u64
         }

@@ -12,6 +12,7 @@ mod modifiers;
 mod op;
 mod print;
 pub(crate) mod survey;
+mod warpgroup;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -29,6 +30,9 @@ pub(crate) use op::{
 };
 use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};
+pub(crate) use warpgroup::{
+    DESCRIPTOR_SPAN, SharedOperand, WARPGROUP_WARPS, WarpgroupOp, WarpgroupOrder, WarpgroupProduct,
+};
 
 use crate::syntax::Loc;
 use crate::types::{RegionKind, Space};
@@ -102,12 +106,22 @@ pub(crate) struct Kernel {
     pub reached: Vec<FunctionId>,
     /// The static shared variables, by address.
     pub shared: Vec<Extent>,
+    /// The number of each among the module's shared variables. These are in order too.
+    pub shared_numbers: Vec<u32>,
     /// The stack that calls need if none recurses.
     pub stack_bytes: u64,
     /// Whether threads may wait for each other through memory.
     pub polls: bool,
 
     pub cooperation: Cooperation,
+}
+
+impl Kernel {
+    /// Where this kernel keeps one of the module's shared variables.
+    pub(crate) fn shared_address(&self, variable: u32) -> u32 {
+        let index = self.shared_numbers.binary_search(&variable);
+        self.shared[index.expect("a kernel has every variable that its code names")].address
+    }
 }
 
 /// The widest group of threads that may work together, or tell that they are one. A gang keeps

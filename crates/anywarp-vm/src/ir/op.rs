@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Alu, Cooperation, Function, FunctionId, Pc, Symbol};
+use super::{Alu, Cooperation, Function, FunctionId, Pc, Symbol, WarpgroupOp};
 use crate::num::matrix::Product;
 use crate::types::{Space, Type};
 
@@ -48,6 +48,7 @@ pub(crate) enum Op {
 
     /// Computes the destinations of each warp from its sources. All of its lanes must be active.
     Warpwide(Box<MatrixOp>),
+    Warpgroup(WarpgroupOp),
     /// Calls a function that the driver provides, with the sources as arguments.
     Builtin(Builtin),
     /// Grows the frame's `alloca` area up to the local address `src[0]`.
@@ -71,6 +72,7 @@ impl Op {
             Self::Barrier(_)
             | Self::Fence(_)
             | Self::Builtin(_)
+            | Self::Warpgroup(_)
             | Self::Special(Special::Warp | Special::Multiprocessor) => Cooperation::Block,
             Self::Collective(_)
             | Self::Warpwide(_)
@@ -81,7 +83,13 @@ impl Op {
 
     /// Whether threads may wait between this instruction and the next.
     pub(crate) fn suspends(&self) -> bool {
-        matches!(self, Self::Call(_) | Self::Barrier(_) | Self::Collective(_))
+        matches!(
+            self,
+            Self::Call(_)
+                | Self::Barrier(_)
+                | Self::Collective(_)
+                | Self::Warpgroup(WarpgroupOp::Converge)
+        )
     }
 }
 
@@ -89,7 +97,7 @@ impl Op {
 #[derive(Debug)]
 pub(crate) enum MatrixOp {
     /// `mma` and `wmma.mma`.
-    Multiply(Product),
+    Multiply(Box<Product>),
     /// For `ldmatrix`: from four registers that hold a row of an 8x8 matrix in each lane, to one
     /// register for each matrix, with a row in each group of four lanes.
     RowsToFragments { transposed: bool },
@@ -269,6 +277,8 @@ pub(crate) enum Special {
     Time(u8),
     DynamicShared,
     TotalShared,
+    /// The address of a shared variable, in a module whose kernels each place their own.
+    SharedAddress(u32),
     /// Half of the address of a cooperative launch's workspace, shifted right by this much.
     Workspace(u8),
 }

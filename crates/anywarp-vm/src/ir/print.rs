@@ -96,6 +96,7 @@ impl Display for Op {
                 MatrixOp::Multiply(product) => write!(f, "mma {:?}", product.shape),
                 operation => write!(f, "matrix.{operation:?}"),
             },
+            Self::Warpgroup(operation) => operation.fmt(f),
             Self::Builtin(builtin) => write!(f, "builtin.{builtin:?}"),
             Self::GrowStack => f.write_str("grow_stack"),
         }

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anywarp_ptx_syntax::FeatureSet;
+
 use crate::error::{Position, Result};
 use crate::ir::{DYNAMIC_SHARED, Extent, FunctionId, Initial, RESERVED_SHARED, Symbol, Variable};
 use crate::syntax::{self, Declaration};
@@ -42,6 +44,8 @@ pub(super) struct Globals<'a> {
 
     /// The 80 of `.target sm_80`.
     pub sm: u32,
+    /// Whether the target is `sm_90a`, the only one with `wgmma`.
+    pub has_warpgroups: bool,
     next_shared: u64,
 }
 
@@ -70,6 +74,8 @@ impl<'a> Globals<'a> {
             address_taken: HashSet::new(),
             const_bytes: 0,
             sm: tree.target.sm,
+            has_warpgroups: tree.target.sm == 90
+                && tree.target.features == FeatureSet::ArchitectureSpecific,
             next_shared: u64::from(DYNAMIC_SHARED) + 2 * limits::SHARED_BYTES,
         };
         // Definitions come first, so that declarations matter only where there is none.

@@ -7,11 +7,12 @@ use super::builder::Builder;
 use super::operands::Fit;
 use crate::error::Result;
 use crate::ir::{Access, Alu, ElementLayout, MatrixOp, Op, Reg, Regs, Relation, Special};
-use crate::num::matrix::{Element, Fragment, Product};
+use crate::num::matrix::{Element, Fragment, Product, Sparsity};
 use crate::num::{Format, Rounding};
 use crate::types::Type::{self, *};
 
-const F16_ELEMENT: Element = Element::Float(Format::F16);
+/// The modifiers of a sparse `mma`.
+pub(super) const SPARSE: &[&str] = &["sp", "sp::ordered_metadata"];
 const LAYOUTS: [(&str, bool); 2] = [("row", true), ("col", false)];
 
 /// Which operand of a product a fragment is.
@@ -38,7 +39,6 @@ fn fragment(operand: Matrix, element: Element, [m, n, k]: [usize; 3]) -> Option<
         _ => k.is_multiple_of(4 * run) && k <= 16 * run,
     };
     fits.then(|| match operand {
-        // Hardware computes the wide shape as the transpose of the tall one.
         Matrix::Sum if n == 32 => Fragment::tiled(element, [n, m], 2, true).transposed(),
         Matrix::Sum => Fragment::tiled(element, [m, n], 2, true),
         Matrix::A if m == 32 => tall(element, k),
@@ -64,7 +64,7 @@ fn volta_fragment(operand: Matrix, element: Element, is_row_major: bool) -> Frag
         if operand == Matrix::Sum { 8 } else { 4 },
         |lane, index| {
             let (row, column) = match operand {
-                Matrix::Sum if element != F16_ELEMENT => {
+                Matrix::Sum if element != Element::F16 => {
                     (lane & 1 | index & 2, index & 5 | lane & 2)
                 }
                 Matrix::Sum => (lane % 4, index),
@@ -76,12 +76,15 @@ fn volta_fragment(operand: Matrix, element: Element, is_row_major: bool) -> Frag
     )
 }
 
+/// Reads a modifier such as `m16n8k16`.
+pub(super) fn parse_shape(modifier: &str) -> Option<[usize; 3]> {
+    let (m, rest) = modifier.strip_prefix('m')?.split_once('n')?;
+    let (n, k) = rest.split_once('k')?;
+    Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
+}
+
 fn matrix_shape(builder: &mut Builder<'_, '_>) -> Result<[usize; 3]> {
-    let shape = builder.modifiers.consume(|modifier| {
-        let (m, rest) = modifier.strip_prefix('m')?.split_once('n')?;
-        let (n, k) = rest.split_once('k')?;
-        Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
-    });
+    let shape = builder.modifiers.consume(parse_shape);
     let is_known = |shape: &[usize; 3]| {
         matches!(
             shape,
@@ -93,7 +96,7 @@ fn matrix_shape(builder: &mut Builder<'_, '_>) -> Result<[usize; 3]> {
         .ok_or_else(|| builder.error("a supported shape is missing"))
 }
 
-fn element_type(builder: &mut Builder<'_, '_>) -> Result<Element> {
+pub(super) fn element_type(builder: &mut Builder<'_, '_>) -> Result<Element> {
     builder
         .modifiers
         .consume(Element::named)
@@ -116,6 +119,23 @@ fn warpwide(builder: &mut Builder<'_, '_>, sources: &[Reg], results: &[Reg], ope
     builder
         .code
         .emit(Op::Warpwide(Box::new(operation)), results, sources);
+}
+
+/// The same, with the `count` parts of the first operand as the results.
+fn warpwide_into_first(
+    builder: &mut Builder<'_, '_>,
+    sources: &[Reg],
+    count: usize,
+    operation: MatrixOp,
+) -> Result<()> {
+    let results = builder.vector_destinations(0, count, B32)?;
+    builder.code.converge();
+    builder.emit_into(
+        Op::Warpwide(Box::new(operation)),
+        &results,
+        Fit::Exact,
+        sources,
+    )
 }
 
 fn temporaries(builder: &mut Builder<'_, '_>, count: usize, ty: Type) -> Regs {
@@ -143,9 +163,10 @@ pub(super) fn wmma(builder: &mut Builder<'_, '_>) -> Result<()> {
 }
 
 pub(super) fn mma(builder: &mut Builder<'_, '_>, is_wmma: bool) -> Result<()> {
-    builder.arity(4)?;
+    let is_sparse = !is_wmma && SPARSE.iter().any(|name| builder.modifiers.flag(name));
+    builder.arity(if is_sparse { 6 } else { 4 })?;
     builder.modifiers.hints(&["sync", "aligned", "popc", "and"]);
-    let shape = matrix_shape(builder)?;
+    let shape @ [m, n, k] = matrix_shape(builder)?;
     let layouts = [
         builder.modifiers.required(&LAYOUTS)?,
         builder.modifiers.required(&LAYOUTS)?,
@@ -154,28 +175,43 @@ pub(super) fn mma(builder: &mut Builder<'_, '_>, is_wmma: bool) -> Result<()> {
     let second = element_type(builder)?;
     let (a, b, c) = match builder.modifiers.consume(Element::named) {
         Some(b) => (second, b, element_type(builder)?),
-        None if is_wmma => (F16_ELEMENT, F16_ELEMENT, second),
+        None if is_wmma => (Element::F16, Element::F16, second),
         None => return Err(builder.error("needs four element types")),
     };
-    let is_volta = !is_wmma && shape == [8, 8, 4] && (a, b) == (F16_ELEMENT, F16_ELEMENT);
+    let is_volta = !is_wmma && shape == [8, 8, 4] && (a, b) == (Element::F16, Element::F16);
     if !(is_wmma || is_volta || layouts == [true, false]) {
         return Err(builder.error("this shape is only `.row.col`"));
     }
+    let stored_bits = k / 2 * a.bits() as usize;
+    if is_sparse
+        && !([m, n] == [16, 8] && (4..=32).contains(&a.bits()) && matches!(stored_bits, 128 | 256))
+    {
+        return Err(builder.error("no sparse product has this shape and type"));
+    }
+    if a.bits() != b.bits() || (a == Element::F64) != (d == Element::F64) {
+        return Err(builder.error("these element types do not go together"));
+    }
+    let sparsity = is_sparse
+        .then(|| sparsity(builder, a, k / 2, 5))
+        .transpose()?;
     let describe = |operand, element, layout| match operand {
+        Matrix::A if is_sparse => checked_fragment(builder, operand, element, [m, n, k / 2]),
         Matrix::A | Matrix::B if is_volta => Ok(volta_fragment(operand, element, layout)),
         Matrix::Sum if is_volta => checked_fragment(builder, operand, element, shape)
             .map(|_| volta_fragment(operand, element, layout)),
         _ => checked_fragment(builder, operand, element, shape),
     };
-    let product = Product {
+    let mut product = Product {
         a: describe(Matrix::A, a, layouts[0])?,
         b: describe(Matrix::B, b, layouts[1])?,
         c: describe(Matrix::Sum, c, true)?,
         d: describe(Matrix::Sum, d, true)?,
         shape,
-        batch: if is_volta { 4 } else { 1 },
+        is_batched: is_volta,
+        sparsity,
+        negate: false,
         xor: a.bits() == 1 && builder.modifiers.flag("xor"),
-        saturate: matches!(d, Element::Integer { .. }) && builder.modifiers.flag("satfinite"),
+        saturate: d.is_integer() && builder.modifiers.flag("satfinite"),
         rounding: if a.bits() == 64 {
             builder.modifiers.rounding()
         } else {
@@ -183,20 +219,76 @@ pub(super) fn mma(builder: &mut Builder<'_, '_>, is_wmma: bool) -> Result<()> {
         }
         .unwrap_or(Rounding::Nearest),
     };
-    let mut sources = Regs::new();
-    for (index, fragment) in [(1, &product.a), (2, &product.b), (3, &product.c)] {
-        let count = if is_wmma && index < 3 {
-            wmma_registers(fragment)
-        } else {
-            fragment.registers()
-        };
-        let registers =
-            builder.read_vector(index, count, register_type(fragment.element), Fit::Exact)?;
-        sources.extend_from_slice(&registers[..fragment.registers()]);
+    let mut sources = [
+        read_fragment(builder, 2, &product.b, is_wmma)?,
+        read_fragment(builder, 1, &product.a, is_wmma)?,
+        read_fragment(builder, 3, &product.c, false)?,
+    ];
+    if n == 32 {
+        // Hardware computes the wide shape as the transpose of the tall one.
+        sources.swap(0, 1);
+        std::mem::swap(&mut product.a, &mut product.b);
+        product.c = product.c.transposed();
+        product.d = product.d.transposed();
+        product.shape = [n, m, k];
     }
-    let results = temporaries(builder, product.d.registers(), register_type(d));
-    warpwide(builder, &sources, &results, MatrixOp::Multiply(product));
-    write_vector(builder, &results, register_type(d))
+    let mut sources = sources.concat();
+    if is_sparse {
+        sources.push(builder.source(4, B32)?);
+    }
+    let words = product.d.words();
+    let operation = MatrixOp::Multiply(Box::new(product));
+    if d != Element::F64 {
+        return warpwide_into_first(builder, &sources, words, operation);
+    }
+    let halves = temporaries(builder, words, B32);
+    warpwide(builder, &sources, &halves, operation);
+    let results: Regs = halves
+        .chunks(2)
+        .map(|pair| builder.code.pack(pair, B32))
+        .collect();
+    write_vector(builder, &results, B64)
+}
+
+/// Reads an operand as 32-bit registers.
+fn read_fragment(
+    builder: &mut Builder<'_, '_>,
+    index: usize,
+    fragment: &Fragment,
+    is_wmma_factor: bool,
+) -> Result<Vec<Reg>> {
+    let count = if is_wmma_factor {
+        wmma_registers(fragment)
+    } else {
+        fragment.registers()
+    };
+    let ty = register_type(fragment.element);
+    let registers = builder.read_vector(index, count, ty, Fit::Exact)?;
+    let registers = &registers[..fragment.registers()];
+    if ty == B32 {
+        return Ok(registers.to_vec());
+    }
+    let halves = registers.iter().flat_map(|&double| {
+        [0, 32].map(|shift| {
+            builder
+                .code
+                .compute(Alu::ShiftAndTruncate(shift), B32, &[double])
+        })
+    });
+    Ok(halves.collect())
+}
+
+/// The sparsity of an A that stores this many columns. Its selector is operand `index`.
+pub(super) fn sparsity(
+    builder: &mut Builder<'_, '_>,
+    element: Element,
+    stored: usize,
+    index: usize,
+) -> Result<Sparsity> {
+    let selector = builder.immediate(index)?;
+    Sparsity::new(element, stored, selector).map_err(|selectors| {
+        builder.error(format!("the sparsity selector must be below {selectors}"))
+    })
 }
 
 /// `wmma.load` and `wmma.store`.
@@ -232,12 +324,7 @@ fn move_fragment(builder: &mut Builder<'_, '_>, stores: bool) -> Result<()> {
     let places = if rows_are_lines {
         fragment.places.clone()
     } else {
-        Fragment {
-            element,
-            places: fragment.places.clone(),
-        }
-        .transposed()
-        .places
+        fragment.transposed().places
     };
     // A register whose elements adjoin in memory is moved whole.
     let is_whole = count == 1 || places[1][0].0 == places[0][0].0;
@@ -340,17 +427,21 @@ fn in_row_lanes(
     src: &[Reg],
 ) -> Result<()> {
     builder.code.sync_warp();
-    let sources = [
-        builder.code.value(Op::Special(Special::Lane), U32, &[]),
-        builder.code.constant(U32, 8 * matrices as u64),
-    ];
-    let has_row = builder
-        .code
-        .compute(Alu::Compare(Relation::Less, U32), Pred, &sources);
-    builder.only_where(has_row, true, |builder| {
+    if matrices == 4 {
         builder.code.emit(access, dst, src);
-        Ok(())
-    })?;
+    } else {
+        let sources = [
+            builder.code.value(Op::Special(Special::Lane), U32, &[]),
+            builder.code.constant(U32, 8 * matrices as u64),
+        ];
+        let has_row = builder
+            .code
+            .compute(Alu::Compare(Relation::Less, U32), Pred, &sources);
+        builder.only_where(has_row, true, |builder| {
+            builder.code.emit(access, dst, src);
+            Ok(())
+        })?;
+    }
     builder.code.sync_warp();
     Ok(())
 }
@@ -358,19 +449,21 @@ fn in_row_lanes(
 pub(super) fn ldmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
     let (count, transposed, mut access) = small_matrices(builder)?;
     let address = builder.address(1, &mut access)?;
-    let zero = builder.code.constant(B32, 0);
-    let rows: Regs = (0..4)
-        .map(|_| builder.code.value(Op::Move, B32, &[zero]))
-        .collect();
+    let rows = temporaries(builder, 4, B32);
+    if count < 4 {
+        // The lanes that load nothing must not leave these undefined.
+        let zero = builder.code.constant(B32, 0);
+        for &row in &rows {
+            builder.code.emit(Op::Move, &[row], &[zero]);
+        }
+    }
     in_row_lanes(builder, count, Op::Load(access), &rows, &[address])?;
-    let results = temporaries(builder, count, B32);
-    warpwide(
+    warpwide_into_first(
         builder,
         &rows,
-        &results,
+        count,
         MatrixOp::RowsToFragments { transposed },
-    );
-    write_vector(builder, &results, B32)
+    )
 }
 
 pub(super) fn stmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
@@ -400,7 +493,7 @@ pub(super) fn movmatrix(builder: &mut Builder<'_, '_>) -> Result<()> {
 
 /// Half-precision `wmma` factors always take eight registers, repeating themselves to fill them.
 fn wmma_registers(factor: &Fragment) -> usize {
-    if factor.element == F16_ELEMENT {
+    if factor.element == Element::F16 {
         8
     } else {
         factor.registers()

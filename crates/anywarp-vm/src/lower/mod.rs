@@ -35,6 +35,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod video;
+mod warpgroup;
 
 use std::collections::{HashMap, HashSet};
 
@@ -55,6 +56,8 @@ struct Summary {
     /// Indices of the shared variables that it names.
     shared: HashSet<u32>,
     polls: bool,
+    /// Whether it reads shared memory through matrix descriptors.
+    has_descriptors: bool,
     cooperation: Cooperation,
     local_bytes: u32,
     kernel_params: Vec<ParamInfo>,
@@ -124,6 +127,7 @@ impl KernelCollector<'_, '_> {
             function: entry,
             reached: Vec::new(),
             shared: Vec::new(),
+            shared_numbers: Vec::new(),
             stack_bytes: 0,
             polls: false,
             cooperation: Cooperation::None,
@@ -180,6 +184,16 @@ impl KernelCollector<'_, '_> {
                 )));
             }
         }
+        let has_descriptors = |id: &FunctionId| self.summaries[id.0 as usize].has_descriptors;
+        if kernel.reached.iter().any(has_descriptors) {
+            warpgroup::pack_shared(&mut kernel.shared, &shared, self.globals).ok_or_else(|| {
+                let name = source.name;
+                source.position.error(format!(
+                    "`{name}` has too many shared variables for `wgmma` to reach"
+                ))
+            })?;
+        }
+        kernel.shared_numbers = shared;
         let registers = self.functions[index]
             .registers
             .iter()

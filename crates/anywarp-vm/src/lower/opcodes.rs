@@ -9,6 +9,7 @@ use super::integer::Addend;
 use super::modifiers::Modifiers;
 use super::{
     bits, compare, control, convert, float, integer, matrix, mbarrier, memory, moves, sync, video,
+    warpgroup,
 };
 use crate::error::Result;
 use crate::ir::{Alu, Approximation, Arithmetic, Op, Role, VideoOperation};
@@ -35,10 +36,7 @@ const BLACKWELL: UnsupportedForm = (
         "e2m1", "e2m3", "e3m2", "e2m1x2", "e2m3x2", "e3m2x2", "ue8m0x2", "f32x2",
     ],
 );
-const SPARSE: UnsupportedForm = (
-    "sparse and block-scaled matrices",
-    &["sp", "sp::ordered_metadata", "block_scale"],
-);
+const BLOCK_SCALED: UnsupportedForm = ("block-scaled matrices", &["block_scale"]);
 
 /// The row of an opcode, or else the name of the unsupported feature that it belongs to.
 #[rustfmt::skip]
@@ -142,7 +140,7 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "stacksave" => computes(control::stacksave),
         "stackrestore" => computes(control::stackrestore),
         "pmevent" => computes(control::no_effect),
-        "setmaxnreg" | "griddepcontrol" => computes(control::no_effect).sm(90),
+        "griddepcontrol" => computes(control::no_effect).sm(90),
 
         "bar" => computes(|b| sync::barrier(b, true)),
         "barrier" => computes(|b| sync::barrier(b, false)).without(&[(CLUSTERS, &["cluster"])]),
@@ -157,13 +155,16 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "elect" => computes(sync::elect).sm(90),
 
         "mma" => computes(|b| matrix::mma(b, false)).sm(70)
-            .newer(&[(89, FP8), (80, &["m16n8k16", "m16n8k32", "f64"]), (80, AMPERE_FLOATS)])
-            .without(&[BLACKWELL, SPARSE]),
+            .newer(&[(89, FP8), (80, &["m16n8k16", "m16n8k32", "f64"]), (80, AMPERE_FLOATS),
+                (80, matrix::SPARSE)])
+            .without(&[BLACKWELL, BLOCK_SCALED]),
         "wmma" => moves_bits(matrix::wmma).computes_with(|modifier| modifier == "mma")
-            .sm(70).newer(&[(80, AMPERE_FLOATS)]).without(&[SPARSE]),
+            .sm(70).newer(&[(80, AMPERE_FLOATS)]),
         "ldmatrix" => moves_bits(matrix::ldmatrix).sm(75),
         "stmatrix" => moves_bits(matrix::stmatrix).sm(90),
         "movmatrix" => moves_bits(matrix::movmatrix).sm(75),
+        "wgmma" => computes(warpgroup::wgmma),
+        "setmaxnreg" => computes(warpgroup::setmaxnreg).sm(90),
 
         "vadd" => computes(|b| video::video(b, Video::Add, 1)),
         "vadd2" => computes(|b| video::video(b, Video::Add, 2)),
@@ -191,9 +192,7 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
 
         "tex" | "tld4" | "txq" | "istypep" => return Some(Err(TEXTURES)),
         "suld" | "sust" | "sured" | "suq" => return Some(Err(TEXTURES)),
-        "wgmma" | "tcgen05" => {
-            return Some(Err("warpgroup and fifth-generation tensor-core instructions"));
-        }
+        "tcgen05" => return Some(Err("fifth-generation tensor-core instructions")),
         "multimem" => return Some(Err("multimem instructions")),
         "tensormap" => return Some(Err(TMA)),
         "mapa" | "getctarank" | "clusterlaunchcontrol" => return Some(Err(CLUSTERS)),

@@ -7,7 +7,7 @@ use super::globals::Global;
 use super::scope::{Binding, Place};
 use super::special;
 use crate::error::Result;
-use crate::ir::{Access, Alu, Cooperation, DYNAMIC_SHARED, Op, Pc, Reg, Regs, Symbol};
+use crate::ir::{Access, Alu, Cooperation, DYNAMIC_SHARED, Op, Pc, Reg, Regs, Special, Symbol};
 use crate::syntax::Operand;
 use crate::types::{Space, Type};
 
@@ -379,6 +379,11 @@ impl<'a> Builder<'_, 'a> {
             }
             Global::Shared(index) => {
                 self.summary.shared.insert(index);
+                if self.globals.has_warpgroups {
+                    let address = Op::Special(Special::SharedAddress(index));
+                    let address = self.code.value(address, ty, &[]);
+                    return Ok((self.code.add_constant(address, ty, plus(0)), Space::Shared));
+                }
                 let address = self.globals.shared[index as usize].extent.address;
                 return Ok((self.code.constant(ty, plus(address.into())), Space::Shared));
             }

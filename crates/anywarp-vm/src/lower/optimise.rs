@@ -113,6 +113,7 @@ impl<'f> Optimiser<'f> {
                         | Special::GridSize(_)
                         | Special::Lane
                         | Special::Warp
+                        | Special::SharedAddress(_)
                 ),
                 Op::Load(access) if access.space == Space::Param => {
                     slot(&src[0]).constant.is_some_and(|base| {

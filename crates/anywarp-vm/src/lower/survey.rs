@@ -169,6 +169,7 @@ fn reach_of(function: &Function, instruction: &Instruction) -> Reach {
                 Reach::Thread
             }
         }
+        Op::Warpgroup(_) => Reach::Block,
         Op::Collective(Collective::Sync | Collective::Converge) => Reach::Warp,
         _ => Reach::Thread,
     }

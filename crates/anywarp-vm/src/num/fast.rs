@@ -77,6 +77,18 @@ pub(crate) fn fused_directed(a: f32, b: f32, c: f32, rounding: Rounding) -> f32 
 #[inline(always)]
 pub(crate) fn fused_to_odd(a: f32, b: f32, c: f32) -> f32 {
     let (nearest, error) = fused_with_error(a, b, c);
+    to_odd(nearest, error)
+}
+
+/// A double as an `f32`, with its last bit set in the same way.
+#[inline(always)]
+pub(crate) fn narrow_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    to_odd(nearest, value - f64::from(nearest))
+}
+
+#[inline(always)]
+fn to_odd(nearest: f32, error: f64) -> f32 {
     let shrinks = if nearest.is_sign_negative() {
         error > 0.0
     } else {

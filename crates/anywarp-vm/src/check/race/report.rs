@@ -86,6 +86,7 @@ impl RaceReporter<'_> {
                 format!("{}-byte {atomic}{verb}", access.size)
             }
             Op::Atomic(access, _) => format!("{}-byte atomic update", access.size),
+            Op::Warpgroup(_) => "read by `wgmma`".to_owned(),
             _ => unreachable!("only accesses are stamped"),
         };
         let (index, thread) = self

@@ -23,6 +23,7 @@ impl TaintTracker<'_> {
         }
         let (reads, writes) = match instruction.op {
             Op::Load(_) => (true, false),
+            Op::Warpgroup(_) => return,
             Op::Atomic(_, Update::Exchange) => (!instruction.dst.is_empty(), true),
             Op::Atomic(..) => (true, true),
             _ => (false, true),

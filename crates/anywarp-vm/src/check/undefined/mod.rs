@@ -20,6 +20,7 @@ use crate::exec::{
     shuffle_source,
 };
 use crate::ir::{Collective, Instruction, MatrixOp, Op, RESERVED_SHARED, Reg, Shuffle, Slot};
+use crate::num::matrix::Panels;
 use crate::types::Space;
 use crate::{OtherAccess, ReportKind};
 
@@ -108,7 +109,7 @@ impl<'a> TaintTracker<'a> {
             Op::Collective(Collective::Shuffle(mode)) if sources[1].is_some() => {
                 vec![shuffle(block, *mode, src, sources[1])]
             }
-            Op::Collective(Collective::Shuffle(_)) => Vec::new(),
+            Op::Collective(Collective::Shuffle(_)) | Op::Warpgroup(_) => Vec::new(),
             // What a store writes is judged with the memory that it goes to.
             Op::Store(_) => return self.report_any(block, &sources[..1], !0),
             _ => {
@@ -233,18 +234,20 @@ impl<'a> TaintTracker<'a> {
                     std::array::from_fn(|index| {
                         let lane = lanes.start + index;
                         let taints = taints.filter(|_| flips);
-                        block.registers.lane(reg, lane) ^ bits(taints, lane)
+                        (block.registers.lane(reg, lane) ^ bits(taints, lane)) as u32
                     })
                 };
                 let rows: Vec<_> = at.src.iter().zip(sources).map(row).collect();
                 let mut out = vec![[0; WARP]; at.dst.len()];
-                run_matrix(operation, &rows, &mut out);
+                let simd = block.registers.simd;
+                run_matrix(simd, operation, &mut Panels::default(), &rows, &mut out);
                 out
             });
             for (index, result) in results.iter_mut().enumerate() {
                 for lane in lanes.clone() {
                     let changed = plain[index][lane % WARP] ^ flipped[index][lane % WARP];
-                    result[lane] = self.narrow(block, taint, changed, at.origin.role.computes);
+                    result[lane] =
+                        self.narrow(block, taint, changed.into(), at.origin.role.computes);
                 }
             }
         }

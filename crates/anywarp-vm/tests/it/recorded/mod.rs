@@ -1,11 +1,13 @@
 //! The vm against an H100, bit for bit.
 //!
 //! `tests/data/h100.txt` holds a digest of each case's output on the hardware. To record it again,
-//! run `recorded::gpu` on an H100 with `ANYWARP_RECORD` set to the path to write.
+//! run `recorded::gpu` on an H100 with `ANYWARP_RECORD` set to the path to write. With
+//! `ANYWARP_CASES` set, it runs only the cases whose names contain that.
 
 mod forms;
 mod inputs;
 mod kernels;
+mod warpgroup;
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -30,7 +32,8 @@ struct Case {
 
 impl Case {
     fn all() -> Vec<Self> {
-        forms::cases().into_iter().chain(kernels::cases()).collect()
+        let families = [forms::cases(), kernels::cases(), warpgroup::cases()];
+        families.into_iter().flatten().collect()
     }
 
     fn threads(&self) -> usize {
@@ -149,7 +152,9 @@ fn gpu() {
         (format!("{} {}\n", digest(&theirs), case.name), differences)
     };
     // Most of the time goes to the driver's compiler, which uses one core for each module.
-    let cases = Case::all();
+    let mut cases = Case::all();
+    let part = std::env::var("ANYWARP_CASES").unwrap_or_default();
+    cases.retain(|case| case.name.contains(&part));
     let (recording, differences): (String, String) = std::thread::scope(|scope| {
         let spawn =
             |cases| scope.spawn(move || <[Case]>::iter(cases).map(compare).collect::<Vec<_>>());

@@ -1,0 +1,188 @@
+//! `D = A * B + C` for one warp.
+
+use super::{BAND, Column, Element, Fragment, Sparsity, WarpRegister};
+use crate::num::{Float, Format, Rounding};
+use crate::simd::Simd;
+
+/// `D = A * B + C`. The fragment of `B` is that of its transpose.
+///
+/// Sums of narrower floats are kept in a double, which is more exact than a GPU; PTX leaves that open.
+#[derive(Debug)]
+pub(crate) struct Product {
+    pub a: Fragment,
+    pub b: Fragment,
+    pub c: Fragment,
+    pub d: Fragment,
+    /// Rows and columns of the result, and the depth of each sum.
+    pub shape: [usize; 3],
+    /// Whether each band of rows is a product of its own, with its own band of B.
+    pub is_batched: bool,
+    /// If it is set, A has half as many columns as the depth.
+    pub sparsity: Option<Sparsity>,
+    /// Whether the product is subtracted from C.
+    pub negate: bool,
+    /// Whether single bits are combined with exclusive or, rather than multiplied.
+    pub xor: bool,
+    pub saturate: bool,
+    /// How a product of doubles rounds at each step.
+    pub rounding: Rounding,
+}
+
+/// The decoded matrices of a product. They are kept to reuse their memory, and so that several
+/// warps can share one B.
+#[derive(Default)]
+pub(crate) struct Panels {
+    a: Vec<Column>,
+    b: Vec<Column>,
+    sums: Vec<Column>,
+}
+
+impl Product {
+    /// `sources` are the registers of B, A and C, and then the metadata if A is sparse.
+    pub(crate) fn run(
+        &self,
+        simd: Simd,
+        panels: &mut Panels,
+        sources: &[WarpRegister],
+        results: &mut [WarpRegister],
+    ) {
+        let (b, others) = sources.split_at(self.b.words());
+        self.set_b(simd, panels, b);
+        self.multiply(simd, panels, others, results);
+    }
+
+    /// Decodes B, for any number of calls of [`Self::multiply`].
+    pub(crate) fn set_b(&self, simd: Simd, panels: &mut Panels, registers: &[WarpRegister]) {
+        self.b.read(simd, registers, &mut panels.b);
+    }
+
+    /// As [`Self::run`], without the registers of B.
+    pub(crate) fn multiply(
+        &self,
+        simd: Simd,
+        panels: &mut Panels,
+        sources: &[WarpRegister],
+        results: &mut [WarpRegister],
+    ) {
+        let (a, rest) = sources.split_at(self.a.words());
+        let (c, metadata) = rest.split_at(self.c.words());
+        self.a.read(simd, a, &mut panels.a);
+        self.c.read(simd, c, &mut panels.sums);
+        if self.negate {
+            let elements = panels.a.iter_mut().flat_map(|column| &mut column.0);
+            elements.for_each(|element| *element = -*element);
+        }
+        let Panels { a, b, sums } = panels;
+        match self.sparsity {
+            Some(sparsity) => simd.run(
+                sums.as_mut_slice(),
+                #[inline(always)]
+                |simd, sums| self.add_sparse(simd, sparsity, &metadata[0], a, b, sums),
+            ),
+            None if self.xor => self.add_dense(a, b, sums, |a, b, sum| sum + (a - b).abs()),
+            None if self.a.element == Element::F64 => self.add_doubles(simd, a, b, sums),
+            None => simd.run(
+                sums.as_mut_slice(),
+                #[inline(always)]
+                |simd, sums| self.add_dense(a, b, sums, |a, b, sum| add_exact(simd, a, b, sum)),
+            ),
+        }
+        self.d.write(simd, sums, self.saturate, results);
+    }
+
+    /// Adds each term to its sum, in order. A tile of 8 by 8 sums stays in vector registers.
+    #[inline(always)]
+    fn add_dense(
+        &self,
+        a: &[Column],
+        b: &[Column],
+        sums: &mut [Column],
+        add: impl Fn(f64, f64, f64) -> f64,
+    ) {
+        let [_, columns, depth] = self.shape;
+        for band in 0..a.len() / depth {
+            let a = &a[band * depth..][..depth];
+            let b = &b[if self.is_batched { band * depth } else { 0 }..];
+            let tiles = sums[band * columns..][..columns].as_chunks_mut::<BAND>().0;
+            for (index, tile) in tiles.iter_mut().enumerate() {
+                let mut totals = *tile;
+                for (a, b) in a.iter().zip(&b[index * depth..]) {
+                    for column in 0..BAND {
+                        for row in 0..BAND {
+                            let total = &mut totals[column].0[row];
+                            *total = add(a.0[row], b.0[column], *total);
+                        }
+                    }
+                }
+                *tile = totals;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_doubles(&self, simd: Simd, a: &[Column], b: &[Column], sums: &mut [Column]) {
+        let rounding = self.rounding;
+        if rounding == Rounding::Nearest {
+            return simd.run(
+                sums,
+                #[inline(always)]
+                |_, sums| self.add_dense(a, b, sums, |a, b, sum| a.mul_add(b, sum).canonical()),
+            );
+        }
+        self.add_dense(a, b, sums, |a, b, sum| fused_directed(a, b, sum, rounding));
+    }
+
+    /// Each stored element of A picks a row of B. The other rows are not read, so an infinity or a
+    /// NaN there does no harm.
+    #[inline(always)]
+    fn add_sparse(
+        &self,
+        simd: Simd,
+        sparsity: Sparsity,
+        metadata: &WarpRegister,
+        a: &[Column],
+        b: &[Column],
+        sums: &mut [Column],
+    ) {
+        /// The most elements that a row of A stores, which it does for 4-bit integers.
+        const MAX_STORED: usize = 64;
+        let [rows, columns, depth] = self.shape;
+        let stored = self.a.width;
+        let mut picks = [0; MAX_STORED];
+        for row in 0..rows {
+            let band = row / BAND;
+            let a = &a[band * stored..][..stored];
+            for (index, pick) in picks[..stored].iter_mut().enumerate() {
+                *pick = sparsity.column(metadata, row, index);
+            }
+            let tiles = sums[band * columns..][..columns].as_chunks_mut::<BAND>().0;
+            for (tile, b) in tiles.iter_mut().zip(b.chunks_exact(depth)) {
+                let mut totals: [_; BAND] = std::array::from_fn(|at| tile[at].0[row % BAND]);
+                for (a, &pick) in a.iter().zip(&picks) {
+                    for (total, &b) in totals.iter_mut().zip(&b[pick].0) {
+                        *total = add_exact(simd, a.0[row % BAND], b, *total);
+                    }
+                }
+                for (column, total) in tile.iter_mut().zip(totals) {
+                    column.0[row % BAND] = total;
+                }
+            }
+        }
+    }
+}
+
+/// `a * b + sum`, where the product is exact, so that it makes no difference whether it is fused.
+#[inline(always)]
+fn add_exact(simd: Simd, a: f64, b: f64, sum: f64) -> f64 {
+    if simd.has_fma() {
+        a.mul_add(b, sum)
+    } else {
+        a * b + sum
+    }
+}
+
+#[inline(never)]
+fn fused_directed(a: f64, b: f64, sum: f64, rounding: Rounding) -> f64 {
+    let [a, b, sum] = [a, b, sum].map(|value| Format::F64.decode(value.to_bits()));
+    f64::from_bits(Format::F64.encode(a.multiply(b).add(sum, rounding), rounding))
+}
