@@ -51,7 +51,7 @@ fn bad_instructions_are_refused_with_their_cause() {
             "tex.1d.v4.s32.s32 {%r3, %r4, %r5, %r6}, [in, {%r7}];",
             "textures and surfaces are not supported",
         ),
-        ("wgmma.fence.sync.aligned;", "warpgroup"),
+        ("wgmma.fence.sync.aligned;", "needs `.target sm_90a`"),
         ("cp.async.bulk.commit_group;", "TMA"),
         ("barrier.cluster.arrive;", "clusters"),
     ];
