@@ -1,8 +1,8 @@
 // Copies runs of bytes, 16 to a unit.
 //
 // Tables may live on the device, where the host cannot see how their pointers are aligned, so
-// each tile chooses its own way. None touches a byte outside its runs. All issue a thread's
-// loads before its stores, to keep the memory system full.
+// each tile of `copy_runs` chooses its own way. None touches a byte outside its runs. All issue a
+// thread's loads before its stores, to keep the memory system full.
 #include "kv_plan.cuh"
 
 __device__ inline void copy_aligned(const Plan& plan, const ThreadWork& work) {
@@ -159,6 +159,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(c
     if (bytes > SHORT_RUN) return copy_shifted(plan, work);
     if (low_bits % 2 == 0) return copy_words<u16, 8>(plan, work);
     copy_words<u8, 8>(plan, work);
+}
+
+// For runs that the host knows to be aligned, as most are. It compiles far sooner than `copy_runs`.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    copy_aligned_runs(const Plan plan) {
+    await_earlier_kernels();
+    ThreadWork work;
+    if (find_work(plan, UNITS_PER_THREAD, work)) copy_aligned(plan, work);
 }
 
 // Copies aligned runs over the bus with a few blocks, each of which does the work of many. More

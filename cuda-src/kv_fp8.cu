@@ -2,34 +2,8 @@
 //
 // Encoding is `fp8(f32(x) / scale)` and decoding `f16(f32(q) * scale)`, each step rounded to the
 // nearest, ties to even. Encoding saturates at the largest finite value.
-#include <cuda_fp16.h>
-
+#include "kv_half.cuh"
 #include "kv_square.cuh"
-
-__device__ inline float2 widen(u32 pair, bool is_bf16) {
-    if (is_bf16) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
-    return __half22float2(reinterpret_cast<const __half2&>(pair));
-}
-
-__device__ inline u32 to_bf16_pair(float2 v) {
-#if __CUDA_ARCH__ >= 800
-    u32 pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(v.y), "f"(v.x));
-    return pair;
-#else
-    const auto round = [](float x) {
-        const u32 bits = __float_as_uint(x);
-        return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    };
-    return round(v.x) | round(v.y) << 16;
-#endif
-}
-
-__device__ inline u32 narrow(float2 v, bool is_bf16) {
-    if (is_bf16) return to_bf16_pair(v);
-    const __half2 pair = __float22half2_rn(v);
-    return reinterpret_cast<const u32&>(pair);
-}
 
 // PTX 8.0 has fp8 conversions from sm_90 on.
 #if __CUDA_ARCH__ >= 900
@@ -116,33 +90,41 @@ struct Decode {
     }
 };
 
-// A unit is a row or, when the host finds rows unaligned, a single element.
+// Where a thread's `n`th unit of so many elements starts.
 template <class Codec>
-__device__ void convert_runs(const Plan& plan) {
-    const auto find_unit = [&](const ThreadWork& work, int n, u32 elements) {
-        Place at = work.piece;
-        const u32 first = find_run(plan, work.unit(n), at) * elements;
-        return Place{at.src + first * Codec::FROM, at.dst + first * Codec::TO, at.scale};
-    };
+__device__ Place find_unit(const Plan& plan, const ThreadWork& work, int n, u32 elements) {
+    Place at = work.piece;
+    const u32 first = find_run(plan, work.unit(n), at) * elements;
+    return Place{at.src + first * Codec::FROM, at.dst + first * Codec::TO, at.scale};
+}
+
+// A unit is a single element. This is for runs whose rows are not whole or not aligned.
+template <class Codec>
+__device__ void convert_elements(const Plan& plan) {
     await_earlier_kernels();
     ThreadWork work;
     if (!find_work(plan, UNITS_PER_THREAD, work)) return;
-    if (plan.is_elementwise) {
 #pragma unroll 1
-        for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
-            const Place at = find_unit(work, n, 1);
-            const Row<Codec::FROM> row = {{load<typename Codec::From>(at.src)}};
-            const u32 result = Codec::row(plan, row, scale_at(plan, at.scale)).words[0];
-            store(at.dst, typename Codec::To(result));
-        }
-        return;
+    for (int n = 0; n < UNITS_PER_THREAD && work.has(n); ++n) {
+        const Place at = find_unit<Codec>(plan, work, n, 1);
+        const Row<Codec::FROM> row = {{load<typename Codec::From>(at.src)}};
+        const u32 result = Codec::row(plan, row, scale_at(plan, at.scale)).words[0];
+        store(at.dst, typename Codec::To(result));
     }
+}
+
+// A unit is a row.
+template <class Codec>
+__device__ void convert_runs(const Plan& plan) {
+    await_earlier_kernels();
+    ThreadWork work;
+    if (!find_work(plan, UNITS_PER_THREAD, work)) return;
     Place places[UNITS_PER_THREAD];
     Row<Codec::FROM> rows[UNITS_PER_THREAD];
     float scales[UNITS_PER_THREAD];
 #pragma unroll
     for (int n = 0; n < UNITS_PER_THREAD; ++n) {
-        places[n] = find_unit(work, n, ROW);
+        places[n] = find_unit<Codec>(plan, work, n, ROW);
         if (work.has(n)) rows[n] = Row<Codec::FROM>::read(places[n].src);
         if (work.has(n)) scales[n] = scale_at(plan, places[n].scale);
     }
@@ -158,6 +140,14 @@ __device__ void convert_squares(const Plan& plan) {
         plan, [&](Row<Codec::FROM> row, u32 index) {
             return Codec::row(plan, row, scale_at(plan, index));
         });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) encode_elements(const Plan plan) {
+    convert_elements<Encode>(plan);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) decode_elements(const Plan plan) {
+    convert_elements<Decode>(plan);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) encode_runs(const Plan plan) {

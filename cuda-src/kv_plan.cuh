@@ -29,6 +29,9 @@ constexpr u32 UNIT_BYTES = 16;
 constexpr u32 SHORT_RUN = 128;
 // The elements in a row, in a column, and along each edge of a square.
 constexpr int ROW = 8;
+// The elements of int8 in a word, and the words that a thread takes of a contiguous head.
+constexpr u32 QUAD = 4;
+constexpr int QUADS_PER_UNIT = 2;
 // The least that the memory system moves.
 constexpr u32 SECTOR_BYTES = 32;
 // How many tokens a warp takes side by side, when they share sectors.
@@ -89,10 +92,18 @@ struct InnerAxis {
     u32 src_bytes, dst_bytes;
 };
 
+// Where the elements of an f16 or bf16 head are, for the kernels that convert it to or from int8.
+struct ElementAxis {
+    Divisor group;  // Element i is in group i / group.
+    u32 unused;
+    u64 bytes, group_bytes;
+};
+
 struct Plan {
     Side src, dst;
     OuterAxis outer[MAX_OUTER];
     InnerAxis inner[2];
+    ElementAxis elements;
     Divisor units_per_run, tiles_per_piece;
     Divisor run;  // Bytes for a copy, elements for a conversion.
     u32 outer_rank, group_axis;
@@ -100,7 +111,8 @@ struct Plan {
     u32 tile_threads_log2, interleave_log2;
     u32 rounds;                // How many tiles each thread of the throttled kernel works on.
     u32 src_pitch, dst_pitch;  // Between the rows of a square, or the elements of a column.
-    u32 is_bf16, is_e5m2, is_elementwise;
+    u32 is_bf16, is_e5m2;
+    u32 unused;
     u64 scales;
     u64* error_word;  // Where to report a slot that is past the end of its cache,
     u64 error_code;   // and what to write there.

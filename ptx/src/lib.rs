@@ -31,6 +31,18 @@ pub const KV_FP8: &[&str] = &[
     include_str!("../sm_120/kv_fp8.ptx"),
 ];
 
+/// The kernels of `cuda-src/kv_int8.cu`.
+#[rustfmt::skip]
+pub const KV_INT8: &[&str] = &[
+    include_str!("../sm_75/kv_int8.ptx"),
+    include_str!("../sm_80/kv_int8.ptx"),
+    include_str!("../sm_86/kv_int8.ptx"),
+    include_str!("../sm_89/kv_int8.ptx"),
+    include_str!("../sm_90/kv_int8.ptx"),
+    include_str!("../sm_100/kv_int8.ptx"),
+    include_str!("../sm_120/kv_int8.ptx"),
+];
+
 /// The kernels of `cuda-src/kv_transpose.cu`.
 #[rustfmt::skip]
 pub const KV_TRANSPOSE: &[&str] = &[

@@ -52,7 +52,8 @@ pub(crate) enum TokenOrder<'a> {
     Slots(Slots<'a>),
 }
 
-/// Slot numbers in device or pinned memory. A slice or buffer of `i32` or `i64` converts into it.
+/// Slot numbers in device or pinned memory, or anywhere on the host for a copy within the host. A
+/// slice or buffer of `i32` or `i64` converts into it.
 #[derive(Clone, Copy, Debug)]
 pub struct Slots<'a> {
     pub(crate) bytes: Slice<'a, u8>,
@@ -71,7 +72,16 @@ impl<'a, A> Cache<'a, A> {
         blocks: usize,
         buffers: impl IntoIterator<Item: Memory<'a, Access = A>>,
     ) -> Result<Self> {
-        let buffers = bytes_of(buffers, shape.dtype)?;
+        Self::of_bytes(layout, shape, blocks, bytes_of(buffers, shape.dtype)?)
+    }
+
+    /// The buffers must come from borrows that allow the access `A`.
+    pub(crate) fn of_bytes(
+        layout: Layout,
+        shape: Shape,
+        blocks: usize,
+        buffers: Vec<Slice<'a, u8>>,
+    ) -> Result<Self> {
         let parts = layout.strides(&shape, blocks, buffers.len())?;
         let view = View {
             parts,
@@ -211,6 +221,12 @@ impl<'a> View<'a> {
             TokenOrder::Blocks(ids) => ids.len().saturating_mul(self.shape.block_size),
             TokenOrder::Slots(slots) => slots.bytes.len() / slots.width,
         }
+    }
+
+    /// How many blocks are chosen, unless tokens or slots are.
+    pub(crate) fn whole_blocks(&self) -> Option<usize> {
+        let is_by_token = self.tokens.is_some() || matches!(self.order, TokenOrder::Slots(_));
+        (!is_by_token).then(|| self.ordered_tokens() / self.shape.block_size)
     }
 
     /// The listed blocks that hold chosen tokens.

@@ -50,7 +50,7 @@ pub enum Error {
     Overlap(String),
 
     /// There is no conversion between the two element types.
-    #[error("cannot convert {src} to {dst}; only f16 and bf16 convert, to fp8 and back")]
+    #[error("cannot convert {src} to {dst}; only f16 and bf16 convert, to fp8 or int8 and back")]
     Conversion {
         /// The source's type.
         src: Dtype,

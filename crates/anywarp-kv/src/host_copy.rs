@@ -17,7 +17,9 @@ use crate::rows::Rows;
 /// The most threads that share one copy. More gained nothing on a 16-core Xeon.
 const MAX_THREADS: usize = 12;
 /// The most that a thread takes at once.
-const TASK_BYTES: usize = 64 << 10;
+pub(crate) const TASK_BYTES: usize = 64 << 10;
+/// The bytes that a streaming store must fill.
+pub(crate) const CACHE_LINE: usize = 64;
 /// How long a worker polls for the next copy before it sleeps. Waking it takes about as long.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 
@@ -53,10 +55,21 @@ pub(crate) unsafe fn copy(rows: impl IntoIterator<Item = Rows>, stores: Stores) 
         .into_iter()
         .flat_map(|rows| rows.cut(TASK_BYTES))
         .collect();
-    let wanted = tasks.iter().map(Rows::bytes).sum::<usize>() / (2 * TASK_BYTES);
+    let bytes = tasks.iter().map(Rows::bytes).sum();
+    // SAFETY: the caller vouches for the rows, and waits for them. `share` runs each task once, and
+    // fences.
+    share(tasks.len(), bytes, move |task| unsafe {
+        copy_here(tasks[task], stores)
+    });
+}
+
+/// Calls `run_task` with each number below `tasks`, on as many threads as so many bytes are worth,
+/// and returns when all are done. Each thread fences its streaming stores.
+pub(crate) fn share(tasks: usize, bytes: usize, run_task: impl Fn(usize) + Send + Sync + 'static) {
+    let wanted = bytes / (2 * TASK_BYTES);
     let work = Arc::new(SharedCopy {
         tasks,
-        stores,
+        run_task: Box::new(run_task),
         taken: AtomicUsize::new(0),
         done: AtomicUsize::new(0),
     });
@@ -66,7 +79,7 @@ pub(crate) unsafe fn copy(rows: impl IntoIterator<Item = Rows>, stores: Stores) 
         }
     }
     work.run_tasks();
-    while work.done.load(Ordering::Acquire) < work.tasks.len() {
+    while work.done.load(Ordering::Acquire) < work.tasks {
         thread::yield_now();
     }
 }
@@ -91,10 +104,10 @@ fn spin_for_work(queue: &Receiver<Arc<SharedCopy>>) -> Option<Arc<SharedCopy>> {
     }
 }
 
-/// One call of [`copy`], which does not return until every task that was taken is done.
+/// One call of [`share`], which does not return until every task that was taken is done.
 struct SharedCopy {
-    tasks: Vec<Rows>,
-    stores: Stores,
+    tasks: usize,
+    run_task: Box<dyn Fn(usize) + Send + Sync>,
     taken: AtomicUsize,
     done: AtomicUsize,
 }
@@ -102,19 +115,10 @@ struct SharedCopy {
 impl SharedCopy {
     fn run_tasks(&self) {
         let mut done = 0;
-        while let Some(task) = self.tasks.get(self.taken.fetch_add(1, Ordering::Relaxed)) {
-            for row in task.each() {
-                let from = row.from as *const u8;
-                let to = row.to as *mut u8;
-                // SAFETY: the caller of `copy` vouches for the row, and is still waiting. No other
-                // thread has this task, and the fence is below.
-                unsafe {
-                    match self.stores {
-                        Stores::Streamed => stream_row(from, to, row.width),
-                        Stores::Cached => to.copy_from_nonoverlapping(from, row.width),
-                    }
-                }
-            }
+        while let task = self.taken.fetch_add(1, Ordering::Relaxed)
+            && task < self.tasks
+        {
+            (self.run_task)(task);
             done += 1;
         }
         // SAFETY: every x86-64 has SSE. The fence makes the streaming stores visible.
@@ -126,6 +130,37 @@ impl SharedCopy {
     }
 }
 
+/// Copies rows on this thread.
+///
+/// # Safety
+///
+/// As for [`copy`]. After streamed stores, an `sfence` must come before any use of the destination.
+#[inline]
+pub(crate) unsafe fn copy_here(rows: Rows, stores: Stores) {
+    #[inline(always)]
+    unsafe fn each_row(rows: Rows, copy: unsafe fn(*const u8, *mut u8, usize), width: usize) {
+        for row in 0..rows.count {
+            let from = rows.from as usize + row * rows.from_pitch;
+            let to = rows.to as usize + row * rows.to_pitch;
+            // SAFETY: the caller of `copy_here` vouches for the row, and for the fence.
+            unsafe { copy(from as *const u8, to as *mut u8, width) }
+        }
+    }
+
+    let cached = std::ptr::copy_nonoverlapping::<u8>;
+    // SAFETY: the contract is the same. A constant width makes each copy a load and a store.
+    unsafe {
+        match (rows.width, stores) {
+            (1, _) => each_row(rows, cached, 1),
+            (2, _) => each_row(rows, cached, 2),
+            (4, _) => each_row(rows, cached, 4),
+            (16, _) => each_row(rows, cached, 16),
+            (width, Stores::Cached) => each_row(rows, cached, width),
+            (width, Stores::Streamed) => each_row(rows, stream_row, width),
+        }
+    }
+}
+
 /// Copies a row, and streams its whole cache lines.
 ///
 /// # Safety
@@ -134,13 +169,12 @@ impl SharedCopy {
 #[cfg(target_arch = "x86_64")]
 unsafe fn stream_row(from: *const u8, to: *mut u8, bytes: usize) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
-    const LINE: usize = 64;
-    let start = to.align_offset(LINE).min(bytes);
-    let end = bytes - (bytes - start) % LINE;
+    let start = to.align_offset(CACHE_LINE).min(bytes);
+    let end = bytes - (bytes - start) % CACHE_LINE;
     // SAFETY: the three spans make up the row, and the second is aligned in the destination.
     unsafe {
         to.copy_from_nonoverlapping(from, start);
-        for line in (start..end).step_by(LINE) {
+        for line in (start..end).step_by(CACHE_LINE) {
             for at in [0, 1, 2, 3].map(|n| line + n * size_of::<__m128i>()) {
                 _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
             }

@@ -16,6 +16,7 @@ impl CopyJob {
         let (src, dst) = match (self.src.page, self.dst.page) {
             (None, None) => return Ok(smallvec![*self]),
             (Some(src), Some(dst)) => (src, dst),
+            _ if self.wide_side_of_int8().is_some() => return Ok(smallvec![*self]),
             (Some(_), None) | (None, Some(_)) => {
                 let rule = "only one of the caches has a page format; give both theirs with \
                             `Layout::with_format`, so that the scales stay with their values";

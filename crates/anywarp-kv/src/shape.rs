@@ -115,6 +115,17 @@ impl Shape {
         .into_iter()
         .fold(self.dtype.size(), usize::saturating_mul)
     }
+
+    /// The shape of the same block in [`PageFormat::INT8`](crate::PageFormat::INT8): bytes, one for
+    /// each element of a head and four for its scale.
+    #[must_use]
+    pub const fn int8(self) -> Self {
+        Self {
+            head_dim: self.head_dim.saturating_add(size_of::<f32>()),
+            dtype: Dtype::U8,
+            ..self
+        }
+    }
 }
 
 /// The heads that one of `tp` tensor-parallel ranks holds, as vLLM shares them out. With more

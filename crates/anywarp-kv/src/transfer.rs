@@ -1,17 +1,24 @@
-//! Transfers that kernels make: the checks on both sides together, and the prepared launches.
+//! Transfers on one stream: the checks on both sides together, and the prepared launches.
 
 use anywarp_runtime::raw::StreamExt;
 use anywarp_runtime::{Slice, Stream, Uses};
 
 use crate::cache::{TokenOrder, View};
-use crate::engine::{CopyJob, Extent, FirstIndex, Launch, List, Lists, Scales, Side};
+use crate::engine::{
+    CopyJob, Extent, FirstIndex, Launch, List, Lists, MAX_LOOP_EXTENT, Scales, Side,
+};
+use crate::native::NativeTransfer;
 use crate::overlap::require_apart;
-use crate::{Cache, Dtype, Error, Exclusive, Result};
+use crate::{Cache, Dtype, Error, Exclusive, Result, Shape};
 
 /// Queues a copy of what `src` chooses into what `dst` chooses, in one pass.
 ///
-/// Both are in the stream's device memory, or in pinned memory. Layouts and block sizes may
-/// differ, and so may the element types if one is fp8 and has [scales](Cache::scales).
+/// Layouts and block sizes may differ. So may the element types, if one cache is fp8 and has
+/// [scales](Cache::scales), or is in [`PageFormat::INT8`](crate::PageFormat::INT8).
+///
+/// A kernel makes the copy, so each cache is in the stream's device memory or in pinned memory. Or
+/// both are on the host and some of that is pageable: then the host's threads make it, when the
+/// stream reaches it. Such a copy cannot be part of a graph.
 pub fn copy<A>(
     on: &impl AsRef<Stream>,
     src: Cache<'_, A>,
@@ -44,10 +51,15 @@ pub fn copy_within(
 /// costs little more than a kernel's launch.
 #[derive(Debug)]
 pub struct Transfer<'a> {
-    launches: Vec<Launch>,
-    lists: Lists,
+    work: Work,
     uses: Uses<'a>,
     device: anywarp_runtime::Device,
+}
+
+#[derive(Debug)]
+enum Work {
+    Kernels { launches: Vec<Launch>, lists: Lists },
+    Native(NativeTransfer),
 }
 
 impl<'a> Transfer<'a> {
@@ -64,13 +76,20 @@ impl<'a> Transfer<'a> {
     fn between(stream: &Stream, src: &View<'a>, dst: &View<'a>) -> Result<Self> {
         let mut job = CopyJob::between(src, dst)?;
         let mut uses = Uses::new();
-        let mut lists = Lists::default();
         for memory in src.all_memory().chain(dst.indices()) {
             uses.reads(memory);
         }
         for &buffer in &dst.buffers {
             uses.writes(buffer);
         }
+        if NativeTransfer::suits(src, dst) {
+            return Ok(Self {
+                work: Work::Native(NativeTransfer::new(job, src, dst)?),
+                uses,
+                device: stream.device(),
+            });
+        }
+        let mut lists = Lists::default();
         src.bind(&mut job.src, stream, &mut lists)?;
         dst.bind(&mut job.dst, stream, &mut lists)?;
         // SAFETY: both choices lie within their buffers, which `uses` lists and so borrows. Only
@@ -94,8 +113,7 @@ impl<'a> Transfer<'a> {
         }
         let device = stream.device();
         Ok(Self {
-            launches,
-            lists,
+            work: Work::Kernels { launches, lists },
             uses,
             device,
         })
@@ -105,8 +123,13 @@ impl<'a> Transfer<'a> {
     pub fn launch(&mut self, on: &impl AsRef<Stream>) -> Result<()> {
         let stream = on.as_ref();
         stream.require_device(&self.device, "the transfer")?;
-        // SAFETY: `from_job` was promised this.
-        unsafe { self.lists.queue(&mut self.launches, stream, &self.uses) }
+        // SAFETY: `between` has checked this, or `from_job` was promised it.
+        unsafe {
+            match &mut self.work {
+                Work::Kernels { launches, lists } => lists.queue(launches, stream, &self.uses),
+                Work::Native(transfer) => transfer.queue(stream, &self.uses),
+            }
+        }
     }
 }
 
@@ -125,10 +148,14 @@ impl CopyJob {
             layers: same("layers", |view| view.layers.len())?,
             heads: same("heads", |view| view.heads.len())?,
             parts: same("parts", |view| view.shape.parts)?,
-            head_dim: same("elements in a head", |view| view.shape.head_dim)?,
+            head_dim: match (src.is_int8(), dst.is_int8()) {
+                (true, false) if dst.page.is_none() => int8_row_bytes(src, dst)?,
+                (false, true) if src.page.is_none() => int8_row_bytes(dst, src)?,
+                _ => same("elements in a head", |view| view.shape.head_dim)?,
+            },
         };
         let scales = match (src.shape.dtype, dst.shape.dtype) {
-            (from, to) if from == to => Scales::default(),
+            (from, to) if from == to || src.is_int8() || dst.is_int8() => Scales::default(),
             (Dtype::F16 | Dtype::Bf16, to) if to.is_fp8() => scales_for(dst, src)?,
             (from, Dtype::F16 | Dtype::Bf16) if from.is_fp8() => scales_for(src, dst)?,
             (src, dst) => return Err(Error::Conversion { src, dst }),
@@ -151,14 +178,40 @@ pub(crate) fn device_addresses<'s, 'a: 's>(
     Ok(addresses)
 }
 
+/// The bytes in a head of `int8`, if that can be converted to and from `wide`.
+fn int8_row_bytes(int8: &View<'_>, wide: &View<'_>) -> Result<usize> {
+    let Shape {
+        dtype, head_dim, ..
+    } = wide.shape;
+    let needed = wide.shape.int8().head_dim;
+    let mut groups = wide.parts[..wide.shape.parts]
+        .iter()
+        .filter_map(|part| part.dim_groups);
+    let rule = if !matches!(dtype, Dtype::F16 | Dtype::Bf16) {
+        format!(
+            "only f16 and bf16 convert to int8 and back, and the other cache is {dtype}; copy \
+             recurrent state, and caches that are already quantized, to a cache of their own type"
+        )
+    } else if int8.shape.head_dim != needed {
+        format!(
+            "a head of {head_dim} elements takes {needed} bytes as int8, but the int8 cache's \
+             `head_dim` is {}; `Shape::int8` gives its shape",
+            int8.shape.head_dim
+        )
+    } else if head_dim > MAX_LOOP_EXTENT || groups.any(|groups| groups.stride.buffers > 0) {
+        "a head that converts to int8 lies in one buffer, and has at most 2^27 elements".into()
+    } else {
+        wide.require_aligned()?;
+        return Ok(needed);
+    };
+    Err(Error::Layout(rule))
+}
+
 fn scales_for(fp8: &View<'_>, wide: &View<'_>) -> Result<Scales> {
     let missing = || Error::Scales("a conversion needs the fp8 cache's scales".into());
     let scales = fp8.scales.ok_or_else(missing)?;
-    if !fp8.is_aligned() || !wide.is_aligned() {
-        return Err(Error::Buffers(
-            "elements to convert must be aligned to their size".into(),
-        ));
-    }
+    fp8.require_aligned()?;
+    wide.require_aligned()?;
     let shape = &fp8.shape;
     let per_part = shape.layers * shape.parts;
     let per_head = shape.layers * shape.parts * shape.heads;
@@ -241,7 +294,11 @@ impl<'a> View<'a> {
         self.buffers.iter().copied().chain(self.indices())
     }
 
-    fn is_aligned(&self) -> bool {
+    fn is_int8(&self) -> bool {
+        self.page.is_some_and(|page| page.is_int8)
+    }
+
+    fn require_aligned(&self) -> Result<()> {
         let strides = self.parts[..self.shape.parts].iter().flat_map(|part| {
             let levels = part.levels(&self.shape, self.block_count);
             let moving = levels.into_iter().filter(|&(extent, _)| extent > 1);
@@ -249,6 +306,11 @@ impl<'a> View<'a> {
         });
         let addresses = self.buffers.iter().map(|buffer| buffer.address() as usize);
         let mut offsets = strides.map(|stride| stride.bytes).chain(addresses);
-        offsets.all(|offset| offset.is_multiple_of(self.shape.dtype.size()))
+        match offsets.all(|offset| offset.is_multiple_of(self.shape.dtype.size())) {
+            true => Ok(()),
+            false => Err(Error::Buffers(
+                "elements to convert must be aligned to their size".into(),
+            )),
+        }
     }
 }

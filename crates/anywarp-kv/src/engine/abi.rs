@@ -22,6 +22,10 @@ pub(super) const UNIT_BYTES: usize = 16;
 pub(super) const SHORT_RUN: usize = 128;
 /// The elements in a row, in a column, and along each edge of a square.
 pub(super) const ROW: usize = 8;
+/// The elements of int8 in a word.
+pub(super) const QUAD: usize = 4;
+/// The words that a thread takes of a contiguous head of int8.
+pub(super) const QUADS_PER_UNIT: usize = 2;
 /// The least that the memory system moves.
 pub(super) const SECTOR_BYTES: usize = 32;
 /// How many tokens a warp takes side by side, when they share sectors.
@@ -153,11 +157,21 @@ pub(super) struct InnerAxis {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub(super) struct ElementAxis {
+    pub(super) group: Divisor,
+    pub(super) unused: u32,
+    pub(super) bytes: u64,
+    pub(super) group_bytes: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub(super) struct Plan {
     pub(super) src: Side,
     pub(super) dst: Side,
     pub(super) outer: [OuterAxis; MAX_OUTER],
     pub(super) inner: [InnerAxis; 2],
+    pub(super) elements: ElementAxis,
     pub(super) units_per_run: Divisor,
     pub(super) tiles_per_piece: Divisor,
     pub(super) run: Divisor,
@@ -173,7 +187,7 @@ pub(super) struct Plan {
     pub(super) dst_pitch: u32,
     pub(super) is_bf16: u32,
     pub(super) is_e5m2: u32,
-    pub(super) is_elementwise: u32,
+    pub(super) unused: u32,
     pub(super) scales: u64,
     pub(super) error_word: u64,
     pub(super) error_code: u64,

@@ -1,21 +1,22 @@
 //! Divides a job's tokens into groups, and builds and queues the launches.
 
-use anywarp_runtime::{Args, Dims, Entry, Stream, Uses};
+use anywarp_runtime::{Args, Dims, Stream, Uses};
 
 use super::abi::{self, Divisor, Plan, SECTOR_BYTES, THREADS};
+use super::kernels::Kernel;
 use super::loop_nest::{LoopNest, Offset};
-use super::tiling::{Tiling, Tokens, Unit};
+use super::tiling::{Tiling, Tokens};
 use super::{CopyJob, Lists, Side};
 use crate::layout::MAX_INDICES;
 use crate::{Dtype, Error, Result, Stride};
 
-static BAD_SLOT: [&str; 1] =
+pub(crate) static BAD_SLOT: [&str; 1] =
     ["a KV transfer was given a slot past the end of its cache, and skipped that token"];
 
 /// One kernel launch, ready to be queued any number of times.
 #[derive(Debug)]
 pub(crate) struct Launch {
-    kernel: Entry<'static>,
+    kernel: &'static Kernel,
     dims: Dims,
     plan: Box<Plan>,
 }
@@ -51,31 +52,38 @@ impl Launch {
 }
 
 /// `count` groups of `size` tokens, from the job's `first` token on. No group crosses a block.
-#[derive(Clone, Copy)]
-struct TokenGroups {
-    first: usize,
-    size: usize,
-    count: usize,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TokenGroups {
+    pub(crate) first: usize,
+    pub(crate) size: usize,
+    pub(crate) count: usize,
 }
 
 impl CopyJob {
     /// Appends the job's launches to `launches`.
     pub(crate) fn plan(&self, lists: &Lists, launches: &mut Vec<Launch>) -> Result<()> {
+        self.for_each_nest(|part, nest, groups| self.plan_nest(part, nest, groups, lists, launches))
+    }
+
+    /// Calls `visit` with each nest, the part whose strides go with it, and its groups of tokens.
+    /// The tokens of one group are a loop of the nest.
+    pub(crate) fn for_each_nest(
+        &self,
+        mut visit: impl FnMut(usize, LoopNest, TokenGroups) -> Result<()>,
+    ) -> Result<()> {
         if self.extent.is_empty() {
             return Ok(());
         }
-        let first = launches.len();
-        for (part, nest) in self.nests() {
+        for &(part, ref nest) in &self.nests() {
+            let token = Offset::new(
+                Stride::bytes(self.src.parts[part].token),
+                Stride::bytes(self.dst.parts[part].token),
+            );
             for groups in self.token_groups() {
-                self.plan_nest(part, nest.clone(), groups, launches)?;
+                let mut nest = nest.clone();
+                nest.push(groups.size, token);
+                visit(part, nest, groups)?;
             }
-        }
-        let dtypes = [self.src.dtype, self.dst.dtype];
-
-        for Launch { plan, .. } in &mut launches[first..] {
-            plan.words[..lists.inline().len()].copy_from_slice(lists.inline());
-            plan.is_bf16 = dtypes.contains(&Dtype::Bf16).into();
-            plan.is_e5m2 = dtypes.contains(&Dtype::F8E5M2).into();
         }
         Ok(())
     }
@@ -101,20 +109,20 @@ impl CopyJob {
     fn plan_nest(
         &self,
         part: usize,
-        mut nest: LoopNest,
+        nest: LoopNest,
         groups: TokenGroups,
+        lists: &Lists,
         launches: &mut Vec<Launch>,
     ) -> Result<()> {
         let src = &self.src.parts[part];
         let dst = &self.dst.parts[part];
-        let token = Offset::new(Stride::bytes(src.token), Stride::bytes(dst.token));
-        nest.push(groups.size, token);
         let within_block = |side: &Side| side.token_step(part, groups);
         let between_groups = Offset::new(within_block(&self.src), within_block(&self.dst));
         // Parts of one block are neighbours in memory, and should be in time too.
         let groups_first = groups.size < self.src.block_size.min(self.dst.block_size);
         let tiling = Tiling::new(
             self,
+            part,
             nest,
             Tokens {
                 steps: [Offset::new(src.block, dst.block), between_groups],
@@ -145,6 +153,8 @@ impl CopyJob {
             plan.dst = self.dst.locate(part, start.dst, groups);
             plan.scales = self.scales.address + (start.scale * size_of::<f32>()) as u64;
             plan.pieces = pieces as u32;
+            plan.words[..lists.inline().len()].copy_from_slice(lists.inline());
+            self.describe_elements(&mut plan, part);
             describe(&mut plan, &tiling, groups.count, groups_first);
             let mut blocks = tiling.blocks(pieces);
             if let Some(most) = tiling.max_blocks {
@@ -160,6 +170,19 @@ impl CopyJob {
             });
         }
         Ok(())
+    }
+
+    /// Tells a converting kernel what it converts.
+    fn describe_elements(&self, plan: &mut Plan, part: usize) {
+        let dtypes = [self.src.dtype, self.dst.dtype];
+        plan.is_bf16 = dtypes.contains(&Dtype::Bf16).into();
+        plan.is_e5m2 = dtypes.contains(&Dtype::F8E5M2).into();
+        if let Some(wide) = self.wide_side_of_int8() {
+            let groups = wide.element_groups(part);
+            plan.elements.group = Divisor::new(groups.size);
+            plan.elements.bytes = wide.parts[part].dim as u64;
+            plan.elements.group_bytes = groups.stride.bytes as u64;
+        }
     }
 }
 
@@ -194,7 +217,6 @@ fn describe(plan: &mut Plan, tiling: &Tiling, groups: usize, groups_first: bool)
     plan.units_per_piece = tiling.units_per_piece() as u32;
     plan.tiles_per_piece = Divisor::new(tiling.tiles_per_piece());
     plan.tile_threads_log2 = tiling.tile_threads.ilog2();
-    plan.is_elementwise = (tiling.unit == Unit::Element).into();
     plan.src_pitch = tiling.pitch.src.bytes as u32;
     plan.dst_pitch = tiling.pitch.dst.bytes as u32;
 }

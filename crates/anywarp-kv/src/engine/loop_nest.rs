@@ -9,7 +9,7 @@ use super::CopyJob;
 use crate::{Groups, Stride};
 
 /// The most elements that one loop is given, so that a run's bytes fit the kernels' counters.
-pub(super) const MAX_LOOP_EXTENT: usize = 1 << 27;
+pub(crate) const MAX_LOOP_EXTENT: usize = 1 << 27;
 
 /// A distance on both sides at once, and among the scales.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,11 @@ impl Offset {
     /// Whether this stays within one buffer on each side.
     pub(crate) fn is_local(self) -> bool {
         self.src.buffers == 0 && self.dst.buffers == 0
+    }
+
+    /// Whether this suits the inside of a piece, where offsets are 32 bits and use no table.
+    pub(super) fn is_short(self) -> bool {
+        self.is_local() && u32::try_from(self.src.bytes.max(self.dst.bytes)).is_ok()
     }
 }
 
@@ -121,11 +126,31 @@ impl LoopNest {
         let contiguous = |l: &Loop| l.step == element && l.extent <= MAX_LOOP_EXTENT;
         self.take(contiguous, |_| ()).map_or(1, |run| run.extent)
     }
+
+    /// Removes the two inner loops of a piece whose runs have so many units. With each side's
+    /// shortest step inside a piece, both are read and written in long spans.
+    pub(crate) fn take_inner_pair(&mut self, units: usize) -> [Loop; 2] {
+        let fast = self.take_inner(units, |step| step.dst.bytes);
+        let slow = self.take_inner(units * fast.extent, |step| step.src.bytes);
+        [fast, slow]
+    }
+
+    /// Removes the loop with the least `key` that can go around so many units inside a piece. If
+    /// there is none, it gives a loop that runs once.
+    pub(super) fn take_inner(&mut self, units: usize, key: impl Fn(Offset) -> usize) -> Loop {
+        let fits =
+            |l: &Loop| l.step.is_short() && l.extent.saturating_mul(units) <= MAX_LOOP_EXTENT;
+        let once = Loop {
+            extent: 1,
+            step: Offset::default(),
+        };
+        self.take(fits, |l| key(l.step)).unwrap_or(once)
+    }
 }
 
 impl CopyJob {
     /// The nests over parts, layers, heads and elements, each with the part whose block and token
-    /// strides go with it. Tokens are left to the caller.
+    /// strides go with it. Tokens are left to the caller, and so are the elements of int8.
     pub(crate) fn nests(&self) -> SmallVec<[(usize, LoopNest); 1]> {
         let steps = self
             .src
@@ -169,7 +194,10 @@ impl CopyJob {
                 dst: AxisIndexer::new(0, Stride::bytes(dst.dim), dst.dim_groups),
                 scale: 0,
             };
-            let elements = elements.nests(self.extent.head_dim);
+            let elements = elements.nests(match self.wide_side_of_int8() {
+                Some(_) => 1,
+                None => self.extent.head_dim,
+            });
             for heads in heads.nests(self.extent.heads) {
                 let outer = outer.product(&heads);
                 nests.extend(elements.iter().map(|inner| (part, outer.product(inner))));

@@ -35,15 +35,19 @@
 //! | head | 8 | 256 | 16,384 | outer |
 //!
 //! A piece is 16 × 2 runs, which is 4 KiB or 256 units. That is one tile of 64 threads. There are
-//! 4 layers × 8 heads × 2 groups = 64 pieces, so `copy_runs` is launched with 16 blocks of 256
-//! threads. Each thread divides its tile's number into a layer, a head and a group, looks up the
-//! group's block id, and then moves its four units.
+//! 4 layers × 8 heads × 2 groups = 64 pieces, so `copy_aligned_runs` is launched with 16 blocks of
+//! 256 threads. Each thread divides its tile's number into a layer, a head and a group, looks up
+//! the group's block id, and then moves its four units.
 //!
 //! When no loop is contiguous on both sides, as with x-packed keys, `tiling` picks a kernel that
 //! transposes squares of 8 × 8 elements, or one that gathers or scatters columns. When the element
 //! types differ, it picks the kernel of the same shape that converts to or from fp8.
+//!
+//! A conversion to or from int8 needs all of a head at once, to find its scale. So its nest has no
+//! loop over the elements: a run is one head of one token, which a few neighbouring threads share.
 
 mod abi;
+mod kernels;
 mod launch;
 mod lists;
 mod loop_nest;
@@ -52,11 +56,11 @@ mod tiling;
 use std::ops::Range;
 
 pub(crate) use self::abi::{INLINE_WORDS, List};
-pub(crate) use self::launch::Launch;
+pub(crate) use self::launch::{BAD_SLOT, Launch, TokenGroups};
 pub(crate) use self::lists::Lists;
-pub(crate) use self::loop_nest::{Loop, LoopNest, Offset};
+pub(crate) use self::loop_nest::{Loop, LoopNest, MAX_LOOP_EXTENT, Offset};
 use crate::layout::Page;
-use crate::{Dtype, Shape, Stride, Strides};
+use crate::{Dtype, Groups, Shape, Stride, Strides};
 
 /// A transfer, in the engine's terms.
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +86,15 @@ impl CopyJob {
         }
     }
 
+    /// The f16 or bf16 side, if the job converts that to or from int8.
+    pub(crate) fn wide_side_of_int8(&self) -> Option<&Side> {
+        match (self.src.dtype, self.dst.dtype) {
+            (Dtype::F16 | Dtype::Bf16, Dtype::U8) => Some(&self.src),
+            (Dtype::U8, Dtype::F16 | Dtype::Bf16) => Some(&self.dst),
+            _ => None,
+        }
+    }
+
     /// The same job for some of its layers.
     pub(crate) fn layers(mut self, layers: Range<usize>) -> Self {
         self.src.first.layer += layers.start;
@@ -99,6 +112,7 @@ pub(crate) struct Extent {
     pub(crate) layers: usize,
     pub(crate) parts: usize,
     pub(crate) heads: usize,
+    /// The two sides of a conversion to or from int8 differ in this, and are planned by their own.
     pub(crate) head_dim: usize,
 }
 
@@ -131,6 +145,7 @@ pub(crate) struct Side {
     pub(crate) page: Option<Page>,
     pub(crate) dtype: Dtype,
     pub(crate) block_size: usize,
+    pub(crate) head_dim: usize,
     pub(crate) first: FirstIndex,
     /// The address of the only buffer, or zero if there is a table of them.
     pub(crate) base: u64,
@@ -150,6 +165,7 @@ impl Side {
             page: None,
             dtype: shape.dtype,
             block_size: shape.block_size,
+            head_dim: shape.head_dim,
             first: FirstIndex::default(),
             base: 0,
             table: List::default(),
@@ -158,6 +174,14 @@ impl Side {
             slot_count: 0,
             address_bits: 1,
         }
+    }
+
+    /// The groups of a head's elements. A head that has none is one group.
+    pub(crate) fn element_groups(&self, part: usize) -> Groups {
+        self.parts[part].dim_groups.unwrap_or(Groups {
+            size: self.head_dim,
+            stride: Stride::default(),
+        })
     }
 
     /// The step between the parts, if they differ only in that the values start later.

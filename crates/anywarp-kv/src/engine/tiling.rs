@@ -1,15 +1,12 @@
 //! Chooses a kernel for a loop nest, and divides the nest into runs, pieces and tiles.
 
-use anywarp_runtime::{Entry, Module};
-
-use super::CopyJob;
-use super::abi::{INTERLEAVED_TOKENS, ROW, SHORT_RUN, THREADS, UNIT_BYTES, UNITS_PER_THREAD};
+use super::abi::{
+    INTERLEAVED_TOKENS, QUAD, QUADS_PER_UNIT, ROW, SHORT_RUN, THREADS, UNIT_BYTES, UNITS_PER_THREAD,
+};
+use super::kernels::{self, Kernel};
 use super::loop_nest::{Loop, LoopNest, MAX_LOOP_EXTENT, Offset};
-use crate::Stride;
-
-static COPY: Module = Module::new("kv_copy", anywarp_kv_kernels::KV_COPY);
-static TRANSPOSE: Module = Module::new("kv_transpose", anywarp_kv_kernels::KV_TRANSPOSE);
-static FP8: Module = Module::new("kv_fp8", anywarp_kv_kernels::KV_FP8);
+use super::{CopyJob, Side};
+use crate::{Dtype, Stride};
 
 const WARP_SIZE: usize = 32;
 /// The narrowest tile that a piece of several tiles may have.
@@ -18,7 +15,7 @@ const MIN_TILE_THREADS: usize = 16;
 /// How threads divide one nest.
 #[derive(Debug)]
 pub(super) struct Tiling {
-    pub(super) kernel: Entry<'static>,
+    pub(super) kernel: &'static Kernel,
     pub(super) unit: Unit,
     /// Bytes for a copy, and elements for a conversion.
     pub(super) run: usize,
@@ -45,6 +42,8 @@ pub(super) enum Unit {
     /// A row on one side, and separate elements on the other.
     Column,
     Square,
+    /// One thread's share of a head that converts to or from int8.
+    HeadShare,
 }
 
 /// The axis of the groups of tokens, which is not in the nest.
@@ -56,30 +55,31 @@ pub(super) struct Tokens {
 }
 
 impl Tiling {
-    pub(super) fn new(job: &CopyJob, mut nest: LoopNest, tokens: Tokens) -> Self {
+    pub(super) fn new(job: &CopyJob, part: usize, mut nest: LoopNest, tokens: Tokens) -> Self {
         let selector = KernelSelector { job, tokens };
         nest.simplify();
+        if let Some(wide) = job.wide_side_of_int8() {
+            return selector.heads(nest, wide, part);
+        }
         let run = nest.take_run(selector.element());
         let transposed = || selector.squares(&nest).or_else(|| selector.columns(&nest));
         let transposed = (run == 1).then(transposed).flatten();
-        let mut tiling = transposed.unwrap_or_else(|| selector.runs(&nest, run));
+        let mut tiling = transposed.unwrap_or_else(|| selector.runs(nest, run));
         tiling.tile_threads = tiling.widest_tile();
         if selector.tokens.share_sectors && tiling.unit != Unit::Element {
             tiling.tile_threads = WARP_SIZE / INTERLEAVED_TOKENS;
             tiling.interleave = INTERLEAVED_TOKENS;
         }
         if let Some(bytes_in_flight) = job.max_bytes_in_flight
-            && tiling.unit == Unit::Bytes
+            && std::ptr::eq(tiling.kernel, &kernels::COPY_ALIGNED_RUNS)
             && tiling.run >= SHORT_RUN
-            && tiling.run.is_multiple_of(UNIT_BYTES)
-            && selector.is_aligned(&nest, [UNIT_BYTES; 2])
         {
             tiling.throttle(bytes_in_flight);
         }
         tiling
     }
 
-    fn of(kernel: Entry<'static>, unit: Unit, inner: [Loop; 2], outer: LoopNest) -> Self {
+    fn of(kernel: &'static Kernel, unit: Unit, inner: [Loop; 2], outer: LoopNest) -> Self {
         Self {
             kernel,
             unit,
@@ -91,6 +91,21 @@ impl Tiling {
             max_blocks: None,
             inner,
             outer,
+        }
+    }
+
+    fn of_runs(
+        kernel: &'static Kernel,
+        unit: Unit,
+        mut nest: LoopNest,
+        run: usize,
+        units_per_run: usize,
+    ) -> Self {
+        let inner = nest.take_inner_pair(units_per_run);
+        Self {
+            run,
+            units_per_run,
+            ..Self::of(kernel, unit, inner, nest)
         }
     }
 
@@ -142,7 +157,7 @@ impl Tiling {
     /// Switches to the throttled kernel, with just enough blocks to keep so many bytes in flight.
     fn throttle(&mut self, bytes_in_flight: usize) {
         let tile_bytes = UNIT_BYTES * self.units_per_piece() / self.tiles_per_piece();
-        self.kernel = Entry::new(&COPY, "copy_runs_throttled");
+        self.kernel = &kernels::COPY_RUNS_THROTTLED;
         let block_bytes = tile_bytes * (THREADS / self.tile_threads);
         self.max_blocks = Some(bytes_in_flight.div_ceil(block_bytes).max(1));
     }
@@ -152,7 +167,9 @@ impl Unit {
     fn per_thread(self) -> usize {
         match self {
             Self::Square => 1,
-            Self::Bytes | Self::Row | Self::Element | Self::Column => UNITS_PER_THREAD,
+            Self::Bytes | Self::Row | Self::Element | Self::Column | Self::HeadShare => {
+                UNITS_PER_THREAD
+            }
         }
     }
 }
@@ -190,39 +207,58 @@ impl KernelSelector<'_> {
     }
 
     /// One of two kernels, if the job converts.
-    fn converter(&self, encode: &'static str, decode: &'static str) -> Option<Entry<'static>> {
+    fn converter(
+        &self,
+        encode: &'static Kernel,
+        decode: &'static Kernel,
+    ) -> Option<&'static Kernel> {
         let from = self.job.src.dtype;
         let to = self.job.dst.dtype;
-        (from != to).then(|| Entry::new(&FP8, if to.is_fp8() { encode } else { decode }))
+        (from != to).then_some(if to.size() == 1 { encode } else { decode })
     }
 
     /// Runs of `run` elements that are contiguous on both sides. This suits any nest.
-    fn runs(&self, nest: &LoopNest, run: usize) -> Tiling {
-        let (kernel, unit, run, units_per_run) = match self.converter("encode_runs", "decode_runs")
-        {
-            None => {
-                let kernel = Entry::new(&COPY, "copy_runs");
-                let bytes = run * self.job.src.dtype.size();
-                (kernel, Unit::Bytes, bytes, bytes.div_ceil(UNIT_BYTES))
-            }
-            Some(kernel)
-                if run.is_multiple_of(ROW) && self.is_aligned(nest, self.row_alignments()) =>
-            {
-                (kernel, Unit::Row, run, run / ROW)
-            }
-            Some(kernel) => (kernel, Unit::Element, run, run),
+    fn runs(&self, nest: LoopNest, run: usize) -> Tiling {
+        let Some(by_rows) = self.converter(&kernels::ENCODE_RUNS, &kernels::DECODE_RUNS) else {
+            let bytes = run * self.job.src.dtype.size();
+            let is_aligned =
+                bytes.is_multiple_of(UNIT_BYTES) && self.is_aligned(&nest, [UNIT_BYTES; 2]);
+            let kernel = match is_aligned {
+                true => &kernels::COPY_ALIGNED_RUNS,
+                false => &kernels::COPY_RUNS,
+            };
+            return Tiling::of_runs(kernel, Unit::Bytes, nest, bytes, bytes.div_ceil(UNIT_BYTES));
         };
-        // With each side's shortest step inside a piece, both are read and written in long spans.
-        let mut outer = nest.clone();
-        let fast = take_inner(&mut outer, units_per_run, |step| step.dst.bytes);
-        let slow = take_inner(&mut outer, units_per_run * fast.extent, |step| {
-            step.src.bytes
-        });
-        Tiling {
-            run,
-            units_per_run,
-            ..Tiling::of(kernel, unit, [fast, slow], outer)
+        if run.is_multiple_of(ROW) && self.is_aligned(&nest, self.row_alignments()) {
+            return Tiling::of_runs(by_rows, Unit::Row, nest, run, run / ROW);
         }
+        let kernel = match self.job.dst.dtype.is_fp8() {
+            true => &kernels::ENCODE_ELEMENTS,
+            false => &kernels::DECODE_ELEMENTS,
+        };
+        Tiling::of_runs(kernel, Unit::Element, nest, run, run)
+    }
+
+    /// Whole heads that convert to or from int8, each shared among some lanes of one warp.
+    fn heads(&self, nest: LoopNest, wide: &Side, part: usize) -> Tiling {
+        let elements = wide.head_dim;
+        let quad_lanes = elements.div_ceil(QUAD * QUADS_PER_UNIT);
+        let has_quads = wide.parts[part].dim == wide.dtype.size()
+            && wide.element_groups(part).size == elements
+            && elements.is_multiple_of(QUAD)
+            && quad_lanes <= WARP_SIZE
+            && self.is_aligned(&nest, self.sizes().map(|size| QUAD * size));
+        let kernel = match (has_quads, self.job.dst.dtype == Dtype::U8) {
+            (true, true) => &kernels::QUANTIZE_QUADS,
+            (true, false) => &kernels::DEQUANTIZE_QUADS,
+            (false, true) => &kernels::QUANTIZE_ELEMENTS,
+            (false, false) => &kernels::DEQUANTIZE_ELEMENTS,
+        };
+        let lanes = if has_quads { quad_lanes } else { elements };
+        let lanes = lanes.min(WARP_SIZE).next_power_of_two();
+        let mut tiling = Tiling::of_runs(kernel, Unit::HeadShare, nest, elements, lanes);
+        tiling.tile_threads = tiling.widest_tile().max(lanes);
+        tiling
     }
 
     /// Cuts the loop that is contiguous in the source, and the one that is contiguous in the
@@ -233,13 +269,13 @@ impl KernelSelector<'_> {
         let across = outer.take(|l| has_rows(l) && l.step.src == element.src, |_| ())?;
         let down = outer.take(|l| has_rows(l) && l.step.dst == element.dst, |_| ())?;
         let kernel = match (
-            self.converter("encode_squares", "decode_squares"),
+            self.converter(&kernels::ENCODE_SQUARES, &kernels::DECODE_SQUARES),
             element.src.bytes,
         ) {
             (Some(kernel), _) => kernel,
-            (None, 1) => Entry::new(&TRANSPOSE, "transpose_1"),
-            (None, 2) => Entry::new(&TRANSPOSE, "transpose_2"),
-            (None, 4) => Entry::new(&TRANSPOSE, "transpose_4"),
+            (None, 1) => &kernels::TRANSPOSE_1,
+            (None, 2) => &kernels::TRANSPOSE_2,
+            (None, 4) => &kernels::TRANSPOSE_4,
             (None, _) => return None,
         };
         let pitch = Offset::new(down.step.src, across.step.dst);
@@ -264,11 +300,11 @@ impl KernelSelector<'_> {
         let along = outer.take(|l| has_rows(l) && is_contiguous(l), |l| l.step.dst)?;
         let size = element.src.bytes;
         let [row, _] = self.row_alignments();
-        let (name, alignments) = match (along.step.dst == element.dst, size) {
-            (true, 1) => ("gather_1", [size, row]),
-            (true, 2) => ("gather_2", [size, row]),
-            (false, 1) => ("scatter_1", [row, size]),
-            (false, 2) => ("scatter_2", [row, size]),
+        let (kernel, alignments) = match (along.step.dst == element.dst, size) {
+            (true, 1) => (&kernels::GATHER_1, [size, row]),
+            (true, 2) => (&kernels::GATHER_2, [size, row]),
+            (false, 1) => (&kernels::SCATTER_1, [row, size]),
+            (false, 2) => (&kernels::SCATTER_2, [row, size]),
             _ => return None,
         };
         let is_whole = (along.step.src.bytes | along.step.dst.bytes).is_multiple_of(size);
@@ -278,11 +314,8 @@ impl KernelSelector<'_> {
         let rows = by_rows(along);
         let inner = [
             rows,
-            take_inner(&mut outer, rows.extent, |step| {
-                step.src.bytes + step.dst.bytes
-            }),
+            outer.take_inner(rows.extent, |step| step.src.bytes + step.dst.bytes),
         ];
-        let kernel = Entry::new(&TRANSPOSE, name);
         Some(Tiling {
             pitch: along.step,
             ..Tiling::of(kernel, Unit::Column, inner, outer)
@@ -290,14 +323,9 @@ impl KernelSelector<'_> {
     }
 }
 
-/// Whether a loop's step suits the inside of a piece, where offsets are 32 bits and use no table.
-fn is_short(step: Offset) -> bool {
-    step.is_local() && u32::try_from(step.src.bytes.max(step.dst.bytes)).is_ok()
-}
-
 /// Whether a loop can be cut into whole rows, each with one scale.
 fn has_rows(l: &Loop) -> bool {
-    l.extent.is_multiple_of(ROW) && l.step.scale == 0 && is_short(l.step.times(ROW))
+    l.extent.is_multiple_of(ROW) && l.step.scale == 0 && l.step.times(ROW).is_short()
 }
 
 fn by_rows(l: Loop) -> Loop {
@@ -305,13 +333,4 @@ fn by_rows(l: Loop) -> Loop {
         extent: l.extent / ROW,
         step: l.step.times(ROW),
     }
-}
-
-fn take_inner(nest: &mut LoopNest, units: usize, key: impl Fn(Offset) -> usize) -> Loop {
-    let fits = |l: &Loop| is_short(l.step) && l.extent.saturating_mul(units) <= MAX_LOOP_EXTENT;
-    let once = Loop {
-        extent: 1,
-        step: Offset::default(),
-    };
-    nest.take(fits, |l| key(l.step)).unwrap_or(once)
 }

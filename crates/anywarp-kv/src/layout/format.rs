@@ -29,6 +29,8 @@ enum ScaleSize {
     Bytes(usize),
     /// One byte for each 16 values, which take 8 bytes.
     Nvfp4,
+    /// One f32, for values that are int8.
+    Int8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,6 +66,24 @@ impl PageFormat {
         ..Self::NVFP4
     };
 
+    /// int8 with a scale for each head of each token, in any layout that ends with `Dim`. A head is
+    /// its values and then its scale, an f32. [`Shape::int8`] gives the shape.
+    ///
+    /// A transfer from f16 or bf16 finds the scales as it goes: each is the head's largest magnitude
+    /// over 127. A transfer back multiplies by them, so a value is off by about half a scale at
+    /// most. A head with an infinity or a NaN comes back as all NaN. No other type converts.
+    ///
+    /// ```
+    /// use anywarp_kv::{Layout, PageFormat};
+    ///
+    /// const HOST_POOL: Layout = Layout::VLLM_BLHNC.with_format(PageFormat::INT8);
+    /// ```
+    pub const INT8: Self = Self {
+        scale_size: ScaleSize::Int8,
+        placement: Placement::InRows,
+        alignment: 1,
+    };
+
     /// A page holds all its values, and then `bytes` bytes of scales for each head of each token.
     pub const fn scales_after_values(bytes: usize) -> Self {
         Self {
@@ -96,10 +116,12 @@ impl PageFormat {
         let scale_bytes = match self.scale_size {
             ScaleSize::Bytes(bytes) => bytes,
             ScaleSize::Nvfp4 => row_bytes / 9,
+            ScaleSize::Int8 => size_of::<f32>(),
         };
         let heads_in = |part: &Strides| part.head_groups.map_or(shape.heads, |groups| groups.size);
         let page = Page {
             placement: self.placement,
+            is_int8: self.scale_size == ScaleSize::Int8,
             value_bytes: row_bytes.saturating_sub(scale_bytes),
             scale_bytes,
             tokens: shape.block_size,
@@ -107,7 +129,9 @@ impl PageFormat {
         };
         let is_whole_row = |part: &Strides| part.dim == 1 && part.dim_groups.is_none();
         let fills_page = |part: &Strides| heads_in(part) == page.heads && page.is_filled_by(part);
-        let rule = if shape.dtype != Dtype::U8 {
+        let rule = if shape.dtype != Dtype::U8 && page.is_int8 {
+            "an int8 cache has the shape that `Shape::int8` gives"
+        } else if shape.dtype != Dtype::U8 {
             "a cache with a page format has the type u8, and its `head_dim` counts bytes"
         } else if self.scale_size == ScaleSize::Nvfp4 && !row_bytes.is_multiple_of(9) {
             "nvfp4's `head_dim` is 9/16 of the model's head size"
@@ -140,6 +164,7 @@ pub(crate) enum Field {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Page {
     placement: Placement,
+    pub(crate) is_int8: bool,
     /// In one row.
     value_bytes: usize,
     scale_bytes: usize,

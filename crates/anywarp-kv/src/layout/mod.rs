@@ -94,7 +94,8 @@ impl Layout {
     ///
     /// The layout and the [`Shape`] describe the tensor as its engine shapes it: the type is
     /// [`Dtype::U8`](crate::Dtype::U8), and `head_dim` counts the bytes of both values and scales.
-    /// Both sides of a transfer need a format, and each token then keeps its scales.
+    /// Both sides of a transfer need a format, and each token then keeps its scales. Only
+    /// [`PageFormat::INT8`] also converts, to and from a cache with none.
     ///
     /// ```
     /// use anywarp_kv::{Layout, PageFormat};

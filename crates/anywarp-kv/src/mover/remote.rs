@@ -54,6 +54,8 @@ impl<'a> RemoteTransfer<'a> {
     ) -> Result<Self> {
         let (local, remote) = direction.arrange(src, dst);
         let mut job = CopyJob::between(src, dst)?;
+        // Chunks count a head as the remote cache does, which matters when one side is int8.
+        job.extent.head_dim = remote.shape.head_dim;
         dst.require_apart_from(src)?;
         check_remote(remote, &kernels.device())?;
         let mut indices = Uses::new();

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use anywarp::kv::{self, Cache, Dtype, Layout, Shape};
-use anywarp::{Device, Pod};
+use anywarp::{Device, Location, Pod, Slice, SliceMut};
 use half::{bf16, f16};
 
 use crate::Result;
@@ -24,7 +24,7 @@ fn magnitudes(dtype: Dtype) -> &'static [f32] {
     if dtype == Dtype::F8E4M3 { &E4M3 } else { &E5M2 }
 }
 
-fn widen(bits: u16, dtype: Dtype) -> f32 {
+pub(crate) fn widen(bits: u16, dtype: Dtype) -> f32 {
     match dtype {
         Dtype::F16 => f16::from_bits(bits).to_f32(),
         _ => bf16::from_bits(bits).to_f32(),
@@ -55,15 +55,20 @@ pub(crate) fn encode(bits: u16, from: Dtype, scale: f32, to: Dtype) -> u8 {
 }
 
 pub(crate) fn decode(code: u8, from: Dtype, scale: f32, to: Dtype) -> u16 {
-    match (value_of(code, from) * scale, to) {
+    narrow(value_of(code, from) * scale, to)
+}
+
+pub(crate) fn narrow(value: f32, to: Dtype) -> u16 {
+    match (value, to) {
         (value, _) if value.is_nan() => 0x7fff,
         (value, Dtype::F16) => f16::from_f32(value).to_bits(),
         (value, _) => bf16::from_f32(value).to_bits(),
     }
 }
 
-fn convert<A: Pod, B: Pod>(
+fn convert<A: Pod + Send + Sync, B: Pod + Send + Sync>(
     device: &Device,
+    location: Location,
     data: &[A],
     types: [Dtype; 2],
     scale: f32,
@@ -76,15 +81,26 @@ fn convert<A: Pod, B: Pod>(
         head_dim: data.len(),
         dtype,
     });
-    let src = device.alloc_from(data)?;
-    let scales = device.alloc_from(&[scale])?;
-    let mut dst = device.alloc_zeros::<B>(data.len())?;
-    kv::copy(
-        device,
-        Cache::new(Layout::MLA, from, 1, [&src])?.scales(&scales),
-        Cache::new(Layout::MLA, to, 1, [&mut dst])?.scales(&scales),
-    )?;
-    Ok(dst.to_host()?)
+    let copy = |src: Slice<'_, A>, scales: Slice<'_, f32>, mut dst: SliceMut<'_, B>| {
+        kv::copy(
+            device,
+            Cache::new(Layout::MLA, from, 1, [src])?.scales(scales),
+            Cache::new(Layout::MLA, to, 1, [dst.slice_mut(..)])?.scales(scales),
+        )?;
+        Ok(dst.slice(..).to_host()?)
+    };
+    match location {
+        Location::Pageable => copy(
+            device.pageable(data.to_vec()).slice(..),
+            device.pageable(vec![scale]).slice(..),
+            device.pageable(vec![B::zeroed(); data.len()]).slice_mut(..),
+        ),
+        _ => copy(
+            device.alloc_from(data)?.slice(..),
+            device.alloc_from(&[scale])?.slice(..),
+            device.alloc_zeros(data.len())?.slice_mut(..),
+        ),
+    }
 }
 
 fn fnv1a(bytes: &[u8]) -> u64 {
@@ -123,7 +139,7 @@ const PYTORCH: [(Dtype, Dtype, u64, u64); 4] = [
 ];
 const SCALES: [f32; 3] = [1.0, 0.0123, 37.5];
 
-fn check_every_value(device: &Device) -> Result {
+fn check_every_value(device: &Device, location: Location) -> Result {
     let values = Vec::from_iter(0..=u16::MAX);
     let codes = Vec::from_iter(0..=u8::MAX);
     for (wide, narrow, encoded_hash, decoded_hash) in PYTORCH {
@@ -135,14 +151,14 @@ fn check_every_value(device: &Device) -> Result {
             .chain([1e-40, 3e38, -0.75, 0.0, f32::INFINITY])
         {
             let is_recorded = SCALES.contains(&scale);
-            let results: Vec<u8> = convert(device, &values, [wide, narrow], scale)?;
+            let results: Vec<u8> = convert(device, location, &values, [wide, narrow], scale)?;
             for (&bits, got) in values.iter().zip(results) {
                 let want = encode(bits, wide, scale, narrow);
                 assert_eq!(got, want, "{wide} {bits:#x} / {scale} to {narrow}");
                 let in_range = (widen(bits, wide) / scale).abs() <= largest;
                 encoded.extend((is_recorded && in_range).then_some(got));
             }
-            let results: Vec<u16> = convert(device, &codes, [narrow, wide], scale)?;
+            let results: Vec<u16> = convert(device, location, &codes, [narrow, wide], scale)?;
             for (&code, got) in codes.iter().zip(results) {
                 let want = decode(code, narrow, scale, wide);
                 assert_eq!(got, want, "{narrow} {code:#x} * {scale} to {wide}");
@@ -161,7 +177,12 @@ fn check_every_value(device: &Device) -> Result {
 
 #[anywarp::test]
 fn every_value_converts_as_in_pytorch(device: Device) -> Result {
-    check_every_value(&device)
+    check_every_value(&device, Location::Device)
+}
+
+#[test]
+fn the_host_converts_alike() -> Result {
+    check_every_value(&Device::cpu()?, Location::Pageable)
 }
 
 /// Older targets convert in software.
@@ -172,7 +193,7 @@ fn every_target_converts_alike() -> Result {
             arch: arch.parse()?,
             ..Default::default()
         };
-        check_every_value(&Device::cpu_with(settings)?)?;
+        check_every_value(&Device::cpu_with(settings)?, Location::Device)?;
     }
     Ok(())
 }

@@ -18,7 +18,11 @@ const DTYPES: [Dtype; 5] = [
 /// Two random sides in these presets.
 pub(crate) fn sides(rng: &mut Rng, presets: [&'static str; 2], dtypes: [Dtype; 2]) -> [Model; 2] {
     let common = Common::random(rng, presets);
-    [0, 1].map(|side| Model::random(rng, presets[side], common, dtypes[side]))
+    [0, 1].map(|side| match (presets[side], dtypes[side]) {
+        // int8 needs a layout that ends with `Dim`.
+        ("VLLM_PAGED", Dtype::U8) => Model::random(rng, "UNIVERSAL", common, Dtype::U8),
+        (preset, dtype) => Model::random(rng, preset, common, dtype),
+    })
 }
 
 /// Two presets, favouring those that take unusual paths.
@@ -29,14 +33,14 @@ pub(crate) fn presets(rng: &mut Rng) -> [&'static str; 2] {
     })
 }
 
-/// Two element types, which differ one time in `odds`.
+/// Two element types, which differ one time in `odds`. Bytes stand for int8.
 pub(crate) fn dtypes(rng: &mut Rng, odds: u8) -> [Dtype; 2] {
     if rng.u8(..odds) > 0 {
         return [pick(rng, &DTYPES); 2];
     }
     let mut pair = [
         pick(rng, &DTYPES[..2]),
-        pick(rng, &[Dtype::F8E4M3, Dtype::F8E5M2]),
+        pick(rng, &[Dtype::F8E4M3, Dtype::F8E5M2, Dtype::U8]),
     ];
     rng.shuffle(&mut pair);
     pair

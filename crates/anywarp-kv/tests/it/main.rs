@@ -4,14 +4,17 @@ mod drivers;
 mod foreign;
 mod formats;
 mod fp8;
+mod int8;
 mod large;
 mod layouts;
 mod model;
 mod mover;
+mod native;
 mod pairs;
 mod ptx;
 mod refusals;
 mod routes;
 mod stress;
+mod wire;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

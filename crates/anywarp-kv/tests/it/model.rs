@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
-use anywarp::kv::{Cache, Dtype, Exclusive, Layout, Memory, Shape};
+use anywarp::kv::{Cache, Dtype, Exclusive, Layout, Memory, PageFormat, Shape};
+use anywarp::place::{OnDevice, Pageable, Place};
 use anywarp::{Buffer, Device, Slice, SliceMut};
 use fastrand::Rng;
 
-use crate::{Result, fp8};
+use crate::{Result, fp8, int8};
 
 /// Each preset's axes: blocks, layers, parts, head groups, heads, tokens, dim, and x for a pack.
 /// A second word is the order of the values.
@@ -100,7 +101,7 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// One side of a transfer: a cache, and a choice within it.
+/// One side of a transfer: a cache, and a choice within it. A cache of bytes is int8.
 #[derive(Debug)]
 pub(crate) struct Model {
     preset: &'static str,
@@ -143,7 +144,7 @@ impl Model {
             parts: common.parts,
             heads: head_count,
             block_size: pick(rng, sizes),
-            head_dim: common.head_dim,
+            head_dim: common.head_dim + if dtype == Dtype::U8 { 4 } else { 0 },
             dtype,
         };
         let needed = token_count.div_ceil(shape.block_size);
@@ -219,6 +220,12 @@ impl Model {
     pub(crate) fn random_arena(&self, rng: &mut Rng) -> Vec<u8> {
         let mut arena = vec![0; self.buffers.last().unwrap().end + GUARD];
         rng.fill(&mut arena);
+        // Among random bits, most heads have a NaN, or one value that dwarfs the others.
+        if self.shape.dtype.size() == 2 && rng.u8(..4) > 0 {
+            for high in arena.iter_mut().skip(1).step_by(2) {
+                *high = *high & 0x83 | 0x3c;
+            }
+        }
         arena
     }
 
@@ -281,6 +288,12 @@ impl Model {
         start..start + size
     }
 
+    /// The bytes of each element of a head.
+    fn head(&self, slot: usize, at: [usize; 4]) -> impl Iterator<Item = Range<usize>> {
+        let [layer, part, head, _] = at;
+        (0..self.shape.head_dim).map(move |dim| self.bytes(slot, [layer, part, head, dim]))
+    }
+
     fn scale(&self, [layer, part, head, _]: [usize; 4]) -> f32 {
         let index = (self.layers.start + layer) * self.shape.parts + part;
         match self.scales.len() {
@@ -312,6 +325,16 @@ impl Model {
                     n / dims % heads,
                     n % dims,
                 ];
+                if [src_type, dst_type].contains(&Dtype::U8) {
+                    if at[3] == 0 {
+                        let head = src.head(src_slot, at).flat_map(|bytes| &from[bytes]);
+                        let head = convert_head(&Vec::from_iter(head.copied()), src_type, dst_type);
+                        for (place, byte) in self.head(dst_slot, at).flatten().zip(head) {
+                            arena[place] = byte;
+                        }
+                    }
+                    continue;
+                }
                 let value = &from[src.bytes(src_slot, at)];
                 let target = &mut arena[self.bytes(dst_slot, at)];
                 match *value {
@@ -331,26 +354,49 @@ impl Model {
 
     /// Puts the slots and scales on a device.
     pub(crate) fn on<'m>(&'m self, device: &Device) -> Result<Placed<'m>> {
-        let slots = self.slots.as_deref().unwrap_or_default();
-        let narrow: Vec<i32> = slots.iter().map(|&slot| slot as i32).collect();
+        let (wide_slots, narrow_slots) = self.slots_in_both_widths();
         Ok(Placed {
             model: self,
-            wide_slots: device.alloc_from(slots)?,
-            narrow_slots: device.alloc_from(&narrow)?,
+            wide_slots: device.alloc_from(&wide_slots)?,
+            narrow_slots: device.alloc_from(&narrow_slots)?,
             scales: device.alloc_from(&self.scales)?,
         })
     }
+
+    /// Puts them in pageable memory.
+    pub(crate) fn on_host<'m>(&'m self, device: &Device) -> Placed<'m, Pageable> {
+        let (wide_slots, narrow_slots) = self.slots_in_both_widths();
+        Placed {
+            model: self,
+            wide_slots: device.pageable(wide_slots),
+            narrow_slots: device.pageable(narrow_slots),
+            scales: device.pageable(self.scales.clone()),
+        }
+    }
+
+    fn slots_in_both_widths(&self) -> (Vec<i64>, Vec<i32>) {
+        let slots = self.slots.iter().flatten();
+        slots.map(|&slot| (slot, slot as i32)).unzip()
+    }
 }
 
-/// A model, with what its [`Cache`] needs on the device.
-pub(crate) struct Placed<'m> {
+/// The bytes of a head, converted to or from int8.
+fn convert_head(head: &[u8], from: Dtype, to: Dtype) -> Vec<u8> {
+    match to {
+        Dtype::U8 => int8::quantize(&bytemuck::pod_collect_to_vec(head), from),
+        _ => bytemuck::pod_collect_to_vec(&int8::dequantize(head, to)),
+    }
+}
+
+/// A model, with the slots and scales that its [`Cache`] needs.
+pub(crate) struct Placed<'m, P = OnDevice> {
     model: &'m Model,
-    wide_slots: Buffer<i64>,
-    narrow_slots: Buffer<i32>,
-    scales: Buffer<f32>,
+    wide_slots: Buffer<i64, P>,
+    narrow_slots: Buffer<i32, P>,
+    scales: Buffer<f32, P>,
 }
 
-impl Placed<'_> {
+impl<P: Place> Placed<'_, P> {
     pub(crate) fn source<'a>(&'a self, arena: Slice<'a, u8>) -> Result<Cache<'a>> {
         self.cache(
             self.model
@@ -382,7 +428,10 @@ impl Placed<'_> {
             .iter()
             .find(|(name, _)| *name == model.preset)
             .unwrap();
-        let layout = layout.with_head_groups(model.head_groups);
+        let mut layout = layout.with_head_groups(model.head_groups);
+        if model.shape.dtype == Dtype::U8 {
+            layout = layout.with_format(PageFormat::INT8);
+        }
         let cache = Cache::new(layout, model.shape, model.blocks, buffers)?
             .tokens(model.tokens.clone())
             .layers(model.layers.clone())

@@ -41,6 +41,7 @@ fn no_register_is_read_before_it_is_written() {
     let modules = [
         anywarp_kv_kernels::KV_COPY,
         anywarp_kv_kernels::KV_FP8,
+        anywarp_kv_kernels::KV_INT8,
         anywarp_kv_kernels::KV_TRANSPOSE,
     ];
     for kernel in modules.concat().iter().flat_map(|ptx| ptx.split(".entry ")) {

@@ -11,6 +11,7 @@ mod pointer;
 mod pool;
 mod reservations;
 mod scratch;
+mod shareable;
 mod slice;
 mod unpooled;
 mod uses;

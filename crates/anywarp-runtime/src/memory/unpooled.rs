@@ -26,7 +26,7 @@ pub(super) struct Unpooled {
 }
 
 impl Unpooled {
-    fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
+    pub(super) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
         let mut address = 0;
         // SAFETY: `address` is valid for the write.
         let allocate = |driver: &Table| unsafe { driver.mem_alloc(&mut address, bytes) };

@@ -1,6 +1,8 @@
 //! Allocation, slices and copies.
 
-use anywarp::{Device, Error};
+use anywarp::sys::PointerAttribute;
+use anywarp::{Device, Error, Uses};
+use anywarp_runtime::raw::PointerInfo;
 
 use crate::Result;
 
@@ -105,5 +107,36 @@ fn a_copy_reaches_another_device() -> Result {
     here.stream().copy(&src, &mut dst)?;
     drop((src, here));
     assert_eq!(dst.to_host()?, [1, 2]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn shareable_memory_is_whole_pages_outside_any_pool(device: Device) -> Result {
+    let mut buffer = device.alloc_shareable::<u32>(3)?;
+    assert_eq!(buffer.to_host()?, [0; 3]);
+    device.stream().upload(&[1, 2, 3], &mut buffer)?;
+    assert_eq!(buffer.to_host()?, [1, 2, 3]);
+    let info = PointerInfo::query(&device, buffer.address())?;
+    assert_eq!(info.pool, anywarp::sys::MemPool::NULL);
+    assert_eq!((info.bytes_from_start, info.bytes_to_end), (0, 2 << 20));
+
+    let can_export = |address| -> Result<bool> {
+        let mut answer = 0u32;
+        let attribute = PointerAttribute::IS_LEGACY_CUDA_IPC_CAPABLE;
+        // SAFETY: nothing is queued, and the attribute is a flag of at most four bytes.
+        unsafe {
+            device.stream().submit(&Uses::new(), |driver, _| {
+                driver.pointer_get_attribute((&raw mut answer).cast(), attribute, address)
+            })?;
+        }
+        Ok(answer != 0)
+    };
+    // The CPU device has no CUDA IPC.
+    assert_eq!(can_export(buffer.address())?, !device.info().is_cpu());
+    assert!(device.alloc_shareable::<u8>(0)?.is_empty());
+    assert!(matches!(
+        device.alloc_shareable::<u8>(1 << 50),
+        Err(Error::OutOfMemory { .. })
+    ));
     Ok(())
 }

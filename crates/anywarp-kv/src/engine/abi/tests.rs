@@ -32,6 +32,8 @@ fn the_layouts_are_those_that_the_kernels_assert() {
         ("UNIT_BYTES", UNIT_BYTES),
         ("SHORT_RUN", SHORT_RUN),
         ("ROW", ROW),
+        ("QUAD", QUAD),
+        ("QUADS_PER_UNIT", QUADS_PER_UNIT),
         ("SECTOR_BYTES", SECTOR_BYTES),
         ("INTERLEAVED_TOKENS", INTERLEAVED_TOKENS),
         ("NOWHERE", List::NOWHERE as usize),
@@ -50,9 +52,10 @@ fn the_layouts_are_those_that_the_kernels_assert() {
             first_group, slot_count, unused),
         struct_assertions!(OuterAxis: extent, scale_step, src, dst),
         struct_assertions!(InnerAxis: extent, scale_step, src_bytes, dst_bytes),
-        struct_assertions!(Plan: src, dst, outer, inner, units_per_run, tiles_per_piece, run,
-            outer_rank, group_axis, pieces, units_per_piece, bytes_per_piece, tile_threads_log2,
-            interleave_log2, rounds, src_pitch, dst_pitch, is_bf16, is_e5m2, is_elementwise, scales,
+        struct_assertions!(ElementAxis: group, unused, bytes, group_bytes),
+        struct_assertions!(Plan: src, dst, outer, inner, elements, units_per_run, tiles_per_piece,
+            run, outer_rank, group_axis, pieces, units_per_piece, bytes_per_piece, tile_threads_log2,
+            interleave_log2, rounds, src_pitch, dst_pitch, is_bf16, is_e5m2, unused, scales,
             error_word, error_code, words),
     ];
     let expected = sections.join("\n");
