@@ -189,6 +189,24 @@ impl Timeline {
         true
     }
 
+    /// Whether all the work queued so far has finished. This asks the driver, and notes the answer.
+    pub(crate) fn is_idle(&self) -> bool {
+        let end = self.end.lock();
+        let End::Open(stream) = *end else {
+            drop(end);
+            return self.is_over();
+        };
+        let epoch = self.advance();
+        // SAFETY: the lock keeps the stream open.
+        let query = |driver: &Table| unsafe { driver.stream_query(stream) };
+        let is_idle = self.is_captured_elsewhere(stream) == Ok(false)
+            && outside_capture(&self.context, query).is_ok();
+        if is_idle {
+            self.note_finished(epoch);
+        }
+        is_idle
+    }
+
     /// Learns, with no wait, whether the work that was queued at the last such call has finished.
     /// This is for a stream that the program never waits for.
     pub(crate) fn poll(&self) {
