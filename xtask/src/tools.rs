@@ -96,7 +96,7 @@ impl<'a> Tools<'a> {
 
     /// A Python with ruff, mypy, and the packages whose types our Python files use.
     pub fn python_with_linters(&self) -> Result<PathBuf> {
-        let packages = "ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 safetensors==0.8.0";
+        let packages = "ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 pytest==9.2.0 safetensors==0.8.0";
         Ok(self
             .virtual_environment("linters", packages)?
             .join("bin/python"))

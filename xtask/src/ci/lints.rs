@@ -40,7 +40,7 @@ pub(super) fn rust(shell: &Shell) -> Result<()> {
 
 pub(super) fn python(shell: &Shell) -> Result<()> {
     let python = Tools::new(shell)?.python_with_linters()?;
-    let files = cmd!(shell, "git ls-files -z '*.py'").read()?;
+    let files = cmd!(shell, "git ls-files -z '*.py' '*.pyi'").read()?;
     let files: &[&str] = &Vec::from_iter(files.split_terminator('\0'));
     cmd!(shell, "{python} -m ruff check {files...}").run()?;
     cmd!(shell, "{python} -m ruff format --check {files...}").run()?;
