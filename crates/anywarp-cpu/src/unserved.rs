@@ -90,7 +90,7 @@ macro_rules! for_each_unserved_call {
             cuStreamWaitValue32_ptsz cuStreamWaitValue32_v2 cuStreamWaitValue32_v2_ptsz
             cuStreamWaitValue64 cuStreamWaitValue64_ptsz cuStreamWaitValue64_v2
             cuStreamWaitValue64_v2_ptsz cuStreamWriteValue32 cuStreamWriteValue32_ptsz
-            cuStreamWriteValue32_v2 cuStreamWriteValue32_v2_ptsz cuStreamWriteValue64
+            cuStreamWriteValue64
             cuStreamWriteValue64_ptsz cuStreamWriteValue64_v2 cuStreamWriteValue64_v2_ptsz
             cuSurfObjectCreate cuSurfObjectDestroy cuSurfObjectGetResourceDesc cuSurfRefGetArray
             cuSurfRefSetArray cuTensorMapEncodeIm2col cuTensorMapEncodeIm2colWide

@@ -448,6 +448,8 @@ macro_rules! for_each_driver_call {
             ) = cuStreamAddCallback 5000 + ptsz;
             stream_attach_mem_async(stream: Stream, address: DevicePtr, bytes: usize, flags: u32)
                 = cuStreamAttachMemAsync 6000 + ptsz;
+            stream_write_value_32(stream: Stream, address: DevicePtr, value: u32, flags: u32)
+                = cuStreamWriteValue32_v2 11070 + ptsz;
             event_create(out: *mut Event, flags: u32) = cuEventCreate 2000;
             event_destroy(event: Event) = cuEventDestroy_v2 4000, cuEventDestroy 2000;
             event_record(event: Event, stream: Stream) = cuEventRecord 2000 + ptsz;
