@@ -120,6 +120,14 @@ impl Device {
         Ok(Stream::from_parts(device_state, &queue))
     }
 
+    /// A new stream whose kernels get SMs, as those come free, before other streams' kernels do.
+    pub fn new_high_priority_stream(&self) -> Result<Stream> {
+        let device_state = &self.0.device_state;
+        let queue = Queue::with_high_priority(&device_state.context, &device_state.streams)
+            .map_err(|error| device_state.explain(error))?;
+        Ok(Stream::from_parts(device_state, &queue))
+    }
+
     /// Waits for the work on all of this device's streams, those that have been dropped too.
     /// A borrowed stream counts only until it is dropped.
     pub fn synchronize(&self) -> Result<()> {

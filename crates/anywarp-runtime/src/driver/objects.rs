@@ -24,6 +24,17 @@ impl OwnedStream {
         let context = Arc::clone(context);
         Ok(Self { context, raw })
     }
+
+    /// A stream of the greatest priority that the device has.
+    pub(crate) fn with_high_priority(context: &Arc<Context>) -> Result<Self> {
+        let mut raw = sys::Stream::NULL;
+        // SAFETY: `raw` is valid for the write. The driver clamps the priority to its range.
+        in_context(context, |driver| unsafe {
+            driver.stream_create_with_priority(&mut raw, flags::STREAM_NON_BLOCKING, -100)
+        })?;
+        let context = Arc::clone(context);
+        Ok(Self { context, raw })
+    }
 }
 
 impl Drop for OwnedStream {

@@ -42,9 +42,13 @@ impl Scratch {
     fn take(device_state: &DeviceState) -> Result<Piece> {
         let mut pieces = device_state.scratch.0.lock();
         let is_full = pieces.len() >= MOST_PIECES;
-        let oldest = pieces.pop_front_if(|piece| is_full || piece.is_free());
+        // One stream may be held up while others run on, so the oldest need not be the first free.
+        let free = pieces.iter().position(Piece::is_free);
+        let chosen = free
+            .or(is_full.then_some(0))
+            .and_then(|index| pieces.remove(index));
         drop(pieces);
-        let Some(mut piece) = oldest else {
+        let Some(mut piece) = chosen else {
             let bytes = SCRATCH_BYTES;
             let memory = PinnedMemory::new(&device_state.context, bytes)
                 .map_err(|error| device_state.explain(error));

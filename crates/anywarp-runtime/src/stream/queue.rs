@@ -55,6 +55,16 @@ impl Queue {
         Ok(queue)
     }
 
+    pub(crate) fn with_high_priority(
+        context: &Arc<Context>,
+        streams: &StreamRegistry,
+    ) -> Result<Arc<Self>, CallError> {
+        let stream = OwnedStream::with_high_priority(context)?;
+        let queue = Self::owning(context, stream, Sink::Driver);
+        streams.add_owned(&queue.timeline);
+        Ok(queue)
+    }
+
     /// A stream that the program never sees.
     pub(crate) fn private(
         context: &Arc<Context>,
@@ -68,15 +78,19 @@ impl Queue {
     /// A stream that is not registered. One that captures must not be, since a wait for the whole
     /// device by another thread would ruin its capture.
     pub(crate) fn open(context: &Arc<Context>, sink: Sink) -> Result<Arc<Self>, CallError> {
-        let stream = Arc::new(OwnedStream::create(context)?);
-        Ok(Arc::new(Self {
+        Ok(Self::owning(context, OwnedStream::create(context)?, sink))
+    }
+
+    fn owning(context: &Arc<Context>, stream: OwnedStream, sink: Sink) -> Arc<Self> {
+        let stream = Arc::new(stream);
+        Arc::new(Self {
             raw: stream.raw,
             timeline: Timeline::new(context, stream.raw, Some(&stream)),
             history: History::new(),
             sink,
             tag: AtomicU64::new(0),
             ownership: Ownership::Owned { _stream: stream },
-        }))
+        })
     }
 
     pub(super) fn borrow(
