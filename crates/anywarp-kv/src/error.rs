@@ -71,6 +71,10 @@ pub enum Error {
         tp: usize,
     },
 
+    /// A [`JobQueue`](crate::JobQueue) could not run a job.
+    #[error("the job could not run: {0}")]
+    Job(String),
+
     /// Something is past a limit of the engine.
     #[error("too large: {0}")]
     TooLarge(&'static str),

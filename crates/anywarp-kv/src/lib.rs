@@ -25,7 +25,9 @@ mod wire;
 pub use cache::{Cache, Exclusive, Memory, Shared, Slots};
 pub use error::{Error, Result};
 pub use layout::{Axis, Groups, Layout, PageFormat, Stride, Strides};
-pub use mover::{Arrival, CopyCall, Mover, PassReport, Route};
+pub use mover::{
+    Arrival, CopyCall, Job, JobContext, JobQueue, JobStatus, Mover, PassReport, Route,
+};
 pub use pairs::{copy_pairs, copy_ranges};
 pub use profile::{BusProfile, DirectionProfile};
 pub use shape::{Dtype, Shape, rank_heads};

@@ -45,6 +45,8 @@
 
 mod arrival;
 mod chunks;
+mod job;
+mod job_queue;
 mod pipeline;
 mod rect_copies;
 mod rects;
@@ -53,11 +55,13 @@ mod remote;
 mod route;
 
 use anywarp_runtime::raw::{Mode, StreamExt};
-use anywarp_runtime::{Device, Location, Slice, Stream};
+use anywarp_runtime::{Device, Event, Location, Slice, Stream};
 use smallvec::{SmallVec, smallvec};
 
 pub use self::arrival::Arrival;
 use self::arrival::{LayerEvent, QueuedPass};
+pub use self::job::{Job, JobStatus};
+pub use self::job_queue::{JobContext, JobQueue};
 use self::pipeline::StagingPipeline;
 use self::remote::{PassPlan, RemoteTransfer, ZeroCopyChunk};
 pub use self::route::{CopyCall, PassReport, Route};
@@ -116,13 +120,16 @@ impl Mover {
         src: Cache<'_, A>,
         dst: Cache<'_, Exclusive>,
     ) -> Result<Arrival> {
-        let after = after.as_ref();
+        self.copy_after(&starting_point(after.as_ref())?, src, dst)
+    }
+
+    fn copy_after<A>(
+        &mut self,
+        after: &Event,
+        src: Cache<'_, A>,
+        dst: Cache<'_, Exclusive>,
+    ) -> Result<Arrival> {
         let layers = src.view.layers.len();
-        if after.mode()? != Mode::Running {
-            let rule = "a mover's streams cannot be captured; use `kv::copy` in a graph";
-            return Err(anywarp_runtime::Error::Capture(rule).into());
-        }
-        after.require_no_bypass_of_capture()?;
         let mut arrival = match (self.is_local(&src.view), self.is_local(&dst.view)) {
             (true, false) => self.copy_remote(after, &src.view, &dst.view, Direction::Offload)?,
             (false, true) => self.copy_remote(after, &src.view, &dst.view, Direction::Onboard)?,
@@ -150,7 +157,7 @@ impl Mover {
     /// Queues a transfer between two local caches. The result has no events yet.
     fn copy_local<A>(
         &mut self,
-        after: &Stream,
+        after: &Event,
         src: Cache<'_, A>,
         dst: Cache<'_, Exclusive>,
     ) -> Result<Arrival> {
@@ -167,7 +174,7 @@ impl Mover {
     /// Queues a transfer between a local cache and a remote one. An empty one has no events.
     fn copy_remote(
         &mut self,
-        after: &Stream,
+        after: &Event,
         src: &View<'_>,
         dst: &View<'_>,
         direction: Direction,
@@ -199,6 +206,16 @@ impl Mover {
         }
         Ok(Arrival { events, passes })
     }
+}
+
+/// An event after the work queued on `after`, if a mover can follow that stream.
+fn starting_point(after: &Stream) -> Result<Event> {
+    if after.mode()? != Mode::Running {
+        let rule = "a mover's streams cannot be captured; use `kv::copy` in a graph";
+        return Err(anywarp_runtime::Error::Capture(rule).into());
+    }
+    after.require_no_bypass_of_capture()?;
+    Ok(after.record()?)
 }
 
 fn queue_zero_copy(

@@ -73,7 +73,8 @@ impl PipelineStep {
 
 impl StagingPipeline {
     pub(super) fn new(device: &Device, bytes: usize) -> Result<Self> {
-        let kernels = device.new_stream()?;
+        // Its kernels are brief, and the bus is idle for as long as they wait for SMs.
+        let kernels = device.new_high_priority_stream()?;
         let buffer = |_| {
             Ok(StagingBuffer {
                 memory: kernels.alloc(bytes / STAGING_BUFFERS)?,
@@ -84,8 +85,8 @@ impl StagingPipeline {
         Ok(Self {
             buffers: (0..STAGING_BUFFERS).map(buffer).collect::<Result<_>>()?,
             kernels,
-            offload_copies: device.new_stream()?,
-            onboard_copies: device.new_stream()?,
+            offload_copies: device.new_high_priority_stream()?,
+            onboard_copies: device.new_high_priority_stream()?,
             host_copies: device.new_stream()?,
             last_chunk: None,
         })
@@ -102,24 +103,47 @@ impl StagingPipeline {
     }
 
     /// Makes the kernels' stream follow `after`, and all earlier transfers.
-    pub(super) fn begin_after(&mut self, after: &Stream) -> Result<()> {
+    pub(super) fn begin_after(&mut self, after: &Event) -> Result<()> {
         self.forget_failures();
-        let start = after.record()?;
-        for event in self.last_chunk.iter().chain([&start]) {
+        for event in self.last_chunk.iter().chain([after]) {
             self.kernels.wait(event)?;
         }
         self.last_chunk = None;
         Ok(())
     }
 
-    /// Transfers share the streams and the staging memory, but one that fails poisons no other.
-    fn forget_failures(&mut self) {
-        for stream in [
+    /// A timed event after all the work so far, even that of a transfer that failed midway. It
+    /// carries no kernel's failure.
+    pub(super) fn record_end(&self) -> Result<Event> {
+        let record = || {
+            for stream in &self.streams()[1..] {
+                self.kernels.wait(&stream.record()?)?;
+            }
+            self.kernels.record_timed()
+        };
+        let mut end = record().inspect_err(|_| {
+            // With no event to wait for, the caller must find the memory free already.
+            for stream in self.streams() {
+                let _ = stream.synchronize();
+            }
+        })?;
+        end.forget_failures();
+        Ok(end)
+    }
+
+    /// The kernels' stream is first.
+    fn streams(&self) -> [&Stream; 4] {
+        [
             &self.kernels,
             &self.offload_copies,
             &self.onboard_copies,
             &self.host_copies,
-        ] {
+        ]
+    }
+
+    /// Transfers share the streams and the staging memory, but one that fails poisons no other.
+    fn forget_failures(&mut self) {
+        for stream in self.streams() {
             stream.forget_failures();
         }
         self.last_chunk.iter_mut().for_each(Event::forget_failures);

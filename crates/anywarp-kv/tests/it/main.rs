@@ -5,6 +5,7 @@ mod foreign;
 mod formats;
 mod fp8;
 mod int8;
+mod jobs;
 mod large;
 mod layouts;
 mod model;
