@@ -8,7 +8,7 @@ use anywarp_sys::{Device, DeviceAttribute};
 use crate::{Arch, Platform, Settings};
 
 /// The CUDA version that the driver reports, as `cuDriverGetVersion` gives it.
-pub const DRIVER_VERSION: i32 = 13000;
+pub const DRIVER_VERSION: i32 = 13050;
 pub(crate) const MULTIPROCESSORS: u32 = 132;
 pub(crate) const WARP_SIZE: u32 = 32;
 pub(crate) const MAX_BLOCK_THREADS: u32 = 1024;

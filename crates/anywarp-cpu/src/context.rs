@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::device::is_independent;
 use crate::green::GreenState;
+use crate::journal::Triage;
 use crate::registry::Registry;
 use crate::sync_point::SyncPoint;
 use crate::thread_id::ThreadId;
@@ -95,10 +96,17 @@ impl ContextState {
             _ => Status::LAUNCH_FAILED,
         });
         self.reports = reports;
-        self.reports_seen = false;
-        if !is_independent(self.device) {
-            self.print_unseen_reports();
-            self.reports.iter().for_each(crate::journal::finding);
+        let triage = self.triage();
+        self.reports_seen = triage.is_listed;
+        if triage.is_listed {
+            self.reports.iter().for_each(|it| triage.report_fatal(it));
+        }
+    }
+
+    pub(crate) fn triage(&self) -> Triage {
+        Triage {
+            suppressions: self.settings.suppressions,
+            is_listed: !is_independent(self.device),
         }
     }
 

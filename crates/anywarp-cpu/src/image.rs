@@ -1,19 +1,23 @@
 //! Module images: PTX text, or a fat binary that holds some.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::ffi::{CStr, c_void};
 
 use anywarp_ptx_syntax::{Header, Target, trim_padding};
 use anywarp_sys::Status;
 pub(crate) use anywarp_sys::fatbin::is_fat_binary;
 use anywarp_sys::fatbin::{self, FatbinHeader, FatbinWrapper, Payload, PtxEntry};
-use anywarp_vm::ParseErrorKind;
+use anywarp_vm::{Module, ParseError, ParseErrorKind};
 
-use crate::Arch;
+use crate::{Arch, Settings, tell};
 
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 /// No image, compressed or not, is taken past this size.
 pub(crate) const MAX_IMAGE: usize = 1 << 30;
+
+/// Ends the PTX that the linker makes of fat binaries, so that it is loaded as they would be.
+pub(crate) const LINKED_FROM_FAT_BINARIES: &str = "\n// Linked from fat binaries.\n";
 
 /// Why an image was refused: the code, and the text for the JIT's error log.
 pub(crate) struct Refusal {
@@ -36,12 +40,16 @@ impl Refusal {
         Self::new(Status::INVALID_IMAGE, "the fat binary is damaged")
     }
 
-    fn no_ptx(arch: Arch) -> Self {
-        let log = format!(
+    /// `others` are the targets of the PTX that the image does have.
+    fn no_ptx(arch: Arch, others: impl Iterator<Item = Target>) -> Self {
+        let mut log = format!(
             "the image has no PTX for {arch} or older, and the CPU device runs only PTX; rebuild \
              with `anywarp cc`, or with -gencode arch=compute_{0},code=compute_{0}",
             arch.sm()
         );
+        if let Some(other) = others.filter_map(|target| Arch::new(target.sm)).min() {
+            log += &format!(", or run with ANYWARP_CPU_ARCH={other}");
+        }
         Self::new(Status::NO_BINARY_FOR_GPU, log)
     }
 }
@@ -77,35 +85,107 @@ pub(crate) unsafe fn delimit<'a>(image: *const c_void) -> crate::Result<&'a [u8]
     }
 }
 
-/// Parses an image's PTX, and checks that a device of this architecture could run it.
-pub(crate) fn compile(image: &[u8], arch: Arch) -> Result<anywarp_vm::Module, Refusal> {
-    let module = anywarp_vm::Module::parse(&ptx_of(image, arch)?).map_err(|error| {
+/// Parses an image's PTX, and checks that a device with these settings could run it.
+///
+/// Of a fat binary's PTX, this takes the newest in which the fewest kernels are refused. The choice
+/// is for the whole module, because its kernels share variables, and because libraries such as CUB
+/// ask one kernel for its target and then launch the others as that target needs.
+pub(crate) fn compile(image: &[u8], settings: Settings) -> Result<Module, Refusal> {
+    let mut texts = runnable_ptx(image, settings.arch)?;
+    let mut parse_next = || Some(texts.next()?.and_then(|text| parse(image, &text, settings)));
+    let refused = |outcome: &Result<Module, Refusal>| {
+        outcome.as_ref().map_or(usize::MAX, Module::refused_kernels)
+    };
+    let mut best = parse_next().ok_or_else(Refusal::damaged)?;
+    while refused(&best) > 0
+        && let Some(older) = parse_next()
+    {
+        if let Ok(module) = &older
+            && refused(&older) < refused(&best)
+        {
+            tell_of_fallback(&best, module);
+            best = older;
+        }
+    }
+    best
+}
+
+fn tell_of_fallback(newer: &Result<Module, Refusal>, older: &Module) {
+    let reason = match newer {
+        Ok(module) => {
+            let mut refusals = (0..module.kernels().len()).filter_map(|it| module.refusal(it));
+            refusals
+                .next()
+                .map(|it| it.error.message)
+                .unwrap_or_default()
+        }
+        Err(refusal) => refusal.log.clone(),
+    };
+    tell(format_args!(
+        "anywarp: using a module's PTX for {}, because its newer PTX cannot all run: {reason}",
+        older.target()
+    ));
+}
+
+fn parse(image: &[u8], text: &[u8], settings: Settings) -> Result<Module, Refusal> {
+    let is_linked = text.ends_with(LINKED_FROM_FAT_BINARIES.as_bytes());
+    let is_compiled = is_linked || is_fat_binary(image);
+    if !is_linked {
+        check_version(image, text, settings)?;
+    }
+    // A GPU's driver refuses malformed text at once. What a compiler packed is not malformed, but
+    // is something that the vm does not know.
+    let defers = |error: &ParseError| is_compiled || error.kind == ParseErrorKind::Unsupported;
+    let module = Module::parse_deferring(text, &defers).map_err(|error| {
         let status = match error.kind {
             ParseErrorKind::NotPtx => Status::INVALID_IMAGE,
             ParseErrorKind::VersionTooNew => Status::UNSUPPORTED_PTX_VERSION,
-            ParseErrorKind::Invalid => Status::INVALID_PTX,
+            ParseErrorKind::Unsupported | ParseErrorKind::Invalid => Status::INVALID_PTX,
         };
         Refusal {
-            is_our_limit: is_fat_binary(image),
+            is_our_limit: is_compiled,
             ..Refusal::new(status, error.to_string())
         }
     })?;
-    check_target(&module, arch)?;
+    check_target(&module, settings.arch)?;
     Ok(module)
 }
 
-/// The PTX of one input of a link. Its target is checked now, because the linked module states
+/// Refuses PTX that is newer than the driver, unless a GPU would run machine code instead.
+fn check_version(image: &[u8], text: &[u8], settings: Settings) -> Result<(), Refusal> {
+    let Settings { driver, arch, .. } = settings;
+    let newest = driver.newest_ptx();
+    let Ok(Header { version, .. }) = Header::parse(trim_padding(&String::from_utf8_lossy(text)))
+    else {
+        return Ok(());
+    };
+    if version <= newest || (is_fat_binary(image) && fatbin::has_machine_code(image, arch.sm())) {
+        return Ok(());
+    }
+    let log = format!(
+        "the module is PTX {version}, but driver {driver} (ANYWARP_CPU_DRIVER) loads up to \
+         {newest}; compile it with CUDA {driver} or older"
+    );
+    Err(Refusal {
+        is_our_limit: is_fat_binary(image),
+        ..Refusal::new(Status::UNSUPPORTED_PTX_VERSION, log)
+    })
+}
+
+/// The PTX of one input of a link. Its header is checked now, because the linked module states
 /// only the newest of its inputs' targets.
-pub(crate) fn link_input(image: &[u8], arch: Arch) -> Result<String, Refusal> {
-    let ptx = ptx_of(image, arch)?;
+pub(crate) fn link_input(image: &[u8], settings: Settings) -> Result<String, Refusal> {
+    let newest = runnable_ptx(image, settings.arch)?.next();
+    let ptx = newest.ok_or_else(Refusal::damaged)??;
+    check_version(image, &ptx, settings)?;
     let ptx = trim_padding(&String::from_utf8_lossy(&ptx)).to_owned();
     if let Ok(header) = Header::parse(&ptx) {
-        require_runnable(header.target, arch)?;
+        require_runnable(header.target, settings.arch)?;
     }
     Ok(ptx)
 }
 
-pub(crate) fn check_target(module: &anywarp_vm::Module, arch: Arch) -> Result<(), Refusal> {
+pub(crate) fn check_target(module: &Module, arch: Arch) -> Result<(), Refusal> {
     require_runnable(module.target(), arch)
 }
 
@@ -118,23 +198,30 @@ fn require_runnable(target: Target, arch: Arch) -> Result<(), Refusal> {
     Err(Refusal::new(Status::INVALID_PTX, log))
 }
 
-/// The image's PTX: in a fat binary, that for the newest target that the device can run.
-fn ptx_of(image: &[u8], arch: Arch) -> Result<Cow<'_, [u8]>, Refusal> {
-    if image.starts_with(&ELF_MAGIC) {
-        return Err(Refusal::no_ptx(arch));
+/// The image's PTX. In a fat binary, that is the text for each target that the device can run,
+/// newest first, and each is decompressed only if it is asked for.
+fn runnable_ptx(
+    image: &[u8],
+    arch: Arch,
+) -> Result<impl Iterator<Item = Result<Cow<'_, [u8]>, Refusal>>, Refusal> {
+    let is_text = !is_fat_binary(image) && !image.starts_with(&ELF_MAGIC);
+    let entries = match is_fat_binary(image) {
+        true => fatbin::ptx_entries(image).ok_or_else(Refusal::damaged)?,
+        false => Vec::new(),
+    };
+    let mut runnable = entries.clone();
+    runnable.retain(|entry| entry.target().runs_on(arch.sm()));
+    runnable.sort_by_key(|entry| Reverse(entry.target()));
+    if runnable.is_empty() && !is_text {
+        return Err(Refusal::no_ptx(arch, entries.iter().map(PtxEntry::target)));
     }
-    if !is_fat_binary(image) {
-        return Ok(Cow::Borrowed(until_nul(image)));
-    }
-    let entries = fatbin::ptx_entries(image).ok_or_else(Refusal::damaged)?;
-    let best = entries
-        .iter()
-        .filter(|entry| entry.target().runs_on(arch.sm()))
-        .max_by_key(|entry| entry.target())
-        .ok_or_else(|| Refusal::no_ptx(arch))?;
-    let mut text = decompress(best).ok_or_else(Refusal::damaged)?;
-    text.truncate(until_nul(&text).len());
-    Ok(Cow::Owned(text))
+    let unpacked = runnable.into_iter().map(|entry| {
+        let mut text = decompress(&entry).ok_or_else(Refusal::damaged)?;
+        text.truncate(until_nul(&text).len());
+        Ok(Cow::Owned(text))
+    });
+    let plain = is_text.then(|| Ok(Cow::Borrowed(until_nul(image))));
+    Ok(plain.into_iter().chain(unpacked))
 }
 
 fn until_nul(bytes: &[u8]) -> &[u8] {

@@ -31,6 +31,7 @@ mod context;
 mod device;
 mod driver;
 pub mod entry;
+mod exit;
 mod graph;
 mod green;
 mod host_memory;
@@ -56,10 +57,13 @@ mod work;
 
 use std::sync::LazyLock;
 
+pub use anywarp_ptx_syntax::CudaVersion;
+pub use anywarp_sys::journal::Suppressions;
 use anywarp_sys::{Context, Device, Status, Table};
 pub use anywarp_vm::{CheckLevel, Report, ReportKind};
 pub use attributes::DRIVER_VERSION;
 pub use device::is_independent;
+pub use exit::finish;
 pub use settings::{Arch, Platform, Settings, SettingsError};
 
 use crate::driver::Driver;

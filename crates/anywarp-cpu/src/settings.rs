@@ -2,10 +2,16 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
+use anywarp_ptx_syntax::CudaVersion;
+use anywarp_sys::journal::Suppressions;
 use anywarp_vm::CheckLevel;
 
+use crate::DRIVER_VERSION;
+
 const MAX_DEVICES: u32 = 64;
+const NEWEST_DRIVER: CudaVersion = CudaVersion::from_number(DRIVER_VERSION);
 
 /// The settings of one CPU device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +27,10 @@ pub struct Settings {
     pub memory: u64,
     /// The system whose driver the device behaves like. `ANYWARP_CPU_PLATFORM`.
     pub platform: Platform,
+    /// The version of the driver, which refuses any newer PTX. `ANYWARP_CPU_DRIVER`.
+    pub driver: CudaVersion,
+    /// The findings to leave out. `ANYWARP_SUPPRESS` lists their files.
+    pub suppressions: Option<&'static Suppressions>,
 }
 
 impl Default for Settings {
@@ -31,6 +41,8 @@ impl Default for Settings {
             arch: Arch::default(),
             memory: 16 << 30,
             platform: Platform::default(),
+            driver: NEWEST_DRIVER,
+            suppressions: None,
         }
     }
 }
@@ -65,6 +77,8 @@ impl Settings {
             arch: arch.unwrap_or(default.arch),
             memory: memory.unwrap_or(default.memory),
             platform: platform.unwrap_or(default.platform),
+            driver: driver_version_from_env()?,
+            suppressions: suppressions_from_env()?,
         })
     }
 }
@@ -73,6 +87,31 @@ impl Settings {
 pub(crate) fn device_count_from_env() -> Result<Option<u32>, SettingsError> {
     variable("ANYWARP_CPU_DEVICES", "a number from 0 to 64", |text| {
         text.parse().ok().filter(|&count| count <= MAX_DEVICES)
+    })
+}
+
+/// The version that the driver reports.
+pub(crate) fn driver_version_from_env() -> Result<CudaVersion, SettingsError> {
+    let known = CudaVersion::new(12, 0)..=NEWEST_DRIVER;
+    let is_known = |version: &CudaVersion| known.contains(version) && version.minor < 10;
+    let version = variable(
+        "ANYWARP_CPU_DRIVER",
+        "a version from 12.0 to 13.5",
+        |text| text.parse().ok().filter(is_known),
+    )?;
+    Ok(version.unwrap_or(NEWEST_DRIVER))
+}
+
+fn suppressions_from_env() -> Result<Option<&'static Suppressions>, SettingsError> {
+    // The files are read once, so there is only ever one error.
+    static EXPECTED: OnceLock<String> = OnceLock::new();
+    Suppressions::from_env().map_err(|error| {
+        let value = std::env::var_os(Suppressions::VARIABLE).unwrap_or_default();
+        SettingsError {
+            name: Suppressions::VARIABLE,
+            value: value.to_string_lossy().into_owned(),
+            expected: EXPECTED.get_or_init(|| format!("a file of suppressions ({error})")),
+        }
     })
 }
 

@@ -116,7 +116,8 @@ pub fn refuse(name: &str, told: &Once) -> Status {
     told.call_once(|| {
         crate::tell(format_args!(
             "anywarp: the CPU device does not support {name}"
-        ))
+        ));
+        anywarp_sys::journal::note_unsupported_call(name);
     });
     Status::NOT_SUPPORTED
 }

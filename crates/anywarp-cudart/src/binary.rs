@@ -1,9 +1,10 @@
 //! A program's fat binary, which becomes a driver library when something in it is first used.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::process;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anywarp_sys::fatbin::FatbinWrapper;
 use anywarp_sys::{JitInput, Library, LinkState, Table};
@@ -50,6 +51,7 @@ impl Binary {
     }
 
     fn load(&self, driver: &Table) -> Result<Library> {
+        watch_for_exit();
         if self.parts.is_empty() {
             // SAFETY: the image outlives us.
             return unsafe { load_image(driver, at(self.image)) };
@@ -76,16 +78,31 @@ impl Binary {
         }
     }
 
-    /// Unloads the library, which nothing may name any more.
+    /// Unloads the library, which nothing may name any more. That waits for its kernels, so an
+    /// exiting process leaves it loaded: one of them may never end.
     pub(crate) fn unload(&self) {
         if let Some(&(Ok(library), loader)) = self.loaded.get()
             && loader == process::id()
+            && !IS_EXITING.load(Ordering::Relaxed)
             && let Ok(driver) = session::driver()
         {
             // SAFETY: the call takes no pointers. It is too late to tell anyone of a failure.
             let _ = unsafe { driver.library_unload(library) };
         }
     }
+}
+
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Exit handlers run in reverse, so this one precedes that of every binary registered so far.
+fn watch_for_exit() {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> c_int;
+    }
+    extern "C" fn note_exit() {
+        IS_EXITING.store(true, Ordering::Relaxed);
+    }
+    atexit(note_exit);
 }
 
 /// # Safety

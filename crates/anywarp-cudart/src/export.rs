@@ -55,6 +55,9 @@ macro_rules! unserved {
 
 /// Answers a request that is not served, and says so the first time.
 pub fn refuse(what: &str, told: &Once) -> Error {
-    told.call_once(|| crate::tell(format_args!("this CUDA runtime does not support {what}")));
+    told.call_once(|| {
+        crate::tell(format_args!("this CUDA runtime does not support {what}"));
+        anywarp_sys::journal::note_unsupported_call(what);
+    });
     crate::stateless(|| Err(Error::NOT_SUPPORTED))
 }

@@ -4,7 +4,7 @@
 
 use std::process;
 
-use anywarp_sys::journal::Finding;
+use anywarp_sys::journal::{Finding, Suppressions};
 use parking_lot::Mutex;
 
 struct RefusedLaunch {
@@ -36,15 +36,13 @@ pub(crate) fn report() {
     else {
         return;
     };
-    crate::tell(format_args!("{KIND}: {message}"));
     let finding = Finding {
         kind: KIND,
         message: &message,
         ..Finding::default()
     };
-    if let Err(error) = finding.record() {
-        crate::tell(format_args!(
-            "cannot pass this finding to `anywarp exec`: {error}"
-        ));
+    let recorded = finding.record(Suppressions::from_env().unwrap_or_default());
+    if recorded.is_new && !recorded.is_suppressed {
+        crate::tell(format_args!("{KIND}: {message}"));
     }
 }

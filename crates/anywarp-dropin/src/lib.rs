@@ -39,5 +39,16 @@ macro_rules! export_unserved {
     )*};
 }
 
+/// The loader calls this as the process ends, after the program's own exit handlers.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINISH: extern "C" fn() = {
+    extern "C" fn finish() {
+        let _ = std::panic::catch_unwind(anywarp_cpu::finish);
+    }
+    finish
+};
+
 for_each_driver_call!(export_served);
 anywarp_cpu::for_each_unserved_call!(export_unserved);

@@ -15,8 +15,10 @@
 
 mod header;
 mod lexer;
+mod release;
 mod target;
 
 pub use header::{Expected, Header, PtxVersion};
 pub use lexer::{Lexer, Token, TokenKind, trim_padding};
+pub use release::CudaVersion;
 pub use target::{FeatureSet, Target};

@@ -35,7 +35,7 @@ pub use bytemuck::Pod;
 pub use device::Device;
 pub use dims::{Dim3, Dims};
 #[cfg(feature = "cpu")]
-pub use driver::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
+pub use driver::{CheckLevel, CpuSettings, Platform, Report, ReportKind, Suppressions};
 pub use driver::{
     ComputeCapability, CudaVersion, DeviceAttribute, DeviceChoice, DeviceError, DeviceInfo, Driver,
     MemoryInfo, Uuid,

@@ -82,6 +82,7 @@ struct EntryHeader {
 
 impl EntryHeader {
     const PTX: u16 = 1;
+    const MACHINE_CODE: u16 = 2;
 
     const ADDRESSES_64: u64 = 0x1;
     const LINUX_HOST: u64 = 0x10;
@@ -170,6 +171,18 @@ pub fn is_fat_binary(image: &[u8]) -> bool {
 
 /// The entries of a fat binary that hold PTX, or `None` if its sizes do not fit together.
 pub fn ptx_entries(fatbin: &[u8]) -> Option<Vec<PtxEntry<'_>>> {
+    entries_of_kind(fatbin, EntryHeader::PTX)
+}
+
+/// Whether a fat binary has machine code for a GPU of architecture `sm_{sm}`, so that the GPU's
+/// driver would never read its PTX.
+pub fn has_machine_code(fatbin: &[u8], sm: u32) -> bool {
+    let entries = entries_of_kind(fatbin, EntryHeader::MACHINE_CODE).unwrap_or_default();
+    let mut targets = entries.iter().map(PtxEntry::target);
+    targets.any(|target| target.runs_on(sm) && target.sm / 10 == sm / 10)
+}
+
+fn entries_of_kind(fatbin: &[u8], kind: u16) -> Option<Vec<PtxEntry<'_>>> {
     let outer: FatbinHeader = read_prefix(fatbin)?;
     let mut rest = fatbin.get(outer.header_bytes.into()..outer.total_bytes())?;
     let mut entries = Vec::new();
@@ -180,7 +193,7 @@ pub fn ptx_entries(fatbin: &[u8]) -> Option<Vec<PtxEntry<'_>>> {
         }
         let body = rest.get(header.header_bytes as usize..)?;
         let (payload, after) = body.split_at_checked(header.payload_bytes.try_into().ok()?)?;
-        if header.kind == EntryHeader::PTX {
+        if header.kind == kind {
             entries.push(PtxEntry { header, payload });
         }
         rest = after;

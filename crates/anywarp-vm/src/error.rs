@@ -21,8 +21,20 @@ pub enum ParseErrorKind {
     NotPtx,
     /// The `.version` is newer than the vm supports.
     VersionTooNew,
-    /// The PTX is malformed, unsupported or past a limit.
+    /// The PTX uses a feature of GPUs that the vm lacks.
+    Unsupported,
+    /// The PTX is malformed or past a limit, or the vm knows nothing of what it uses.
     Invalid,
+}
+
+impl ParseError {
+    /// The same error, as one that a GPU would not have given.
+    pub(crate) fn unsupported(self) -> Self {
+        Self {
+            kind: ParseErrorKind::Unsupported,
+            ..self
+        }
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, ParseError>;

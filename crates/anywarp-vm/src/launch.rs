@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::{Footprint, Heap, Module, Report, limits};
@@ -11,6 +12,13 @@ type Print<'a> = &'a (dyn Fn(&[u8]) + Sync);
 
 /// Says whether something may yet write what a kernel waits for.
 pub(crate) type Release<'a> = &'a (dyn Fn() -> bool + Sync);
+
+/// Is offered each finding that a launch could go on past, and says whether it takes it.
+///
+/// A finding that it takes is the caller's to report, or to ignore: the launch neither stops for it
+/// nor returns it. A bad access that it takes is left out, so a load gives any value. The filter
+/// may be called from any thread, and more than once for a finding.
+pub type FindingFilter = Arc<dyn Fn(&Report) -> bool + Send + Sync>;
 
 /// One run of a kernel over a grid. Start from [`Launch::new`].
 #[derive(Clone, Copy)]
@@ -44,6 +52,11 @@ pub struct Launch<'a> {
     /// Whether something other than a kernel may yet write device memory. While so, threads that
     /// spin on it are no deadlock. It is asked once they have stood still for two seconds.
     pub may_be_released: Option<Release<'a>>,
+    /// Whether the host may yet write pinned or managed memory. While so, threads that spin on it
+    /// are no deadlock. With `None` it always may.
+    pub host_may_write: Option<Release<'a>>,
+    /// Chooses the findings that the launch goes on past. With `None` it stops for each.
+    pub filter: Option<&'a FindingFilter>,
     /// The multiprocessors that the device claims, which bound the blocks resident at once.
     pub multiprocessors: u32,
 }
@@ -66,6 +79,8 @@ impl<'a> Launch<'a> {
             print: None,
             cancel: None,
             may_be_released: None,
+            host_may_write: None,
+            filter: None,
             multiprocessors: 132,
         }
     }
@@ -82,6 +97,9 @@ impl<'a> Launch<'a> {
             .get(kernel)
             .ok_or_else(|| format!("the module has no kernel {kernel}"))?;
         let name = &info.name;
+        if let Some(refusal) = module.refusal(kernel) {
+            return Err(format!("`{name}` cannot run: {}", refusal.error));
+        }
         let volume = |extents: [u32; 3]| extents.map(u128::from).iter().product::<u128>();
         if grid.contains(&0) || grid[0] > i32::MAX as u32 || grid[1].max(grid[2]) > 65_535 {
             return Err(format!("a grid of {grid:?} is empty or too large"));

@@ -7,12 +7,21 @@ use anywarp_ptx_syntax::{PtxVersion, Target, trim_padding};
 
 use crate::error::{ParseError, Position};
 use crate::exec::Executable;
-use crate::ir::{KernelInfo, Program};
-use crate::{limits, lower, syntax};
+use crate::ir::{KernelInfo, Pc, Program};
+use crate::{Location, limits, lower, syntax};
 
 /// A validated PTX module, ready to be instantiated. Clones share it.
 #[derive(Clone)]
 pub struct Module(Arc<Executable>);
+
+/// Why one kernel of a module cannot be launched.
+#[derive(Clone, Debug)]
+pub struct KernelRefusal {
+    /// The error in the kernel, or in a function that it may call.
+    pub error: ParseError,
+    /// Where that is.
+    pub location: Location,
+}
 
 impl Module {
     /// Parses and validates PTX, which may end in NULs.
@@ -21,13 +30,26 @@ impl Module {
     ///
     /// If the text is not PTX, is malformed, uses something unsupported or is past a limit.
     pub fn parse(text: &[u8]) -> Result<Self, ParseError> {
+        Self::parse_deferring(text, &|_| false)
+    }
+
+    /// Like [`parse`](Self::parse), but an error in a function that `defers` accepts refuses only
+    /// the kernels that may call that function: see [`refusal`](Self::refusal).
+    ///
+    /// # Errors
+    ///
+    /// If the text has an error that is outside every function, or that `defers` does not accept.
+    pub fn parse_deferring(
+        text: &[u8],
+        defers: &dyn Fn(&ParseError) -> bool,
+    ) -> Result<Self, ParseError> {
         if text.len() > limits::MODULE_BYTES {
             let message = format!("a module may hold up to {} MiB", limits::MODULE_BYTES >> 20);
             return Err(Position { line: 1, column: 1 }.error(message));
         }
         let text = String::from_utf8_lossy(text);
         let tree = syntax::parse(trim_padding(&text))?;
-        let program = lower::lower(&tree, &text)?;
+        let program = lower::lower(&tree, &text, defers)?;
         log::trace!("lowered a module:\n{program}");
         Ok(Self(Arc::new(Executable::link(program))))
     }
@@ -53,6 +75,23 @@ impl Module {
     /// The kernels in the order of the text. A launch names one by its index here.
     pub fn kernels(&self) -> &[KernelInfo] {
         &self.program().kernel_infos
+    }
+
+    /// How many of the kernels cannot be launched.
+    pub fn refused_kernels(&self) -> usize {
+        let kernels = self.program().kernels.iter();
+        kernels.filter(|kernel| kernel.refusal.is_some()).count()
+    }
+
+    /// Why the kernel with this index cannot be launched, if it cannot.
+    pub fn refusal(&self, kernel: usize) -> Option<KernelRefusal> {
+        let program = self.program();
+        let (stub, error) = program.kernels.get(kernel)?.refusal.as_ref()?;
+        let stub = program.function(*stub);
+        Some(KernelRefusal {
+            error: error.clone(),
+            location: program.location(stub, stub.code.len() as Pc - 1),
+        })
     }
 
     /// The index of the kernel with this name.

@@ -26,7 +26,7 @@ pub use anywarp_runtime::{
     Result, Slice, SliceMut, Stream, Uses, Uuid, param, place,
 };
 #[cfg(feature = "cpu")]
-pub use anywarp_runtime::{CheckLevel, CpuSettings, Platform, Report, ReportKind};
+pub use anywarp_runtime::{CheckLevel, CpuSettings, Platform, Report, ReportKind, Suppressions};
 /// The driver's calls and handles, as [`Stream::submit`] gives them to its closure.
 #[doc(no_inline)]
 pub use anywarp_sys as sys;

@@ -2,6 +2,7 @@
 
 mod child;
 mod dependencies;
+mod summary;
 
 use std::env;
 use std::ffi::OsString;
@@ -12,9 +13,10 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use anywarp::CpuSettings;
-use serde_json::{Value, json};
+use anywarp_sys::journal::{self, Suppressions, Tally};
 
 use self::dependencies::Dependencies;
+use self::summary::Summary;
 use crate::libraries;
 
 const EXAMPLES: &str = "\
@@ -23,12 +25,14 @@ Environment:
   ANYWARP_SEED          a number that shuffles blocks, warps and streams reproducibly
   ANYWARP_CPU_DEVICES   how many devices there are (1); CUDA_VISIBLE_DEVICES picks among them
   ANYWARP_CPU_ARCH      their compute capability (sm_90)
+  ANYWARP_CPU_DRIVER    the version of their driver, which refuses newer PTX (13.5)
   ANYWARP_CPU_MEMORY    the memory of each (16GiB)
   ANYWARP_CPU_PLATFORM  linux (default) or wsl
 
 Examples:
   anywarp exec -- ./my-cuda-program --its-option
   anywarp exec --json findings.json -- cargo test
+  anywarp exec --suppress known.supp -- ctest
   ANYWARP_CHECK=all ANYWARP_SEED=7 anywarp exec -- python3 kernels.py";
 
 #[derive(clap::Args)]
@@ -40,15 +44,25 @@ pub(crate) struct Args {
     /// The exit status if there are findings and the program itself succeeds
     #[arg(long, value_name = "STATUS", default_value_t = 1)]
     error_exitcode: u8,
+    /// Leave out the findings that this file lists, one to a line: `kind=race kernel=scan
+    /// file=scan.cu line=92` [default: $ANYWARP_SUPPRESS]
+    #[arg(long, value_name = "FILE")]
+    suppress: Vec<PathBuf>,
+    /// Succeed even if the program never reaches the CPU device
+    #[arg(long)]
+    allow_no_cuda: bool,
     /// A program that uses CUDA, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
-/// Runs the program, and ends as it did unless that would hide a finding.
+/// Runs the program, and ends as it did unless that would hide a finding, or that nothing was
+/// checked.
 pub(crate) fn run(args: &Args) -> Result<()> {
     // The driver would refuse a bad setting too, but could only give the program an error code.
-    CpuSettings::from_env()?;
+    let settings = CpuSettings::from_env()?;
+    let suppression_files = suppression_files(args)?;
+    let suppressions = Suppressions::read(&suppression_files)?;
     let program = &args.command[0];
     let arguments = &args.command[1..];
     let dependencies = Dependencies::of(program);
@@ -56,13 +70,18 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let folder = libraries::folder()?;
     // Now, so that a bad path costs no run, and an earlier run's file cannot pass for this one's.
     let json = args.json.as_deref().map(create_report).transpose()?;
-    let journal = tempfile::NamedTempFile::with_prefix("anywarp-")
+    let scratch = tempfile::TempDir::with_prefix("anywarp-")
+        .context("cannot make a temporary folder for the findings; set TMPDIR")?;
+    let journal = scratch.path().join("journal");
+    let tally = fs::write(&journal, "")
+        .and_then(|()| Tally::create(&journal))
         .context("cannot make a temporary file for the findings; set TMPDIR")?;
 
     let mut command = Command::new(program);
     command
         .args(arguments)
-        .env(anywarp_sys::journal::VARIABLE, journal.path());
+        .env(journal::VARIABLE, &journal)
+        .env(Suppressions::VARIABLE, env::join_paths(suppression_files)?);
     prepend(&mut command, "LD_LIBRARY_PATH", [folder.clone()], ":;$")?;
     let preloaded = dependencies
         .to_preload()
@@ -71,7 +90,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let status = match child::run(&mut command) {
         Ok(status) => status,
         Err(error) => {
-            drop(journal);
+            drop(scratch);
             let _ = writeln!(
                 io::stderr(),
                 "error: cannot run {}: {error}",
@@ -86,24 +105,49 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     };
 
-    let findings = read_findings(journal)?;
+    let summary = Summary::read(&journal, &tally, &suppressions)?;
+    drop(scratch);
     if let Some(mut file) = json {
-        let report = json!({ "findings": findings });
         // Made text, so that a closed pipe does not pass for success.
-        file.write_all(format!("{report:#}\n").as_bytes())
+        file.write_all(format!("{:#}\n", summary.to_json()).as_bytes())
             .map_err(|error| anyhow!("cannot write the findings: {error}"))?;
     }
-    if status.success() && !findings.is_empty() && args.error_exitcode != 0 {
+    let _ = summary.write(&mut io::stderr().lock(), settings.check);
+    if status.success()
+        && let Some((code, complaint)) = complaint(args, &summary)
+    {
         let program = program.display();
-        let count = findings.len();
-        let plural = if count == 1 { "" } else { "s" };
         let _ = writeln!(
             io::stderr(),
-            "error: {program} exited with 0, but had {count} finding{plural}"
+            "error: {program} exited with 0, but {complaint}"
         );
-        process::exit(args.error_exitcode.into());
+        process::exit(code.into());
     }
     child::exit_as(status)
+}
+
+/// The status and the reason for failing a run whose program succeeded, if it should fail.
+fn complaint(args: &Args, summary: &Summary<'_>) -> Option<(u8, String)> {
+    let findings = summary.finding_count();
+    if findings > 0 && args.error_exitcode != 0 {
+        let complaint = format!("had {}", summary::count(findings, "finding", "findings"));
+        return Some((args.error_exitcode, complaint));
+    }
+    let complaint = "never reached the CPU device, so nothing was checked. It may not use CUDA \
+        here, or CUDA_VISIBLE_DEVICES may hide the device, or something may have replaced \
+        LD_LIBRARY_PATH or cleared the environment. If that is fine, give --allow-no-cuda";
+    let is_silent = !summary.reached_device && !args.allow_no_cuda;
+    is_silent.then(|| (args.error_exitcode.max(1), complaint.to_owned()))
+}
+
+/// The files of suppressions, by paths that hold wherever the program goes.
+fn suppression_files(args: &Args) -> io::Result<Vec<PathBuf>> {
+    let mut files = args.suppress.clone();
+    let list = env::var_os(Suppressions::VARIABLE).unwrap_or_default();
+    if files.is_empty() && !list.is_empty() {
+        files.extend(env::split_paths(&list));
+    }
+    files.iter().map(std::path::absolute).collect()
 }
 
 /// Creates the file for `--json`. A user who forgets its name gives the program's path instead, so
@@ -121,13 +165,6 @@ fn create_report(path: &Path) -> Result<fs::File> {
          choose another"
     );
     fs::File::create(path).with_context(|| format!("cannot write {name}"))
-}
-
-/// Reads the records of the [journal](anywarp_sys::journal), which have the form of the report.
-fn read_findings(journal: tempfile::NamedTempFile) -> Result<Vec<Value>> {
-    let records = serde_json::Deserializer::from_reader(io::BufReader::new(journal)).into_iter();
-    let findings: serde_json::Result<_> = records.collect();
-    findings.context("cannot read the findings")
 }
 
 /// Puts `paths` at the front of one of the loader's lists, in which it gives meaning to `special`.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::sandbox::{Sandbox, binary, stdout_of};
 
-/// `anywarp exec --`, from an install prefix whose driver is an empty file.
+/// `anywarp exec`, for a program with no CUDA in it, from an install prefix whose driver is an empty file.
 fn exec(sandbox: &Sandbox) -> Command {
     let command = sandbox.path("bin/anywarp");
     if !command.exists() {
@@ -18,7 +18,7 @@ fn exec(sandbox: &Sandbox) -> Command {
         stdout_of(Command::new("cp").arg(binary()).arg(&command));
     }
     let mut command = sandbox.program(command);
-    command.args(["exec", "--"]);
+    command.args(["exec", "--allow-no-cuda", "--"]);
     command
 }
 
@@ -65,6 +65,8 @@ fn a_bad_setting_is_named_before_the_program_starts() {
         ("ANYWARP_CPU_DEVICES", "65"),
         ("ANYWARP_CPU_ARCH", "sm_91"),
         ("ANYWARP_CPU_MEMORY", "lots"),
+        ("ANYWARP_CPU_DRIVER", "99.0"),
+        ("ANYWARP_SUPPRESS", "absent"),
     ] {
         let output = exec(&sandbox)
             .args(["echo", "started"])
@@ -85,7 +87,7 @@ fn with_finding(sandbox: &Sandbox, options: &[&str], status: u8) -> Option<i32> 
     let script = format!(r#"echo '{{"kind":"race"}}' >> "$ANYWARP_JOURNAL"; exit {status}"#);
     let mut command = sandbox.program(exec(sandbox).get_program());
     command
-        .arg("exec")
+        .args(["exec", "--allow-no-cuda"])
         .args(options)
         .args(["sh", "-c", &script]);
     command.output().unwrap().status.code()
@@ -106,6 +108,23 @@ fn a_finding_fails_a_program_that_ignored_it() {
     let json = fs::read(sandbox.path("found.json")).unwrap();
     let json: serde_json::Value = serde_json::from_slice(&json).unwrap();
     assert_eq!(json["findings"][0]["kind"], "race");
+}
+
+#[test]
+fn a_run_that_checked_nothing_fails_whatever_the_exit_code_for_findings() {
+    let sandbox = Sandbox::on("cpu");
+    let mut command = sandbox.program(exec(&sandbox).get_program());
+    command.args(["exec", "--error-exitcode", "0", "true"]);
+    sandbox.fails(&mut command, "never reached the CPU device");
+}
+
+#[test]
+fn a_bad_suppression_is_named_before_the_program_starts() {
+    let sandbox = Sandbox::on("cpu");
+    fs::write(sandbox.path("known"), "kind=race\nkernal=scan\n").unwrap();
+    let mut command = sandbox.program(exec(&sandbox).get_program());
+    command.args(["exec", "--suppress", "known", "touch", "started"]);
+    sandbox.fails(&mut command, "known:2: expected kind=");
 }
 
 #[test]

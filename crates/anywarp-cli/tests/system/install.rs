@@ -146,7 +146,11 @@ fn use_command(harness: &Harness, libraries: &Path) -> Result<()> {
     let printed = harness.exec("./fir").succeeds()?;
     harness.assert_same_text(&printed, &format!("{PROGRAMS}/fir_symbols.expected"))?;
 
-    let printenv = harness.exec("printenv").arg("LD_LIBRARY_PATH");
+    let anywarp = harness.anywarp();
+    let printenv = cmd!(
+        harness.shell,
+        "{anywarp} exec --allow-no-cuda printenv LD_LIBRARY_PATH"
+    );
     let folder = printenv.env_remove("LD_LIBRARY_PATH").succeeds()?;
     let folder = Path::new(folder.trim_end());
     assert!(folder.starts_with(libraries), "{}", folder.display());

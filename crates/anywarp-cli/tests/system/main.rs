@@ -21,4 +21,5 @@ mod cuda_programs;
 mod harness;
 mod install;
 mod manual;
+mod outcomes;
 mod transformers;

@@ -1,9 +1,9 @@
 //! Initialisation, versions and device queries.
 
 use super::prelude::*;
-use crate::attributes::{self, DRIVER_VERSION, pci_address};
-use crate::settings::device_count_from_env;
-use crate::{Settings, entry, tell, visible};
+use crate::attributes::{self, pci_address};
+use crate::settings::{device_count_from_env, driver_version_from_env};
+use crate::{DRIVER_VERSION, Settings, entry, tell, visible};
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
@@ -23,11 +23,13 @@ pub(crate) fn init(flags: u32) -> Result {
     for (device, &physical) in (0..).zip(&listed) {
         driver.add_device(device, physical, settings);
     }
+    crate::exit::watch();
     Ok(())
 }
 
 pub(crate) fn driver_get_version(out: Out<c_int>) -> Result {
-    out.set(DRIVER_VERSION)
+    // `cuInit` explains a bad setting.
+    out.set(driver_version_from_env().map_or(DRIVER_VERSION, crate::CudaVersion::number))
 }
 
 pub(crate) fn get_error_name(status: Status, out: Out<*const c_char>) -> Result {

@@ -26,6 +26,7 @@ pub(super) unsafe fn check_launch(
 ) -> Result<Arc<KernelLaunch>> {
     let function = driver.loader().resolve_function(launch.function, context)?;
     let state = driver.code.function(function)?;
+    state.check_is_supported(&driver.contexts.get(state.context)?.settings)?;
     let &KernelNodeParamsV1 {
         grid,
         block,

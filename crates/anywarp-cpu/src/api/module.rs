@@ -8,7 +8,7 @@ use crate::driver::synchronize_context;
 use crate::image::{self, MAX_IMAGE};
 use crate::jit_log::JitLog;
 use crate::module::PendingLink;
-use crate::{Arch, schedule};
+use crate::{Settings, schedule};
 
 fn read_file(path: &CStr) -> Result<Vec<u8>> {
     let mut image = Vec::new();
@@ -19,19 +19,19 @@ fn read_file(path: &CStr) -> Result<Vec<u8>> {
     Ok(image)
 }
 
-fn current_arch() -> Result<Arch> {
+fn current_settings() -> Result<Settings> {
     let (driver, context) = Driver::lock_current()?;
-    Ok(driver.contexts.get(context)?.settings.arch)
+    Ok(driver.contexts.get(context)?.settings)
 }
 
 fn load(out: Out<Module>, image: &[u8], log: &JitLog) -> Result {
-    let code = image::compile(image, current_arch()?).map_err(|refusal| log.refuse(refusal))?;
+    let code = image::compile(image, current_settings()?).map_err(|refusal| log.refuse(refusal))?;
     let (mut driver, context) = Driver::lock_current()?;
     out.set(driver.loader().load_module(context, &code)?)
 }
 
 pub(crate) fn module_load(out: Out<Module>, path: &CStr) -> Result {
-    current_arch()?;
+    current_settings()?;
     load(out, &read_file(path)?, &JitLog::default())
 }
 
@@ -117,8 +117,8 @@ pub(crate) fn module_get_global(
 
 fn load_library(out: Out<Library>, image: &[u8], log: &JitLog) -> Result {
     // A library needs no context, and the listed devices are all alike.
-    let arch = current_arch().or_else(|_| Ok(Driver::lock()?.devices.get(0)?.settings.arch))?;
-    let code = image::compile(image, arch).map_err(|refusal| log.refuse(refusal))?;
+    let settings = current_settings().or_else(|_| Ok(Driver::lock()?.devices.get(0)?.settings))?;
+    let code = image::compile(image, settings).map_err(|refusal| log.refuse(refusal))?;
     out.set(Driver::lock()?.loader().add_library(code))
 }
 
@@ -235,7 +235,7 @@ pub(crate) unsafe fn link_create(
 }
 
 fn add_to_link(link: LinkState, image: &[u8]) -> Result {
-    let ptx = image::link_input(image, current_arch()?);
+    let ptx = image::link_input(image, current_settings()?);
     let mut driver = Driver::lock()?;
     let link = driver.links.get_mut(link)?;
     let ptx = ptx.map_err(|refusal| link.log.refuse(refusal))?;
@@ -276,18 +276,19 @@ pub(crate) fn link_complete(
     image: Out<*mut c_void>,
     bytes: Option<Out<usize>>,
 ) -> Result {
-    let arch = current_arch()?;
+    let settings = current_settings()?;
     let inputs = Driver::lock()?.links.get(link)?.inputs.clone();
+    let is_compiled = Driver::lock()?.links.get(link)?.is_compiled;
     valid(!inputs.is_empty())?;
-    let ptx = crate::link::link(&inputs);
-    let checked = image::compile(ptx.as_bytes(), arch);
+    let mut ptx = crate::link::link(&inputs);
+    if is_compiled {
+        ptx += image::LINKED_FROM_FAT_BINARIES;
+    }
+    let checked = image::compile(ptx.as_bytes(), settings);
 
     let mut driver = Driver::lock()?;
     let link = driver.links.get_mut(link)?;
-    if let Err(mut refusal) = checked {
-        refusal.is_our_limit |= link.is_compiled;
-        return Err(link.log.refuse(refusal));
-    }
+    checked.map_err(|refusal| link.log.refuse(refusal))?;
     let ptx = link
         .ptx
         .insert(CString::new(ptx).map_err(|_| Status::INVALID_PTX)?);

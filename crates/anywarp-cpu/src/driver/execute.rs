@@ -7,11 +7,14 @@ use anywarp_sys::{Context, DevicePtr, Limit, Status};
 use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Touched};
 use parking_lot::MutexGuard;
 
+use super::spin::SpinJudge;
 use super::{Driver, Locked};
 use crate::Result;
 use crate::abi::pointer;
 use crate::attributes::MULTIPROCESSORS;
 use crate::device::is_independent;
+use crate::exit;
+use crate::journal::Triage;
 use crate::memory::{AllocationKind, Liveness};
 use crate::races::{AccessMode, RegionAccess, TaskInfo};
 use crate::schedule::{self, Executor, Scheduler};
@@ -53,11 +56,13 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
     let state = driver.contexts.get(task.context)?;
     let fault = state.fault;
     let check = state.settings.check;
+    let triage = state.triage();
     let mut running = RunningTask {
         driver,
         task,
         work,
         check,
+        triage,
     };
     let findings = match work {
         &Work::Host(call) => {
@@ -88,6 +93,7 @@ struct RunningTask<'a> {
     task: &'a SyncPoint,
     work: &'a Work,
     check: CheckLevel,
+    triage: Triage,
 }
 
 impl RunningTask<'_> {
@@ -102,8 +108,10 @@ impl RunningTask<'_> {
             cooperative,
         } = kernel.shape;
         let footprint = (self.check != CheckLevel::Off).then(Footprint::default);
-        let task = self.task;
-        let may_be_released = || Driver::lock_uninitialised().scheduler.may_release(task);
+        let spins = SpinJudge::new(self.task);
+        let may_be_released = || spins.may_be_released();
+        let host_may_write = || spins.host_may_write();
+        let filter = self.triage.filter();
         let launch = Launch {
             dynamic_shared_bytes: shared_bytes as usize,
             cooperative,
@@ -114,6 +122,8 @@ impl RunningTask<'_> {
             heap: Some(&heap),
             cancel: Some(&cancel),
             may_be_released: Some(&may_be_released),
+            host_may_write: Some(&host_may_write),
+            filter: Some(&filter),
             print: (!is_independent(state.device)).then_some(&print_like_c),
             multiprocessors: MULTIPROCESSORS,
             ..Launch::new(kernel.index, grid, block, &kernel.params)
@@ -126,6 +136,15 @@ impl RunningTask<'_> {
             .lock_out_host();
         let outcome = MutexGuard::unlocked(self.driver, || kernel.instance.launch(&launch));
         drop(lockout);
+        match &outcome {
+            Err(LaunchError::Fault(reports))
+                if spins.is_abandoned() && reports[0].kind == ReportKind::Deadlock =>
+            {
+                return Err(Status::DEINITIALIZED);
+            }
+            Ok(()) | Err(LaunchError::Fault(_)) => exit::count_checked(),
+            Err(_) => {}
+        }
         match outcome {
             Ok(()) => Ok(footprint
                 .and_then(|all| self.record_footprint(all))
@@ -267,7 +286,13 @@ impl RunningTask<'_> {
         let Driver {
             races, scheduler, ..
         } = &mut **self.driver;
-        races.record(|epoch| scheduler.is_settled(epoch), task, accesses)
+        let is_taken = |report: &Report| self.triage.takes(report);
+        races.record(
+            |epoch| scheduler.is_settled(epoch),
+            is_taken,
+            task,
+            accesses,
+        )
     }
 }
 

@@ -1,5 +1,6 @@
 //! Creating and destroying devices and contexts, which involves every part of the driver.
 
+use anywarp_sys::journal::Counter;
 use anywarp_sys::{Context, Device};
 
 use super::{Driver, Locked};
@@ -9,7 +10,7 @@ use crate::host_memory::{Budget, Exclusions};
 use crate::memory::Pool;
 use crate::stream::StreamState;
 use crate::sync_point::TaskOrigin;
-use crate::{Result, Settings, schedule};
+use crate::{Result, Settings, journal, schedule};
 
 impl Driver {
     /// Takes a count on a device's primary context, and activates that if need be.
@@ -31,6 +32,7 @@ impl Driver {
         physical: Device,
         settings: Settings,
     ) -> &mut Primary {
+        journal::count(Counter::Devices, 1);
         let pool = self.pools.add(Pool::new(Some(device), 0));
         let state = DeviceState {
             settings,

@@ -19,6 +19,7 @@
 
 mod execute;
 mod lifecycle;
+mod spin;
 mod streams;
 
 use std::sync::LazyLock;

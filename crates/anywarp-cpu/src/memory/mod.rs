@@ -191,6 +191,10 @@ impl Allocation {
 pub(crate) struct Allocations(BTreeMap<u64, Allocation>);
 
 impl Allocations {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Allocation> + Clone {
+        self.0.values()
+    }
+
     /// The allocation that holds a byte.
     pub(crate) fn holding(&self, address: u64) -> Option<&Allocation> {
         let (_, allocation) = self.0.range(..=address).next_back()?;

@@ -1,6 +1,7 @@
 //! Modules and their functions, and libraries, which load a module into each context that asks.
 
 mod loader;
+mod refusal;
 
 use std::ffi::CString;
 

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::layers::LayeredRangeMap;
 use crate::sync_point::SyncPoint;
@@ -99,12 +99,12 @@ struct ChainAccesses {
 }
 
 impl ChainAccesses {
-    /// An access that races with `new`, and some of the bytes that they share.
-    fn race_with(
+    /// The accesses that race with `new`, each with some of the bytes that they share.
+    fn races_with(
         &self,
         new: &RecordedAccess,
         ranges: &[Range<u64>],
-    ) -> Option<(&RecordedAccess, Range<u64>)> {
+    ) -> Vec<(&RecordedAccess, Range<u64>)> {
         let follows = |old: &RecordedAccess| {
             new.task
                 .sync_point
@@ -112,12 +112,17 @@ impl ChainAccesses {
                 .includes(old.task.sync_point.epoch)
         };
         if !self.latest.mode.conflicts_with(new.mode) || follows(&self.latest) {
-            return None;
+            return Vec::new();
         }
-        let mut shared = ranges.iter().flat_map(|range| self.accesses.within(range));
-        let (bytes, old) =
-            shared.find(|(_, old)| !follows(old) && !overlap(&old.task.flags, &new.task.flags))?;
-        Some((old, bytes))
+        let shared = ranges.iter().flat_map(|range| self.accesses.within(range));
+        let racing =
+            shared.filter(|(_, old)| !follows(old) && !overlap(&old.task.flags, &new.task.flags));
+        // One example for each kernel, or each sort of transfer, is enough.
+        let mut seen = FxHashSet::default();
+        racing
+            .map(|(bytes, old)| (&**old, bytes))
+            .filter(|(old, _)| seen.insert((old.task.noun, old.task.kernel.as_deref())))
+            .collect()
     }
 }
 
@@ -136,10 +141,12 @@ pub(crate) struct RaceDetector {
 }
 
 impl RaceDetector {
-    /// Notes what a task touched. Gives a report for the first race that it has, if any.
+    /// Notes what a task touched. Each race that it has is offered to `is_taken`, and the first
+    /// that is not taken is returned.
     pub(crate) fn record(
         &mut self,
         is_settled: impl Fn(TaskEpoch) -> bool,
+        is_taken: impl Fn(&Report) -> bool,
         task: TaskInfo,
         region_accesses: impl IntoIterator<Item = RegionAccess>,
     ) -> Option<Report> {
@@ -158,8 +165,13 @@ impl RaceDetector {
             });
             let chains = self.chains_of(&region);
             chains.retain(|chain| !is_settled(chain.latest.task.sync_point.epoch));
-            if let Some((old, bytes)) = chains.iter().find_map(|t| t.race_with(&access, &ranges)) {
-                return Some(report(&region, bytes, [old, &access]));
+            let untaken = chains
+                .iter()
+                .flat_map(|chain| chain.races_with(&access, &ranges))
+                .map(|(old, bytes)| report(&region, bytes, [old, &access]))
+                .find(|race| !is_taken(race));
+            if untaken.is_some() {
+                return untaken;
             }
             let is_own = |ChainAccesses { latest, .. }: &ChainAccesses| {
                 latest.mode == mode

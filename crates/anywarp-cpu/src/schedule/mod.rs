@@ -53,18 +53,18 @@ use std::time::{Duration, Instant};
 
 use anywarp_sys::{Context, Status};
 pub(crate) use run::{
-    Executor, check_not_in_host_function, let_earlier_work_run, limit_backlog, wait_for,
+    Executor, check_not_in_host_function, drain, let_earlier_work_run, limit_backlog, wait_for,
     wait_for_context, wait_until_unused,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::workers::Workers;
-use crate::Result;
 use crate::sync_point::{SyncPoint, SyncPointState, TaskId, TaskOrigin};
 use crate::task_clock::{Chains, TaskClock, TaskEpoch};
 use crate::thread_id::ThreadId;
 use crate::work::Work;
+use crate::{Result, exit};
 
 struct Task {
     /// `None` for a task that only joins others, and once the work has started.
@@ -254,11 +254,13 @@ impl Scheduler {
             queue.ready.push(id);
         }
         queue.workers.ensure_idle(context);
+        let is_kernel = matches!(work, Some(Work::Kernel(_)));
+        exit::count_unfinished(is_kernel.into());
         let dependents = SmallVec::new();
         self.tasks.insert(
             id,
             Task {
-                is_kernel: matches!(work, Some(Work::Kernel(_))),
+                is_kernel,
                 work,
                 weight,
                 sync_point: Arc::clone(&sync_point),
@@ -338,6 +340,7 @@ impl Scheduler {
                 continue;
             };
             task.sync_point.set_reached(now);
+            exit::count_unfinished(-i64::from(task.is_kernel));
             if let Ok(queue) = self.queue(task.sync_point.context) {
                 queue.unfinished.remove(&id);
                 queue.backlog -= task.weight;

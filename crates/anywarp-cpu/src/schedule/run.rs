@@ -128,6 +128,33 @@ pub(crate) fn let_earlier_work_run(driver: &mut Locked<impl Executor>, task: &Sy
     }
 }
 
+/// Has the workers run all that is queued in every context, and says whether it finished. It gives
+/// up when none of that work has finished for as long as `patience`.
+pub(crate) fn drain(driver: &mut Locked<impl Executor>, patience: Duration) -> bool {
+    let end = driver.scheduler().next_task;
+    let mut left = Vec::from_iter(driver.scheduler().tasks.keys().copied());
+    let mut deadline = Instant::now() + patience;
+    while !left.is_empty() {
+        for (&context, queue) in &mut driver.scheduler().queues {
+            if queue.unfinished.first().is_some_and(|&id| id < end) {
+                queue.held_since = None;
+                queue.workers.ensure_idle(context);
+                queue.workers.wake();
+            }
+        }
+        if Instant::now() > deadline {
+            return false;
+        }
+        MutexGuard::unlocked(driver, || std::thread::sleep(POLL_INTERVAL));
+        let before = left.len();
+        left.retain(|id| driver.scheduler().tasks.contains_key(id));
+        if left.len() < before {
+            deadline = Instant::now() + patience;
+        }
+    }
+    true
+}
+
 /// Waits until no running task holds a region that has been withdrawn.
 pub(crate) fn wait_until_unused(driver: &mut Locked<impl Executor>, region: Arc<Region>) {
     while Arc::strong_count(&region) > 1 && driver.scheduler().running().next().is_some() {
@@ -199,6 +226,20 @@ impl Scheduler {
             .any(|needed| needed.includes(kernel.epoch));
         let may_write = |task: &Task| task.sync_point.context == kernel.context && !task.is_kernel;
         !is_awaited || self.running().any(may_write)
+    }
+
+    /// Whether a copy or a host function is running, in any context.
+    pub(crate) fn is_host_working(&self) -> bool {
+        self.running().any(|task| !task.is_kernel)
+    }
+
+    /// How many of the program's threads are blocked in a wait.
+    pub(crate) fn waiting_threads(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub(crate) fn unfinished_kernels(&self) -> usize {
+        self.tasks.values().filter(|task| task.is_kernel).count()
     }
 
     fn running(&self) -> impl Iterator<Item = &Task> {

@@ -14,6 +14,7 @@ mod green;
 mod memory;
 mod modules;
 mod races;
+mod refusals;
 mod rig;
 mod scheduling;
 mod streams;

@@ -1,8 +1,8 @@
 //! A driver that is loaded, new enough and initialised.
 
-use std::fmt;
 use std::sync::OnceLock;
 
+use anywarp_ptx_syntax::CudaVersion;
 use anywarp_sys::{self as sys, CallError, LoadError, Status, Table};
 
 use super::machine::Machine;
@@ -139,30 +139,5 @@ fn explain_load_failure(error: LoadError) -> DeviceError {
         DeviceError::BrokenDriver(error)
     } else {
         DeviceError::NoDriver
-    }
-}
-
-/// A version of CUDA, such as 12.8.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CudaVersion {
-    /// The 12 of 12.8.
-    pub major: u32,
-    /// The 8 of 12.8.
-    pub minor: u32,
-}
-
-impl CudaVersion {
-    /// From the driver's form: 12080 is 12.8.
-    fn from_number(number: i32) -> Self {
-        Self {
-            major: number.unsigned_abs() / 1000,
-            minor: number.unsigned_abs() % 1000 / 10,
-        }
-    }
-}
-
-impl fmt::Display for CudaVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.major, self.minor)
     }
 }

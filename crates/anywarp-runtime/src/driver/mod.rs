@@ -21,14 +21,17 @@ mod machine;
 mod objects;
 
 #[cfg(feature = "cpu")]
-pub use anywarp_cpu::{CheckLevel, Platform, Report, ReportKind, Settings as CpuSettings};
+pub use anywarp_cpu::{
+    CheckLevel, Platform, Report, ReportKind, Settings as CpuSettings, Suppressions,
+};
+pub use anywarp_ptx_syntax::CudaVersion;
 pub use anywarp_sys::DeviceAttribute;
 pub(crate) use calls::{in_context, outside_capture};
 pub use choice::DeviceChoice;
 pub use context::{Context, Current};
 pub use error::DeviceError;
 pub use info::{ComputeCapability, DeviceInfo, MemoryInfo, Uuid};
-pub use library::{CudaVersion, Driver};
+pub use library::Driver;
 pub use objects::OwnedEvent;
 pub(crate) use objects::{OwnedStream, PinnedMemory};
 

@@ -1,38 +1,7 @@
 //! The little that the runtime reads from PTX itself: what it needs, and what its kernels take.
 
 use crate::driver::CudaVersion;
-use anywarp_ptx_syntax::{Header, Lexer, PtxVersion, TokenKind, trim_padding};
-
-/// The first CUDA, and so the first driver, to load a version of PTX.
-struct Release {
-    ptx: PtxVersion,
-    cuda: CudaVersion,
-    driver: u32,
-}
-
-/// The release history in the PTX ISA. From 13.0 on, PTX 9.n goes with CUDA 13.n.
-const RELEASES: [Release; 10] = [
-    Release::new(PtxVersion::new(8, 0), cuda(12, 0), 525),
-    Release::new(PtxVersion::new(8, 1), cuda(12, 1), 530),
-    Release::new(PtxVersion::new(8, 2), cuda(12, 2), 535),
-    Release::new(PtxVersion::new(8, 3), cuda(12, 3), 545),
-    Release::new(PtxVersion::new(8, 4), cuda(12, 4), 550),
-    Release::new(PtxVersion::new(8, 5), cuda(12, 5), 555),
-    Release::new(PtxVersion::new(8, 6), cuda(12, 7), 565),
-    Release::new(PtxVersion::new(8, 7), cuda(12, 8), 570),
-    Release::new(PtxVersion::new(8, 8), cuda(12, 9), 575),
-    Release::new(PtxVersion::new(9, 0), cuda(13, 0), 580),
-];
-
-impl Release {
-    const fn new(ptx: PtxVersion, cuda: CudaVersion, driver: u32) -> Self {
-        Self { ptx, cuda, driver }
-    }
-}
-
-const fn cuda(major: u32, minor: u32) -> CudaVersion {
-    CudaVersion { major, minor }
-}
+use anywarp_ptx_syntax::{Header, Lexer, TokenKind, trim_padding};
 
 /// One text, and what its header says.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +83,7 @@ pub(super) fn choose<'a>(
     images.sort_by_key(|image| image.header.target);
     let lowest = images.first().ok_or("has no PTX")?.header.target;
     images.retain(|image| image.header.target.runs_on(sm));
-    let newest = newest_ptx(cuda);
+    let newest = cuda.newest_ptx();
     if let Some(best) = images.iter().rfind(|image| image.header.version <= newest) {
         return Ok(*best);
     }
@@ -124,21 +93,13 @@ pub(super) fn choose<'a>(
             "needs {lowest}, but this device is sm_{sm}; compile it for sm_{sm} or lower"
         ));
     };
-    let remedy = match RELEASES.iter().find(|release| release.ptx >= version) {
-        Some(release) => format!("install driver {} or newer", release.driver),
+    let remedy = match version.first_driver() {
+        Some(driver) => format!("install driver {driver} or newer"),
         None => "install a newer driver".to_owned(),
     };
     Err(format!(
         "({target}) needs PTX {version}, but this driver loads up to {newest}; {remedy}"
     ))
-}
-
-fn newest_ptx(cuda: CudaVersion) -> PtxVersion {
-    if cuda.major >= 13 {
-        return PtxVersion::new(cuda.major - 4, cuda.minor);
-    }
-    let released = RELEASES.iter().rfind(|release| release.cuda <= cuda);
-    released.map_or(PtxVersion::new(7, 8), |release| release.ptx)
 }
 
 #[cfg(test)]

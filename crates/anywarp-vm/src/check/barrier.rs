@@ -52,8 +52,10 @@ impl BarrierArrivals {
             let must_agree = share_warp || (old.is_syncthreads && new.is_syncthreads);
             old.id == id && old.site != new.site && must_agree
         };
-        if let Some(old) = self.0.iter().find(clashes) {
-            return Err(report(sites, block, old, &new));
+        if let Some(old) = self.0.iter().find(clashes)
+            && !block.has_survived()
+        {
+            block.survive(report(sites, block, old, &new))?;
         }
         self.0.push(new);
         Ok(())

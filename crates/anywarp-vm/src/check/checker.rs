@@ -123,7 +123,7 @@ impl Checker {
             plain,
             region_states: Mutex::default(),
             releases: Mutex::default(),
-            findings: Findings::default(),
+            findings: Findings::new(grid.launch.filter.cloned()),
         }))
     }
 

@@ -181,7 +181,12 @@ pub(super) fn note_poll(block: &mut Block<'_>, batch: &Batch, value: u64) {
     block.progress.poll(address ^ value.rotate_right(8));
     if batch.segment.space == Space::Global {
         let kind = block.region(&batch.segment).kind();
-        block.progress.saw_change |= matches!(kind, RegionKind::Pinned | RegionKind::Managed);
+        block.progress.standstill.polls.watch_host |=
+            matches!(kind, RegionKind::Pinned | RegionKind::Managed);
+    }
+    if block.function.back_off.has_delay_loop {
+        let lanes = block.batch_lanes(batch).clone();
+        block.progress.standstill.polls.lanes.add(&lanes);
     }
 }
 
@@ -194,11 +199,20 @@ pub(super) fn demand_segment(
     intent: Intent,
     lane: usize,
 ) -> ExecResult<Segment> {
+    allowed_segment(block, address, access, intent)
+        .ok_or_else(|| bad_access::explain(block, address, access, intent, lane))
+}
+
+#[inline]
+fn allowed_segment(
+    block: &mut Block<'_>,
+    address: u64,
+    access: &Access,
+    intent: Intent,
+) -> Option<Segment> {
     let size = u64::from(access.size);
-    match block.find_segment(address, size, access.space, intent) {
-        Some(segment) if address & (size - 1) == 0 => Ok(segment),
-        _ => Err(bad_access::explain(block, address, access, intent, lane)),
-    }
+    let segment = block.find_segment(address, size, access.space, intent);
+    segment.filter(|_| address & (size - 1) == 0)
 }
 
 /// Visits `strided`, or else as many scattered batches as cover the active lanes.
@@ -216,8 +230,9 @@ pub(super) fn for_each_batch(
     }
     let mut pending = block.registers.active.clone();
     while !pending.is_empty() {
-        let batch = scattered_batch(block, access, intent, address, &mut pending)?;
-        visit(block, &batch)?;
+        if let Some(batch) = scattered_batch(block, access, intent, address, &mut pending)? {
+            visit(block, &batch)?;
+        }
     }
     Ok(())
 }
@@ -286,7 +301,8 @@ pub(super) fn lane_address(block: &Block<'_>, access: &Access, address: Reg, lan
     generic(access, block.registers.lane(address, lane))
 }
 
-/// Takes out of `pending` its first lane, and others that point into the same segment.
+/// Takes out of `pending` its first lane, and others that point into the same segment. Gives no
+/// batch if that lane has a fault which the launch goes on past.
 #[inline(never)]
 fn scattered_batch(
     block: &mut Block<'_>,
@@ -294,12 +310,19 @@ fn scattered_batch(
     intent: Intent,
     address: Reg,
     pending: &mut Mask,
-) -> ExecResult<Batch> {
+) -> ExecResult<Option<Batch>> {
     /// The furthest that a batch reaches back from its first lane.
     const MAX_BACKWARD_OFFSET: u64 = 1 << 31;
     let lane = pending.first();
     let target = lane_address(block, access, address, lane);
-    let segment = demand_segment(block, target, access, intent, lane)?;
+    let Some(segment) = allowed_segment(block, target, access, intent) else {
+        if !block.has_survived() {
+            let report = bad_access::explain(block, target, access, intent, lane);
+            block.survive(report)?;
+        }
+        pending.remove(&Mask::of_warp(lane / WARP, 1 << (lane % WARP)));
+        return Ok(None);
+    };
     // Offsets are 32 bits, so a larger segment is used a part at a time.
     let origin = (target - segment.start).saturating_sub(MAX_BACKWARD_OFFSET);
     let start = segment.start + origin;
@@ -328,10 +351,10 @@ fn scattered_batch(
         &mut block.scatter,
         block.registers.simd,
     );
-    Ok(Batch {
+    Ok(Some(Batch {
         segment,
         pattern: Pattern::Scattered { origin },
-    })
+    }))
 }
 
 /// The generic address that an access makes of its register's value.

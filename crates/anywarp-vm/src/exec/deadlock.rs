@@ -1,42 +1,11 @@
-//! Tells whether a block's waiting threads are changing, and explains a deadlock.
+//! Explains a deadlock.
 
 use super::block::Block;
 use super::groups::{Wait, Waiter};
-use super::progress::mix;
-use crate::ir::Reg;
 use crate::{Report, ReportKind};
 
 /// The most groups that the report of a deadlock describes in one block.
 const MAX_REPORTED_GROUPS: usize = 8;
-
-/// A hash of all that could take the threads out of their loops, between two turns.
-pub(super) fn fingerprint(block: &mut Block<'_>) -> u64 {
-    let spinning = block.groups.yielded().iter().map(|group| (group, group.pc));
-    let waiting = block
-        .groups
-        .waiting()
-        .iter()
-        .map(|waiter| (&waiter.group, waiter.group.pc + 1));
-    let groups: Vec<_> = spinning
-        .chain(waiting)
-        .map(|(group, pc)| (group.frame, pc, group.lanes.clone()))
-        .collect();
-    // Groups are listed in no particular order, so their hashes are summed.
-    let mut state = 0u64;
-    for (frame, pc, lanes) in groups {
-        block.switch_frame(frame);
-        let steering = block.function.steering_at(pc);
-        let registers = (0..block.registers.file.len() as u32).map(Reg);
-        let mut hash = mix(pc.into(), lanes.first() as u64);
-        for reg in registers.filter(|&reg| steering.contains(reg)) {
-            let values = lanes.lanes().map(|lane| block.registers.lane(reg, lane));
-            hash = values.fold(hash, mix);
-        }
-        let local = block.frames[frame].storage.as_flattened().iter();
-        state = state.wrapping_add(local.map(|&word| word.into()).fold(hash, mix));
-    }
-    state
-}
 
 /// Explains why no thread of the block can go on.
 #[cold]

@@ -8,6 +8,7 @@ use super::gang::Gangs;
 use super::link::Executable;
 use super::mask::Mask;
 use super::shape::Shape;
+use super::survive::SurvivedFaults;
 use crate::ir::{DYNAMIC_SHARED, Extent, Kernel, Program};
 use crate::{Instance, KernelInfo, Launch, Region, RegionKind, limits};
 
@@ -33,6 +34,7 @@ pub(crate) struct Grid<'a> {
     /// What cooperative groups keep their grid barrier in.
     pub workspace: Option<Arc<Region>>,
     pub gangs: Gangs,
+    pub(super) survived: SurvivedFaults,
     /// Blocks to run, with a gang counting as one.
     pub blocks: u64,
 }
@@ -85,6 +87,7 @@ impl<'a> Grid<'a> {
                     .ok()
             }),
             gangs,
+            survived: SurvivedFaults::default(),
             blocks: gangs.count(),
         }
     }

@@ -112,7 +112,8 @@ impl Block<'_> {
             | Op::Jump(_)
             | Op::Branch(_) => unreachable!("`execute` runs these"),
             Op::Special(special) => {
-                self.progress.saw_change |= matches!(special, Special::Time(_));
+                self.progress.saw_change |=
+                    matches!(special, Special::Time(_)) && !self.function.back_off.ignores_clock;
                 let position = BlockPosition {
                     grid: self.grid,
                     index: self.index,

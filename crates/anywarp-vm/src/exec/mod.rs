@@ -50,6 +50,8 @@ mod schedule;
 mod segment;
 mod shape;
 mod special;
+mod standstill;
+mod survive;
 mod transfer;
 mod warpgroup;
 mod watchdog;

@@ -3,6 +3,8 @@
 //! A *poll* is a load that another thread's store is meant to change: a volatile, relaxed or atomic
 //! one. A loop that polls the same thing twice and changes nothing gives way.
 
+use super::standstill::Standstill;
+
 /// Backward jumps that a group may take before it gives way regardless.
 const FUEL: i32 = 1 << 16;
 /// What a jump costs if its loop polls, since then it may be waiting in a way that we cannot see.
@@ -15,7 +17,7 @@ const TURNS_AFTER_POLL: u8 = 16;
 pub(super) enum Turn {
     /// It only polls.
     Idle,
-    /// It polls, but changes memory or depends on the host or the clock.
+    /// It polls, but changes memory or depends on the clock.
     Polling,
     Working,
     Finished,
@@ -41,6 +43,8 @@ pub(super) struct Progress {
     pub changed: bool,
     /// Whether this turn changed memory, or read something that changes by itself.
     pub saw_change: bool,
+
+    pub standstill: Standstill,
 }
 
 impl Progress {
@@ -78,6 +82,11 @@ impl Progress {
         }
         self.spent = 0;
         true
+    }
+
+    /// Whether this turn ran out of fuel, and neither changed memory nor read the clock.
+    pub(super) fn only_computed(&self) -> bool {
+        self.worked && !self.saw_change && !self.changed
     }
 
     pub(super) fn end_turn(&mut self) -> Turn {

@@ -10,6 +10,7 @@ use super::deadlock;
 use super::groups::{Group, Wait};
 use super::mask::{Mask, WARP};
 use super::progress::Turn;
+use super::standstill;
 use crate::ir::{Instruction, Op, Pc};
 
 impl<'a> Block<'a> {
@@ -32,7 +33,7 @@ impl<'a> Block<'a> {
         if self.groups.yielded().is_empty() {
             return Err(deadlock::report(self));
         }
-        Ok(self.progress.end_turn())
+        Ok(standstill::end_turn(self))
     }
 
     /// Makes the most urgent ready group the running one.

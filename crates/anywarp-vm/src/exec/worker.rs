@@ -15,7 +15,7 @@ use super::grid::Grid;
 use super::observer::LaunchObserver;
 use super::progress::{Turn, mix};
 use super::watchdog::Watchdog;
-use super::{deadlock, hint, pool};
+use super::{deadlock, hint, pool, standstill};
 use crate::{Report, ReportKind};
 
 /// Under a seed, blocks start in a random order within runs of this many.
@@ -212,7 +212,7 @@ impl<'a> Worker<'a> {
                     let blocks = self.resident.iter_mut();
                     let state = || {
                         blocks
-                            .map(|block| deadlock::fingerprint(block))
+                            .map(|block| standstill::fingerprint(block))
                             .fold(0, mix)
                     };
                     if watchdog.note_idle(state, self.dispatch.grid.launch.may_be_released) {

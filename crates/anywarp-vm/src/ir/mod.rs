@@ -34,6 +34,7 @@ pub(crate) use warpgroup::{
     DESCRIPTOR_SPAN, SharedOperand, WARPGROUP_WARPS, WarpgroupOp, WarpgroupOrder, WarpgroupProduct,
 };
 
+use crate::error::ParseError;
 use crate::syntax::Loc;
 use crate::types::{RegionKind, Space};
 
@@ -112,6 +113,8 @@ pub(crate) struct Kernel {
     pub stack_bytes: u64,
     /// Whether threads may wait for each other through memory.
     pub polls: bool,
+    /// If it cannot run: the stub that it reaches, and why that function was not lowered.
+    pub refusal: Option<(FunctionId, ParseError)>,
 
     pub cooperation: Cooperation,
 }
@@ -186,6 +189,7 @@ pub(crate) struct Function {
     pub live_sets: Vec<LiveSet>,
     /// The members of each of those that may decide what a thread does or looks at.
     pub steering_sets: Vec<LiveSet>,
+    pub back_off: BackOff,
     pub locs: Vec<Loc>,
     pub survey: Survey,
     /// The variables of a frame, with addresses relative to it.
@@ -209,6 +213,16 @@ impl Function {
     pub(crate) fn steering_at(&self, pc: Pc) -> &LiveSet {
         &self.steering_sets[self.code[pc as usize].live as usize]
     }
+}
+
+/// What the steering registers of a function leave out, since it only spaces out its polls.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BackOff {
+    /// Whether the clock decides nothing but delays.
+    pub ignores_clock: bool,
+    /// Whether a loop only passes time, so that its count does not steer. Threads that seem to
+    /// stand still are then stuck only if they keep polling.
+    pub has_delay_loop: bool,
 }
 
 /// An index into [`Function::code`]; while a function is being built, the number of a label.

@@ -10,7 +10,8 @@ use std::collections::BinaryHeap;
 use smallvec::SmallVec;
 
 use super::flow::BasicBlock;
-use crate::ir::{Function, Instruction, LiveSet, MemoryOrder, Op, Reg, Regs, Slot};
+use super::steering;
+use crate::ir::{Function, LiveSet, Reg, Slot};
 
 /// The work allowed for liveness, for each instruction. Registers not analysed within it are
 /// treated as live everywhere, which keeps loading linear.
@@ -37,6 +38,7 @@ impl Life {
 pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
     let mut lives = uses(function, blocks);
     let live_in = propagate(function, blocks, &mut lives);
+    let steers = steering::analyse(function, blocks);
     let rows = assign_rows(function, &lives);
 
     let mut everywhere = LiveSet::default();
@@ -50,7 +52,6 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
     }
     function.live_sets = vec![everywhere; blocks.len()];
     function.steering_sets = function.live_sets.clone();
-    let steers = steering(function, lives.len());
     for (block, reg) in live_in {
         if steers[reg.index()] {
             function.steering_sets[block as usize].insert(rows[reg.index()]);
@@ -73,35 +74,6 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
             *reg = rows[reg.index()];
         }
     }
-}
-
-/// Whether each virtual register may decide anything but a value that is stored. A count of spins
-/// usually does not.
-fn steering(function: &Function, registers: usize) -> Vec<bool> {
-    let may_wait = |instruction: &Instruction| match &instruction.op {
-        Op::Load(access) => access.order != MemoryOrder::Weak,
-        op => matches!(op, Op::Atomic(..) | Op::Sleep | Op::Call(_)),
-    };
-    // Most functions never spin, and are quicker to load without the question.
-    if !function.code.iter().any(may_wait) {
-        return vec![true; registers];
-    }
-    let mut inputs = vec![Regs::new(); registers];
-    let mut pending = Vec::new();
-    for Instruction { op, dst, src, .. } in &function.code {
-        match op {
-            Op::Compute(_) | Op::Move => inputs[dst[0].index()].extend_from_slice(src),
-            Op::Store(_) => pending.push(src[0]),
-            _ => pending.extend_from_slice(src),
-        }
-    }
-    let mut steers = vec![false; registers];
-    while let Some(reg) = pending.pop() {
-        if !std::mem::replace(&mut steers[reg.index()], true) {
-            pending.extend_from_slice(&inputs[reg.index()]);
-        }
-    }
-    steers
 }
 
 fn uses(function: &Function, blocks: &[BasicBlock]) -> Vec<Life> {

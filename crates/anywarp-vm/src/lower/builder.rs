@@ -56,6 +56,11 @@ impl<'g, 'a> Builder<'g, 'a> {
         declarations::signature(&mut self)?;
         self.scope(self.source.body.as_deref().unwrap_or_default())?;
         control::emit_return(&mut self);
+        self.run_passes()
+    }
+
+    /// Runs each pass over the code that has been emitted.
+    pub(super) fn run_passes(mut self) -> Result<(Function, Summary)> {
         self.frame
             .start_stack(self.modifiers.position(), &mut self.code)?;
 
@@ -131,6 +136,7 @@ impl<'g, 'a> Builder<'g, 'a> {
                     self.code.place(label);
                 }
                 Statement::BranchTargets(..) => {}
+                Statement::Malformed(error) => return Err(ParseError::clone(error)),
                 Statement::Loc(loc) => self.code.add_loc(*loc),
                 Statement::Instruction(instruction) => self.instruction(instruction)?,
             }

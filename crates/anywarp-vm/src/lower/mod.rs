@@ -30,6 +30,8 @@ mod operands;
 mod optimise;
 mod scope;
 mod special;
+mod steering;
+mod stub;
 mod survey;
 mod sync;
 #[cfg(test)]
@@ -42,7 +44,7 @@ use std::collections::{HashMap, HashSet};
 use builder::Builder;
 use globals::Globals;
 
-use crate::error::Result;
+use crate::error::{ParseError, Result};
 use crate::ir::{
     CALL_BYTES, Cooperation, Extent, Function, FunctionId, Kernel, KernelInfo, ParamInfo, Program,
 };
@@ -61,6 +63,8 @@ struct Summary {
     cooperation: Cooperation,
     local_bytes: u32,
     kernel_params: Vec<ParamInfo>,
+    /// Why the function is only a stub, if it is.
+    error: Option<ParseError>,
 }
 
 impl Summary {
@@ -71,13 +75,21 @@ impl Summary {
     }
 }
 
-pub(crate) fn lower(tree: &syntax::Module<'_>, text: &str) -> Result<Program> {
+/// Lowers a module. A function whose error `defers` accepts becomes a stub.
+pub(crate) fn lower(
+    tree: &syntax::Module<'_>,
+    text: &str,
+    defers: &dyn Fn(&ParseError) -> bool,
+) -> Result<Program> {
     let mut globals = Globals::declare(tree)?;
     let mut functions = Vec::new();
     let mut summaries = Vec::new();
     for index in 0..globals.functions.len() {
         let source = globals.functions[index];
-        let (function, summary) = Builder::new(&mut globals, source).build()?;
+        let (function, summary) = match Builder::new(&mut globals, source).build() {
+            Err(error) if defers(&error) => stub::build(&mut globals, source, error)?,
+            built => built?,
+        };
         functions.push(function);
         summaries.push(summary);
     }
@@ -130,6 +142,7 @@ impl KernelCollector<'_, '_> {
             shared_numbers: Vec::new(),
             stack_bytes: 0,
             polls: false,
+            refusal: None,
             cooperation: Cooperation::None,
         };
         let mut seen = HashSet::from([entry]);
@@ -141,6 +154,9 @@ impl KernelCollector<'_, '_> {
                 u64::from(self.functions[index as usize].frame_bytes) + CALL_BYTES;
             kernel.reached.push(FunctionId(index));
             kernel.polls |= summary.polls;
+            if let (None, Some(error)) = (&kernel.refusal, &summary.error) {
+                kernel.refusal = Some((FunctionId(index), error.clone()));
+            }
             kernel.cooperation = kernel.cooperation.max(summary.cooperation);
             shared.extend(&summary.shared);
             let indirect = summary

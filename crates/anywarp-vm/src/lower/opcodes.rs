@@ -247,7 +247,11 @@ fn is_float_type(modifier: &str) -> bool {
 impl Opcode {
     /// The row of an instruction whose modifiers are all unconsumed, if `.target sm_{sm}` allows it.
     pub(super) fn find(modifiers: &Modifiers<'_>, sm: u32) -> Result<Self> {
-        let unsupported = |feature| modifiers.error(format!("{feature} are not supported"));
+        let unsupported = |feature| {
+            modifiers
+                .error(format!("{feature} are not supported"))
+                .unsupported()
+        };
         let opcode = row(modifiers.opcode())
             .ok_or_else(|| modifiers.error("unknown instruction"))?
             .map_err(unsupported)?;

@@ -5,7 +5,7 @@ use crate::syntax;
 fn printed(functions: &str) -> String {
     let text = format!(".version 8.4\n.target sm_90\n.address_size 64\n{functions}");
     let tree = syntax::parse(&text).unwrap();
-    super::lower(&tree, &text).unwrap().to_string()
+    super::lower(&tree, &text, &|_| false).unwrap().to_string()
 }
 
 /// Parameters are read once for all blocks, and a product and its sum become one operation.

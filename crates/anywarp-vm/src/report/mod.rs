@@ -170,7 +170,7 @@ impl fmt::Display for ReportKind {
 }
 
 /// A C++ name as its author wrote it. Any other is returned as it is.
-pub(crate) fn readable(name: &str) -> String {
+pub fn readable(name: &str) -> String {
     /// The templates of a library such as CUB fill screens.
     const LONGEST: usize = 80;
     let options = cpp_demangle::DemangleOptions::new()

@@ -7,7 +7,7 @@ mod parser;
 use anywarp_ptx_syntax::{PtxVersion, Target};
 use smallvec::SmallVec;
 
-use crate::error::Position;
+use crate::error::{ParseError, Position};
 use crate::types::{Space, Type};
 
 pub(crate) use parser::parse;
@@ -73,6 +73,8 @@ pub(crate) enum Statement<'a> {
     BranchTargets(Position, &'a str, Vec<&'a str>),
     Loc(Loc),
     Instruction(Instruction<'a>),
+    /// An instruction that could not be parsed. It spoils only its own function.
+    Malformed(Box<ParseError>),
 }
 
 /// A `.loc` directive.

@@ -336,10 +336,19 @@ impl<'a> Parser<'a> {
                 let declarations = self.declarations(is_extern)?.into_iter();
                 statements.extend(declarations.map(Box::new).map(Statement::Declaration));
             } else if !self.eat(";") {
-                statements.push(self.label_or_instruction()?);
+                let statement = self.label_or_instruction();
+                statements.push(statement.or_else(|error| self.skip_malformed(error))?);
             }
         }
         Ok(statements)
+    }
+
+    fn skip_malformed(&mut self, error: ParseError) -> Result<Statement<'a>> {
+        // An instruction's own braces may be open, and must not end the scope.
+        match self.skip_past(";") {
+            Ok(()) => Ok(Statement::Malformed(Box::new(error))),
+            Err(_) => Err(error),
+        }
     }
 
     fn loc(&mut self) -> Result<Loc> {

@@ -1,5 +1,6 @@
 //! The vm through its public interface.
 
+mod backing_off;
 mod builtins;
 mod check;
 mod floats;
@@ -9,4 +10,5 @@ mod programs;
 mod recorded;
 mod stops;
 mod support;
+mod surviving;
 mod waiting;

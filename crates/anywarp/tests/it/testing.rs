@@ -73,6 +73,18 @@ fn a_fault_that_nothing_waited_for_fails_the_test() {
 }
 
 #[test]
+fn a_suppressed_finding_does_not_fail_the_test() {
+    let body = || on_cpu(1, |device| reversed(&device, false)?.to_host().map(drop));
+    let with = |file: &str| {
+        let path = format!("tests/it/suppressions/{file}");
+        output_of(body, &[("ANYWARP_SUPPRESS", &path)])
+    };
+    assert_eq!(with("reverse.supp"), Ok(()));
+    let output = with("other.supp").unwrap_err();
+    assert!(output.contains("anywarp: race:"), "{output}");
+}
+
+#[test]
 fn a_failure_names_the_seed_that_repeats_it() {
     let body = || {
         on_cpu(50, |device| -> Result<()> {
