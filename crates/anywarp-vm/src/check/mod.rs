@@ -68,6 +68,7 @@
 //! | `look_back` | Adds an order that CUB relies on, and that the ISA does not promise. |
 //! | `race` | Holds shadow memory, and finds the races. |
 //! | `copies` | Tracks asynchronous copies until their threads wait for them. |
+//! | `warpgroup` | Tracks the operands and registers of `wgmma` until its wait. |
 //! | `barrier` | Finds a block that splits between different `__syncthreads`. |
 //! | `undefined`, `written` | Find uses of memory that nothing wrote. |
 //! | `footprint`, `write_cache` | Collect the bytes that a launch touches, for the driver. |
@@ -90,6 +91,7 @@ mod sparse;
 mod survey;
 mod undefined;
 mod vector_clock;
+mod warpgroup;
 mod write_cache;
 mod written;
 

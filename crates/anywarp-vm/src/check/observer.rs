@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::access_pattern::AccessPattern;
+use super::access_pattern::{AccessPattern, LaneAccess};
 use super::barrier::BarrierArrivals;
 use super::checker::{Checker, GlobalReleases, RegionState};
 use super::copies::PendingCopies;
@@ -12,15 +12,16 @@ use super::footprint::{CacheIndices, FootprintWriter};
 use super::happens_before::{HappensBefore, StrongAccess};
 use super::look_back::LookBack;
 use super::race::{Conflict, CurrentAccess, RaceReporter, SharedHistory};
-use super::shadow_word::AccessKind;
+use super::shadow_word::{AccessKind, ShadowWord};
 use super::survey::Reach;
 use super::undefined::TaintTracker;
+use super::warpgroup::{OperandReads, Products};
 use crate::CheckLevel;
 use crate::exec::{
-    Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, Mask, Pattern,
-    Segment,
+    Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, Mask,
+    OperandRead, Pattern, Segment,
 };
-use crate::ir::{Access, BarrierKind, Collective, Copies, MemoryOrder};
+use crate::ir::{Access, BarrierKind, Collective, Copies, MemoryOrder, WarpgroupProduct};
 use crate::types::Space;
 
 /// The checker's state for one running block. It is reused for each block that takes that one's
@@ -35,6 +36,8 @@ pub(crate) struct Observer<'a> {
     footprint: FootprintWriter,
     look_back: LookBack,
     copies: PendingCopies,
+    products: Products,
+    operands: OperandReads,
     arrivals: BarrierArrivals,
     /// A bit for each barrier, set if its last arrival asked to wait for the whole block.
     whole_barriers: u16,
@@ -71,6 +74,8 @@ impl<'a> Observer<'a> {
             footprint: FootprintWriter::default(),
             look_back: LookBack::default(),
             copies: PendingCopies::default(),
+            products: Products::default(),
+            operands: OperandReads::default(),
             arrivals: BarrierArrivals::default(),
             whole_barriers: 0,
             undefined: follows_values.then(|| TaintTracker::new(grid, checker)),
@@ -102,6 +107,17 @@ impl BlockObserver for Observer<'_> {
             Event::Accessed => self.releases = None,
             Event::Fence { scope } => self.happens_before.fence(&block.registers.active, scope),
             Event::Copies(step) => self.advance_copies(block, step),
+            Event::WarpgroupProduct {
+                warpgroup,
+                product,
+                a,
+                b,
+            } => self.start_product(block, warpgroup, product, a, b),
+            Event::WarpgroupOrder(order) => {
+                self.products
+                    .order(block, &mut self.happens_before, &mut self.operands, order)
+            }
+            Event::RegisterUse(by) => self.products.use_registers(self.checker, block, by),
             Event::Arrive {
                 id,
                 barrier,
@@ -135,7 +151,7 @@ impl BlockObserver for Observer<'_> {
                     .warps()
                     .for_each(|warp| self.happens_before.exchange_values(warp, lanes.warp(warp)));
             }
-            Event::Meet { .. } | Event::WarpgroupProduct { .. } | Event::WarpgroupOrder(_) => {}
+            Event::Meet { .. } => {}
         }
         Ok(())
     }
@@ -147,6 +163,8 @@ impl Observer<'_> {
         self.shared.iter_mut().for_each(SharedHistory::clear);
         self.look_back = LookBack::default();
         self.copies.clear();
+        self.products.clear();
+        self.operands.clear();
         self.arrivals.clear();
         self.undefined.iter_mut().for_each(TaintTracker::start);
     }
@@ -268,6 +286,9 @@ impl Observer<'_> {
             self.copies
                 .check(segment, &self.pattern, shadow, size, &mut self.conflicts);
         }
+        if is_shared && writes && !self.operands.is_empty() {
+            self.check_operands(segment, shadow, size);
+        }
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
         }
@@ -327,6 +348,43 @@ impl Observer<'_> {
             reporter.report(segment, conflict);
         }
         self.conflicts.clear();
+    }
+
+    fn start_product(
+        &mut self,
+        block: &Block<'_>,
+        warpgroup: usize,
+        product: &WarpgroupProduct,
+        a: Option<&OperandRead>,
+        b: &OperandRead,
+    ) {
+        let checker = self.checker;
+        self.products
+            .start(checker, block, &mut self.happens_before, warpgroup, product);
+        let site = checker.sites.site(block.function_id(), block.pc);
+        let shadow = checker
+            .layout
+            .shadow(block.number, 1, site, AccessKind::WEAK_READ);
+        self.operands
+            .start(warpgroup, shadow, a.into_iter().chain([b]));
+        if let Some(values) = &mut self.undefined {
+            values.multiply(block, warpgroup, product, a, b);
+        }
+    }
+
+    /// Finds the products that may still read what the current access writes.
+    #[inline(never)]
+    fn check_operands(&mut self, segment: &Segment, shadow: ShadowWord, size: u8) {
+        for LaneAccess { address, lane } in self.pattern.lane_accesses() {
+            let addresses = address..address + u64::from(size);
+            self.operands.check_write(
+                &self.happens_before,
+                segment,
+                addresses,
+                shadow.plus_lanes(lane),
+                &mut self.conflicts,
+            );
+        }
     }
 
     /// Commits or waits for asynchronous copies. Each that completes counts as a store made now.

@@ -33,6 +33,8 @@ impl AccessKind {
     /// observed it.
     const MARK: u8 = 8;
 
+    pub(super) const WEAK_READ: Self = Self(0);
+
     pub(super) fn new(access: &Access, writes: bool, is_shared: bool) -> Self {
         let strength = match (access.order, access.scope) {
             (MemoryOrder::Weak, _) => 0,

@@ -70,4 +70,5 @@ pub(crate) use matrix::run_matrix;
 pub(crate) use observer::{BlockObserver, Event, LaunchObserver};
 pub(crate) use registers::{Register, Registers};
 pub(crate) use segment::Segment;
+pub(crate) use warpgroup::{OperandRead, PIECE_BYTES, warps_of};
 pub(crate) use worker::run;

@@ -5,7 +5,9 @@ use super::block::{Block, ExecResult};
 use super::grid::Grid;
 use super::mask::Mask;
 use super::warpgroup::OperandRead;
-use crate::ir::{Access, Barrier, Collective, Copies, Scope, WarpgroupOrder, WarpgroupProduct};
+use crate::ir::{
+    Access, Barrier, Collective, Copies, RegisterUse, Scope, WarpgroupOrder, WarpgroupProduct,
+};
 
 /// Watches a whole launch. All of the launch's host threads share it.
 pub(crate) trait LaunchObserver: Sync {
@@ -56,6 +58,8 @@ pub(crate) enum Event<'a> {
     },
     /// The active warps do something that matters to their products in flight.
     WarpgroupOrder(WarpgroupOrder),
+    /// The active lanes are about to touch registers that a product may use.
+    RegisterUse(&'a RegisterUse),
     /// Lanes reach a barrier, at the current instruction.
     Arrive {
         id: usize,

@@ -142,8 +142,8 @@ operations! {
 
     /// `f32` or `f64` arithmetic that rounds to nearest, as the host's does.
     Float(operation: Arithmetic, ty: Type, flush: bool) = "float";
-    /// An `f32` fused multiply-add that rounds in a direction.
-    FusedDirected(rounding: Rounding) = "fma.f32";
+    /// A fused multiply-add, a quotient or a root, of `f32` or `f64`, that rounds in a direction.
+    Directed(operation: Arithmetic, ty: Type, rounding: Rounding, flush: bool) = "directed";
     /// A fused multiply-add of the 16-bit floats at `shift`.
     FusedHalves(ty: Type, shift: u32) = "fma";
     /// Arithmetic in any other mode, in software.
@@ -166,7 +166,7 @@ operations! {
     /// From an `f32` to a whole `f32`.
     RoundSingle(rounding: Rounding) = "round.f32";
     /// From an `f32` to an integer of up to 32 bits, truncating or else rounding to nearest.
-    SingleToInteger(to: Type, truncate: bool) = "cvt_from_f32";
+    SingleToInteger(to: Type, rounding: Rounding) = "cvt_from_f32";
     /// From an `f32` to itself, with the GPU's NaN for any other.
     CanonicalSingle = "canonical.f32";
     /// From an `f32` to itself, bit for bit.
@@ -182,6 +182,11 @@ operations! {
     SaturateInteger(to: Type, from: Type) = "cvt.sat";
     /// Saturates `a` and `b` to `bits`, and packs them below what is left of `c`.
     PackSaturated(bits: u32, signed: bool) = "cvt.pack.sat";
+    RoundDouble(rounding: Rounding) = "round.f64";
+    DoubleToInteger(to: Type, rounding: Rounding) = "cvt.from_f64";
+    DirectedToSingle(from: Type, rounding: Rounding) = "cvt.f32";
+    /// Rounds ties away from zero.
+    SingleToTf32 = "cvt.rna.tf32";
     /// Any other conversion, in software.
     SoftConvert(conversion: Conversion) = "soft_cvt";
 

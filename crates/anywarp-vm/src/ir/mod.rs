@@ -31,7 +31,8 @@ pub(crate) use op::{
 use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};
 pub(crate) use warpgroup::{
-    DESCRIPTOR_SPAN, SharedOperand, WARPGROUP_WARPS, WarpgroupOp, WarpgroupOrder, WarpgroupProduct,
+    DESCRIPTOR_SPAN, RegisterUse, SharedOperand, TrackedReg, UseKind, WARPGROUP_WARPS, WarpgroupOp,
+    WarpgroupOrder, WarpgroupProduct,
 };
 
 use crate::error::ParseError;
@@ -192,6 +193,8 @@ pub(crate) struct Function {
     pub back_off: BackOff,
     pub locs: Vec<Loc>,
     pub survey: Survey,
+    /// How many [`TrackedReg`]s it has.
+    pub tracked_registers: u32,
     /// The variables of a frame, with addresses relative to it.
     pub frame: Vec<Extent>,
     /// Whether the last of them is the area of `alloca`, which starts empty.

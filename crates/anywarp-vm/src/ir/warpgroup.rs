@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use smallvec::SmallVec;
+
 use super::Reg;
 use crate::num::matrix::Product;
 
@@ -19,6 +21,9 @@ pub(crate) enum WarpgroupOp {
     Multiply(Box<WarpgroupProduct>),
     /// Only tells the checker, since a product is computed at once.
     Order(WarpgroupOrder),
+    /// Only tells the checker about the next instruction. If that is an access to a generic address,
+    /// `src[0]` is the address.
+    Use(Box<RegisterUse>),
 }
 
 /// What a warp does that matters to its products in flight.
@@ -38,6 +43,34 @@ pub(crate) struct WarpgroupProduct {
     /// `None` if A is in registers.
     pub a: Option<SharedOperand>,
     pub b: SharedOperand,
+    pub tracked_a: Vec<TrackedReg>,
+    pub tracked_accumulators: Vec<TrackedReg>,
+}
+
+/// One of PTX's own registers that a product may use. They are numbered within their function.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TrackedReg(pub u32);
+
+impl TrackedReg {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The tracked registers that an instruction touches.
+#[derive(Debug)]
+pub(crate) struct RegisterUse {
+    pub kind: UseKind,
+    pub reads: SmallVec<[TrackedReg; 4]>,
+    pub writes: SmallVec<[TrackedReg; 4]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum UseKind {
+    /// It only moves bits between registers.
+    Copy,
+    Load,
+    Other,
 }
 
 /// A matrix that a descriptor locates. It is made of *core matrices*, of 8 rows of 16 bytes.
@@ -70,6 +103,11 @@ impl WarpgroupProduct {
         }
     }
 
+    /// The sources that hold A.
+    pub(crate) fn a_sources<'a>(&self, src: &'a [Reg]) -> &'a [Reg] {
+        &self.sources(src).fragments[..self.a_registers()]
+    }
+
     /// How many of [`ProductSources::fragments`] belong to A.
     pub(crate) fn a_registers(&self) -> usize {
         match self.a {
@@ -85,6 +123,7 @@ impl Display for WarpgroupOp {
             Self::Converge => f.write_str("warpgroup.Converge"),
             Self::Multiply(multiply) => write!(f, "wgmma {:?}", multiply.product.shape),
             Self::Order(order) => write!(f, "wgmma.{order:?}"),
+            Self::Use(register_use) => write!(f, "wgmma.{register_use:?}"),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::modifiers::Modifiers;
 use super::opcodes::Opcode;
 use super::optimise::KernelFacts;
 use super::scope::{Binding, Scopes};
-use super::{Summary, allocate, control, declarations, flow, optimise};
+use super::{Summary, allocate, control, declarations, flow, optimise, warpgroup};
 use crate::error::{ParseError, Position, Result};
 use crate::ir::{Cooperation, Function, Op, Pc, Reg, Survey};
 use crate::syntax::{self, Operand, Statement};
@@ -84,6 +84,9 @@ impl<'g, 'a> Builder<'g, 'a> {
         });
 
         function.survey = Survey::take(&mut function);
+        if summary.has_descriptors {
+            warpgroup::mark_register_uses(&mut function, &mut labels);
+        }
         optimise::optimise(&mut function, &mut labels, kernel);
         let blocks = flow::order(&mut function.code, &labels);
         allocate::allocate(&mut function, &blocks);

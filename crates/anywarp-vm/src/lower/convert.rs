@@ -195,11 +195,9 @@ fn on_host(conversion: Conversion) -> Option<Alu> {
     let is_narrow_integer = |ty: Type| ty.is_integer() && !ty.is_wide();
     Some(match (to, from) {
         (F32, F32) if whole => Alu::RoundSingle(rounding),
-        (_, F32)
-            if is_narrow_integer(to) && matches!(rounding, Rounding::Zero | Rounding::Nearest) =>
-        {
-            Alu::SingleToInteger(to, rounding == Rounding::Zero)
-        }
+        (F64, F64) if whole => Alu::RoundDouble(rounding),
+        (_, F32) if is_narrow_integer(to) => Alu::SingleToInteger(to, rounding),
+        (_, F64) if is_narrow_integer(to) => Alu::DoubleToInteger(to, rounding),
         _ if whole => return None,
         (F32, F32) if flush => Alu::CanonicalSingle,
         (F32, F32) => Alu::CopySingle,
@@ -208,6 +206,10 @@ fn on_host(conversion: Conversion) -> Option<Alu> {
         (F32, Bf16) if flush => return None,
         (F32, Bf16) => Alu::WidenFloat(from),
         (F64, S32 | U32) => Alu::IntegerToDouble(from),
+        (Tf32, F32) if rounding == Rounding::NearestAway => Alu::SingleToTf32,
+        (F32, _) if rounding != Rounding::Nearest && (from == F64 || is_narrow_integer(from)) => {
+            Alu::DirectedToSingle(from, rounding)
+        }
         _ if rounding != Rounding::Nearest => return None,
         (F32, F64) => Alu::DoubleToSingle,
         (F32, _) if is_narrow_integer(from) => Alu::IntegerToSingle(from),

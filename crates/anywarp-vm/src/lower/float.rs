@@ -43,9 +43,19 @@ pub(super) fn arithmetic(builder: &mut Builder<'_, '_>, operation: Arithmetic) -
         (F32, Rounding::Nearest, _) | (F64, Rounding::Nearest, false) => {
             Alu::Float(operation, ty, flush)
         }
-        (F32, _, false) if !is_division => {
-            sources = as_fused(builder, operation, ty, rounding, &sources);
-            Alu::FusedDirected(rounding)
+        (F32, ..) | (F64, _, false) => {
+            let operation = match operation {
+                Divide | Root => operation,
+                Reciprocal => {
+                    sources.insert(0, builder.code.constant(ty, Format::of(ty).one()));
+                    Divide
+                }
+                _ => {
+                    sources = as_fused(builder, operation, ty, rounding, &sources);
+                    Fused
+                }
+            };
+            Alu::Directed(operation, ty, rounding, flush)
         }
         (F16 | F16x2 | Bf16 | Bf16x2, Rounding::Nearest, false) if !saturate && !relu => {
             let sources = as_fused(builder, operation, ty, rounding, &sources);

@@ -1,6 +1,5 @@
 //! Branch-free forms of common operations, which compile to vector instructions.
 
-use super::{Float, Rounding};
 use crate::types::Type;
 
 /// Adding this to a small `f64` leaves it rounded to an integer, in the low bits.
@@ -39,38 +38,21 @@ pub(crate) fn clamp_to(whole: f64, least: f64, most: f64) -> u32 {
     }
 }
 
-/// `a * b + c` rounded to nearest, and a number with the sign of what that leaves out.
+/// `a + b` rounded to nearest, and exactly what that leaves out, by Knuth's method.
 #[inline(always)]
-fn fused_with_error(a: f32, b: f32, c: f32) -> (f32, f64) {
-    // The product is exact in a double, and Knuth's two-sum recovers what the sum loses.
-    let product = f64::from(a) * f64::from(b);
-    let addend = f64::from(c);
-    let sum = product + addend;
-    let part = sum - product;
-    let lost = (product - (sum - part)) + (addend - part);
-    let nearest = sum as f32;
-    (nearest, (sum - f64::from(nearest)) + lost)
+pub(super) fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let part = sum - a;
+    (sum, (a - (sum - part)) + (b - part))
 }
 
-/// `a * b + c`, rounded towards zero, down or up.
+/// `a * b + c` rounded to nearest, and a number with the sign of what that leaves out.
 #[inline(always)]
-pub(crate) fn fused_directed(a: f32, b: f32, c: f32, rounding: Rounding) -> f32 {
-    // Rounding down is the mirror image of rounding up, even in the sign of an exact zero.
-    let mirror =
-        |value: f32| f32::from_bits(value.to_bits() ^ u32::from(rounding == Rounding::Down) << 31);
-    let (nearest, error) = fused_with_error(mirror(a), b, mirror(c));
-    let bits = nearest.to_bits();
-    let is_negative = nearest.is_sign_negative();
-    let shrinks = if is_negative {
-        error > 0.0
-    } else {
-        (error < 0.0) & (rounding == Rounding::Zero)
-    };
-    let grows = !is_negative & (error > 0.0) & (rounding != Rounding::Zero);
-    mirror(f32::from_bits(
-        bits.wrapping_add(grows.into()).wrapping_sub(shrinks.into()),
-    ))
-    .canonical()
+pub(super) fn fused_with_error(a: f32, b: f32, c: f32) -> (f32, f64) {
+    // The product is exact in a double.
+    let (sum, lost) = two_sum(f64::from(a) * f64::from(b), c.into());
+    let nearest = sum as f32;
+    (nearest, (sum - f64::from(nearest)) + lost)
 }
 
 /// `a * b + c`, with its last bit set if it is inexact, so that it rounds correctly to a narrower format.
@@ -193,6 +175,17 @@ impl Small {
             sign | narrowed
         }
     }
+}
+
+/// Rounds to `tf32`, with ties away from zero.
+#[inline(always)]
+pub(crate) fn f32_to_tf32(value: f32) -> u32 {
+    let bits = if value.is_nan() {
+        u32::MAX >> 1
+    } else {
+        value.to_bits() + 0x1000
+    };
+    bits & !0x1fff
 }
 
 /// Widens the low 16 bits.

@@ -1,6 +1,6 @@
 //! Floating-point formats, and correct rounding to each in software.
 //!
-//! Rust assumes that the host rounds to nearest, so the other modes cannot use its instructions.
+//! `fast` and `directed` do the common cases with the host's instructions, and are tested against this.
 
 use std::cmp::Ordering;
 

@@ -1,6 +1,7 @@
 //! Floating-point arithmetic as a GPU does it, the same on every host.
 
 pub(crate) mod approximate;
+pub(crate) mod directed;
 pub(crate) mod fast;
 mod format;
 pub(crate) mod matrix;

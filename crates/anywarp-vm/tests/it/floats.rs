@@ -67,28 +67,6 @@ fn directed_rounding_brackets_the_exact_result() {
     }
 }
 
-/// `.ftz` takes the software path, and changes nothing where no subnormal is involved.
-#[test]
-fn vector_and_software_rounding_agree() {
-    let is_tiny = |bits: &u32| f32::from_bits(*bits).is_subnormal();
-    let inputs = triples(2);
-    for mode in ["rz", "rm", "rp"] {
-        let [vector, software] = ["", ".ftz"].map(|flush| {
-            evaluate(
-                &format!("fma.{mode}{flush}.f32 %r4, %r5, %r6, %r7"),
-                &inputs,
-            )
-        });
-        for ((input, vector), software) in inputs.iter().zip(vector).zip(software) {
-            let is_exempt = input.iter().any(is_tiny) || vector & 0x7fff_ffff <= 1 << 23;
-            assert!(
-                vector == software || is_exempt,
-                "{mode} {input:x?}: {vector:x} {software:x}"
-            );
-        }
-    }
-}
-
 #[test]
 fn half_conversions_agree_with_the_half_crate() {
     let every: Vec<_> = (0..1 << 16).map(|bits| [bits, 0, 0]).collect();

@@ -67,7 +67,7 @@ impl FenceClock {
 /// The inputs and the result of the last acquire. Lanes that poll together usually have the same
 /// inputs, so the join is computed once.
 #[derive(Default)]
-struct AcquireCache {
+pub(super) struct AcquireCache {
     before: VectorClock,
     seen: VectorClock,
     after: VectorClock,
@@ -282,7 +282,7 @@ impl HappensBefore {
     }
 
     #[inline]
-    fn acquire(&mut self, lane: usize, seen: VectorClock, last: &mut AcquireCache) {
+    pub(super) fn acquire(&mut self, lane: usize, seen: VectorClock, last: &mut AcquireCache) {
         if seen.is_empty() {
             return;
         }

@@ -13,6 +13,7 @@
 //! thread that has exited counts as arriving at whatever would have waited for it.
 
 mod fences;
+mod warpgroup;
 
 use std::collections::HashMap;
 

@@ -118,7 +118,16 @@ impl RaceReporter<'_> {
             let [width, height, _] = self.block.grid.launch.block;
             ((z * height + y) * width + x) as usize / WARP
         };
-        if is_async(a) || is_async(b) {
+        let is_product = |shadow: ShadowWord| {
+            let instruction = self
+                .sites
+                .instruction(self.block.grid.program, self.layout.site(shadow));
+            matches!(instruction.op, Op::Warpgroup(_))
+        };
+        if is_product(a) || is_product(b) {
+            "a `wgmma` may read its operands at any time until the `wgmma.wait_group` that covers it; \
+             order each write before the `wgmma`, or after that wait, with a barrier"
+        } else if is_async(a) || is_async(b) {
             "a copy may write at any time until its thread waits for it; \
              other threads need a barrier after that wait, and before the next copy"
         } else if a.kind().is_strong() && b.kind().is_strong() {

@@ -38,12 +38,26 @@ impl TaintTracker<'_> {
     }
 
     /// `None` if all of the segment counts as written.
-    fn written<'s>(&'s self, block: &'s Block<'_>, segment: &Segment) -> Option<&'s Bitmap> {
+    pub(super) fn written<'s>(
+        &'s self,
+        block: &'s Block<'_>,
+        segment: &Segment,
+    ) -> Option<&'s Bitmap> {
         match segment.space {
             Space::Shared => Some(&self.shared[segment.index as usize]),
             Space::Param => None,
             _ => block.region(segment).written.as_ref(),
         }
+    }
+
+    /// The number by which a taint names a segment.
+    pub(super) fn segment_index(&mut self, block: &Block<'_>, segment: &Segment) -> u32 {
+        let known = |known: &(Segment, String)| known.0.start == segment.start;
+        let index = self.segments.iter().position(known).unwrap_or_else(|| {
+            self.segments.push((*segment, block.describe(segment)));
+            self.segments.len() - 1
+        });
+        index as u32
     }
 
     #[cold]
@@ -55,11 +69,7 @@ impl TaintTracker<'_> {
         pattern: &AccessPattern,
         at: &Instruction,
     ) {
-        let known = |known: &(Segment, String)| known.0.start == segment.start;
-        let index = self.segments.iter().position(known).unwrap_or_else(|| {
-            self.segments.push((*segment, block.describe(segment)));
-            self.segments.len() - 1
-        });
+        let index = self.segment_index(block, segment);
         let size = access.element.bytes();
         let mut elements = Vec::new();
         for skip in (0..u64::from(access.size)).step_by(size) {
@@ -73,7 +83,7 @@ impl TaintTracker<'_> {
                 taints[lane_access.lane as usize] = (bits != 0).then(|| Taint {
                     bits,
                     used_at: None,
-                    segment: index as u32,
+                    segment: index,
                     address: address + u64::from(bits.trailing_zeros() / 8),
                     loaded_at: self.site(block),
                     loaded_by: lane_access.lane as u16,

@@ -8,6 +8,7 @@
 //! undefined bits of its sources flipped.
 
 mod memory;
+mod warpgroup;
 
 use std::collections::HashMap;
 
@@ -92,6 +93,10 @@ impl<'a> TaintTracker<'a> {
 
     fn propagate(&mut self, block: &Block<'_>, instruction: &Instruction) {
         let Instruction { op, dst, src, .. } = instruction;
+        if matches!(op, Op::Warpgroup(_)) {
+            // A product has an event of its own.
+            return;
+        }
         let active = &block.registers.active;
         if matches!(op, Op::Return) {
             // Arguments and results move between frames unseen, so what is known of them is stale.
@@ -109,7 +114,7 @@ impl<'a> TaintTracker<'a> {
             Op::Collective(Collective::Shuffle(mode)) if sources[1].is_some() => {
                 vec![shuffle(block, *mode, src, sources[1])]
             }
-            Op::Collective(Collective::Shuffle(_)) | Op::Warpgroup(_) => Vec::new(),
+            Op::Collective(Collective::Shuffle(_)) => Vec::new(),
             // What a store writes is judged with the memory that it goes to.
             Op::Store(_) => return self.report_any(block, &sources[..1], !0),
             _ => {

@@ -3,11 +3,22 @@
 use crate::exec::compute::{Routine, per_lane, unary};
 use crate::ir::Conversion;
 use crate::num::fast::Small;
-use crate::num::{Float, Format, Real, Rounding, fast};
+use crate::num::{Float, Format, Real, Rounding, directed, fast};
 use crate::types::Type::{self, *};
 
 /// What a modifier does to a result's bits.
 type Adjustment = fn(Format, u64) -> u64;
+
+/// Rounds to a whole number.
+#[inline(always)]
+fn whole(value: f64, rounding: Rounding) -> f64 {
+    match rounding {
+        Rounding::Zero => value.trunc(),
+        Rounding::Down => value.floor(),
+        Rounding::Up => value.ceil(),
+        _ => value.round_ties_even(),
+    }
+}
 
 pub(super) fn round_single(rounding: Rounding) -> Routine {
     match rounding {
@@ -19,13 +30,39 @@ pub(super) fn round_single(rounding: Rounding) -> Routine {
     }
 }
 
-pub(super) fn single_to_integer(to: Type, truncate: bool) -> Routine {
+pub(super) fn round_double(rounding: Rounding) -> Routine {
+    unary(move |a| whole(a, rounding).canonical())
+}
+
+pub(super) fn single_to_integer(to: Type, rounding: Rounding) -> Routine {
     let least = to.saturate(i128::MIN) as f64;
     let most = to.saturate(i128::MAX) as f64;
-    if truncate {
-        unary(move |a: f32| fast::clamp_to(a.trunc().into(), least, most))
-    } else {
-        unary(move |a: f32| fast::clamp_to(a.into(), least, most))
+    match rounding {
+        Rounding::Zero => unary(move |a: f32| fast::clamp_to(a.trunc().into(), least, most)),
+        _ => unary(move |a: f32| fast::clamp_to(whole(a.into(), rounding), least, most)),
+    }
+}
+
+/// To an integer of up to 32 bits. A NaN gives its top bit.
+pub(super) fn double_to_integer(to: Type, rounding: Rounding) -> Routine {
+    let least = to.saturate(i128::MIN) as f64;
+    let most = to.saturate(i128::MAX) as f64;
+    let nan = to.integer(1 << (to.bits() - 1)) as u32;
+    unary(move |a: f64| {
+        if a.is_nan() {
+            nan
+        } else {
+            fast::clamp_to(whole(a, rounding), least, most)
+        }
+    })
+}
+
+/// From a double, or from an integer that has been extended to 32 bits.
+pub(super) fn directed_to_single(from: Type, rounding: Rounding) -> Routine {
+    match from {
+        F64 => unary(move |a| directed::narrow(a, rounding)),
+        U32 => unary(move |a: u32| directed::narrow(a.into(), rounding)),
+        _ => unary(move |a: i32| directed::narrow(a.into(), rounding)),
     }
 }
 

@@ -6,6 +6,7 @@
 use super::host::{Flushed, Host};
 use crate::exec::compute::{Routine, Scalar, binary, per_lane, ternary, unary};
 use crate::ir::{Approximation, Arithmetic, FloatClass, FloatMode, MinMaxMode, Outcomes};
+use crate::num::directed::Directed;
 use crate::num::fast::Small;
 use crate::num::{Float, Format, Real, Rounding, approximate, each_part, fast};
 use crate::types::Type::{self, F32, F64};
@@ -91,11 +92,48 @@ fn on_parts(
     })
 }
 
-pub(super) fn fused_directed(rounding: Rounding) -> Routine {
-    ternary(
-        #[inline(always)]
-        move |a, b, c| fast::fused_directed(a, b, c, rounding),
-    )
+pub(super) fn directed(
+    operation: Arithmetic,
+    ty: Type,
+    rounding: Rounding,
+    flush: bool,
+) -> Routine {
+    match ty {
+        F32 if flush => directed_on_host::<Flushed>(operation, rounding),
+        F32 => directed_on_host::<f32>(operation, rounding),
+        _ => directed_on_host::<f64>(operation, rounding),
+    }
+}
+
+fn directed_on_host<H: Host<Value: Directed>>(
+    operation: Arithmetic,
+    rounding: Rounding,
+) -> Routine {
+    match operation {
+        Arithmetic::Fused => ternary(
+            #[inline(always)]
+            move |a: H, b: H, c: H| {
+                H::rounded(
+                    #[inline(always)]
+                    |scale| (scale * a.get()).fused_directed(b.get(), scale * c.get(), rounding),
+                )
+            },
+        ),
+        Arithmetic::Divide => binary(
+            #[inline(always)]
+            move |a: H, b: H| {
+                H::rounded(
+                    #[inline(always)]
+                    |scale| (scale * a.get()).divide_directed(b.get(), rounding),
+                )
+            },
+        ),
+        Arithmetic::Root => unary(
+            #[inline(always)]
+            move |a: H| H::new(a.get().root_directed(rounding)),
+        ),
+        _ => unreachable!("lowering turns the others into these"),
+    }
 }
 
 /// A fused multiply-add of the 16-bit floats at `shift`.

@@ -127,7 +127,9 @@ fn routine(alu: &Alu) -> Routine {
         Alu::Select(ty) => integer::select(ty),
 
         Alu::Float(operation, ty, flush) => float::arithmetic(operation, ty, flush),
-        Alu::FusedDirected(rounding) => float::fused_directed(rounding),
+        Alu::Directed(operation, ty, rounding, flush) => {
+            float::directed(operation, ty, rounding, flush)
+        }
         Alu::FusedHalves(ty, shift) => float::fused_halves(ty, shift),
         Alu::SoftFloat(operation, mode) => float::soft_arithmetic(operation, mode),
         Alu::Flush => unary(fast::flush),
@@ -141,7 +143,11 @@ fn routine(alu: &Alu) -> Routine {
         Alu::Approximate(function, ty, flush) => float::approximation(function, ty, flush),
 
         Alu::RoundSingle(rounding) => convert::round_single(rounding),
-        Alu::SingleToInteger(to, truncate) => convert::single_to_integer(to, truncate),
+        Alu::RoundDouble(rounding) => convert::round_double(rounding),
+        Alu::SingleToInteger(to, rounding) => convert::single_to_integer(to, rounding),
+        Alu::DoubleToInteger(to, rounding) => convert::double_to_integer(to, rounding),
+        Alu::DirectedToSingle(from, rounding) => convert::directed_to_single(from, rounding),
+        Alu::SingleToTf32 => unary(fast::f32_to_tf32),
         Alu::CanonicalSingle => unary(f32::canonical),
         Alu::CopySingle => unary(|bits: u32| bits),
         Alu::SingleToDouble => unary(|a: f32| f64::from(a).canonical()),

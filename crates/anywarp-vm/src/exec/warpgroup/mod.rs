@@ -49,6 +49,15 @@ pub(super) fn execute(
         WarpgroupOp::Converge => return Ok(converge(block)),
         WarpgroupOp::Multiply(product) => multiply(block, product, dst, src)?,
         WarpgroupOp::Order(order) => block.notify(|| Event::WarpgroupOrder(*order))?,
+        WarpgroupOp::Use(register_use) => {
+            let is_local = |&address: &Reg| {
+                let lane = block.registers.active.first();
+                Space::of(block.registers.lane(address, lane)) == Space::Local
+            };
+            if !src.iter().any(is_local) {
+                block.notify(|| Event::RegisterUse(register_use))?;
+            }
+        }
     }
     Ok(Continuation::Next)
 }

@@ -1,8 +1,10 @@
 //! `wgmma` and `setmaxnreg`, the instructions of a warpgroup.
 
 mod addresses;
+mod registers;
 
 pub(super) use addresses::pack_shared;
+pub(super) use registers::mark_register_uses;
 
 use super::builder::Builder;
 use super::matrix::{self, element_type, parse_shape};
@@ -195,6 +197,8 @@ fn multiply(builder: &mut Builder<'_, '_>) -> Result<()> {
         product,
         a: a_is_shared.then_some(a),
         b,
+        tracked_a: Vec::new(),
+        tracked_accumulators: Vec::new(),
     }));
     builder.summary.has_descriptors = true;
     builder.code.converge();

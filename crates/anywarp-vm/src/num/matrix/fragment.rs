@@ -76,6 +76,11 @@ impl Fragment {
         self.places.len() / self.element.per_register()
     }
 
+    /// The places of the elements in each of those.
+    pub(crate) fn register_places(&self) -> impl Iterator<Item = &[Places]> {
+        self.places.chunks(self.element.per_register())
+    }
+
     /// The [`WarpRegister`]s that it takes.
     pub(crate) fn words(&self) -> usize {
         self.places.len() * self.element.bits() as usize / 32

@@ -1,7 +1,8 @@
 //! `D = A * B + C` for one warp.
 
 use super::{BAND, Column, Element, Fragment, Sparsity, WarpRegister};
-use crate::num::{Float, Format, Rounding};
+use crate::num::directed::Directed;
+use crate::num::{Float, Rounding};
 use crate::simd::Simd;
 
 /// `D = A * B + C`. The fragment of `B` is that of its transpose.
@@ -129,7 +130,7 @@ impl Product {
                 |_, sums| self.add_dense(a, b, sums, |a, b, sum| a.mul_add(b, sum).canonical()),
             );
         }
-        self.add_dense(a, b, sums, |a, b, sum| fused_directed(a, b, sum, rounding));
+        self.add_dense(a, b, sums, |a, b, sum| a.fused_directed(b, sum, rounding));
     }
 
     /// Each stored element of A picks a row of B. The other rows are not read, so an infinity or a
@@ -179,10 +180,4 @@ fn add_exact(simd: Simd, a: f64, b: f64, sum: f64) -> f64 {
     } else {
         a * b + sum
     }
-}
-
-#[inline(never)]
-fn fused_directed(a: f64, b: f64, sum: f64, rounding: Rounding) -> f64 {
-    let [a, b, sum] = [a, b, sum].map(|value| Format::F64.decode(value.to_bits()));
-    f64::from_bits(Format::F64.encode(a.multiply(b).add(sum, rounding), rounding))
 }
