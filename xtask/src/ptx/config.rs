@@ -52,7 +52,11 @@ impl Config {
         for (name, module) in &self.modules {
             let mut targets: Vec<&String> = match &module.targets {
                 Some(targets) => targets.iter().collect(),
-                None => self.targets.keys().collect(),
+                None => self
+                    .targets
+                    .keys()
+                    .filter(|target| target.ends_with(char::is_numeric))
+                    .collect(),
             };
             targets.sort_by_key(|target| (target.len(), *target));
             for target in targets {

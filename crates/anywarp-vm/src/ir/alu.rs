@@ -165,7 +165,7 @@ operations! {
 
     /// From an `f32` to a whole `f32`.
     RoundSingle(rounding: Rounding) = "round.f32";
-    /// From an `f32` to an integer of up to 32 bits, truncating or else rounding to nearest.
+    /// From an `f32` to an integer of up to 32 bits.
     SingleToInteger(to: Type, rounding: Rounding) = "cvt_from_f32";
     /// From an `f32` to itself, with the GPU's NaN for any other.
     CanonicalSingle = "canonical.f32";

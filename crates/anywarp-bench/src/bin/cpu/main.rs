@@ -3,6 +3,7 @@
 //! Both sides run in one process, in turn, and each figure is the least of its rounds. Outputs are
 //! compared before anything is timed. Compilation and copies are not timed.
 
+mod gemm;
 mod kv;
 mod opencl;
 mod ours;
@@ -77,6 +78,8 @@ enum Mode {
     Checks,
     /// Checks on beside `oclgrind --data-races`. Target: 200 times as fast
     Oclgrind,
+    /// An f16 GEMM through each matrix instruction. Targets: 40 GFLOP/s, and a third of that with checks
+    Gemm,
     /// The KV kernels, in GB/s
     Kv,
     /// No peer, as for a profiler: each kernel's seconds, and the peak bytes of the process
@@ -99,6 +102,7 @@ fn main() -> Result<()> {
             unsafe { env::set_var("OCLGRIND_DATA_RACES", "1") };
             beside(&args, &args.oclgrind, small_scale, args.check.unwrap_or(on))
         }
+        Mode::Gemm => gemm::run(args.rounds, scale, args.check.unwrap_or(on)),
         Mode::Kv => kv::run(args.rounds, scale, args.check.unwrap_or(off)),
         Mode::Solo => solo(&args, scale, args.check.unwrap_or(off)),
     }

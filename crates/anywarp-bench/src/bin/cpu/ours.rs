@@ -8,9 +8,11 @@ use crate::workloads::Workload;
 pub(crate) const PTX: &str = include_str!("../../../ptx/sm_90/cpu_suite.ptx");
 
 const STRESS_PTX: &str = include_str!("../../../ptx/sm_90/cpu_stress.ptx");
+const GEMM_PTX: &str = include_str!("../../../ptx/sm_90a/cpu_gemm.ptx");
 
 static SUITE: Module = Module::new("cpu_suite", &[PTX]);
 static STRESS: Module = Module::new("cpu_stress", &[STRESS_PTX]);
+static GEMM: Module = Module::new("cpu_gemm", &[GEMM_PTX]);
 
 /// A kernel with its data on a device of its own.
 pub(crate) struct Prepared {
@@ -39,6 +41,8 @@ impl Prepared {
         let entry = format!("bench_{name}");
         let module = if PTX.contains(&entry) {
             &SUITE
+        } else if GEMM_PTX.contains(&entry) {
+            &GEMM
         } else {
             &STRESS
         };

@@ -20,6 +20,26 @@ fn memory_model() {
 }
 
 #[test]
+fn products_in_flight() {
+    Suite::load_for("sm_90a", "products").check_every_pair();
+}
+
+#[test]
+fn reports_on_products_read_well() {
+    let suite = Suite::load_for("sm_90a", "products");
+    let names = [
+        "accumulator_of_the_newest_group",
+        "no_fence_after_scaling",
+        "stage_freed_before_the_wait",
+        "operand_past_its_array",
+        "warp_left_out",
+    ];
+    let text = names
+        .map(|name| suite.run(suite.pair(name), "faulty", CheckLevel::On, None)[0].to_string());
+    insta::assert_snapshot!(text.join("\n\n"));
+}
+
+#[test]
 fn uninitialised_values() {
     Suite::load("values").check_every_pair();
 }
@@ -95,7 +115,11 @@ struct Pair {
 
 impl Suite {
     fn load(name: &str) -> Self {
-        let ptx = std::fs::read(data(&format!("faults/sm_80/{name}.ptx"))).unwrap();
+        Self::load_for("sm_80", name)
+    }
+
+    fn load_for(target: &str, name: &str) -> Self {
+        let ptx = std::fs::read(data(&format!("faults/{target}/{name}.ptx"))).unwrap();
         let source = std::fs::read_to_string(data(&format!("faults/{name}.cu"))).unwrap();
         let mut pairs: Vec<Pair> = Vec::new();
         for (line, number) in source.lines().zip(1..) {
