@@ -110,6 +110,7 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, settings: Settin
         A::CONCURRENT_MANAGED_ACCESS | A::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM => {
             (platform != Platform::Wsl).into()
         }
+        A::CLUSTER_LAUNCH | A::TENSOR_MAP_ACCESS_SUPPORTED => (arch.sm() >= 90).into(),
         A::GPU_OVERLAP
         | A::CAN_MAP_HOST_MEMORY
         | A::CONCURRENT_KERNELS

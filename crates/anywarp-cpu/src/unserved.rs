@@ -44,8 +44,8 @@ macro_rules! for_each_unserved_call {
             cuGraphExecExternalSemaphoresWaitNodeSetParams
             cuGraphExternalSemaphoresSignalNodeGetParams
             cuGraphExternalSemaphoresSignalNodeSetParams cuGraphExternalSemaphoresWaitNodeGetParams
-            cuGraphExternalSemaphoresWaitNodeSetParams cuGraphKernelNodeCopyAttributes
-            cuGraphKernelNodeGetAttribute cuGraphKernelNodeSetAttribute cuGraphReleaseUserObject
+            cuGraphExternalSemaphoresWaitNodeSetParams
+            cuGraphReleaseUserObject
             cuGraphRetainUserObject cuGraphicsEGLRegisterImage cuGraphicsGLRegisterBuffer
             cuGraphicsGLRegisterImage cuGraphicsMapResources cuGraphicsMapResources_ptsz
             cuGraphicsResourceGetMappedEglFrame cuGraphicsResourceGetMappedMipmappedArray
@@ -82,7 +82,7 @@ macro_rules! for_each_unserved_call {
             cuMipmappedArrayGetSparseProperties cuModuleGetGlobal cuModuleGetSurfRef
             cuModuleGetTexRef cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem
             cuMulticastCreate cuMulticastGetGranularity cuMulticastUnbind
-            cuOccupancyMaxActiveClusters cuOccupancyMaxPotentialClusterSize cuParamSetSize
+            cuParamSetSize
             cuParamSetTexRef cuParamSetf cuParamSeti cuParamSetv cuProfilerInitialize
             cuSignalExternalSemaphoresAsync cuSignalExternalSemaphoresAsync_ptsz cuStreamBatchMemOp
             cuStreamBatchMemOp_ptsz cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz
@@ -93,8 +93,8 @@ macro_rules! for_each_unserved_call {
             cuStreamWriteValue64
             cuStreamWriteValue64_ptsz cuStreamWriteValue64_v2 cuStreamWriteValue64_v2_ptsz
             cuSurfObjectCreate cuSurfObjectDestroy cuSurfObjectGetResourceDesc cuSurfRefGetArray
-            cuSurfRefSetArray cuTensorMapEncodeIm2col cuTensorMapEncodeIm2colWide
-            cuTensorMapEncodeTiled cuTensorMapReplaceAddress cuTexObjectCreate cuTexObjectDestroy
+            cuSurfRefSetArray cuTensorMapEncodeIm2colWide
+            cuTexObjectCreate cuTexObjectDestroy
             cuTexObjectGetResourceDesc cuTexObjectGetResourceViewDesc cuTexObjectGetTextureDesc
             cuTexRefCreate cuTexRefDestroy cuTexRefGetAddress cuTexRefGetAddressMode
             cuTexRefGetAddress_v2 cuTexRefGetArray cuTexRefGetBorderColor cuTexRefGetFilterMode

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anywarp_sys::{Context, DevicePtr, Function, Status, Stream};
 use anywarp_vm::{Instance, KernelInfo};
 
+use crate::launch_attributes::LaunchAttributes;
 use crate::memory::GraphAllocation;
 use crate::transfer::{Transfer, TransferSource};
 
@@ -22,12 +23,14 @@ pub(crate) enum Work {
 }
 
 /// A launch whose shape has been checked and whose arguments have been copied.
+#[derive(Clone)]
 pub(crate) struct KernelLaunch {
     pub(crate) function: Function,
     pub(crate) context: Context,
     pub(crate) instance: Instance,
     pub(crate) index: usize,
     pub(crate) shape: LaunchShape,
+    pub(crate) attributes: LaunchAttributes,
     pub(crate) params: Vec<u8>,
 }
 
@@ -37,6 +40,16 @@ pub(crate) struct LaunchShape {
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u32,
     pub(crate) cooperative: bool,
+    pub(crate) cluster: Option<[u32; 3]>,
+}
+
+impl LaunchShape {
+    /// The grid in blocks, even for a kernel whose launches count clusters.
+    pub(crate) fn blocks(&self, kernel: &KernelInfo) -> [u32; 3] {
+        let unit = self.cluster.filter(|_| kernel.cluster.counts_clusters);
+        let unit = unit.unwrap_or([1; 3]);
+        std::array::from_fn(|axis| self.grid[axis].saturating_mul(unit[axis]))
+    }
 }
 
 /// A function of the caller's, with the address that is its argument.

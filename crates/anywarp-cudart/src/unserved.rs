@@ -22,8 +22,8 @@ crate::unserved! {
     cudaGraphConditionalHandleCreate cudaGraphExecExternalSemaphoresSignalNodeSetParams
     cudaGraphExecExternalSemaphoresWaitNodeSetParams cudaGraphExternalSemaphoresSignalNodeGetParams
     cudaGraphExternalSemaphoresSignalNodeSetParams cudaGraphExternalSemaphoresWaitNodeGetParams
-    cudaGraphExternalSemaphoresWaitNodeSetParams cudaGraphKernelNodeCopyAttributes
-    cudaGraphKernelNodeGetAttribute cudaGraphKernelNodeSetAttribute cudaGraphReleaseUserObject
+    cudaGraphExternalSemaphoresWaitNodeSetParams
+    cudaGraphReleaseUserObject
     cudaGraphRetainUserObject cudaGraphicsEGLRegisterImage cudaGraphicsGLRegisterBuffer
     cudaGraphicsGLRegisterImage cudaGraphicsMapResources cudaGraphicsResourceGetMappedEglFrame
     cudaGraphicsResourceGetMappedMipmappedArray cudaGraphicsResourceGetMappedPointer
@@ -40,8 +40,8 @@ crate::unserved! {
     cudaMemcpyArrayToArray cudaMemcpyArrayToArray_ptds cudaMemcpyFromArray cudaMemcpyFromArrayAsync
     cudaMemcpyFromArrayAsync_ptsz cudaMemcpyFromArray_ptds cudaMemcpyToArray cudaMemcpyToArrayAsync
     cudaMemcpyToArrayAsync_ptsz cudaMemcpyToArray_ptds cudaMipmappedArrayGetMemoryRequirements
-    cudaMipmappedArrayGetSparseProperties cudaOccupancyMaxActiveClusters
-    cudaOccupancyMaxPotentialClusterSize cudaSignalExternalSemaphoresAsync
+    cudaMipmappedArrayGetSparseProperties
+    cudaSignalExternalSemaphoresAsync
     cudaSignalExternalSemaphoresAsync_ptsz cudaUserObjectCreate cudaUserObjectRelease
     cudaUserObjectRetain cudaVDPAUGetDevice cudaVDPAUSetVDPAUDevice cudaWaitExternalSemaphoresAsync
     cudaWaitExternalSemaphoresAsync_ptsz

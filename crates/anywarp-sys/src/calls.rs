@@ -419,6 +419,27 @@ macro_rules! for_each_driver_call {
             occupancy_available_dynamic_smem_per_block(
                 out: *mut usize, function: Function, blocks: c_int, block_size: c_int
             ) = cuOccupancyAvailableDynamicSMemPerBlock 10020;
+            occupancy_max_potential_cluster_size(
+                out: *mut c_int, function: Function, config: *const LaunchConfig
+            ) = cuOccupancyMaxPotentialClusterSize 11070;
+            occupancy_max_active_clusters(
+                out: *mut c_int, function: Function, config: *const LaunchConfig
+            ) = cuOccupancyMaxActiveClusters 11070;
+
+            // Tensor maps
+            tensor_map_encode_tiled(
+                out: *mut TensorMap, data_type: u32, rank: u32, address: *mut c_void,
+                sizes: *const u64, strides: *const u64, box_sizes: *const u32, steps: *const u32,
+                interleave: u32, swizzle: u32, promotion: u32, fill: u32
+            ) = cuTensorMapEncodeTiled 12000;
+            tensor_map_encode_im2col(
+                out: *mut TensorMap, data_type: u32, rank: u32, address: *mut c_void,
+                sizes: *const u64, strides: *const u64, lower_corner: *const c_int,
+                upper_corner: *const c_int, channels: u32, pixels: u32, steps: *const u32,
+                interleave: u32, swizzle: u32, promotion: u32, fill: u32
+            ) = cuTensorMapEncodeIm2col 12000;
+            tensor_map_replace_address(map: *mut TensorMap, address: *mut c_void)
+                = cuTensorMapReplaceAddress 12000;
 
             // Streams and events
             stream_create(out: *mut Stream, flags: u32) = cuStreamCreate 2000;
@@ -610,6 +631,14 @@ macro_rules! for_each_driver_call {
                 = cuGraphMemFreeNodeGetParams 11040;
             graph_node_set_params(node: GraphNode, params: *mut GraphNodeParams)
                 = cuGraphNodeSetParams 12020;
+            graph_kernel_node_get_attribute(
+                node: GraphNode, id: LaunchAttributeId, out: *mut LaunchAttributeValue
+            ) = cuGraphKernelNodeGetAttribute 11000;
+            graph_kernel_node_set_attribute(
+                node: GraphNode, id: LaunchAttributeId, value: *const LaunchAttributeValue
+            ) = cuGraphKernelNodeSetAttribute 11000;
+            graph_kernel_node_copy_attributes(to: GraphNode, from: GraphNode)
+                = cuGraphKernelNodeCopyAttributes 11000;
             graph_kernel_node_set_params(node: GraphNode, params: *const KernelNodeParams)
                 = cuGraphKernelNodeSetParams_v2 12000;
             graph_kernel_node_set_params_v1(node: GraphNode, params: *const KernelNodeParamsV1)

@@ -310,6 +310,7 @@ c_enums! {
         PRIORITY = 8,
         MEM_SYNC_DOMAIN_MAP = 9,
         MEM_SYNC_DOMAIN = 10,
+        PREFERRED_CLUSTER_DIMENSION = 11,
         PREFERRED_SHARED_MEMORY_CARVEOUT = 14,
     }
 

@@ -223,6 +223,9 @@ pub struct Memcpy3dBatchOp {
     pub flags: u32,
 }
 
+/// `CUtensorMap`: opaque bytes, which a kernel must find at a multiple of 64.
+pub type TensorMap = [u8; 128];
+
 /// `CUlaunchAttributeValue`: a union, of which an attribute's id selects the member.
 pub type LaunchAttributeValue = [u64; 8];
 

@@ -29,6 +29,8 @@ pub struct Launch<'a> {
     pub grid: [u32; 3],
     /// Threads of a block in each dimension.
     pub block: [u32; 3],
+    /// Blocks of a cluster in each dimension, if the launch asks for clusters.
+    pub cluster: Option<[u32; 3]>,
     /// The size of the kernel's `.extern .shared` array.
     pub dynamic_shared_bytes: usize,
     /// The parameters, laid out as [`KernelInfo`](crate::KernelInfo) says.
@@ -68,6 +70,7 @@ impl<'a> Launch<'a> {
             kernel,
             grid,
             block,
+            cluster: None,
             dynamic_shared_bytes: 0,
             params,
             cooperative: false,
@@ -116,6 +119,20 @@ impl<'a> Launch<'a> {
         if let Some(required) = info.required_threads.filter(|&required| required != block) {
             return Err(format!(
                 "`{name}` needs blocks of {required:?}, not {block:?}"
+            ));
+        }
+        if let Some(cluster) = self.cluster {
+            let divides = |axis: usize| grid[axis].is_multiple_of(cluster[axis]);
+            if volume(cluster) > limits::CLUSTER_BLOCKS || !(0..3).all(divides) {
+                return Err(format!(
+                    "clusters of {cluster:?} are too large, or do not divide a grid of {grid:?}"
+                ));
+            }
+        }
+        if !info.cluster.allows(self.cluster) {
+            return Err(format!(
+                "`{name}` cannot be launched with clusters of {:?}: it declares {:?}",
+                self.cluster, info.cluster
             ));
         }
         if self.params.len() < info.param_bytes {

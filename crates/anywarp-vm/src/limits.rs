@@ -24,5 +24,7 @@ pub(crate) const LOCAL_BYTES: u64 = 512 << 10;
 pub(crate) const CALL_DEPTH: u32 = 4096;
 /// Functions and variables reached by each kernel, summed over a module's kernels.
 pub(crate) const REACHED: usize = 1 << 26;
+/// Blocks in a cluster.
+pub(crate) const CLUSTER_BLOCKS: u128 = 16;
 /// Threads in a block.
 pub(crate) const BLOCK_THREADS: usize = 1024;

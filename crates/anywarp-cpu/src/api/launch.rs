@@ -5,7 +5,9 @@ use std::sync::Arc;
 use anywarp_vm::KernelInfo;
 
 use super::prelude::*;
-use crate::attributes::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS};
+use crate::attributes::{MAX_BLOCK, MAX_GRID};
+use crate::cluster::{blocks_in, resident_clusters};
+use crate::launch_attributes::LaunchAttributes;
 use crate::module::{FunctionState, max_threads};
 use crate::work::{HostCall, KernelLaunch, LaunchShape, Work};
 
@@ -22,7 +24,7 @@ pub(super) unsafe fn check_launch(
     driver: &mut Driver,
     context: Context,
     launch: &KernelNodeParamsV1,
-    cooperative: bool,
+    attributes: LaunchAttributes,
 ) -> Result<Arc<KernelLaunch>> {
     let function = driver.loader().resolve_function(launch.function, context)?;
     let state = driver.code.function(function)?;
@@ -43,9 +45,10 @@ pub(super) unsafe fn check_launch(
         grid,
         block,
         shared_bytes,
-        cooperative,
+        cooperative: false,
+        cluster: None,
     };
-    check_shape(state, shape)?;
+    let shape = check_shape(state, shape, &attributes)?;
     // SAFETY: the contract is the same.
     let params = unsafe { pack(state.info(), launch.params, launch.extra) }?;
     let context = state.context;
@@ -57,13 +60,25 @@ pub(super) unsafe fn check_launch(
         instance,
         index,
         shape,
+        attributes,
         params,
     }))
 }
 
-fn check_shape(function: &FunctionState, shape: LaunchShape) -> Result {
+/// Gives a shape what its attributes ask for, and checks it.
+pub(super) fn check_shape(
+    function: &FunctionState,
+    mut shape: LaunchShape,
+    attributes: &LaunchAttributes,
+) -> Result<LaunchShape> {
+    shape.cooperative = attributes.is_cooperative();
+    shape.cluster = function
+        .tuning
+        .cluster
+        .choose(attributes.cluster(), function.arch)?;
+    let grid = shape.blocks(function.info());
     let within = |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
-    valid(within(shape.grid, MAX_GRID) && within(shape.block, MAX_BLOCK))?;
+    valid(within(grid, MAX_GRID) && within(shape.block, MAX_BLOCK))?;
     let threads = shape.block.iter().product();
     let shared = shape.shared_bytes as usize;
     valid(threads <= max_threads(function.info()))?;
@@ -74,15 +89,27 @@ fn check_shape(function: &FunctionState, shape: LaunchShape) -> Result {
             .is_none_or(|required| required == shape.block),
     )?;
     valid(shared <= function.tuning.max_dynamic_shared)?;
+    let cluster = shape.cluster.unwrap_or([1; 3]);
+    let divides = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]));
+    require(divides, Status::INVALID_CLUSTER_SIZE)?;
     if shape.cooperative {
-        let blocks: u64 = shape.grid.into_iter().map(u64::from).product();
-        let resident = function.resident_blocks(threads, shared) * MULTIPROCESSORS;
+        let blocks: u64 = grid.into_iter().map(u64::from).product();
+        let clusters = resident_clusters(cluster, function.resident_blocks(threads, shared));
+        let resident = clusters * blocks_in(cluster);
         require(
             blocks <= resident.into(),
             Status::COOPERATIVE_LAUNCH_TOO_LARGE,
         )?;
     }
-    Ok(())
+    Ok(shape)
+}
+
+/// # Safety
+///
+/// `config` must have as many attributes as it says.
+pub(super) unsafe fn attributes_of(config: &LaunchConfig) -> Result<LaunchAttributes> {
+    // SAFETY: the caller's promise.
+    LaunchAttributes::new(unsafe { array(config.attributes, config.attribute_count as usize) }?)
 }
 
 /// Lays a kernel's arguments out in one buffer.
@@ -137,10 +164,19 @@ unsafe fn buffer_in<'a>(mut extra: *const *mut c_void) -> Result<&'a [u8]> {
     }
 }
 
-unsafe fn submit(launch: &KernelNodeParamsV1, cooperative: bool, stream: Stream) -> Result {
+unsafe fn submit(
+    launch: &KernelNodeParamsV1,
+    attributes: LaunchAttributes,
+    stream: Stream,
+) -> Result {
     let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
     // SAFETY: the contract is the same.
-    let kernel = unsafe { check_launch(&mut driver, target.context, launch, cooperative) };
+    let kernel = unsafe { check_launch(&mut driver, target.context, launch, attributes) };
+    // A graph's node may be given its clusters later, but a launch may not.
+    let kernel = kernel.and_then(|kernel| {
+        let has_clusters = kernel.info().cluster.allows(kernel.shape.cluster);
+        require(has_clusters, Status::INVALID_CLUSTER_SIZE).map(|()| kernel)
+    });
     let kernel = kernel.map_err(|error| driver.recorder().fail_capture_of(target, error))?;
     require(kernel.context == target.context, Status::INVALID_HANDLE)?;
     driver.enqueue(target, Work::Kernel(kernel)).map(drop)
@@ -171,7 +207,7 @@ pub(crate) unsafe fn launch_kernel(
         extra,
     };
     // SAFETY: the contract is the same.
-    unsafe { submit(&launch, false, stream) }
+    unsafe { submit(&launch, LaunchAttributes::default(), stream) }
 }
 
 #[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
@@ -198,8 +234,10 @@ pub(crate) unsafe fn launch_cooperative_kernel(
         params,
         extra,
     };
+    let mut attributes = LaunchAttributes::default();
+    attributes.set(LaunchAttributeId::COOPERATIVE, [1; _])?;
     // SAFETY: the contract is the same.
-    unsafe { submit(&launch, true, stream) }
+    unsafe { submit(&launch, attributes, stream) }
 }
 
 pub(crate) unsafe fn launch_kernel_ex(
@@ -208,37 +246,13 @@ pub(crate) unsafe fn launch_kernel_ex(
     params: *mut *mut c_void,
     extra: *mut *mut c_void,
 ) -> Result {
-    use LaunchAttributeId as Id;
     let &LaunchConfig {
         grid,
         block,
         shared_bytes,
         stream,
-        attributes,
-        attribute_count,
+        ..
     } = config;
-    let mut cooperative = false;
-    // SAFETY: the caller gives the array's length.
-    for attribute in unsafe { array(attributes, attribute_count as usize) }? {
-        // The union's members are 32-bit words here.
-        let [first, second] = [attribute.value[0], attribute.value[1]];
-        let words = [first as u32, (first >> 32) as u32, second as u32];
-        match attribute.id {
-            Id::COOPERATIVE => cooperative = words[0] != 0,
-            Id::CLUSTER_DIMENSION if words.iter().all(|&blocks| blocks <= 1) => {}
-            // Hints, and permission to overlap that need not be used.
-            Id::IGNORE
-            | Id::ACCESS_POLICY_WINDOW
-            | Id::SYNCHRONIZATION_POLICY
-            | Id::CLUSTER_SCHEDULING_POLICY_PREFERENCE
-            | Id::PROGRAMMATIC_STREAM_SERIALIZATION
-            | Id::PRIORITY
-            | Id::MEM_SYNC_DOMAIN_MAP
-            | Id::MEM_SYNC_DOMAIN
-            | Id::PREFERRED_SHARED_MEMORY_CARVEOUT => {}
-            _ => return Err(Status::NOT_SUPPORTED),
-        }
-    }
     let launch = KernelNodeParamsV1 {
         function,
         grid,
@@ -248,7 +262,7 @@ pub(crate) unsafe fn launch_kernel_ex(
         extra,
     };
     // SAFETY: the contract is the same.
-    unsafe { submit(&launch, cooperative, stream) }
+    unsafe { submit(&launch, attributes_of(config)?, stream) }
 }
 
 pub(super) fn host_work(function: HostFn, data: *mut c_void) -> Result<Work> {

@@ -5,6 +5,7 @@
 
 mod batch;
 mod capture;
+mod cluster;
 mod context;
 mod copy;
 mod device;
@@ -19,10 +20,12 @@ mod module;
 mod node;
 mod pool;
 mod stream;
+mod tensor_map;
 mod virtual_memory;
 
 pub(crate) use batch::*;
 pub(crate) use capture::*;
+pub(crate) use cluster::*;
 pub(crate) use context::*;
 pub(crate) use copy::*;
 pub(crate) use device::*;
@@ -37,6 +40,7 @@ pub(crate) use module::*;
 pub(crate) use node::*;
 pub(crate) use pool::*;
 pub(crate) use stream::*;
+pub(crate) use tensor_map::*;
 pub(crate) use virtual_memory::*;
 
 /// What every one of these modules needs.

@@ -3,12 +3,14 @@
 //! Each kind has a call to add one, a call to change one, and a call to change one in an
 //! executable. All three take the same parameters, which [`Params`] turns into an operation.
 
+use super::cluster::node_launch;
 use super::copy::{CopyRequest, check_memset};
 use super::graph::check_plain_edges;
 use super::launch::{check_launch, host_work};
 use super::pool::device_at;
 use super::prelude::*;
 use crate::graph::Operation;
+use crate::launch_attributes::LaunchAttributes;
 use crate::memory::AllocationKind;
 use crate::transfer::{MemorySpace, Transfer, TransferSide, TransferSource};
 use crate::work::{HostCall, LaunchShape, Work};
@@ -54,7 +56,12 @@ impl<'a> Params<'a> {
     }
 
     /// Checks the parameters in `context`, or in the current one if that is null.
-    unsafe fn check(self, driver: &mut Driver, context: Context) -> Result<Operation> {
+    unsafe fn check(
+        self,
+        driver: &mut Driver,
+        context: Context,
+        attributes: LaunchAttributes,
+    ) -> Result<Operation> {
         let context = if context.is_null() {
             driver.contexts.current_regular()
         } else {
@@ -76,11 +83,13 @@ impl<'a> Params<'a> {
                     ..params.launch
                 };
                 // SAFETY: the contract is the same.
-                return unsafe { Params::KernelV1(&launch).check(driver, params.context) };
+                return unsafe {
+                    Params::KernelV1(&launch).check(driver, params.context, attributes)
+                };
             }
             Self::Kernel(KernelNodeParams { launch, .. }) | Self::KernelV1(launch) => {
                 // SAFETY: the caller gives the kernel's arguments.
-                Work::Kernel(unsafe { check_launch(driver, context, launch, false) }?)
+                Work::Kernel(unsafe { check_launch(driver, context, launch, attributes) }?)
             }
             Self::Memcpy(copy) => moving(CopyRequest::boxed(copy)?.check(driver, context)?)?,
             Self::Memset(memset) => moving(check_memset(driver, context, memset)?)?,
@@ -177,14 +186,17 @@ unsafe fn add(
     let mut driver = Driver::lock()?;
     driver.graphs.check_members(graph, after)?;
     // SAFETY: the contract is the same.
-    let operation = unsafe { params.check(&mut driver, context) }?;
+    let operation = unsafe { params.check(&mut driver, context, LaunchAttributes::default()) }?;
     out.set(driver.graph_editor().add_node(graph, after, operation)?)
 }
 
 unsafe fn set(exec: Option<GraphExec>, node: GraphNode, params: Params) -> Result {
     let mut driver = Driver::lock()?;
+    // A kernel's attributes outlast its parameters.
+    let attributes = node_launch(&driver, node).map(|launch| launch.attributes.clone());
     // SAFETY: the contract is the same.
-    let operation = unsafe { params.check(&mut driver, Context::NULL) }?;
+    let operation =
+        unsafe { params.check(&mut driver, Context::NULL, attributes.unwrap_or_default()) }?;
     match exec {
         Some(exec) => driver.graphs.set_executable_node(exec, node, operation),
         None => driver.graph_editor().set_operation(node, operation),

@@ -102,11 +102,13 @@ impl RunningTask<'_> {
         let heap = Arc::clone(&state.heap);
         let cancel = Arc::clone(&state.cancel);
         let LaunchShape {
-            grid,
             block,
             shared_bytes,
             cooperative,
+            cluster,
+            ..
         } = kernel.shape;
+        let grid = kernel.shape.blocks(kernel.info());
         let footprint = (self.check != CheckLevel::Off).then(Footprint::default);
         let spins = SpinJudge::new(self.task);
         let may_be_released = || spins.may_be_released();
@@ -115,6 +117,7 @@ impl RunningTask<'_> {
         let launch = Launch {
             dynamic_shared_bytes: shared_bytes as usize,
             cooperative,
+            cluster,
             seed: state.settings.seed,
             check: self.check,
             stack_bytes: state.limits[Limit::STACK_SIZE.0 as usize],

@@ -13,6 +13,7 @@ pub(crate) use loader::Loader;
 use rustc_hash::FxHashMap;
 
 use crate::attributes::{DEFAULT_SHARED, MAX_BLOCK_THREADS, Multiprocessor};
+use crate::cluster::ClusterTuning;
 use crate::host_memory::Charge;
 use crate::jit_log::JitLog;
 use crate::registry::Registry;
@@ -99,6 +100,7 @@ pub(crate) struct FunctionState {
 pub(crate) struct Tuning {
     pub(crate) max_dynamic_shared: usize,
     carveout: i32,
+    pub(crate) cluster: ClusterTuning,
 }
 
 pub(crate) struct LibraryState {
@@ -157,6 +159,7 @@ impl Tuning {
         Self {
             max_dynamic_shared,
             carveout: -1,
+            cluster: ClusterTuning::new(kernel.cluster),
         }
     }
 
@@ -181,8 +184,8 @@ impl Tuning {
             A::BINARY_VERSION => arch.sm() as i32,
             A::MAX_DYNAMIC_SHARED_SIZE_BYTES => self.max_dynamic_shared as i32,
             A::PREFERRED_SHARED_MEMORY_CARVEOUT => self.carveout,
-            _ if attribute.0 <= A::CLUSTER_SCHEDULING_POLICY_PREFERENCE.0 => 0,
-            _ => return Err(Status::INVALID_VALUE),
+            A::CACHE_MODE_CA => 0,
+            _ => self.cluster.attribute(attribute)?,
         })
     }
 
@@ -210,10 +213,10 @@ impl Tuning {
                     ..self
                 })
             }
-            // These matter only to clusters, whose launches are refused.
-            FunctionAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-            | FunctionAttribute::CLUSTER_SCHEDULING_POLICY_PREFERENCE => Ok(self),
-            _ => Err(Status::INVALID_VALUE),
+            _ => Ok(Self {
+                cluster: self.cluster.with(attribute, value)?,
+                ..self
+            }),
         }
     }
 }

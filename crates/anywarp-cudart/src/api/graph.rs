@@ -41,6 +41,15 @@ forward! {
     cudaGraphAddMemFreeNode = graph_add_mem_free_node(
         out: *mut GraphNode, graph: Graph, after: *const GraphNode, count: usize, address: DevicePtr
     );
+    cudaGraphKernelNodeGetAttribute = graph_kernel_node_get_attribute(
+        node: GraphNode, id: LaunchAttributeId, out: *mut LaunchAttributeValue
+    );
+    cudaGraphKernelNodeSetAttribute = graph_kernel_node_set_attribute(
+        node: GraphNode, id: LaunchAttributeId, value: *const LaunchAttributeValue
+    );
+    cudaGraphKernelNodeCopyAttributes = graph_kernel_node_copy_attributes(
+        to: GraphNode, from: GraphNode
+    );
     cudaGraphMemsetNodeGetParams = graph_memset_node_get_params(
         node: GraphNode, out: *mut MemsetNodeParams
     );

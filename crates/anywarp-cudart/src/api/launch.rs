@@ -58,26 +58,34 @@ impl RuntimeLaunchConfig {
         }
     }
 
-    /// # Safety
-    ///
-    /// `arguments` must point to a value for each of the kernel's parameters.
-    unsafe fn launch(self, driver: &Table, symbol: Symbol, arguments: Arguments) -> Result {
-        let is_chevron = IS_CHEVRON.take();
-        let function = registry::function(driver, symbol)?;
-        let config = LaunchConfig {
+    fn for_driver(self) -> LaunchConfig {
+        LaunchConfig {
             grid: self.grid.0,
             block: self.block.0,
             shared_bytes: self.shared_bytes.try_into().unwrap_or(u32::MAX),
             stream: self.stream,
             attributes: self.attributes,
             attribute_count: self.attribute_count,
-        };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `arguments` must point to a value for each of the kernel's parameters.
+    unsafe fn launch(self, driver: &Table, symbol: Symbol, arguments: Arguments) -> Result {
+        let is_chevron = IS_CHEVRON.take();
+        let function = registry::function(driver, symbol)?;
+        let config = self.for_driver();
         // SAFETY: the contract is the same.
         let outcome = unsafe { driver.launch_kernel_ex(&config, function, arguments, null_mut()) };
         let outcome = outcome.map_err(Error::from);
         // Programs launch empty grids for empty inputs, and lose nothing by it.
-        if let Err(error @ (Error::INVALID_VALUE | Error::INVALID_HANDLE | Error::OUT_OF_RESOURCES)) =
-            outcome
+        if let Err(
+            error @ (Error::INVALID_VALUE
+            | Error::INVALID_HANDLE
+            | Error::OUT_OF_RESOURCES
+            | Error::INVALID_CLUSTER_SIZE),
+        ) = outcome
             && is_chevron
             && !self.grid.0.contains(&0)
         {
@@ -94,6 +102,9 @@ impl RuntimeLaunchConfig {
     fn describe_refusal(&self, symbol: Symbol, error: Error) -> String {
         let advice = match error {
             Error::INVALID_HANDLE => "its stream is destroyed, or is another device's",
+            Error::INVALID_CLUSTER_SIZE => {
+                "its grid does not divide into the clusters that it needs"
+            }
             _ if !self.has_valid_shape() => "its grid or block is outside CUDA's limits",
             _ => "it asks for more threads or shared memory than this kernel may have",
         };
@@ -234,4 +245,34 @@ unsafe extern "C" fn cudaLaunchKernelExC(
 ) -> Error {
     // SAFETY: the caller gives a configuration, and the kernel's arguments.
     in_context(|driver| unsafe { given(config)?.launch(driver, symbol, arguments) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaOccupancyMaxPotentialClusterSize(
+    out: *mut c_int,
+    symbol: Symbol,
+    config: *const RuntimeLaunchConfig,
+) -> Error {
+    // SAFETY: the runtime's contract for this call is the driver's.
+    in_context(|driver| unsafe {
+        let function = registry::function(driver, symbol)?;
+        Ok(driver.occupancy_max_potential_cluster_size(
+            out,
+            function,
+            &given(config)?.for_driver(),
+        )?)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaOccupancyMaxActiveClusters(
+    out: *mut c_int,
+    symbol: Symbol,
+    config: *const RuntimeLaunchConfig,
+) -> Error {
+    // SAFETY: the runtime's contract for this call is the driver's.
+    in_context(|driver| unsafe {
+        let function = registry::function(driver, symbol)?;
+        Ok(driver.occupancy_max_active_clusters(out, function, &given(config)?.for_driver())?)
+    })
 }

@@ -111,6 +111,13 @@ impl Checker {
         if let Some(footprint) = grid.launch.footprint {
             footprint.synchronises.store(reach == Reach::Grid, Relaxed);
         }
+        // To the histories, blocks of a cluster are blocks like any others.
+        let are_ordered = grid.clusters.are_used() && reach == Reach::Block;
+        let reach = if are_ordered || grid.clusters.share_memory {
+            Reach::Grid
+        } else {
+            reach
+        };
         Ok(Some(Self {
             layout,
             sites,

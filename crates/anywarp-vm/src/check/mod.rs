@@ -69,6 +69,8 @@
 //! | `race` | Holds shadow memory, and finds the races. |
 //! | `copies` | Tracks asynchronous copies until their threads wait for them. |
 //! | `warpgroup` | Tracks the operands and registers of `wgmma` until its wait. |
+//! | `bulk` | Turns a bulk copy into accesses. |
+//! | `cluster` | Holds what the blocks of a cluster share. |
 //! | `barrier` | Finds a block that splits between different `__syncthreads`. |
 //! | `undefined`, `written` | Find uses of memory that nothing wrote. |
 //! | `footprint`, `write_cache` | Collect the bytes that a launch touches, for the driver. |
@@ -77,7 +79,9 @@
 mod access_pattern;
 mod barrier;
 mod bitmap;
+mod bulk;
 mod checker;
+mod cluster;
 mod copies;
 mod findings;
 mod footprint;

@@ -1,5 +1,8 @@
 //! Hands a block's events to each of the checks.
 
+mod hopper;
+
+use std::rc::Rc;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
@@ -7,6 +10,7 @@ use parking_lot::MutexGuard;
 use super::access_pattern::{AccessPattern, LaneAccess};
 use super::barrier::BarrierArrivals;
 use super::checker::{Checker, GlobalReleases, RegionState};
+use super::cluster::ClusterState;
 use super::copies::PendingCopies;
 use super::footprint::{CacheIndices, FootprintWriter};
 use super::happens_before::{HappensBefore, StrongAccess};
@@ -31,6 +35,9 @@ pub(crate) struct Observer<'a> {
     happens_before: HappensBefore,
     /// The history of each shared array.
     shared: Vec<SharedHistory>,
+    cluster: Rc<ClusterState>,
+    /// The same, if blocks can reach one another's arrays. It then holds their histories.
+    distributed: Option<Rc<ClusterState>>,
     /// The state of each global allocation that the block has used, by segment index.
     region_states: Vec<Option<(Arc<RegionState>, CacheIndices)>>,
     footprint: FootprintWriter,
@@ -50,8 +57,10 @@ pub(crate) struct Observer<'a> {
 }
 
 impl LaunchObserver for Checker {
-    fn block_observer<'a>(&'a self, grid: &'a Grid<'a>) -> Box<dyn BlockObserver + 'a> {
-        Box::new(Observer::new(grid, self))
+    fn block_observers<'a>(&'a self, grid: &'a Grid<'a>) -> Vec<Box<dyn BlockObserver + 'a>> {
+        let cluster = Rc::new(ClusterState::new(grid));
+        let observer = |_| Box::new(Observer::new(grid, self, cluster.clone())) as _;
+        (0..grid.clusters.blocks).map(observer).collect()
     }
 
     fn should_stop(&self) -> bool {
@@ -60,7 +69,8 @@ impl LaunchObserver for Checker {
 }
 
 impl<'a> Observer<'a> {
-    fn new(grid: &'a Grid<'a>, checker: &'a Checker) -> Self {
+    fn new(grid: &'a Grid<'a>, checker: &'a Checker, cluster: Rc<ClusterState>) -> Self {
+        let distributed = grid.clusters.share_memory.then(|| cluster.clone());
         let follows_values = grid.launch.check == CheckLevel::All;
         let arrays = grid
             .shared
@@ -78,7 +88,10 @@ impl<'a> Observer<'a> {
             operands: OperandReads::default(),
             arrivals: BarrierArrivals::default(),
             whole_barriers: 0,
-            undefined: follows_values.then(|| TaintTracker::new(grid, checker)),
+            undefined: follows_values
+                .then(|| TaintTracker::new(grid, checker, distributed.clone())),
+            cluster,
+            distributed,
             releases: None,
             pattern: AccessPattern::default(),
             conflicts: Vec::new(),
@@ -118,6 +131,14 @@ impl BlockObserver for Observer<'_> {
                     .order(block, &mut self.happens_before, &mut self.operands, order)
             }
             Event::RegisterUse(by) => self.products.use_registers(self.checker, block, by),
+            Event::Bulk(copy) => self.bulk_copy(block, copy),
+            Event::BulkOrder(_) => {}
+            Event::Exit { lanes } => self.arrive_in_cluster(lanes, true),
+            Event::ClusterArrive { lanes, releases } => self.arrive_in_cluster(lanes, releases),
+            Event::ClusterOpen => self.cluster.open_barrier(),
+            Event::ClusterPass { lanes } => self
+                .happens_before
+                .acquire_from(&self.cluster.opened.borrow(), lanes),
             Event::Arrive {
                 id,
                 barrier,
@@ -159,6 +180,9 @@ impl BlockObserver for Observer<'_> {
 
 impl Observer<'_> {
     fn start(&mut self, block: &Block<'_>) {
+        if block.rank == 0 {
+            self.cluster.start();
+        }
         self.happens_before.start(block.number);
         self.shared.iter_mut().for_each(SharedHistory::clear);
         self.look_back = LookBack::default();
@@ -278,11 +302,14 @@ impl Observer<'_> {
                     .record(&mut current, changes.as_ref().unwrap_or(&self.pattern));
             }
             Some(region_state) => region_state.history.record(&mut current, &self.pattern),
-            None => self.shared[segment.index as usize].record(&mut current, &self.pattern),
+            None => match &self.distributed {
+                Some(cluster) => cluster.record(segment, &mut current, &self.pattern),
+                None => self.shared[segment.index as usize].record(&mut current, &self.pattern),
+            },
         }
         if is_shared && instruction.origin.role.is_async && !is_strong {
             self.copies.start(segment, &self.pattern, shadow, size);
-        } else if is_shared && !self.copies.is_empty() {
+        } else if is_shared && !self.copies.is_empty() && block.owns(segment.start) {
             self.copies
                 .check(segment, &self.pattern, shadow, size, &mut self.conflicts);
         }
@@ -305,12 +332,17 @@ impl Observer<'_> {
                 may_fence: observes && self.checker.has_fence,
             };
             let scattered = self.pattern.sorted_by_lane();
-            let releases = self.releases.as_deref_mut();
-            self.happens_before.release_and_acquire(
-                strong,
-                scattered,
-                releases.map(|releases| &mut releases.released),
-            );
+            let mut in_cluster = self
+                .distributed
+                .as_ref()
+                .map(|cluster| cluster.released.borrow_mut());
+            // An access to global memory holds the grid's clocks.
+            let wider = match &mut self.releases {
+                Some(releases) => Some(&mut releases.released),
+                None => in_cluster.as_deref_mut(),
+            };
+            self.happens_before
+                .release_and_acquire(strong, scattered, wider);
         }
     }
 
@@ -397,8 +429,7 @@ impl Observer<'_> {
             };
             let site = layout.site(copy.shadow);
             let kind = copy.shadow.kind();
-            let history = &mut self.shared[segment.index as usize];
-            let current = CurrentAccess {
+            let mut current = CurrentAccess {
                 shadow: layout.shadow(block.number, epoch, site, kind),
                 size: copy.size,
                 is_shared: true,
@@ -409,7 +440,14 @@ impl Observer<'_> {
                 happens_before: &self.happens_before,
                 conflicts: &mut self.conflicts,
             };
-            history.insert_unchecked(&current, &copy.pattern);
+            match &self.distributed {
+                Some(cluster) => cluster.record(segment, &mut current, &copy.pattern),
+                None => {
+                    self.shared[segment.index as usize].insert_unchecked(&current, &copy.pattern)
+                }
+            }
+            // Whatever races with the copy was reported when the later of the two ran.
+            self.conflicts.clear();
         }
     }
 

@@ -17,6 +17,7 @@ use super::pack;
 use crate::ReportKind;
 use crate::ir::{Access, Reg, Update};
 use crate::num::{Float, Format, Rounding};
+use crate::tensor_map::Element;
 use crate::types::{Space, Type};
 
 #[inline(never)]
@@ -119,7 +120,7 @@ fn update_scalars<W: Word, L: Word>(
         (before, change(before) != before)
     };
     let apply_alone = |word: *mut W, after: u64, before: W| {
-        // SAFETY: `for_each_word` passes words of this block's own shared memory.
+        // SAFETY: `for_each_word` passes words of this cluster's shared memory.
         unsafe { word.write_unaligned(W::narrow(after)) };
         (before, W::narrow(after) != before)
     };
@@ -222,6 +223,23 @@ fn update_vectors(
         }
     }
     changed
+}
+
+/// Updates one element of a bulk reduction.
+///
+/// # Safety
+///
+/// `memory` must be valid for writing the element, and aligned to it.
+pub(super) unsafe fn reduce(memory: *mut u8, update: Update, element: Element, operand: u64) {
+    let next = |before: u64| combine(update, element.ty, element.flushes, before, [operand; 2]);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match element.ty.bytes() {
+            2 => _ = u16::fetch_update(memory.cast(), &|old| next(old.into()) as u16),
+            4 => _ = u32::fetch_update(memory.cast(), &|old| next(old.into()) as u32),
+            _ => _ = u64::fetch_update(memory.cast(), &next),
+        }
+    }
 }
 
 /// The value that an update leaves. `flush` is for `f32` sums, which flush only in global memory.

@@ -3,6 +3,7 @@
 use super::batch::Intent;
 use super::block::Block;
 use crate::ir::Access;
+use crate::ir::cluster::rank_of;
 use crate::types::Space;
 use crate::{Report, ReportKind};
 
@@ -70,6 +71,12 @@ pub(super) fn explain(
             (ReportKind::OutOfBounds, format!("{place}, which {reason}"))
         }
         (_, Some(place), _) => (ReportKind::OutOfBounds, place),
+        _ if Space::of(address) == Space::Shared => {
+            let rank = rank_of(address).unwrap_or(block.rank);
+            let blocks = block.grid.clusters.blocks;
+            let problem = format!("the shared memory of rank {rank}, in a cluster of {blocks}");
+            (ReportKind::OutOfBounds, problem)
+        }
         _ => {
             let space = Space::of(address);
             let address = address - Space::of(address).window();

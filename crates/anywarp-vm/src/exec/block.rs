@@ -10,18 +10,20 @@ use std::sync::Arc;
 
 use super::affine::Affine;
 use super::barrier::Barriers;
+use super::cluster::ClusterArrivals;
 use super::collective::Exchange;
 use super::frame::{FrameId, Frames};
 use super::grid::Grid;
 use super::groups::{Group, Groups};
 use super::mask::Mask;
 use super::matrix::MatrixBuffers;
-use super::observer::{BlockObserver, Event, LaunchObserver};
+use super::observer::{BlockObserver, Event};
 use super::progress::Progress;
 use super::registers::Registers;
 use super::row::Row;
 use super::segment::{AddressSpace, Segment};
-use crate::ir::{Function, FunctionId, Pc};
+use crate::ir::cluster::rank_of;
+use crate::ir::{Access, Function, FunctionId, Pc, Scope};
 use crate::types::Space;
 use crate::{Region, Report, ReportKind};
 
@@ -34,6 +36,8 @@ pub(crate) struct Block<'a> {
     pub index: [u32; 3],
     /// Which block or gang of the grid this is.
     pub number: u64,
+    /// `%cluster_ctarank`.
+    pub rank: usize,
     /// The threads that have not exited. Each is running, ready, yielded or waiting.
     pub live: Mask,
 
@@ -47,6 +51,7 @@ pub(crate) struct Block<'a> {
 
     pub(super) groups: Groups,
     pub(super) barriers: Barriers,
+    pub(super) cluster_arrivals: ClusterArrivals,
     pub(super) exchange: Exchange,
     pub(super) progress: Progress,
     pub(super) memory: AddressSpace<'a>,
@@ -62,11 +67,16 @@ pub(crate) struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    pub(super) fn new(grid: &'a Grid<'a>, observer: Option<&'a dyn LaunchObserver>) -> Self {
+    pub(super) fn new(
+        grid: &'a Grid<'a>,
+        rank: usize,
+        observer: Option<Box<dyn BlockObserver + 'a>>,
+    ) -> Self {
         Self {
             grid,
             index: [0; 3],
             number: 0,
+            rank,
             live: Mask::default(),
             function: grid.program.function(grid.kernel.function),
             pc: 0,
@@ -75,6 +85,7 @@ impl<'a> Block<'a> {
             frames: Frames::new(grid.shape.warps),
             groups: Groups::default(),
             barriers: Barriers::default(),
+            cluster_arrivals: ClusterArrivals::default(),
             exchange: Exchange::default(),
             progress: Progress::default(),
             memory: AddressSpace::new(grid),
@@ -82,7 +93,7 @@ impl<'a> Block<'a> {
             scatter: Scatter::new(grid.shape.warps),
             staging: Row::default(),
             matrices: MatrixBuffers::default(),
-            observer: observer.map(|observer| observer.block_observer(grid)),
+            observer,
         }
     }
 
@@ -90,9 +101,10 @@ impl<'a> Block<'a> {
     pub(super) fn start(&mut self, number: u64) -> ExecResult {
         let is_first = self.frames.is_empty();
         self.number = number;
-        self.index = self.grid.gangs.first_block(number);
+        self.index = self.grid.first_block(number);
         self.live = self.grid.lanes_from(self.index);
         self.barriers.clear();
+        self.cluster_arrivals.clear();
         self.memory.refresh();
         let seed = self.grid.launch.seed;
         self.groups
@@ -127,6 +139,50 @@ impl<'a> Block<'a> {
 
     #[inline(never)]
     fn deliver(&mut self, event: &Event<'_>) -> ExecResult {
+        match *event {
+            Event::Access { access, .. }
+                if self.grid.program.has_tags || access.scope == Scope::Cluster =>
+            {
+                self.deliver_canonical(event)
+            }
+            Event::Fence { scope } => self.deliver_as_it_is(&Event::Fence {
+                scope: self.grid.clusters.scope(scope),
+            }),
+            _ => self.deliver_as_it_is(event),
+        }
+    }
+
+    /// Delivers an access with its canonical address, and the scope that it has in this launch.
+    #[inline(never)]
+    fn deliver_canonical(&mut self, event: &Event<'_>) -> ExecResult {
+        let &Event::Access {
+            access,
+            intent,
+            batch,
+            data,
+        } = event
+        else {
+            return self.deliver_as_it_is(event);
+        };
+        let mut access: Access = *access;
+        let mut batch = *batch;
+        access.scope = self.grid.clusters.scope(access.scope);
+        if batch.segment.space == Space::Shared {
+            batch.segment.start = self.canonical_address(batch.segment.start);
+            if self.grid.clusters.share_memory {
+                access.scope = access.scope.max(Scope::Cluster);
+            }
+        }
+        self.deliver_as_it_is(&Event::Access {
+            access: &access,
+            intent,
+            batch: &batch,
+            data,
+        })
+    }
+
+    #[inline(always)]
+    fn deliver_as_it_is(&mut self, event: &Event<'_>) -> ExecResult {
         let mut observer = self.observer.take();
         let result = observer
             .as_mut()
@@ -177,6 +233,12 @@ impl<'a> Block<'a> {
     ) -> Option<Segment> {
         self.memory
             .find(&mut self.frames, self.pc, address, bytes, space, intent)
+    }
+
+    /// Whether a shared address is in this block's own memory.
+    #[inline]
+    pub(crate) fn owns(&self, address: u64) -> bool {
+        !self.grid.clusters.share_memory || rank_of(address).is_none_or(|rank| rank == self.rank)
     }
 
     /// The region behind a global or constant segment.

@@ -30,6 +30,7 @@ pub(super) fn report(block: &mut Block<'_>) -> Box<Report> {
                 Wait::Barrier(id) => Some((group, block.barriers.describe(id, &block.live))),
                 Wait::Collective => Some((group, block.exchange.describe(group.lanes.first()))),
                 Wait::Warpgroup => Some((group, "for all 128 threads of a warpgroup".to_owned())),
+                Wait::Cluster => Some((group, super::cluster::describe_wait(block))),
                 Wait::Call(_) => None,
             });
     let mut stuck: Vec<_> = spinners.chain(waiters).collect();

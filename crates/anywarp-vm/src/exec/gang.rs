@@ -42,6 +42,7 @@ impl Gangs {
         let width = block[0];
         let rows = block[1] * block[2];
         let may_gang = match kernel.cooperation {
+            _ if launch.cluster.is_some_and(|size| size != [1; 3]) => false,
             Cooperation::None => true,
             Cooperation::Warp => width.is_multiple_of(WARP as u32),
             Cooperation::Block => false,
@@ -112,9 +113,14 @@ impl Gangs {
         (left < self.size).then(|| (left * self.block[0]) as usize)
     }
 
-    /// `%ctaid` and `%tid` of the lane at these coordinates in a gang.
-    pub(super) fn locate(&self, number: u64, x: u32, y: u32) -> ([u32; 3], [u32; 3]) {
-        let mut block = self.first_block(number);
+    /// `%ctaid` and `%tid` of the lane at these coordinates in a gang that starts with `block`.
+    pub(super) fn locate(
+        &self,
+        mut block: [u32; 3],
+        number: u64,
+        x: u32,
+        y: u32,
+    ) -> ([u32; 3], [u32; 3]) {
         if !self.are_used() {
             return (block, self.thread(x, y));
         }

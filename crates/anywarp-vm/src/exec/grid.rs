@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cluster::Clusters;
 use super::gang::Gangs;
 use super::link::Executable;
 use super::mask::Mask;
@@ -35,6 +36,7 @@ pub(crate) struct Grid<'a> {
     pub workspace: Option<Arc<Region>>,
     pub gangs: Gangs,
     pub(super) survived: SurvivedFaults,
+    pub clusters: Clusters,
     /// Blocks to run, with a gang counting as one.
     pub blocks: u64,
 }
@@ -88,7 +90,17 @@ impl<'a> Grid<'a> {
             }),
             gangs,
             survived: SurvivedFaults::default(),
+            clusters: Clusters::new(launch, program),
             blocks: gangs.count(),
+        }
+    }
+
+    /// `%ctaid` of the block with this number, or of the first block of such a gang.
+    #[inline]
+    pub(super) fn first_block(&self, number: u64) -> [u32; 3] {
+        match self.clusters.are_used() {
+            true => self.clusters.block_index(number),
+            false => self.gangs.first_block(number),
         }
     }
 
@@ -104,7 +116,7 @@ impl<'a> Grid<'a> {
     /// `%ctaid` and `%tid` of a lane of the block or gang with this number.
     pub(crate) fn locate(&self, number: u64, lane: usize) -> ([u32; 3], [u32; 3]) {
         let (x, y) = self.shape.coordinates(lane);
-        self.gangs.locate(number, x, y)
+        self.gangs.locate(self.first_block(number), number, x, y)
     }
 }
 

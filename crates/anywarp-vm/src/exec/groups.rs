@@ -20,6 +20,8 @@ pub(super) struct Waiter {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
     Barrier(usize),
+    /// For the barrier of the block's cluster.
+    Cluster,
     Collective,
     Warpgroup,
     /// The lanes are in a call, where they belong to other groups too.

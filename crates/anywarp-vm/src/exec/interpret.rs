@@ -9,8 +9,9 @@ use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
 use super::special::{self, BlockPosition};
-use super::{atomic, barrier, builtin, collective, matrix, warpgroup};
+use super::{atomic, barrier, builtin, bulk, cluster, collective, matrix, warpgroup};
 use crate::ReportKind;
+use crate::ir::cluster::rank_of;
 use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};
 use crate::types::Space;
 
@@ -139,6 +140,9 @@ impl Block<'_> {
             Op::GrowStack => call::grow_stack(self, src[0])?,
             Op::Fence(scope) => self.fence(*scope)?,
             Op::Copies(step) => self.notify(|| Event::Copies(*step))?,
+            Op::Bulk(copy) => bulk::execute(self, *copy, dst, src)?,
+            Op::BulkOrder(order) => self.notify(|| Event::BulkOrder(*order))?,
+            Op::ClusterBarrier(half) => return cluster::barrier(self, *half),
             Op::Sleep => self.progress.poll(0),
             Op::Switch(targets) => return self.switch(src[0], targets),
             Op::Call(call) => return call::execute(self, call, src),
@@ -222,6 +226,7 @@ impl Block<'_> {
                 .find(address)
                 .is_some_and(|region| region.kind() == crate::RegionKind::Constant)
         };
+        let own_rank = self.grid.clusters.share_memory.then_some(self.rank);
         self.registers.set_each(dst, |registers, lane| {
             let address = registers.lane(address, lane);
             let holds = match (space, Space::of(address)) {
@@ -229,6 +234,9 @@ impl Block<'_> {
                 (Space::Global, Space::Global) => !is_constant(address),
                 // The ISA places the window of kernel parameters inside the global one.
                 (Space::Global, Space::Param) => true,
+                (Space::Shared, Space::Shared) => rank_of(address)
+                    .zip(own_rank)
+                    .is_none_or(|(rank, own)| rank == own),
                 (space, actual) => space == actual,
             };
             holds.into()

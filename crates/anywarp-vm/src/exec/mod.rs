@@ -8,11 +8,11 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `link`, `alu`, `compute` | turn the IR's operations into code, once for each module |
-//! | `grid`, `gang`, `worker`, `pool` | spread a launch's blocks over host threads |
+//! | `grid`, `gang`, `cluster`, `worker`, `pool` | spread a launch's blocks over host threads |
 //! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
 //! | `registers`, `row`, `affine`, `shape`, `mask` | hold values and sets of lanes |
 //! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack` | check and make loads and stores |
-//! | `atomic`, `barrier`, `collective`, `matrix`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
+//! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
 //! | `observer` | tells the checker what happens |
 
@@ -25,7 +25,9 @@ mod barrier;
 mod batch;
 mod block;
 mod builtin;
+mod bulk;
 mod call;
+mod cluster;
 mod collective;
 mod compute;
 mod deadlock;
@@ -61,6 +63,7 @@ pub(crate) use crate::simd::{Simd, prefetch};
 pub(crate) use alu::link_alu;
 pub(crate) use batch::{Batch, Intent, Pattern, Scatter};
 pub(crate) use block::{Block, ExecResult};
+pub(crate) use bulk::BulkCopy;
 pub(crate) use collective::shuffle_source;
 pub(crate) use compute::Compute;
 pub(crate) use grid::Grid;

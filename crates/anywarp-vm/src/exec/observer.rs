@@ -2,17 +2,20 @@
 
 use super::batch::{Batch, Intent};
 use super::block::{Block, ExecResult};
+use super::bulk::BulkCopy;
 use super::grid::Grid;
 use super::mask::Mask;
 use super::warpgroup::OperandRead;
 use crate::ir::{
-    Access, Barrier, Collective, Copies, RegisterUse, Scope, WarpgroupOrder, WarpgroupProduct,
+    Access, Barrier, BulkOrder, Collective, Copies, RegisterUse, Scope, WarpgroupOrder,
+    WarpgroupProduct,
 };
 
 /// Watches a whole launch. All of the launch's host threads share it.
 pub(crate) trait LaunchObserver: Sync {
-    /// Makes the observer of one resident block, and of each block that later takes its place.
-    fn block_observer<'a>(&'a self, grid: &'a Grid<'a>) -> Box<dyn BlockObserver + 'a>;
+    /// Makes an observer for each block of one resident cluster, by rank. They also watch each
+    /// cluster that later takes its place.
+    fn block_observers<'a>(&'a self, grid: &'a Grid<'a>) -> Vec<Box<dyn BlockObserver + 'a>>;
 
     /// Whether the launch should end before its remaining blocks have run.
     fn should_stop(&self) -> bool;
@@ -29,11 +32,16 @@ pub(crate) trait BlockObserver {
 
 /// Something that a block's threads do which orders memory or touches it.
 pub(crate) enum Event<'a> {
+    /// All blocks of a cluster start, from rank 0, before any of them runs.
     Start,
+    /// Threads exit, in a cluster of several blocks. When none is left in [`Block::live`], a GPU
+    /// would take the block's shared memory away.
+    Exit { lanes: &'a Mask },
     /// The active lanes are about to run the current instruction. Sent only if the observer
     /// [follows values](BlockObserver::follows_values).
     Execute,
-    /// The batch's lanes are about to access memory, which is in bounds.
+    /// The batch's lanes are about to access memory, which is in bounds. A shared segment has its
+    /// [canonical address](Block::canonical_address).
     Access {
         access: &'a Access,
         intent: Intent,
@@ -44,9 +52,7 @@ pub(crate) enum Event<'a> {
     /// The last `Access`, which was not weak, has taken effect.
     Accessed,
     /// The active lanes run a fence.
-    Fence {
-        scope: Scope,
-    },
+    Fence { scope: Scope },
     /// The active lanes group their asynchronous copies, or wait for them.
     Copies(Copies),
     /// A warpgroup starts a product. Its operands in shared memory have been sent as `Access`es.
@@ -60,6 +66,21 @@ pub(crate) enum Event<'a> {
     WarpgroupOrder(WarpgroupOrder),
     /// The active lanes are about to touch registers that a product may use.
     RegisterUse(&'a RegisterUse),
+    /// One thread is about to make a bulk copy, which is in bounds. If that completes on a barrier,
+    /// the next `Access` of its block is the update of that barrier.
+    Bulk(&'a BulkCopy),
+    /// The active lanes group their bulk copies, wait for them, or run a proxy fence.
+    #[expect(
+        dead_code,
+        reason = "no check needs the step, since copies are made at once"
+    )]
+    BulkOrder(BulkOrder),
+    /// Lanes arrive at their cluster's barrier.
+    ClusterArrive { lanes: &'a Mask, releases: bool },
+    /// The cluster's barrier opens. Only the observer of rank 0 is told.
+    ClusterOpen,
+    /// Lanes end their wait for the cluster's barrier, which has opened since they arrived.
+    ClusterPass { lanes: &'a Mask },
     /// Lanes reach a barrier, at the current instruction.
     Arrive {
         id: usize,

@@ -54,6 +54,12 @@ impl Progress {
         self.recent_poll = TURNS_AFTER_POLL;
     }
 
+    /// Notes work that no waiting thread would do.
+    pub(super) fn note_work(&mut self) {
+        self.changed = true;
+        self.worked = true;
+    }
+
     /// Counts a backward jump, and says whether the group should give way.
     #[inline]
     pub(super) fn should_yield(&mut self) -> bool {

@@ -9,6 +9,7 @@ use super::collective;
 use super::deadlock;
 use super::groups::{Group, Wait};
 use super::mask::{Mask, WARP};
+use super::observer::Event;
 use super::progress::Turn;
 use super::standstill;
 use crate::ir::{Instruction, Op, Pc};
@@ -31,6 +32,9 @@ impl<'a> Block<'a> {
             return Ok(Turn::Finished);
         }
         if self.groups.yielded().is_empty() {
+            if self.cluster_arrivals.has_waiters() {
+                return Ok(Turn::Idle);
+            }
             return Err(deadlock::report(self));
         }
         Ok(standstill::end_turn(self))
@@ -166,7 +170,7 @@ impl<'a> Block<'a> {
                 lanes: released,
             };
             match cause {
-                Wait::Barrier(_) => self.groups.make_ready_shuffled(group),
+                Wait::Barrier(_) | Wait::Cluster => self.groups.make_ready_shuffled(group),
                 Wait::Collective | Wait::Warpgroup | Wait::Call(_) => self.groups.make_ready(group),
             }
         }
@@ -183,6 +187,9 @@ impl<'a> Block<'a> {
     /// Ends some of the running threads. Nothing waits for them any more.
     fn exit(&mut self, lanes: &Mask) -> ExecResult {
         self.live.remove(lanes);
+        if self.grid.clusters.are_used() {
+            self.notify(|| Event::Exit { lanes })?;
+        }
         if self.groups.waiting().is_empty() {
             return Ok(());
         }

@@ -7,6 +7,7 @@ use super::batch::Intent;
 use super::frame::{FrameId, Frames};
 use super::grid::Grid;
 use super::mask::WARP;
+use crate::ir::cluster::{TAG_BITS, rank_of};
 use crate::ir::{Extent, Pc};
 use crate::report::readable;
 use crate::types::Space;
@@ -39,7 +40,7 @@ impl Segment {
     };
 
     #[inline(always)]
-    pub(super) fn holds(&self, address: u64, bytes: u64) -> bool {
+    pub(crate) fn holds(&self, address: u64, bytes: u64) -> bool {
         let offset = address.wrapping_sub(self.start);
         offset < self.len && bytes <= self.len - offset
     }
@@ -135,6 +136,8 @@ pub(super) struct AddressSpace<'a> {
     grid: &'a Grid<'a>,
     /// Aligned for any atomic. Unlike a box, a vector gives pointers that leave earlier ones valid.
     shared: Vec<u128>,
+    /// The shared memory of each block of the cluster, by rank, if addresses can name a block.
+    cluster_memories: Vec<*mut u8>,
     cache: SegmentCache,
 }
 
@@ -143,8 +146,18 @@ impl<'a> AddressSpace<'a> {
         Self {
             grid,
             shared: vec![0; grid.shared_bytes.div_ceil(16)],
+            cluster_memories: Vec::new(),
             cache: SegmentCache::default(),
         }
+    }
+
+    pub(super) fn shared_base(&mut self) -> *mut u8 {
+        self.shared.as_mut_ptr().cast()
+    }
+
+    /// Lets the block reach its cluster's memories, which must last for as long as it does.
+    pub(super) fn set_cluster_memories(&mut self, memories: Vec<*mut u8>) {
+        self.cluster_memories = memories;
     }
 
     /// Forgets the segments found so far, if any region has been freed since.
@@ -195,11 +208,17 @@ impl<'a> AddressSpace<'a> {
         let space = Space::of(address);
         let (start, len, host, index) = match space {
             Space::Shared => {
-                let index = Extent::nearest(&self.grid.shared, address as u32)?;
+                let (host, tag) = match rank_of(address).filter(|_| self.grid.program.has_tags) {
+                    Some(rank) => (
+                        *self.cluster_memories.get(rank)?,
+                        (address & TAG_BITS) as u32,
+                    ),
+                    None => (self.shared_base(), 0),
+                };
+                let index = Extent::nearest(&self.grid.shared, address as u32 - tag)?;
                 let extent = &self.grid.shared[index];
-                let host = self.shared.as_mut_ptr().cast::<u8>();
                 let host = host.wrapping_add(extent.storage as usize);
-                (extent.address, extent.len, host, index)
+                (tag + extent.address, extent.len, host, index)
             }
             Space::Local => {
                 let (frame, extent) = self.nearest_local(frames, address as u32)?;
@@ -249,10 +268,15 @@ impl<'a> AddressSpace<'a> {
     pub(super) fn describe(&self, frames: &Frames, segment: &Segment) -> String {
         let len = segment.len;
         match segment.space {
-            Space::Shared => format!(
-                "shared `{}` ({len} bytes)",
-                readable(&self.grid.shared[segment.index as usize].name)
-            ),
+            Space::Shared => {
+                let name = readable(&self.grid.shared[segment.index as usize].name);
+                match rank_of(segment.start).filter(|_| self.grid.clusters.share_memory) {
+                    Some(rank) => {
+                        format!("shared `{name}` ({len} bytes, in the block of rank {rank})")
+                    }
+                    None => format!("shared `{name}` ({len} bytes)"),
+                }
+            }
             Space::Local => {
                 let name = self
                     .nearest_local(frames, segment.start as u32)

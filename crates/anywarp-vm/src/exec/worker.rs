@@ -1,8 +1,9 @@
 //! Spreads a launch's blocks over host threads.
 //!
-//! Blocks start in order, since one may wait for an earlier one. A worker normally holds one block
-//! at a time. When every worker's blocks are waiting, more are made resident, up to what the device
-//! would hold.
+//! A worker holds whole clusters, which have one block each unless the launch asks for more. They
+//! start in order, since one may wait for an earlier one. A worker normally holds one at a time.
+//! When every worker's clusters are waiting, more are made resident, up to what the device would
+//! hold.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,7 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
-use super::block::{Block, ExecResult};
+use super::block::ExecResult;
+use super::cluster::Cluster;
 use super::grid::Grid;
 use super::observer::LaunchObserver;
 use super::progress::{Turn, mix};
@@ -45,6 +47,7 @@ pub(crate) struct Outcome {
 pub(crate) fn run(grid: &Grid<'_>, observer: Option<&dyn LaunchObserver>) -> Outcome {
     let dispatch = Dispatch {
         grid,
+        clusters: grid.blocks / grid.clusters.blocks as u64,
         observer,
         reports: Mutex::default(),
         claimed: AtomicU64::new(0),
@@ -58,7 +61,7 @@ pub(crate) fn run(grid: &Grid<'_>, observer: Option<&dyn LaunchObserver>) -> Out
     let workers = if is_serial {
         1
     } else {
-        grid.blocks.min(pool::cores() as u64)
+        dispatch.clusters.min(pool::cores() as u64)
     };
     log::debug!(
         "running `{}` as {} {} of {} threads, on up to {workers} host threads",
@@ -96,6 +99,8 @@ fn first_fault(mut faults: Vec<(u64, Report)>) -> Option<Report> {
 /// What the workers of a launch share.
 struct Dispatch<'a> {
     grid: &'a Grid<'a>,
+    /// How many there are to run.
+    clusters: u64,
     observer: Option<&'a dyn LaunchObserver>,
     /// Faults that stopped a block, each with the number of that.
     reports: Mutex<Vec<(u64, Report)>>,
@@ -123,7 +128,7 @@ impl Dispatch<'_> {
 
     /// Claims the next places in the starting order.
     fn claim(&self) -> Range<u64> {
-        let left = self.grid.blocks.saturating_sub(self.claimed.load(Relaxed));
+        let left = self.clusters.saturating_sub(self.claimed.load(Relaxed));
         // Neighbouring blocks use neighbouring memory, so runs of them suit the caches. But a block
         // that others may wait for must start as soon as it is claimed.
         let count = if self.grid.kernel.polls {
@@ -132,43 +137,40 @@ impl Dispatch<'_> {
             (left / (CLAIMS_PER_CORE * pool::cores() as u64)).clamp(1, MAX_CLAIMED_BLOCKS)
         };
         let first = self.claimed.fetch_add(count, Relaxed);
-        first..(first + count).min(self.grid.blocks)
+        first..(first + count).min(self.clusters)
     }
 
-    /// The block that starts at this place in the order.
-    fn block_at(&self, place: u64) -> u64 {
+    /// The cluster that starts at this place in the order.
+    fn cluster_at(&self, place: u64) -> u64 {
         let Some(seed) = self.grid.launch.seed else {
             return place;
         };
         let first = place - place % SHUFFLE_RUN;
         let mut order: [u64; SHUFFLE_RUN as usize] =
             std::array::from_fn(|index| first + index as u64);
-        let order = &mut order[..(self.grid.blocks - first).min(SHUFFLE_RUN) as usize];
+        let order = &mut order[..(self.clusters - first).min(SHUFFLE_RUN) as usize];
         fastrand::Rng::with_seed(mix(seed, first)).shuffle(order);
         order[(place - first) as usize]
     }
 
-    /// The most blocks that the device would hold at once.
+    /// The most clusters that the device would hold at once.
     fn capacity(&self) -> u64 {
         if self.grid.launch.cooperative {
-            return self.grid.blocks;
+            return self.clusters;
         }
         let per_multiprocessor =
             (MULTIPROCESSOR_THREADS / self.grid.shape.threads as u64).min(MULTIPROCESSOR_BLOCKS);
-        (per_multiprocessor * u64::from(self.grid.launch.multiprocessors)).max(SHUFFLE_RUN)
+        let blocks = per_multiprocessor * u64::from(self.grid.launch.multiprocessors);
+        (blocks / self.grid.clusters.blocks as u64).max(SHUFFLE_RUN)
     }
 }
 
 /// One host thread's share of a launch.
-#[allow(
-    clippy::vec_box,
-    reason = "blocks are large, and move between the lists"
-)]
 struct Worker<'a> {
     dispatch: &'a Dispatch<'a>,
     places: Range<u64>,
-    resident: Vec<Box<Block<'a>>>,
-    finished: Vec<Box<Block<'a>>>,
+    resident: Vec<Cluster<'a>>,
+    finished: Vec<Cluster<'a>>,
     /// Whether this worker is counted in the dispatch's `moving`, and how many in its `resident`.
     moving: bool,
     counted: u64,
@@ -192,10 +194,14 @@ impl<'a> Worker<'a> {
             self.dispatch.reports.lock().push((block, *report));
             self.dispatch.stopped.store(true, Relaxed);
         } else if self.dispatch.deadlocked.load(Relaxed) {
-            self.resident
-                .retain(|block| !block.groups.yielded().is_empty());
-            self.resident.sort_unstable_by_key(|block| block.number);
-            let blocks = self.resident.iter_mut().take(STUCK_BLOCKS);
+            self.resident.sort_unstable_by_key(Cluster::first_block);
+            let blocks = self
+                .resident
+                .iter_mut()
+                .flat_map(|cluster| &mut cluster.blocks);
+            let blocks = blocks
+                .filter(|block| !block.groups.yielded().is_empty())
+                .take(STUCK_BLOCKS);
             let stuck = blocks.map(|block| (block.number, *deadlock::report(block)));
             self.dispatch.reports.lock().extend(stuck);
         }
@@ -209,12 +215,11 @@ impl<'a> Worker<'a> {
             let admitted = !self.moving && self.admit_more()?;
             match round {
                 Turn::Idle if !admitted => {
-                    let blocks = self.resident.iter_mut();
-                    let state = || {
-                        blocks
-                            .map(|block| standstill::fingerprint(block))
-                            .fold(0, mix)
-                    };
+                    let blocks = self
+                        .resident
+                        .iter_mut()
+                        .flat_map(|cluster| &mut cluster.blocks);
+                    let state = || blocks.map(standstill::fingerprint).fold(0, mix);
                     if watchdog.note_idle(state, self.dispatch.grid.launch.may_be_released) {
                         self.dispatch.deadlocked.store(true, Relaxed);
                         self.dispatch.stopped.store(true, Release);
@@ -229,12 +234,12 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    /// Gives each resident block a turn, and returns the outcome with the most progress.
+    /// Gives each resident cluster a turn, and returns the outcome with the most progress.
     fn round(&mut self) -> Result<Turn, (u64, Box<Report>)> {
         let mut round = Turn::Idle;
         let mut index = 0;
-        while let Some(block) = self.resident.get_mut(index) {
-            let turn = attribute(block.number, block.take_turn())?;
+        while let Some(cluster) = self.resident.get_mut(index) {
+            let turn = attribute(cluster.first_block(), cluster.take_turn())?;
             if turn == Turn::Finished {
                 self.finished.push(self.resident.swap_remove(index));
             } else {
@@ -245,7 +250,7 @@ impl<'a> Worker<'a> {
         Ok(round)
     }
 
-    /// Starts the next block, if one is left.
+    /// Starts the next cluster, if one is left.
     fn admit(&mut self) -> Result<bool, (u64, Box<Report>)> {
         if self.places.is_empty() {
             self.places = self.dispatch.claim();
@@ -253,17 +258,18 @@ impl<'a> Worker<'a> {
         let Some(place) = self.places.next() else {
             return Ok(false);
         };
-        let mut block = self
+        let mut cluster = self
             .finished
             .pop()
-            .unwrap_or_else(|| Box::new(Block::new(self.dispatch.grid, self.dispatch.observer)));
-        let number = self.dispatch.block_at(place);
-        attribute(number, block.start(number))?;
-        self.resident.push(block);
+            .unwrap_or_else(|| Cluster::new(self.dispatch.grid, self.dispatch.observer));
+        let number = self.dispatch.cluster_at(place);
+        let started = cluster.start(number);
+        attribute(cluster.first_block(), started)?;
+        self.resident.push(cluster);
         Ok(true)
     }
 
-    /// Doubles this worker's blocks if all are waiting, perhaps for one that has not started.
+    /// Doubles this worker's clusters if all are waiting, perhaps for one that has not started.
     fn admit_more(&mut self) -> Result<bool, (u64, Box<Report>)> {
         let dispatch = self.dispatch;
         let held = self.resident.len() as u64;

@@ -21,6 +21,33 @@ pub struct KernelInfo {
     pub max_threads: Option<[u32; 3]>,
     /// `.reqntid`: the only block shape allowed.
     pub required_threads: Option<[u32; 3]>,
+    /// What it declares about its clusters.
+    pub cluster: ClusterBounds,
+}
+
+/// What a kernel declares about the clusters that it is launched in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClusterBounds {
+    /// `.explicitcluster`: a launch must have clusters.
+    pub is_explicit: bool,
+    /// `.reqnctapercluster`: the only cluster shape allowed.
+    pub required: Option<[u32; 3]>,
+    /// `.blocksareclusters`: a driver takes a launch's grid to count clusters, and not blocks.
+    pub counts_clusters: bool,
+    /// `.maxclusterrank`: the most blocks in a cluster.
+    pub max_blocks: Option<u32>,
+}
+
+impl ClusterBounds {
+    /// Whether a launch may have clusters of this shape, or none.
+    pub fn allows(&self, cluster: Option<[u32; 3]>) -> bool {
+        let Some(shape) = cluster else {
+            return !self.is_explicit && self.required.is_none();
+        };
+        let blocks = shape.into_iter().fold(1, u32::saturating_mul);
+        self.required.is_none_or(|required| required == shape)
+            && self.max_blocks.is_none_or(|most| blocks <= most)
+    }
 }
 
 /// The place of one kernel parameter.

@@ -7,6 +7,8 @@
 //! ordered so that a join follows its arms, and a loop's exits follow its body.
 
 mod alu;
+mod bulk;
+pub(crate) mod cluster;
 mod kernel_info;
 mod modifiers;
 mod op;
@@ -19,7 +21,9 @@ use std::ops::Range;
 
 pub(crate) use alu::{AffineRule, Alu};
 use anywarp_ptx_syntax::{PtxVersion, Target};
-pub use kernel_info::{KernelInfo, ParamInfo};
+pub(crate) use bulk::{Bulk, BulkLayout, BulkOrder};
+pub(crate) use cluster::ClusterBarrier;
+pub use kernel_info::{ClusterBounds, KernelInfo, ParamInfo};
 pub(crate) use modifiers::{
     Approximation, Arithmetic, Conversion, ElementLayout, Field, FloatClass, FloatMode, MinMaxMode,
     Outcomes, Relation, Video, VideoForm, VideoOperation,
@@ -42,6 +46,8 @@ use crate::types::{RegionKind, Space};
 pub(crate) struct Program {
     pub version: PtxVersion,
     pub target: Target,
+    /// Whether shared addresses can name a block: see [`cluster`].
+    pub has_tags: bool,
     /// For reports to quote.
     pub text: String,
     pub files: HashMap<u32, String>,

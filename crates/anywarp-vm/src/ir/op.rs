@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Alu, Cooperation, Function, FunctionId, Pc, Symbol, WarpgroupOp};
+use super::{
+    Alu, Bulk, BulkOrder, ClusterBarrier, Cooperation, Function, FunctionId, Pc, Symbol,
+    WarpgroupOp,
+};
 use crate::num::matrix::Product;
 use crate::types::{Space, Type};
 
@@ -29,6 +32,10 @@ pub(crate) enum Op {
     Fence(Scope),
     /// Only tells the checker, since asynchronous copies are made at once.
     Copies(Copies),
+    Bulk(Bulk),
+    /// Only tells the checker, since bulk copies are made at once too.
+    BulkOrder(BulkOrder),
+    ClusterBarrier(ClusterBarrier),
     /// Tells the scheduler that the threads are waiting for something.
     Sleep,
     Jump(Pc),
@@ -70,6 +77,8 @@ impl Op {
     pub(crate) fn cooperation(&self) -> Cooperation {
         match self {
             Self::Barrier(_)
+            | Self::ClusterBarrier(_)
+            | Self::Bulk(_)
             | Self::Fence(_)
             | Self::Builtin(_)
             | Self::Warpgroup(_)
@@ -87,6 +96,7 @@ impl Op {
             self,
             Self::Call(_)
                 | Self::Barrier(_)
+                | Self::ClusterBarrier(_)
                 | Self::Collective(_)
                 | Self::Warpgroup(WarpgroupOp::Converge)
         )
@@ -174,10 +184,11 @@ pub(crate) enum MemoryOrder {
     AcquireRelease,
 }
 
-/// The threads that an ordering covers. Every cluster is one block.
+/// The threads that an ordering covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
     Block,
+    Cluster,
     Device,
     System,
 }
@@ -267,6 +278,10 @@ pub(crate) enum Special {
     BlockSize(u8),
     Block(u8),
     GridSize(u8),
+    ClusterSize(u8),
+    ClusterBlocks,
+    ClusterRank,
+    IsExplicitCluster,
     Lane,
     Warp,
     ActiveMask,

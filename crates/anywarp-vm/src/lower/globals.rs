@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anywarp_ptx_syntax::FeatureSet;
 
 use crate::error::{Position, Result};
+use crate::ir::cluster::TAG_SHIFT;
 use crate::ir::{DYNAMIC_SHARED, Extent, FunctionId, Initial, RESERVED_SHARED, Symbol, Variable};
 use crate::syntax::{self, Declaration};
 use crate::types::{Space, Type};
@@ -42,6 +43,8 @@ pub(super) struct Globals<'a> {
     pub address_taken: HashSet<FunctionId>,
     pub const_bytes: u64,
 
+    /// Whether shared addresses can name a block: see [`ir::cluster`](crate::ir::cluster).
+    pub has_tags: bool,
     /// The 80 of `.target sm_80`.
     pub sm: u32,
     /// Whether the target is `sm_90a`, the only one with `wgmma`.
@@ -73,6 +76,7 @@ impl<'a> Globals<'a> {
             }],
             address_taken: HashSet::new(),
             const_bytes: 0,
+            has_tags: super::cluster::needs_tags(tree),
             sm: tree.target.sm,
             has_warpgroups: tree.target.sm == 90
                 && tree.target.features == FeatureSet::ArchitectureSpecific,
@@ -197,7 +201,8 @@ impl<'a> Globals<'a> {
         }
         let address = self.next_shared.next_multiple_of(align.max(1024));
         self.next_shared = address + bytes + SHARED_GAP;
-        if self.next_shared > u32::MAX.into() {
+        let address_bits = if self.has_tags { TAG_SHIFT } else { u32::BITS };
+        if self.next_shared >> address_bits != 0 {
             return Err(position.error("the module has too many shared variables; split it"));
         }
         let extent = Extent {

@@ -1,6 +1,7 @@
 //! `mbarrier`, as loads, stores and atomics on the object's 64 bits.
 
 use super::builder::Builder;
+use super::emitter::Emitter;
 use super::operands::Fit;
 use crate::error::Result;
 use crate::ir::{Access, Alu, Copies, MemoryOrder, Op, Reg, Scope, Update};
@@ -71,6 +72,21 @@ fn update_barrier(builder: &mut Builder<'_, '_>, change: Reg, order: MemoryOrder
     let update = Op::Atomic(access, Update::CountDown);
     builder.code.emit(update, &[], &[address, change]);
     Ok(())
+}
+
+/// Tells a barrier that an asynchronous operation has moved some bytes, and releases them.
+pub(super) fn complete_bytes(code: &mut Emitter, object: Access, address: Reg, bytes: Reg) {
+    let access = Access {
+        order: MemoryOrder::Release,
+        scope: Scope::Cluster,
+        ..object
+    };
+    let change = code.compute(Alu::BarrierTransaction(true), B64, &[bytes]);
+    code.emit(
+        Op::Atomic(access, Update::CountDown),
+        &[],
+        &[address, change],
+    );
 }
 
 fn arrive(builder: &mut Builder<'_, '_>, drops: bool) -> Result<()> {

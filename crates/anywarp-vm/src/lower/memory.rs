@@ -1,8 +1,8 @@
 //! Loads, stores, atomics and asynchronous copies.
 
 use super::builder::Builder;
-use super::mbarrier;
 use super::operands::Fit;
+use super::{bulk, mbarrier};
 use crate::error::Result;
 use crate::ir::{Access, Alu, Copies, MemoryOrder, Op, Reg, Regs, Relation, Scope, Update};
 use crate::syntax::Operand;
@@ -31,7 +31,7 @@ const CACHE_HINTS: [&str; 19] = [
     "L2::256B",
 ];
 
-const UPDATES: [(&str, Update); 10] = [
+pub(super) const UPDATES: [(&str, Update); 10] = [
     ("add", Update::Add),
     ("and", Update::And),
     ("or", Update::Or),
@@ -104,6 +104,9 @@ pub(super) fn load(builder: &mut Builder<'_, '_>) -> Result<()> {
 }
 
 pub(super) fn store(builder: &mut Builder<'_, '_>) -> Result<()> {
+    if builder.modifiers.flag("async") {
+        return bulk::store_async(builder, false);
+    }
     let (mut access, count) = memory_access(builder, MemoryOrder::Release)?;
     let mut sources = builder.read_vector(1, count, access.element, Fit::OrWider)?;
     sources.insert(0, builder.address(0, &mut access)?);
@@ -115,6 +118,9 @@ pub(super) fn store(builder: &mut Builder<'_, '_>) -> Result<()> {
 }
 
 pub(super) fn atomic(builder: &mut Builder<'_, '_>, returns: bool) -> Result<()> {
+    if !returns && builder.modifiers.flag("async") {
+        return bulk::store_async(builder, true);
+    }
     let update = builder
         .modifiers
         .required(if returns { &UPDATES } else { &UPDATES[..8] })?;
@@ -174,6 +180,9 @@ pub(super) fn atomic(builder: &mut Builder<'_, '_>, returns: bool) -> Result<()>
 /// `cp.async`. The copy is done at once, which is one of the orders allowed, so waits are free.
 pub(super) fn async_copy(builder: &mut Builder<'_, '_>) -> Result<()> {
     builder.modifiers.required(&[("async", ())])?;
+    if builder.modifiers.flag("bulk") {
+        return bulk::copy(builder);
+    }
     if builder.modifiers.flag("mbarrier") {
         return mbarrier::async_copy_arrive(builder);
     }
@@ -287,7 +296,7 @@ fn load_prefix(
 /// Prefetches and the like, which never fault and change no value.
 pub(super) fn cache_hint(builder: &mut Builder<'_, '_>) -> Result<()> {
     builder.modifiers.hints(&CACHE_HINTS);
-    builder.modifiers.hints(&["L1", "L2"]);
+    builder.modifiers.hints(&["L1", "L2", "tensormap"]);
     let mut access = Access::plain(builder.modifiers.space(), B8);
     builder.address(0, &mut access).map(drop)
 }

@@ -10,6 +10,8 @@
 mod allocate;
 mod bits;
 mod builder;
+mod bulk;
+mod cluster;
 mod compare;
 mod control;
 mod convert;
@@ -107,6 +109,7 @@ pub(crate) fn lower(
     Ok(Program {
         version: tree.version,
         target: tree.target,
+        has_tags: globals.has_tags,
         text: text.to_owned(),
         files: tree.files.iter().cloned().collect(),
         functions,
@@ -227,6 +230,7 @@ impl KernelCollector<'_, '_> {
                 .clamp(4, 255),
             max_threads: source.max_threads,
             required_threads: source.required_threads,
+            cluster: source.cluster,
         };
         Ok((kernel, info))
     }

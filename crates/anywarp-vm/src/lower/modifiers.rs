@@ -120,7 +120,7 @@ impl<'a> Modifiers<'a> {
         ])
     }
 
-    /// The state space; generic if none is named. A cluster is always one block.
+    /// The state space; generic if none is named. An address itself says whose shared memory it is in.
     pub(super) fn space(&mut self) -> Space {
         let space = self.consume(|modifier| match modifier {
             "global" => Some(Space::Global),
@@ -147,7 +147,7 @@ impl<'a> Modifiers<'a> {
     pub(super) fn memory_scope(&mut self) -> Option<Scope> {
         self.choice(&[
             ("cta", Scope::Block),
-            ("cluster", Scope::Block),
+            ("cluster", Scope::Cluster),
             ("gpu", Scope::Device),
             ("sys", Scope::System),
         ])

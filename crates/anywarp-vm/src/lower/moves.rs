@@ -1,8 +1,8 @@
 //! Moves, packing, and conversions between address spaces.
 
 use super::builder::Builder;
-use super::memory;
 use super::operands::{Fit, Part};
+use super::{cluster, memory};
 use crate::error::Result;
 use crate::ir::{Alu, Op, Regs};
 use crate::syntax::Operand;
@@ -93,6 +93,9 @@ pub(super) fn cvta(builder: &mut Builder<'_, '_>) -> Result<()> {
 }
 
 pub(super) fn isspacep(builder: &mut Builder<'_, '_>) -> Result<()> {
+    if builder.modifiers.flag("shared::cluster") {
+        return cluster::is_cluster_shared(builder);
+    }
     let space = named_space(builder)?;
     let address = builder.sources(&[Type::U64])?;
     let result = builder.code.value(Op::IsSpace(space), Type::Pred, &address);

@@ -8,8 +8,8 @@ use super::builder::Builder;
 use super::integer::Addend;
 use super::modifiers::Modifiers;
 use super::{
-    bits, compare, control, convert, float, integer, matrix, mbarrier, memory, moves, sync, video,
-    warpgroup,
+    bits, bulk, cluster, compare, control, convert, float, integer, matrix, mbarrier, memory,
+    moves, sync, video, warpgroup,
 };
 use crate::error::Result;
 use crate::ir::{Alu, Approximation, Arithmetic, Op, Role, VideoOperation};
@@ -28,8 +28,7 @@ const MIN_MAX_FORMS: &[NewerForm] = &[
 ];
 
 const TEXTURES: &str = "textures and surfaces";
-const TMA: &str = "bulk and tensor copies (TMA)";
-const CLUSTERS: &str = "clusters";
+const BLACKWELL_COPIES: &str = "the bulk operations that Blackwell added";
 const BLACKWELL: UnsupportedForm = (
     "the types that Blackwell added",
     &[
@@ -119,11 +118,19 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "slct" => moves_bits(compare::slct),
 
         "ld" | "ldu" => moves_bits(memory::load),
-        "st" => moves_bits(memory::store).without(&[(TMA, &["bulk"]), (CLUSTERS, &["async"])]),
+        "st" => moves_bits(memory::store).newer(&[(90, &["async"])])
+            .without(&[(BLACKWELL_COPIES, &["bulk"])]),
         "atom" => computes(|b| memory::atomic(b, true)).newer(&[(90, HOPPER_ATOMICS)]),
         "red" => computes(|b| memory::atomic(b, false))
-            .newer(&[(90, HOPPER_ATOMICS)]).without(&[(CLUSTERS, &["async"])]),
-        "cp" => moves_bits(memory::async_copy).asynchronous().sm(80).without(&[(TMA, &["bulk"])]),
+            .newer(&[(90, HOPPER_ATOMICS), (90, &["async"])]),
+        "cp" => moves_bits(memory::async_copy).asynchronous().sm(80).newer(&[(90, &["bulk"])])
+            .without(&[(BLACKWELL_COPIES, &[
+                "tile::gather4", "tile::scatter4", "im2col::w", "im2col::w::128", "cp_mask",
+                "cta_group::1", "cta_group::2",
+            ])]),
+        "tensormap" => moves_bits(bulk::tensormap).sm(90),
+        "mapa" => computes(cluster::mapa).sm(90),
+        "getctarank" => computes(cluster::getctarank).sm(90),
         "mbarrier" => computes(mbarrier::mbarrier)
             .sm(80).newer(&[(90, &["try_wait", "expect_tx", "complete_tx"])]),
         "prefetch" | "prefetchu" => computes(memory::cache_hint),
@@ -143,7 +150,7 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "griddepcontrol" => computes(control::no_effect).sm(90),
 
         "bar" => computes(|b| sync::barrier(b, true)),
-        "barrier" => computes(|b| sync::barrier(b, false)).without(&[(CLUSTERS, &["cluster"])]),
+        "barrier" => computes(|b| sync::barrier(b, false)).newer(&[(90, &["cluster"])]),
         "membar" => computes(sync::fence),
         "fence" => computes(sync::fence).sm(70),
         "nanosleep" => computes(sync::nanosleep).sm(70),
@@ -194,8 +201,7 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "suld" | "sust" | "sured" | "suq" => return Some(Err(TEXTURES)),
         "tcgen05" => return Some(Err("fifth-generation tensor-core instructions")),
         "multimem" => return Some(Err("multimem instructions")),
-        "tensormap" => return Some(Err(TMA)),
-        "mapa" | "getctarank" | "clusterlaunchcontrol" => return Some(Err(CLUSTERS)),
+        "clusterlaunchcontrol" => return Some(Err("Blackwell's cancelled launches of clusters")),
         _ => return None,
     }))
 }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::builder::Builder;
 use super::globals::Global;
 use super::scope::{Binding, Place};
-use super::special;
+use super::{cluster, special};
 use crate::error::Result;
 use crate::ir::{Access, Alu, Cooperation, DYNAMIC_SHARED, Op, Pc, Reg, Regs, Special, Symbol};
 use crate::syntax::Operand;
@@ -142,12 +142,12 @@ impl<'a> Builder<'_, 'a> {
                 }
                 match special::read(self, name, ty) {
                     Some(value) => Ok(value),
-                    None => Ok(self.variable_address(name, offset, ty)?.0),
+                    None => self.take_address(name, offset, ty),
                 }
             }
             Operand::Element(name, index) => {
                 let offset = self.element_offset(name, index);
-                Ok(self.variable_address(name, offset, ty)?.0)
+                self.take_address(name, offset, ty)
             }
             Operand::Not(name) if ty == Type::Pred => {
                 let predicate = self.read(&Operand::Name(name, 0), ty)?;
@@ -156,6 +156,11 @@ impl<'a> Builder<'_, 'a> {
             Operand::Vector(ref parts) if parts.len() == 1 => self.read_operand(&parts[0], ty, fit),
             _ => Err(self.error(format!("expected a register or a constant of type {ty}"))),
         }
+    }
+
+    fn take_address(&mut self, name: &'a str, offset: i64, ty: Type) -> Result<Reg> {
+        let (address, space) = self.variable_address(name, offset, ty)?;
+        Ok(cluster::own_address(self, address, space))
     }
 
     fn read_place(&mut self, place: Place, ty: Type, fit: Fit) -> Result<Reg> {
@@ -293,7 +298,17 @@ impl<'a> Builder<'_, 'a> {
     /// Reads `[base + offset]`: returns the base, and puts the offset in `access`, whose space
     /// becomes that of the variable if one is named.
     pub(super) fn address(&mut self, index: usize, access: &mut Access) -> Result<Reg> {
-        let (name, offset) = match *self.operand(index)? {
+        self.address_in(self.operand(index)?, index, access)
+    }
+
+    /// The same, of an operand that stands in for the one at `index`.
+    pub(super) fn address_in(
+        &mut self,
+        operand: &Operand<'a>,
+        index: usize,
+        access: &mut Access,
+    ) -> Result<Reg> {
+        let (name, offset) = match *operand {
             Operand::Address(name, offset) => (name, offset),
             Operand::Element(name, index) => (Some(name), self.element_offset(name, index)),
             _ => {

@@ -1,6 +1,7 @@
 //! The names of special registers.
 
 use super::builder::Builder;
+use super::cluster;
 use crate::ir::{Alu, Op, RESERVED_SHARED, Reg, Special};
 use crate::types::Type;
 
@@ -16,6 +17,9 @@ pub(super) fn read(builder: &mut Builder<'_, '_>, name: &str, ty: Type) -> Optio
             if has_64_bits { ty } else { Type::U32 },
             &[],
         );
+        return Some(builder.code.resize(value, ty.is_wide(), false));
+    }
+    if let Some(value) = cluster::special(&mut builder.code, name) {
         return Some(builder.code.resize(value, ty.is_wide(), false));
     }
     if let Some(relation) = name.strip_prefix("lanemask_") {
@@ -61,8 +65,8 @@ fn varying(name: &str) -> Option<Special> {
         return match vector {
             "tid" => Some(Special::Thread(axis)),
             "ntid" => Some(Special::BlockSize(axis)),
-            "ctaid" | "clusterid" => Some(Special::Block(axis)),
-            "nctaid" | "nclusterid" => Some(Special::GridSize(axis)),
+            "ctaid" => Some(Special::Block(axis)),
+            "nctaid" => Some(Special::GridSize(axis)),
             _ => None,
         };
     }
@@ -90,13 +94,9 @@ fn fixed(name: &str) -> Option<u64> {
             .and_then(|rest| rest.trim_end_matches("_64").parse::<u8>().ok());
         number.is_some_and(|number| number < count)
     };
-    match name.strip_suffix(['x', 'y', 'z']).unwrap_or(name) {
+    match name {
         "nwarpid" => Some(64),
-        // Without clusters, each block is a cluster of one.
-        "cluster_nctaid." | "cluster_nctarank" => Some(1),
-        "cluster_ctaid." | "cluster_ctarank" | "is_explicit_cluster" | "current_graph_exec" => {
-            Some(0)
-        }
+        "current_graph_exec" => Some(0),
         _ => (numbered("envreg", 32) || numbered("pm", 8)).then_some(0),
     }
 }

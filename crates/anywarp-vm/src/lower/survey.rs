@@ -6,7 +6,8 @@
 
 use crate::ir::survey::{ANYWHERE, Reach, Root, Roots, Survey, WINDOW};
 use crate::ir::{
-    Access, BarrierKind, Collective, Function, Instruction, MemoryOrder, Op, Reg, Scope, Symbol,
+    Access, BarrierKind, BulkLayout, Collective, Function, Instruction, MemoryOrder, Op, Reg,
+    Scope, Symbol,
 };
 use crate::types::Space;
 
@@ -33,6 +34,22 @@ impl Survey {
             };
             match &instruction.op {
                 Op::Fence(_) => survey.has_fence = true,
+                Op::Bulk(bulk) => {
+                    let roots = |index: usize| match bulk.layout {
+                        BulkLayout::Linear(_) if is_settled => {
+                            roots[instruction.src[index].index()]
+                        }
+                        _ => ANYWHERE,
+                    };
+                    survey
+                        .stores
+                        .extend((bulk.to == Space::Global).then(|| roots(0)));
+                    for (index, space) in [bulk.to, bulk.from].into_iter().enumerate() {
+                        survey
+                            .plain_accesses
+                            .extend((space == Space::Global).then(|| roots(index)));
+                    }
+                }
                 Op::Load(access) => survey.loads_flags |= is_flag(access),
                 Op::Store(access) => survey.stores_flags |= is_flag(access),
                 _ => {}
@@ -46,7 +63,7 @@ impl Survey {
                     ANYWHERE
                 };
                 let writes = !matches!(instruction.op, Op::Load(_));
-                let is_atomic = access.order != MemoryOrder::Weak && access.scope > Scope::Block;
+                let is_atomic = access.order != MemoryOrder::Weak && access.scope > Scope::Cluster;
                 survey.writes_atomically |= writes && is_atomic;
                 survey.stores.extend(writes.then_some(roots));
                 survey.plain_accesses.extend((!is_atomic).then_some(roots));
@@ -151,11 +168,13 @@ fn mark_staging_loads(function: &mut Function) {
 
 fn reach_of(function: &Function, instruction: &Instruction) -> Reach {
     let across = |scope: Scope| match scope {
-        Scope::Block => Reach::Block,
+        // The checker widens this for a launch whose clusters have several blocks.
+        Scope::Block | Scope::Cluster => Reach::Block,
         Scope::Device | Scope::System => Reach::Grid,
     };
     match &instruction.op {
         Op::Fence(scope) => across(*scope),
+        Op::ClusterBarrier(_) => across(Scope::Cluster),
         Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => match access.order {
             MemoryOrder::Weak | MemoryOrder::Relaxed => Reach::Thread,
             _ if access.space == Space::Shared => Reach::Block,

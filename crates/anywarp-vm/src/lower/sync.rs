@@ -2,6 +2,7 @@
 
 use super::builder::Builder;
 use super::operands::Fit;
+use super::{bulk, cluster};
 use crate::error::Result;
 use crate::ir::{Barrier, BarrierKind, Collective, Op, Reduction, Regs, Scope, Shuffle, Special};
 use crate::types::Type::{self, *};
@@ -15,6 +16,9 @@ pub(super) fn barrier(builder: &mut Builder<'_, '_>, is_bar: bool) -> Result<()>
             .code
             .emit(Op::Collective(Collective::Sync), &[], &[mask]);
         return Ok(());
+    }
+    if !is_bar && builder.modifiers.flag("cluster") {
+        return cluster::barrier(builder);
     }
     builder.modifiers.hints(&["cta"]);
     let aligned = builder.modifiers.flag("aligned") || is_bar;
@@ -59,14 +63,14 @@ pub(super) fn barrier(builder: &mut Builder<'_, '_>, is_bar: bool) -> Result<()>
 }
 
 pub(super) fn fence(builder: &mut Builder<'_, '_>) -> Result<()> {
-    builder.arity(0)?;
-    // There is only one proxy here, so nothing needs ordering between them.
+    builder.modifiers.hints(&[
+        "sync_restrict::shared::cta",
+        "sync_restrict::shared::cluster",
+    ]);
     if builder.modifiers.flag("proxy") {
-        builder
-            .modifiers
-            .hints(&["alias", "async", "global", "shared::cta", "shared::cluster"]);
-        return Ok(());
+        return bulk::proxy_fence(builder);
     }
+    builder.arity(0)?;
     builder
         .modifiers
         .hints(&["sc", "acq_rel", "acquire", "release", "mbarrier_init"]);

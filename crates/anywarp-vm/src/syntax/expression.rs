@@ -66,17 +66,16 @@ impl<'a> Parser<'a> {
     }
 
     fn address(&mut self) -> Result<Operand<'a>> {
-        let address = match self.peek().kind {
-            TokenKind::Word => Operand::Address(Some(self.name()?), self.offset()?),
-            _ => Operand::Address(None, self.integer()?),
+        let (base, offset) = match self.peek().kind {
+            TokenKind::Word => (Some(self.name()?), self.offset()?),
+            _ => (None, self.integer()?),
         };
-        // Texture and tensor operands go on. Lowering refuses their instructions by name.
         if self.eat(",") {
             let rest = self.list("]", |parser| parser.nested(|parser| parser.operand(false)));
-            return rest.map(Operand::List);
+            return rest.map(|rest| Operand::Indexed(base, offset, rest));
         }
         self.expect("]")?;
-        Ok(address)
+        Ok(Operand::Address(base, offset))
     }
 
     /// The `+ 4` or `- 4` that may follow a name.

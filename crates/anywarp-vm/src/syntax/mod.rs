@@ -8,6 +8,7 @@ use anywarp_ptx_syntax::{PtxVersion, Target};
 use smallvec::SmallVec;
 
 use crate::error::{ParseError, Position};
+use crate::ir::ClusterBounds;
 use crate::types::{Space, Type};
 
 pub(crate) use parser::parse;
@@ -30,6 +31,7 @@ pub(crate) struct Function<'a> {
     pub params: Vec<Declaration<'a>>,
     pub max_threads: Option<[u32; 3]>,
     pub required_threads: Option<[u32; 3]>,
+    pub cluster: ClusterBounds,
     /// `None` for a forward or external declaration.
     pub body: Option<Vec<Statement<'a>>>,
 }
@@ -115,6 +117,8 @@ pub(crate) enum Operand<'a> {
     Pair(&'a str, &'a str),
     /// `[base + offset]`.
     Address(Option<&'a str>, i64),
+    /// `[base + offset, {x, y}]`, as for a tensor or a texture.
+    Indexed(Option<&'a str>, i64, Vec<Operand<'a>>),
     /// `{a, b}`.
     Vector(Vec<Operand<'a>>),
     /// `(a, b)`, in a call.

@@ -126,23 +126,26 @@ impl<'a> Parser<'a> {
             params: self.parameters()?,
             max_threads: None,
             required_threads: None,
+            cluster: Default::default(),
             body: None,
         };
         while self.peek().kind == TokenKind::Directive {
             match self.peek().text {
                 ".maxntid" => function.max_threads = Some(self.extents()?),
                 ".reqntid" => function.required_threads = Some(self.extents()?),
+                ".reqnctapercluster" => function.cluster.required = Some(self.extents()?),
+                ".maxclusterrank" => function.cluster.max_blocks = Some(self.extents()?[0]),
+                ".explicitcluster" => function.cluster.is_explicit = self.eat(".explicitcluster"),
                 // Hints to a register allocator, which change no result.
                 ".minnctapersm"
                 | ".maxnctapersm"
                 | ".maxnreg"
-                | ".maxclusterrank"
                 | ".abi_preserve"
                 | ".abi_preserve_control" => drop(self.extents()?),
                 ".noreturn" => drop(self.advance()),
                 ".pragma" => self.skip_past(";")?,
-                name @ (".explicitcluster" | ".reqnctapercluster" | ".blocksareclusters") => {
-                    return Err(self.error(format!("`{name}`: clusters are not supported")));
+                ".blocksareclusters" => {
+                    function.cluster.counts_clusters = self.eat(".blocksareclusters")
                 }
                 // A declaration may end without a semicolon.
                 _ => return Ok(function),

@@ -52,8 +52,11 @@ fn bad_instructions_are_refused_with_their_cause() {
             "textures and surfaces are not supported",
         ),
         ("wgmma.fence.sync.aligned;", "needs `.target sm_90a`"),
-        ("cp.async.bulk.commit_group;", "TMA"),
-        ("barrier.cluster.arrive;", "clusters"),
+        ("st.bulk.weak.shared::cta [%r3], 64, 0;", "Blackwell"),
+        (
+            "cp.async.bulk.global.global.bulk_group [out], [in], 16;",
+            "cannot go from global to global memory",
+        ),
     ];
     for (body, cause) in cases {
         let text = source(".extern .func missing();", body);

@@ -12,6 +12,7 @@
 //! Only fences, releases, acquires and barriers for part of a block ever build a vector clock. A
 //! thread that has exited counts as arriving at whatever would have waited for it.
 
+mod cluster;
 mod fences;
 mod warpgroup;
 

@@ -60,7 +60,8 @@ pub(super) struct CurrentAccess<'a> {
     pub is_shared: bool,
     /// Whether it is a strong read, or an atomic whose result is used.
     pub observes: bool,
-    /// What a store writes, by lane. Empty for any other access.
+    /// What a store writes, by lane. Empty for any other access, and for an asynchronous store,
+    /// which then counts as changing its bytes.
     pub data: &'a [u8],
     /// The host's pointer to device address 0. Adding an access's address to it gives that access's
     /// bytes.
@@ -101,6 +102,9 @@ impl CurrentAccess<'_> {
     /// Whether a weak store would leave `len` bytes at `address` as they are.
     #[inline(always)]
     pub(super) fn is_unchanged(&self, address: u64, lane: u32, skip: usize, len: usize) -> bool {
+        if self.data.is_empty() {
+            return false;
+        }
         let bytes = &self.data[lane as usize * usize::from(self.size) + skip..][..len];
         let memory = self.memory.wrapping_add(address as usize);
         // SAFETY: the interpreter has proved that the access's bytes are in bounds.
@@ -120,6 +124,9 @@ impl CurrentAccess<'_> {
     /// stores write the same value.
     #[inline(always)]
     fn store(&self, address: u64, lane: u32, lanes: usize) {
+        if self.data.is_empty() {
+            return;
+        }
         let size = usize::from(self.size);
         let bytes = &self.data[lane as usize * size..][..lanes * size];
         let memory = self.memory.wrapping_add(address as usize);

@@ -87,6 +87,8 @@ impl RaceReporter<'_> {
             }
             Op::Atomic(access, _) => format!("{}-byte atomic update", access.size),
             Op::Warpgroup(_) => "read by `wgmma`".to_owned(),
+            Op::Bulk(_) if shadow.kind().writes() => "bulk copy's write".to_owned(),
+            Op::Bulk(_) => "bulk copy's read".to_owned(),
             _ => unreachable!("only accesses are stamped"),
         };
         let (index, thread) = self
@@ -124,9 +126,24 @@ impl RaceReporter<'_> {
                 .instruction(self.block.grid.program, self.layout.site(shadow));
             matches!(instruction.op, Op::Warpgroup(_))
         };
+        let is_bulk = |shadow: ShadowWord| {
+            let instruction = self
+                .sites
+                .instruction(self.block.grid.program, self.layout.site(shadow));
+            matches!(instruction.op, Op::Bulk(_))
+        };
+        let cluster_of =
+            |shadow| self.layout.block(shadow) / self.block.grid.clusters.blocks as u64;
+        let are_neighbours = cluster_of(a) == cluster_of(b);
         if is_product(a) || is_product(b) {
             "a `wgmma` may read its operands at any time until the `wgmma.wait_group` that covers it; \
              order each write before the `wgmma`, or after that wait, with a barrier"
+        } else if (is_bulk(a) || is_bulk(b)) && locate(a).0 == locate(b).0 {
+            "the thread that issues a bulk copy must first wait for all who use its bytes; \
+             later users must wait for the copy's mbarrier, or follow the wait for its bulk group"
+        } else if are_neighbours && locate(a).0 != locate(b).0 {
+            "__syncthreads does not order the blocks of a cluster; use the cluster's barrier \
+             (cluster.sync), an mbarrier, or atomics with at least the cluster's scope"
         } else if is_async(a) || is_async(b) {
             "a copy may write at any time until its thread waits for it; \
              other threads need a barrier after that wait, and before the next copy"

@@ -3,7 +3,7 @@
 use super::{Taint, TaintTracker, bits, clean, first_taint};
 use crate::check::access_pattern::AccessPattern;
 use crate::check::bitmap::Bitmap;
-use crate::exec::{Batch, Block, Segment};
+use crate::exec::{Batch, Block, BulkCopy, Segment};
 use crate::ir::{Access, Instruction, Op, Update};
 use crate::types::Space;
 
@@ -37,6 +37,28 @@ impl TaintTracker<'_> {
         }
     }
 
+    /// Carries over which bytes are written. A reduction's result is defined where both sides were.
+    pub(in crate::check) fn bulk_copy(&self, block: &Block<'_>, copy: &BulkCopy) {
+        for piece in &copy.pieces {
+            let Some(target) = self.written(block, copy.segment(piece.to)) else {
+                continue;
+            };
+            if copy.reduction.is_none() {
+                target.insert(piece.to..piece.to + piece.len);
+            }
+            let Some(from) = piece.from else { continue };
+            let Some(source) = self.written(block, copy.segment(from)) else {
+                continue;
+            };
+            if !source.contains_all(from..from + piece.len) {
+                let is_missing = |&byte: &u64| source.members(from + byte, 1) == 0;
+                for byte in (0..piece.len).filter(is_missing) {
+                    target.remove(piece.to + byte..piece.to + byte + 1);
+                }
+            }
+        }
+    }
+
     /// `None` if all of the segment counts as written.
     pub(super) fn written<'s>(
         &'s self,
@@ -44,7 +66,10 @@ impl TaintTracker<'_> {
         segment: &Segment,
     ) -> Option<&'s Bitmap> {
         match segment.space {
-            Space::Shared => Some(&self.shared[segment.index as usize]),
+            Space::Shared => Some(match &self.distributed {
+                Some(cluster) => cluster.written(segment),
+                None => &self.shared[segment.index as usize],
+            }),
             Space::Param => None,
             _ => block.region(segment).written.as_ref(),
         }

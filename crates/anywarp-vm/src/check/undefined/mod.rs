@@ -11,9 +11,11 @@ mod memory;
 mod warpgroup;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use super::bitmap::Bitmap;
 use super::checker::Checker;
+use super::cluster::ClusterState;
 use super::findings::{Category, ExampleRank, FindingKey};
 use super::shadow_word::Site;
 use crate::exec::{
@@ -46,6 +48,8 @@ pub(super) struct TaintTracker<'a> {
     grid: &'a Grid<'a>,
     /// The written bytes of each shared array.
     shared: Vec<Bitmap>,
+    /// Holds those instead, if other blocks can reach the arrays.
+    distributed: Option<Rc<ClusterState>>,
     /// By frame and register. Registers with no undefined lane are absent.
     registers: HashMap<(usize, Reg), Taints>,
     /// Bytes of local memory, by lane and address. Each taint's low byte holds the bits.
@@ -55,7 +59,11 @@ pub(super) struct TaintTracker<'a> {
 }
 
 impl<'a> TaintTracker<'a> {
-    pub(super) fn new(grid: &'a Grid<'a>, checker: &'a Checker) -> Self {
+    pub(super) fn new(
+        grid: &'a Grid<'a>,
+        checker: &'a Checker,
+        distributed: Option<Rc<ClusterState>>,
+    ) -> Self {
         let arrays = grid
             .shared
             .iter()
@@ -64,6 +72,7 @@ impl<'a> TaintTracker<'a> {
             checker,
             grid,
             shared: arrays.map(Bitmap::new).collect(),
+            distributed,
             registers: HashMap::new(),
             local: HashMap::new(),
             segments: Vec::new(),

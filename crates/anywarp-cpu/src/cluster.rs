@@ -1,0 +1,115 @@
+//! The clusters that a function may be launched in, and how many of them a device holds.
+
+use anywarp_sys::{FunctionAttribute, Status};
+use anywarp_vm::ClusterBounds;
+
+use crate::attributes::MULTIPROCESSORS;
+use crate::{Arch, Result, require, valid};
+
+/// The most blocks in a cluster, unless a function opts in to more.
+const PORTABLE_BLOCKS: u32 = 8;
+const MAX_BLOCKS: u32 = 16;
+/// A cluster lies within one group of multiprocessors (a GPC). These are their sizes.
+const GROUPS: [u32; 8] = [16, 16, 16, 16, 16, 16, 18, 18];
+const LAST_SCHEDULING_POLICY: i32 = 2;
+
+const _: () = assert!(6 * GROUPS[0] + 2 * GROUPS[7] == MULTIPROCESSORS);
+
+/// What a kernel declares about its clusters, and what a caller has set since.
+#[derive(Clone, Copy)]
+pub(crate) struct ClusterTuning {
+    declared: ClusterBounds,
+    /// All zero if no shape is required.
+    required: [u32; 3],
+    allows_non_portable: bool,
+    scheduling_policy: i32,
+}
+
+impl ClusterTuning {
+    pub(crate) fn new(declared: ClusterBounds) -> Self {
+        Self {
+            declared,
+            required: declared.required.unwrap_or_default(),
+            allows_non_portable: false,
+            scheduling_policy: 0,
+        }
+    }
+
+    pub(crate) fn attribute(&self, attribute: FunctionAttribute) -> Result<i32> {
+        use FunctionAttribute as A;
+        Ok(match attribute {
+            A::CLUSTER_SIZE_MUST_BE_SET => self.declared.is_explicit.into(),
+            A::NON_PORTABLE_CLUSTER_SIZE_ALLOWED => self.allows_non_portable.into(),
+            A::CLUSTER_SCHEDULING_POLICY_PREFERENCE => self.scheduling_policy,
+            _ => self.required[axis_of(attribute)?] as i32,
+        })
+    }
+
+    /// This tuning with one attribute changed.
+    pub(crate) fn with(mut self, attribute: FunctionAttribute, value: i32) -> Result<Self> {
+        valid(value >= 0)?;
+        match attribute {
+            FunctionAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+                self.allows_non_portable = value != 0;
+            }
+            FunctionAttribute::CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
+                valid(value <= LAST_SCHEDULING_POLICY)?;
+                self.scheduling_policy = value;
+            }
+            _ => {
+                self.required[axis_of(attribute)?] = value as u32;
+                require(self.declared.required.is_none(), Status::NOT_PERMITTED)?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// The clusters of a launch that asks for this shape, or for none.
+    pub(crate) fn choose(&self, asked: Option<[u32; 3]>, arch: Arch) -> Result<Option<[u32; 3]>> {
+        let required = self.required();
+        let Some(shape) = asked.or(required) else {
+            return Ok(None);
+        };
+        let fits = (1..=self.max_blocks(arch)).contains(&blocks_in(shape));
+        let agrees = required.is_none_or(|required| required == shape);
+        require(fits && agrees, Status::INVALID_CLUSTER_SIZE)?;
+        Ok(Some(shape))
+    }
+
+    /// The most blocks that a launch's clusters could have.
+    pub(crate) fn potential_blocks(&self, arch: Arch) -> u32 {
+        self.required().map_or(self.max_blocks(arch), blocks_in)
+    }
+
+    fn required(&self) -> Option<[u32; 3]> {
+        Some(self.required).filter(|&shape| shape != [0; 3])
+    }
+
+    fn max_blocks(&self, arch: Arch) -> u32 {
+        let most = match arch.sm() {
+            ..90 => 1,
+            90..120 if self.allows_non_portable => MAX_BLOCKS,
+            _ => PORTABLE_BLOCKS,
+        };
+        most.min(self.declared.max_blocks.unwrap_or(most))
+    }
+}
+
+fn axis_of(attribute: FunctionAttribute) -> Result<usize> {
+    match attribute {
+        FunctionAttribute::REQUIRED_CLUSTER_WIDTH => Ok(0),
+        FunctionAttribute::REQUIRED_CLUSTER_HEIGHT => Ok(1),
+        FunctionAttribute::REQUIRED_CLUSTER_DEPTH => Ok(2),
+        _ => Err(Status::INVALID_VALUE),
+    }
+}
+
+pub(crate) fn blocks_in(shape: [u32; 3]) -> u32 {
+    shape.into_iter().fold(1, u32::saturating_mul)
+}
+
+/// How many clusters of this shape a device holds, if each multiprocessor holds `resident` blocks.
+pub(crate) fn resident_clusters(shape: [u32; 3], resident: u32) -> u32 {
+    let in_group = |multiprocessors: u32| multiprocessors * resident / blocks_in(shape);
+    GROUPS.map(in_group).iter().sum()
+}
