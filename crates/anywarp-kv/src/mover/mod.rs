@@ -111,7 +111,8 @@ impl Mover {
     ///
     /// One cache is on the mover's device. The other is anywhere: in pinned or pageable memory, or
     /// on any device of the same driver. Slots and scales must be where the mover's kernels can
-    /// reach them, and only the cache on its device can be chosen by slots.
+    /// reach them, and only the cache on its device can be chosen by slots. Two caches on the host
+    /// are copied as [`copy`](crate::copy) would, in their turn.
     ///
     /// If the driver fails midway, some of the destination may be written. The mover stays usable.
     pub fn copy<A>(
@@ -133,9 +134,12 @@ impl Mover {
         let mut arrival = match (self.is_local(&src.view), self.is_local(&dst.view)) {
             (true, false) => self.copy_remote(after, &src.view, &dst.view, Direction::Offload)?,
             (false, true) => self.copy_remote(after, &src.view, &dst.view, Direction::Onboard)?,
-            (true, true) => self.copy_local(after, src, dst)?,
+            (true, true) => self.copy_local(after, src, dst, Route::OnDevice)?,
+            _ if is_on_host(&src.view) && is_on_host(&dst.view) => {
+                self.copy_local(after, src, dst, Route::OnHost)?
+            }
             (false, false) => {
-                let rule = "one of the caches must be on the mover's device";
+                let rule = "one of the caches must be on the mover's device, or both on the host";
                 return Err(Error::Buffers(rule.into()));
             }
         };
@@ -154,20 +158,21 @@ impl Mover {
         view.buffers.iter().all(is_here)
     }
 
-    /// Queues a transfer between two local caches. The result has no events yet.
+    /// Queues a transfer between two local caches, or two on the host. The result has no events yet.
     fn copy_local<A>(
         &mut self,
         after: &Event,
         src: Cache<'_, A>,
         dst: Cache<'_, Exclusive>,
+        route: Route,
     ) -> Result<Arrival> {
         let mut transfer = Transfer::new(self.pipeline.kernels(), src, dst)?;
         self.pipeline.begin_after(after)?;
         transfer.launch(self.pipeline.kernels())?;
-        log::debug!("Copy between local caches: {}", Route::OnDevice);
+        log::debug!("Copy between local caches: {route}");
         Ok(Arrival {
             events: Vec::new(),
-            passes: smallvec![PassReport::new(Route::OnDevice, 1)],
+            passes: smallvec![PassReport::new(route, 1)],
         })
     }
 
@@ -206,6 +211,11 @@ impl Mover {
         }
         Ok(Arrival { events, passes })
     }
+}
+
+fn is_on_host(view: &View<'_>) -> bool {
+    let mut buffers = view.buffers.iter();
+    buffers.all(|buffer| buffer.location() != Location::Device)
 }
 
 /// An event after the work queued on `after`, if a mover can follow that stream.

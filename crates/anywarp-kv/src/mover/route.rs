@@ -8,6 +8,8 @@ use std::fmt;
 pub enum Route {
     /// One kernel that uses the whole device. Both caches must be on the mover's device.
     OnDevice,
+    /// What [`copy`](crate::copy) does. Both caches must be on the host.
+    OnHost,
     /// A kernel of a few thread blocks, which reads or writes the remote cache directly. That cache
     /// must be pinned, and the transfer must copy aligned runs of 128 bytes or more.
     ZeroCopy,
@@ -63,6 +65,7 @@ impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::OnDevice => "on-device kernel",
+            Self::OnHost => "within the host",
             Self::ZeroCopy => "zero-copy kernel",
             Self::Staged => "staged",
             Self::Bounced => "bounced",

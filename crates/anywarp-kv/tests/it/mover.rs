@@ -243,14 +243,19 @@ fn what_a_mover_cannot_do_is_refused() -> Result {
         "does not fit the mover's staging",
     );
     assert_refused(
-        mover.copy(&device, near, far.target().slots(&slots)),
+        mover.copy(&device, near.clone(), far.target().slots(&slots)),
         "can have slots",
     );
+    let other = Device::cpu()?;
     assert_refused(
-        mover.copy(&device, input, far),
+        Mover::with_staging(&other, 3000)?.copy(&other, near, far),
         "must be on the mover's device",
     );
     assert!(output.read()?.iter().all(|&byte| byte == 1));
+
+    let far = Cache::new(Layout::UNIVERSAL, SHAPE, 1, [&mut output])?;
+    mover.copy(&device, input, far)?;
+    assert!(output.read()?.iter().all(|&byte| byte == 0));
     Ok(())
 }
 
