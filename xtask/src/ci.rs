@@ -6,6 +6,7 @@
 mod builds;
 mod lints;
 mod suites;
+mod wheel;
 
 use std::time::Instant;
 
@@ -20,8 +21,8 @@ struct Stage {
 
 enum Action {
     Plain(fn(&Shell) -> Result<()>),
-    /// Runs nextest, and passes it any further arguments.
-    Nextest(fn(&Shell, &[&str]) -> Result<()>),
+    /// Runs nextest or pytest, and passes it any further arguments.
+    Tests(fn(&Shell, &[&str]) -> Result<()>),
 }
 
 /// What CI runs for every change, with the quickest first.
@@ -54,7 +55,12 @@ const STAGES: &[Stage] = &[
     Stage {
         name: "system",
         about: "The tests that need other tools, on a release build; arguments go to nextest",
-        action: Action::Nextest(suites::system),
+        action: Action::Tests(suites::system),
+    },
+    Stage {
+        name: "wheel",
+        about: "The Python package, as pip builds it; arguments go to pytest",
+        action: Action::Tests(wheel::test),
     },
     Stage {
         name: "cust",
@@ -67,7 +73,7 @@ const STAGES: &[Stage] = &[
 const EXTRA_STAGES: &[Stage] = &[Stage {
     name: "sanitize",
     about: "Tests under AddressSanitizer, only when named; arguments go to nextest",
-    action: Action::Nextest(suites::sanitize),
+    action: Action::Tests(suites::sanitize),
 }];
 
 pub(crate) fn run(shell: &Shell, arguments: &[&str]) -> Result<()> {
@@ -110,7 +116,7 @@ impl Stage {
         eprintln!("== {name}: {}", self.about);
         let start = Instant::now();
         let outcome = match self.action {
-            Action::Nextest(action) => action(shell, arguments),
+            Action::Tests(action) => action(shell, arguments),
             Action::Plain(action) if arguments.is_empty() => action(shell),
             Action::Plain(_) => bail!("the stage `{name}` takes no arguments"),
         };

@@ -108,11 +108,12 @@ impl<'a> Tools<'a> {
         Ok(folder.join("bin/python"))
     }
 
-    /// A Python with PyTorch and transformers.
+    /// A Python with what the Python package's tests use: PyTorch, transformers and JAX.
     pub fn python_with_transformers(&self) -> Result<PathBuf> {
         // conda-forge's CPU build is a fraction of the size of PyPI's, which brings CUDA with it.
         let folder = self.conda("torch", "python=3.13 pip pytorch-cpu=2.14.1")?;
-        let packages = "transformers==5.27.1 safetensors==0.8.0";
+        let packages = "transformers==5.27.1 safetensors==0.8.0 jax==0.10.2 pytest==9.2.0 \
+                        mypy==2.5.0";
         self.once(&folder.join(".added"), packages, || {
             self.pip(&folder, packages)
         })?;

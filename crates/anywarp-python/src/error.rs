@@ -50,14 +50,21 @@ impl From<PyErr> for Error {
 
 impl From<anywarp_sys::CallError> for Error {
     fn from(error: anywarp_sys::CallError) -> Self {
-        Self::device(error.to_string())
+        match error.status {
+            anywarp_sys::Status::NOT_INITIALIZED => Self::device(format!(
+                "{error}; a forked process cannot use anywarp if its parent has, so start it with \
+                 multiprocessing's \"spawn\""
+            )),
+            _ => Self::device(error.to_string()),
+        }
     }
 }
 
-impl From<anywarp_runtime::Error> for Error {
-    fn from(error: anywarp_runtime::Error) -> Self {
+impl From<&anywarp_runtime::Error> for Error {
+    fn from(error: &anywarp_runtime::Error) -> Self {
         use anywarp_runtime::Error as E;
         match error {
+            E::Driver(error) => (*error).into(),
             E::OutOfMemory { .. } => Self(PyMemoryError::new_err(error.to_string())),
             E::WrongDevice { .. } | E::SplitRegistration => Self::value(error.to_string()),
             E::Pageable => Self::value(
@@ -68,14 +75,27 @@ impl From<anywarp_runtime::Error> for Error {
     }
 }
 
-impl From<anywarp_kv::Error> for Error {
-    fn from(error: anywarp_kv::Error) -> Self {
+impl From<&anywarp_kv::Error> for Error {
+    fn from(error: &anywarp_kv::Error) -> Self {
         use anywarp_kv::Error as E;
         match error {
             E::Runtime(error) => error.into(),
+            E::Job(_) => Self::device(error.to_string()),
             E::OutOfRange { .. } => Self::index(error.to_string()),
             _ => Self::value(error.to_string()),
         }
+    }
+}
+
+impl From<anywarp_runtime::Error> for Error {
+    fn from(error: anywarp_runtime::Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<anywarp_kv::Error> for Error {
+    fn from(error: anywarp_kv::Error) -> Self {
+        Self::from(&error)
     }
 }
 

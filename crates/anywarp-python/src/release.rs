@@ -7,11 +7,14 @@
 //! A thread that takes the GIL while Python shuts down is killed or frozen. So an exit handler
 //! finishes the queue, and what is dropped after that is left to the end of the process.
 
+use std::ops::Deref;
 use std::sync::mpsc::{self, Sender};
 use std::{mem, process, thread};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+
+const THREAD_NAME: &str = "anywarp-release";
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -39,10 +42,35 @@ pub(crate) fn in_background(task: impl FnOnce() + Send + 'static) {
     }
 }
 
+/// A value that is dropped on the thread.
+pub(crate) struct DropInBackground<T: Send + 'static>(Option<T>);
+
+impl<T: Send> DropInBackground<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T: Send> Deref for DropInBackground<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only a drop takes the value")
+    }
+}
+
+impl<T: Send> Drop for DropInBackground<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        in_background(|| drop(value));
+    }
+}
+
 /// Waits for the tasks that are queued. The caller must not hold the GIL.
 pub(crate) fn flush() {
     let running = QUEUE.lock().sender();
-    if let Some(tasks) = running {
+    // A deleter may run Python code on the thread, which must not wait for itself.
+    if let Some(tasks) = running.filter(|_| thread::current().name() != Some(THREAD_NAME)) {
         wait_for(&tasks);
     }
 }
@@ -64,10 +92,13 @@ fn finish(py: Python<'_>) {
     }
 }
 
+/// Waits twice, since dropping one value may queue the drop of another that it held.
 fn wait_for(tasks: &Sender<Task>) {
-    let (done, wait) = mpsc::channel::<()>();
-    let _ = tasks.send(Box::new(move || drop(done)));
-    let _ = wait.recv();
+    for _ in 0..2 {
+        let (done, wait) = mpsc::channel::<()>();
+        let _ = tasks.send(Box::new(move || drop(done)));
+        let _ = wait.recv();
+    }
 }
 
 impl Queue {
@@ -84,7 +115,7 @@ impl Queue {
 
     fn start(&mut self) {
         let (tasks, queued) = mpsc::channel::<Task>();
-        let builder = thread::Builder::new().name("anywarp-release".to_owned());
+        let builder = thread::Builder::new().name(THREAD_NAME.to_owned());
         if builder
             .spawn(|| queued.into_iter().for_each(|task| task()))
             .is_ok()

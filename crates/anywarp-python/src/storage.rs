@@ -17,6 +17,8 @@ use crate::stream::Framework;
 use crate::{buffer, release};
 
 /// Some arrays in one place. They stay alive until this is dropped and their work has ended.
+///
+/// Dropping it may take the GIL, so only Python's threads and the release thread may do that.
 pub(crate) struct Storage {
     /// `None` for host memory.
     pub(crate) device: Option<Device>,
@@ -30,7 +32,7 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    /// Each of `spans` becomes a buffer, and must lie within the memory of `arrays`.
+    /// Each of `spans` becomes one of a cache's buffers, and must lie within the memory of `arrays`.
     pub(crate) fn new(arrays: Vec<Array>, spans: Vec<Range<u64>>) -> Result<Arc<Self>> {
         let first = arrays.first();
         let device = first.and_then(|array| array.device.clone());
@@ -66,15 +68,60 @@ impl Storage {
         }
     }
 
-    /// The buffers, for work on `user`.
-    pub(crate) fn buffers(&self, user: &Device) -> Result<&[AnyBuffer]> {
+    /// A slice for each span, for `user` to read.
+    pub(crate) fn slices(
+        &self,
+        user: &Device,
+    ) -> Result<impl Iterator<Item = Slice<'_, u8>> + use<'_>> {
+        let buffers = self.buffers(user)?.iter().cycle();
+        Ok(self.spans.iter().zip(buffers).map(|(span, buffer)| {
+            let whole = buffer.bytes();
+            let offset = |address| (address - whole.address()) as usize;
+            whole.slice(offset(span.start)..offset(span.end))
+        }))
+    }
+
+    /// The same, for `user` to write.
+    pub(crate) fn slices_mut(
+        &self,
+        user: &Device,
+    ) -> Result<impl Iterator<Item = SliceMut<'_, u8>> + use<'_>> {
+        self.require_writable()?;
+        // SAFETY: we never take a host guard, and the Python program orders its own work.
+        Ok(self
+            .slices(user)?
+            .map(|slice| unsafe { slice.assume_exclusive() }))
+    }
+
+    /// The slice of a storage that has one array.
+    pub(crate) fn slice(&self, user: &Device) -> Result<Slice<'_, u8>> {
+        Ok(self.slices(user)?.next().expect("there is one array"))
+    }
+
+    /// The same, for writing.
+    pub(crate) fn slice_mut(&self, user: &Device) -> Result<SliceMut<'_, u8>> {
+        Ok(self.slices_mut(user)?.next().expect("there is one array"))
+    }
+
+    /// On the host, a buffer for each span, since only some may be pinned. On a device, one buffer
+    /// around them all, since each buffer that a launch uses costs it two locks.
+    fn buffers(&self, user: &Device) -> Result<&[AnyBuffer]> {
         let device = self.device.as_ref().unwrap_or(user);
         let slot = &self.buffers[usize::from(device.info().is_cpu())];
         if let Some(buffers) = slot.get() {
             return Ok(buffers);
         }
-        let made = self.spans.iter().map(|span| self.adopt(device, span));
-        let made = made.collect::<Result<_>>()?;
+        let spans = self.spans.iter().cloned();
+        let made: Result<_> = match self.device {
+            None => spans.map(|span| self.adopt_host(device, &span)).collect(),
+            Some(_) => {
+                let hull = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+                // SAFETY: the arrays are on this device, and work is given only their own spans.
+                let buffer = unsafe { adopt(device, &hull.unwrap_or(0..0), self.arrays.clone())? };
+                Ok(vec![AnyBuffer::Device(buffer)])
+            }
+        };
+        let made = made?;
         Ok(slot.get_or_init(|| made))
     }
 
@@ -84,13 +131,8 @@ impl Storage {
         Ok(self.device.is_none() && self.buffers(user)?.iter().any(is_pageable))
     }
 
-    fn adopt(&self, device: &Device, span: &Range<u64>) -> Result<AnyBuffer> {
-        let arrays = self.arrays.clone();
-        if self.device.is_some() {
-            // SAFETY: the span is within the arrays, which are on this device.
-            return Ok(AnyBuffer::Device(unsafe { adopt(device, span, arrays)? }));
-        }
-        let owner = (buffer::registrations_of(span), arrays);
+    fn adopt_host(&self, device: &Device, span: &Range<u64>) -> Result<AnyBuffer> {
+        let owner = (buffer::registrations_of(span), self.arrays.clone());
         // SAFETY: the span is within the arrays, which are on the host. If we pinned them, they
         // stay pinned. If other code did, it must not undo that while they are in use.
         Ok(unsafe {
@@ -104,7 +146,7 @@ impl Storage {
 
 /// # Safety
 ///
-/// `span` must be in the place `P`, and valid while `owner` lives.
+/// All that work is given of `span` must be in the place `P`, and valid while `owner` lives.
 unsafe fn adopt<P: Place>(
     device: &Device,
     span: &Range<u64>,
@@ -173,23 +215,18 @@ fn is_pinned(device: &Device, span: &Range<u64>) -> Result<bool> {
 }
 
 /// A buffer whose place is known only at run time.
-pub(crate) enum AnyBuffer {
+enum AnyBuffer {
     Device(Buffer<u8>),
     Pinned(PinnedBuffer<u8>),
     Pageable(PageableBuffer<u8>),
 }
 
 impl AnyBuffer {
-    pub(crate) fn bytes(&self) -> Slice<'_, u8> {
+    fn bytes(&self) -> Slice<'_, u8> {
         match self {
             Self::Device(buffer) => buffer.into(),
             Self::Pinned(buffer) => buffer.into(),
             Self::Pageable(buffer) => buffer.into(),
         }
-    }
-
-    pub(crate) fn bytes_mut(&self) -> SliceMut<'_, u8> {
-        // SAFETY: we never take a host guard, and the Python program orders its own work.
-        unsafe { self.bytes().assume_exclusive() }
     }
 }

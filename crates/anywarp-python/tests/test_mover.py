@@ -9,6 +9,10 @@ from tensors import PLACES, SHAPE, assert_same, place, random, rearrange, zeros
 from anywarp import Device, kv
 
 
+def cache(tensor: torch.Tensor) -> kv.Cache:
+    return kv.Cache.from_axes("BLPHTD", tensor)
+
+
 @pytest.mark.parametrize("where", PLACES)
 def test_blocks_go_out_and_come_back(device: Device, where: str) -> None:
     pool = place(random("LBHTPD", 8), device)
@@ -32,13 +36,16 @@ def test_blocks_go_out_and_come_back(device: Device, where: str) -> None:
         loaded.layer(3)
 
 
-def test_a_copy_within_the_host_has_arrived_when_it_returns(device: Device) -> None:
-    src = random("BLPHTD", 2)
-    dst = zeros("BLPHTD", 2)
-    arrival = kv.Mover(device).copy(*(kv.Cache.from_axes("BLPHTD", it) for it in (src, dst)))
-    assert torch.equal(src, dst)
-    arrival.layer(2).synchronize()
-    assert arrival.query()
+def test_a_copy_within_the_host_takes_its_turn(device: Device) -> None:
+    pool = place(random("BLPHTD", 2), device)
+    first = zeros("BLPHTD", 2)
+    second = zeros("BLPHTD", 2)
+    mover = kv.Mover(device)
+    mover.copy(cache(pool), cache(first))
+    arrival = mover.copy(cache(first), cache(second))
+    arrival.synchronize()
+    assert arrival.passes[0].route == "OnHost"
+    assert_same(second, pool)
 
 
 def test_a_pool_that_is_pinned_in_pieces_stays_pinned_for_its_cache(device: Device) -> None:
@@ -60,3 +67,33 @@ def test_a_pool_that_is_pinned_in_pieces_stays_pinned_for_its_cache(device: Devi
     del dst, arrival
     device.synchronize()
     assert device.pin(memory).nbytes == memory.nbytes
+
+
+@pytest.mark.parametrize("pool_place", ["device", "pageable"])
+def test_a_job_moves_several_groups(device: Device, pool_place: str) -> None:
+    pools = [place(random("BLPHTD", blocks), device, pool_place) for blocks in (2, 3)]
+    hosts = [place(torch.zeros_like(pool), device, "pinned") for pool in pools]
+    job = kv.JobQueue(device).submit(zip(map(cache, pools), map(cache, hosts), strict=True))
+    job.synchronize()
+    assert (job.status, job.error) == ("done", None)
+    assert job.seconds is not None
+    assert not job.cancel()
+    for pool, host in zip(pools, hosts, strict=True):
+        assert_same(host, pool)
+
+
+def test_a_job_that_fails_says_so_and_the_next_one_runs(device: Device) -> None:
+    pool = place(random("BLPHTD", 2), device)
+    host = place(zeros("BLPHTD", 2), device, "pinned")
+    queue = kv.JobQueue(device)
+    failed = queue.submit([(cache(pool).blocks([0, 2]), cache(host))])
+    with pytest.raises(IndexError, match="blocks"):
+        failed.synchronize()
+    assert (failed.status, failed.seconds) == ("failed", None)
+    assert isinstance(failed.error, IndexError)
+
+    queue.submit([(cache(pool), cache(host))]).synchronize()
+    assert_same(host, pool)
+    queue.close()
+    with pytest.raises(ValueError, match="closed"):
+        queue.submit([])

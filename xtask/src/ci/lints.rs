@@ -21,6 +21,11 @@ pub(super) fn rust(shell: &Shell) -> Result<()> {
         "cargo clippy --locked --workspace --all-targets -- -D warnings"
     )
     .run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --features anywarp-python/extension -- -D warnings"
+    )
+    .run()?;
     cmd!(shell, "cargo doc --locked --workspace --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;

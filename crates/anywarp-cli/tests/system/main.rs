@@ -22,4 +22,3 @@ mod harness;
 mod install;
 mod manual;
 mod outcomes;
-mod transformers;

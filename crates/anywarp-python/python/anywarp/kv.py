@@ -16,6 +16,8 @@ True
 from anywarp._native import (
     Arrival,
     Cache,
+    Job,
+    JobQueue,
     Layout,
     Mover,
     PageFormat,
@@ -39,6 +41,8 @@ from anywarp._native import (
 __all__ = [
     "Arrival",
     "Cache",
+    "Job",
+    "JobQueue",
     "Layout",
     "Mover",
     "PageFormat",

@@ -13,7 +13,7 @@ use super::layout::Layout;
 use super::shape::{Shape, from_range};
 use crate::dlpack::{self, Array, Nested};
 use crate::error::{Error, Result};
-use crate::storage::{AnyBuffer, Storage};
+use crate::storage::Storage;
 use crate::{device, dtype};
 
 /// A KV cache in the memory of some arrays, and a selection of what in it a transfer moves.
@@ -87,7 +87,9 @@ impl Cache {
             Some(count) => count,
             None => count_blocks(layout, shape, &arrays, &spans)?,
         };
-        if layout.is_dense && !layout.has_format && block_count > 0 {
+        // A wrong size is left to the engine, which says it better.
+        let is_whole = total_bytes(&spans) == block_count.saturating_mul(shape.0.block_bytes());
+        if layout.is_dense && !layout.has_format && block_count > 0 && is_whole {
             let parts = layout.layout.strides(&shape.0, block_count, arrays.len())?;
             for array in &arrays {
                 axes::require_fit(array, layout, &shape.0, &parts)?;
@@ -230,9 +232,7 @@ impl Cache {
         storage: Arc<Storage>,
     ) -> Result<Self> {
         let device = device::or_cpu(py, storage.device.as_ref())?;
-        let shape = wire
-            .cache(tp, storage.buffers(&device)?[0].bytes())?
-            .shape();
+        let shape = wire.cache(tp, storage.slice(&device)?)?.shape();
         let form = Form::Wire { wire, tp };
         Self::whole(
             py,
@@ -269,15 +269,12 @@ impl Cache {
 
     /// The selection as `user` reads it.
     pub(super) fn source(&self, user: &Device) -> Result<kv::Cache<'_>> {
-        let buffers = self.storage().buffers(user)?;
-        self.borrow(buffers.iter().map(AnyBuffer::bytes), user)
+        self.borrow(self.storage().slices(user)?, user)
     }
 
     /// The selection as `user` writes it.
     pub(super) fn target(&self, user: &Device) -> Result<kv::Cache<'_, Exclusive>> {
-        self.storage().require_writable()?;
-        let buffers = self.storage().buffers(user)?;
-        self.borrow(buffers.iter().map(AnyBuffer::bytes_mut), user)
+        self.borrow(self.storage().slices_mut(user)?, user)
     }
 
     fn borrow<'a, A>(
@@ -286,7 +283,6 @@ impl Cache {
         user: &Device,
     ) -> Result<kv::Cache<'a, A>> {
         let pool = &*self.pool;
-        let vector = |storage: &'a Storage| Result::Ok(storage.buffers(user)?[0].bytes());
         let mut cache = match pool.form {
             Form::Layout(layout) => kv::Cache::new(layout, pool.shape, pool.block_count, buffers)?,
             Form::Wire { wire, tp } => wire.cache(tp, buffers.next().expect("it has one array"))?,
@@ -295,14 +291,14 @@ impl Cache {
         cache = match &self.order {
             TokenOrder::Natural => cache,
             TokenOrder::Blocks(ids) => cache.blocks(ids),
-            TokenOrder::Slots32(slots) => cache.slots(vector(slots)?.cast::<i32>()),
-            TokenOrder::Slots64(slots) => cache.slots(vector(slots)?.cast::<i64>()),
+            TokenOrder::Slots32(slots) => cache.slots(slots.slice(user)?.cast::<i32>()),
+            TokenOrder::Slots64(slots) => cache.slots(slots.slice(user)?.cast::<i64>()),
         };
         if let Some(tokens) = &self.tokens {
             cache = cache.tokens(tokens.clone());
         }
         if let Some(scales) = &self.scales {
-            cache = cache.scales(vector(scales)?.cast::<f32>());
+            cache = cache.scales(scales.slice(user)?.cast::<f32>());
         }
         Ok(cache)
     }
@@ -317,7 +313,7 @@ fn count_blocks(
     if !layout.is_dense {
         return Err(Error::value("a strided layout needs a block_count"));
     }
-    let bytes = spans.iter().map(|span| span.end - span.start).sum::<u64>() as usize;
+    let bytes = total_bytes(spans);
     let block_bytes = shape.0.block_bytes();
     // The engine refuses an empty shape, and says why.
     if block_bytes == 0 || bytes.is_multiple_of(block_bytes) {
@@ -335,6 +331,13 @@ fn count_blocks(
             ""
         },
     )))
+}
+
+fn total_bytes(spans: &[Range<u64>]) -> usize {
+    spans
+        .iter()
+        .map(|span| (span.end - span.start) as usize)
+        .sum()
 }
 
 /// The storage of a contiguous array that is read as its own type, and not as bytes.

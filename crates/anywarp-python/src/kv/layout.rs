@@ -114,10 +114,11 @@ impl Layout {
     /// Any other arrangement, such as one with padding. A cache with one part needs only `keys`.
     #[staticmethod]
     #[pyo3(signature = (keys, values=None))]
-    fn strided(keys: &Strides, values: Option<&Strides>) -> Self {
+    fn strided(keys: &Bound<'_, Strides>, values: Option<&Bound<'_, Strides>>) -> Self {
+        let values = values.unwrap_or(keys);
         Self {
-            layout: kv::Layout::strided(keys.0, values.unwrap_or(keys).0),
-            text: "Layout.strided(...)".to_owned(),
+            layout: kv::Layout::strided(keys.get().0, values.get().0),
+            text: format!("Layout.strided({keys}, {values})"),
             is_dense: false,
             has_format: false,
         }
@@ -160,6 +161,10 @@ impl Layout {
 
     fn __hash__(&self) -> u64 {
         hash(self.layout)
+    }
+
+    fn __reduce__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        reduce_to_repr(slf)
     }
 
     fn __repr__(&self) -> &str {
@@ -210,9 +215,24 @@ impl PageFormat {
         hash(self.format)
     }
 
+    fn __reduce__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        reduce_to_repr(slf)
+    }
+
     fn __repr__(&self) -> &str {
         &self.text
     }
+}
+
+/// Tells pickle and copy to rebuild a value from its `repr`, which is an expression.
+fn reduce_to_repr<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
+    let py = value.py();
+    let names = PyDict::new(py);
+    names.set_item("Layout", py.get_type::<Layout>())?;
+    names.set_item("PageFormat", py.get_type::<PageFormat>())?;
+    names.set_item("Strides", py.get_type::<Strides>())?;
+    let eval = py.import("builtins")?.getattr("eval")?;
+    (eval, (value.repr()?, names)).into_pyobject(py)
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -307,6 +327,10 @@ impl Strides {
         self.0
             .dim_groups
             .map(|groups| (groups.size, as_pair(groups.stride)))
+    }
+
+    fn __reduce__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        reduce_to_repr(slf)
     }
 
     fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {

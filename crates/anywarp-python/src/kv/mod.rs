@@ -3,11 +3,12 @@
 mod axes;
 mod cache;
 mod files;
-mod job;
+mod jobs;
 mod layout;
 mod mover;
 mod raw;
 mod shape;
+mod sides;
 mod transfer;
 mod wire;
 
@@ -21,6 +22,7 @@ pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     shape::add_to(module)?;
     layout::add_to(module)?;
     transfer::add_to(module)?;
+    jobs::add_to(module)?;
     mover::add_to(module)?;
     raw::add_to(module)
 }

@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use super::cache::Cache;
-use super::job::Job;
-use super::transfer;
+use super::sides::Sides;
+use crate::device;
 use crate::error::{Error, Result};
+use crate::release::DropInBackground;
 use crate::stream::{self, Event, Frameworks};
-use crate::{device, release};
 
 pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Mover>()?;
@@ -25,8 +25,8 @@ pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// takes. `staging_bytes` is the device memory that it holds, 48 MiB by default.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Mover {
-    /// `None` only while this is being dropped.
-    mover: Mutex<Option<kv::Mover>>,
+    /// Freeing its pinned memory waits for its transfers.
+    mover: DropInBackground<Mutex<kv::Mover>>,
     device: Device,
 }
 
@@ -40,12 +40,9 @@ impl Mover {
         staging_bytes: Option<usize>,
     ) -> Result<Self> {
         let device = device::extract(py, device)?;
-        let mover = py.detach(|| match staging_bytes {
-            Some(bytes) => kv::Mover::with_staging(&device, bytes),
-            None => kv::Mover::new(&device),
-        })?;
+        let mover = py.detach(|| create(&device, staging_bytes))?;
         Ok(Self {
-            mover: Mutex::new(Some(mover)),
+            mover: DropInBackground::new(Mutex::new(mover)),
             device,
         })
     }
@@ -54,8 +51,7 @@ impl Mover {
     ///
     /// `stream` is by default the framework's current one. It does not wait for the transfer, so
     /// leave the selected blocks alone until the result says that they have arrived. One cache is on
-    /// the mover's device, and the other is anywhere. A copy within the host has finished when this
-    /// returns.
+    /// the mover's device, and the other is anywhere; or both are on the host.
     #[pyo3(signature = (src, dst, *, stream=None))]
     fn copy(
         &self,
@@ -64,33 +60,17 @@ impl Mover {
         dst: &Cache,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> Result<Arrival> {
-        let job = Job::caches(src, dst);
         let device = &self.device;
-        let is_local = |cache: &Cache| cache.storage().device.as_ref() == Some(device);
-        if !job.is_within_host() && !is_local(src) && !is_local(dst) {
-            return Err(Error::value(format!(
-                "the mover is on {}, but the source is on {} and the destination on {}",
-                device::describe(Some(device)),
-                device::describe(src.storage().device.as_ref()),
-                device::describe(dst.storage().device.as_ref()),
-            )));
-        }
-        let frameworks = job.frameworks();
+        let sides = Sides::caches(src, dst);
+        sides.require_reachable_from(device)?;
+        let frameworks = sides.frameworks();
         let after = stream::choose(py, device, stream, frameworks)?;
-        let progress = if job.is_within_host() {
-            py.detach(|| after.synchronize())?;
-            transfer::run_once(py, &job, None)?;
-            Progress::Finished(device.stream().record()?)
-        } else {
-            Progress::Queued(py.detach(|| {
-                let (src, dst) = job.as_caches(device)?;
-                let mut mover = self.mover.lock();
-                let mover = mover.as_mut().expect("only a drop takes the mover");
-                Result::Ok(mover.copy(&after, src, dst)?)
-            })?)
-        };
+        let arrival = py.detach(|| {
+            let (src, dst) = sides.as_caches(device)?;
+            Result::Ok(self.mover.lock().copy(&after, src, dst)?)
+        })?;
         Ok(Arrival {
-            progress,
+            arrival,
             layers: src.layer_count(),
             device: device.clone(),
             frameworks,
@@ -104,27 +84,20 @@ impl Mover {
     }
 }
 
-impl Drop for Mover {
-    /// Freeing its pinned memory waits for its transfers.
-    fn drop(&mut self) {
-        let mover = self.mover.get_mut().take();
-        release::in_background(|| drop(mover));
+pub(super) fn create(device: &Device, staging_bytes: Option<usize>) -> kv::Result<kv::Mover> {
+    match staging_bytes {
+        Some(bytes) => kv::Mover::with_staging(device, bytes),
+        None => kv::Mover::new(device),
     }
 }
 
 /// Says when a mover's transfer has arrived, layer by layer. Dropping it stops nothing.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Arrival {
-    progress: Progress,
+    arrival: kv::Arrival,
     layers: usize,
     device: Device,
     frameworks: Frameworks,
-}
-
-enum Progress {
-    Queued(kv::Arrival),
-    /// The copy was within the host, so no mover took part.
-    Finished(runtime::Event),
 }
 
 impl Arrival {
@@ -143,22 +116,18 @@ impl Arrival {
     ///
     /// Layers are counted from the first that was selected.
     fn layer(&self, layer: usize) -> Result<Event> {
-        match &self.progress {
-            _ if layer >= self.layers => Err(Error::index(format!(
+        match layer < self.layers {
+            true => Ok(self.event(self.arrival.layer(layer))),
+            false => Err(Error::index(format!(
                 "the transfer has {} layers, so it has no layer {layer}",
                 self.layers
             ))),
-            Progress::Queued(arrival) => Ok(self.event(arrival.layer(layer))),
-            Progress::Finished(event) => Ok(self.event(event)),
         }
     }
 
     /// The event after the whole transfer.
     fn all(&self) -> Event {
-        match &self.progress {
-            Progress::Queued(arrival) => self.event(arrival.all()),
-            Progress::Finished(event) => self.event(event),
-        }
+        self.event(self.arrival.all())
     }
 
     /// Make later work on `stream`, by default the current one, wait for the whole transfer.
@@ -180,10 +149,12 @@ impl Arrival {
     /// What the mover chose for each pass. There is one pass, unless a page format needs two.
     #[getter]
     fn passes(&self) -> Vec<PassReport> {
-        match &self.progress {
-            Progress::Queued(arrival) => arrival.passes().iter().cloned().map(PassReport).collect(),
-            Progress::Finished(_) => Vec::new(),
-        }
+        self.arrival
+            .passes()
+            .iter()
+            .cloned()
+            .map(PassReport)
+            .collect()
     }
 }
 
@@ -193,7 +164,7 @@ struct PassReport(kv::PassReport);
 
 #[pymethods]
 impl PassReport {
-    /// The path that the bytes take: "OnDevice", "ZeroCopy", "Staged" or "Bounced".
+    /// The path that the bytes take: "OnDevice", "OnHost", "ZeroCopy", "Staged" or "Bounced".
     #[getter]
     fn route(&self) -> String {
         format!("{:?}", self.0.route)

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use super::cache::Cache;
-use super::job::Job;
+use super::sides::Sides;
 use crate::error::Result;
 use crate::{device, dlpack, stream};
 
@@ -28,7 +28,7 @@ pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 #[pyo3(signature = (src, dst, *, stream=None))]
 fn copy(py: Python<'_>, src: &Cache, dst: &Cache, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
-    run_once(py, &Job::caches(src, dst), stream)
+    run_once(py, &Sides::caches(src, dst), stream)
 }
 
 /// Copy blocks to other blocks of the same cache, as when a shared prefix diverges.
@@ -59,7 +59,7 @@ fn copy_pairs(
     pairs: &Bound<'_, PyAny>,
     stream: Option<&Bound<'_, PyAny>>,
 ) -> Result<()> {
-    run_once(py, &Job::pairs(pairs)?, stream)
+    run_once(py, &Sides::pairs(pairs)?, stream)
 }
 
 /// Copy `length` elements from each start in `src` to the matching start in `dst`, in one launch.
@@ -73,25 +73,25 @@ fn copy_ranges(
     dst_starts: &Bound<'_, PyAny>,
     stream: Option<&Bound<'_, PyAny>>,
 ) -> Result<()> {
-    let job = Job::ranges(src, dst, length, src_starts, dst_starts)?;
-    run_once(src.py(), &job, stream)
+    let sides = Sides::ranges(src, dst, length, src_starts, dst_starts)?;
+    run_once(src.py(), &sides, stream)
 }
 
-pub(super) fn run_once(py: Python<'_>, job: &Job, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
-    let device = job.device(py)?;
-    let stream = stream::choose(py, &device, stream, job.frameworks())?;
-    stream::run(py, stream, |stream| match job.needs_mover(&device)? {
-        true => run_on_mover(job, stream),
-        false => Ok(job.prepare(stream)?.launch(stream)?),
+fn run_once(py: Python<'_>, sides: &Sides, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
+    let device = sides.device(py)?;
+    let stream = stream::choose(py, &device, stream, sides.frameworks())?;
+    stream::run(py, stream, |stream| match sides.needs_mover(&device)? {
+        true => run_on_mover(sides, stream),
+        false => Ok(sides.prepare(stream)?.launch(stream)?),
     })
 }
 
 /// Copies to or from pageable memory, and waits, as the frameworks' own copies do.
-fn run_on_mover(job: &Job, stream: &Stream) -> Result<()> {
+fn run_on_mover(sides: &Sides, stream: &Stream) -> Result<()> {
     /// A call takes one out, so that threads do not wait for each other.
     static IDLE: Mutex<Vec<(Device, kv::Mover)>> = Mutex::new(Vec::new());
     let device = stream.device();
-    let (src, dst) = job.as_caches(&device)?;
+    let (src, dst) = sides.as_caches(&device)?;
     let idle = IDLE
         .lock()
         .extract_if(.., |(known, _)| *known == device)
@@ -108,27 +108,27 @@ fn run_on_mover(job: &Job, stream: &Stream) -> Result<()> {
 /// A `copy` that is checked and planned once, to be launched many times.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Transfer {
-    /// It borrows from `job`, so it comes first and is dropped first. It is `None` for a job that
+    /// It borrows from `sides`, so it comes first and is dropped first. It is `None` for a transfer that
     /// needs a mover, which plans as it goes.
     prepared: Option<Mutex<kv::Transfer<'static>>>,
-    job: Arc<Job>,
+    sides: Arc<Sides>,
     device: Device,
 }
 
 impl Transfer {
-    fn prepare(py: Python<'_>, job: Job) -> Result<Self> {
-        let job = Arc::new(job);
-        let device = job.device(py)?;
-        let stream = stream::choose(py, &device, None, job.frameworks())?;
-        // SAFETY: the `Arc` keeps the job in place and unchanged, and outlives `prepared`.
-        let borrowed: &'static Job = unsafe { &*Arc::as_ptr(&job) };
-        let prepared = stream::run(py, stream, |stream| match job.needs_mover(&device)? {
+    fn prepare(py: Python<'_>, sides: Sides) -> Result<Self> {
+        let sides = Arc::new(sides);
+        let device = sides.device(py)?;
+        let stream = stream::choose(py, &device, None, sides.frameworks())?;
+        // SAFETY: the `Arc` keeps the sides in place and unchanged, and it outlives `prepared`.
+        let borrowed: &'static Sides = unsafe { &*Arc::as_ptr(&sides) };
+        let prepared = stream::run(py, stream, |stream| match sides.needs_mover(&device)? {
             true => Ok(None),
             false => borrowed.prepare(stream).map(Mutex::new).map(Some),
         })?;
         Ok(Self {
             prepared,
-            job,
+            sides,
             device,
         })
     }
@@ -138,13 +138,13 @@ impl Transfer {
 impl Transfer {
     #[new]
     fn new(py: Python<'_>, src: &Cache, dst: &Cache) -> Result<Self> {
-        Self::prepare(py, Job::caches(src, dst))
+        Self::prepare(py, Sides::caches(src, dst))
     }
 
     /// Prepare what `copy_pairs` does.
     #[staticmethod]
     fn pairs(py: Python<'_>, pairs: &Bound<'_, PyAny>) -> Result<Self> {
-        Self::prepare(py, Job::pairs(pairs)?)
+        Self::prepare(py, Sides::pairs(pairs)?)
     }
 
     /// Prepare what `copy_ranges` does.
@@ -158,17 +158,17 @@ impl Transfer {
     ) -> Result<Self> {
         Self::prepare(
             src.py(),
-            Job::ranges(src, dst, length, src_starts, dst_starts)?,
+            Sides::ranges(src, dst, length, src_starts, dst_starts)?,
         )
     }
 
     /// Run the transfer, as `copy` would.
     #[pyo3(signature = (*, stream=None))]
     fn launch(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
-        let stream = stream::choose(py, &self.device, stream, self.job.frameworks())?;
+        let stream = stream::choose(py, &self.device, stream, self.sides.frameworks())?;
         stream::run(py, stream, |stream| match &self.prepared {
             Some(prepared) => Ok(prepared.lock().launch(stream)?),
-            None => run_on_mover(&self.job, stream),
+            None => run_on_mover(&self.sides, stream),
         })
     }
 }

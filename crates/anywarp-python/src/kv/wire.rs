@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anywarp_kv as kv;
-use anywarp_runtime::Stream;
+use anywarp_runtime::{Device, Stream};
 use pyo3::prelude::*;
 use pyo3::types::PyRange;
 
@@ -12,7 +12,7 @@ use super::layout::PageFormat;
 use super::shape::{Shape, to_range};
 use crate::dlpack::Array;
 use crate::error::Result;
-use crate::storage::{AnyBuffer, Storage};
+use crate::storage::Storage;
 use crate::{device, stream};
 
 /// Packs `tokens` tokens of a cache into one array for a transport such as NIXL, and unpacks them.
@@ -63,11 +63,10 @@ impl Wire {
         stream: Option<&Bound<'_, PyAny>>,
     ) -> Result<()> {
         let storage = import(packed)?;
-        storage.require_writable()?;
-        run(packed.py(), src, &storage, stream, |stream, packed| {
+        run(packed.py(), src, &storage, stream, |stream, device| {
             Ok(self
                 .0
-                .pack(stream, src.source(&stream.device())?, packed.bytes_mut())?)
+                .pack(stream, src.source(device)?, storage.slice_mut(device)?)?)
         })
     }
 
@@ -79,17 +78,12 @@ impl Wire {
         dst: &Cache,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> Result<()> {
-        run(
-            packed.py(),
-            dst,
-            &*import(packed)?,
-            stream,
-            |stream, packed| {
-                Ok(self
-                    .0
-                    .unpack(stream, packed.bytes(), dst.target(&stream.device())?)?)
-            },
-        )
+        let storage = import(packed)?;
+        run(packed.py(), dst, &storage, stream, |stream, device| {
+            Ok(self
+                .0
+                .unpack(stream, storage.slice(device)?, dst.target(device)?)?)
+        })
     }
 
     /// The packed array of one of `tp` ranks, as a cache.
@@ -109,7 +103,7 @@ fn run(
     cache: &Cache,
     packed: &Storage,
     stream: Option<&Bound<'_, PyAny>>,
-    work: impl FnOnce(&Stream, &AnyBuffer) -> Result<()> + Send,
+    work: impl FnOnce(&Stream, &Device) -> Result<()> + Send,
 ) -> Result<()> {
     let device = device::or_cpu(
         py,
@@ -121,9 +115,7 @@ fn run(
         stream,
         [cache.storage().framework, packed.framework],
     )?;
-    stream::run(py, stream, |stream| {
-        work(stream, &packed.buffers(&device)?[0])
-    })
+    stream::run(py, stream, |stream| work(stream, &device))
 }
 
 /// Bytes that a receiver needs from one sender.

@@ -11,11 +11,11 @@ use super::cache::Cache;
 use crate::device;
 use crate::dlpack::{self, Array};
 use crate::error::{Error, Result};
-use crate::storage::{AnyBuffer, Storage};
+use crate::storage::Storage;
 use crate::stream::Frameworks;
 
 /// The two sides of a transfer.
-pub(super) enum Job {
+pub(super) enum Sides {
     Caches { src: Cache, dst: Cache },
     Pieces(Pieces),
 }
@@ -34,7 +34,7 @@ struct Ranges {
     starts: Vec<(usize, usize)>,
 }
 
-impl Job {
+impl Sides {
     pub(super) fn caches(src: &Cache, dst: &Cache) -> Self {
         Self::Caches {
             src: src.clone(),
@@ -116,7 +116,7 @@ impl Job {
         }))
     }
 
-    fn sides(&self) -> [&Storage; 2] {
+    fn storages(&self) -> [&Storage; 2] {
         match self {
             Self::Caches { src, dst } => [src.storage(), dst.storage()],
             Self::Pieces(pieces) => [&pieces.src, &pieces.dst],
@@ -124,12 +124,12 @@ impl Job {
     }
 
     pub(super) fn frameworks(&self) -> Frameworks {
-        self.sides().map(|side| side.framework)
+        self.storages().map(|side| side.framework)
     }
 
     /// The device that does the work.
     pub(super) fn device(&self, py: Python<'_>) -> Result<Device> {
-        match self.sides().map(|side| side.device.as_ref()) {
+        match self.storages().map(|side| side.device.as_ref()) {
             [Some(src), Some(dst)] if src != dst => Err(Error::value(format!(
                 "the source is on {} and the destination is on {}; only a Mover copies between devices",
                 device::describe(Some(src)),
@@ -139,8 +139,8 @@ impl Job {
         }
     }
 
-    pub(super) fn is_within_host(&self) -> bool {
-        self.sides().iter().all(|side| side.device.is_none())
+    fn is_within_host(&self) -> bool {
+        self.storages().iter().all(|side| side.device.is_none())
     }
 
     /// Whether these are pieces, and have no bytes between them.
@@ -154,14 +154,28 @@ impl Job {
         }
     }
 
+    /// Refuses sides that a mover on `device` cannot join.
+    pub(super) fn require_reachable_from(&self, device: &Device) -> Result<()> {
+        let [src, dst] = self.storages().map(|side| side.device.as_ref());
+        if self.is_within_host() || [src, dst].contains(&Some(device)) {
+            return Ok(());
+        }
+        Err(Error::value(format!(
+            "the mover is on {}, but the source is on {} and the destination on {}",
+            device::describe(Some(device)),
+            device::describe(src),
+            device::describe(dst),
+        )))
+    }
+
     /// Whether one side is on `device` and the other is pageable, which only a mover can join.
     pub(super) fn needs_mover(&self, device: &Device) -> Result<bool> {
-        let [src, dst] = self.sides();
+        let [src, dst] = self.storages();
         let crosses = !self.is_within_host() && !self.is_empty();
         Ok(crosses && (src.is_pageable(device)? || dst.is_pageable(device)?))
     }
 
-    /// Checks and plans the job.
+    /// Checks and plans the transfer.
     pub(super) fn prepare(&self, stream: &Stream) -> Result<kv::Transfer<'_>> {
         let device = stream.device();
         Ok(match self {
@@ -208,33 +222,23 @@ impl Pieces {
         let Some(Ranges { len, starts }) = &self.ranges else {
             return Ok(kv::Transfer::pairs(stream, self.slices(&device)?)?);
         };
-        let (src, dst) = self.buffers(&device)?;
-        Ok(kv::Transfer::ranges(
-            stream,
-            src[0].bytes(),
-            dst[0].bytes_mut(),
-            *len,
-            starts,
-        )?)
-    }
-
-    fn buffers(&self, user: &Device) -> Result<(&[AnyBuffer], &[AnyBuffer])> {
-        self.dst.require_writable()?;
-        Ok((self.src.buffers(user)?, self.dst.buffers(user)?))
+        let src = self.src.slice(&device)?;
+        let dst = self.dst.slice_mut(&device)?;
+        Ok(kv::Transfer::ranges(stream, src, dst, *len, starts)?)
     }
 
     fn slices(&self, user: &Device) -> Result<Vec<(Slice<'_, u8>, SliceMut<'_, u8>)>> {
-        let (src, dst) = self.buffers(user)?;
         let Some(Ranges { len, starts }) = &self.ranges else {
-            let pairs = src.iter().zip(dst);
-            return Ok(pairs
-                .map(|(from, to)| (from.bytes(), to.bytes_mut()))
+            return Ok(self
+                .src
+                .slices(user)?
+                .zip(self.dst.slices_mut(user)?)
                 .collect());
         };
         let piece = |&(from, to): &(usize, usize)| {
-            let source = src[0].bytes().slice(from..from + len);
-            (source, dst[0].bytes_mut().into_slice(to..to + len))
+            let src = self.src.slice(user)?.slice(from..from + len);
+            Ok((src, self.dst.slice_mut(user)?.into_slice(to..to + len)))
         };
-        Ok(starts.iter().map(piece).collect())
+        starts.iter().map(piece).collect()
     }
 }

@@ -1,21 +1,20 @@
-"""Check the manual's recipe and `kv bench` against tiny transformers models with random weights.
+"""`anywarp.transformers` and `kv bench`, on tiny models of ten families with random weights.
 
-With `--fixtures FOLDER`, write the caches that the Rust tests convert, and check nothing.
+Run as a script with a folder, this writes the caches that the command's Rust tests convert.
 """
 
-import argparse
 import json
 import subprocess
-import tempfile
+import sys
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from smollm2_round_trip import generate, load_cache, save_cache
+from smollm2_round_trip import generate
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -24,6 +23,9 @@ from transformers import (
     PreTrainedModel,
     StaticCache,
 )
+
+from anywarp import kv
+from anywarp.transformers import load_cache, save_cache
 
 WINDOW = 16
 LONG_PROMPT = 40
@@ -94,35 +96,12 @@ FAMILIES: dict[str, dict[str, Any]] = {
 FIXTURES = {"hybrid": "qwen3_next", "sliding_window": "gemma3_text"}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--anywarp", default="anywarp", help="the command to run")
-    parser.add_argument("--fixtures", type=Path, metavar="FOLDER")
-    args = parser.parse_args()
-
-    torch.set_grad_enabled(False)
-    torch.set_num_threads(1)
-    if args.fixtures:
-        for name, family in FIXTURES.items():
-            cache, _ = prefill(tiny_model(family).to(torch.bfloat16), LONG_PROMPT)
-            save_cache(cache, str(args.fixtures / f"{name}.safetensors"), {"model": family})
-        return
-
-    with tempfile.TemporaryDirectory() as folder:
-        for family in FAMILIES:
-            model = tiny_model(family)
-            for tokens in (LONG_PROMPT, SHORT_PROMPT):
-                check_round_trip(model, tokens, args.anywarp, folder)
-            check_bench_shape(model, args.anywarp, folder)
-            print(f"{family}: the logits are identical, and kv bench has the cache's shape")
-        check_unsaveable_caches(Path(folder) / "refused")
-        check_undescribed_files(f"{folder}/plain")
-
-
+@cache
 def tiny_model(family: str) -> PreTrainedModel:
     torch.manual_seed(0)
+    torch.set_num_threads(1)
     config = AutoConfig.for_model(family, **{**COMMON, **FAMILIES[family]})
-    return AutoModelForCausalLM.from_config(config).eval()
+    return AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
 
 
 def prefill(model: PreTrainedModel, tokens: int) -> tuple[DynamicCache, torch.Tensor]:
@@ -131,26 +110,23 @@ def prefill(model: PreTrainedModel, tokens: int) -> tuple[DynamicCache, torch.Te
     return output.cache, output.logits[:, -1:].argmax(-1)
 
 
-def kv(anywarp: str, *arguments: str) -> bytes:
-    return subprocess.check_output([anywarp, "kv", *arguments])
-
-
-def check_round_trip(model: PreTrainedModel, tokens: int, anywarp: str, folder: str) -> None:
-    saved, ranks, joined = (f"{folder}/{name}" for name in ("saved", "ranks", "joined"))
-    cache, token = prefill(model, tokens)
-    save_cache(cache, saved)
-    kv(anywarp, "convert", saved, "--to", "universal", "--tp", "2", "--out", ranks)
-    kv(anywarp, "convert", ranks, "--to", "layers", "--out", joined)
-    restored = load_cache(joined)
+@pytest.mark.parametrize("tokens", [LONG_PROMPT, SHORT_PROMPT])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_sharded_cache_gives_identical_logits(family: str, tokens: int, tmp_path: Path) -> None:
+    model = tiny_model(family)
+    original, token = prefill(model, tokens)
+    save_cache(original, tmp_path / "saved")
+    kv.Source(tmp_path / "saved").convert(tmp_path / "ranks", to="universal", tp=2)
+    restored = load_cache(tmp_path / "ranks")
     assert restored.get_seq_length() == tokens
-    assert torch.equal(generate(model, cache, token), generate(model, restored, token))
+    assert torch.equal(generate(model, original, token), generate(model, restored, token))
 
 
-def check_bench_shape(model: PreTrainedModel, anywarp: str, folder: str) -> None:
-    """`kv bench` must find as many keys and values of each shape as a forward pass leaves."""
-    cache, _ = prefill(model, SHORT_PROMPT)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kv_bench_finds_the_shapes_that_a_forward_pass_leaves(family: str, tmp_path: Path) -> None:
+    model = tiny_model(family)
     expected: Counter[tuple[int, int]] = Counter()
-    for layer in cache.layers:
+    for layer in prefill(model, SHORT_PROMPT)[0].layers:
         if getattr(layer, "keys", None) is None:
             continue
         parts = [layer.keys, layer.values]
@@ -158,56 +134,67 @@ def check_bench_shape(model: PreTrainedModel, anywarp: str, folder: str) -> None
             parts = [torch.cat(parts, dim=-1)]  # Engines keep MLA's two halves as one vector.
         expected.update((part.shape[1], part.shape[3]) for part in parts)
 
-    model.config.save_pretrained(folder)
-    report = json.loads(kv(anywarp, "bench", "--model", folder, "--shape-only", "--json"))
+    model.config.save_pretrained(tmp_path)
+    bench = [sys.executable, "-m", "anywarp", "kv", "bench", "--shape-only", "--json"]
+    report = json.loads(subprocess.check_output([*bench, "--model", tmp_path]))
     found: Counter[tuple[int, int]] = Counter()
     for group in report["groups"]:
         found[group["heads"], group["head_dim"]] += group["layers"] * group["parts"]
-    assert found == expected, f"{found} is not {expected}"
+    assert found == expected
 
 
-def check_unsaveable_caches(path: Path) -> None:
+def test_a_live_cache_is_copied_into_blocks() -> None:
+    layers = prefill(tiny_model("llama"), 32)[0].layers
+    src = kv.Cache.from_axes("LPBHTD", [(layer.keys, layer.values) for layer in layers])
+    pool = torch.zeros(4, 2, 2, 16, 2, 16)
+    kv.copy(src, kv.Cache(kv.Layout.FLASH_ATTENTION_NHD, src.shape.replace(block_size=16), pool))
+    assert torch.equal(pool[3, 1].flatten(0, 1), layers[3].values[0].transpose(0, 1))
+
+
+def test_a_cache_that_cannot_be_saved_whole_is_refused(tmp_path: Path) -> None:
     model = tiny_model("llama")
     odd_cache, _ = prefill(model, SHORT_PROMPT)
     odd_cache.offsets = torch.zeros(1)
     odd_layer, _ = prefill(model, SHORT_PROMPT)
     odd_layer.layers[2].history = {1, 2}
-    for cache, cause in [
+    for refused, cause in [
         (StaticCache(config=model.config, max_cache_len=8), "StaticCache"),
         (EncoderDecoderCache(DynamicCache(), DynamicCache()), "EncoderDecoderCache"),
         (odd_cache, "offsets"),
         (odd_layer, "layers.2.history"),
     ]:
-        check_raises(partial(save_cache, cache, str(path)), cause)
-        assert not path.exists()
+        with pytest.raises(ValueError, match=cause):
+            save_cache(refused, tmp_path / "refused")
+        assert not list(tmp_path.iterdir())
 
 
-def check_undescribed_files(path: str) -> None:
-    """A file of only keys and values loads, unless it shows that some layers need more."""
+def test_bare_keys_and_values_load_unless_some_layers_need_more(tmp_path: Path) -> None:
+    path = tmp_path / "plain"
 
-    def save_tensors_only(cache: DynamicCache) -> None:
-        save_cache(cache, path)
+    def save_tensors_only(whole: DynamicCache) -> None:
+        save_cache(whole, path)
         tensors = load_file(path).items()
         save_file({n: t.clone() for n, t in tensors if n.endswith((".key", ".value"))}, path)
 
     model = tiny_model("llama")
-    cache, token = prefill(model, LONG_PROMPT)
-    save_tensors_only(cache)
-    assert torch.equal(generate(model, load_cache(path), token), generate(model, cache, token))
+    original, token = prefill(model, LONG_PROMPT)
+    save_tensors_only(original)
+    assert torch.equal(generate(model, load_cache(path), token), generate(model, original, token))
     for family in FIXTURES.values():
-        cache, _ = prefill(tiny_model(family), LONG_PROMPT)
-        save_tensors_only(cache)
-        check_raises(partial(load_cache, path), "write it with save_cache")
+        save_tensors_only(prefill(tiny_model(family), LONG_PROMPT)[0])
+        with pytest.raises(ValueError, match="write it with save_cache"):
+            load_cache(path)
 
 
-def check_raises(call: Callable[[], object], cause: str) -> None:
-    try:
-        call()
-    except ValueError as error:
-        assert cause in str(error), error
-    else:
-        raise AssertionError(f"expected a ValueError about {cause}")
+def test_a_truncated_file_is_named(tmp_path: Path) -> None:
+    path = tmp_path / "cut"
+    save_cache(prefill(tiny_model("llama"), SHORT_PROMPT)[0], path)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match="cut is not a whole safetensors file"):
+        load_cache(path)
 
 
 if __name__ == "__main__":
-    main()
+    for name, family in FIXTURES.items():
+        saved, _ = prefill(tiny_model(family).to(torch.bfloat16), LONG_PROMPT)
+        save_cache(saved, Path(sys.argv[1]) / f"{name}.safetensors", {"model": family})

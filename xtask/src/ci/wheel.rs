@@ -1,0 +1,49 @@
+//! The stage that builds the Python package as a user would, and tests what that installs.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+use xtask::tools::Tools;
+
+const PACKAGE: &str = "./crates/anywarp-python";
+
+pub(super) fn test(shell: &Shell, arguments: &[&str]) -> Result<()> {
+    let tools = Tools::new(shell)?;
+    let python = tools.python_with_transformers()?;
+    let site = install(shell, &python)?;
+
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = [site.join("bin")]
+        .into_iter()
+        .chain(env::split_paths(&path));
+    let bytecode = xtask::target_dir(shell).join("pycache");
+    cmd!(shell, "{python} -m pytest {PACKAGE} {arguments...}")
+        .env("PATH", env::join_paths(folders)?)
+        .env("PYTHONPATH", site)
+        .env("PYTHONPYCACHEPREFIX", bytecode)
+        .env("CUDA_PATH", tools.nvcc12()?)
+        .env("ANYWARP_DEVICE", "cpu")
+        .run()?;
+    Ok(())
+}
+
+/// Installs the package in a folder of its own, so that the tools stay as they are.
+fn install(shell: &Shell, python: &Path) -> Result<PathBuf> {
+    let target = xtask::target_dir(shell);
+    let site = target.join("wheel");
+    shell.remove_path(&site)?;
+    cmd!(
+        shell,
+        "{python} -m pip install --quiet --target {site} {PACKAGE}"
+    )
+    // An unoptimised build is several times quicker to make. The `install` tests make one too.
+    .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+    .env("CARGO_TARGET_DIR", target.join("install"))
+    .env_remove("ANYWARP_EMBED_DRIVER")
+    .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    .env("PIP_ROOT_USER_ACTION", "ignore")
+    .run()?;
+    Ok(site)
+}
