@@ -31,7 +31,10 @@ pub fn finish() {
     if check_not_forked().is_err() {
         return;
     }
-    let mut driver = Driver::lock_uninitialised();
+    // A signal handler that calls `exit` may have interrupted this thread while it held the lock.
+    let Some(mut driver) = Driver::try_lock_for(TIME_TO_STOP) else {
+        return;
+    };
     IS_EXITING.store(true, Relaxed);
     // Each counts as stopped, until it has been checked.
     let kernels = driver.scheduler.unfinished_kernels() as i64;
@@ -39,8 +42,8 @@ pub fn finish() {
     COUNTS_UNFINISHED.store(false, Relaxed);
     count(Counter::Stopped, kernels);
 
-    // A host function that calls `exit` would wait for itself.
-    if schedule::check_not_in_host_function().is_err() || schedule::drain(&mut driver, PATIENCE) {
+    // A host function that calls `exit` would wait for itself, and so might a signal handler.
+    if driver.scheduler.may_be_running_a_task() || schedule::drain(&mut driver, PATIENCE) {
         return;
     }
     let contexts: Vec<_> = driver.contexts.iter().map(|(context, _)| context).collect();

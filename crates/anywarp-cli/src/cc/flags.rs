@@ -260,6 +260,12 @@ impl Flags {
             None => Target::baseline(DEFAULT_ARCH.min(device_sm)),
         }
     }
+
+    /// The oldest target that was asked for, if it is older than `target`. The CPU device falls
+    /// back on its PTX.
+    pub(super) fn fallback_for(&self, target: Target) -> Option<Target> {
+        self.targets().min().filter(|oldest| oldest.sm < target.sm)
+    }
 }
 
 /// Whether an input is an object or a library, which need no compiling.

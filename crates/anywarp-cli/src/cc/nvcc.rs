@@ -37,8 +37,10 @@ pub(super) fn run(build: &Build) -> Result<()> {
     if !has_arch {
         command.arg(format!("-arch={target}"));
     } else if !flags.has(FlagKind::Ptx) && !flags.has(FlagKind::OtherPhase) {
-        let virtual_arch = target.to_string().replace("sm_", "compute_");
-        command.arg(format!("-gencode=arch={virtual_arch},code={virtual_arch}"));
+        for target in flags.fallback_for(*target).iter().chain([target]) {
+            let virtual_arch = target.to_string().replace("sm_", "compute_");
+            command.arg(format!("-gencode=arch={virtual_arch},code={virtual_arch}"));
+        }
     }
     if !flags.has(FlagKind::DeviceDebug) {
         command.arg("-lineinfo");

@@ -37,7 +37,7 @@ fn there_is_always_ptx_that_the_device_can_run() {
         ("-arch=sm_120", "code=compute_90"),
         (
             "-gencode arch=compute_75,code=sm_75 -gencode=arch=compute_89,code=sm_89",
-            "code=compute_89",
+            "code=compute_75 -gencode=arch=compute_89,code=compute_89",
         ),
     ] {
         let line = stdout_of(&mut cc(&sandbox, 13000, &format!("{asked} -c k.cu")));

@@ -24,6 +24,7 @@ mod streams;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anywarp_sys::{Context, Event, LinkState, ResourceDesc, Status, Stream};
 pub(crate) use lifecycle::close_context;
@@ -45,6 +46,11 @@ use crate::stream::{CaptureId, Events, Streams, Submitter};
 use crate::{Result, require};
 
 pub(crate) type Locked = MutexGuard<'static, Driver>;
+
+static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
+    watch_for_forks();
+    Mutex::new(Driver::new())
+});
 
 pub(crate) struct Driver {
     pub(crate) devices: Devices,
@@ -98,11 +104,12 @@ impl Driver {
     }
 
     pub(crate) fn lock_uninitialised() -> Locked {
-        static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
-            watch_for_forks();
-            Mutex::new(Driver::new())
-        });
         DRIVER.lock()
+    }
+
+    /// Locks the driver, unless that takes longer than `timeout`.
+    pub(crate) fn try_lock_for(timeout: Duration) -> Option<Locked> {
+        DRIVER.try_lock_for(timeout)
     }
 
     fn new() -> Self {

@@ -238,6 +238,11 @@ impl Scheduler {
         self.waiters.len()
     }
 
+    /// Whether the calling thread is a worker, or is in the middle of a wait.
+    pub(crate) fn may_be_running_a_task(&self) -> bool {
+        IS_WORKER.get() || self.waiters.contains_key(&ThreadId::current())
+    }
+
     pub(crate) fn unfinished_kernels(&self) -> usize {
         self.tasks.values().filter(|task| task.is_kernel).count()
     }
