@@ -113,7 +113,7 @@ impl<'a> Summary<'a> {
         }
         if self.stopped_launches > 0 {
             let stopped = launches(self.stopped_launches);
-            writeln!(out, "  the program's exit stopped {stopped} more")?;
+            writeln!(out, "  the program's exit stopped {stopped}")?;
         }
         if !self.unsupported_calls.is_empty() {
             let calls = self.unsupported_calls.join(", ");

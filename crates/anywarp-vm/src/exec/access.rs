@@ -115,7 +115,7 @@ pub(super) fn store_rows(
         address,
         strided,
         |block, batch| {
-            block.progress.changed |= batch.segment.space != Space::Local;
+            block.progress.note_store(batch.segment.space);
             move_batch(block, access, Intent::Write, batch, buffer.view_mut())
         },
     )?;

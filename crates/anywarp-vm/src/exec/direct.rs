@@ -180,7 +180,7 @@ fn move_generally<const STORE: bool>(
 #[inline(always)]
 fn finish_move<const STORE: bool>(block: &mut Block<'_>, segment: &Segment, operands: &Operands) {
     if STORE {
-        block.progress.changed |= segment.space != Space::Local;
+        block.progress.note_store(segment.space);
     } else {
         block.registers.commit(operands.dst);
     }

@@ -4,6 +4,7 @@
 //! one. A loop that polls the same thing twice and changes nothing gives way.
 
 use super::standstill::Standstill;
+use crate::types::Space;
 
 /// Backward jumps that a group may take before it gives way regardless.
 const FUEL: i32 = 1 << 16;
@@ -17,7 +18,7 @@ const TURNS_AFTER_POLL: u8 = 16;
 pub(super) enum Turn {
     /// It only polls.
     Idle,
-    /// It polls, but changes memory or depends on the clock.
+    /// It polls, but changes global memory or depends on the clock.
     Polling,
     Working,
     Finished,
@@ -39,8 +40,11 @@ pub(super) struct Progress {
     worked: bool,
     /// Whether a fence has run since a group last gave way.
     pub fenced: bool,
-    /// Whether memory that other threads see was written since the last backward jump.
+    /// Whether global memory was written, or an atomic changed a word, since the last backward jump.
     pub changed: bool,
+    /// The same of shared memory. That is part of a block's fingerprint, so a loop that stores the
+    /// same values there again and again can still be seen to stand still.
+    stored_shared: bool,
     /// Whether this turn changed memory, or read something that changes by itself.
     pub saw_change: bool,
 
@@ -60,6 +64,15 @@ impl Progress {
         self.worked = true;
     }
 
+    #[inline(always)]
+    pub(super) fn note_store(&mut self, space: Space) {
+        match space {
+            Space::Local => {}
+            Space::Shared => self.stored_shared = true,
+            _ => self.changed = true,
+        }
+    }
+
     /// Counts a backward jump, and says whether the group should give way.
     #[inline]
     pub(super) fn should_yield(&mut self) -> bool {
@@ -70,6 +83,7 @@ impl Progress {
     fn decide_to_yield(&mut self) -> bool {
         let changed = std::mem::take(&mut self.changed);
         self.saw_change |= changed;
+        let changed = changed | std::mem::take(&mut self.stored_shared);
         let polled = self.polled.take();
         if polled.is_some() {
             self.spent += POLL_COST;
@@ -90,13 +104,14 @@ impl Progress {
         true
     }
 
-    /// Whether this turn ran out of fuel, and neither changed memory nor read the clock.
+    /// Whether this turn ran out of fuel, and neither changed global memory nor read the clock.
     pub(super) fn only_computed(&self) -> bool {
         self.worked && !self.saw_change && !self.changed
     }
 
     pub(super) fn end_turn(&mut self) -> Turn {
         let saw_change = std::mem::take(&mut self.saw_change) | std::mem::take(&mut self.changed);
+        self.stored_shared = false;
         self.recent_poll = self.recent_poll.saturating_sub(1);
         match (
             std::mem::take(&mut self.worked) || self.recent_poll == 0,

@@ -142,6 +142,11 @@ pub(super) struct AddressSpace<'a> {
 }
 
 impl<'a> AddressSpace<'a> {
+    /// The block's shared memory.
+    pub(super) fn shared_words(&self) -> &[u128] {
+        &self.shared
+    }
+
     pub(super) fn new(grid: &'a Grid<'a>) -> Self {
         Self {
             grid,

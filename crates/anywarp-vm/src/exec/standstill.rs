@@ -19,6 +19,10 @@ const PERIOD_FINGERPRINTS: u64 = 8;
 /// A block that only computes is fingerprinted once in this many turns, in case it is going round.
 const TURNS_PER_COMPARISON: u32 = 32;
 
+/// A seed holds warps back at random, so that a block's state hardly ever repeats. It stops doing
+/// so once the block has been idle for this many turns.
+const SHUFFLED_IDLE_TURNS: u32 = 1024;
+
 /// What a block remembers between fingerprints.
 #[derive(Default)]
 pub(super) struct Standstill {
@@ -30,6 +34,8 @@ pub(super) struct Standstill {
     /// The launch's latest answer to whether the host may write what the block polls.
     host_may_write: Option<bool>,
 
+    /// Turns in a row in which the block only polled.
+    idle_turns: u32,
     /// Turns in a row in which the block neither polled nor changed memory.
     quiet_turns: u32,
     /// Its fingerprint at the last comparison, and whether that was a repeat.
@@ -72,6 +78,7 @@ impl Standstill {
 pub(super) fn end_turn(block: &mut Block<'_>) -> Turn {
     let was_quiet = block.progress.only_computed();
     let turn = block.progress.end_turn();
+    shuffle_unless_idle(block, turn);
     let standstill = &mut block.progress.standstill;
     if !was_quiet {
         standstill.quiet_turns = 0;
@@ -91,6 +98,21 @@ pub(super) fn end_turn(block: &mut Block<'_>) -> Turn {
     // Plain loads are not watched, so they may be of any memory.
     standstill.polls.watch_host = true;
     Turn::Idle
+}
+
+fn shuffle_unless_idle(block: &mut Block<'_>, turn: Turn) {
+    let Some(seed) = block.grid.launch.seed else {
+        return;
+    };
+    let idle_turns = &mut block.progress.standstill.idle_turns;
+    if turn == Turn::Idle {
+        *idle_turns = idle_turns.saturating_add(1);
+        if *idle_turns >= SHUFFLED_IDLE_TURNS {
+            block.groups.set_seed(None);
+        }
+    } else if std::mem::take(idle_turns) >= SHUFFLED_IDLE_TURNS {
+        block.groups.set_seed(Some(mix(seed, block.number)));
+    }
 }
 
 /// A hash of all that could take the threads out of their loops, between two turns.
@@ -131,7 +153,9 @@ fn hash_threads(block: &mut Block<'_>) -> u64 {
         .map(|(group, pc)| (group.frame, pc, group.lanes.clone()))
         .collect();
     // Groups are listed in no particular order, so their hashes are summed.
-    let mut state = 0u64;
+    let shared = block.memory.shared_words().iter();
+    let halves = shared.flat_map(|&word| [word as u64, (word >> 64) as u64]);
+    let mut state = halves.fold(0, mix);
     for (frame, pc, lanes) in groups {
         block.switch_frame(frame);
         let steering = block.function.steering_at(pc);

@@ -46,6 +46,20 @@ fn a_loop_whose_load_was_hoisted_is_a_deadlock() {
     assert_deadlocks("ld.u32 %r3, [in]; setp.eq.u32 %p1, %r3, 0; SPIN: @%p1 bra SPIN;");
 }
 
+/// One thread polls for its block, and tells the others what it saw.
+#[test]
+fn a_spin_round_a_barrier_is_a_deadlock_under_a_seed() {
+    let body = ".shared .b32 seen; setp.eq.u32 %p1, thread, 0;
+        SPIN: @%p1 ld.volatile.u32 %r3, [in]; @%p1 st.shared.u32 [seen], %r3; bar.sync 0;
+        ld.shared.u32 %r4, [seen]; bar.sync 0; setp.eq.u32 %p2, %r4, 0; @%p2 bra SPIN;";
+    let launch = Launch {
+        seed: Some(1),
+        ..shape(1, 512)
+    };
+    let report = fault(run(&module("", body), launch, &[0; 4], 4));
+    assert_eq!(report.kind, ReportKind::Deadlock);
+}
+
 #[test]
 fn a_spin_with_a_timeout_is_no_deadlock() {
     let body = "mov.u64 %rd1, %globaltimer;
