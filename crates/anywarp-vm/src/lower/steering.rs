@@ -6,8 +6,8 @@
 //! # Design
 //!
 //! This is a backward slice from the function's *effects*: its accesses, barriers, calls and exits.
-//! An effect's operands steer, apart from a value that it stores, and so does whatever they are
-//! computed from.
+//! An effect's operands steer, apart from a value that it stores to global memory, and so does
+//! whatever they are computed from.
 //!
 //! In most functions every branch is taken to steer too. But a spin loop that backs off has
 //! branches that choose only how long it sleeps:
@@ -120,8 +120,8 @@ impl<'f> Slice<'f> {
                     }
                     Op::Sleep | Op::Jump(_) => {}
                     Op::Branch(_) if self.controllers.is_some() => {}
-                    // A function's result, which its caller may steer by, is in local memory.
-                    Op::Store(access) if access.space != Space::Local => {
+                    // Such a store counts as progress. Any other may carry a value that steers.
+                    Op::Store(access) if access.space == Space::Global => {
                         need(&mut self.pending, block, &src[..1]);
                     }
                     _ => need(&mut self.pending, block, src),

@@ -60,12 +60,14 @@ fn a_spin_round_a_barrier_is_a_deadlock_under_a_seed() {
     assert_eq!(report.kind, ReportKind::Deadlock);
 }
 
+/// The verdict passes through shared memory, where it stays the same until the time is up.
 #[test]
 fn a_spin_with_a_timeout_is_no_deadlock() {
-    let body = "mov.u64 %rd1, %globaltimer;
+    let body = ".shared .b32 is_early; mov.u64 %rd1, %globaltimer;
         SPIN: ld.volatile.u32 %r3, [in]; setp.ne.u32 %p1, %r3, 0; @%p1 exit; nanosleep.u32 100;
         mov.u64 %rd2, %globaltimer; sub.u64 %rd2, %rd2, %rd1;
-        setp.lt.u64 %p3, %rd2, 2700000000; @%p3 bra SPIN;
+        set.lt.u32.u64 %r4, %rd2, 2700000000; st.shared.u32 [is_early], %r4;
+        ld.shared.u32 %r5, [is_early]; setp.ne.u32 %p3, %r5, 0; @%p3 bra SPIN;
         st.u32 [out], 1;";
     assert_eq!(words(&run_alone(body, 1).unwrap()), [1]);
 }

@@ -126,7 +126,7 @@ const SPIN: &str = "mov.u32 %r4, 0; mov.u32 %r5, 0;
                     SPIN: add.u32 %r4, %r4, 1; add.u32 %r5, %r5, 1; rem.u32 %r5, %r5, 5;
                     setp.eq.u32 %p2, %r5, 0; @%p2 nanosleep.u32 100;
                     ld.volatile.u32 %r3, [in]; setp.eq.u32 %p1, %r3, 0; @%p1 bra SPIN;
-                    st.u32 [out], %r4;";
+                    st.global.u32 [out], %r4;";
 
 #[test]
 fn spinning_is_a_deadlock_once_nothing_can_release_it() {
