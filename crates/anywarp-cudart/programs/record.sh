@@ -9,6 +9,7 @@ cd "$(mktemp -d)"
 trap 'rm -rf "$PWD"' EXIT
 for name in "${@:2}"; do
     [[ $name == separate ]] && rdc=true || rdc=false
-    nvcc -std=c++17 -cudart shared -arch=sm_80 -rdc=$rdc "$here/$name".*cu -o app
+    grep -q hopper.h "$here/$name.cu" && arch=90a || arch=80
+    nvcc -std=c++17 -cudart shared -gencode "arch=compute_$arch,code=sm_$arch" -rdc=$rdc "$here/$name".*cu -o app
     ./app >"$out/$name.expected"
 done

@@ -39,7 +39,9 @@ macro_rules! programs {
 programs! {
     nvcc13: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, groups, sort_scan_groups, thrust_algorithms, cub_algorithms, lifetimes,
-        driver_reset, device_cpp, tuning, libcudacxx, separate["-rdc=true"];
+        driver_reset, device_cpp, tuning, libcudacxx, separate["-rdc=true"],
+        bulk_copy["-arch=compute_90a"], tensor_copy["-arch=compute_90a"],
+        clusters["-arch=compute_90a"], specialised_gemm["-arch=compute_90a"];
     nvcc12: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, separate["-rdc=true", "-G"];
     newest_nvcc: fir_symbols, graphs;

@@ -8,6 +8,7 @@
 
 mod arguments;
 mod capture;
+mod clusters;
 mod contexts;
 mod graphs;
 mod green;

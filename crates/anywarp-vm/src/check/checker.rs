@@ -92,12 +92,13 @@ impl Checker {
             return Ok(None);
         }
         let sites = Sites::new(grid.program, &grid.kernel.reached);
-        let layout = ShadowLayout::new(sites.count(), grid.blocks).ok_or_else(|| {
-            let grid = grid.launch.grid;
-            LaunchError::Invalid(format!(
-                "a grid of {grid:?} is too large to check; turn checks off"
-            ))
-        })?;
+        let layout = ShadowLayout::new(sites.count(), grid.blocks, grid.clusters.blocks)
+            .ok_or_else(|| {
+                let grid = grid.launch.grid;
+                LaunchError::Invalid(format!(
+                    "a grid of {grid:?} is too large to check; turn checks off"
+                ))
+            })?;
         let functions = grid.kernel.reached.iter();
         let surveys = functions.map(|&id| &grid.program.function(id).survey);
         let written = surveys.clone().map(|survey| survey.written(grid)).collect();

@@ -6,7 +6,7 @@
 //! scope, since one multiprocessor performs them all. CUTLASS relies on that: it arrives at remote
 //! barriers with the default scope, which is the block's.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::ops::Range;
 
 use super::access_pattern::AccessPattern;
@@ -14,7 +14,8 @@ use super::bitmap::Bitmap;
 use super::happens_before::ReleaseClocks;
 use super::race::{CurrentAccess, GlobalHistory};
 use super::vector_clock::VectorClock;
-use crate::exec::{Grid, Segment};
+use super::warpgroup::OperandReads;
+use crate::exec::{Block, Grid, Segment};
 use crate::ir::cluster::{rank_of, with_rank};
 use crate::ir::{Extent, RESERVED_SHARED};
 use crate::types::Space;
@@ -22,6 +23,8 @@ use crate::types::Space;
 pub(super) struct ClusterState {
     /// The arrays of each block, by rank. It is empty if blocks cannot reach one another's.
     arrays: Vec<Vec<DistributedArray>>,
+    /// What the `wgmma`s of each block may still read, by rank. Any block may overwrite that.
+    pub operands: Vec<RefCell<OperandReads>>,
     /// What has been released through distributed shared memory.
     pub released: RefCell<ReleaseClocks>,
     /// What the threads that have arrived at the barrier, or have exited, released.
@@ -56,6 +59,9 @@ impl ClusterState {
         let ranks = (0..grid.clusters.blocks).filter(|_| grid.clusters.share_memory);
         Self {
             arrays: ranks.map(arrays_of).collect(),
+            operands: (0..grid.clusters.blocks)
+                .map(|_| RefCell::default())
+                .collect(),
             released: RefCell::default(),
             arrived: RefCell::default(),
             opened: RefCell::default(),
@@ -65,6 +71,9 @@ impl ClusterState {
     /// Resets the state for a new cluster.
     pub(super) fn start(&self) {
         self.released.borrow_mut().clear();
+        self.operands
+            .iter()
+            .for_each(|operands| operands.borrow_mut().clear());
         self.arrived.take();
         self.opened.take();
         for array in self.arrays.iter().flatten() {
@@ -92,6 +101,17 @@ impl ClusterState {
         let history = history.get_or_insert_with(|| GlobalHistory::new(array.addresses.clone()));
         current.is_shared = false;
         history.record(current, pattern);
+    }
+
+    /// What the `wgmma`s of the block that has this shared segment may still read.
+    #[inline]
+    pub(super) fn operands_in(
+        &self,
+        block: &Block<'_>,
+        segment: &Segment,
+    ) -> Ref<'_, OperandReads> {
+        let tag = rank_of(segment.start).filter(|_| !self.arrays.is_empty());
+        self.operands[tag.unwrap_or(block.rank)].borrow()
     }
 
     /// The written bytes of an array in distributed shared memory.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::access_pattern::{AccessPattern, LaneAccess};
+use super::access_pattern::AccessPattern;
 use super::barrier::BarrierArrivals;
 use super::checker::{Checker, GlobalReleases, RegionState};
 use super::cluster::ClusterState;
@@ -16,10 +16,10 @@ use super::footprint::{CacheIndices, FootprintWriter};
 use super::happens_before::{HappensBefore, StrongAccess};
 use super::look_back::LookBack;
 use super::race::{Conflict, CurrentAccess, RaceReporter, SharedHistory};
-use super::shadow_word::{AccessKind, ShadowWord};
+use super::shadow_word::AccessKind;
 use super::survey::Reach;
 use super::undefined::TaintTracker;
-use super::warpgroup::{OperandReads, Products};
+use super::warpgroup::Products;
 use crate::CheckLevel;
 use crate::exec::{
     Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, Mask,
@@ -44,7 +44,6 @@ pub(crate) struct Observer<'a> {
     look_back: LookBack,
     copies: PendingCopies,
     products: Products,
-    operands: OperandReads,
     arrivals: BarrierArrivals,
     /// A bit for each barrier, set if its last arrival asked to wait for the whole block.
     whole_barriers: u16,
@@ -85,7 +84,6 @@ impl<'a> Observer<'a> {
             look_back: LookBack::default(),
             copies: PendingCopies::default(),
             products: Products::default(),
-            operands: OperandReads::default(),
             arrivals: BarrierArrivals::default(),
             whole_barriers: 0,
             undefined: follows_values
@@ -127,8 +125,9 @@ impl BlockObserver for Observer<'_> {
                 b,
             } => self.start_product(block, warpgroup, product, a, b),
             Event::WarpgroupOrder(order) => {
+                let operands = &mut self.cluster.operands[block.rank].borrow_mut();
                 self.products
-                    .order(block, &mut self.happens_before, &mut self.operands, order)
+                    .order(block, &mut self.happens_before, operands, order)
             }
             Event::RegisterUse(by) => self.products.use_registers(self.checker, block, by),
             Event::Bulk(copy) => self.bulk_copy(block, copy),
@@ -188,7 +187,6 @@ impl Observer<'_> {
         self.look_back = LookBack::default();
         self.copies.clear();
         self.products.clear();
-        self.operands.clear();
         self.arrivals.clear();
         self.undefined.iter_mut().for_each(TaintTracker::start);
     }
@@ -313,8 +311,16 @@ impl Observer<'_> {
             self.copies
                 .check(segment, &self.pattern, shadow, size, &mut self.conflicts);
         }
-        if is_shared && writes && !self.operands.is_empty() {
-            self.check_operands(segment, shadow, size);
+        if is_shared && writes {
+            let operands = self.cluster.operands_in(block, segment);
+            operands.check_writes(
+                &self.happens_before,
+                segment,
+                &self.pattern,
+                shadow,
+                size,
+                &mut self.conflicts,
+            );
         }
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
@@ -397,25 +403,13 @@ impl Observer<'_> {
         let shadow = checker
             .layout
             .shadow(block.number, 1, site, AccessKind::WEAK_READ);
-        self.operands
-            .start(warpgroup, shadow, a.into_iter().chain([b]));
+        self.cluster.operands[block.rank].borrow_mut().start(
+            warpgroup,
+            shadow,
+            a.into_iter().chain([b]),
+        );
         if let Some(values) = &mut self.undefined {
             values.multiply(block, warpgroup, product, a, b);
-        }
-    }
-
-    /// Finds the products that may still read what the current access writes.
-    #[inline(never)]
-    fn check_operands(&mut self, segment: &Segment, shadow: ShadowWord, size: u8) {
-        for LaneAccess { address, lane } in self.pattern.lane_accesses() {
-            let addresses = address..address + u64::from(size);
-            self.operands.check_write(
-                &self.happens_before,
-                segment,
-                addresses,
-                shadow.plus_lanes(lane),
-                &mut self.conflicts,
-            );
         }
     }
 

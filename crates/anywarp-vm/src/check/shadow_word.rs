@@ -25,7 +25,8 @@ impl AccessKind {
     /// Zero for a weak access, else how far it is atomic.
     const STRENGTH: u8 = 3;
     const IN_BLOCK: u8 = 1;
-    const IN_GRID: u8 = 2;
+    const IN_CLUSTER: u8 = 2;
+    const IN_GRID: u8 = 3;
     const WRITES: u8 = 4;
     /// This bit has two meanings. Two weak stores of the same value are not reported as a race; on
     /// a weak store, the mark withdraws that excuse, because the word now also stands for a read or
@@ -39,6 +40,7 @@ impl AccessKind {
         let strength = match (access.order, access.scope) {
             (MemoryOrder::Weak, _) => 0,
             (_, Scope::Block) if !is_shared => Self::IN_BLOCK,
+            (_, Scope::Cluster) if !is_shared => Self::IN_CLUSTER,
             _ => Self::IN_GRID,
         };
         Self(strength | if writes { Self::WRITES } else { 0 })
@@ -87,19 +89,20 @@ impl AccessKind {
     }
 
     /// Whether both are strong, with scopes that cover both threads: "morally strong" in the ISA.
+    /// `common` is the narrowest scope that has both threads.
     #[inline(always)]
-    pub(super) fn is_atomic_with(self, other: Self, same_block: bool) -> bool {
-        let least = if same_block {
-            Self::IN_BLOCK
-        } else {
-            Self::IN_GRID
+    pub(super) fn is_atomic_with(self, other: Self, common: Scope) -> bool {
+        let least = match common {
+            Scope::Block => Self::IN_BLOCK,
+            Scope::Cluster => Self::IN_CLUSTER,
+            Scope::Device | Scope::System => Self::IN_GRID,
         };
         (self.0 & Self::STRENGTH).min(other.0 & Self::STRENGTH) >= least
     }
 
     #[inline(always)]
-    pub(super) fn conflicts_with(self, other: Self, same_block: bool) -> bool {
-        (self.writes() || other.writes()) && !self.is_atomic_with(other, same_block)
+    pub(super) fn conflicts_with(self, other: Self, common: Scope) -> bool {
+        (self.writes() || other.writes()) && !self.is_atomic_with(other, common)
     }
 }
 
@@ -134,15 +137,17 @@ impl ShadowWord {
 pub(super) struct ShadowLayout {
     epoch_shift: u32,
     block_shift: u32,
+    cluster_blocks: u32,
 }
 
 impl ShadowLayout {
     /// Returns `None` if fewer than two bits are left for the epoch.
-    pub(super) fn new(sites: Site, blocks: u64) -> Option<Self> {
+    pub(super) fn new(sites: Site, blocks: u64, cluster_blocks: usize) -> Option<Self> {
         let epoch_shift = SITE_SHIFT + sites.next_power_of_two().ilog2();
         let block_shift = 64 - blocks.max(2).next_power_of_two().ilog2();
         (block_shift >= epoch_shift + 2).then(|| Self {
             epoch_shift,
+            cluster_blocks: cluster_blocks as u32,
             block_shift: block_shift.min(epoch_shift + Epoch::BITS - 1),
         })
     }
@@ -183,6 +188,19 @@ impl ShadowLayout {
     #[inline(always)]
     pub(super) fn same_block(self, a: ShadowWord, b: ShadowWord) -> bool {
         (a.0 ^ b.0) >> self.block_shift == 0
+    }
+
+    /// The narrowest scope that has the threads of both.
+    #[inline(always)]
+    pub(super) fn common_scope(self, a: ShadowWord, b: ShadowWord) -> Scope {
+        let cluster = |shadow| self.block(shadow) / u64::from(self.cluster_blocks);
+        if self.same_block(a, b) {
+            Scope::Block
+        } else if self.cluster_blocks > 1 && cluster(a) == cluster(b) {
+            Scope::Cluster
+        } else {
+            Scope::Device
+        }
     }
 
     /// Whether one thread made both between the same two synchronisations, so that whatever is

@@ -2,7 +2,9 @@
 
 mod backing_off;
 mod builtins;
+mod bulk;
 mod check;
+mod clusters;
 mod floats;
 mod launching;
 mod loading;

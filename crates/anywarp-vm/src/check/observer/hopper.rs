@@ -86,6 +86,17 @@ impl Observer<'_> {
             self.copies
                 .check(segment, &bulk.pattern, shadow, bulk.size, conflicts);
         }
+        if is_shared && writes {
+            let operands = self.cluster.operands_in(block, segment);
+            operands.check_writes(
+                &self.happens_before,
+                segment,
+                &bulk.pattern,
+                shadow,
+                bulk.size,
+                &mut self.conflicts,
+            );
+        }
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
         }

@@ -10,6 +10,7 @@ use super::{CurrentAccess, RaceFreeAccess};
 use crate::check::access_pattern::{LaneAccess, StridedRun};
 use crate::check::shadow_word::{AccessKind, ShadowWord};
 use crate::check::survey::Reach;
+use crate::ir::Scope;
 
 #[derive(Default)]
 pub(super) struct ShadowCells {
@@ -230,7 +231,11 @@ impl ShadowCells {
                 self.clear_redundant(cell);
             }
         } else if !current.is_self_compatible() {
-            if !(is_alone && is_alike && current.observes && !kind.conflicts_with(kind, false)) {
+            if !(is_alone
+                && is_alike
+                && current.observes
+                && !kind.conflicts_with(kind, Scope::Device))
+            {
                 return None;
             }
             self.layers[cell] = new;
@@ -314,11 +319,11 @@ impl ShadowCells {
         let mut met_write = false;
         for &(mut earlier) in old {
             let other = earlier.kind();
-            let same_block = layout.same_block(earlier, new);
+            let common = layout.common_scope(earlier, new);
             let is_ordered = happens_before.precedes(earlier, lane);
             let is_same_value = cell_access.repeats && other.is_repeatable();
             met_write |= other.writes();
-            if !is_ordered && !is_same_value && other.conflicts_with(kind, same_block) {
+            if !is_ordered && !is_same_value && other.conflicts_with(kind, common) {
                 // A strong write precedes whatever follows a read that observed it.
                 let is_observed = other.is_strong() && other.is_marked();
                 if !(is_observed && has_observed(&self.overflow, earlier)) {
@@ -339,7 +344,7 @@ impl ShadowCells {
                 }
                 continue;
             }
-            if current.observes && other.writes() && other.is_atomic_with(kind, same_block) {
+            if current.observes && other.writes() && other.is_atomic_with(kind, common) {
                 if kind.writes() && kind.is_as_narrow_as(other) {
                     continue;
                 }

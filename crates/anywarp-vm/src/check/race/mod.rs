@@ -51,6 +51,7 @@ pub(super) use shared::SharedHistory;
 use super::happens_before::HappensBefore;
 use super::shadow_word::ShadowWord;
 use super::survey::Reach;
+use crate::ir::Scope;
 
 /// The instruction whose accesses are being checked, and what is needed to check them.
 pub(super) struct CurrentAccess<'a> {
@@ -96,7 +97,7 @@ impl CurrentAccess<'_> {
     #[inline(always)]
     fn is_self_compatible(&self) -> bool {
         let kind = self.shadow.kind();
-        !(kind.conflicts_with(kind, false) || (self.observes && kind.writes()))
+        !(kind.conflicts_with(kind, Scope::Device) || (self.observes && kind.writes()))
     }
 
     /// Whether a weak store would leave `len` bytes at `address` as they are.

@@ -6,6 +6,7 @@
 
 use super::CurrentAccess;
 use crate::check::shadow_word::{AccessKind, ShadowWord};
+use crate::ir::Scope;
 
 /// The most threads of one kind that are kept for a cell.
 const MAX_GROUP_LEN: usize = 1 << 20;
@@ -101,7 +102,7 @@ impl Overflow {
                 .precedes
                 .is_some_and(|by| happens_before.layout.same_block(by, new));
             let is_same_value = cell_access.repeats && group.kind.is_repeatable();
-            if is_settled || is_same_value || !group.kind.conflicts_with(kind, false) {
+            if is_settled || is_same_value || !group.kind.conflicts_with(kind, Scope::Device) {
                 continue;
             }
             let mut unordered = group
@@ -115,8 +116,8 @@ impl Overflow {
                 continue;
             }
             let races = |&&earlier: &&ShadowWord| {
-                let same_block = happens_before.layout.same_block(earlier, new);
-                group.kind.conflicts_with(kind, same_block)
+                let common = happens_before.layout.common_scope(earlier, new);
+                group.kind.conflicts_with(kind, common)
                     && !happens_before.precedes(earlier, new.lane())
             };
             if let Some(&earlier) = unordered.find(races)

@@ -5,7 +5,7 @@ use crate::check::findings::{Category, ExampleRank, FindingKey, Findings};
 use crate::check::shadow_word::{ShadowLayout, ShadowWord, Site};
 use crate::check::sites::Sites;
 use crate::exec::{Block, Segment, WARP};
-use crate::ir::{MemoryOrder, Op};
+use crate::ir::{MemoryOrder, Op, Scope};
 use crate::{OtherAccess, Report, ReportKind};
 
 /// Describes the races that one block has found.
@@ -132,21 +132,23 @@ impl RaceReporter<'_> {
                 .instruction(self.block.grid.program, self.layout.site(shadow));
             matches!(instruction.op, Op::Bulk(_))
         };
-        let cluster_of =
-            |shadow| self.layout.block(shadow) / self.block.grid.clusters.blocks as u64;
-        let are_neighbours = cluster_of(a) == cluster_of(b);
         if is_product(a) || is_product(b) {
             "a `wgmma` may read its operands at any time until the `wgmma.wait_group` that covers it; \
              order each write before the `wgmma`, or after that wait, with a barrier"
         } else if (is_bulk(a) || is_bulk(b)) && locate(a).0 == locate(b).0 {
             "the thread that issues a bulk copy must first wait for all who use its bytes; \
              later users must wait for the copy's mbarrier, or follow the wait for its bulk group"
-        } else if are_neighbours && locate(a).0 != locate(b).0 {
+        } else if self.layout.common_scope(a, b) == Scope::Cluster {
             "__syncthreads does not order the blocks of a cluster; use the cluster's barrier \
              (cluster.sync), an mbarrier, or atomics with at least the cluster's scope"
         } else if is_async(a) || is_async(b) {
             "a copy may write at any time until its thread waits for it; \
              other threads need a barrier after that wait, and before the next copy"
+        } else if a.kind().is_strong()
+            && b.kind().is_strong()
+            && self.block.grid.clusters.are_used()
+        {
+            "an atomic with the scope of a block or a cluster is not atomic to other clusters"
         } else if a.kind().is_strong() && b.kind().is_strong() {
             "an atomic with the scope of a block is not atomic to other blocks"
         } else if locate(a).0 != locate(b).0 {

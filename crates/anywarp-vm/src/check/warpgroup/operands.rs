@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::ProductNumber;
+use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::happens_before::HappensBefore;
 use crate::check::race::Conflict;
 use crate::check::shadow_word::{Epoch, ShadowWord};
@@ -36,11 +37,6 @@ struct Wait {
 }
 
 impl OperandReads {
-    #[inline(always)]
-    pub(in crate::check) fn is_empty(&self) -> bool {
-        self.warpgroups.is_empty()
-    }
-
     pub(in crate::check) fn clear(&mut self) {
         self.warpgroups.clear();
     }
@@ -71,9 +67,35 @@ impl OperandReads {
         reads.waits[warp % WARPGROUP_WARPS].push(Wait { completed, epoch });
     }
 
+    /// Finds the products that may still read what an instruction writes. `shadow` is that of lane 0.
+    #[inline(always)]
+    pub(in crate::check) fn check_writes(
+        &self,
+        happens_before: &HappensBefore,
+        segment: &Segment,
+        pattern: &AccessPattern,
+        shadow: ShadowWord,
+        size: u8,
+        conflicts: &mut Vec<Conflict>,
+    ) {
+        if self.warpgroups.is_empty() {
+            return;
+        }
+        for LaneAccess { address, lane } in pattern.lane_accesses() {
+            let addresses = address..address + u64::from(size);
+            self.check_write(
+                happens_before,
+                segment,
+                addresses,
+                shadow.plus_lanes(lane),
+                conflicts,
+            );
+        }
+    }
+
     /// Adds the conflicts of a write to some addresses of a shared array. `happens_before` is that
     /// of the writer's block, and `write` names the writer's lane.
-    pub(in crate::check) fn check_write(
+    fn check_write(
         &self,
         happens_before: &HappensBefore,
         segment: &Segment,

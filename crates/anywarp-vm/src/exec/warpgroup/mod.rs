@@ -208,7 +208,7 @@ fn locate(
             offsets.fold(0, |highest, &offset| highest.max(offset))
         },
     );
-    let start = array.addresses(Space::Shared).start;
+    let start = block.canonical_address(array.addresses(Space::Shared).start);
     let bytes = u64::from(highest + PIECE_BYTES);
     if let Some(segment) = block.find_segment(start, bytes, Space::Shared, Intent::Read) {
         return Ok(OperandRead {
