@@ -41,7 +41,7 @@ use registers::RegisterStates;
 
 use super::checker::Checker;
 use super::happens_before::HappensBefore;
-use super::shadow_word::Epoch;
+use super::shadow_word::{AccessKind, Epoch};
 use crate::exec::{Block, WARP, warps_of};
 use crate::ir::{RegisterUse, WARPGROUP_WARPS, WarpgroupOrder, WarpgroupProduct};
 
@@ -135,8 +135,12 @@ impl Products {
                     };
                     let peers = warps_of(warp / WARPGROUP_WARPS);
                     happens_before.learn_of_warps(warp, peers, last.epoch);
-                    let epoch = happens_before.epoch_for_access();
-                    operands.complete(warp, last.number, epoch);
+                    let shadow = happens_before.epoch_for_access().map(|epoch| {
+                        let layout = happens_before.layout;
+                        let shadow = layout.shadow(block.number, epoch, 0, AccessKind::WEAK_READ);
+                        shadow.plus_lanes((warp * WARP) as u32)
+                    });
+                    operands.complete(warp, last.number, shadow);
                 }
             }
         }

@@ -1,12 +1,10 @@
 //! Finds writes to shared memory that a product in flight may still read.
 
-use std::ops::Range;
-
 use super::ProductNumber;
 use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::happens_before::HappensBefore;
 use crate::check::race::Conflict;
-use crate::check::shadow_word::{Epoch, ShadowWord};
+use crate::check::shadow_word::ShadowWord;
 use crate::exec::{OperandRead, PIECE_BYTES, Segment, WARP, warps_of};
 use crate::ir::WARPGROUP_WARPS;
 
@@ -32,8 +30,8 @@ struct WarpgroupReads {
 struct Wait {
     /// The newest product that it completed.
     completed: ProductNumber,
-    /// `None` once the block has run out of epochs, and is no longer checked.
-    epoch: Option<Epoch>,
+    /// When the warp's first lane made it, or `None` once the block has run out of epochs.
+    shadow: Option<ShadowWord>,
 }
 
 impl OperandReads {
@@ -62,12 +60,18 @@ impl OperandReads {
     }
 
     /// Notes that a warp has waited for its products up to `completed`.
-    pub(super) fn complete(&mut self, warp: usize, completed: ProductNumber, epoch: Option<Epoch>) {
+    pub(super) fn complete(
+        &mut self,
+        warp: usize,
+        completed: ProductNumber,
+        shadow: Option<ShadowWord>,
+    ) {
         let reads = grown(&mut self.warpgroups, warp / WARPGROUP_WARPS);
-        reads.waits[warp % WARPGROUP_WARPS].push(Wait { completed, epoch });
+        reads.waits[warp % WARPGROUP_WARPS].push(Wait { completed, shadow });
     }
 
-    /// Finds the products that may still read what an instruction writes. `shadow` is that of lane 0.
+    /// Finds the products that may still read what an instruction writes. `happens_before` is that of
+    /// the writers' block, and `shadow` is that of its lane 0.
     #[inline(always)]
     pub(in crate::check) fn check_writes(
         &self,
@@ -78,76 +82,77 @@ impl OperandReads {
         size: u8,
         conflicts: &mut Vec<Conflict>,
     ) {
-        if self.warpgroups.is_empty() {
-            return;
-        }
-        for LaneAccess { address, lane } in pattern.lane_accesses() {
-            let addresses = address..address + u64::from(size);
-            self.check_write(
-                happens_before,
-                segment,
-                addresses,
-                shadow.plus_lanes(lane),
-                conflicts,
-            );
-        }
-    }
-
-    /// Adds the conflicts of a write to some addresses of a shared array. `happens_before` is that
-    /// of the writer's block, and `write` names the writer's lane.
-    fn check_write(
-        &self,
-        happens_before: &HappensBefore,
-        segment: &Segment,
-        addresses: Range<u64>,
-        write: ShadowWord,
-        conflicts: &mut Vec<Conflict>,
-    ) {
-        let piece_bytes = u64::from(PIECE_BYTES);
-        let first = (addresses.start - segment.start) / piece_bytes;
-        let end = (addresses.end - segment.start).div_ceil(piece_bytes);
         for reads in &self.warpgroups {
-            let readers = reads.arrays.get(segment.index as usize);
-            let readers = readers.and_then(|readers| readers.get(first as usize..end as usize));
-            let mut known_over = 0;
-            for (&reader, piece) in readers.unwrap_or_default().iter().zip(first..) {
-                if reader <= known_over {
-                    continue;
-                }
-                if reads.is_over(reader, happens_before, write.lane()) {
-                    known_over = reader;
-                    continue;
-                }
-                conflicts.push(Conflict {
-                    earlier: reads.shadows[reader as usize - 1],
-                    later: write,
-                    address: addresses.start.max(segment.start + piece * piece_bytes),
-                });
-                break;
-            }
+            reads.check_writes(happens_before, segment, pattern, shadow, size, conflicts);
         }
     }
 }
 
 impl WarpgroupReads {
+    #[inline(never)]
+    fn check_writes(
+        &self,
+        happens_before: &HappensBefore,
+        segment: &Segment,
+        pattern: &AccessPattern,
+        shadow: ShadowWord,
+        size: u8,
+        conflicts: &mut Vec<Conflict>,
+    ) {
+        let array = self.arrays.get(segment.index as usize);
+        let Some(readers) = array.filter(|readers| !readers.is_empty()) else {
+            return;
+        };
+        let piece_bytes = u64::from(PIECE_BYTES);
+        let over_for_block = self.over_for_block(happens_before);
+        // The newest product that is known to be over for `last_lane`. A bulk copy has one lane.
+        let mut over = over_for_block;
+        let mut last_lane = 0;
+        pattern
+            .lane_accesses()
+            .for_each(|LaneAccess { address, lane }| {
+                if std::mem::replace(&mut last_lane, lane) != lane {
+                    over = over_for_block;
+                }
+                let offset = address - segment.start;
+                let pieces = offset / piece_bytes..(offset + u64::from(size)).div_ceil(piece_bytes);
+                let newest = pieces.map(|piece| readers[piece as usize]).max();
+                match newest.filter(|&reader| reader > over) {
+                    Some(reader) if self.is_over(reader, happens_before, lane as usize) => {
+                        over = reader
+                    }
+                    Some(reader) => conflicts.push(Conflict {
+                        earlier: self.shadows[reader as usize - 1],
+                        later: shadow.plus_lanes(lane),
+                        address,
+                    }),
+                    None => {}
+                }
+            });
+    }
+
+    /// A product whose wait happens before all that a block does next. It is only a shortcut, so it
+    /// need not be the newest.
+    fn over_for_block(&self, happens_before: &HappensBefore) -> ProductNumber {
+        let mut recent = self.waits[0].iter().rev().take(4);
+        let is_known = |wait: &&Wait| {
+            wait.shadow
+                .is_some_and(|at| happens_before.precedes_block(at))
+        };
+        recent.find(is_known).map_or(0, |wait| wait.completed)
+    }
+
     /// Whether some thread's wait for a product happens before whatever `lane` does next.
     fn is_over(&self, product: ProductNumber, happens_before: &HappensBefore, lane: usize) -> bool {
-        let layout = happens_before.layout;
-        let read = self.shadows[product as usize - 1];
-        let own_warp = lane / WARP % WARPGROUP_WARPS;
-        (0..WARPGROUP_WARPS).any(|turn| {
-            let warp = (own_warp + turn) % WARPGROUP_WARPS;
-            let waits = &self.waits[warp];
+        let is_known = |first: ShadowWord| {
+            let mut lanes = (0..WARP as u32).map(|index| first.plus_lanes(index));
+            lanes.any(|wait| happens_before.precedes(wait, lane))
+        };
+        self.waits.iter().any(|waits| {
             let index = waits.partition_point(|wait| wait.completed < product);
-            waits.get(index).is_some_and(|wait| {
-                wait.epoch.is_none_or(|epoch| {
-                    let first = read.lane() + warp * WARP;
-                    let shadow = layout.shadow(layout.block(read), epoch, 0, read.kind());
-                    let lanes = (0..WARP).map(|turn| first + (lane + turn) % WARP);
-                    let mut waits = lanes.map(|waiter| shadow.plus_lanes(waiter as u32));
-                    waits.any(|wait| happens_before.precedes(wait, lane))
-                })
-            })
+            waits
+                .get(index)
+                .is_some_and(|wait| wait.shadow.is_none_or(is_known))
         })
     }
 }

@@ -14,6 +14,8 @@ pub(crate) enum Element {
 
 impl Element {
     pub(crate) const F16: Self = Self::Float(Format::F16);
+    pub(crate) const BF16: Self = Self::Float(Format::BF16);
+    pub(crate) const F32: Self = Self::Float(Format::F32);
     pub(crate) const F64: Self = Self::Float(Format::F64);
 
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -23,9 +25,9 @@ impl Element {
         };
         Some(match name {
             "f16" => Self::F16,
-            "bf16" => Self::Float(Format::BF16),
+            "bf16" => Self::BF16,
             "tf32" => Self::Float(Format::TF32),
-            "f32" => Self::Float(Format::F32),
+            "f32" => Self::F32,
             "f64" => Self::F64,
             "e4m3" => Self::Float(Format::E4M3),
             "e5m2" => Self::Float(Format::E5M2),
@@ -37,6 +39,7 @@ impl Element {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn bits(self) -> u32 {
         match self {
             Self::Float(format) => format.bits().next_power_of_two(),
@@ -49,8 +52,9 @@ impl Element {
     }
 
     /// How many share a register.
+    #[inline(always)]
     pub(crate) fn per_register(self) -> usize {
-        (32 / self.bits()).max(1) as usize
+        (32 >> self.bits().ilog2()).max(1)
     }
 
     /// The element at bit `shift` of each lane. It must not be a double.
@@ -61,8 +65,8 @@ impl Element {
             Self::F16 => simd
                 .widen_halves(&lanes)
                 .unwrap_or_else(|| each(&lanes, |bits| Small::F16.widen(bits))),
-            Self::Float(Format::F32) => each(&lanes, f32::from_bits),
-            Self::Float(Format::BF16) => each(&lanes, fast::bf16_to_f32),
+            Self::F32 => each(&lanes, f32::from_bits),
+            Self::BF16 => each(&lanes, fast::bf16_to_f32),
             Self::Float(Format::TF32) => each(&lanes, |bits| f32::from_bits(bits & !0x1fff)),
             Self::Float(Format::E4M3) => each(&lanes, |bits| Small::E4M3.widen(bits)),
             Self::Float(_) => each(&lanes, |bits| Small::E5M2.widen(bits)),
@@ -76,10 +80,17 @@ impl Element {
         each(&singles, f64::from)
     }
 
-    /// Rounds sums to this type, which is `f16`, `f32` or `s32`.
+    /// Rounds sums to this type, which is `f16`, `f32` or `s32`, and adds them to `lanes` as the
+    /// element with the index `part`.
     #[inline(always)]
-    pub(super) fn encode(self, sums: &[f64; WARP], saturate: bool) -> WarpRegister {
-        match self {
+    pub(super) fn encode(
+        self,
+        sums: &[f64; WARP],
+        saturate: bool,
+        part: u32,
+        lanes: &mut WarpRegister,
+    ) {
+        let encoded = match self {
             Self::F16 => each(sums, |sum| {
                 Small::F16.narrow(fast::narrow_to_odd(sum), false)
             }),
@@ -88,6 +99,9 @@ impl Element {
                 fast::clamp_to(sum, i32::MIN.into(), i32::MAX.into())
             }),
             Self::Integer { .. } => each(sums, fast::low_bits),
+        };
+        for lane in 0..WARP {
+            lanes[lane] |= encoded[lane] << (part * self.bits());
         }
     }
 }

@@ -100,45 +100,66 @@ impl Fragment {
             .then(|| columns.map(|index| index as u16))
     }
 
-    /// Makes `panels` as long as this matrix needs.
-    pub(super) fn size(&self, panels: &mut Vec<Column>) {
-        panels.resize(self.places.len() * WARP / BAND, Column::default());
-    }
-
     /// Decodes the matrix that `registers` hold.
     #[inline(never)]
     pub(super) fn read(&self, simd: Simd, registers: &[WarpRegister], panels: &mut Vec<Column>) {
-        self.size(panels);
-        if self.element == Element::F64 {
-            for (index, [low, high]) in registers.as_chunks().0.iter().enumerate() {
-                let bits = |lane: usize| u64::from(high[lane]) << 32 | u64::from(low[lane]);
-                let values = std::array::from_fn(|lane| f64::from_bits(bits(lane)));
-                self.scatter(index, &values, panels);
-            }
-            return;
+        let len = self.places.len() * WARP / BAND;
+        if panels.len() < len {
+            panels.resize(len, Column::default());
+        }
+        if self.columns.is_empty() || self.element == Element::F64 {
+            return self.read_by_lane(simd, registers, panels);
         }
         simd.run(
             panels.as_mut_slice(),
             #[inline(always)]
-            |simd, panels| {
-                let count = self.element.per_register();
-                let bits = self.element.bits();
-                for (number, register) in registers.iter().enumerate() {
-                    let lanes = simd.permute(register, &BY_COLUMN);
-                    for part in 0..count {
-                        let index = number * count + part;
-                        let values = self.element.decode(simd, &lanes, part as u32 * bits);
-                        let Some(columns) = self.columns.get(index) else {
-                            self.scatter(index, &reorder(values, &BY_ROW), panels);
-                            continue;
-                        };
-                        for (&column, values) in columns.iter().zip(values.as_chunks().0) {
-                            panels[usize::from(column)].0 = *values;
-                        }
-                    }
-                }
+            |simd, panels| match self.element {
+                // The commonest types get a loop each.
+                Element::F16 => self.read_as(Element::F16, simd, registers, panels),
+                Element::BF16 => self.read_as(Element::BF16, simd, registers, panels),
+                Element::F32 => self.read_as(Element::F32, simd, registers, panels),
+                other => self.read_as(other, simd, registers, panels),
             },
         );
+    }
+
+    #[inline(always)]
+    fn read_as(
+        &self,
+        element: Element,
+        simd: Simd,
+        registers: &[WarpRegister],
+        panels: &mut [Column],
+    ) {
+        let parts = self.columns.chunks_exact(element.per_register());
+        for (register, parts) in registers.iter().zip(parts) {
+            let lanes = simd.permute(register, &BY_COLUMN);
+            for (columns, part) in parts.iter().zip(0..) {
+                let values = element.decode(simd, &lanes, part * element.bits());
+                for (&column, values) in columns.iter().zip(values.as_chunks().0) {
+                    panels[usize::from(column)].0 = *values;
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_by_lane(&self, simd: Simd, registers: &[WarpRegister], panels: &mut [Column]) {
+        let count = self.element.per_register();
+        for (index, places) in self.places.iter().enumerate() {
+            let values = if self.element == Element::F64 {
+                let [low, high] = &registers.as_chunks().0[index];
+                let bits = |lane: usize| u64::from(high[lane]) << 32 | u64::from(low[lane]);
+                std::array::from_fn(|lane| f64::from_bits(bits(lane)))
+            } else {
+                let shift = (index % count) as u32 * self.element.bits();
+                self.element.decode(simd, &registers[index / count], shift)
+            };
+            for (&place, value) in places.iter().zip(values) {
+                let (column, row) = self.locate(place);
+                panels[column].0[row] = value;
+            }
+        }
     }
 
     /// Rounds a matrix of sums into `registers`.
@@ -150,62 +171,59 @@ impl Fragment {
         saturate: bool,
         registers: &mut [WarpRegister],
     ) {
-        if self.element == Element::F64 {
-            for (index, [low, high]) in registers.as_chunks_mut().0.iter_mut().enumerate() {
-                let bits = self.gather(index, panels).map(f64::to_bits);
-                *low = bits.map(|bits| bits as u32);
-                *high = bits.map(|bits| (bits >> 32) as u32);
-            }
-            return;
+        if self.columns.is_empty() || self.element == Element::F64 {
+            return self.write_by_lane(panels, saturate, registers);
         }
         simd.run(
             registers,
             #[inline(always)]
-            |simd, registers| {
-                let count = self.element.per_register();
-                for (number, register) in registers.iter_mut().enumerate() {
-                    let mut lanes = [0; WARP];
-                    for part in 0..count {
-                        let index = number * count + part;
-                        let mut sums = [0.0; WARP];
-                        if let Some(columns) = self.columns.get(index) {
-                            for (&column, sums) in columns.iter().zip(sums.as_chunks_mut().0) {
-                                *sums = panels[usize::from(column)].0;
-                            }
-                        } else {
-                            sums = reorder(self.gather(index, panels), &BY_COLUMN);
-                        }
-                        let encoded = self.element.encode(&sums, saturate);
-                        for lane in 0..WARP {
-                            lanes[lane] |= encoded[lane] << (16 * part);
-                        }
-                    }
-                    *register = simd.permute(&lanes, &BY_ROW);
-                }
+            |simd, registers| match self.element {
+                Element::F32 => self.write_as(Element::F32, simd, panels, false, registers),
+                other => self.write_as(other, simd, panels, saturate, registers),
             },
         );
     }
 
-    /// Puts element `index` of each lane in its place.
-    #[inline(never)]
-    fn scatter(&self, index: usize, values: &[f64; WARP], panels: &mut [Column]) {
-        for (&place, &value) in self.places[index].iter().zip(values) {
-            let (column, row) = self.locate(place);
-            panels[column].0[row] = value;
+    #[inline(always)]
+    fn write_as(
+        &self,
+        element: Element,
+        simd: Simd,
+        panels: &[Column],
+        saturate: bool,
+        registers: &mut [WarpRegister],
+    ) {
+        let parts = self.columns.chunks_exact(element.per_register());
+        for (register, parts) in registers.iter_mut().zip(parts) {
+            let mut lanes = [0; WARP];
+            for (columns, part) in parts.iter().zip(0..) {
+                let mut sums = [0.0; WARP];
+                for (&column, sums) in columns.iter().zip(sums.as_chunks_mut().0) {
+                    *sums = panels[usize::from(column)].0;
+                }
+                element.encode(&sums, saturate, part, &mut lanes);
+            }
+            *register = simd.permute(&lanes, &BY_ROW);
         }
     }
 
-    /// Element `index` of each lane.
     #[inline(never)]
-    fn gather(&self, index: usize, panels: &[Column]) -> [f64; WARP] {
-        self.places[index].map(|place| {
-            let (column, row) = self.locate(place);
-            panels[column].0[row]
-        })
+    fn write_by_lane(&self, panels: &[Column], saturate: bool, registers: &mut [WarpRegister]) {
+        let count = self.element.per_register();
+        registers.fill([0; WARP]);
+        for (index, places) in self.places.iter().enumerate() {
+            let sums = places.map(|place| {
+                let (column, row) = self.locate(place);
+                panels[column].0[row]
+            });
+            if self.element == Element::F64 {
+                let half = |shift: u32| sums.map(|sum| (sum.to_bits() >> shift) as u32);
+                registers.as_chunks_mut().0[index] = [half(0), half(32)];
+            } else {
+                let part = (index % count) as u32;
+                self.element
+                    .encode(&sums, saturate, part, &mut registers[index / count]);
+            }
+        }
     }
-}
-
-#[inline(never)]
-fn reorder(values: [f64; WARP], order: &[u32; WARP]) -> [f64; WARP] {
-    order.map(|lane| values[lane as usize])
 }

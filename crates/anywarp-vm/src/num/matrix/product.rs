@@ -5,6 +5,9 @@ use crate::num::directed::Directed;
 use crate::num::{Float, Rounding};
 use crate::simd::Simd;
 
+/// The products in a batch.
+const BATCH: usize = 4;
+
 /// `D = A * B + C`. The fragment of `B` is that of its transpose.
 ///
 /// Sums of narrower floats are kept in a double, which is more exact than a GPU; PTX leaves that open.
@@ -16,7 +19,7 @@ pub(crate) struct Product {
     pub d: Fragment,
     /// Rows and columns of the result, and the depth of each sum.
     pub shape: [usize; 3],
-    /// Whether each band of rows is a product of its own, with its own band of B.
+    /// Whether there are four products, each in one band of every matrix, as in Volta's `m8n8k4`.
     pub is_batched: bool,
     /// If it is set, A has half as many columns as the depth.
     pub sparsity: Option<Sparsity>,
@@ -70,7 +73,8 @@ impl Product {
         self.a.read(simd, a, &mut panels.a);
         self.c.read(simd, c, &mut panels.sums);
         if self.negate {
-            let elements = panels.a.iter_mut().flat_map(|column| &mut column.0);
+            let columns = &mut panels.a[..self.shape[0] / BAND * self.a.width];
+            let elements = columns.iter_mut().flat_map(|column| &mut column.0);
             elements.for_each(|element| *element = -*element);
         }
         let Panels { a, b, sums } = panels;
@@ -100,8 +104,9 @@ impl Product {
         sums: &mut [Column],
         add: impl Fn(f64, f64, f64) -> f64,
     ) {
-        let [_, columns, depth] = self.shape;
-        for band in 0..a.len() / depth {
+        let [rows, columns, depth] = self.shape;
+        let bands = if self.is_batched { BATCH } else { rows / BAND };
+        for band in 0..bands {
             let a = &a[band * depth..][..depth];
             let b = &b[if self.is_batched { band * depth } else { 0 }..];
             let tiles = sums[band * columns..][..columns].as_chunks_mut::<BAND>().0;
