@@ -96,6 +96,16 @@ impl Simd {
         !matches!(self.0, Level::Portable) || cfg!(target_arch = "aarch64")
     }
 
+    /// Whether the vector registers have room for 64 doubles, and some to spare.
+    #[inline(always)]
+    pub(crate) fn has_large_registers(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => true,
+            _ => false,
+        }
+    }
+
     /// Gives each lane the value of the lane that `order` names.
     #[inline(always)]
     pub(crate) fn permute(self, lanes: &[u32; WARP], order: &[u32; WARP]) -> [u32; WARP] {
@@ -103,7 +113,10 @@ impl Simd {
             // SAFETY: `detect` found these features.
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => unsafe { x86::permute_avx512(lanes, order) },
-            _ => {
+            // SAFETY: `detect` found these features.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => unsafe { x86::permute_avx2(lanes, order) },
+            Level::Portable => {
                 let mut result = [0; WARP];
                 for lane in 0..WARP {
                     result[lane] = lanes[order[lane] as usize % WARP];
@@ -122,7 +135,10 @@ impl Simd {
             // SAFETY: `detect` found these features.
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => Some(unsafe { x86::widen_halves_avx512(lanes) }),
-            _ => None,
+            // SAFETY: `detect` found these features.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => Some(unsafe { x86::widen_halves_avx2(lanes) }),
+            Level::Portable => None,
         }
     }
 
@@ -178,6 +194,7 @@ mod x86 {
     pub(super) fn has_avx2() -> bool {
         is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
             && is_x86_feature_detected!("bmi1")
             && is_x86_feature_detected!("bmi2")
             && is_x86_feature_detected!("lzcnt")
@@ -193,12 +210,12 @@ mod x86 {
             && is_x86_feature_detected!("avx512vl")
     }
 
-    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
     pub(super) fn avx2<T: ?Sized, R>(out: &mut T, body: impl FnOnce(Simd, &mut T) -> R) -> R {
         body(Simd(Level::Avx2), out)
     }
 
-    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
     #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl")]
     pub(super) fn avx512<T: ?Sized, R>(out: &mut T, body: impl FnOnce(Simd, &mut T) -> R) -> R {
         body(Simd(Level::Avx512), out)
@@ -213,6 +230,45 @@ mod x86 {
             zeros |= (_mm256_movemask_ps(_mm256_castsi256_ps(is_zero)) as u32) << (8 * index);
         }
         !zeros
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(super) fn permute_avx2(lanes: &[u32; WARP], order: &[u32; WARP]) -> [u32; WARP] {
+        let sources: [__m256i; 4] = bytemuck::cast(*lanes);
+        let mut results: [__m256i; 4] = bytemuck::cast(*order);
+        for result in &mut results {
+            let order = *result;
+            for (index, &source) in sources.iter().enumerate() {
+                let is_here = _mm256_cmpeq_epi32(
+                    _mm256_srli_epi32::<3>(order),
+                    _mm256_set1_epi32(index as i32),
+                );
+                *result = _mm256_blendv_epi8(
+                    *result,
+                    _mm256_permutevar8x32_epi32(source, order),
+                    is_here,
+                );
+            }
+        }
+        bytemuck::cast(results)
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,f16c")]
+    pub(super) fn widen_halves_avx2(lanes: &[u32; WARP]) -> [f32; WARP] {
+        let mut singles = [0.0; WARP];
+        for (singles, &eight) in singles
+            .as_chunks_mut::<8>()
+            .0
+            .iter_mut()
+            .zip(lanes.as_chunks::<8>().0)
+        {
+            let halves = _mm256_and_si256(bytemuck::cast(eight), _mm256_set1_epi32(0xffff));
+            let [low, high]: [__m128i; 2] = bytemuck::cast(halves);
+            *singles = bytemuck::cast(_mm256_cvtph_ps(_mm_packus_epi32(low, high)));
+        }
+        singles
     }
 
     /// For lanes of 4 or 8 bytes.

@@ -70,6 +70,68 @@ fn bad_instructions_are_refused_with_their_cause() {
 }
 
 #[test]
+fn bad_matrix_forms_are_refused_with_their_cause() {
+    let wgmma =
+        |form, rest| format!("wgmma.mma_async{form} {{%r3, %r4, %r5, %r6}}, in, out, {rest};");
+    let sparse = |form, selector| {
+        format!(
+            "mma.sp.sync.aligned.{form} {{%r3, %r4}}, {{%r5, %r6}}, {{%r7, %r8}}, {{%r3, %r4}}, %r9, {selector};"
+        )
+    };
+    let cases = [
+        (
+            wgmma(".m64n8k8.f32.f16.f16", "1, 1, 1, 0, 0"),
+            "K must be 16",
+        ),
+        (
+            wgmma(".m64n12k16.f32.f16.f16", "1, 1, 1, 0, 0"),
+            "multiple of 8",
+        ),
+        (
+            wgmma(".m64n16k16.f32.f16.f16", "1, 1, 1, 0, 0"),
+            "must have 8 parts",
+        ),
+        (
+            wgmma(".m32n8k16.f32.f16.f16", "1, 1, 1, 0, 0"),
+            "needs a shape",
+        ),
+        (
+            wgmma(".m64n8k16.f32.f16.bf16", "1, 1, 1, 0, 0"),
+            "do not go together",
+        ),
+        (
+            wgmma(".m64n8k16.f32.f16.f16", "1, 2, 1, 0, 0"),
+            "must be 1 or -1",
+        ),
+        (
+            wgmma(".m64n8k8.f32.tf32.tf32", "1, 1, 1, 0, 1"),
+            "takes 6 operands",
+        ),
+        (wgmma(".m64n40k32.s32.s8.s8", "1"), "for integers"),
+        (
+            wgmma(".sp.m64n8k64.s32.s8.s8", "%r7, 1, 1"),
+            "selector must be below 1",
+        ),
+        (
+            sparse("m16n8k16.row.col.f16.f16.f16.f16", 4),
+            "selector must be below 4",
+        ),
+        (
+            sparse("m16n8k8.row.col.f16.f16.f16.f16", 0),
+            "no sparse product",
+        ),
+        (
+            "setmaxnreg.inc.sync.aligned.u32 100;".to_owned(),
+            "multiple of 8",
+        ),
+    ];
+    for (body, cause) in cases {
+        let error = refusal(&source("", &body).replace("sm_90", "sm_90a"));
+        assert!(error.message.contains(cause), "{body}: {error}");
+    }
+}
+
+#[test]
 fn versions_and_targets_must_have_what_is_used() {
     assert!(
         refusal(".version 6.0 .target sm_80")

@@ -84,20 +84,27 @@ impl Product {
                 #[inline(always)]
                 |simd, sums| self.add_sparse(simd, sparsity, &metadata[0], a, b, sums),
             ),
-            None if self.xor => self.add_dense(a, b, sums, |a, b, sum| sum + (a - b).abs()),
+            None if self.xor => self.add_dense::<1>(a, b, sums, |a, b, sum| sum + (a - b).abs()),
             None if self.a.element == Element::F64 => self.add_doubles(simd, a, b, sums),
             None => simd.run(
                 sums.as_mut_slice(),
                 #[inline(always)]
-                |simd, sums| self.add_dense(a, b, sums, |a, b, sum| add_exact(simd, a, b, sum)),
+                |simd, sums| {
+                    let add = |a, b, sum| add_exact(simd, a, b, sum);
+                    if simd.has_large_registers() {
+                        self.add_dense::<BAND>(a, b, sums, add);
+                    } else {
+                        self.add_dense::<{ BAND / 2 }>(a, b, sums, add);
+                    }
+                },
             ),
         }
         self.d.write(simd, sums, self.saturate, results);
     }
 
-    /// Adds each term to its sum, in order. A tile of 8 by 8 sums stays in vector registers.
+    /// Adds each term to its sum, in order. `COLUMNS` columns of sums stay in vector registers.
     #[inline(always)]
-    fn add_dense(
+    fn add_dense<const COLUMNS: usize>(
         &self,
         a: &[Column],
         b: &[Column],
@@ -111,16 +118,19 @@ impl Product {
             let b = &b[if self.is_batched { band * depth } else { 0 }..];
             let tiles = sums[band * columns..][..columns].as_chunks_mut::<BAND>().0;
             for (index, tile) in tiles.iter_mut().enumerate() {
-                let mut totals = *tile;
-                for (a, b) in a.iter().zip(&b[index * depth..]) {
-                    for column in 0..BAND {
-                        for row in 0..BAND {
-                            let total = &mut totals[column].0[row];
-                            *total = add(a.0[row], b.0[column], *total);
+                let b = &b[index * depth..];
+                for (part, sums) in tile.as_chunks_mut::<COLUMNS>().0.iter_mut().enumerate() {
+                    let mut totals = *sums;
+                    for (a, b) in a.iter().zip(b) {
+                        for (column, totals) in totals.iter_mut().enumerate() {
+                            let b = b.0[part * COLUMNS + column];
+                            for row in 0..BAND {
+                                totals.0[row] = add(a.0[row], b, totals.0[row]);
+                            }
                         }
                     }
+                    *sums = totals;
                 }
-                *tile = totals;
             }
         }
     }
@@ -132,10 +142,12 @@ impl Product {
             return simd.run(
                 sums,
                 #[inline(always)]
-                |_, sums| self.add_dense(a, b, sums, |a, b, sum| a.mul_add(b, sum).canonical()),
+                |_, sums| {
+                    self.add_dense::<1>(a, b, sums, |a, b, sum| a.mul_add(b, sum).canonical())
+                },
             );
         }
-        self.add_dense(a, b, sums, |a, b, sum| a.fused_directed(b, sum, rounding));
+        self.add_dense::<1>(a, b, sums, |a, b, sum| a.fused_directed(b, sum, rounding));
     }
 
     /// Each stored element of A picks a row of B. The other rows are not read, so an infinity or a
