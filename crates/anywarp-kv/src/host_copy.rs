@@ -18,8 +18,12 @@ use crate::rows::Rows;
 const MAX_THREADS: usize = 12;
 /// The most that a thread takes at once.
 pub(crate) const TASK_BYTES: usize = 64 << 10;
-/// The bytes that a streaming store must fill.
-pub(crate) const CACHE_LINE: usize = 64;
+/// The bytes that streaming stores must fill together.
+const CACHE_LINE: usize = 64;
+/// The bytes in one streaming store.
+const WORD: usize = 16;
+/// Less than this is streamed only if it is whole cache lines, or its ends cost more than is saved.
+const MIN_STREAMED_SPAN: usize = 2048;
 /// How long a worker polls for the next copy before it sleeps. Waking it takes about as long.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 
@@ -43,6 +47,25 @@ pub(crate) enum Stores {
     Cached,
     /// Past them, which spares reading each line before it is written.
     Streamed,
+}
+
+impl Rows {
+    /// Whether [`Stores::Streamed`] is the faster way to write these rows, in a large copy.
+    pub(crate) fn suits_streaming(&self) -> bool {
+        let span = if self.fills_words() {
+            self.bytes()
+        } else {
+            self.width
+        };
+        let low_bits = self.to as usize | self.to_pitch | self.width;
+        span >= MIN_STREAMED_SPAN || low_bits.is_multiple_of(CACHE_LINE)
+    }
+
+    /// Whether the destination is aligned words with no gap, so that each row completes the cache
+    /// line that the one before it began.
+    fn fills_words(&self) -> bool {
+        self.to_pitch == self.width && (self.to as usize | self.width).is_multiple_of(WORD)
+    }
 }
 
 /// Makes the copies, in any order, and returns when all are done.
@@ -156,6 +179,7 @@ pub(crate) unsafe fn copy_here(rows: Rows, stores: Stores) {
             (4, _) => each_row(rows, cached, 4),
             (16, _) => each_row(rows, cached, 16),
             (width, Stores::Cached) => each_row(rows, cached, width),
+            (width, Stores::Streamed) if rows.fills_words() => each_row(rows, stream_words, width),
             (width, Stores::Streamed) => each_row(rows, stream_row, width),
         }
     }
@@ -166,23 +190,36 @@ pub(crate) unsafe fn copy_here(rows: Rows, stores: Stores) {
 /// # Safety
 ///
 /// As for [`std::ptr::copy_nonoverlapping`], and an `sfence` must come before any use of `to`.
-#[cfg(target_arch = "x86_64")]
 unsafe fn stream_row(from: *const u8, to: *mut u8, bytes: usize) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
     let start = to.align_offset(CACHE_LINE).min(bytes);
     let end = bytes - (bytes - start) % CACHE_LINE;
     // SAFETY: the three spans make up the row, and the second is aligned in the destination.
     unsafe {
         to.copy_from_nonoverlapping(from, start);
-        for line in (start..end).step_by(CACHE_LINE) {
-            for at in [0, 1, 2, 3].map(|n| line + n * size_of::<__m128i>()) {
-                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
-            }
-        }
+        stream_words(from.add(start), to.add(start), end - start);
         to.add(end)
             .copy_from_nonoverlapping(from.add(end), bytes - end);
     }
 }
 
+/// # Safety
+///
+/// As for [`stream_row`], and the destination must be whole, aligned words.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+unsafe fn stream_words(from: *const u8, to: *mut u8, bytes: usize) {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
+    // SAFETY: each word lies within the row, and is aligned in the destination.
+    let stream =
+        |at| unsafe { _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast())) };
+    let lines = bytes - bytes % CACHE_LINE;
+    for line in (0..lines).step_by(CACHE_LINE) {
+        for word in 0..CACHE_LINE / WORD {
+            stream(line + word * WORD);
+        }
+    }
+    (lines..bytes).step_by(WORD).for_each(stream);
+}
+
 #[cfg(not(target_arch = "x86_64"))]
-use std::ptr::copy_nonoverlapping as stream_row;
+use std::ptr::copy_nonoverlapping as stream_words;

@@ -10,6 +10,15 @@ use crate::{Error, Result};
 pub(crate) type Passes = SmallVec<[CopyJob; 1]>;
 
 impl CopyJob {
+    /// Calls `visit` with each of [`CopyJob::passes`]. Most jobs are their own only pass, and are
+    /// then not copied.
+    pub(crate) fn for_each_pass(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        match (self.src.page, self.dst.page) {
+            (None, None) => visit(self),
+            _ => self.passes()?.iter().try_for_each(visit),
+        }
+    }
+
     /// The jobs that move this one's rows, or an error if that would part values from their scales.
     /// The sides must have their slots. Scales come first, since they are the smaller field.
     pub(crate) fn passes(&self) -> Result<Passes> {

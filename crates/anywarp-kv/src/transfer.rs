@@ -108,9 +108,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<Self> {
         uses.require_reachable_from(stream)?;
         let mut launches = Vec::with_capacity(1);
-        for pass in job.passes()? {
-            pass.plan(&lists, &mut launches)?;
-        }
+        job.for_each_pass(|pass| pass.plan(&lists, &mut launches))?;
         let device = stream.device();
         Ok(Self {
             work: Work::Kernels { launches, lists },
@@ -237,6 +235,7 @@ fn scales_for(fp8: &View<'_>, wide: &View<'_>) -> Result<Scales> {
 }
 
 impl<'a> View<'a> {
+    #[inline]
     fn side(&self) -> Side {
         let first = FirstIndex {
             token: self.tokens().start,
@@ -264,7 +263,7 @@ impl<'a> View<'a> {
         match self.order {
             TokenOrder::Natural => {}
             TokenOrder::Blocks(ids) => {
-                side.blocks = lists.add(stream, ids.iter().map(|&id| id.into()).collect())?
+                side.blocks = lists.add(stream, ids.iter().map(|&id| id.into()))?
             }
             TokenOrder::Slots(slots) => {
                 side.slots = List::in_memory(slots.bytes.device_address()?, slots.width)

@@ -1,10 +1,13 @@
 //! Divides a job's tokens into groups, and builds and queues the launches.
 
 use anywarp_runtime::{Args, Dims, Stream, Uses};
+use bytemuck::Zeroable;
 
-use super::abi::{self, Divisor, Plan, SECTOR_BYTES, THREADS};
+use super::abi::{
+    self, Divisor, INLINE_WORDS, Parameter, Plan, SECTOR_BYTES, SHORT_WORDS, THREADS,
+};
 use super::kernels::Kernel;
-use super::loop_nest::{LoopNest, Offset};
+use super::loop_nest::{Loop, LoopNest, Offset};
 use super::tiling::{Tiling, Tokens};
 use super::{CopyJob, Lists, Side};
 use crate::layout::MAX_INDICES;
@@ -18,7 +21,7 @@ pub(crate) static BAD_SLOT: [&str; 1] =
 pub(crate) struct Launch {
     kernel: &'static Kernel,
     dims: Dims,
-    plan: Box<Plan>,
+    plan: Plan,
 }
 
 impl Launch {
@@ -40,14 +43,36 @@ impl Launch {
             [self.plan.error_word, self.plan.error_code] = stream.alarm(&BAD_SLOT)?;
         }
         lists.declare(&mut uses);
+        // SAFETY: the contract is the same.
+        unsafe {
+            match lists.inline() {
+                words if words.len() <= SHORT_WORDS => {
+                    self.launch::<SHORT_WORDS>(stream, uses, words)
+                }
+                words => self.launch::<INLINE_WORDS>(stream, uses, words),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Lists::queue`], and `words` must be the lists that the plan refers to.
+    unsafe fn launch<const WORDS: usize>(
+        &self,
+        stream: &Stream,
+        uses: Uses<'_>,
+        words: &[u64],
+    ) -> Result<()> {
+        let mut parameter = Parameter {
+            plan: self.plan,
+            words: [0; WORDS],
+        };
+        parameter.words[..words.len()].copy_from_slice(words);
         let mut args = Args::using(uses);
-        args.borrowed(&*self.plan);
+        args.borrowed(&parameter);
+        let function = self.kernel.load(stream, WORDS)?;
         // SAFETY: the kernels take one plan, touch only what it describes, and wait first.
-        Ok(unsafe {
-            self.kernel
-                .load(stream)?
-                .launch_early(stream, self.dims, &args)
-        }?)
+        Ok(unsafe { function.launch_early(stream, self.dims, &args) }?)
     }
 }
 
@@ -61,20 +86,20 @@ pub(crate) struct TokenGroups {
 
 impl CopyJob {
     /// Appends the job's launches to `launches`.
-    pub(crate) fn plan(&self, lists: &Lists, launches: &mut Vec<Launch>) -> Result<()> {
-        self.for_each_nest(|part, nest, groups| self.plan_nest(part, nest, groups, lists, launches))
+    pub(crate) fn plan(&self, _: &Lists, launches: &mut Vec<Launch>) -> Result<()> {
+        self.for_each_nest(|part, nest, groups| self.plan_nest(part, nest, groups, launches))
     }
 
     /// Calls `visit` with each nest, the part whose strides go with it, and its groups of tokens.
     /// The tokens of one group are a loop of the nest.
     pub(crate) fn for_each_nest(
         &self,
-        mut visit: impl FnMut(usize, LoopNest, TokenGroups) -> Result<()>,
+        mut visit: impl FnMut(usize, &mut LoopNest, TokenGroups) -> Result<()>,
     ) -> Result<()> {
         if self.extent.is_empty() {
             return Ok(());
         }
-        for &(part, ref nest) in &self.nests() {
+        self.visit_nests(|part, nest| {
             let token = Offset::new(
                 Stride::bytes(self.src.parts[part].token),
                 Stride::bytes(self.dst.parts[part].token),
@@ -82,10 +107,10 @@ impl CopyJob {
             for groups in self.token_groups() {
                 let mut nest = nest.clone();
                 nest.push(groups.size, token);
-                visit(part, nest, groups)?;
+                visit(part, &mut nest, groups)?;
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// The largest groups that the two sides' blocks allow, and the odd tokens before and after.
@@ -109,9 +134,8 @@ impl CopyJob {
     fn plan_nest(
         &self,
         part: usize,
-        nest: LoopNest,
+        nest: &mut LoopNest,
         groups: TokenGroups,
-        lists: &Lists,
         launches: &mut Vec<Launch>,
     ) -> Result<()> {
         let src = &self.src.parts[part];
@@ -132,7 +156,7 @@ impl CopyJob {
             },
         );
 
-        let extents = tiling.outer.loops.iter().map(|l| l.extent);
+        let extents = nest.loops.iter().map(|l| l.extent);
         let pieces_per_group = extents.fold(1, usize::saturating_mul);
         let max_groups = MAX_INDICES / pieces_per_group.saturating_mul(tiling.tiles_per_piece());
         if max_groups == 0 {
@@ -147,27 +171,22 @@ impl CopyJob {
                 count: max_groups.min(groups.count - done),
             };
             let pieces = pieces_per_group * groups.count;
-            let start = tiling.outer.start;
-            let mut plan: Box<Plan> = bytemuck::zeroed_box();
+            let start = nest.start;
+            let blocks = tiling.blocks(pieces);
+            let most = tiling.max_blocks.unwrap_or(blocks);
+            log::trace!("{:?}: {pieces} pieces in {blocks} blocks", tiling.kernel);
+            let Launch { plan, .. } = launches.push_mut(Launch {
+                kernel: tiling.kernel,
+                dims: Dims::new(blocks.min(most) as u32, THREADS as u32),
+                plan: Plan::zeroed(),
+            });
             plan.src = self.src.locate(part, start.src, groups);
             plan.dst = self.dst.locate(part, start.dst, groups);
             plan.scales = self.scales.address + (start.scale * size_of::<f32>()) as u64;
             plan.pieces = pieces as u32;
-            plan.words[..lists.inline().len()].copy_from_slice(lists.inline());
-            self.describe_elements(&mut plan, part);
-            describe(&mut plan, &tiling, groups.count, groups_first);
-            let mut blocks = tiling.blocks(pieces);
-            if let Some(most) = tiling.max_blocks {
-                plan.rounds = blocks.div_ceil(most) as u32;
-                blocks = blocks.min(most);
-            }
-            let dims = Dims::new(blocks as u32, THREADS as u32);
-            log::trace!("{:?}: {pieces} pieces in {blocks} blocks", tiling.kernel);
-            launches.push(Launch {
-                kernel: tiling.kernel,
-                dims,
-                plan,
-            });
+            plan.rounds = tiling.max_blocks.map_or(0, |most| blocks.div_ceil(most)) as u32;
+            self.describe_elements(plan, part);
+            describe(plan, &tiling, &nest.loops, groups.count, groups_first);
         }
         Ok(())
     }
@@ -186,14 +205,13 @@ impl CopyJob {
     }
 }
 
-fn describe(plan: &mut Plan, tiling: &Tiling, groups: usize, groups_first: bool) {
+fn describe(plan: &mut Plan, tiling: &Tiling, loops: &[Loop], groups: usize, groups_first: bool) {
     let outer = |extent, step: Offset| abi::OuterAxis {
         extent: Divisor::new(extent),
         scale_step: step.scale as u32,
         src: step.src.into(),
         dst: step.dst.into(),
     };
-    let loops = &tiling.outer.loops;
     let group_axis = if groups_first { 0 } else { loops.len() };
     plan.outer[group_axis] = outer(groups, Offset::default());
     for (slot, l) in plan.outer[usize::from(groups_first)..]

@@ -5,6 +5,9 @@ use anywarp_runtime::{Buffer, Stream, Uses};
 use super::{INLINE_WORDS, Launch, List};
 use crate::Result;
 
+/// A small transfer's lists then take one allocation.
+const ROOM_FOR_LATER_LISTS: usize = 32;
+
 /// The lists of one transfer. Those that fit travel in each launch's parameter, which costs
 /// nothing. The rest are uploaded, once for all its launches.
 #[derive(Debug, Default)]
@@ -14,13 +17,21 @@ pub(crate) struct Lists {
 }
 
 impl Lists {
-    pub(crate) fn add(&mut self, stream: &Stream, entries: Vec<u64>) -> Result<List> {
+    pub(crate) fn add(
+        &mut self,
+        stream: &Stream,
+        entries: impl IntoIterator<Item = u64, IntoIter: ExactSizeIterator>,
+    ) -> Result<List> {
+        let entries = entries.into_iter();
         if self.inline.len() + entries.len() <= INLINE_WORDS {
             let list = List::in_plan(self.inline.len());
+            if self.inline.is_empty() {
+                self.inline = Vec::with_capacity(entries.len() + ROOM_FOR_LATER_LISTS);
+            }
             self.inline.extend(entries);
             return Ok(list);
         }
-        let buffer = stream.alloc_from(&entries)?;
+        let buffer = stream.alloc_from(&Vec::from_iter(entries))?;
         let list = List::in_memory(buffer.address(), size_of::<u64>());
         self.uploaded.push(buffer);
         Ok(list)

@@ -3,7 +3,9 @@
 //! One nest usually covers it all. It takes more when keys and values have different strides, or
 //! when the two sides cut an axis into groups that do not line up.
 
-use smallvec::{SmallVec, smallvec};
+use std::convert::Infallible;
+
+use smallvec::SmallVec;
 
 use super::CopyJob;
 use crate::{Groups, Stride};
@@ -57,28 +59,29 @@ pub(crate) struct Loop {
     pub(crate) step: Offset,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct LoopNest {
     pub(crate) start: Offset,
     pub(crate) loops: SmallVec<[Loop; 5]>,
 }
 
+impl Clone for LoopNest {
+    /// `SmallVec` would clone loop by loop.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self {
+            start: self.start,
+            loops: SmallVec::from_slice(&self.loops),
+        }
+    }
+}
+
 impl LoopNest {
     /// Adds a loop, unless it would run only once.
+    #[inline]
     pub(crate) fn push(&mut self, extent: usize, step: Offset) {
         if extent > 1 {
             self.loops.push(Loop { extent, step });
-        }
-    }
-
-    fn product(&self, other: &Self) -> Self {
-        let mut loops = SmallVec::from_slice(&self.loops);
-        for &inner in &other.loops {
-            loops.push(inner);
-        }
-        Self {
-            start: self.start.plus(other.start),
-            loops,
         }
     }
 
@@ -152,6 +155,19 @@ impl CopyJob {
     /// The nests over parts, layers, heads and elements, each with the part whose block and token
     /// strides go with it. Tokens are left to the caller, and so are the elements of int8.
     pub(crate) fn nests(&self) -> SmallVec<[(usize, LoopNest); 1]> {
+        let mut nests = SmallVec::new();
+        let Ok(()) = self.visit_nests(|part, nest| {
+            nests.push((part, nest.clone()));
+            Ok::<_, Infallible>(())
+        });
+        nests
+    }
+
+    /// Calls `visit` with each of [`CopyJob::nests`], which are all built in one place.
+    pub(super) fn visit_nests<E>(
+        &self,
+        mut visit: impl FnMut(usize, &LoopNest) -> Result<(), E>,
+    ) -> Result<(), E> {
         let steps = self
             .src
             .step_from_keys_to_values()
@@ -161,7 +177,10 @@ impl CopyJob {
             dst,
             scale: self.scales.part,
         });
-        let mut nests = SmallVec::new();
+        let head_dim = match self.wide_side_of_int8() {
+            Some(_) => 1,
+            None => self.extent.head_dim,
+        };
         for part in 0..if both.is_some() { 1 } else { self.extent.parts } {
             let src = &self.src.parts[part];
             let dst = &self.dst.parts[part];
@@ -194,16 +213,11 @@ impl CopyJob {
                 dst: AxisIndexer::new(0, Stride::bytes(dst.dim), dst.dim_groups),
                 scale: 0,
             };
-            let elements = elements.nests(match self.wide_side_of_int8() {
-                Some(_) => 1,
-                None => self.extent.head_dim,
-            });
-            for heads in heads.nests(self.extent.heads) {
-                let outer = outer.product(&heads);
-                nests.extend(elements.iter().map(|inner| (part, outer.product(inner))));
-            }
+            heads.extend(&mut outer, self.extent.heads, |nest| {
+                elements.extend(nest, head_dim, |nest| visit(part, nest))
+            })?;
         }
-        nests
+        Ok(())
     }
 }
 
@@ -256,51 +270,59 @@ struct AxisPair {
 }
 
 impl AxisPair {
-    fn nests(&self, extent: usize) -> SmallVec<[LoopNest; 1]> {
-        if let Some(nest) = self.regular(extent) {
-            return smallvec![nest];
-        }
-        let mut nests = SmallVec::new();
+    /// Calls `visit` with `nest` extended by each set of loops that it takes to cover this axis, and
+    /// leaves `nest` as it was.
+    #[inline]
+    fn extend<E>(
+        &self,
+        nest: &mut LoopNest,
+        extent: usize,
+        mut visit: impl FnMut(&mut LoopNest) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let start = nest.start;
+        let depth = nest.loops.len();
+        let periods = self.periods(extent);
         let mut done = 0;
         while done < extent {
-            let left_in_group = self
-                .src
-                .left_in_group(done)
-                .min(self.dst.left_in_group(done));
-            let count = left_in_group.min(extent - done).min(MAX_LOOP_EXTENT);
-            let mut nest = self.starting_at(done);
-            nest.push(count, self.step(1));
-            nests.push(nest);
-            done += count;
+            nest.start = start.plus(self.offset_of(done));
+            let lengths = periods.unwrap_or_else(|| [self.left_in_groups(done, extent); 3]);
+            let mut inner = 1;
+            for outer in lengths {
+                if outer > inner {
+                    nest.push(outer / inner, self.step(inner));
+                }
+                inner = outer;
+            }
+            visit(nest)?;
+            nest.loops.truncate(depth);
+            done += inner;
         }
-        nests
+        nest.start = start;
+        Ok(())
     }
 
-    /// A single nest, if one side's groups are made of whole groups of the other's.
-    fn regular(&self, extent: usize) -> Option<LoopNest> {
+    /// The indices that each of three loops spans, if one side's groups are made of whole groups of
+    /// the other's. One nest then covers the axis.
+    fn periods(&self, extent: usize) -> Option<[usize; 3]> {
         let src = self.src.period(extent)?;
         let dst = self.dst.period(extent)?;
         let small = src.min(dst);
         let large = src.max(dst);
-        if !large.is_multiple_of(small) || extent > MAX_LOOP_EXTENT {
-            return None;
-        }
-        let mut nest = self.starting_at(0);
-        for (inner, outer) in [(1, small), (small, large), (large, extent)] {
-            nest.push(outer / inner, self.step(inner));
-        }
-        Some(nest)
+        (large.is_multiple_of(small) && extent <= MAX_LOOP_EXTENT).then_some([small, large, extent])
     }
 
-    fn starting_at(&self, done: usize) -> LoopNest {
-        let start = Offset {
+    /// How many indices, from the `done`th on, one loop can cover.
+    fn left_in_groups(&self, done: usize, extent: usize) -> usize {
+        let src = self.src.left_in_group(done);
+        let dst = self.dst.left_in_group(done);
+        src.min(dst).min(extent - done).min(MAX_LOOP_EXTENT)
+    }
+
+    fn offset_of(&self, done: usize) -> Offset {
+        Offset {
             src: self.src.place(self.src.first + done),
             dst: self.dst.place(self.dst.first + done),
             scale: self.scale * done,
-        };
-        LoopNest {
-            start,
-            loops: SmallVec::new(),
         }
     }
 

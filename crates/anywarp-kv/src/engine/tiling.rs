@@ -29,8 +29,6 @@ pub(super) struct Tiling {
     /// Set for the throttled kernel, whose blocks loop until they have done all the tiles.
     pub(super) max_blocks: Option<usize>,
     pub(super) inner: [Loop; 2],
-    /// The loops that choose a piece.
-    pub(super) outer: LoopNest,
 }
 
 /// What a thread moves at once.
@@ -55,14 +53,15 @@ pub(super) struct Tokens {
 }
 
 impl Tiling {
-    pub(super) fn new(job: &CopyJob, part: usize, mut nest: LoopNest, tokens: Tokens) -> Self {
+    /// Leaves in `nest` only the outer loops, which choose a piece.
+    pub(super) fn new(job: &CopyJob, part: usize, nest: &mut LoopNest, tokens: Tokens) -> Self {
         let selector = KernelSelector { job, tokens };
         nest.simplify();
         if let Some(wide) = job.wide_side_of_int8() {
             return selector.heads(nest, wide, part);
         }
         let run = nest.take_run(selector.element());
-        let transposed = || selector.squares(&nest).or_else(|| selector.columns(&nest));
+        let transposed = || selector.squares(nest).or_else(|| selector.columns(nest));
         let transposed = (run == 1).then(transposed).flatten();
         let mut tiling = transposed.unwrap_or_else(|| selector.runs(nest, run));
         tiling.tile_threads = tiling.widest_tile();
@@ -79,7 +78,7 @@ impl Tiling {
         tiling
     }
 
-    fn of(kernel: &'static Kernel, unit: Unit, inner: [Loop; 2], outer: LoopNest) -> Self {
+    fn of(kernel: &'static Kernel, unit: Unit, inner: [Loop; 2]) -> Self {
         Self {
             kernel,
             unit,
@@ -90,14 +89,13 @@ impl Tiling {
             interleave: 1,
             max_blocks: None,
             inner,
-            outer,
         }
     }
 
     fn of_runs(
         kernel: &'static Kernel,
         unit: Unit,
-        mut nest: LoopNest,
+        nest: &mut LoopNest,
         run: usize,
         units_per_run: usize,
     ) -> Self {
@@ -105,7 +103,7 @@ impl Tiling {
         Self {
             run,
             units_per_run,
-            ..Self::of(kernel, unit, inner, nest)
+            ..Self::of(kernel, unit, inner)
         }
     }
 
@@ -201,9 +199,12 @@ impl KernelSelector<'_> {
         let [src, dst] = alignments;
         let [from, to] = [&self.job.src, &self.job.dst].map(|side| side.address_bits as usize);
         let addresses = Offset::new(Stride::bytes(from), Stride::bytes(to));
-        let steps = nest.loops.iter().map(|l| l.step).chain(self.tokens.steps);
+        let [blocks, groups] = self.tokens.steps;
         let is_whole = |o: Offset| o.src.bytes & (src - 1) == 0 && o.dst.bytes & (dst - 1) == 0;
-        steps.chain([nest.start, addresses]).all(is_whole)
+        [blocks, groups, nest.start, addresses]
+            .into_iter()
+            .all(is_whole)
+            && nest.loops.iter().all(|l| is_whole(l.step))
     }
 
     /// One of two kernels, if the job converts.
@@ -218,18 +219,18 @@ impl KernelSelector<'_> {
     }
 
     /// Runs of `run` elements that are contiguous on both sides. This suits any nest.
-    fn runs(&self, nest: LoopNest, run: usize) -> Tiling {
+    fn runs(&self, nest: &mut LoopNest, run: usize) -> Tiling {
         let Some(by_rows) = self.converter(&kernels::ENCODE_RUNS, &kernels::DECODE_RUNS) else {
             let bytes = run * self.job.src.dtype.size();
             let is_aligned =
-                bytes.is_multiple_of(UNIT_BYTES) && self.is_aligned(&nest, [UNIT_BYTES; 2]);
+                bytes.is_multiple_of(UNIT_BYTES) && self.is_aligned(nest, [UNIT_BYTES; 2]);
             let kernel = match is_aligned {
                 true => &kernels::COPY_ALIGNED_RUNS,
                 false => &kernels::COPY_RUNS,
             };
             return Tiling::of_runs(kernel, Unit::Bytes, nest, bytes, bytes.div_ceil(UNIT_BYTES));
         };
-        if run.is_multiple_of(ROW) && self.is_aligned(&nest, self.row_alignments()) {
+        if run.is_multiple_of(ROW) && self.is_aligned(nest, self.row_alignments()) {
             return Tiling::of_runs(by_rows, Unit::Row, nest, run, run / ROW);
         }
         let kernel = match self.job.dst.dtype.is_fp8() {
@@ -240,14 +241,14 @@ impl KernelSelector<'_> {
     }
 
     /// Whole heads that convert to or from int8, each shared among some lanes of one warp.
-    fn heads(&self, nest: LoopNest, wide: &Side, part: usize) -> Tiling {
+    fn heads(&self, nest: &mut LoopNest, wide: &Side, part: usize) -> Tiling {
         let elements = wide.head_dim;
         let quad_lanes = elements.div_ceil(QUAD * QUADS_PER_UNIT);
         let has_quads = wide.parts[part].dim == wide.dtype.size()
             && wide.element_groups(part).size == elements
             && elements.is_multiple_of(QUAD)
             && quad_lanes <= WARP_SIZE
-            && self.is_aligned(&nest, self.sizes().map(|size| QUAD * size));
+            && self.is_aligned(nest, self.sizes().map(|size| QUAD * size));
         let kernel = match (has_quads, self.job.dst.dtype == Dtype::U8) {
             (true, true) => &kernels::QUANTIZE_QUADS,
             (true, false) => &kernels::DEQUANTIZE_QUADS,
@@ -263,7 +264,7 @@ impl KernelSelector<'_> {
 
     /// Cuts the loop that is contiguous in the source, and the one that is contiguous in the
     /// destination, into squares.
-    fn squares(&self, nest: &LoopNest) -> Option<Tiling> {
+    fn squares(&self, nest: &mut LoopNest) -> Option<Tiling> {
         let element = self.element();
         let mut outer = nest.clone();
         let across = outer.take(|l| has_rows(l) && l.step.src == element.src, |_| ())?;
@@ -283,14 +284,18 @@ impl KernelSelector<'_> {
         let mut rows = outer.clone();
         rows.push(ROW, pitch);
         let fits = inner[0].extent.saturating_mul(inner[1].extent) <= MAX_LOOP_EXTENT;
-        (fits && self.is_aligned(&rows, self.row_alignments())).then(|| Tiling {
+        if !fits || !self.is_aligned(&rows, self.row_alignments()) {
+            return None;
+        }
+        *nest = outer;
+        Some(Tiling {
             pitch,
-            ..Tiling::of(kernel, Unit::Square, inner, outer)
+            ..Tiling::of(kernel, Unit::Square, inner)
         })
     }
 
     /// Cuts a loop that is contiguous on one side into rows.
-    fn columns(&self, nest: &LoopNest) -> Option<Tiling> {
+    fn columns(&self, nest: &mut LoopNest) -> Option<Tiling> {
         if self.job.src.dtype != self.job.dst.dtype {
             return None;
         }
@@ -316,9 +321,10 @@ impl KernelSelector<'_> {
             rows,
             outer.take_inner(rows.extent, |step| step.src.bytes + step.dst.bytes),
         ];
+        *nest = outer;
         Some(Tiling {
             pitch: along.step,
-            ..Tiling::of(kernel, Unit::Column, inner, outer)
+            ..Tiling::of(kernel, Unit::Column, inner)
         })
     }
 }

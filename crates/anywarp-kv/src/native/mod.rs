@@ -58,12 +58,12 @@ impl NativeTransfer {
         let src = HostSide::bind(src, &mut job.src);
         let dst = HostSide::bind(dst, &mut job.dst);
         let mut walks = Vec::new();
-        for pass in job.passes()? {
+        job.for_each_pass(|pass| {
             pass.for_each_nest(|part, nest, groups| {
-                walks.push(Walk::new(&pass, part, nest, groups));
+                walks.push(Walk::new(pass, part, nest, groups));
                 Ok(())
-            })?;
-        }
+            })
+        })?;
         Ok(Self(Arc::new(Planned { src, dst, walks })))
     }
 

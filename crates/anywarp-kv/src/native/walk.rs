@@ -11,8 +11,6 @@ use crate::{Stride, Strides};
 
 /// A walk of this many bytes would push its own results out of the caches, so it writes past them.
 const MIN_STREAMED_BYTES: usize = 16 << 20;
-/// A shorter run must be whole cache lines to be streamed, or its ends cost more than is saved.
-const MIN_UNALIGNED_STREAMED_RUN: usize = 2048;
 
 /// The runs of one nest, numbered with the inner loops first, then the groups, then the others.
 #[derive(Debug)]
@@ -63,7 +61,12 @@ impl Line {
 }
 
 impl Walk {
-    pub(super) fn new(job: &CopyJob, part: usize, mut nest: LoopNest, groups: TokenGroups) -> Self {
+    pub(super) fn new(
+        job: &CopyJob,
+        part: usize,
+        nest: &mut LoopNest,
+        groups: TokenGroups,
+    ) -> Self {
         let size = job.src.dtype.size();
         let element = Offset::new(Stride::bytes(size), Stride::bytes(job.dst.dtype.size()));
         nest.simplify();
@@ -88,7 +91,7 @@ impl Walk {
             run_bytes: run * size,
             runs: groups.count * extents.product::<usize>(),
             runs_per_task: TASK_BYTES.div_ceil(run * size),
-            outer: nest,
+            outer: nest.clone(),
             conversion: Conversion::of(job, part),
             scales: job.scales.address,
         }
@@ -191,11 +194,7 @@ impl Walk {
             width: self.run_bytes,
             count: line.count,
         };
-        let low_bits = rows.to as usize | rows.to_pitch | rows.width;
-        let is_streamed = self.bytes() >= MIN_STREAMED_BYTES
-            && (rows.width >= MIN_UNALIGNED_STREAMED_RUN
-                || low_bits.is_multiple_of(host_copy::CACHE_LINE));
-        let stores = match is_streamed {
+        let stores = match self.bytes() >= MIN_STREAMED_BYTES && rows.suits_streaming() {
             true => Stores::Streamed,
             false => Stores::Cached,
         };

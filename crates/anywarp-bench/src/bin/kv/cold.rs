@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use anywarp::Stream;
-use anywarp::kv::{self, Dtype, Layout, Mover, Shape};
+use anywarp::kv::{self, Dtype, Layout, Mover, PageFormat, Shape};
 use anywarp_meter::{Meter, Pool, host_time};
 
 use crate::Libraries;
@@ -29,6 +29,10 @@ pub(crate) fn run(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
         shape: Shape { dtype, ..LLAMA_8B },
     };
     let universal = pool(Layout::UNIVERSAL, Dtype::Bf16);
+    let int8 = Pool {
+        layout: Layout::UNIVERSAL.with_format(PageFormat::INT8),
+        shape: LLAMA_8B.int8(),
+    };
     let src = pool(Layout::VLLM_LBNHC, Dtype::Bf16)
         .source(source.slice(..))?
         .blocks(&[1]);
@@ -37,6 +41,7 @@ pub(crate) fn run(meter: &mut Meter, libraries: &Libraries) -> Result<()> {
         ("a permute", universal),
         ("to x-packed keys", pool(Layout::VLLM_PAGED, Dtype::Bf16)),
         ("to fp8", pool(Layout::UNIVERSAL, Dtype::F8E4M3)),
+        ("to int8", int8),
     ] {
         let mut dst = pool
             .target(target.slice_mut(..))?

@@ -1,11 +1,15 @@
-//! The host's time for a safe launch, beside a raw `cuLaunchKernel` of the same kernel.
+//! The host's time for a safe launch, beside a raw `cuLaunchKernel` of the same kernel, and for
+//! a copy of one block.
 
 use std::ffi::c_void;
 
 use anyhow::Result;
+use anywarp::kv::{self, Layout};
 use anywarp::param::{In, Out};
 use anywarp::{Device, Dims, Kernel, Module, Uses};
-use anywarp_meter::{Sampling, Statistic, host_time};
+use anywarp_meter::{Meter, Pool, Sampling, Statistic, host_time};
+
+use crate::permutes::LLAMA_8B;
 
 const PTX: &str = ".version 8.0\n.target sm_75\n.address_size 64\n\
     .visible .entry idle(.param .f32 a, .param .u64 x, .param .u64 y, .param .u32 n) { ret; }";
@@ -58,5 +62,27 @@ pub(crate) fn run(device: &Device) -> Result<()> {
     println!(
         "\nA launch's host time: safe {safe:?}, raw {raw:?}: {ratio:.3}x, target 1.1x{verdict}"
     );
+    Ok(())
+}
+
+/// Each call builds, checks and plans both caches, as an engine's would.
+pub(crate) fn one_block(meter: &mut Meter) -> Result<()> {
+    let [engine, universal] = [Layout::VLLM_LBHNC, Layout::UNIVERSAL].map(|layout| Pool {
+        layout,
+        shape: LLAMA_8B,
+    });
+    let mut time_copies = || {
+        let copy = |block| {
+            let ids = [block];
+            let src = engine.source(meter.source.slice(..))?.blocks(&ids);
+            let dst = universal.target(meter.target.slice_mut(..))?.blocks(&ids);
+            kv::copy(&meter.stream, src, dst)
+        };
+        let time = host_time(|| (0..LAUNCHES).try_for_each(copy))?;
+        meter.stream.synchronize()?;
+        anyhow::Ok(time / LAUNCHES)
+    };
+    let [time] = SAMPLING.compare([&mut time_copies])?;
+    println!("The host's time for a copy of one block: {time:?}");
     Ok(())
 }

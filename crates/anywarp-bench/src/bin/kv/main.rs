@@ -3,8 +3,10 @@
 
 mod abi;
 mod cold;
+mod int8;
 mod launch;
 mod layouts;
+mod native;
 mod pairs;
 mod permutes;
 mod report;
@@ -44,6 +46,8 @@ enum Suite {
     Offload,
     Presets,
     Tokens,
+    Int8,
+    Native,
     Torch,
 }
 
@@ -52,6 +56,9 @@ type Libraries = [Option<Library>; 2];
 
 fn main() -> Result<()> {
     let args = Args::parse();
+    if args.suites == [Suite::Native] {
+        return native::run(&Device::auto()?);
+    }
     let device = Device::gpu(0)?;
     println!("{device}, CUDA {}", device.info().driver().version());
     let [ours, peer] = [args.ours, args.peer].map(|path| path.map(Library::open).transpose());
@@ -64,7 +71,10 @@ fn main() -> Result<()> {
                 Suite::Permute => permutes::on_device(meter, &libraries)?,
                 Suite::Pairs => pairs::from_device_tables(meter, &libraries)?,
                 Suite::Torch => torch()?,
-                Suite::Launch => launch::run(&device)?,
+                Suite::Launch => {
+                    launch::run(&device)?;
+                    launch::one_block(meter)?;
+                }
                 Suite::Batch => pairs::from_host_tables(meter, &libraries)?,
                 Suite::Offload => {
                     permutes::over_the_bus(meter, &libraries)?;
@@ -72,6 +82,8 @@ fn main() -> Result<()> {
                 }
                 Suite::Presets => layouts::presets(meter)?,
                 Suite::Tokens => layouts::tokens(meter)?,
+                Suite::Int8 => int8::run(meter)?,
+                Suite::Native => native::run(&device)?,
             }
         }
     }

@@ -5,11 +5,15 @@ use super::*;
 const LAYOUT_HEADER: &str = include_str!("../../../../../cuda-src/kv_layout.cuh");
 
 /// The C++ assertions that hold for a struct. It does not compile unless every field is listed.
+/// With `in`, the C++ struct is as large as that type, which starts with these fields.
 macro_rules! struct_assertions {
-    ($type:ident: $($field:ident),*) => {{
+    ($type:ident: $($field:ident),*) => {
+        struct_assertions!($type in $type: $($field),*)
+    };
+    ($type:ident in $whole:ty: $($field:ident),*) => {{
         let name = stringify!($type);
         let $type { $($field),* } = Zeroable::zeroed();
-        let mut lines = format!("static_assert(sizeof({name}) == {});\n", size_of::<$type>());
+        let mut lines = format!("static_assert(sizeof({name}) == {});\n", size_of::<$whole>());
         $(
             lines += &format!(
                 "ASSERT_FIELD({name}, {}, {}, {});\n",
@@ -42,6 +46,11 @@ fn the_layouts_are_those_that_the_kernels_assert() {
         ("IN_MEMORY_32", List::IN_MEMORY_32 as usize),
     ];
     let assertion = |(name, value)| format!("static_assert({name} == {value});\n");
+    let words = format!(
+        "ASSERT_FIELD(Plan, words, {}, {});\n",
+        offset_of!(Parameter<INLINE_WORDS>, words),
+        size_of::<[u64; INLINE_WORDS]>()
+    );
     #[rustfmt::skip]
     let sections = [
         constants.map(assertion).concat(),
@@ -53,10 +62,10 @@ fn the_layouts_are_those_that_the_kernels_assert() {
         struct_assertions!(OuterAxis: extent, scale_step, src, dst),
         struct_assertions!(InnerAxis: extent, scale_step, src_bytes, dst_bytes),
         struct_assertions!(ElementAxis: group, unused, bytes, group_bytes),
-        struct_assertions!(Plan: src, dst, outer, inner, elements, units_per_run, tiles_per_piece,
+        struct_assertions!(Plan in Parameter<INLINE_WORDS>: src, dst, outer, inner, elements, units_per_run, tiles_per_piece,
             run, outer_rank, group_axis, pieces, units_per_piece, bytes_per_piece, tile_threads_log2,
             interleave_log2, rounds, src_pitch, dst_pitch, is_bf16, is_e5m2, unused, scales,
-            error_word, error_code, words),
+            error_word, error_code) + &words,
     ];
     let expected = sections.join("\n");
     assert!(
