@@ -13,7 +13,12 @@ use crate::{Result, valid};
 
 /// Runs an entry point. A panic, which the hook has printed, becomes `UNKNOWN`.
 pub(crate) fn guard(call: impl FnOnce() -> Result) -> Status {
-    match catch_unwind(AssertUnwindSafe(call)) {
+    let whole_call = || {
+        let outcome = call();
+        crate::driver::before_return();
+        outcome
+    };
+    match catch_unwind(AssertUnwindSafe(whole_call)) {
         Ok(Ok(())) => Status::SUCCESS,
         Ok(Err(status)) => status,
         Err(_) => Status::UNKNOWN,

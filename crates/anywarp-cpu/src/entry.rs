@@ -62,6 +62,24 @@ macro_rules! entry_points {
 
 for_each_driver_call!(entry_points);
 
+/// Serves `anywarpMarkAllocated`, as [`crate::mark_allocated`].
+///
+/// # Safety
+///
+/// It accepts any arguments, and is `unsafe` only so that all entry points are alike.
+pub unsafe extern "C" fn mark_allocated(address: DevicePtr, bytes: usize) -> Status {
+    guard(|| crate::mark_allocated(address, bytes))
+}
+
+/// Serves `anywarpMarkFreed`, as [`crate::mark_freed`].
+///
+/// # Safety
+///
+/// As for [`mark_allocated`].
+pub unsafe extern "C" fn mark_freed(address: DevicePtr) -> Status {
+    guard(|| crate::mark_freed(address))
+}
+
 /// The symbols that are versions of `base_name`, in no order.
 pub(crate) fn versions(base_name: &str) -> &'static [Symbol] {
     static BY_BASE_NAME: LazyLock<FxHashMap<&str, Vec<Symbol>>> = LazyLock::new(|| {

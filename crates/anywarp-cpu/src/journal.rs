@@ -25,6 +25,14 @@ pub(crate) struct Triage {
 }
 
 impl Triage {
+    /// For a finding that belongs to no context, and so has nobody to keep it for.
+    pub(crate) fn of_process() -> Self {
+        Self {
+            suppressions: Suppressions::from_env().unwrap_or_default(),
+            is_listed: true,
+        }
+    }
+
     /// Deals with a finding that the work can go on past, and says whether it should.
     pub(crate) fn takes(self, report: &Report) -> bool {
         if self.is_listed && journal::path().is_some() {

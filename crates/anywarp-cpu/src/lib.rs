@@ -41,6 +41,7 @@ mod jit_log;
 mod journal;
 mod launch_attributes;
 mod link;
+mod marks;
 mod memory;
 mod module;
 mod races;
@@ -66,6 +67,7 @@ pub use anywarp_vm::{CheckLevel, Report, ReportKind};
 pub use attributes::DRIVER_VERSION;
 pub use device::is_independent;
 pub use exit::finish;
+pub use marks::{mark_allocated, mark_freed};
 pub use settings::{Arch, Platform, Settings, SettingsError};
 
 use crate::driver::Driver;

@@ -194,6 +194,23 @@ impl Submitter<'_> {
         work: Option<Work>,
         also_after: Option<SyncPoint>,
     ) -> Result<SyncPoint> {
+        let has_epoch = work.is_some();
+        self.append_task(target, work, has_epoch, also_after)
+    }
+
+    /// Adds a point with no work to a stream. Unlike a join it has an epoch, so the race detector
+    /// can tell which tasks follow it.
+    pub(crate) fn mark(&mut self, target: ResolvedStream) -> Result<SyncPoint> {
+        self.append_task(target, None, true, None)
+    }
+
+    fn append_task(
+        &mut self,
+        target: ResolvedStream,
+        work: Option<Work>,
+        has_epoch: bool,
+        also_after: Option<SyncPoint>,
+    ) -> Result<SyncPoint> {
         let context = self.contexts.get_mut(target.context)?;
         let stream = self.streams.get(target.stream)?;
         let follows_legacy = stream.is_blocking() && !target.is_legacy;
@@ -205,11 +222,10 @@ impl Submitter<'_> {
         } else if target.is_legacy {
             after.extend(context.blocking_tails.drain().map(|(_, tail)| tail));
         }
-        let sync_point = self.scheduler.submit(
-            target.context,
-            work.map(|work| (work, stream.origin)),
-            &after,
-        )?;
+        let origin = has_epoch.then_some(stream.origin);
+        let sync_point = self
+            .scheduler
+            .submit_task(target.context, work, origin, &after)?;
 
         if follows_legacy {
             context

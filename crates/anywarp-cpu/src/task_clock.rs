@@ -18,7 +18,7 @@ pub(crate) struct TaskEpoch {
 }
 
 /// For each chain, how many of its tasks are known to come first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TaskClock(SmallVec<[u64; 4]>);
 
 impl TaskClock {
@@ -31,6 +31,15 @@ impl TaskClock {
         for (ours, &theirs) in self.0.iter_mut().zip(&other.0) {
             *ours = theirs.max(*ours);
         }
+    }
+
+    /// What comes before a task, given that task's own clock and epoch.
+    pub(crate) fn without(&self, own: TaskEpoch) -> Self {
+        let mut before = self.clone();
+        if let Some(tick) = before.0.get_mut(own.chain) {
+            *tick = own.tick.saturating_sub(1);
+        }
+        before
     }
 
     fn tick(&self, chain: usize) -> u64 {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use anywarp_sys::{Context, DevicePtr, Function, Status, Stream};
-use anywarp_vm::{Instance, KernelInfo};
+use anywarp_vm::{HostContact, Instance, KernelInfo};
 
 use crate::launch_attributes::LaunchAttributes;
 use crate::memory::GraphAllocation;
@@ -73,6 +73,16 @@ impl KernelLaunch {
     pub(crate) fn name(&self) -> &str {
         &self.info().name
     }
+
+    pub(crate) fn host_contact(&self) -> HostContact {
+        self.instance.module().host_contact(self.index)
+    }
+
+    /// The parts of its arguments that may be pointers.
+    pub(crate) fn words(&self) -> impl Iterator<Item = u64> {
+        let (words, _) = self.params.as_chunks();
+        words.iter().copied().map(u64::from_le_bytes)
+    }
 }
 
 impl Work {
@@ -83,6 +93,7 @@ impl Work {
                 src: TransferSource::Pattern { .. },
                 ..
             }) => "memset",
+            Self::Transfer(transfer) if transfer.is_from_pageable() => "copy from pageable memory",
             Self::Transfer(_) => "copy",
             Self::Host(_) => "host function",
             Self::Allocate(_) => "allocation",

@@ -52,3 +52,6 @@ static FINISH: extern "C" fn() = {
 
 for_each_driver_call!(export_served);
 anywarp_cpu::for_each_unserved_call!(export_unserved);
+
+export!("anywarpMarkAllocated", entry::mark_allocated, (address: DevicePtr, bytes: usize));
+export!("anywarpMarkFreed", entry::mark_freed, (address: DevicePtr));

@@ -25,6 +25,7 @@ mod dims;
 mod driver;
 mod error;
 mod graph;
+pub mod marks;
 mod memory;
 mod module;
 pub mod raw;

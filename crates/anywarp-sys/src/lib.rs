@@ -21,6 +21,7 @@ pub mod fatbin;
 mod handles;
 #[cfg(feature = "journal")]
 pub mod journal;
+pub mod pool;
 mod status;
 mod structs;
 mod table;

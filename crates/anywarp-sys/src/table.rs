@@ -95,7 +95,7 @@ impl CallError {
     }
 
     #[inline]
-    fn check(call: &'static str, status: Option<Status>) -> Result<(), Self> {
+    pub(crate) fn check(call: &'static str, status: Option<Status>) -> Result<(), Self> {
         match status.unwrap_or(Status::CALL_REQUIRES_NEWER_DRIVER) {
             Status::SUCCESS => Ok(()),
             status => Err(Self { call, status }),

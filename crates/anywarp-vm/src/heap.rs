@@ -43,7 +43,7 @@ impl Heap {
         self.available
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
             .ok()?;
-        let region = Region::zeroed(len.max(1), RegionKind::Heap);
+        let region = Region::zeroed(len.max(1), RegionKind::Heap).map(Region::poisoned);
         let region = region.and_then(|region| memory.insert(region).ok());
         if region.is_none() {
             self.available.fetch_add(charge, Ordering::Relaxed);

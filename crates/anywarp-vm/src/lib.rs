@@ -29,12 +29,13 @@
 //! `check` observes what the interpreter does.
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
-compile_error!("device addresses are host addresses, so the host must be 64-bit little-endian");
+compile_error!("kernels use the host's memory as it is, so the host must be 64-bit little-endian");
 
 mod check;
 mod error;
 mod exec;
 mod heap;
+mod host_contact;
 mod instance;
 mod ir;
 mod launch;
@@ -43,6 +44,7 @@ mod lower;
 mod memory;
 mod module;
 mod num;
+mod poison;
 mod report;
 mod simd;
 mod syntax;
@@ -53,6 +55,7 @@ pub use anywarp_ptx_syntax::{PtxVersion, Target};
 pub use check::{Footprint, InstructionId, Touched};
 pub use error::{ParseError, ParseErrorKind};
 pub use heap::Heap;
+pub use host_contact::HostContact;
 pub use instance::{Instance, OutOfMemory};
 pub use ir::{ClusterBounds, KernelInfo, ParamInfo};
 pub use launch::{CheckLevel, FindingFilter, Launch, LaunchError, UnknownCheckLevel};

@@ -1,7 +1,7 @@
 //! The memory that kernels may reach.
 //!
-//! A device address is a host address, so the table of regions is all that stands between a kernel
-//! and the rest of the process. Regions in one table never overlap.
+//! Kernels use the host's memory, so the table of regions is all that stands between a kernel and
+//! the rest of the process. Regions in one table never overlap.
 
 use std::alloc::{self, Layout};
 use std::any::Any;
@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 use crate::check::Bitmap;
+use crate::poison::LazyPoison;
 use crate::types::RegionKind;
 
 /// How many freed ranges are remembered.
@@ -34,9 +35,8 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Table {
     live: BTreeMap<u64, Arc<Region>>,
-    /// The end of each freed range, by its start.
-    freed: BTreeMap<u64, u64>,
-    freed_order: VecDeque<u64>,
+    /// Oldest first. Only the explanation of a fault searches them.
+    freed: VecDeque<Range<u64>>,
 }
 
 /// A region overlaps one that is already in the table.
@@ -63,11 +63,6 @@ impl Memory {
         {
             return Err(Overlap { existing });
         }
-        while let Some((&freed, &freed_end)) = table.freed.range(..end).next_back()
-            && freed_end > start
-        {
-            table.freed.remove(&freed);
-        }
         table.live.insert(start, region.clone());
         Ok(region)
     }
@@ -76,15 +71,18 @@ impl Memory {
     ///
     /// A running block keeps alive the regions that it has touched.
     pub fn remove(&self, address: u64) -> Option<Arc<Region>> {
-        let mut table = self.0.table.write();
-        let region = table.live.remove(&address)?;
-        table.freed.insert(address, region.end());
-        table.freed_order.push_back(address);
-        if table.freed_order.len() > FREED_RANGES
-            && let Some(oldest) = table.freed_order.pop_front()
-        {
-            table.freed.remove(&oldest);
+        let region = self.withdraw(address)?;
+        let freed = &mut self.0.table.write().freed;
+        if freed.len() == FREED_RANGES {
+            freed.pop_front();
         }
+        freed.push_back(region.addresses());
+        Some(region)
+    }
+
+    /// Like [`remove`](Self::remove), for a region that has not been freed.
+    pub fn withdraw(&self, address: u64) -> Option<Arc<Region>> {
+        let region = self.0.table.write().live.remove(&address)?;
         self.0.removals.fetch_add(1, Ordering::Release);
         Some(region)
     }
@@ -98,9 +96,11 @@ impl Memory {
 
     /// The freed range that held the byte at `address`, if it is still remembered.
     pub fn was_freed(&self, address: u64) -> Option<Range<u64>> {
-        let table = self.0.table.read();
-        let (&start, &end) = table.freed.range(..=address).next_back()?;
-        (address < end).then_some(start..end)
+        if self.find(address).is_some() {
+            return None;
+        }
+        let freed = &self.0.table.read().freed;
+        freed.iter().rfind(|it| it.contains(&address)).cloned()
     }
 
     /// The region closest to `address`, to explain a stray access.
@@ -135,7 +135,11 @@ pub struct Region {
     writable: bool,
     name: Option<String>,
     /// `None` if every byte counts as written.
-    pub(crate) written: Option<Bitmap>,
+    pub(crate) written: Option<Arc<Bitmap>>,
+    /// `None` if every byte of the storage is ready for an access.
+    pub(crate) poison: Option<Arc<LazyPoison>>,
+    /// Where it starts in the region that it is a [`part`](Self::part) of.
+    pub(crate) offset_in_whole: u64,
     _backing: Box<dyn Any + Send + Sync>,
 }
 
@@ -174,7 +178,31 @@ impl Region {
             writable: true,
             name: None,
             written: None,
+            poison: None,
+            offset_in_whole: 0,
             _backing: Box::new(backing),
+        }
+    }
+
+    /// A region of its own for some of this one's addresses. The two share their bytes.
+    ///
+    /// # Panics
+    ///
+    /// If the addresses are not all inside this region.
+    pub fn part(self: &Arc<Self>, addresses: Range<u64>) -> Self {
+        assert_eq!(self.clip(addresses.clone()), addresses);
+        let offset = addresses.start - self.address;
+        Self {
+            address: addresses.start,
+            storage: self.storage + offset,
+            len: (addresses.end - addresses.start) as usize,
+            kind: self.kind,
+            writable: self.writable,
+            name: self.name.clone(),
+            written: self.written.clone(),
+            poison: self.poison.clone(),
+            offset_in_whole: self.offset_in_whole + offset,
+            _backing: Box::new(Arc::clone(self)),
         }
     }
 
@@ -240,12 +268,27 @@ impl Region {
         std::ptr::with_exposed_provenance_mut(self.storage as usize)
     }
 
+    pub(crate) fn keeping_alive(self, other: Arc<Self>) -> Self {
+        Self {
+            _backing: Box::new((self._backing, other)),
+            ..self
+        }
+    }
+
     pub(crate) fn is_writable(&self) -> bool {
         self.writable
     }
 
-    pub(crate) fn addresses(&self) -> Range<u64> {
+    /// The addresses of its bytes.
+    pub fn addresses(&self) -> Range<u64> {
         self.address..self.end()
+    }
+
+    /// Those of some addresses that are the region's.
+    #[inline]
+    pub(crate) fn clip(&self, addresses: Range<u64>) -> Range<u64> {
+        let start = addresses.start.max(self.address).min(self.end());
+        start..addresses.end.min(self.end()).max(start)
     }
 
     fn end(&self) -> u64 {

@@ -19,6 +19,7 @@ pub use anywarp_kv as kv;
 pub use anywarp_macros::{gpu_kernel, test};
 #[cfg(feature = "cust")]
 pub use anywarp_runtime::CustBuffer;
+pub use anywarp_runtime::marks as pool;
 pub use anywarp_runtime::{
     Args, AsStream, Buffer, ComputeCapability, CudaVersion, Device, DeviceAttribute, DeviceChoice,
     DeviceError, DeviceInfo, Dim3, Dims, Driver, Element, Entry, Error, Event, Function, Graph,

@@ -19,6 +19,7 @@ mod convert_faults;
 mod cuda_builds;
 mod cuda_programs;
 mod harness;
+mod host_memory;
 mod install;
 mod manual;
 mod outcomes;

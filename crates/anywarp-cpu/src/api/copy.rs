@@ -2,10 +2,13 @@
 //!
 //! Which of them return before they have run follows "API synchronization behavior" in NVIDIA's
 //! manual. In particular a memset of device memory, or a copy within it, does not wait even when
-//! its name has no `Async`.
+//! its name has no `Async`. An upload of pageable memory returns once its source has been read. Here
+//! it has then finished, but the host has not seen it finish, so it races with work that is not
+//! ordered after its stream.
 
 use super::prelude::*;
 use crate::driver::{Locked, synchronize};
+use crate::schedule;
 use crate::stream::ResolvedStream;
 use crate::transfer::{
     ClaimedAddress, MemorySpace, SideRequest, Transfer, TransferExtent, TransferSource,
@@ -109,14 +112,7 @@ impl CopyRequest {
         if extent.is_empty() {
             return Ok(None);
         }
-        let Driver {
-            allocations,
-            contexts,
-            pools,
-            ..
-        } = driver;
-        let mut check =
-            |side, needed| check_side(allocations, contexts, context, side, extent, needed);
+        let mut check = |side, needed| check_side(driver, context, side, extent, needed);
         let dst = check(self.dst, AccessFlags::READWRITE)?;
         let src = check(self.src, AccessFlags::READ)?;
         let transfer = Transfer {
@@ -125,7 +121,8 @@ impl CopyRequest {
             extent,
         };
         if !self.is_peer_copy {
-            check_reach(allocations, pools, contexts.get(context)?.device, &transfer)?;
+            let device = driver.contexts.get(context)?.device;
+            check_reach(&driver.allocations, &driver.pools, device, &transfer)?;
         }
         Ok(Some(transfer))
     }
@@ -171,6 +168,8 @@ pub(super) unsafe fn submit_copy(
             .is_some_and(|found| found.sync_memops)
     };
     let ends = transfer.source_side().into_iter().chain([transfer.dst]);
+    let may_be_in_flight =
+        transfer.is_from_pageable() && (is_async || !asks_for_waits(transfer.dst.address));
     let must_wait = match (src, transfer.dst.space) {
         _ if driver.streams.is_capturing(target) => false,
         (MemorySpace::Device, MemorySpace::Device) => {
@@ -189,7 +188,13 @@ pub(super) unsafe fn submit_copy(
         _ => !is_async,
     };
     let sync_point = driver.enqueue(target, Work::Transfer(transfer))?;
-    synchronize(driver, sync_point.filter(|_| must_wait))
+    match sync_point.filter(|_| must_wait) {
+        Some(upload) if may_be_in_flight => {
+            schedule::wait_for_start(driver, &upload)?;
+            driver.contexts.check_health(upload.context)
+        }
+        awaited => synchronize(driver, awaited),
+    }
 }
 
 /// Defines a linear copy and its `Async` form, given what each pointer is claimed to be.
@@ -346,8 +351,7 @@ pub(super) fn check_memset(
     }
     valid(dst.is_multiple_of(size as u64) && (height == 1 || pitch.is_multiple_of(size)))?;
     let dst = check_side(
-        &driver.allocations,
-        &mut driver.contexts,
+        driver,
         context,
         SideRequest {
             claim: device(dst),

@@ -105,6 +105,7 @@ fn free(address: u64, is_right_kind: fn(&AllocationKind) -> bool) -> Result {
     if address == 0 {
         return driver.contexts.current_fault();
     }
+    driver.check_not_freed(address)?;
     let region = withdraw(&mut driver, address, is_right_kind)?;
     // Giving pages back can be slow.
     drop(driver);

@@ -54,11 +54,13 @@ fn allocate(out: Out<DevicePtr>, bytes: usize, pool: Option<MemPool>, stream: St
     }
     if !driver.streams.is_capturing(target) {
         driver.recorder().forbid_unsafe_call(target.context)?;
-        return out.set(
-            driver
-                .allocator()
-                .allocate_from_pool(target.context, pool, bytes)?,
-        );
+        let address = driver
+            .allocator()
+            .allocate_from_pool(target.context, pool, bytes)?;
+        let point = driver.submitter().mark(target)?;
+        // Nothing has touched the memory yet, so there is no race to report.
+        driver.note_allocation(&point, address)?;
+        return out.set(address);
     }
     driver.recorder().capture_point(target)?;
     let reservation = driver
@@ -78,6 +80,7 @@ pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
     let capturing = driver.streams.is_capturing(target);
     if !capturing {
         driver.recorder().forbid_unsafe_call(target.context)?;
+        driver.check_not_freed(address)?;
     }
     let allocation = driver.allocations.at(address)?;
     // A graph's allocation may be live by the time that this runs, even if it is not yet.

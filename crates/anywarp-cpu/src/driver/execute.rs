@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anywarp_sys::{Context, DevicePtr, Limit, Status};
-use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Touched};
+use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, Touched};
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 
 use super::spin::SpinJudge;
+use super::misuse::freed_twice;
 use super::{Driver, Locked};
 use crate::Result;
 use crate::abi::pointer;
@@ -18,7 +20,7 @@ use crate::journal::Triage;
 use crate::memory::{AllocationKind, Liveness};
 use crate::races::{AccessMode, RegionAccess, TaskInfo};
 use crate::schedule::{self, Executor, Scheduler};
-use crate::sync_point::SyncPoint;
+use crate::sync_point::{SyncPoint, TaskId};
 use crate::transfer::{Regions, Transfer, TransferSide, pin_side, use_after_free};
 use crate::work::{HostCall, KernelLaunch, LaunchShape, Work};
 
@@ -57,17 +59,20 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
     let fault = state.fault;
     let check = state.settings.check;
     let triage = state.triage();
+    let first_overlapping = driver.scheduler.next_task();
     let mut running = RunningTask {
         driver,
         task,
         work,
         check,
         triage,
+        first_overlapping,
     };
     let findings = match work {
         &Work::Host(call) => {
             // It may tell another thread that the work before it is done.
             driver.scheduler.note_host_saw(task);
+            driver.release_host_claims();
             MutexGuard::unlocked(driver, || call_host(call, fault));
             return Ok(());
         }
@@ -78,9 +83,11 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
         Work::Allocate(reservation) => {
             let allocation = driver.allocations.at(reservation.address)?;
             allocation.region.mark_uninitialised(allocation.range());
-            return driver
+            allocation.region.poison_again();
+            driver
                 .allocator()
-                .set_liveness(reservation.address, Liveness::Live);
+                .set_liveness(reservation.address, Liveness::Live)?;
+            Vec::from_iter(driver.note_allocation(task, reservation.address)?)
         }
     };
     driver.contexts.get_mut(task.context)?.report(findings);
@@ -94,10 +101,13 @@ struct RunningTask<'a> {
     work: &'a Work,
     check: CheckLevel,
     triage: Triage,
+    /// The first task that was queued after this one started.
+    first_overlapping: TaskId,
 }
 
 impl RunningTask<'_> {
     fn launch(&mut self, kernel: &KernelLaunch) -> Result<Vec<Report>> {
+        self.driver.expect_flags(self.task, kernel);
         let state = self.driver.contexts.get(self.task.context)?;
         let heap = Arc::clone(&state.heap);
         let cancel = Arc::clone(&state.cancel);
@@ -221,6 +231,7 @@ impl RunningTask<'_> {
         let is_private = target
             .is_some_and(|to| matches!(to.kind, AllocationKind::Plain | AllocationKind::Pooled(_)));
         MutexGuard::unlocked(self.driver, || {
+            transfer.prepare(&written, &read);
             // SAFETY: the regions keep the driver's memory alive. Whoever queued the transfer
             // vouched for any pageable memory, and is waiting for it or has put it in a graph.
             unsafe { transfer.in_storage(&written, &read).execute(is_private) };
@@ -249,8 +260,7 @@ impl RunningTask<'_> {
         let allocation = self.driver.allocations.at(address).ok();
         let Some(allocation) = allocation.filter(|found| found.liveness != Liveness::Dormant)
         else {
-            let message = format!("the allocation at {address:#x} is freed a second time");
-            return Some(Report::new(ReportKind::UseAfterFree, message));
+            return Some(freed_twice(address));
         };
         let region = Arc::clone(&allocation.region);
         let ranges = vec![allocation.range()];
@@ -286,6 +296,10 @@ impl RunningTask<'_> {
             kernel,
             flags,
         };
+        let task = Arc::new(task);
+        let accesses = SmallVec::<[_; 2]>::from_iter(accesses);
+        self.driver
+            .note_host_memory(&task, self.work, self.first_overlapping, &accesses);
         let Driver {
             races, scheduler, ..
         } = &mut **self.driver;

@@ -18,8 +18,10 @@
 //! changed when it returns.
 
 mod execute;
+mod host_access;
 mod lifecycle;
 mod spin;
+mod misuse;
 mod streams;
 
 use std::sync::LazyLock;
@@ -27,6 +29,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anywarp_sys::{Context, Event, LinkState, ResourceDesc, Status, Stream};
+#[cfg(target_os = "linux")]
+pub(crate) use host_access::judge_host_fault;
+pub(crate) use host_access::{before_return, run_before_return};
 pub(crate) use lifecycle::close_context;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use streams::{synchronize, synchronize_context};
@@ -40,6 +45,7 @@ use crate::host_memory::{Budget, pages};
 use crate::memory::{Allocations, Allocator, MAX_HOST_ALLOCATION, Mapper, Pools, VirtualMemory};
 use crate::module::{LoadedCode, Loader, PendingLink};
 use crate::races::RaceDetector;
+use crate::races::host::HostRaceDetector;
 use crate::registry::Registry;
 use crate::schedule::Scheduler;
 use crate::stream::{CaptureId, Events, Streams, Submitter};
@@ -70,6 +76,7 @@ pub(crate) struct Driver {
     /// when it touched the pages.
     pinned: Budget,
     races: RaceDetector,
+    host_races: HostRaceDetector,
 }
 
 /// An [`Allocator`] over a driver's fields. Unlike a method, this leaves the others free to borrow.
@@ -129,6 +136,7 @@ impl Driver {
             graphs: Graphs::new(),
             pinned: Budget::new(pages::physical_bytes().unwrap_or(MAX_HOST_ALLOCATION)),
             races: RaceDetector::default(),
+            host_races: HostRaceDetector::default(),
         }
     }
 

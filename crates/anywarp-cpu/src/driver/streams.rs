@@ -40,7 +40,12 @@ impl Driver {
                 .capture_node(target, Operation::Work(work))?;
             return Ok(None);
         }
-        self.submitter().append(target, Some(work), None).map(Some)
+        let is_due = self.allocations.is_view_in(&work);
+        let task = self.submitter().append(target, Some(work), None)?;
+        if is_due {
+            super::run_before_return(&task);
+        }
+        Ok(Some(task))
     }
 
     /// The sync point that a query or a synchronisation of the stream is about.

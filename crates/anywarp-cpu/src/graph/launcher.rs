@@ -107,11 +107,12 @@ impl GraphLauncher<'_> {
                     &Work::Free(address) => self.allocations.at(address)?.awaits_free = false,
                     Work::Transfer(_) | Work::Host(_) => {}
                 }
-                return self.submitter.scheduler.submit(
-                    context,
-                    Some((work.clone(), origin)),
-                    &after,
-                );
+                let scheduler = &mut self.submitter.scheduler;
+                let task = scheduler.submit(context, Some((work.clone(), origin)), &after)?;
+                if self.allocations.is_view_in(work) {
+                    crate::driver::run_before_return(&task);
+                }
+                return Ok(task);
             }
             &Operation::Wait(event) => {
                 if let EventRecord::At(sync_point) = &self.events.get(event)?.recorded {

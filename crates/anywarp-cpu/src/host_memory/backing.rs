@@ -1,4 +1,4 @@
-//! The host memory behind allocations.
+//! Memory whose addresses are the ones at which it is stored.
 //!
 //! Each block has a gap after it, so that an overrun does not land in a neighbour, and goes into
 //! quarantine when it is freed, so that a stale pointer does not land in a successor.
@@ -10,7 +10,7 @@ use anywarp_sys::Status;
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
-use super::pages;
+use super::{Vacancy, pages};
 use crate::Result;
 
 /// From this size a block is mapped, so that only the pages touched take memory.
@@ -83,11 +83,7 @@ impl Backing {
             // SAFETY: the map is longer than this.
             unsafe { map.as_mut_ptr().write_bytes(0, len + align) };
         }
-        #[cfg(target_os = "linux")]
-        if len >= 4 << 20 {
-            // Only advice: it makes first touches several times cheaper.
-            let _ = map.advise(memmap2::Advice::HugePage);
-        }
+        pages::prefer_huge(&map, len);
         let start = map.as_mut_ptr();
         Ok(Self::register(Storage::Mapped(map), start, size, align))
     }
@@ -144,17 +140,7 @@ impl Storage {
     }
 }
 
-/// Whose an address is, when no live allocation holds it.
-pub(crate) enum Vacancy {
-    /// Not the driver's: the caller's own memory, or nothing.
-    Foreign,
-    /// In a gap, or reserved and not mapped.
-    Unused,
-    /// In the freed allocation that began at this address.
-    Freed(u64),
-}
-
-pub(crate) fn vacancy(address: u64) -> Vacancy {
+pub(super) fn vacancy(address: u64) -> Vacancy {
     let spans = SPANS.lock();
     match spans.by_start.range(..=address).next_back() {
         Some((_, span)) if address < span.end => span.freed.map_or(Vacancy::Unused, Vacancy::Freed),

@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 use anywarp_vm::{Region, RegionKind};
 use parking_lot::Mutex;
 
+use super::pages::{self, Protection};
 use super::{Backing, shared};
 use crate::Result;
 
@@ -70,8 +71,13 @@ impl Exclusive {
     fn count_kernels(&self, change: isize) {
         let mut running = self.running_kernels.lock();
         *running = running.wrapping_add_signed(change);
+        let protection = match *running {
+            0 => Protection::Open,
+            _ => Protection::Closed,
+        };
+        let start = self.view.address();
         // SAFETY: the view is ours, and the driver itself never goes through it.
-        unsafe { shared::set_access(self.view.address(), self.len, *running == 0) };
+        unsafe { pages::protect(start..start + self.len as u64, protection) };
     }
 }
 

@@ -80,3 +80,96 @@ pub(crate) fn can_pin(address: u64, for_writing: bool) -> bool {
     #[cfg(not(target_os = "linux"))]
     true
 }
+
+/// The size of a page.
+pub(crate) fn size() -> u64 {
+    #[cfg(unix)]
+    // SAFETY: the call takes any name.
+    return unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    #[cfg(not(unix))]
+    4096
+}
+
+/// Asks for huge pages for a large block, which makes first touches several times cheaper.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn prefer_huge(map: &MmapMut, len: usize) {
+    #[cfg(target_os = "linux")]
+    if len >= 4 << 20 {
+        let _ = map.advise(memmap2::Advice::HugePage);
+    }
+}
+
+/// How many bytes of addresses the process may have.
+pub(super) fn address_limit() -> u64 {
+    #[cfg(target_os = "linux")]
+    {
+        let mut limit = libc::rlimit {
+            rlim_cur: libc::RLIM_INFINITY,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: `limit` is valid for the write.
+        unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+        limit.rlim_cur
+    }
+    #[cfg(not(target_os = "linux"))]
+    u64::MAX
+}
+
+/// Sets addresses aside for good. Every access to them faults.
+pub(super) fn reserve(len: u64) -> Option<Range<u64>> {
+    // SAFETY: with no address given, nothing is replaced.
+    unsafe { map_closed(None, len) }.map(|start| start..start + len)
+}
+
+/// Makes a range as [`reserve`] left it.
+///
+/// # Safety
+///
+/// The range must be whole pages of the caller's, with no reference into them.
+pub(super) unsafe fn reserve_again(range: Range<u64>) {
+    // SAFETY: the contract is the same.
+    unsafe { map_closed(Some(range.start), range.end - range.start) };
+}
+
+#[cfg_attr(not(unix), allow(unused_variables))]
+unsafe fn map_closed(at: Option<u64>, len: u64) -> Option<u64> {
+    #[cfg(unix)]
+    {
+        let fixed = at.map_or(0, |_| libc::MAP_FIXED);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | fixed;
+        let start = crate::abi::pointer(at.unwrap_or(0));
+        // SAFETY: the caller owns any pages that this replaces.
+        let start = unsafe { libc::mmap(start, len as usize, libc::PROT_NONE, flags, -1, 0) };
+        (start != libc::MAP_FAILED).then(|| crate::abi::address_of(start))
+    }
+    #[cfg(not(unix))]
+    None
+}
+
+/// What the host is kept from doing to a page, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Protection {
+    Open,
+    ReadOnly,
+    Closed,
+}
+
+/// Makes each access that `protection` forbids a segmentation fault.
+///
+/// # Safety
+///
+/// The range must be whole pages of the caller's.
+#[cfg_attr(not(unix), allow(unused_variables))]
+pub(crate) unsafe fn protect(range: Range<u64>, protection: Protection) {
+    #[cfg(unix)]
+    {
+        let allowed = match protection {
+            Protection::Open => libc::PROT_READ | libc::PROT_WRITE,
+            Protection::ReadOnly => libc::PROT_READ,
+            Protection::Closed => libc::PROT_NONE,
+        };
+        let len = (range.end - range.start) as usize;
+        // SAFETY: the caller owns the pages.
+        unsafe { libc::mprotect(crate::abi::pointer(range.start), len, allowed) };
+    }
+}

@@ -52,17 +52,3 @@ pub(crate) unsafe fn replace_with_scratch(address: u64, len: usize) -> Result {
     let mapped = unsafe { libc::mmap(pointer(address), len, protection, flags, -1, 0) };
     require(mapped != libc::MAP_FAILED, Status::OUT_OF_MEMORY)
 }
-
-/// Opens a range to the host, or makes each of the host's accesses a segmentation fault.
-///
-/// # Safety
-///
-/// The range must be whole pages of the caller's.
-pub(crate) unsafe fn set_access(address: u64, len: usize, is_open: bool) {
-    let protection = match is_open {
-        true => libc::PROT_READ | libc::PROT_WRITE,
-        false => libc::PROT_NONE,
-    };
-    // SAFETY: the caller owns the pages. The range is one mapping, so the call cannot fail.
-    unsafe { libc::mprotect(pointer(address), len, protection) };
-}

@@ -23,5 +23,3 @@ impl Pages {
 pub(crate) unsafe fn replace_with_scratch(_: u64, _: usize) -> Result {
     Err(Status::NOT_SUPPORTED)
 }
-
-pub(crate) unsafe fn set_access(_: u64, _: usize, _: bool) {}

@@ -6,11 +6,11 @@ use anywarp_sys::{Context, Device, MemPool, Status, flags};
 use anywarp_vm::{CheckLevel, Region, RegionKind};
 
 use super::{
-    Allocation, AllocationKind, Allocations, DEVICE_ALIGNMENT, GraphAllocation, Hints, Liveness,
-    MAX_HOST_ALLOCATION, PAGE, Pools,
+    Allocation, AllocationKind, Allocations, Carving, GraphAllocation, Hints, Liveness,
+    MAX_HOST_ALLOCATION, PAGE, Pools, source,
 };
 use crate::context::Contexts;
-use crate::device::Devices;
+use crate::device::{Devices, is_independent};
 use crate::host_memory::{Backing, Budget};
 use crate::races::RaceDetector;
 use crate::registry::unique_id;
@@ -52,15 +52,13 @@ impl Allocator<'_> {
             None if region_kind == RegionKind::Pinned => Some(self.pinned.charge(bytes)?),
             None => None,
         };
-        let align = if device.is_some() || bytes < PAGE {
-            DEVICE_ALIGNMENT
-        } else {
-            PAGE
+        // The caller of an independent device is the runtime, whose borrows keep the host away.
+        let wants_view = check != CheckLevel::Off && !is_independent(own_device);
+        let (region, view) = match device {
+            Some(_) => (source::device_region(bytes)?, None),
+            None => source::host_region(bytes, region_kind, wants_view)?,
         };
-        let backing = Backing::new(bytes, align)?;
-        let address = backing.address();
-        // SAFETY: the backing holds `bytes` at this address for as long as it lives.
-        let region = unsafe { Region::foreign(address, bytes, region_kind, backing) };
+        let address = region.address();
         // The host writes to the other kinds unseen.
         let is_tracked = check == CheckLevel::All && region_kind == RegionKind::Device;
         let region = if is_tracked {
@@ -74,7 +72,9 @@ impl Allocator<'_> {
             Arc::new(region),
             kind,
         );
-        self.allocations.at(address)?.charge = charge;
+        let allocation = self.allocations.at(address)?;
+        allocation.charge = charge;
+        allocation.view = view;
         Ok(address)
     }
 
@@ -167,6 +167,8 @@ impl Allocator<'_> {
             awaits_free: false,
             freed_in: None,
             hints: Hints::default(),
+            view: None,
+            carving: Carving::default(),
             charge: None,
         };
         self.allocations.0.insert(address, allocation);

@@ -1,8 +1,9 @@
 //! Virtual memory management: address ranges, physical memory, and mappings of one onto the other.
 //!
 //! Physical memory is an anonymous file, so that two mappings of it really are aliases. A
-//! reservation's pages always stay readable and writable by the host: access is enforced by the
-//! contexts' tables, and a task that outlives a mapping touches only scratch pages.
+//! reservation has storage apart from its addresses, so that adjacent mappings are adjacent there
+//! too. That storage always stays readable and writable: access is enforced by the contexts' tables,
+//! and a task that outlives a mapping touches only scratch pages.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use anywarp_vm::{Region, RegionKind};
 use rustc_hash::FxHashMap;
 
 use super::{AllocationKind, Allocator};
-use crate::host_memory::{Backing, Charge, shared};
+use crate::host_memory::{Backing, Charge, Placement, Zone, shared};
 use crate::registry::Registry;
 use crate::{Result, require, valid};
 
@@ -21,13 +22,33 @@ use crate::{Result, require, valid};
 pub(crate) const GRANULARITY: usize = 2 << 20;
 
 pub(crate) struct VirtualMemory {
-    reservations: BTreeMap<u64, (usize, Arc<Backing>)>,
+    reservations: BTreeMap<u64, Arc<Reservation>>,
     /// Each with the number of references that the caller holds.
     handles: Registry<PhysicalMemory, (Arc<Physical>, usize)>,
 }
 
+struct Reservation {
+    len: usize,
+    storage: Backing,
+    /// `None` if the program is given the storage's own addresses.
+    placement: Option<Placement>,
+}
+
+impl Reservation {
+    fn address(&self) -> u64 {
+        let placement = self.placement.as_ref();
+        placement.map_or(self.storage.address(), Placement::address)
+    }
+
+    fn stored_at(&self, address: u64) -> u64 {
+        self.storage.address() + (address - self.address())
+    }
+}
+
 struct Physical {
-    pages: shared::Pages,
+    pages: Arc<shared::Pages>,
+    /// The pages, for their mappings to share one poison.
+    contents: Arc<Region>,
     len: usize,
     device: Device,
     _charge: Charge,
@@ -71,11 +92,21 @@ impl VirtualMemory {
 
     pub(crate) fn reserve(&mut self, bytes: usize, alignment: usize) -> Result<u64> {
         valid(is_whole(bytes) && (alignment == 0 || alignment.is_power_of_two()))?;
-        let backing = Backing::mapped(bytes, alignment.max(GRANULARITY))?;
-        let address = backing.address();
-        self.reservations
-            .insert(address, (bytes, Arc::new(backing)));
+        let alignment = alignment.max(GRANULARITY);
+        let reservation = Reservation {
+            len: bytes,
+            storage: Backing::mapped(bytes, alignment)?,
+            placement: Placement::new(Zone::for_size(bytes), bytes, alignment),
+        };
+        let address = reservation.address();
+        self.reservations.insert(address, Arc::new(reservation));
         Ok(address)
+    }
+
+    /// The last reservation that starts at or before an address.
+    fn reservation_at(&self, address: u64) -> Result<&Arc<Reservation>> {
+        let below = self.reservations.range(..=address).next_back();
+        Ok(below.ok_or(Status::INVALID_VALUE)?.1)
     }
 
     pub(crate) fn device_of(&self, handle: PhysicalMemory) -> Result<Device> {
@@ -109,7 +140,7 @@ impl Mapper<'_> {
         valid(
             reservations
                 .get(&address)
-                .is_some_and(|&(len, _)| len == bytes),
+                .is_some_and(|reservation| reservation.len == bytes),
         )?;
         valid(
             self.allocator
@@ -124,8 +155,14 @@ impl Mapper<'_> {
     pub(crate) fn create_physical(&mut self, device: Device, len: usize) -> Result<PhysicalMemory> {
         valid(is_whole(len))?;
         let charge = self.allocator.devices.get_mut(device)?.memory.charge(len)?;
+        let pages = Arc::new(shared::Pages::new(len)?);
+        // SAFETY: the pages stay mapped at this address for as long as they live.
+        let contents = unsafe {
+            Region::foreign(pages.address(), len, RegionKind::Device, Arc::clone(&pages))
+        };
         let physical = Physical {
-            pages: shared::Pages::new(len)?,
+            pages,
+            contents: Arc::new(contents.poisoned()),
             len,
             device,
             _charge: charge,
@@ -157,21 +194,20 @@ impl Mapper<'_> {
     pub(crate) fn map(&mut self, address: u64, bytes: usize, handle: PhysicalMemory) -> Result {
         let range = whole_range(address, bytes)?;
         let physical = Arc::clone(&self.virtual_memory.handles.get(handle)?.0);
-        let reservation = self
-            .virtual_memory
-            .reservations
-            .range(..=address)
-            .next_back();
-        let (start, (len, backing)) = reservation.ok_or(Status::INVALID_VALUE)?;
+        let reservation = self.virtual_memory.reservation_at(address)?;
         require(bytes == physical.len, Status::NOT_SUPPORTED)?;
-        valid(range.end <= start + *len as u64)?;
+        valid(range.end <= reservation.address() + reservation.len as u64)?;
         valid(self.allocator.allocations.overlapping(range).is_none())?;
+        let stored = reservation.stored_at(address);
         // SAFETY: the range is inside our reservation, and no longer than the pages.
-        unsafe { physical.pages.alias_at(address, bytes) }?;
+        unsafe { physical.pages.alias_at(stored, bytes) }?;
 
         let region = || {
             // SAFETY: the reservation keeps this range mapped, to the pages or to scratch memory.
-            unsafe { Region::foreign(address, bytes, RegionKind::Device, Arc::clone(backing)) }
+            let region = unsafe {
+                Region::foreign(stored, bytes, RegionKind::Device, Arc::clone(reservation))
+            };
+            region.moved_to(address).aliasing(&physical.contents)
         };
         let writable = Arc::new(region());
         let read_only = Arc::new(region().read_only());
@@ -205,8 +241,12 @@ impl Mapper<'_> {
         }
         found.into_iter().try_for_each(|range| {
             self.allocator.release(range.start)?;
+            let stored = self
+                .virtual_memory
+                .reservation_at(range.start)?
+                .stored_at(range.start);
             // SAFETY: the range was a mapping of ours, inside a reservation.
-            unsafe { shared::replace_with_scratch(range.start, (range.end - range.start) as usize) }
+            unsafe { shared::replace_with_scratch(stored, (range.end - range.start) as usize) }
         })
     }
 

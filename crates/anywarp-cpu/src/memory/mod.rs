@@ -1,4 +1,4 @@
-//! Allocations, in one address space that is also the host's.
+//! Allocations, in one address space that they share with the host's own memory.
 //!
 //! The driver's list holds every allocation, and is what copies and pointer queries consult. Each
 //! context's table holds those that its kernels may reach. [`Allocation::is_visible_to`] is the
@@ -7,8 +7,10 @@
 mod allocator;
 mod hints;
 mod mapping;
+mod pieces;
 mod pool;
 mod registered;
+mod source;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,15 +18,16 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use allocator::Allocator;
 use anywarp_sys::{AccessFlags, Context, Device, DevicePtr, Graph, MemPool, Status, flags};
-use anywarp_vm::{Region, RegionKind};
+use anywarp_vm::{Memory, Region, RegionKind};
 pub(crate) use hints::{Hint, Hints};
 pub(crate) use mapping::{GRANULARITY, Mapper, Mapping, VirtualMemory};
 pub(crate) use pool::{Pool, Pools};
 use smallvec::SmallVec;
 
+use self::pieces::Carving;
 use crate::Result;
 use crate::context::{ContextState, Contexts};
-use crate::host_memory::Charge;
+use crate::host_memory::{Charge, View};
 
 pub(crate) const DEVICE_ALIGNMENT: usize = 512;
 pub(crate) const PAGE: usize = 4096;
@@ -44,6 +47,9 @@ pub(crate) struct Allocation {
     /// The last graph that was given a node to free it.
     pub(crate) freed_in: Option<Graph>,
     pub(crate) hints: Hints,
+    /// The host's mapping of it, if the host's use is checked.
+    pub(crate) view: Option<Arc<View>>,
+    carving: Carving,
     charge: Option<Charge>,
 }
 
@@ -173,16 +179,29 @@ impl Allocation {
             AllocationKind::Mapped(mapping) => mapping.view(context.device).unwrap_or(&self.region),
             _ => &self.region,
         };
-        let wanted = self.is_visible_to(handle, context, pools).then_some(region);
-        let present = context.memory.find(region.address());
-        if wanted.map(Arc::as_ptr) == present.as_ref().map(Arc::as_ptr) {
-            return;
+        let is_visible = self.is_visible_to(handle, context, pools);
+        match &self.carving {
+            Carving::Pieces(pieces) => {
+                for piece in pieces.values() {
+                    sync_region(&context.memory, piece, is_visible);
+                }
+            }
+            _ => sync_region(&context.memory, region, is_visible),
         }
-        context.memory.remove(region.address());
-        if let Some(region) = wanted {
-            // It cannot overlap: the driver's list holds every region that we insert.
-            let _ = context.memory.insert(Arc::clone(region));
-        }
+    }
+}
+
+fn sync_region(table: &Memory, region: &Arc<Region>, is_wanted: bool) {
+    let present = table.find(region.address());
+    if is_wanted.then_some(Arc::as_ptr(region)) == present.as_ref().map(Arc::as_ptr) {
+        return;
+    }
+    if present.is_some() {
+        table.remove(region.address());
+    }
+    if is_wanted {
+        // It cannot overlap: the driver's list holds every region that we insert.
+        let _ = table.insert(Arc::clone(region));
     }
 }
 

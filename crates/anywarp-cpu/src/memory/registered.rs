@@ -41,10 +41,16 @@ impl Allocations {
             .map_or(address, |found| found.host_address(address))
     }
 
-    /// Restates a kernel's use of an alias as a use of the registered memory.
+    /// Restates a kernel's use of an alias as a use of the registered memory, and its use of a piece
+    /// as a use of the pool.
     pub(crate) fn resolve_alias(&self, access: &mut RegionAccess) {
         let start = access.region.address();
-        if let Some(&AllocationKind::Alias { host }) = self.holding(start).map(|found| &found.kind)
+        let Some(found) = self.holding(start) else {
+            return;
+        };
+        if found.piece_holding(start).is_some() {
+            access.region = Arc::clone(&found.region);
+        } else if let AllocationKind::Alias { host } = found.kind
             && let Some(registered) = self.holding(host)
         {
             access.region = Arc::clone(&registered.region);

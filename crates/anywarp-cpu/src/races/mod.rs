@@ -7,6 +7,7 @@
 //! kept. History thus grows with the memory touched, not with the number of tasks; and it is
 //! dropped once every task, present or future, is sure to be ordered after it.
 
+pub(crate) mod host;
 mod layers;
 
 use std::fmt;
@@ -17,12 +18,15 @@ use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::layers::LayeredRangeMap;
-use crate::sync_point::SyncPoint;
-use crate::task_clock::TaskEpoch;
+use crate::sync_point::{SyncPoint, TaskId};
+use crate::task_clock::{TaskClock, TaskEpoch};
 
 /// Room for this many regions is kept in the map of histories, so that small programs never resize
 /// it.
 const SPARE_HISTORIES: usize = 64;
+
+/// The most polls that are kept. Each matters only until the tasks that it names have run.
+const MAX_POLLS: usize = 1 << 14;
 
 /// How a task uses some bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,13 +36,22 @@ pub(crate) enum AccessMode {
     /// An atomic, relaxed or volatile read.
     StrongRead,
     StrongWrite,
+    /// A stream-ordered allocation, which every use must follow.
+    Allocate,
     Free,
 }
 
 impl AccessMode {
     fn conflicts_with(self, other: Self) -> bool {
-        let writes = |mode| !matches!(mode, Self::Read | Self::StrongRead);
-        (writes(self) || writes(other)) && !(self.is_strong() && other.is_strong())
+        (self.writes() || other.writes()) && !(self.is_strong() && other.is_strong())
+    }
+
+    pub(crate) fn writes(self) -> bool {
+        !matches!(self, Self::Read | Self::StrongRead)
+    }
+
+    pub(crate) fn touches_bytes(self) -> bool {
+        !matches!(self, Self::Allocate | Self::Free)
     }
 
     pub(crate) fn is_strong(self) -> bool {
@@ -51,6 +64,7 @@ impl AccessMode {
             Self::Write => "writes",
             Self::StrongRead => "atomically reads",
             Self::StrongWrite => "atomically writes",
+            Self::Allocate => "allocates",
             Self::Free => "frees",
         }
     }
@@ -75,6 +89,18 @@ pub(crate) struct TaskInfo {
     /// kernels that share one may have synchronised through it, so no race between them is
     /// reported.
     pub(crate) flags: Vec<Range<u64>>,
+}
+
+impl TaskInfo {
+    /// For a task that is no kernel.
+    pub(crate) fn plain(sync_point: &SyncPoint, noun: &'static str) -> Self {
+        Self {
+            sync_point: Arc::clone(sync_point),
+            noun,
+            kernel: None,
+            flags: Vec::new(),
+        }
+    }
 }
 
 impl fmt::Display for TaskInfo {
@@ -104,6 +130,7 @@ impl ChainAccesses {
         &self,
         new: &RecordedAccess,
         ranges: &[Range<u64>],
+        polls: &[Poll],
     ) -> Vec<(&RecordedAccess, Range<u64>)> {
         let follows = |old: &RecordedAccess| {
             new.task
@@ -116,13 +143,29 @@ impl ChainAccesses {
         }
         let shared = ranges.iter().flat_map(|range| self.accesses.within(range));
         let racing =
-            shared.filter(|(_, old)| !follows(old) && !overlap(&old.task.flags, &new.task.flags));
+            shared.filter(|(_, old)| !follows(old) && !overlap(&old.task.flags, &new.task.flags) && !polls.iter().any(|poll| poll.orders(&old.task, &new.task)));
         // One example for each kernel, or each sort of transfer, is enough.
         let mut seen = FxHashSet::default();
         racing
             .map(|(bytes, old)| (&**old, bytes))
             .filter(|(old, _)| seen.insert((old.task.noun, old.task.kernel.as_deref())))
             .collect()
+    }
+}
+
+/// A flag that the host may have polled before its kernel ended.
+struct Poll {
+    /// The tasks that were queued while the kernel ran. Later ones follow it by their clocks.
+    tasks: Range<TaskId>,
+    published: TaskClock,
+}
+
+impl Poll {
+    fn orders(&self, a: &TaskInfo, b: &TaskInfo) -> bool {
+        [(a, b), (b, a)].into_iter().any(|(first, second)| {
+            self.published.includes(first.sync_point.epoch)
+                && self.tasks.contains(&second.sync_point.task)
+        })
     }
 }
 
@@ -138,6 +181,8 @@ pub(crate) struct RaceDetector {
     histories: FxHashMap<u64, RegionHistory>,
     /// The number of histories at which those of freed regions are next removed.
     sweep_at: usize,
+    /// Oldest first.
+    polls: Vec<Poll>,
 }
 
 impl RaceDetector {
@@ -147,10 +192,9 @@ impl RaceDetector {
         &mut self,
         is_settled: impl Fn(TaskEpoch) -> bool,
         is_taken: impl Fn(&Report) -> bool,
-        task: TaskInfo,
+        task: Arc<TaskInfo>,
         region_accesses: impl IntoIterator<Item = RegionAccess>,
     ) -> Option<Report> {
-        let task = Arc::new(task);
         for RegionAccess {
             region,
             mode,
@@ -163,11 +207,12 @@ impl RaceDetector {
                 mode,
                 location,
             });
-            let chains = self.chains_of(&region);
+            self.sweep();
+            let chains = chains_of(&mut self.histories, &region);
             chains.retain(|chain| !is_settled(chain.latest.task.sync_point.epoch));
             let untaken = chains
                 .iter()
-                .flat_map(|chain| chain.races_with(&access, &ranges))
+                .flat_map(|chain| chain.races_with(&access, &ranges, &self.polls))
                 .map(|(old, bytes)| report(&region, bytes, [old, &access]))
                 .find(|race| !is_taken(race));
             if untaken.is_some() {
@@ -191,6 +236,16 @@ impl RaceDetector {
         None
     }
 
+    /// Orders some tasks after those of a clock, since the host may have queued them on seeing a flag.
+    pub(crate) fn note_polled(&mut self, tasks: Range<TaskId>, published: TaskClock) {
+        if self.polls.len() == MAX_POLLS {
+            self.polls.drain(..MAX_POLLS / 2);
+        }
+        if !tasks.is_empty() {
+            self.polls.push(Poll { tasks, published });
+        }
+    }
+
     /// Drops the history of a region that has been freed.
     pub(crate) fn forget(&mut self, address: u64) {
         self.histories.remove(&address);
@@ -203,25 +258,32 @@ impl RaceDetector {
             !chains.is_empty()
         });
         self.histories.shrink_to(SPARE_HISTORIES);
+        self.polls.clear();
     }
 
-    fn chains_of(&mut self, region: &Arc<Region>) -> &mut Vec<ChainAccesses> {
-        // Variables and the device heap are freed by the vm, which does not tell us.
+    /// Now and then drops the histories of variables, which the vm frees without telling us.
+    fn sweep(&mut self) {
         if self.histories.len() >= self.sweep_at {
             self.histories
                 .retain(|_, history| history.region.strong_count() > 0);
             self.sweep_at = 2 * self.histories.len() + SPARE_HISTORIES;
         }
-        let fresh = || RegionHistory {
-            region: Arc::downgrade(region),
-            chains: Vec::new(),
-        };
-        let history = self.histories.entry(region.address()).or_insert_with(fresh);
-        if history.region.strong_count() == 0 {
-            *history = fresh();
-        }
-        &mut history.chains
     }
+}
+
+fn chains_of<'a>(
+    histories: &'a mut FxHashMap<u64, RegionHistory>,
+    region: &Arc<Region>,
+) -> &'a mut Vec<ChainAccesses> {
+    let fresh = || RegionHistory {
+        region: Arc::downgrade(region),
+        chains: Vec::new(),
+    };
+    let history = histories.entry(region.address()).or_insert_with(fresh);
+    if history.region.strong_count() == 0 {
+        *history = fresh();
+    }
+    &mut history.chains
 }
 
 /// Whether two lists of ranges, each sorted by its starts, have a byte in common.

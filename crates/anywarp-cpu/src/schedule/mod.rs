@@ -44,6 +44,7 @@
 //! Without the `cuStreamWaitEvent`, both tasks would be ready at once, and neither clock would
 //! include the other task. Whichever ran second would report a race on `x`.
 
+mod ahead;
 mod run;
 mod workers;
 
@@ -51,25 +52,28 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use ahead::{await_signalling_kernels, run_ahead};
 use anywarp_sys::{Context, Status};
 pub(crate) use run::{
     Executor, check_not_in_host_function, drain, let_earlier_work_run, limit_backlog, wait_for,
-    wait_for_context, wait_until_unused,
+    wait_for_context, wait_for_start, wait_until_unused,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::ahead::Patience;
 use self::workers::Workers;
 use crate::sync_point::{SyncPoint, SyncPointState, TaskId, TaskOrigin};
 use crate::task_clock::{Chains, TaskClock, TaskEpoch};
 use crate::thread_id::ThreadId;
-use crate::work::Work;
+use crate::work::{KernelLaunch, Work};
 use crate::{Result, exit};
 
 struct Task {
     /// `None` for a task that only joins others, and once the work has started.
     work: Option<Work>,
-    is_kernel: bool,
+    kernel: Option<Arc<KernelLaunch>>,
+    is_host_function: bool,
     /// Its share of the queue's backlog.
     weight: usize,
     sync_point: SyncPoint,
@@ -90,6 +94,7 @@ pub(crate) struct Scheduler {
     host: TaskClock,
     /// For each thread that is blocked in a wait, the tasks that must finish before it can go on.
     waiters: FxHashMap<ThreadId, TaskClock>,
+    patience: Patience,
 }
 
 /// One context's share of the tasks.
@@ -206,8 +211,19 @@ impl Scheduler {
         work: Option<(Work, TaskOrigin)>,
         after: impl IntoIterator<Item = &'a SyncPoint>,
     ) -> Result<SyncPoint> {
-        let barrier = self.queue(context)?.barrier.clone();
         let (work, origin) = work.unzip();
+        self.submit_task(context, work, origin, after)
+    }
+
+    /// Like [`submit`](Self::submit). A task with an origin gets an epoch, even if it has no work.
+    pub(crate) fn submit_task<'a>(
+        &mut self,
+        context: Context,
+        work: Option<Work>,
+        origin: Option<TaskOrigin>,
+        after: impl IntoIterator<Item = &'a SyncPoint>,
+    ) -> Result<SyncPoint> {
+        let barrier = self.queue(context)?.barrier.clone();
         let id = self.next_task;
         self.next_task += 1;
 
@@ -226,7 +242,7 @@ impl Scheduler {
         };
         barrier.iter().for_each(&mut follow);
         after.into_iter().for_each(follow);
-        let epoch = if work.is_some() {
+        let epoch = if origin.is_some() {
             self.chains.place(&mut clock)
         } else {
             TaskEpoch::default()
@@ -260,7 +276,11 @@ impl Scheduler {
         self.tasks.insert(
             id,
             Task {
-                is_kernel,
+                kernel: match &work {
+                    Some(Work::Kernel(kernel)) => Some(Arc::clone(kernel)),
+                    _ => None,
+                },
+                is_host_function: matches!(work, Some(Work::Host(_))),
                 work,
                 weight,
                 sync_point: Arc::clone(&sync_point),
@@ -314,6 +334,21 @@ impl Scheduler {
     /// Orders all later calls after a sync point, because the host has seen it reached.
     pub(crate) fn note_host_saw(&mut self, sync_point: &SyncPoint) {
         self.host.join(&sync_point.clock);
+    }
+
+    /// Orders all later calls after the tasks of a clock, which a flag has shown to be done.
+    pub(crate) fn note_host_saw_clock(&mut self, clock: &TaskClock) {
+        self.host.join(clock);
+    }
+
+    /// The work that the host has seen finish.
+    pub(crate) fn host_clock(&self) -> &TaskClock {
+        &self.host
+    }
+
+    /// The number that the next task will have.
+    pub(crate) fn next_task(&self) -> TaskId {
+        self.next_task
     }
 
     fn queue(&mut self, context: Context) -> Result<&mut ContextQueue> {

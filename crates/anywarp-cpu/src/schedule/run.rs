@@ -40,11 +40,11 @@ const IDLE_TASK_CAPACITY: usize = 256;
 const MAX_WAIT_FOR_EARLIER_WORK: Duration = Duration::from_secs(2);
 
 /// Signalled whenever a task finishes.
-static TASK_FINISHED: Condvar = Condvar::new();
+pub(super) static TASK_FINISHED: Condvar = Condvar::new();
 
 thread_local!(static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
-type Locked<E> = MutexGuard<'static, E>;
+pub(super) type Locked<E> = MutexGuard<'static, E>;
 
 /// What the scheduler needs from the driver that holds it. They share one lock, which a wait
 /// releases.
@@ -76,6 +76,18 @@ pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, sync_point: &SyncPoin
         sync_point.reached().is_some()
     })?;
     driver.scheduler().note_host_saw(sync_point);
+    Ok(())
+}
+
+/// Like [`wait_for`], but later work is ordered only after the tasks that came before this one.
+pub(crate) fn wait_for_start(driver: &mut Locked<impl Executor>, task: &SyncPoint) -> Result {
+    run_until(driver, task.context, &task.clock, |_| {
+        task.reached().is_some()
+    })?;
+    driver
+        .scheduler()
+        .host
+        .join(&task.clock.without(task.epoch));
     Ok(())
 }
 
@@ -199,7 +211,7 @@ fn run_until(
     }
 }
 
-fn run<E: Executor>(driver: &mut Locked<E>, id: TaskId) {
+pub(super) fn run<E: Executor>(driver: &mut Locked<E>, id: TaskId) {
     let Some(task) = driver.scheduler().tasks.get_mut(&id) else {
         return;
     };
@@ -217,20 +229,23 @@ fn run<E: Executor>(driver: &mut Locked<E>, id: TaskId) {
 }
 
 impl Scheduler {
+    /// Whether a thread is blocked until a task has finished.
+    pub(crate) fn is_awaited(&self, task: &SyncPoint) -> bool {
+        let mut waiters = self.waiters.values();
+        waiters.any(|needed| needed.includes(task.epoch))
+    }
+
     /// Whether the host, or a task that is not a kernel, may still write the memory that `kernel`
     /// is spinning on. If neither can, the spin is a deadlock.
     pub(crate) fn may_release(&self, kernel: &SyncPoint) -> bool {
-        let is_awaited = self
-            .waiters
-            .values()
-            .any(|needed| needed.includes(kernel.epoch));
-        let may_write = |task: &Task| task.sync_point.context == kernel.context && !task.is_kernel;
-        !is_awaited || self.running().any(may_write)
+        let may_write =
+            |task: &Task| task.sync_point.context == kernel.context && task.kernel.is_none();
+        !self.is_awaited(kernel) || self.running().any(may_write)
     }
 
     /// Whether a copy or a host function is running, in any context.
     pub(crate) fn is_host_working(&self) -> bool {
-        self.running().any(|task| !task.is_kernel)
+        self.running().any(|task| task.kernel.is_none())
     }
 
     /// How many of the program's threads are blocked in a wait.
@@ -244,10 +259,10 @@ impl Scheduler {
     }
 
     pub(crate) fn unfinished_kernels(&self) -> usize {
-        self.tasks.values().filter(|task| task.is_kernel).count()
+        self.tasks.values().filter(|task| task.kernel.is_some()).count()
     }
 
-    fn running(&self) -> impl Iterator<Item = &Task> {
+    pub(super) fn running(&self) -> impl Iterator<Item = &Task> {
         self.tasks
             .values()
             .filter(|task| task.blockers == 0 && task.work.is_none())

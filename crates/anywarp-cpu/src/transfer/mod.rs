@@ -132,6 +132,12 @@ impl Transfer {
         }
     }
 
+    /// Whether it copies the caller's own memory to the device.
+    pub(crate) fn is_from_pageable(&self) -> bool {
+        let is_pageable = |side: TransferSide| side.space == MemorySpace::Pageable;
+        self.dst.space == MemorySpace::Device && self.source_side().is_some_and(is_pageable)
+    }
+
     /// Whether an executable graph can take `new` in its place: only a line can change its size,
     /// and neither side can move to or from the device.
     pub(crate) fn can_become(&self, new: &Self) -> bool {
@@ -158,6 +164,19 @@ impl Transfer {
             staged.extend_from_slice(row);
         }
         self.src = TransferSource::Staged(Arc::new(staged));
+    }
+
+    /// Poisons the fresh bytes that it reads, and those beside the ones that it writes.
+    pub(crate) fn prepare(&self, written: &Regions, read: &Regions) {
+        if let Some(src) = self.source_side() {
+            for region in read {
+                src.rows(self.extent).for_each(|row| region.prepare(row));
+            }
+        }
+        for region in written {
+            let rows = self.dst.rows(self.extent);
+            rows.for_each(|row| region.prepare_to_overwrite(row));
+        }
     }
 
     /// Notes which bytes of the destination now count as written, given the regions of each side.

@@ -1,10 +1,12 @@
 //! Finds the allocations under a transfer: when it is made, and again when it runs.
 
+use std::ops::Range;
+
 use anywarp_sys::{AccessFlags, Context, Device, Status};
 use anywarp_vm::{CheckLevel, RegionKind, Report, ReportKind};
 
 use super::{MemorySpace, Regions, Transfer, TransferExtent, TransferSide};
-use crate::context::Contexts;
+use crate::driver::Driver;
 use crate::host_memory::{Vacancy, vacancy};
 use crate::memory::{Allocation, Allocations, Liveness, Pools};
 use crate::{Result, valid};
@@ -46,8 +48,7 @@ impl SideRequest {
 
 /// Checks one side of a transfer that is being made in `context`.
 pub(crate) fn check_side(
-    allocations: &Allocations,
-    contexts: &mut Contexts,
+    driver: &mut Driver,
     context: Context,
     request: SideRequest,
     extent: TransferExtent,
@@ -58,6 +59,7 @@ pub(crate) fn check_side(
         pitch,
         layer_pitch,
     } = request;
+    let allocations = &driver.allocations;
     let address = allocations.without_alias(claim.address());
     let side = TransferSide {
         address,
@@ -69,27 +71,55 @@ pub(crate) fn check_side(
     let span = side.span(extent).ok_or(Status::INVALID_VALUE)?;
     valid(extent.depth == 1 || layer_pitch >= pitch * (extent.height - 1) + extent.width)?;
 
-    if let Some(covering) = allocations.covering(span) {
-        valid(covering.iter().all(|found| found.access().0 >= needed.0))?;
-        let space = match covering[0].region.kind() {
+    let covering = allocations.covering(span.clone());
+    if let Some(found) = &covering {
+        valid(found.iter().all(|found| found.access().0 >= needed.0))?;
+        let space = match found[0].region.kind() {
             RegionKind::Pinned => MemorySpace::Pinned,
             RegionKind::Managed => MemorySpace::Managed,
             _ => MemorySpace::Device,
         };
+        // A program may clear or save its whole pool, whatever pieces that has.
+        let piece = found[0].piece_holding(address);
+        let overrun = piece.filter(|piece| piece.end < span.end && span != found[0].range());
+        drop(covering);
+        if let Some(piece) = overrun {
+            driver.report_and_go_on(context, past_the_end(&span, piece, "a piece of a pool"));
+        }
         return Ok(TransferSide { space, ..side });
     }
-    valid(allocations.holding(address).is_none())?;
+    if let Some(found) = allocations.holding(address) {
+        let report = past_the_end(&span, found.range(), "an allocation");
+        driver.report_refused_call(context, report);
+        return Err(Status::INVALID_VALUE);
+    }
     match (vacancy(address), claim) {
         (Vacancy::Foreign, ClaimedAddress::Any(_)) => return Ok(side),
+        (Vacancy::Foreign, ClaimedAddress::Device(_)) => {}
         (Vacancy::Freed(_), _) => {
-            let context = contexts.get_mut(context)?;
+            let context = driver.contexts.get_mut(context)?;
             if context.settings.check != CheckLevel::Off {
                 context.report(vec![use_after_free(address)]);
             }
         }
-        _ => {}
+        (Vacancy::Unused, _) => {
+            let message =
+                format!("a copy or memset starts at {address:#x}, which is in no allocation");
+            driver.report_refused_call(context, Report::new(ReportKind::OutOfBounds, message));
+        }
     }
     Err(Status::INVALID_VALUE)
+}
+
+fn past_the_end(span: &Range<u64>, bounds: Range<u64>, what: &str) -> Report {
+    let Range { start, end } = bounds;
+    let message = format!(
+        "a copy or memset touches bytes {}..{} of {what} ({} bytes at {start:#x})",
+        span.start - start,
+        span.end - start,
+        end - start,
+    );
+    Report::new(ReportKind::OutOfBounds, message)
 }
 
 /// Refuses a copy between two devices that only the peer calls can make: one with an end in

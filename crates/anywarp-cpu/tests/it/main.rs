@@ -10,6 +10,7 @@ mod arguments;
 mod capture;
 mod clusters;
 mod contexts;
+mod fresh_memory;
 mod graphs;
 mod green;
 mod memory;

@@ -299,7 +299,7 @@ fn no_more_can_be_pinned_than_the_machine_has() -> Outcome {
 }
 
 #[test]
-fn used_pages_come_back_as_zeros_at_new_addresses() -> Outcome {
+fn used_pages_come_back_poisoned_at_new_addresses() -> Outcome {
     let cu = Rig::cpu();
     let bytes = (1 << 20) + 4;
     let mut seen = Vec::new();
@@ -309,7 +309,7 @@ fn used_pages_come_back_as_zeros_at_new_addresses() -> Outcome {
             assert!(!seen.contains(&address));
             assert_eq!(
                 [address, address + (1 << 20)].map(|at| cu.read(at)),
-                [[0]; 2]
+                [[crate::fresh_memory::POISON]; 2]
             );
             cu.memset_d8(address, 1, bytes)?;
             cu.mem_free(address)?;

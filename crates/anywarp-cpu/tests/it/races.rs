@@ -1,6 +1,7 @@
 //! What the driver's half of the checker finds, under every schedule, and what it leaves alone.
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Barrier};
 
 use anywarp_cpu::{CheckLevel, ReportKind, Settings};
@@ -245,4 +246,63 @@ fn a_host_function_can_pass_the_word_on() {
         barrier.wait();
         cu.launch(c"copy", 1, &[on.z, on.y], on.two)
     });
+}
+
+#[test]
+fn an_upload_of_pageable_memory_orders_only_its_own_stream() {
+    for (expected, waits) in [(RACE, false), (None, true)] {
+        finds(expected, |cu, on| unsafe {
+            cu.memset_d32(on.z, 1, 1)?;
+            cu.memcpy_htod(on.x, [1u32].as_ptr().cast(), 4)?;
+            if waits {
+                cu.stream_synchronize(Stream::NULL)?;
+            }
+            // The work before the upload has finished either way.
+            cu.launch(c"copy", 1, &[on.z, on.x], on.one)
+        });
+    }
+}
+
+#[test]
+fn pooled_memory_exists_only_after_its_allocation() {
+    for (expected, waits) in [(RACE, false), (None, true)] {
+        finds(expected, |cu, on| unsafe {
+            let pooled = get(|out| cu.mem_alloc_async(out, 4, on.one))?;
+            if waits {
+                cu.order(on.one, on.two);
+            }
+            cu.launch(c"copy", 1, &[pooled, on.x], on.two)
+        });
+    }
+}
+
+#[test]
+fn the_pieces_of_a_pool_race_with_copies_of_the_whole() {
+    for (expected, waits) in [(RACE, false), (None, true)] {
+        finds(expected, |cu, on| unsafe {
+            anywarp_cpu::mark_allocated(on.x + 64, 4).unwrap();
+            cu.memset_d32_async(on.x, 1, 64, on.one)?;
+            if waits {
+                cu.order(on.one, on.two);
+            }
+            cu.launch(c"copy", 1, &[on.y, on.x + 64], on.two)
+        });
+    }
+}
+
+#[test]
+fn the_host_orders_work_by_polling_a_flag() {
+    let cu = Rig::cpu();
+    unsafe {
+        let out = cu.upload(&[0]);
+        let message = cu.pinned(2);
+        cu.launch(c"publish", 1, &[message as u64], cu.stream())
+            .unwrap();
+        while AtomicU32::from_ptr(message).load(Ordering::Acquire) == 0 {
+            std::thread::yield_now();
+        }
+        cu.launch(c"copy", 1, &[out, message as u64 + 4], cu.stream())
+            .unwrap();
+        assert_eq!(cu.read(out), [42]);
+    }
 }

@@ -12,7 +12,7 @@ impl Region {
     /// Only launches with [`CheckLevel::All`](crate::CheckLevel::All) note their stores.
     #[must_use]
     pub fn uninitialised(mut self) -> Self {
-        self.written = Some(Bitmap::new(self.addresses()));
+        self.written = Some(Bitmap::new(self.addresses()).into());
         self
     }
 
@@ -42,11 +42,5 @@ impl Region {
         for range in ranges {
             self.mark_initialised(moved(range.start)..moved(range.end));
         }
-    }
-
-    fn clip(&self, addresses: Range<u64>) -> Range<u64> {
-        let own = self.addresses();
-        let start = addresses.start.clamp(own.start, own.end);
-        start..addresses.end.clamp(start, own.end)
     }
 }

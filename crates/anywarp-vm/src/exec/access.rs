@@ -8,17 +8,21 @@ use super::affine::Affine;
 use super::bad_access;
 use super::batch::{Batch, Intent, Pattern, Scatter};
 use super::block::{Block, ExecResult};
-use super::mask::{Mask, WARP};
+use super::mask::{Bits, Mask, WARP};
 use super::observer::Event;
 use super::pack;
 use super::registers::kind;
 use super::row::{Lane, Row};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
-use crate::RegionKind;
 use crate::ir::{Access, MemoryOrder, Reg};
 use crate::simd::Simd;
 use crate::types::Space;
+use crate::{Region, RegionKind};
+
+/// The most fresh memory that is poisoned for one strided batch. Lanes that lie further apart are
+/// taken one by one, so that the pages between them stay untouched.
+const MAX_PREPARED_SPAN: u64 = 1 << 20;
 
 /// The part of a segment that a scattered batch may use, in terms of the address register.
 #[derive(Clone, Copy)]
@@ -276,7 +280,11 @@ pub(super) fn find_stride(
         return None;
     }
     let bytes = (exact.most - exact.least) as u64 + size;
-    let segment = block.find_segment(window + exact.least as u64, bytes, access.space, intent)?;
+    let least = window + exact.least as u64;
+    if bytes > MAX_PREPARED_SPAN && block.memory.would_poison(least, bytes) {
+        return None;
+    }
+    let segment = block.find_segment(least, bytes, access.space, intent)?;
 
     let first = window + exact.first as u64 - segment.start;
     let ahead = if window == 0 {
@@ -351,10 +359,31 @@ fn scattered_batch(
         &mut block.scatter,
         block.registers.simd,
     );
+    if segment.needs_preparing {
+        prepare_scatter(block.region(&segment), start, &block.scatter, size);
+    }
     Ok(Some(Batch {
         segment,
         pattern: Pattern::Scattered { origin },
     }))
+}
+
+/// Prepares the bytes that each lane of a scatter accesses, at its offset from `start`.
+#[inline(never)]
+fn prepare_scatter(region: &Region, start: u64, scatter: &Scatter, size: u32) {
+    let span =
+        |first: u32, last: u32| start + u64::from(first)..start + u64::from(last) + u64::from(size);
+    for warp in scatter.lanes.warps() {
+        let offsets = &scatter.offsets[warp];
+        let least = offsets.iter().copied().fold(u32::MAX, u32::min);
+        let most = offsets.iter().copied().fold(0, u32::max);
+        if u64::from(most - least) > MAX_PREPARED_SPAN || region.needs_preparing(span(least, most))
+        {
+            for lane in Bits(scatter.lanes.warp(warp)) {
+                region.prepare(span(offsets[lane], offsets[lane]));
+            }
+        }
+    }
 }
 
 /// The generic address that an access makes of its register's value.

@@ -223,7 +223,7 @@ fn move_sparsely<const STORE: bool>(
     let [address, value, ..] = operands.src;
     let first = access::lane_address(block, access, address, block.registers.active.first());
     let found = block.find_segment(first, access.size.into(), access.space, intent(STORE));
-    let Some(segment) = &found else {
+    let Some(segment) = &found.filter(|segment| !segment.needs_preparing) else {
         return move_generally::<STORE>(block, access, operands);
     };
     block.registers.fill(address);

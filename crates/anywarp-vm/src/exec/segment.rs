@@ -9,6 +9,7 @@ use super::grid::Grid;
 use super::mask::WARP;
 use crate::ir::cluster::{TAG_BITS, rank_of};
 use crate::ir::{Extent, Pc};
+use crate::poison::WIDE_POISON;
 use crate::report::readable;
 use crate::types::Space;
 use crate::{Memory, Place, Region, RegionKind};
@@ -25,6 +26,9 @@ pub(crate) struct Segment {
     /// Never generic.
     pub space: Space,
     pub writable: bool,
+    /// Whether bytes must be [prepared](Region::prepare) before an access. [`AddressSpace::find`]
+    /// prepares those that it is asked for, and no others.
+    pub needs_preparing: bool,
     /// For [`AddressSpace::region`], or an index into the grid's shared extents, or a frame.
     pub index: u32,
 }
@@ -36,6 +40,7 @@ impl Segment {
         host: std::ptr::null_mut(),
         space: Space::Global,
         writable: false,
+        needs_preparing: false,
         index: 0,
     };
 
@@ -123,6 +128,7 @@ impl SegmentCache {
                 Space::Global
             },
             writable: region.is_writable(),
+            needs_preparing: region.pending_poison().is_some(),
             index: self.regions.len() as u32,
         };
         self.regions.push(region);
@@ -150,7 +156,7 @@ impl<'a> AddressSpace<'a> {
     pub(super) fn new(grid: &'a Grid<'a>) -> Self {
         Self {
             grid,
-            shared: vec![0; grid.shared_bytes.div_ceil(16)],
+            shared: vec![WIDE_POISON; grid.shared_bytes.div_ceil(16)],
             cluster_memories: Vec::new(),
             cache: SegmentCache::default(),
         }
@@ -204,7 +210,29 @@ impl<'a> AddressSpace<'a> {
                 self.cache.recent[slot] = segment;
             }
         }
+        if segment.needs_preparing {
+            self.prepare(slot, address, bytes);
+        }
         segment.allows(space, intent).then_some(segment)
+    }
+
+    /// Prepares some bytes of a recent segment, and notes when none of it needs that any more.
+    #[inline(never)]
+    fn prepare(&mut self, slot: usize, address: u64, bytes: u64) {
+        let segment = &mut self.cache.recent[slot];
+        let region = &self.cache.regions[segment.index as usize];
+        region.prepare(address..address + bytes);
+        segment.needs_preparing = region.pending_poison().is_some();
+    }
+
+    /// Whether finding `bytes` at a generic address would write poison.
+    #[inline(never)]
+    pub(super) fn would_poison(&mut self, address: u64, bytes: u64) -> bool {
+        let memory = self.grid.instance.memory();
+        self.cache.global(memory, address).is_some_and(|segment| {
+            let addresses = address..address.saturating_add(bytes);
+            self.region(&segment).needs_preparing(addresses)
+        })
     }
 
     /// The segment that holds an address or, in a window, the nearest.
@@ -253,6 +281,7 @@ impl<'a> AddressSpace<'a> {
             host,
             space,
             writable: space != Space::Param,
+            needs_preparing: false,
             index: index as u32,
         })
     }

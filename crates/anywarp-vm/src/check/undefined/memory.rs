@@ -71,7 +71,7 @@ impl TaintTracker<'_> {
                 None => &self.shared[segment.index as usize],
             }),
             Space::Param => None,
-            _ => block.region(segment).written.as_ref(),
+            _ => block.region(segment).written.as_deref(),
         }
     }
 

@@ -1,0 +1,80 @@
+//! Findings about the calls that allocate, copy and free.
+
+use std::sync::Arc;
+
+use anywarp_sys::{Context, DevicePtr, Status};
+use anywarp_vm::{CheckLevel, Report, ReportKind};
+
+use super::Driver;
+use crate::Result;
+use crate::device::is_independent;
+use crate::host_memory::{Vacancy, vacancy};
+use crate::journal::Triage;
+use crate::memory::Liveness;
+use crate::races::{AccessMode, RegionAccess, TaskInfo};
+use crate::sync_point::SyncPoint;
+
+impl Driver {
+    /// Reports a call that fails for misusing memory, since programs often ignore the error code. The
+    /// context goes on. The caller of an independent device gets only the code.
+    pub(crate) fn report_refused_call(&self, context: Context, report: Report) {
+        if let Ok(state) = self.contexts.get(context)
+            && state.settings.check != CheckLevel::Off
+            && !is_independent(state.device)
+        {
+            state.triage().report_once(&report);
+        }
+    }
+
+    /// Reports a bug that a GPU would survive.
+    pub(crate) fn report_and_go_on(&mut self, context: Context, report: Report) {
+        match self.contexts.get_mut(context) {
+            Ok(state) if state.triage().takes(&report) => {}
+            Ok(state) => state.report(vec![report]),
+            Err(_) => Triage::of_process().report_once(&report),
+        }
+    }
+
+    /// Refuses and reports a second free of an allocation.
+    pub(crate) fn check_not_freed(&self, address: DevicePtr) -> Result {
+        let is_freed = match self.allocations.holding(address) {
+            Some(found) => found.range().start == address && found.liveness == Liveness::Freeing,
+            None => matches!(vacancy(address), Vacancy::Freed(start) if start == address),
+        };
+        if !is_freed {
+            return Ok(());
+        }
+        let context = self.contexts.current_regular();
+        self.report_refused_call(context, freed_twice(address));
+        Err(Status::INVALID_VALUE)
+    }
+
+    /// Notes that memory from a pool or a graph exists only for the work that follows a point. Gives
+    /// a report if other work has used it already.
+    pub(crate) fn note_allocation(
+        &mut self,
+        point: &SyncPoint,
+        address: DevicePtr,
+    ) -> Result<Option<Report>> {
+        let state = self.contexts.get(point.context)?;
+        let triage = state.triage();
+        if state.settings.check == CheckLevel::Off {
+            return Ok(None);
+        }
+        let allocation = self.allocations.at(address)?;
+        let access = RegionAccess {
+            region: Arc::clone(&allocation.region),
+            mode: AccessMode::Allocate,
+            ranges: vec![allocation.range()],
+            location: None,
+        };
+        let task = Arc::new(TaskInfo::plain(point, "stream-ordered allocation"));
+        let is_settled = |epoch| self.scheduler.is_settled(epoch);
+        Ok(self.races.record(is_settled, |race| triage.takes(race), task, [access]))
+    }
+}
+
+pub(super) fn freed_twice(address: DevicePtr) -> Report {
+    let message = format!("the allocation at {address:#x} is freed a second time");
+    Report::new(ReportKind::UseAfterFree, message)
+}
