@@ -43,8 +43,13 @@ pub fn finish() {
     count(Counter::Stopped, kernels);
 
     // A host function that calls `exit` would wait for itself, and so might a signal handler.
-    if driver.scheduler.may_be_running_a_task() || schedule::drain(&mut driver, PATIENCE) {
+    if driver.scheduler.may_be_running_a_task() {
         return;
+    }
+    if schedule::drain(&mut driver, PATIENCE) {
+        // Some of the host's writes to memory in use are found only when the memory is released.
+        driver.scheduler.note_host_saw_all();
+        return driver.release_host_claims();
     }
     let contexts: Vec<_> = driver.contexts.iter().map(|(context, _)| context).collect();
     for context in contexts {

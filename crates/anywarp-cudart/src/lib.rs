@@ -65,3 +65,17 @@ fn tell(message: impl std::fmt::Display) {
     let line = format!("anywarp: {message}\n");
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
+
+/// Tells of a finding on standard error, and to `anywarp exec` as the CPU driver would.
+fn report(kind: &str, message: &str) {
+    use anywarp_sys::journal::{Finding, Suppressions};
+    let finding = Finding {
+        kind,
+        message,
+        ..Finding::default()
+    };
+    let recorded = finding.record(Suppressions::from_env().unwrap_or_default());
+    if recorded.is_new && !recorded.is_suppressed {
+        tell(format_args!("{kind}: {message}"));
+    }
+}

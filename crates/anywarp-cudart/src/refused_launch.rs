@@ -4,7 +4,6 @@
 
 use std::process;
 
-use anywarp_sys::journal::{Finding, Suppressions};
 use parking_lot::Mutex;
 
 struct RefusedLaunch {
@@ -28,7 +27,7 @@ pub(crate) fn forget() {
     *UNREAD.lock() = None;
 }
 
-/// Says what is still unread: on standard error, and to `anywarp exec` as the CPU driver would.
+/// Reports what is still unread.
 pub(crate) fn report() {
     const KIND: &str = "refused-launch";
     let unread = UNREAD.lock().take();
@@ -36,13 +35,5 @@ pub(crate) fn report() {
     else {
         return;
     };
-    let finding = Finding {
-        kind: KIND,
-        message: &message,
-        ..Finding::default()
-    };
-    let recorded = finding.record(Suppressions::from_env().unwrap_or_default());
-    if recorded.is_new && !recorded.is_suppressed {
-        crate::tell(format_args!("{KIND}: {message}"));
-    }
+    crate::report(KIND, &message);
 }

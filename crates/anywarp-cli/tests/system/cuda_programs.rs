@@ -84,10 +84,13 @@ impl Program {
             .args(sources)
             .succeeds()?;
 
-        let printed = harness
-            .exec("./program")
-            .env("ANYWARP_CPU_DEVICES", "3")
-            .succeeds()?;
+        let mut run = harness.exec("./program");
+        if name == "errors" {
+            // It overruns buffers on purpose, to print the codes that it gets.
+            harness.shell.write_file("expected", "kind=out-of-bounds")?;
+            run = run.env("ANYWARP_SUPPRESS", "expected");
+        }
+        let printed = run.env("ANYWARP_CPU_DEVICES", "3").succeeds()?;
         let mut expected = format!("{PROGRAMS}/{name}.{toolkit_name}.expected");
         if !workspace.path_exists(&expected) {
             expected = format!("{PROGRAMS}/{name}.expected");

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anywarp_sys::{Context, DevicePtr, Limit, Status};
-use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, Touched};
+use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Touched};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-use super::spin::SpinJudge;
 use super::misuse::freed_twice;
+use super::spin::SpinJudge;
 use super::{Driver, Locked};
 use crate::Result;
 use crate::abi::pointer;

@@ -130,7 +130,7 @@ fn explain_crash(allocations: &Allocations, fault: HostFault) -> Report {
 
 impl Driver {
     /// Opens the pages of the work that the host has seen finish.
-    pub(super) fn release_host_claims(&mut self) {
+    pub(crate) fn release_host_claims(&mut self) {
         self.host_races.release(self.scheduler.host_clock());
         if self.host_races.has_changes() && !self.scheduler.is_using_memory() {
             let findings = self.host_races.take_changes();

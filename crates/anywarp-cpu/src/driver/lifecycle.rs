@@ -90,6 +90,7 @@ impl Driver {
     fn remove_context(&mut self, context: Context) -> Result {
         self.recorder().abandon_captures_in(context);
         self.loader().unload_modules_in(context)?;
+        self.note_lost_allocations(context);
         self.allocator()
             .release_where(|allocation| allocation.owner() == Some(context));
         self.streams.retain(|stream| stream.context != context);

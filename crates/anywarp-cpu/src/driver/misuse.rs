@@ -1,5 +1,6 @@
 //! Findings about the calls that allocate, copy and free.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anywarp_sys::{Context, DevicePtr, Status};
@@ -14,7 +15,26 @@ use crate::memory::Liveness;
 use crate::races::{AccessMode, RegionAccess, TaskInfo};
 use crate::sync_point::SyncPoint;
 
+/// How many allocations are remembered to have ended with their contexts.
+const MAX_LOST: usize = 1 << 16;
+
+/// The addresses of allocations that ended with their contexts. Destructors often free them after a
+/// device's reset, which fails but is no double free.
+#[derive(Default)]
+pub(super) struct LostAllocations(VecDeque<DevicePtr>);
+
 impl Driver {
+    /// Notes the allocations of a context that is about to be destroyed.
+    pub(super) fn note_lost_allocations(&mut self, context: Context) {
+        let owned = self
+            .allocations
+            .iter()
+            .filter(|it| it.owner() == Some(context));
+        let lost = &mut self.lost.0;
+        lost.extend(owned.map(|allocation| allocation.range().start));
+        lost.drain(..lost.len().saturating_sub(MAX_LOST));
+    }
+
     /// Reports a call that fails for misusing memory, since programs often ignore the error code. The
     /// context goes on. The caller of an independent device gets only the code.
     pub(crate) fn report_refused_call(&self, context: Context, report: Report) {
@@ -41,7 +61,7 @@ impl Driver {
             Some(found) => found.range().start == address && found.liveness == Liveness::Freeing,
             None => matches!(vacancy(address), Vacancy::Freed(start) if start == address),
         };
-        if !is_freed {
+        if !is_freed || self.lost.0.contains(&address) {
             return Ok(());
         }
         let context = self.contexts.current_regular();
@@ -70,7 +90,9 @@ impl Driver {
         };
         let task = Arc::new(TaskInfo::plain(point, "stream-ordered allocation"));
         let is_settled = |epoch| self.scheduler.is_settled(epoch);
-        Ok(self.races.record(is_settled, |race| triage.takes(race), task, [access]))
+        Ok(self
+            .races
+            .record(is_settled, |race| triage.takes(race), task, [access]))
     }
 }
 

@@ -20,8 +20,8 @@
 mod execute;
 mod host_access;
 mod lifecycle;
-mod spin;
 mod misuse;
+mod spin;
 mod streams;
 
 use std::sync::LazyLock;
@@ -36,6 +36,7 @@ pub(crate) use lifecycle::close_context;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use streams::{synchronize, synchronize_context};
 
+use self::misuse::LostAllocations;
 use crate::capture::{Capture, CaptureRecorder};
 use crate::context::Contexts;
 use crate::device::Devices;
@@ -77,6 +78,7 @@ pub(crate) struct Driver {
     pinned: Budget,
     races: RaceDetector,
     host_races: HostRaceDetector,
+    lost: LostAllocations,
 }
 
 /// An [`Allocator`] over a driver's fields. Unlike a method, this leaves the others free to borrow.
@@ -137,6 +139,7 @@ impl Driver {
             pinned: Budget::new(pages::physical_bytes().unwrap_or(MAX_HOST_ALLOCATION)),
             races: RaceDetector::default(),
             host_races: HostRaceDetector::default(),
+            lost: LostAllocations::default(),
         }
     }
 

@@ -142,8 +142,11 @@ impl ChainAccesses {
             return Vec::new();
         }
         let shared = ranges.iter().flat_map(|range| self.accesses.within(range));
-        let racing =
-            shared.filter(|(_, old)| !follows(old) && !overlap(&old.task.flags, &new.task.flags) && !polls.iter().any(|poll| poll.orders(&old.task, &new.task)));
+        let racing = shared.filter(|(_, old)| {
+            !follows(old)
+                && !overlap(&old.task.flags, &new.task.flags)
+                && !polls.iter().any(|poll| poll.orders(&old.task, &new.task))
+        });
         // One example for each kernel, or each sort of transfer, is enough.
         let mut seen = FxHashSet::default();
         racing

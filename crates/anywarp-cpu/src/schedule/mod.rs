@@ -341,6 +341,13 @@ impl Scheduler {
         self.host.join(clock);
     }
 
+    /// Counts all work as seen by the host, which is ending.
+    pub(crate) fn note_host_saw_all(&mut self) {
+        for queue in self.queues.values() {
+            self.host.join(&queue.clock);
+        }
+    }
+
     /// The work that the host has seen finish.
     pub(crate) fn host_clock(&self) -> &TaskClock {
         &self.host
@@ -375,7 +382,7 @@ impl Scheduler {
                 continue;
             };
             task.sync_point.set_reached(now);
-            exit::count_unfinished(-i64::from(task.is_kernel));
+            exit::count_unfinished(-i64::from(task.kernel.is_some()));
             if let Ok(queue) = self.queue(task.sync_point.context) {
                 queue.unfinished.remove(&id);
                 queue.backlog -= task.weight;

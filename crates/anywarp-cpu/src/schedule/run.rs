@@ -259,7 +259,10 @@ impl Scheduler {
     }
 
     pub(crate) fn unfinished_kernels(&self) -> usize {
-        self.tasks.values().filter(|task| task.kernel.is_some()).count()
+        self.tasks
+            .values()
+            .filter(|task| task.kernel.is_some())
+            .count()
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = &Task> {

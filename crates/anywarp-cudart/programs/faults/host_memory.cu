@@ -12,6 +12,7 @@
 
 constexpr size_t SMALL = 1000, LARGE = 100000;
 bool fixed;
+__device__ char table[SMALL];
 
 __global__ void fill(int* x, int value) { x[threadIdx.x] = value; }
 __global__ void count(int* total) { atomicAdd(total, 1); }
@@ -126,6 +127,10 @@ const std::map<std::string, void (*)()> cases = {
      }},
     {"refill_small", [] { refill(SMALL); }},
     {"refill_large", [] { refill(LARGE); }},
+    {"refill_and_exit", [] {
+       refill(SMALL);
+       exit(0);
+     }},
     {"read_small_download", [] { read_download(4); }},
     {"read_large_download", [] { read_download(LARGE); }},
     {"read_managed", [] {
@@ -203,10 +208,11 @@ const std::map<std::string, void (*)()> cases = {
      }},
     {"copy_past_the_end", [] { cudaMemcpy(device(SMALL), device(LARGE), SMALL + !fixed, cudaMemcpyDefault); }},
     {"memset_past_the_end", [] { cudaMemset(device(SMALL) + !fixed, 0, SMALL); }},
+    {"copy_past_a_variable", [] { cudaMemcpyToSymbol(table, device(LARGE), SMALL, !fixed, cudaMemcpyDefault); }},
     {"double_free", [] {
        int* x = device(4);
+       fixed ? cudaDeviceReset() : cudaFree(x);
        cudaFree(x);
-       cudaFree(fixed ? nullptr : x);
      }},
     {"double_free_async", [] {
        int* x;

@@ -146,7 +146,14 @@ fn address_in_variable(
         return Ok(0);
     }
     let (address, size) = registry::variable(driver, symbol)?;
-    valid(offset.checked_add(bytes).is_some_and(|end| end <= size))?;
+    let end = offset.saturating_add(bytes);
+    if end > size && anywarp_sys::journal::path().is_some() {
+        let message = format!(
+            "a copy touches bytes {offset}..{end} of a variable ({size} bytes at {address:#x})"
+        );
+        crate::report("out-of-bounds", &message);
+    }
+    valid(end <= size)?;
     if stated_type == MemoryType::HOST {
         return Err(Error::INVALID_DIRECTION);
     }

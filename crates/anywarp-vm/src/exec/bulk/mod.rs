@@ -166,7 +166,9 @@ impl<'p, 'a> Planner<'p, 'a> {
             let mut len = piece.len.min(self.room(piece.to, self.bulk.to, intent)?);
             if let Some(from) = piece.from {
                 len = len.min(self.room(from, self.bulk.from, Intent::Read)?);
+                self.prepare(from, len);
             }
+            self.prepare(piece.to, len);
             self.copy.pieces.push(Piece { len, ..piece });
             piece.from = piece.from.map(|from| from + len);
             piece.to += len;
@@ -188,6 +190,14 @@ impl<'p, 'a> Planner<'p, 'a> {
             }
         };
         Ok(segment.start + segment.len - address)
+    }
+
+    /// Gives fresh bytes their poison. [`room`](Self::room) has found their segment.
+    fn prepare(&self, address: u64, len: u64) {
+        let segment = self.copy.segment(address);
+        if segment.needs_preparing {
+            self.block.region(segment).prepare(address..address + len);
+        }
     }
 
     #[cold]

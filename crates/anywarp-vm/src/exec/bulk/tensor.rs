@@ -44,6 +44,7 @@ impl Planner<'_, '_> {
         if room < TensorMap::BYTES as u64 {
             return Err(self.explain(address + room, Space::Global, Intent::Read));
         }
+        self.prepare(address, TensorMap::BYTES as u64);
         // SAFETY: the segment has room for a map here, and any bytes are a valid `TensorMap`.
         let map = unsafe { self.copy.host(address).cast::<TensorMap>().read_unaligned() };
         self.copy.map = Some(address);
