@@ -13,6 +13,7 @@ mod layout;
 mod mover;
 mod native;
 mod overlap;
+mod pacing;
 mod pairs;
 mod passes;
 mod profile;

@@ -97,7 +97,7 @@ pub(crate) fn can_batch(driver: &Table) -> bool {
 /// Queues every row, in any order, by the batched copy, which keeps the copy engines busy between
 /// them. The driver refuses the null stream, and one that is capturing.
 ///
-/// Some drivers have the call and yet refuse it, for some platforms or kinds of memory. The rows of
+/// Some drivers lack the call, and some refuse it for some platforms or kinds of memory. The rows of
 /// such a batch are then queued one by one, so any that it had queued are copied twice.
 ///
 /// # Safety
@@ -121,7 +121,8 @@ pub(crate) unsafe fn queue_batches(
         unsafe {
             match queue_batch(driver, stream, &from, &to, &sizes) {
                 Err(error)
-                    if matches!(error.status, Status::NOT_SUPPORTED | Status::INVALID_VALUE) =>
+                    if matches!(error.status, Status::NOT_SUPPORTED | Status::INVALID_VALUE)
+                        || !can_batch(driver) =>
                 {
                     (0..sizes.len())
                         .try_for_each(|n| driver.memcpy_async(to[n], from[n], sizes[n], stream))?;

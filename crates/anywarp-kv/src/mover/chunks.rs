@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::rects::{self, Rect};
+use super::rects::{Estimate, Rect};
 use crate::cache::{TokenOrder, View};
-use crate::engine::{CopyJob, Extent, FirstIndex, Offset, Scales, Side};
+use crate::engine::{CopyJob, Extent, FirstIndex, Launch, Lists, Offset, Scales, Side};
 use crate::profile::Direction;
 use crate::{BusProfile, Error, Groups, Result, Shape, Stride, Strides};
 
@@ -56,50 +56,88 @@ impl<'a> Chunks<'a> {
         Ok(chunks)
     }
 
-    /// Roughly the share of the bus's speed at which the copy engines can move the chunks that have
-    /// the most layers, and so the longest rows.
-    pub(super) fn best_speed(&self, remote: &View<'_>) -> f64 {
-        self.speed_of(self.max_layers(), remote)
+    pub(super) fn direction(&self) -> Direction {
+        self.direction
     }
 
-    fn speed_of(&self, layers: usize, remote: &View<'_>) -> f64 {
-        let sample = self
-            .chunk(0..layers, 0, self.capacity)
-            .some_rects(remote, SAMPLED_SPANS);
-        rects::speed(&sample, self.direction, self.profile)
+    pub(super) fn profile(&self) -> &'a BusProfile {
+        self.profile
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The same pass in chunks of at most `bytes`, unless one token of one layer needs more.
+    pub(super) fn at_most(self, bytes: usize) -> Self {
+        Self {
+            capacity: self.capacity.min(bytes.max(self.token_bytes())),
+            ..self
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.whole.extent.is_empty()
+    }
+
+    pub(super) fn layers(&self) -> usize {
+        self.whole.extent.layers
+    }
+
+    /// The bytes in one layer, in the remote cache's type.
+    pub(super) fn layer_bytes(&self) -> usize {
+        self.token_bytes() * self.whole.extent.tokens
+    }
+
+    /// The same for one token of one layer.
+    fn token_bytes(&self) -> usize {
+        self.whole.extent.token_elements() * self.whole.dst.dtype.size()
     }
 
     /// As many layers as leave room for a whole block of the remote cache.
-    fn max_layers(&self) -> usize {
+    pub(super) fn most_layers(&self) -> usize {
         let Extent { tokens, layers, .. } = self.whole.extent;
         let block_bytes = self.token_bytes() * self.whole.dst.block_size.min(tokens);
         (self.capacity / block_bytes).clamp(1, layers)
     }
 
-    /// The bytes in one token of one layer, in the remote cache's type.
-    fn token_bytes(&self) -> usize {
-        self.whole.extent.token_elements() * self.whole.dst.dtype.size()
+    /// As few layers as make a chunk that is worth its pauses.
+    pub(super) fn fewest_layers(&self) -> usize {
+        let bytes = self.capacity.min(self.profile.min_chunk_bytes);
+        (bytes / self.layer_bytes()).clamp(1, self.most_layers())
     }
 
-    /// The fewest layers that make chunks, and pieces of the remote cache, that are large enough to
-    /// move at full speed. Fewer layers let the model start sooner.
-    fn choose_layers(&self, remote: &View<'_>) -> usize {
-        let most = self.max_layers();
-        let layer_bytes = self.token_bytes() * self.whole.extent.tokens;
-        let fewest = (self.capacity.min(self.profile.min_chunk_bytes) / layer_bytes).clamp(1, most);
-        let speed = |layers| self.speed_of(layers, remote);
-        let doublings = std::iter::successors(Some(fewest), |layers| Some(2 * layers));
-        let target = self.profile.toward(self.direction).target_speed;
-        let enough = target.min(self.profile.share_of_best_speed * speed(most));
-        let mut fewer = doublings.take_while(|&layers| layers < most);
-        fewer
-            .find(|&layers| speed(layers) >= enough)
-            .unwrap_or(most)
+    /// What the copy engines would make of the whole pass, in groups of so many layers.
+    pub(super) fn estimate(&self, layers: usize, remote: &View<'_>) -> Estimate {
+        let chunk = self.chunk(0..layers, 0, self.capacity);
+        let sampled_tokens: usize = chunk
+            .spans(remote)
+            .take(SAMPLED_SPANS)
+            .map(|span| span.tokens * span.blocks)
+            .sum();
+        let rects = chunk.some_rects(remote, SAMPLED_SPANS);
+        let sample = Estimate::of(&rects, self.direction, self.profile);
+        let per_group = sample.entries.saturating_mul(self.whole.extent.tokens) / sampled_tokens;
+        Estimate {
+            entries: per_group.saturating_mul(self.layers().div_ceil(layers)),
+            ..sample
+        }
     }
 
-    /// As many tokens as fit, from `token` on. They end with a block of the remote cache if they
-    /// can.
-    fn chunk(&self, layers: Range<usize>, token: usize, capacity: usize) -> Chunk {
+    /// Whether the throttled kernel can carry chunks of so many layers to or from a staging buffer.
+    pub(super) fn suit_throttled_kernel(&self, layers: usize) -> bool {
+        let chunk = self.chunk(0..layers, 0, self.capacity);
+        let job = chunk.crossing(0, self.direction, self.profile);
+        let mut launches = Vec::new();
+        let planned = job.plan(&Lists::default(), &mut launches);
+        planned.is_ok() && launches.iter().all(Launch::is_throttled)
+    }
+
+    /// As many tokens as fit in `bytes`, from `token` on. They end with a block of the remote cache
+    /// if they can, and `bytes` is raised to one block if a staging buffer holds that.
+    pub(super) fn chunk(&self, layers: Range<usize>, token: usize, bytes: usize) -> Chunk {
+        let block_bytes = self.token_bytes() * layers.len() * self.whole.dst.block_size;
+        let capacity = self.capacity.min(block_bytes.max(bytes));
         let CopyJob {
             src: mut local,
             dst: mut remote,
@@ -160,28 +198,6 @@ impl<'a> Chunks<'a> {
             },
         }
     }
-
-    /// The chunks, all the tokens of the first layers first.
-    pub(super) fn iter(&self, remote: &View<'_>) -> impl Iterator<Item = Chunk> {
-        let extent = self.whole.extent;
-        let layers_per_chunk = (!extent.is_empty()).then(|| self.choose_layers(remote));
-        let mut layer = 0;
-        let mut token = 0;
-        let mut bytes = self.profile.first_chunk_bytes;
-        std::iter::from_fn(move || {
-            let layers = layer..extent.layers.min(layer + layers_per_chunk?);
-            if layers.is_empty() {
-                return None;
-            }
-            let block_bytes = self.token_bytes() * layers.len() * self.whole.dst.block_size;
-            let capacity = self.capacity.min(block_bytes.max(bytes));
-            let chunk = self.chunk(layers, token, capacity);
-            bytes = capacity.saturating_mul(2);
-            token = (token + chunk.extent.tokens) % extent.tokens;
-            layer = chunk.layers_done;
-            Some(chunk)
-        })
-    }
 }
 
 /// Strides for `blocks` blocks of `shape` with no gaps, in the same order as the remote cache's.
@@ -229,14 +245,35 @@ fn pack(remote: &Side, shape: &Shape, blocks: usize) -> [Strides; 2] {
 }
 
 impl Chunk {
-    /// The kernels' job, between the local cache and a staging buffer at `address`.
-    pub(super) fn permute(&self, address: u64, direction: Direction) -> CopyJob {
-        let staged = Side {
+    pub(super) fn tokens(&self) -> usize {
+        self.extent.tokens
+    }
+
+    fn staged_at(&self, address: u64) -> Side {
+        Side {
             base: address,
             address_bits: address,
             ..self.staged
-        };
-        let (src, dst) = direction.arrange(self.local, staged);
+        }
+    }
+
+    /// The throttled kernel's job, between a staging buffer at `address` and the remote cache.
+    pub(super) fn crossing(
+        &self,
+        address: u64,
+        direction: Direction,
+        profile: &BusProfile,
+    ) -> CopyJob {
+        let (src, dst) = direction.arrange(self.staged_at(address), self.remote);
+        CopyJob {
+            max_bytes_in_flight: Some(profile.toward(direction).bytes_in_flight),
+            ..CopyJob::new(src, dst, self.extent)
+        }
+    }
+
+    /// The kernels' job, between the local cache and a staging buffer at `address`.
+    pub(super) fn permute(&self, address: u64, direction: Direction) -> CopyJob {
+        let (src, dst) = direction.arrange(self.local, self.staged_at(address));
         CopyJob {
             scales: self.scales,
             ..CopyJob::new(src, dst, self.extent)

@@ -51,8 +51,10 @@ pub struct JobContext<'a> {
 }
 
 impl JobQueue {
-    /// Gives `mover` to a new thread.
-    pub fn new(mover: Mover) -> Result<Self> {
+    /// Gives `mover` to a new thread. A job is waited for as a whole, so this turns off
+    /// [`layer_by_layer`](crate::BusProfile::layer_by_layer) in the mover's profile.
+    pub fn new(mut mover: Mover) -> Result<Self> {
+        mover.profile.layer_by_layer = false;
         let (sender, submissions) = mpsc::channel();
         let is_closing = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_closing);

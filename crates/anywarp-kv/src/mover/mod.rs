@@ -16,32 +16,37 @@
 //! A staging buffer has the remote cache's order of axes with no gaps, so the copy engines get the
 //! longest rows that the remote layout allows. Staging is the rule, and pageable memory is bounced.
 //! Zero-copy is for pinned memory when staging would be slower: the transfer is small, its rows are
-//! short and scattered, or it is an offload by slot. Every threshold is in the [`BusProfile`].
+//! short and scattered, or it is an offload by slot. Where such a transfer also converts or
+//! transposes, it is staged, and the kernel of a few blocks takes the copy engines' place. Every
+//! threshold is in the [`BusProfile`].
 //!
 //! # The modules, in the order that a transfer passes through them
 //!
 //! 1. `remote` checks the transfer, chooses its route, and plans the zero-copy launches.
-//! 2. `chunks` cuts a staged transfer into *chunks*, which each fit one staging buffer. All tokens
-//!    of the first layers go first, so that a model can start on them.
+//! 2. `schedule` divides a staged transfer's layers into *groups*, and `chunks` cuts each group into
+//!    *chunks*, which each fit one staging buffer. The first layers go first, so that a model can
+//!    start on them.
 //! 3. `pipeline` queues the steps of each chunk. Each kind of step has its own stream and there are
 //!    three staging buffers, so one chunk is permuted while another crosses the bus.
 //! 4. `rects` describes a chunk's remote bytes as *rectangles* of evenly spaced rows, and estimates
-//!    their cost. `rect_copies` chooses a [`CopyCall`] for them, and queues it.
+//!    their cost. `rect_copies` chooses a [`CopyCall`] for them, and queues it in *bursts*, between
+//!    which other streams can use the copy engine (see the crate's `pacing` module).
+//!
+//! `job_queue` runs all that on a thread of its own.
 //!
 //! # An example
 //!
-//! An engine onboards 128 scattered blocks of Llama 3 8B from a pinned pool in `LMCACHE_FUSED`
-//! (axes `BLTHPD`), with the default profile. A block has 32 layers of 64 KiB, so that is 256 MiB.
+//! An engine onboards 512 scattered blocks of Llama 3 8B from a pinned pool in `LMCACHE_FUSED`
+//! (axes `BLTHPD`), with the default profile. A block has 32 layers of 64 KiB, so that is 1 GiB.
 //!
-//! One layer of all the blocks is 8 MiB, which is enough for a chunk. But its rows would have 64
-//! KiB each, and at 3 KiB for each entry of a batch, the estimated speed is 64 / 67 = 0.955. The
-//! target is 0.965. With two layers the rows have 128 KiB and the estimate is 0.977, so each chunk
-//! has two layers. That also beats zero-copy's 0.92, so the route is `Staged`. A call for each row
-//! would cost 128 KiB in place of 3, so the call is `Batched`.
+//! With all the layers together, the copy engines' rows would have 2 MiB. At 3 KiB for each entry
+//! of a batch, their estimated speed is 0.999. That beats zero-copy's 0.92, so the route is
+//! `Staged`. Each group of layers takes 512 entries, and the profile allows 1,024, so a group has up
+//! to 16 layers. A call for each row would cost 128 KiB in place of 3, so the call is `Batched`.
 //!
-//! The first chunks have 2, 4, 8 and 2 MiB, and complete layers 0 and 1. Each of the other 15 has
-//! two whole layers, which fill a staging buffer of 16 MiB. The [`Arrival`] has 16 events, one for
-//! each pair of layers, and reports "staged, 19 chunks, batched copies".
+//! Layer 0 would then arrive after half of the transfer. So it is a group by itself, of one chunk,
+//! which the kernel carries. The other groups have 16 and 15 layers, in 16 chunks each. The
+//! [`Arrival`] has 3 events, and reports "staged, 33 chunks, kernel copies, batched copies".
 
 mod arrival;
 mod chunks;
@@ -53,6 +58,7 @@ mod rects;
 mod registrations;
 mod remote;
 mod route;
+mod schedule;
 
 use anywarp_runtime::raw::{Mode, StreamExt};
 use anywarp_runtime::{Device, Event, Location, Slice, Stream};
@@ -69,7 +75,7 @@ use crate::cache::View;
 use crate::profile::Direction;
 use crate::{BusProfile, Cache, Error, Exclusive, Result, Transfer};
 
-const DEFAULT_STAGING_BYTES: usize = 48 << 20;
+const DEFAULT_STAGING_BYTES: usize = 96 << 20;
 
 /// Offloads and onboards KV blocks in the background.
 ///
@@ -85,25 +91,30 @@ pub struct Mover {
 }
 
 impl Mover {
-    /// A mover with 48 MiB of staging memory on `device`.
+    /// A mover with 96 MiB of staging memory on `device`.
     pub fn new(device: &Device) -> Result<Self> {
         Self::with_staging(device, DEFAULT_STAGING_BYTES)
     }
 
     /// A mover with this much staging memory, which is all the device memory that it ever holds
-    /// but for its lists. Pageable memory needs as much pinned memory too. A third of it must
-    /// hold one token of one layer.
+    /// but for its lists. A third of it must hold one token of one layer. Pageable memory needs
+    /// as much pinned memory too, up to 48 MiB.
     pub fn with_staging(device: &Device, bytes: usize) -> Result<Self> {
         Ok(Self {
             pipeline: StagingPipeline::new(device, bytes)?,
-            profile: BusProfile::default(),
+            profile: BusProfile::of(device),
         })
     }
 
-    /// The same mover, choosing its routes from `profile` in place of the default one.
+    /// The same mover, choosing its routes from `profile` in place of the device's own.
     #[must_use]
     pub fn with_profile(self, profile: BusProfile) -> Self {
         Self { profile, ..self }
+    }
+
+    /// What it chooses its routes from.
+    pub fn profile(&self) -> &BusProfile {
+        &self.profile
     }
 
     /// Starts what [`copy`](crate::copy) does, once the work queued on `after` has finished, and
@@ -200,8 +211,8 @@ impl Mover {
                 PassPlan::ZeroCopy(chunks) => {
                     queue_zero_copy(&transfer, chunks, self.pipeline.kernels())?
                 }
-                PassPlan::Pipelined(route, chunks) => {
-                    self.pipeline.queue(&mut transfer, route, &chunks)?
+                PassPlan::Pipelined(route, schedule) => {
+                    self.pipeline.queue(&mut transfer, route, &schedule)?
                 }
             };
             log::debug!("{direction:?} of {bytes} bytes: {}", queued.report);

@@ -6,12 +6,15 @@
 use anywarp_runtime::{Buffer, Device, Event, PinnedBuffer, Stream, Uses};
 
 use super::arrival::{LayerEvent, QueuedPass};
-use super::chunks::{Chunk, Chunks};
+use super::chunks::Chunk;
 use super::rect_copies::RectCopies;
 use super::remote::RemoteTransfer;
+use super::schedule::{Carrier, Schedule};
 use super::{CopyCall, PassReport, Route};
 use crate::Result;
+use crate::pacing::Pacer;
 use crate::profile::Direction::{self, Offload, Onboard};
+use crate::rows::Rows;
 
 /// Enough chunks in flight to keep every step busy.
 const STAGING_BUFFERS: usize = 3;
@@ -19,8 +22,8 @@ const STAGING_BUFFERS: usize = 3;
 #[derive(Debug)]
 pub(super) struct StagingPipeline {
     kernels: Stream,
-    offload_copies: Stream,
-    onboard_copies: Stream,
+    offload_copies: CopyStream,
+    onboard_copies: CopyStream,
     host_copies: Stream,
     /// The one that was used last is first.
     buffers: Vec<StagingBuffer>,
@@ -28,10 +31,19 @@ pub(super) struct StagingPipeline {
     last_chunk: Option<Event>,
 }
 
+/// A stream for the copies of one direction, which pauses between bursts of them.
+#[derive(Debug)]
+struct CopyStream {
+    stream: Stream,
+    /// What a pause writes.
+    word: Buffer<u32>,
+    unpaused_bytes: usize,
+}
+
 #[derive(Debug)]
 struct StagingBuffer {
     memory: Buffer<u8>,
-    /// As much pinned memory, allocated when a transfer is first bounced.
+    /// Pinned memory for a chunk, allocated when a transfer is first bounced.
     bounce: Option<PinnedBuffer<u8>>,
     /// The end of the last step that used either.
     last_use: Option<Event>,
@@ -42,6 +54,8 @@ struct StagingBuffer {
 enum PipelineStep {
     /// A kernel, between the local cache and the staging buffer.
     Permute,
+    /// The throttled kernel, between the staging buffer and the remote cache.
+    RemoteKernel(Direction),
     /// The copy engines, between the staging buffer and the remote cache.
     RemoteCopy(Direction),
     /// The copy engines, between the staging buffer and the bounce buffer.
@@ -51,15 +65,19 @@ enum PipelineStep {
 }
 
 impl PipelineStep {
-    /// The steps that each chunk of a transfer takes.
-    fn sequence(transfer: &RemoteTransfer<'_>, route: Route) -> Vec<Self> {
+    /// The steps that a chunk takes.
+    fn sequence(transfer: &RemoteTransfer<'_>, route: Route, carrier: Carrier) -> Vec<Self> {
+        let cross = match carrier {
+            Carrier::Copies => Self::RemoteCopy,
+            Carrier::Kernel => Self::RemoteKernel,
+        };
         let read_remote: &[Self] = match route {
             Route::Bounced => &[Self::HostCopy(Onboard), Self::BounceCopy(Onboard)],
-            _ => &[Self::RemoteCopy(Onboard)],
+            _ => &[cross(Onboard)],
         };
         let write_remote: &[Self] = match route {
             Route::Bounced => &[Self::BounceCopy(Offload), Self::HostCopy(Offload)],
-            _ => &[Self::RemoteCopy(Offload)],
+            _ => &[cross(Offload)],
         };
         match transfer.direction() {
             Onboard => [read_remote, &[Self::Permute]].concat(),
@@ -85,8 +103,8 @@ impl StagingPipeline {
         Ok(Self {
             buffers: (0..STAGING_BUFFERS).map(buffer).collect::<Result<_>>()?,
             kernels,
-            offload_copies: device.new_high_priority_stream()?,
-            onboard_copies: device.new_high_priority_stream()?,
+            offload_copies: CopyStream::new(device)?,
+            onboard_copies: CopyStream::new(device)?,
             host_copies: device.new_stream()?,
             last_chunk: None,
         })
@@ -135,8 +153,8 @@ impl StagingPipeline {
     fn streams(&self) -> [&Stream; 4] {
         [
             &self.kernels,
-            &self.offload_copies,
-            &self.onboard_copies,
+            &self.offload_copies.stream,
+            &self.onboard_copies.stream,
             &self.host_copies,
         ]
     }
@@ -159,15 +177,15 @@ impl StagingPipeline {
         &mut self,
         transfer: &mut RemoteTransfer<'_>,
         route: Route,
-        chunks: &Chunks<'_>,
+        schedule: &Schedule<'_>,
     ) -> Result<QueuedPass> {
         if route == Route::Bounced {
             // All at once, so that a lack of pinned memory leaves nothing half written.
             for buffer in &mut self.buffers {
-                buffer.allocate_bounce()?;
+                buffer.allocate_bounce(schedule.chunk_capacity())?;
             }
         }
-        let steps = PipelineStep::sequence(transfer, route);
+        let steps = PipelineStep::sequence(transfer, route, Carrier::Copies);
         let first_stream = self.stream(steps[0]).clone();
         if steps[0] != PipelineStep::Permute {
             first_stream.wait(&self.kernels.record()?)?;
@@ -186,9 +204,10 @@ impl StagingPipeline {
             events: Vec::new(),
             report: PassReport::new(route, 0),
         };
-        let queued = chunks
-            .iter(transfer.remote())
-            .try_for_each(|chunk| self.queue_chunk(transfer, &chunk, &steps, &mut pass));
+        let queued = schedule.iter().try_for_each(|(chunk, carrier)| {
+            let steps = PipelineStep::sequence(transfer, route, carrier);
+            self.queue_chunk(transfer, &chunk, &steps, &mut pass)
+        });
         first_stream.claim(&destination_reads)?;
         queued.map(|()| pass)
     }
@@ -205,14 +224,13 @@ impl StagingPipeline {
         self.buffers.rotate_left(1);
         for &step in steps {
             let stream = self.stream(step).clone();
-            let buffer = &mut self.buffers[0];
-            if let Some(last_use) = &buffer.last_use {
+            if let Some(last_use) = &self.buffers[0].last_use {
                 stream.wait(last_use)?;
             }
-            if let Some(call) = buffer.queue_step(step, &stream, transfer, chunk)? {
+            if let Some(call) = self.queue_step(step, &stream, transfer, chunk)? {
                 pass.report.add_copy_call(call);
             }
-            buffer.last_use = Some(stream.record()?);
+            self.buffers[0].last_use = Some(stream.record()?);
         }
         let end = self.buffers[0].last_use.clone().expect("a chunk has steps");
         self.last_chunk = Some(end.clone());
@@ -227,25 +245,21 @@ impl StagingPipeline {
     }
 
     fn stream(&self, step: PipelineStep) -> &Stream {
-        use PipelineStep::{BounceCopy, HostCopy, Permute, RemoteCopy};
+        use PipelineStep::{BounceCopy, HostCopy, Permute, RemoteCopy, RemoteKernel};
         match step {
             Permute => &self.kernels,
-            RemoteCopy(Offload) | BounceCopy(Offload) => &self.offload_copies,
-            RemoteCopy(Onboard) | BounceCopy(Onboard) => &self.onboard_copies,
+            RemoteKernel(Offload) | RemoteCopy(Offload) | BounceCopy(Offload) => {
+                &self.offload_copies.stream
+            }
+            RemoteKernel(Onboard) | RemoteCopy(Onboard) | BounceCopy(Onboard) => {
+                &self.onboard_copies.stream
+            }
             HostCopy(_) => &self.host_copies,
         }
     }
-}
 
-impl StagingBuffer {
-    fn allocate_bounce(&mut self) -> Result<()> {
-        if self.bounce.is_none() {
-            self.bounce = Some(self.memory.device().alloc_pinned(self.memory.len())?);
-        }
-        Ok(())
-    }
-
-    /// Queues one step. For a [`PipelineStep::RemoteCopy`], it returns the call that it chose.
+    /// Queues one step, through the first staging buffer. If the step uses the remote cache from the
+    /// device, this returns the call that it chose.
     fn queue_step(
         &mut self,
         step: PipelineStep,
@@ -253,11 +267,19 @@ impl StagingBuffer {
         transfer: &mut RemoteTransfer<'_>,
         chunk: &Chunk,
     ) -> Result<Option<CopyCall>> {
-        let staging = self.memory.slice_mut(..chunk.staged_bytes);
-        let bounce = self.bounce.as_mut();
+        let profile = transfer.profile();
+        let buffer = &mut self.buffers[0];
+        let staging = buffer.memory.slice_mut(..chunk.staged_bytes);
+        let bounce = buffer.bounce.as_mut();
         let bounce = || {
             let bounce = bounce.expect("a bounced pass allocates it first");
             bounce.slice_mut(..chunk.staged_bytes)
+        };
+        let offloads = &mut self.offload_copies;
+        let onboards = &mut self.onboard_copies;
+        let pacer = |direction: Direction| {
+            let (copies, _) = direction.arrange(offloads, onboards);
+            copies.pacer(profile.toward(direction).burst_bytes)
         };
         match step {
             PipelineStep::Permute => {
@@ -270,19 +292,42 @@ impl StagingBuffer {
                 // local cache, whose holder has exclusive access in an onboard. `uses` covers both.
                 unsafe { transfer.lists().queue(&mut launches, stream, &uses)? };
             }
+            PipelineStep::RemoteKernel(direction) => {
+                let mut job = chunk.crossing(staging.address(), direction, profile);
+                transfer.bind_remote(&mut job, stream)?;
+                let mut launches = Vec::new();
+                job.plan(transfer.lists(), &mut launches)?;
+                let mut uses = Uses::new();
+                transfer.declare_remote(&job, &mut uses);
+                uses.writes(staging);
+                // SAFETY: the job lies within the staging buffer and the checked choice of the
+                // remote cache, whose holder has exclusive access in an offload. `uses` covers both.
+                unsafe { transfer.lists().queue(&mut launches, stream, &uses)? };
+                return Ok(Some(CopyCall::Kernel));
+            }
             PipelineStep::RemoteCopy(direction) => {
                 let rects = transfer.rects(chunk)?;
                 let mut copies = RectCopies::new(rects, staging, transfer.remote(), direction);
                 if direction != transfer.direction() {
                     copies = copies.without_remote_uses();
                 }
+                let pacer = pacer(direction);
                 // SAFETY: the chunk is of the remote cache, whose holder has exclusive access in an
                 // offload. An offload's reads of it are declared by `StagingPipeline::queue`.
-                return unsafe { copies.queue_on_copy_engines(stream, transfer.profile()) }
-                    .map(Some);
+                let call = unsafe { copies.queue_on_copy_engines(stream, profile, pacer)? };
+                return Ok(Some(call));
             }
-            PipelineStep::BounceCopy(Offload) => stream.copy(&staging, bounce())?,
-            PipelineStep::BounceCopy(Onboard) => stream.copy(bounce(), staging)?,
+            PipelineStep::BounceCopy(direction) => {
+                let (from, to) = direction.arrange(staging, bounce());
+                let rows = [Rows::one(from.address(), to.address(), chunk.staged_bytes)];
+                let mut pacer = pacer(direction);
+                let mut uses = Uses::new();
+                uses.reads(from).writes(to);
+                // SAFETY: both sides are ours and are listed, and the pacer is the stream's.
+                unsafe {
+                    stream.submit(&uses, |driver, raw| pacer.queue_in_calls(driver, raw, rows))?
+                };
+            }
             PipelineStep::HostCopy(direction) => {
                 let rects = transfer.rects(chunk)?;
                 let copies = RectCopies::new(rects, bounce(), transfer.remote(), direction);
@@ -292,5 +337,36 @@ impl StagingBuffer {
             }
         }
         Ok(None)
+    }
+}
+
+impl StagingBuffer {
+    fn allocate_bounce(&mut self, bytes: usize) -> Result<()> {
+        if self.bounce.as_ref().is_none_or(|old| old.len() < bytes) {
+            self.bounce = Some(self.memory.device().alloc_pinned(bytes)?);
+        }
+        Ok(())
+    }
+}
+
+impl CopyStream {
+    fn new(device: &Device) -> Result<Self> {
+        let stream = device.new_high_priority_stream()?;
+        Ok(Self {
+            word: stream.alloc(1)?,
+            stream,
+            unpaused_bytes: 0,
+        })
+    }
+
+    fn pacer(&mut self, burst_bytes: usize) -> Pacer<'_> {
+        Pacer::new(self.word.address(), burst_bytes, &mut self.unpaused_bytes)
+    }
+}
+
+impl Drop for CopyStream {
+    fn drop(&mut self) {
+        // Pauses do not list the word, so this keeps it from being freed before the last of them.
+        let _ = self.stream.claim(Uses::new().writes(&mut self.word));
     }
 }

@@ -8,9 +8,10 @@ use anywarp_runtime::{Location, SliceMut, Stream, Uses};
 use anywarp_sys::{self as sys, CallError, Table};
 
 use super::CopyCall;
-use super::rects::{CallCosts, Rect};
+use super::rects::{Estimate, Rect};
 use crate::cache::View;
 use crate::host_copy::{self, Stores};
+use crate::pacing::Pacer;
 use crate::profile::Direction;
 use crate::rows::{self, Rows};
 use crate::{BusProfile, Result};
@@ -60,29 +61,38 @@ impl<'a> RectCopies<'a> {
     ///
     /// # Safety
     ///
-    /// In an offload, the caller must have exclusive access to the remote cache.
+    /// In an offload, the caller must have exclusive access to the remote cache. The pacer must be
+    /// that of `stream`.
     pub(super) unsafe fn queue_on_copy_engines(
         self,
         stream: &Stream,
         profile: &BusProfile,
+        mut pacer: Pacer<'_>,
     ) -> Result<CopyCall> {
         let calls = self.choose_calls(stream, profile)?;
         let chosen = calls.kind();
         // SAFETY: every rectangle lies within memory that is listed or that the caller has ordered,
         // and no two overlap where they are written. The caller vouches for what is written.
-        unsafe { stream.submit(&self.into_uses(), |driver, raw| calls.queue(driver, raw))? };
+        unsafe {
+            stream.submit(&self.into_uses(), |driver, raw| {
+                calls.queue(driver, raw, &mut pacer)
+            })?
+        };
         Ok(chosen)
     }
 
     fn choose_calls(&self, stream: &Stream, profile: &BusProfile) -> Result<DriverCalls> {
         if let Some(routes) = self.peer_routes(stream)? {
-            return Ok(DriverCalls::RowByRow(self.rows(), routes));
+            return Ok(DriverCalls::Peer(self.rows(), routes));
         }
-        let cheapest = || self.cheapest_call(profile);
-        let call = profile.preferred_copy_call.unwrap_or_else(cheapest);
+        let call = match profile.preferred_copy_call {
+            None | Some(CopyCall::Kernel) => {
+                Estimate::of(&self.rects, self.direction, profile).call
+            }
+            Some(preferred) => preferred,
+        };
         if call == CopyCall::RowByRow {
-            let routes = vec![CopyRoute::Direct; self.rects.len()];
-            return Ok(DriverCalls::RowByRow(self.rows(), routes));
+            return Ok(DriverCalls::RowByRow(self.rows()));
         }
         if call == CopyCall::Batched
             && let Some(rows) = self.batch_rows(stream)
@@ -90,14 +100,6 @@ impl<'a> RectCopies<'a> {
             return Ok(DriverCalls::Batched(rows));
         }
         Ok(DriverCalls::TwoDimensional(self.rows()))
-    }
-
-    fn cheapest_call(&self, profile: &BusProfile) -> CopyCall {
-        let costs = CallCosts::of(&self.rects, self.direction, profile);
-        match self.rects.len() > 1 && costs.batched < costs.two_dimensional {
-            true => CopyCall::Batched,
-            false => CopyCall::TwoDimensional,
-        }
     }
 
     /// Queues the rectangles for the host to copy.
@@ -167,8 +169,10 @@ enum DriverCalls {
     TwoDimensional(Vec<Rows>),
     /// One for many rows.
     Batched(Vec<Rows>),
-    /// One for each row, along its rectangle's route.
-    RowByRow(Vec<Rows>, Vec<CopyRoute>),
+    /// One for each row.
+    RowByRow(Vec<Rows>),
+    /// One for each row, along its rectangle's route to another device.
+    Peer(Vec<Rows>, Vec<CopyRoute>),
 }
 
 impl DriverCalls {
@@ -176,28 +180,35 @@ impl DriverCalls {
         match self {
             Self::TwoDimensional(_) => CopyCall::TwoDimensional,
             Self::Batched(_) => CopyCall::Batched,
-            Self::RowByRow(..) => CopyCall::RowByRow,
+            Self::RowByRow(_) | Self::Peer(..) => CopyCall::RowByRow,
         }
     }
 
     /// # Safety
     ///
-    /// As for [`rows::queue_batches`], on a stream of the device that chose the routes.
-    unsafe fn queue(self, driver: &Table, stream: sys::Stream) -> Result<(), CallError> {
-        // SAFETY: the caller vouches for the memory and the routes.
+    /// As for [`rows::queue_batches`] and [`Pacer::queue`], on a stream of the device that chose
+    /// the routes.
+    unsafe fn queue(
+        self,
+        driver: &Table,
+        stream: sys::Stream,
+        pacer: &mut Pacer<'_>,
+    ) -> Result<(), CallError> {
+        // SAFETY: the caller vouches for the memory, the routes and the pacer.
         unsafe {
             match self {
-                Self::TwoDimensional(all) => {
-                    all.iter().try_for_each(|rows| rows.queue(driver, stream))
+                Self::TwoDimensional(all) => pacer.queue_in_calls(driver, stream, all),
+                Self::Batched(all) => pacer.queue_in_batches(driver, stream, all),
+                Self::RowByRow(all) => {
+                    pacer.queue_in_calls(driver, stream, all.into_iter().flat_map(Rows::each))
                 }
-                Self::Batched(all) => rows::queue_batches(driver, stream, all.into_iter()),
-                Self::RowByRow(all, routes) => {
-                    all.iter().zip(routes).try_for_each(|(rows, route)| {
-                        rows.each().try_for_each(|row| {
+                Self::Peer(all, routes) => all.iter().zip(routes).try_for_each(|(rows, route)| {
+                    pacer.queue(driver, stream, rows.each(), |burst| {
+                        burst.iter().try_for_each(|row| {
                             route.queue(driver, stream, row.from, row.to, row.width)
                         })
                     })
-                }
+                }),
             }
         }
     }

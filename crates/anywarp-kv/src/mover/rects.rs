@@ -10,7 +10,10 @@ use crate::cache::View;
 use crate::engine::{Loop, LoopNest, Offset};
 use crate::profile::Direction;
 use crate::rows::Rows;
-use crate::{BusProfile, Result, Stride};
+use crate::{BusProfile, CopyCall, Result, Stride};
+
+/// A driver call of its own takes the host as long as this many entries of a batch.
+const ENTRIES_PER_CALL: usize = 4;
 
 /// Rows of bytes. In both offsets, the source is the staging buffer and the destination the remote
 /// cache, whichever way the bytes go.
@@ -75,6 +78,20 @@ impl Rect {
         }
     }
 
+    /// The pauses that a 2-D copy of it causes, in the bytes that the bus could carry meanwhile.
+    fn call_cost(&self, direction: Direction, profile: &BusProfile) -> usize {
+        let pitch = self.pitch.dst.bytes;
+        let row_cost = if pitch >= profile.page_bytes {
+            profile.toward(direction).batch_entry_cost_bytes
+        } else if pitch > 2 * self.width {
+            profile.sparse_row_cost_bytes.min(self.width)
+        } else {
+            0
+        };
+        let rows_cost = row_cost.saturating_mul(self.rows);
+        profile.call_cost_bytes.saturating_add(rows_cost)
+    }
+
     /// Some of its rows, and some bytes of each.
     fn part(&self, rows: Range<usize>, bytes: Range<usize>) -> Self {
         let across = Offset::new(Stride::bytes(bytes.start), Stride::bytes(bytes.start));
@@ -133,37 +150,38 @@ pub(super) fn within_registrations(
     Ok(parts)
 }
 
-/// Roughly the share of the bus's speed at which the driver can move these.
-pub(super) fn speed(rects: &[Rect], direction: Direction, profile: &BusProfile) -> f64 {
-    let bytes: usize = rects.iter().map(|rect| rect.width * rect.rows).sum();
-    let costs = CallCosts::of(rects, direction, profile);
-    let cost = costs.two_dimensional.min(costs.batched);
-    bytes as f64 / bytes.saturating_add(cost) as f64
+/// What it takes to move some rectangles by one kind of driver call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    pub(super) call: CopyCall,
+    /// Roughly the share of the bus's speed that it reaches.
+    pub(super) speed: f64,
+    /// The host's work, counted in entries of a batch.
+    pub(super) entries: usize,
 }
 
-/// The pauses that each kind of driver call would cause, in the bytes that the bus could have
-/// carried meanwhile.
-pub(super) struct CallCosts {
-    /// With a call for each rectangle.
-    pub(super) two_dimensional: usize,
-    /// With an entry of a batch for each row.
-    pub(super) batched: usize,
-}
-
-impl CallCosts {
+impl Estimate {
+    /// The estimate for the faster of a call for each rectangle and an entry for each row.
     pub(super) fn of(rects: &[Rect], direction: Direction, profile: &BusProfile) -> Self {
-        let entry_cost = profile.toward(direction).batch_entry_cost_bytes;
+        let toward = profile.toward(direction);
+        let bytes = rects.iter().map(|rect| rect.width * rect.rows).sum();
+        let estimate = |call, cost, entries| Self {
+            call,
+            speed: toward.speed(bytes, cost, entries),
+            entries,
+        };
+        let costs = rects.iter().map(|rect| rect.call_cost(direction, profile));
+        let two_dimensional = estimate(
+            CopyCall::TwoDimensional,
+            costs.fold(0, usize::saturating_add),
+            rects.len() * ENTRIES_PER_CALL,
+        );
         let rows: usize = rects.iter().map(|rect| rect.rows).sum();
-        // Rows that each lie in another page cost as much as entries, even within one call.
-        let distant_rows: usize = rects
-            .iter()
-            .filter(|rect| rect.pitch.dst.bytes >= profile.page_bytes)
-            .map(|rect| rect.rows)
-            .sum();
-        let calls_cost = rects.len().saturating_mul(profile.call_cost_bytes);
-        Self {
-            two_dimensional: calls_cost.saturating_add(distant_rows.saturating_mul(entry_cost)),
-            batched: rows.saturating_mul(entry_cost),
+        let cost = rows.saturating_mul(toward.batch_entry_cost_bytes);
+        let batched = estimate(CopyCall::Batched, cost, rows);
+        match rects.len() > 1 && batched.speed > two_dimensional.speed {
+            true => batched,
+            false => two_dimensional,
         }
     }
 }

@@ -6,11 +6,17 @@ use super::Route;
 use super::chunks::{Chunk, Chunks};
 use super::rects::{self, Rect};
 use super::registrations::Registrations;
+use super::schedule::Schedule;
 use crate::cache::{TokenOrder, View};
-use crate::engine::{CopyJob, Extent, FirstIndex, Launch, Lists, LoopNest, Offset};
+use crate::engine::{CopyJob, Extent, FirstIndex, Launch, Lists, LoopNest, Offset, Side};
 use crate::passes::Passes;
 use crate::profile::Direction;
 use crate::{BusProfile, Error, Result, Shape, Stride};
+
+/// Larger chunks would take longer to pin, and leave the host's threads idle for longer at first.
+const MAX_BOUNCED_CHUNK_BYTES: usize = 16 << 20;
+/// A zero-copy chunk has at most this many times the layers of the first.
+const MAX_ZERO_COPY_GROWTH: usize = 4;
 
 /// A checked transfer, with what all its passes and chunks share.
 pub(super) struct RemoteTransfer<'a> {
@@ -21,6 +27,8 @@ pub(super) struct RemoteTransfer<'a> {
     /// Only its local side is bound to buffers.
     job: CopyJob,
     lists: Lists,
+    /// The remote side, once a kernel has needed it bound to its buffers.
+    bound_remote: Option<Side>,
     /// Those of the remote cache.
     registrations: Registrations,
     /// The slots and scales.
@@ -32,7 +40,7 @@ pub(super) struct RemoteTransfer<'a> {
 pub(super) enum PassPlan<'a> {
     ZeroCopy(Vec<ZeroCopyChunk<'a>>),
     /// The route is [`Route::Staged`] or [`Route::Bounced`].
-    Pipelined(Route, Chunks<'a>),
+    Pipelined(Route, Schedule<'a>),
 }
 
 /// The launches that move some whole layers along [`Route::ZeroCopy`].
@@ -74,6 +82,7 @@ impl<'a> RemoteTransfer<'a> {
             profile,
             job,
             lists,
+            bound_remote: None,
             registrations: Registrations::default(),
             indices,
         })
@@ -121,21 +130,26 @@ impl<'a> RemoteTransfer<'a> {
         if has_any(self.remote, Location::Pageable)
             || (preferred == Some(Route::Bounced) && can_bounce())
         {
-            return Ok(PassPlan::Pipelined(Route::Bounced, chunks));
+            let chunks = chunks.at_most(MAX_BOUNCED_CHUNK_BYTES);
+            let schedule = Schedule::new(chunks, self.remote, false);
+            return Ok(PassPlan::Pipelined(Route::Bounced, schedule));
         }
         let wants_zero_copy = || match preferred {
             Some(Route::ZeroCopy) => true,
             Some(Route::Staged) => false,
             _ => self.is_zero_copy_faster(&pass, &chunks),
         };
-        if self.can_kernels_reach_remote()
+        let kernels_reach = self.can_kernels_reach_remote();
+        if kernels_reach
             && !pass.extent.is_empty()
             && wants_zero_copy()
             && let Some(chunks) = self.plan_zero_copy(pass, kernels)?
         {
             return Ok(PassPlan::ZeroCopy(chunks));
         }
-        Ok(PassPlan::Pipelined(Route::Staged, chunks))
+        let may_use_kernel = kernels_reach && !self.must_read_destination();
+        let schedule = Schedule::new(chunks, self.remote, may_use_kernel);
+        Ok(PassPlan::Pipelined(Route::Staged, schedule))
     }
 
     fn can_kernels_reach_remote(&self) -> bool {
@@ -147,9 +161,10 @@ impl<'a> RemoteTransfer<'a> {
     }
 
     fn is_zero_copy_faster(&self, pass: &CopyJob, chunks: &Chunks<'_>) -> bool {
+        let best = || chunks.estimate(chunks.most_layers(), self.remote);
         self.remote_bytes(pass) <= self.profile.small_transfer_bytes
             || self.must_read_destination()
-            || chunks.best_speed(self.remote) < self.profile.toward(self.direction).zero_copy_speed
+            || best().speed < self.profile.toward(self.direction).zero_copy_speed
     }
 
     /// Plans a pass as throttled kernels. It gives `None` if the data does not suit that kernel,
@@ -161,8 +176,7 @@ impl<'a> RemoteTransfer<'a> {
     ) -> Result<Option<Vec<ZeroCopyChunk<'a>>>> {
         let direction = self.direction;
         pass.max_bytes_in_flight = Some(self.profile.toward(direction).bytes_in_flight);
-        let (_, remote_side) = direction.arrange(&mut pass.src, &mut pass.dst);
-        self.remote.bind(remote_side, kernels, &mut self.lists)?;
+        self.bind_remote(&mut pass, kernels)?;
 
         let layers = pass.extent.layers;
         let layer_bytes = self.layer_bytes(&pass.extent);
@@ -174,9 +188,10 @@ impl<'a> RemoteTransfer<'a> {
         let mut chunks = Vec::new();
         let mut layers_done = 0;
         while layers_done < layers {
-            // The bus pauses between chunks, so each has as many layers as all those before it.
+            // The bus pauses between chunks, so the first ones are the only small ones.
             let first = layers_done;
-            layers_done = layers.min(first + first.max(min_layers));
+            layers_done =
+                layers.min(first + first.clamp(min_layers, MAX_ZERO_COPY_GROWTH * min_layers));
             let job = pass.layers(first..layers_done);
             let mut launches = Vec::new();
             job.plan(&self.lists, &mut launches)?;
@@ -185,10 +200,7 @@ impl<'a> RemoteTransfer<'a> {
                 return Ok(None);
             }
             let mut uses = self.local_uses(&job);
-            let (_, remote_side) = direction.arrange(&job.src, &job.dst);
-            let writes = direction == Direction::Offload;
-            self.remote
-                .declare(remote_side.first, &job.extent, writes, &mut uses);
+            self.declare_remote(&job, &mut uses);
             chunks.push(ZeroCopyChunk {
                 launches,
                 uses,
@@ -196,6 +208,30 @@ impl<'a> RemoteTransfer<'a> {
             });
         }
         Ok(Some(chunks))
+    }
+
+    /// Tells a job where kernels find the remote cache. Its lists are uploaded only once.
+    pub(super) fn bind_remote(&mut self, job: &mut CopyJob, stream: &Stream) -> Result<()> {
+        let (_, side) = self.direction.arrange(&mut job.src, &mut job.dst);
+        match self.bound_remote {
+            Some(bound) => {
+                side.base = bound.base;
+                side.table = bound.table;
+                side.blocks = bound.blocks;
+            }
+            None => {
+                self.remote.bind(side, stream, &mut self.lists)?;
+                self.bound_remote = Some(*side);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what the kernels for part of this transfer use of the remote cache.
+    pub(super) fn declare_remote(&self, part: &CopyJob, uses: &mut Uses<'a>) {
+        let (_, side) = self.direction.arrange(&part.src, &part.dst);
+        let writes = self.direction == Direction::Offload;
+        self.remote.declare(side.first, &part.extent, writes, uses);
     }
 
     /// Whether staging must first fill each staging buffer from the destination. That is so in an

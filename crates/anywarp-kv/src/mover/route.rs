@@ -21,7 +21,7 @@ pub enum Route {
     Bounced,
 }
 
-/// The driver call that carries a chunk of a [`Route::Staged`] transfer.
+/// The call that carries a chunk of a [`Route::Staged`] transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CopyCall {
@@ -31,6 +31,9 @@ pub enum CopyCall {
     Batched,
     /// A linear copy for each row. It is the only call for memory that needs a peer copy.
     RowByRow,
+    /// A kernel of a few thread blocks, for pinned memory whose rows are too short or too many for
+    /// the copy engines. It must copy aligned runs of 128 bytes or more.
+    Kernel,
 }
 
 /// What a mover chose for one pass of a transfer.
@@ -79,6 +82,7 @@ impl fmt::Display for CopyCall {
             Self::TwoDimensional => "2-D copies",
             Self::Batched => "batched copies",
             Self::RowByRow => "row copies",
+            Self::Kernel => "kernel copies",
         })
     }
 }

@@ -1,20 +1,25 @@
 //! Batched copies between addresses that the host lists, in any kind of memory.
 //!
 //! A driver copy costs microseconds however small it is, so small pieces go through one kernel.
-//! Pageable memory first passes through pinned scratch memory.
+//! Pageable memory first passes through pinned scratch memory. Large pieces go to the copy engines,
+//! in bursts that let other streams' copies pass.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anywarp_runtime::raw::{Mode, SCRATCH_BYTES, StreamExt};
-use anywarp_runtime::{Event, Stream, Uses};
+use anywarp_runtime::raw::{DeviceExt, Mode, SCRATCH_BYTES, StreamExt};
+use anywarp_runtime::{Buffer, Event, Stream, Uses};
 use anywarp_sys::{self as sys, Table};
 
 use super::reach::Reach;
 use crate::engine::{CopyJob, INLINE_WORDS, Lists};
 use crate::host_copy::{self, Stores};
+use crate::pacing::Pacer;
 use crate::profile::Direction;
 use crate::rows::{self, Rows};
 use crate::{BusProfile, Error, Result, overlap};
+
+const MIN_MEASURED_BYTES: usize = 4 << 20;
 
 /// How [`copy_batch_with`] made its copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,8 +71,14 @@ pub unsafe fn copy_batch(
     bytes: usize,
     order: Order,
 ) -> Result<()> {
+    // Smaller batches gain too little from a better route to pay for measuring the bus.
+    let is_large = src.len().saturating_mul(bytes) >= MIN_MEASURED_BYTES;
+    let profile = match is_large && stream.mode()? == Mode::Running {
+        true => BusProfile::of(&stream.device()),
+        false => BusProfile::H100,
+    };
     // SAFETY: the caller makes the same promises.
-    unsafe { copy_batch_with(stream, src, dst, bytes, order, &BusProfile::H100) }.map(drop)
+    unsafe { copy_batch_with(stream, src, dst, bytes, order, &profile) }.map(drop)
 }
 
 /// As [`copy_batch`], but it chooses its route by the thresholds in `profile`, and returns that.
@@ -152,8 +163,9 @@ pub unsafe fn copy_batch_with(
     // SAFETY: the caller vouches for the pieces, and each route is given memory that it reaches.
     unsafe {
         match route {
-            BatchRoute::OneByOne => batch.one_by_one()?,
-            BatchRoute::Batched => batch.by_driver()?,
+            BatchRoute::OneByOne | BatchRoute::Batched => {
+                batch.by_driver(route, crossing.filter(|_| !is_captured))?
+            }
             BatchRoute::Kernel => batch
                 .chunks(per_launch)
                 .try_for_each(|chunk| chunk.launch(chunk.rows(), crossing))?,
@@ -162,6 +174,14 @@ pub unsafe fn copy_batch_with(
         }
     }
     Ok(route)
+}
+
+/// The bytes that a device's batches have queued in each direction since the last pause. They are
+/// counted across calls, since many small batches hold a copy engine as one large one does.
+#[derive(Default)]
+struct UnpausedBytes {
+    offload: AtomicUsize,
+    onboard: AtomicUsize,
 }
 
 /// The `bytes` bytes from `offset` on of each piece.
@@ -186,28 +206,40 @@ impl Batch<'_> {
         self.src.iter().zip(self.dst).map(row)
     }
 
+    /// Queues the driver's copies. If they cross the bus in a known direction, they are paced.
+    ///
     /// # Safety
     ///
-    /// As for [`copy_batch`].
-    unsafe fn one_by_one(self) -> Result<()> {
+    /// As for [`copy_batch`]. For [`BatchRoute::Batched`], the driver must take the stream.
+    unsafe fn by_driver(self, route: BatchRoute, crossing: Option<Direction>) -> Result<()> {
+        let mut unpaused_bytes = 0;
+        let mut burst_bytes = usize::MAX;
+        let counters = self.stream.device().attachment::<UnpausedBytes>();
+        let counter = crossing.map(|direction| {
+            let (counter, _) = direction.arrange(&counters.offload, &counters.onboard);
+            unpaused_bytes = counter.load(Ordering::Relaxed);
+            burst_bytes = self.profile.toward(direction).burst_bytes;
+            counter
+        });
+        let total = self.bytes.saturating_mul(self.src.len());
+        let pauses = unpaused_bytes.saturating_add(total) > burst_bytes;
+        let mut word = pauses.then(|| self.stream.alloc::<u32>(1)).transpose()?;
+        let address = word.as_ref().map_or(0, Buffer::address);
+        let mut uses = Uses::new();
+        if let Some(word) = &mut word {
+            uses.writes(word);
+        }
+        let mut pacer = Pacer::new(address, burst_bytes, &mut unpaused_bytes);
         // SAFETY: the caller vouches for the pieces, and none of them is the runtime's to order.
-        Ok(unsafe {
-            self.stream.submit(&Uses::new(), |driver, raw| {
-                self.rows().try_for_each(|row| row.queue(driver, raw))
-            })
-        }?)
-    }
-
-    /// # Safety
-    ///
-    /// As for [`copy_batch`], on a stream that the driver's batched copy takes.
-    unsafe fn by_driver(self) -> Result<()> {
-        // SAFETY: the caller vouches for the pieces, and none of them is the runtime's to order.
-        Ok(unsafe {
-            self.stream.submit(&Uses::new(), |driver, raw| {
-                rows::queue_batches(driver, raw, self.rows())
-            })
-        }?)
+        // The word is listed, and exists if there will be a pause.
+        unsafe {
+            self.stream.submit(&uses, |driver, raw| match route {
+                BatchRoute::Batched => pacer.queue_in_batches(driver, raw, self.rows()),
+                _ => pacer.queue_in_calls(driver, raw, self.rows()),
+            })?;
+        }
+        counter.inspect(|counter| counter.store(unpaused_bytes, Ordering::Relaxed));
+        Ok(())
     }
 
     /// Queues one kernel for `rows`, which are single rows of this batch's size. If they cross the

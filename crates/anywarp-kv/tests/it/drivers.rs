@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anywarp::kv::{self, Cache, Dtype, Layout, Mover, Shape, raw};
+use anywarp::kv::{self, BusProfile, Cache, Dtype, Layout, Mover, Route, Shape, raw};
 use anywarp::{Device, Uses};
 use anywarp_stress::{DriverProxy, ObjectKind};
 use anywarp_sys::{DeviceAttribute, Status};
@@ -12,7 +12,7 @@ use crate::Result;
 
 #[anywarp::test]
 fn a_batch_that_the_driver_refuses_is_copied_piece_by_piece(device: Device) -> Result {
-    const PIECE: usize = 64 << 10;
+    const PIECE: usize = 256 << 10;
     let proxy = DriverProxy::new(&device);
     let twin = proxy.open(&device)?;
     let data = Vec::from_iter((0..3 * PIECE).map(|n| (n % 251) as u8));
@@ -42,6 +42,60 @@ fn a_batch_that_the_driver_refuses_is_copied_piece_by_piece(device: Device) -> R
         } else {
             queued?;
             assert!(*host.read()? == data);
+        }
+    }
+    Ok(())
+}
+
+/// A pause writes one word, so a driver that fails such writes shows which transfers pause.
+#[anywarp::test]
+fn copies_over_the_bus_pause_after_each_burst(device: Device) -> Result {
+    const BURST: usize = 64 << 10;
+    const SHAPE: Shape = Shape {
+        layers: 1,
+        parts: 1,
+        heads: 1,
+        block_size: 1,
+        head_dim: BURST / 2,
+        dtype: Dtype::U8,
+    };
+    let mut profile = BusProfile::default();
+    profile.preferred_route = Some(Route::Staged);
+    profile.offload.burst_bytes = BURST;
+    profile.offload.min_batched_piece_bytes = 0;
+    profile.large_piece_bytes = 0;
+    let data = Vec::from_iter((0..BURST).map(|n| (n % 251) as u8));
+    for status in [Status::UNKNOWN, Status::NOT_SUPPORTED] {
+        let proxy = DriverProxy::new(&device);
+        let twin = proxy.open(&device)?;
+        let pool = twin.alloc_from(&data)?;
+        let mut mover = Mover::new(&twin)?.with_profile(profile.clone());
+        proxy.fail("stream_write_value", status);
+        let pieces = |start: u64| [start, start + BURST as u64 / 2];
+        // The first transfer of each kind is one burst, so the second must start with a pause.
+        for (is_batch, pauses) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut host = twin.alloc_pinned::<u8>(BURST)?;
+            twin.synchronize()?;
+            let queued = if is_batch {
+                let [src, dst] = [pool.address(), host.address()].map(pieces);
+                let order = raw::Order::Any;
+                // SAFETY: the pieces lie in idle buffers, which outlive the wait.
+                unsafe {
+                    raw::copy_batch_with(twin.stream(), &src, &dst, BURST / 2, order, &profile)
+                }
+                .map(drop)
+            } else {
+                let src = Cache::new(Layout::MLA, SHAPE, 2, [&pool])?;
+                let dst = Cache::new(Layout::MLA, SHAPE, 2, [&mut host])?;
+                mover.copy(&twin, src, dst).map(drop)
+            };
+            twin.synchronize()?;
+            if pauses && status == Status::UNKNOWN {
+                assert!(queued.unwrap_err().to_string().contains("WriteValue"));
+            } else {
+                queued?;
+                assert!(*host.read()? == data);
+            }
         }
     }
     Ok(())

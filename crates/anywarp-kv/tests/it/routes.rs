@@ -94,6 +94,7 @@ fn staged_chunks_take_each_preferred_call(device: Device) -> Result {
         (CopyCall::TwoDimensional, CopyCall::TwoDimensional),
         (CopyCall::Batched, batched_if_possible(&device)),
         (CopyCall::RowByRow, CopyCall::RowByRow),
+        (CopyCall::Kernel, CopyCall::Kernel),
     ] {
         for report in pinned_round_trip(&device, preferring(Route::Staged, Some(preferred)))? {
             assert_eq!(report.copy_calls, [expected]);
@@ -181,6 +182,7 @@ fn the_thresholds_choose_the_route_the_call_and_the_chunks(device: Device) -> Re
 
     // Staged chunks have one layer each if any speed will do, and all layers if none will.
     profile.offload.zero_copy_speed = 0.0;
+    profile.offload.host_entry_cost_bytes = 0;
     profile.offload.target_speed = 0.0;
     profile.onboard.target_speed = 1.0;
     profile.share_of_best_speed = 1.0;
@@ -194,13 +196,46 @@ fn the_thresholds_choose_the_route_the_call_and_the_chunks(device: Device) -> Re
     Ok(())
 }
 
-/// The onboard that `mover/mod.rs` works through, with 4 of its 32 layers.
 #[anywarp::test]
 fn the_default_profile_stages_a_large_onboard_in_growing_chunks(device: Device) -> Result {
     let mut pinned = device.alloc_pinned::<u8>(128 * SHAPE.block_bytes())?;
     let [_, onboard] = round_trip(&device, BusProfile::default(), SHAPE, pinned.slice_mut(..))?;
     let call = batched_if_possible(&device);
     assert_eq!(onboard.to_string(), format!("staged, 5 chunks, {call}"));
+    Ok(())
+}
+
+/// Makes every staged onboard want all its layers together, but for the first.
+fn with_lead_groups() -> BusProfile {
+    let mut profile = preferring(Route::Staged, None);
+    profile.min_chunk_bytes = 0;
+    profile.onboard.zero_copy_speed = 0.0;
+    profile.onboard.max_entries_per_gib = 0;
+    profile
+}
+
+#[anywarp::test]
+fn a_kernel_carries_a_first_layer_that_would_be_late(device: Device) -> Result {
+    let data = random_bytes(BYTES);
+    let mut host = device.alloc_pinned::<u8>(BYTES)?;
+    host.write()?.copy_from_slice(&data);
+    for layer_by_layer in [true, false] {
+        let mut pool = device.alloc_zeros::<u8>(BYTES)?;
+        let mut profile = with_lead_groups();
+        profile.layer_by_layer = layer_by_layer;
+        let mut mover = Mover::with_staging(&device, 3 * BYTES / 2)?.with_profile(profile);
+        let layout = Layout::LMCACHE_FUSED;
+        let ids = [2, 0, 3, 1];
+        let src = Cache::new(layout, SHAPE, BLOCKS, [&host])?.blocks(&ids);
+        let dst = Cache::new(layout, SHAPE, BLOCKS, [&mut pool])?.blocks(&ids);
+        let arrival = mover.copy(&device, src, dst)?;
+        let events = [0, 1, 3].map(|layer| arrival.layer(layer).raw());
+        assert_eq!(events[0] != events[1], layer_by_layer);
+        assert_eq!(events[1], events[2]);
+        let calls = &arrival.passes()[0].copy_calls;
+        assert_eq!(calls[0] == CopyCall::Kernel, layer_by_layer);
+        assert!(pool.to_host()? == data);
+    }
     Ok(())
 }
 
@@ -211,10 +246,14 @@ fn extreme_profile(size: usize, speed: f64) -> BusProfile {
         direction.target_speed = speed;
         direction.bytes_in_flight = size;
         direction.batch_entry_cost_bytes = size;
+        direction.host_entry_cost_bytes = size;
+        direction.max_entries_per_gib = size;
+        direction.burst_bytes = size;
     }
     profile.share_of_best_speed = speed;
     profile.call_cost_bytes = size;
     profile.page_bytes = size;
+    profile.sparse_row_cost_bytes = size;
     profile.small_transfer_bytes = 0;
     profile.min_chunk_bytes = size;
     profile.first_chunk_bytes = size;
@@ -227,7 +266,9 @@ fn random_caches_arrive_whole_under_any_profile(device: Device) -> Result {
         preferring(Route::Staged, Some(CopyCall::TwoDimensional)),
         preferring(Route::Staged, Some(CopyCall::Batched)),
         preferring(Route::Staged, Some(CopyCall::RowByRow)),
+        preferring(Route::Staged, Some(CopyCall::Kernel)),
         preferring(Route::Bounced, None),
+        with_lead_groups(),
         extreme_profile(0, 2.0),
         extreme_profile(0, f64::NAN),
         extreme_profile(usize::MAX, f64::INFINITY),

@@ -22,7 +22,7 @@ pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 ///
 /// It works on streams of its own, and its transfers run in the order that they are queued. To use
 /// the bus in both directions at once, have a mover for each. `device` is anything that `Device`
-/// takes. `staging_bytes` is the device memory that it holds, 48 MiB by default.
+/// takes. `staging_bytes` is the device memory that it holds, 96 MiB by default.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Mover {
     /// Freeing its pinned memory waits for its transfers.

@@ -1,21 +1,27 @@
 //! The measurements of one machine's bus, from which transfers choose their routes.
 
+mod measure;
+
 use crate::{CopyCall, Route};
+
+/// A route is passed over if the host would be busy with it for more than this share of its time.
+const MAX_HOST_SHARE: f64 = 0.25;
 
 /// What a machine's bus and copy engines cost, and the sizes at which one route overtakes another.
 ///
-/// The default describes an H100 on PCIe 5. A profile changes only how fast a transfer is: any
-/// values give the same bytes. A *speed* is a share of the bus's peak, from 0 to 1. A *cost* is a
-/// pause in the bus's traffic, in the bytes that the bus could have carried meanwhile.
+/// [`BusProfile::of`] measures a device, and the default describes an H100 on PCIe 5. A profile
+/// changes only how fast a transfer is: any values give the same bytes. A *speed* is a share of the
+/// bus's peak, from 0 to 1. A *cost* is a time, in the bytes that the bus could carry meanwhile.
 ///
 /// ```
 /// use anywarp::Device;
 /// use anywarp::kv::{BusProfile, Mover};
 ///
-/// // A bus of half the speed carries half as much during each pause.
-/// let mut profile = BusProfile::default();
-/// profile.call_cost_bytes /= 2;
-/// let mover = Mover::new(&Device::auto()?)?.with_profile(profile);
+/// // Shorter bursts hold up a decode step's own copies for less long.
+/// let device = Device::auto()?;
+/// let mut profile = BusProfile::of(&device);
+/// profile.offload.burst_bytes /= 2;
+/// let mover = Mover::new(&device)?.with_profile(profile);
 /// # Ok::<(), anywarp::kv::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +36,12 @@ pub struct BusProfile {
     /// The size of a page of the remote memory. The rows of a 2-D copy that are at least this far
     /// apart each cost as much as an entry of a batched copy.
     pub page_bytes: usize,
+    /// The cost of a row of a 2-D copy that fills less than half of its pitch in the remote memory.
+    /// A row that is shorter than this costs its own length.
+    pub sparse_row_cost_bytes: usize,
+    /// Whether the first layers are sent first. Without that, a transfer takes fewer driver calls,
+    /// which suits a caller that waits for all of it.
+    pub layer_by_layer: bool,
     /// Up to this size, a transfer takes [`Route::ZeroCopy`] if it can, because filling and
     /// draining the staging pipeline would take longer than the copy engines save.
     pub small_transfer_bytes: usize,
@@ -68,6 +80,13 @@ pub struct DirectionProfile {
     pub target_speed: f64,
     /// The cost of each entry of a batched copy.
     pub batch_entry_cost_bytes: usize,
+    /// The host's time to queue each entry of a batched copy.
+    pub host_entry_cost_bytes: usize,
+    /// Layers are sent together until a transfer needs at most this many entries for each GiB that
+    /// it begins. More let the layers arrive in smaller groups, and take more of the host's time.
+    pub max_entries_per_gib: usize,
+    /// The copy engines pause after this many bytes, so that other streams' copies get their turn.
+    pub burst_bytes: usize,
     /// In [`copy_batch_with`](crate::raw::copy_batch_with), the size of piece from which the
     /// driver's batched copy is as fast as a kernel.
     pub min_batched_piece_bytes: usize,
@@ -81,17 +100,25 @@ impl BusProfile {
             bytes_in_flight: 128 << 10,
             target_speed: 0.98,
             batch_entry_cost_bytes: 8 << 10,
-            min_batched_piece_bytes: 64 << 10,
+            host_entry_cost_bytes: 24 << 10,
+            max_entries_per_gib: 512,
+            burst_bytes: 8 << 20,
+            min_batched_piece_bytes: 128 << 10,
         },
         onboard: DirectionProfile {
             zero_copy_speed: 0.92,
-            bytes_in_flight: 384 << 10,
+            bytes_in_flight: 512 << 10,
             target_speed: 0.965,
             batch_entry_cost_bytes: 3 << 10,
-            min_batched_piece_bytes: 32 << 10,
+            host_entry_cost_bytes: 24 << 10,
+            max_entries_per_gib: 1024,
+            burst_bytes: 8 << 20,
+            min_batched_piece_bytes: 128 << 10,
         },
         call_cost_bytes: 128 << 10,
         page_bytes: 2 << 20,
+        sparse_row_cost_bytes: 2 << 10,
+        layer_by_layer: true,
         small_transfer_bytes: 16 << 20,
         min_chunk_bytes: 8 << 20,
         first_chunk_bytes: 2 << 20,
@@ -107,6 +134,16 @@ impl BusProfile {
             Direction::Offload => &self.offload,
             Direction::Onboard => &self.onboard,
         }
+    }
+}
+
+impl DirectionProfile {
+    /// The estimated speed of copies that move `bytes` bytes, pause the bus for `cost_bytes`, and
+    /// take as long to queue as `entries` entries of a batch.
+    pub(crate) fn speed(&self, bytes: usize, cost_bytes: usize, entries: usize) -> f64 {
+        let on_bus = bytes as f64 + cost_bytes as f64;
+        let on_host = entries as f64 * self.host_entry_cost_bytes as f64;
+        bytes as f64 / on_bus.max(on_host / MAX_HOST_SHARE)
     }
 }
 
