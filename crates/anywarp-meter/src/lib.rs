@@ -5,7 +5,7 @@
 //! blocks, so that nothing is found in a cache. Times are the device's, for calls queued back to
 //! back, which makes them the host's too when the host is the slower.
 
-mod decode;
+mod model;
 mod pieces;
 mod pools;
 mod sampling;
@@ -17,12 +17,12 @@ use std::time::Duration;
 use anywarp_kv::Error;
 use anywarp_runtime::{Buffer, Device, PageableBuffer, PinnedBuffer, Slice, SliceMut, Stream};
 
-pub use self::decode::Decode;
+pub use self::model::{Disturbance, ModelLoop};
 pub use self::pieces::Pieces;
 pub use self::pools::{Pool, Scatter};
 pub use self::sampling::{Sampling, Statistic, host_time};
 pub use self::streams::{latency, time};
-pub use self::transfers::{Selection, TransferCase};
+pub use self::transfers::{Milestones, Selection, TransferCase};
 
 /// Memory to move data about in, and a stream to do it on.
 #[derive(Debug)]

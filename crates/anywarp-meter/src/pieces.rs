@@ -95,7 +95,7 @@ impl Pieces {
         let (from, to) = meter.ends(kind);
         let addresses = self.addresses(from, to.into());
         let [src, dst] = addresses.each_ref().map(|list| &list[..self.count]);
-        let profile = BusProfile::default();
+        let profile = BusProfile::of(&stream.device());
         stream.device().synchronize()?;
         // SAFETY: the pieces are in the meter's memory, which is idle, and stays borrowed until the
         // stream has finished.

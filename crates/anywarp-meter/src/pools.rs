@@ -56,6 +56,15 @@ impl Scatter {
         Self { all, set_len }
     }
 
+    /// The same numbers in ascending order, from zero.
+    #[must_use]
+    pub fn in_order(self) -> Self {
+        Self {
+            all: (0..self.all.len() as u32).collect(),
+            ..self
+        }
+    }
+
     /// Every set, end to end.
     pub fn all(&self) -> &[u32] {
         &self.all

@@ -91,7 +91,7 @@ impl Sampling {
 }
 
 impl Statistic {
-    fn of(self, mut samples: Vec<Duration>) -> Duration {
+    pub(crate) fn of(self, mut samples: Vec<Duration>) -> Duration {
         samples.sort_unstable();
         match self {
             Self::Minimum => samples[0],

@@ -1,21 +1,35 @@
 //! A transfer between two pools, made afresh for each call as an engine would make it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anywarp_kv::{Cache, Exclusive, Mover, PassReport, Result};
 use anywarp_runtime::{Buffer, Slice, SliceMut};
 
-use crate::{Meter, Pool, Scatter, TransferKind, latency, time};
+use crate::streams::ROUNDS;
+use crate::{Disturbance, Meter, ModelLoop, Pool, Scatter, Statistic, TransferKind, latency, time};
 
 /// How one side's tokens are chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Selection {
     /// Scattered blocks, by a list on the host.
     Blocks,
+    /// Consecutive blocks, by a list on the host.
+    BlocksInOrder,
     /// Scattered tokens, by slots on the device.
     Slots,
     /// The tokens of scattered blocks, in order, by slots on the device: as prefill has them.
     SlotsInOrder,
+}
+
+/// The times from the start of a [`Mover`]'s call on an idle device, by the host's clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Milestones {
+    /// Until the call returns.
+    pub call: Duration,
+    /// Until the host has seen that layer 0 has arrived.
+    pub first_layer: Duration,
+    /// Until it has seen that all have.
+    pub all: Duration,
 }
 
 /// Work for a meter: some tokens, from one pool to another.
@@ -49,12 +63,13 @@ impl TransferCase {
                 Selection::Blocks | Selection::SlotsInOrder => {
                     Scatter::new(blocks, tokens / size, side as u64)
                 }
+                Selection::BlocksInOrder => Scatter::new(blocks, tokens / size, 0).in_order(),
                 Selection::Slots => Scatter::new(blocks * size, tokens, side as u64),
             }
         });
         let [src_slots, dst_slots] = [0, 1].map(|side| {
             let size = match selections[side] {
-                Selection::Blocks => return Ok(None),
+                Selection::Blocks | Selection::BlocksInOrder => return Ok(None),
                 Selection::Slots => 1,
                 Selection::SlotsInOrder => pools[side].shape.block_size as i64,
             };
@@ -109,6 +124,36 @@ impl TransferCase {
         })
     }
 
+    /// The median of each of a [`Mover`]'s milestones.
+    pub fn milestones(&self, meter: &mut Meter) -> Result<Milestones> {
+        let stream = meter.stream.clone();
+        let mut mover = Mover::new(&stream.device())?;
+        let (from, mut to) = meter.ends(self.kind);
+        let mut samples = Vec::new();
+        for round in 0..ROUNDS {
+            let start = Instant::now();
+            let (src, dst) = self.sides(from, to.slice_mut(..), round)?;
+            let arrival = mover.copy(&stream, src, dst)?;
+            let call = start.elapsed();
+            arrival.layer(0).synchronize()?;
+            let first_layer = start.elapsed();
+            arrival.all().synchronize()?;
+            samples.push(Milestones {
+                call,
+                first_layer,
+                all: start.elapsed(),
+            });
+        }
+        let median = |of: fn(&Milestones) -> Duration| {
+            Statistic::Median.of(samples.iter().map(of).collect())
+        };
+        Ok(Milestones {
+            call: median(|sample| sample.call),
+            first_layer: median(|sample| sample.first_layer),
+            all: median(|sample| sample.all),
+        })
+    }
+
     /// What a [`Mover`] chooses for this transfer, found by making it once.
     pub fn passes(&self, meter: &mut Meter) -> Result<Vec<PassReport>> {
         let stream = meter.stream.clone();
@@ -132,20 +177,20 @@ impl TransferCase {
         })
     }
 
-    /// How many times longer `decode` takes while a [`Mover`] makes this transfer.
-    pub fn slowdown(&self, meter: &mut Meter, decode: &crate::Decode) -> Result<f64> {
-        Self::slowdown_of_all(std::slice::from_ref(self), meter, decode)
+    /// What it does to `model` when a [`Mover`] makes this transfer.
+    pub fn beside(&self, meter: &mut Meter, model: &mut ModelLoop) -> Result<Disturbance> {
+        Self::all_beside(std::slice::from_ref(self), meter, model)
     }
 
-    /// How many times longer `decode` takes while a [`Mover`] makes these transfers in turn.
-    pub fn slowdown_of_all(
+    /// What it does to `model` when a [`Mover`] makes these transfers in turn.
+    pub fn all_beside(
         cases: &[Self],
         meter: &mut Meter,
-        decode: &crate::Decode,
-    ) -> Result<f64> {
+        model: &mut ModelLoop,
+    ) -> Result<Disturbance> {
         let stream = meter.stream.clone();
         let mut mover = Mover::new(&stream.device())?;
-        decode.slowdown(&stream, || {
+        model.beside(&stream, || {
             cases.iter().try_for_each(|case| {
                 let (from, to) = meter.ends(case.kind);
                 let (src, dst) = case.sides(from, to, 0)?;

@@ -15,7 +15,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use serde::Serialize;
 
 use self::model::Model;
-use self::work::{Bench, Figure};
+use self::work::{Bench, Figure, Overlap};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -82,6 +82,7 @@ struct Timings {
     transfers: Vec<Figure>,
     /// How many times longer a stand-in for decode takes during an offload.
     decode_slowdown: f64,
+    overlaps: Vec<Overlap>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -184,10 +185,13 @@ impl Timings {
         let figures = progress
             .wrap_iter(transfers.iter())
             .map(|transfer| bench.time(transfer));
+        let transfers = figures.collect::<Result<_>>()?;
+        let overlaps = bench.overlaps()?;
         let timings = Self {
             device: device.to_string(),
-            transfers: figures.collect::<Result<_>>()?,
-            decode_slowdown: bench.decode_slowdown()?,
+            transfers,
+            decode_slowdown: overlaps[0].slowdown,
+            overlaps,
         };
         progress.finish_and_clear();
         Ok(timings)
@@ -210,10 +214,18 @@ impl Timings {
                 figure.name, figure.gb_per_second, figure.route
             )?;
         }
-        writeln!(
-            out,
-            "\nDuring an offload, decode takes {:.2}x as long.",
-            self.decode_slowdown
-        )
+        let heading = "worst step  time lost for each GiB";
+        writeln!(out, "\n{:<32}{:>8}  {heading}", "", "GB/s")?;
+        for overlap in &self.overlaps {
+            writeln!(
+                out,
+                "{:<32}{:>8.1}  {:>9.2}x  {:.1} ms",
+                format!("{} beside {}", overlap.transfer, overlap.step),
+                overlap.gb_per_second,
+                overlap.worst_step,
+                overlap.lost_ms_per_gib
+            )?;
+        }
+        Ok(())
     }
 }

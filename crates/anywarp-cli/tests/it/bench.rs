@@ -35,6 +35,13 @@ fn a_config_gives_a_figure_for_each_transfer(sandbox: &Sandbox) {
             .iter()
             .all(|t| t["gb_per_second"].as_f64() > Some(0.0))
     );
+    let overlaps = report["overlaps"].as_array().unwrap();
+    assert_eq!(overlaps.len(), 4);
+    for overlap in overlaps {
+        assert!(overlap["worst_step"].as_f64() >= overlap["slowdown"].as_f64());
+        assert!(overlap["slowdown"].as_f64() > Some(0.0), "{overlap}");
+        assert!(overlap["lost_ms_per_gib"].is_f64(), "{overlap}");
+    }
 }
 
 fn every_transfer_moves_each_layer_in_its_own_shape(sandbox: &Sandbox) {

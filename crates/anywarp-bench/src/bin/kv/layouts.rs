@@ -3,7 +3,7 @@
 use anyhow::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp_meter::Selection::{self, Blocks, Slots, SlotsInOrder};
-use anywarp_meter::{Decode, Meter, Pool, TransferCase, TransferKind};
+use anywarp_meter::{Meter, ModelLoop, Pool, TransferCase, TransferKind};
 
 use crate::MIB;
 use crate::permutes::LLAMA_8B;
@@ -80,7 +80,8 @@ pub(crate) fn tokens(meter: &mut Meter) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
+/// The presets that hold keys and values, with each order of axes only once.
+pub(crate) fn distinct_presets() -> Vec<(&'static str, Layout)> {
     let mut distinct: Vec<(&str, Layout)> = Vec::new();
     for &(name, layout) in Layout::PRESETS {
         if layout == Layout::SGLANG_PAGE_UNIFIED {
@@ -89,6 +90,11 @@ pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
             distinct.push((name, layout));
         }
     }
+    distinct
+}
+
+pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
+    let distinct = distinct_presets();
     let copy = meter.ceiling(TransferKind::OnDevice, 256 * MIB)?;
     let mut pairs = Vec::new();
     for &(from, src) in &distinct {
@@ -128,7 +134,7 @@ pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
     heading("Other host memory, 256 MiB");
     let engine = pool(Layout::VLLM_LBNHC);
     let least = Target::OfCopy(0.92);
-    let decode = Decode::new(&meter.stream.device(), 512 * MIB)?;
+    let mut decode = ModelLoop::decode(&meter.stream.device(), 512 * MIB)?;
     for [pinned, pageable] in [
         [TransferKind::Offload, TransferKind::ToPageable],
         [TransferKind::Onboard, TransferKind::FromPageable],
@@ -176,7 +182,8 @@ pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
                 false => ([pool(layout), engine], [Blocks, choice]),
             };
             let slowdown = TransferCase::new(meter, kind, pools, selections, TOKENS)?
-                .slowdown(meter, &decode)?;
+                .beside(meter, &mut decode)?
+                .slowdown;
             let name = format!("{kind:?}, {name}; decode {slowdown:.2}x");
             time(meter, kind, pools, selections)?.print(&name, target);
         }

@@ -10,6 +10,7 @@ mod native;
 mod pairs;
 mod permutes;
 mod report;
+mod serving;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -44,6 +45,7 @@ enum Suite {
     Launch,
     Batch,
     Offload,
+    Serving,
     Presets,
     Tokens,
     Int8,
@@ -80,6 +82,7 @@ fn main() -> Result<()> {
                     permutes::over_the_bus(meter, &libraries)?;
                     layouts::host_pools(meter)?;
                 }
+                Suite::Serving => serving::run(meter)?,
                 Suite::Presets => layouts::presets(meter)?,
                 Suite::Tokens => layouts::tokens(meter)?,
                 Suite::Int8 => int8::run(meter)?,

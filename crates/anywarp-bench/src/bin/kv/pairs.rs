@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use anyhow::Result;
 use anywarp::kv::{self, Transfer};
 use anywarp::{Slice, Stream};
-use anywarp_meter::{Decode, Meter, Pieces, TransferKind, time};
+use anywarp_meter::{Meter, ModelLoop, Pieces, TransferKind, time};
 
 use crate::abi::{Library, check, each, time_each};
 use crate::report::{Row, Target, cell, heading, size};
@@ -122,16 +122,15 @@ pub(crate) fn from_host_tables(meter: &mut Meter, libraries: &Libraries) -> Resu
         row.print(&format!("{kind:?}, {count} of {}", size(bytes)), target);
     }
 
-    println!("\nA decode step beside memcpy_batch, times as long:      C   peer");
-    let decode = Decode::new(&stream.device(), 512 * MIB)?;
+    println!("\nThe worst decode step beside memcpy_batch, x:          C   peer");
+    let mut decode = ModelLoop::decode(&stream.device(), 512 * MIB)?;
     for kind in [TransferKind::Offload, TransferKind::Onboard] {
         let pieces = Pieces::new(meter, kind, 16 << 10, 2048, [0, 0]);
         let (from, to) = meter.ends(kind);
         let call = batch_call(&pieces, from, to.into(), &stream);
         let slowdowns = each(libraries, |library| {
-            decode.slowdown(&stream, || {
-                (0..16).try_for_each(|n| check(call(library, n)))
-            })
+            let batches = || (0..16).try_for_each(|n| check(call(library, n)));
+            Ok(decode.beside(&stream, batches)?.worst_step)
         })?;
         let [ours, peer] = slowdowns.map(|slowdown| cell(slowdown, 2));
         println!(

@@ -6,10 +6,10 @@ use std::fmt;
 use anyhow::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp::{Buffer, Slice, Stream};
-use anywarp_meter::{Decode, Meter, Pool, Selection, TransferCase, TransferKind, latency};
+use anywarp_meter::{Meter, ModelLoop, Pool, Selection, TransferCase, TransferKind, latency};
 
 use crate::abi::{Library, check, each, time_each};
-use crate::report::{Row, Target, cell, heading, size};
+use crate::report::{Row, Target, at_most, cell, heading, size};
 use crate::{Libraries, MIB};
 
 pub(crate) const LLAMA_8B: Shape = shape(32, 2, 8, 128);
@@ -148,28 +148,20 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
         }
     }
 
-    println!("\nA decode step beside 1 GiB, times as long:      Rust      C   peer  target");
+    println!("\nThe worst decode step beside 1 GiB, x:          Rust      C   peer  target");
     let stream = meter.stream.clone();
-    let decode = Decode::new(&meter.stream.device(), 512 * MIB)?;
-    for (direction, most) in directions.into_iter().zip([Some(1.10), None]) {
+    let mut decode = ModelLoop::decode(&meter.stream.device(), 512 * MIB)?;
+    for direction in directions {
         let permute = Permute::new(meter, LLAMA_8B, 1024 * MIB, direction)?;
-        let rust = permute.case.slowdown(meter, &decode)?;
-        print!("{:<45} {rust:>6.3}", format!("{:?}", direction.kind));
-        for library in libraries {
-            let slowdown =
-                |library| decode.slowdown(&stream, || check(permute.call(library, &stream, 0)));
-            print!(
-                " {:>6}",
-                cell(library.as_ref().map(slowdown).transpose()?, 1)
-            );
-        }
-        let verdict = |most| {
-            format!(
-                "{most:.2} in Rust{}",
-                if rust > most { " MISSED" } else { "" }
-            )
-        };
-        println!("  {}", most.map(verdict).unwrap_or_default());
+        let rust = permute.case.beside(meter, &mut decode)?.worst_step;
+        let worst_steps = each(libraries, |library| {
+            let call = || check(permute.call(library, &stream, 0));
+            Ok(decode.beside(&stream, call)?.worst_step)
+        })?;
+        let [c, peer] = worst_steps.map(|worst| cell(worst, 1));
+        let name = format!("{:?}", direction.kind);
+        let target = at_most(rust, 1.3);
+        println!("{name:<45} {rust:>6.3} {c:>6} {peer:>6}  {target} in Rust");
     }
     Ok(())
 }

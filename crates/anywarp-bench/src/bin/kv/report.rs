@@ -54,6 +54,16 @@ impl Row {
     }
 }
 
+/// A target that a figure must not fall below, marked if it is missed.
+pub(crate) fn at_least(figure: f64, least: f64) -> String {
+    format!("{least}{}", if figure < least { " MISSED" } else { "" })
+}
+
+/// A target that a figure must not pass, marked if it is missed.
+pub(crate) fn at_most(figure: f64, most: f64) -> String {
+    format!("{most}{}", if figure > most { " MISSED" } else { "" })
+}
+
 pub(crate) fn cell(figure: Option<f64>, digits: usize) -> String {
     figure.map_or("-".into(), |figure| format!("{figure:.digits$}"))
 }

@@ -11,7 +11,7 @@ use anywarp::kv::Axis::{Block, Dim, Head, HeadGroup, Layer, Part, Token};
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp_meter::Selection::{Blocks, Slots};
 use anywarp_meter::TransferKind::{FromPageable, Offload, OnDevice, Onboard, ToPageable};
-use anywarp_meter::{Decode, Meter, Pieces, Pool, TransferCase, TransferKind};
+use anywarp_meter::{Meter, ModelLoop, Pieces, Pool, TransferCase, TransferKind};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
@@ -95,6 +95,19 @@ pub(super) struct Figure {
     pub(super) ceiling_gb_per_second: f64,
     /// How the bytes were moved. Groups of layers that went different ways are each listed.
     pub(super) route: String,
+}
+
+/// What one direction of the bus does to one kind of the model's steps.
+#[derive(Serialize)]
+pub(super) struct Overlap {
+    pub(super) transfer: &'static str,
+    pub(super) step: &'static str,
+    pub(super) gb_per_second: f64,
+    pub(super) lost_ms_per_gib: f64,
+    /// How many times as long the slowest step takes.
+    pub(super) worst_step: f64,
+    /// How many times as long the average step takes.
+    pub(super) slowdown: f64,
 }
 
 /// One group's share of a transfer.
@@ -197,26 +210,43 @@ impl Bench {
         })
     }
 
-    pub(super) fn decode_slowdown(&mut self) -> Result<f64> {
+    /// An offload and an onboard beside decode, and then beside prefill.
+    pub(super) fn overlaps(&mut self) -> Result<Vec<Overlap>> {
         let device = self.meter.stream.device();
         let most = if device.info().is_cpu() {
             CPU_DECODE_BYTES
         } else {
             usize::MAX
         };
-        let decode = Decode::new(&device, self.meter.host.len().min(most))?;
-        let offload = |&shape: &Shape| {
-            let pools = [Form::Engine, Form::Universal].map(|form| form.pool(shape));
-            let tokens = self.blocks * shape.block_size;
-            TransferCase::new(&mut self.meter, Offload, pools, [Blocks; 2], tokens)
-        };
-        let offloads: Vec<TransferCase> =
-            self.groups.iter().map(offload).collect::<Result<_, _>>()?;
-        Ok(TransferCase::slowdown_of_all(
-            &offloads,
-            &mut self.meter,
-            &decode,
-        )?)
+        let decode = ModelLoop::decode(&device, self.meter.host.len().min(most))?;
+        let mut overlaps = Vec::new();
+        for (step, mut model) in [
+            ("decode", decode),
+            ("prefill", ModelLoop::prefill(&device)?),
+        ] {
+            for (transfer, kind, forms) in [
+                ("offload", Offload, [Form::Engine, Form::Universal]),
+                ("onboard", Onboard, [Form::Universal, Form::Engine]),
+            ] {
+                let case = |&shape: &Shape| {
+                    let pools = forms.map(|form| form.pool(shape));
+                    let tokens = self.blocks * shape.block_size;
+                    TransferCase::new(&mut self.meter, kind, pools, [Blocks; 2], tokens)
+                };
+                let cases: Vec<_> = self.groups.iter().map(case).collect::<Result<_, _>>()?;
+                let bytes = cases.iter().map(TransferCase::bytes).sum();
+                let found = TransferCase::all_beside(&cases, &mut self.meter, &mut model)?;
+                overlaps.push(Overlap {
+                    transfer,
+                    step,
+                    gb_per_second: bytes as f64 / found.transfer.as_secs_f64() / 1e9,
+                    lost_ms_per_gib: found.lost_ms_per_gib(bytes),
+                    worst_step: found.worst_step,
+                    slowdown: found.slowdown,
+                });
+            }
+        }
+        Ok(overlaps)
     }
 }
 
