@@ -23,6 +23,8 @@ pub(crate) struct Checker {
     pub(super) layout: ShadowLayout,
     /// The widest scope at which any function of the kernel synchronises.
     pub(super) reach: Reach,
+    /// Whether blocks can order one another, but only within their clusters.
+    pub(super) orders_only_clusters: bool,
     pub(super) has_fence: bool,
     /// Whether [`LookBack`](super::look_back::LookBack) applies.
     pub(super) looks_back: bool,
@@ -113,8 +115,8 @@ impl Checker {
             footprint.synchronises.store(reach == Reach::Grid, Relaxed);
         }
         // To the histories, blocks of a cluster are blocks like any others.
-        let are_ordered = grid.clusters.are_used() && reach == Reach::Block;
-        let reach = if are_ordered || grid.clusters.share_memory {
+        let orders_only_clusters = grid.clusters.are_used() && reach == Reach::Block;
+        let reach = if orders_only_clusters || grid.clusters.share_memory {
             Reach::Grid
         } else {
             reach
@@ -123,6 +125,7 @@ impl Checker {
             layout,
             sites,
             reach,
+            orders_only_clusters,
             looks_back: surveys
                 .clone()
                 .any(|survey| survey.loads_flags && survey.stores_flags),

@@ -25,7 +25,8 @@ pub(super) struct ClusterState {
     arrays: Vec<Vec<DistributedArray>>,
     /// What the `wgmma`s of each block may still read, by rank. Any block may overwrite that.
     pub operands: Vec<RefCell<OperandReads>>,
-    /// What has been released through distributed shared memory.
+    /// What has been released through distributed shared memory, and through global memory if
+    /// the kernel orders nothing beyond a cluster.
     pub released: RefCell<ReleaseClocks>,
     /// What the threads that have arrived at the barrier, or have exited, released.
     pub arrived: RefCell<VectorClock>,

@@ -338,14 +338,12 @@ impl Observer<'_> {
                 may_fence: observes && self.checker.has_fence,
             };
             let scattered = self.pattern.sorted_by_lane();
-            let mut in_cluster = self
-                .distributed
-                .as_ref()
-                .map(|cluster| cluster.released.borrow_mut());
-            // An access to global memory holds the grid's clocks.
+            let mut in_cluster = self.cluster.released.borrow_mut();
+            // Only an access to global memory holds the grid's clocks.
             let wider = match &mut self.releases {
+                Some(_) if self.checker.orders_only_clusters => Some(&mut *in_cluster),
                 Some(releases) => Some(&mut releases.released),
-                None => in_cluster.as_deref_mut(),
+                None => self.distributed.is_some().then_some(&mut *in_cluster),
             };
             self.happens_before
                 .release_and_acquire(strong, scattered, wider);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::affine::Affine;
 use super::barrier::Barriers;
-use super::cluster::ClusterArrivals;
+use super::cluster::{self, ClusterArrivals};
 use super::collective::Exchange;
 use super::frame::{FrameId, Frames};
 use super::grid::Grid;
@@ -170,6 +170,7 @@ impl<'a> Block<'a> {
         if batch.segment.space == Space::Shared {
             batch.segment.start = self.canonical_address(batch.segment.start);
             if self.grid.clusters.share_memory {
+                cluster::check_window(self, &access, &batch)?;
                 access.scope = access.scope.max(Scope::Cluster);
             }
         }

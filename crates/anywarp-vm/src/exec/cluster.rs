@@ -7,6 +7,7 @@
 //! A block cannot see its neighbours while it runs. For the cluster's barrier it only notes which of
 //! its threads have arrived, and the cluster opens the barrier between turns.
 
+use super::batch::Batch;
 use super::block::{Block, ExecResult};
 use super::deadlock;
 use super::grid::Grid;
@@ -15,9 +16,10 @@ use super::interpret::Continuation;
 use super::mask::Mask;
 use super::observer::{Event, LaunchObserver};
 use super::progress::Turn;
-use crate::Launch;
 use crate::ir::cluster::{TAG_BITS, rank_of, with_rank};
-use crate::ir::{ClusterBarrier, Program, Scope};
+use crate::ir::{Access, ClusterBarrier, Program, Scope};
+use crate::types::Space;
+use crate::{Launch, ReportKind};
 
 /// How a launch divides into clusters. A block's number is its cluster's times `blocks`, plus its
 /// rank.
@@ -239,6 +241,20 @@ pub(super) fn describe_wait(block: &Block<'_>) -> String {
             "for the cluster's barrier, at which {count} threads of this block have not arrived"
         ),
     }
+}
+
+/// Finds an instruction for the block's own shared memory whose address is in another block.
+pub(super) fn check_window(block: &Block<'_>, access: &Access, batch: &Batch) -> ExecResult {
+    let role = block.function.code[block.pc as usize].origin.role;
+    if access.space != Space::Shared || role.names_cluster || block.owns(batch.segment.start) {
+        return Ok(());
+    }
+    let message = format!(
+        "an access to {} needs `.shared::cluster`, since `.shared` is the block's own memory",
+        block.describe(&batch.segment)
+    );
+    let lane = block.batch_lanes(batch).first();
+    Err(block.fault(ReportKind::OutOfBounds, lane, message))
 }
 
 impl Block<'_> {

@@ -12,6 +12,8 @@ pub(crate) struct Role {
     /// It reads only the low 16 bits of its sources.
     pub is_narrow: bool,
     pub is_async: bool,
+    /// It names `.shared::cluster`, so its shared addresses may be in another block.
+    pub names_cluster: bool,
     /// It loads a value on which a shared store, a warp operation or a branch depends.
     pub stages: bool,
 }

@@ -283,6 +283,7 @@ impl Opcode {
         let words = modifiers.remaining();
         Role {
             computes: self.role.computes || words.iter().copied().any(self.computes_with),
+            names_cluster: words.contains(&"shared::cluster"),
             is_narrow: words.last().is_some_and(|ty| ty.ends_with("16")),
             ..self.role
         }

@@ -103,6 +103,8 @@ fn remote_memory_has_bounds_and_starts_uninitialised() {
         ReportKind::OutOfBounds,
         "rank 3, in a cluster of 3",
     );
+    let near = format!("{SYNC} st.shared.u32 [%r5], 0; {SYNC}");
+    assert_finds(&near, ReportKind::OutOfBounds, "needs `.shared::cluster`");
     let unwritten = format!("{SYNC} {READ_NEXT} {OUTPUT} {SYNC}");
     assert_finds(&unwritten, ReportKind::Uninitialised, "shared `box`");
 }
@@ -154,6 +156,25 @@ fn the_barrier_orders_global_memory_within_a_cluster_only() {
     };
     assert_gives(&read_block(0), [5; 6]);
     assert_finds(&read_block(1), ReportKind::Race, "blocks run in any order");
+}
+
+#[test]
+fn a_fence_for_a_cluster_orders_nothing_for_another() {
+    let hand_over = |writer: u32, scope: &str| {
+        format!(
+            "@!%p0 exit; mov.u32 %r9, %ctaid.x; setp.eq.u32 %p1, %r9, {writer}; setp.eq.u32 %p2, %r9, 1;
+            @%p1 st.global.u32 [out], 8; fence.{scope}; @%p1 st.relaxed.gpu.u32 [out+4], 1; @!%p2 exit;
+            AGAIN: ld.relaxed.gpu.u32 %r8, [out+4]; setp.eq.u32 %p1, %r8, 0; @%p1 bra AGAIN;
+            fence.{scope}; ld.global.u32 %r8, [out]; {OUTPUT}"
+        )
+    };
+    assert_gives(&hand_over(2, "cluster"), [8, 9, 0, 0, 0, 0]);
+    assert_gives(&hand_over(3, "gpu"), [8, 9, 0, 0, 0, 0]);
+    assert_finds(
+        &hand_over(3, "cluster"),
+        ReportKind::Race,
+        "device-wide release",
+    );
 }
 
 #[test]
