@@ -102,12 +102,23 @@ pub(crate) fn compile(image: &[u8], settings: Settings) -> Result<Module, Refusa
     {
         if let Ok(module) = &older
             && refused(&older) < refused(&best)
+            && !best.as_ref().is_ok_and(|newer| lacks_a_body(module, newer))
         {
             tell_of_fallback(&best, module);
             best = older;
         }
     }
     best
+}
+
+/// Whether some kernel seems to have been compiled out of the older module, by a test of
+/// `__CUDA_ARCH__`. Its launch would then do nothing, and succeed.
+fn lacks_a_body(older: &Module, newer: &Module) -> bool {
+    let works = |module: &Module, index| module.may_store(index) || module.refusal(index).is_some();
+    newer.kernels().iter().enumerate().any(|(index, kernel)| {
+        let counterpart = older.find_kernel(&kernel.name);
+        works(newer, index) && !counterpart.is_some_and(|index| works(older, index))
+    })
 }
 
 fn tell_of_fallback(newer: &Result<Module, Refusal>, older: &Module) {

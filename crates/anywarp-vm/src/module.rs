@@ -94,6 +94,17 @@ impl Module {
         })
     }
 
+    /// Whether the kernel with this index has a store or an atomic that may be to global memory.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such kernel.
+    pub fn may_store(&self, kernel: usize) -> bool {
+        let program = self.program();
+        let mut reached = program.kernels[kernel].reached.iter();
+        reached.any(|&id| !program.function(id).survey.stores.is_empty())
+    }
+
     /// The index of the kernel with this name.
     pub fn find_kernel(&self, name: &str) -> Option<usize> {
         self.program().kernel_names.get(name).copied()

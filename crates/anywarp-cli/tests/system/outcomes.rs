@@ -128,7 +128,7 @@ fn what_is_unsupported_is_named(harness: &Harness) -> Result<()> {
 
 fn a_program_that_misses_the_device_fails(harness: &Harness) -> Result<()> {
     for wrapper in ["CUDA_VISIBLE_DEVICES=", "env -u ANYWARP_JOURNAL"] {
-        let run = Run::of(harness, &[], &format!("{wrapper} ./program overrun; true"))?;
+        let run = Run::of(harness, &[], &format!("{wrapper} ./program overrun"))?;
         assert!(!run.succeeded);
         run.assert_says("never reached the CPU device");
     }

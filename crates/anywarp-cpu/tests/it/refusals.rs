@@ -10,11 +10,13 @@ use anywarp_sys::*;
 use crate::rig::*;
 
 const UNSUPPORTED: &str = "tcgen05.fence::before_thread_sync;";
+const STORE: &str = "st.global.u32 [word], 1;";
 
 /// A module in which `fancy` calls a function that has this instruction, and `plain` does not.
 fn ptx(target: &str, instruction: &str) -> String {
     format!(
         ".version 8.7\n.target {target}\n.address_size 64
+        .global .u32 word;
         .func helper() {{ {instruction} }}
         .visible .entry fancy() {{ call helper; }}
         .visible .entry plain() {{ ret; }}\0"
@@ -78,8 +80,10 @@ fn only_a_compiler_is_trusted_with_an_instruction_that_we_do_not_know() -> Outco
 fn older_ptx_is_used_only_if_more_of_it_can_run() -> Outcome {
     let cu = Rig::cpu();
     for (newer, older, target) in [
-        (UNSUPPORTED, "", 80),
-        ("", "", 90),
+        (UNSUPPORTED, STORE, 80),
+        (STORE, STORE, 90),
+        // The older kernel has been compiled out.
+        (UNSUPPORTED, "", 90),
         (UNSUPPORTED, UNSUPPORTED, 90),
     ] {
         let image = fat_binary(&[ptx("sm_80", older), ptx("sm_90a", newer)]);
@@ -89,7 +93,7 @@ fn older_ptx_is_used_only_if_more_of_it_can_run() -> Outcome {
             let attribute = FunctionAttribute::PTX_VERSION;
             let found = get(|out| cu.func_get_attribute(out, attribute, function))?;
             assert_eq!(found, target);
-            assert_eq!(launch(&cu, module, c"fancy").is_ok(), older.is_empty());
+            assert_eq!(launch(&cu, module, c"fancy").is_ok(), older == STORE);
         }
     }
     Ok(())

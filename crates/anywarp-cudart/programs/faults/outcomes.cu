@@ -28,7 +28,7 @@ __global__ void multicast(float* out) {
 int main(int, char** argv) {
   const std::string name = argv[1];
   int *device, *pinned;
-  cudaMalloc(&device, 32 * sizeof(int));
+  if (cudaMalloc(&device, 32 * sizeof(int)) != cudaSuccess) return 0;
   cudaMemset(device, 0, 32 * sizeof(int));
   cudaMallocHost(&pinned, sizeof(int));
   *pinned = 0;
