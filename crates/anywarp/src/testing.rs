@@ -6,7 +6,8 @@ use std::process::{ExitCode, Termination};
 use crate::Device;
 
 /// Runs `body` on a new CPU device with the checker on: once, or under each of `schedules` seeds.
-/// `ANYWARP_SEED` picks a single schedule instead.
+/// `ANYWARP_SEED` picks a single schedule instead. Findings that the files in `ANYWARP_SUPPRESS`
+/// list do not stop a kernel, or fail the test.
 ///
 /// # Panics
 ///
