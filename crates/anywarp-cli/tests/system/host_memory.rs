@@ -12,6 +12,9 @@ const CASES: &[(&str, &str)] = &[
     ("refill_small", "the host writes byte 0 of pinned memory"),
     ("refill_large", "the host writes byte"),
     ("refill_and_exit", "the host writes byte 0"),
+    ("refill_registered", "the host writes byte 0"),
+    #[cfg(target_arch = "x86_64")]
+    ("read_the_next_slot", "reads byte 4 of pinned memory"),
     ("read_small_download", "byte 0 of pinned memory"),
     ("read_large_download", "byte 0 of pinned memory"),
     ("read_managed", "byte 12 of managed memory"),

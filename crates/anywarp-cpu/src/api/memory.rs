@@ -130,6 +130,8 @@ fn withdraw(
     } else {
         driver.contexts.current_fault()?;
     }
+    // The host's writes to memory in use must be looked for before that memory goes.
+    driver.release_host_claims();
     let allocation = driver.allocations.at(address)?;
     valid(allocation.id == id && allocation.liveness == Liveness::Live)?;
     allocation.awaits_free = false;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anywarp_vm::{RegionKind, Report, ReportKind};
 
 use super::{Driver, check_not_forked};
-use crate::host_memory::{HostFault, Vacancy, View, pages, vacancy};
+use crate::host_memory::{HostFault, Vacancy, Verdict, View, pages, vacancy};
 use crate::journal::Triage;
 use crate::memory::Allocations;
 use crate::races::host::{Finding, Use};
@@ -28,18 +28,24 @@ thread_local! {
 }
 
 impl Allocations {
-    /// Whether some work is given a pointer into a view.
+    /// Whether some work is given a pointer into a view. One that cannot be closed counts only as the
+    /// source of a copy: running its writers early would hide the host's reads, and find nothing.
     pub(crate) fn is_view_in(&self, work: &Work) -> bool {
-        let has_view = |address| self.view_holding(address).is_some();
+        let has_view = |address| self.closable_view_holding(address).is_some();
         View::any_made()
             && match work {
                 Work::Kernel(kernel) => kernel.words().any(has_view),
                 Work::Transfer(transfer) => {
-                    let mut sides = transfer.source_side().into_iter().chain([transfer.dst]);
-                    sides.any(|side| has_view(side.address))
+                    let source = transfer.source_side();
+                    has_view(transfer.dst.address)
+                        || source.is_some_and(|side| self.view_holding(side.address).is_some())
                 }
                 _ => false,
             }
+    }
+
+    fn closable_view_holding(&self, address: u64) -> Option<&Arc<View>> {
+        self.view_holding(address).filter(|view| view.can_close())
     }
 
     fn view_holding(&self, address: u64) -> Option<&Arc<View>> {
@@ -67,17 +73,20 @@ pub(crate) fn before_return() {
     driver.release_host_claims();
 }
 
-/// Reports a fault of the host's if it is a bug, and returns whether the access may be tried again.
+/// Reports a fault of the host's if it is a bug.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(crate) fn judge_host_fault(fault: HostFault) -> bool {
+pub(crate) fn judge_host_fault(fault: HostFault) -> Verdict {
     let driver = check_not_forked().ok();
     let Some(mut driver) = driver.and_then(|()| Driver::try_lock_for(MAX_WAIT_FOR_LOCK)) else {
-        return View::open_page(fault.address);
+        return match View::open_page(fault.address) {
+            true => Verdict::Resume,
+            false => Verdict::Crash,
+        };
     };
     let page = fault.address - fault.address % pages::size();
-    let Some(view) = driver.allocations.view_holding(page).cloned() else {
+    let Some(view) = driver.allocations.closable_view_holding(page).cloned() else {
         Triage::of_process().report_fatal(&explain_crash(&driver.allocations, fault));
-        return false;
+        return Verdict::Crash;
     };
     // The host may have seen a flag of a running kernel, and with it the work before that kernel.
     for kernel in schedule::await_signalling_kernels(&mut driver) {
@@ -87,11 +96,19 @@ pub(crate) fn judge_host_fault(fault: HostFault) -> bool {
     }
     driver.release_host_claims();
     let mut seen = Default::default();
-    let finding = driver.host_races.judge(&view, fault, &mut seen);
+    let (verdict, finding) = driver.host_races.judge(&view, fault, &mut seen);
     driver.report_host_race(finding);
     driver.scheduler.note_host_saw_clock(&seen);
     driver.release_host_claims();
-    true
+    verdict
+}
+
+/// Closes the pages that were opened for one instruction of the host's.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) fn protect_pages_again() {
+    if let Some(mut driver) = Driver::try_lock_for(MAX_WAIT_FOR_LOCK) {
+        driver.host_races.protect_again();
+    }
 }
 
 /// The report on an access that would crash with a GPU too.
@@ -150,7 +167,7 @@ impl Driver {
             return;
         }
         for address in kernel.words() {
-            if let Some(view) = self.allocations.view_holding(address)
+            if let Some(view) = self.allocations.closable_view_holding(address)
                 && kernel.host_contact().has_flags
             {
                 self.host_races.expect_flag(view, address, task);
@@ -225,6 +242,7 @@ impl Driver {
             };
             if !self.host_races.note_flags(point, &raised, &published) {
                 self.scheduler.note_host_saw_clock(&published);
+                self.host_races.drop_snapshots(&published);
                 let overlapping = first_overlapping..self.scheduler.next_task();
                 self.races.note_polled(overlapping, published);
                 self.release_host_claims();

@@ -29,9 +29,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anywarp_sys::{Context, Event, LinkState, ResourceDesc, Status, Stream};
-#[cfg(target_os = "linux")]
-pub(crate) use host_access::judge_host_fault;
 pub(crate) use host_access::{before_return, run_before_return};
+#[cfg(target_os = "linux")]
+pub(crate) use host_access::{judge_host_fault, protect_pages_again};
 pub(crate) use lifecycle::close_context;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use streams::{synchronize, synchronize_context};

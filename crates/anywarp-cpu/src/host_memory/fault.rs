@@ -7,36 +7,42 @@
 //! handler that was there before.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
-use super::{HostFault, address_space};
+pub(crate) use super::step::is_possible as can_step;
+use super::{HostFault, Verdict, address_space, step};
 use crate::abi::{address_of, pointer};
 
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
-type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+pub(super) type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 pub(super) fn install_handler() {
-    PREVIOUS.get_or_init(current_action);
-    let mut action = current_action();
-    action.sa_sigaction = handle as Handler as usize;
+    PREVIOUS.get_or_init(|| action_of(libc::SIGSEGV));
+    set_handler(libc::SIGSEGV, handle);
+}
+
+pub(super) fn set_handler(signal: c_int, handler: Handler) {
+    let mut action = action_of(signal);
+    action.sa_sigaction = handler as usize;
     action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
     // SAFETY: the handler has the signature that `SA_SIGINFO` asks for.
-    unsafe { libc::sigaction(libc::SIGSEGV, &action, null_mut()) };
+    unsafe { libc::sigaction(signal, &action, null_mut()) };
 }
 
 /// Whether a fault would come here. If the program has since installed a handler of its own, no
 /// page may be closed to it.
 pub(crate) fn is_handled() -> bool {
-    current_action().sa_sigaction == handle as Handler as usize
+    action_of(libc::SIGSEGV).sa_sigaction == handle as Handler as usize
 }
 
-fn current_action() -> libc::sigaction {
+pub(super) fn action_of(signal: c_int) -> libc::sigaction {
     // SAFETY: zeros are a valid action, and with no new one the call only reads.
     unsafe {
         let mut action = std::mem::zeroed();
-        libc::sigaction(libc::SIGSEGV, null(), &mut action);
+        libc::sigaction(signal, null(), &mut action);
         action
     }
 }
@@ -45,13 +51,14 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
     // SAFETY: the system passes valid structures. A positive code means that the hardware raised
     // the signal, and so that there is an address.
     unsafe {
-        let errno = *libc::__errno_location();
         let address = address_of((*info).si_addr());
         let is_ours = (*info).si_code > 0 && address_space::contains(address);
-        let may_retry = is_ours && judge_on_new_thread(describe(address, &*context.cast()));
-        *libc::__errno_location() = errno;
-        if !may_retry {
-            pass_on(signal, info, context);
+        let fault = describe(address, &*context.cast());
+        let verdict = is_ours.then(|| on_new_thread(|| crate::driver::judge_host_fault(fault)));
+        match verdict.flatten() {
+            Some(Verdict::Resume) => {}
+            Some(Verdict::Step) => step::begin(&mut *context.cast()),
+            Some(Verdict::Crash) | None => pass_on(signal, info, context),
         }
     }
 }
@@ -83,23 +90,34 @@ fn describe(address: u64, context: &libc::ucontext_t) -> HostFault {
     fault
 }
 
-/// Returns whether the access may be tried again.
-fn judge_on_new_thread(mut fault: HostFault) -> bool {
-    extern "C" fn judge(fault: *mut c_void) -> *mut c_void {
-        // SAFETY: the handler keeps the fault alive until this thread has ended.
-        let fault = unsafe { *fault.cast::<HostFault>() };
-        let may_retry = std::panic::catch_unwind(|| crate::driver::judge_host_fault(fault));
-        pointer(may_retry.unwrap_or(false).into())
+/// Calls a function on a thread of its own, with little of this thread's stack. `None` if it panics,
+/// or no thread can be started.
+pub(super) fn on_new_thread<T: Send, F: Fn() -> T + Sync>(function: F) -> Option<T> {
+    struct Call<T, F> {
+        function: F,
+        result: Option<T>,
     }
-    let mut answer = null_mut();
-    // SAFETY: each pointer is to a local that outlives the thread, which is joined once.
+    extern "C" fn run<T, F: Fn() -> T>(call: *mut c_void) -> *mut c_void {
+        // SAFETY: the starting thread keeps the call alive, and leaves it alone, until this one ends.
+        let call = unsafe { &mut *call.cast::<Call<T, F>>() };
+        call.result = catch_unwind(AssertUnwindSafe(&call.function)).ok();
+        null_mut()
+    }
+    let mut call = Call {
+        function,
+        result: None,
+    };
+    // SAFETY: the call outlives the thread, which is joined once. The interrupted code gets its
+    // `errno` back.
     unsafe {
+        let errno = *libc::__errno_location();
         let mut thread = std::mem::zeroed();
-        if libc::pthread_create(&mut thread, null(), judge, (&raw mut fault).cast()) == 0 {
-            libc::pthread_join(thread, &mut answer);
+        if libc::pthread_create(&mut thread, null(), run::<T, F>, (&raw mut call).cast()) == 0 {
+            libc::pthread_join(thread, null_mut());
         }
+        *libc::__errno_location() = errno;
     }
-    !answer.is_null()
+    call.result
 }
 
 /// Does what would have been done without this handler.

@@ -9,3 +9,7 @@ pub(crate) fn is_handled() -> bool {
 pub(crate) fn locate(_: u64) -> Option<String> {
     None
 }
+
+pub(crate) fn can_step() -> bool {
+    false
+}

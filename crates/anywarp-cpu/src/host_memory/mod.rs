@@ -15,6 +15,8 @@ pub(crate) mod fault;
 pub(crate) mod pages;
 #[cfg_attr(not(target_os = "linux"), path = "shared_unsupported.rs")]
 pub(crate) mod shared;
+#[cfg(target_os = "linux")]
+mod step;
 mod storage;
 mod view;
 
@@ -49,6 +51,16 @@ pub(crate) struct HostFault {
     /// `None` where the processor does not tell.
     pub(crate) is_write: Option<bool>,
     pub(crate) instruction: u64,
+}
+
+/// What becomes of a thread that has faulted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Crash,
+    /// Its page has been opened.
+    Resume,
+    /// Its page has been opened, but only for one instruction.
+    Step,
 }
 
 impl HostFault {

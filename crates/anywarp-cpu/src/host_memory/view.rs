@@ -1,12 +1,13 @@
-//! Pinned or managed memory whose pages can be closed to the host, while tasks go on using them.
+//! Pinned or managed memory in which the host's accesses are watched.
 //!
-//! The pages are mapped twice. The program has the addresses of one mapping, the *view*. Kernels and
-//! copies go through the other, which is always open.
+//! Where the driver allocates such memory, its pages are mapped twice. The program has the addresses
+//! of one mapping, which can be closed to it. Kernels and copies go through the other, which is
+//! always open. Other memory, such as the program's own when it is registered, can only be read.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anywarp_vm::{Region, RegionKind};
@@ -15,7 +16,6 @@ use parking_lot::Mutex;
 use super::address_space::{Placement, Zone};
 use super::pages::{self, Protection};
 use super::shared;
-use crate::abi::pointer;
 
 /// A view has whole gigabytes of addresses to itself, since only then does the system free its page
 /// tables with it.
@@ -23,34 +23,64 @@ const SLOT: usize = 1 << 30;
 /// Each takes three of the 65,530 mappings that Linux allows a process.
 const MAX_VIEWS: usize = 2048;
 
-/// The end of each view, by its start.
+/// How many accesses to one view are stepped. Each takes some tens of microseconds.
+const MAX_STEPS: u32 = 256;
+
+/// The end of each double mapping, by its start.
 static LIVE: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
 static ANY_MADE: AtomicBool = AtomicBool::new(false);
 
 pub(crate) struct View {
+    addresses: Range<u64>,
+    region: Weak<Region>,
+    /// `None` if its pages cannot be closed.
+    mapping: Option<Arc<DoubleMapping>>,
+    steps: AtomicU32,
+}
+
+struct DoubleMapping {
     placement: Placement,
     storage: shared::Pages,
     len: usize,
 }
 
 impl View {
-    /// Zeroed memory. `None` if there are too many views, or the system cannot make one.
-    pub(crate) fn new(len: usize) -> Option<Arc<Self>> {
+    /// Zeroed memory that can be closed. `None` if there is too much of it, or the system refuses.
+    pub(crate) fn allocate(len: usize, kind: RegionKind) -> Option<(Arc<Region>, Arc<Self>)> {
         if LIVE.lock().len() >= MAX_VIEWS {
             return None;
         }
         let mapped = len.next_multiple_of(pages::size() as usize);
-        let view = Self {
+        let mapping = Arc::new(DoubleMapping {
             placement: Placement::new(Zone::Views, len.next_multiple_of(SLOT), SLOT)?,
             storage: shared::Pages::new(mapped).ok()?,
             len,
-        };
-        let Range { start, end } = view.addresses();
-        LIVE.lock().insert(start, end);
-        ANY_MADE.store(true, Ordering::Relaxed);
+        });
+        let start = mapping.placement.address();
+        let stored = mapping.storage.address();
+        LIVE.lock().insert(start, start + len as u64);
         // SAFETY: the placement is new, and longer than the pages.
-        unsafe { view.storage.alias_at(start, mapped) }.ok()?;
-        Some(Arc::new(view))
+        unsafe { mapping.storage.alias_at(start, mapped) }.ok()?;
+        // SAFETY: the storage stays mapped, and open, for as long as the mapping lives.
+        let region = unsafe { Region::foreign(stored, len, kind, Arc::clone(&mapping)) };
+        let region = Arc::new(region.moved_to(start));
+        let view = Self::new(&region, Some(mapping));
+        Some((region, view))
+    }
+
+    /// A view of memory that cannot be closed.
+    pub(crate) fn of(region: &Arc<Region>) -> Arc<Self> {
+        Self::new(region, None)
+    }
+
+    fn new(region: &Arc<Region>, mapping: Option<Arc<DoubleMapping>>) -> Arc<Self> {
+        ANY_MADE.store(true, Ordering::Relaxed);
+        Arc::new(Self {
+            addresses: region.addresses(),
+            region: Arc::downgrade(region),
+            mapping,
+            steps: AtomicU32::new(0),
+        })
     }
 
     /// Whether the process has ever had one.
@@ -59,19 +89,25 @@ impl View {
     }
 
     pub(crate) fn addresses(&self) -> Range<u64> {
-        self.placement.address()..self.placement.address() + self.len as u64
+        self.addresses.clone()
     }
 
-    pub(crate) fn region(self: &Arc<Self>, kind: RegionKind) -> Region {
-        // SAFETY: the storage stays mapped, and open, for as long as the view lives.
-        let region =
-            unsafe { Region::foreign(self.storage.address(), self.len, kind, Arc::clone(self)) };
-        region.moved_to(self.placement.address())
+    pub(crate) fn can_close(&self) -> bool {
+        self.mapping.is_some()
+    }
+
+    /// Counts one more stepped access, unless there have been too many.
+    pub(crate) fn take_step(&self) -> bool {
+        let next = |steps| (steps < MAX_STEPS).then_some(steps + 1);
+        self.steps
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, next)
+            .is_ok()
     }
 
     /// Sets what the host may do to some whole pages.
     pub(crate) fn protect(&self, addresses: Range<u64>, protection: Protection) {
         let own = self.addresses();
+        assert!(self.can_close());
         assert!(
             own.start <= addresses.start
                 && addresses.end <= own.end.next_multiple_of(pages::size())
@@ -99,20 +135,23 @@ impl View {
         is_viewed
     }
 
-    /// A copy of some bytes, which other threads may be writing.
-    pub(crate) fn read(&self, addresses: &Range<u64>) -> Vec<u8> {
+    /// A copy of some bytes, which other threads may be writing. `None` once they have been freed.
+    pub(crate) fn read(&self, addresses: &Range<u64>) -> Option<Vec<u8>> {
+        let region = self.region.upgrade()?;
         let own = self.addresses();
         assert!(own.start <= addresses.start && addresses.end <= own.end);
         let len = (addresses.end - addresses.start) as usize;
         let mut bytes = vec![0; len];
-        let first = pointer::<u8>(self.storage.address() + (addresses.start - own.start));
-        // SAFETY: the bytes are inside the storage.
+        let first = region
+            .as_ptr()
+            .wrapping_add((addresses.start - own.start) as usize);
+        // SAFETY: the bytes are inside the region, which is alive.
         unsafe { first.copy_to_nonoverlapping(bytes.as_mut_ptr(), len) };
-        bytes
+        Some(bytes)
     }
 }
 
-impl Drop for View {
+impl Drop for DoubleMapping {
     fn drop(&mut self) {
         let start = self.placement.address();
         LIVE.lock().remove(&start);

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::context::Contexts;
 use crate::device::{Devices, is_independent};
-use crate::host_memory::{Backing, Budget};
+use crate::host_memory::{Backing, Budget, View};
 use crate::races::RaceDetector;
 use crate::registry::unique_id;
 use crate::{Platform, Result, require, valid};
@@ -52,30 +52,34 @@ impl Allocator<'_> {
             None if region_kind == RegionKind::Pinned => Some(self.pinned.charge(bytes)?),
             None => None,
         };
-        // The caller of an independent device is the runtime, whose borrows keep the host away.
-        let wants_view = check != CheckLevel::Off && !is_independent(own_device);
-        let (region, view) = match device {
-            Some(_) => (source::device_region(bytes)?, None),
-            None => source::host_region(bytes, region_kind, wants_view)?,
+        let closable = (device.is_none() && self.watches_host(context))
+            .then(|| View::allocate(bytes, region_kind));
+        let (closable_region, view) = closable.flatten().unzip();
+        let region = match (closable_region, device) {
+            (Some(region), _) => region,
+            (None, None) => Arc::new(source::host_region(bytes, region_kind)?),
+            // The host writes to the other kinds unseen, so only this one is tracked.
+            (None, Some(_)) if check == CheckLevel::All => {
+                Arc::new(source::device_region(bytes)?.uninitialised())
+            }
+            (None, Some(_)) => Arc::new(source::device_region(bytes)?),
         };
         let address = region.address();
-        // The host writes to the other kinds unseen.
-        let is_tracked = check == CheckLevel::All && region_kind == RegionKind::Device;
-        let region = if is_tracked {
-            region.uninitialised()
-        } else {
-            region
-        };
-        self.add_allocation(
-            context,
-            device.unwrap_or(own_device),
-            Arc::new(region),
-            kind,
-        );
+        self.add_allocation(context, device.unwrap_or(own_device), region, kind);
         let allocation = self.allocations.at(address)?;
         allocation.charge = charge;
-        allocation.view = view;
+        if view.is_some() {
+            allocation.view = view;
+        }
         Ok(address)
+    }
+
+    /// Whether the host's use of a context's memory is checked. The caller of an independent device
+    /// is the runtime, whose borrows keep the host away.
+    fn watches_host(&self, context: Context) -> bool {
+        self.contexts.get(context).is_ok_and(|state| {
+            state.settings.check != CheckLevel::Off && !is_independent(state.device)
+        })
     }
 
     /// Allocates managed memory that every stream may use.
@@ -156,6 +160,8 @@ impl Allocator<'_> {
     ) {
         let address = region.address();
         let sync_memops = region.kind() == RegionKind::Managed;
+        let is_shared = matches!(region.kind(), RegionKind::Pinned | RegionKind::Managed);
+        let view = (is_shared && self.watches_host(context)).then(|| View::of(&region));
         let allocation = Allocation {
             region,
             kind,
@@ -167,7 +173,7 @@ impl Allocator<'_> {
             awaits_free: false,
             freed_in: None,
             hints: Hints::default(),
-            view: None,
+            view,
             carving: Carving::default(),
             charge: None,
         };

@@ -47,7 +47,7 @@ pub(crate) struct Allocation {
     /// The last graph that was given a node to free it.
     pub(crate) freed_in: Option<Graph>,
     pub(crate) hints: Hints,
-    /// The host's mapping of it, if the host's use is checked.
+    /// `None` unless the host's use of it is checked.
     pub(crate) view: Option<Arc<View>>,
     carving: Carving,
     charge: Option<Charge>,

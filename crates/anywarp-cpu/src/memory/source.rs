@@ -1,12 +1,10 @@
 //! Gives each kind of memory its addresses and its bytes.
 
-use std::sync::Arc;
-
 use anywarp_vm::{Region, RegionKind};
 
 use super::{DEVICE_ALIGNMENT, PAGE};
 use crate::Result;
-use crate::host_memory::{Backing, Placement, Storage, View, Zone};
+use crate::host_memory::{Backing, Placement, Storage, Zone};
 
 /// Poisoned memory, at addresses that the host cannot touch if the system has room for those.
 pub(super) fn device_region(bytes: usize) -> Result<Region> {
@@ -21,17 +19,10 @@ pub(super) fn device_region(bytes: usize) -> Result<Region> {
     Ok(region.moved_to(address).poisoned())
 }
 
-/// Zeroed memory that the host shares with the device, and its view if one is wanted and can be had.
-pub(super) fn host_region(
-    bytes: usize,
-    kind: RegionKind,
-    wants_view: bool,
-) -> Result<(Region, Option<Arc<View>>)> {
-    if wants_view && let Some(view) = View::new(bytes) {
-        return Ok((view.region(kind), Some(view)));
-    }
+/// Zeroed memory that the host shares with the device.
+pub(super) fn host_region(bytes: usize, kind: RegionKind) -> Result<Region> {
     let align = if bytes < PAGE { DEVICE_ALIGNMENT } else { PAGE };
-    Ok((backed_region(bytes, align, kind)?, None))
+    backed_region(bytes, align, kind)
 }
 
 fn backed_region(bytes: usize, align: usize, kind: RegionKind) -> Result<Region> {

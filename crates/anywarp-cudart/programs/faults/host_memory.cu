@@ -131,6 +131,24 @@ const std::map<std::string, void (*)()> cases = {
        refill(SMALL);
        exit(0);
      }},
+    {"refill_registered", [] {
+       std::vector<char> stage(LARGE);
+       CHECK(cudaHostRegister(stage.data(), LARGE, 0));
+       CHECK(cudaMemcpyAsync(device(LARGE), stage.data(), LARGE, cudaMemcpyDefault, 0));
+       wait_or_dawdle(0);
+       stage.assign(LARGE, 2);
+       CHECK(cudaHostUnregister(stage.data()));
+     }},
+    {"read_the_next_slot", [] {
+       volatile int* slots = pinned(8);
+       int* source = device(4);
+       cudaStream_t streams[2] = {new_stream(), new_stream()};
+       for (int i : {0, 1}) CHECK(cudaMemcpyAsync((int*)slots + i, source, 4, cudaMemcpyDefault, streams[i]));
+       for (int i : {0, 1}) {
+         CHECK(cudaStreamSynchronize(streams[fixed ? i : 0]));
+         expect(slots[i], 0);
+       }
+     }},
     {"read_small_download", [] { read_download(4); }},
     {"read_large_download", [] { read_download(LARGE); }},
     {"read_managed", [] {

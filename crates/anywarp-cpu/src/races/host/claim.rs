@@ -49,7 +49,12 @@ impl Claim {
         let mut snapshots = Vec::new();
         for range in &usage.ranges {
             let whole = range.start.next_multiple_of(page)..range.end - range.end % page;
-            let (protected, edges) = if !whole.is_empty() {
+            let (protected, edges) = if !view.can_close() {
+                // A page's worth at each end stands for the rest.
+                let head = range.start..range.end.min(range.start + page);
+                let tail = head.end.max(range.end.saturating_sub(page))..range.end;
+                (0..0, [head, tail])
+            } else if !whole.is_empty() {
                 // The rest of the view's last page is nobody's.
                 let is_last = range.end == view.addresses().end;
                 let end = if is_last {
@@ -72,9 +77,9 @@ impl Claim {
             }
             let edges = edges.into_iter().filter(|edge| !edge.is_empty());
             let room = MAX_PARTS - snapshots.len();
-            snapshots.extend(edges.take(room).map(|bytes| Snapshot {
-                contents: view.read(&bytes),
-                bytes,
+            snapshots.extend(edges.take(room).filter_map(|bytes| {
+                let contents = view.read(&bytes)?;
+                Some(Snapshot { bytes, contents })
             }));
         }
         Self {
@@ -118,7 +123,7 @@ impl Claim {
     /// The first byte that differs from its snapshot, and a report on it.
     pub(super) fn change(&self, view: &View) -> Option<(Range<u64>, Finding)> {
         let address = self.snapshots.iter().find_map(|snapshot| {
-            let now = view.read(&snapshot.bytes);
+            let now = view.read(&snapshot.bytes)?;
             let mut pairs = now.iter().zip(&snapshot.contents);
             let offset = (now != snapshot.contents).then(|| pairs.position(|(a, b)| a != b))??;
             Some(snapshot.bytes.start + offset as u64)

@@ -15,7 +15,8 @@
 //! on a closed page fails instead, which must not happen to a correct program. So where a claim has
 //! only part of a page, the page stays open, and a copy of the claimed bytes is compared with them
 //! later. That finds writes and not reads, so a small result closes its page all the same. A fault on
-//! a byte that nothing claims opens the page.
+//! a byte that nothing claims opens the page: for one instruction where that is possible, and else for
+//! good. In a view that cannot be closed, the comparison is all that there is.
 //!
 //! # Flags
 //!
@@ -45,7 +46,7 @@ use rangemap::RangeMap;
 pub(crate) use self::claim::Use;
 use self::claim::{Claim, page_of};
 use crate::host_memory::pages::Protection;
-use crate::host_memory::{HostFault, View, fault};
+use crate::host_memory::{HostFault, Verdict, View, fault};
 use crate::sync_point::SyncPoint;
 use crate::task_clock::TaskClock;
 
@@ -89,13 +90,21 @@ struct FlagPage {
 
 impl HostRaceDetector {
     fn watch(&mut self, view: &Arc<View>) -> &mut WatchedView {
-        let entry = self.views.entry(view.addresses().start);
-        entry.or_insert_with(|| WatchedView {
+        let fresh = || WatchedView {
             view: Arc::clone(view),
             claims: VecDeque::new(),
             flags: Vec::new(),
             protected: RangeMap::new(),
-        })
+        };
+        let watched = self
+            .views
+            .entry(view.addresses().start)
+            .or_insert_with(fresh);
+        // The program may have registered the same address again.
+        if !Arc::ptr_eq(&watched.view, view) {
+            *watched = fresh();
+        }
+        watched
     }
 
     /// Notes that a task has written some bytes, so that their change is not blamed on the host.
@@ -112,9 +121,7 @@ impl HostRaceDetector {
     pub(crate) fn claim(&mut self, view: &Arc<View>, kind: RegionKind, usage: Use) {
         let claim = Claim::new(view, kind, usage);
         let watched = self.watch(view);
-        for pages in &claim.pages {
-            watched.raise(pages, claim.protection());
-        }
+        watched.enforce(&claim);
         let claims = &mut watched.claims;
         let mut recent = (0..claims.len()).rev().take(RECENT_CLAIMS);
         let repeated = recent.find(|&index| claim.repeats(&claims[index]));
@@ -190,6 +197,23 @@ impl HostRaceDetector {
         });
     }
 
+    /// Forgets what the tasks of a clock found in memory. The host may have seen them finish a while ago.
+    pub(crate) fn drop_snapshots(&mut self, seen: &TaskClock) {
+        let claims = self.views.values_mut().flat_map(|it| &mut it.claims);
+        for claim in claims.filter(|it| seen.includes(it.usage.task.sync_point.epoch)) {
+            claim.snapshots.clear();
+        }
+    }
+
+    /// Closes the pages that were opened for a step.
+    pub(crate) fn protect_again(&mut self) {
+        for watched in self.views.values_mut() {
+            let claims = std::mem::take(&mut watched.claims);
+            claims.iter().for_each(|claim| watched.enforce(claim));
+            watched.claims = claims;
+        }
+    }
+
     pub(crate) fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }
@@ -205,7 +229,7 @@ impl HostRaceDetector {
         view: &Arc<View>,
         fault: HostFault,
         seen: &mut TaskClock,
-    ) -> Option<Finding> {
+    ) -> (Verdict, Option<Finding>) {
         let page = page_of(fault.address);
         let watched = self.watch(view);
         let is_read_only = watched.protected.get(&fault.address) == Some(&Protection::ReadOnly);
@@ -222,17 +246,31 @@ impl HostRaceDetector {
         for flag in watched.flags.extract_if(.., |flag| flag.page == page) {
             flag.published.inspect(|published| seen.join(published));
         }
-        watched
-            .claims
-            .iter_mut()
-            .for_each(|claim| claim.leave_open(&page));
+        let mut wanted = watched.claims.iter().flat_map(|claim| &claim.pages);
+        let is_wanted = wanted.any(|pages| pages.contains(&page.start));
+        let verdict = if is_wanted && fault::can_step() && view.take_step() {
+            Verdict::Step
+        } else {
+            watched
+                .claims
+                .iter_mut()
+                .for_each(|claim| claim.leave_open(&page));
+            Verdict::Resume
+        };
         watched.relax();
+        watched.protected.remove(page.clone());
         view.protect(page, Protection::Open);
-        finding
+        (verdict, finding)
     }
 }
 
 impl WatchedView {
+    fn enforce(&mut self, claim: &Claim) {
+        for pages in &claim.pages {
+            self.raise(pages, claim.protection());
+        }
+    }
+
     /// Protects some pages at least this much, and returns whether it could.
     fn raise(&mut self, pages: &Range<u64>, protection: Protection) -> bool {
         let enough = self
