@@ -8,7 +8,6 @@ use dlpark::DlpackFlags;
 use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDeviceType};
 use dlpark::python::consumer::exchange::ExchangeApi;
 use dlpark::python::{ImportedDlpack, from_dlpack};
-use pyo3::exceptions::PyBufferError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -50,10 +49,7 @@ impl Array {
         }
         match from_dlpack(object.as_borrowed(), None, None) {
             Ok(tensor) => Self::new(object, tensor),
-            Err(refusal) if refusal.is_instance_of::<PyBufferError>(py) => {
-                Self::import_as_integers(object).map_err(|_| refusal.into())
-            }
-            Err(error) => Err(error.into()),
+            Err(refusal) => Self::import_as_integers(object).map_err(|_| refusal.into()),
         }
     }
 

@@ -145,14 +145,15 @@ def test_descriptions_are_values_that_can_be_sent_to_another_process() -> None:
 
 
 @pytest.mark.gpu
-def test_cupy_goes_to_pytorch_on_cupys_stream() -> None:
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_cupy_goes_to_pytorch_on_cupys_stream(name: str) -> None:
     import cupy
 
-    out = torch.zeros(3, 2, 4).pin_memory()
+    out = torch.zeros(3, 2, 4, dtype=getattr(torch, name)).pin_memory()
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        transposed(cupy.asarray(VALUES) + 1, out)
+        transposed((cupy.asarray(VALUES) + 1).astype(getattr(ml_dtypes, name, name)), out)
     stream.synchronize()
-    assert np.array_equal(out, VALUES.swapaxes(0, 1) + 1)
+    assert np.array_equal(out.float(), VALUES.swapaxes(0, 1) + 1)
 
 
 @pytest.mark.gpu

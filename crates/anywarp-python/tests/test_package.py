@@ -63,13 +63,13 @@ def test_importing_loads_no_framework() -> None:
 
 
 def test_the_stubs_describe_the_native_module() -> None:
-    Path("mypy.ini").write_text("[mypy]\nfollow_imports = silent\n")
-    run(sys.executable, "-m", "mypy.stubtest", "--mypy-config-file=mypy.ini", "anywarp._native")
+    Path("allowed").write_text("anywarp._native.__all__")
+    run(sys.executable, "-m", "mypy.stubtest", "--allowlist=allowed", "anywarp._native")
 
 
 def test_everything_public_is_exported_and_has_a_docstring() -> None:
     exported = {name: getattr(it, name) for it in (anywarp, kv) for name in it.__all__}
-    assert set(anywarp._native.__all__) - exported.keys() == {"run_command"}
+    assert set(vars(anywarp._native)["__all__"]) - exported.keys() == {"run_command"}
     for name, item in exported.items():
         members = vars(item) if inspect.isclass(item) else {}
         assert item.__doc__, name

@@ -37,7 +37,7 @@ class HeldStream:
         self.handle = ctypes.c_void_p()
         released = threading.Event()
         self.release = released.set
-        self.hold = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: released.wait(60))
+        self.hold = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: released.wait(15))
         call("cuStreamCreate", ctypes.byref(self.handle), NON_BLOCKING)
         call("cuLaunchHostFunc", self.handle, self.hold, None)
 
@@ -81,8 +81,11 @@ def out(gpu: Device, pool: Buffer) -> Any:
 
 
 @pytest.fixture
-def mover(gpu: Device) -> kv.Mover:
-    return kv.Mover(gpu)
+def mover(gpu: Device, pool: Buffer, out: Any) -> kv.Mover:
+    warmed = kv.Mover(gpu)
+    warmed.copy(cache(pool), cache(out)).synchronize()
+    out[:] = 0
+    return warmed
 
 
 @pytest.fixture
@@ -161,6 +164,8 @@ def test_a_mover_follows_the_stream_and_its_wait_releases_the_gil(
 
 def test_a_job_that_has_not_started_can_be_cancelled(gpu: Device, pool: Buffer, out: Any) -> None:
     queue = kv.JobQueue(gpu)
+    queue.submit([(cache(pool), cache(out))]).synchronize()
+    out[:] = 0
     untouched = np.zeros_like(DATA)
     stream = HeldStream()
     jobs = [queue.submit([(cache(pool), cache(out))], stream=stream) for _ in range(4)]

@@ -16,7 +16,6 @@ _Dtype: TypeAlias = object
 _Stream: TypeAlias = object
 _DeviceName: TypeAlias = object
 
-__all__: list[str]
 __version__: str
 
 def run_command(arguments: Sequence[str]) -> int: ...

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
+use super::reduce_to_repr;
 use super::shape::Shape;
 use crate::error::{Error, Result};
 
@@ -222,17 +223,6 @@ impl PageFormat {
     fn __repr__(&self) -> &str {
         &self.text
     }
-}
-
-/// Tells pickle and copy to rebuild a value from its `repr`, which is an expression.
-fn reduce_to_repr<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
-    let py = value.py();
-    let names = PyDict::new(py);
-    names.set_item("Layout", py.get_type::<Layout>())?;
-    names.set_item("PageFormat", py.get_type::<PageFormat>())?;
-    names.set_item("Strides", py.get_type::<Strides>())?;
-    let eval = py.import("builtins")?.getattr("eval")?;
-    (eval, (value.repr()?, names)).into_pyobject(py)
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anywarp_kv as kv;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyRange, PyRangeMethods};
+use pyo3::types::{PyRange, PyRangeMethods, PyTuple};
 
 use crate::dtype;
 use crate::error::{Error, Result};
@@ -112,20 +112,8 @@ impl Shape {
         self.0.block_bytes()
     }
 
-    /// The arguments that pickle and copy give the constructor.
-    fn __getnewargs_ex__<'py>(slf: &Bound<'py, Self>) -> PyResult<((), Bound<'py, PyDict>)> {
-        let fields = PyDict::new(slf.py());
-        for name in [
-            "layers",
-            "heads",
-            "block_size",
-            "head_dim",
-            "dtype",
-            "parts",
-        ] {
-            fields.set_item(name, slf.getattr(name)?)?;
-        }
-        Ok(((), fields))
+    fn __reduce__<'py>(slf: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        super::reduce_to_repr(slf)
     }
 
     pub(super) fn __repr__(&self) -> String {
