@@ -247,14 +247,13 @@ pub(crate) fn indices<T: TryFrom<i128>>(object: &Bound<'_, PyAny>, what: &str) -
         let values = Array::import(object)?.integers(what)?;
         return values.into_iter().map(narrow).collect();
     }
-    let read = |item: PyResult<Bound<'_, PyAny>>| {
+    // `collect` would call Python for a length hint, which costs more than all the rest for one id.
+    let mut indices = Vec::new();
+    for item in object.try_iter()? {
         let item = item?;
         // Under the stable ABI, 128 bits take several calls to read.
-        narrow(
-            item.extract::<i64>()
-                .map(i128::from)
-                .or_else(|_| item.extract())?,
-        )
-    };
-    object.try_iter()?.map(read).collect()
+        let value = item.extract::<i64>().map(i128::from);
+        indices.push(narrow(value.or_else(|_| item.extract())?)?);
+    }
+    Ok(indices)
 }

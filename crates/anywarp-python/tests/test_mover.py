@@ -36,6 +36,23 @@ def test_blocks_go_out_and_come_back(device: Device, where: str) -> None:
         loaded.layer(3)
 
 
+def test_a_profile_chooses_the_route(device: Device) -> None:
+    changes = {"preferred_route": "Staged", "preferred_copy_call": "RowByRow"}
+    mover = kv.Mover(device, profile={**changes, "offload": {"target_speed": 0.5}})
+    assert changes.items() <= mover.profile.items()
+    assert mover.profile["offload"]["target_speed"] == 0.5
+    assert kv.Mover(device, profile=mover.profile).profile == mover.profile
+
+    pool = place(random("BLPHTD", 2), device)
+    host = place(zeros("BLPHTD", 2), device, "pinned")
+    arrival = mover.copy(cache(pool), cache(host))
+    arrival.synchronize()
+    assert (arrival.passes[0].route, arrival.passes[0].copy_calls) == ("Staged", ["RowByRow"])
+    assert_same(host, pool)
+    with pytest.raises(ValueError, match="'speed' is not one of zero_copy_speed"):
+        kv.JobQueue(device, profile={"onboard": {"speed": 1}})
+
+
 def test_a_copy_within_the_host_takes_its_turn(device: Device) -> None:
     pool = place(random("BLPHTD", 2), device)
     first = zeros("BLPHTD", 2)

@@ -122,6 +122,34 @@ def test_a_cupy_array_brings_its_current_stream(
     assert np.array_equal(out, DATA)
 
 
+def test_arrays_of_no_framework_follow_pytorchs_stream(
+    pool: Buffer, out: Any, stream: HeldStream, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """The same for PyTorch, which tells its stream through DLPack's C exchange API."""
+
+    def current_work_stream(device_type: int, ordinal: int, result: Any) -> int:
+        result[0] = stream.handle.value
+        return 0 if (device_type, ordinal) == pool.__dlpack_device__() else -1
+
+    pointer = ctypes.c_void_p
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(pointer))
+    callback = signature(current_work_stream)
+    # Version 1.3, no earlier table, and four functions that are not asked for.
+    table = (pointer * 7)(3 << 32 | 1, 0, 0, 0, 0, 0, ctypes.cast(callback, pointer))
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, pointer, ctypes.c_char_p, pointer)
+    name = b"dlpack_exchange_api"
+    capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(table, name, None)
+    torch = types.SimpleNamespace(
+        Tensor=type("Tensor", (), {"__dlpack_c_exchange_api__": capsule}),
+        cuda=types.SimpleNamespace(is_initialized=lambda: True),
+    )
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    kv.copy(cache(pool), cache(out))
+    assert not out.any()
+    stream.finish()
+    assert np.array_equal(out, DATA)
+
+
 @pytest.mark.parametrize("by_mover", [False, True])
 def test_an_array_lives_until_its_work_ends(
     gpu: Device, pool: Buffer, out: Any, mover: kv.Mover, stream: HeldStream, by_mover: bool

@@ -233,8 +233,16 @@ class Transfer:
 
 @final
 class Mover:
-    def __new__(cls, device: _DeviceName = None, *, staging_bytes: int | None = None) -> Self: ...
+    def __new__(
+        cls,
+        device: _DeviceName = None,
+        *,
+        staging_bytes: int | None = None,
+        profile: dict[str, Any] | None = None,
+    ) -> Self: ...
     def copy(self, src: Cache, dst: Cache, *, stream: _Stream = None) -> Arrival: ...
+    @property
+    def profile(self) -> dict[str, Any]: ...
     @property
     def device(self) -> Device: ...
 
@@ -250,7 +258,13 @@ class Arrival:
 
 @final
 class JobQueue:
-    def __new__(cls, device: _DeviceName = None, *, staging_bytes: int | None = None) -> Self: ...
+    def __new__(
+        cls,
+        device: _DeviceName = None,
+        *,
+        staging_bytes: int | None = None,
+        profile: dict[str, Any] | None = None,
+    ) -> Self: ...
     def submit(
         self, transfers: Iterable[tuple[Cache, Cache]], *, stream: _Stream = None
     ) -> Job: ...
@@ -285,7 +299,7 @@ def unsafe_copy_batch(
     ordered: bool = False,
     device: _DeviceName = None,
     stream: _Stream = None,
-) -> str: ...
+) -> None: ...
 def unsafe_copy_pairs(
     src_table: int,
     dst_table: int,

@@ -6,6 +6,7 @@ use anywarp_kv::{self as kv, JobStatus};
 use anywarp_runtime::Device;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::cache::Cache;
 use super::mover;
@@ -36,14 +37,15 @@ struct JobQueue {
 #[pymethods]
 impl JobQueue {
     #[new]
-    #[pyo3(signature = (device=None, *, staging_bytes=None))]
+    #[pyo3(signature = (device=None, *, staging_bytes=None, profile=None))]
     fn new(
         py: Python<'_>,
         device: Option<&Bound<'_, PyAny>>,
         staging_bytes: Option<usize>,
+        profile: Option<&Bound<'_, PyDict>>,
     ) -> Result<Self> {
         let device = device::extract(py, device)?;
-        let queue = py.detach(|| kv::JobQueue::new(mover::create(&device, staging_bytes)?))?;
+        let queue = kv::JobQueue::new(mover::create(py, &device, staging_bytes, profile)?)?;
         let queue = Arc::new(DropInBackground::new(Mutex::new(Some(queue))));
         Ok(Self { queue, device })
     }

@@ -6,6 +6,7 @@ mod files;
 mod jobs;
 mod layout;
 mod mover;
+mod profile;
 mod raw;
 mod shape;
 mod sides;

@@ -4,8 +4,10 @@ use anywarp_kv as kv;
 use anywarp_runtime::{self as runtime, Device};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::cache::Cache;
+use super::profile;
 use super::sides::Sides;
 use crate::device;
 use crate::error::{Error, Result};
@@ -22,7 +24,8 @@ pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 ///
 /// It works on streams of its own, and its transfers run in the order that they are queued. To use
 /// the bus in both directions at once, have a mover for each. `device` is anything that `Device`
-/// takes. `staging_bytes` is the device memory that it holds, 96 MiB by default.
+/// takes. `staging_bytes` is the device memory that it holds, 96 MiB by default. `profile`
+/// changes some of the figures that it chooses its routes from, as `{"preferred_route": "Staged"}` does.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Mover {
     /// Freeing its pinned memory waits for its transfers.
@@ -33,14 +36,15 @@ struct Mover {
 #[pymethods]
 impl Mover {
     #[new]
-    #[pyo3(signature = (device=None, *, staging_bytes=None))]
+    #[pyo3(signature = (device=None, *, staging_bytes=None, profile=None))]
     fn new(
         py: Python<'_>,
         device: Option<&Bound<'_, PyAny>>,
         staging_bytes: Option<usize>,
+        profile: Option<&Bound<'_, PyDict>>,
     ) -> Result<Self> {
         let device = device::extract(py, device)?;
-        let mover = py.detach(|| create(&device, staging_bytes))?;
+        let mover = create(py, &device, staging_bytes, profile)?;
         Ok(Self {
             mover: DropInBackground::new(Mutex::new(mover)),
             device,
@@ -77,6 +81,12 @@ impl Mover {
         })
     }
 
+    /// A copy of the figures that it chooses its routes from. They change only a transfer's speed.
+    #[getter]
+    fn profile<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        profile::to_dict(py, &py.detach(|| self.mover.lock().profile().clone()))
+    }
+
     /// The device that the mover works on.
     #[getter]
     fn device(&self) -> device::Device {
@@ -84,11 +94,21 @@ impl Mover {
     }
 }
 
-pub(super) fn create(device: &Device, staging_bytes: Option<usize>) -> kv::Result<kv::Mover> {
-    match staging_bytes {
+pub(super) fn create(
+    py: Python<'_>,
+    device: &Device,
+    staging_bytes: Option<usize>,
+    changes: Option<&Bound<'_, PyDict>>,
+) -> Result<kv::Mover> {
+    let mover = py.detach(|| match staging_bytes {
         Some(bytes) => kv::Mover::with_staging(device, bytes),
         None => kv::Mover::new(device),
+    })?;
+    let mut profile = mover.profile().clone();
+    if let Some(changes) = changes {
+        profile::update(&mut profile, changes)?;
     }
+    Ok(mover.with_profile(profile))
 }
 
 /// Says when a mover's transfer has arrived, layer by layer. Dropping it stops nothing.

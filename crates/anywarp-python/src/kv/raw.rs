@@ -1,6 +1,6 @@
 //! Transfers over bare addresses, for engines that hand those out. Nothing is checked or kept alive.
 
-use anywarp_kv::{BusProfile, raw};
+use anywarp_kv::raw;
 use pyo3::prelude::*;
 
 use super::layout::Layout;
@@ -16,7 +16,7 @@ pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// Queue copies of `nbytes` from each address of `src` to the matching one of `dst`.
 ///
-/// This takes the fastest way for their size and place, and returns its name. With `ordered`, the
+/// This takes the fastest way for their size and place. With `ordered`, the
 /// result is that of copying them one after another; without it, no destination may overlap another
 /// piece. The addresses are not checked, and must stay valid until the copies have finished.
 #[pyfunction]
@@ -28,7 +28,7 @@ fn unsafe_copy_batch(
     ordered: bool,
     device: Option<&Bound<'_, PyAny>>,
     stream: Option<&Bound<'_, PyAny>>,
-) -> Result<String> {
+) -> Result<()> {
     let py = src.py();
     let src = dlpack::indices(src, "addresses")?;
     let dst = dlpack::indices(dst, "addresses")?;
@@ -39,10 +39,8 @@ fn unsafe_copy_batch(
     };
     let stream = stream::choose(py, &device::extract(py, device)?, stream, [None; 2])?;
     stream::run(py, stream, |stream| {
-        let profile = BusProfile::default();
         // SAFETY: the function's name and its docstring pass that duty to the Python program.
-        let route = unsafe { raw::copy_batch_with(stream, &src, &dst, nbytes, order, &profile)? };
-        Ok(format!("{route:?}"))
+        Ok(unsafe { raw::copy_batch(stream, &src, &dst, nbytes, order)? })
     })
 }
 
