@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use anywarp_runtime::raw::DeviceExt;
-use anywarp_runtime::{Device, Location};
+use anywarp_runtime::{self as runtime, Device, Location};
 use anywarp_sys::flags;
 use dlpark::ffi::{DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned};
 use dlpark::metadata::Fixed;
@@ -39,6 +39,16 @@ pub(crate) struct Memory {
 
 impl Buffer {
     pub(crate) fn on_device(device: &Device, bytes: usize) -> Result<Self> {
+        if device.info().is_cpu() {
+            let memory = ManagedMemory::zeroed(device, bytes)?;
+            return Ok(Self::new(
+                device,
+                Location::Device,
+                memory.address,
+                bytes,
+                memory,
+            ));
+        }
         let buffer = device.alloc_shareable::<u8>(bytes)?;
         Ok(Self::new(
             device,
@@ -205,6 +215,43 @@ impl Drop for Memory {
                 std::mem::forget(owner);
             }
         });
+    }
+}
+
+/// The CPU device's memory as frameworks can use it. The host cannot touch its plain allocations.
+struct ManagedMemory {
+    device: Device,
+    address: u64,
+}
+
+impl ManagedMemory {
+    fn zeroed(device: &Device, bytes: usize) -> Result<Self> {
+        let context = device.context();
+        let _current = context.enter()?;
+        let mut address = 0;
+        // SAFETY: `address` is valid for the write.
+        let allocated = unsafe {
+            context
+                .table()
+                .mem_alloc_managed(&mut address, bytes.max(1), flags::MEM_ATTACH_GLOBAL)
+        };
+        allocated.map_err(|_| runtime::Error::OutOfMemory {
+            kind: "device",
+            bytes: bytes as u128,
+        })?;
+        // SAFETY: the host can write managed memory, and nothing else has this yet.
+        unsafe { (address as *mut u8).write_bytes(0, bytes) };
+        let device = device.clone();
+        Ok(Self { device, address })
+    }
+}
+
+impl Drop for ManagedMemory {
+    fn drop(&mut self) {
+        let context = self.device.context();
+        // SAFETY: we allocated it, and its work has finished.
+        let free = |_current| unsafe { context.table().mem_free(self.address) };
+        let _ = context.enter().and_then(free);
     }
 }
 

@@ -131,7 +131,7 @@ fn open_cpu() -> Result<runtime::Device> {
     Ok(runtime::Device::cpu_with(settings)?)
 }
 
-/// The CPU device, if `address` is in its device memory, which DLPack calls host memory.
+/// The CPU device, if `address` is in memory from its `alloc`, which DLPack calls host memory.
 pub(crate) fn cpu_device_that_owns(address: u64) -> Option<runtime::Device> {
     let device = already_open(DeviceChoice::Cpu)?;
     let found = PointerInfo::query(&device, address).ok()?;
