@@ -101,7 +101,9 @@ fn with_finding<T>(report: &Report, consume: impl FnOnce(&Finding<'_>) -> T) -> 
         .iter()
         .map(|other| source_line(&other.location));
     let demangled = report.kernel.as_deref().map(anywarp_vm::readable);
+    let callers = report.location.iter().flat_map(|at| &at.callers);
     consume(&Finding {
+        callers: &Vec::from_iter(callers.map(ToString::to_string)),
         kind: &report.kind.to_string(),
         message: &report.message,
         kernel: report.kernel.as_deref(),

@@ -36,6 +36,11 @@ impl LaunchAttributes {
         word(&self.value(Id::COOPERATIVE), 0) != 0
     }
 
+    /// Whether the kernel may start before the one ahead of it has ended.
+    pub(crate) fn starts_early(&self) -> bool {
+        word(&self.value(Id::PROGRAMMATIC_STREAM_SERIALIZATION), 0) != 0
+    }
+
     /// The shape of cluster that the launch asks for, if any.
     pub(crate) fn cluster(&self) -> Option<[u32; 3]> {
         let value = self.value(Id::CLUSTER_DIMENSION);
@@ -51,15 +56,14 @@ impl LaunchAttributes {
 /// How many 32-bit words an attribute has, if the CPU device takes it.
 fn words_in(id: Id) -> Result<usize> {
     Ok(match id {
-        Id::COOPERATIVE => 1,
+        Id::COOPERATIVE | Id::PROGRAMMATIC_STREAM_SERIALIZATION => 1,
         Id::CLUSTER_DIMENSION => 3,
-        // The rest are hints, and permission to overlap that need not be used.
+        // The rest are hints.
         Id::IGNORE => 0,
         Id::ACCESS_POLICY_WINDOW => 7,
         Id::PREFERRED_CLUSTER_DIMENSION => 3,
         Id::SYNCHRONIZATION_POLICY
         | Id::CLUSTER_SCHEDULING_POLICY_PREFERENCE
-        | Id::PROGRAMMATIC_STREAM_SERIALIZATION
         | Id::PRIORITY
         | Id::MEM_SYNC_DOMAIN_MAP
         | Id::MEM_SYNC_DOMAIN

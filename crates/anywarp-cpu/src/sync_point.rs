@@ -19,6 +19,8 @@ pub(crate) struct SyncPointState {
     pub(crate) epoch: TaskEpoch,
     /// The task itself, and every task that is ordered before it.
     pub(crate) clock: TaskClock,
+    /// For a kernel that is launched early, the tasks that it follows only once it has waited.
+    pub(crate) overlaps: Vec<TaskId>,
     reached: OnceLock<Instant>,
 }
 
@@ -29,6 +31,7 @@ impl SyncPointState {
         origin: TaskOrigin,
         epoch: TaskEpoch,
         clock: TaskClock,
+        overlaps: Vec<TaskId>,
     ) -> SyncPoint {
         Arc::new(Self {
             task,
@@ -36,6 +39,7 @@ impl SyncPointState {
             origin,
             epoch,
             clock,
+            overlaps,
             reached: OnceLock::new(),
         })
     }
@@ -50,14 +54,21 @@ impl SyncPointState {
     }
 }
 
-/// Where a task was submitted, for reports.
-#[derive(Clone, Copy)]
+/// Where a task was submitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TaskOrigin {
     DefaultStream,
     /// A context numbers its streams from one, in the order of their creation.
     Stream(u64),
     /// A graph numbers its nodes from zero, in the order of their creation.
     GraphNode(usize),
+}
+
+impl TaskOrigin {
+    /// Whether the two are one stream, or are both nodes of graphs.
+    pub(crate) fn is_beside(self, other: Self) -> bool {
+        self == other || matches!((self, other), (Self::GraphNode(_), Self::GraphNode(_)))
+    }
 }
 
 impl fmt::Display for TaskOrigin {

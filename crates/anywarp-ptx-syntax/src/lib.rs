@@ -15,10 +15,14 @@
 
 mod header;
 mod lexer;
+#[cfg(feature = "demangle")]
+mod names;
 mod release;
 mod target;
 
 pub use header::{Expected, Header, PtxVersion};
 pub use lexer::{Lexer, Token, TokenKind, trim_padding};
+#[cfg(feature = "demangle")]
+pub use names::readable;
 pub use release::CudaVersion;
 pub use target::{FeatureSet, Target};

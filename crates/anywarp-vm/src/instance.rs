@@ -23,7 +23,7 @@ struct Variables {
 
 /// The host could not allocate a module's variable.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("no memory for the {bytes} bytes of variable `{name}`")]
+#[error("no memory for the {bytes} bytes of variable `{}`", crate::readable(.name))]
 pub struct OutOfMemory {
     /// The variable.
     pub name: String,

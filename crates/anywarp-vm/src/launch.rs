@@ -37,6 +37,9 @@ pub struct Launch<'a> {
     pub params: &'a [u8],
     /// Whether all blocks must be resident at once, so that they can wait for each other.
     pub cooperative: bool,
+    /// Whether a GPU may start it before the launch ahead of it has ended. This changes only the
+    /// [`Stage`](crate::Stage)s in its footprint.
+    pub starts_early: bool,
     /// Shuffles blocks and warps, the same way each time. `None` runs them in their natural order.
     pub seed: Option<u64>,
     /// Which faults to look for.
@@ -74,6 +77,7 @@ impl<'a> Launch<'a> {
             dynamic_shared_bytes: 0,
             params,
             cooperative: false,
+            starts_early: false,
             seed: None,
             check: CheckLevel::default(),
             footprint: None,
@@ -99,7 +103,7 @@ impl<'a> Launch<'a> {
             .kernels()
             .get(kernel)
             .ok_or_else(|| format!("the module has no kernel {kernel}"))?;
-        let name = &info.name;
+        let name = crate::readable(&info.name);
         if let Some(refusal) = module.refusal(kernel) {
             return Err(format!("`{name}` cannot run: {}", refusal.error));
         }
@@ -184,7 +188,7 @@ pub enum CheckLevel {
     /// Also races and misused barriers.
     #[default]
     On,
-    /// Also uses of uninitialised memory.
+    /// Also uses of uninitialised memory, and idioms that break only the letter of the memory model.
     All,
 }
 

@@ -52,7 +52,7 @@ mod tensor_map;
 mod types;
 
 pub use anywarp_ptx_syntax::{PtxVersion, Target};
-pub use check::{Footprint, InstructionId, Touched};
+pub use check::{Footprint, InstructionId, Stage, Touched};
 pub use error::{ParseError, ParseErrorKind};
 pub use heap::Heap;
 pub use host_contact::HostContact;

@@ -163,7 +163,8 @@ impl Region {
     /// # Safety
     ///
     /// While `backing` lives, the range must be valid for reads and, unless the region is made
-    /// [`read_only`](Self::read_only), for writes from any thread.
+    /// [`read_only`](Self::read_only), for writes from any thread. That includes the rest of its
+    /// last aligned word of four bytes, which an atomic may read and write back unchanged.
     pub unsafe fn foreign(
         address: u64,
         len: usize,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anywarp_ptx_syntax::{PtxVersion, Target, trim_padding};
 
+use crate::check::LoadUses;
 use crate::error::{ParseError, Position};
 use crate::exec::Executable;
 use crate::ir::{KernelInfo, Pc, Program};
@@ -12,7 +13,12 @@ use crate::{Location, limits, lower, syntax};
 
 /// A validated PTX module, ready to be instantiated. Clones share it.
 #[derive(Clone)]
-pub struct Module(Arc<Executable>);
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    executable: Executable,
+    load_uses: LoadUses,
+}
 
 /// Why one kernel of a module cannot be launched.
 #[derive(Clone, Debug)]
@@ -51,15 +57,22 @@ impl Module {
         let tree = syntax::parse(trim_padding(&text))?;
         let program = lower::lower(&tree, &text, defers)?;
         log::trace!("lowered a module:\n{program}");
-        Ok(Self(Arc::new(Executable::link(program))))
+        Ok(Self(Arc::new(Loaded {
+            load_uses: LoadUses::new(&program),
+            executable: Executable::link(program),
+        })))
     }
 
     pub(crate) fn program(&self) -> &Program {
-        &self.0.program
+        &self.0.executable.program
     }
 
     pub(crate) fn executable(&self) -> &Executable {
-        &self.0
+        &self.0.executable
+    }
+
+    pub(crate) fn load_uses(&self) -> &LoadUses {
+        &self.0.load_uses
     }
 
     /// The module's `.version`.

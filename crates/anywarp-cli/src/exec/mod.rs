@@ -21,7 +21,7 @@ use crate::libraries;
 
 const EXAMPLES: &str = "\
 Environment:
-  ANYWARP_CHECK         on (default), all (adds uninitialised memory) or off
+  ANYWARP_CHECK         on (default), all (adds uninitialised memory and harmless races) or off
   ANYWARP_SEED          a number that shuffles blocks, warps and streams reproducibly
   ANYWARP_CPU_DEVICES   how many devices there are (1); CUDA_VISIBLE_DEVICES picks among them
   ANYWARP_CPU_ARCH      their compute capability (sm_90)

@@ -1,10 +1,10 @@
 //! Does the work of one task, and checks it for races with other tasks.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anywarp_sys::{Context, DevicePtr, Limit, Status};
-use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Touched};
+use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Stage, Touched};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
@@ -18,7 +18,7 @@ use crate::device::is_independent;
 use crate::exit;
 use crate::journal::Triage;
 use crate::memory::{AllocationKind, Liveness};
-use crate::races::{AccessMode, RegionAccess, TaskInfo};
+use crate::races::{AccessMode, KernelOrder, RegionAccess, TaskInfo};
 use crate::schedule::{self, Executor, Scheduler};
 use crate::sync_point::{SyncPoint, TaskId};
 use crate::transfer::{Regions, Transfer, TransferSide, pin_side, use_after_free};
@@ -128,6 +128,7 @@ impl RunningTask<'_> {
             dynamic_shared_bytes: shared_bytes as usize,
             cooperative,
             cluster,
+            starts_early: !self.task.overlaps.is_empty(),
             seed: state.settings.seed,
             check: self.check,
             stack_bytes: state.limits[Limit::STACK_SIZE.0 as usize],
@@ -147,6 +148,7 @@ impl RunningTask<'_> {
             .get(state.device)?
             .exclusions
             .lock_out_host();
+        let started = Instant::now();
         let outcome = MutexGuard::unlocked(self.driver, || kernel.instance.launch(&launch));
         drop(lockout);
         match &outcome {
@@ -160,11 +162,11 @@ impl RunningTask<'_> {
         }
         match outcome {
             Ok(()) => Ok(footprint
-                .and_then(|all| self.record_footprint(all))
+                .and_then(|all| self.record_footprint(all, started))
                 .into_iter()
                 .collect()),
             Err(LaunchError::Cancelled) => Ok(Vec::new()),
-            Err(LaunchError::Fault(reports)) => Ok(self.explain(reports, footprint)),
+            Err(LaunchError::Fault(reports)) => Ok(self.explain(reports, footprint, started)),
             Err(error) => {
                 crate::tell(format_args!("anywarp: {error}"));
                 Err(Status::LAUNCH_OUT_OF_RESOURCES)
@@ -175,19 +177,25 @@ impl RunningTask<'_> {
     /// A kernel that runs before the task that produces its input may fault on stale data. The race
     /// is then the real cause. So this looks for a race first and, if there is none yet, lets
     /// earlier tasks run, since the race shows only when the second of the two has run.
-    fn explain(&mut self, faults: Vec<Report>, footprint: Option<Footprint>) -> Vec<Report> {
+    fn explain(
+        &mut self,
+        faults: Vec<Report>,
+        footprint: Option<Footprint>,
+        started: Instant,
+    ) -> Vec<Report> {
         let Some(footprint) = footprint else {
             return faults;
         };
-        let race = self.record_footprint(footprint);
+        let race = self.record_footprint(footprint, started);
         if race.is_none() {
             schedule::let_earlier_work_run(self.driver, self.task);
         }
         race.into_iter().chain(faults).collect()
     }
 
-    fn record_footprint(&mut self, footprint: Footprint) -> Option<Report> {
+    fn record_footprint(&mut self, footprint: Footprint, started: Instant) -> Option<Report> {
         let synchronises = footprint.synchronises();
+        let launches_dependents = footprint.launches_dependents();
         let access = |touched: Touched| RegionAccess {
             region: touched.region,
             mode: match (touched.is_strong, touched.writes) {
@@ -196,6 +204,7 @@ impl RunningTask<'_> {
                 (true, false) => AccessMode::StrongRead,
                 (true, true) => AccessMode::StrongWrite,
             },
+            stage: touched.stage,
             ranges: touched.ranges,
             location: Some(touched.instruction),
         };
@@ -211,7 +220,12 @@ impl RunningTask<'_> {
             .flat_map(|access| access.ranges.iter().cloned())
             .collect();
         flags.sort_unstable_by_key(|flag| flag.start);
-        self.record(accesses, flags)
+        let order = KernelOrder {
+            flags,
+            launches_dependents,
+            started: Some(started),
+        };
+        self.record(accesses, order)
     }
 
     fn copy(&mut self, transfer: &Transfer) -> Option<Report> {
@@ -248,12 +262,13 @@ impl RunningTask<'_> {
                 Some(RegionAccess {
                     region,
                     mode,
+                    stage: Stage::Rest,
                     ranges,
                     location: None,
                 })
             })
         });
-        self.record(accesses, Vec::new())
+        self.record(accesses, KernelOrder::default())
     }
 
     fn free(&mut self, address: DevicePtr) -> Option<Report> {
@@ -267,10 +282,11 @@ impl RunningTask<'_> {
         let access = RegionAccess {
             region,
             mode: AccessMode::Free,
+            stage: Stage::Rest,
             ranges,
             location: None,
         };
-        let finding = self.record([access], Vec::new());
+        let finding = self.record([access], KernelOrder::default());
         let region = self.driver.allocator().release(address);
         // Giving pages back can be slow.
         MutexGuard::unlocked(self.driver, || drop(region));
@@ -281,7 +297,7 @@ impl RunningTask<'_> {
     fn record(
         &mut self,
         accesses: impl IntoIterator<Item = RegionAccess>,
-        flags: Vec<Range<u64>>,
+        order: KernelOrder,
     ) -> Option<Report> {
         if self.check == CheckLevel::Off {
             return None;
@@ -294,7 +310,7 @@ impl RunningTask<'_> {
             sync_point: Arc::clone(self.task),
             noun: self.work.noun(),
             kernel,
-            flags,
+            order,
         };
         let task = Arc::new(task);
         let accesses = SmallVec::<[_; 2]>::from_iter(accesses);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anywarp_sys::{Context, DevicePtr, Status};
-use anywarp_vm::{CheckLevel, Report, ReportKind};
+use anywarp_vm::{CheckLevel, Report, ReportKind, Stage};
 
 use super::Driver;
 use crate::Result;
@@ -83,6 +83,7 @@ impl Driver {
         }
         let allocation = self.allocations.at(address)?;
         let access = RegionAccess {
+            stage: Stage::Rest,
             region: Arc::clone(&allocation.region),
             mode: AccessMode::Allocate,
             ranges: vec![allocation.range()],

@@ -8,15 +8,17 @@
 //! dropped once every task, present or future, is sure to be ordered after it.
 
 pub(crate) mod host;
+mod kernels;
 mod layers;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind};
+use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind, Stage, readable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use self::kernels::KernelOrder;
 use self::layers::LayeredRangeMap;
 use crate::sync_point::{SyncPoint, TaskId};
 use crate::task_clock::{TaskClock, TaskEpoch};
@@ -74,6 +76,7 @@ impl AccessMode {
 pub(crate) struct RegionAccess {
     pub(crate) region: Arc<Region>,
     pub(crate) mode: AccessMode,
+    pub(crate) stage: Stage,
     /// Addresses, sorted and disjoint.
     pub(crate) ranges: Vec<Range<u64>>,
     /// One of the instructions that did it.
@@ -85,10 +88,7 @@ pub(crate) struct TaskInfo {
     pub(crate) sync_point: SyncPoint,
     pub(crate) noun: &'static str,
     pub(crate) kernel: Option<String>,
-    /// The addresses of a kernel's strong accesses, if it has fences, sorted by their starts. Two
-    /// kernels that share one may have synchronised through it, so no race between them is
-    /// reported.
-    pub(crate) flags: Vec<Range<u64>>,
+    pub(crate) order: KernelOrder,
 }
 
 impl TaskInfo {
@@ -98,7 +98,7 @@ impl TaskInfo {
             sync_point: Arc::clone(sync_point),
             noun,
             kernel: None,
-            flags: Vec::new(),
+            order: KernelOrder::default(),
         }
     }
 }
@@ -106,7 +106,7 @@ impl TaskInfo {
 impl fmt::Display for TaskInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kernel {
-            Some(name) => write!(f, "kernel `{name}` {}", self.sync_point.origin),
+            Some(name) => write!(f, "kernel `{}` {}", readable(name), self.sync_point.origin),
             None => write!(f, "a {} {}", self.noun, self.sync_point.origin),
         }
     }
@@ -115,10 +115,11 @@ impl fmt::Display for TaskInfo {
 struct RecordedAccess {
     task: Arc<TaskInfo>,
     mode: AccessMode,
+    stage: Stage,
     location: Option<InstructionId>,
 }
 
-/// The accesses of one chain, in one mode, to one region.
+/// The accesses of one chain, in one mode and stage, to one region.
 struct ChainAccesses {
     latest: Arc<RecordedAccess>,
     accesses: LayeredRangeMap<Arc<RecordedAccess>>,
@@ -132,19 +133,16 @@ impl ChainAccesses {
         ranges: &[Range<u64>],
         polls: &[Poll],
     ) -> Vec<(&RecordedAccess, Range<u64>)> {
-        let follows = |old: &RecordedAccess| {
-            new.task
-                .sync_point
-                .clock
-                .includes(old.task.sync_point.epoch)
-        };
+        let clock = &new.task.sync_point.clock;
+        let follows =
+            |old: &RecordedAccess| clock.includes(old.task.sync_point.epoch) && !new.overtakes(old);
         if !self.latest.mode.conflicts_with(new.mode) || follows(&self.latest) {
             return Vec::new();
         }
         let shared = ranges.iter().flat_map(|range| self.accesses.within(range));
         let racing = shared.filter(|(_, old)| {
             !follows(old)
-                && !overlap(&old.task.flags, &new.task.flags)
+                && !new.may_synchronise_with(old)
                 && !polls.iter().any(|poll| poll.orders(&old.task, &new.task))
         });
         // One example for each kernel, or each sort of transfer, is enough.
@@ -201,6 +199,7 @@ impl RaceDetector {
         for RegionAccess {
             region,
             mode,
+            stage,
             ranges,
             location,
         } in region_accesses
@@ -208,6 +207,7 @@ impl RaceDetector {
             let access = Arc::new(RecordedAccess {
                 task: Arc::clone(&task),
                 mode,
+                stage,
                 location,
             });
             self.sweep();
@@ -223,6 +223,7 @@ impl RaceDetector {
             }
             let is_own = |ChainAccesses { latest, .. }: &ChainAccesses| {
                 latest.mode == mode
+                    && latest.stage == stage
                     && latest.task.sync_point.epoch.chain == task.sync_point.epoch.chain
             };
             let own = chains
@@ -289,26 +290,12 @@ fn chains_of<'a>(
     &mut history.chains
 }
 
-/// Whether two lists of ranges, each sorted by its starts, have a byte in common.
-fn overlap(mut a: &[Range<u64>], mut b: &[Range<u64>]) -> bool {
-    while let (Some(next_a), Some(next_b)) = (a.first(), b.first()) {
-        if next_a.end <= next_b.start {
-            a = &a[1..];
-        } else if next_b.end <= next_a.start {
-            b = &b[1..];
-        } else {
-            return true;
-        }
-    }
-    false
-}
-
 fn report(region: &Region, bytes: Range<u64>, mut accesses: [&RecordedAccess; 2]) -> Report {
     // In the order of the calls, so that the text does not depend on the schedule.
     accesses.sort_by_key(|access| access.task.sync_point.task);
     let [first, second] = accesses;
     let what = match (region.name(), region.kind()) {
-        (Some(name), _) => &format!("`{name}`"),
+        (Some(name), _) => &format!("`{}`", readable(name)),
         (None, RegionKind::Pinned) => "pinned memory",
         (None, RegionKind::Managed) => "managed memory",
         (None, _) => "an allocation",
@@ -336,14 +323,15 @@ fn report(region: &Region, bytes: Range<u64>, mut accesses: [&RecordedAccess; 2]
     report.kernel.clone_from(&second.task.kernel);
     report.location = second.location.as_ref().map(InstructionId::location);
     if let Some(location) = first.location.as_ref().map(InstructionId::location) {
-        report
-            .notes
-            .push(format!("{} does so at {location}", first.task));
+        let mut note = format!("{} does so at {location}", first.task);
+        note.extend(
+            location
+                .callers
+                .iter()
+                .map(|at| format!(", called from {at}")),
+        );
+        report.notes.push(note);
     }
-    report.notes.push(
-        "nothing orders the two: make the second wait for an event recorded after the first, \
-         or in a graph add an edge"
-            .into(),
-    );
+    report.notes.push(kernels::advice(first, second).into());
     report
 }

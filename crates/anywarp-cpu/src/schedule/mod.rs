@@ -229,7 +229,15 @@ impl Scheduler {
 
         let mut clock = self.host.clone();
         let mut blockers = 0;
+        let starts_early = matches!(&work, Some(Work::Kernel(it)) if it.attributes.starts_early());
+        let mut overlaps = Vec::new();
         let mut follow = |sync_point: &SyncPoint| {
+            if starts_early
+                && origin.is_some_and(|origin| origin.is_beside(sync_point.origin))
+                && !self.host.includes(sync_point.epoch)
+            {
+                overlaps.push(sync_point.task);
+            }
             clock.join(&sync_point.clock);
             if let Some(blocker) = self.tasks.get_mut(&sync_point.task) {
                 blocker.dependents.push(id);
@@ -248,7 +256,7 @@ impl Scheduler {
             TaskEpoch::default()
         };
         let origin = origin.unwrap_or(TaskOrigin::DefaultStream);
-        let sync_point = SyncPointState::new(id, context, origin, epoch, clock);
+        let sync_point = SyncPointState::new(id, context, origin, epoch, clock, overlaps);
 
         let queue = self
             .queues
@@ -310,6 +318,7 @@ impl Scheduler {
             TaskOrigin::DefaultStream,
             TaskEpoch::default(),
             queue.clock.clone(),
+            Vec::new(),
         ));
         self.submit(context, None, &sync_points)
     }

@@ -15,6 +15,7 @@ mod graphs;
 mod green;
 mod memory;
 mod modules;
+mod overlap;
 mod races;
 mod refusals;
 mod rig;

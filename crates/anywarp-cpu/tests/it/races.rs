@@ -10,16 +10,16 @@ use anywarp_sys::*;
 use crate::rig::*;
 
 /// What a program has to work with: three zeroed buffers of 64 words, and two streams.
-struct Stage {
-    x: DevicePtr,
-    y: DevicePtr,
-    z: DevicePtr,
-    one: Stream,
-    two: Stream,
+pub(crate) struct Stage {
+    pub(crate) x: DevicePtr,
+    pub(crate) y: DevicePtr,
+    pub(crate) z: DevicePtr,
+    pub(crate) one: Stream,
+    pub(crate) two: Stream,
 }
 
 /// Runs a program under many seeds, which must all find the same. Gives the report's text.
-fn finds(
+pub(crate) fn finds(
     expected: Option<ReportKind>,
     program: impl Fn(&Rig, &Stage) -> Outcome,
 ) -> Option<String> {
@@ -58,7 +58,7 @@ fn finds(
     run(None)
 }
 
-const RACE: Option<ReportKind> = Some(ReportKind::StreamRace);
+pub(crate) const RACE: Option<ReportKind> = Some(ReportKind::StreamRace);
 const FREED: Option<ReportKind> = Some(ReportKind::UseAfterFree);
 const UNSET: Option<ReportKind> = Some(ReportKind::Uninitialised);
 

@@ -111,7 +111,7 @@ impl RuntimeLaunchConfig {
         format!(
             "kernel `{}` did not run, and the program never called cudaGetLastError: {advice} \
              (grid {:?}, block {:?}, {} bytes of shared memory)",
-            registry::name(symbol).unwrap_or_default(),
+            anywarp_ptx_syntax::readable(&registry::name(symbol).unwrap_or_default()),
             self.grid.0,
             self.block.0,
             self.shared_bytes

@@ -71,6 +71,8 @@ pub struct Finding<'a> {
     pub column: Option<u32>,
     /// The line in the PTX.
     pub ptx_line: Option<u32>,
+    /// The calls that the line was inlined through, from the innermost, as `file:line:column`.
+    pub callers: &'a [String],
     /// The other lines that it involves, such as the other side of a race.
     pub related: &'a [SourceLine<'a>],
     /// Further lines of explanation.
@@ -207,7 +209,12 @@ impl<'a> Finding<'a> {
             }
         }
         let notes: Vec<_> = self.notes.iter().map(String::as_str).collect();
-        for (key, texts) in [("notes", &*notes), ("suppressed_by", suppressed_by)] {
+        let callers: Vec<_> = self.callers.iter().map(String::as_str).collect();
+        for (key, texts) in [
+            ("callers", &*callers),
+            ("notes", &*notes),
+            ("suppressed_by", suppressed_by),
+        ] {
             let mut array = object.array(key);
             for text in texts {
                 array.string(text);
@@ -236,7 +243,7 @@ mod tests {
         let expected = concat!(
             r#"{"id":"00000000000000ab","kind":"race","message":"two\n\"lines\"","kernel":null,"#,
             r#""demangled_kernel":null,"file":null,"line":null,"column":null,"ptx_line":40,"#,
-            r#""process":7,"block":[1,2,3],"thread":null,"notes":["a note"],"#,
+            r#""process":7,"block":[1,2,3],"thread":null,"callers":[],"notes":["a note"],"#,
             r#""suppressed_by":["known:3"]}"#,
         );
         assert_eq!(finding.json(0xab, &["known:3"], 7), expected);

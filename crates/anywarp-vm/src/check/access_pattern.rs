@@ -184,6 +184,19 @@ impl AccessPattern {
         self.tiles.push(run.into());
     }
 
+    /// Drops the accesses of all other lanes.
+    pub(super) fn retain(&mut self, lanes: &Mask) {
+        self.scattered
+            .retain(|lane_access| lanes.contains(lane_access.lane as usize));
+        for tile in std::mem::take(&mut self.tiles) {
+            for run in tile.runs() {
+                let mut members = Mask::first_lanes((run.lane + run.count) as usize);
+                members.remove(&Mask::first_lanes(run.lane as usize));
+                self.select(run, &members.split_off(lanes));
+            }
+        }
+    }
+
     /// Every lane, in no particular order.
     pub(super) fn lane_accesses(&self) -> impl Iterator<Item = LaneAccess> {
         let swept = self

@@ -28,6 +28,8 @@ pub(crate) struct Checker {
     pub(super) has_fence: bool,
     /// Whether [`LookBack`](super::look_back::LookBack) applies.
     pub(super) looks_back: bool,
+    /// Whether the rules of [`benign`](super::benign) apply.
+    pub(super) accepts_benign: bool,
     /// The allocations that the kernel may write.
     written: Allocations,
     /// The allocations that it may touch other than atomically.
@@ -130,6 +132,7 @@ impl Checker {
                 .clone()
                 .any(|survey| survey.loads_flags && survey.stores_flags),
             has_fence: surveys.clone().any(|survey| survey.has_fence),
+            accepts_benign: grid.launch.check < CheckLevel::All,
             written,
             plain,
             region_states: Mutex::default(),

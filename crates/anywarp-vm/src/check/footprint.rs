@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::bitmap::Bitmap;
+use super::stage::Stage;
 use super::write_cache::{BatchWriter, WriteCache};
 use crate::exec::Block;
 use crate::ir::{Access, FunctionId, MemoryOrder, Pc};
@@ -20,6 +21,7 @@ use crate::{Location, Module, Region};
 pub struct Footprint {
     regions: Mutex<BTreeMap<u64, Arc<RegionFootprint>>>,
     pub(super) synchronises: AtomicBool,
+    pub(super) launches_dependents: AtomicBool,
 }
 
 /// The accesses of one kind to one region.
@@ -32,6 +34,8 @@ pub struct Touched {
     pub writes: bool,
     /// Whether they are atomic, volatile or relaxed. Those do not conflict with one another.
     pub is_strong: bool,
+    /// How far their threads had synchronised with other launches.
+    pub stage: Stage,
     /// Their addresses, sorted, in ranges that do not touch.
     pub ranges: Vec<Range<u64>>,
     /// The first of the instructions that made them.
@@ -59,6 +63,11 @@ impl Footprint {
     /// Without one, it cannot order its accesses with another kernel's.
     pub fn synchronises(&self) -> bool {
         self.synchronises.load(Relaxed)
+    }
+
+    /// Whether it ran `griddepcontrol.launch_dependents`, which lets the next launch start beside it.
+    pub fn launches_dependents(&self) -> bool {
+        self.launches_dependents.load(Relaxed)
     }
 
     /// What was touched, by address. What kernels `malloc` is left out.
@@ -92,8 +101,32 @@ impl fmt::Debug for Footprint {
 pub(super) struct RegionFootprint {
     module: Module,
     region: Arc<Region>,
-    /// Indexed by whether the access is strong, and then by whether it writes.
-    kinds: [[OnceLock<Arc<AccessSet>>; 2]; 2],
+    /// Indexed by [`SetKind::index`].
+    kinds: [OnceLock<Arc<AccessSet>>; SetKind::COUNT],
+}
+
+/// What the accesses of one set have in common.
+#[derive(Clone, Copy)]
+struct SetKind {
+    stage: Stage,
+    is_strong: bool,
+    writes: bool,
+}
+
+impl SetKind {
+    const COUNT: usize = 4 * Stage::ALL.len();
+
+    fn index(self) -> usize {
+        4 * self.stage as usize + 2 * usize::from(self.is_strong) + usize::from(self.writes)
+    }
+
+    fn at(index: usize) -> Self {
+        Self {
+            stage: Stage::ALL[index / 4],
+            is_strong: index & 2 != 0,
+            writes: index & 1 != 0,
+        }
+    }
 }
 
 /// The bytes of a region that accesses of one kind have touched.
@@ -105,8 +138,8 @@ struct AccessSet {
 }
 
 impl RegionFootprint {
-    fn set(&self, is_strong: bool, writes: bool) -> &Arc<AccessSet> {
-        self.kinds[usize::from(is_strong)][usize::from(writes)].get_or_init(|| {
+    fn set(&self, kind: SetKind) -> &Arc<AccessSet> {
+        self.kinds[kind.index()].get_or_init(|| {
             Arc::new(AccessSet {
                 bytes: Bitmap::new(self.region.addresses()),
                 first: AtomicU64::new(u64::MAX),
@@ -115,15 +148,21 @@ impl RegionFootprint {
     }
 
     fn summarise(&self) -> impl Iterator<Item = Touched> {
-        let kinds = [(false, false), (false, true), (true, false), (true, true)];
-        kinds.into_iter().filter_map(|(is_strong, writes)| {
-            let set = self.kinds[usize::from(is_strong)][usize::from(writes)].get()?;
+        self.kinds.iter().enumerate().filter_map(|(index, set)| {
+            let set = set.get()?;
+            let kind = SetKind::at(index);
             let first = set.first.load(Relaxed);
+            let mut ranges = set.bytes.ranges();
+            // An atomic's word may reach past the end.
+            if let Some(last) = ranges.last_mut() {
+                *last = self.region.clip(last.clone());
+            }
             Some(Touched {
                 region: self.region.clone(),
-                writes,
-                is_strong,
-                ranges: set.bytes.ranges(),
+                writes: kind.writes,
+                is_strong: kind.is_strong,
+                stage: kind.stage,
+                ranges,
                 instruction: InstructionId {
                     module: self.module.clone(),
                     function: FunctionId((first >> 32) as u32),
@@ -145,7 +184,7 @@ pub(super) struct FootprintWriter {
 
 /// Where a [`FootprintWriter`] keeps its caches for one region, indexed as
 /// [`RegionFootprint::kinds`] is.
-pub(super) type CacheIndices = [[Option<u32>; 2]; 2];
+pub(super) type CacheIndices = [Option<u32>; SetKind::COUNT];
 
 impl FootprintWriter {
     /// Where to add the bytes that the current instruction touches.
@@ -157,10 +196,15 @@ impl FootprintWriter {
         block: &Block<'_>,
         access: &Access,
         writes: bool,
+        stage: Stage,
     ) -> BatchWriter<'_> {
-        let is_strong = access.order != MemoryOrder::Weak;
-        let index = *indices[usize::from(is_strong)][usize::from(writes)]
-            .get_or_insert_with(|| self.index_of(footprint.set(is_strong, writes)));
+        let kind = SetKind {
+            stage,
+            is_strong: access.order != MemoryOrder::Weak,
+            writes,
+        };
+        let index =
+            *indices[kind.index()].get_or_insert_with(|| self.index_of(footprint.set(kind)));
         let (set, cache) = &mut self.caches[index as usize];
         let instruction = u64::from(block.function_id().0) << 32 | u64::from(block.pc);
         if instruction < set.first.load(Relaxed) {

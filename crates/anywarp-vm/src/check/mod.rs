@@ -66,6 +66,7 @@
 //! | `shadow_word`, `sites` | Pack an access into 64 bits. |
 //! | `happens_before`, `vector_clock` | Say whether a recorded access is ordered before a new one. |
 //! | `look_back` | Adds an order that CUB relies on, and that the ISA does not promise. |
+//! | `benign` | Accepts the races that break only the letter of the memory model. |
 //! | `race` | Holds shadow memory, and finds the races. |
 //! | `copies` | Tracks asynchronous copies until their threads wait for them. |
 //! | `warpgroup` | Tracks the operands and registers of `wgmma` until its wait. |
@@ -73,11 +74,12 @@
 //! | `cluster` | Holds what the blocks of a cluster share. |
 //! | `barrier` | Finds a block that splits between different `__syncthreads`. |
 //! | `undefined`, `written` | Find uses of memory that nothing wrote. |
-//! | `footprint`, `write_cache` | Collect the bytes that a launch touches, for the driver. |
+//! | `footprint`, `stage`, `write_cache` | Collect the bytes that a launch touches, for the driver. |
 //! | `findings` | Merges and sorts the reports. |
 
 mod access_pattern;
 mod barrier;
+mod benign;
 mod bitmap;
 mod bulk;
 mod checker;
@@ -92,6 +94,7 @@ mod race;
 mod shadow_word;
 mod sites;
 mod sparse;
+mod stage;
 mod survey;
 mod undefined;
 mod vector_clock;
@@ -99,6 +102,8 @@ mod warpgroup;
 mod write_cache;
 mod written;
 
+pub(crate) use benign::LoadUses;
 pub(crate) use bitmap::Bitmap;
 pub(crate) use checker::Checker;
 pub use footprint::{Footprint, InstructionId, Touched};
+pub use stage::Stage;

@@ -4,11 +4,13 @@ mod hopper;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 
 use super::access_pattern::AccessPattern;
 use super::barrier::BarrierArrivals;
+use super::benign::{self, Reductions, UnusedLoads};
 use super::checker::{Checker, GlobalReleases, RegionState};
 use super::cluster::ClusterState;
 use super::copies::PendingCopies;
@@ -17,21 +19,25 @@ use super::happens_before::{HappensBefore, StrongAccess};
 use super::look_back::LookBack;
 use super::race::{Conflict, CurrentAccess, RaceReporter, SharedHistory};
 use super::shadow_word::AccessKind;
+use super::stage::Stages;
 use super::survey::Reach;
 use super::undefined::TaintTracker;
 use super::warpgroup::Products;
-use crate::CheckLevel;
 use crate::exec::{
     Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, Mask,
     OperandRead, Pattern, Segment,
 };
-use crate::ir::{Access, BarrierKind, Collective, Copies, MemoryOrder, WarpgroupProduct};
+use crate::ir::{
+    Access, BarrierKind, Collective, Copies, GridDependency, MemoryOrder, WarpgroupProduct,
+};
 use crate::types::Space;
+use crate::{CheckLevel, Footprint};
 
 /// The checker's state for one running block. It is reused for each block that takes that one's
 /// place.
 pub(crate) struct Observer<'a> {
     checker: &'a Checker,
+    grid: &'a Grid<'a>,
     happens_before: HappensBefore,
     /// The history of each shared array.
     shared: Vec<SharedHistory>,
@@ -41,7 +47,10 @@ pub(crate) struct Observer<'a> {
     /// The state of each global allocation that the block has used, by segment index.
     region_states: Vec<Option<(Arc<RegionState>, CacheIndices)>>,
     footprint: FootprintWriter,
+    stages: Stages,
     look_back: LookBack,
+    unused: UnusedLoads<'a>,
+    reductions: Reductions,
     copies: PendingCopies,
     products: Products,
     arrivals: BarrierArrivals,
@@ -77,11 +86,18 @@ impl<'a> Observer<'a> {
             .map(|extent| extent.addresses(Space::Shared));
         Self {
             checker,
+            grid,
             happens_before: HappensBefore::new(checker.layout, grid.blocks, grid.shape.threads),
             shared: arrays.map(SharedHistory::new).collect(),
             region_states: Vec::new(),
             footprint: FootprintWriter::default(),
+            stages: Stages::new(
+                grid.launch.starts_early,
+                grid.launch.footprint.is_some_and(Footprint::synchronises),
+            ),
             look_back: LookBack::default(),
+            unused: UnusedLoads::default(),
+            reductions: Reductions::default(),
             copies: PendingCopies::default(),
             products: Products::default(),
             arrivals: BarrierArrivals::default(),
@@ -117,6 +133,7 @@ impl BlockObserver for Observer<'_> {
             } => self.access(block, access, intent, batch, data),
             Event::Accessed => self.releases = None,
             Event::Fence { scope } => self.happens_before.fence(&block.registers.active, scope),
+            Event::GridDependency(step) => self.control_dependency(block, step),
             Event::Copies(step) => self.advance_copies(block, step),
             Event::WarpgroupProduct {
                 warpgroup,
@@ -166,12 +183,7 @@ impl BlockObserver for Observer<'_> {
                 lanes,
                 named,
             } => self.sync_warps(block, lanes, named),
-            Event::Meet { lanes, .. } if self.checker.reach >= Reach::Block => {
-                lanes
-                    .warps()
-                    .for_each(|warp| self.happens_before.exchange_values(warp, lanes.warp(warp)));
-            }
-            Event::Meet { .. } => {}
+            Event::Meet { lanes, .. } => self.exchange(block, lanes),
         }
         Ok(())
     }
@@ -185,6 +197,8 @@ impl Observer<'_> {
         self.happens_before.start(block.number);
         self.shared.iter_mut().for_each(SharedHistory::clear);
         self.look_back = LookBack::default();
+        self.stages.clear();
+        self.reductions.clear();
         self.copies.clear();
         self.products.clear();
         self.arrivals.clear();
@@ -222,10 +236,16 @@ impl Observer<'_> {
         let size = access.size;
         let is_shared = segment.space == Space::Shared;
         let writes = intent != Intent::Read;
-        let is_strong = access.order != MemoryOrder::Weak;
         let instruction = &block.function.code[block.pc as usize];
+        let role = &instruction.origin.role;
+        // Only an access that is strong in the code can signal, or is followed by `Accessed`.
+        let is_strong = access.order != MemoryOrder::Weak;
         let observes = is_strong && !instruction.dst.is_empty();
-        let kind = AccessKind::new(access, writes, is_shared);
+        let access = &match checker.accepts_benign {
+            true => benign::strengthened(access, role),
+            false => *access,
+        };
+        let mut kind = AccessKind::new(access, writes, is_shared);
 
         let mut region_state = None;
         let mut writer = None;
@@ -233,10 +253,12 @@ impl Observer<'_> {
             let (found, indices) =
                 find_region_state(&mut self.region_states, checker, block, segment);
             found.note(kind);
+            let lanes = &block.registers.active;
+            let stage = self.stages.of_access(&self.happens_before, lanes, observes);
             if let Some(footprint) = &found.footprint {
                 writer = Some(
                     self.footprint
-                        .open(footprint, indices, block, access, writes),
+                        .open(footprint, indices, block, access, writes, stage),
                 );
             }
             region_state = Some(&**found);
@@ -280,6 +302,20 @@ impl Observer<'_> {
             return self.release_and_acquire(access, intent, observes);
         };
         let site = checker.sites.site(block.function_id(), block.pc);
+        let mut data = data;
+        if checker.accepts_benign && !kind.is_strong() && !writes {
+            self.unused
+                .leave_out(block, &self.grid.shape, &mut self.pattern);
+            if let Some(collective) = role.feeds {
+                let collective = checker.sites.site(block.function_id(), collective);
+                self.happens_before.load_for_exchange(site, collective);
+                kind = kind.marked();
+            }
+        } else if checker.accepts_benign && !role.reduced_over.is_empty() {
+            data = self
+                .reductions
+                .unify(role.reduced_over, &self.pattern, size.into(), data);
+        }
         let shadow = checker.layout.shadow(block.number, epoch, site, kind);
         let mut current = CurrentAccess {
             shadow,
@@ -455,6 +491,33 @@ impl Observer<'_> {
             waited.set_warp(warp, released.warp(warp) | exited(block, warp));
         }
         self.happens_before.pass(id, arrived, &waited);
+    }
+
+    fn control_dependency(&mut self, block: &Block<'_>, step: GridDependency) {
+        let Some(footprint) = block.grid.launch.footprint else {
+            return;
+        };
+        if step == GridDependency::LaunchDependents {
+            return footprint.launches_dependents.store(true, Relaxed);
+        }
+        let layout = self.checker.layout;
+        let epoch = self.happens_before.epoch_for_access();
+        let epoch = epoch.unwrap_or(layout.last_epoch());
+        let shadow = layout.shadow(block.number, epoch, 0, AccessKind::WEAK_READ);
+        self.stages.wait(shadow, &block.registers.active);
+    }
+
+    /// Follows a shuffle, a vote or the like.
+    #[inline]
+    fn exchange(&mut self, block: &Block<'_>, lanes: &Mask) {
+        if self.checker.reach >= Reach::Block {
+            for warp in lanes.warps() {
+                self.happens_before.exchange_values(warp, lanes.warp(warp));
+            }
+        }
+        let site = self.checker.sites.site(block.function_id(), block.pc);
+        self.happens_before.complete_exchange(site, lanes);
+        self.reductions.note_exchange(block);
     }
 
     fn sync_warps(&mut self, block: &Block<'_>, lanes: &Mask, named: u32) {

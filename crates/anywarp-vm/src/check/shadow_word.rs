@@ -28,10 +28,11 @@ impl AccessKind {
     const IN_CLUSTER: u8 = 2;
     const IN_GRID: u8 = 3;
     const WRITES: u8 = 4;
-    /// This bit has two meanings. Two weak stores of the same value are not reported as a race; on
+    /// This bit has three meanings. Two weak stores of the same value are not reported as a race; on
     /// a weak store, the mark withdraws that excuse, because the word now also stands for a read or
     /// for a store of another value. On a strong write, the mark says that a strong read has
-    /// observed it.
+    /// observed it. On a weak read, it says that the read [feeds](crate::ir::Role::feeds) a warp
+    /// operation.
     const MARK: u8 = 8;
 
     pub(super) const WEAK_READ: Self = Self(0);
@@ -71,6 +72,12 @@ impl AccessKind {
     #[inline(always)]
     pub(super) fn is_repeatable(self) -> bool {
         self.0 == Self::WRITES
+    }
+
+    /// Whether it is a weak read that a warp operation orders.
+    #[inline(always)]
+    pub(super) fn is_exchanged_read(self) -> bool {
+        self.0 == Self::MARK
     }
 
     pub(super) fn marked(self) -> Self {

@@ -10,11 +10,11 @@ use super::batch::{Batch, Intent, Pattern, Scatter};
 use super::block::{Block, ExecResult};
 use super::mask::{Bits, Mask, WARP};
 use super::observer::Event;
-use super::pack;
 use super::registers::kind;
 use super::row::{Lane, Row};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
+use super::{pack, partial_word};
 use crate::ir::{Access, MemoryOrder, Reg};
 use crate::simd::Simd;
 use crate::types::Space;
@@ -323,7 +323,9 @@ fn scattered_batch(
     const MAX_BACKWARD_OFFSET: u64 = 1 << 31;
     let lane = pending.first();
     let target = lane_address(block, access, address, lane);
-    let Some(segment) = allowed_segment(block, target, access, intent) else {
+    let segment = allowed_segment(block, target, access, intent)
+        .or_else(|| partial_word::lengthened_segment(block, target, access, intent, pending));
+    let Some(segment) = segment else {
         if !block.has_survived() {
             let report = bad_access::explain(block, target, access, intent, lane);
             block.survive(report)?;

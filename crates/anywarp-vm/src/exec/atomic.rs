@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 
 use super::access;
 use super::alu::mbarrier;
-use super::batch::{BatchView, Intent};
+use super::batch::{Batch, BatchView, Intent};
 use super::block::{Block, ExecResult};
 use super::observer::Event;
-use super::pack;
+use super::{pack, transfer};
 use crate::ReportKind;
-use crate::ir::{Access, Reg, Update};
+use crate::ir::{Access, MemoryOrder, Reg, Update};
 use crate::num::{Float, Format, Rounding};
 use crate::tensor_map::Element;
 use crate::types::{Space, Type};
@@ -43,11 +43,7 @@ pub(super) fn execute(
         |block, batch| {
             let first = block.scatter.lanes.first();
             if batch.segment.space == Space::Local {
-                return Err(block.fault(
-                    ReportKind::IllegalInstruction,
-                    first,
-                    "an atomic on local memory",
-                ));
+                return update_local(block, batch, access, update, operands, old.view_mut());
             }
             block.notify(|| Event::Access {
                 access,
@@ -92,6 +88,44 @@ pub(super) fn execute(
     )?;
     pack::unpack(&mut block.registers, access.element, &old, dst);
     block.staging = old;
+    Ok(())
+}
+
+/// Updates local memory through a generic address, as a `cuda::barrier` of thread scope does. No
+/// other thread can reach it, so this is a plain load and a store, as it is in ptxas's code.
+#[cold]
+fn update_local(
+    block: &mut Block<'_>,
+    batch: &Batch,
+    access: &Access,
+    update: Update,
+    operands: &[Reg],
+    old: &mut [u8],
+) -> ExecResult {
+    let size = usize::from(access.size);
+    if size != access.element.bytes() {
+        let lane = block.batch_lanes(batch).first();
+        let message = "an atomic on a vector in local memory";
+        return Err(block.fault(ReportKind::IllegalInstruction, lane, message));
+    }
+    let plain = Access {
+        order: MemoryOrder::Weak,
+        ..*access
+    };
+    let view = block.view(batch);
+    transfer::transfer(&view, &plain, Intent::Read, old);
+    let mut new = vec![0u64; old.len().div_ceil(8)];
+    let new = bytemuck::cast_slice_mut(&mut new);
+    for lane in view.lanes().lanes() {
+        let mut before = [0; 8];
+        before[..size].copy_from_slice(&old[lane * size..][..size]);
+        let before = u64::from_le_bytes(before);
+        let given = [operands[0], operands[operands.len() - 1]];
+        let given = given.map(|reg| view.registers.lane(reg, lane));
+        let after = combine(update, access.element, false, before, given);
+        new[lane * size..][..size].copy_from_slice(&after.to_le_bytes()[..size]);
+    }
+    transfer::transfer(&view, &plain, Intent::Write, new);
     Ok(())
 }
 

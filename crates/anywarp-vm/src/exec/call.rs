@@ -46,7 +46,7 @@ fn open_frame(block: &mut Block<'_>, id: FunctionId, call: &Call, lanes: Mask) -
         let limit = block.grid.launch.stack_bytes;
         let message = format!(
             "calling `{}` at depth {depth} overflows the stack of {limit} bytes",
-            callee.name
+            crate::readable(&callee.name)
         );
         return Err(block.fault(ReportKind::StackOverflow, lanes.first(), message));
     }

@@ -8,8 +8,7 @@ use super::direct;
 use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
-use super::special::{self, BlockPosition};
-use super::{atomic, barrier, builtin, bulk, cluster, collective, matrix, warpgroup};
+use super::{atomic, barrier, builtin, bulk, cluster, collective, matrix, special, warpgroup};
 use crate::ReportKind;
 use crate::ir::cluster::rank_of;
 use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};
@@ -115,11 +114,7 @@ impl Block<'_> {
             Op::Special(special) => {
                 self.progress.saw_change |=
                     matches!(special, Special::Time(_)) && !self.function.back_off.ignores_clock;
-                let position = BlockPosition {
-                    grid: self.grid,
-                    index: self.index,
-                    number: self.number,
-                };
+                let position = self.position();
                 special::read(&mut self.registers, &position, *special, dst[0]);
             }
             Op::Address(symbol, offset) => {
@@ -143,6 +138,7 @@ impl Block<'_> {
             Op::Bulk(copy) => bulk::execute(self, *copy, dst, src)?,
             Op::BulkOrder(order) => self.notify(|| Event::BulkOrder(*order))?,
             Op::ClusterBarrier(half) => return cluster::barrier(self, *half),
+            Op::GridDependency(step) => self.notify(|| Event::GridDependency(*step))?,
             Op::Sleep => self.progress.poll(0),
             Op::Switch(targets) => return self.switch(src[0], targets),
             Op::Call(call) => return call::execute(self, call, src),

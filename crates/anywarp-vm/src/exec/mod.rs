@@ -11,7 +11,7 @@
 //! | `grid`, `gang`, `cluster`, `worker`, `pool` | spread a launch's blocks over host threads |
 //! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
 //! | `registers`, `row`, `affine`, `shape`, `mask` | hold values and sets of lanes |
-//! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack` | check and make loads and stores |
+//! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack`, `partial_word` | check and make loads and stores |
 //! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
 //! | `observer` | tells the checker what happens |
@@ -43,6 +43,7 @@ mod mask;
 mod matrix;
 mod observer;
 mod pack;
+mod partial_word;
 mod pool;
 mod printf;
 mod progress;
@@ -73,5 +74,6 @@ pub(crate) use matrix::run_matrix;
 pub(crate) use observer::{BlockObserver, Event, LaunchObserver};
 pub(crate) use registers::{Register, Registers};
 pub(crate) use segment::Segment;
+pub(crate) use shape::Shape;
 pub(crate) use warpgroup::{OperandRead, PIECE_BYTES, warps_of};
 pub(crate) use worker::run;

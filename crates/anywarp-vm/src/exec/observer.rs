@@ -7,8 +7,8 @@ use super::grid::Grid;
 use super::mask::Mask;
 use super::warpgroup::OperandRead;
 use crate::ir::{
-    Access, Barrier, BulkOrder, Collective, Copies, RegisterUse, Scope, WarpgroupOrder,
-    WarpgroupProduct,
+    Access, Barrier, BulkOrder, Collective, Copies, GridDependency, RegisterUse, Scope,
+    WarpgroupOrder, WarpgroupProduct,
 };
 
 /// Watches a whole launch. All of the launch's host threads share it.
@@ -55,6 +55,8 @@ pub(crate) enum Event<'a> {
     Fence { scope: Scope },
     /// The active lanes group their asynchronous copies, or wait for them.
     Copies(Copies),
+    /// The active lanes run `griddepcontrol`.
+    GridDependency(GridDependency),
     /// A warpgroup starts a product. Its operands in shared memory have been sent as `Access`es.
     WarpgroupProduct {
         warpgroup: usize,

@@ -375,6 +375,16 @@ impl<'a> Registers<'a> {
         self.commit(dst);
     }
 
+    /// Gives `dst` the value of a register from another file of the same shape.
+    pub(crate) fn import(&mut self, dst: Reg, source: &Register) {
+        if source.kind != kind::VARYING {
+            return self.set_affine(dst, source.form());
+        }
+        let warps = self.shape.warps * if source.wide { 2 } else { 1 };
+        self.spare.view_mut::<[u32; WARP]>()[..warps].copy_from_slice(&source.row.view()[..warps]);
+        self.commit(dst);
+    }
+
     /// Makes the active lanes of the spare row the value of `dst`.
     #[inline(always)]
     pub(crate) fn commit(&mut self, dst: Reg) {

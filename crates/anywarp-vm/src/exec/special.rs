@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
 use super::affine::Affine;
+use super::block::Block;
 use super::grid::Grid;
 use super::mask::WARP;
 use super::registers::Registers;
@@ -15,6 +16,21 @@ pub(super) struct BlockPosition<'a> {
     /// `%ctaid`; in a gang, that of its first block.
     pub index: [u32; 3],
     pub number: u64,
+}
+
+impl<'a> Block<'a> {
+    pub(super) fn position(&self) -> BlockPosition<'a> {
+        BlockPosition {
+            grid: self.grid,
+            index: self.index,
+            number: self.number,
+        }
+    }
+
+    /// Reads one of this block's special registers into another file.
+    pub(crate) fn read_special(&self, registers: &mut Registers<'_>, special: Special, dst: Reg) {
+        read(registers, &self.position(), special, dst);
+    }
 }
 
 #[inline(never)]

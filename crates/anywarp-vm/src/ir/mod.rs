@@ -29,8 +29,8 @@ pub(crate) use modifiers::{
     Outcomes, Relation, Video, VideoForm, VideoOperation,
 };
 pub(crate) use op::{
-    Access, Barrier, BarrierKind, Builtin, Call, Collective, Copies, MatrixOp, MemoryOrder, Op,
-    Reduction, Scope, Shuffle, Special, Update,
+    Access, Barrier, BarrierKind, Builtin, Call, Collective, Copies, GridDependency, MatrixOp,
+    MemoryOrder, Op, Reduction, Scope, Shuffle, Special, Update,
 };
 use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};

@@ -36,6 +36,8 @@ pub(crate) enum Op {
     /// Only tells the checker, since bulk copies are made at once too.
     BulkOrder(BulkOrder),
     ClusterBarrier(ClusterBarrier),
+    /// `griddepcontrol`. Only tells the checker, since a launch never really starts early.
+    GridDependency(GridDependency),
     /// Tells the scheduler that the threads are waiting for something.
     Sleep,
     Jump(Pc),
@@ -191,6 +193,15 @@ pub(crate) enum Scope {
     Cluster,
     Device,
     System,
+}
+
+/// What a thread does about programmatic dependent launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GridDependency {
+    /// Waits until the launch before this one has ended.
+    Wait,
+    /// Lets the launch after this one start.
+    LaunchDependents,
 }
 
 /// What a thread does about its asynchronous copies.

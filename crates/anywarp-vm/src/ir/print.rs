@@ -77,6 +77,7 @@ impl Display for Op {
             Self::Store(access) => write!(f, "st{access}"),
             Self::Atomic(access, update) => write!(f, "atom.{update:?}{access}"),
             Self::Fence(scope) => write!(f, "fence.{scope:?}"),
+            Self::GridDependency(step) => write!(f, "griddepcontrol.{step:?}"),
             Self::Copies(step) => write!(f, "cp.async.{step:?}"),
             Self::Bulk(bulk) => write!(f, "cp.async.{bulk:?}"),
             Self::BulkOrder(order) => write!(f, "bulk.{order:?}"),

@@ -1,6 +1,11 @@
 //! What lowering records about instructions and functions for the checker.
 
-/// What the checker needs from an instruction's name, which lowering does not keep.
+use std::ops::{BitAnd, BitOr};
+
+use super::Pc;
+
+/// What the checker needs from an instruction's name, which lowering does not keep, and from the
+/// instructions around it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Role {
     /// It does arithmetic or compares, where others only move bits about.
@@ -16,6 +21,58 @@ pub(crate) struct Role {
     pub names_cluster: bool,
     /// It loads a value on which a shared store, a warp operation or a branch depends.
     pub stages: bool,
+    /// It loads the first guess of a compare-and-swap loop.
+    pub seeds_swap: bool,
+    /// It is an atomic that takes a ticket, with no fence after it.
+    pub takes_ticket: bool,
+    /// It stores a reduction, which differs only by rounding between lanes that differ in these bits.
+    pub reduced_over: LaneBits,
+    /// It is a weak load, and this is the first warp operation that needs its value.
+    pub feeds: Option<Pc>,
+}
+
+/// Some of the five bits of a lane's number in its warp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LaneBits(u8);
+
+impl LaneBits {
+    /// Stands for the bits of masks that are known only when the kernel runs.
+    pub(crate) const VARIABLE: Self = Self(32);
+    pub(crate) const ALL: Self = Self(63);
+
+    /// The low five bits of a constant.
+    pub(crate) fn fixed(bits: u64) -> Self {
+        match bits as u8 & 31 {
+            31 => Self::ALL,
+            some => Self(some),
+        }
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The bits as a number, given those that [`VARIABLE`](Self::VARIABLE) stands for.
+    pub(crate) fn resolve(self, variable: u64) -> usize {
+        let is_variable = !(self & Self::VARIABLE).is_empty();
+        usize::from(self.0 | if is_variable { variable as u8 } else { 0 }) & 31
+    }
+}
+
+impl BitAnd for LaneBits {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for LaneBits {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 }
 
 /// How far apart two threads can be, and still be ordered by other means than a whole block's barrier.

@@ -12,7 +12,7 @@ use super::modifiers::Modifiers;
 use super::opcodes::Opcode;
 use super::optimise::KernelFacts;
 use super::scope::{Binding, Scopes};
-use super::{Summary, allocate, control, declarations, flow, optimise, warpgroup};
+use super::{Summary, allocate, control, declarations, flow, idioms, optimise, warpgroup};
 use crate::error::{ParseError, Position, Result};
 use crate::ir::{Cooperation, Function, Op, Pc, Reg, Survey};
 use crate::syntax::{self, Operand, Statement};
@@ -89,6 +89,7 @@ impl<'g, 'a> Builder<'g, 'a> {
         }
         optimise::optimise(&mut function, &mut labels, kernel);
         let blocks = flow::order(&mut function.code, &labels);
+        idioms::mark(&mut function, &blocks);
         allocate::allocate(&mut function, &blocks);
         Ok((function, summary))
     }

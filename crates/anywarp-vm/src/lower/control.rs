@@ -70,9 +70,7 @@ pub(super) fn emit_return(builder: &mut Builder<'_, '_>) {
 
 /// Profiler events, register budgets, and the overlap of launches, which never overlap here.
 pub(super) fn no_effect(builder: &mut Builder<'_, '_>) -> Result<()> {
-    builder
-        .modifiers
-        .hints(&["mask", "launch_dependents", "wait"]);
+    builder.modifiers.hints(&["mask"]);
     Ok(())
 }
 

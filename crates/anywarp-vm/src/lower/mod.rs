@@ -4,8 +4,9 @@
 //! a function in the file of the instruction's family, which consumes the modifiers that it knows.
 //! Whatever is left over is an error, so nothing is ever silently ignored.
 //!
-//! Four passes then run over the function: `survey` gathers facts for the checker, `optimise`
-//! removes work, `flow` orders the basic blocks, and `allocate` packs the registers.
+//! Five passes then run over the function: `survey` gathers facts for the checker, `optimise`
+//! removes work, `flow` orders the basic blocks, `idioms` marks the races that are harmless, and
+//! `allocate` packs the registers.
 
 mod allocate;
 mod bits;
@@ -21,6 +22,7 @@ mod float;
 mod flow;
 mod frame;
 mod globals;
+mod idioms;
 mod integer;
 mod matrix;
 mod mbarrier;
@@ -199,7 +201,7 @@ impl KernelCollector<'_, '_> {
                 let most = limits::SHARED_BYTES >> 10;
                 return Err(source.position.error(format!(
                     "`{}` uses over {most} KiB of shared memory",
-                    source.name
+                    crate::readable(source.name)
                 )));
             }
         }

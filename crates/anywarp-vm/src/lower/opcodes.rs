@@ -147,7 +147,7 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "stacksave" => computes(control::stacksave),
         "stackrestore" => computes(control::stackrestore),
         "pmevent" => computes(control::no_effect),
-        "griddepcontrol" => computes(control::no_effect).sm(90),
+        "griddepcontrol" => computes(sync::grid_dependency).sm(90),
 
         "bar" => computes(|b| sync::barrier(b, true)),
         "barrier" => computes(|b| sync::barrier(b, false)).newer(&[(90, &["cluster"])]),

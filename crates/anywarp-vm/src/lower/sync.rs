@@ -4,7 +4,9 @@ use super::builder::Builder;
 use super::operands::Fit;
 use super::{bulk, cluster};
 use crate::error::Result;
-use crate::ir::{Barrier, BarrierKind, Collective, Op, Reduction, Regs, Scope, Shuffle, Special};
+use crate::ir::{
+    Barrier, BarrierKind, Collective, GridDependency, Op, Reduction, Regs, Scope, Shuffle, Special,
+};
 use crate::types::Type::{self, *};
 
 pub(super) fn barrier(builder: &mut Builder<'_, '_>, is_bar: bool) -> Result<()> {
@@ -81,6 +83,16 @@ pub(super) fn fence(builder: &mut Builder<'_, '_>) -> Result<()> {
     };
     let scope = scope.ok_or_else(|| builder.error("needs a scope"))?;
     builder.code.emit(Op::Fence(scope), &[], &[]);
+    Ok(())
+}
+
+pub(super) fn grid_dependency(builder: &mut Builder<'_, '_>) -> Result<()> {
+    builder.arity(0)?;
+    let step = builder.modifiers.required(&[
+        ("wait", GridDependency::Wait),
+        ("launch_dependents", GridDependency::LaunchDependents),
+    ])?;
+    builder.code.emit(Op::GridDependency(step), &[], &[]);
     Ok(())
 }
 

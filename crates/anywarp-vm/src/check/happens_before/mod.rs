@@ -13,11 +13,13 @@
 //! thread that has exited counts as arriving at whatever would have waited for it.
 
 mod cluster;
+mod exchanges;
 mod fences;
 mod warpgroup;
 
 use std::collections::HashMap;
 
+use self::exchanges::ExchangedLoads;
 use self::fences::{PooledClocks, ThreadClocks};
 use super::shadow_word::{Epoch, ShadowLayout, ShadowWord};
 use super::vector_clock::{VectorClock, WarpEpochs, raise};
@@ -61,6 +63,7 @@ pub(super) struct HappensBefore {
     released: ReleaseClocks,
     /// The clocks of warps that arrived at a barrier without waiting, by barrier and warp.
     arrivals: HashMap<(usize, usize), VectorClock>,
+    exchanged: ExchangedLoads,
 }
 
 /// What a thread knew at some epoch, leaving out its own accesses. It is cheaper to take than a
@@ -93,6 +96,7 @@ impl HappensBefore {
             block_fence_epochs: [0; 2],
             released: ReleaseClocks::new(),
             arrivals: HashMap::new(),
+            exchanged: ExchangedLoads::default(),
         }
     }
 
@@ -114,6 +118,7 @@ impl HappensBefore {
         self.warp_epochs.clear();
         self.released.clear();
         self.arrivals.clear();
+        self.exchanged.clear();
     }
 
     /// The epoch of an access that is made now, or `None` once a shadow word cannot hold it.
@@ -146,7 +151,8 @@ impl HappensBefore {
             let met = |epochs: &WarpEpochs| epoch < epochs[other % WARP];
             if other / WARP == lane / WARP
                 && (epoch < self.warp_floors[lane / WARP % WARP]
-                    || self.warp_epochs.get(lane).is_some_and(met))
+                    || self.warp_epochs.get(lane).is_some_and(met)
+                    || (shadow.kind().is_exchanged_read() && self.was_exchanged(shadow, lane)))
             {
                 return true;
             }

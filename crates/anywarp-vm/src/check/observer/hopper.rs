@@ -43,9 +43,11 @@ impl Observer<'_> {
                 find_region_state(&mut self.region_states, checker, block, segment);
             found.note(kind);
             if let Some(footprint) = &found.footprint {
+                let lanes = &block.registers.active;
+                let stage = self.stages.of_access(&self.happens_before, lanes, false);
                 let writer = self
                     .footprint
-                    .open(footprint, indices, block, &access, writes);
+                    .open(footprint, indices, block, &access, writes, stage);
                 writer.add_pattern(&bulk.pattern);
             }
             if !found.may_have_races() {

@@ -74,7 +74,8 @@ impl ShadowCells {
         {
             return;
         }
-        let is_broadcast = run.step == 0 && !kind.writes() && current.reach == Reach::Thread;
+        let is_broadcast =
+            run.step == 0 && !kind.writes() && current.reach_of(kind) == Reach::Thread;
         for lane_access in run
             .lane_accesses()
             .skip(self.record_updates(current, run.lane_accesses()))

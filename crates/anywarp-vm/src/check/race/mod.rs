@@ -49,7 +49,7 @@ pub(super) use report::RaceReporter;
 pub(super) use shared::SharedHistory;
 
 use super::happens_before::HappensBefore;
-use super::shadow_word::ShadowWord;
+use super::shadow_word::{AccessKind, ShadowWord};
 use super::survey::Reach;
 use crate::ir::Scope;
 
@@ -91,6 +91,15 @@ pub(super) struct Conflict {
 }
 
 impl CurrentAccess<'_> {
+    /// How far apart two threads can be, and an access of this kind still be ordered between them.
+    #[inline(always)]
+    fn reach_of(&self, kind: AccessKind) -> Reach {
+        match self.reach {
+            Reach::Thread if kind.is_exchanged_read() => Reach::Warp,
+            reach => reach,
+        }
+    }
+
     /// Whether such accesses can share a cell in any order: they do not conflict with one another,
     /// and none replaces another by observing it. Reads qualify, as do atomics for the whole grid
     /// whose results are unused.

@@ -114,7 +114,7 @@ impl ShadowPage {
         if self.uses_cells || race_free.replaces || self.runs.len() >= MAX_LISTED_RUNS {
             self.cells(current, race_free.size).insert_unchecked(
                 current,
-                representatives(current, run),
+                representatives(current, run, race_free.shadow),
                 race_free,
             );
         } else {
@@ -316,7 +316,7 @@ impl ShadowPage {
                 size: shape.size,
                 replaces: false,
             };
-            cells.insert_unchecked(current, representatives(current, run), race_free);
+            cells.insert_unchecked(current, representatives(current, run, shadow), race_free);
         }
     }
 }
@@ -361,8 +361,9 @@ impl RunShape {
 fn representatives(
     current: &CurrentAccess<'_>,
     run: StridedRun,
+    shadow: ShadowWord,
 ) -> impl Iterator<Item = LaneAccess> + Clone + use<> {
-    let most = match (run.step, current.reach) {
+    let most = match (run.step, current.reach_of(shadow.kind())) {
         (0, Reach::Thread) => 2,
         (0, Reach::Warp) => WARP as u32 + 1,
         _ => u32::MAX,

@@ -108,7 +108,7 @@ impl RaceReporter<'_> {
         instruction.origin.role.is_async && matches!(instruction.op, Op::Store(_))
     }
 
-    fn advise(&self, a: ShadowWord, b: ShadowWord) -> &'static str {
+    fn advise(&self, a: ShadowWord, b: ShadowWord) -> String {
         let is_async = |shadow: ShadowWord| self.is_async(self.layout.site(shadow));
         let locate = |shadow: ShadowWord| {
             self.block
@@ -132,7 +132,7 @@ impl RaceReporter<'_> {
                 .instruction(self.block.grid.program, self.layout.site(shadow));
             matches!(instruction.op, Op::Bulk(_))
         };
-        if is_product(a) || is_product(b) {
+        let advice = if is_product(a) || is_product(b) {
             "a `wgmma` may read its operands at any time until the `wgmma.wait_group` that covers it; \
              order each write before the `wgmma`, or after that wait, with a barrier"
         } else if (is_bulk(a) || is_bulk(b)) && locate(a).0 == locate(b).0 {
@@ -151,14 +151,16 @@ impl RaceReporter<'_> {
             "an atomic with the scope of a block or a cluster is not atomic to other clusters"
         } else if a.kind().is_strong() && b.kind().is_strong() {
             "an atomic with the scope of a block is not atomic to other blocks"
-        } else if locate(a).0 != locate(b).0 {
-            "blocks run in any order; make both accesses atomic, or order them through a flag \
-             with a device-wide release (a fence before it) and acquire (a fence after it)"
-        } else if warp_of(a) == warp_of(b) {
-            "the lanes of a warp do not run in lockstep; \
-             put a warp barrier (__syncwarp, warp_sync) between the accesses, or make both atomic"
         } else {
-            "put a barrier (__syncthreads, bar_sync) between the accesses, or make both atomic"
-        }
+            let language = self.block.grid.program.language();
+            return if locate(a).0 != locate(b).0 {
+                language.advice_between_blocks()
+            } else if warp_of(a) == warp_of(b) {
+                language.advice_within_warp()
+            } else {
+                language.advice_within_block()
+            };
+        };
+        advice.to_owned()
     }
 }

@@ -100,7 +100,7 @@ pub(super) fn pair_subsumes(
     if !layout.same_block(a, b) {
         return current.reach < Reach::Grid;
     }
-    let are_apart = match current.reach {
+    let are_apart = match current.reach_of(new.kind()) {
         Reach::Thread => a.lane() != b.lane(),
         Reach::Warp => a.lane() / WARP != b.lane() / WARP,
         Reach::Block | Reach::Grid => false,

@@ -63,6 +63,8 @@ struct Access {
     jump: u32,
     flip: u32,
     step: u32,
+    /// A thread whose index has any of these bits never uses what it loads, and so cannot race.
+    idle: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,6 +89,7 @@ impl Step {
             jump: pick(&[0, 256, 2048, 2048]) / size,
             flip: pick(&[0, 0, 0, 1, 5, 32]),
             step: pick(&[0, 1, 1, 1, 2, 3]),
+            idle: pick(&[0, 0, 0, 0, 1, 24, 32, 63]),
         };
         // Kernels come back to the same places, often with one thing changed.
         if let Some(&Self::Access(old)) = earlier.get(random.usize(..2 * earlier.len() + 1)) {
@@ -146,7 +149,8 @@ impl Model {
         };
         let mut added: HashMap<_, Vec<_>> = HashMap::new();
         for block in (0..BLOCKS).filter(|block| access.blocks >> block & 1 != 0) {
-            for thread in access.threads.0..access.threads.1 {
+            let matters = |thread: &u32| access.verb != Verb::Load || thread & access.idle == 0;
+            for thread in (access.threads.0..access.threads.1).filter(matters) {
                 let element =
                     access.base + block * access.jump + (thread ^ access.flip) * access.step;
                 let touch = Touch {
@@ -192,6 +196,7 @@ fn ptx(steps: &[Step], is_shared: bool) -> String {
         ".version 8.0\n.target sm_80\n.address_size 64
         .entry random(.param .u64 in, .param .u64 out) {{
         .shared .align 16 .b8 tile[{BYTES}];
+        .local .align 4 .b8 sink[4];
         .reg .pred %p; .reg .b32 %t, %b, %i, %v, %w; .reg .b64 %base, %at, %x, %y;
         {base} mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;\n"
     );
@@ -219,6 +224,7 @@ impl Access {
             jump,
             flip,
             step,
+            idle,
             threads: (first, end),
             verb,
         } = self;
@@ -228,7 +234,13 @@ impl Access {
             _ => (format!("b{}", 8 * size), "%v"),
         };
         let instruction = match verb {
-            Verb::Load => format!("@%p ld.{space}.{ty} {registers}, [%at];"),
+            Verb::Load => {
+                let value = if size < 8 { "%v" } else { "%x" };
+                format!(
+                    "@%p ld.{space}.{ty} {registers}, [%at]; and.b32 %w, %t, {idle}; \
+                     setp.eq.u32 %p, %w, 0; @%p st.local.u32 [sink], {value}; mov.b32 %v, 0; mov.b64 %x, 0;"
+                )
+            }
             Verb::Atomic => format!("@%p red.{space}.add.u32 [%at], 3;"),
             Verb::Store(byte) => {
                 let bytes = u64::from_le_bytes([byte; 8]);

@@ -45,6 +45,21 @@ fn uninitialised_values() {
 }
 
 #[test]
+fn idioms_are_accepted_by_default_and_the_bugs_beside_them_are_not() {
+    let suite = Suite::load("idioms");
+    let mut failures = suite.failures(CheckLevel::On);
+    for pair in &suite.pairs {
+        for case in ["twin", "faulty"] {
+            let reports = suite.run(pair, case, CheckLevel::All, None);
+            if !reports.iter().any(|report| report.kind == ReportKind::Race) {
+                failures.push(format!("{}_{case}: missed under `all`", pair.name));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
 fn reports_read_well() {
     let mut text = Vec::new();
     for (suite, names) in [
@@ -147,6 +162,15 @@ impl Suite {
     }
 
     fn check_every_pair(&self) {
+        let mut failures = self.failures(CheckLevel::All);
+        let is_of_values = |pair: &Pair| pair.kind.as_deref() == Some("uninitialised");
+        if !self.pairs.iter().any(is_of_values) {
+            failures.extend(self.failures(CheckLevel::On));
+        }
+        assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    }
+
+    fn failures(&self, check: CheckLevel) -> Vec<String> {
         let mut failures = Vec::new();
         for (pair, seed) in self
             .pairs
@@ -154,20 +178,20 @@ impl Suite {
             .flat_map(|pair| SEEDS.map(|seed| (pair, seed)))
         {
             let name = &pair.name;
-            if let Some(report) = self.run(pair, "twin", CheckLevel::All, seed).first() {
+            if let Some(report) = self.run(pair, "twin", check, seed).first() {
                 failures.push(format!("{name}, seed {seed:?}: false alarm\n{report}"));
             }
             // Waiting in vain through memory takes seconds to tell.
             if pair.kind.is_none() || (name == "each_waits_for_the_other" && seed.is_some()) {
                 continue;
             }
-            match self.run(pair, "faulty", CheckLevel::All, seed).first() {
+            match self.run(pair, "faulty", check, seed).first() {
                 Some(report) if pair.is_explained_by(report) => {}
                 Some(report) => failures.push(format!("{name}, seed {seed:?}: wrong\n{report}")),
                 None => failures.push(format!("{name}, seed {seed:?}: missed")),
             }
         }
-        assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+        failures
     }
 
     fn run(&self, pair: &Pair, case: &str, check: CheckLevel, seed: Option<u64>) -> Vec<Report> {

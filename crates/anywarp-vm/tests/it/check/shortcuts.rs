@@ -1,6 +1,6 @@
 //! Races that the checker's short cuts could hide, and order that they could lose.
 
-use anywarp_vm::{Instance, Launch, LaunchError, Memory, ReportKind};
+use anywarp_vm::{CheckLevel, Instance, Launch, LaunchError, Memory, ReportKind};
 
 use crate::support::{module, run, shape, upload};
 
@@ -12,7 +12,10 @@ fn is_race<T>(outcome: Result<T, LaunchError>) -> bool {
     }
 }
 
+/// These kernels do not use what they load, so only the strictest level sees their races.
 fn races(body: &str, launch: Launch<'_>) -> bool {
+    let check = CheckLevel::All;
+    let launch = Launch { check, ..launch };
     is_race(run(&module("", body), launch, &[0; 4096], 4096))
 }
 
@@ -47,6 +50,7 @@ fn a_pointer_may_start_outside_its_allocation() {
     let params = [other.to_le_bytes(); 2];
     let launch = Launch {
         params: params.as_flattened(),
+        check: CheckLevel::All,
         ..shape(1, 2)
     };
     let instance = Instance::new(&module("", &body), &memory).unwrap();

@@ -110,7 +110,8 @@ fn copies_carry_what_is_initialised() {
 fn without_line_information_a_report_quotes_the_ptx() {
     let memory = Memory::default();
     let address = memory.insert(region(256).named("cells")).unwrap().address();
-    let body = "ld.global.u32 %v, [%at+4];\n\tst.global.u32 \t[%at], %t;";
+    let body =
+        "ld.global.u32 %v, [%at+4];\n\tst.global.u32 \t[%at], %t; st.global.u32 [%at+128], %v;";
     let error = launch(&memory, address, body, threads(2)).unwrap_err();
     let text = error.to_string();
     insta::assert_snapshot!(text.replace(&format!("{address:#x}"), "ADDRESS"));
@@ -120,7 +121,7 @@ fn without_line_information_a_report_quotes_the_ptx() {
 fn a_racy_kernel_that_never_ends_is_stopped() {
     let memory = Memory::default();
     let address = memory.insert(region(256)).unwrap().address();
-    let body = "again: st.global.u32 [%at], %t; ld.global.u32 %v, [%at+4]; bra again;";
+    let body = "again: st.global.u32 [%at], %t; ld.global.u32 %t, [%at+4]; bra again;";
     let error = launch(&memory, address, body, threads(2)).unwrap_err();
     assert!(error.to_string().starts_with("anywarp: race:"), "{error}");
 }

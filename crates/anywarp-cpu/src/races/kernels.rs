@@ -1,0 +1,73 @@
+//! The cases in which two kernels' clocks do not tell the whole of their order.
+//!
+//! - Kernels that nothing orders may synchronise through a flag or a lock, if both have fences and
+//!   both access one address atomically. Then their conflicts are excused. But an access that comes
+//!   before its block has read any flag follows nothing. Two such accesses race, as the partial
+//!   sums of two reductions do if they share a workspace and its ticket.
+//! - A kernel that is launched early (programmatic dependent launch) follows the kernel before it
+//!   only from its `griddepcontrol.wait` on. Until then, it may not see that kernel's writes. If
+//!   that kernel lets it start, with `griddepcontrol.launch_dependents`, the two also run at once.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use anywarp_vm::Stage;
+
+use super::RecordedAccess;
+
+/// What is known of how a kernel synchronises with others.
+#[derive(Default)]
+pub(crate) struct KernelOrder {
+    /// The addresses of its strong accesses, if it has fences, sorted by their starts.
+    pub(crate) flags: Vec<Range<u64>>,
+    pub(crate) launches_dependents: bool,
+    pub(crate) started: Option<Instant>,
+}
+
+impl RecordedAccess {
+    /// Whether this may be made before the kernel ahead of it in its stream has made `old`.
+    pub(super) fn overtakes(&self, old: &Self) -> bool {
+        let overlaps = &self.task.sync_point.overlaps;
+        self.stage == Stage::BeforeWait
+            && old.task.kernel.is_some()
+            && overlaps.contains(&old.task.sync_point.task)
+            && (old.mode.writes() || old.task.order.launches_dependents)
+    }
+
+    /// Whether a flag may order this and an access that was recorded earlier, one way or the other.
+    pub(super) fn may_synchronise_with(&self, old: &Self) -> bool {
+        let ended = old.task.sync_point.reached();
+        let ran_together = ended.is_none_or(|ended| Some(ended) > self.task.order.started);
+        let may_follow = self.stage == Stage::Rest;
+        let may_precede = old.stage == Stage::Rest && ran_together;
+        (may_follow || may_precede) && overlap(&old.task.order.flags, &self.task.order.flags)
+    }
+}
+
+/// How to order two accesses that race.
+pub(super) fn advice(first: &RecordedAccess, second: &RecordedAccess) -> &'static str {
+    if second.overtakes(first) {
+        "the second is launched early, and may overlap the first until it waits: call \
+         cudaGridDependencySynchronize (griddepcontrol.wait) before this access"
+    } else if overlap(&first.task.order.flags, &second.task.order.flags) {
+        "the two share a flag or a counter, but it does not order these accesses: give each launch \
+         a workspace of its own, or make the second wait for an event recorded after the first"
+    } else {
+        "nothing orders the two: make the second wait for an event recorded after the first, \
+         or in a graph add an edge"
+    }
+}
+
+/// Whether two lists of ranges, each sorted by its starts, have a byte in common.
+fn overlap(mut a: &[Range<u64>], mut b: &[Range<u64>]) -> bool {
+    while let (Some(next_a), Some(next_b)) = (a.first(), b.first()) {
+        if next_a.end <= next_b.start {
+            a = &a[1..];
+        } else if next_b.end <= next_a.start {
+            b = &b[1..];
+        } else {
+            return true;
+        }
+    }
+    false
+}
