@@ -151,6 +151,12 @@ impl VectorClock {
 impl BlockClock {
     #[inline]
     fn warp(&self, warp: u32) -> Option<&Arc<WarpEpochs>> {
+        // The last warps that a clock knows are usually consecutive, which spares the search.
+        let above = self.warps.last()?.0.checked_sub(warp)? as usize;
+        let guess = self.warps.iter().nth_back(above);
+        if let Some((_, epochs)) = guess.filter(|entry| entry.0 == warp) {
+            return Some(epochs);
+        }
         let index = self.warps.binary_search_by_key(&warp, |entry| entry.0);
         index.ok().map(|index| &self.warps[index].1)
     }

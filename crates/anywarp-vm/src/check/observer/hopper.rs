@@ -36,7 +36,11 @@ impl Observer<'_> {
             },
             ..Access::plain(segment.space, Type::B8)
         };
-        let kind = AccessKind::new(&access, writes, is_shared);
+        let mut kind = AccessKind::new(&access, writes, is_shared);
+        if is_shared && kind.is_weak_store() {
+            // Its bytes are not compared, so it never counts as a store of the same value.
+            kind = kind.marked();
+        }
         let mut region_state = None;
         if !is_shared {
             let (found, indices) =

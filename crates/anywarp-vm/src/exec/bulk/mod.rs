@@ -178,16 +178,12 @@ impl<'p, 'a> Planner<'p, 'a> {
     }
 
     /// How many bytes the copy may use from `address` on, or the fault if it may use none.
+    #[inline(always)]
     fn room(&mut self, address: u64, space: Space, intent: Intent) -> ExecResult<u64> {
         let fits = |segment: &&Segment| segment.holds(address, 1) && segment.allows(space, intent);
         let segment = match self.copy.segments.iter().find(fits) {
-            Some(&segment) => segment,
-            None => {
-                let found = self.block.find_segment(address, 1, space, intent);
-                let segment = found.ok_or_else(|| self.explain(address, space, intent))?;
-                self.copy.segments.push(segment);
-                segment
-            }
+            Some(segment) => segment,
+            None => self.add_segment(address, space, intent)?,
         };
         Ok(segment.start + segment.len - address)
     }
@@ -198,6 +194,14 @@ impl<'p, 'a> Planner<'p, 'a> {
         if segment.needs_preparing {
             self.block.region(segment).prepare(address..address + len);
         }
+    }
+
+    #[inline(never)]
+    fn add_segment(&mut self, address: u64, space: Space, intent: Intent) -> ExecResult<&Segment> {
+        let found = self.block.find_segment(address, 1, space, intent);
+        let segment = found.ok_or_else(|| self.explain(address, space, intent))?;
+        self.copy.segments.push(segment);
+        Ok(&self.copy.segments[self.copy.segments.len() - 1])
     }
 
     #[cold]
@@ -249,6 +253,10 @@ impl BulkCopy {
                                 .add(index)
                                 .write_unaligned(round_to_tf32(value));
                         }
+                    }
+                    // A swizzled box has only such pieces, and a fixed length needs no call.
+                    (Some(from), None) if piece.len == GRANULE => {
+                        to.copy_from(from, GRANULE as usize)
                     }
                     (Some(from), None) => to.copy_from(from, len),
                     (Some(from), Some(update)) => {
