@@ -161,9 +161,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) copy_runs(c
     copy_words<u8, 8>(plan, work);
 }
 
-// For runs that the host knows to be aligned, as most are. It compiles far sooner than `copy_runs`.
+// These two are for runs that the host knows to be aligned, as most are. They compile far sooner
+// than `copy_runs`.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     copy_aligned_runs(const Plan plan) {
+    await_earlier_kernels();
+    ThreadWork work;
+    if (find_work<false>(plan, UNITS_PER_THREAD, work)) copy_aligned(plan, work);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    copy_aligned_slots(const Plan plan) {
     await_earlier_kernels();
     ThreadWork work;
     if (find_work(plan, UNITS_PER_THREAD, work)) copy_aligned(plan, work);

@@ -147,18 +147,25 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
-__device__ inline long long entry(const Plan& plan, const List& list, u32 i) {
+// An entry of a table of buffers or a list of blocks, which the host always gives in 64 bits.
+__device__ inline u64 entry(const Plan& plan, const List& list, u32 i) {
     if (list.location == IN_PLAN) return plan.words[list.first_word + i];
-    if (list.location == IN_MEMORY_32) return load<int>(list.address + 4 * u64(i));
-    return load<long long>(list.address + 8 * u64(i));
+    return load<u64>(list.address + 8 * u64(i));
+}
+
+// Slots are always in memory.
+__device__ inline long long slot_at(const List& slots, u32 i) {
+    if (slots.location == IN_MEMORY_32) return load<int>(slots.address + 4 * u64(i));
+    return load<long long>(slots.address + 8 * u64(i));
 }
 
 // Adds the start of `group` to `address`. Returns false if the group is to be skipped.
-__device__ inline bool find_group(const Plan& plan, const Side& side, u32 group, u32 table_entry,
-                                  u64& address) {
+template <bool TAKES_SLOTS>
+__device__ bool find_group(const Plan& plan, const Side& side, u32 group, u32 table_entry,
+                           u64& address) {
     u32 block = side.first_group + group;
-    if (side.slots.location != NOWHERE) {
-        const long long slot = entry(plan, side.slots, block);
+    if (TAKES_SLOTS && side.slots.location != NOWHERE) {
+        const long long slot = slot_at(side.slots, block);
         if (slot < 0) return false;
         if (slot >= side.slot_count) {
             atomicCAS(plan.error_word, 0, plan.error_code);
@@ -175,7 +182,8 @@ __device__ inline bool find_group(const Plan& plan, const Side& side, u32 group,
     return true;
 }
 
-__device__ inline bool find_piece(const Plan& plan, u32 piece, Place& place) {
+template <bool TAKES_SLOTS>
+__device__ bool find_piece(const Plan& plan, u32 piece, Place& place) {
     place = {plan.src.base, plan.dst.base, 0};
     u32 src_entry = 0, dst_entry = 0, group = 0;
 #pragma unroll 1
@@ -189,8 +197,8 @@ __device__ inline bool find_piece(const Plan& plan, u32 piece, Place& place) {
         dst_entry += i * axis.dst.entries;
         if (a == plan.group_axis) group = i;
     }
-    const bool readable = find_group(plan, plan.src, group, src_entry, place.src);
-    const bool writable = find_group(plan, plan.dst, group, dst_entry, place.dst);
+    const bool readable = find_group<TAKES_SLOTS>(plan, plan.src, group, src_entry, place.src);
+    const bool writable = find_group<TAKES_SLOTS>(plan, plan.dst, group, dst_entry, place.dst);
     return readable && writable;
 }
 
@@ -221,9 +229,9 @@ struct ThreadWork {
 };
 
 // Finds this thread's part, of up to `units` units, of the work of `block`. Returns false if its
-// tile has nothing to do.
-__device__ inline bool find_work(const Plan& plan, u32 units, ThreadWork& work,
-                                 u32 block = blockIdx.x) {
+// tile has nothing to do. A kernel that is never given slots compiles sooner without them.
+template <bool TAKES_SLOTS = true>
+__device__ bool find_work(const Plan& plan, u32 units, ThreadWork& work, u32 block = blockIdx.x) {
     const u32 number =
         block * (THREADS >> plan.tile_threads_log2) + (threadIdx.x >> plan.tile_threads_log2);
     u32 piece_set = number >> plan.interleave_log2;
@@ -233,5 +241,5 @@ __device__ inline bool find_work(const Plan& plan, u32 units, ThreadWork& work,
     work.tile_threads = 1u << plan.tile_threads_log2;
     work.first = tile * work.tile_threads * units + work.tile_rank();
     work.end = plan.units_per_piece;
-    return piece < plan.pieces && find_piece(plan, piece, work.piece);
+    return piece < plan.pieces && find_piece<TAKES_SLOTS>(plan, piece, work.piece);
 }

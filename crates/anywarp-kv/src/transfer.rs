@@ -108,7 +108,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<Self> {
         uses.require_reachable_from(stream)?;
         let mut launches = Vec::with_capacity(1);
-        job.for_each_pass(|pass| pass.plan(&lists, &mut launches))?;
+        job.for_each_pass(|pass| pass.plan(&mut launches))?;
         let device = stream.device();
         Ok(Self {
             work: Work::Kernels { launches, lists },

@@ -14,8 +14,6 @@ pub(super) const THREADS: usize = 256;
 pub(super) const MAX_OUTER: usize = 10;
 /// How many list entries a plan can carry in itself.
 pub(crate) const INLINE_WORDS: usize = 256;
-/// The same for the short form of a kernel, which the driver launches sooner.
-pub(super) const SHORT_WORDS: usize = 48;
 /// The units that a thread takes, when they are not squares.
 pub(super) const UNITS_PER_THREAD: usize = 4;
 /// The bytes in a unit of the copying kernels.
@@ -197,16 +195,11 @@ pub(super) struct Plan {
 
 /// What the kernels call their `Plan`: ours, and then the lists that travel with it.
 #[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Parameter<const WORDS: usize> {
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Parameter {
     pub(super) plan: Plan,
-    pub(super) words: [u64; WORDS],
+    pub(super) words: [u64; INLINE_WORDS],
 }
-
-// SAFETY: both fields are valid as zeros.
-unsafe impl<const WORDS: usize> Zeroable for Parameter<WORDS> {}
-// SAFETY: both fields are `Pod`, and aligned to 8 bytes, so there is no padding.
-unsafe impl<const WORDS: usize> Pod for Parameter<WORDS> {}
 
 #[cfg(test)]
 mod tests;

@@ -3,10 +3,6 @@
 //! The driver compiles every kernel of a module when it loads it, and most programs use only one or
 //! two of ours. So each is cut out of its file's PTX, and loaded as a module of its own. nvcc
 //! inlines all that they call, so a kernel needs nothing of that file but its header.
-//!
-//! The driver copies all of a kernel's parameter at each launch, and most of ours is room for lists.
-//! So a kernel also has a short form, for the transfers whose lists are short. It is the same PTX
-//! but for the declared size of the parameter, of which a kernel reads only the lists' own words.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,8 +10,6 @@ use std::sync::OnceLock;
 
 use anywarp_kv_kernels::{KV_COPY, KV_FP8, KV_INT8, KV_TRANSPOSE};
 use anywarp_runtime::{Entry, Function, Module, Result, Stream};
-
-use super::abi::{INLINE_WORDS, Plan, SHORT_WORDS};
 
 const ENTRY: &str = ".visible .entry ";
 
@@ -32,6 +26,7 @@ kernels! {
     KV_COPY {
         COPY_RUNS = copy_runs;
         COPY_ALIGNED_RUNS = copy_aligned_runs;
+        COPY_ALIGNED_SLOTS = copy_aligned_slots;
         COPY_RUNS_THROTTLED = copy_runs_throttled;
     }
     KV_TRANSPOSE {
@@ -63,8 +58,7 @@ pub(super) struct Kernel {
     name: &'static str,
     /// Its file's PTX for each target.
     texts: &'static [&'static str],
-    short: OnceLock<Module>,
-    full: OnceLock<Module>,
+    module: OnceLock<Module>,
 }
 
 impl Kernel {
@@ -72,47 +66,28 @@ impl Kernel {
         Self {
             name,
             texts,
-            short: OnceLock::new(),
-            full: OnceLock::new(),
+            module: OnceLock::new(),
         }
     }
 
-    /// The kernel with room for [`INLINE_WORDS`] or [`SHORT_WORDS`] of lists, compiled for this
-    /// stream's device. Only the first call there is slow.
-    pub(super) fn load<'s>(
-        &'static self,
-        stream: &'s Stream,
-        words: usize,
-    ) -> Result<Cow<'s, Function>> {
-        let module = match words {
-            SHORT_WORDS => &self.short,
-            _ => &self.full,
-        };
-        let module = module.get_or_init(|| {
+    /// The kernel, compiled for this stream's device. Only the first call there is slow.
+    pub(super) fn load<'s>(&'static self, stream: &'s Stream) -> Result<Cow<'s, Function>> {
+        let module = self.module.get_or_init(|| {
             // These are made once, for a static.
-            let texts = self
-                .texts
-                .iter()
-                .map(|text| &*self.cut_from(text, words).leak());
+            let texts = self.texts.iter().map(|text| &*self.cut_from(text).leak());
             Module::new(self.name, Vec::from_iter(texts).leak())
         });
         Entry::new(module, self.name).load_static(stream)
     }
 
-    fn cut_from(&self, text: &str, words: usize) -> String {
+    fn cut_from(&self, text: &str) -> String {
         let mut pieces = text.split(ENTRY);
         let header = pieces.next().unwrap_or_default();
         let is_this = |piece: &&str| piece.split('(').next() == Some(self.name);
         let kernel = pieces
             .find(is_this)
             .expect("a listed kernel is in its file");
-        let size = |words: usize| format!("[{}]", size_of::<Plan>() + words * size_of::<u64>());
-        [
-            header,
-            ENTRY,
-            &kernel.replacen(&size(INLINE_WORDS), &size(words), 1),
-        ]
-        .concat()
+        [header, ENTRY, kernel].concat()
     }
 }
 
@@ -131,9 +106,7 @@ mod tests {
         for kernel in ALL {
             for text in kernel.texts {
                 assert!(!text.contains(".func"), "{kernel:?}'s file has a function");
-                let alone = kernel.cut_from(text, SHORT_WORDS);
-                let size = size_of::<Plan>() + 8 * SHORT_WORDS;
-                assert!(alone.contains(&format!("_param_0[{size}]")), "{kernel:?}");
+                let alone = kernel.cut_from(text);
                 assert_eq!(alone.matches(".entry").count(), 1, "{kernel:?}");
             }
         }

@@ -3,9 +3,7 @@
 use anywarp_runtime::{Args, Dims, Stream, Uses};
 use bytemuck::Zeroable;
 
-use super::abi::{
-    self, Divisor, INLINE_WORDS, Parameter, Plan, SECTOR_BYTES, SHORT_WORDS, THREADS,
-};
+use super::abi::{self, Divisor, INLINE_WORDS, Parameter, Plan, SECTOR_BYTES, THREADS};
 use super::kernels::Kernel;
 use super::loop_nest::{Loop, LoopNest, Offset};
 use super::tiling::{Tiling, Tokens};
@@ -43,34 +41,15 @@ impl Launch {
             [self.plan.error_word, self.plan.error_code] = stream.alarm(&BAD_SLOT)?;
         }
         lists.declare(&mut uses);
-        // SAFETY: the contract is the same.
-        unsafe {
-            match lists.inline() {
-                words if words.len() <= SHORT_WORDS => {
-                    self.launch::<SHORT_WORDS>(stream, uses, words)
-                }
-                words => self.launch::<INLINE_WORDS>(stream, uses, words),
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Lists::queue`], and `words` must be the lists that the plan refers to.
-    unsafe fn launch<const WORDS: usize>(
-        &self,
-        stream: &Stream,
-        uses: Uses<'_>,
-        words: &[u64],
-    ) -> Result<()> {
+        let words = lists.inline();
         let mut parameter = Parameter {
             plan: self.plan,
-            words: [0; WORDS],
+            words: [0; INLINE_WORDS],
         };
         parameter.words[..words.len()].copy_from_slice(words);
         let mut args = Args::using(uses);
         args.borrowed(&parameter);
-        let function = self.kernel.load(stream, WORDS)?;
+        let function = self.kernel.load(stream)?;
         // SAFETY: the kernels take one plan, touch only what it describes, and wait first.
         Ok(unsafe { function.launch_early(stream, self.dims, &args) }?)
     }
@@ -86,7 +65,7 @@ pub(crate) struct TokenGroups {
 
 impl CopyJob {
     /// Appends the job's launches to `launches`.
-    pub(crate) fn plan(&self, _: &Lists, launches: &mut Vec<Launch>) -> Result<()> {
+    pub(crate) fn plan(&self, launches: &mut Vec<Launch>) -> Result<()> {
         self.for_each_nest(|part, nest, groups| self.plan_nest(part, nest, groups, launches))
     }
 

@@ -70,7 +70,8 @@ impl Tiling {
             tiling.interleave = INTERLEAVED_TOKENS;
         }
         if let Some(bytes_in_flight) = job.max_bytes_in_flight
-            && std::ptr::eq(tiling.kernel, &kernels::COPY_ALIGNED_RUNS)
+            && tiling.unit == Unit::Bytes
+            && !std::ptr::eq(tiling.kernel, &kernels::COPY_RUNS)
             && tiling.run >= SHORT_RUN
         {
             tiling.throttle(bytes_in_flight);
@@ -224,9 +225,11 @@ impl KernelSelector<'_> {
             let bytes = run * self.job.src.dtype.size();
             let is_aligned =
                 bytes.is_multiple_of(UNIT_BYTES) && self.is_aligned(nest, [UNIT_BYTES; 2]);
-            let kernel = match is_aligned {
-                true => &kernels::COPY_ALIGNED_RUNS,
-                false => &kernels::COPY_RUNS,
+            let has_slots = self.job.src.slots.exists() || self.job.dst.slots.exists();
+            let kernel = match (is_aligned, has_slots) {
+                (true, false) => &kernels::COPY_ALIGNED_RUNS,
+                (true, true) => &kernels::COPY_ALIGNED_SLOTS,
+                (false, _) => &kernels::COPY_RUNS,
             };
             return Tiling::of_runs(kernel, Unit::Bytes, nest, bytes, bytes.div_ceil(UNIT_BYTES));
         };

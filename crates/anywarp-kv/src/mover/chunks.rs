@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::rects::{Estimate, Rect};
 use crate::cache::{TokenOrder, View};
-use crate::engine::{CopyJob, Extent, FirstIndex, Launch, Lists, Offset, Scales, Side};
+use crate::engine::{CopyJob, Extent, FirstIndex, Launch, Offset, Scales, Side};
 use crate::profile::Direction;
 use crate::{BusProfile, Error, Groups, Result, Shape, Stride, Strides};
 
@@ -129,7 +129,7 @@ impl<'a> Chunks<'a> {
         let chunk = self.chunk(0..layers, 0, self.capacity);
         let job = chunk.crossing(0, self.direction, self.profile);
         let mut launches = Vec::new();
-        let planned = job.plan(&Lists::default(), &mut launches);
+        let planned = job.plan(&mut launches);
         planned.is_ok() && launches.iter().all(Launch::is_throttled)
     }
 

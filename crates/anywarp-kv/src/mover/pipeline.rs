@@ -285,7 +285,7 @@ impl StagingPipeline {
             PipelineStep::Permute => {
                 let job = chunk.permute(staging.address(), transfer.direction());
                 let mut launches = Vec::new();
-                job.plan(transfer.lists(), &mut launches)?;
+                job.plan(&mut launches)?;
                 let mut uses = transfer.local_uses(&job);
                 uses.writes(staging);
                 // SAFETY: the job lies within the staging buffer and the checked choice of the
@@ -296,7 +296,7 @@ impl StagingPipeline {
                 let mut job = chunk.crossing(staging.address(), direction, profile);
                 transfer.bind_remote(&mut job, stream)?;
                 let mut launches = Vec::new();
-                job.plan(transfer.lists(), &mut launches)?;
+                job.plan(&mut launches)?;
                 let mut uses = Uses::new();
                 transfer.declare_remote(&job, &mut uses);
                 uses.writes(staging);

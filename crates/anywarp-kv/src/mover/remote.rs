@@ -194,7 +194,7 @@ impl<'a> RemoteTransfer<'a> {
                 layers.min(first + first.clamp(min_layers, MAX_ZERO_COPY_GROWTH * min_layers));
             let job = pass.layers(first..layers_done);
             let mut launches = Vec::new();
-            job.plan(&self.lists, &mut launches)?;
+            job.plan(&mut launches)?;
             if !launches.iter().all(Launch::is_throttled) {
                 log::debug!("Zero-copy needs aligned runs and no conversion, so staging instead");
                 return Ok(None);

@@ -48,7 +48,7 @@ fn the_layouts_are_those_that_the_kernels_assert() {
     let assertion = |(name, value)| format!("static_assert({name} == {value});\n");
     let words = format!(
         "ASSERT_FIELD(Plan, words, {}, {});\n",
-        offset_of!(Parameter<INLINE_WORDS>, words),
+        offset_of!(Parameter, words),
         size_of::<[u64; INLINE_WORDS]>()
     );
     #[rustfmt::skip]
@@ -62,7 +62,7 @@ fn the_layouts_are_those_that_the_kernels_assert() {
         struct_assertions!(OuterAxis: extent, scale_step, src, dst),
         struct_assertions!(InnerAxis: extent, scale_step, src_bytes, dst_bytes),
         struct_assertions!(ElementAxis: group, unused, bytes, group_bytes),
-        struct_assertions!(Plan in Parameter<INLINE_WORDS>: src, dst, outer, inner, elements, units_per_run, tiles_per_piece,
+        struct_assertions!(Plan in Parameter: src, dst, outer, inner, elements, units_per_run, tiles_per_piece,
             run, outer_rank, group_axis, pieces, units_per_piece, bytes_per_piece, tile_threads_log2,
             interleave_log2, rounds, src_pitch, dst_pitch, is_bf16, is_e5m2, unused, scales,
             error_word, error_code) + &words,
