@@ -107,7 +107,7 @@ impl<'a> Chunks<'a> {
         (bytes / self.layer_bytes()).clamp(1, self.most_layers())
     }
 
-    /// What the copy engines would make of the whole pass, in groups of so many layers.
+    /// What the copy engines would make of all the tokens of so many layers.
     pub(super) fn estimate(&self, layers: usize, remote: &View<'_>) -> Estimate {
         let chunk = self.chunk(0..layers, 0, self.capacity);
         let sampled_tokens: usize = chunk
@@ -117,11 +117,8 @@ impl<'a> Chunks<'a> {
             .sum();
         let rects = chunk.some_rects(remote, SAMPLED_SPANS);
         let sample = Estimate::of(&rects, self.direction, self.profile);
-        let per_group = sample.entries.saturating_mul(self.whole.extent.tokens) / sampled_tokens;
-        Estimate {
-            entries: per_group.saturating_mul(self.layers().div_ceil(layers)),
-            ..sample
-        }
+        let entries = sample.entries.saturating_mul(self.whole.extent.tokens) / sampled_tokens;
+        Estimate { entries, ..sample }
     }
 
     /// Whether the throttled kernel can carry chunks of so many layers to or from a staging buffer.

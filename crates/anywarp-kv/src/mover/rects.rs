@@ -14,6 +14,8 @@ use crate::{BusProfile, CopyCall, Result, Stride};
 
 /// A driver call of its own takes the host as long as this many entries of a batch.
 const ENTRIES_PER_CALL: usize = 4;
+/// However long a sparse row is, it costs its length divided by this.
+const SPARSE_ROW_SHARE: usize = 32;
 
 /// Rows of bytes. In both offsets, the source is the staging buffer and the destination the remote
 /// cache, whichever way the bytes go.
@@ -83,8 +85,9 @@ impl Rect {
         let pitch = self.pitch.dst.bytes;
         let row_cost = if pitch >= profile.page_bytes {
             profile.toward(direction).batch_entry_cost_bytes
-        } else if pitch > 2 * self.width {
-            profile.sparse_row_cost_bytes.min(self.width)
+        } else if pitch >= 2 * self.width {
+            let least = self.width / SPARSE_ROW_SHARE;
+            profile.sparse_row_cost_bytes.clamp(least, self.width)
         } else {
             0
         };

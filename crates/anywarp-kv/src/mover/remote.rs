@@ -6,7 +6,7 @@ use super::Route;
 use super::chunks::{Chunk, Chunks};
 use super::rects::{self, Rect};
 use super::registrations::Registrations;
-use super::schedule::Schedule;
+use super::schedule::{CopyEnginePlan, Schedule};
 use crate::cache::{TokenOrder, View};
 use crate::engine::{CopyJob, Extent, FirstIndex, Launch, Lists, LoopNest, Offset, Side};
 use crate::passes::Passes;
@@ -161,10 +161,9 @@ impl<'a> RemoteTransfer<'a> {
     }
 
     fn is_zero_copy_faster(&self, pass: &CopyJob, chunks: &Chunks<'_>) -> bool {
-        let best = || chunks.estimate(chunks.most_layers(), self.remote);
         self.remote_bytes(pass) <= self.profile.small_transfer_bytes
             || self.must_read_destination()
-            || best().speed < self.profile.toward(self.direction).zero_copy_speed
+            || CopyEnginePlan::new(chunks, self.remote).falls_short
     }
 
     /// Plans a pass as throttled kernels. It gives `None` if the data does not suit that kernel,

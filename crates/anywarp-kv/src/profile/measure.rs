@@ -89,20 +89,20 @@ impl DirectionProfile {
     fn fitted(&self, timings: &Timings) -> Self {
         let bus_speed = timings.bus_speed();
         let per_entry = |time: Duration| time.as_secs_f64() / ENTRIES as f64 * bus_speed;
-        // Generations of PCIe differ by powers of two, and anything finer is noise.
-        let scale = (bus_speed / H100_BUS_SPEED).log2().round().exp2();
-        let scaled = |bytes: usize| near(bytes, bytes as f64 * scale);
+        let bus_scale = bus_speed / H100_BUS_SPEED;
+        let host_entry_cost_bytes =
+            near(self.host_entry_cost_bytes, per_entry(timings.queuing_batch));
+        let host_speed = self.host_entry_cost_bytes as f64 / host_entry_cost_bytes as f64;
+        // Entries that are scattered over a large pool cost more than those within one MiB, so the
+        // measurement can only raise their cost.
+        let entry_cost = per_entry(timings.in_batch.saturating_sub(timings.whole));
+        let least_entry_cost = scaled(self.batch_entry_cost_bytes, bus_scale);
         let mut fitted = Self {
-            bytes_in_flight: scaled(self.bytes_in_flight),
-            burst_bytes: scaled(self.burst_bytes),
-            batch_entry_cost_bytes: near(
-                self.batch_entry_cost_bytes,
-                per_entry(timings.in_batch.saturating_sub(timings.whole)),
-            ),
-            host_entry_cost_bytes: near(
-                self.host_entry_cost_bytes,
-                per_entry(timings.queuing_batch),
-            ),
+            bytes_in_flight: scaled(self.bytes_in_flight, bus_scale),
+            burst_bytes: scaled(self.burst_bytes, bus_scale),
+            batch_entry_cost_bytes: near(least_entry_cost, entry_cost).max(least_entry_cost),
+            host_entry_cost_bytes,
+            max_entries_per_gib: scaled(self.max_entries_per_gib, host_speed),
             ..*self
         };
         fitted.min_batched_piece_bytes = fitted.smallest_piece_worth_batching();
@@ -121,6 +121,12 @@ impl DirectionProfile {
 /// A measured size, kept within reach of its default in case the measurement was disturbed.
 fn near(default: usize, measured: f64) -> usize {
     (measured as usize).clamp(default / 2, default * 8)
+}
+
+/// A default, times the power of two that is nearest to `factor`. Anything finer would make routes
+/// differ from one run to the next.
+fn scaled(default: usize, factor: f64) -> usize {
+    near(default, default as f64 * factor.log2().round().exp2())
 }
 
 impl Timings {

@@ -36,7 +36,7 @@ pub struct BusProfile {
     /// The size of a page of the remote memory. The rows of a 2-D copy that are at least this far
     /// apart each cost as much as an entry of a batched copy.
     pub page_bytes: usize,
-    /// The cost of a row of a 2-D copy that fills less than half of its pitch in the remote memory.
+    /// The cost of a row of a 2-D copy that fills at most half of its pitch in the remote memory.
     /// A row that is shorter than this costs its own length.
     pub sparse_row_cost_bytes: usize,
     /// Whether the first layers are sent first. Without that, a transfer takes fewer driver calls,
@@ -49,7 +49,7 @@ pub struct BusProfile {
     /// in the pauses between them.
     pub min_chunk_bytes: usize,
     /// The size of a staged transfer's first chunk. The bus is idle while the host prepares that
-    /// one, so it is small. Each later chunk is twice as large, until one fills a staging buffer.
+    /// one, so it is small. Each later chunk is four times as large, until one fills a staging buffer.
     pub first_chunk_bytes: usize,
     /// When no chunk can reach [`DirectionProfile::target_speed`], the share of the fastest chunk's
     /// speed to accept in its place.
@@ -112,7 +112,7 @@ impl BusProfile {
             batch_entry_cost_bytes: 3 << 10,
             host_entry_cost_bytes: 24 << 10,
             max_entries_per_gib: 1024,
-            burst_bytes: 8 << 20,
+            burst_bytes: 4 << 20,
             min_batched_piece_bytes: 128 << 10,
         },
         call_cost_bytes: 128 << 10,

@@ -201,7 +201,7 @@ fn the_default_profile_stages_a_large_onboard_in_growing_chunks(device: Device) 
     let mut pinned = device.alloc_pinned::<u8>(128 * SHAPE.block_bytes())?;
     let [_, onboard] = round_trip(&device, BusProfile::default(), SHAPE, pinned.slice_mut(..))?;
     let call = batched_if_possible(&device);
-    assert_eq!(onboard.to_string(), format!("staged, 5 chunks, {call}"));
+    assert_eq!(onboard.to_string(), format!("staged, 4 chunks, {call}"));
     Ok(())
 }
 
@@ -210,7 +210,8 @@ fn with_lead_groups() -> BusProfile {
     let mut profile = preferring(Route::Staged, None);
     profile.min_chunk_bytes = 0;
     profile.onboard.zero_copy_speed = 0.0;
-    profile.onboard.max_entries_per_gib = 0;
+    profile.onboard.target_speed = 1.0;
+    profile.share_of_best_speed = 1.0;
     profile
 }
 
