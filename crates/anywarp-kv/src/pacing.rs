@@ -6,8 +6,8 @@
 //!
 //! A long copy is therefore cut into *bursts*, and the stream writes one word of device memory
 //! between them. That write is not the copy engine's work, so the engine finds the stream not ready
-//! and turns to any other. It costs about 2 µs of the bus and needs no SM. An empty kernel would do
-//! too, but it costs 9 µs, and waits for as long as another kernel fills the device.
+//! and turns to any other. It costs a few microseconds and needs no SM. An empty kernel would do
+//! too, but it costs more, and waits for as long as another kernel fills the device.
 
 use anywarp_sys::{self as sys, CallError, Status, Table};
 
