@@ -196,6 +196,7 @@ impl RunningTask<'_> {
     fn record_footprint(&mut self, footprint: Footprint, started: Instant) -> Option<Report> {
         let synchronises = footprint.synchronises();
         let launches_dependents = footprint.launches_dependents();
+        let passes_on = footprint.launches_dependents_before_wait();
         let access = |touched: Touched| RegionAccess {
             region: touched.region,
             mode: match (touched.is_strong, touched.writes) {
@@ -223,6 +224,7 @@ impl RunningTask<'_> {
         let order = KernelOrder {
             flags,
             launches_dependents,
+            overlaps: self.driver.races.overlaps.of(self.task, passes_on),
             started: Some(started),
         };
         self.record(accesses, order)

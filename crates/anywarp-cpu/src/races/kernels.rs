@@ -7,13 +7,21 @@
 //! - A kernel that is launched early (programmatic dependent launch) follows the kernel before it
 //!   only from its `griddepcontrol.wait` on. Until then, it may not see that kernel's writes. If
 //!   that kernel lets it start, with `griddepcontrol.launch_dependents`, the two also run at once.
+//!   If it does so before its own wait, the new kernel also overlaps whatever that one does.
 
 use std::ops::Range;
 use std::time::Instant;
 
 use anywarp_vm::Stage;
+use rustc_hash::FxHashMap;
 
 use super::RecordedAccess;
+use crate::sync_point::{SyncPoint, TaskId};
+
+/// The most kernels that an early launch is taken to overlap.
+const MAX_OVERLAPS: usize = 16;
+/// The most kernels whose overlaps are kept for a next launch, which may never come.
+const MAX_PASSED_ON: usize = 1 << 12;
 
 /// What is known of how a kernel synchronises with others.
 #[derive(Default)]
@@ -21,13 +29,37 @@ pub(crate) struct KernelOrder {
     /// The addresses of its strong accesses, if it has fences, sorted by their starts.
     pub(crate) flags: Vec<Range<u64>>,
     pub(crate) launches_dependents: bool,
+    /// The tasks that it follows only once it has waited.
+    pub(crate) overlaps: Vec<TaskId>,
     pub(crate) started: Option<Instant>,
+}
+
+/// For each kernel that let the next one start before it had waited itself, what it overlapped.
+#[derive(Default)]
+pub(crate) struct PassedOverlaps(FxHashMap<TaskId, Vec<TaskId>>);
+
+impl PassedOverlaps {
+    /// All that a kernel overlaps, nearest first. If it `passes_on`, its dependent will too.
+    pub(crate) fn of(&mut self, kernel: &SyncPoint, passes_on: bool) -> Vec<TaskId> {
+        let mut overlaps = kernel.overlaps.clone();
+        for ahead in &kernel.overlaps {
+            overlaps.extend(self.0.remove(ahead).unwrap_or_default());
+        }
+        overlaps.truncate(MAX_OVERLAPS);
+        if passes_on {
+            if self.0.len() == MAX_PASSED_ON {
+                self.0.clear();
+            }
+            self.0.insert(kernel.task, overlaps.clone());
+        }
+        overlaps
+    }
 }
 
 impl RecordedAccess {
     /// Whether this may be made before the kernel ahead of it in its stream has made `old`.
     pub(super) fn overtakes(&self, old: &Self) -> bool {
-        let overlaps = &self.task.sync_point.overlaps;
+        let overlaps = &self.task.order.overlaps;
         self.stage == Stage::BeforeWait
             && old.task.kernel.is_some()
             && overlaps.contains(&old.task.sync_point.task)

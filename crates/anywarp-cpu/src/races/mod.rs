@@ -18,7 +18,7 @@ use std::sync::{Arc, Weak};
 use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind, Stage, readable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use self::kernels::KernelOrder;
+pub(crate) use self::kernels::{KernelOrder, PassedOverlaps};
 use self::layers::LayeredRangeMap;
 use crate::sync_point::{SyncPoint, TaskId};
 use crate::task_clock::{TaskClock, TaskEpoch};
@@ -184,6 +184,7 @@ pub(crate) struct RaceDetector {
     sweep_at: usize,
     /// Oldest first.
     polls: Vec<Poll>,
+    pub(crate) overlaps: PassedOverlaps,
 }
 
 impl RaceDetector {

@@ -68,7 +68,7 @@ fn an_early_launch_may_overwrite_the_input_of_one_that_does_not_let_it_start() {
 }
 
 #[test]
-fn an_early_launch_overlaps_only_an_unfinished_kernel_just_ahead_of_it() {
+fn an_early_launch_does_not_overlap_a_kernel_that_is_known_to_have_ended() {
     type Between = fn(&Rig, Stream, DevicePtr) -> Outcome;
     let betweens: [Between; 3] = [
         |cu, stream, _| unsafe { cu.stream_synchronize(stream) },
@@ -80,6 +80,18 @@ fn an_early_launch_overlaps_only_an_unfinished_kernel_just_ahead_of_it() {
             launch(cu, c"step", &[on.y, on.x, 0], Start::InOrder, on.one)?;
             between(cu, on.one, on.x)?;
             launch(cu, c"step", &[on.z, on.y, 0], Start::Early, on.one)
+        });
+    }
+}
+
+#[test]
+fn an_early_launch_also_overlaps_what_the_kernel_that_let_it_start_had_not_waited_for() {
+    for (expected, mode) in [(RACE, LAUNCHES_DEPENDENTS | ALL_WAIT), (None, ALL_WAIT)] {
+        finds(expected, |cu, on| unsafe {
+            let first = [on.y, on.x, LAUNCHES_DEPENDENTS];
+            launch(cu, c"step", &first, Start::InOrder, on.one)?;
+            launch(cu, c"step", &[on.z, on.x, mode], Start::Early, on.one)?;
+            launch(cu, c"step", &[on.z + 128, on.y, 0], Start::Early, on.one)
         });
     }
 }

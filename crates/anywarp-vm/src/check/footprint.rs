@@ -22,6 +22,7 @@ pub struct Footprint {
     regions: Mutex<BTreeMap<u64, Arc<RegionFootprint>>>,
     pub(super) synchronises: AtomicBool,
     pub(super) launches_dependents: AtomicBool,
+    pub(super) launches_dependents_after_wait: AtomicBool,
 }
 
 /// The accesses of one kind to one region.
@@ -68,6 +69,12 @@ impl Footprint {
     /// Whether it ran `griddepcontrol.launch_dependents`, which lets the next launch start beside it.
     pub fn launches_dependents(&self) -> bool {
         self.launches_dependents.load(Relaxed)
+    }
+
+    /// Whether it started early and did that before it waited. The next launch may then also start
+    /// beside the one before this.
+    pub fn launches_dependents_before_wait(&self) -> bool {
+        self.launches_dependents() && !self.launches_dependents_after_wait.load(Relaxed)
     }
 
     /// What was touched, by address. What kernels `malloc` is left out.

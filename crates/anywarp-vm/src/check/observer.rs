@@ -19,7 +19,7 @@ use super::happens_before::{HappensBefore, StrongAccess};
 use super::look_back::LookBack;
 use super::race::{Conflict, CurrentAccess, RaceReporter, SharedHistory};
 use super::shadow_word::AccessKind;
-use super::stage::Stages;
+use super::stage::{Stage, Stages};
 use super::survey::Reach;
 use super::undefined::TaintTracker;
 use super::warpgroup::Products;
@@ -498,6 +498,12 @@ impl Observer<'_> {
             return;
         };
         if step == GridDependency::LaunchDependents {
+            let lanes = &block.registers.active;
+            if self.stages.of_access(&self.happens_before, lanes, false) != Stage::BeforeWait {
+                footprint
+                    .launches_dependents_after_wait
+                    .store(true, Relaxed);
+            }
             return footprint.launches_dependents.store(true, Relaxed);
         }
         let layout = self.checker.layout;
