@@ -8,6 +8,10 @@ use super::shape::Shape;
 use crate::error::Result;
 use crate::{device, dlpack, stream};
 
+#[expect(
+    clippy::unsafe_removed_from_name,
+    reason = "the macro renames each function that it wraps"
+)]
 pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(unsafe_copy_batch, module)?)?;
     module.add_function(wrap_pyfunction!(unsafe_copy_pairs, module)?)?;
@@ -40,7 +44,7 @@ fn unsafe_copy_batch(
     let stream = stream::choose(py, &device::extract(py, device)?, stream, [None; 2])?;
     stream::run(py, stream, |stream| {
         // SAFETY: the function's name and its docstring pass that duty to the Python program.
-        Ok(unsafe { raw::copy_batch(stream, &src, &dst, nbytes, order)? })
+        unsafe { Ok(raw::copy_batch(stream, &src, &dst, nbytes, order)?) }
     })
 }
 
