@@ -40,7 +40,7 @@ def test_the_command_reports_and_fails_as_the_native_one_does() -> None:
 
 
 def test_a_program_under_exec_inherits_no_signal_that_python_ignores() -> None:
-    status = run("anywarp", "exec", "--", "cat", "/proc/self/status")
+    status = run("anywarp", "exec", "--allow-no-cuda", "--", "cat", "/proc/self/status")
     ignored = int(status.partition("SigIgn:")[2].split()[0], 16)
     assert not ignored & (1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1)
 
