@@ -72,7 +72,7 @@ impl OperandReads {
 
     /// Finds the products that may still read what an instruction writes. `happens_before` is that of
     /// the writers' block, and `shadow` is that of its lane 0.
-    #[inline(always)]
+    #[inline]
     pub(in crate::check) fn check_writes(
         &self,
         happens_before: &HappensBefore,
@@ -83,54 +83,42 @@ impl OperandReads {
         conflicts: &mut Vec<Conflict>,
     ) {
         for reads in &self.warpgroups {
-            reads.check_writes(happens_before, segment, pattern, shadow, size, conflicts);
+            let array = reads.arrays.get(segment.index as usize);
+            let Some(readers) = array.filter(|readers| !readers.is_empty()) else {
+                continue;
+            };
+            let piece_bytes = u64::from(PIECE_BYTES);
+            let over_for_block = reads.over_for_block(happens_before);
+            // The newest product that is known to be over for `last_lane`. A bulk copy has one lane.
+            let mut over = over_for_block;
+            let mut last_lane = 0;
+            pattern
+                .lane_accesses()
+                .for_each(|LaneAccess { address, lane }| {
+                    if std::mem::replace(&mut last_lane, lane) != lane {
+                        over = over_for_block;
+                    }
+                    let offset = address - segment.start;
+                    let pieces =
+                        offset / piece_bytes..(offset + u64::from(size)).div_ceil(piece_bytes);
+                    let newest = pieces.map(|piece| readers[piece as usize]).max();
+                    match newest.filter(|&reader| reader > over) {
+                        Some(reader) if reads.is_over(reader, happens_before, lane as usize) => {
+                            over = reader
+                        }
+                        Some(reader) => conflicts.push(Conflict {
+                            earlier: reads.shadows[reader as usize - 1],
+                            later: shadow.plus_lanes(lane),
+                            address,
+                        }),
+                        None => {}
+                    }
+                });
         }
     }
 }
 
 impl WarpgroupReads {
-    #[inline(never)]
-    fn check_writes(
-        &self,
-        happens_before: &HappensBefore,
-        segment: &Segment,
-        pattern: &AccessPattern,
-        shadow: ShadowWord,
-        size: u8,
-        conflicts: &mut Vec<Conflict>,
-    ) {
-        let array = self.arrays.get(segment.index as usize);
-        let Some(readers) = array.filter(|readers| !readers.is_empty()) else {
-            return;
-        };
-        let piece_bytes = u64::from(PIECE_BYTES);
-        let over_for_block = self.over_for_block(happens_before);
-        // The newest product that is known to be over for `last_lane`. A bulk copy has one lane.
-        let mut over = over_for_block;
-        let mut last_lane = 0;
-        pattern
-            .lane_accesses()
-            .for_each(|LaneAccess { address, lane }| {
-                if std::mem::replace(&mut last_lane, lane) != lane {
-                    over = over_for_block;
-                }
-                let offset = address - segment.start;
-                let pieces = offset / piece_bytes..(offset + u64::from(size)).div_ceil(piece_bytes);
-                let newest = pieces.map(|piece| readers[piece as usize]).max();
-                match newest.filter(|&reader| reader > over) {
-                    Some(reader) if self.is_over(reader, happens_before, lane as usize) => {
-                        over = reader
-                    }
-                    Some(reader) => conflicts.push(Conflict {
-                        earlier: self.shadows[reader as usize - 1],
-                        later: shadow.plus_lanes(lane),
-                        address,
-                    }),
-                    None => {}
-                }
-            });
-    }
-
     /// A product whose wait happens before all that a block does next. It is only a shortcut, so it
     /// need not be the newest.
     fn over_for_block(&self, happens_before: &HappensBefore) -> ProductNumber {
