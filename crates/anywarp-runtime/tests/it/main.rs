@@ -8,6 +8,7 @@ mod graphs;
 mod green;
 mod kernels;
 mod launches;
+mod marks;
 mod memory;
 mod ordering;
 mod peers;
