@@ -193,6 +193,7 @@ mod tests {
             file: Some("util.cuh"),
             line: 70,
         }],
+        callers: &[],
         notes: &[],
     };
 
