@@ -72,9 +72,6 @@ impl ClusterState {
     /// Resets the state for a new cluster.
     pub(super) fn start(&self) {
         self.released.borrow_mut().clear();
-        self.operands
-            .iter()
-            .for_each(|operands| operands.borrow_mut().clear());
         self.arrived.take();
         self.opened.take();
         for array in self.arrays.iter().flatten() {

@@ -191,9 +191,11 @@ impl BlockObserver for Observer<'_> {
 
 impl Observer<'_> {
     fn start(&mut self, block: &Block<'_>) {
-        if block.rank == 0 {
+        let has_clusters = block.grid.clusters.are_used() || block.grid.program.names_clusters;
+        if has_clusters && block.rank == 0 {
             self.cluster.start();
         }
+        self.cluster.operands[block.rank].borrow_mut().clear();
         self.happens_before.start(block.number);
         self.shared.iter_mut().for_each(SharedHistory::clear);
         self.look_back = LookBack::default();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::affine::Affine;
 use super::barrier::Barriers;
-use super::cluster::{self, ClusterArrivals};
+use super::cluster::ClusterArrivals;
 use super::collective::Exchange;
 use super::frame::{FrameId, Frames};
 use super::grid::Grid;
@@ -23,7 +23,7 @@ use super::registers::Registers;
 use super::row::Row;
 use super::segment::{AddressSpace, Segment};
 use crate::ir::cluster::rank_of;
-use crate::ir::{Access, Function, FunctionId, Pc, Scope};
+use crate::ir::{Function, FunctionId, Pc};
 use crate::types::Space;
 use crate::{Region, Report, ReportKind};
 
@@ -139,51 +139,6 @@ impl<'a> Block<'a> {
 
     #[inline(never)]
     fn deliver(&mut self, event: &Event<'_>) -> ExecResult {
-        match *event {
-            Event::Access { access, .. }
-                if self.grid.program.has_tags || access.scope == Scope::Cluster =>
-            {
-                self.deliver_canonical(event)
-            }
-            Event::Fence { scope } => self.deliver_as_it_is(&Event::Fence {
-                scope: self.grid.clusters.scope(scope),
-            }),
-            _ => self.deliver_as_it_is(event),
-        }
-    }
-
-    /// Delivers an access with its canonical address, and the scope that it has in this launch.
-    #[inline(never)]
-    fn deliver_canonical(&mut self, event: &Event<'_>) -> ExecResult {
-        let &Event::Access {
-            access,
-            intent,
-            batch,
-            data,
-        } = event
-        else {
-            return self.deliver_as_it_is(event);
-        };
-        let mut access: Access = *access;
-        let mut batch = *batch;
-        access.scope = self.grid.clusters.scope(access.scope);
-        if batch.segment.space == Space::Shared {
-            batch.segment.start = self.canonical_address(batch.segment.start);
-            if self.grid.clusters.share_memory {
-                cluster::check_window(self, &access, &batch)?;
-                access.scope = access.scope.max(Scope::Cluster);
-            }
-        }
-        self.deliver_as_it_is(&Event::Access {
-            access: &access,
-            intent,
-            batch: &batch,
-            data,
-        })
-    }
-
-    #[inline(always)]
-    fn deliver_as_it_is(&mut self, event: &Event<'_>) -> ExecResult {
         let mut observer = self.observer.take();
         let result = observer
             .as_mut()

@@ -7,8 +7,8 @@
 //! A block cannot see its neighbours while it runs. For the cluster's barrier it only notes which of
 //! its threads have arrived, and the cluster opens the barrier between turns.
 
-use super::batch::Batch;
 use super::block::{Block, ExecResult};
+use super::canonical::Canonical;
 use super::deadlock;
 use super::grid::Grid;
 use super::groups::Wait;
@@ -16,10 +16,8 @@ use super::interpret::Continuation;
 use super::mask::Mask;
 use super::observer::{Event, LaunchObserver};
 use super::progress::Turn;
-use crate::ir::cluster::{TAG_BITS, rank_of, with_rank};
-use crate::ir::{Access, ClusterBarrier, Program, Scope};
-use crate::types::Space;
-use crate::{Launch, ReportKind};
+use crate::Launch;
+use crate::ir::{ClusterBarrier, Program};
 
 /// How a launch divides into clusters. A block's number is its cluster's times `blocks`, plus its
 /// rank.
@@ -52,15 +50,6 @@ impl Clusters {
         self.blocks > 1
     }
 
-    /// The narrowest scope that has the same threads in this launch.
-    #[inline]
-    pub(super) fn scope(&self, scope: Scope) -> Scope {
-        match scope {
-            Scope::Cluster if !self.are_used() => Scope::Block,
-            other => other,
-        }
-    }
-
     /// `%ctaid` of the block with this number.
     pub(super) fn block_index(&self, number: u64) -> [u32; 3] {
         let coordinates = |number: u64, extents: [u32; 3]| {
@@ -86,7 +75,14 @@ pub(super) struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub(super) fn new(grid: &'a Grid<'a>, observer: Option<&'a dyn LaunchObserver>) -> Self {
         let observers = observer.map(|observer| observer.block_observers(grid));
-        let mut observers = observers.into_iter().flatten();
+        let mut observers =
+            observers
+                .into_iter()
+                .flatten()
+                .map(|observer| match grid.program.names_clusters {
+                    true => Box::new(Canonical(observer)),
+                    false => observer,
+                });
         let mut blocks: Vec<_> = (0..grid.clusters.blocks)
             .map(|rank| Block::new(grid, rank, observers.next()))
             .collect();
@@ -108,6 +104,9 @@ impl<'a> Cluster<'a> {
     /// Makes this the cluster with that number, about to run its first instructions.
     #[inline]
     pub(super) fn start(&mut self, number: u64) -> ExecResult {
+        if let [only] = self.blocks.as_mut_slice() {
+            return only.start(number);
+        }
         let numbers = number * self.blocks.len() as u64..;
         let mut blocks = self.blocks.iter_mut().zip(numbers);
         blocks.try_for_each(|(block, number)| block.start(number))
@@ -118,7 +117,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn take_turn(&mut self) -> ExecResult<Turn> {
         if let [only] = self.blocks.as_mut_slice() {
             let turn = only.take_turn()?;
-            if turn == Turn::Finished || only.cluster_arrivals.is_unused() {
+            if turn == Turn::Finished || !only.cluster_arrivals.is_used {
                 return Ok(turn);
             }
             return self.go_on(turn);
@@ -170,6 +169,8 @@ impl<'a> Cluster<'a> {
 /// Where a block's threads stand with the cluster's barrier.
 #[derive(Default)]
 pub(super) struct ClusterArrivals {
+    /// Whether any has reached either half of it.
+    is_used: bool,
     /// Those that have arrived since it last opened.
     arrived: Mask,
     /// Those that arrived before it last opened, and have yet to wait.
@@ -180,14 +181,9 @@ pub(super) struct ClusterArrivals {
 impl ClusterArrivals {
     #[inline]
     pub(super) fn clear(&mut self) {
-        if !(self.is_unused() && self.may_pass.is_empty()) {
+        if self.is_used {
             *self = Self::default();
         }
-    }
-
-    #[inline]
-    fn is_unused(&self) -> bool {
-        self.arrived.is_empty() && !self.has_waiters()
     }
 
     #[inline]
@@ -200,6 +196,7 @@ impl ClusterArrivals {
 pub(super) fn barrier(block: &mut Block<'_>, half: ClusterBarrier) -> ExecResult<Continuation> {
     let mut lanes = block.registers.active.clone();
     let arrivals = &mut block.cluster_arrivals;
+    arrivals.is_used = true;
     if let ClusterBarrier::Arrive { releases } = half {
         arrivals.may_pass.remove(&lanes);
         arrivals.arrived.add(&lanes);
@@ -240,31 +237,5 @@ pub(super) fn describe_wait(block: &Block<'_>) -> String {
         count => format!(
             "for the cluster's barrier, at which {count} threads of this block have not arrived"
         ),
-    }
-}
-
-/// Finds an instruction for the block's own shared memory whose address is in another block.
-pub(super) fn check_window(block: &Block<'_>, access: &Access, batch: &Batch) -> ExecResult {
-    let role = block.function.code[block.pc as usize].origin.role;
-    if access.space != Space::Shared || role.names_cluster || block.owns(batch.segment.start) {
-        return Ok(());
-    }
-    let message = format!(
-        "an access to {} needs `.shared::cluster`, since `.shared` is the block's own memory",
-        block.describe(&batch.segment)
-    );
-    let lane = block.batch_lanes(batch).first();
-    Err(block.fault(ReportKind::OutOfBounds, lane, message))
-}
-
-impl Block<'_> {
-    /// The one address by which observers know a byte of shared memory. If blocks can reach one
-    /// another's memory it has the owner's tag, and otherwise none.
-    pub(crate) fn canonical_address(&self, address: u64) -> u64 {
-        match (rank_of(address), self.grid.clusters.share_memory) {
-            (None, true) => with_rank(address, self.rank),
-            (Some(0), false) if self.grid.program.has_tags => address & !TAG_BITS,
-            _ => address,
-        }
     }
 }

@@ -14,7 +14,7 @@
 //! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack`, `partial_word` | check and make loads and stores |
 //! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
-//! | `observer` | tells the checker what happens |
+//! | `observer`, `canonical` | tell the checker what happens |
 
 mod access;
 mod affine;
@@ -27,6 +27,7 @@ mod block;
 mod builtin;
 mod bulk;
 mod call;
+mod canonical;
 mod cluster;
 mod collective;
 mod compute;

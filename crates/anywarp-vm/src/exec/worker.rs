@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
-use super::block::ExecResult;
 use super::cluster::Cluster;
 use super::grid::Grid;
 use super::observer::LaunchObserver;
@@ -239,7 +238,9 @@ impl<'a> Worker<'a> {
         let mut round = Turn::Idle;
         let mut index = 0;
         while let Some(cluster) = self.resident.get_mut(index) {
-            let turn = attribute(cluster.first_block(), cluster.take_turn())?;
+            let turn = cluster
+                .take_turn()
+                .map_err(|report| (cluster.first_block(), report))?;
             if turn == Turn::Finished {
                 self.finished.push(self.resident.swap_remove(index));
             } else {
@@ -263,8 +264,9 @@ impl<'a> Worker<'a> {
             .pop()
             .unwrap_or_else(|| Cluster::new(self.dispatch.grid, self.dispatch.observer));
         let number = self.dispatch.cluster_at(place);
-        let started = cluster.start(number);
-        attribute(cluster.first_block(), started)?;
+        cluster
+            .start(number)
+            .map_err(|report| (cluster.first_block(), report))?;
         self.resident.push(cluster);
         Ok(true)
     }
@@ -313,9 +315,4 @@ impl Drop for Worker<'_> {
             self.dispatch.stopped.store(true, Relaxed);
         }
     }
-}
-
-/// Pairs a fault with the number of its block.
-fn attribute<T>(block: u64, step: ExecResult<T>) -> Result<T, (u64, Box<Report>)> {
-    step.map_err(|report| (block, report))
 }

@@ -48,6 +48,8 @@ pub(crate) struct Program {
     pub target: Target,
     /// Whether shared addresses can name a block: see [`cluster`].
     pub has_tags: bool,
+    /// Whether it has tags, or any instruction names the cluster's scope or barrier.
+    pub names_clusters: bool,
     /// For reports to quote.
     pub text: String,
     pub files: HashMap<u32, String>,

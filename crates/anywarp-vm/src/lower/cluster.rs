@@ -13,20 +13,26 @@ use crate::types::Type::{self, *};
 
 /// Whether any instruction of a module can name another block's shared memory.
 pub(super) fn needs_tags(module: &Module<'_>) -> bool {
-    fn any_in(statements: &[Statement<'_>]) -> bool {
+    has_instruction(module, |name| {
+        name.starts_with("mapa") || name.starts_with("cp.") && name.contains("multicast")
+    })
+}
+
+pub(super) fn names_scope(module: &Module<'_>) -> bool {
+    has_instruction(module, |name| name.contains(".cluster"))
+}
+
+/// Whether a Hopper module has an instruction whose opcode and modifiers pass a test.
+fn has_instruction(module: &Module<'_>, test: fn(&str) -> bool) -> bool {
+    fn any_in(statements: &[Statement<'_>], test: fn(&str) -> bool) -> bool {
         statements.iter().any(|statement| match statement {
-            Statement::Scope(inner) => any_in(inner),
-            Statement::Instruction(instruction) => {
-                let name = instruction.name;
-                name.starts_with("mapa") || name.starts_with("cp.") && name.contains("multicast")
-            }
+            Statement::Scope(inner) => any_in(inner, test),
+            Statement::Instruction(instruction) => test(instruction.name),
             _ => false,
         })
     }
-    let functions = module.functions.iter();
-    functions
-        .flat_map(|function| &function.body)
-        .any(|body| any_in(body))
+    let mut bodies = module.functions.iter().flat_map(|function| &function.body);
+    module.target.sm >= 90 && bodies.any(|body| any_in(body, test))
 }
 
 /// Reads the special register with this name, less its `%`, if it is one that describes clusters.

@@ -112,6 +112,7 @@ pub(crate) fn lower(
         version: tree.version,
         target: tree.target,
         has_tags: globals.has_tags,
+        names_clusters: globals.has_tags || cluster::names_scope(tree),
         text: text.to_owned(),
         files: tree.files.iter().cloned().collect(),
         functions,
