@@ -9,8 +9,8 @@ use crate::host_memory::{Backing, Placement, Storage, Zone};
 /// Poisoned memory, at addresses that the host cannot touch if the system has room for those.
 pub(super) fn device_region(bytes: usize) -> Result<Region> {
     let kind = RegionKind::Device;
-    let Some(placement) = Placement::new(Zone::for_size(bytes), bytes, DEVICE_ALIGNMENT) else {
-        return backed_region(bytes, DEVICE_ALIGNMENT, kind).map(Region::poisoned);
+    let Some(placement) = Placement::new(Zone::for_size(bytes), bytes, alignment(bytes)) else {
+        return backed_region(bytes, alignment(bytes), kind).map(Region::poisoned);
     };
     let storage = Storage::new(bytes)?;
     let address = placement.address();
@@ -21,8 +21,11 @@ pub(super) fn device_region(bytes: usize) -> Result<Region> {
 
 /// Zeroed memory that the host shares with the device.
 pub(super) fn host_region(bytes: usize, kind: RegionKind) -> Result<Region> {
-    let align = if bytes < PAGE { DEVICE_ALIGNMENT } else { PAGE };
-    backed_region(bytes, align, kind)
+    backed_region(bytes, alignment(bytes), kind)
+}
+
+fn alignment(bytes: usize) -> usize {
+    if bytes < PAGE { DEVICE_ALIGNMENT } else { PAGE }
 }
 
 fn backed_region(bytes: usize, align: usize, kind: RegionKind) -> Result<Region> {
