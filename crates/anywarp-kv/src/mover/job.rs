@@ -58,7 +58,7 @@ enum State {
     Queued(Work),
     /// The queue's thread is running the work.
     Starting,
-    OnDevice(StartedJob),
+    OnDevice(Box<StartedJob>),
     Final(JobStatus),
 }
 
@@ -140,7 +140,7 @@ impl Job {
         let mut state = self.0.state.lock();
         *state = match std::mem::replace(&mut *state, State::Starting) {
             State::Queued(work) => match MutexGuard::unlocked(&mut state, || start(work)) {
-                Ok(started) => State::OnDevice(started),
+                Ok(started) => State::OnDevice(Box::new(started)),
                 Err(error) => State::Final(JobStatus::Failed(Arc::new(error))),
             },
             cancelled => cancelled,
