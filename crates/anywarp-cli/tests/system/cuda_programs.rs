@@ -10,11 +10,13 @@ use anyhow::Result;
 use crate::harness::{Harness, Outcome};
 
 pub(crate) const PROGRAMS: &str = "crates/anywarp-cudart/programs";
+/// `-arch` would also build for plain sm_90, which lacks some of Hopper's instructions.
+const HOPPER: &str = "-gencode=arch=compute_90a,code=compute_90a";
 
 /// Makes the test `TOOLKIT::NAME` for each program, which is built with any options in brackets.
 /// Each toolkit is a method of `Tools`.
 macro_rules! programs {
-    ($($toolkit:ident: $($name:ident $([$($option:literal),+])?),+;)+) => {
+    ($($toolkit:ident: $($name:ident $([$($option:expr),+])?),+;)+) => {
         const NAMES: &[&str] = &[$($(stringify!($name)),+),+];
 
         $(mod $toolkit {
@@ -40,8 +42,8 @@ programs! {
     nvcc13: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, groups, sort_scan_groups, thrust_algorithms, cub_algorithms, lifetimes,
         driver_reset, device_cpp, tuning, libcudacxx, separate["-rdc=true"],
-        bulk_copy["-arch=compute_90a"], tensor_copy["-arch=compute_90a"],
-        clusters["-arch=compute_90a"], specialised_gemm["-arch=compute_90a"];
+        bulk_copy[HOPPER], tensor_copy[HOPPER],
+        clusters[HOPPER], specialised_gemm[HOPPER];
     nvcc12: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, separate["-rdc=true", "-G"];
     newest_nvcc: fir_symbols, graphs;
@@ -79,7 +81,8 @@ impl Program {
         sources.retain(|file| program_of(file) == Some(name));
         harness
             .cc(&self.toolkit)
-            .args(["-std=c++17", "-arch=compute_80", "-o", "program"])
+            .args(["-std=c++17", "-o", "program"])
+            .args((!self.options.contains(&HOPPER)).then_some("-arch=compute_80"))
             .args(self.options)
             .args(sources)
             .succeeds()?;
