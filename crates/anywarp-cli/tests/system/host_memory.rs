@@ -25,6 +25,10 @@ const CASES: &[(&str, &str)] = &[
     ("double_buffer_small", "the host writes byte"),
     ("double_buffer_large", "the host writes byte"),
     ("flag_not_polled", "stream-race: kernel"),
+    #[cfg(target_arch = "x86_64")]
+    ("flag_set_by_a_copy", "the host reads byte 0"),
+    #[cfg(target_arch = "x86_64")]
+    ("flag_read_only_once", "the host reads byte 0"),
     ("result_read_before_its_flag", "byte 8192 of pinned memory"),
     ("result_beside_a_waiting_kernel", "byte 0 of pinned memory"),
     ("upload_not_awaited", "a copy from pageable memory"),

@@ -60,6 +60,8 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
     let check = state.settings.check;
     let triage = state.triage();
     let first_overlapping = driver.scheduler.next_task();
+    driver.host_races.show_new_values();
+    let overwritten = driver.possible_flag_of(work);
     let mut running = RunningTask {
         driver,
         task,
@@ -67,6 +69,7 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
         check,
         triage,
         first_overlapping,
+        overwritten,
     };
     let findings = match work {
         &Work::Host(call) => {
@@ -103,6 +106,8 @@ struct RunningTask<'a> {
     triage: Triage,
     /// The first task that was queued after this one started.
     first_overlapping: TaskId,
+    /// The word that a copy or a memset replaces, if the host may be polling it.
+    overwritten: Option<Vec<u8>>,
 }
 
 impl RunningTask<'_> {
@@ -316,8 +321,13 @@ impl RunningTask<'_> {
         };
         let task = Arc::new(task);
         let accesses = SmallVec::<[_; 2]>::from_iter(accesses);
-        self.driver
-            .note_host_memory(&task, self.work, self.first_overlapping, &accesses);
+        self.driver.note_host_memory(
+            &task,
+            self.work,
+            self.first_overlapping,
+            &accesses,
+            self.overwritten.take(),
+        );
         let Driver {
             races, scheduler, ..
         } = &mut **self.driver;

@@ -175,14 +175,29 @@ impl Driver {
         }
     }
 
+    /// What a copy or a memset that is about to run will overwrite, if that may be a flag.
+    pub(super) fn possible_flag_of(&self, work: &Work) -> Option<Vec<u8>> {
+        let Work::Transfer(transfer) = work else {
+            return None;
+        };
+        let start = transfer.dst.address;
+        let end = start.checked_add(transfer.extent.width as u64)?;
+        let is_word = transfer.extent.bytes() == transfer.extent.width
+            && end - start <= MAX_PLAIN_FLAG
+            && View::any_made();
+        let view = is_word.then(|| self.allocations.closable_view_holding(start))??;
+        (end <= view.addresses().end).then(|| view.read(&(start..end)))?
+    }
+
     /// Notes what a task did to memory that the host shares. `first_overlapping` is the first task
-    /// that was queued after it started.
+    /// that was queued after it started, and `overwritten` is from [`Driver::possible_flag_of`].
     pub(super) fn note_host_memory(
         &mut self,
         task: &Arc<TaskInfo>,
         work: &Work,
         first_overlapping: TaskId,
         accesses: &[RegionAccess],
+        mut overwritten: Option<Vec<u8>>,
     ) {
         let is_shared = |access: &&RegionAccess| {
             matches!(
@@ -230,6 +245,7 @@ impl Driver {
                         .cloned()
                         .collect(),
                     location: access.location.clone(),
+                    overwritten: overwritten.take_if(|_| writes),
                 };
                 claims.push((Arc::clone(view), access.region.kind(), usage));
             }

@@ -149,6 +149,18 @@ impl View {
         unsafe { first.copy_to_nonoverlapping(bytes.as_mut_ptr(), len) };
         Some(bytes)
     }
+
+    /// Overwrites some bytes, whatever their pages' protection, unless they have been freed.
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) {
+        let Some(region) = self.region.upgrade() else {
+            return;
+        };
+        let own = self.addresses();
+        assert!(own.start <= address && address + bytes.len() as u64 <= own.end);
+        let first = region.as_ptr().wrapping_add((address - own.start) as usize);
+        // SAFETY: the bytes are inside the region, which is alive.
+        unsafe { first.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
 }
 
 impl Drop for DoubleMapping {

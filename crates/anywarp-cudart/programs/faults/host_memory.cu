@@ -198,6 +198,24 @@ const std::map<std::string, void (*)()> cases = {
        if (fixed) poll(flag);
        copy<<<1, 1, 0, new_stream()>>>(out, data);
      }},
+    {"flag_set_by_a_copy", [] {
+       int *flag = pinned(4), *result = pinned(LARGE), *data = device(LARGE);
+       cudaStream_t stream = new_stream();
+       for (int round = 1; round < 300; round++) {
+         fill<<<1, 1, 0, stream>>>(data, round);
+         CHECK(cudaMemcpyAsync(result, data, LARGE, cudaMemcpyDefault, stream));
+         CHECK(cudaMemcpyAsync(flag, data, 4, cudaMemcpyDefault, stream));
+         while (fixed && *(volatile int*)flag != round) std::this_thread::yield();
+         expect(result[0], round);
+       }
+     }},
+    {"flag_read_only_once", [] {
+       int* flag = pinned(4);
+       CHECK(cudaMemsetAsync(flag, 1, 4, new_stream()));
+       usleep(5000);
+       if (fixed) poll(flag);
+       printf("%d\n", *flag);
+     }},
     {"result_read_before_its_flag", [] {
        int* mailbox = pinned(16384);
        cudaStream_t stream = new_stream();

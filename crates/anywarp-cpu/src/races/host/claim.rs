@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anywarp_vm::{InstructionId, RegionKind, Report, ReportKind};
 
+use super::poll::PossibleFlag;
 use super::{Finding, touches};
 use crate::host_memory::pages::{self, Protection};
 use crate::host_memory::{HostFault, View};
@@ -21,6 +22,8 @@ pub(crate) struct Use {
     /// Addresses, sorted and disjoint.
     pub(crate) ranges: Vec<Range<u64>>,
     pub(crate) location: Option<InstructionId>,
+    /// What was there before, if this is a copy or a memset of one word.
+    pub(crate) overwritten: Option<Vec<u8>>,
 }
 
 pub(super) struct Claim {
@@ -30,6 +33,7 @@ pub(super) struct Claim {
     pub(super) pages: Vec<Range<u64>>,
     /// Its bytes in the pages that it shares with others.
     pub(super) snapshots: Vec<Snapshot>,
+    pub(super) possible_flag: Option<PossibleFlag>,
 }
 
 pub(super) struct Snapshot {
@@ -43,7 +47,7 @@ pub(super) fn page_of(address: u64) -> Range<u64> {
 }
 
 impl Claim {
-    pub(super) fn new(view: &View, kind: RegionKind, usage: Use) -> Self {
+    pub(super) fn new(view: &View, kind: RegionKind, mut usage: Use) -> Self {
         let page = pages::size();
         let mut pages = Vec::<Range<u64>>::new();
         let mut snapshots = Vec::new();
@@ -82,7 +86,12 @@ impl Claim {
                 Some(Snapshot { bytes, contents })
             }));
         }
+        let possible_flag = usage
+            .overwritten
+            .take()
+            .and_then(|old| PossibleFlag::new(view, usage.ranges.first()?.clone(), old));
         Self {
+            possible_flag,
             usage,
             kind,
             pages,
@@ -120,8 +129,15 @@ impl Claim {
         }
     }
 
-    /// The first byte that differs from its snapshot, and a report on it.
-    pub(super) fn change(&self, view: &View) -> Option<(Range<u64>, Finding)> {
+    /// Ends the claim with a report on an early read, or on the first byte that differs from its
+    /// snapshot. The range is of the bytes that a running task, and not the host, may have changed.
+    pub(super) fn end(&mut self, view: &View) -> Option<(Range<u64>, Finding)> {
+        if let Some(flag) = &mut self.possible_flag {
+            flag.show_new(view);
+            if let Some(finding) = flag.early_read.take() {
+                return Some((0..0, finding));
+            }
+        }
         let address = self.snapshots.iter().find_map(|snapshot| {
             let now = view.read(&snapshot.bytes)?;
             let mut pairs = now.iter().zip(&snapshot.contents);

@@ -24,6 +24,7 @@
 //! has flags starts, the pages that its parameters point at are closed. If it raises its flags in
 //! those, they stay closed, and the host's next fault there counts as a poll: the host has then seen
 //! all that the flag publishes. A flag that cannot be watched in this way counts as seen at once.
+//! A flag that a copy sets is told from a result by [`poll`].
 //!
 //! # Example
 //!
@@ -34,6 +35,7 @@
 //! ```
 
 mod claim;
+mod poll;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -69,6 +71,7 @@ pub(crate) struct HostRaceDetector {
     changed: Vec<(Range<u64>, Finding)>,
     /// The host's clock when claims were last released.
     released_at: TaskClock,
+    shows_old_value: bool,
 }
 
 struct WatchedView {
@@ -128,7 +131,7 @@ impl HostRaceDetector {
         let dropped = repeated.or((claims.len() == MAX_CLAIMS).then_some(0));
         let dropped = dropped.and_then(|index| claims.remove(index));
         claims.push_back(claim);
-        self.changed.extend(dropped.and_then(|it| it.change(view)));
+        self.changed.extend(dropped.and_then(|mut it| it.end(view)));
     }
 
     /// Closes the page of an address at which a kernel that is about to start may raise a flag.
@@ -185,10 +188,10 @@ impl HostRaceDetector {
         self.released_at.clone_from(host);
         self.views.retain(|_, watched| {
             watched.flags.retain(|flag| !host.includes(flag.task.epoch));
-            watched.claims.retain(|claim| {
+            watched.claims.retain_mut(|claim| {
                 let is_seen = host.includes(claim.usage.task.sync_point.epoch);
                 if is_seen {
-                    self.changed.extend(claim.change(&watched.view));
+                    self.changed.extend(claim.end(&watched.view));
                 }
                 !is_seen
             });
@@ -205,8 +208,20 @@ impl HostRaceDetector {
         }
     }
 
+    /// Restores any word that shows its old value to a step.
+    pub(crate) fn show_new_values(&mut self) {
+        if !std::mem::take(&mut self.shows_old_value) {
+            return;
+        }
+        for WatchedView { view, claims, .. } in self.views.values_mut() {
+            let flags = claims.iter_mut().flat_map(|it| &mut it.possible_flag);
+            flags.for_each(|flag| flag.show_new(view));
+        }
+    }
+
     /// Closes the pages that were opened for a step.
     pub(crate) fn protect_again(&mut self) {
+        self.show_new_values();
         for watched in self.views.values_mut() {
             let claims = std::mem::take(&mut watched.claims);
             claims.iter().for_each(|claim| watched.enforce(claim));
@@ -230,6 +245,7 @@ impl HostRaceDetector {
         fault: HostFault,
         seen: &mut TaskClock,
     ) -> (Verdict, Option<Finding>) {
+        self.show_new_values();
         let page = page_of(fault.address);
         let watched = self.watch(view);
         let is_read_only = watched.protected.get(&fault.address) == Some(&Protection::ReadOnly);
@@ -237,11 +253,24 @@ impl HostRaceDetector {
             is_write: fault.is_write.or(is_read_only.then_some(true)),
             ..fault
         };
-        let raced = watched
-            .claims
-            .iter()
-            .rposition(|claim| claim.conflicts_with(fault));
-        let finding = raced.map(|index| watched.claims[index].report_fault(view, fault));
+        let mut latest_first = watched.claims.iter_mut().rev();
+        let mut finding = None;
+        if let Some(claim) = latest_first.find(|claim| claim.conflicts_with(fault)) {
+            let report = claim.report_fault(view, fault);
+            let may_be_poll = fault.is_write == Some(false) && fault::can_step();
+            match claim.possible_flag.as_mut().filter(|_| may_be_poll) {
+                Some(flag) if flag.was_read_by(fault.instruction) => {
+                    seen.join(&claim.usage.task.sync_point.clock);
+                }
+                Some(flag) => {
+                    flag.show_old(view, fault.instruction, report);
+                    watched.open(page);
+                    self.shows_old_value = true;
+                    return (Verdict::Step, None);
+                }
+                None => finding = Some(report),
+            }
+        }
         watched.claims.retain(|claim| !claim.conflicts_with(fault));
         for flag in watched.flags.extract_if(.., |flag| flag.page == page) {
             flag.published.inspect(|published| seen.join(published));
@@ -258,13 +287,17 @@ impl HostRaceDetector {
             Verdict::Resume
         };
         watched.relax();
-        watched.protected.remove(page.clone());
-        view.protect(page, Protection::Open);
+        watched.open(page);
         (verdict, finding)
     }
 }
 
 impl WatchedView {
+    fn open(&mut self, page: Range<u64>) {
+        self.protected.remove(page.clone());
+        self.view.protect(page, Protection::Open);
+    }
+
     fn enforce(&mut self, claim: &Claim) {
         for pages in &claim.pages {
             self.raise(pages, claim.protection());
