@@ -195,3 +195,130 @@ kernel void bench_collatz(OUTPUT(int) out, int n) {
 }
 
 kernel void bench_empty(OUTPUT(int) out) {}
+
+kernel void bench_options(INPUT(float) spots, INPUT(float) strikes, INPUT(float) years,
+                          OUTPUT(float) out, int n) {
+    int i = get_global_id(0);
+    if (i >= n) return;
+    const float rate = 0.02f, volatility = 0.3f, root_half = 0.70710678f;
+    float spread = volatility * sqrt(years[i]);
+    float d = (log(spots[i] / strikes[i]) + rate * years[i]) / spread + 0.5f * spread;
+    float discounted = strikes[i] * exp(-rate * years[i]);
+    out[i] = 0.5f * (spots[i] * (1 + erf(d * root_half)) -
+                     discounted * (1 + erf((d - spread) * root_half)));
+}
+
+kernel void bench_sobel(INPUT(unsigned char) in, OUTPUT(unsigned char) out, int side) {
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    if (x >= side || y >= side) return;
+    int left = max(x - 1, 0), right = min(x + 1, side - 1);
+    int above = max(y - 1, 0) * side, row = y * side, below = min(y + 1, side - 1) * side;
+    int across = in[above + right] + 2 * in[row + right] + in[below + right] - in[above + left] -
+                 2 * in[row + left] - in[below + left];
+    int down = in[below + left] + 2 * in[below + x] + in[below + right] - in[above + left] -
+               2 * in[above + x] - in[above + right];
+    out[row + x] = min((int)(abs(across) + abs(down)) / 4, 255);
+}
+
+kernel void bench_dot(INPUT(float) x, INPUT(float) y, OUTPUT(float) out, int n) {
+    local float sums[BLOCK];
+    int t = get_local_id(0);
+    float sum = 0;
+    for (int i = get_group_id(0) * BLOCK + t; i < n; i += get_num_groups(0) * BLOCK) sum += x[i] * y[i];
+    sums[t] = sum;
+    SYNC();
+    for (int span = BLOCK / 2; span > 0; span /= 2) {
+        if (t < span) sums[t] += sums[t + span];
+        SYNC();
+    }
+    if (t == 0) out[get_group_id(0)] = sums[0];
+}
+
+kernel void bench_rmsnorm(INPUT(float) in, INPUT(float) gains, OUTPUT(float) out, int columns) {
+    local float sums[BLOCK];
+    int t = get_local_id(0), start = get_group_id(0) * columns;
+    float sum = 0;
+    for (int i = t; i < columns; i += BLOCK) sum += in[start + i] * in[start + i];
+    sums[t] = sum;
+    SYNC();
+    for (int span = BLOCK / 2; span > 0; span /= 2) {
+        if (t < span) sums[t] += sums[t + span];
+        SYNC();
+    }
+    float scale = rsqrt(sums[0] / columns + 1e-5f);
+    for (int i = t; i < columns; i += BLOCK) out[start + i] = in[start + i] * scale * gains[i];
+}
+
+kernel void bench_mandelbrot(OUTPUT(int) out, int side, int limit) {
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    if (x >= side || y >= side) return;
+    float pixel = 3.0f / side;
+    float c_re = fma((float)x, pixel, -2.0f), c_im = fma((float)y, pixel, -1.5f);
+    float re = 0, im = 0;
+    int steps = 0;
+    for (; steps < limit && fma(re, re, im * im) < 4; steps++) {
+        float next = fma(re, re, fma(-im, im, c_re));
+        im = fma(2 * re, im, c_im);
+        re = next;
+    }
+    out[y * side + x] = steps;
+}
+
+kernel void bench_kmeans(INPUT(float) points, INPUT(float) centres, OUTPUT(int) out, int n,
+                         int centre_count, int dimensions) {
+    int i = get_global_id(0);
+    if (i >= n) return;
+    float least = INFINITY;
+    int nearest = 0;
+    for (int centre = 0; centre < centre_count; centre++) {
+        float distance = 0;
+        for (int axis = 0; axis < dimensions; axis++) {
+            float gap = points[i * dimensions + axis] - centres[centre * dimensions + axis];
+            distance = fma(gap, gap, distance);
+        }
+        if (distance < least) {
+            least = distance;
+            nearest = centre;
+        }
+    }
+    out[i] = nearest;
+}
+
+kernel void bench_gelu(INPUT(float) in, INPUT(float) biases, OUTPUT(float) out, int n, int columns) {
+    int i = get_global_id(0);
+    if (i >= n) return;
+    float x = in[i] + biases[i % columns];
+    out[i] = 0.5f * x * (1 + tanh(0.79788456f * (x + 0.044715f * x * x * x)));
+}
+
+kernel void bench_embedding(INPUT(int) tokens, INPUT(float) table, OUTPUT(float) out, int n, int width) {
+    int i = get_global_id(0);
+    if (i < n) out[i] = table[tokens[i / width] * width + i % width];
+}
+
+kernel void bench_resize(INPUT(float) in, OUTPUT(float) out, int side) {
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    if (x >= side || y >= side) return;
+    float u = x * 0.625f, v = y * 0.625f;
+    int left = (int)u, top = (int)v, i = top * side + left;
+    float upper = in[i] + (u - left) * (in[i + 1] - in[i]);
+    float lower = in[i + side] + (u - left) * (in[i + side + 1] - in[i + side]);
+    out[y * side + x] = upper + (v - top) * (lower - upper);
+}
+
+kernel void bench_montecarlo(INPUT(unsigned) seeds, OUTPUT(unsigned) out, int n, int samples) {
+    int i = get_global_id(0);
+    if (i >= n) return;
+    unsigned state = seeds[i] | 1, hits = 0;
+    for (int sample = 0; sample < samples; sample++) {
+        state ^= state << 13;
+        state ^= state >> 17;
+        state ^= state << 5;
+        unsigned x = state & 0x7fff, y = state >> 17;
+        if (x * x + y * y < 1u << 30) hits++;
+    }
+    out[i] = hits;
+}

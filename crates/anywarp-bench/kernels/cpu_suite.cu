@@ -205,4 +205,141 @@ KERNEL bench_collatz(OUTPUT(int) out, int n) {
     out[i] = steps;
 }
 
+// The price of a call option, by Black and Scholes. An option is its spot, strike and years.
+KERNEL bench_options(INPUT(float) spots, INPUT(float) strikes, INPUT(float) years,
+                     OUTPUT(float) out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    const float rate = 0.02f, volatility = 0.3f, root_half = 0.70710678f;
+    float spread = volatility * sqrtf(years[i]);
+    float d = (logf(spots[i] / strikes[i]) + rate * years[i]) / spread + 0.5f * spread;
+    float discounted = strikes[i] * expf(-rate * years[i]);
+    out[i] = 0.5f * (spots[i] * (1 + erff(d * root_half)) -
+                     discounted * (1 + erff((d - spread) * root_half)));
+}
+
+// The edges in an image of bytes, with coordinates clamped at the border.
+KERNEL bench_sobel(INPUT(unsigned char) in, OUTPUT(unsigned char) out, int side) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    int y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= side || y >= side) return;
+    int left = max(x - 1, 0), right = min(x + 1, side - 1);
+    int above = max(y - 1, 0) * side, row = y * side, below = min(y + 1, side - 1) * side;
+    int across = in[above + right] + 2 * in[row + right] + in[below + right] - in[above + left] -
+                 2 * in[row + left] - in[below + left];
+    int down = in[below + left] + 2 * in[below + x] + in[below + right] - in[above + left] -
+               2 * in[above + x] - in[above + right];
+    out[row + x] = min((int)(abs(across) + abs(down)) / 4, 255);
+}
+
+// Each block's share of a dot product.
+KERNEL bench_dot(INPUT(float) x, INPUT(float) y, OUTPUT(float) out, int n) {
+    __shared__ float sums[BLOCK];
+    int t = threadIdx.x;
+    float sum = 0;
+    for (int i = blockIdx.x * BLOCK + t; i < n; i += gridDim.x * BLOCK) sum += x[i] * y[i];
+    sums[t] = sum;
+    __syncthreads();
+    for (int span = BLOCK / 2; span > 0; span /= 2) {
+        if (t < span) sums[t] += sums[t + span];
+        __syncthreads();
+    }
+    if (t == 0) out[blockIdx.x] = sums[0];
+}
+
+// A block for each row.
+KERNEL bench_rmsnorm(INPUT(float) in, INPUT(float) gains, OUTPUT(float) out, int columns) {
+    __shared__ float sums[BLOCK];
+    int t = threadIdx.x, start = blockIdx.x * columns;
+    float sum = 0;
+    for (int i = t; i < columns; i += BLOCK) sum += in[start + i] * in[start + i];
+    sums[t] = sum;
+    __syncthreads();
+    for (int span = BLOCK / 2; span > 0; span /= 2) {
+        if (t < span) sums[t] += sums[t + span];
+        __syncthreads();
+    }
+    float scale = rsqrtf(sums[0] / columns + 1e-5f);
+    for (int i = t; i < columns; i += BLOCK) out[start + i] = in[start + i] * scale * gains[i];
+}
+
+// Every sum is an explicit `fma`, so that both compilers round alike and the counts agree.
+KERNEL bench_mandelbrot(OUTPUT(int) out, int side, int limit) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    int y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= side || y >= side) return;
+    float pixel = 3.0f / side;
+    float c_re = fmaf((float)x, pixel, -2.0f), c_im = fmaf((float)y, pixel, -1.5f);
+    float re = 0, im = 0;
+    int steps = 0;
+    for (; steps < limit && fmaf(re, re, im * im) < 4; steps++) {
+        float next = fmaf(re, re, fmaf(-im, im, c_re));
+        im = fmaf(2 * re, im, c_im);
+        re = next;
+    }
+    out[y * side + x] = steps;
+}
+
+// The centre that is nearest to each point.
+KERNEL bench_kmeans(INPUT(float) points, INPUT(float) centres, OUTPUT(int) out, int n,
+                    int centre_count, int dimensions) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float least = INFINITY;
+    int nearest = 0;
+    for (int centre = 0; centre < centre_count; centre++) {
+        float distance = 0;
+        for (int axis = 0; axis < dimensions; axis++) {
+            float gap = points[i * dimensions + axis] - centres[centre * dimensions + axis];
+            distance = fmaf(gap, gap, distance);
+        }
+        if (distance < least) {
+            least = distance;
+            nearest = centre;
+        }
+    }
+    out[i] = nearest;
+}
+
+// A bias for each column, and then the usual approximation of GELU.
+KERNEL bench_gelu(INPUT(float) in, INPUT(float) biases, OUTPUT(float) out, int n, int columns) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float x = in[i] + biases[i % columns];
+    out[i] = 0.5f * x * (1 + tanhf(0.79788456f * (x + 0.044715f * x * x * x)));
+}
+
+// Looks up a row of the table for each token, with a thread for each element.
+KERNEL bench_embedding(INPUT(int) tokens, INPUT(float) table, OUTPUT(float) out, int n, int width) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = table[tokens[i / width] * width + i % width];
+}
+
+// Bilinear interpolation, to 1.6 times the side. The input has `side` rows and columns too.
+KERNEL bench_resize(INPUT(float) in, OUTPUT(float) out, int side) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    int y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= side || y >= side) return;
+    float u = x * 0.625f, v = y * 0.625f;
+    int left = (int)u, top = (int)v, i = top * side + left;
+    float upper = in[i] + (u - left) * (in[i + 1] - in[i]);
+    float lower = in[i + side] + (u - left) * (in[i + side + 1] - in[i + side]);
+    out[y * side + x] = upper + (v - top) * (lower - upper);
+}
+
+// Estimates pi: each thread counts the random points that fall in a quarter of a circle.
+KERNEL bench_montecarlo(INPUT(unsigned) seeds, OUTPUT(unsigned) out, int n, int samples) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    unsigned state = seeds[i] | 1, hits = 0;
+    for (int sample = 0; sample < samples; sample++) {
+        state ^= state << 13;
+        state ^= state >> 17;
+        state ^= state << 5;
+        unsigned x = state & 0x7fff, y = state >> 17;
+        if (x * x + y * y < 1u << 30) hits++;
+    }
+    out[i] = hits;
+}
+
 KERNEL bench_empty(OUTPUT(int) out) {}

@@ -3,6 +3,7 @@
 //! Both sides run in one process, in turn, and each figure is the least of its rounds. Outputs are
 //! compared before anything is timed. Compilation and copies are not timed.
 
+mod clock;
 mod gemm;
 mod kv;
 mod opencl;
@@ -16,9 +17,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use anywarp::{CheckLevel, Entry, Module};
-use anywarp_meter::{Sampling, Statistic, host_time};
+use anywarp_meter::{Sampling, Statistic};
 use clap::{Parser, ValueEnum};
 
+use crate::clock::Timer;
 use crate::opencl::OpenCl;
 use crate::stress::STRESS;
 use crate::workloads::{Recipe, SUITE, Workload};
@@ -51,6 +53,10 @@ struct Args {
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
+    /// Beside a peer, count the CPU time of all threads, which a busy machine disturbs less
+    #[arg(long)]
+    cpu_time: bool,
+
     /// The level of checks [default: off for speed, kv and solo, else on]
     #[arg(long)]
     check: Option<CheckLevel>,
@@ -70,7 +76,7 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
-    /// Beside PoCL. Targets: a geometric mean of 1 or more, and no kernel under 0.25
+    /// Beside PoCL. Targets: a geometric mean of 2 or more, and no kernel under 0.7
     Speed,
     /// An empty launch, and loading modules. Targets: 20 us, and 100 ms for 1 MB
     Overheads,
@@ -135,8 +141,16 @@ fn beside(args: &Args, library: &Path, scale: f64, check: CheckLevel) -> Result<
         let same = workload.output.compare(&ours.output()?, &theirs.output()?);
         same.with_context(|| format!("{name} gives another result than the peer"))?;
 
-        let [our_time, their_time] =
-            least_times(args.rounds, [&mut || ours.run(), &mut || theirs.run()])?;
+        let timer: Timer = if args.cpu_time {
+            clock::cpu_time
+        } else {
+            clock::wall_time
+        };
+        let [our_time, their_time] = least_times_by(
+            timer,
+            args.rounds,
+            [&mut || ours.run(), &mut || theirs.run()],
+        )?;
         let ratio = their_time / our_time;
         print_figures(name, &[our_time * 1e3, their_time * 1e3, ratio]);
         ratios.push(ratio);
@@ -255,10 +269,18 @@ fn make(recipe: Recipe, scale: f64) -> Workload {
 /// Runs the contenders in turn, and gives each one's least time in seconds.
 fn least_times<const N: usize>(
     rounds: u32,
+    contenders: [&mut dyn FnMut() -> Result<()>; N],
+) -> Result<[f64; N]> {
+    least_times_by(clock::wall_time, rounds, contenders)
+}
+
+fn least_times_by<const N: usize>(
+    timer: Timer,
+    rounds: u32,
     mut contenders: [&mut dyn FnMut() -> Result<()>; N],
 ) -> Result<[f64; N]> {
     let sampling = Sampling::new(Statistic::Minimum, rounds as usize);
-    let least = sampling.compare_by_index(N, |index| host_time(&mut contenders[index]))?;
+    let least = sampling.compare_by_index(N, |index| timer(&mut contenders[index]))?;
     Ok(std::array::from_fn(|index| least[index].as_secs_f64()))
 }
 

@@ -11,7 +11,7 @@ pub(crate) const BLOCK: usize = 256;
 /// Makes a kernel's workload at a scale.
 pub(crate) type Recipe = fn(&mut Rng, f64) -> Workload;
 
-pub(crate) const SUITE: [(&str, Recipe); 14] = [
+pub(crate) const SUITE: [(&str, Recipe); 24] = [
     ("saxpy", saxpy),
     ("stencil", stencil),
     ("transpose", transpose),
@@ -26,6 +26,17 @@ pub(crate) const SUITE: [(&str, Recipe); 14] = [
     ("median", median),
     ("search", search),
     ("collatz", collatz),
+    // The interpreter is not tuned to the kernels from here on, so that they stand for a user's.
+    ("options", options),
+    ("sobel", sobel),
+    ("dot", dot),
+    ("rmsnorm", rmsnorm),
+    ("mandelbrot", mandelbrot),
+    ("kmeans", kmeans),
+    ("gelu", gelu),
+    ("embedding", embedding),
+    ("resize", resize),
+    ("montecarlo", montecarlo),
 ];
 
 pub(crate) struct Workload {
@@ -207,6 +218,94 @@ fn search(random: &mut Rng, scale: f64) -> Workload {
 fn collatz(_: &mut Rng, scale: f64) -> Workload {
     let n = scaled(100e3, scale);
     Workload::linear(n, Output::Integers(n), &[n])
+}
+
+fn options(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(500e3, scale);
+    let mut around = |middle: f32| -> Vec<f32> {
+        let values = floats(random, n).into_iter();
+        values.map(|value| middle * (1.0 + 0.5 * value)).collect()
+    };
+    Workload::linear(n, Output::Floats(n), &[n])
+        .input(around(100.0))
+        .input(around(100.0))
+        .input(around(2.0))
+}
+
+fn sobel(random: &mut Rng, scale: f64) -> Workload {
+    let side = scaled(1500.0, scale.sqrt()).next_multiple_of(2);
+    let words = side * side / 4;
+    let image = Workload {
+        output: Output::Integers(words),
+        ..Workload::square(side, 16, [16, 16])
+    };
+    image.input(integers(random, words))
+}
+
+fn dot(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(4e6, scale);
+    let blocks = n.div_ceil(16 * BLOCK);
+    Workload::linear(blocks * BLOCK, Output::Floats(blocks), &[n])
+        .input(floats(random, n))
+        .input(floats(random, n))
+}
+
+fn rmsnorm(random: &mut Rng, scale: f64) -> Workload {
+    let rows = scaled(1000.0, scale);
+    let columns = 2048;
+    Workload::linear(rows * BLOCK, Output::Floats(rows * columns), &[columns])
+        .input(floats(random, rows * columns))
+        .input(floats(random, columns))
+}
+
+fn mandelbrot(_: &mut Rng, scale: f64) -> Workload {
+    let side = scaled(512.0, scale.sqrt());
+    let limit = 128;
+    Workload {
+        output: Output::Integers(side * side),
+        sizes: vec![side, limit],
+        ..Workload::square(side, 16, [16, 16])
+    }
+}
+
+fn kmeans(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(100e3, scale);
+    let centres = 16;
+    let dimensions = 8;
+    Workload::linear(n, Output::Integers(n), &[n, centres, dimensions])
+        .input(floats(random, n * dimensions))
+        .input(floats(random, centres * dimensions))
+}
+
+fn gelu(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(2e6, scale);
+    let columns = 3072;
+    Workload::linear(n, Output::Floats(n), &[n, columns])
+        .input(floats(random, n))
+        .input(floats(random, columns))
+}
+
+fn embedding(random: &mut Rng, scale: f64) -> Workload {
+    let width = 768;
+    let vocabulary = scaled(4000.0, scale);
+    let tokens: Vec<_> = (0..scaled(3000.0, scale))
+        .map(|_| random.u32(..vocabulary as u32))
+        .collect();
+    let n = tokens.len() * width;
+    Workload::linear(n, Output::Floats(n), &[n, width])
+        .input(tokens)
+        .input(floats(random, vocabulary * width))
+}
+
+fn resize(random: &mut Rng, scale: f64) -> Workload {
+    let side = scaled(1500.0, scale.sqrt());
+    Workload::square(side, 16, [16, 16]).input(floats(random, side * side))
+}
+
+fn montecarlo(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(100e3, scale);
+    let samples = 100;
+    Workload::linear(n, Output::Integers(n), &[n, samples]).input(integers(random, n))
 }
 
 /// A launch of one thread with nothing to do.
