@@ -1,7 +1,9 @@
 // Kernels that are hard on the CPU device or on its checker, and have no twin in OpenCL C.
 //
 // Each takes its inputs, one output, and then its sizes, and may be run again on that output.
+#include <cooperative_groups.h>
 #include <cub/block/block_radix_sort.cuh>
+#include <cuda/barrier>
 #include <cuda_fp16.h>
 #include <mma.h>
 
@@ -43,6 +45,90 @@ KERNEL bench_ticket(unsigned *out, int n) {
     if (atomicInc(&out[0], n - 1) != n - 1) return;
     __threadfence();
     out[1] = out[2 + n / 2];
+}
+
+using Barrier = cuda::barrier<cuda::thread_scope_block>;
+#pragma nv_diag_suppress static_var_with_dynamic_init
+
+// The whole block writes and reads a shared tile in rounds, with an mbarrier between the two.
+KERNEL bench_mbarrier(unsigned *out, int rounds) {
+    __shared__ unsigned tile[BLOCK];
+    __shared__ Barrier barrier;
+    if (threadIdx.x == 0) init(&barrier, BLOCK);
+    __syncthreads();
+    unsigned value = threadIdx.x;
+    for (int round = 0; round < rounds; round++) {
+        tile[threadIdx.x] = value;
+        barrier.arrive_and_wait();
+        value = 3 * tile[(threadIdx.x + 33) % BLOCK] + tile[round % BLOCK];
+        barrier.arrive_and_wait();
+    }
+    out[blockIdx.x * BLOCK + threadIdx.x] = value;
+}
+
+// One warp fills two stages in turn, and the other warps drain them. Each stage has two mbarriers.
+KERNEL bench_pipeline(INPUT(unsigned) in, unsigned *out, int rounds) {
+    __shared__ unsigned stages[2][BLOCK];
+    __shared__ Barrier empty[2], full[2];
+    if (threadIdx.x < 2) {
+        init(&empty[threadIdx.x], BLOCK);
+        init(&full[threadIdx.x], BLOCK);
+    }
+    __syncthreads();
+    unsigned sum = 0;
+    if (threadIdx.x < 32) {
+        for (int round = 0; round < rounds; round++) {
+            empty[round % 2].arrive_and_wait();
+            for (int i = threadIdx.x; i < BLOCK; i += 32) {
+                stages[round % 2][i] = in[(blockIdx.x * rounds + round) * BLOCK + i];
+            }
+            (void)full[round % 2].arrive();
+        }
+    } else {
+        (void)empty[0].arrive();
+        (void)empty[1].arrive();
+        for (int round = 0; round < rounds; round++) {
+            full[round % 2].arrive_and_wait();
+            const unsigned *stage = stages[round % 2];
+            for (int i = 0; i < 8; i++) sum += stage[threadIdx.x - 4 * i] * stage[i];
+            (void)empty[round % 2].arrive();
+        }
+    }
+    out[blockIdx.x * BLOCK + threadIdx.x] = sum;
+}
+
+// A histogram of 64 bins, in which each thread counts in bytes of its own.
+KERNEL bench_counters(INPUT(unsigned) in, unsigned *out, int n) {
+    __shared__ unsigned char counts[64][BLOCK];
+    for (int bin = 0; bin < 64; bin++) counts[bin][threadIdx.x] = 0;
+    __syncthreads();
+    for (int i = blockIdx.x * BLOCK + threadIdx.x; i < n; i += gridDim.x * BLOCK) {
+        unsigned word = in[i];
+        for (int shift = 2; shift < 32; shift += 8) counts[word >> shift & 63][threadIdx.x]++;
+    }
+    __syncthreads();
+    if (threadIdx.x >= 64) return;
+    unsigned sum = 0;
+    for (int i = 0; i < BLOCK; i++) sum += counts[threadIdx.x][(i + 4 * threadIdx.x) % BLOCK];
+    out[blockIdx.x * 64 + threadIdx.x] = sum;
+}
+
+// A Hillis-Steele scan of each block's words, with cooperative groups' barriers and zeros in front.
+KERNEL bench_prefix(INPUT(unsigned) in, unsigned *out) {
+    __shared__ unsigned sums[2 * BLOCK];
+    auto block = cooperative_groups::this_thread_block();
+    int i = blockIdx.x * BLOCK + threadIdx.x;
+    int place = 2 * threadIdx.x - (threadIdx.x & (blockDim.x - 1));
+    sums[place] = 0;
+    place += blockDim.x;
+    sums[place] = in[i];
+    for (int span = 1; span < blockDim.x; span *= 2) {
+        block.sync();
+        unsigned sum = sums[place] + sums[place - span];
+        block.sync();
+        sums[place] = sum;
+    }
+    out[i] = sums[place];
 }
 
 // Each block sorts four keys for each of its threads.

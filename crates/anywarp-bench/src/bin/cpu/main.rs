@@ -80,7 +80,7 @@ enum Mode {
     Speed,
     /// An empty launch, and loading modules. Targets: 20 us, and 100 ms for 1 MB
     Overheads,
-    /// Checks on against off. Targets: 6 times the time, and 5 times the data in memory
+    /// Checks on against off. Targets: 8 times the time (2.5 on average), and 4 times the data in memory
     Checks,
     /// Checks on beside `oclgrind --data-races`. Target: 200 times as fast
     Oclgrind,

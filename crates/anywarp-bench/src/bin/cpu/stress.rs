@@ -4,11 +4,15 @@ use fastrand::Rng;
 
 use crate::workloads::{BLOCK, Output, Recipe, Workload, floats, integers, scaled};
 
-pub(crate) const STRESS: [(&str, Recipe); 8] = [
+pub(crate) const STRESS: [(&str, Recipe); 12] = [
     ("scatter", scatter),
     ("tally", scatter),
     ("lock", lock),
     ("ticket", ticket),
+    ("mbarrier", mbarrier),
+    ("pipeline", pipeline),
+    ("counters", counters),
+    ("prefix", prefix),
     ("radix", radix),
     ("norm", norm),
     ("permute", permute),
@@ -31,6 +35,30 @@ fn lock(random: &mut Rng, scale: f64) -> Workload {
 fn ticket(_: &mut Rng, scale: f64) -> Workload {
     let n = scaled(100e3, scale);
     Workload::linear(n, Output::Integers(2 + n), &[n])
+}
+
+fn mbarrier(_: &mut Rng, scale: f64) -> Workload {
+    let n = BLOCK * scaled(32.0, scale);
+    let rounds = 100;
+    Workload::linear(n, Output::Integers(n), &[rounds])
+}
+
+fn pipeline(random: &mut Rng, scale: f64) -> Workload {
+    let n = BLOCK * scaled(32.0, scale);
+    let rounds = 100;
+    Workload::linear(n, Output::Integers(n), &[rounds]).input(integers(random, n * rounds))
+}
+
+fn counters(random: &mut Rng, scale: f64) -> Workload {
+    let blocks = scaled(32.0, scale);
+    // No byte overflows, even if all of a thread's input falls in one bin.
+    let n = blocks * BLOCK * 63;
+    Workload::linear(blocks * BLOCK, Output::Integers(blocks * 64), &[n]).input(integers(random, n))
+}
+
+fn prefix(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(500e3, scale).next_multiple_of(BLOCK);
+    Workload::linear(n, Output::Integers(n), &[]).input(integers(random, n))
 }
 
 fn radix(random: &mut Rng, scale: f64) -> Workload {
