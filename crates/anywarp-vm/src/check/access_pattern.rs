@@ -19,14 +19,14 @@ pub(super) struct AccessPattern {
 }
 
 /// One lane's access.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct LaneAccess {
     pub address: u64,
     pub lane: u32,
 }
 
 /// Consecutive lanes at evenly spaced addresses.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct StridedRun {
     pub address: u64,
     pub step: i64,
@@ -35,7 +35,7 @@ pub(super) struct StridedRun {
 }
 
 /// Evenly spaced runs of consecutive lanes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct StridedTile {
     pub first: StridedRun,
     pub pitch: i64,
@@ -220,9 +220,28 @@ impl AccessPattern {
 
     pub(super) fn lanes(&self) -> Mask {
         let mut lanes = Mask::default();
-        self.lane_accesses()
-            .for_each(|lane_access| lanes.insert(lane_access.lane as usize));
+        for tile in &self.tiles {
+            let first = tile.first.lane as usize;
+            lanes.insert_range(first..first + (tile.rows * tile.first.count) as usize);
+        }
+        let warp_of = |lane_access: &LaneAccess| lane_access.lane as usize / WARP;
+        for scattered in self.scattered.chunk_by(|a, b| warp_of(a) == warp_of(b)) {
+            let warp = warp_of(&scattered[0]);
+            let bit = |lane_access: &LaneAccess| 1 << (lane_access.lane as usize % WARP);
+            let members = scattered.iter().map(bit).fold(0, |all, bit| all | bit);
+            lanes.set_warp(warp, lanes.warp(warp) | members);
+        }
         lanes
+    }
+
+    /// The address, if all lanes have the same.
+    pub(super) fn only_address(&self) -> Option<u64> {
+        let address = self.lane_accesses().next()?.address;
+        let is_there = |tile: &StridedTile| tile.bounds(1) == (address..address + 1);
+        let mut scattered = self.scattered.iter();
+        let is_only = self.tiles.iter().all(is_there)
+            && scattered.all(|lane_access| lane_access.address == address);
+        is_only.then_some(address)
     }
 
     /// Visits every byte: in ranges where they adjoin, and otherwise one access at a time.

@@ -27,7 +27,9 @@ use crate::exec::{
     Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, OperandRead,
     Pattern, Segment,
 };
-use crate::ir::{Access, BarrierKind, Collective, Copies, MemoryOrder, WarpgroupProduct};
+use crate::ir::{
+    Access, BarrierKind, Collective, Copies, MemoryOrder, Op, Update, WarpgroupProduct,
+};
 use crate::types::Space;
 use crate::{CheckLevel, Footprint};
 
@@ -299,7 +301,7 @@ impl Observer<'_> {
             }
         }
         let Some(epoch) = self.happens_before.epoch_for_access().filter(|_| may_race) else {
-            return self.release_and_acquire(access, intent, observes);
+            return self.release_and_acquire(block, access, intent, observes);
         };
         let site = checker.sites.site(block.function_id(), block.pc);
         let mut data = data;
@@ -361,17 +363,26 @@ impl Observer<'_> {
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
         }
-        self.release_and_acquire(access, intent, observes);
+        self.release_and_acquire(block, access, intent, observes);
     }
 
     /// Lets a strong access release and acquire.
     #[inline(always)]
-    fn release_and_acquire(&mut self, access: &Access, intent: Intent, observes: bool) {
+    fn release_and_acquire(
+        &mut self,
+        block: &Block<'_>,
+        access: &Access,
+        intent: Intent,
+        observes: bool,
+    ) {
         if access.order != MemoryOrder::Weak && self.checker.reach >= Reach::Block {
+            // An arrival at an `mbarrier` returns an opaque state, which signals nothing.
+            let op = &block.function.code[block.pc as usize].op;
+            let is_arrival = matches!(op, Op::Atomic(_, Update::CountDown));
             let strong = StrongAccess {
                 access,
                 intent,
-                may_fence: observes && self.checker.has_fence,
+                may_fence: observes && self.checker.has_fence && !is_arrival,
             };
             let scattered = self.pattern.sorted_by_lane();
             let mut in_cluster = self.cluster.released.borrow_mut();

@@ -18,7 +18,7 @@ const LANE_SHIFT: u32 = 4;
 const SITE_SHIFT: u32 = LANE_SHIFT + 10;
 
 /// Whether an access writes, and at what scope it is atomic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct AccessKind(u8);
 
 impl AccessKind {

@@ -1,18 +1,27 @@
 //! Vector clocks over a whole grid.
 //!
+//! A clock is a set of [`Entry`]s, each of which says that some lanes of a warp, or a whole block,
+//! are known up to an epoch. Threads that a clock knows nothing of cost nothing, so a lock that
+//! twenty threads have held has a clock of twenty entries, in one sorted *bucket*.
+//!
 //! A counter that every block of a large grid releases and acquires in turn would cost quadratic
-//! time with flat clocks. These are tries over block numbers that share what they have in common,
-//! so a join costs only as much as the two differ.
+//! time with one bucket. So a full bucket splits into a trie, by the digits of its keys. Clocks
+//! share the nodes that they have in common, and a join costs only as much as the two differ.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::shadow_word::Epoch;
-use crate::exec::WARP;
+use crate::exec::{Bits, Mask, WARP};
 
-/// Bits of a block's number that each level of the trie takes.
+/// Bits of a key that each level of the trie takes.
 const DIGIT_BITS: u32 = 3;
+/// A key is a block's number, and then this many bits for a warp's number or [`WHOLE_BLOCK`].
+const WARP_BITS: u32 = 6;
+const WHOLE_BLOCK: usize = WARP;
+/// A longer bucket splits. One key has at most an entry for each lane, so splitting always ends.
+const MAX_BUCKET_LEN: usize = WARP;
 
 /// For each lane of a warp, the epoch before which its accesses are known to have happened.
 pub(super) type WarpEpochs = [Epoch; WARP];
@@ -21,24 +30,28 @@ pub(super) type WarpEpochs = [Epoch; WARP];
 #[derive(Clone, Default)]
 pub(super) struct VectorClock(Option<Arc<Node>>);
 
-/// A node of the trie. Every path has the same length, and takes the digits of a block's number
-/// from the highest.
 #[derive(Clone)]
-enum Node {
-    Branch {
-        shift: u32,
-        children: [VectorClock; 1 << DIGIT_BITS],
-    },
-    Leaf(BlockClock),
+struct Node {
+    /// The position of the digit by which the node is split, or would be.
+    shift: u32,
+    content: Content,
 }
 
-/// What is known of one block.
 #[derive(Clone)]
-pub(super) struct BlockClock {
-    /// The accesses of every lane before this epoch are known.
-    pub floor: Epoch,
-    /// Warps of which more is known, sorted by number.
-    warps: SmallVec<[(u32, Arc<WarpEpochs>); 2]>,
+enum Content {
+    Branch([VectorClock; 1 << DIGIT_BITS]),
+    Bucket(Bucket),
+}
+
+/// Sorted by key. The entries of one key have different epochs, and no lane in common.
+type Bucket = SmallVec<[Entry; 4]>;
+
+/// The accesses that `lanes` made before `epoch`.
+#[derive(Clone, Copy)]
+struct Entry {
+    key: u64,
+    lanes: u32,
+    epoch: Epoch,
 }
 
 impl VectorClock {
@@ -51,21 +64,29 @@ impl VectorClock {
         warp: usize,
         epochs: WarpEpochs,
     ) -> Self {
-        let leaf = BlockClock {
-            floor,
-            warps: [(warp as u32, Arc::new(epochs))].into_iter().collect(),
-        };
-        let levels = blocks.next_power_of_two().ilog2().div_ceil(DIGIT_BITS);
-        (0..levels).fold(Self::new(Node::Leaf(leaf)), |child, level| {
-            let shift = level * DIGIT_BITS;
-            let mut children = <[Self; 1 << DIGIT_BITS]>::default();
-            children[digit(block, shift)] = child;
-            Self::new(Node::Branch { shift, children })
-        })
+        let mut bucket = Bucket::new();
+        let mut rest = lanes_where(&epochs, |epoch| epoch > floor);
+        while let Some(first) = Bits(rest).next() {
+            let epoch = epochs[first];
+            let lanes = lanes_where(&epochs, |other| other == epoch);
+            let key = key(block, warp);
+            bucket.push(Entry { key, lanes, epoch });
+            rest &= !lanes;
+        }
+        if floor > 0 {
+            bucket.push(Entry {
+                key: key(block, WHOLE_BLOCK),
+                lanes: u32::MAX,
+                epoch: floor,
+            });
+        }
+        let key_bits = blocks.next_power_of_two().ilog2() + WARP_BITS;
+        Self::new(key_bits.saturating_sub(DIGIT_BITS), bucket)
     }
 
-    fn new(node: Node) -> Self {
-        Self(Some(Arc::new(node)))
+    fn new(shift: u32, bucket: Bucket) -> Self {
+        let content = Content::Bucket(bucket);
+        Self(Some(Arc::new(Node { shift, content })))
     }
 
     #[inline]
@@ -79,26 +100,46 @@ impl VectorClock {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
+    /// Whether the clock covers the accesses that a whole block made in `epoch`. One that knows
+    /// them only lane by lane says no.
     #[inline]
-    pub(super) fn block(&self, block: u64) -> Option<&BlockClock> {
-        let mut node = self.0.as_deref()?;
-        loop {
-            match node {
-                Node::Leaf(leaf) => return Some(leaf),
-                Node::Branch { shift, children } => {
-                    node = children[digit(block, *shift)].0.as_deref()?;
-                }
-            }
-        }
+    pub(super) fn knows_block(&self, block: u64, epoch: Epoch) -> bool {
+        !self.is_empty() && self.lanes_known(key(block, WHOLE_BLOCK), epoch + 1) != 0
     }
 
     /// Whether the clock covers the accesses that a lane of a block made in `epoch`.
     #[inline]
     pub(super) fn knows(&self, block: u64, lane: usize, epoch: Epoch) -> bool {
-        self.block(block).is_some_and(|leaf| {
-            let known = leaf.warp((lane / WARP) as u32);
-            epoch < leaf.floor || known.is_some_and(|epochs| epoch < epochs[lane % WARP])
-        })
+        !self.is_empty()
+            && (self.lanes_known(key(block, lane / WARP), epoch + 1) >> (lane % WARP) & 1 != 0
+                || self.knows_block(block, epoch))
+    }
+
+    /// Those of a block's `lanes` whose accesses in `epoch` the clock does not cover.
+    pub(super) fn unknown(&self, block: u64, lanes: &Mask, epoch: Epoch) -> Mask {
+        let mut unknown = Mask::default();
+        if !self.knows_block(block, epoch) {
+            for warp in lanes.warps() {
+                let known = self.lanes_known(key(block, warp), epoch + 1);
+                unknown.set_warp(warp, lanes.warp(warp) & !known);
+            }
+        }
+        unknown
+    }
+
+    /// The lanes of a key whose accesses before `epoch` are known.
+    fn lanes_known(&self, key: u64, epoch: Epoch) -> u32 {
+        let mut clock = self;
+        while let Some(node) = &clock.0 {
+            match &node.content {
+                Content::Branch(children) => clock = &children[digit(key, node.shift)],
+                Content::Bucket(bucket) => {
+                    let first = bucket.partition_point(|entry| entry.key < key);
+                    return leading_lanes(&bucket[first..], key, epoch);
+                }
+            }
+        }
+        0
     }
 
     /// Becomes another clock, at no cost if it already is.
@@ -121,80 +162,124 @@ impl VectorClock {
         // Taking the other's nodes where they will do keeps the two shared.
         if other.covers(self) {
             *self = other.clone();
-        } else if !self.covers(other)
-            && let (Some(own), Some(other)) = (&mut self.0, &other.0)
-        {
-            match (Arc::make_mut(own), &**other) {
-                (Node::Leaf(own), Node::Leaf(other)) => own.join(other),
-                (Node::Branch { children: own, .. }, Node::Branch { children, .. }) => {
-                    let pairs = own.iter_mut().zip(children);
-                    pairs.for_each(|(own, other)| own.join(other));
+        } else if self.covers(other) {
+        } else if let (Some(own), Some(theirs)) = (&mut self.0, &other.0) {
+            match (&own.content, &theirs.content) {
+                (Content::Branch(_), Content::Branch(others)) => {
+                    if let Content::Branch(children) = &mut Arc::make_mut(own).content {
+                        let pairs = children.iter_mut().zip(others);
+                        pairs.for_each(|(child, other)| child.join(other));
+                    }
                 }
-                _ => unreachable!("the clocks of a launch have one depth"),
+                (Content::Branch(_), Content::Bucket(entries)) => self.insert_all(entries),
+                (Content::Bucket(bucket), Content::Bucket(entries))
+                    if bucket.len() >= entries.len() =>
+                {
+                    self.insert_all(entries)
+                }
+                // The smaller is added to the larger.
+                (Content::Bucket(bucket), _) => {
+                    let entries = bucket.clone();
+                    *self = other.clone();
+                    self.insert_all(&entries);
+                }
             }
         }
     }
 
+    /// Whether this surely knows all that the other does.
     fn covers(&self, other: &Self) -> bool {
-        match (self.0.as_deref(), other.0.as_deref()) {
-            _ if other.is_empty() || self.is(other) => true,
-            (Some(Node::Leaf(own)), Some(Node::Leaf(other))) => own.covers(other),
-            (Some(Node::Branch { children: own, .. }), Some(Node::Branch { children, .. })) => own
-                .iter()
-                .zip(children)
-                .all(|(own, other)| own.covers(other)),
-            _ => false,
+        if other.is_empty() || self.is(other) {
+            return true;
+        }
+        let (Some(own), Some(theirs)) = (&self.0, &other.0) else {
+            return false;
+        };
+        match (&own.content, &theirs.content) {
+            (Content::Branch(children), Content::Branch(others)) => {
+                let mut pairs = children.iter().zip(others);
+                pairs.all(|(child, other)| child.covers(other))
+            }
+            (Content::Branch(_), Content::Bucket(entries)) => {
+                entries.iter().all(|entry| self.has(entry))
+            }
+            (Content::Bucket(bucket), Content::Bucket(entries)) => {
+                let mut rest = bucket.as_slice();
+                entries.iter().all(|entry| {
+                    rest = &rest[rest.iter().take_while(|own| own.key < entry.key).count()..];
+                    entry.lanes & !leading_lanes(rest, entry.key, entry.epoch) == 0
+                })
+            }
+            (Content::Bucket(_), Content::Branch(_)) => false,
+        }
+    }
+
+    fn has(&self, entry: &Entry) -> bool {
+        entry.lanes & !self.lanes_known(entry.key, entry.epoch) == 0
+    }
+
+    fn insert_all(&mut self, entries: &[Entry]) {
+        for entry in entries {
+            let lanes = entry.lanes & !self.lanes_known(entry.key, entry.epoch);
+            if let Some(node) = self.0.as_mut().filter(|_| lanes != 0) {
+                Arc::make_mut(node).insert(Entry { lanes, ..*entry });
+            }
         }
     }
 }
 
-impl BlockClock {
-    #[inline]
-    fn warp(&self, warp: u32) -> Option<&Arc<WarpEpochs>> {
-        // The last warps that a clock knows are usually consecutive, which spares the search.
-        let above = self.warps.last()?.0.checked_sub(warp)? as usize;
-        let guess = self.warps.iter().nth_back(above);
-        if let Some((_, epochs)) = guess.filter(|entry| entry.0 == warp) {
-            return Some(epochs);
-        }
-        let index = self.warps.binary_search_by_key(&warp, |entry| entry.0);
-        index.ok().map(|index| &self.warps[index].1)
-    }
-
-    fn covers(&self, other: &Self) -> bool {
-        self.floor >= other.floor
-            && other
-                .warps
-                .iter()
-                .all(|(warp, epochs)| self.covers_warp(*warp, epochs))
-    }
-
-    fn covers_warp(&self, warp: u32, epochs: &Arc<WarpEpochs>) -> bool {
-        let own = match self.warp(warp) {
-            Some(own) if Arc::ptr_eq(own, epochs) => return true,
-            Some(own) => own,
-            None => &[0; WARP],
-        };
-        let is_known = |lane: usize| epochs[lane] <= own[lane].max(self.floor);
-        (0..WARP).fold(true, |all, lane| all & is_known(lane))
-    }
-
-    fn join(&mut self, other: &Self) {
-        if other.floor > self.floor {
-            self.floor = other.floor;
-            self.warps
-                .retain(|(_, epochs)| epochs.iter().any(|&epoch| epoch > other.floor));
-        }
-        for (warp, epochs) in &other.warps {
-            if self.covers_warp(*warp, epochs) {
-                continue;
-            }
-            match self.warps.binary_search_by_key(warp, |entry| entry.0) {
-                Ok(index) => raise(Arc::make_mut(&mut self.warps[index].1), epochs),
-                Err(index) => self.warps.insert(index, (*warp, epochs.clone())),
+impl Node {
+    /// Adds an entry that is news for each of its lanes.
+    fn insert(&mut self, new: Entry) {
+        match &mut self.content {
+            Content::Branch(children) => match &mut children[digit(new.key, self.shift)] {
+                VectorClock(Some(child)) => Arc::make_mut(child).insert(new),
+                empty => {
+                    let shift = self.shift.saturating_sub(DIGIT_BITS);
+                    *empty = VectorClock::new(shift, Bucket::from_slice(&[new]));
+                }
+            },
+            Content::Bucket(bucket) => {
+                insert_into_bucket(bucket, new);
+                if bucket.len() > MAX_BUCKET_LEN {
+                    let entries = std::mem::take(bucket);
+                    self.content = Content::Branch(Default::default());
+                    entries.into_iter().for_each(|entry| self.insert(entry));
+                }
             }
         }
     }
+}
+
+fn insert_into_bucket(bucket: &mut Bucket, mut new: Entry) {
+    let mut index = bucket.partition_point(|entry| entry.key < new.key);
+    while let Some(old) = bucket.get_mut(index).filter(|old| old.key == new.key) {
+        if old.epoch == new.epoch {
+            new.lanes |= old.lanes;
+        }
+        old.lanes &= !new.lanes;
+        if old.lanes == 0 {
+            bucket.remove(index);
+        } else {
+            index += 1;
+        }
+    }
+    bucket.insert(index, new);
+}
+
+/// The lanes that are known before `epoch`, by those of the first entries that have this key.
+#[inline]
+fn leading_lanes(entries: &[Entry], key: u64, epoch: Epoch) -> u32 {
+    let entries = entries.iter().take_while(|entry| entry.key == key);
+    let late = entries.filter(|entry| entry.epoch >= epoch);
+    late.fold(0, |lanes, entry| lanes | entry.lanes)
+}
+
+#[inline]
+fn lanes_where(epochs: &WarpEpochs, test: impl Fn(Epoch) -> bool) -> u32 {
+    (0..WARP).fold(0, |lanes, lane| {
+        lanes | u32::from(test(epochs[lane])) << lane
+    })
 }
 
 /// Raises each epoch to at least the same lane's epoch in `other`.
@@ -205,6 +290,63 @@ pub(super) fn raise(epochs: &mut WarpEpochs, other: &WarpEpochs) {
 }
 
 #[inline]
-fn digit(block: u64, shift: u32) -> usize {
-    (block >> shift) as usize % (1 << DIGIT_BITS)
+fn key(block: u64, warp: usize) -> u64 {
+    block << WARP_BITS | warp as u64
+}
+
+#[inline]
+fn digit(key: u64, shift: u32) -> usize {
+    (key >> shift) as usize % (1 << DIGIT_BITS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLOCKS: usize = 21;
+    const LANES: usize = 3 * WARP;
+
+    #[test]
+    fn joins_agree_with_flat_clocks() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut clocks = vec![(VectorClock::default(), [[0; LANES]; BLOCKS]); 8];
+        for now in 2..2000 {
+            let (mut clock, mut flat) = match random.u8(..40) {
+                0 => (VectorClock::default(), [[0; LANES]; BLOCKS]),
+                _ => random.choice(&clocks).unwrap().clone(),
+            };
+            let (other, other_flat) = match random.u8(..4) {
+                0 => random.choice(&clocks).unwrap().clone(),
+                _ => random_release(&mut random, now),
+            };
+            clock.join(&other);
+            for block in 0..BLOCKS {
+                for lane in 0..LANES {
+                    let epoch = flat[block][lane].max(other_flat[block][lane]);
+                    flat[block][lane] = epoch;
+                    assert!(!clock.knows(block as u64, lane, epoch));
+                    assert!(epoch == 0 || clock.knows(block as u64, lane, epoch - 1));
+                }
+            }
+            clocks[random.usize(..8)] = (clock, flat);
+        }
+    }
+
+    fn random_release(
+        random: &mut fastrand::Rng,
+        now: Epoch,
+    ) -> (VectorClock, [[Epoch; LANES]; BLOCKS]) {
+        let block = random.usize(..BLOCKS);
+        let warp = random.usize(..LANES / WARP);
+        let floor = random.u32(..now / 2);
+        let spread = random.u32(1..now);
+        let epochs = std::array::from_fn(|_| now - random.u32(..spread));
+        let mut flat = [[0; LANES]; BLOCKS];
+        flat[block] = [floor; LANES];
+        for lane in 0..WARP {
+            flat[block][warp * WARP + lane] = floor.max(epochs[lane]);
+        }
+        let clock = VectorClock::of(BLOCKS as u64, block as u64, floor, warp, epochs);
+        (clock, flat)
+    }
 }

@@ -18,9 +18,7 @@ impl Mask {
     /// The lanes below `count`.
     pub(crate) fn first_lanes(count: usize) -> Self {
         let mut mask = Self::default();
-        for warp in 0..count.div_ceil(WARP) {
-            mask.set_warp(warp, u32::MAX >> ((warp + 1) * WARP).saturating_sub(count));
-        }
+        mask.insert_range(0..count);
         mask
     }
 
@@ -61,6 +59,21 @@ impl Mask {
     #[inline]
     pub(crate) fn contains(&self, lane: usize) -> bool {
         self.warp(lane / WARP) >> (lane % WARP) & 1 != 0
+    }
+
+    #[inline]
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let pairs = self.lanes.iter().zip(other.lanes);
+        pairs.fold(0, |missing, (own, other)| missing | other & !own) == 0
+    }
+
+    #[inline]
+    pub(crate) fn insert_range(&mut self, lanes: Range<usize>) {
+        for warp in lanes.start / WARP..lanes.end.div_ceil(WARP) {
+            let head = u32::MAX << lanes.start.saturating_sub(warp * WARP);
+            let tail = u32::MAX >> ((warp + 1) * WARP).saturating_sub(lanes.end);
+            self.set_warp(warp, self.warp(warp) | head & tail);
+        }
     }
 
     pub(crate) fn insert(&mut self, lane: usize) {

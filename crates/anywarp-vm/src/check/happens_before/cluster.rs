@@ -28,8 +28,8 @@ impl HappensBefore {
             return self.common.join(clock);
         }
         let mut cache = Default::default();
-        for lane in lanes.lanes() {
-            self.acquire(lane, clock.clone(), &mut cache);
+        for warp in lanes.warps() {
+            self.acquire(warp, lanes.warp(warp), clock, &mut cache);
         }
     }
 }

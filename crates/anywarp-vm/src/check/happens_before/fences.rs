@@ -106,13 +106,13 @@ impl HappensBefore {
                 self.block_fence_epochs[scope] = epoch;
                 self.common.join(&pooled);
             } else if !pooled.is_empty() {
-                lanes
-                    .lanes()
-                    .for_each(|lane| self.acquire(lane, pooled.clone(), &mut cache));
+                for warp in lanes.warps() {
+                    self.acquire(warp, lanes.warp(warp), &pooled, &mut cache);
+                }
             }
             for lane in self.unpooled.clone().split_off(lanes).lanes() {
                 let own = std::mem::take(&mut self.lanes[lane].observed[scope]);
-                self.acquire(lane, own, &mut cache);
+                self.acquire(lane / WARP, 1 << (lane % WARP), &own, &mut cache);
             }
         }
         self.unpooled.add(lanes);
@@ -156,19 +156,29 @@ impl HappensBefore {
         let scopes = scope_count(access.scope);
         let mut cache = <[AcquireCache; 2]>::default();
         let may_chain = intent == Intent::Update && access.order == MemoryOrder::Relaxed;
+        // Lanes that learn nothing from one another, as at an `mbarrier`, can be taken in one step.
+        let are_independent = match intent {
+            Intent::Read => true,
+            Intent::Update => releases && !acquires && !may_fence,
+            Intent::Write => false,
+        };
         while let Some(&LaneAccess { address, lane }) = scattered.first() {
             let count = if may_chain {
                 self.chain_length(scattered)
+            } else if are_independent {
+                neighbours(scattered).count()
             } else {
                 1
             };
-            let chain = &scattered[..count];
-            let lane = lane as usize;
-            scattered = &scattered[count..];
-            if count > 1 {
-                self.record_chain(strong, chain, grid.as_deref_mut());
+            let (group, rest) = scattered.split_at(count);
+            scattered = rest;
+            if may_chain && count > 1 {
+                self.record_chain(strong, group, grid.as_deref_mut());
                 continue;
             }
+            let lane = lane as usize;
+            let warp = lane / WARP;
+            let members = members_of(group);
             let mut tables = [Some(&mut self.released), grid.as_deref_mut()];
             let mut seen = <[VectorClock; 2]>::default();
             for (table, seen) in tables.iter_mut().flatten().zip(&mut seen) {
@@ -184,8 +194,10 @@ impl HappensBefore {
                 }
                 self.allocate_thread_clocks();
                 if acquires {
-                    self.acquire(lane, seen, &mut cache[scope]);
-                } else {
+                    self.acquire(warp, members, &seen, &mut cache[scope]);
+                    continue;
+                }
+                for lane in Bits(members).map(|lane| warp * WARP + lane) {
                     self.lanes[lane].observed[scope].join(&seen);
                     self.unpooled.insert(lane);
                 }
@@ -194,7 +206,7 @@ impl HappensBefore {
                 continue;
             }
             let clocks = if releases {
-                let clock = self.release_clock(lane / WARP, 1 << (lane % WARP));
+                let clock = self.release_clock(warp, members);
                 [clock.clone(), clock]
             } else {
                 self.fenced(lane)
@@ -215,12 +227,9 @@ impl HappensBefore {
         };
         let joins = |lane_access: &&LaneAccess| {
             let lane = &self.lanes[lane_access.lane as usize];
-            lane_access.address == scattered[0].address
-                && lane_access.lane as usize / WARP == scattered[0].lane as usize / WARP
-                && lane.chain.is_none()
-                && (0..2).all(|scope| lane.fenced[scope].is(&leader.fenced[scope]))
+            lane.chain.is_none() && (0..2).all(|scope| lane.fenced[scope].is(&leader.fenced[scope]))
         };
-        scattered.iter().take_while(joins).count().max(1)
+        neighbours(scattered).take_while(joins).count().max(1)
     }
 
     /// Applies the relaxed updates of an [`UpdateChain`] in one step.
@@ -232,9 +241,7 @@ impl HappensBefore {
     ) {
         let address = scattered[0].address;
         let first = scattered[0].lane as usize;
-        let members = scattered.iter().fold(0, |members, lane_access| {
-            members | 1 << (lane_access.lane as usize % WARP)
-        });
+        let members = members_of(scattered);
         let fenced = self.lanes[first].fenced.clone();
         let pooled = self.pool.fenced.clone();
         let released = self.released_by(&fenced, &pooled, first / WARP, members);
@@ -281,24 +288,30 @@ impl HappensBefore {
         }
     }
 
+    /// Lets the `members` of a warp acquire a clock.
     #[inline]
-    pub(super) fn acquire(&mut self, lane: usize, seen: VectorClock, last: &mut AcquireCache) {
+    pub(super) fn acquire(
+        &mut self,
+        warp: usize,
+        members: u32,
+        seen: &VectorClock,
+        last: &mut AcquireCache,
+    ) {
         if seen.is_empty() {
             return;
         }
-        let own = &mut self.lanes[lane].clock;
-        if !(last.before.is(own) && last.seen.is(&seen)) {
-            let before = own.clone();
-            let mut after = own.clone();
-            after.join(&seen);
-            *last = AcquireCache {
-                before,
-                seen,
-                after,
-            };
+        for lane in Bits(members) {
+            let own = &mut self.lanes[warp * WARP + lane].clock;
+            if !(last.before.is(own) && last.seen.is(seen)) {
+                last.before.assign(own);
+                last.seen.assign(seen);
+                last.after.assign(own);
+                last.after.join(seen);
+            }
+            own.assign(&last.after);
         }
-        *own = last.after.clone();
-        self.with_own_clock.insert(lane);
+        self.with_own_clock
+            .set_warp(warp, self.with_own_clock.warp(warp) | members);
     }
 
     /// What a lane's relaxed writes release at each scope.
@@ -402,6 +415,21 @@ impl HappensBefore {
         }
         pool
     }
+}
+
+/// The first accesses, for as long as they are by one warp to one address.
+fn neighbours(scattered: &[LaneAccess]) -> impl Iterator<Item = &LaneAccess> {
+    let first = scattered[0];
+    scattered.iter().take_while(move |other| {
+        other.address == first.address && other.lane as usize / WARP == first.lane as usize / WARP
+    })
+}
+
+/// The lanes of accesses that are all by one warp.
+fn members_of(scattered: &[LaneAccess]) -> u32 {
+    scattered.iter().fold(0, |members, lane_access| {
+        members | 1 << (lane_access.lane as usize % WARP)
+    })
 }
 
 fn join_pairs(clocks: &mut [VectorClock], others: &[VectorClock]) {

@@ -17,7 +17,7 @@ mod exchanges;
 mod fences;
 mod warpgroup;
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use self::exchanges::ExchangedLoads;
 use self::fences::{PooledClocks, ThreadClocks};
@@ -28,7 +28,7 @@ use crate::exec::{Bits, Mask, WARP};
 pub(super) use fences::StrongAccess;
 
 /// For each address, the clock that has been released through it since it was last overwritten.
-pub(super) type ReleaseClocks = HashMap<u64, VectorClock>;
+pub(super) type ReleaseClocks = FxHashMap<u64, VectorClock>;
 
 /// What the threads of one block know to have happened before their next access.
 pub(super) struct HappensBefore {
@@ -62,7 +62,7 @@ pub(super) struct HappensBefore {
     /// What threads of this block have released for one another.
     released: ReleaseClocks,
     /// The clocks of warps that arrived at a barrier without waiting, by barrier and warp.
-    arrivals: HashMap<(usize, usize), VectorClock>,
+    arrivals: FxHashMap<(usize, usize), VectorClock>,
     exchanged: ExchangedLoads,
 }
 
@@ -94,8 +94,8 @@ impl HappensBefore {
             unpooled: Mask::default(),
             pool: PooledClocks::default(),
             block_fence_epochs: [0; 2],
-            released: ReleaseClocks::new(),
-            arrivals: HashMap::new(),
+            released: ReleaseClocks::default(),
+            arrivals: FxHashMap::default(),
             exchanged: ExchangedLoads::default(),
         }
     }
@@ -169,11 +169,38 @@ impl HappensBefore {
     pub(super) fn all_precede(&self, shadow: ShadowWord) -> bool {
         let block = self.layout.block(shadow);
         let epoch = self.layout.epoch(shadow);
-        (block == self.block && epoch < self.floor)
-            || self
-                .common
-                .block(block)
-                .is_some_and(|leaf| epoch < leaf.floor)
+        (block == self.block && epoch < self.floor) || self.common.knows_block(block, epoch)
+    }
+
+    /// Whether all that the `earlier` lanes of this block did up to the end of `epoch` surely
+    /// happens before whatever each of the `later` lanes does next.
+    pub(super) fn lanes_precede(&self, earlier: &Mask, epoch: Epoch, later: &Mask) -> bool {
+        let unknown_to_block = self.common.unknown(self.block, earlier, epoch);
+        if epoch < self.floor || unknown_to_block.is_empty() {
+            return true;
+        }
+        let empty = VectorClock::default();
+        let mut last = &empty;
+        let mut unknown = unknown_to_block.clone();
+        later.lanes().all(|lane| {
+            let clock = self.lanes.get(lane).map_or(&empty, |own| &own.clock);
+            if !clock.is(last) {
+                unknown = clock.unknown(self.block, &unknown_to_block, epoch);
+                last = clock;
+            }
+            let warp = lane / WARP;
+            unknown.warp_bits() & !(1 << warp) == 0
+                && (unknown.warp(warp) & !(1 << (lane % WARP)) == 0
+                    || epoch < self.warp_floors[warp])
+        })
+    }
+
+    /// The relation of the same block, had its threads never synchronised.
+    pub(super) fn without_order(&self) -> Self {
+        Self {
+            block: self.block,
+            ..Self::new(self.layout, self.blocks, self.threads)
+        }
     }
 
     /// Whether one access happens before all that this block does next.
@@ -270,7 +297,7 @@ impl HappensBefore {
         }
         self.allocate_thread_clocks();
         for lane in waited.lanes() {
-            self.lanes[lane].clock = clock.clone();
+            self.lanes[lane].clock.assign(&clock);
         }
         self.with_own_clock.add(waited);
         self.share_pool(arrived, waited);
@@ -321,8 +348,12 @@ impl HappensBefore {
     /// The join of some lanes' own clocks.
     fn clock_of_lanes(&self, warp: usize, members: u32) -> VectorClock {
         let mut clock = VectorClock::default();
+        let mut last = None;
         for lane in Bits(members & self.with_own_clock.warp(warp)) {
-            clock.join(&self.lanes[warp * WARP + lane].clock);
+            let own = &self.lanes[warp * WARP + lane].clock;
+            if !last.replace(own).is_some_and(|last| own.is(last)) {
+                clock.join(own);
+            }
         }
         clock
     }

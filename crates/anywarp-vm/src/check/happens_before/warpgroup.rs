@@ -28,9 +28,6 @@ impl HappensBefore {
             clock.join(&self.own_clock(0, peer, [epoch; WARP]));
         }
         self.allocate_thread_clocks();
-        let mut cache = Default::default();
-        for lane in warp * WARP..(warp + 1) * WARP {
-            self.acquire(lane, clock.clone(), &mut cache);
-        }
+        self.acquire(warp, u32::MAX, &clock, &mut Default::default());
     }
 }

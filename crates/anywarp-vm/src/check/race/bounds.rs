@@ -32,6 +32,17 @@ impl AddressBounds {
     pub(super) fn overlaps(self, other: Self) -> bool {
         self.start < other.end && other.start < self.end
     }
+
+    /// Whether the two overlap or adjoin.
+    #[inline(always)]
+    pub(super) fn touches(self, other: Self) -> bool {
+        self.start <= other.end && other.start <= self.end
+    }
+
+    #[inline(always)]
+    pub(super) fn includes(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
 }
 
 impl Default for AddressBounds {

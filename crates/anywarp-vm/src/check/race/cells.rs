@@ -5,7 +5,7 @@
 //! [`subsume`](super::subsume) says which words can then be dropped.
 
 use super::overflow::{CellAccess, Overflow};
-use super::subsume::{MAX_CELL_DEPTH, ShadowCell, pair_subsumes};
+use super::subsume::{MAX_CELL_DEPTH, ShadowCell, pair_subsumes, stands_for_read};
 use super::{CurrentAccess, RaceFreeAccess};
 use crate::check::access_pattern::{LaneAccess, StridedRun};
 use crate::check::shadow_word::{AccessKind, ShadowWord};
@@ -108,6 +108,34 @@ impl ShadowCells {
             self.record(current, lane_access);
         }
         scattered.len()
+    }
+
+    /// Records a weak access if no other thread has touched its cell, and its own thread has done so
+    /// only in this epoch. Returns whether it did.
+    #[inline(always)]
+    pub(super) fn record_private(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        lane_access: LaneAccess,
+    ) -> bool {
+        if self.layers.len() != self.len || current.size >> self.shift != 1 {
+            return false;
+        }
+        let layout = current.happens_before.layout;
+        let new = current.shadow.plus_lanes(lane_access.lane);
+        let index = self.index(lane_access.address);
+        let cell = &mut self.layers[index];
+        if *cell == ShadowWord::NONE {
+            *cell = new;
+            current.store(lane_access.address, lane_access.lane, 1);
+        } else if !layout.same_thread_and_epoch(*cell, new) || cell.kind().is_repeatable() {
+            return false;
+        } else if new.kind().writes() {
+            *cell = new.marked();
+        } else {
+            return cell.kind().is_weak_store();
+        }
+        true
     }
 
     /// A fast path for `x[i] = f(x[i])`, as in sorts and reductions. It records stores for as long
@@ -244,6 +272,7 @@ impl ShadowCells {
             match (is_alike, follows_first()) {
                 (true, true) => self.layers[cell] = new,
                 (true, false) => self.set_second(cell, new),
+                (false, true) if stands_for_read(layout, first, new) => {}
                 (false, true) if !kind.is_strong() => self.set_second(cell, new),
                 (false, _) => return None,
             }
@@ -412,13 +441,21 @@ impl ShadowCells {
         let layout = current.happens_before.layout;
         let old = self.load(cell);
         let mut kept = ShadowCell::default();
+        if replaces {
+            self.overflow.mark_stores(cell);
+        }
+        // Some word must stay to race with a store of the new value.
+        let is_repeatable = |shadow: &ShadowWord| shadow.kind().is_repeatable();
+        let drops_stores =
+            replaces && (new.kind().is_marked() || old.shadows.iter().any(is_repeatable));
         for &earlier in &old.shadows[..old.len] {
             let is_own = layout.same_block(earlier, new) && earlier.lane() == new.lane();
             let is_superseded = is_own && layout.epoch(earlier) <= layout.epoch(new);
             if replaces && earlier.kind().is_repeatable() {
                 kept.push(earlier.marked());
             } else if !(is_superseded
-                && (earlier.kind() == new.kind() || (replaces && earlier.kind().is_weak_store())))
+                && (earlier.kind() == new.kind()
+                    || (drops_stores && earlier.kind().is_weak_store())))
             {
                 kept.push(earlier);
             }

@@ -1,25 +1,30 @@
 //! The history of an allocation, which all blocks of a launch share.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::CurrentAccess;
+use super::first_stores::{Claim, Claimants, FirstStores};
 use super::page::{PAGE_BYTES, ShadowPage, pieces};
-use crate::check::access_pattern::AccessPattern;
+use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::sparse::SparseArray;
 use crate::exec::prefetch;
 
 /// Pages that are allocated together.
 const PAGES_PER_GROUP: usize = 16;
+/// A store with fewer scattered lanes does not use [`FirstStores`].
+const MIN_LANES_TO_CLAIM: usize = 4;
 
 pub(in crate::check) struct GlobalHistory {
     /// Starts at a multiple of 64, so that no aligned access crosses a page.
     addresses: Range<u64>,
     groups: SparseArray<Box<[PageSlot]>>,
     has_cells: AtomicBool,
+    claimants: Claimants,
 }
 
 /// A page, with hints that let other threads prefetch its state before they lock it.
@@ -29,6 +34,9 @@ struct PageSlot {
     cells: AtomicUsize,
     /// The result of [`ShadowPage::run_hint`].
     next_run: AtomicUsize,
+    /// Stores that are not yet in `page`. It is set, and closed, only under the page's lock.
+    first_stores: OnceLock<FirstStores>,
+    are_first_stores_closed: AtomicBool,
 }
 
 impl GlobalHistory {
@@ -40,6 +48,7 @@ impl GlobalHistory {
             addresses,
             groups: SparseArray::new(groups as usize),
             has_cells: AtomicBool::new(false),
+            claimants: Claimants::default(),
         }
     }
 
@@ -58,28 +67,89 @@ impl GlobalHistory {
         for run in pattern.tiles.iter().flat_map(|tile| tile.runs()) {
             for (page, run) in pieces(origin, run) {
                 let slot = self.slot(page);
-                let mut page = slot.page.lock();
+                let mut page = self.lock(current, slot);
                 page.record(current, run);
                 slot.next_run.store(page.run_hint(), Relaxed);
             }
         }
-        if pattern.scattered.len() > 1 && self.has_cells.load(Relaxed) {
-            pattern
-                .scattered
-                .iter()
-                .for_each(|lane_access| self.prefetch(current, lane_access.address));
+        if !pattern.scattered.is_empty() {
+            self.record_scattered(current, &pattern.scattered);
         }
-        let mut scattered = pattern.scattered.as_slice();
-        while let Some(first) = scattered.first() {
-            let slot = self.slot(((first.address - origin) / PAGE_BYTES) as usize);
+    }
+
+    fn record_scattered(&self, current: &mut CurrentAccess<'_>, mut scattered: &[LaneAccess]) {
+        if scattered.len() > 1 && self.has_cells.load(Relaxed) {
+            for lane_access in scattered {
+                self.prefetch(current, lane_access.address);
+            }
+        }
+        let may_claim =
+            current.shadow.kind().is_repeatable() && scattered.len() >= MIN_LANES_TO_CLAIM;
+        let mut claim: Option<Option<Claim>> = None;
+        while let Some(&first) = scattered.first() {
+            let offset = first.address - self.addresses.start;
+            let slot = self.slot((offset / PAGE_BYTES) as usize);
+            if may_claim
+                && let Some(stores) = slot.open_first_stores()
+                && let Some(claim) =
+                    *claim.get_or_insert_with(|| self.claimants.add(current.shadow))
+                && stores.claim(current, claim, first, offset % PAGE_BYTES)
+            {
+                scattered = &scattered[1..];
+                continue;
+            }
+            let had_table = slot.first_stores.get().is_some();
             let mut page = slot.page.lock();
+            if may_claim
+                && !had_table
+                && let Some(touched) = page.single_stores(current.size)
+            {
+                slot.first_stores
+                    .get_or_init(|| FirstStores::new(current.size, touched));
+                self.note_cells();
+                continue;
+            }
+            self.close_first_stores(current, slot, &mut page);
             scattered = &scattered[page.record_scattered(current, scattered)..];
             if let Some((cells, shift)) = page.cell_hint() {
                 slot.cells.store(cells | shift as usize, Relaxed);
-                if !self.has_cells.load(Relaxed) {
-                    self.has_cells.store(true, Relaxed);
-                }
+                self.note_cells();
             }
+        }
+    }
+
+    /// Locks a page, with all of its history in it.
+    #[inline]
+    fn lock<'s>(
+        &self,
+        current: &CurrentAccess<'_>,
+        slot: &'s PageSlot,
+    ) -> MutexGuard<'s, ShadowPage> {
+        let mut page = slot.page.lock();
+        self.close_first_stores(current, slot, &mut page);
+        page
+    }
+
+    #[inline]
+    fn close_first_stores(
+        &self,
+        current: &CurrentAccess<'_>,
+        slot: &PageSlot,
+        page: &mut ShadowPage,
+    ) {
+        if let Some(stores) = slot.open_first_stores() {
+            slot.are_first_stores_closed.store(true, Relaxed);
+            for (offset, shadow) in stores.close(&self.claimants) {
+                page.insert_first_store(current, offset, shadow, stores.size());
+            }
+        }
+    }
+
+    #[inline]
+    fn note_cells(&self) {
+        // Only a change is stored, so that cores can share the line.
+        if !self.has_cells.load(Relaxed) {
+            self.has_cells.store(true, Relaxed);
         }
     }
 
@@ -88,12 +158,14 @@ impl GlobalHistory {
     #[inline]
     fn prefetch(&self, current: &CurrentAccess<'_>, address: u64) {
         let offset = address - self.addresses.start;
-        let hint = self
-            .slot((offset / PAGE_BYTES) as usize)
-            .cells
-            .load(Relaxed);
-        let cell = (offset % PAGE_BYTES) as usize >> (hint % 8);
-        prefetch(std::ptr::without_provenance(hint - hint % 8 + 8 * cell));
+        let slot = self.slot((offset / PAGE_BYTES) as usize);
+        if let Some(stores) = slot.open_first_stores() {
+            prefetch(stores.element(offset % PAGE_BYTES).as_ptr().cast());
+        } else {
+            let hint = slot.cells.load(Relaxed);
+            let cell = (offset % PAGE_BYTES) as usize >> (hint % 8);
+            prefetch(std::ptr::without_provenance(hint - hint % 8 + 8 * cell));
+        }
         prefetch(current.memory.wrapping_add(address as usize));
     }
 
@@ -108,12 +180,14 @@ impl GlobalHistory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, page: usize) -> &PageSlot {
         let slot = |page| PageSlot {
             page: Mutex::new(page),
             cells: AtomicUsize::new(0),
             next_run: AtomicUsize::new(0),
+            first_stores: OnceLock::new(),
+            are_first_stores_closed: AtomicBool::new(false),
         };
         let group = self.groups.get_or_init(page / PAGES_PER_GROUP, || {
             let pages = ShadowPage::covering(
@@ -123,5 +197,13 @@ impl GlobalHistory {
             pages.take(PAGES_PER_GROUP).map(slot).collect()
         });
         &group[page % PAGES_PER_GROUP]
+    }
+}
+
+impl PageSlot {
+    #[inline(always)]
+    fn open_first_stores(&self) -> Option<&FirstStores> {
+        let is_open = !self.are_first_stores_closed.load(Relaxed);
+        self.first_stores.get().filter(|_| is_open)
     }
 }

@@ -5,10 +5,12 @@
 //! accesses takes the cheapest of three forms that can still prove them free of races:
 //!
 //! 1. For a shared array, `shared` lists whole instructions, and keeps bounds on the addresses that
-//!    were read and written since the last barrier. `warps` keeps such bounds for each warp. This
-//!    form lasts until an access overlaps the bounds that it could conflict with.
+//!    were read and written since the last barrier. `warps` keeps such bounds for each warp, and
+//!    `intervals` for each stage of a pipeline, whose barriers `flags` lists. This form lasts until
+//!    an access overlaps bounds that it could conflict with, and is not ordered after them.
 //! 2. For each page of 4 KiB, `page` lists runs of lanes. This form lasts until a run may conflict
-//!    with a listed one, or the list grows long. Global memory (`global`) starts here.
+//!    with a listed one, or the list grows long. Global memory (`global`) starts here. A page that
+//!    fills with scattered stores goes on to `first_stores`, until some element is touched twice.
 //! 3. `cells` keeps up to four shadow words for each element, and `overflow` keeps the rest. Only
 //!    this form reports a race; the other two can only show that there is none.
 //!
@@ -34,9 +36,13 @@
 //! of lane 255's store, and adds a [`Conflict`]. So does every other lane, and `report` turns the
 //! one at the lowest address into the report for this pair of lines.
 
+mod access_list;
 mod bounds;
 mod cells;
+mod first_stores;
+mod flags;
 mod global;
+mod intervals;
 mod overflow;
 mod page;
 mod report;

@@ -78,6 +78,15 @@ impl Overflow {
         group.precedes = None;
     }
 
+    /// Marks a cell's weak stores, because a store of another value has followed them.
+    pub(super) fn mark_stores(&mut self, cell: usize) {
+        for group in self.0.get_mut(cell).into_iter().flatten() {
+            if group.kind.is_repeatable() {
+                group.kind = group.kind.marked();
+            }
+        }
+    }
+
     /// A cell's strong reads, newest first.
     pub(super) fn strong_reads(&self, cell: usize) -> impl Iterator<Item = ShadowWord> {
         let groups = self.0.get(cell).into_iter().flatten();

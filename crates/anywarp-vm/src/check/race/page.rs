@@ -104,6 +104,46 @@ impl ShadowPage {
         1
     }
 
+    /// See [`ShadowCells::record_private`].
+    #[inline(always)]
+    pub(super) fn record_private(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        lane_access: LaneAccess,
+    ) -> bool {
+        let cells = self.cells.as_mut().filter(|_| self.uses_cells);
+        cells.is_some_and(|cells| cells.record_private(current, lane_access))
+    }
+
+    /// If the list is full of single stores of `size` bytes, the offsets that they touch.
+    pub(super) fn single_stores(&self, size: u8) -> Option<impl Iterator<Item = Range<u16>>> {
+        let is_single_store = |entry: &ListedRun| {
+            entry.shadow.kind().is_repeatable()
+                && entry.shape.count == 1
+                && entry.shape.size == size
+        };
+        let is_full =
+            self.runs.len() >= MAX_LISTED_SINGLES && self.runs.iter().all(is_single_store);
+        is_full.then(|| self.runs.iter().map(|entry| entry.shape.bounds()))
+    }
+
+    /// Adds a store of `size` bytes, which is the first access at its offset.
+    pub(super) fn insert_first_store(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        offset: u64,
+        shadow: ShadowWord,
+        size: u8,
+    ) {
+        let address = self.start + offset;
+        let race_free = RaceFreeAccess {
+            shadow,
+            size,
+            replaces: false,
+        };
+        self.insert_scattered_unchecked(current, &[LaneAccess { address, lane: 0 }], race_free);
+    }
+
     /// Adds a run without checking it.
     pub(super) fn insert_unchecked(
         &mut self,

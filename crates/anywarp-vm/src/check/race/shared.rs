@@ -1,49 +1,62 @@
 //! The history of one shared array since the block's last barrier.
 //!
 //! Between two barriers an array is typically only read, or only written, with each thread in its
-//! own place. Such accesses are merely listed, and the barrier drops the list.
+//! own place. Such accesses are merely listed, and the barrier drops the lists. Three kinds of
+//! bounds can each show that an access races with nothing, and so may be listed: those of the whole
+//! block, those of each warp, and [`Intervals`].
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::access_list::AccessList;
 use super::bounds::{AddressBounds, ReadWriteBounds};
+use super::flags::{Flag, Flags};
+use super::intervals::{Interval, Intervals};
 use super::page::{PAGE_BYTES, ShadowPage, pieces};
 use super::warps::WarpBounds;
 use super::{CurrentAccess, RaceFreeAccess};
-use crate::check::access_pattern::{AccessPattern, LaneAccess, StridedRun, StridedTile};
+use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::survey::Reach;
-
-/// The most tiles that are listed.
-const MAX_LISTED_TILES: usize = 1 << 13;
-/// The most scattered lanes that are listed.
-const MAX_LISTED_SCATTERED: usize = 1 << 14;
 
 pub(in crate::check) struct SharedHistory {
     /// Starts at a multiple of 64, so that no aligned access crosses a page.
     addresses: Range<u64>,
-    /// Accesses that conflict with none before them, and are not in the pages. Oldest first.
-    tiles: Vec<(StridedTile, RaceFreeAccess)>,
-    /// The lanes of scattered reads that are listed in the same way.
-    scattered: Vec<LaneAccess>,
-    /// For each instruction in `scattered`, the number of its lanes there.
-    scatters: Vec<(usize, RaceFreeAccess)>,
+    /// Accesses that conflict with none before them, and are not in the pages.
+    reads: AccessList,
+    stores: AccessList,
     touched: ReadWriteBounds,
     /// Kept only if the kernel can synchronise a warp.
     warps: WarpBounds,
+    /// These two are kept only if it can synchronise any part of a block. No interval overlaps a
+    /// flag, and a flag's accesses are in no bounds.
+    intervals: Intervals,
+    flags: Flags,
+    /// Bounds on the flags that have moved to the pages, because other accesses came to them.
+    paged_flags: Vec<AddressBounds>,
     pages: Vec<ShadowPage>,
     /// Whether any page has been used since the last barrier.
     has_paged: bool,
+}
+
+/// What the bounds cannot rule out for an access.
+#[derive(Clone, Copy)]
+struct Hazards {
+    /// That it races with an earlier one.
+    may_conflict: bool,
+    /// That it overwrites an earlier store.
+    overwrites: bool,
 }
 
 impl SharedHistory {
     pub(in crate::check) fn new(addresses: Range<u64>) -> Self {
         Self {
             addresses: addresses.start & !63..addresses.end,
-            tiles: Vec::new(),
-            scattered: Vec::new(),
-            scatters: Vec::new(),
+            reads: AccessList::default(),
+            stores: AccessList::default(),
             touched: ReadWriteBounds::default(),
             warps: WarpBounds::default(),
+            intervals: Intervals::default(),
+            flags: Flags::default(),
+            paged_flags: Vec::new(),
             pages: Vec::new(),
             has_paged: false,
         }
@@ -51,12 +64,14 @@ impl SharedHistory {
 
     #[inline]
     pub(in crate::check) fn clear(&mut self) {
-        self.tiles.clear();
-        self.scattered.clear();
-        self.scatters.clear();
+        self.reads.clear();
+        self.stores.clear();
         self.touched = ReadWriteBounds::default();
         self.warps.clear();
+        self.intervals.clear();
+        self.flags.clear();
         if std::mem::take(&mut self.has_paged) {
+            self.paged_flags.clear();
             self.pages.iter_mut().for_each(ShadowPage::clear);
         }
     }
@@ -69,22 +84,27 @@ impl SharedHistory {
     ) {
         let kind = current.shadow.kind();
         let size = current.size;
-        let (may_conflict, overwrites) = self.bound(current, pattern);
-        let is_plain = !kind.writes()
-            || matches!((&*pattern.tiles, &*pattern.scattered), ([tile], []) if tile.is_one_to_one(size));
-        if may_conflict || !is_plain || kind.is_strong() {
-            return self.record_in_pages(current, pattern, may_conflict || overwrites);
+        if kind.is_strong() && current.reach >= Reach::Block && self.list_flag(current, pattern) {
+            return;
         }
-        if overwrites {
-            let repeats = |lane_access: LaneAccess| {
-                current.is_unchanged(lane_access.address, lane_access.lane, 0, size.into())
-            };
-            let runs = pattern.tiles[0].runs();
-            if runs.flat_map(StridedRun::lane_accesses).any(repeats) {
-                return self.record_in_pages(current, pattern, true);
-            }
+        let hazards = self.bound(current, pattern);
+        let is_plain = match (&*pattern.tiles, &*pattern.scattered) {
+            _ if !kind.writes() => true,
+            ([tile], []) => tile.is_one_to_one(size),
+            // A bulk copy, whose stores are all by one lane.
+            ([], [first, .., last]) => first.lane == last.lane && kind.is_marked(),
+            _ => false,
+        };
+        if hazards.may_conflict || !is_plain || kind.is_strong() {
+            return self.record_in_pages(current, pattern, hazards);
         }
-        self.list(current, pattern, overwrites);
+        let repeats = |lane_access: LaneAccess| {
+            current.is_unchanged(lane_access.address, lane_access.lane, 0, size.into())
+        };
+        if hazards.overwrites && !current.data.is_empty() && pattern.lane_accesses().any(repeats) {
+            return self.record_in_pages(current, pattern, hazards);
+        }
+        self.list(current, pattern, hazards.overwrites);
     }
 
     /// Adds stores that are known to race with nothing so far.
@@ -97,25 +117,95 @@ impl SharedHistory {
         self.list(current, pattern, false);
     }
 
-    /// Widens the bounds to include an access. Returns whether it may conflict with an earlier one,
-    /// and whether it may overwrite an earlier store.
+    /// Lists a strong access if its lanes share a word that no other access has come to.
+    #[inline(never)]
+    fn list_flag(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern) -> bool {
+        pattern.only_address().is_some_and(|address| {
+            let bounds = (address..address + u64::from(current.size)).into();
+            !self.intervals.overlap(bounds) && self.flags.add(current, address, pattern.lanes())
+        })
+    }
+
+    /// Widens the bounds to include an access.
     #[inline(always)]
-    fn bound(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern) -> (bool, bool) {
+    fn bound(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern) -> Hazards {
         let writes = current.shadow.kind().writes();
+        let has_intervals = current.reach >= Reach::Block;
         let mut bounds = AddressBounds::default();
         for tile in &pattern.tiles {
             bounds.add(tile.bounds(current.size).into());
         }
-        if !pattern.scattered.is_empty() {
+        if has_intervals {
+            bounds.add(AddressBounds::of_scattered(
+                &pattern.scattered,
+                current.size,
+            ));
+        } else if !pattern.scattered.is_empty() {
             bounds.add(self.addresses.clone().into());
         }
-        let mut may_conflict = self.touched.conflicts_with(bounds, writes);
-        let overwrites = writes && bounds.overlaps(self.touched.written);
+        let mut hazards = Hazards {
+            may_conflict: self.touched.conflicts_with(bounds, writes),
+            overwrites: writes && bounds.overlaps(self.touched.written),
+        };
         self.touched.add(bounds, writes);
         if current.reach >= Reach::Warp {
-            may_conflict = self.warps.add(current, pattern, may_conflict);
+            hazards.may_conflict = self.warps.add(current, pattern, hazards.may_conflict);
         }
-        (may_conflict, overwrites)
+        if has_intervals {
+            hazards.may_conflict =
+                self.add_interval(current, pattern, bounds, hazards.may_conflict);
+        }
+        hazards
+    }
+
+    /// Adds an access to the intervals, and returns whether it may conflict with an earlier one.
+    /// `may_conflict` is the answer from the other bounds, which know nothing of flags.
+    #[inline(never)]
+    fn add_interval(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        pattern: &AccessPattern,
+        bounds: AddressBounds,
+        may_conflict: bool,
+    ) -> bool {
+        let happens_before = current.happens_before;
+        let writes = current.shadow.kind().writes();
+        let epoch = happens_before.layout.epoch(current.shadow);
+        let new = Interval::new(bounds, writes, epoch, pattern.lanes());
+        let may_conflict = may_conflict && !self.intervals.precede(&new, happens_before);
+        self.intervals.add(new);
+        while let Some(flag) = self.flags.take_within(bounds) {
+            self.page_flag(current, &flag);
+        }
+        may_conflict || self.paged_flags.iter().any(|flag| flag.overlaps(bounds))
+    }
+
+    /// Moves a flag's accesses to the pages.
+    #[cold]
+    fn page_flag(&mut self, current: &CurrentAccess<'_>, flag: &Flag) {
+        self.use_pages();
+        self.paged_flags.push(flag.bounds());
+        // The lanes may not have known then what they know now.
+        let happens_before = &current.happens_before.without_order();
+        let page = (flag.address - self.addresses.start) / PAGE_BYTES;
+        for access in &flag.accesses {
+            let mut earlier = CurrentAccess {
+                shadow: access.shadow,
+                size: flag.size,
+                observes: access.observes,
+                data: &[],
+                happens_before,
+                conflicts: &mut Vec::new(),
+                ..*current
+            };
+            for lane in access.lanes.lanes() {
+                let lane_access = LaneAccess {
+                    address: flag.address,
+                    lane: lane as u32,
+                };
+                self.pages[page as usize].record(&mut earlier, lane_access.run());
+            }
+        }
     }
 
     #[inline(always)]
@@ -125,61 +215,46 @@ impl SharedHistory {
             size: current.size,
             replaces,
         };
-        self.tiles
-            .extend(pattern.tiles.iter().map(|&tile| (tile, race_free)));
-        if !pattern.scattered.is_empty() {
-            self.scattered.extend_from_slice(&pattern.scattered);
-            self.scatters.push((pattern.scattered.len(), race_free));
-        }
-        if self.tiles.len() >= MAX_LISTED_TILES || self.scattered.len() >= MAX_LISTED_SCATTERED {
-            self.shorten(current);
+        let list = match current.shadow.kind().writes() {
+            true => &mut self.stores,
+            false => &mut self.reads,
+        };
+        if !list.add(pattern, race_free, current.reach) {
+            self.flush(current);
         }
     }
 
-    /// Checks an access in the pages. If it `needs_all` earlier accesses, the listed ones move
-    /// there first.
+    /// Checks an access in the pages. The listed ones that matter to it move there first.
     #[inline(never)]
     fn record_in_pages(
         &mut self,
         current: &mut CurrentAccess<'_>,
         pattern: &AccessPattern,
-        needs_all: bool,
+        hazards: Hazards,
     ) {
-        self.use_pages();
-        if needs_all {
-            self.flush(current);
-        }
         let origin = self.addresses.start;
+        let kind = current.shadow.kind();
+        self.use_pages();
+        if hazards.may_conflict && kind.writes() {
+            self.flush(current);
+        } else if hazards.may_conflict || hazards.overwrites {
+            self.stores.flush(current, &mut self.pages, origin);
+        }
         for run in pattern.tiles.iter().flat_map(|tile| tile.runs()) {
             for (page, run) in pieces(origin, run) {
                 self.pages[page].record(current, run);
             }
         }
+        // Lanes that count in their own bins change page too often to gain from a page's own loop.
+        let goes_by_lane = self.pages.len() > 1 && !kind.is_strong();
         let mut scattered = pattern.scattered.as_slice();
-        while let Some(first) = scattered.first() {
+        while let Some(&first) = scattered.first() {
             let page = &mut self.pages[((first.address - origin) / PAGE_BYTES) as usize];
-            scattered = &scattered[page.record_scattered(current, scattered)..];
-        }
-    }
-
-    /// Drops all but the last of the tiles that a loop repeats, or else empties the lists.
-    #[cold]
-    fn shorten(&mut self, current: &CurrentAccess<'_>) {
-        let key = |(tile, race_free): &(StridedTile, RaceFreeAccess)| {
-            (
-                *tile,
-                race_free.size,
-                race_free.shadow.kind().writes(),
-                race_free.replaces,
-            )
-        };
-        self.tiles
-            .sort_unstable_by_key(|listed| (key(listed), Reverse(listed.1.shadow)));
-        self.tiles.dedup_by_key(|listed| key(listed));
-        self.tiles.sort_by_key(|listed| listed.1.shadow);
-        if self.tiles.len() > MAX_LISTED_TILES / 2 || self.scattered.len() >= MAX_LISTED_SCATTERED {
-            self.use_pages();
-            self.flush(current);
+            let done = match goes_by_lane && page.record_private(current, first) {
+                true => 1,
+                false => page.record_scattered(current, scattered),
+            };
+            scattered = &scattered[done..];
         }
     }
 
@@ -192,28 +267,11 @@ impl SharedHistory {
     }
 
     /// Moves every listed access into the pages.
+    #[inline(never)]
     fn flush(&mut self, current: &CurrentAccess<'_>) {
+        self.use_pages();
         let origin = self.addresses.start;
-        let mut scattered = self.scattered.as_slice();
-        for (count, race_free) in self.scatters.drain(..) {
-            if let [only] = self.pages.as_mut_slice() {
-                only.insert_scattered_unchecked(current, &scattered[..count], race_free);
-            } else {
-                let page = |lane_access: &LaneAccess| {
-                    ((lane_access.address - origin) / PAGE_BYTES) as usize
-                };
-                for scattered in scattered[..count].chunk_by(|a, b| page(a) == page(b)) {
-                    self.pages[page(&scattered[0])]
-                        .insert_scattered_unchecked(current, scattered, race_free);
-                }
-            }
-            scattered = &scattered[count..];
-        }
-        self.scattered.clear();
-        for (tile, race_free) in self.tiles.drain(..) {
-            for (page, run) in tile.runs().flat_map(|run| pieces(origin, run)) {
-                self.pages[page].insert_unchecked(current, run, race_free);
-            }
-        }
+        self.stores.flush(current, &mut self.pages, origin);
+        self.reads.flush(current, &mut self.pages, origin);
     }
 }

@@ -16,7 +16,7 @@
 //! [`overflow`](super::overflow).
 
 use super::CurrentAccess;
-use crate::check::shadow_word::{AccessKind, Epoch, ShadowWord};
+use crate::check::shadow_word::{AccessKind, Epoch, ShadowLayout, ShadowWord};
 use crate::check::survey::Reach;
 use crate::exec::WARP;
 
@@ -84,6 +84,13 @@ impl ShadowCell {
         }
         false
     }
+}
+
+/// Whether `old` is a marked store that subsumes a weak read, by the same thread in the same epoch.
+#[inline(always)]
+pub(super) fn stands_for_read(layout: ShadowLayout, old: ShadowWord, read: ShadowWord) -> bool {
+    let is_marked_store = old.kind().is_weak_store() && old.kind().is_marked();
+    is_marked_store && !read.kind().is_strong() && layout.same_thread_and_epoch(old, read)
 }
 
 /// Whether a thread that is ordered after both of two accesses must be ordered after a new one too.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::ops::Range;
 
 use anywarp_vm::{Launch, LaunchError, Module, ReportKind};
 use fastrand::Rng;
@@ -15,6 +16,7 @@ const BLOCKS: u32 = 3;
 const THREADS: u32 = 64;
 /// Three pages of the checker's history.
 const BYTES: u32 = 12 << 10;
+const STEPS: u32 = 24;
 
 #[test]
 fn the_checker_agrees_with_the_definition() {
@@ -24,14 +26,18 @@ fn the_checker_agrees_with_the_definition() {
         let mut random = Rng::with_seed(seed);
         let is_shared = random.bool();
         let schedule = random.bool().then_some(seed);
-        let mut model = Model::default();
+        let has_mbarriers = random.bool();
+        let mut model = Model::new();
         let mut steps = Vec::new();
         let verdict = |steps: &[Step], has_race: bool| {
             let ptx = ptx(steps, is_shared);
             assert_eq!(finds_race(&ptx, schedule), has_race, "seed {seed}:\n{ptx}");
         };
-        for _ in 0..24 {
-            let step = Step::random(&mut random, &steps);
+        for _ in 0..STEPS {
+            let step = match has_mbarriers && random.u8(..3) == 0 {
+                true => Step::random_signal(&mut random),
+                false => Step::random(&mut random, &steps),
+            };
             steps.push(step);
             if !model.try_step(step, is_shared) {
                 verdict(&steps, true);
@@ -49,6 +55,11 @@ enum Step {
     SyncBlock,
     /// Among groups of this many lanes.
     SyncWarp(u32),
+    /// Threads `first..end` arrive at an `mbarrier` of its own, and another range waits there.
+    Signal {
+        from: (u32, u32),
+        to: (u32, u32),
+    },
     Access(Access),
 }
 
@@ -76,6 +87,23 @@ enum Verb {
 }
 
 impl Step {
+    fn random_signal(random: &mut Rng) -> Self {
+        let ranges = [
+            (0, 64),
+            (0, 64),
+            (0, 64),
+            (0, 32),
+            (32, 64),
+            (0, 1),
+            (5, 25),
+            (1, 64),
+        ];
+        Self::Signal {
+            from: ranges[random.usize(..ranges.len())],
+            to: ranges[random.usize(..ranges.len())],
+        }
+    }
+
     fn random(random: &mut Rng, earlier: &[Self]) -> Self {
         let mut pick = |choices: &[u32]| choices[random.usize(..choices.len())];
         let size = pick(&[1, 2, 4, 4, 4, 8, 16]);
@@ -117,11 +145,12 @@ impl Step {
 }
 
 /// Every access so far, by byte.
-#[derive(Default)]
 struct Model {
     touches: HashMap<(u32, u32), Vec<Touch>>,
-    /// The sizes of the groups that have synchronised, in order.
-    syncs: Vec<u32>,
+    /// How many times any threads have synchronised.
+    syncs: usize,
+    /// For each thread, and each other thread, the first count of `syncs` that it does not follow.
+    clocks: Vec<[usize; THREADS as usize]>,
 }
 
 #[derive(Clone, Copy)]
@@ -133,6 +162,30 @@ struct Touch {
 }
 
 impl Model {
+    fn new() -> Self {
+        Self {
+            touches: HashMap::new(),
+            syncs: 0,
+            clocks: vec![[0; THREADS as usize]; THREADS as usize],
+        }
+    }
+
+    /// Orders what the threads `to` do next after all that the threads `from` have done or follow.
+    fn order(&mut self, from: Range<u32>, to: Range<u32>) {
+        self.syncs += 1;
+        for other in 0..THREADS {
+            let known = |thread: u32| match thread == other {
+                true => self.syncs,
+                false => self.clocks[thread as usize][other as usize],
+            };
+            let released = from.clone().map(known).max().unwrap();
+            for thread in to.clone() {
+                let own = &mut self.clocks[thread as usize][other as usize];
+                *own = released.max(*own);
+            }
+        }
+    }
+
     /// Adds a step, unless it would race.
     fn try_step(&mut self, step: Step, is_shared: bool) -> bool {
         let access = match step {
@@ -143,7 +196,13 @@ impl Model {
                 } else {
                     THREADS
                 };
-                self.syncs.push(lanes);
+                for first in (0..THREADS).step_by(lanes as usize) {
+                    self.order(first..first + lanes, first..first + lanes);
+                }
+                return true;
+            }
+            Step::Signal { from, to } => {
+                self.order(from.0..from.1, to.0..to.1);
                 return true;
             }
         };
@@ -157,7 +216,7 @@ impl Model {
                     verb: access.verb,
                     block,
                     thread,
-                    syncs_before: self.syncs.len(),
+                    syncs_before: self.syncs,
                 };
                 for byte in element * access.size..(element + 1) * access.size {
                     let key = (if is_shared { block } else { 0 }, byte);
@@ -176,12 +235,8 @@ impl Model {
     }
 
     fn races(&self, a: &Touch, b: &Touch) -> bool {
-        let group = self.syncs[a.syncs_before..]
-            .iter()
-            .copied()
-            .max()
-            .unwrap_or(1);
-        let is_ordered = a.block == b.block && a.thread / group == b.thread / group;
+        let is_known = a.syncs_before < self.clocks[b.thread as usize][a.thread as usize];
+        let is_ordered = a.block == b.block && (a.thread == b.thread || is_known);
         a.verb != b.verb && !is_ordered
     }
 }
@@ -192,16 +247,36 @@ fn ptx(steps: &[Step], is_shared: bool) -> String {
     } else {
         ("global", "ld.param.u64 %base, [out];")
     };
+    let with_mbarriers = BYTES + 8 * STEPS;
     let mut ptx = format!(
         ".version 8.0\n.target sm_80\n.address_size 64
         .entry random(.param .u64 in, .param .u64 out) {{
-        .shared .align 16 .b8 tile[{BYTES}];
+        .shared .align 16 .b8 tile[{with_mbarriers}];
         .local .align 4 .b8 sink[4];
-        .reg .pred %p; .reg .b32 %t, %b, %i, %v, %w; .reg .b64 %base, %at, %x, %y;
+        .reg .pred %p, %q; .reg .b32 %t, %b, %i, %v, %w; .reg .b64 %base, %at, %x, %y;
         {base} mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x;\n"
     );
-    for step in steps {
+    let mbarrier = |index: usize| format!("[tile+{}]", BYTES as usize + 8 * index);
+    for (index, step) in steps.iter().enumerate() {
+        if let Step::Signal { from, .. } = step {
+            let count = from.1 - from.0;
+            let init = format!("mbarrier.init.shared.b64 {}, {count}", mbarrier(index));
+            writeln!(ptx, "setp.eq.u32 %p, %t, 0; @%p {init}; bar.sync 0;").unwrap();
+        }
+    }
+    let select = |(first, end): (u32, u32)| {
+        format!("setp.ge.u32 %p, %t, {first}; setp.lt.and.u32 %p, %t, {end}, %p;")
+    };
+    for (index, step) in steps.iter().enumerate() {
         let line = match *step {
+            Step::Signal { from, to } => format!(
+                "{} @%p mbarrier.arrive.shared.b64 %x, {at}; {} @!%p bra DONE{index};
+                 WAIT{index}: mbarrier.test_wait.parity.shared.b64 %q, {at}, 0;
+                 @!%q bra WAIT{index}; DONE{index}:",
+                select(from),
+                select(to),
+                at = mbarrier(index),
+            ),
             Step::SyncBlock => "bar.sync 0;".to_owned(),
             Step::SyncWarp(lanes) => {
                 let first = 32 - lanes;
@@ -212,7 +287,7 @@ fn ptx(steps: &[Step], is_shared: bool) -> String {
         };
         writeln!(ptx, "{line}").unwrap();
     }
-    ptx + "}"
+    ptx + "ret; }"
 }
 
 impl Access {

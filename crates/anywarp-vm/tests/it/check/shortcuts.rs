@@ -101,3 +101,73 @@ fn a_ticket_orders_a_thread_after_only_those_ahead_of_it() {
                membar.gl; mad.wide.u32 %rd1, %r2, 16, out; ld.u32 %r3, [%rd1];";
     assert!(!races(all, shape(4, 96)));
 }
+
+/// Thread `t` stores `t` at a place of its own, in no regular order, and then runs `rest`.
+#[test]
+fn a_scatter_is_remembered_by_whatever_comes_to_its_elements() {
+    let after_scatter = |rest: &str| {
+        let body = format!(
+            "mul.lo.u32 %r3, thread, 613; rem.u32 %r3, %r3, 4096; mad.wide.u32 %rd1, %r3, 4, out;
+             st.u32 [%rd1], thread; setp.ne.u32 %p1, thread, 4095; {rest}"
+        );
+        let launch = Launch {
+            check: CheckLevel::All,
+            ..shape(16, 256)
+        };
+        is_race(run(&module("", &body), launch, &[0], 4 * 4096))
+    };
+    assert!(!after_scatter(""));
+    assert!(!after_scatter("ld.u32 %r4, [%rd1]; st.u32 [%rd1], 7;"));
+    // The first of these threads is listed in its page, and the others claim their elements.
+    for thread in [0, 1000, 3000] {
+        let place = format!("[out+{}]", 4 * (thread * 613 % 4096));
+        assert!(after_scatter(&format!("@!%p1 ld.u32 %r4, {place};")));
+        assert!(after_scatter(&format!("@!%p1 st.u32 {place}, -1;")));
+        assert!(after_scatter(&format!("@!%p1 st.u8 {place}, -1;")));
+        assert!(!after_scatter(&format!("@!%p1 st.u32 {place}, {thread};")));
+    }
+}
+
+#[test]
+fn two_lanes_of_a_scatter_race_unless_their_values_agree() {
+    let scatter = |value: &str| {
+        let body = format!(
+            "setp.eq.u32 %p1, thread, 4000; selp.u32 %r4, 900, thread, %p1;
+             mul.lo.u32 %r3, %r4, 613; rem.u32 %r3, %r3, 4096; mad.wide.u32 %rd1, %r3, 4, out;
+             st.u32 [%rd1], {value};"
+        );
+        is_race(run(&module("", &body), shape(16, 256), &[0], 4 * 4096))
+    };
+    assert!(scatter("thread"));
+    assert!(!scatter("%r4"));
+}
+
+/// The first warp fills a stage and the second reads it, for long enough that the lists of their
+/// accesses are shortened many times. In one round, a thread may arrive before it has read.
+#[test]
+fn one_early_arrival_is_found_in_a_long_pipeline() {
+    let pipeline = |early_round: i32, index: &str| {
+        let body = format!(
+            ".shared .align 8 .b8 stage[144]; .reg .b32 round, parity, at, value; .reg .pred early;
+             setp.eq.u32 %p1, thread, 0; @%p1 mbarrier.init.shared.b64 [stage+128], 32;
+             @%p1 mbarrier.init.shared.b64 [stage+136], 32; bar.sync 0;
+             {index} mov.u32 %r4, stage; mad.lo.u32 at, at, 4, %r4; mov.u32 round, 0;
+             LOOP: and.b32 parity, round, 1; setp.ge.u32 %p1, thread, 32; @%p1 bra FULL;
+             st.shared.u32 [at], round; mbarrier.arrive.shared.b64 %rd1, [stage+128];
+             EMPTY: mbarrier.test_wait.parity.shared.b64 %p2, [stage+136], parity;
+             @!%p2 bra EMPTY; bra NEXT;
+             FULL: mbarrier.test_wait.parity.shared.b64 %p2, [stage+128], parity; @!%p2 bra FULL;
+             setp.eq.s32 early, round, {early_round}; setp.eq.and.u32 early, thread, 40, early;
+             @early mbarrier.arrive.shared.b64 %rd1, [stage+136];
+             ld.shared.u32 value, [at];
+             @!early mbarrier.arrive.shared.b64 %rd1, [stage+136];
+             NEXT: add.u32 round, round, 1; setp.lt.u32 %p1, round, 1500; @%p1 bra LOOP;"
+        );
+        races(&body, shape(1, 64))
+    };
+    let swizzled = "mul.lo.u32 at, thread, 13; and.b32 at, at, 31;";
+    for index in ["and.b32 at, thread, 31;", swizzled] {
+        assert!(!pipeline(-1, index));
+        assert!(pipeline(0, index) && pipeline(1200, index));
+    }
+}
