@@ -49,6 +49,7 @@ mod report;
 mod simd;
 mod syntax;
 mod tensor_map;
+mod texture;
 mod types;
 
 pub use anywarp_ptx_syntax::{PtxVersion, Target};
@@ -63,4 +64,7 @@ pub use memory::{Memory, Overlap, Region};
 pub use module::{KernelRefusal, Module};
 pub use report::{Location, OtherAccess, Place, Report, ReportKind, SourceLocation, readable};
 pub use tensor_map::TensorMap;
+pub use texture::{
+    AddressMode, ChannelKind, Sampler, TexelFormat, Texture, TextureLevel, TextureShape,
+};
 pub use types::RegionKind;

@@ -15,6 +15,7 @@ use parking_lot::RwLock;
 
 use crate::check::Bitmap;
 use crate::poison::LazyPoison;
+use crate::texture::Texture;
 use crate::types::RegionKind;
 
 /// How many freed ranges are remembered.
@@ -30,6 +31,7 @@ pub struct Memory(Arc<Shared>);
 struct Shared {
     table: RwLock<Table>,
     removals: AtomicU64,
+    textures: RwLock<BTreeMap<u64, Arc<Texture>>>,
 }
 
 #[derive(Debug, Default)]
@@ -101,6 +103,27 @@ impl Memory {
         }
         let freed = &self.0.table.read().freed;
         freed.iter().rfind(|it| it.contains(&address)).cloned()
+    }
+
+    /// Lets kernels use a texture or surface object by its handle. They can reach its texels only
+    /// while those are in a region of this table.
+    ///
+    /// # Panics
+    ///
+    /// If it has no level, an empty one, or a format that does not exist.
+    pub fn insert_texture(&self, handle: u64, texture: Texture) {
+        assert!(texture.format.is_valid() && !texture.levels.is_empty());
+        assert!(texture.levels.iter().all(|level| !level.size.contains(&0)));
+        self.0.textures.write().insert(handle, Arc::new(texture));
+    }
+
+    /// Makes a kernel's use of a texture or surface object a fault.
+    pub fn remove_texture(&self, handle: u64) {
+        self.0.textures.write().remove(&handle);
+    }
+
+    pub(crate) fn texture(&self, handle: u64) -> Option<Arc<Texture>> {
+        self.0.textures.read().get(&handle).cloned()
     }
 
     /// The region closest to `address`, to explain a stray access.

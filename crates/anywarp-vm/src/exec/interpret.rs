@@ -8,7 +8,7 @@ use super::direct;
 use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
-use super::{atomic, barrier, builtin, bulk, cluster, collective, matrix, special, warpgroup};
+use super::{atomic, barrier, builtin, bulk, cluster, collective, matrix, special, texture, warpgroup};
 use crate::ReportKind;
 use crate::ir::cluster::rank_of;
 use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};
@@ -129,6 +129,7 @@ impl Block<'_> {
             }
             Op::IsSpace(space) => self.is_space(*space, dst[0], src[0]),
             Op::Atomic(access, update) => atomic::execute(self, access, *update, dst, src)?,
+            Op::Texture(step) => texture::execute(self, *step, dst, src)?,
             Op::Warpwide(operation) => matrix::execute(self, operation, dst, src)?,
             Op::Warpgroup(operation) => return warpgroup::execute(self, operation, dst, src),
             Op::Builtin(builtin) => builtin::execute(self, *builtin, dst, src)?,

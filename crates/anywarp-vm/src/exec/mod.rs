@@ -12,7 +12,7 @@
 //! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
 //! | `registers`, `row`, `affine`, `shape`, `mask` | hold values and sets of lanes |
 //! | `direct`, `access`, `segment`, `batch`, `transfer`, `pack`, `partial_word` | check and make loads and stores |
-//! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
+//! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `texture`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
 //! | `observer`, `canonical` | tell the checker what happens |
 
@@ -56,6 +56,7 @@ mod shape;
 mod special;
 mod standstill;
 mod survive;
+mod texture;
 mod transfer;
 mod warpgroup;
 mod watchdog;
@@ -76,5 +77,6 @@ pub(crate) use observer::{BlockObserver, Event, LaunchObserver};
 pub(crate) use registers::{Register, Registers};
 pub(crate) use segment::Segment;
 pub(crate) use shape::Shape;
+pub(crate) use texture::evaluate as evaluate_texture_step;
 pub(crate) use warpgroup::{OperandRead, PIECE_BYTES, warps_of};
 pub(crate) use worker::run;

@@ -14,6 +14,7 @@ mod modifiers;
 mod op;
 mod print;
 pub(crate) mod survey;
+mod texture;
 mod warpgroup;
 
 use std::collections::HashMap;
@@ -34,6 +35,7 @@ pub(crate) use op::{
 };
 use smallvec::SmallVec;
 pub(crate) use survey::{Role, Survey};
+pub(crate) use texture::{Boundary, Lookup, SurfaceAccess, TextureOp, TextureQuery};
 pub(crate) use warpgroup::{
     DESCRIPTOR_SPAN, RegisterUse, SharedOperand, TrackedReg, UseKind, WARPGROUP_WARPS, WarpgroupOp,
     WarpgroupOrder, WarpgroupProduct,

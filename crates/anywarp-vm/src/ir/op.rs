@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     Alu, Bulk, BulkOrder, ClusterBarrier, Cooperation, Function, FunctionId, Pc, Symbol,
-    WarpgroupOp,
+    TextureOp, WarpgroupOp,
 };
 use crate::num::matrix::Product;
 use crate::types::{Space, Type};
@@ -29,6 +29,7 @@ pub(crate) enum Op {
     Store(Access),
     /// Updates address `src[0]` with `src[1..]`; any destinations get the old value.
     Atomic(Access, Update),
+    Texture(TextureOp),
     Fence(Scope),
     /// Only tells the checker, since asynchronous copies are made at once.
     Copies(Copies),

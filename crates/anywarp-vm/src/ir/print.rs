@@ -76,6 +76,7 @@ impl Display for Op {
             Self::Load(access) => write!(f, "ld{access}"),
             Self::Store(access) => write!(f, "st{access}"),
             Self::Atomic(access, update) => write!(f, "atom.{update:?}{access}"),
+            Self::Texture(step) => write!(f, "texture.{step:?}"),
             Self::Fence(scope) => write!(f, "fence.{scope:?}"),
             Self::GridDependency(step) => write!(f, "griddepcontrol.{step:?}"),
             Self::Copies(step) => write!(f, "cp.async.{step:?}"),

@@ -40,6 +40,7 @@ mod survey;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod texture;
 mod video;
 mod warpgroup;
 

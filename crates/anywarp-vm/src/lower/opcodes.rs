@@ -9,7 +9,7 @@ use super::integer::Addend;
 use super::modifiers::Modifiers;
 use super::{
     bits, bulk, cluster, compare, control, convert, float, integer, matrix, mbarrier, memory,
-    moves, sync, video, warpgroup,
+    moves, sync, texture, video, warpgroup,
 };
 use crate::error::Result;
 use crate::ir::{Alu, Approximation, Arithmetic, Op, Role, VideoOperation};
@@ -27,7 +27,7 @@ const MIN_MAX_FORMS: &[NewerForm] = &[
     (80, AMPERE_FLOATS),
 ];
 
-const TEXTURES: &str = "textures and surfaces";
+const MULTISAMPLED: UnsupportedForm = ("multisampled textures", &["2dms", "a2dms"]);
 const BLACKWELL_COPIES: &str = "the bulk operations that Blackwell added";
 const BLACKWELL: UnsupportedForm = (
     "the types that Blackwell added",
@@ -197,8 +197,14 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "vshl" => computes(|b| video::video_shift(b, true)),
         "vshr" => computes(|b| video::video_shift(b, false)),
 
-        "tex" | "tld4" | "txq" | "istypep" => return Some(Err(TEXTURES)),
-        "suld" | "sust" | "sured" | "suq" => return Some(Err(TEXTURES)),
+        "tex" => moves_bits(texture::tex).without(&[MULTISAMPLED]),
+        "tld4" => moves_bits(texture::tld4),
+        "suld" => moves_bits(texture::suld),
+        "sust" => moves_bits(texture::sust),
+        "sured" => computes(texture::sured),
+        "txq" | "suq" => computes(texture::query),
+
+        "istypep" => return Some(Err("texture and surface references")),
         "tcgen05" => return Some(Err("fifth-generation tensor-core instructions")),
         "multimem" => return Some(Err("multimem instructions")),
         "clusterlaunchcontrol" => return Some(Err("Blackwell's cancelled launches of clusters")),

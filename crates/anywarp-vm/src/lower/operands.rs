@@ -241,18 +241,24 @@ impl<'a> Builder<'_, 'a> {
     }
 
     pub(super) fn all_parts(&mut self, index: usize) -> Result<Parts<'a>> {
-        let operand = self.operand(index)?;
-        if let Operand::Vector(parts) = operand {
-            return Ok(parts.iter().cloned().map(Part::Operand).collect());
+        match self.operand(index)? {
+            Operand::VectorAndPredicate(..) => Err(self.error("has no predicate as a result")),
+            operand => Ok(self.parts_of(operand)),
+        }
+    }
+
+    pub(super) fn parts_of(&mut self, operand: &Operand<'a>) -> Parts<'a> {
+        if let Operand::Vector(parts) | Operand::VectorAndPredicate(parts, _) = operand {
+            return parts.iter().cloned().map(Part::Operand).collect();
         }
         if let Operand::Name(name, 0) = *operand
             && let Some(Binding::Register(register)) = self.look_up(name)
         {
-            return Ok((0..register.parts)
+            return (0..register.parts)
                 .map(|part| Part::Place(self.scopes.part(&mut self.code, register, part)))
-                .collect());
+                .collect();
         }
-        Ok(Parts::from_elem(Part::Operand(operand.clone()), 1))
+        Parts::from_elem(Part::Operand(operand.clone()), 1)
     }
 
     pub(super) fn read_vector(

@@ -31,7 +31,11 @@ impl<'a> Parser<'a> {
             return self.address();
         }
         if self.eat("{") {
-            return self.list("}", inner).map(Operand::Vector);
+            let parts = self.list("}", inner)?;
+            if self.eat("|") {
+                return Ok(Operand::VectorAndPredicate(parts, self.name()?));
+            }
+            return Ok(Operand::Vector(parts));
         }
         if in_call && self.eat("(") {
             return self.list(")", inner).map(Operand::List);

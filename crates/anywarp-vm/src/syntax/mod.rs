@@ -121,6 +121,8 @@ pub(crate) enum Operand<'a> {
     Indexed(Option<&'a str>, i64, Vec<Operand<'a>>),
     /// `{a, b}`.
     Vector(Vec<Operand<'a>>),
+    /// `{a, b}|p`, the results of a texture lookup.
+    VectorAndPredicate(Vec<Operand<'a>>, &'a str),
     /// `(a, b)`, in a call.
     List(Vec<Operand<'a>>),
 }

@@ -8,6 +8,7 @@
 //! undefined bits of its sources flipped.
 
 mod memory;
+mod texture;
 mod warpgroup;
 
 use std::collections::HashMap;
@@ -22,7 +23,7 @@ use crate::exec::{
     Block, Compute, Grid, Mask, Operands, Register, Registers, Segment, WARP, link_alu, run_matrix,
     shuffle_source,
 };
-use crate::ir::{Collective, Instruction, MatrixOp, Op, RESERVED_SHARED, Reg, Shuffle, Slot};
+use crate::ir::{Collective, Instruction, MatrixOp, Op, RESERVED_SHARED, Reg, Shuffle, Slot, TextureOp};
 use crate::num::matrix::Panels;
 use crate::types::Space;
 use crate::{OtherAccess, ReportKind};
@@ -119,6 +120,9 @@ impl<'a> TaintTracker<'a> {
                 vec![self.rearrange(block, instruction, &link_alu(alu), &sources)]
             }
             Op::Compute(_) | Op::IsSpace(_) => vec![self.compute(block, instruction, &sources)],
+            Op::Texture(step @ (TextureOp::Blend(_) | TextureOp::Encode)) => {
+                self.convert_texel(block, instruction, *step, &sources)
+            }
             Op::Warpwide(operation) => self.mix_warps(block, instruction, operation, &sources),
             Op::Collective(Collective::Shuffle(mode)) if sources[1].is_some() => {
                 vec![shuffle(block, *mode, src, sources[1])]
