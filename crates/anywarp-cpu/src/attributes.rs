@@ -5,6 +5,7 @@
 
 use anywarp_sys::{Device, DeviceAttribute};
 
+use crate::texture::limits;
 use crate::{Arch, Platform, Settings};
 
 /// The CUDA version that the driver reports, as `cuDriverGetVersion` gives it.
@@ -97,8 +98,8 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, settings: Settin
         | A::MAX_REGISTERS_PER_BLOCK
         | A::MAX_REGISTERS_PER_MULTIPROCESSOR => 65536,
         A::MAX_PITCH => i32::MAX as u32,
-        A::TEXTURE_ALIGNMENT | A::SURFACE_ALIGNMENT => 512,
-        A::TEXTURE_PITCH_ALIGNMENT => 32,
+        A::TEXTURE_ALIGNMENT | A::SURFACE_ALIGNMENT => limits::ALIGNMENT,
+        A::TEXTURE_PITCH_ALIGNMENT => limits::PITCH_ALIGNMENT,
         A::CLOCK_RATE => 1_980_000,
         A::MEMORY_CLOCK_RATE => 2_619_000,
         A::GLOBAL_MEMORY_BUS_WIDTH => 5120,
@@ -113,6 +114,7 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, settings: Settin
         A::CLUSTER_LAUNCH | A::TENSOR_MAP_ACCESS_SUPPORTED => (arch.sm() >= 90).into(),
         A::GPU_OVERLAP
         | A::CAN_MAP_HOST_MEMORY
+        | A::CAN_TEX2D_GATHER
         | A::CONCURRENT_KERNELS
         | A::UNIFIED_ADDRESSING
         | A::STREAM_PRIORITIES_SUPPORTED
@@ -126,7 +128,7 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, settings: Settin
         | A::MEMORY_POOLS_SUPPORTED
         | A::HOST_MEMORY_POOLS_SUPPORTED
         | A::MEM_SYNC_DOMAIN_COUNT => 1,
-        DeviceAttribute(1..=LAST_ATTRIBUTE) => 0,
+        DeviceAttribute(1..=LAST_ATTRIBUTE) => limits::attribute(attribute).unwrap_or(0),
         _ => return None,
     };
     Some(value as i32)

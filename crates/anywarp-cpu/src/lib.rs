@@ -52,6 +52,7 @@ mod stream;
 mod symbol;
 mod sync_point;
 mod task_clock;
+mod texture;
 mod thread_id;
 mod transfer;
 mod unserved;

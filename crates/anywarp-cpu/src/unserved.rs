@@ -14,9 +14,9 @@ use crate::symbol::Symbol;
 macro_rules! for_each_unserved_call {
     ($expand:ident) => {
         $expand! {
-            cuArray3DCreate cuArray3DCreate_v2 cuArray3DGetDescriptor cuArray3DGetDescriptor_v2
-            cuArrayCreate cuArrayCreate_v2 cuArrayDestroy cuArrayGetDescriptor
-            cuArrayGetDescriptor_v2 cuArrayGetMemoryRequirements cuArrayGetPlane
+            cuArray3DCreate cuArray3DGetDescriptor
+            cuArrayCreate cuArrayGetDescriptor
+            cuArrayGetMemoryRequirements cuArrayGetPlane
             cuArrayGetSparseProperties cuCheckpointProcessCheckpoint
             cuCheckpointProcessGetRestoreThreadId cuCheckpointProcessGetState
             cuCheckpointProcessLock cuCheckpointProcessRestore cuCheckpointProcessUnlock
@@ -25,7 +25,7 @@ macro_rules! for_each_unserved_call {
             cuDestroyExternalMemory cuDestroyExternalSemaphore cuDeviceGetExecAffinitySupport
             cuDeviceGetGraphMemAttribute cuDeviceGetHostAtomicCapabilities cuDeviceGetLuid
             cuDeviceGetNvSciSyncAttributes cuDeviceGetP2PAtomicCapabilities cuDeviceGetProperties
-            cuDeviceGetTexture1DLinearMaxWidth cuDeviceRegisterAsyncNotification
+            cuDeviceRegisterAsyncNotification
             cuDeviceSetGraphMemAttribute cuDeviceTotalMem cuDeviceUnregisterAsyncNotification
             cuEGLStreamConsumerAcquireFrame cuEGLStreamConsumerConnect
             cuEGLStreamConsumerConnectWithFlags cuEGLStreamConsumerDisconnect
@@ -69,16 +69,16 @@ macro_rules! for_each_unserved_call {
             cuMemPoolExportPointer cuMemPoolExportToShareableHandle
             cuMemPoolImportFromShareableHandle cuMemPoolImportPointer cuMemPrefetchBatchAsync
             cuMemPrefetchBatchAsync_ptsz cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned cuMemcpy3D
-            cuMemcpy3DAsync cuMemcpyAtoA cuMemcpyAtoA_ptds cuMemcpyAtoA_v2 cuMemcpyAtoA_v2_ptds
-            cuMemcpyAtoD cuMemcpyAtoD_ptds cuMemcpyAtoD_v2 cuMemcpyAtoD_v2_ptds cuMemcpyAtoH
-            cuMemcpyAtoHAsync cuMemcpyAtoHAsync_ptsz cuMemcpyAtoHAsync_v2 cuMemcpyAtoHAsync_v2_ptsz
-            cuMemcpyAtoH_ptds cuMemcpyAtoH_v2 cuMemcpyAtoH_v2_ptds cuMemcpyDtoA cuMemcpyDtoA_ptds
-            cuMemcpyDtoA_v2 cuMemcpyDtoA_v2_ptds cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyDtoH
+            cuMemcpy3DAsync cuMemcpyAtoA cuMemcpyAtoA_ptds
+            cuMemcpyAtoD cuMemcpyAtoD_ptds cuMemcpyAtoH
+            cuMemcpyAtoHAsync cuMemcpyAtoHAsync_ptsz
+            cuMemcpyAtoH_ptds cuMemcpyDtoA cuMemcpyDtoA_ptds
+            cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyDtoH
             cuMemcpyDtoHAsync cuMemcpyHtoA cuMemcpyHtoAAsync cuMemcpyHtoAAsync_ptsz
-            cuMemcpyHtoAAsync_v2 cuMemcpyHtoAAsync_v2_ptsz cuMemcpyHtoA_ptds cuMemcpyHtoA_v2
-            cuMemcpyHtoA_v2_ptds cuMemcpyHtoD cuMemcpyHtoDAsync cuMemsetD16 cuMemsetD2D16
-            cuMemsetD2D32 cuMemsetD2D8 cuMemsetD32 cuMemsetD8 cuMipmappedArrayCreate
-            cuMipmappedArrayDestroy cuMipmappedArrayGetLevel cuMipmappedArrayGetMemoryRequirements
+            cuMemcpyHtoA_ptds
+            cuMemcpyHtoD cuMemcpyHtoDAsync cuMemsetD16 cuMemsetD2D16
+            cuMemsetD2D32 cuMemsetD2D8 cuMemsetD32 cuMemsetD8
+            cuMipmappedArrayGetMemoryRequirements
             cuMipmappedArrayGetSparseProperties cuModuleGetGlobal cuModuleGetSurfRef
             cuModuleGetTexRef cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem
             cuMulticastCreate cuMulticastGetGranularity cuMulticastUnbind
@@ -92,10 +92,8 @@ macro_rules! for_each_unserved_call {
             cuStreamWaitValue64_v2_ptsz cuStreamWriteValue32 cuStreamWriteValue32_ptsz
             cuStreamWriteValue64
             cuStreamWriteValue64_ptsz cuStreamWriteValue64_v2 cuStreamWriteValue64_v2_ptsz
-            cuSurfObjectCreate cuSurfObjectDestroy cuSurfObjectGetResourceDesc cuSurfRefGetArray
+            cuSurfRefGetArray
             cuSurfRefSetArray cuTensorMapEncodeIm2colWide
-            cuTexObjectCreate cuTexObjectDestroy
-            cuTexObjectGetResourceDesc cuTexObjectGetResourceViewDesc cuTexObjectGetTextureDesc
             cuTexRefCreate cuTexRefDestroy cuTexRefGetAddress cuTexRefGetAddressMode
             cuTexRefGetAddress_v2 cuTexRefGetArray cuTexRefGetBorderColor cuTexRefGetFilterMode
             cuTexRefGetFlags cuTexRefGetFormat cuTexRefGetMaxAnisotropy cuTexRefGetMipmapFilterMode

@@ -426,6 +426,58 @@ macro_rules! for_each_driver_call {
                 out: *mut c_int, function: Function, config: *const LaunchConfig
             ) = cuOccupancyMaxActiveClusters 11070;
 
+            // Arrays, textures and surfaces
+            array_create(out: *mut Array, descriptor: *const ArrayDescriptor)
+                = cuArrayCreate_v2 3020;
+            array_3d_create(out: *mut Array, descriptor: *const Array3dDescriptor)
+                = cuArray3DCreate_v2 3020;
+            array_get_descriptor(out: *mut ArrayDescriptor, array: Array)
+                = cuArrayGetDescriptor_v2 3020;
+            array_3d_get_descriptor(out: *mut Array3dDescriptor, array: Array)
+                = cuArray3DGetDescriptor_v2 3020;
+            array_destroy(array: Array) = cuArrayDestroy 2000;
+            mipmapped_array_create(
+                out: *mut MipmappedArray, descriptor: *const Array3dDescriptor, levels: u32
+            ) = cuMipmappedArrayCreate 5000;
+            mipmapped_array_get_level(out: *mut Array, mipmap: MipmappedArray, level: u32)
+                = cuMipmappedArrayGetLevel 5000;
+            mipmapped_array_destroy(mipmap: MipmappedArray) = cuMipmappedArrayDestroy 5000;
+            memcpy_dtoa(dst: Array, offset: usize, src: DevicePtr, bytes: usize)
+                = cuMemcpyDtoA_v2 3020 + ptds;
+            memcpy_atod(dst: DevicePtr, src: Array, offset: usize, bytes: usize)
+                = cuMemcpyAtoD_v2 3020 + ptds;
+            memcpy_atoa(dst: Array, dst_offset: usize, src: Array, src_offset: usize, bytes: usize)
+                = cuMemcpyAtoA_v2 3020 + ptds;
+            memcpy_htoa(dst: Array, offset: usize, src: *const c_void, bytes: usize)
+                = cuMemcpyHtoA_v2 3020 + ptds;
+            memcpy_htoa_async(
+                dst: Array, offset: usize, src: *const c_void, bytes: usize, stream: Stream
+            ) = cuMemcpyHtoAAsync_v2 3020 + ptsz;
+            memcpy_atoh(dst: *mut c_void, src: Array, offset: usize, bytes: usize)
+                = cuMemcpyAtoH_v2 3020 + ptds;
+            memcpy_atoh_async(
+                dst: *mut c_void, src: Array, offset: usize, bytes: usize, stream: Stream
+            ) = cuMemcpyAtoHAsync_v2 3020 + ptsz;
+            tex_object_create(
+                out: *mut TextureObject, resource: *const TextureResource,
+                sampling: *const TextureDesc, view: *const ResourceViewDesc
+            ) = cuTexObjectCreate 5000;
+            tex_object_destroy(texture: TextureObject) = cuTexObjectDestroy 5000;
+            tex_object_get_resource_desc(out: *mut TextureResource, texture: TextureObject)
+                = cuTexObjectGetResourceDesc 5000;
+            tex_object_get_texture_desc(out: *mut TextureDesc, texture: TextureObject)
+                = cuTexObjectGetTextureDesc 5000;
+            tex_object_get_resource_view_desc(out: *mut ResourceViewDesc, texture: TextureObject)
+                = cuTexObjectGetResourceViewDesc 5000;
+            surf_object_create(out: *mut TextureObject, resource: *const TextureResource)
+                = cuSurfObjectCreate 5000;
+            surf_object_destroy(surface: TextureObject) = cuSurfObjectDestroy 5000;
+            surf_object_get_resource_desc(out: *mut TextureResource, surface: TextureObject)
+                = cuSurfObjectGetResourceDesc 5000;
+            device_get_texture_1d_linear_max_width(
+                out: *mut usize, format: ArrayFormat, channels: u32, device: Device
+            ) = cuDeviceGetTexture1DLinearMaxWidth 11010;
+
             // Tensor maps
             tensor_map_encode_tiled(
                 out: *mut TensorMap, data_type: u32, rank: u32, address: *mut c_void,

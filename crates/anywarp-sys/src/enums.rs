@@ -82,6 +82,7 @@ c_enums! {
         ASYNC_ENGINE_COUNT = 40,
         UNIFIED_ADDRESSING = 41,
         PCI_DOMAIN_ID = 50,
+        CAN_TEX2D_GATHER = 44,
         TEXTURE_PITCH_ALIGNMENT = 51,
         COMPUTE_CAPABILITY_MAJOR = 75,
         COMPUTE_CAPABILITY_MINOR = 76,
@@ -268,6 +269,38 @@ c_enums! {
         DEVICE = 2,
         ARRAY = 3,
         UNIFIED = 4,
+    }
+
+    /// `CUarray_format`, less the block-compressed, planar and packed formats.
+    ArrayFormat: "CU_AD_FORMAT_" {
+        UNSIGNED_INT8 = 0x01,
+        UNSIGNED_INT16 = 0x02,
+        UNSIGNED_INT32 = 0x03,
+        SIGNED_INT8 = 0x08,
+        SIGNED_INT16 = 0x09,
+        SIGNED_INT32 = 0x0a,
+        HALF = 0x10,
+        FLOAT = 0x20,
+        UNORM_INT8X1 = 0xc0,
+        UNORM_INT8X2 = 0xc1,
+        UNORM_INT8X4 = 0xc2,
+        UNORM_INT16X1 = 0xc3,
+        UNORM_INT16X2 = 0xc4,
+        UNORM_INT16X4 = 0xc5,
+        SNORM_INT8X1 = 0xc6,
+        SNORM_INT8X2 = 0xc7,
+        SNORM_INT8X4 = 0xc8,
+        SNORM_INT16X1 = 0xc9,
+        SNORM_INT16X2 = 0xca,
+        SNORM_INT16X4 = 0xcb,
+    }
+
+    /// `CUresourcetype`.
+    TextureSource: "CU_RESOURCE_TYPE_" {
+        ARRAY = 0,
+        MIPMAPPED_ARRAY = 1,
+        LINEAR = 2,
+        PITCH2D = 3,
     }
 
     /// `CUmemLocationType`.

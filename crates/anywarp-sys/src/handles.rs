@@ -83,6 +83,12 @@ handles! {
     GraphNode;
     /// `CUgraphExec`.
     GraphExec;
+    /// `CUarray`.
+    Array;
+    /// `CUmipmappedArray`.
+    MipmappedArray;
+    /// `CUtexObject` and `CUsurfObject`.
+    TextureObject;
     /// `CUmemoryPool`.
     MemPool;
     /// `CUmemGenericAllocationHandle`: memory that has no address until it is mapped.

@@ -25,6 +25,7 @@ pub mod pool;
 mod status;
 mod structs;
 mod table;
+mod texture;
 mod visible;
 
 pub use enums::*;
@@ -32,4 +33,5 @@ pub use handles::*;
 pub use status::Status;
 pub use structs::*;
 pub use table::{CallError, Entries, LoadError, Table};
+pub use texture::*;
 pub use visible::VisibleDevice;

@@ -207,6 +207,15 @@ pub struct Memcpy3dOperand {
     pub hint: MemLocation,
 }
 
+impl Memcpy3dOperand {
+    /// The column, row and plane of an array, which take the place of the last three fields.
+    /// `address` is then the array's handle.
+    pub fn array_offset(&self) -> [usize; 3] {
+        let plane = u64::from(self.hint.kind.0) | u64::from(self.hint.id.cast_unsigned()) << 32;
+        [self.row_length, self.layer_height, plane as usize]
+    }
+}
+
 /// `CUDA_MEMCPY3D_BATCH_OP`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]

@@ -145,20 +145,6 @@ fn machine_code_without_ptx_is_refused(harness: &Harness, toolkit: &Path) -> Res
     harness.exec("./program").fails_with("no PTX")
 }
 
-with_toolkits!(a_texture_is_refused: nvcc12);
-fn a_texture_is_refused(harness: &Harness, toolkit: &Path) -> Result<()> {
-    let anywarp = harness.anywarp();
-    let source = program(harness, "faults/texture.cu");
-    cmd!(
-        harness.shell,
-        "{anywarp} cc --compiler {toolkit}/bin/nvcc {source} -o program"
-    )
-    .succeeds()?;
-    harness
-        .exec("./program")
-        .fails_with("textures and surfaces are not supported")
-}
-
 with_toolkits!(what_only_nvcc_can_build_is_refused: clang);
 fn what_only_nvcc_can_build_is_refused(harness: &Harness, toolkit: &Path) -> Result<()> {
     let source = program(harness, "interop.cu");

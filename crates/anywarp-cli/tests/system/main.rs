@@ -23,3 +23,4 @@ mod host_memory;
 mod install;
 mod manual;
 mod outcomes;
+mod textures;

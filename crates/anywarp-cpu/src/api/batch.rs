@@ -93,7 +93,7 @@ fn unmapped_side(driver: &Driver, request: &CopyRequest) -> Option<Report> {
         let allocation = driver.allocations.holding(address);
         allocation.is_some_and(|found| found.alias().is_some())
     };
-    let address = request.addresses().into_iter().find(has_alias)?;
+    let address = request.addresses().find(has_alias)?;
     let message = format!(
         "a batched copy is given {address:#x}, the host's address of registered memory; \
          on WSL it needs the address from cuMemHostGetDevicePointer"
@@ -108,46 +108,62 @@ pub(crate) unsafe fn memcpy_3d_batch_async(
     flags: u64,
     stream: Stream,
 ) -> Result {
-    const POINTER: u32 = 1;
     failed.set(usize::MAX)?;
     valid(flags == 0 && count > 0)?;
-    let request = |copy: &Memcpy3dBatchOp| {
-        require(
-            copy.src.kind == POINTER && copy.dst.kind == POINTER,
-            Status::NOT_SUPPORTED,
-        )?;
-        let [width_bytes, height, depth] = copy.extent;
-        let side = |Memcpy3dOperand {
-                        address,
-                        row_length,
-                        layer_height,
-                        ..
-                    }| Memcpy3dSide {
+    // SAFETY: the caller gives the array's length.
+    let copies = unsafe { array(copies, count) }?.iter();
+    // The size of an array's texel is looked up before the batch locks the driver.
+    let requests: Vec<_> = copies
+        .map(|copy| Ok((boxed_request(copy)?, copy.src_access_order)))
+        .collect();
+    // SAFETY: the caller vouches for host memory.
+    unsafe { submit_batch(requests.into_iter(), failed, stream) }
+}
+
+/// If either end is an array, widths are in its texels. Otherwise they are in bytes.
+fn boxed_request(copy: &Memcpy3dBatchOp) -> Result<CopyRequest> {
+    const POINTER: u32 = 1;
+    const ARRAY: u32 = 2;
+    let array_of = |end: &Memcpy3dOperand| Array(end.address as usize);
+    let mut texel = None;
+    for end in [&copy.src, &copy.dst]
+        .into_iter()
+        .filter(|end| end.kind == ARRAY)
+    {
+        let bytes = super::array::layout_of(array_of(end))?.format.bytes() as usize;
+        valid(*texel.get_or_insert(bytes) == bytes)?;
+    }
+    let in_bytes = |texels: usize| texels.saturating_mul(texel.unwrap_or(1));
+    let [width, height, depth] = copy.extent;
+    let or_packed = |given, packed| if given == 0 { packed } else { given };
+    let side = |end: &Memcpy3dOperand| match end.kind {
+        POINTER => Ok(Memcpy3dSide {
             memory_type: MemoryType::UNIFIED,
-            device: address,
-            pitch: if row_length == 0 {
-                width_bytes
-            } else {
-                row_length
-            },
-            height: if layer_height == 0 {
-                height
-            } else {
-                layer_height
-            },
+            device: end.address,
+            pitch: in_bytes(or_packed(end.row_length, width)),
+            height: or_packed(end.layer_height, height),
             ..Default::default()
-        };
-        let boxed = Memcpy3d {
-            src: side(copy.src),
-            dst: side(copy.dst),
-            width_bytes,
-            height,
-            depth,
-        };
-        Ok((CopyRequest::boxed(&boxed)?, copy.src_access_order))
+        }),
+        ARRAY => {
+            let [x, y, z] = end.array_offset();
+            Ok(Memcpy3dSide {
+                memory_type: MemoryType::ARRAY,
+                array: array_of(end).as_raw(),
+                x_bytes: in_bytes(x),
+                y,
+                z,
+                ..Default::default()
+            })
+        }
+        _ => Err(Status::INVALID_VALUE),
     };
-    // SAFETY: the caller gives the array's length, and vouches for host memory.
-    unsafe { submit_batch(array(copies, count)?.iter().map(request), failed, stream) }
+    CopyRequest::boxed(&Memcpy3d {
+        src: side(&copy.src)?,
+        dst: side(&copy.dst)?,
+        width_bytes: in_bytes(width),
+        height,
+        depth,
+    })
 }
 
 pub(crate) unsafe fn memcpy_3d_batch_async_v2(

@@ -37,10 +37,18 @@ impl From<Queued> for ReturnPolicy {
     }
 }
 
+/// One end of a [`CopyRequest`].
+#[derive(Clone, Copy)]
+enum End {
+    Memory(SideRequest),
+    /// An array, and the byte, row and plane at which the copy starts.
+    Array(Array, [usize; 3]),
+}
+
 /// A copy as the caller describes it.
 pub(super) struct CopyRequest {
-    dst: SideRequest,
-    src: SideRequest,
+    dst: End,
+    src: End,
     extent: TransferExtent,
     /// Whether the caller named each side's context, so that neither need be open to the other.
     is_peer_copy: bool,
@@ -49,8 +57,8 @@ pub(super) struct CopyRequest {
 impl CopyRequest {
     pub(super) fn linear(dst: ClaimedAddress, src: ClaimedAddress, bytes: usize) -> Self {
         Self {
-            dst: SideRequest::linear(dst),
-            src: SideRequest::linear(src),
+            dst: End::Memory(SideRequest::linear(dst)),
+            src: End::Memory(SideRequest::linear(src)),
             extent: TransferExtent::linear(bytes),
             is_peer_copy: false,
         }
@@ -66,6 +74,10 @@ impl CopyRequest {
             return Ok(Self::linear(unified(0), unified(0), 0));
         }
         let side = |side: &Memcpy3dSide| {
+            if side.memory_type == MemoryType::ARRAY {
+                let origin = [side.x_bytes, side.y, side.z];
+                return Some(End::Array(Array::from_raw(side.array), origin));
+            }
             let rows_end = side.y.checked_add(extent.height)?;
             let height = if side.height == 0 {
                 rows_end
@@ -84,11 +96,11 @@ impl CopyRequest {
                 MemoryType::UNIFIED => ClaimedAddress::Any(side.device.checked_add(offset)?),
                 _ => return None,
             };
-            (row_end <= pitch && rows_end <= height).then_some(SideRequest {
+            (row_end <= pitch && rows_end <= height).then_some(End::Memory(SideRequest {
                 claim,
                 pitch,
                 layer_pitch,
-            })
+            }))
         };
         let (dst, src) = side(&copy.dst)
             .zip(side(&copy.src))
@@ -101,9 +113,14 @@ impl CopyRequest {
         })
     }
 
-    /// The first address of each side, as the caller gave it.
-    pub(super) fn addresses(&self) -> [u64; 2] {
-        [self.src, self.dst].map(|side| side.claim.address())
+    /// The first address of each side that is not an array, as the caller gave it.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = u64> {
+        [self.src, self.dst]
+            .into_iter()
+            .filter_map(|end| match end {
+                End::Memory(side) => Some(side.claim.address()),
+                End::Array(..) => None,
+            })
     }
 
     /// The transfer, or `None` if there is nothing to move.
@@ -112,7 +129,15 @@ impl CopyRequest {
         if extent.is_empty() {
             return Ok(None);
         }
-        let mut check = |side, needed| check_side(driver, context, side, extent, needed);
+        let mut check = |end, needed| {
+            let side = match end {
+                End::Memory(side) => side,
+                End::Array(array, start) => {
+                    driver.textures.arrays.get(array)?.side(start, extent)?
+                }
+            };
+            check_side(driver, context, side, extent, needed)
+        };
         let dst = check(self.dst, AccessFlags::READWRITE)?;
         let src = check(self.src, AccessFlags::READ)?;
         let transfer = Transfer {
@@ -276,8 +301,8 @@ fn as_box(copy: &Memcpy2d) -> Memcpy3d {
                     memory_type,
                     host,
                     device,
+                    array,
                     pitch,
-                    ..
                 }| {
         Memcpy3dSide {
             x_bytes,
@@ -285,6 +310,7 @@ fn as_box(copy: &Memcpy2d) -> Memcpy3d {
             memory_type,
             host,
             device,
+            array,
             pitch,
             ..Default::default()
         }

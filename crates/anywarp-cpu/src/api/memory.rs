@@ -15,7 +15,7 @@ const HOST_ALLOC_FLAGS: u32 = 0x7;
 const HOST_REGISTER_FLAGS: u32 = 0xf;
 
 /// Locks the driver for a call that a capture could not record.
-fn lock_outside_capture() -> Result<(Locked, Context)> {
+pub(super) fn lock_outside_capture() -> Result<(Locked, Context)> {
     schedule::check_not_in_host_function()?;
     let (mut driver, context) = Driver::lock_current()?;
     driver.recorder().forbid_unsafe_call(context)?;

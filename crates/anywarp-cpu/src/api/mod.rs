@@ -3,6 +3,7 @@
 //! NVIDIA's manual for the driver API documents them, and its requirements are the safety contract
 //! of those that are `unsafe`. Where it leaves an error code open, we give an H100's.
 
+mod array;
 mod batch;
 mod capture;
 mod cluster;
@@ -21,8 +22,10 @@ mod node;
 mod pool;
 mod stream;
 mod tensor_map;
+mod texture;
 mod virtual_memory;
 
+pub(crate) use array::*;
 pub(crate) use batch::*;
 pub(crate) use capture::*;
 pub(crate) use cluster::*;
@@ -41,6 +44,7 @@ pub(crate) use node::*;
 pub(crate) use pool::*;
 pub(crate) use stream::*;
 pub(crate) use tensor_map::*;
+pub(crate) use texture::*;
 pub(crate) use virtual_memory::*;
 
 /// What every one of these modules needs.

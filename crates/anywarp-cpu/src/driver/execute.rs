@@ -48,6 +48,7 @@ impl Executor for Driver {
     }
 
     fn on_idle(&mut self) {
+        self.textures.forget_retired();
         self.races
             .drop_settled(|epoch| self.scheduler.is_settled(epoch));
     }

@@ -93,6 +93,7 @@ impl Driver {
         self.note_lost_allocations(context);
         self.allocator()
             .release_where(|allocation| allocation.owner() == Some(context));
+        self.textures.forget_context(context);
         self.streams.retain(|stream| stream.context != context);
         self.events.retain(|event| event.context != context);
         let state = self.contexts.remove(context)?;

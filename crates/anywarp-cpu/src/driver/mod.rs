@@ -50,6 +50,7 @@ use crate::races::host::HostRaceDetector;
 use crate::registry::Registry;
 use crate::schedule::Scheduler;
 use crate::stream::{CaptureId, Events, Streams, Submitter};
+use crate::texture::Textures;
 use crate::{Result, require};
 
 pub(crate) type Locked = MutexGuard<'static, Driver>;
@@ -70,6 +71,7 @@ pub(crate) struct Driver {
     pub(crate) allocations: Allocations,
     pub(crate) pools: Pools,
     pub(crate) virtual_memory: VirtualMemory,
+    pub(crate) textures: Textures,
     pub(crate) code: LoadedCode,
     pub(crate) links: Registry<LinkState, PendingLink>,
     pub(crate) graphs: Graphs,
@@ -133,6 +135,7 @@ impl Driver {
             allocations: Allocations::default(),
             pools: Pools::new(),
             virtual_memory: VirtualMemory::new(),
+            textures: Textures::new(),
             code: LoadedCode::new(),
             links: Registry::new(LinkState, Status::INVALID_HANDLE),
             graphs: Graphs::new(),

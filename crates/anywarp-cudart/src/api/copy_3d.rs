@@ -1,8 +1,8 @@
 //! Copies of rows and of layers of rows, which all reach the driver as three dimensions.
 
 use std::ptr::with_exposed_provenance_mut as host;
-use std::sync::Once;
 
+use super::array::{descriptor_of, texel_bytes};
 use super::copy::{Direction, LinearCopy};
 use super::prelude::*;
 
@@ -21,7 +21,7 @@ per_thread_variants! {
     cudaMemcpy3DPeerAsync + ptsz (copy: *const PeerCopy3d, stream: Stream);
 }
 
-/// `cudaExtent`, with the width in bytes.
+/// `cudaExtent`. The width is in texels where an array is involved, and otherwise in bytes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
@@ -44,41 +44,79 @@ pub(super) struct PitchedPtr {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct CopyEndpoint {
-    array: usize,
+    array: Array,
     position: [usize; 3],
     memory: PitchedPtr,
 }
 
+/// The side of a copy that is memory of the type that its direction names.
+pub(super) fn memory_side(
+    address: DevicePtr,
+    pitch: usize,
+    memory_type: MemoryType,
+) -> Memcpy3dSide {
+    let mut side = Memcpy3dSide {
+        memory_type,
+        pitch,
+        ..Default::default()
+    };
+    match memory_type {
+        MemoryType::HOST => side.host = host(address as usize),
+        _ => side.device = address,
+    }
+    side
+}
+
+/// The side of a copy that is an array, which its direction must not call the host's memory.
+pub(super) fn array_side(
+    array: Array,
+    [x_bytes, y, z]: [usize; 3],
+    memory_type: MemoryType,
+) -> Result<Memcpy3dSide> {
+    if memory_type == MemoryType::HOST {
+        return Err(Error::INVALID_DIRECTION);
+    }
+    Ok(Memcpy3dSide {
+        x_bytes,
+        y,
+        z,
+        memory_type: MemoryType::ARRAY,
+        array: array.as_raw(),
+        ..Default::default()
+    })
+}
+
+/// The unit of columns at an end of a copy: a texel of an array, or else none.
+fn texel_of(array: Array) -> Result<Option<usize>> {
+    if array.is_null() {
+        return Ok(None);
+    }
+    texel_bytes(&descriptor_of(session::driver()?, array)?).map(Some)
+}
+
 impl CopyEndpoint {
     fn for_driver(self, memory_type: MemoryType, extent: Extent) -> Result<Memcpy3dSide> {
-        if self.array != 0 {
-            static TOLD: Once = Once::new();
-            return Err(crate::refuse("copies to or from arrays", &TOLD));
-        }
+        let [x, y, z] = self.position;
         let PitchedPtr {
             address,
             pitch,
             height,
             ..
         } = self.memory;
+        if let Some(texel) = texel_of(self.array)? {
+            valid(address == 0)?;
+            return array_side(self.array, [x.saturating_mul(texel), y, z], memory_type);
+        }
         if pitch < extent.width && (extent.height > 1 || extent.depth > 1) {
             return Err(Error::INVALID_PITCH);
         }
-        let [x_bytes, y, z] = self.position;
-        let mut side = Memcpy3dSide {
-            x_bytes,
+        Ok(Memcpy3dSide {
+            x_bytes: x,
             y,
             z,
-            memory_type,
-            pitch,
             height,
-            ..Default::default()
-        };
-        match memory_type {
-            MemoryType::HOST => side.host = host(address as usize),
-            _ => side.device = address,
-        }
-        Ok(side)
+            ..memory_side(address, pitch, memory_type)
+        })
     }
 
     fn from_driver(side: Memcpy3dSide) -> Self {
@@ -94,7 +132,7 @@ impl CopyEndpoint {
             height,
         };
         Self {
-            array: 0,
+            array: Array::NULL,
             position: [side.x_bytes, side.y, side.z],
             memory,
         }
@@ -122,7 +160,7 @@ impl Copy3d {
         direction: Direction,
     ) -> Self {
         let side = |address, pitch| CopyEndpoint {
-            array: 0,
+            array: Array::NULL,
             position: [0; 3],
             memory: PitchedPtr {
                 address,
@@ -146,17 +184,20 @@ impl Copy3d {
 
     pub(super) fn for_driver(self) -> Result<Memcpy3d> {
         let (from, to) = self.direction.ends()?;
-        let Extent {
-            width,
-            height,
-            depth,
-        } = self.extent;
+        let src_texel = texel_of(self.src.array)?;
+        let dst_texel = texel_of(self.dst.array)?;
+        valid(src_texel.zip(dst_texel).is_none_or(|(src, dst)| src == dst))?;
+        let texel = src_texel.or(dst_texel).unwrap_or(1);
+        let extent = Extent {
+            width: self.extent.width.saturating_mul(texel),
+            ..self.extent
+        };
         Ok(Memcpy3d {
-            src: self.src.for_driver(from, self.extent)?,
-            dst: self.dst.for_driver(to, self.extent)?,
-            width_bytes: width,
-            height,
-            depth,
+            src: self.src.for_driver(from, extent)?,
+            dst: self.dst.for_driver(to, extent)?,
+            width_bytes: extent.width,
+            height: extent.height,
+            depth: extent.depth,
         })
     }
 
@@ -192,7 +233,7 @@ impl Copy3d {
 /// # Safety
 ///
 /// Host memory at either end must be valid for the copy.
-unsafe fn submit(driver: &Table, copy: &Memcpy3d, stream: Option<Stream>) -> Result {
+pub(super) unsafe fn submit(driver: &Table, copy: &Memcpy3d, stream: Option<Stream>) -> Result {
     if [copy.width_bytes, copy.height, copy.depth].contains(&0) {
         return Ok(());
     }

@@ -273,25 +273,3 @@ unsafe extern "C" fn cudaPointerGetAttributes(
         Ok(())
     })
 }
-
-/// `cudaChannelFormatDesc`.
-#[repr(C)]
-struct ChannelFormat {
-    bits: [c_int; 4],
-    kind: c_int,
-}
-
-/// Textures are not served, but this call has no way to say so.
-#[unsafe(no_mangle)]
-extern "C" fn cudaCreateChannelDesc(
-    x: c_int,
-    y: c_int,
-    z: c_int,
-    w: c_int,
-    kind: c_int,
-) -> ChannelFormat {
-    ChannelFormat {
-        bits: [x, y, z, w],
-        kind,
-    }
-}

@@ -1,5 +1,7 @@
 //! The exports that both ABIs have, a family to a module.
 
+mod array;
+mod array_copy;
 mod copy;
 mod copy_3d;
 mod device;
@@ -10,6 +12,7 @@ mod launch;
 mod memory;
 mod memset;
 mod stream;
+mod texture;
 
 /// What every family uses.
 mod prelude {

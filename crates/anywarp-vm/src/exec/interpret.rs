@@ -8,7 +8,9 @@ use super::direct;
 use super::link::{Action, Linked};
 use super::mask::{Mask, WARP};
 use super::observer::{BlockObserver, Event};
-use super::{atomic, barrier, builtin, bulk, cluster, collective, matrix, special, texture, warpgroup};
+use super::{
+    atomic, barrier, builtin, bulk, cluster, collective, matrix, special, texture, warpgroup,
+};
 use crate::ReportKind;
 use crate::ir::cluster::rank_of;
 use crate::ir::{Instruction, Op, Pc, Reg, Scope, Special};

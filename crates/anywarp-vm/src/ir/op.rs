@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    Alu, Bulk, BulkOrder, ClusterBarrier, Cooperation, Function, FunctionId, Pc, Symbol,
-    TextureOp, WarpgroupOp,
+    Alu, Bulk, BulkOrder, ClusterBarrier, Cooperation, Function, FunctionId, Pc, Symbol, TextureOp,
+    WarpgroupOp,
 };
 use crate::num::matrix::Product;
 use crate::types::{Space, Type};

@@ -237,7 +237,9 @@ impl<'a> Parser<'a> {
                 ".v2" => vector = 2,
                 ".v4" => vector = 4,
                 name @ (".texref" | ".samplerref" | ".surfref") => {
-                    return Err(position.error(format!("`{name}`: only texture and surface objects are supported")));
+                    return Err(position.error(format!(
+                        "`{name}`: only texture and surface objects are supported"
+                    )));
                 }
                 name => match Type::named(&name[1..]) {
                     Some(named) if ty.is_none() => ty = Some(named),

@@ -23,7 +23,10 @@ impl Texture {
         };
         let describe = || format!("{size}-byte access at byte {byte}, row {y}, plane {plane}");
         if byte % size != 0 {
-            let message = format!("{} of a surface, which is not aligned to {size}", describe());
+            let message = format!(
+                "{} of a surface, which is not aligned to {size}",
+                describe()
+            );
             return Err((ReportKind::Misaligned, message));
         }
         let wanted = [byte / size, y.into(), plane];

@@ -48,8 +48,8 @@ fn bad_instructions_are_refused_with_their_cause() {
         ("call missing;", "declared but not defined"),
         ("mov.u32 %r3, 1 / 0;", "`/` is undefined"),
         (
-            "tex.1d.v4.s32.s32 {%r3, %r4, %r5, %r6}, [in, {%r7}];",
-            "textures and surfaces are not supported",
+            "tex.2dms.v4.s32.s32 {%r3, %r4, %r5, %r6}, [in, {%r7}];",
+            "multisampled textures are not supported",
         ),
         ("wgmma.fence.sync.aligned;", "needs `.target sm_90a`"),
         ("st.bulk.weak.shared::cta [%r3], 64, 0;", "Blackwell"),

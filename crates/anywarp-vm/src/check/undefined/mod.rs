@@ -23,7 +23,9 @@ use crate::exec::{
     Block, Compute, Grid, Mask, Operands, Register, Registers, Segment, WARP, link_alu, run_matrix,
     shuffle_source,
 };
-use crate::ir::{Collective, Instruction, MatrixOp, Op, RESERVED_SHARED, Reg, Shuffle, Slot, TextureOp};
+use crate::ir::{
+    Collective, Instruction, MatrixOp, Op, RESERVED_SHARED, Reg, Shuffle, Slot, TextureOp,
+};
 use crate::num::matrix::Panels;
 use crate::types::Space;
 use crate::{OtherAccess, ReportKind};

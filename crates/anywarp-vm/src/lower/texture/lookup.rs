@@ -83,7 +83,9 @@ fn explicit_level(builder: &mut Builder<'_, '_>, ty: Type) -> Result<Reg> {
         relu: false,
         finite: false,
     };
-    Ok(builder.code.compute(Alu::SoftConvert(conversion), F32, &[level]))
+    Ok(builder
+        .code
+        .compute(Alu::SoftConvert(conversion), F32, &[level]))
 }
 
 fn level_from_gradients(

@@ -30,7 +30,9 @@ impl Located {
         counts_texels: bool,
     ) -> Result<Self> {
         builder.arity(2)?;
-        builder.modifiers.hints(&["ca", "cg", "cs", "cv", "wb", "wt"]);
+        builder
+            .modifiers
+            .hints(&["ca", "cg", "cs", "cv", "wb", "wt"]);
         let geometry = builder.modifiers.required(&GEOMETRIES[..5])?;
         let boundary = builder.modifiers.choice(&[
             ("trap", Boundary::Trap),
@@ -156,8 +158,12 @@ pub(in crate::lower) fn sured(builder: &mut Builder<'_, '_>) -> Result<()> {
         let query = Op::Texture(TextureOp::Query(TextureQuery::IsSigned));
         let level = code.constant(U32, 0);
         let is_signed = code.value(query, U32, &[at.handle, level]);
-        when(code, is_signed, Relation::NotEqual, |code| reduce(code, signed));
-        when(code, is_signed, Relation::Equal, |code| reduce(code, unsigned));
+        when(code, is_signed, Relation::NotEqual, |code| {
+            reduce(code, signed)
+        });
+        when(code, is_signed, Relation::Equal, |code| {
+            reduce(code, unsigned)
+        });
     });
     Ok(())
 }
