@@ -44,10 +44,12 @@ impl Header {
         if !lexer.eat(".target") {
             return Err(Expected("`.target`"));
         }
-        let mut target = None;
+        let mut target: Option<Target> = None;
         loop {
             match lexer.peek().text {
                 "debug" | "texmode_unified" | "texmode_independent" => {}
+                // ptxas takes this for the first GPUs, and computes in double precision all the same.
+                "map_f64_to_f32" if target.is_none_or(|target| target.sm < 13) => {}
                 name => target = Some(name.parse()?),
             }
             lexer.advance();
@@ -132,6 +134,12 @@ mod tests {
             let header = Header::parse(text).unwrap();
             assert_eq!(header.to_string(), ".version 8.0\n.target sm_90a\n");
         }
+    }
+
+    #[test]
+    fn only_the_first_gpus_may_map_doubles() {
+        assert!(Header::parse(".version 6.5 .target sm_10, map_f64_to_f32").is_ok());
+        assert!(Header::parse(".version 6.5 .target sm_50, map_f64_to_f32").is_err());
     }
 
     #[test]

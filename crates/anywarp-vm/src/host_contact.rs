@@ -19,6 +19,16 @@ pub struct HostContact {
     pub has_system_fence: bool,
 }
 
+impl HostContact {
+    /// That of a single store which releases to the whole system.
+    pub const RELEASED_FLAG: Self = Self {
+        may_wait: false,
+        has_flags: true,
+        releases: true,
+        has_system_fence: false,
+    };
+}
+
 impl Module {
     /// How the kernel with this index may deal with the host.
     ///

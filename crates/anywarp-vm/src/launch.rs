@@ -10,6 +10,9 @@ use crate::{Footprint, Heap, Module, Report, limits};
 /// Receives the text of one `printf`.
 type Print<'a> = &'a (dyn Fn(&[u8]) + Sync);
 
+/// Gives a value to a graph's conditional handle, and says whether there is such a handle.
+type SetCondition<'a> = &'a (dyn Fn(u64, u32) -> bool + Sync);
+
 /// Says whether something may yet write what a kernel waits for.
 pub(crate) type Release<'a> = &'a (dyn Fn() -> bool + Sync);
 
@@ -52,6 +55,8 @@ pub struct Launch<'a> {
     pub heap: Option<&'a Heap>,
     /// Receives the text of each `printf`. With `None` it goes to standard output.
     pub print: Option<Print<'a>>,
+    /// Serves `cudaGraphSetConditional`. With `None` a call of it is a fault.
+    pub set_condition: Option<SetCondition<'a>>,
     /// Stops the launch soon after it is set.
     pub cancel: Option<&'a AtomicBool>,
     /// Whether something other than a kernel may yet write device memory. While so, threads that
@@ -84,6 +89,7 @@ impl<'a> Launch<'a> {
             stack_bytes: 1024,
             heap: None,
             print: None,
+            set_condition: None,
             cancel: None,
             may_be_released: None,
             host_may_write: None,

@@ -1,4 +1,5 @@
-//! The functions that a driver provides: `vprintf`, `__assertfail`, `malloc` and `free`.
+//! The functions that a driver provides: `vprintf`, `__assertfail`, `malloc`, `free` and
+//! `cudaGraphSetConditional`.
 
 use std::io::Write;
 
@@ -37,6 +38,7 @@ pub(super) fn execute(
             Builtin::Assert => thread.fail_assertion(&args)?,
             Builtin::Allocate => thread.allocate(args[0]),
             Builtin::Free => thread.free(args[0])?,
+            Builtin::SetCondition => thread.set_condition(args[0], args[1] as u32)?,
         };
     }
     dst.iter()
@@ -94,6 +96,20 @@ impl Thread<'_, '_> {
             args[2] as u32
         );
         Err(self.block.fault(ReportKind::Assert, self.lane, message))
+    }
+
+    fn set_condition(&mut self, handle: u64, value: u32) -> ExecResult<u64> {
+        let set = self.block.grid.launch.set_condition;
+        if set.is_some_and(|set| set(handle, value)) {
+            return Ok(0);
+        }
+        let message = format!(
+            "`cudaGraphSetConditional` of {handle:#x}, which is not a conditional handle of a \
+             graph that launched this kernel"
+        );
+        Err(self
+            .block
+            .fault(ReportKind::OutOfBounds, self.lane, message))
     }
 
     fn allocate(&self, len: u64) -> u64 {

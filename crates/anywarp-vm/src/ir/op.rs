@@ -144,6 +144,7 @@ pub(crate) enum Builtin {
     Assert,
     Allocate,
     Free,
+    SetCondition,
 }
 
 /// How an instruction touches memory.

@@ -6,7 +6,7 @@ use super::builder::Builder;
 use super::declarations;
 use super::globals::Global;
 use super::operands::{Fit, Part};
-use super::scope::{Binding, Place};
+use super::scope::{Binding, Place, Places};
 use crate::error::Result;
 use crate::ir::{Alu, Builtin, Call, FunctionId, Op, Reg};
 use crate::syntax::{Declaration, Operand};
@@ -54,8 +54,8 @@ pub(super) fn leave(builder: &mut Builder<'_, '_>, op: Op) -> Result<()> {
 }
 
 pub(super) fn emit_return(builder: &mut Builder<'_, '_>) {
-    for (place, address) in builder.frame.register_results.clone() {
-        declarations::spill(builder, place, address);
+    for (places, address) in builder.frame.register_results.clone() {
+        declarations::spill(builder, &places, address);
     }
     builder.code.emit(
         if builder.source.is_kernel {
@@ -106,21 +106,24 @@ pub(super) fn call(builder: &mut Builder<'_, '_>) -> Result<()> {
         results: Vec::new(),
     };
     for (index, arg) in args.iter().enumerate() {
-        let (storage, register) = passed(
+        let (storage, places) = passed(
             builder,
             arg,
             declared.map(|declared| &declared.params[index]),
         )?;
-        register.inspect(|&place| declarations::spill(builder, place, storage.start));
+        declarations::spill(builder, &places, storage.start);
         call.args.push(storage);
     }
     let mut returned = Vec::new();
     for result in results {
-        let (storage, register) = passed(builder, result, None)?;
-        if register.is_some_and(|place| builder.code.slot(place.reg).constant.is_some()) {
+        let (storage, places) = passed(builder, result, None)?;
+        if places
+            .iter()
+            .any(|place| builder.code.slot(place.reg).constant.is_some())
+        {
             return Err(builder.error("a result must be a register or a `.param` variable"));
         }
-        returned.extend(register.map(|place| (place, storage.start)));
+        returned.push((places, storage.start));
         call.results.push(storage);
     }
     let target = callee
@@ -132,7 +135,7 @@ pub(super) fn call(builder: &mut Builder<'_, '_>) -> Result<()> {
         .emit(Op::Call(Box::new(call)), &[], target.as_slice());
     returned
         .into_iter()
-        .for_each(|(place, address)| declarations::reload(builder, place, address));
+        .for_each(|(places, address)| declarations::reload(builder, &places, address));
     builder.frame.release_params(param_end);
     Ok(())
 }
@@ -149,6 +152,7 @@ fn call_builtin<'a>(
         "__assertfail" => (Builtin::Assert, &[U64, U64, U32, U64, U64], None),
         "malloc" => (Builtin::Allocate, &[U64], Some(U64)),
         "free" => (Builtin::Free, &[U64], None),
+        "cudaGraphSetConditional" => (Builtin::SetCondition, &[U64, U32], None),
         _ => return Err(builder.undefined(name)),
     };
     if args.len() != params.len() || results.len() > result.iter().len() {
@@ -159,7 +163,7 @@ fn call_builtin<'a>(
         sources.push(match param_address(builder, arg) {
             Some(storage) => {
                 let reg = builder.code.temporary(ty);
-                declarations::reload(builder, Place { reg, ty }, storage.start);
+                declarations::reload(builder, &[Place { reg, ty }], storage.start);
                 reg
             }
             None => builder.read(arg, ty)?,
@@ -171,7 +175,7 @@ fn call_builtin<'a>(
     };
     let reg = builder.code.value(Op::Builtin(builtin), ty, &sources);
     match param_address(builder, destination) {
-        Some(storage) => declarations::spill(builder, Place { reg, ty }, storage.start),
+        Some(storage) => declarations::spill(builder, &[Place { reg, ty }], storage.start),
         None => builder.write(&Part::Operand(destination.clone()), ty, Fit::Exact, reg)?,
     }
     Ok(())
@@ -254,26 +258,24 @@ fn find_callee<'a>(builder: &mut Builder<'_, 'a>, name: &'a str) -> Result<Optio
     }
 }
 
-/// Where an argument or a result lies in the frame, and its register if it has to be copied.
+/// Where an argument or a result lies in the frame, and its registers if it has to be copied.
 fn passed<'a>(
     builder: &mut Builder<'_, 'a>,
     operand: &Operand<'a>,
     declared: Option<&Declaration<'_>>,
-) -> Result<(Range<u32>, Option<Place>)> {
+) -> Result<(Range<u32>, Places)> {
     if let Some(storage) = param_address(builder, operand) {
-        return Ok((storage, None));
+        return Ok((storage, Places::new()));
     }
-    let place = match *operand {
-        Operand::Name(name, 0) => builder.register(name)?,
+    let places = match *operand {
+        Operand::Name(name, 0) => declarations::register_parts(builder, name)?,
         Operand::Number(_) => {
             let ty = declared
                 .map(|declared| declared.ty)
                 .filter(|&ty| ty != Type::B128)
                 .unwrap_or(Type::B64);
-            Place {
-                reg: builder.read(operand, ty)?,
-                ty,
-            }
+            let reg = builder.read(operand, ty)?;
+            Places::from_elem(Place { reg, ty }, 1)
         }
         _ => {
             return Err(
@@ -281,10 +283,7 @@ fn passed<'a>(
             );
         }
     };
-    Ok((
-        builder
-            .frame
-            .reserve_param(builder.modifiers.position(), place.ty.bytes() as u64, 8)?,
-        Some(place),
-    ))
+    let bytes = places.iter().map(|place| place.ty.bytes() as u64).sum();
+    let position = builder.modifiers.position();
+    Ok((builder.frame.reserve_param(position, bytes, 8)?, places))
 }

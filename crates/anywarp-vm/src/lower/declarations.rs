@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::builder::Builder;
-use super::scope::{Binding, Place};
+use super::scope::{Binding, Place, Places};
 use crate::error::Result;
-use crate::ir::{Access, Op, ParamInfo};
+use crate::ir::{Access, Op, ParamInfo, Reg};
 use crate::limits;
 use crate::syntax::Declaration;
 use crate::types::{Space, Type};
@@ -19,18 +19,13 @@ pub(super) fn signature(builder: &mut Builder<'_, '_>) -> Result<()> {
             .try_for_each(|param| kernel_param(builder, param));
     }
     for result in &builder.source.results {
-        let (storage, place) = function_param(builder, result)?;
-        builder
-            .frame
-            .register_results
-            .extend(place.map(|place| (place, storage.start)));
+        let (storage, places) = function_param(builder, result)?;
+        builder.frame.register_results.push((places, storage.start));
         builder.frame.results.push(storage);
     }
     for param in &builder.source.params {
-        let (storage, place) = function_param(builder, param)?;
-        if let Some(place) = place {
-            reload(builder, place, storage.start);
-        }
+        let (storage, places) = function_param(builder, param)?;
+        reload(builder, &places, storage.start);
         builder.frame.params.push(storage);
     }
     Ok(())
@@ -68,18 +63,18 @@ fn kernel_param<'a>(builder: &mut Builder<'_, 'a>, param: &Declaration<'a>) -> R
 fn function_param<'a>(
     builder: &mut Builder<'_, 'a>,
     param: &Declaration<'a>,
-) -> Result<(Range<u32>, Option<Place>)> {
+) -> Result<(Range<u32>, Places)> {
     builder.locate(param.position);
     if param.space.is_some() {
-        return Ok((declare_param(builder, param)?, None));
+        return Ok((declare_param(builder, param)?, Places::new()));
     }
     declare(builder, param)?;
-    let place = builder.register(param.name)?;
+    let places = register_parts(builder, param.name)?;
     Ok((
         builder
             .frame
             .reserve_param(param.position, param.bytes, param.align)?,
-        Some(place),
+        places,
     ))
 }
 
@@ -126,26 +121,37 @@ pub(super) fn declare<'a>(
         .bind(declaration.position, declaration.name, binding)
 }
 
-/// Copies a register to the parameter area.
-pub(super) fn spill(builder: &mut Builder<'_, '_>, place: Place, address: u32) {
-    let address = builder
-        .code
-        .value(Op::FrameAddress(address.into()), Type::U32, &[]);
-    builder.code.emit(
-        Op::Store(Access::plain(Space::Local, place.ty)),
-        &[],
-        &[address, place.reg],
-    );
+/// Every part of the register with this name.
+pub(super) fn register_parts<'a>(builder: &mut Builder<'_, 'a>, name: &'a str) -> Result<Places> {
+    let Some(Binding::Register(register)) = builder.look_up(name) else {
+        return Ok(Places::from_elem(builder.register(name)?, 1));
+    };
+    Ok((0..register.parts)
+        .map(|part| builder.scopes.part(&mut builder.code, register, part))
+        .collect())
 }
 
-/// Copies from the parameter area to a register.
-pub(super) fn reload(builder: &mut Builder<'_, '_>, place: Place, address: u32) {
-    let address = builder
+/// Copies the parts of a register to the parameter area.
+pub(super) fn spill(builder: &mut Builder<'_, '_>, places: &[Place], start: u32) {
+    for (index, place) in places.iter().enumerate() {
+        let address = part_address(builder, start, index, place.ty);
+        let store = Op::Store(Access::plain(Space::Local, place.ty));
+        builder.code.emit(store, &[], &[address, place.reg]);
+    }
+}
+
+/// Copies from the parameter area to the parts of a register.
+pub(super) fn reload(builder: &mut Builder<'_, '_>, places: &[Place], start: u32) {
+    for (index, place) in places.iter().enumerate() {
+        let address = part_address(builder, start, index, place.ty);
+        let load = Op::Load(Access::plain(Space::Local, place.ty));
+        builder.code.emit(load, &[place.reg], &[address]);
+    }
+}
+
+fn part_address(builder: &mut Builder<'_, '_>, start: u32, index: usize, ty: Type) -> Reg {
+    let address = start + index as u32 * ty.bytes() as u32;
+    builder
         .code
-        .value(Op::FrameAddress(address.into()), Type::U32, &[]);
-    builder.code.emit(
-        Op::Load(Access::plain(Space::Local, place.ty)),
-        &[place.reg],
-        &[address],
-    );
+        .value(Op::FrameAddress(address.into()), Type::U32, &[])
 }

@@ -16,6 +16,7 @@ pub(super) fn arithmetic(builder: &mut Builder<'_, '_>, operation: Arithmetic) -
     let ty = builder
         .modifiers
         .type_among(if is_division { &FLOATS[..2] } else { &FLOATS })?;
+    let narrow = narrow_sources(builder, operation, ty)?;
     // The correctly rounded result is within the error that `.approx` and `.full` allow.
     let is_approximate =
         is_division && (builder.modifiers.flag("approx") || builder.modifiers.flag("full"));
@@ -25,7 +26,7 @@ pub(super) fn arithmetic(builder: &mut Builder<'_, '_>, operation: Arithmetic) -
         builder.modifiers.rounding()
     }
     .unwrap_or(Rounding::Nearest);
-    let flush = (ty != F64 || is_approximate) && builder.modifiers.flag("ftz");
+    let flush = (ty != F64 || is_approximate) && narrow.is_none() && builder.modifiers.flag("ftz");
     let saturate = ty != F64 && !is_division && builder.modifiers.flag("sat");
     let relu = operation == Fused && !matches!(ty, F32 | F64) && builder.modifiers.flag("relu");
     let arity = match operation {
@@ -33,7 +34,16 @@ pub(super) fn arithmetic(builder: &mut Builder<'_, '_>, operation: Arithmetic) -
         Fused => 3,
         _ => 2,
     };
-    let mut sources = builder.sources(&[ty; 3][..arity])?;
+    let mut types = [ty; 3];
+    types[..arity - 1].fill(narrow.unwrap_or(ty));
+    let mut sources = builder.sources(&types[..arity])?;
+    if let Some(narrow) = narrow {
+        for source in &mut sources[..arity - 1] {
+            *source = builder
+                .code
+                .compute(Alu::WidenFloat(narrow), F32, &[*source]);
+        }
+    }
     if (operation, ty) == (Divide, F32) && builder.modifiers.instruction().contains(".approx") {
         sources[1] = builder
             .code
@@ -88,6 +98,25 @@ pub(super) fn arithmetic(builder: &mut Builder<'_, '_>, operation: Arithmetic) -
         result
     };
     builder.set_result(ty, result)
+}
+
+/// In a mixed-precision form, such as `add.f32.f16`, the type of every source but the last.
+fn narrow_sources(
+    builder: &mut Builder<'_, '_>,
+    operation: Arithmetic,
+    ty: Type,
+) -> Result<Option<Type>> {
+    let may_mix = matches!(operation, Arithmetic::Add | Arithmetic::Subtract)
+        || builder.modifiers.opcode() == "fma";
+    if ty != F32 || !may_mix {
+        return Ok(None);
+    }
+    let narrow = builder.modifiers.choice(&[("f16", F16), ("bf16", Bf16)]);
+    let sm = builder.globals.sm;
+    if narrow.is_some() && sm < 100 {
+        return Err(builder.error(format!("needs `.target sm_100` or higher, not sm_{sm}")));
+    }
+    Ok(narrow)
 }
 
 /// The sources of a fused multiply-add that gives exactly this sum or product.

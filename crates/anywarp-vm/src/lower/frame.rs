@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::emitter::Emitter;
-use super::scope::Place;
+use super::scope::Places;
 use crate::error::{Position, Result};
 use crate::ir::{Extent, Function, Op, Reg};
 use crate::limits;
@@ -20,7 +20,7 @@ pub(super) struct FrameLayout {
     pub params: Vec<Range<u32>>,
     pub results: Vec<Range<u32>>,
     /// Results that are declared as registers, each with the address where the caller expects it.
-    pub register_results: Vec<(Place, u32)>,
+    pub register_results: Vec<(Places, u32)>,
     /// The end of the parameters in scope, and the furthest that it has been.
     param_end: u32,
     param_bytes: u32,

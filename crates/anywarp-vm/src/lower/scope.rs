@@ -20,6 +20,9 @@ pub(super) struct Place {
     pub ty: Type,
 }
 
+/// The parts of a vector register, or a scalar one alone.
+pub(super) type Places = SmallVec<[Place; 4]>;
+
 #[derive(Clone, Copy)]
 pub(super) enum Binding {
     Register(RegisterName),

@@ -9,6 +9,7 @@ mod floats;
 mod launching;
 mod loading;
 mod programs;
+mod rare_forms;
 mod recorded;
 mod stops;
 mod support;

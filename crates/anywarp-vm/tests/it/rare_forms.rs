@@ -1,0 +1,59 @@
+//! Forms of PTX that nvcc seldom emits: vector registers as arguments, and mixed precision.
+
+use anywarp_vm::Module;
+
+use crate::support::{HEADER, module, run, shape, source, words};
+
+#[test]
+fn a_function_takes_and_returns_vector_registers() {
+    let functions = "
+        .func (.reg .v2 .u32 swapped) swap(.reg .v2 .u32 pair) {
+            mov.u32 swapped.x, pair.y; mov.u32 swapped.y, pair.x; ret;
+        }
+        .func (.reg .u32 sum) ends(.reg .u32 bias, .reg .v4 .u16 parts) {
+            .reg .u16 both; add.u16 both, parts.x, parts.w;
+            cvt.u32.u16 sum, both; add.u32 sum, sum, bias; ret;
+        }";
+    let body = "
+        .reg .v2 .u32 pair; .reg .v4 .u16 parts;
+        mov.v2.u32 pair, {1, 2}; mov.v4.u16 parts, {10, 20, 30, 400};
+        call (pair), swap, (pair); call (%r3), ends, (pair.x, parts);
+        st.v2.u32 [out], pair; st.u32 [out+8], %r3;";
+    let output = run(&module(functions, body), shape(1, 1), &[0], 12).unwrap();
+    assert_eq!(words(&output), [2, 1, 412]);
+}
+
+/// `half` holds 1.5 as an f16, `brain` holds -3 as a bf16, and `tiny` is the least f16.
+fn mixed_source(instruction: &str) -> String {
+    let body = format!(
+        ".reg .b16 half, brain, tiny; mov.b16 half, 0x3e00; mov.b16 brain, 0xc040; mov.b16 tiny, 1;
+        {instruction}; st.b32 [out], %r3;"
+    );
+    source("", &body)
+}
+
+#[test]
+fn mixed_precision_widens_and_rounds_once() {
+    for (instruction, expected) in [
+        ("add.f32.f16 %r3, half, 0.25", 1.75),
+        ("sub.f32.bf16 %r3, brain, 0.5", -3.5),
+        ("add.sat.f32.f16 %r3, half, 0.25", 1.0),
+        ("fma.rn.f32.bf16 %r3, brain, brain, 1.0", 10.0),
+        ("fma.rn.f32.f16 %r3, tiny, tiny, 0.0", 0.5f32.powi(48)),
+        ("fma.rp.f32.f16 %r3, tiny, tiny, 1.0", 1f32.next_up()),
+        ("sub.rz.f32.f16 %r3, tiny, 4.0", (-4f32).next_up()),
+    ] {
+        let header = ".version 8.6\n.target sm_100\n.address_size 64\n";
+        let text = mixed_source(instruction).replace(HEADER, header);
+        let module = Module::parse(text.as_bytes()).unwrap();
+        let output = run(&module, shape(1, 1), &[0], 4).unwrap();
+        assert_eq!(f32::from_bits(words(&output)[0]), expected, "{instruction}");
+    }
+}
+
+#[test]
+fn mixed_precision_needs_sm_100() {
+    let text = mixed_source("add.f32.f16 %r3, half, 0.25");
+    let error = Module::parse(text.as_bytes()).unwrap_err();
+    assert!(error.to_string().contains("sm_100"), "{error}");
+}
