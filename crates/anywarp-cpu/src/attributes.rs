@@ -125,6 +125,8 @@ pub(crate) fn value(attribute: DeviceAttribute, device: Device, settings: Settin
         | A::COOPERATIVE_LAUNCH
         | A::HOST_REGISTER_SUPPORTED
         | A::READ_ONLY_HOST_REGISTER_SUPPORTED
+        | A::CAN_USE_64_BIT_STREAM_MEM_OPS
+        | A::CAN_USE_STREAM_WAIT_VALUE_NOR
         | A::MEMORY_POOLS_SUPPORTED
         | A::HOST_MEMORY_POOLS_SUPPORTED
         | A::MEM_SYNC_DOMAIN_COUNT => 1,

@@ -2,12 +2,15 @@
 
 use std::cell::Cell;
 
-use anywarp_sys::{CaptureMode, Context, Graph, GraphEdgeData, GraphNode, Status, Stream};
+use anywarp_sys::{
+    CaptureMode, Context, Graph, GraphEdgeData, GraphNode, NodeType, Status, Stream,
+};
 
 use crate::graph::{GraphEditor, Operation};
 use crate::registry::Registry;
 use crate::stream::{CaptureId, CapturePoint, ResolvedStream, Streams};
 use crate::thread_id::ThreadId;
+use crate::work::Work;
 use crate::{Result, require};
 
 thread_local! {
@@ -143,9 +146,17 @@ impl CaptureRecorder<'_> {
     /// Adds a node where a capturing stream stands, and moves the stream on to it.
     pub(crate) fn capture_node(&mut self, target: ResolvedStream, operation: Operation) -> Result {
         let CapturePoint { capture, after } = self.capture_point(target)?.clone();
+        let starts_early =
+            matches!(&operation, Operation::Work(Work::Kernel(it)) if it.attributes.starts_early());
         let node = self
             .editor
             .add_node(self.captures.get(capture)?.graph, &after, operation)?;
+        let graphs = &mut self.editor.graphs;
+        for &before in after.iter().filter(|_| starts_early) {
+            if graphs.node(before)?.operation.kind() == NodeType::KERNEL {
+                graphs.set_edge_data(before, node, GraphEdgeData::PROGRAMMATIC)?;
+            }
+        }
         self.captures.get_mut(capture)?.nodes.push(node);
         self.capture_point(target)?.after = vec![node];
         Ok(())

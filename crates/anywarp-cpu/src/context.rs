@@ -28,6 +28,8 @@ pub(crate) struct ContextState {
     pub(crate) device: Device,
     pub(crate) settings: Settings,
     pub(crate) flags: u32,
+    /// How many calls of `cuCtxAttach` have had no `cuCtxDetach`.
+    pub(crate) attachments: u64,
     pub(crate) limits: [usize; 7],
     pub(crate) cache_config: u32,
     pub(crate) shared_config: u32,
@@ -59,6 +61,7 @@ impl ContextState {
             device,
             settings,
             flags,
+            attachments: 0,
             limits: DEFAULT_LIMITS,
             cache_config: 0,
             shared_config: 1,

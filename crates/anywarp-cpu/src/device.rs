@@ -1,6 +1,6 @@
 //! Devices: those that `cuInit` lists, and the independent ones that Rust callers create.
 
-use anywarp_sys::{Context, Device, MemPool, Status};
+use anywarp_sys::{Context, Device, Status};
 use rustc_hash::FxHashMap;
 
 use crate::host_memory::{Budget, Exclusions};
@@ -14,8 +14,6 @@ pub(crate) struct DeviceState {
     /// Its number before `CUDA_VISIBLE_DEVICES` was applied, which gives its UUID and PCI address.
     pub(crate) physical: Device,
     pub(crate) primary: Primary,
-    pub(crate) default_pool: MemPool,
-    pub(crate) current_pool: MemPool,
     pub(crate) memory: Budget,
     pub(crate) exclusions: Exclusions,
 }

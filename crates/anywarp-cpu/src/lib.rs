@@ -42,6 +42,7 @@ mod journal;
 mod launch_attributes;
 mod link;
 mod marks;
+mod mem_op;
 mod memory;
 mod module;
 mod races;
@@ -56,6 +57,7 @@ mod texture;
 mod thread_id;
 mod transfer;
 mod unserved;
+mod user_object;
 mod visible;
 mod work;
 

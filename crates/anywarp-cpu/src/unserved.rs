@@ -14,97 +14,74 @@ use crate::symbol::Symbol;
 macro_rules! for_each_unserved_call {
     ($expand:ident) => {
         $expand! {
-            cuArray3DCreate cuArray3DGetDescriptor
-            cuArrayCreate cuArrayGetDescriptor
-            cuArrayGetMemoryRequirements cuArrayGetPlane
-            cuArrayGetSparseProperties cuCheckpointProcessCheckpoint
-            cuCheckpointProcessGetRestoreThreadId cuCheckpointProcessGetState
-            cuCheckpointProcessLock cuCheckpointProcessRestore cuCheckpointProcessUnlock
-            cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal cuCoredumpSetAttribute
-            cuCoredumpSetAttributeGlobal cuCtxAttach cuCtxCreate cuCtxDetach cuCtxGetExecAffinity
+            cuArray3DCreate cuArray3DGetDescriptor cuArrayCreate cuArrayGetDescriptor
+            cuArrayGetMemoryRequirements cuArrayGetPlane cuArrayGetSparseProperties
+            cuCheckpointProcessCheckpoint cuCheckpointProcessGetRestoreThreadId
+            cuCheckpointProcessGetState cuCheckpointProcessLock cuCheckpointProcessRestore
+            cuCheckpointProcessUnlock cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal
+            cuCoredumpSetAttribute cuCoredumpSetAttributeGlobal cuCtxCreate cuCtxGetExecAffinity
             cuDestroyExternalMemory cuDestroyExternalSemaphore cuDeviceGetExecAffinitySupport
             cuDeviceGetGraphMemAttribute cuDeviceGetHostAtomicCapabilities cuDeviceGetLuid
             cuDeviceGetNvSciSyncAttributes cuDeviceGetP2PAtomicCapabilities cuDeviceGetProperties
-            cuDeviceRegisterAsyncNotification
-            cuDeviceSetGraphMemAttribute cuDeviceTotalMem cuDeviceUnregisterAsyncNotification
-            cuEGLStreamConsumerAcquireFrame cuEGLStreamConsumerConnect
-            cuEGLStreamConsumerConnectWithFlags cuEGLStreamConsumerDisconnect
-            cuEGLStreamConsumerReleaseFrame cuEGLStreamProducerConnect cuEGLStreamProducerDisconnect
-            cuEGLStreamProducerPresentFrame cuEGLStreamProducerReturnFrame
-            cuExternalMemoryGetMappedBuffer cuExternalMemoryGetMappedMipmappedArray
-            cuFlushGPUDirectRDMAWrites cuFuncSetBlockShape cuFuncSetSharedSize cuGLCtxCreate
+            cuDeviceRegisterAsyncNotification cuDeviceSetGraphMemAttribute cuDeviceTotalMem
+            cuDeviceUnregisterAsyncNotification cuEGLStreamConsumerAcquireFrame
+            cuEGLStreamConsumerConnect cuEGLStreamConsumerConnectWithFlags
+            cuEGLStreamConsumerDisconnect cuEGLStreamConsumerReleaseFrame cuEGLStreamProducerConnect
+            cuEGLStreamProducerDisconnect cuEGLStreamProducerPresentFrame
+            cuEGLStreamProducerReturnFrame cuExternalMemoryGetMappedBuffer
+            cuExternalMemoryGetMappedMipmappedArray cuFlushGPUDirectRDMAWrites cuGLCtxCreate
             cuGLCtxCreate_v2 cuGLGetDevices cuGLGetDevices_v2 cuGLInit cuGLMapBufferObject
             cuGLMapBufferObjectAsync cuGLMapBufferObjectAsync_v2 cuGLMapBufferObject_v2
             cuGLRegisterBufferObject cuGLSetBufferObjectMapFlags cuGLUnmapBufferObject
-            cuGLUnmapBufferObjectAsync cuGLUnregisterBufferObject cuGraphAddBatchMemOpNode
+            cuGLUnmapBufferObjectAsync cuGLUnregisterBufferObject
             cuGraphAddExternalSemaphoresSignalNode cuGraphAddExternalSemaphoresWaitNode
-            cuGraphBatchMemOpNodeGetParams cuGraphBatchMemOpNodeSetParams
-            cuGraphConditionalHandleCreate cuGraphExecBatchMemOpNodeSetParams
             cuGraphExecExternalSemaphoresSignalNodeSetParams
             cuGraphExecExternalSemaphoresWaitNodeSetParams
             cuGraphExternalSemaphoresSignalNodeGetParams
             cuGraphExternalSemaphoresSignalNodeSetParams cuGraphExternalSemaphoresWaitNodeGetParams
-            cuGraphExternalSemaphoresWaitNodeSetParams
-            cuGraphReleaseUserObject
-            cuGraphRetainUserObject cuGraphicsEGLRegisterImage cuGraphicsGLRegisterBuffer
-            cuGraphicsGLRegisterImage cuGraphicsMapResources cuGraphicsMapResources_ptsz
-            cuGraphicsResourceGetMappedEglFrame cuGraphicsResourceGetMappedMipmappedArray
-            cuGraphicsResourceGetMappedPointer cuGraphicsResourceGetMappedPointer_v2
-            cuGraphicsResourceSetMapFlags cuGraphicsResourceSetMapFlags_v2
-            cuGraphicsSubResourceGetMappedArray cuGraphicsUnmapResources
-            cuGraphicsUnmapResources_ptsz cuGraphicsUnregisterResource
+            cuGraphExternalSemaphoresWaitNodeSetParams cuGraphicsEGLRegisterImage
+            cuGraphicsGLRegisterBuffer cuGraphicsGLRegisterImage cuGraphicsMapResources
+            cuGraphicsMapResources_ptsz cuGraphicsResourceGetMappedEglFrame
+            cuGraphicsResourceGetMappedMipmappedArray cuGraphicsResourceGetMappedPointer
+            cuGraphicsResourceGetMappedPointer_v2 cuGraphicsResourceSetMapFlags
+            cuGraphicsResourceSetMapFlags_v2 cuGraphicsSubResourceGetMappedArray
+            cuGraphicsUnmapResources cuGraphicsUnmapResources_ptsz cuGraphicsUnregisterResource
             cuGraphicsVDPAURegisterOutputSurface cuGraphicsVDPAURegisterVideoSurface cuGreenCtxGetId
             cuGreenCtxRecordEvent cuGreenCtxWaitEvent cuImportExternalMemory
             cuImportExternalSemaphore cuIpcCloseMemHandle cuIpcGetEventHandle cuIpcGetMemHandle
-            cuIpcOpenEventHandle cuIpcOpenMemHandle cuIpcOpenMemHandle_v2 cuLaunch
-            cuLaunchCooperativeKernelMultiDevice cuLaunchGrid cuLaunchGridAsync
-            cuLibraryGetUnifiedFunction cuLinkAddData cuLinkAddFile cuLinkCreate cuLogsCurrent
-            cuLogsDumpToFile cuLogsDumpToMemory cuLogsRegisterCallback cuLogsUnregisterCallback
-            cuMemAlloc cuMemAllocHost cuMemAllocPitch cuMemBatchDecompressAsync
-            cuMemBatchDecompressAsync_ptsz cuMemDiscardAndPrefetchBatchAsync
-            cuMemDiscardAndPrefetchBatchAsync_ptsz cuMemDiscardBatchAsync
-            cuMemDiscardBatchAsync_ptsz cuMemExportToShareableHandle cuMemFree cuMemGetAddressRange
-            cuMemGetHandleForAddressRange cuMemGetInfo cuMemHostGetDevicePointer
-            cuMemImportFromShareableHandle cuMemMapArrayAsync cuMemMapArrayAsync_ptsz
-            cuMemPoolExportPointer cuMemPoolExportToShareableHandle
+            cuIpcOpenEventHandle cuIpcOpenMemHandle cuIpcOpenMemHandle_v2
+            cuLaunchCooperativeKernelMultiDevice cuLibraryGetUnifiedFunction cuLinkAddData
+            cuLinkAddFile cuLinkCreate cuLogsCurrent cuLogsDumpToFile cuLogsDumpToMemory
+            cuLogsRegisterCallback cuLogsUnregisterCallback cuMemAlloc cuMemAllocHost
+            cuMemAllocPitch cuMemBatchDecompressAsync cuMemBatchDecompressAsync_ptsz
+            cuMemDiscardAndPrefetchBatchAsync cuMemDiscardAndPrefetchBatchAsync_ptsz
+            cuMemDiscardBatchAsync cuMemDiscardBatchAsync_ptsz cuMemExportToShareableHandle
+            cuMemFree cuMemGetAddressRange cuMemGetHandleForAddressRange cuMemGetInfo
+            cuMemHostGetDevicePointer cuMemImportFromShareableHandle cuMemMapArrayAsync
+            cuMemMapArrayAsync_ptsz cuMemPoolExportPointer cuMemPoolExportToShareableHandle
             cuMemPoolImportFromShareableHandle cuMemPoolImportPointer cuMemPrefetchBatchAsync
             cuMemPrefetchBatchAsync_ptsz cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned cuMemcpy3D
-            cuMemcpy3DAsync cuMemcpyAtoA cuMemcpyAtoA_ptds
-            cuMemcpyAtoD cuMemcpyAtoD_ptds cuMemcpyAtoH
-            cuMemcpyAtoHAsync cuMemcpyAtoHAsync_ptsz
-            cuMemcpyAtoH_ptds cuMemcpyDtoA cuMemcpyDtoA_ptds
-            cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyDtoH
-            cuMemcpyDtoHAsync cuMemcpyHtoA cuMemcpyHtoAAsync cuMemcpyHtoAAsync_ptsz
-            cuMemcpyHtoA_ptds
-            cuMemcpyHtoD cuMemcpyHtoDAsync cuMemsetD16 cuMemsetD2D16
-            cuMemsetD2D32 cuMemsetD2D8 cuMemsetD32 cuMemsetD8
-            cuMipmappedArrayGetMemoryRequirements
-            cuMipmappedArrayGetSparseProperties cuModuleGetGlobal cuModuleGetSurfRef
-            cuModuleGetTexRef cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem
-            cuMulticastCreate cuMulticastGetGranularity cuMulticastUnbind
-            cuParamSetSize
-            cuParamSetTexRef cuParamSetf cuParamSeti cuParamSetv cuProfilerInitialize
-            cuSignalExternalSemaphoresAsync cuSignalExternalSemaphoresAsync_ptsz cuStreamBatchMemOp
-            cuStreamBatchMemOp_ptsz cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz
-            cuStreamBeginCapture cuStreamBeginCapture_ptsz cuStreamWaitValue32
-            cuStreamWaitValue32_ptsz cuStreamWaitValue32_v2 cuStreamWaitValue32_v2_ptsz
-            cuStreamWaitValue64 cuStreamWaitValue64_ptsz cuStreamWaitValue64_v2
-            cuStreamWaitValue64_v2_ptsz cuStreamWriteValue32 cuStreamWriteValue32_ptsz
-            cuStreamWriteValue64
-            cuStreamWriteValue64_ptsz cuStreamWriteValue64_v2 cuStreamWriteValue64_v2_ptsz
-            cuSurfRefGetArray
-            cuSurfRefSetArray cuTensorMapEncodeIm2colWide
-            cuTexRefCreate cuTexRefDestroy cuTexRefGetAddress cuTexRefGetAddressMode
-            cuTexRefGetAddress_v2 cuTexRefGetArray cuTexRefGetBorderColor cuTexRefGetFilterMode
-            cuTexRefGetFlags cuTexRefGetFormat cuTexRefGetMaxAnisotropy cuTexRefGetMipmapFilterMode
+            cuMemcpy3DAsync cuMemcpyAtoA cuMemcpyAtoA_ptds cuMemcpyAtoD cuMemcpyAtoD_ptds
+            cuMemcpyAtoH cuMemcpyAtoHAsync cuMemcpyAtoHAsync_ptsz cuMemcpyAtoH_ptds cuMemcpyDtoA
+            cuMemcpyDtoA_ptds cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyDtoH cuMemcpyDtoHAsync
+            cuMemcpyHtoA cuMemcpyHtoAAsync cuMemcpyHtoAAsync_ptsz cuMemcpyHtoA_ptds cuMemcpyHtoD
+            cuMemcpyHtoDAsync cuMemsetD16 cuMemsetD2D16 cuMemsetD2D32 cuMemsetD2D8 cuMemsetD32
+            cuMemsetD8 cuMipmappedArrayGetMemoryRequirements cuMipmappedArrayGetSparseProperties
+            cuModuleGetGlobal cuModuleGetSurfRef cuModuleGetTexRef cuMulticastAddDevice
+            cuMulticastBindAddr cuMulticastBindMem cuMulticastCreate cuMulticastGetGranularity
+            cuMulticastUnbind cuParamSetTexRef cuProfilerInitialize cuSignalExternalSemaphoresAsync
+            cuSignalExternalSemaphoresAsync_ptsz cuStreamBeginCapture cuStreamBeginCapture_ptsz
+            cuSurfRefGetArray cuSurfRefSetArray cuTensorMapEncodeIm2colWide cuTexRefCreate
+            cuTexRefDestroy cuTexRefGetAddress cuTexRefGetAddressMode cuTexRefGetAddress_v2
+            cuTexRefGetArray cuTexRefGetBorderColor cuTexRefGetFilterMode cuTexRefGetFlags
+            cuTexRefGetFormat cuTexRefGetMaxAnisotropy cuTexRefGetMipmapFilterMode
             cuTexRefGetMipmapLevelBias cuTexRefGetMipmapLevelClamp cuTexRefGetMipmappedArray
             cuTexRefSetAddress cuTexRefSetAddress2D cuTexRefSetAddress2D_v2 cuTexRefSetAddress2D_v3
             cuTexRefSetAddressMode cuTexRefSetAddress_v2 cuTexRefSetArray cuTexRefSetBorderColor
             cuTexRefSetFilterMode cuTexRefSetFlags cuTexRefSetFormat cuTexRefSetMaxAnisotropy
             cuTexRefSetMipmapFilterMode cuTexRefSetMipmapLevelBias cuTexRefSetMipmapLevelClamp
-            cuTexRefSetMipmappedArray cuUserObjectCreate cuUserObjectRelease cuUserObjectRetain
-            cuVDPAUCtxCreate cuVDPAUCtxCreate_v2 cuVDPAUGetDevice cuWaitExternalSemaphoresAsync
-            cuWaitExternalSemaphoresAsync_ptsz
+            cuTexRefSetMipmappedArray cuVDPAUCtxCreate cuVDPAUCtxCreate_v2 cuVDPAUGetDevice
+            cuWaitExternalSemaphoresAsync cuWaitExternalSemaphoresAsync_ptsz
         }
     };
 }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use anywarp_sys::{Context, DevicePtr, Function, Status, Stream};
 use anywarp_vm::{HostContact, Instance, KernelInfo};
 
+use crate::graph::{Condition, Conditional, Plan};
 use crate::launch_attributes::LaunchAttributes;
+use crate::mem_op::{Action, MemOp};
 use crate::memory::GraphAllocation;
 use crate::transfer::{Transfer, TransferSource};
+use crate::user_object::Resource;
 
 /// A staged copy weighs one more for each this many bytes that it holds.
 const STAGED_BYTES_PER_WEIGHT: usize = 16 << 10;
@@ -20,6 +23,15 @@ pub(crate) enum Work {
     Host(HostCall),
     Allocate(Arc<GraphAllocation>),
     Free(DevicePtr),
+    MemOp(MemOp),
+    /// A conditional node, with all that its bodies do.
+    Conditional(Arc<Conditional<Plan>>),
+    /// The part of a conditional node that reads its condition.
+    TestCondition(Arc<Condition>),
+    /// Starts a graph's launch, by giving its conditions their default values.
+    ResetConditions(Vec<Arc<Condition>>),
+    /// Ends a graph's launch, whose user objects must live until then.
+    Release(#[expect(dead_code, reason = "it is only dropped")] Vec<Arc<Resource>>),
 }
 
 /// A launch whose shape has been checked and whose arguments have been copied.
@@ -98,6 +110,10 @@ impl Work {
             Self::Host(_) => "host function",
             Self::Allocate(_) => "allocation",
             Self::Free(_) => "free",
+            Self::MemOp(operation) if operation.action == Action::Write => "write of a value",
+            Self::MemOp(_) => "wait for a value",
+            Self::Conditional(_) | Self::TestCondition(_) => "conditional node",
+            Self::ResetConditions(_) | Self::Release(_) => "graph's launch",
         }
     }
 

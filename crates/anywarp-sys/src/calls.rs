@@ -67,6 +67,8 @@ macro_rules! for_each_driver_call {
             ctx_create_v4(out: *mut Context, params: *const c_void, flags: u32, device: Device)
                 = cuCtxCreate_v4 12050;
             ctx_destroy(context: Context) = cuCtxDestroy_v2 4000, cuCtxDestroy 2000;
+            ctx_attach(out: *mut Context, flags: u32) = cuCtxAttach 2000;
+            ctx_detach(context: Context) = cuCtxDetach 2000;
             ctx_push_current(context: Context) = cuCtxPushCurrent_v2 4000, cuCtxPushCurrent 2000;
             ctx_pop_current(out: *mut Context) = cuCtxPopCurrent_v2 4000, cuCtxPopCurrent 2000;
             ctx_set_current(context: Context) = cuCtxSetCurrent 4000;
@@ -426,6 +428,20 @@ macro_rules! for_each_driver_call {
                 out: *mut c_int, function: Function, config: *const LaunchConfig
             ) = cuOccupancyMaxActiveClusters 11070;
 
+            // Launches whose shape and arguments are set on the function
+            func_set_block_shape(function: Function, x: c_int, y: c_int, z: c_int)
+                = cuFuncSetBlockShape 2000;
+            func_set_shared_size(function: Function, bytes: u32) = cuFuncSetSharedSize 2000;
+            param_set_size(function: Function, bytes: u32) = cuParamSetSize 2000;
+            param_set_integer(function: Function, offset: c_int, value: u32) = cuParamSeti 2000;
+            param_set_float(function: Function, offset: c_int, value: f32) = cuParamSetf 2000;
+            param_set_bytes(function: Function, offset: c_int, value: *const c_void, bytes: u32)
+                = cuParamSetv 2000;
+            launch_one_block(function: Function) = cuLaunch 2000;
+            launch_grid(function: Function, width: c_int, height: c_int) = cuLaunchGrid 2000;
+            launch_grid_async(function: Function, width: c_int, height: c_int, stream: Stream)
+                = cuLaunchGridAsync 2000;
+
             // Arrays, textures and surfaces
             array_create(out: *mut Array, descriptor: *const ArrayDescriptor)
                 = cuArrayCreate_v2 3020;
@@ -521,8 +537,6 @@ macro_rules! for_each_driver_call {
             ) = cuStreamAddCallback 5000 + ptsz;
             stream_attach_mem_async(stream: Stream, address: DevicePtr, bytes: usize, flags: u32)
                 = cuStreamAttachMemAsync 6000 + ptsz;
-            stream_write_value_32(stream: Stream, address: DevicePtr, value: u32, flags: u32)
-                = cuStreamWriteValue32_v2 11070 + ptsz;
             event_create(out: *mut Event, flags: u32) = cuEventCreate 2000;
             event_destroy(event: Event) = cuEventDestroy_v2 4000, cuEventDestroy 2000;
             event_record(event: Event, stream: Stream) = cuEventRecord 2000 + ptsz;
@@ -532,6 +546,19 @@ macro_rules! for_each_driver_call {
             event_synchronize(event: Event) = cuEventSynchronize 2000;
             event_elapsed_time(milliseconds: *mut f32, start: Event, end: Event)
                 = cuEventElapsedTime 2000, cuEventElapsedTime_v2 12080;
+
+            // Stream memory operations
+            stream_wait_value_32(stream: Stream, address: DevicePtr, value: u32, flags: u32)
+                = cuStreamWaitValue32_v2 11070 + ptsz, cuStreamWaitValue32 8000 + ptsz;
+            stream_wait_value_64(stream: Stream, address: DevicePtr, value: u64, flags: u32)
+                = cuStreamWaitValue64_v2 11070 + ptsz, cuStreamWaitValue64 9000 + ptsz;
+            stream_write_value_32(stream: Stream, address: DevicePtr, value: u32, flags: u32)
+                = cuStreamWriteValue32_v2 11070 + ptsz, cuStreamWriteValue32 8000 + ptsz;
+            stream_write_value_64(stream: Stream, address: DevicePtr, value: u64, flags: u32)
+                = cuStreamWriteValue64_v2 11070 + ptsz, cuStreamWriteValue64 9000 + ptsz;
+            stream_batch_mem_op(
+                stream: Stream, count: u32, operations: *const MemOpParams, flags: u32
+            ) = cuStreamBatchMemOp_v2 11070 + ptsz, cuStreamBatchMemOp 8000 + ptsz;
 
             // Stream capture
             stream_begin_capture(stream: Stream, mode: CaptureMode)
@@ -705,6 +732,31 @@ macro_rules! for_each_driver_call {
                 = cuGraphEventRecordNodeSetEvent 11010;
             graph_event_wait_node_set_event(node: GraphNode, event: Event)
                 = cuGraphEventWaitNodeSetEvent 11010;
+            graph_add_batch_mem_op_node(
+                out: *mut GraphNode, graph: Graph, after: *const GraphNode, count: usize,
+                params: *const BatchMemOpNodeParams
+            ) = cuGraphAddBatchMemOpNode 11070;
+            graph_batch_mem_op_node_get_params(node: GraphNode, out: *mut BatchMemOpNodeParams)
+                = cuGraphBatchMemOpNodeGetParams 11070;
+            graph_batch_mem_op_node_set_params(node: GraphNode, params: *const BatchMemOpNodeParams)
+                = cuGraphBatchMemOpNodeSetParams 11070;
+            graph_exec_batch_mem_op_node_set_params(
+                exec: GraphExec, node: GraphNode, params: *const BatchMemOpNodeParams
+            ) = cuGraphExecBatchMemOpNodeSetParams 11070;
+            graph_conditional_handle_create(
+                out: *mut ConditionalHandle, graph: Graph, context: Context, default: u32, flags: u32
+            ) = cuGraphConditionalHandleCreate 12030;
+
+            // User objects
+            user_object_create(
+                out: *mut UserObject, data: *mut c_void, destroy: HostFn, count: u32, flags: u32
+            ) = cuUserObjectCreate 11030;
+            user_object_retain(object: UserObject, count: u32) = cuUserObjectRetain 11030;
+            user_object_release(object: UserObject, count: u32) = cuUserObjectRelease 11030;
+            graph_retain_user_object(graph: Graph, object: UserObject, count: u32, flags: u32)
+                = cuGraphRetainUserObject 11030;
+            graph_release_user_object(graph: Graph, object: UserObject, count: u32)
+                = cuGraphReleaseUserObject 11030;
 
             // Executable graphs
             graph_instantiate_with_flags(out: *mut GraphExec, graph: Graph, flags: u64)

@@ -305,6 +305,7 @@ c_enums! {
 
     /// `CUmemLocationType`.
     LocationType: "CU_MEM_LOCATION_TYPE_" {
+        NONE = 0,
         DEVICE = 1,
         HOST = 2,
         HOST_NUMA = 3,
@@ -314,6 +315,7 @@ c_enums! {
     /// `CUmemAllocationType`.
     AllocationType: "CU_MEM_ALLOCATION_TYPE_" {
         PINNED = 1,
+        MANAGED = 2,
     }
 
     /// `CUmemAccess_flags`.
@@ -360,6 +362,24 @@ c_enums! {
         MEM_ALLOC = 10,
         MEM_FREE = 11,
         BATCH_MEM_OP = 12,
+        CONDITIONAL = 13,
+    }
+
+    /// `CUgraphConditionalNodeType`.
+    ConditionalType: "CU_GRAPH_COND_TYPE_" {
+        IF = 0,
+        WHILE = 1,
+        SWITCH = 2,
+    }
+
+    /// `CUstreamBatchMemOpType`.
+    MemOpType: "CU_STREAM_MEM_OP_" {
+        WAIT_VALUE_32 = 1,
+        WRITE_VALUE_32 = 2,
+        FLUSH_REMOTE_WRITES = 3,
+        WAIT_VALUE_64 = 4,
+        WRITE_VALUE_64 = 5,
+        BARRIER = 6,
     }
 
     /// `CUgraphExecUpdateResult`.

@@ -12,6 +12,9 @@ pub type Device = c_int;
 /// `CUdeviceptr`: an address in the unified address space.
 pub type DevicePtr = u64;
 
+/// `CUgraphConditionalHandle`: names the value that a conditional node tests.
+pub type ConditionalHandle = u64;
+
 /// `CUhostFn`: a function that a stream calls on the host.
 pub type HostFn = Option<unsafe extern "C" fn(data: *mut c_void)>;
 
@@ -89,6 +92,8 @@ handles! {
     MipmappedArray;
     /// `CUtexObject` and `CUsurfObject`.
     TextureObject;
+    /// `CUuserObject`: a resource whose life graphs can extend.
+    UserObject;
     /// `CUmemoryPool`.
     MemPool;
     /// `CUmemGenericAllocationHandle`: memory that has no address until it is mapped.

@@ -340,6 +340,54 @@ pub struct MemAllocNodeParams {
     pub address: DevicePtr,
 }
 
+/// `CUstreamBatchMemOpParams`, in its form for a wait or a write.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemOpParams {
+    /// What to do.
+    pub operation: MemOpType,
+    /// The flags of a barrier or a flush, which use no later field.
+    pub barrier_flags: u32,
+    /// The word to wait on, or to write.
+    pub address: DevicePtr,
+    /// The value. A 32-bit operation ignores the high half.
+    pub value: u64,
+    /// For a wait, how to compare.
+    pub flags: u32,
+    /// The driver's own.
+    pub reserved: [u64; 2],
+}
+
+/// `CUDA_BATCH_MEM_OP_NODE_PARAMS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BatchMemOpNodeParams {
+    /// Where the operations run.
+    pub context: Context,
+    /// How many there are.
+    pub count: u32,
+    /// The operations, in order.
+    pub operations: *const MemOpParams,
+    /// Must be zero.
+    pub flags: u32,
+}
+
+/// `CUDA_CONDITIONAL_NODE_PARAMS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConditionalNodeParams {
+    /// The value that the node tests.
+    pub handle: ConditionalHandle,
+    /// How that chooses a body.
+    pub kind: ConditionalType,
+    /// How many bodies there are.
+    pub size: u32,
+    /// Receives the bodies, which start empty.
+    pub bodies: *const Graph,
+    /// Where the node runs.
+    pub context: Context,
+}
+
 /// `CUgraphNodeParams`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -358,6 +406,13 @@ pub struct GraphNodeParams {
 pub struct GraphEdgeData {
     /// The two ports, the edge's type, and padding.
     pub bytes: [u8; 8],
+}
+
+impl GraphEdgeData {
+    /// An edge between kernels, the second of which may start once the first lets it.
+    pub const PROGRAMMATIC: Self = Self {
+        bytes: [1, 0, 1, 0, 0, 0, 0, 0],
+    };
 }
 
 /// `CUDA_GRAPH_INSTANTIATE_PARAMS`.
@@ -419,5 +474,6 @@ const _: () = {
     assert!(size_of::<KernelNodeParams>() == 72);
     assert!(size_of::<MemsetNodeParams>() == 40);
     assert!(size_of::<MemAllocNodeParams>() == 120);
+    assert!(size_of::<MemOpParams>() == 48);
     assert!(size_of::<GraphNodeParams>() == 256);
 };

@@ -43,7 +43,7 @@ programs! {
         interop, groups, sort_scan_groups, thrust_algorithms, cub_algorithms, lifetimes,
         driver_reset, device_cpp, tuning, libcudacxx, separate["-rdc=true"],
         bulk_copy[HOPPER], tensor_copy[HOPPER],
-        clusters[HOPPER], textures[HOPPER], specialised_gemm[HOPPER];
+        clusters[HOPPER], textures[HOPPER], stream_control[HOPPER], specialised_gemm[HOPPER];
     nvcc12: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, separate["-rdc=true", "-G"];
     newest_nvcc: fir_symbols, graphs;

@@ -419,17 +419,6 @@ fn memset<T: Into<u32>>(
     unsafe { submit_copy(&mut driver, target, fill, stream.into()) }
 }
 
-pub(crate) fn stream_write_value_32(
-    stream: Stream,
-    address: DevicePtr,
-    value: u32,
-    flags: u32,
-) -> Result {
-    const NO_MEMORY_BARRIER: u32 = 1;
-    valid(flags & !NO_MEMORY_BARRIER == 0)?;
-    memset(address, 0, value, 1, 1, Some(stream))
-}
-
 /// Defines the four memsets of each element type.
 macro_rules! memsets {
     ($($ty:ty: $line:ident, $line_async:ident, $rows:ident, $rows_async:ident;)*) => {$(

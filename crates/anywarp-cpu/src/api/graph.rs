@@ -1,6 +1,7 @@
 //! Graphs and their edges.
 
 use std::fmt::Write;
+use std::ptr::null_mut;
 
 use super::prelude::*;
 use crate::graph::{Node, Operation};
@@ -45,6 +46,21 @@ pub(crate) fn graph_destroy_node(node: GraphNode) -> Result {
     Ok(())
 }
 
+pub(crate) fn graph_conditional_handle_create(
+    out: Out<ConditionalHandle>,
+    graph: Graph,
+    context: Context,
+    default: u32,
+    flags: u32,
+) -> Result {
+    const ASSIGN_DEFAULT: u32 = 1;
+    let mut driver = Driver::lock()?;
+    valid(flags & !ASSIGN_DEFAULT == 0)?;
+    let context = driver.contexts.or_current(context)?;
+    let default = (flags == ASSIGN_DEFAULT).then_some(default);
+    out.set(driver.graphs.create_condition(graph, context, default)?)
+}
+
 pub(crate) fn graph_node_find_in_clone(
     out: Out<GraphNode>,
     node: GraphNode,
@@ -73,20 +89,39 @@ unsafe fn give_list(items: &[GraphNode], out: *mut GraphNode, count: &mut usize)
     Ok(())
 }
 
-/// Answers a query for edges' data, which is the default for all of ours.
-unsafe fn give_plain_edges(out: *mut GraphEdgeData, capacity: usize) {
+/// Answers a query for some edges' data. Only a caller who asks for no nodes may leave out data that
+/// is not the default.
+unsafe fn give_edge_data(
+    data: &[GraphEdgeData],
+    nodes: *mut GraphNode,
+    out: *mut GraphEdgeData,
+    capacity: usize,
+) -> Result {
+    let is_lossy = out.is_null() && !nodes.is_null() && !are_plain(data);
+    require(!is_lossy, Status::LOSSY_QUERY)?;
     // SAFETY: the caller gives the array's capacity.
-    unsafe { write_array(out, capacity, []) };
+    unsafe { write_array(out, capacity, data.iter().copied()) };
+    Ok(())
+}
+
+fn are_plain(edges: &[GraphEdgeData]) -> bool {
+    edges.iter().all(|&edge| edge == GraphEdgeData::default())
+}
+
+/// Views an array of edges' data, which is null if all are ordinary.
+pub(super) unsafe fn edge_data<'a>(
+    edges: *const GraphEdgeData,
+    count: usize,
+) -> &'a [GraphEdgeData] {
+    // SAFETY: the caller gives the array's length.
+    unsafe { array(edges, count) }.unwrap_or_default()
 }
 
 /// Refuses programmatic edges. The array may be null.
 pub(super) unsafe fn check_plain_edges(edges: *const GraphEdgeData, count: usize) -> Result {
-    // SAFETY: the caller gives the array's length.
-    let edges = unsafe { array(edges, count) }.unwrap_or_default();
-    require(
-        edges.iter().all(|&edge| edge == GraphEdgeData::default()),
-        Status::NOT_SUPPORTED,
-    )
+    // SAFETY: the contract is the same.
+    let edges = unsafe { edge_data(edges, count) };
+    require(are_plain(edges), Status::NOT_SUPPORTED)
 }
 
 pub(crate) unsafe fn graph_get_nodes(
@@ -121,16 +156,8 @@ pub(crate) unsafe fn graph_get_edges(
     to: *mut GraphNode,
     count: &mut usize,
 ) -> Result {
-    let driver = Driver::lock()?;
-    valid(from.is_null() == to.is_null())?;
-    let mut starts = Vec::new();
-    let mut ends = Vec::new();
-    for &node in &driver.graphs.get(graph)?.nodes {
-        starts.extend(&driver.graphs.node(node)?.dependencies);
-        ends.resize(starts.len(), node);
-    }
-    // SAFETY: both arrays have the capacity that `count` brings.
-    unsafe { give_list(&starts, from, &mut count.clone()).and(give_list(&ends, to, count)) }
+    // SAFETY: the contract is the same.
+    unsafe { graph_get_edges_v2(graph, from, to, null_mut(), count) }
 }
 
 pub(crate) unsafe fn graph_get_edges_v2(
@@ -140,19 +167,31 @@ pub(crate) unsafe fn graph_get_edges_v2(
     edges: *mut GraphEdgeData,
     count: &mut usize,
 ) -> Result {
+    let graphs = &Driver::lock()?.graphs;
+    valid(from.is_null() == to.is_null())?;
+    let mut starts = Vec::new();
+    let mut ends = Vec::new();
+    let mut data = Vec::new();
+    for &node in &graphs.get(graph)?.nodes {
+        for &dependency in &graphs.node(node)?.dependencies {
+            starts.push(dependency);
+            ends.push(node);
+            data.push(graphs.edge_data(dependency, node));
+        }
+    }
     // SAFETY: the arrays have the capacity that `count` brings.
     unsafe {
-        give_plain_edges(edges, *count);
-        graph_get_edges(graph, from, to, count)
+        give_edge_data(&data, from, edges, *count)?;
+        give_list(&starts, from, &mut count.clone()).and(give_list(&ends, to, count))
     }
 }
 
 /// Defines both versions of a query for a node's neighbours.
 macro_rules! neighbour_queries {
-    ($($name:ident, $name_v2:ident: $list:ident;)*) => {$(
+    ($($name:ident, $name_v2:ident: $list:ident, $edge:expr;)*) => {$(
         pub(crate) unsafe fn $name(node: GraphNode, out: *mut GraphNode, count: &mut usize) -> Result {
             // SAFETY: the contract is the same.
-            unsafe { give_list(&Driver::lock()?.graphs.node(node)?.$list, out, count) }
+            unsafe { $name_v2(node, out, null_mut(), count) }
         }
 
         pub(crate) unsafe fn $name_v2(
@@ -161,18 +200,24 @@ macro_rules! neighbour_queries {
             edges: *mut GraphEdgeData,
             count: &mut usize,
         ) -> Result {
+            let graphs = &Driver::lock()?.graphs;
+            let neighbours = &graphs.node(node)?.$list;
+            let ends = neighbours.iter().map(|&neighbour| $edge(node, neighbour));
+            let data: Vec<_> = ends.map(|(from, to)| graphs.edge_data(from, to)).collect();
             // SAFETY: the arrays have the capacity that `count` brings.
             unsafe {
-                give_plain_edges(edges, *count);
-                $name(node, out, count)
+                give_edge_data(&data, out, edges, *count)?;
+                give_list(neighbours, out, count)
             }
         }
     )*};
 }
 
 neighbour_queries! {
-    graph_node_get_dependencies, graph_node_get_dependencies_v2: dependencies;
-    graph_node_get_dependent_nodes, graph_node_get_dependent_nodes_v2: dependents;
+    graph_node_get_dependencies, graph_node_get_dependencies_v2:
+        dependencies, |node, dependency| (dependency, node);
+    graph_node_get_dependent_nodes, graph_node_get_dependent_nodes_v2:
+        dependents, |node, dependent| (node, dependent);
 }
 
 /// Defines both versions of a call that makes edges present or absent.
@@ -184,12 +229,8 @@ macro_rules! edge_edits {
             to: *const GraphNode,
             count: usize,
         ) -> Result {
-            // SAFETY: the caller gives the arrays' length.
-            let from = unsafe { array(from, count) }?;
-            // SAFETY: as above.
-            let to = unsafe { array(to, count) }?;
-            let edges: Vec<_> = from.iter().copied().zip(to.iter().copied()).collect();
-            Driver::lock()?.graphs.set_edges(graph, &edges, $present)
+            // SAFETY: the contract is the same.
+            unsafe { $name_v2(graph, from, to, std::ptr::null(), count) }
         }
 
         pub(crate) unsafe fn $name_v2(
@@ -201,8 +242,8 @@ macro_rules! edge_edits {
         ) -> Result {
             // SAFETY: the caller gives the arrays' length.
             unsafe {
-                check_plain_edges(edges, count)?;
-                $name(graph, from, to, count)
+                let data = edge_data(edges, count);
+                set_edges(graph, array(from, count)?, array(to, count)?, data, $present)
             }
         }
     )*};
@@ -211,6 +252,25 @@ macro_rules! edge_edits {
 edge_edits! {
     graph_add_dependencies, graph_add_dependencies_v2: true;
     graph_remove_dependencies, graph_remove_dependencies_v2: false;
+}
+
+fn set_edges(
+    graph: Graph,
+    from: &[GraphNode],
+    to: &[GraphNode],
+    data: &[GraphEdgeData],
+    present: bool,
+) -> Result {
+    let graphs = &mut Driver::lock()?.graphs;
+    let edges: Vec<_> = from.iter().copied().zip(to.iter().copied()).collect();
+    for (&(from, to), &data) in edges.iter().zip(data) {
+        graphs.check_edge(from, graphs.node(to)?.operation.kind(), data)?;
+    }
+    graphs.set_edges(graph, &edges, present)?;
+    for (&(from, to), &data) in edges.iter().zip(data).filter(|_| present) {
+        graphs.set_edge_data(from, to, data)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn graph_debug_dot_print(graph: Graph, path: &CStr, _flags: u32) -> Result {
@@ -226,6 +286,8 @@ pub(crate) fn graph_debug_dot_print(graph: Graph, path: &CStr, _flags: u32) -> R
             Operation::Record(_) => "event record",
             Operation::Wait(_) => "event wait",
             Operation::Child(_) => "child graph",
+            Operation::MemOps(_) => "memory operations",
+            Operation::Conditional(_) => "conditional",
         };
         let _ = writeln!(dot, "    n{} [label=\"{label}\"]", handle.0);
         for dependency in &node.dependencies {

@@ -182,6 +182,26 @@ unsafe fn submit(
     driver.enqueue(target, Work::Kernel(kernel)).map(drop)
 }
 
+/// Launches a kernel whose arguments are laid out already.
+pub(super) fn launch_with_buffer(
+    mut launch: KernelNodeParamsV1,
+    arguments: &[u8],
+    stream: Stream,
+) -> Result {
+    let len = arguments.len();
+    let mut extra: [*const c_void; 5] = [
+        std::ptr::without_provenance(EXTRA_BUFFER),
+        arguments.as_ptr().cast(),
+        std::ptr::without_provenance(EXTRA_SIZE),
+        std::ptr::from_ref(&len).cast(),
+        std::ptr::without_provenance(EXTRA_END),
+    ];
+    launch.params = std::ptr::null_mut();
+    launch.extra = extra.as_mut_ptr().cast();
+    // SAFETY: the list is terminated, and names a buffer and its true length.
+    unsafe { submit(&launch, LaunchAttributes::default(), stream) }
+}
+
 #[allow(clippy::too_many_arguments, reason = "the signature is CUDA's")]
 pub(crate) unsafe fn launch_kernel(
     function: Function,

@@ -15,7 +15,9 @@ mod function;
 mod graph;
 mod green;
 mod launch;
+mod legacy;
 mod managed;
+mod mem_op;
 mod memory;
 mod module;
 mod node;
@@ -23,6 +25,7 @@ mod pool;
 mod stream;
 mod tensor_map;
 mod texture;
+mod user_object;
 mod virtual_memory;
 
 pub(crate) use array::*;
@@ -37,7 +40,9 @@ pub(crate) use function::*;
 pub(crate) use graph::*;
 pub(crate) use green::*;
 pub(crate) use launch::*;
+pub(crate) use legacy::*;
 pub(crate) use managed::*;
+pub(crate) use mem_op::*;
 pub(crate) use memory::*;
 pub(crate) use module::*;
 pub(crate) use node::*;
@@ -45,6 +50,7 @@ pub(crate) use pool::*;
 pub(crate) use stream::*;
 pub(crate) use tensor_map::*;
 pub(crate) use texture::*;
+pub(crate) use user_object::*;
 pub(crate) use virtual_memory::*;
 
 /// What every one of these modules needs.

@@ -3,10 +3,13 @@
 //! Each kind has a call to add one, a call to change one, and a call to change one in an
 //! executable. All three take the same parameters, which [`Params`] turns into an operation.
 
+use std::sync::Arc;
+
 use super::cluster::node_launch;
 use super::copy::{CopyRequest, check_memset};
-use super::graph::check_plain_edges;
+use super::graph::edge_data;
 use super::launch::{check_launch, host_work};
+use super::mem_op::check_batch;
 use super::pool::device_at;
 use super::prelude::*;
 use crate::graph::Operation;
@@ -28,6 +31,8 @@ enum Params<'a> {
     Wait(Event),
     Allocate(&'a mut MemAllocNodeParams),
     Free(DevicePtr),
+    MemOps(&'a BatchMemOpNodeParams),
+    Conditional(&'a mut ConditionalNodeParams),
 }
 
 impl<'a> Params<'a> {
@@ -50,6 +55,8 @@ impl<'a> Params<'a> {
                 NodeType::WAIT_EVENT => Self::Wait(Event(first_word as usize)),
                 NodeType::MEM_ALLOC => Self::Allocate(&mut *union.cast()),
                 NodeType::MEM_FREE => Self::Free(first_word),
+                NodeType::BATCH_MEM_OP => Self::MemOps(&*union.cast()),
+                NodeType::CONDITIONAL => Self::Conditional(&mut *union.cast()),
                 _ => return Err(Status::NOT_SUPPORTED),
             }
         })
@@ -72,6 +79,12 @@ impl<'a> Params<'a> {
         Ok(Operation::Work(match self {
             Self::Empty => return Ok(Operation::Empty),
             Self::Child(graph) => return Ok(Operation::Child(graph)),
+            // SAFETY: the caller gives the operations.
+            Self::MemOps(params) => {
+                return unsafe { check_batch(driver, params) }.map(Operation::MemOps);
+            }
+            // Such a node can be added, but not changed.
+            Self::Conditional(_) => return Err(Status::INVALID_VALUE),
             Self::Record(event) => {
                 return driver.events.get(event).map(|_| Operation::Record(event));
             }
@@ -172,6 +185,8 @@ node_calls! {
         graph_event_record_node_set_event, graph_exec_event_record_node_set_event;
     Wait(Event): graph_add_event_wait_node,
         graph_event_wait_node_set_event, graph_exec_event_wait_node_set_event;
+    MemOps(&BatchMemOpNodeParams): graph_add_batch_mem_op_node,
+        graph_batch_mem_op_node_set_params, graph_exec_batch_mem_op_node_set_params;
     Allocate(&mut MemAllocNodeParams): graph_add_mem_alloc_node, _, _;
     Free(DevicePtr): graph_add_mem_free_node, _, _;
 }
@@ -184,10 +199,28 @@ unsafe fn add(
     context: Context,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    driver.graphs.check_members(graph, after)?;
     // SAFETY: the contract is the same.
-    let operation = unsafe { params.check(&mut driver, context, LaunchAttributes::default()) }?;
-    out.set(driver.graph_editor().add_node(graph, after, operation)?)
+    out.set(unsafe { add_locked(&mut driver, graph, after, params, context) }?)
+}
+
+unsafe fn add_locked(
+    driver: &mut Driver,
+    graph: Graph,
+    after: &[GraphNode],
+    params: Params,
+    context: Context,
+) -> Result<GraphNode> {
+    driver.graphs.check_members(graph, after)?;
+    let operation = match params {
+        Params::Conditional(params) => {
+            let node = driver.graphs.create_conditional(graph, params)?;
+            params.bodies = node.bodies.as_ptr();
+            Operation::Conditional(Arc::new(node))
+        }
+        // SAFETY: the contract is the same.
+        _ => unsafe { params.check(driver, context, LaunchAttributes::default()) }?,
+    };
+    driver.graph_editor().add_node(graph, after, operation)
 }
 
 unsafe fn set(exec: Option<GraphExec>, node: GraphNode, params: Params) -> Result {
@@ -248,11 +281,28 @@ pub(crate) unsafe fn graph_add_node_v2(
     count: usize,
     params: &mut GraphNodeParams,
 ) -> Result {
-    // SAFETY: the contract is the same.
-    unsafe {
-        check_plain_edges(edges, count)?;
-        graph_add_node(out, graph, after, count, params)
+    let mut driver = Driver::lock()?;
+    // SAFETY: the caller gives the array's length.
+    let after = unsafe { array(after, count) }?;
+    // SAFETY: as above.
+    let edges = after.iter().zip(unsafe { edge_data(edges, count) });
+    for (&from, &data) in edges.clone() {
+        driver.graphs.check_edge(from, params.kind, data)?;
     }
+    // SAFETY: the contract is the same.
+    let node = unsafe {
+        add_locked(
+            &mut driver,
+            graph,
+            after,
+            Params::of(params)?,
+            Context::NULL,
+        )
+    }?;
+    for (&from, &data) in edges {
+        driver.graphs.set_edge_data(from, node, data)?;
+    }
+    out.set(node)
 }
 
 pub(crate) unsafe fn graph_node_set_params(
@@ -273,7 +323,11 @@ pub(crate) unsafe fn graph_exec_node_set_params(
 }
 
 /// Reads a node's parameters with a function that gives `None` for other kinds of node.
-fn get<T>(node: GraphNode, out: Out<T>, read: impl FnOnce(&Operation) -> Option<T>) -> Result {
+pub(super) fn get<T>(
+    node: GraphNode,
+    out: Out<T>,
+    read: impl FnOnce(&Operation) -> Option<T>,
+) -> Result {
     out.set(read(&Driver::lock()?.graphs.node(node)?.operation).ok_or(Status::INVALID_VALUE)?)
 }
 

@@ -1,7 +1,11 @@
 //! Stream-ordered allocation, and its pools.
 
+use std::sync::Once;
+
 use super::prelude::*;
-use crate::memory::{AllocationKind, Liveness, Pool};
+use crate::Platform;
+use crate::memory::{AllocationKind, Liveness, Pool, PoolKind};
+use crate::unserved::refuse;
 use crate::work::Work;
 
 /// The device at a location, or `None` for the host.
@@ -47,7 +51,7 @@ pub(crate) fn mem_alloc_from_pool_async(
 fn allocate(out: Out<DevicePtr>, bytes: usize, pool: Option<MemPool>, stream: Stream) -> Result {
     let (mut driver, target) = Driver::lock_to_enqueue(stream)?;
     let device = driver.contexts.get(target.context)?.device;
-    let pool = pool.unwrap_or(driver.devices.get(device)?.current_pool);
+    let pool = pool.unwrap_or_else(|| driver.pools.current_of(PoolKind::Device(device)));
     driver.pools.live(pool)?;
     if bytes == 0 {
         return out.set(0);
@@ -104,25 +108,31 @@ pub(crate) fn mem_free_async(address: DevicePtr, stream: Stream) -> Result {
 }
 
 pub(crate) fn device_get_default_mem_pool(out: Out<MemPool>, device: Device) -> Result {
-    out.set(Driver::lock()?.devices.get(device)?.default_pool)
+    mem_get_default_mem_pool(out, &MemLocation::device(device), AllocationType::PINNED)
 }
 
 pub(crate) fn device_get_mem_pool(out: Out<MemPool>, device: Device) -> Result {
-    out.set(Driver::lock()?.devices.get(device)?.current_pool)
+    mem_get_mem_pool(out, &MemLocation::device(device), AllocationType::PINNED)
 }
 
 pub(crate) fn device_set_mem_pool(device: Device, pool: MemPool) -> Result {
-    let mut driver = Driver::lock()?;
-    driver.devices.get(device)?;
-    valid(driver.pools.live(pool)?.device == Some(device))?;
-    driver.devices.get_mut(device)?.current_pool = pool;
-    Ok(())
+    mem_set_mem_pool(&MemLocation::device(device), AllocationType::PINNED, pool)
 }
 
-/// The device whose pools a location and a type of memory name.
-fn pooled_device(location: MemLocation, kind: AllocationType) -> Result<Device> {
-    require(kind == AllocationType::PINNED, Status::NOT_SUPPORTED)?;
-    device_at(&*Driver::lock()?, location)?.ok_or(Status::NOT_SUPPORTED)
+/// The kind of pool that a location and a type of memory name.
+fn pool_kind(driver: &Driver, location: MemLocation, kind: AllocationType) -> Result<PoolKind> {
+    if kind == AllocationType::PINNED {
+        return Ok(device_at(driver, location)?.map_or(PoolKind::Pinned, PoolKind::Device));
+    }
+    valid(kind == AllocationType::MANAGED)?;
+    // Managed pools need concurrent access to managed memory.
+    let current = driver.contexts.get(driver.contexts.current_regular());
+    let is_wsl = current.is_ok_and(|state| state.settings.platform == Platform::Wsl);
+    require(!is_wsl, Status::NOT_SUPPORTED)?;
+    Ok(PoolKind::Managed(match location.kind {
+        LocationType::NONE => None,
+        _ => device_at(driver, location)?,
+    }))
 }
 
 pub(crate) fn mem_get_default_mem_pool(
@@ -130,7 +140,9 @@ pub(crate) fn mem_get_default_mem_pool(
     location: &MemLocation,
     kind: AllocationType,
 ) -> Result {
-    device_get_default_mem_pool(out, pooled_device(*location, kind)?)
+    let mut driver = Driver::lock()?;
+    let kind = pool_kind(&driver, *location, kind)?;
+    out.set(driver.pools.default_of(kind))
 }
 
 pub(crate) fn mem_get_mem_pool(
@@ -138,7 +150,9 @@ pub(crate) fn mem_get_mem_pool(
     location: &MemLocation,
     kind: AllocationType,
 ) -> Result {
-    device_get_mem_pool(out, pooled_device(*location, kind)?)
+    let mut driver = Driver::lock()?;
+    let kind = pool_kind(&driver, *location, kind)?;
+    out.set(driver.pools.current_of(kind))
 }
 
 pub(crate) fn mem_set_mem_pool(
@@ -146,20 +160,26 @@ pub(crate) fn mem_set_mem_pool(
     kind: AllocationType,
     pool: MemPool,
 ) -> Result {
-    device_set_mem_pool(pooled_device(*location, kind)?, pool)
+    let mut driver = Driver::lock()?;
+    let kind = pool_kind(&driver, *location, kind)?;
+    driver.pools.make_current(kind, pool)
 }
 
 pub(crate) fn mem_pool_create(out: Out<MemPool>, props: &MemPoolProps) -> Result {
     let mut driver = Driver::lock()?;
-    valid(props.alloc_type == AllocationType::PINNED)?;
-    require(props.handle_types == 0, Status::NOT_SUPPORTED)?;
-    let device = device_at(&driver, props.location).or(Err(Status::INVALID_VALUE))?;
-    out.set(driver.pools.add(Pool::new(device, props.max_size as u64)))
+    let kind = match pool_kind(&driver, props.location, props.alloc_type) {
+        Err(Status::INVALID_DEVICE) => Err(Status::INVALID_VALUE),
+        other => other,
+    }?;
+    if props.handle_types != 0 {
+        static TOLD: Once = Once::new();
+        return Err(refuse("pools that other processes can share", &TOLD));
+    }
+    out.set(driver.pools.add(Pool::new(kind, props.max_size as u64)))
 }
 
 pub(crate) fn mem_pool_destroy(pool: MemPool) -> Result {
-    let driver = &mut *Driver::lock()?;
-    driver.pools.destroy(&mut driver.devices, pool)
+    Driver::lock()?.pools.destroy(pool)
 }
 
 pub(crate) fn mem_pool_trim_to(pool: MemPool, keep: usize) -> Result {
@@ -214,8 +234,13 @@ pub(crate) fn mem_pool_get_access(
     location: &MemLocation,
 ) -> Result {
     let mut driver = Driver::lock()?;
-    let device = device_at(&driver, *location)?.ok_or(Status::INVALID_VALUE)?;
-    out.set(driver.pools.live(pool)?.access(device))
+    let device = device_at(&driver, *location)?;
+    let pool = driver.pools.live(pool)?;
+    out.set(match (device, pool.kind) {
+        (Some(device), _) => pool.access(device),
+        (None, PoolKind::Device(_)) => return Err(Status::INVALID_VALUE),
+        (None, _) => AccessFlags::READWRITE,
+    })
 }
 
 pub(crate) unsafe fn mem_pool_set_access(
@@ -231,9 +256,8 @@ pub(crate) unsafe fn mem_pool_set_access(
         Status::NOT_SUPPORTED,
     )?;
     let pool = driver.pools.live(pool)?;
-    let locks_out_owner = pool
-        .device
-        .is_some_and(|own| grants.contains(&(own, AccessFlags::NONE)));
+    let locks_out_owner =
+        matches!(pool.kind, PoolKind::Device(own) if grants.contains(&(own, AccessFlags::NONE)));
     require(!locks_out_owner, Status::INVALID_DEVICE)?;
     pool.grants.extend(grants.iter().copied());
     let affected = |device| grants.iter().any(|&(granted, _)| granted == device);

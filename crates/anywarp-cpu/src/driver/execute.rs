@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anywarp_sys::{Context, DevicePtr, Limit, Status};
-use anywarp_vm::{CheckLevel, Footprint, Launch, LaunchError, Report, ReportKind, Stage, Touched};
+use anywarp_vm::{
+    CheckLevel, Footprint, Launch, LaunchError, RegionKind, Report, ReportKind, Stage, Touched,
+};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
+use super::conditional::{self, ConditionSetter, PlaceInBody};
 use super::misuse::freed_twice;
 use super::spin::SpinJudge;
 use super::{Driver, Locked};
@@ -34,7 +37,7 @@ impl Executor for Driver {
     }
 
     fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
-        execute(driver, task, work)
+        execute(driver, task, work, None)
     }
 
     fn fail(&mut self, context: Context, status: Status) {
@@ -55,7 +58,12 @@ impl Executor for Driver {
 }
 
 /// Does a task's work, with the driver unlocked for the slow part. An error becomes sticky.
-fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
+pub(super) fn execute<'a>(
+    driver: &'a mut Locked,
+    task: &'a SyncPoint,
+    work: &'a Work,
+    in_body: Option<PlaceInBody<'a>>,
+) -> Result {
     let state = driver.contexts.get(task.context)?;
     let fault = state.fault;
     let check = state.settings.check;
@@ -71,6 +79,7 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
         triage,
         first_overlapping,
         overwritten,
+        in_body,
     };
     let findings = match work {
         &Work::Host(call) => {
@@ -84,6 +93,14 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
         _ if fault.is_some() => return Ok(()),
         Work::Kernel(kernel) => running.launch(kernel)?,
         Work::Transfer(transfer) => running.copy(transfer).into_iter().collect(),
+        &Work::MemOp(operation) => running.mem_op(operation)?.into_iter().collect(),
+        Work::Conditional(node) => return conditional::run(driver, task, node),
+        Work::TestCondition(condition) => running.test_condition(condition).into_iter().collect(),
+        Work::ResetConditions(conditions) => {
+            conditions.iter().for_each(|condition| condition.reset());
+            return Ok(());
+        }
+        Work::Release(_) => return Ok(()),
         Work::Allocate(reservation) => {
             let allocation = driver.allocations.at(reservation.address)?;
             allocation.region.mark_uninitialised(allocation.range());
@@ -99,14 +116,15 @@ fn execute(driver: &mut Locked, task: &SyncPoint, work: &Work) -> Result {
 }
 
 /// A task whose work is being done. Each method returns what the checker found.
-struct RunningTask<'a> {
-    driver: &'a mut Locked,
-    task: &'a SyncPoint,
-    work: &'a Work,
-    check: CheckLevel,
+pub(super) struct RunningTask<'a> {
+    pub(super) driver: &'a mut Locked,
+    pub(super) task: &'a SyncPoint,
+    pub(super) work: &'a Work,
+    pub(super) check: CheckLevel,
     triage: Triage,
     /// The first task that was queued after this one started.
     first_overlapping: TaskId,
+    in_body: Option<PlaceInBody<'a>>,
     /// The word that a copy or a memset replaces, if the host may be polling it.
     overwritten: Option<Vec<u8>>,
 }
@@ -129,6 +147,8 @@ impl RunningTask<'_> {
         let spins = SpinJudge::new(self.task);
         let may_be_released = || spins.may_be_released();
         let host_may_write = || spins.host_may_write();
+        let conditions = ConditionSetter::default();
+        let set_condition = |handle, value| conditions.set(self.task, handle, value);
         let filter = self.triage.filter();
         let launch = Launch {
             dynamic_shared_bytes: shared_bytes as usize,
@@ -143,6 +163,7 @@ impl RunningTask<'_> {
             cancel: Some(&cancel),
             may_be_released: Some(&may_be_released),
             host_may_write: Some(&host_may_write),
+            set_condition: Some(&set_condition),
             filter: Some(&filter),
             print: (!is_independent(state.device)).then_some(&print_like_c),
             multiprocessors: MULTIPROCESSORS,
@@ -168,7 +189,7 @@ impl RunningTask<'_> {
         }
         match outcome {
             Ok(()) => Ok(footprint
-                .and_then(|all| self.record_footprint(all, started))
+                .and_then(|all| self.record_footprint(all, conditions.accesses(), started))
                 .into_iter()
                 .collect()),
             Err(LaunchError::Cancelled) => Ok(Vec::new()),
@@ -192,14 +213,19 @@ impl RunningTask<'_> {
         let Some(footprint) = footprint else {
             return faults;
         };
-        let race = self.record_footprint(footprint, started);
+        let race = self.record_footprint(footprint, Vec::new(), started);
         if race.is_none() {
             schedule::let_earlier_work_run(self.driver, self.task);
         }
         race.into_iter().chain(faults).collect()
     }
 
-    fn record_footprint(&mut self, footprint: Footprint, started: Instant) -> Option<Report> {
+    fn record_footprint(
+        &mut self,
+        footprint: Footprint,
+        conditions: Vec<RegionAccess>,
+        started: Instant,
+    ) -> Option<Report> {
         let synchronises = footprint.synchronises();
         let launches_dependents = footprint.launches_dependents();
         let passes_on = footprint.launches_dependents_before_wait();
@@ -232,8 +258,9 @@ impl RunningTask<'_> {
             launches_dependents,
             overlaps: self.driver.races.overlaps.of(self.task, passes_on),
             started: Some(started),
+            ..KernelOrder::default()
         };
-        self.record(accesses, order)
+        self.record(accesses.into_iter().chain(conditions), order)
     }
 
     fn copy(&mut self, transfer: &Transfer) -> Option<Report> {
@@ -250,8 +277,10 @@ impl RunningTask<'_> {
             (Err(freed), _) | (_, Err(freed)) => return Some(use_after_free(freed.address)),
         };
         let target = self.driver.allocations.holding(transfer.dst.address);
-        let is_private = target
-            .is_some_and(|to| matches!(to.kind, AllocationKind::Plain | AllocationKind::Pooled(_)));
+        let is_private = target.is_some_and(|to| {
+            matches!(to.kind, AllocationKind::Plain | AllocationKind::Pooled(_))
+                && to.region.kind() == RegionKind::Device
+        });
         MutexGuard::unlocked(self.driver, || {
             transfer.prepare(&written, &read);
             // SAFETY: the regions keep the driver's memory alive. Whoever queued the transfer
@@ -302,10 +331,10 @@ impl RunningTask<'_> {
     }
 
     /// Looks for a race with other tasks.
-    fn record(
+    pub(super) fn record(
         &mut self,
         accesses: impl IntoIterator<Item = RegionAccess>,
-        order: KernelOrder,
+        mut order: KernelOrder,
     ) -> Option<Report> {
         if self.check == CheckLevel::Off {
             return None;
@@ -314,6 +343,23 @@ impl RunningTask<'_> {
             Work::Kernel(kernel) => Some(kernel.name().to_owned()),
             _ => None,
         };
+        let accesses = SmallVec::<[_; 2]>::from_iter(accesses);
+        let is_taken = |report: &Report| self.triage.takes(report);
+        if let Some(place) = &mut self.in_body {
+            let step = Arc::new(TaskInfo {
+                sync_point: Arc::clone(&place.sync_point),
+                noun: self.work.noun(),
+                kernel: kernel.clone(),
+                order: order.clone(),
+            });
+            let race = place
+                .races
+                .record(|_| false, is_taken, step, accesses.clone());
+            if race.is_some() {
+                return race;
+            }
+        }
+        order.acquired = self.driver.scheduler.acquired_by(&self.task.clock);
         let task = TaskInfo {
             sync_point: Arc::clone(self.task),
             noun: self.work.noun(),
@@ -321,7 +367,6 @@ impl RunningTask<'_> {
             order,
         };
         let task = Arc::new(task);
-        let accesses = SmallVec::<[_; 2]>::from_iter(accesses);
         self.driver.note_host_memory(
             &task,
             self.work,
@@ -332,7 +377,6 @@ impl RunningTask<'_> {
         let Driver {
             races, scheduler, ..
         } = &mut **self.driver;
-        let is_taken = |report: &Report| self.triage.takes(report);
         races.record(
             |epoch| scheduler.is_settled(epoch),
             is_taken,

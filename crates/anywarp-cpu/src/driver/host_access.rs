@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anywarp_vm::{RegionKind, Report, ReportKind};
+use anywarp_vm::{HostContact, RegionKind, Report, ReportKind};
 
 use super::{Driver, check_not_forked};
 use crate::host_memory::{HostFault, Vacancy, Verdict, View, pages, vacancy};
@@ -40,6 +40,7 @@ impl Allocations {
                     has_view(transfer.dst.address)
                         || source.is_some_and(|side| self.view_holding(side.address).is_some())
                 }
+                Work::Conditional(node) => node.any_work(&|work| self.is_view_in(work)),
                 _ => false,
             }
     }
@@ -148,6 +149,7 @@ fn explain_crash(allocations: &Allocations, fault: HostFault) -> Report {
 impl Driver {
     /// Opens the pages of the work that the host has seen finish.
     pub(crate) fn release_host_claims(&mut self) {
+        self.scheduler.note_host_saw_handoffs();
         self.host_races.release(self.scheduler.host_clock());
         if self.host_races.has_changes() && !self.scheduler.is_using_memory() {
             let findings = self.host_races.take_changes();
@@ -189,6 +191,15 @@ impl Driver {
         (end <= view.addresses().end).then(|| view.read(&(start..end)))?
     }
 
+    /// Like [`expect_flags`](Self::expect_flags), for a stream that is about to write a value.
+    pub(super) fn expect_flag_at(&mut self, task: &SyncPoint, address: u64) {
+        if let Some(view) = self.allocations.closable_view_holding(address)
+            && !self.scheduler.is_awaited(task)
+        {
+            self.host_races.expect_flag(view, address, task);
+        }
+    }
+
     /// Notes what a task did to memory that the host shares. `first_overlapping` is the first task
     /// that was queued after it started, and `overwritten` is from [`Driver::possible_flag_of`].
     pub(super) fn note_host_memory(
@@ -211,6 +222,7 @@ impl Driver {
         }
         let contact = match work {
             Work::Kernel(kernel) if shared.peek().is_some() => kernel.host_contact(),
+            Work::MemOp(_) => HostContact::RELEASED_FLAG,
             _ => Default::default(),
         };
         let point = &task.sync_point;
@@ -250,7 +262,7 @@ impl Driver {
                 claims.push((Arc::clone(view), access.region.kind(), usage));
             }
         }
-        if matches!(work, Work::Kernel(_)) {
+        if matches!(work, Work::Kernel(_) | Work::MemOp(_)) {
             // Without a fence, a flag shows only that the work before its kernel is done.
             let published = match contact.releases {
                 true => point.clock.clone(),

@@ -7,7 +7,6 @@ use super::{Driver, Locked};
 use crate::context::ContextState;
 use crate::device::{DeviceState, Primary, is_independent};
 use crate::host_memory::{Budget, Exclusions};
-use crate::memory::Pool;
 use crate::stream::StreamState;
 use crate::sync_point::TaskOrigin;
 use crate::{Result, Settings, journal, schedule};
@@ -33,7 +32,6 @@ impl Driver {
         settings: Settings,
     ) -> &mut Primary {
         journal::count(Counter::Devices, 1);
-        let pool = self.pools.add(Pool::new(Some(device), 0));
         let state = DeviceState {
             settings,
             physical,
@@ -41,8 +39,6 @@ impl Driver {
                 handle: self.contexts.reserve(),
                 ..Primary::default()
             },
-            default_pool: pool,
-            current_pool: pool,
             memory: Budget::new(settings.memory),
             exclusions: Exclusions::default(),
         };

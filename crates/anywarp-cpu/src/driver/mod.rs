@@ -17,9 +17,11 @@
 //! without it, and a wait releases it. So any function that takes a [`Locked`] may find everything
 //! changed when it returns.
 
+mod conditional;
 mod execute;
 mod host_access;
 mod lifecycle;
+mod mem_op;
 mod misuse;
 mod spin;
 mod streams;
@@ -51,6 +53,7 @@ use crate::registry::Registry;
 use crate::schedule::Scheduler;
 use crate::stream::{CaptureId, Events, Streams, Submitter};
 use crate::texture::Textures;
+use crate::user_object::UserObjects;
 use crate::{Result, require};
 
 pub(crate) type Locked = MutexGuard<'static, Driver>;
@@ -75,6 +78,7 @@ pub(crate) struct Driver {
     pub(crate) code: LoadedCode,
     pub(crate) links: Registry<LinkState, PendingLink>,
     pub(crate) graphs: Graphs,
+    pub(crate) user_objects: UserObjects,
     /// Pinned memory is limited to the machine's own. With more, the system would kill the program
     /// when it touched the pages.
     pinned: Budget,
@@ -139,6 +143,7 @@ impl Driver {
             code: LoadedCode::new(),
             links: Registry::new(LinkState, Status::INVALID_HANDLE),
             graphs: Graphs::new(),
+            user_objects: UserObjects::new(),
             pinned: Budget::new(pages::physical_bytes().unwrap_or(MAX_HOST_ALLOCATION)),
             races: RaceDetector::default(),
             host_races: HostRaceDetector::default(),

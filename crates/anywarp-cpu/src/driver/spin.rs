@@ -49,13 +49,18 @@ impl<'a> SpinJudge<'a> {
         // Registered memory may be shared with another process.
         reachable.any(|it| matches!(it.kind, AllocationKind::Registered { .. }))
             || driver.scheduler.is_host_working()
-            || program_threads() != Some(driver.scheduler.waiting_threads())
+            || !are_all_threads_waiting(&driver)
     }
 
     /// Whether the threads were still waiting when the process ended, which is no deadlock.
     pub(super) fn is_abandoned(&self) -> bool {
         self.is_abandoned.load(Relaxed)
     }
+}
+
+/// Whether each of the program's threads is known to be blocked in one of our calls.
+pub(super) fn are_all_threads_waiting(driver: &Driver) -> bool {
+    program_threads() == Some(driver.scheduler.waiting_threads())
 }
 
 /// How many threads the process has besides ours, if the system says.

@@ -1,15 +1,12 @@
 //! Adding, changing and removing the nodes of graphs.
 
-use anywarp_sys::{Context, Graph, GraphExec, GraphNode, Status};
+use anywarp_sys::{Context, Graph, GraphExec, GraphNode, NodeType, Status};
 use rustc_hash::FxHashMap;
 
 use super::{Graphs, Node, Operation};
 use crate::memory::Allocator;
 use crate::work::Work;
 use crate::{Result, require, valid};
-
-/// How deep child graphs may nest.
-const MAX_DEPTH: u32 = 64;
 
 /// Borrows the parts of the driver that editing a graph changes. A node may own an allocation.
 pub(crate) struct GraphEditor<'a> {
@@ -41,6 +38,7 @@ impl GraphEditor<'_> {
             operation: self.embed(graph, operation)?,
             dependencies: after.to_vec(),
             dependents: Vec::new(),
+            programmatic: FxHashMap::default(),
             argument_addresses: Vec::new(),
         };
         let node = self.graphs.nodes.add(node);
@@ -66,13 +64,13 @@ impl GraphEditor<'_> {
         let Operation::Child(child) = operation else {
             return Ok(operation);
         };
-        let depth = self.graphs.states.get(graph)?.depth + 1;
-        valid(child != graph && depth <= MAX_DEPTH)?;
+        let depth = self.graphs.child_depth(graph)?;
+        valid(child != graph)?;
         self.clone_graph(child, depth).map(Operation::Child)
     }
 
     fn discard(&mut self, operation: Operation) {
-        if let Operation::Child(child) = operation {
+        for &child in operation.children() {
             self.remove_graph(child);
         }
     }
@@ -95,6 +93,10 @@ impl GraphEditor<'_> {
         let mut clones = FxHashMap::default();
         for node in self.graphs.states.get(original)?.nodes.clone() {
             let operation = self.graphs.nodes.get(node)?.operation.clone();
+            require(
+                operation.kind() != NodeType::CONDITIONAL,
+                Status::NOT_SUPPORTED,
+            )?;
             clones.insert(node, self.add_node(clone, &[], operation)?);
         }
         for (&node, &copy) in &clones {
@@ -102,11 +104,19 @@ impl GraphEditor<'_> {
             let translate = |nodes: &[GraphNode]| nodes.iter().map(|node| clones[node]).collect();
             let dependencies = translate(&node.dependencies);
             let dependents = translate(&node.dependents);
+            let programmatic = node.programmatic.iter();
+            let programmatic = programmatic
+                .map(|(from, &data)| (clones[from], data))
+                .collect();
             let copy = self.graphs.nodes.get_mut(copy)?;
+            copy.programmatic = programmatic;
             copy.dependencies = dependencies;
             copy.dependents = dependents;
         }
-        self.graphs.states.get_mut(clone)?.clones = clones;
+        let user_objects = self.graphs.states.get(original)?.user_objects.clone();
+        let state = self.graphs.states.get_mut(clone)?;
+        state.clones = clones;
+        state.user_objects = user_objects;
         Ok(())
     }
 
@@ -115,6 +125,9 @@ impl GraphEditor<'_> {
         let Ok(state) = self.graphs.states.remove(graph) else {
             return;
         };
+        for handle in &state.conditions {
+            self.graphs.unused_conditions.remove(handle);
+        }
         for node in state.nodes {
             if let Ok(node) = self.graphs.nodes.remove(node) {
                 self.discard(node.operation);
@@ -134,6 +147,7 @@ impl GraphEditor<'_> {
             for &neighbour in node.dependencies.iter().chain(&node.dependents) {
                 if let Ok(neighbour) = self.graphs.nodes.get_mut(neighbour) {
                     neighbour.dependencies.retain(|&other| other != handle);
+                    neighbour.programmatic.remove(&handle);
                     neighbour.dependents.retain(|&other| other != handle);
                 }
             }
@@ -147,7 +161,7 @@ impl GraphEditor<'_> {
     }
 
     pub(crate) fn destroy_executable(&mut self, exec: GraphExec) -> Result {
-        let had_memory = self.graphs.executables.remove(exec)?.exclusive.is_some();
+        let had_memory = self.graphs.executables.remove(exec)?.manages_memory;
         if had_memory {
             self.allocator.trim_graph_memory();
         }

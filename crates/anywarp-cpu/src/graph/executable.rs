@@ -1,44 +1,102 @@
 //! Instantiated graphs, and the updates that they accept.
 
+use std::sync::Arc;
+
 use anywarp_sys::{
     Context, Graph, GraphExec, GraphNode, GraphUpdateInfo, NodeType, Status, UpdateResult,
 };
 use rustc_hash::FxHashMap;
 
-use super::{Graphs, Operation};
+use super::{Condition, Graphs, Operation};
 use crate::sync_point::SyncPoint;
+use crate::user_object::Resource;
 use crate::{Result, require, valid};
 
 pub(crate) struct Executable {
     pub(crate) creator: Context,
     pub(crate) flags: u64,
-    /// The graph that it came from, if that allocates or frees: it can have only one executable.
-    pub(super) exclusive: Option<Graph>,
+    /// The graph that it came from, if that can have only one executable: it allocates, frees, or
+    /// has conditional nodes.
+    exclusive: Option<Graph>,
+    pub(super) manages_memory: bool,
     pub(super) plan: Plan,
     /// The end of the latest launch. Launches of one executable never overlap.
     pub(super) latest: Option<SyncPoint>,
 }
 
 /// A snapshot of a graph.
-#[derive(Default)]
-pub(super) struct Plan {
+#[derive(Clone, Default)]
+pub(crate) struct Plan {
     /// In the order of the graph's nodes.
-    pub(super) steps: Vec<PlanNode>,
+    pub(crate) steps: Vec<PlanNode>,
     /// Indices of `steps`, each after its dependencies.
     pub(super) order: Vec<usize>,
     /// The index of each node of the graph that was instantiated.
     indices: FxHashMap<GraphNode, usize>,
+    /// Those of its conditional nodes, at any depth.
+    pub(super) conditions: Vec<Arc<Condition>>,
+    /// The graph's own user objects.
+    resources: Vec<Arc<Resource>>,
 }
 
-pub(super) struct PlanNode {
+#[derive(Clone)]
+pub(crate) struct PlanNode {
     node: GraphNode,
-    pub(super) operation: Operation<Plan>,
-    pub(super) after: Vec<usize>,
-    pub(super) is_leaf: bool,
-    pub(super) enabled: bool,
+    pub(crate) operation: Operation<Plan>,
+    pub(crate) after: Vec<usize>,
+    /// Those of `after` that it has a programmatic edge from.
+    pub(super) overlaps: Vec<usize>,
+    pub(super) dependents: Vec<usize>,
+    pub(crate) enabled: bool,
 }
 
 impl Plan {
+    /// Indices of the steps, each after its dependencies. Those on a cycle are left out. `pick`
+    /// chooses among so many steps that could come next.
+    pub(crate) fn order_by(&self, mut pick: impl FnMut(usize) -> usize) -> Vec<usize> {
+        // Kahn's algorithm, with the end of `order` as its queue.
+        let mut blockers: Vec<_> = self.steps.iter().map(|step| step.after.len()).collect();
+        let mut order: Vec<_> = (0..blockers.len())
+            .filter(|&index| blockers[index] == 0)
+            .collect();
+        let mut visited = 0;
+        while visited < order.len() {
+            let next = visited + pick(order.len() - visited);
+            order.swap(visited, next);
+            for &dependent in &self.steps[order[visited]].dependents {
+                blockers[dependent] -= 1;
+                if blockers[dependent] == 0 {
+                    order.push(dependent);
+                }
+            }
+            visited += 1;
+        }
+        order
+    }
+
+    fn sorted_indices<'a>(&self, nodes: impl IntoIterator<Item = &'a GraphNode>) -> Vec<usize> {
+        let mut indices: Vec<_> = nodes.into_iter().map(|node| self.indices[node]).collect();
+        indices.sort_unstable();
+        indices
+    }
+
+    /// Its user objects, and those of the graphs inside it.
+    pub(super) fn all_resources(&self) -> Vec<Arc<Resource>> {
+        let children = self.steps.iter().flat_map(|step| step.operation.children());
+        let inner = children.flat_map(Self::all_resources);
+        inner.chain(self.resources.iter().cloned()).collect()
+    }
+
+    /// Its operations, and those of the graphs inside it.
+    pub(super) fn operations(&self) -> Vec<&Operation<Self>> {
+        let mut operations = Vec::new();
+        for step in &self.steps {
+            operations.push(&step.operation);
+            operations.extend(step.operation.children().iter().flat_map(Self::operations));
+        }
+        operations
+    }
+
     /// Whether `new` has the same shape. Nodes are paired in the order of their creation.
     fn compare(&self, new: &Self) -> Result<(), GraphUpdateInfo> {
         let mismatch = |result, error_node| {
@@ -52,7 +110,7 @@ impl Plan {
             return mismatch(UpdateResult::ERROR_TOPOLOGY_CHANGED, GraphNode::NULL);
         }
         for (old, new) in self.steps.iter().zip(&new.steps) {
-            if old.after != new.after {
+            if old.after != new.after || old.overlaps != new.overlaps {
                 return mismatch(UpdateResult::ERROR_TOPOLOGY_CHANGED, new.node);
             }
             if old.operation.kind() != new.operation.kind() {
@@ -61,7 +119,11 @@ impl Plan {
             if !old.operation.can_become(&new.operation) {
                 return mismatch(UpdateResult::ERROR_PARAMETERS_CHANGED, new.node);
             }
-            if let (Operation::Child(old), Operation::Child(new)) = (&old.operation, &new.operation)
+            for (old, new) in old
+                .operation
+                .children()
+                .iter()
+                .zip(new.operation.children())
             {
                 old.compare(new)?;
             }
@@ -77,6 +139,11 @@ impl Plan {
             .iter_mut()
             .find_map(|step| match &mut step.operation {
                 Operation::Child(plan) => plan.step(node),
+                Operation::Conditional(conditional) => {
+                    // A launch in flight keeps the bodies as they were.
+                    let mut bodies = Arc::make_mut(conditional).bodies.iter_mut();
+                    bodies.find_map(|body| body.step(node))
+                }
                 _ => None,
             })
     }
@@ -84,6 +151,8 @@ impl Plan {
     /// Takes the operations of a plan of the same shape. Nodes keep their handles and their
     /// `enabled` flags.
     fn update(&mut self, new: Self) {
+        self.conditions = new.conditions;
+        self.resources = new.resources;
         for (step, new) in self.steps.iter_mut().zip(new.steps) {
             step.update(new.operation);
         }
@@ -94,6 +163,14 @@ impl PlanNode {
     fn update(&mut self, new: Operation<Plan>) {
         match (&mut self.operation, new) {
             (Operation::Child(old), Operation::Child(new)) => old.update(new),
+            (Operation::Conditional(old), Operation::Conditional(new)) => {
+                let old = Arc::make_mut(old);
+                let new = Arc::unwrap_or_clone(new);
+                old.condition = new.condition;
+                for (old, new) in old.bodies.iter_mut().zip(new.bodies) {
+                    old.update(new);
+                }
+            }
             (old, new) => *old = new,
         }
     }
@@ -101,7 +178,9 @@ impl PlanNode {
 
 impl Graphs {
     pub(crate) fn instantiate(&mut self, graph: Graph, flags: u64) -> Result<GraphExec> {
-        let exclusive = self.manages_memory(graph)?.then_some(graph);
+        let plan = self.plan(graph)?;
+        let manages_memory = self.manages_memory(graph)?;
+        let exclusive = (manages_memory || !plan.conditions.is_empty()).then_some(graph);
         if exclusive.is_some() {
             let taken = self
                 .executables
@@ -110,57 +189,46 @@ impl Graphs {
             require(!taken, Status::NOT_SUPPORTED)?;
         }
         let creator = self.states.get(graph)?.creator;
-        let plan = self.plan(graph)?;
         Ok(self.executables.add(Executable {
             creator,
             flags,
             exclusive,
+            manages_memory,
             plan,
             latest: None,
         }))
     }
 
-    fn plan(&self, graph: Graph) -> Result<Plan> {
-        let nodes = &self.states.get(graph)?.nodes;
-        let indices: FxHashMap<_, _> = nodes.iter().copied().zip(0..).collect();
-        let mut steps = Vec::with_capacity(nodes.len());
-        for &handle in nodes {
+    pub(super) fn plan(&self, graph: Graph) -> Result<Plan> {
+        let state = self.states.get(graph)?;
+        let mut handles = state.conditions.iter();
+        valid(!handles.any(|handle| self.unused_conditions.contains_key(handle)))?;
+        let mut plan = Plan {
+            indices: state.nodes.iter().copied().zip(0..).collect(),
+            resources: state.user_objects.resources().collect(),
+            ..Plan::default()
+        };
+        for &handle in &state.nodes {
             let node = self.nodes.get(handle)?;
-            let mut after: Vec<_> = node.dependencies.iter().map(|node| indices[node]).collect();
-            after.sort_unstable();
             let operation = self.snapshot(&node.operation)?;
-            let is_leaf = node.dependents.is_empty();
-            steps.push(PlanNode {
+            if let Operation::Conditional(conditional) = &operation {
+                plan.conditions.push(Arc::clone(&conditional.condition));
+            }
+            for child in operation.children() {
+                plan.conditions.extend_from_slice(&child.conditions);
+            }
+            plan.steps.push(PlanNode {
                 node: handle,
                 operation,
-                after,
-                is_leaf,
+                after: plan.sorted_indices(&node.dependencies),
+                overlaps: plan.sorted_indices(node.programmatic.keys()),
+                dependents: plan.sorted_indices(&node.dependents),
                 enabled: true,
             });
         }
-
-        // Kahn's algorithm, with `order` as its queue.
-        let mut blockers: Vec<_> = steps.iter().map(|step| step.after.len()).collect();
-        let mut order: Vec<_> = (0..steps.len())
-            .filter(|&index| blockers[index] == 0)
-            .collect();
-        let mut visited = 0;
-        while let Some(&index) = order.get(visited) {
-            visited += 1;
-            for dependent in &self.nodes.get(nodes[index])?.dependents {
-                let dependent = indices[dependent];
-                blockers[dependent] -= 1;
-                if blockers[dependent] == 0 {
-                    order.push(dependent);
-                }
-            }
-        }
-        valid(order.len() == steps.len())?;
-        Ok(Plan {
-            steps,
-            order,
-            indices,
-        })
+        plan.order = plan.order_by(|_| 0);
+        valid(plan.order.len() == plan.steps.len())?;
+        Ok(plan)
     }
 
     fn snapshot(&self, operation: &Operation) -> Result<Operation<Plan>> {
@@ -170,6 +238,10 @@ impl Graphs {
             Operation::Record(event) => Operation::Record(event),
             Operation::Wait(event) => Operation::Wait(event),
             Operation::Child(child) => Operation::Child(self.plan(child)?),
+            Operation::MemOps(ref batch) => Operation::MemOps(Arc::clone(batch)),
+            Operation::Conditional(ref node) => {
+                Operation::Conditional(Arc::new(self.plan_conditional(node)?))
+            }
         })
     }
 

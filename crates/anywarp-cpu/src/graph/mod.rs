@@ -2,20 +2,32 @@
 //!
 //! Edges may form a cycle, as CUDA allows until instantiation.
 
+mod conditional;
 mod editor;
 mod executable;
 mod launcher;
 
-use anywarp_sys::{Context, Event, Graph, GraphExec, GraphNode, NodeType, Status};
+use std::sync::{Arc, Weak};
+
+use anywarp_sys::{
+    ConditionalHandle, Context, Event, Graph, GraphEdgeData, GraphExec, GraphNode, NodeType, Status,
+};
+pub(crate) use conditional::{Condition, Conditional};
 pub(crate) use editor::GraphEditor;
 use executable::Executable;
+pub(crate) use executable::Plan;
 pub(crate) use launcher::GraphLauncher;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::mem_op::MemOpBatch;
 use crate::registry::Registry;
 use crate::transfer::{Transfer, TransferSource};
+use crate::user_object::References;
 use crate::work::Work;
 use crate::{Result, valid};
+
+/// How deep child graphs and the bodies of conditional nodes may nest.
+const MAX_DEPTH: u32 = 64;
 
 pub(crate) struct GraphState {
     /// In the order of their creation.
@@ -26,6 +38,9 @@ pub(crate) struct GraphState {
     pub(crate) depth: u32,
     /// For a clone, each of its nodes by the original's.
     pub(crate) clones: FxHashMap<GraphNode, GraphNode>,
+    /// The conditional handles that were made for it.
+    conditions: Vec<ConditionalHandle>,
+    user_objects: References,
 }
 
 pub(crate) struct Node {
@@ -33,6 +48,8 @@ pub(crate) struct Node {
     pub(crate) operation: Operation,
     pub(crate) dependencies: Vec<GraphNode>,
     pub(crate) dependents: Vec<GraphNode>,
+    /// The dependencies whose edges are not ordinary: kernels that this one may overlap.
+    pub(crate) programmatic: FxHashMap<GraphNode, GraphEdgeData>,
     /// Pointers to a kernel's arguments, for the caller who asks for its parameters.
     pub(crate) argument_addresses: Vec<usize>,
 }
@@ -45,6 +62,8 @@ pub(crate) enum Operation<Child = Graph> {
     Record(Event),
     Wait(Event),
     Child(Child),
+    MemOps(Arc<MemOpBatch>),
+    Conditional(Arc<Conditional<Child>>),
 }
 
 impl<Child> Operation<Child> {
@@ -60,6 +79,9 @@ impl<Child> Operation<Child> {
             Self::Work(Work::Host(_)) => NodeType::HOST,
             Self::Work(Work::Allocate(_)) => NodeType::MEM_ALLOC,
             Self::Work(Work::Free(_)) => NodeType::MEM_FREE,
+            Self::MemOps(_) | Self::Work(Work::MemOp(_)) => NodeType::BATCH_MEM_OP,
+            // Only a launch makes the other kinds of work.
+            Self::Conditional(_) | Self::Work(_) => NodeType::CONDITIONAL,
             Self::Record(_) => NodeType::EVENT_RECORD,
             Self::Wait(_) => NodeType::WAIT_EVENT,
             Self::Child(_) => NodeType::GRAPH,
@@ -72,7 +94,19 @@ impl<Child> Operation<Child> {
             (Self::Work(Work::Transfer(old)), Self::Work(Work::Transfer(new))) => {
                 old.can_become(new)
             }
+            (Self::Conditional(old), Self::Conditional(new)) => {
+                old.kind == new.kind && old.bodies.len() == new.bodies.len()
+            }
             _ => true,
+        }
+    }
+
+    /// The graphs that it owns.
+    fn children(&self) -> &[Child] {
+        match self {
+            Self::Child(child) => std::slice::from_ref(child),
+            Self::Conditional(node) => &node.bodies,
+            _ => &[],
         }
     }
 
@@ -86,6 +120,9 @@ pub(crate) struct Graphs {
     states: Registry<Graph, GraphState>,
     nodes: Registry<GraphNode, Node>,
     executables: Registry<GraphExec, Executable>,
+    conditions: FxHashMap<ConditionalHandle, Weak<Condition>>,
+    /// The conditions that no node has taken yet.
+    unused_conditions: FxHashMap<ConditionalHandle, Arc<Condition>>,
 }
 
 impl Graphs {
@@ -94,6 +131,8 @@ impl Graphs {
             states: Registry::new(Graph, Status::INVALID_VALUE),
             nodes: Registry::new(GraphNode, Status::INVALID_VALUE),
             executables: Registry::new(GraphExec, Status::INVALID_VALUE),
+            conditions: FxHashMap::default(),
+            unused_conditions: FxHashMap::default(),
         }
     }
 
@@ -120,7 +159,48 @@ impl Graphs {
             creator,
             depth: 0,
             clones,
+            conditions: Vec::new(),
+            user_objects: References::default(),
         })
+    }
+
+    pub(crate) fn user_objects(&mut self, graph: Graph) -> Result<&mut References> {
+        Ok(&mut self.states.get_mut(graph)?.user_objects)
+    }
+
+    /// The depth of a graph that a node of `parent` would own.
+    fn child_depth(&self, parent: Graph) -> Result<u32> {
+        let depth = self.states.get(parent)?.depth + 1;
+        valid(depth <= MAX_DEPTH).map(|()| depth)
+    }
+
+    /// Checks the data of an edge, which will end at a node of the kind `to`.
+    pub(crate) fn check_edge(&self, from: GraphNode, to: NodeType, data: GraphEdgeData) -> Result {
+        let are_kernels = [self.node(from)?.operation.kind(), to] == [NodeType::KERNEL; 2];
+        // The first kernel's port is its end, its trigger, or the start of all its blocks.
+        let is_known = matches!(
+            data.bytes,
+            [0..=2, 0, 1, 0, 0, 0, 0, 0] | [2, 0, 0, 0, 0, 0, 0, 0]
+        );
+        valid(data == GraphEdgeData::default() || (are_kernels && is_known))
+    }
+
+    /// Gives an edge its data, which has been checked.
+    pub(crate) fn set_edge_data(
+        &mut self,
+        from: GraphNode,
+        to: GraphNode,
+        data: GraphEdgeData,
+    ) -> Result {
+        if data != GraphEdgeData::default() {
+            self.nodes.get_mut(to)?.programmatic.insert(from, data);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn edge_data(&self, from: GraphNode, to: GraphNode) -> GraphEdgeData {
+        let data = self.node(to).ok().and_then(|to| to.programmatic.get(&from));
+        data.copied().unwrap_or_default()
     }
 
     /// Checks that `nodes` are distinct nodes of `graph`.
@@ -164,10 +244,9 @@ impl Graphs {
                     .get_mut(from)?
                     .dependents
                     .retain(|&node| node != to);
-                self.nodes
-                    .get_mut(to)?
-                    .dependencies
-                    .retain(|&node| node != from);
+                let to = self.nodes.get_mut(to)?;
+                to.dependencies.retain(|&node| node != from);
+                to.programmatic.remove(&from);
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use anywarp_vm::{CheckLevel, Region, RegionKind};
 
 use super::{
     Allocation, AllocationKind, Allocations, Carving, GraphAllocation, Hints, Liveness,
-    MAX_HOST_ALLOCATION, PAGE, Pools, source,
+    MAX_HOST_ALLOCATION, PAGE, PoolKind, Pools, source,
 };
 use crate::context::Contexts;
 use crate::device::{Devices, is_independent};
@@ -40,9 +40,10 @@ impl Allocator<'_> {
         let (region_kind, device) = match kind {
             AllocationKind::Managed => (RegionKind::Managed, None),
             AllocationKind::Pinned { .. } => (RegionKind::Pinned, None),
-            AllocationKind::Pooled(pool) => match self.pools.get(pool)?.device {
-                Some(device) => (RegionKind::Device, Some(device)),
-                None => (RegionKind::Pinned, None),
+            AllocationKind::Pooled(pool) => match self.pools.get(pool)?.kind {
+                PoolKind::Device(device) => (RegionKind::Device, Some(device)),
+                PoolKind::Pinned => (RegionKind::Pinned, None),
+                PoolKind::Managed(_) => (RegionKind::Managed, None),
             },
             _ => (RegionKind::Device, Some(own_device)),
         };

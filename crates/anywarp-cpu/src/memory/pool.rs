@@ -4,16 +4,33 @@
 use anywarp_sys::{AccessFlags, Device, MemPool, Status};
 use rustc_hash::FxHashMap;
 
-use crate::device::Devices;
 use crate::registry::Registry;
 use crate::{Result, require, valid};
 
 /// Pools report that they grow in steps of this size.
 const GROWTH: u64 = 32 << 20;
 
+/// What memory a pool gives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum PoolKind {
+    Device(Device),
+    Pinned,
+    /// With the device that it prefers, if any.
+    Managed(Option<Device>),
+}
+
+impl PoolKind {
+    fn device(self) -> Option<Device> {
+        match self {
+            Self::Device(device) => Some(device),
+            Self::Pinned => None,
+            Self::Managed(preferred) => preferred,
+        }
+    }
+}
+
 pub(crate) struct Pool {
-    /// `None` for a pool of host memory.
-    pub(crate) device: Option<Device>,
+    pub(crate) kind: PoolKind,
     pub(crate) reuse_policies: [i32; 3],
     pub(crate) release_threshold: u64,
     pub(crate) used: u64,
@@ -29,9 +46,9 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) fn new(device: Option<Device>, limit: u64) -> Self {
+    pub(crate) fn new(kind: PoolKind, limit: u64) -> Self {
         Self {
-            device,
+            kind,
             reuse_policies: [1; 3],
             release_threshold: 0,
             used: 0,
@@ -61,7 +78,7 @@ impl Pool {
     }
 
     pub(crate) fn access(&self, device: Device) -> AccessFlags {
-        if self.device == Some(device) {
+        if self.kind == PoolKind::Device(device) || matches!(self.kind, PoolKind::Managed(_)) {
             return AccessFlags::READWRITE;
         }
         self.grants
@@ -86,61 +103,86 @@ impl Pool {
 }
 
 /// Every pool, by handle.
-pub(crate) struct Pools(Registry<MemPool, Pool>);
+pub(crate) struct Pools {
+    all: Registry<MemPool, Pool>,
+    /// Each is made when it is first asked for.
+    defaults: FxHashMap<PoolKind, MemPool>,
+    /// The pools that the caller has put in place of the defaults.
+    chosen: FxHashMap<PoolKind, MemPool>,
+}
 
 impl Pools {
     pub(crate) fn new() -> Self {
-        Self(Registry::new(MemPool, Status::INVALID_VALUE))
+        Self {
+            all: Registry::new(MemPool, Status::INVALID_VALUE),
+            defaults: FxHashMap::default(),
+            chosen: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn default_of(&mut self, kind: PoolKind) -> MemPool {
+        let entry = self.defaults.entry(kind);
+        *entry.or_insert_with(|| self.all.add(Pool::new(kind, 0)))
+    }
+
+    pub(crate) fn current_of(&mut self, kind: PoolKind) -> MemPool {
+        let chosen = self.chosen.get(&kind).copied();
+        chosen.unwrap_or_else(|| self.default_of(kind))
+    }
+
+    pub(crate) fn make_current(&mut self, kind: PoolKind, pool: MemPool) -> Result {
+        valid(self.live(pool)?.kind == kind)?;
+        self.chosen.insert(kind, pool);
+        Ok(())
     }
 
     pub(crate) fn add(&mut self, pool: Pool) -> MemPool {
-        self.0.add(pool)
+        self.all.add(pool)
     }
 
     /// A pool, even one that has been destroyed and still has allocations.
     pub(super) fn get(&self, pool: MemPool) -> Result<&Pool> {
-        self.0.get(pool)
+        self.all.get(pool)
     }
 
     pub(super) fn get_mut(&mut self, pool: MemPool) -> Result<&mut Pool> {
-        self.0.get_mut(pool)
+        self.all.get_mut(pool)
     }
 
     pub(crate) fn forget_device(&mut self, device: Device) {
-        self.0.retain(|pool| pool.device != Some(device));
+        let stays = |kind: &PoolKind| kind.device() != Some(device);
+        self.all.retain(|pool| stays(&pool.kind));
+        self.defaults.retain(|kind, _| stays(kind));
+        self.chosen.retain(|kind, _| stays(kind));
     }
 
     /// A pool that has not been destroyed.
     pub(crate) fn live(&mut self, pool: MemPool) -> Result<&mut Pool> {
-        let pool = self.0.get_mut(pool)?;
+        let pool = self.all.get_mut(pool)?;
         valid(!pool.destroyed)?;
         Ok(pool)
     }
 
-    pub(crate) fn destroy(&mut self, devices: &mut Devices, handle: MemPool) -> Result {
-        if let Some(device) = self.live(handle)?.device {
-            let device = devices.get_mut(device)?;
-            valid(device.default_pool != handle)?;
-            if device.current_pool == handle {
-                device.current_pool = device.default_pool;
-            }
-        }
+    pub(crate) fn destroy(&mut self, handle: MemPool) -> Result {
+        let kind = self.live(handle)?.kind;
+        valid(self.defaults.get(&kind) != Some(&handle))?;
+        self.chosen.retain(|_, chosen| *chosen != handle);
         let pool = self.live(handle)?;
         pool.destroyed = true;
         if pool.allocations == 0 {
-            self.0.remove(handle)?;
+            self.all.remove(handle)?;
         }
         Ok(())
     }
 
     /// Notes that one of a pool's allocations is gone.
     pub(super) fn note_free(&mut self, handle: MemPool) {
-        let Ok(pool) = self.0.get_mut(handle) else {
+        let Ok(pool) = self.all.get_mut(handle) else {
             return;
         };
         pool.allocations -= 1;
         if pool.destroyed && pool.allocations == 0 {
-            let _ = self.0.remove(handle);
+            let _ = self.all.remove(handle);
         }
     }
 }

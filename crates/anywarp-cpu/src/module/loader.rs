@@ -51,6 +51,7 @@ impl<'a> Loader<'a> {
                 arch,
                 tuning: Tuning::new(info),
                 overrides: Vec::new(),
+                preset: Default::default(),
             })
         });
         let state = ModuleState {

@@ -93,6 +93,16 @@ pub(crate) struct FunctionState {
     pub(crate) tuning: Tuning,
     /// What was set on the function itself, which outranks what is set on its kernel.
     pub(crate) overrides: Vec<FunctionAttribute>,
+    pub(crate) preset: PresetLaunch,
+}
+
+/// What has been set on a function for `cuLaunchGrid`.
+#[derive(Clone, Default)]
+pub(crate) struct PresetLaunch {
+    pub(crate) block: [u32; 3],
+    pub(crate) shared_bytes: u32,
+    pub(crate) params: Vec<u8>,
+    pub(crate) param_bytes: usize,
 }
 
 /// The attributes of a function that a caller can set.

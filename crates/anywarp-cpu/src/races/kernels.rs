@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::RecordedAccess;
 use crate::sync_point::{SyncPoint, TaskId};
+use crate::task_clock::TaskClock;
 
 /// The most kernels that an early launch is taken to overlap.
 const MAX_OVERLAPS: usize = 16;
@@ -24,7 +25,7 @@ const MAX_OVERLAPS: usize = 16;
 const MAX_PASSED_ON: usize = 1 << 12;
 
 /// What is known of how a kernel synchronises with others.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct KernelOrder {
     /// The addresses of its strong accesses, if it has fences, sorted by their starts.
     pub(crate) flags: Vec<Range<u64>>,
@@ -32,6 +33,8 @@ pub(crate) struct KernelOrder {
     /// The tasks that it follows only once it has waited.
     pub(crate) overlaps: Vec<TaskId>,
     pub(crate) started: Option<Instant>,
+    /// The tasks that it follows because a stream has waited for a value that they wrote.
+    pub(crate) acquired: TaskClock,
 }
 
 /// For each kernel that let the next one start before it had waited itself, what it overlapped.

@@ -73,6 +73,7 @@ impl AccessMode {
 }
 
 /// What one task did to one region, in one mode.
+#[derive(Clone)]
 pub(crate) struct RegionAccess {
     pub(crate) region: Arc<Region>,
     pub(crate) mode: AccessMode,
@@ -134,14 +135,19 @@ impl ChainAccesses {
         polls: &[Poll],
     ) -> Vec<(&RecordedAccess, Range<u64>)> {
         let clock = &new.task.sync_point.clock;
-        let follows =
-            |old: &RecordedAccess| clock.includes(old.task.sync_point.epoch) && !new.overtakes(old);
+        let follows = |old: &RecordedAccess| {
+            let epoch = old.task.sync_point.epoch;
+            (clock.includes(epoch) && !new.overtakes(old))
+                || new.task.order.acquired.includes(epoch)
+        };
         if !self.latest.mode.conflicts_with(new.mode) || follows(&self.latest) {
             return Vec::new();
         }
         let shared = ranges.iter().flat_map(|range| self.accesses.within(range));
         let racing = shared.filter(|(_, old)| {
             !follows(old)
+                // A kernel may raise a flag, and end after the work that waited for it.
+                && !old.task.order.acquired.includes(new.task.sync_point.epoch)
                 && !new.may_synchronise_with(old)
                 && !polls.iter().any(|poll| poll.orders(&old.task, &new.task))
         });
@@ -249,6 +255,19 @@ impl RaceDetector {
         if !tasks.is_empty() {
             self.polls.push(Poll { tasks, published });
         }
+    }
+
+    /// The tasks that wrote some bytes last, with all that they follow.
+    pub(crate) fn writers_of(&self, region: &Region, bytes: &Range<u64>) -> TaskClock {
+        let mut writers = TaskClock::default();
+        let history = self.histories.get(&region.address());
+        let chains = history.iter().flat_map(|history| &history.chains);
+        for chain in chains.filter(|chain| chain.latest.mode.writes()) {
+            for (_, access) in chain.accesses.within(bytes) {
+                writers.join(&access.task.sync_point.clock);
+            }
+        }
+        writers
     }
 
     /// Drops the history of a region that has been freed.

@@ -42,6 +42,8 @@ impl Task {
     /// Whether it ends whatever the host does.
     fn ends_unaided(&self) -> bool {
         match &self.kernel {
+            // A loop may go on until the host says otherwise.
+            _ if self.is_conditional => false,
             Some(kernel) => !kernel.host_contact().may_wait,
             None => !self.is_host_function,
         }
@@ -121,7 +123,7 @@ pub(crate) fn await_signalling_kernels(driver: &mut Locked<impl Executor>) -> Ve
 }
 
 impl Scheduler {
-    fn signalling_kernels(&self) -> Vec<SyncPoint> {
+    pub(crate) fn signalling_kernels(&self) -> Vec<SyncPoint> {
         let signals = |task: &&Task| {
             let kernel = task.kernel.as_ref();
             kernel.is_some_and(|kernel| kernel.host_contact().has_flags)

@@ -46,6 +46,7 @@
 
 mod ahead;
 mod run;
+mod value_waits;
 mod workers;
 
 use std::collections::BTreeSet;
@@ -62,6 +63,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::ahead::Patience;
+use self::value_waits::{Handoffs, ParkedTasks};
 use self::workers::Workers;
 use crate::sync_point::{SyncPoint, SyncPointState, TaskId, TaskOrigin};
 use crate::task_clock::{Chains, TaskClock, TaskEpoch};
@@ -74,6 +76,7 @@ struct Task {
     work: Option<Work>,
     kernel: Option<Arc<KernelLaunch>>,
     is_host_function: bool,
+    is_conditional: bool,
     /// Its share of the queue's backlog.
     weight: usize,
     sync_point: SyncPoint,
@@ -95,6 +98,9 @@ pub(crate) struct Scheduler {
     /// For each thread that is blocked in a wait, the tasks that must finish before it can go on.
     waiters: FxHashMap<ThreadId, TaskClock>,
     patience: Patience,
+    handoffs: Handoffs,
+    /// Since when a wait for a value has been all that there is to run.
+    standstill: Option<Instant>,
 }
 
 /// One context's share of the tasks.
@@ -103,6 +109,7 @@ struct ContextQueue {
     /// The total weight of the unfinished tasks.
     backlog: usize,
     ready: Vec<TaskId>,
+    waits: ParkedTasks,
     /// Includes every task submitted so far.
     clock: TaskClock,
     /// What the host had seen finish when the queue was last empty: every task here follows it.
@@ -146,12 +153,16 @@ impl ContextQueue {
 
     /// Picks the next task to run, at random, if one may start.
     fn pick_next(&mut self) -> Option<TaskId> {
-        if self.ready.is_empty() || self.is_busy() {
+        if self.is_busy() {
             return None;
         }
-        let task = self
-            .ready
-            .swap_remove(self.random.usize(..self.ready.len()));
+        let task = match self.waits.next_due() {
+            Some(wait) => wait,
+            None if self.ready.is_empty() => return None,
+            None => self
+                .ready
+                .swap_remove(self.random.usize(..self.ready.len())),
+        };
         self.running = Some((task, Instant::now()));
         Some(task)
     }
@@ -163,6 +174,7 @@ impl Scheduler {
             unfinished: BTreeSet::new(),
             backlog: 0,
             ready: Vec::new(),
+            waits: ParkedTasks::default(),
             clock: TaskClock::default(),
             floor: TaskClock::default(),
             barrier: None,
@@ -289,6 +301,7 @@ impl Scheduler {
                     _ => None,
                 },
                 is_host_function: matches!(work, Some(Work::Host(_))),
+                is_conditional: matches!(work, Some(Work::Conditional(_))),
                 work,
                 weight,
                 sync_point: Arc::clone(&sync_point),
@@ -362,6 +375,15 @@ impl Scheduler {
         &self.host
     }
 
+    /// Says which kernel of its body a conditional node is running.
+    pub(crate) fn set_running_kernel(&mut self, task: TaskId, kernel: Option<Arc<KernelLaunch>>) {
+        if let Some(task) = self.tasks.get_mut(&task) {
+            let change = i64::from(kernel.is_some()) - i64::from(task.kernel.is_some());
+            exit::count_unfinished(change);
+            task.kernel = kernel;
+        }
+    }
+
     /// The number that the next task will have.
     pub(crate) fn next_task(&self) -> TaskId {
         self.next_task
@@ -385,6 +407,7 @@ impl Scheduler {
     /// Finishes a task, and each join that was waiting only for it.
     fn finish(&mut self, id: TaskId) {
         let now = Instant::now();
+        self.standstill = None;
         let mut finished = SmallVec::<[TaskId; 4]>::from_slice(&[id]);
         while let Some(id) = finished.pop() {
             let Some(task) = self.tasks.remove(&id) else {
@@ -395,6 +418,7 @@ impl Scheduler {
             if let Ok(queue) = self.queue(task.sync_point.context) {
                 queue.unfinished.remove(&id);
                 queue.backlog -= task.weight;
+                queue.waits.retry_all();
                 queue.running.take_if(|(running, _)| *running == id);
                 queue.held_since = queue.held_since.map(|_| now);
             }

@@ -53,7 +53,8 @@ pub(crate) trait Executor: Sized + 'static {
 
     fn scheduler(&mut self) -> &mut Scheduler;
 
-    /// Does a task's work, with the lock released for the slow part.
+    /// Does a task's work, with the lock released for the slow part. After `NOT_READY` it is tried
+    /// again.
     fn execute(driver: &mut Locked<Self>, task: &SyncPoint, work: &Work) -> Result;
 
     /// Makes the error of a task sticky in its context.
@@ -202,7 +203,7 @@ fn run_until(
         let task = &tasks[&id];
         let for_worker = match task.work {
             Some(Work::Host(_)) => true,
-            Some(Work::Kernel(_)) => !needed.includes(task.sync_point.epoch),
+            Some(Work::Kernel(_) | Work::Conditional(_)) => !needed.includes(task.sync_point.epoch),
             _ => false,
         };
         if !(for_worker && queue.workers.hand_over(context, id)) {
@@ -220,8 +221,10 @@ pub(super) fn run<E: Executor>(driver: &mut Locked<E>, id: TaskId) {
     if let Some(work) = work {
         let execute = || E::execute(driver, &sync_point, &work);
         let outcome = catch_unwind(AssertUnwindSafe(execute)).unwrap_or(Err(Status::UNKNOWN));
-        if let Err(status) = outcome {
-            driver.fail(sync_point.context, status);
+        match outcome {
+            Ok(()) => {}
+            Err(Status::NOT_READY) => return driver.scheduler().park(id, work),
+            Err(status) => driver.fail(sync_point.context, status),
         }
     }
     driver.scheduler().finish(id);

@@ -11,6 +11,7 @@ on_both!(
     bad_edges_are_refused,
     an_executable_changes_only_when_told,
     an_update_needs_the_same_shape,
+    a_programmatic_edge_keeps_its_data,
     event_nodes_order_other_streams,
 );
 
@@ -140,5 +141,24 @@ unsafe fn event_nodes_order_other_streams(cu: &Rig) -> Outcome {
     cu.stream_wait_event(reader, event, 0)?;
     cu.launch(c"copy", 1, &[seen, word], reader)?;
     assert_eq!(cu.read(seen), [5]);
+    Ok(())
+}
+
+unsafe fn a_programmatic_edge_keeps_its_data(cu: &Rig) -> Outcome {
+    let (graph, nodes) = chain(cu, cu.upload(&[0]), &[1, 2]);
+    let data = GraphEdgeData::PROGRAMMATIC;
+    cu.graph_remove_dependencies(graph, &nodes[0], &nodes[1], 1)?;
+    cu.graph_add_dependencies_v2(graph, &nodes[0], &nodes[1], &data, 1)?;
+    let clone = get(|out| cu.graph_clone(out, graph))?;
+    let [mut from, mut to] = [GraphNode::NULL; 2];
+    let found = get(|out| cu.graph_get_edges_v2(clone, &mut from, &mut to, out, &mut 1))?;
+    assert_eq!(found, data);
+    assert_fails!(
+        cu.graph_get_edges(clone, &mut from, &mut to, &mut 1),
+        LOSSY_QUERY
+    );
+    let empty = get(|out| cu.graph_add_empty_node(out, graph, null(), 0))?;
+    let to_empty = cu.graph_add_dependencies_v2(graph, &nodes[1], &empty, &data, 1);
+    assert_fails!(to_empty, INVALID_VALUE);
     Ok(())
 }

@@ -9,18 +9,23 @@
 mod arguments;
 mod capture;
 mod clusters;
+mod conditionals;
 mod contexts;
 mod fresh_memory;
 mod graphs;
 mod green;
+mod legacy;
+mod mem_ops;
 mod memory;
 mod modules;
 mod overlap;
+mod pools;
 mod races;
 mod refusals;
 mod rig;
 mod scheduling;
 mod streams;
+mod user_objects;
 mod waits;
 #[cfg(target_os = "linux")]
 mod wsl;

@@ -116,6 +116,31 @@ forward! {
         exec: GraphExec, node: GraphNode, out: *mut u32
     );
     cudaDeviceGraphMemTrim = device_graph_mem_trim(device: Device);
+    cudaUserObjectCreate = user_object_create(
+        out: *mut UserObject, data: *mut c_void, destroy: HostFn, count: u32, flags: u32
+    );
+    cudaUserObjectRetain = user_object_retain(object: UserObject, count: u32);
+    cudaUserObjectRelease = user_object_release(object: UserObject, count: u32);
+    cudaGraphRetainUserObject = graph_retain_user_object(
+        graph: Graph, object: UserObject, count: u32, flags: u32
+    );
+    cudaGraphReleaseUserObject = graph_release_user_object(
+        graph: Graph, object: UserObject, count: u32
+    );
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaGraphConditionalHandleCreate(
+    out: *mut ConditionalHandle,
+    graph: Graph,
+    default: u32,
+    flags: u32,
+) -> Error {
+    // SAFETY: the API's contract makes the caller's pointer valid.
+    in_context(|driver| unsafe {
+        let context = session::current_context(driver)?;
+        Ok(driver.graph_conditional_handle_create(out, graph, context, default, flags)?)
+    })
 }
 
 /// `cudaKernelNodeParams`: the driver's first version, with a symbol for its function.
@@ -258,6 +283,21 @@ unsafe fn with_node_params(
                         copy,
                     },
                 )?;
+            }
+            // The runtime's lacks the context, and takes back the bodies.
+            NodeType::CONDITIONAL => {
+                let conditional = ConditionalNodeParams {
+                    context,
+                    ..*from.cast()
+                };
+                put(to.cast(), conditional)?;
+                call(driver, &mut ours)?;
+                let bodies = (*ours.params.as_ptr().cast::<ConditionalNodeParams>()).bodies;
+                let result = (*params)
+                    .params
+                    .as_mut_ptr()
+                    .cast::<ConditionalNodeParams>();
+                return put(&raw mut (*result).bodies, bodies);
             }
             // The rest have the driver's layout, and some take results.
             _ => return Ok(call(driver, params)?),
