@@ -63,6 +63,11 @@ const STAGES: &[Stage] = &[
         action: Action::Tests(wheel::test),
     },
     Stage {
+        name: "engines",
+        about: "The Python package with vLLM, LMCache and NIXL; arguments go to pytest",
+        action: Action::Tests(wheel::test_with_engines),
+    },
+    Stage {
         name: "cust",
         about: "The cust feature",
         action: Action::Plain(builds::cust),

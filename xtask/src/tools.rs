@@ -120,6 +120,24 @@ impl<'a> Tools<'a> {
         Ok(folder.join("bin/python"))
     }
 
+    /// A folder with vLLM, LMCache and NIXL, for the `PYTHONPATH` of [`Self::python_with_transformers`].
+    pub fn engines(&self) -> Result<PathBuf> {
+        let python = self.python_with_transformers()?;
+        let folder = self.root.join("engines");
+        let list = "crates/anywarp-python/tests/engines/requirements.txt";
+        let packages = self.shell.read_file(list)?;
+        self.once(&folder.join(".installed"), packages.trim(), || {
+            self.shell.remove_path(&folder)?;
+            cmd!(self.shell, "{python} -m pip install --quiet --no-compile")
+                .args(["--no-deps", "--requirement", list, "--target"])
+                .arg(&folder)
+                .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+                .env("PIP_ROOT_USER_ACTION", "ignore")
+                .run()
+        })?;
+        Ok(folder)
+    }
+
     /// Installs packages from conda-forge, which are separated by spaces, into the folder `name`.
     pub fn conda(&self, name: &str, packages: &str) -> Result<PathBuf> {
         let folder = self.root.join(name);

@@ -1,4 +1,4 @@
-//! The stage that builds the Python package as a user would, and tests what that installs.
+//! The stages that build the Python package as a user would, and test what that installs.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,19 +10,32 @@ use xtask::tools::Tools;
 const PACKAGE: &str = "./crates/anywarp-python";
 
 pub(super) fn test(shell: &Shell, arguments: &[&str]) -> Result<()> {
+    pytest(shell, PACKAGE, None, arguments)
+}
+
+/// These tests have a process of their own, because importing an engine changes PyTorch.
+pub(super) fn test_with_engines(shell: &Shell, arguments: &[&str]) -> Result<()> {
+    let engines = Tools::new(shell)?.engines()?;
+    let tests = format!("{PACKAGE}/tests/engines");
+    pytest(shell, &tests, Some(&engines), arguments)
+}
+
+fn pytest(shell: &Shell, tests: &str, packages: Option<&Path>, arguments: &[&str]) -> Result<()> {
     let tools = Tools::new(shell)?;
     let python = tools.python_with_transformers()?;
     let site = install(shell, &python)?;
+    let python_path = env::join_paths([site.as_path()].into_iter().chain(packages))?;
 
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = [site.join("bin")]
         .into_iter()
         .chain(env::split_paths(&path));
     let bytecode = xtask::target_dir(shell).join("pycache");
-    cmd!(shell, "{python} -m pytest {PACKAGE} {arguments...}")
+    cmd!(shell, "{python} -m pytest {tests} {arguments...}")
         .env("PATH", env::join_paths(folders)?)
-        .env("PYTHONPATH", site)
+        .env("PYTHONPATH", python_path)
         .env("PYTHONPYCACHEPREFIX", bytecode)
+        .env_remove("PYTHONDONTWRITEBYTECODE")
         .env("CUDA_PATH", tools.nvcc12()?)
         .env("ANYWARP_DEVICE", "cpu")
         .run()?;
