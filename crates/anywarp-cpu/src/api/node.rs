@@ -79,8 +79,8 @@ impl<'a> Params<'a> {
         Ok(Operation::Work(match self {
             Self::Empty => return Ok(Operation::Empty),
             Self::Child(graph) => return Ok(Operation::Child(graph)),
-            // SAFETY: the caller gives the operations.
             Self::MemOps(params) => {
+                // SAFETY: the caller gives the operations.
                 return unsafe { check_batch(driver, params) }.map(Operation::MemOps);
             }
             // Such a node can be added, but not changed.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anywarp_sys::Status;
-use anywarp_vm::{CheckLevel, Region, Report, ReportKind, Stage};
+use anywarp_vm::{CheckLevel, Region, RegionKind, Report, ReportKind, Stage};
 
 use super::execute::RunningTask;
 use super::spin::are_all_threads_waiting;
@@ -73,6 +73,9 @@ impl RunningTask<'_> {
             return;
         }
         let mut published = self.driver.races.writers_of(region, &wait.range());
+        if matches!(region.kind(), RegionKind::Pinned | RegionKind::Managed) {
+            published.join(self.driver.scheduler.host_clock());
+        }
         // What a kernel writes is not known until it ends.
         for kernel in self.driver.scheduler.signalling_kernels() {
             published.join(&kernel.clock);

@@ -95,3 +95,16 @@ fn order_passes_from_a_kernels_flag_through_several_waits() {
         Ok(())
     });
 }
+
+#[test]
+fn a_wait_for_the_host_follows_what_the_host_has_seen() {
+    finds(None, |cu, stage| unsafe {
+        let flag = cu.pinned(1);
+        cu.stream_wait_value_32(stage.two, flag as u64, 1, EQUAL)?;
+        cu.launch(c"copy", 1, &[stage.z, stage.y], stage.two)?;
+        cu.launch(c"copy", 1, &[stage.y, stage.x], stage.one)?;
+        cu.stream_synchronize(stage.one)?;
+        flag.write_volatile(1);
+        Ok(())
+    });
+}
