@@ -77,6 +77,6 @@ pub(crate) use observer::{BlockObserver, Event, LaunchObserver};
 pub(crate) use registers::{Register, Registers};
 pub(crate) use segment::Segment;
 pub(crate) use shape::Shape;
-pub(crate) use texture::evaluate as evaluate_texture_step;
+pub(crate) use texture::TextureStep;
 pub(crate) use warpgroup::{OperandRead, PIECE_BYTES, warps_of};
 pub(crate) use worker::run;

@@ -54,7 +54,18 @@ impl TexelFormat {
     }
 
     /// The channels of a stored texel. Those that it lacks are 0, the fourth too, as on an H100.
-    pub(super) fn decode(self, texel: u128) -> [u32; 4] {
+    /// The words past the texel's end must be zero.
+    #[inline(always)]
+    pub(super) fn decode(self, words: [u32; 4]) -> [u32; 4] {
+        match self.kind {
+            ChannelKind::Float | ChannelKind::Signed | ChannelKind::Unsigned if self.bits == 32 => {
+                words
+            }
+            _ => self.convert(bytemuck::cast(words)),
+        }
+    }
+
+    fn convert(self, texel: u128) -> [u32; 4] {
         let mut channels = [0; 4];
         for (value, index) in channels.iter_mut().zip(0..self.channels) {
             let unsigned = (texel >> (index * self.bits)) as u32 & self.unsigned_max();
@@ -78,8 +89,8 @@ impl TexelFormat {
     }
 
     /// The stored texel that is nearest to these channels.
-    pub(crate) fn encode(self, channels: [u32; 4]) -> u128 {
-        let mut texel = 0;
+    pub(crate) fn encode(self, channels: [u32; 4]) -> [u32; 4] {
+        let mut texel = 0u128;
         for (value, index) in channels.into_iter().zip(0..self.channels) {
             let float = f32::from_bits(value);
             let top = self.signed_max();
@@ -99,7 +110,7 @@ impl TexelFormat {
             };
             texel |= u128::from(stored & self.unsigned_max()) << (index * self.bits);
         }
-        texel
+        bytemuck::cast(texel)
     }
 }
 

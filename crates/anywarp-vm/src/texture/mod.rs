@@ -14,7 +14,7 @@ mod sample;
 mod surface;
 
 pub use format::{ChannelKind, TexelFormat};
-pub(crate) use sample::{Position, Tap};
+pub(crate) use sample::{Position, Sampling, Tap};
 
 /// What the handle of a texture object or of a surface object stands for.
 #[derive(Clone, Debug)]

@@ -7,10 +7,11 @@
 use super::{AddressMode, Sampler, Texture, TextureLevel, TextureShape, cubemap};
 use crate::ir::Lookup;
 use crate::num::Format;
+use crate::simd::inlined;
 use crate::types::Type;
 
 /// A GPU keeps eight bits of the fraction by which it interpolates.
-const FRACTION_STEPS: f64 = 256.0;
+const FRACTION_STEPS: i64 = 256;
 /// The neighbours that a gather returns, counter-clockwise from the lower left.
 const GATHER_ORDER: [u32; 4] = [0b10, 0b11, 0b01, 0b00];
 
@@ -33,6 +34,174 @@ pub(crate) struct Tap {
     pub weight: f32,
 }
 
+/// One kind of lookup in one texture: all that does not depend on the thread.
+pub(crate) struct Sampling<'t> {
+    texture: &'t Texture,
+    sampler: &'t Sampler,
+    lookup: Lookup,
+    axes: usize,
+    /// The number of axes along which it reads two neighbours.
+    filtered_axes: usize,
+    filters_levels: bool,
+    is_normalised: bool,
+    modes: [AddressMode; 3],
+    last_layer: u32,
+    border: [u32; 4],
+}
+
+impl<'t> Sampling<'t> {
+    pub(crate) fn new(texture: &'t Texture, sampler: &'t Sampler, lookup: Lookup) -> Self {
+        let format = texture.format;
+        let is_indexed = lookup.has_integer_coordinates;
+        let may_filter = lookup.gathers.is_none() && !is_indexed && format.reads_as_float();
+        let is_cubemap = texture.shape == TextureShape::Cubemap;
+        let is_normalised = sampler.is_normalised || is_cubemap;
+        Self {
+            texture,
+            sampler,
+            lookup,
+            axes: texture.axes(),
+            filtered_axes: match lookup.gathers {
+                Some(_) => 2,
+                None if sampler.filters_texels && may_filter => texture.axes(),
+                None => 0,
+            },
+            filters_levels: sampler.filters_levels && texture.levels.len() > 1 && may_filter,
+            is_normalised,
+            modes: sampler.address_modes.map(|mode| match mode {
+                _ if is_indexed => AddressMode::Border,
+                _ if is_cubemap && sampler.is_seamless => AddressMode::Clamp,
+                AddressMode::Wrap | AddressMode::Mirror if !is_normalised => AddressMode::Clamp,
+                mode => mode,
+            }),
+            last_layer: texture.layers() - 1,
+            border: match is_indexed {
+                true => [0; 4],
+                false => format.decode(format.encode(sampler.border)),
+            },
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn tap_count(&self) -> u32 {
+        (1 + u32::from(self.filters_levels)) << self.filtered_axes
+    }
+
+    #[inline(always)]
+    pub(crate) fn tap(&self, at: &Position, tap: u32) -> Tap {
+        let lookup = self.lookup;
+        let tap = lookup.gathers.map_or(tap, |_| GATHER_ORDER[tap as usize]);
+        let (level, mut weight) = self.level(at.level, tap >> self.filtered_axes != 0);
+        let mut point = at.coordinates.map(f32::from_bits);
+        let is_cubemap = self.texture.shape == TextureShape::Cubemap;
+        let mut first_plane = at.layer.min(self.last_layer);
+        let mut face = 0;
+        if is_cubemap {
+            first_plane *= cubemap::FACES;
+            face = cubemap::face_of(point);
+            let [s, t] = cubemap::project(face, point);
+            point = [s, t, 0.0];
+        }
+
+        let index_along = inlined(
+            #[inline(always)]
+            |axis: usize, weight: &mut f32| {
+                let scale = if self.is_normalised {
+                    level.size[axis]
+                } else {
+                    1
+                };
+                let coordinate = f64::from(point[axis] * scale as f32);
+                let index = if lookup.has_integer_coordinates {
+                    at.coordinates[axis].cast_signed().into()
+                } else if axis < self.filtered_axes {
+                    let (index, share) = neighbour(coordinate - 0.5, tap >> axis & 1 != 0);
+                    *weight *= lookup.gathers.map_or(share, |_| 1.0);
+                    index
+                } else {
+                    floor(coordinate)
+                };
+                index + i64::from(at.offsets[axis])
+            },
+        );
+        let x = index_along(0, &mut weight);
+        let y = (self.axes > 1).then(|| index_along(1, &mut weight));
+        let z = (self.axes > 2).then(|| index_along(2, &mut weight));
+
+        let inside = if is_cubemap && self.sampler.is_seamless && self.filtered_axes > 0 {
+            y.map(|y| cubemap::across_edges(face, [x, y], level.size[0]))
+        } else {
+            let resolve = |axis: usize, index| self.modes[axis].resolve(index, level.size[axis]);
+            let column = resolve(0, x);
+            let row = y.map_or(Some(0), |y| resolve(1, y));
+            let plane = z.map_or(Some(face), |z| resolve(2, z));
+            column.and_then(|column| Some([column, row?, plane?]))
+        };
+        let address = inside
+            .filter(|_| weight != 0.0)
+            .map(|[column, row, plane]| {
+                let byte = u64::from(column) * u64::from(self.texture.format.bytes());
+                level.address_of(byte, row, first_plane + plane)
+            });
+        Tap { address, weight }
+    }
+
+    /// The level that a tap reads, and its weight.
+    #[inline(always)]
+    fn level(&self, detail: f32, is_upper: bool) -> (&'t TextureLevel, f32) {
+        let levels = &self.texture.levels;
+        let last = levels.len() - 1;
+        if last == 0 {
+            return (&levels[0], 1.0);
+        }
+        let detail = (detail + self.sampler.level_bias).max(self.sampler.min_level);
+        let detail = f64::from(detail.min(self.sampler.max_level)).clamp(0.0, last as f64);
+        let (index, weight) = if self.filters_levels {
+            neighbour(detail, is_upper)
+        } else {
+            (floor(detail + 0.5), 1.0)
+        };
+        (&levels[last.min(index as usize)], weight)
+    }
+
+    /// Adds a tap, which read `texel` or else nothing, to the sums of those before it. After the
+    /// last tap they are the lookup's results.
+    ///
+    /// A filter's sums are doubles until then, so that equal texels give exactly their value.
+    #[inline(always)]
+    pub(crate) fn blend(
+        &self,
+        tap: u32,
+        weight: f32,
+        texel: Option<[u32; 4]>,
+        mut sums: [u64; 4],
+    ) -> [u64; 4] {
+        let channels = texel.map_or(self.border, |texel| self.texture.format.decode(texel));
+        if let Some(channel) = self.lookup.gathers {
+            let gathered = channels[usize::from(channel)];
+            return [sums[1], sums[2], sums[3], gathered.into()];
+        }
+        let taps = self.tap_count();
+        if taps == 1 && !self.lookup.gives_halves {
+            return channels.map(u64::from);
+        }
+        for (bits, channel) in sums.iter_mut().zip(channels) {
+            let mut sum = f64::from_bits(*bits);
+            if weight != 0.0 {
+                sum += f64::from(weight) * f64::from(f32::from_bits(channel));
+            }
+            *bits = if tap + 1 < taps {
+                sum.to_bits()
+            } else if self.lookup.gives_halves {
+                Format::of(Type::F16).nearest(sum)
+            } else {
+                (sum as f32).to_bits().into()
+            };
+        }
+        sums
+    }
+}
+
 impl Texture {
     fn axes(&self) -> usize {
         match self.shape {
@@ -42,99 +211,6 @@ impl Texture {
         }
     }
 
-    fn may_filter(&self, lookup: Lookup) -> bool {
-        lookup.gathers.is_none() && !lookup.has_integer_coordinates && self.format.reads_as_float()
-    }
-
-    /// The number of axes along which a lookup reads two neighbours.
-    fn filtered_axes(&self, sampler: &Sampler, lookup: Lookup) -> usize {
-        match lookup.gathers {
-            Some(_) => 2,
-            None if sampler.filters_texels && self.may_filter(lookup) => self.axes(),
-            None => 0,
-        }
-    }
-
-    fn filters_levels(&self, sampler: &Sampler, lookup: Lookup) -> bool {
-        sampler.filters_levels && self.levels.len() > 1 && self.may_filter(lookup)
-    }
-
-    pub(crate) fn tap_count(&self, sampler: &Sampler, lookup: Lookup) -> u32 {
-        let levels = 1 + u32::from(self.filters_levels(sampler, lookup));
-        levels << self.filtered_axes(sampler, lookup)
-    }
-
-    pub(crate) fn tap(&self, sampler: &Sampler, lookup: Lookup, at: &Position, tap: u32) -> Tap {
-        let filtered_axes = self.filtered_axes(sampler, lookup);
-        let tap = lookup.gathers.map_or(tap, |_| GATHER_ORDER[tap as usize]);
-        let (level, mut weight) = self.level(sampler, lookup, at.level, tap >> filtered_axes != 0);
-        let mut point = at.coordinates.map(f32::from_bits);
-        let is_cubemap = self.shape == TextureShape::Cubemap;
-        let mut face = 0;
-        if is_cubemap {
-            face = cubemap::face_of(point);
-            let on_face = cubemap::project(face, point);
-            point[..2].copy_from_slice(&on_face);
-        }
-        let is_normalised = sampler.is_normalised || is_cubemap;
-
-        let mut texel = [0; 3];
-        for axis in 0..self.axes() {
-            let scale = if is_normalised { level.size[axis] } else { 1 };
-            let coordinate = f64::from(point[axis] * scale as f32);
-            let index = if lookup.has_integer_coordinates {
-                at.coordinates[axis] as i32
-            } else if axis < filtered_axes {
-                let (index, share) = neighbour(coordinate - 0.5, tap >> axis & 1 != 0);
-                weight *= lookup.gathers.map_or(share, |_| 1.0);
-                index
-            } else {
-                coordinate.floor() as i32
-            };
-            texel[axis] = i64::from(index) + i64::from(at.offsets[axis]);
-        }
-
-        let modes = sampler.address_modes.map(|mode| match mode {
-            _ if lookup.has_integer_coordinates => AddressMode::Border,
-            _ if is_cubemap && sampler.is_seamless => AddressMode::Clamp,
-            AddressMode::Wrap | AddressMode::Mirror if !is_normalised => AddressMode::Clamp,
-            mode => mode,
-        });
-        let inside = if is_cubemap && sampler.is_seamless && filtered_axes > 0 {
-            let texel = [texel[0], texel[1]];
-            Some(cubemap::across_edges(face, texel, level.size[0]))
-        } else {
-            (0..self.axes()).try_fold([0, 0, face], |mut inside, axis| {
-                inside[axis] = modes[axis].resolve(texel[axis], level.size[axis])?;
-                Some(inside)
-            })
-        };
-        let address = inside.filter(|_| weight != 0.0).map(|[x, y, z]| {
-            let byte = u64::from(x) * u64::from(self.format.bytes());
-            level.address_of(byte, y, self.first_plane(at.layer) + z)
-        });
-        Tap { address, weight }
-    }
-
-    /// The level that a tap reads, and its weight.
-    fn level(
-        &self,
-        sampler: &Sampler,
-        lookup: Lookup,
-        detail: f32,
-        is_upper: bool,
-    ) -> (&TextureLevel, f32) {
-        let last = self.levels.len() - 1;
-        let detail = (detail + sampler.level_bias).max(sampler.min_level);
-        let detail = f64::from(detail.min(sampler.max_level)).clamp(0.0, last as f64);
-        let (index, weight) = if self.filters_levels(sampler, lookup) {
-            neighbour(detail, is_upper)
-        } else {
-            ((detail + 0.5) as i32, 1.0)
-        };
-        (&self.levels[last.min(index as usize)], weight)
-    }
-
     /// The number of layers, or 1 if it is not layered.
     pub(super) fn layers(&self) -> u32 {
         let planes = self.levels[0].size[2];
@@ -142,15 +218,6 @@ impl Texture {
             TextureShape::Volume => 1,
             TextureShape::Cubemap => planes.div_ceil(cubemap::FACES),
             TextureShape::Line | TextureShape::Plane => planes,
-        }
-    }
-
-    /// The first plane of the nearest layer.
-    fn first_plane(&self, layer: u32) -> u32 {
-        let layer = layer.min(self.layers() - 1);
-        match self.shape {
-            TextureShape::Cubemap => layer * cubemap::FACES,
-            _ => layer,
         }
     }
 
@@ -169,73 +236,34 @@ impl Texture {
         });
         along_x.max(along_y).log2() / 2.0
     }
+}
 
-    /// The channels of a tap that read `texel`, or else nothing.
-    pub(crate) fn channels(
-        &self,
-        sampler: &Sampler,
-        lookup: Lookup,
-        texel: Option<u128>,
-    ) -> [u32; 4] {
-        match texel {
-            Some(texel) => self.format.decode(texel),
-            None if lookup.has_integer_coordinates => [0; 4],
-            None => self.format.decode(self.format.encode(sampler.border)),
-        }
-    }
-
-    /// Adds a tap to the sums of those before it. After the last tap they are the lookup's results.
-    ///
-    /// A filter's sums are doubles until then, so that equal texels give exactly their value.
-    pub(crate) fn blend(
-        &self,
-        sampler: &Sampler,
-        lookup: Lookup,
-        tap: u32,
-        weight: f32,
-        channels: [u32; 4],
-        sums: [u64; 4],
-    ) -> [u64; 4] {
-        if let Some(channel) = lookup.gathers {
-            let gathered = channels[usize::from(channel)];
-            return [sums[1], sums[2], sums[3], gathered.into()];
-        }
-        let taps = self.tap_count(sampler, lookup);
-        if taps == 1 && !lookup.gives_halves {
-            return channels.map(u64::from);
-        }
-        std::array::from_fn(|index| {
-            let mut sum = f64::from_bits(sums[index]);
-            if weight != 0.0 {
-                sum += f64::from(weight) * f64::from(f32::from_bits(channels[index]));
-            }
-            if tap + 1 < taps {
-                sum.to_bits()
-            } else if lookup.gives_halves {
-                Format::of(Type::F16).nearest(sum)
-            } else {
-                (sum as f32).to_bits().into()
-            }
-        })
-    }
+/// Rounds down, within bounds far outside any texture. A NaN gives 0. `f64::floor` would be a call
+/// on hosts that lack the instruction.
+#[inline(always)]
+fn floor(value: f64) -> i64 {
+    const BOUND: f64 = (1u64 << 48) as f64;
+    let value = value.clamp(-BOUND, BOUND);
+    let truncated = value as i64;
+    truncated - i64::from(value < truncated as f64)
 }
 
 /// One of the two whole numbers around a coordinate, and its weight.
-fn neighbour(coordinate: f64, is_upper: bool) -> (i32, f32) {
-    let limit = f64::from(i32::MAX - 1);
-    let steps = (coordinate.clamp(-limit, limit) * FRACTION_STEPS + 0.5).floor() as i64;
-    let rounded = steps as f64 / FRACTION_STEPS;
-    let lower = rounded.floor();
-    let fraction = (rounded - lower) as f32;
+#[inline(always)]
+fn neighbour(coordinate: f64, is_upper: bool) -> (i64, f32) {
+    let steps = floor(coordinate * FRACTION_STEPS as f64 + 0.5);
+    let lower = steps.div_euclid(FRACTION_STEPS);
+    let fraction = steps.rem_euclid(FRACTION_STEPS) as f32 / FRACTION_STEPS as f32;
     if is_upper {
-        (lower as i32 + 1, fraction)
+        (lower + 1, fraction)
     } else {
-        (lower as i32, 1.0 - fraction)
+        (lower, 1.0 - fraction)
     }
 }
 
 impl AddressMode {
     /// The texel that an index stands for, or `None` for the border.
+    #[inline(always)]
     fn resolve(self, index: i64, size: u32) -> Option<u32> {
         let size = i64::from(size);
         let inside = match self {

@@ -1,7 +1,7 @@
 //! Follows undefined bits from a texel to the channels that are made of it.
 
 use super::{TaintTracker, Taints, bits, clean, first_taint};
-use crate::exec::{Block, evaluate_texture_step};
+use crate::exec::{Block, TextureStep};
 use crate::ir::{Instruction, TextureOp};
 
 impl TaintTracker<'_> {
@@ -22,10 +22,12 @@ impl TaintTracker<'_> {
             let handle = block.registers.lane(at.src[0], lane);
             let texture = block.grid.instance.memory().texture(handle);
             let run = |flips: bool| {
-                let operands = at.src.iter().zip(sources).skip(1).map(|(&reg, taints)| {
-                    block.registers.lane(reg, lane) ^ bits(taints.filter(|_| flips), lane)
-                });
-                evaluate_texture_step(texture.as_deref()?, step, operands).ok()
+                let operand = |index: usize| {
+                    let taints = sources[index + 1].filter(|_| flips);
+                    block.registers.lane(at.src[index + 1], lane) ^ bits(taints, lane)
+                };
+                let step = TextureStep::new(texture.as_deref()?, step).ok()?;
+                step.evaluate(operand).ok()
             };
             let Some((plain, flipped)) = run(false).zip(run(true)) else {
                 continue;
