@@ -76,21 +76,25 @@ impl ClusterTuning {
         Ok(Some(shape))
     }
 
-    /// The most blocks that a launch's clusters could have.
+    /// The size that the occupancy call gives. NVIDIA's driver ignores `.maxclusterrank` here.
     pub(crate) fn potential_blocks(&self, arch: Arch) -> u32 {
-        self.required().map_or(self.max_blocks(arch), blocks_in)
+        self.required().map_or(self.device_limit(arch), blocks_in)
     }
 
     fn required(&self) -> Option<[u32; 3]> {
         Some(self.required).filter(|&shape| shape != [0; 3])
     }
 
-    fn max_blocks(&self, arch: Arch) -> u32 {
-        let most = match arch.sm() {
+    fn device_limit(&self, arch: Arch) -> u32 {
+        match arch.sm() {
             ..90 => 1,
             90..120 if self.allows_non_portable => MAX_BLOCKS,
             _ => PORTABLE_BLOCKS,
-        };
+        }
+    }
+
+    fn max_blocks(&self, arch: Arch) -> u32 {
+        let most = self.device_limit(arch);
         most.min(self.declared.max_blocks.unwrap_or(most))
     }
 }

@@ -85,7 +85,7 @@ unsafe fn occupancy_follows_the_kernels_bounds(cu: &Rig) -> Outcome {
         |function| get(|out| cu.occupancy_max_potential_cluster_size(out, function, &config));
     let plain = kernel(cu, "");
     assert_eq!(largest(plain)?, 8);
-    assert_eq!(largest(kernel(cu, ".maxclusterrank 4"))?, 4);
+    assert_eq!(largest(kernel(cu, ".maxclusterrank 4"))?, 8);
     assert_eq!(
         largest(kernel(cu, ".explicitcluster .reqnctapercluster 2"))?,
         2

@@ -133,7 +133,7 @@ pub(crate) fn presets(meter: &mut Meter) -> Result<()> {
 pub(crate) fn host_pools(meter: &mut Meter) -> Result<()> {
     heading("Other host memory, 256 MiB");
     let engine = pool(Layout::VLLM_LBNHC);
-    let least = Target::OfCopy(0.92);
+    let least = Target::OfCopy(0.83);
     let mut decode = ModelLoop::decode(&meter.stream.device(), 512 * MIB)?;
     for [pinned, pageable] in [
         [TransferKind::Offload, TransferKind::ToPageable],

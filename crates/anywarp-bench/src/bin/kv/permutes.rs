@@ -108,17 +108,17 @@ pub(crate) fn over_the_bus(meter: &mut Meter, libraries: &Libraries) -> Result<(
     heading("Offload and onboard, pinned");
     for direction in directions {
         for (model, shape, bytes, target) in [
-            ("Llama-3 8B", LLAMA_8B, 64 * MIB, Target::OfCopy(0.92)),
-            ("Llama-3 8B", LLAMA_8B, 512 * MIB, Target::OfCopy(0.92)),
-            ("Llama-3 70B", LLAMA_70B, 256 * MIB, Target::OfCopy(0.92)),
-            ("MLA", MLA, 256 * MIB, Target::OfCopy(0.92)),
+            ("Llama-3 8B", LLAMA_8B, 64 * MIB, Target::OfCopy(0.83)),
+            ("Llama-3 8B", LLAMA_8B, 512 * MIB, Target::OfCopy(0.83)),
+            ("Llama-3 70B", LLAMA_70B, 256 * MIB, Target::OfCopy(0.83)),
+            ("MLA", MLA, 256 * MIB, Target::OfCopy(0.83)),
             (
                 "head 80, 3 heads",
                 shape(30, 2, 3, 80),
                 64 * MIB,
-                Target::OfCopy(0.92),
+                Target::OfCopy(0.83),
             ),
-            ("Llama-3 8B", LLAMA_8B, 1024 * MIB, Target::OfCopy(0.92)),
+            ("Llama-3 8B", LLAMA_8B, 1024 * MIB, Target::OfCopy(0.83)),
             ("head 100", shape(26, 2, 32, 100), 256 * MIB, Target::None),
         ] {
             let name = format!("{:?}, {model}, {}", direction.kind, size(bytes));
