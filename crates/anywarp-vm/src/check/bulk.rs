@@ -2,6 +2,7 @@
 //!
 //! The copy is ordered after all that its thread has done or acquired. The update of its `mbarrier`,
 //! which follows as an instruction of its own, then releases it to the threads that wait there.
+//! [`asynchronous`](super::asynchronous) finds the accesses that come before its end.
 
 use super::access_pattern::{AccessPattern, LaneAccess};
 use crate::TensorMap;
@@ -13,6 +14,8 @@ pub(super) struct BulkAccess {
     pub segment: Segment,
     pub intent: Intent,
     pub size: u8,
+    /// Whether they read the copy's tensor map, and not its data.
+    pub is_map: bool,
     pub pattern: AccessPattern,
     /// For each access of a write, the address that its bytes come from, if they do.
     pub sources: Vec<Option<u64>>,
@@ -26,6 +29,7 @@ pub(super) fn accesses(copy: &BulkCopy) -> Vec<BulkAccess> {
     };
     if let Some(map) = copy.map {
         list.add(Intent::Read, map, TensorMap::BYTES as u64, None);
+        list.accesses.iter_mut().for_each(|it| it.is_map = true);
     }
     for piece in &copy.pieces {
         if let Some(from) = piece.from {
@@ -70,13 +74,17 @@ impl AccessList<'_> {
     #[inline]
     fn list_for(&mut self, intent: Intent, address: u64, size: u8) -> &mut BulkAccess {
         let index = self.accesses.iter().rposition(|access| {
-            access.intent == intent && access.size == size && access.segment.holds(address, 1)
+            !access.is_map
+                && access.intent == intent
+                && access.size == size
+                && access.segment.holds(address, 1)
         });
         let index = index.unwrap_or_else(|| {
             self.accesses.push(BulkAccess {
                 segment: *self.copy.segment(address),
                 intent,
                 size,
+                is_map: false,
                 pattern: AccessPattern::default(),
                 sources: Vec::new(),
             });

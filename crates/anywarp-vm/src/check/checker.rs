@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::asynchronous::Claims;
 use super::findings::Findings;
 use super::footprint::RegionFootprint;
 use super::happens_before::ReleaseClocks;
@@ -26,6 +27,7 @@ pub(crate) struct Checker {
     /// Whether blocks can order one another, but only within their clusters.
     pub(super) orders_only_clusters: bool,
     pub(super) has_fence: bool,
+    pub(super) uses_async_proxy: bool,
     /// Whether [`LookBack`](super::look_back::LookBack) applies.
     pub(super) looks_back: bool,
     /// Whether the rules of [`benign`](super::benign) apply.
@@ -54,6 +56,7 @@ pub(super) struct RegionState {
     /// A `Weak` keeps the `Region`'s own address from being reused, so that address can be a key.
     pub region: Weak<Region>,
     pub history: GlobalHistory,
+    pub claims: RwLock<Claims>,
     /// Whether the kernel writes the allocation. The survey predicts this, and each access corrects
     /// it, because a pointer that starts outside its allocation misleads the survey.
     is_written: AtomicBool,
@@ -132,6 +135,7 @@ impl Checker {
                 .clone()
                 .any(|survey| survey.loads_flags && survey.stores_flags),
             has_fence: surveys.clone().any(|survey| survey.has_fence),
+            uses_async_proxy: surveys.clone().any(|survey| survey.uses_async_proxy),
             accepts_benign: grid.launch.check < CheckLevel::All,
             written,
             plain,
@@ -172,6 +176,7 @@ impl Checker {
                     is_written: is_written.into(),
                     is_plain: self.plain.contains(region).into(),
                     history: GlobalHistory::new(addresses),
+                    claims: RwLock::default(),
                     footprint: footprint
                         .map(|footprint| footprint.footprint(grid.instance.module(), region)),
                 })

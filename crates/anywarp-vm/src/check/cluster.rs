@@ -10,6 +10,7 @@ use std::cell::{Ref, RefCell};
 use std::ops::Range;
 
 use super::access_pattern::AccessPattern;
+use super::asynchronous::AsyncState;
 use super::bitmap::Bitmap;
 use super::happens_before::ReleaseClocks;
 use super::race::{CurrentAccess, GlobalHistory};
@@ -32,6 +33,7 @@ pub(super) struct ClusterState {
     pub arrived: RefCell<VectorClock>,
     /// The same, when the barrier last opened.
     pub opened: RefCell<VectorClock>,
+    pub asynchronous: RefCell<AsyncState>,
 }
 
 struct DistributedArray {
@@ -66,6 +68,7 @@ impl ClusterState {
             released: RefCell::default(),
             arrived: RefCell::default(),
             opened: RefCell::default(),
+            asynchronous: RefCell::default(),
         }
     }
 
@@ -85,6 +88,8 @@ impl ClusterState {
 
     pub(super) fn open_barrier(&self) {
         self.opened.replace(self.arrived.borrow().clone());
+        let relaxed = &mut self.asynchronous.borrow_mut().relaxed_arrivals;
+        relaxed.opened.assign(&relaxed.arrived);
     }
 
     /// Checks and records an access to distributed shared memory.
@@ -108,8 +113,7 @@ impl ClusterState {
         block: &Block<'_>,
         segment: &Segment,
     ) -> Ref<'_, OperandReads> {
-        let tag = rank_of(segment.start).filter(|_| !self.arrays.is_empty());
-        self.operands[tag.unwrap_or(block.rank)].borrow()
+        self.operands[block.owner(segment.start)].borrow()
     }
 
     /// The written bytes of an array in distributed shared memory.

@@ -33,9 +33,11 @@ pub(super) struct FindingKey {
     pub lines: [SourceLine; 2],
 }
 
-/// Races kind first, because a race can make memory seem uninitialised.
+/// Causes come first: a wrong byte count leads to races, and a race can make memory seem
+/// uninitialised.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Category {
+    ByteCount,
     Race,
     Uninitialised,
 }

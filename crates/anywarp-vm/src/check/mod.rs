@@ -71,6 +71,7 @@
 //! | `copies` | Tracks asynchronous copies until their threads wait for them. |
 //! | `warpgroup` | Tracks the operands and registers of `wgmma` until its wait. |
 //! | `bulk` | Turns a bulk copy into accesses. |
+//! | `asynchronous` | Tracks bulk copies until their waits, proxy fences, and the exits of a cluster's blocks. |
 //! | `cluster` | Holds what the blocks of a cluster share. |
 //! | `barrier` | Finds a block that splits between different `__syncthreads`. |
 //! | `undefined`, `written` | Find uses of memory that nothing wrote. |
@@ -78,6 +79,7 @@
 //! | `findings` | Merges and sorts the reports. |
 
 mod access_pattern;
+mod asynchronous;
 mod barrier;
 mod benign;
 mod bitmap;

@@ -1,5 +1,6 @@
 //! Hands a block's events to each of the checks.
 
+mod asynchronous;
 mod hopper;
 mod sync;
 
@@ -8,7 +9,9 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
+use self::asynchronous::BarrierUpdate;
 use super::access_pattern::AccessPattern;
+use super::asynchronous::{AsyncState, BulkGroups};
 use super::barrier::BarrierArrivals;
 use super::benign::{self, Reductions, UnusedLoads};
 use super::checker::{Checker, GlobalReleases, RegionState};
@@ -17,7 +20,7 @@ use super::copies::PendingCopies;
 use super::footprint::{CacheIndices, FootprintWriter};
 use super::happens_before::{HappensBefore, StrongAccess};
 use super::look_back::LookBack;
-use super::race::{Conflict, CurrentAccess, RaceReporter, SharedHistory};
+use super::race::{Conflict, CurrentAccess, SharedHistory};
 use super::shadow_word::AccessKind;
 use super::stage::Stages;
 use super::survey::Reach;
@@ -53,6 +56,10 @@ pub(crate) struct Observer<'a> {
     reductions: Reductions,
     copies: PendingCopies,
     products: Products,
+    /// Whether the launch needs the checks of [`asynchronous`](super::asynchronous).
+    is_asynchronous: bool,
+    groups: BulkGroups,
+    barrier_updates: Vec<BarrierUpdate>,
     arrivals: BarrierArrivals,
     /// A bit for each barrier, set if its last arrival asked to wait for the whole block.
     whole_barriers: u16,
@@ -100,6 +107,9 @@ impl<'a> Observer<'a> {
             reductions: Reductions::default(),
             copies: PendingCopies::default(),
             products: Products::default(),
+            is_asynchronous: checker.uses_async_proxy || distributed.is_some(),
+            groups: BulkGroups::default(),
+            barrier_updates: Vec::new(),
             arrivals: BarrierArrivals::default(),
             whole_barriers: 0,
             undefined: follows_values
@@ -131,7 +141,12 @@ impl BlockObserver for Observer<'_> {
                 batch,
                 data,
             } => self.access(block, access, intent, batch, data),
-            Event::Accessed => self.releases = None,
+            Event::Accessed => {
+                self.releases = None;
+                if !self.barrier_updates.is_empty() {
+                    self.finish_barrier_updates(block);
+                }
+            }
             Event::Fence { scope } => self.happens_before.fence(&block.registers.active, scope),
             Event::GridDependency(step) => self.control_dependency(block, step),
             Event::Copies(step) => self.advance_copies(block, step),
@@ -148,13 +163,18 @@ impl BlockObserver for Observer<'_> {
             }
             Event::RegisterUse(by) => self.products.use_registers(self.checker, block, by),
             Event::Bulk(copy) => self.bulk_copy(block, copy),
-            Event::BulkOrder(_) => {}
-            Event::Exit { lanes } => self.arrive_in_cluster(lanes, true),
+            Event::BulkOrder(order) => self.order_bulk_copies(block, order),
+            Event::Exit { lanes } => {
+                if block.grid.clusters.are_used() {
+                    self.arrive_in_cluster(lanes, true);
+                }
+                if self.is_asynchronous {
+                    self.end_lifetime(block, lanes);
+                }
+            }
             Event::ClusterArrive { lanes, releases } => self.arrive_in_cluster(lanes, releases),
             Event::ClusterOpen => self.cluster.open_barrier(),
-            Event::ClusterPass { lanes } => self
-                .happens_before
-                .acquire_from(&self.cluster.opened.borrow(), lanes),
+            Event::ClusterPass { lanes } => self.pass_in_cluster(block, lanes),
             Event::Arrive {
                 id,
                 barrier,
@@ -194,6 +214,13 @@ impl Observer<'_> {
         let has_clusters = block.grid.clusters.are_used() || block.grid.program.names_clusters;
         if has_clusters && block.rank == 0 {
             self.cluster.start();
+        }
+        if self.is_asynchronous {
+            self.groups.clear();
+            if block.rank == 0 {
+                let state = AsyncState::new(block.grid.clusters.blocks);
+                self.cluster.asynchronous.replace(state);
+            }
         }
         self.cluster.operands[block.rank].borrow_mut().clear();
         self.happens_before.start(block.number);
@@ -363,6 +390,9 @@ impl Observer<'_> {
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
         }
+        if self.is_asynchronous {
+            self.check_against_copies(block, segment, access, shadow);
+        }
         self.release_and_acquire(block, access, intent, observes);
     }
 
@@ -420,12 +450,7 @@ impl Observer<'_> {
                 conflict.earlier,
             )
         });
-        let reporter = RaceReporter {
-            block,
-            layout: self.checker.layout,
-            sites: &self.checker.sites,
-            findings: &self.checker.findings,
-        };
+        let reporter = self.reporter(block);
         let sites = self.conflicts.chunk_by(|a, b| site(a) == site(b));
         for &conflict in sites.flat_map(|conflicts| conflicts.iter().take(2)) {
             reporter.report(segment, conflict);

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::shadow_word::Epoch;
+use super::shadow_word::{Epoch, ShadowLayout, ShadowWord};
 use crate::exec::{Bits, Mask, WARP};
 
 /// Bits of a key that each level of the trie takes.
@@ -140,6 +140,11 @@ impl VectorClock {
             }
         }
         0
+    }
+
+    /// Whether the clock covers one access.
+    pub(super) fn covers_access(&self, layout: ShadowLayout, shadow: ShadowWord) -> bool {
+        self.knows(layout.block(shadow), shadow.lane(), layout.epoch(shadow))
     }
 
     /// Becomes another clock, at no cost if it already is.

@@ -197,6 +197,12 @@ impl<'a> Block<'a> {
         !self.grid.clusters.share_memory || rank_of(address).is_none_or(|rank| rank == self.rank)
     }
 
+    /// The rank of the block whose memory a shared address is in.
+    pub(crate) fn owner(&self, address: u64) -> usize {
+        let rank = rank_of(address).filter(|_| self.grid.clusters.share_memory);
+        rank.unwrap_or(self.rank)
+    }
+
     /// The region behind a global or constant segment.
     pub(crate) fn region(&self, segment: &Segment) -> &Arc<Region> {
         self.memory.region(segment)

@@ -1,7 +1,10 @@
 //! Explains a deadlock.
 
+use super::BarrierState;
 use super::block::Block;
 use super::groups::{Wait, Waiter};
+use crate::ir::{Alu, Instruction, MemoryOrder, Op};
+use crate::types::Space;
 use crate::{Report, ReportKind};
 
 /// The most groups that the report of a deadlock describes in one block.
@@ -14,11 +17,17 @@ pub(super) fn report(block: &mut Block<'_>) -> Box<Report> {
         .groups
         .yielded()
         .iter()
-        .map(|group| group.lanes.first())
+        .map(|group| {
+            let code = &block.function_of(group.frame).code;
+            (
+                group.lanes.first(),
+                polls_barrier(&code[group.pc as usize..]),
+            )
+        })
         .collect();
     let polls: Vec<_> = leaders
         .iter()
-        .map(|&lane| describe_poll(block, lane))
+        .map(|&(lane, is_barrier)| describe_poll(block, lane, is_barrier))
         .collect();
     let spinners = block.groups.yielded().iter().zip(polls);
     let waiters =
@@ -79,13 +88,35 @@ pub(super) fn report(block: &mut Block<'_>) -> Box<Report> {
     report
 }
 
+/// Whether the first poll in some code is a test of an `mbarrier`.
+fn polls_barrier(code: &[Instruction]) -> bool {
+    let is_poll = |op: &Op| matches!(op, Op::Load(access) if access.order != MemoryOrder::Weak);
+    let poll = code.windows(2).find(|pair| is_poll(&pair[0].op));
+    poll.is_some_and(|pair| matches!(pair[1].op, Op::Compute(Alu::BarrierPhaseIsOver(_))))
+}
+
+/// Says what the current phase of an `mbarrier` lacks.
+fn describe_phase(state: BarrierState) -> String {
+    match (state.pending_bytes(), state.pending_arrivals()) {
+        (0, 1) => "lacks 1 arrival".to_owned(),
+        (0, arrivals) => format!("lacks {arrivals} arrivals"),
+        (bytes @ 1.., _) => format!("expects {bytes} bytes more than its copies bring"),
+        (bytes, _) => format!("gets {} bytes more than it expects", -bytes),
+    }
+}
+
 /// Says what a spinning lane waits for.
-fn describe_poll(block: &mut Block<'_>, lane: usize) -> String {
+fn describe_poll(block: &mut Block<'_>, lane: usize, is_barrier: bool) -> String {
     let address = block.progress.addresses.get(lane).copied().unwrap_or(0);
     match block.memory.look_up(&mut block.frames, address) {
         Some(segment) => {
             let offset = address - segment.start;
             let name = block.describe(&segment);
+            let fits = segment.holds(address, BarrierState::BYTES.into());
+            if is_barrier && fits && segment.space == Space::Shared {
+                let phase = describe_phase(block.barrier_state(&segment, address));
+                return format!("for the mbarrier at offset {offset} of {name}, which {phase}");
+            }
             format!("for a change at offset {offset} of {name}")
         }
         None => "for memory to change".to_owned(),

@@ -64,6 +64,7 @@ mod worker;
 
 pub(crate) use crate::simd::{Simd, prefetch};
 pub(crate) use alu::link_alu;
+pub(crate) use alu::mbarrier::BarrierState;
 pub(crate) use batch::{Batch, Intent, Pattern, Scatter};
 pub(crate) use block::{Block, ExecResult};
 pub(crate) use bulk::BulkCopy;

@@ -34,8 +34,8 @@ pub(crate) trait BlockObserver {
 pub(crate) enum Event<'a> {
     /// All blocks of a cluster start, from rank 0, before any of them runs.
     Start,
-    /// Threads exit, in a cluster of several blocks. When none is left in [`Block::live`], a GPU
-    /// would take the block's shared memory away.
+    /// Threads exit. When none is left in [`Block::live`], a GPU would take the block's shared memory
+    /// away. Only those last threads are announced, unless the cluster has several blocks.
     Exit { lanes: &'a Mask },
     /// The active lanes are about to run the current instruction. Sent only if the observer
     /// [follows values](BlockObserver::follows_values).
@@ -72,10 +72,6 @@ pub(crate) enum Event<'a> {
     /// the next `Access` of its block is the update of that barrier.
     Bulk(&'a BulkCopy),
     /// The active lanes group their bulk copies, wait for them, or run a proxy fence.
-    #[expect(
-        dead_code,
-        reason = "no check needs the step, since copies are made at once"
-    )]
     BulkOrder(BulkOrder),
     /// Lanes arrive at their cluster's barrier.
     ClusterArrive { lanes: &'a Mask, releases: bool },

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::Intent;
+use super::block::Block;
 use super::frame::{FrameId, Frames};
 use super::grid::Grid;
 use super::mask::WARP;
@@ -320,6 +321,23 @@ impl<'a> AddressSpace<'a> {
             Space::Param => format!("the kernel's parameters ({len} bytes)"),
             _ => describe_region(self.region(segment)),
         }
+    }
+}
+
+impl Block<'_> {
+    /// The shared array at a canonical address, for a report. It cannot be accessed.
+    pub(crate) fn shared_segment(&self, address: u64) -> Option<Segment> {
+        let has_tags = self.grid.program.has_tags;
+        let tag = if has_tags { address & TAG_BITS } else { 0 };
+        let index = Extent::nearest(&self.grid.shared, (address - tag) as u32)?;
+        let extent = &self.grid.shared[index];
+        Some(Segment {
+            start: extent.addresses(Space::Shared).start + tag,
+            len: extent.len.into(),
+            space: Space::Shared,
+            index: index as u32,
+            ..Segment::NONE
+        })
     }
 }
 

@@ -4,6 +4,9 @@
 //! it points into, or 0 for the block that uses it. Only a module that can name another block's
 //! memory has tags. There, as on a GPU, a variable's address carries its own block's tag, so it
 //! means the same to every block, and `mapa` only swaps the tag.
+//!
+//! In a cluster of one block, addresses have no tag. They are then as small as a GPU's, which code
+//! that builds a matrix descriptor from an unmasked address relies on.
 
 /// The lowest bit of a tag.
 pub(crate) const TAG_SHIFT: u32 = 26;

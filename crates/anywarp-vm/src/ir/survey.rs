@@ -105,6 +105,8 @@ pub(crate) const WINDOW: Roots = 1 << 62;
 pub(crate) struct Survey {
     pub reach: Reach,
     pub has_fence: bool,
+    /// Whether it has bulk copies or `wgmma`.
+    pub uses_async_proxy: bool,
     /// Whether it has strong loads, and strong stores, that may be to global memory.
     pub loads_flags: bool,
     pub stores_flags: bool,

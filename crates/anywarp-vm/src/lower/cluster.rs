@@ -75,8 +75,15 @@ pub(super) fn map(code: &mut Emitter, address: Reg, rank: Reg) -> Reg {
     // A rank that is far too high must not wrap around to a valid one.
     let highest = code.constant(U32, (TAG_BITS >> TAG_SHIFT) - 1);
     let rank = code.compute(Alu::Min(U32), U32, &[rank, highest]);
-    let unit = code.constant(U32, 1 << TAG_SHIFT);
-    let tag = code.compute(Alu::MultiplyAdd(U32), U32, &[rank, unit, unit]);
+    let shift = code.constant(U32, TAG_SHIFT.into());
+    // The only block of a cluster has no tag, so the tag is `rank + min(rank + blocks - 1, 1)`.
+    let blocks = code.value(Op::Special(Special::ClusterBlocks), U32, &[]);
+    let others = code.add_constant(blocks, U32, u64::MAX);
+    let sum = code.compute(Alu::Add(U32), U32, &[rank, others]);
+    let one = code.constant(U32, 1);
+    let step = code.compute(Alu::Min(U32), U32, &[sum, one]);
+    let tag = code.compute(Alu::Add(U32), U32, &[rank, step]);
+    let tag = code.compute(Alu::ShiftLeft(U32), U32, &[tag, shift]);
     let tag = code.resize(tag, is_wide, false);
     let place_bits = code.constant(ty, !TAG_BITS);
     let place = code.compute(Alu::And(ty), ty, &[address, place_bits]);

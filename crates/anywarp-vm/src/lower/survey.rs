@@ -34,7 +34,9 @@ impl Survey {
             };
             match &instruction.op {
                 Op::Fence(_) => survey.has_fence = true,
+                Op::Warpgroup(_) => survey.uses_async_proxy = true,
                 Op::Bulk(bulk) => {
+                    survey.uses_async_proxy = true;
                     let roots = |index: usize| match bulk.layout {
                         BulkLayout::Linear(_) if is_settled => {
                             roots[instruction.src[index].index()]

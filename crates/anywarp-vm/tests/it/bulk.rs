@@ -27,9 +27,13 @@ fn load(operands: &str, bytes: u32) -> String {
 
 /// Runs blocks of 64 threads with all checks, on 64 words that count from 0.
 fn run(blocks: u32, body: &str) -> Result<Vec<u32>, LaunchError> {
+    run_at(CheckLevel::All, blocks, body)
+}
+
+fn run_at(check: CheckLevel, blocks: u32, body: &str) -> Result<Vec<u32>, LaunchError> {
     let input: Vec<_> = (0..64u32).flat_map(u32::to_le_bytes).collect();
     let launch = Launch {
-        check: CheckLevel::All,
+        check,
         ..support::shape(blocks, 64)
     };
     let module = support::module(GLOBALS, &format!("{START} {body}"));
@@ -76,6 +80,24 @@ fn a_store_must_follow_the_writers_of_its_source() {
     };
     assert!(store("bar.sync 0;").unwrap().into_iter().eq(0..64));
     assert_fault(store(""), ReportKind::Race, "bulk copy's read");
+}
+
+#[test]
+fn idioms_are_reported_only_under_all() {
+    let store = "bar.sync 0; @%p0 cp.async.bulk.global.shared::cta.bulk_group [out], [tile], 256;";
+    let exit_with_no_wait = format!("mov.u32 %r5, %r3; {FILL_TILE} {store}");
+    let copy_with_no_fence = format!(
+        "mov.u32 %r4, tile; mad.lo.u32 %r4, %r3, 4, %r4; mad.wide.u32 %rd1, thread, 4, in;
+        cp.async.ca.shared.global [%r4], [%rd1], 4; cp.async.wait_all; {store} {FINISH_STORES}"
+    );
+    for (body, cause) in [
+        (exit_with_no_wait, "the exit of the block"),
+        (copy_with_no_fence, "asynchronous copy"),
+    ] {
+        let output = run_at(CheckLevel::On, 1, &body).unwrap();
+        assert!(output.into_iter().eq(0..64));
+        assert_fault(run(1, &body), ReportKind::Race, cause);
+    }
 }
 
 #[test]

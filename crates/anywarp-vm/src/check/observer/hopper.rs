@@ -106,6 +106,9 @@ impl Observer<'_> {
         if !self.conflicts.is_empty() {
             self.report_conflicts(block, segment);
         }
+        if !bulk.is_map {
+            self.start_transfer(block, copy, bulk, shadow);
+        }
     }
 
     /// Lanes arrive at their cluster's barrier, or exit, which counts as arriving for good.
@@ -115,6 +118,22 @@ impl Observer<'_> {
         match releases {
             true => self.happens_before.release_into(arrived, lanes),
             false => self.happens_before.release_fenced_into(arrived, lanes),
+        }
+        if !releases && self.distributed.is_some() {
+            let relaxed = &mut self.cluster.asynchronous.borrow_mut().relaxed_arrivals;
+            self.happens_before
+                .release_into(&mut relaxed.arrived, lanes);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn pass_in_cluster(&mut self, block: &Block<'_>, lanes: &Mask) {
+        self.happens_before
+            .acquire_from(&self.cluster.opened.borrow(), lanes);
+        if self.distributed.is_some() && !lanes.is_empty() {
+            let state = &mut *self.cluster.asynchronous.borrow_mut();
+            let before_exit = &mut state.memories[block.rank].lifetime.before_exit;
+            before_exit.join(&state.relaxed_arrivals.opened);
         }
     }
 }

@@ -19,6 +19,17 @@ pub(in crate::check) struct RaceReporter<'a> {
 impl RaceReporter<'_> {
     #[cold]
     pub(in crate::check) fn report(&self, segment: &Segment, conflict: Conflict) {
+        self.report_with(segment, conflict, None);
+    }
+
+    /// Reports a race. `help` replaces the usual advice.
+    #[cold]
+    pub(in crate::check) fn report_with(
+        &self,
+        segment: &Segment,
+        conflict: Conflict,
+        help: Option<&str>,
+    ) {
         let program = self.block.grid.program;
         let layout = self.layout;
         let thread = |shadow: ShadowWord| (layout.block(shadow), shadow.lane());
@@ -52,6 +63,7 @@ impl RaceReporter<'_> {
                 self.block.describe(segment),
                 other.description
             );
+            let advice = help.map_or_else(|| self.advise(pair[0], pair[1]), str::to_owned);
             Report {
                 kernel: Some(self.block.grid.info.name.clone()),
                 block: Some(own.block),
@@ -59,8 +71,52 @@ impl RaceReporter<'_> {
                 location: Some(own.location),
                 place: Some(segment.place(self.block.describe(segment), conflict.address)),
                 other: Some(other),
-                notes: vec![format!("help: {}", self.advise(pair[0], pair[1]))],
+                notes: vec![format!("help: {advice}")],
                 ..Report::new(ReportKind::Race, message)
+            }
+        });
+    }
+
+    /// Reports a fault of one access to shared memory. `message` is given the words for the access and
+    /// for its place.
+    #[cold]
+    pub(in crate::check) fn report_shared(
+        &self,
+        kind: ReportKind,
+        shadow: ShadowWord,
+        address: u64,
+        message: impl FnOnce(&str, &str) -> String,
+        help: &str,
+    ) {
+        let segment = self.block.shared_segment(address);
+        let segment = segment.expect("the access was in bounds");
+        let offset = address - segment.start;
+        let line = self
+            .sites
+            .line(self.block.grid.program, self.layout.site(shadow));
+        let key = FindingKey {
+            category: match kind {
+                ReportKind::Barrier => Category::ByteCount,
+                _ => Category::Race,
+            },
+            lines: [line; 2],
+        };
+        let threads = [(self.layout.block(shadow), shadow.lane()); 2];
+        self.findings.add(key, ExampleRank { offset, threads }, || {
+            let access = self.describe_access(shadow);
+            let array = self.block.describe(&segment);
+            let message = message(
+                &access.description,
+                &format!("at offset {offset} of {array}"),
+            );
+            Report {
+                kernel: Some(self.block.grid.info.name.clone()),
+                block: Some(access.block),
+                thread: Some(access.thread),
+                location: Some(access.location),
+                place: Some(segment.place(array, address)),
+                notes: vec![format!("help: {help}")],
+                ..Report::new(kind, message)
             }
         });
     }

@@ -4,11 +4,43 @@
 //! bytes, and the phase. The operand of an update has the same fields, to be subtracted.
 
 use crate::exec::compute::{Routine, per_lane};
+use crate::exec::{Block, Segment};
 
 const PENDING: u64 = (1 << 20) - 1;
 const EXPECTED: u64 = PENDING << 20;
 const BYTES: u64 = ((1 << 23) - 1) << 40;
 const PHASE: u64 = 1 << 63;
+
+/// The value of an `mbarrier` object.
+#[derive(Clone, Copy)]
+pub(crate) struct BarrierState(u64);
+
+impl BarrierState {
+    pub(crate) const BYTES: u8 = 8;
+
+    pub(crate) fn parity(self) -> bool {
+        self.0 & PHASE != 0
+    }
+
+    pub(crate) fn pending_arrivals(self) -> u64 {
+        self.0 & PENDING
+    }
+
+    /// The bytes that it still expects. It is negative if more have come.
+    pub(crate) fn pending_bytes(self) -> i32 {
+        ((self.0 << 1) as i64 >> 41) as i32
+    }
+}
+
+impl Block<'_> {
+    /// Reads the barrier at an address in one of the cluster's shared arrays.
+    pub(crate) fn barrier_state(&self, array: &Segment, address: u64) -> BarrierState {
+        assert!(!array.host.is_null() && array.holds(address, BarrierState::BYTES.into()));
+        let host = array.host.wrapping_add((address - array.start) as usize);
+        // SAFETY: the bytes are in the array, and only this host thread uses the cluster's memory.
+        BarrierState(unsafe { host.cast::<u64>().read_unaligned() })
+    }
+}
 
 /// Counts down, and starts the next phase when nothing is pending.
 pub(in crate::exec) fn count_down(state: u64, change: u64) -> u64 {

@@ -293,3 +293,49 @@ PAIR(deadlock, warp_left_out, 1, 128) {
   WAIT(0);
   STORE(d);
 }
+
+// Proxies
+
+PAIR(race, operand_with_no_proxy_fence, 1, 128) {
+  SET_UP();
+  x.pieces[127 - t].x = 0;  // !
+  if (!F) PTX("fence.proxy.async;");
+  __syncthreads();
+  FENCE();
+  MMA(d, x, y);  // !
+  COMMIT();
+  WAIT(0);
+  STORE(d);
+}
+
+PAIR(race, operand_still_being_loaded, 1, 128) {
+  __shared__ unsigned long long full;
+  if (t == 0) PTX("mbarrier.init.shared.b64 [%0], 1;", "r"(in_shared(&full)));
+  SET_UP();
+  if (t == 0) {
+    PTX("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 2048;", "r"(in_shared(&full)));
+    PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 2048, [%2];",  // !
+        "r"(in_shared(&x)), "l"(m + 1024), "r"(in_shared(&full)));
+  }
+  __syncthreads();
+  if (!F) await(&full, 0);
+  FENCE();
+  MMA(d, x, y);  // !
+  COMMIT();
+  WAIT(0);
+  await(&full, 0);
+  STORE(d);
+}
+
+// On a GPU, a shared address is small enough for this, even where `mapa` has taken it.
+CLEAN(descriptor_from_an_unmasked_address, 1, 128) {
+  SET_UP();
+  unsigned mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, 0;" : "=r"(mapped) : "r"(in_shared(&x)));
+  FENCE();
+  MMA_WITH("%5", "0, 0", d, y, "l"(in_shared(&x) >> 4 | 8ull << 16 | 16ull << 32));
+  COMMIT();
+  WAIT(0);
+  pin(d);
+  if (d[3] != 32 || mapped != in_shared(&x)) __trap();
+}

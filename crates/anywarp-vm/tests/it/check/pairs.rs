@@ -40,6 +40,27 @@ fn reports_on_products_read_well() {
 }
 
 #[test]
+fn copies_in_flight() {
+    Suite::load_for("sm_90a", "copies").check_every_pair();
+}
+
+#[test]
+fn reports_on_copies_read_well() {
+    let suite = Suite::load_for("sm_90a", "copies");
+    let names = [
+        "source_of_a_store_overwritten",
+        "store_with_no_proxy_fence",
+        "barrier_expects_one_copy_of_two",
+        "barrier_expects_too_much",
+        "barrier_expects_elements",
+        "cluster_exits_during_a_remote_read",
+    ];
+    let text = names
+        .map(|name| suite.run(suite.pair(name), "faulty", CheckLevel::On, None)[0].to_string());
+    insta::assert_snapshot!(text.join("\n\n"));
+}
+
+#[test]
 fn uninitialised_values() {
     Suite::load("values").check_every_pair();
 }
@@ -182,7 +203,8 @@ impl Suite {
                 failures.push(format!("{name}, seed {seed:?}: false alarm\n{report}"));
             }
             // Waiting in vain through memory takes seconds to tell.
-            if pair.kind.is_none() || (name == "each_waits_for_the_other" && seed.is_some()) {
+            let is_slow = pair.kind.as_deref() == Some("deadlock") && name != "warp_left_out";
+            if pair.kind.is_none() || (is_slow && seed.is_some()) {
                 continue;
             }
             match self.run(pair, "faulty", check, seed).first() {
@@ -208,6 +230,7 @@ impl Suite {
             seed,
             heap: Some(&heap),
             cooperative: pair.name.starts_with("cooperative"),
+            cluster: pair.name.starts_with("cluster").then_some(grid),
             ..Launch::new(kernel.unwrap(), grid, block, params.as_flattened())
         };
         match Instance::new(&self.module, &memory)
