@@ -160,6 +160,30 @@ impl Simd {
             _ => Bits(bits).for_each(|lane| into[lane] = from[lane]),
         }
     }
+
+    /// Writes the lanes of `from` whose bits are set, and touches no other memory.
+    ///
+    /// # Safety
+    ///
+    /// The elements of `to` that have those indices must be valid for writes.
+    #[inline(always)]
+    pub(crate) unsafe fn store_masked<T: Pod>(self, to: *mut T, from: &[T; WARP], bits: u32) {
+        match self.0 {
+            // SAFETY: `detect` found these features, and the rest is the caller's promise.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 if matches!(size_of::<T>(), 4 | 8) => unsafe {
+                x86::store_masked_avx512(to, from, bits)
+            },
+            // SAFETY: the caller's promise.
+            _ if bits == u32::MAX => unsafe { to.cast::<[T; WARP]>().write_unaligned(*from) },
+            _ => {
+                for lane in Bits(bits) {
+                    // SAFETY: the caller's promise.
+                    unsafe { to.wrapping_add(lane).write_unaligned(from[lane]) };
+                }
+            }
+        }
+    }
 }
 
 /// Lets a closure be marked `#[inline(always)]`, which is allowed only where it is an argument.
@@ -314,6 +338,29 @@ mod x86 {
                 } else {
                     _mm512_mask_blend_epi64((bits >> first) as u8, old, new)
                 });
+            }
+        }
+    }
+
+    /// For lanes of 4 or 8 bytes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Simd::store_masked`].
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub(super) unsafe fn store_masked_avx512<T: Pod>(to: *mut T, from: &[T; WARP], bits: u32) {
+        let lanes = 64 / size_of::<T>();
+        for first in (0..WARP / lanes).map(|vector| vector * lanes) {
+            let to = to.wrapping_add(first);
+            // SAFETY: `from` has a whole vector from `first` on, and masked lanes are not accessed.
+            unsafe {
+                let values = from[first..].as_ptr().cast::<__m512i>().read_unaligned();
+                if lanes == 16 {
+                    _mm512_mask_storeu_epi32(to.cast(), (bits >> first) as u16, values);
+                } else {
+                    _mm512_mask_storeu_epi64(to.cast(), (bits >> first) as u8, values);
+                }
             }
         }
     }

@@ -261,9 +261,23 @@ pub(super) fn find_stride(
     intent: Intent,
     address: Reg,
 ) -> Option<(Segment, Stride)> {
+    if intent != Intent::Read && !block.registers.bounds.solid {
+        return None;
+    }
+    find_rectangle(block, access, intent, address)
+}
+
+/// Proves the accesses of the whole rectangle around the active lanes, which need not fill it.
+#[inline(always)]
+pub(super) fn find_rectangle(
+    block: &mut Block<'_>,
+    access: &Access,
+    intent: Intent,
+    address: Reg,
+) -> Option<(Segment, Stride)> {
     let register = &block.registers[address];
     let area = block.registers.bounds;
-    if register.kind == kind::VARYING || (intent != Intent::Read && !area.solid) {
+    if register.kind == kind::VARYING {
         return None;
     }
     let window = access.space.window();

@@ -32,6 +32,11 @@ impl Compute {
         Self { rule, routine }
     }
 
+    /// Whether it runs as a vector loop, rather than lane by lane.
+    pub(super) fn is_vectorised(&self) -> bool {
+        matches!(self.routine, Routine::Vector(_))
+    }
+
     #[inline(always)]
     pub(crate) fn run(&self, registers: &mut Registers<'_>, operands: &Operands) {
         let function = match &self.routine {
@@ -158,7 +163,8 @@ pub(super) trait Vectorised: Send + Sync {
     ///
     /// # Safety
     ///
-    /// `out`, and the row of each source that is not uniform, must have room for those warps.
+    /// `out`, and the row of each source that is not uniform, must have room for those warps, which
+    /// must be active.
     unsafe fn on_rows(&self, out: &mut Row, warps: Bits, a: &Register, b: &Register, c: &Register);
 }
 
@@ -251,6 +257,10 @@ impl<'a, T: Lane> Source<'a, T> {
     fn new(register: &'a Register, splat: &'a Splat<T>) -> Self {
         let (warps, offset_mask) = match register.kind {
             kind::UNIFORM => (&raw const splat.0, 0),
+            kind::IN_MEMORY if register.wide || size_of::<T>() == 4 => (
+                std::ptr::with_exposed_provenance(register.base as usize),
+                usize::MAX,
+            ),
             _ => (register.row.as_ptr(), usize::MAX),
         };
         Self {
@@ -262,12 +272,12 @@ impl<'a, T: Lane> Source<'a, T> {
 
     /// # Safety
     ///
-    /// Unless the register is uniform, its row must have room for this warp.
+    /// Unless the register is uniform, its row must have room for this warp, which must be active.
     #[inline(always)]
-    unsafe fn warp(&self, warp: usize) -> &'a [T; WARP] {
+    unsafe fn warp(&self, warp: usize) -> [T; WARP] {
         let offset = (warp * size_of::<[T; WARP]>()) & self.offset_mask;
-        // SAFETY: the offset is that of a warp in the row, or else 0 in the splat.
-        unsafe { &*self.warps.byte_add(offset) }
+        // SAFETY: the offset is that of a warp in the row or in memory, or else 0 in the splat.
+        unsafe { self.warps.wrapping_byte_add(offset).read_unaligned() }
     }
 }
 

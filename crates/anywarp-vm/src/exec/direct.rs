@@ -5,6 +5,7 @@ use super::access;
 use super::access::{generic, width_mask};
 use super::batch::{Batch, Intent, Pattern};
 use super::block::{Block, ExecResult};
+use super::forward;
 use super::link::Operands;
 use super::mask::WARP;
 use super::observer::Event;
@@ -25,8 +26,9 @@ fn intent(stores: bool) -> Intent {
     if stores { Intent::Write } else { Intent::Read }
 }
 
+/// `MAY_FORWARD` says that the load is an [`Action::ForwardedLoad`](super::link::Action).
 #[inline(always)]
-pub(super) fn load(
+pub(super) fn load<const MAY_FORWARD: bool>(
     block: &mut Block<'_>,
     access: &Access,
     operands: &Operands,
@@ -40,7 +42,7 @@ pub(super) fn load(
         kind::AFFINE if is_direct(access) => vectorised(
             block,
             #[inline(always)]
-            |block| move_directly::<false>(block, access, operands),
+            |block| move_directly::<false>(block, access, operands, MAY_FORWARD),
         ),
         kind::VARYING if suits_sparse(block, access) => vectorised(
             block,
@@ -59,7 +61,14 @@ pub(super) fn store(
     instruction: &Instruction,
 ) -> ExecResult {
     let address = operands.src[0];
-    if suits_sparse(block, access)
+    if block.registers[address].kind == kind::AFFINE
+        && !block.registers.bounds.solid
+        && block.observer.is_none()
+        && is_direct(access)
+        && store_masked(block, access, operands)
+    {
+        Ok(())
+    } else if suits_sparse(block, access)
         && !block.registers.bounds.solid
         && block.registers[address].kind != kind::UNIFORM
     {
@@ -72,7 +81,7 @@ pub(super) fn store(
         vectorised(
             block,
             #[inline(always)]
-            |block| move_directly::<true>(block, access, operands),
+            |block| move_directly::<true>(block, access, operands, false),
         )
     } else {
         access::store_rows(block, access, address, &instruction.src[1..])
@@ -137,6 +146,7 @@ fn move_directly<const STORE: bool>(
     block: &mut Block<'_>,
     access: &Access,
     operands: &Operands,
+    may_forward: bool,
 ) -> ExecResult {
     let [address, value, ..] = operands.src;
     let found = access::find_stride(block, access, intent(STORE), address);
@@ -153,6 +163,9 @@ fn move_directly<const STORE: bool>(
             &stride.batch(segment),
             STORE.then_some(value),
         )?;
+    } else if may_forward && forward::try_load(&mut block.registers, &segment, stride, operands.dst)
+    {
+        return Ok(());
     }
     if access.size == 4 {
         move_row::<u32, STORE>(block, segment.host, stride, value);
@@ -204,6 +217,33 @@ fn move_row<T: Lane, const STORE: bool>(
     let values = &mut row.view_mut::<T>()[registers.shape.lanes(area)];
     // SAFETY: the stride was proved for this rectangle, in the segment at `host`.
     unsafe { transfer::strided::<T, STORE>(host, stride, area, values) };
+}
+
+/// Stores from a group with gaps in it, if neighbouring lanes have neighbouring addresses. Says
+/// whether it did.
+#[inline(never)]
+fn store_masked(block: &mut Block<'_>, access: &Access, operands: &Operands) -> bool {
+    let [address, value, ..] = operands.src;
+    let found = access::find_rectangle(block, access, Intent::Write, address);
+    let Some((segment, stride)) = found.filter(|found| found.0.space != Space::Local) else {
+        return false;
+    };
+    let registers = &mut block.registers;
+    let Some(origin) = stride.row_origin(access.size.into(), registers) else {
+        return false;
+    };
+    registers.fill(value);
+    let memory = segment.host.wrapping_offset(origin);
+    // SAFETY: the stride was proved for a rectangle that holds every active lane.
+    unsafe {
+        if access.size == 4 {
+            transfer::store_active::<u32>(memory, registers, value);
+        } else {
+            transfer::store_active::<u64>(memory, registers, value);
+        }
+    }
+    block.progress.note_store(segment.space);
+    true
 }
 
 /// An observer wants whole batches, which take a pass over every lane of every active warp.

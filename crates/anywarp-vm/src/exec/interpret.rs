@@ -88,7 +88,10 @@ impl Block<'_> {
         match &linked.action {
             Action::Compute(compute) => compute.run(&mut self.registers, operands),
             Action::Move => self.registers.copy(operands.dst, operands.src[0]),
-            Action::Load(access) => direct::load(self, access, operands, instruction)?,
+            Action::Load(access) => direct::load::<false>(self, access, operands, instruction)?,
+            Action::ForwardedLoad(access) => {
+                direct::load::<true>(self, access, operands, instruction)?;
+            }
             Action::Store(access) => direct::store(self, access, operands, instruction)?,
             Action::Jump(target) => return Ok(Continuation::Jump(*target)),
             Action::Branch(targets) => {

@@ -5,6 +5,7 @@
 
 use super::alu::link_alu;
 use super::compute::Compute;
+use super::forward;
 use crate::ir::{Access, Function, FunctionId, Instruction, Op, Pc, Program, Reg};
 
 /// A program that is ready to run.
@@ -32,8 +33,10 @@ pub(super) struct LinkedFunction {
 
 impl LinkedFunction {
     fn new(function: &Function) -> Self {
+        let mut code: Vec<_> = function.code.iter().map(Linked::new).collect();
+        forward::mark_loads(&function.code, &mut code);
         Self {
-            code: function.code.iter().map(Linked::new).collect(),
+            code,
             prologue: function.prologue.iter().map(Linked::new).collect(),
         }
     }
@@ -51,6 +54,8 @@ pub(super) enum Action {
     Compute(Compute),
     Move,
     Load(Access),
+    /// A load whose one reader may take the values straight from memory: see [`forward`].
+    ForwardedLoad(Access),
     Store(Access),
     Jump(Pc),
     Branch([Pc; 2]),

@@ -14,6 +14,8 @@
 //! When an instruction needs a formula's value in every lane, [`Registers::fill`] writes it out to
 //! the register's row. The register keeps its formula too, until it is next written.
 //!
+//! Between a load and its only reader, a varying value may also stay in memory: see `forward`.
+//!
 //! # Writing a result
 //!
 //! All groups of a frame share its registers, so the running group must not destroy values that
@@ -73,6 +75,8 @@ pub(crate) mod kind {
     pub(crate) const UNIFORM: u8 = 0;
     pub(crate) const AFFINE: u8 = 1;
     pub(crate) const VARYING: u8 = 2;
+    /// Varying, but still in memory, with lane 0 at the host address `base`: see `forward`.
+    pub(crate) const IN_MEMORY: u8 = 4;
 }
 
 /// The three parts of a formula are kept apart. Side by side, they get copied with vector loads,
@@ -395,6 +399,21 @@ impl<'a> Registers<'a> {
         std::mem::swap(&mut register.row, &mut self.spare);
         register.mark_varying();
         self.spare.allocate(self.shape.warps);
+    }
+
+    /// Leaves the value of an unprotected register in memory, where lane 0 is at `first`.
+    ///
+    /// # Safety
+    ///
+    /// The lanes of every active warp must be readable there, at the register's width. The register
+    /// may be read only by a vector loop of this group, and only while that holds.
+    #[inline(always)]
+    pub(super) unsafe fn leave_in_memory(&mut self, dst: Reg, first: *const u8) {
+        let register = &mut self.file[dst.index()];
+        register.row.allocate(self.shape.warps);
+        register.base = first.expose_provenance() as u64;
+        register.kind = kind::IN_MEMORY;
+        register.filled = false;
     }
 
     #[inline(never)]

@@ -10,13 +10,14 @@ use bytemuck::Pod;
 use super::atomic;
 use super::batch::{Batch, BatchView, Intent, Pattern, Scatter};
 use super::mask::{Bits, WARP};
+use super::registers::Registers;
 use super::segment::Segment;
 use super::shape::Rectangle;
-use crate::ir::{Access, MemoryOrder};
+use crate::ir::{Access, MemoryOrder, Reg};
 use crate::simd::{inlined, prefetch};
 use crate::types::Space;
 
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 /// A strided batch of more bytes than this prefetches one step ahead, rather than two.
 const LONG_ROW_BYTES: usize = 2048;
 
@@ -237,6 +238,46 @@ impl Stride {
             pattern: Pattern::Strided { first, dx, dy },
         }
     }
+
+    /// If the running group's values of `size` bytes lie in memory as they do in a row: the offset
+    /// that lane 0 of the block would have, which may be outside the segment.
+    #[inline(always)]
+    pub(super) fn row_origin(self, size: i64, registers: &Registers<'_>) -> Option<isize> {
+        let area = registers.bounds;
+        let rows_adjoin = area.height == 1 || self.dy == size * i64::from(area.width);
+        let before = size * registers.shape.lanes(area).start as i64;
+        (self.dx == size && rows_adjoin).then_some((self.first as i64 - before) as isize)
+    }
+
+    /// How far ahead of `bytes` of rows to prefetch, if at all.
+    #[inline(always)]
+    pub(super) fn prefetch_distance(self, bytes: usize) -> Option<isize> {
+        // A step within one cache line needs none. Two steps of long rows would evict data in use.
+        let steps = if bytes > LONG_ROW_BYTES { 1 } else { 2 };
+        (self.ahead.unsigned_abs() >= CACHE_LINE).then_some(self.ahead.wrapping_mul(steps))
+    }
+}
+
+/// Stores the active lanes of a filled register to a row of memory whose lane 0 is at `memory`.
+///
+/// # Safety
+///
+/// The place of each active lane must be valid for writes.
+#[inline(always)]
+pub(super) unsafe fn store_active<T: Pod>(memory: *mut u8, registers: &Registers<'_>, value: Reg) {
+    let values = registers[value].row.view::<[T; WARP]>();
+    let active = &registers.active;
+    registers.simd.run(
+        &mut (),
+        #[inline(always)]
+        move |simd, ()| {
+            for warp in active.warps() {
+                let to = memory.cast::<T>().wrapping_add(warp * WARP);
+                // SAFETY: the caller's promise.
+                unsafe { simd.store_masked(to, &values[warp], active.warp(warp)) };
+            }
+        },
+    );
 }
 
 /// # Safety
@@ -262,14 +303,7 @@ pub(super) unsafe fn strided<T: Pod, const STORE: bool>(
     };
     let mut rows = values;
     let mut memory = host.wrapping_add(stride.first as usize);
-    // A step within one cache line needs no prefetch. Two steps of long rows would evict data in use.
-    let steps = if size_of_val(rows) > LONG_ROW_BYTES {
-        1
-    } else {
-        2
-    };
-    let ahead =
-        (stride.ahead.unsigned_abs() >= CACHE_LINE).then_some(stride.ahead.wrapping_mul(steps));
+    let ahead = stride.prefetch_distance(size_of_val(rows));
     // SAFETY: each access is to lanes of the rectangle, which adjoin if `dx` is their size.
     unsafe {
         if width < PIECE || (dx != size && (dx != 0 || STORE)) {

@@ -296,6 +296,8 @@ pub(crate) struct Instruction {
     pub origin: Origin,
     /// An index into [`Function::live_sets`], valid wherever threads can wait.
     pub live: u32,
+    /// The last instruction that needs its first result, if no other basic block does.
+    pub last_use: Option<Pc>,
 }
 
 impl Instruction {
@@ -306,6 +308,7 @@ impl Instruction {
             src: Regs::from_slice(src),
             origin,
             live: 0,
+            last_use: None,
         }
     }
 }

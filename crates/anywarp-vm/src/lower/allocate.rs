@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::flow::BasicBlock;
 use super::steering;
-use crate::ir::{Function, LiveSet, Reg, Slot};
+use crate::ir::{Function, LiveSet, Pc, Reg, Slot};
 
 /// The work allowed for liveness, for each instruction. Registers not analysed within it are
 /// treated as live everywhere, which keeps loading linear.
@@ -69,9 +69,24 @@ pub(super) fn allocate(function: &mut Function, blocks: &[BasicBlock]) {
         }
         function.code[block.code.start].live = index as u32;
     }
+    note_last_uses(function, blocks, &lives);
     for instruction in function.prologue.iter_mut().chain(&mut function.code) {
         for reg in instruction.dst.iter_mut().chain(&mut instruction.src) {
             *reg = rows[reg.index()];
+        }
+    }
+}
+
+/// Sets the `last_use` of each instruction whose result lives only in its own basic block.
+fn note_last_uses(function: &mut Function, blocks: &[BasicBlock], lives: &[Life]) {
+    for BasicBlock { code, .. } in blocks {
+        for (index, instruction) in code.clone().zip(&mut function.code[code.clone()]) {
+            // A register that is live out of a block lasts until its last instruction has written.
+            let is_local =
+                |&(first, last): &(usize, usize)| first == 2 * index + 1 && last < 2 * code.end - 1;
+            let result = instruction.dst.first();
+            let span = result.and_then(|reg| lives[reg.index()].span);
+            instruction.last_use = span.filter(is_local).map(|(_, last)| (last / 2) as Pc);
         }
     }
 }

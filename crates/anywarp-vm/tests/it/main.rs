@@ -6,6 +6,7 @@ mod bulk;
 mod check;
 mod clusters;
 mod floats;
+mod forwarding;
 mod launching;
 mod loading;
 mod programs;
