@@ -203,7 +203,12 @@ impl Suite {
                 failures.push(format!("{name}, seed {seed:?}: false alarm\n{report}"));
             }
             // Waiting in vain through memory takes seconds to tell.
-            let is_slow = pair.kind.as_deref() == Some("deadlock") && name != "warp_left_out";
+            let is_slow = matches!(
+                name.as_str(),
+                "each_waits_for_the_other"
+                    | "barrier_expects_too_much"
+                    | "barrier_expects_elements"
+            );
             if pair.kind.is_none() || (is_slow && seed.is_some()) {
                 continue;
             }
