@@ -113,9 +113,9 @@ KERNEL bench_counters(INPUT(unsigned) in, unsigned *out, int n) {
     out[blockIdx.x * 64 + threadIdx.x] = sum;
 }
 
-// A Hillis-Steele scan of each block's words, with cooperative groups' barriers and zeros in front.
+// A Hillis-Steele scan of each block's words, in volatile memory that has zeros in front.
 KERNEL bench_prefix(INPUT(unsigned) in, unsigned *out) {
-    __shared__ unsigned sums[2 * BLOCK];
+    __shared__ volatile unsigned sums[2 * BLOCK];
     auto block = cooperative_groups::this_thread_block();
     int i = blockIdx.x * BLOCK + threadIdx.x;
     int place = 2 * threadIdx.x - (threadIdx.x & (blockDim.x - 1));

@@ -204,6 +204,19 @@ pub(crate) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// The same for memory that will be written, which another core may have to give up first.
+#[inline(always)]
+pub(crate) fn prefetch_to_write(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the instruction never faults, and processors that lack it treat it as a no-op. The
+    // intrinsic would emit it only for a target that promises it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 #[inline(never)]
 fn portable<T: ?Sized, R>(out: &mut T, body: impl FnOnce(Simd, &mut T) -> R) -> R {
     body(Simd(Level::Portable), out)

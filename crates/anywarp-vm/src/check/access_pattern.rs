@@ -234,6 +234,16 @@ impl AccessPattern {
         lanes
     }
 
+    /// Whether the lanes are only tiles, or only scattered, and each of those lies above the one
+    /// before. No two lanes then touch one byte.
+    pub(super) fn ascends(&self, size: u8) -> bool {
+        let below = |a: &StridedTile, b: &StridedTile| a.bounds(size).end <= b.bounds(size).start;
+        (self.tiles.is_empty() || self.scattered.is_empty())
+            && self.tiles.iter().all(|tile| tile.is_one_to_one(size))
+            && self.tiles.is_sorted_by(below)
+            && self.scattered.is_sorted_by(|a, b| a.address < b.address)
+    }
+
     /// The address, if all lanes have the same.
     pub(super) fn only_address(&self) -> Option<u64> {
         let address = self.lane_accesses().next()?.address;

@@ -63,7 +63,7 @@ mod warpgroup;
 mod watchdog;
 mod worker;
 
-pub(crate) use crate::simd::{Simd, prefetch};
+pub(crate) use crate::simd::{Simd, prefetch, prefetch_to_write};
 pub(crate) use alu::link_alu;
 pub(crate) use alu::mbarrier::BarrierState;
 pub(crate) use batch::{Batch, Intent, Pattern, Scatter};

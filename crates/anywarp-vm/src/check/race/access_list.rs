@@ -18,7 +18,7 @@ const MAX_SCATTERED: usize = 1 << 14;
 const MAX_SCATTERED_IN_PIPELINE: usize = 1 << 16;
 /// A pipeline's lists are first shortened at this fraction of the usual limits, because no barrier
 /// empties them and many blocks may be waiting at once.
-const EARLY_SHORTENING: usize = 16;
+const EARLY_SHORTENING: usize = 32;
 
 /// Each list is oldest first.
 #[derive(Default)]
@@ -59,9 +59,9 @@ impl AccessList {
         let has_room = if reach < Reach::Block {
             self.tiles.len() < MAX_TILES && self.scattered.len() < MAX_SCATTERED
         } else {
-            self.tiles.len() < MAX_TILES / EARLY_SHORTENING + 3 * self.distinct_tiles
+            self.tiles.len() < MAX_TILES / EARLY_SHORTENING + 2 * self.distinct_tiles
                 && self.scattered.len()
-                    < MAX_SCATTERED / EARLY_SHORTENING + 3 * self.distinct_scattered
+                    < MAX_SCATTERED / EARLY_SHORTENING + 2 * self.distinct_scattered
         };
         has_room || self.shorten(reach)
     }

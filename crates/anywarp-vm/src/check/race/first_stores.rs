@@ -16,9 +16,11 @@ use super::CurrentAccess;
 use super::page::PAGE_BYTES;
 use crate::check::access_pattern::LaneAccess;
 use crate::check::shadow_word::ShadowWord;
+use crate::exec::prefetch_to_write;
 
 const LANE_BITS: u32 = 10;
-/// The states of an element that no [`Claim`] holds.
+/// The states of an unclaimed element. A claim is a number from [`Claimants`] above a lane, which
+/// takes half the room of a shadow word.
 const UNTOUCHED: u32 = 0;
 const BEING_STORED: u32 = 1;
 const CLOSED: u32 = 2;
@@ -27,23 +29,58 @@ const CLOSED: u32 = 2;
 #[derive(Default)]
 pub(super) struct Claimants(Mutex<Vec<ShadowWord>>);
 
-/// A place in [`Claimants`], counted from 1, above room for a lane. It is half of a shadow word's size.
-#[derive(Clone, Copy)]
-pub(super) struct Claim(u32);
-
 pub(super) struct FirstStores {
     size: u8,
     elements: Box<[AtomicU32]>,
 }
 
 impl Claimants {
-    /// Returns `None` once a claim has no room for the number.
-    pub(super) fn add(&self, shadow: ShadowWord) -> Option<Claim> {
+    /// Records and performs each store that is the first access to its element, and returns the
+    /// others. `find` gives the element at an address, if its page has an open table.
+    #[inline(always)]
+    pub(super) fn claim<'t>(
+        &self,
+        current: &CurrentAccess<'_>,
+        scattered: &[LaneAccess],
+        find: impl Fn(u64) -> Option<&'t AtomicU32>,
+    ) -> Vec<LaneAccess> {
+        // A compare-and-swap waits for every cache miss before it, so each step has its own loop.
+        let mut others = Vec::new();
+        let mut stores = Vec::with_capacity(scattered.len());
+        for &lane_access in scattered {
+            match find(lane_access.address) {
+                Some(element) => {
+                    prefetch_to_write(element.as_ptr().cast());
+                    stores.push((element, lane_access));
+                }
+                None => others.push(lane_access),
+            }
+        }
+        if stores.is_empty() {
+            return others;
+        }
+        let Some(number) = self.add(current.shadow) else {
+            return scattered.to_vec();
+        };
+        stores.retain(|&(element, lane_access)| {
+            let reserved = element.compare_exchange(UNTOUCHED, BEING_STORED, Relaxed, Relaxed);
+            reserved.inspect_err(|_| others.push(lane_access)).is_ok()
+        });
+        for (element, lane_access) in stores {
+            // Whoever sees the claim may compare a store of its own with the value in memory.
+            current.store(lane_access.address, lane_access.lane, 1);
+            element.store(number << LANE_BITS | lane_access.lane, Release);
+        }
+        others
+    }
+
+    /// Returns the instruction's number, counted from 1, or `None` once a claim has no room for it.
+    fn add(&self, shadow: ShadowWord) -> Option<u32> {
         let mut shadows = self.0.lock();
         let number = shadows.len() as u32 + 1;
         (number.leading_zeros() >= LANE_BITS).then(|| {
             shadows.push(shadow);
-            Claim(number << LANE_BITS)
+            number
         })
     }
 }
@@ -69,28 +106,6 @@ impl FirstStores {
     #[inline(always)]
     pub(super) fn element(&self, offset: u64) -> &AtomicU32 {
         &self.elements[(offset >> self.size.trailing_zeros()) as usize]
-    }
-
-    /// Records and performs a lane's store, if it is the first access to its element.
-    #[inline(always)]
-    pub(super) fn claim(
-        &self,
-        current: &CurrentAccess<'_>,
-        claim: Claim,
-        lane_access: LaneAccess,
-        offset: u64,
-    ) -> bool {
-        let element = self.element(offset);
-        let is_first = current.size == self.size
-            && element
-                .compare_exchange(UNTOUCHED, BEING_STORED, Relaxed, Relaxed)
-                .is_ok();
-        if is_first {
-            // Whoever sees the claim may compare a store of its own with the value in memory.
-            current.store(lane_access.address, lane_access.lane, 1);
-            element.store(claim.0 | lane_access.lane, Release);
-        }
-        is_first
     }
 
     /// Lets no more elements be claimed, and returns the offset and the shadow word of each store.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::CurrentAccess;
-use super::first_stores::{Claim, Claimants, FirstStores};
+use super::first_stores::{Claimants, FirstStores};
 use super::page::{PAGE_BYTES, ShadowPage, pieces};
 use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::sparse::SparseArray;
@@ -24,6 +24,7 @@ pub(in crate::check) struct GlobalHistory {
     addresses: Range<u64>,
     groups: SparseArray<Box<[PageSlot]>>,
     has_cells: AtomicBool,
+    has_first_stores: AtomicBool,
     claimants: Claimants,
 }
 
@@ -48,6 +49,7 @@ impl GlobalHistory {
             addresses,
             groups: SparseArray::new(groups as usize),
             has_cells: AtomicBool::new(false),
+            has_first_stores: AtomicBool::new(false),
             claimants: Claimants::default(),
         }
     }
@@ -77,45 +79,53 @@ impl GlobalHistory {
         }
     }
 
-    fn record_scattered(&self, current: &mut CurrentAccess<'_>, mut scattered: &[LaneAccess]) {
+    fn record_scattered(&self, current: &mut CurrentAccess<'_>, scattered: &[LaneAccess]) {
+        let may_claim =
+            current.shadow.kind().is_repeatable() && scattered.len() >= MIN_LANES_TO_CLAIM;
+        let unclaimed;
+        let mut scattered = scattered;
+        if may_claim && self.has_first_stores.load(Relaxed) {
+            unclaimed = self.claim(current, scattered);
+            scattered = &unclaimed;
+        }
         if scattered.len() > 1 && self.has_cells.load(Relaxed) {
             for lane_access in scattered {
                 self.prefetch(current, lane_access.address);
             }
         }
-        let may_claim =
-            current.shadow.kind().is_repeatable() && scattered.len() >= MIN_LANES_TO_CLAIM;
-        let mut claim: Option<Option<Claim>> = None;
-        while let Some(&first) = scattered.first() {
-            let offset = first.address - self.addresses.start;
-            let slot = self.slot((offset / PAGE_BYTES) as usize);
+        while let Some(first) = scattered.first() {
+            let slot = self.slot(((first.address - self.addresses.start) / PAGE_BYTES) as usize);
+            let mut page = slot.page.lock();
+            if may_claim && let Some(touched) = page.single_stores(current.size) {
+                let new = || FirstStores::new(current.size, touched);
+                slot.first_stores.get_or_init(new);
+                set(&self.has_first_stores);
+            }
+            // The table may be newer than the first try.
             if may_claim
-                && let Some(stores) = slot.open_first_stores()
-                && let Some(claim) =
-                    *claim.get_or_insert_with(|| self.claimants.add(current.shadow))
-                && stores.claim(current, claim, first, offset % PAGE_BYTES)
+                && slot.open_first_stores().is_some()
+                && self.claim(current, &scattered[..1]).is_empty()
             {
                 scattered = &scattered[1..];
-                continue;
-            }
-            let had_table = slot.first_stores.get().is_some();
-            let mut page = slot.page.lock();
-            if may_claim
-                && !had_table
-                && let Some(touched) = page.single_stores(current.size)
-            {
-                slot.first_stores
-                    .get_or_init(|| FirstStores::new(current.size, touched));
-                self.note_cells();
                 continue;
             }
             self.close_first_stores(current, slot, &mut page);
             scattered = &scattered[page.record_scattered(current, scattered)..];
             if let Some((cells, shift)) = page.cell_hint() {
                 slot.cells.store(cells | shift as usize, Relaxed);
-                self.note_cells();
+                set(&self.has_cells);
             }
         }
+    }
+
+    /// Records the stores that can claim their elements, and returns the others.
+    fn claim(&self, current: &CurrentAccess<'_>, scattered: &[LaneAccess]) -> Vec<LaneAccess> {
+        self.claimants.claim(current, scattered, |address| {
+            let offset = address - self.addresses.start;
+            let slot = self.slot((offset / PAGE_BYTES) as usize);
+            let stores = slot.open_first_stores()?;
+            (stores.size() == current.size).then(|| stores.element(offset % PAGE_BYTES))
+        })
     }
 
     /// Locks a page, with all of its history in it.
@@ -145,27 +155,15 @@ impl GlobalHistory {
         }
     }
 
-    #[inline]
-    fn note_cells(&self) {
-        // Only a change is stored, so that cores can share the line.
-        if !self.has_cells.load(Relaxed) {
-            self.has_cells.store(true, Relaxed);
-        }
-    }
-
     /// Prefetches an address and its cell. Taking a lock waits for every cache miss before it, so
     /// the misses of a scattered access are all started first.
     #[inline]
     fn prefetch(&self, current: &CurrentAccess<'_>, address: u64) {
         let offset = address - self.addresses.start;
         let slot = self.slot((offset / PAGE_BYTES) as usize);
-        if let Some(stores) = slot.open_first_stores() {
-            prefetch(stores.element(offset % PAGE_BYTES).as_ptr().cast());
-        } else {
-            let hint = slot.cells.load(Relaxed);
-            let cell = (offset % PAGE_BYTES) as usize >> (hint % 8);
-            prefetch(std::ptr::without_provenance(hint - hint % 8 + 8 * cell));
-        }
+        let hint = slot.cells.load(Relaxed);
+        let cell = (offset % PAGE_BYTES) as usize >> (hint % 8);
+        prefetch(std::ptr::without_provenance(hint - hint % 8 + 8 * cell));
         prefetch(current.memory.wrapping_add(address as usize));
     }
 
@@ -205,5 +203,13 @@ impl PageSlot {
     fn open_first_stores(&self) -> Option<&FirstStores> {
         let is_open = !self.are_first_stores_closed.load(Relaxed);
         self.first_stores.get().filter(|_| is_open)
+    }
+}
+
+/// Stores only a change, so that cores can share the flag's line.
+#[inline]
+fn set(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
     }
 }

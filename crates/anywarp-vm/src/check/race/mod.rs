@@ -148,9 +148,11 @@ impl CurrentAccess<'_> {
         let memory = self.memory.wrapping_add(address as usize);
         // SAFETY: the interpreter has proved that these bytes are in bounds and writable.
         unsafe {
-            match bytes.len() {
-                4 => memory.copy_from_nonoverlapping(bytes.as_ptr(), 4),
-                len => memory.copy_from_nonoverlapping(bytes.as_ptr(), len),
+            match *bytes {
+                [byte] => memory.write(byte),
+                [a, b] => memory.cast::<[u8; 2]>().write([a, b]),
+                [a, b, c, d] => memory.cast::<[u8; 4]>().write([a, b, c, d]),
+                _ => memory.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
             }
         }
     }

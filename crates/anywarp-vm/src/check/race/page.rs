@@ -151,7 +151,9 @@ impl ShadowPage {
         run: StridedRun,
         race_free: RaceFreeAccess,
     ) {
-        if self.uses_cells || race_free.replaces || self.runs.len() >= MAX_LISTED_RUNS {
+        let is_strong = race_free.shadow.kind().is_strong();
+        if self.uses_cells || race_free.replaces || is_strong || self.runs.len() >= MAX_LISTED_RUNS
+        {
             self.cells(current, race_free.size).insert_unchecked(
                 current,
                 representatives(current, run, race_free.shadow),

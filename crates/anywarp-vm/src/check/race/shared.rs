@@ -42,8 +42,8 @@ pub(in crate::check) struct SharedHistory {
 struct Hazards {
     /// That it races with an earlier one.
     may_conflict: bool,
-    /// That it overwrites an earlier store.
-    overwrites: bool,
+    /// That it touches what an earlier store wrote.
+    meets_store: bool,
 }
 
 impl SharedHistory {
@@ -88,23 +88,27 @@ impl SharedHistory {
             return;
         }
         let hazards = self.bound(current, pattern);
-        let is_plain = match (&*pattern.tiles, &*pattern.scattered) {
-            _ if !kind.writes() => true,
+        let has_no_clash = || match (&*pattern.tiles, &*pattern.scattered) {
             ([tile], []) => tile.is_one_to_one(size),
             // A bulk copy, whose stores are all by one lane.
-            ([], [first, .., last]) => first.lane == last.lane && kind.is_marked(),
-            _ => false,
+            ([], [first, .., last]) if first.lane == last.lane => kind.is_marked(),
+            // The list does not keep the order between tiles and scattered lanes.
+            ([], _) if hazards.meets_store => false,
+            _ => pattern.ascends(size),
         };
-        if hazards.may_conflict || !is_plain || kind.is_strong() {
+        // A strong access that may observe a store has to mark it.
+        let may_observe = kind.is_strong() && hazards.meets_store;
+        if hazards.may_conflict || may_observe || (kind.writes() && !has_no_clash()) {
             return self.record_in_pages(current, pattern, hazards);
         }
+        let overwrites = kind.writes() && hazards.meets_store;
         let repeats = |lane_access: LaneAccess| {
             current.is_unchanged(lane_access.address, lane_access.lane, 0, size.into())
         };
-        if hazards.overwrites && !current.data.is_empty() && pattern.lane_accesses().any(repeats) {
+        if overwrites && !current.data.is_empty() && pattern.lane_accesses().any(repeats) {
             return self.record_in_pages(current, pattern, hazards);
         }
-        self.list(current, pattern, hazards.overwrites);
+        self.list(current, pattern, overwrites);
     }
 
     /// Adds stores that are known to race with nothing so far.
@@ -145,7 +149,7 @@ impl SharedHistory {
         }
         let mut hazards = Hazards {
             may_conflict: self.touched.conflicts_with(bounds, writes),
-            overwrites: writes && bounds.overlaps(self.touched.written),
+            meets_store: bounds.overlaps(self.touched.written),
         };
         self.touched.add(bounds, writes);
         if current.reach >= Reach::Warp {
@@ -237,7 +241,7 @@ impl SharedHistory {
         self.use_pages();
         if hazards.may_conflict && kind.writes() {
             self.flush(current);
-        } else if hazards.may_conflict || hazards.overwrites {
+        } else if hazards.may_conflict || hazards.meets_store {
             self.stores.flush(current, &mut self.pages, origin);
         }
         for run in pattern.tiles.iter().flat_map(|tile| tile.runs()) {
