@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use super::bounds::AddressBounds;
 use super::page::{PAGE_BYTES, ShadowPage, pieces};
 use super::{CurrentAccess, RaceFreeAccess};
 use crate::check::access_pattern::{AccessPattern, LaneAccess, StridedTile};
@@ -23,6 +24,7 @@ const EARLY_SHORTENING: usize = 32;
 /// Each list is oldest first.
 #[derive(Default)]
 pub(super) struct AccessList {
+    bounds: AddressBounds,
     tiles: Vec<(StridedTile, RaceFreeAccess)>,
     scattered: Vec<LaneAccess>,
     /// For each instruction in `scattered`, the number of its lanes there.
@@ -35,6 +37,7 @@ pub(super) struct AccessList {
 impl AccessList {
     #[inline]
     pub(super) fn clear(&mut self) {
+        self.bounds = AddressBounds::default();
         self.tiles.clear();
         self.scattered.clear();
         self.scatters.clear();
@@ -42,14 +45,21 @@ impl AccessList {
         self.distinct_scattered = 0;
     }
 
+    #[inline]
+    pub(super) fn overlaps(&self, bounds: AddressBounds) -> bool {
+        self.bounds.overlaps(bounds)
+    }
+
     /// Returns `false` if the list is then too long, and must be flushed.
     #[inline(always)]
     pub(super) fn add(
         &mut self,
         pattern: &AccessPattern,
+        bounds: AddressBounds,
         race_free: RaceFreeAccess,
         reach: Reach,
     ) -> bool {
+        self.bounds.add(bounds);
         self.tiles
             .extend(pattern.tiles.iter().map(|&tile| (tile, race_free)));
         if !pattern.scattered.is_empty() {

@@ -37,12 +37,13 @@ pub(in crate::check) struct SharedHistory {
     has_paged: bool,
 }
 
-/// What the bounds cannot rule out for an access.
+/// Where an access lies, and what the bounds on earlier ones cannot rule out.
 #[derive(Clone, Copy)]
 struct Hazards {
-    /// That it races with an earlier one.
+    bounds: AddressBounds,
+    /// Whether it may race with an earlier one.
     may_conflict: bool,
-    /// That it touches what an earlier store wrote.
+    /// Whether it may touch what an earlier store wrote.
     meets_store: bool,
 }
 
@@ -108,7 +109,7 @@ impl SharedHistory {
         if overwrites && !current.data.is_empty() && pattern.lane_accesses().any(repeats) {
             return self.record_in_pages(current, pattern, hazards);
         }
-        self.list(current, pattern, overwrites);
+        self.list(current, pattern, hazards.bounds, overwrites);
     }
 
     /// Adds stores that are known to race with nothing so far.
@@ -117,8 +118,8 @@ impl SharedHistory {
         current: &CurrentAccess<'_>,
         pattern: &AccessPattern,
     ) {
-        self.bound(current, pattern);
-        self.list(current, pattern, false);
+        let bounds = self.bound(current, pattern).bounds;
+        self.list(current, pattern, bounds, false);
     }
 
     /// Lists a strong access if its lanes share a word that no other access has come to.
@@ -148,6 +149,7 @@ impl SharedHistory {
             bounds.add(self.addresses.clone().into());
         }
         let mut hazards = Hazards {
+            bounds,
             may_conflict: self.touched.conflicts_with(bounds, writes),
             meets_store: bounds.overlaps(self.touched.written),
         };
@@ -213,7 +215,13 @@ impl SharedHistory {
     }
 
     #[inline(always)]
-    fn list(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern, replaces: bool) {
+    fn list(
+        &mut self,
+        current: &CurrentAccess<'_>,
+        pattern: &AccessPattern,
+        bounds: AddressBounds,
+        replaces: bool,
+    ) {
         let race_free = RaceFreeAccess {
             shadow: current.shadow,
             size: current.size,
@@ -223,7 +231,7 @@ impl SharedHistory {
             true => &mut self.stores,
             false => &mut self.reads,
         };
-        if !list.add(pattern, race_free, current.reach) {
+        if !list.add(pattern, bounds, race_free, current.reach) {
             self.flush(current);
         }
     }
@@ -239,10 +247,11 @@ impl SharedHistory {
         let origin = self.addresses.start;
         let kind = current.shadow.kind();
         self.use_pages();
-        if hazards.may_conflict && kind.writes() {
-            self.flush(current);
-        } else if hazards.may_conflict || hazards.meets_store {
+        if self.stores.overlaps(hazards.bounds) {
             self.stores.flush(current, &mut self.pages, origin);
+        }
+        if hazards.may_conflict && kind.writes() && self.reads.overlaps(hazards.bounds) {
+            self.reads.flush(current, &mut self.pages, origin);
         }
         for run in pattern.tiles.iter().flat_map(|tile| tile.runs()) {
             for (page, run) in pieces(origin, run) {
