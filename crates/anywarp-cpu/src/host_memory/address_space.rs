@@ -129,6 +129,8 @@ impl Drop for Placement {
     fn drop(&mut self) {
         let State { zones, freed } = &mut *STATE.lock();
         zones[self.zone as usize].live.remove(&self.addresses.start);
+        // All at once, so that the heap of a steady program does not seem to grow.
+        freed.reserve_exact(FREED_RANGES - freed.len());
         if freed.len() == FREED_RANGES {
             freed.pop_front();
         }
