@@ -110,14 +110,20 @@ impl AccessPattern {
                 for warp in scatter.lanes.warps() {
                     let lanes = scatter.lanes.warp(warp);
                     let offsets = &scatter.offsets[warp];
-                    let links = if scatter.dense & 1 << warp != 0 {
+                    let address = |lane: usize| start + u64::from(offsets[lane % WARP]);
+                    let is_dense = scatter.dense & 1 << warp != 0;
+                    let is_broadcast = || offsets.iter().all(|&offset| offset == offsets[0]);
+                    if !is_dense && lanes == u32::MAX && is_broadcast() {
+                        pattern.add_warp(warp, lanes, u32::MAX, address, 0);
+                        continue;
+                    }
+                    let links = if is_dense {
                         u32::MAX
                     } else if starts_of_runs(lanes & lanes >> 1) == 0 {
                         0
                     } else {
                         links(simd, offsets, size.into())
                     };
-                    let address = |lane: usize| start + u64::from(offsets[lane % WARP]);
                     pattern.add_warp(warp, lanes, links, address, size.into());
                 }
             },
@@ -175,6 +181,7 @@ impl AccessPattern {
     #[inline(always)]
     fn add_run(&mut self, run: StridedRun) {
         if let Some(StridedTile { first: last, .. }) = self.tiles.last_mut()
+            && last.step == run.step
             && last.lane + last.count == run.lane
             && last.lane_access(last.count).address == run.address
         {
