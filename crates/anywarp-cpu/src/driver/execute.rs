@@ -253,9 +253,12 @@ impl RunningTask<'_> {
             .flat_map(|access| access.ranges.iter().cloned())
             .collect();
         flags.sort_unstable_by_key(|flag| flag.start);
+        let cannot_wait =
+            matches!(self.work, Work::Kernel(kernel) if kernel.instance.module().target().sm < 90);
         let order = KernelOrder {
             flags,
             launches_dependents,
+            is_excused_from_waiting: cannot_wait && self.check != CheckLevel::All,
             overlaps: self.driver.races.overlaps.of(self.task, passes_on),
             started: Some(started),
             ..KernelOrder::default()

@@ -8,6 +8,8 @@
 //!   only from its `griddepcontrol.wait` on. Until then, it may not see that kernel's writes. If
 //!   that kernel lets it start, with `griddepcontrol.launch_dependents`, the two also run at once.
 //!   If it does so before its own wait, the new kernel also overlaps whatever that one does.
+//!   PTX for a target before sm_90 has no such wait, yet CUB launches it early. That is accepted if
+//!   the kernel before never lets it start, since all of that kernel's blocks have then ended.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -30,6 +32,8 @@ pub(crate) struct KernelOrder {
     /// The addresses of its strong accesses, if it has fences, sorted by their starts.
     pub(crate) flags: Vec<Range<u64>>,
     pub(crate) launches_dependents: bool,
+    /// It is not blamed for a missing wait, unless the kernel before it lets it start.
+    pub(crate) is_excused_from_waiting: bool,
     /// The tasks that it follows only once it has waited.
     pub(crate) overlaps: Vec<TaskId>,
     pub(crate) started: Option<Instant>,
@@ -66,7 +70,8 @@ impl RecordedAccess {
         self.stage == Stage::BeforeWait
             && old.task.kernel.is_some()
             && overlaps.contains(&old.task.sync_point.task)
-            && (old.mode.writes() || old.task.order.launches_dependents)
+            && (old.task.order.launches_dependents
+                || (old.mode.writes() && !self.task.order.is_excused_from_waiting))
     }
 
     /// Whether a flag may order this and an access that was recorded earlier, one way or the other.

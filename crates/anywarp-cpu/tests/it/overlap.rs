@@ -3,9 +3,10 @@
 use std::ffi::CStr;
 use std::ptr::null_mut;
 
+use anywarp_cpu::CheckLevel;
 use anywarp_sys::*;
 
-use crate::races::{RACE, finds};
+use crate::races::{RACE, finds, finds_at};
 use crate::rig::*;
 
 const LAUNCHES_DEPENDENTS: u64 = 1;
@@ -22,8 +23,21 @@ enum Start {
 /// Launches one block of eight threads.
 unsafe fn launch(cu: &Rig, name: &CStr, arguments: &[u64], start: Start, on: Stream) -> Outcome {
     let ptx = concat!(include_str!("overlap.ptx"), "\0");
+    launch_function(cu, function_in(cu, ptx, name)?, arguments, start, on)
+}
+
+unsafe fn function_in(cu: &Rig, ptx: &str, name: &CStr) -> Result<Function, CallError> {
     let module = get(|out| cu.module_load_data(out, ptx.as_ptr().cast()))?;
-    let function = get(|out| cu.module_get_function(out, module, name.as_ptr()))?;
+    get(|out| cu.module_get_function(out, module, name.as_ptr()))
+}
+
+unsafe fn launch_function(
+    cu: &Rig,
+    function: Function,
+    arguments: &[u64],
+    start: Start,
+    on: Stream,
+) -> Outcome {
     let mut early = LaunchAttribute {
         id: LaunchAttributeId::PROGRAMMATIC_STREAM_SERIALIZATION,
         value: [u64::from(start == Start::Early); _],
@@ -54,6 +68,24 @@ fn an_early_launch_must_wait_before_it_reads_the_output_of_the_last() {
             launch(cu, c"step", &[on.z, on.y, mode], start, on.one)
         });
         assert!(report.is_none_or(|text| text.contains("cudaGridDependencySynchronize")));
+    }
+}
+
+#[test]
+fn ptx_that_cannot_wait_races_only_with_a_kernel_that_lets_it_start() {
+    let lines = include_str!("overlap.ptx").lines();
+    let lines: Vec<_> = lines.filter(|it| !it.contains("griddepcontrol")).collect();
+    let ptx = lines.join("\n").replace("sm_90", "sm_80") + "\0";
+    for (check, expected, mode) in [
+        (CheckLevel::On, None, 0),
+        (CheckLevel::All, RACE, 0),
+        (CheckLevel::On, RACE, LAUNCHES_DEPENDENTS),
+    ] {
+        finds_at(check, expected, |cu, on| unsafe {
+            let older = function_in(cu, &ptx, c"step")?;
+            launch(cu, c"step", &[on.y, on.x, mode], Start::InOrder, on.one)?;
+            launch_function(cu, older, &[on.z, on.y, 0], Start::Early, on.one)
+        });
     }
 }
 

@@ -23,9 +23,17 @@ pub(crate) fn finds(
     expected: Option<ReportKind>,
     program: impl Fn(&Rig, &Stage) -> Outcome,
 ) -> Option<String> {
+    finds_at(CheckLevel::All, expected, program)
+}
+
+pub(crate) fn finds_at(
+    check: CheckLevel,
+    expected: Option<ReportKind>,
+    program: impl Fn(&Rig, &Stage) -> Outcome,
+) -> Option<String> {
     let run = |seed| unsafe {
         let cu = Rig::cpu_with(Settings {
-            check: CheckLevel::All,
+            check,
             seed,
             ..Settings::default()
         });
