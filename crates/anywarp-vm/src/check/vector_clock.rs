@@ -7,6 +7,10 @@
 //! A counter that every block of a large grid releases and acquires in turn would cost quadratic
 //! time with one bucket. So a full bucket splits into a trie, by the digits of its keys. Clocks
 //! share the nodes that they have in common, and a join costs only as much as the two differ.
+//!
+//! Each holder of a lock releases what it acquired, and one entry more. Its clock is a *link*: that
+//! entry, and a pointer to the last holder's clock. This copies nothing, and that the new clock
+//! covers the old shows in the pointer. A long list of links is folded into the trie at its end.
 
 use std::sync::Arc;
 
@@ -22,6 +26,8 @@ const WARP_BITS: u32 = 6;
 const WHOLE_BLOCK: usize = WARP;
 /// A longer bucket splits. One key has at most an entry for each lane, so splitting always ends.
 const MAX_BUCKET_LEN: usize = WARP;
+/// The most links in a row, all of which a lookup may have to pass.
+const MAX_LINKS: u32 = 16;
 
 /// For each lane of a warp, the epoch before which its accesses are known to have happened.
 pub(super) type WarpEpochs = [Epoch; WARP];
@@ -41,6 +47,18 @@ struct Node {
 enum Content {
     Branch([VectorClock; 1 << DIGIT_BITS]),
     Bucket(Bucket),
+    /// Never the child of a branch.
+    Link(Link),
+}
+
+/// A clock and one more entry.
+#[derive(Clone)]
+struct Link {
+    entry: Entry,
+    /// It is not empty.
+    rest: VectorClock,
+    /// How many links there are in a row, from this one on.
+    length: u32,
 }
 
 /// Sorted by key. The entries of one key have different epochs, and no lane in common.
@@ -84,6 +102,64 @@ impl VectorClock {
         Self::new(key_bits.saturating_sub(DIGIT_BITS), bucket)
     }
 
+    /// This clock, and the accesses that a lane of a block made before `epoch`. An empty clock
+    /// gives `None`, since it does not know the size of the grid.
+    pub(super) fn with_lane(&self, block: u64, lane: usize, epoch: Epoch) -> Option<Self> {
+        let shift = self.0.as_ref()?.shift;
+        let entry = Entry {
+            key: key(block, lane / WARP),
+            lanes: 1 << (lane % WARP),
+            epoch,
+        };
+        let length = self.link().map_or(0, |link| link.length) + 1;
+        let mut rest = self.clone();
+        if length > MAX_LINKS {
+            rest.fold_links();
+            rest.insert_all(&[entry]);
+            return Some(rest);
+        }
+        let content = Content::Link(Link {
+            entry,
+            rest,
+            length,
+        });
+        Some(Self(Some(Arc::new(Node { shift, content }))))
+    }
+
+    #[inline]
+    fn link(&self) -> Option<&Link> {
+        match &self.0.as_ref()?.content {
+            Content::Link(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// The entries of the clock's links, and the trie at their end.
+    fn split_links(&self) -> (SmallVec<[Entry; MAX_LINKS as usize]>, &Self) {
+        let mut entries = SmallVec::new();
+        let mut trie = self;
+        while let Some(link) = trie.link() {
+            entries.push(link.entry);
+            trie = &link.rest;
+        }
+        (entries, trie)
+    }
+
+    /// Becomes an equal clock that has no links.
+    fn fold_links(&mut self) {
+        if self.link().is_some() {
+            let (entries, trie) = self.split_links();
+            *self = trie.clone();
+            self.insert_all(&entries);
+        }
+    }
+
+    /// Whether this is the other, or is made of links to it.
+    fn extends(&self, other: &Self) -> bool {
+        std::iter::successors(Some(self), |clock| Some(&clock.link()?.rest))
+            .any(|clock| clock.is(other))
+    }
+
     fn new(shift: u32, bucket: Bucket) -> Self {
         let content = Content::Bucket(bucket);
         Self(Some(Arc::new(Node { shift, content })))
@@ -111,7 +187,7 @@ impl VectorClock {
     #[inline]
     pub(super) fn knows(&self, block: u64, lane: usize, epoch: Epoch) -> bool {
         !self.is_empty()
-            && (self.lanes_known(key(block, lane / WARP), epoch + 1) >> (lane % WARP) & 1 != 0
+            && (self.known_among(1 << (lane % WARP), key(block, lane / WARP), epoch + 1) != 0
                 || self.knows_block(block, epoch))
     }
 
@@ -129,17 +205,29 @@ impl VectorClock {
 
     /// The lanes of a key whose accesses before `epoch` are known.
     fn lanes_known(&self, key: u64, epoch: Epoch) -> u32 {
+        self.known_among(u32::MAX, key, epoch)
+    }
+
+    /// The same, among `lanes`. It stops at the link that completes them.
+    #[inline]
+    fn known_among(&self, lanes: u32, key: u64, epoch: Epoch) -> u32 {
+        let mut known = 0;
         let mut clock = self;
-        while let Some(node) = &clock.0 {
+        while let Some(node) = clock.0.as_ref().filter(|_| lanes & !known != 0) {
             match &node.content {
+                Content::Link(link) => {
+                    known |= leading_lanes(&[link.entry], key, epoch);
+                    clock = &link.rest;
+                }
                 Content::Branch(children) => clock = &children[digit(key, node.shift)],
                 Content::Bucket(bucket) => {
                     let first = bucket.partition_point(|entry| entry.key < key);
-                    return leading_lanes(&bucket[first..], key, epoch);
+                    known |= leading_lanes(&bucket[first..], key, epoch);
+                    break;
                 }
             }
         }
-        0
+        known & lanes
     }
 
     /// Whether the clock covers one access.
@@ -163,11 +251,26 @@ impl VectorClock {
         }
     }
 
+    /// The same as [`join`](Self::join), but may spare the other a change of its reference count.
+    #[inline]
+    pub(super) fn absorb(&mut self, other: Self) {
+        if self.is_empty() || other.extends(self) {
+            *self = other;
+        } else {
+            self.join(&other);
+        }
+    }
+
     fn join_distinct(&mut self, other: &Self) {
         // Taking the other's nodes where they will do keeps the two shared.
         if other.covers(self) {
             *self = other.clone();
         } else if self.covers(other) {
+        } else if self.link().is_some() || other.link().is_some() {
+            let (entries, trie) = other.split_links();
+            self.fold_links();
+            self.join(trie);
+            self.insert_all(&entries);
         } else if let (Some(own), Some(theirs)) = (&mut self.0, &other.0) {
             match (&own.content, &theirs.content) {
                 (Content::Branch(_), Content::Branch(others)) => {
@@ -188,13 +291,14 @@ impl VectorClock {
                     *self = other.clone();
                     self.insert_all(&entries);
                 }
+                (Content::Link(_), _) | (_, Content::Link(_)) => unreachable!("these are tries"),
             }
         }
     }
 
     /// Whether this surely knows all that the other does.
     fn covers(&self, other: &Self) -> bool {
-        if other.is_empty() || self.is(other) {
+        if other.is_empty() || self.extends(other) {
             return true;
         }
         let (Some(own), Some(theirs)) = (&self.0, &other.0) else {
@@ -205,7 +309,9 @@ impl VectorClock {
                 let mut pairs = children.iter().zip(others);
                 pairs.all(|(child, other)| child.covers(other))
             }
-            (Content::Branch(_), Content::Bucket(entries)) => {
+            (_, Content::Link(link)) => self.has(&link.entry) && self.covers(&link.rest),
+            (Content::Link(link), Content::Branch(_)) => link.rest.covers(other),
+            (Content::Branch(_) | Content::Link(_), Content::Bucket(entries)) => {
                 entries.iter().all(|entry| self.has(entry))
             }
             (Content::Bucket(bucket), Content::Bucket(entries)) => {
@@ -220,9 +326,10 @@ impl VectorClock {
     }
 
     fn has(&self, entry: &Entry) -> bool {
-        entry.lanes & !self.lanes_known(entry.key, entry.epoch) == 0
+        self.known_among(entry.lanes, entry.key, entry.epoch) == entry.lanes
     }
 
+    /// Adds entries to a clock that is not empty, and has no links.
     fn insert_all(&mut self, entries: &[Entry]) {
         for entry in entries {
             let lanes = entry.lanes & !self.lanes_known(entry.key, entry.epoch);
@@ -244,6 +351,7 @@ impl Node {
                     *empty = VectorClock::new(shift, Bucket::from_slice(&[new]));
                 }
             },
+            Content::Link(_) => unreachable!("links are folded before an insertion"),
             Content::Bucket(bucket) => {
                 insert_into_bucket(bucket, new);
                 if bucket.len() > MAX_BUCKET_LEN {
@@ -324,7 +432,19 @@ mod tests {
                 0 => random.choice(&clocks).unwrap().clone(),
                 _ => random_release(&mut random, now),
             };
-            clock.join(&other);
+            match random.bool() {
+                true => clock.join(&other),
+                false => clock.absorb(other),
+            }
+            for _ in 0..random.choice([0, 0, 1, 2, MAX_LINKS + 1]).unwrap() {
+                let block = random.usize(..BLOCKS);
+                let lane = random.usize(..LANES);
+                let epoch = random.u32(1..now);
+                if let Some(longer) = clock.with_lane(block as u64, lane, epoch) {
+                    clock = longer;
+                    flat[block][lane] = flat[block][lane].max(epoch);
+                }
+            }
             for block in 0..BLOCKS {
                 for lane in 0..LANES {
                     let epoch = flat[block][lane].max(other_flat[block][lane]);

@@ -112,7 +112,12 @@ impl HappensBefore {
             }
             for lane in self.unpooled.clone().split_off(lanes).lanes() {
                 let own = std::mem::take(&mut self.lanes[lane].observed[scope]);
-                self.acquire(lane / WARP, 1 << (lane % WARP), &own, &mut cache);
+                if self.lanes[lane].clock.is_empty() && !own.is_empty() {
+                    self.lanes[lane].clock = own;
+                    self.with_own_clock.insert(lane);
+                } else {
+                    self.acquire(lane / WARP, 1 << (lane % WARP), &own, &mut cache);
+                }
             }
         }
         self.unpooled.add(lanes);
@@ -197,8 +202,9 @@ impl HappensBefore {
                     self.acquire(warp, members, &seen, &mut cache[scope]);
                     continue;
                 }
-                for lane in Bits(members).map(|lane| warp * WARP + lane) {
-                    self.lanes[lane].observed[scope].join(&seen);
+                let copies = std::iter::repeat_n(seen, members.count_ones() as usize);
+                for (lane, seen) in Bits(members).map(|lane| warp * WARP + lane).zip(copies) {
+                    self.lanes[lane].observed[scope].absorb(seen);
                     self.unpooled.insert(lane);
                 }
             }
@@ -214,7 +220,7 @@ impl HappensBefore {
             let tables = [Some(&mut self.released), grid.as_deref_mut()];
             for (table, clock) in tables.into_iter().flatten().zip(clocks).take(scopes) {
                 if !clock.is_empty() {
-                    table.entry(address).or_default().join(&clock);
+                    table.entry(address).or_default().absorb(clock);
                 }
             }
         }
@@ -319,7 +325,10 @@ impl HappensBefore {
         let own = &self.lanes[lane].fenced;
         let members = 1 << (lane % WARP);
         let clocks = self.released_by(own, &self.pool.fenced, lane / WARP, members);
-        self.lanes[lane].fenced = clocks.clone().map(FenceClock::Ready);
+        // Most relaxed writes by a thread that has not fenced release nothing.
+        if !clocks.iter().all(VectorClock::is_empty) {
+            self.lanes[lane].fenced = clocks.clone().map(FenceClock::Ready);
+        }
         clocks
     }
 

@@ -325,6 +325,17 @@ impl HappensBefore {
 
     /// Turns a snapshot into a clock, adding the accesses that the `members` had made by then.
     fn clock_of_snapshot(&self, snapshot: &Snapshot, warp: usize, members: u32) -> VectorClock {
+        // A thread that has only acquired, as the holder of a lock has, adds one entry to that.
+        let [common, acquired] = &snapshot.clocks;
+        let lane = warp * WARP + members.trailing_zeros() as usize;
+        if members.is_power_of_two()
+            && common.is_empty()
+            && snapshot.floor == 0
+            && snapshot.warp_epochs == [0; WARP]
+            && let Some(clock) = acquired.with_lane(self.block, lane, snapshot.epoch)
+        {
+            return clock;
+        }
         let mut epochs = snapshot.warp_epochs;
         Bits(members).for_each(|lane| epochs[lane] = snapshot.epoch);
         let mut clock = self.own_clock(snapshot.floor, warp, epochs);
