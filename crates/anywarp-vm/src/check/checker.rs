@@ -26,7 +26,11 @@ pub(crate) struct Checker {
     pub(super) reach: Reach,
     /// Whether blocks can order one another, but only within their clusters.
     pub(super) orders_only_clusters: bool,
+    /// Whether all order through global memory is for the whole grid. A block then needs no record
+    /// of its own of what it released there.
+    pub(super) orders_only_grid: bool,
     pub(super) has_fence: bool,
+    pub(super) has_meeting: bool,
     pub(super) uses_async_proxy: bool,
     /// Whether [`LookBack`](super::look_back::LookBack) applies.
     pub(super) looks_back: bool,
@@ -119,6 +123,8 @@ impl Checker {
         if let Some(footprint) = grid.launch.footprint {
             footprint.synchronises.store(reach == Reach::Grid, Relaxed);
         }
+        let orders_only_grid =
+            reach == Reach::Grid && !surveys.clone().any(|survey| survey.has_narrow_scope);
         // To the histories, blocks of a cluster are blocks like any others.
         let orders_only_clusters = grid.clusters.are_used() && reach == Reach::Block;
         let reach = if orders_only_clusters || grid.clusters.share_memory {
@@ -131,6 +137,8 @@ impl Checker {
             sites,
             reach,
             orders_only_clusters,
+            orders_only_grid,
+            has_meeting: surveys.clone().any(|survey| survey.has_meeting),
             looks_back: surveys
                 .clone()
                 .any(|survey| survey.loads_flags && survey.stores_flags),

@@ -27,8 +27,8 @@ use super::survey::Reach;
 use super::undefined::TaintTracker;
 use super::warpgroup::Products;
 use crate::exec::{
-    Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, OperandRead,
-    Pattern, Segment,
+    Batch, Block, BlockObserver, Event, ExecResult, Grid, Intent, LaunchObserver, Mask,
+    OperandRead, Pattern, Segment,
 };
 use crate::ir::{
     Access, BarrierKind, Collective, Copies, MemoryOrder, Op, Update, WarpgroupProduct,
@@ -164,14 +164,7 @@ impl BlockObserver for Observer<'_> {
             Event::RegisterUse(by) => self.products.use_registers(self.checker, block, by),
             Event::Bulk(copy) => self.bulk_copy(block, copy),
             Event::BulkOrder(order) => self.order_bulk_copies(block, order),
-            Event::Exit { lanes } => {
-                if block.grid.clusters.are_used() {
-                    self.arrive_in_cluster(lanes, true);
-                }
-                if self.is_asynchronous {
-                    self.end_lifetime(block, lanes);
-                }
-            }
+            Event::Exit { lanes } => self.exit(block, lanes),
             Event::ClusterArrive { lanes, releases } => self.arrive_in_cluster(lanes, releases),
             Event::ClusterOpen => self.cluster.open_barrier(),
             Event::ClusterPass { lanes } => self.pass_in_cluster(block, lanes),
@@ -232,6 +225,19 @@ impl Observer<'_> {
         self.products.clear();
         self.arrivals.clear();
         self.undefined.iter_mut().for_each(TaintTracker::start);
+    }
+
+    fn exit(&mut self, block: &Block<'_>, lanes: &Mask) {
+        let has_peers = block.grid.clusters.are_used();
+        if has_peers {
+            self.arrive_in_cluster(lanes, true);
+        }
+        if self.is_asynchronous && (has_peers || block.live.is_empty()) {
+            self.end_lifetime(block, lanes);
+        }
+        if !(has_peers || self.is_asynchronous || self.checker.has_meeting) {
+            self.happens_before.forget(lanes);
+        }
     }
 
     #[inline(always)]
@@ -413,6 +419,7 @@ impl Observer<'_> {
                 access,
                 intent,
                 may_fence: observes && self.checker.has_fence && !is_arrival,
+                is_only_for_grid: self.checker.orders_only_grid && self.releases.is_some(),
             };
             let scattered = self.pattern.sorted_by_lane();
             let mut in_cluster = self.cluster.released.borrow_mut();

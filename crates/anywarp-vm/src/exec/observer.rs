@@ -35,7 +35,7 @@ pub(crate) enum Event<'a> {
     /// All blocks of a cluster start, from rank 0, before any of them runs.
     Start,
     /// Threads exit. When none is left in [`Block::live`], a GPU would take the block's shared memory
-    /// away. Only those last threads are announced, unless the cluster has several blocks.
+    /// away.
     Exit { lanes: &'a Mask },
     /// The active lanes are about to run the current instruction. Sent only if the observer
     /// [follows values](BlockObserver::follows_values).

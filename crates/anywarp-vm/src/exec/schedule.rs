@@ -187,9 +187,7 @@ impl<'a> Block<'a> {
     /// Ends some of the running threads. Nothing waits for them any more.
     fn exit(&mut self, lanes: &Mask) -> ExecResult {
         self.live.remove(lanes);
-        if self.grid.clusters.are_used() || self.live.is_empty() {
-            self.notify(|| Event::Exit { lanes })?;
-        }
+        self.notify(|| Event::Exit { lanes })?;
         if self.groups.waiting().is_empty() {
             return Ok(());
         }

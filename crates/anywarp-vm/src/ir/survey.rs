@@ -105,6 +105,10 @@ pub(crate) const WINDOW: Roots = 1 << 62;
 pub(crate) struct Survey {
     pub reach: Reach,
     pub has_fence: bool,
+    /// Whether a fence, or a strong access that may be to global memory, has a scope below the grid.
+    pub has_narrow_scope: bool,
+    /// Whether threads wait for one another, so that one that has exited may count as arriving.
+    pub has_meeting: bool,
     /// Whether it has bulk copies or `wgmma`.
     pub uses_async_proxy: bool,
     /// Whether it has strong loads, and strong stores, that may be to global memory.

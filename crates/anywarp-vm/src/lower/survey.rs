@@ -32,6 +32,21 @@ impl Survey {
             let is_flag = |access: &Access| {
                 access.order != MemoryOrder::Weak && access.space != Space::Shared
             };
+            survey.has_narrow_scope |= match &instruction.op {
+                Op::Fence(scope) => *scope <= Scope::Cluster,
+                Op::Load(access) | Op::Store(access) | Op::Atomic(access, _) => {
+                    is_flag(access) && access.scope <= Scope::Cluster
+                }
+                _ => false,
+            };
+            survey.has_meeting |= matches!(
+                instruction.op,
+                Op::Barrier(_)
+                    | Op::ClusterBarrier(_)
+                    | Op::Collective(_)
+                    | Op::Warpwide(_)
+                    | Op::Warpgroup(_)
+            );
             match &instruction.op {
                 Op::Fence(_) => survey.has_fence = true,
                 Op::Warpgroup(_) => survey.uses_async_proxy = true,

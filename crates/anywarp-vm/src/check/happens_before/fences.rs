@@ -149,6 +149,7 @@ impl HappensBefore {
             access,
             intent,
             may_fence,
+            is_only_for_grid,
         } = strong;
         let acquires = matches!(
             access.order,
@@ -184,9 +185,11 @@ impl HappensBefore {
             let lane = lane as usize;
             let warp = lane / WARP;
             let members = members_of(group);
-            let mut tables = [Some(&mut self.released), grid.as_deref_mut()];
+            let near = (!is_only_for_grid).then_some(&mut self.released);
+            let tables = [near, grid.as_deref_mut()];
             let mut seen = <[VectorClock; 2]>::default();
-            for (table, seen) in tables.iter_mut().flatten().zip(&mut seen) {
+            for (table, seen) in tables.into_iter().zip(&mut seen) {
+                let Some(table) = table else { continue };
                 if intent == Intent::Write {
                     table.remove(&address);
                 } else if acquires || may_fence {
@@ -217,9 +220,10 @@ impl HappensBefore {
             } else {
                 self.fenced(lane)
             };
-            let tables = [Some(&mut self.released), grid.as_deref_mut()];
-            for (table, clock) in tables.into_iter().flatten().zip(clocks).take(scopes) {
-                if !clock.is_empty() {
+            let near = (!is_only_for_grid).then_some(&mut self.released);
+            let tables = [near, grid.as_deref_mut()];
+            for (table, clock) in tables.into_iter().zip(clocks).take(scopes) {
+                if let Some(table) = table.filter(|_| !clock.is_empty()) {
                     table.entry(address).or_default().absorb(clock);
                 }
             }
@@ -258,8 +262,10 @@ impl HappensBefore {
             pooled,
             scopes: 0,
         };
-        let tables = [Some(&mut self.released), grid].into_iter().flatten();
+        let near = (!strong.is_only_for_grid).then_some(&mut self.released);
+        let tables = [near, grid].into_iter();
         for (scope, table) in tables.take(scope_count(strong.access.scope)).enumerate() {
+            let Some(table) = table else { continue };
             let clock = table.entry(address).or_default();
             chain.before[scope] = clock.clone();
             chain.scopes = scope + 1;
@@ -286,6 +292,15 @@ impl HappensBefore {
             join_pairs(&mut seen[..chain.scopes], &released);
         }
         seen
+    }
+
+    /// Frees the clocks of threads that have exited, and that nothing will count as arriving.
+    pub(in crate::check) fn forget(&mut self, lanes: &Mask) {
+        if !self.lanes.is_empty() {
+            for lane in lanes.lanes() {
+                self.lanes[lane] = ThreadClocks::default();
+            }
+        }
     }
 
     pub(super) fn allocate_thread_clocks(&mut self) {
@@ -454,6 +469,8 @@ pub(in crate::check) struct StrongAccess<'a> {
     pub intent: Intent,
     /// Whether a later fence may acquire what it reads.
     pub may_fence: bool,
+    /// Whether the grid's clocks make the block's own for this address needless.
+    pub is_only_for_grid: bool,
 }
 
 /// How many of the two scopes, block and grid, a PTX scope includes. A launch runs on one device.

@@ -171,3 +171,28 @@ fn one_early_arrival_is_found_in_a_long_pipeline() {
         assert!(pipeline(0, index) && pipeline(1200, index));
     }
 }
+
+/// Each thread updates a word under one of five locks, so that the holders' clocks are linked and
+/// folded many times. One thread may leave out its fences, or take the wrong lock.
+#[test]
+fn one_careless_holder_is_found_among_many() {
+    let locked = |blocks: u32, scope: &str, guard: &str, lock: &str| {
+        let body = format!(
+            "setp.ne.u32 %p2, thread, 200; rem.u32 %r3, thread, 5; mad.wide.u32 %rd1, %r3, 8, out;
+             mov.u64 %rd2, %rd1; {lock}
+             SPIN: atom.global.cas.b32 %r4, [%rd2], 0, 1; setp.ne.u32 %p1, %r4, 0; @%p1 bra SPIN;
+             {guard} membar.{scope};
+             ld.global.u32 %r5, [%rd1+4]; add.u32 %r5, %r5, 1; st.global.u32 [%rd1+4], %r5;
+             {guard} membar.{scope};
+             atom.global.exch.b32 %r6, [%rd2], 0;"
+        );
+        let launch = shape(blocks, 512 / blocks);
+        is_race(run(&module("", &body), launch, &[0], 64))
+    };
+    for (blocks, scope) in [(8, "gl"), (1, "gl"), (1, "cta")] {
+        assert!(!locked(blocks, scope, "", ""));
+        assert!(locked(blocks, scope, "@%p2", ""));
+        assert!(locked(blocks, scope, "", "@!%p2 add.u64 %rd2, out, 56;"));
+    }
+    assert!(locked(8, "cta", "", ""));
+}
