@@ -235,7 +235,9 @@ impl Observer<'_> {
         if self.is_asynchronous && (has_peers || block.live.is_empty()) {
             self.end_lifetime(block, lanes);
         }
-        if !(has_peers || self.is_asynchronous || self.checker.has_meeting) {
+        // The clocks of a block's last threads go when the next block starts.
+        let may_be_needed = has_peers || self.is_asynchronous || self.checker.has_meeting;
+        if !may_be_needed && !block.live.is_empty() {
             self.happens_before.forget(lanes);
         }
     }
