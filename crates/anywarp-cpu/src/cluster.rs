@@ -76,16 +76,13 @@ impl ClusterTuning {
         Ok(Some(shape))
     }
 
-    /// The size that the occupancy call gives. NVIDIA's driver ignores `.maxclusterrank` here.
-    pub(crate) fn potential_blocks(&self, arch: Arch) -> u32 {
-        self.required().map_or(self.device_limit(arch), blocks_in)
-    }
-
     fn required(&self) -> Option<[u32; 3]> {
         Some(self.required).filter(|&shape| shape != [0; 3])
     }
 
-    fn device_limit(&self, arch: Arch) -> u32 {
+    /// The most blocks in a cluster, whatever the kernel declares. NVIDIA's driver gives this as a
+    /// kernel's largest cluster.
+    pub(crate) fn device_limit(&self, arch: Arch) -> u32 {
         match arch.sm() {
             ..90 => 1,
             90..120 if self.allows_non_portable => MAX_BLOCKS,

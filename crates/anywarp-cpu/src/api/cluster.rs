@@ -20,7 +20,7 @@ pub(crate) fn occupancy_max_potential_cluster_size(
     out.set(
         match state.resident_blocks(threads, config.shared_bytes as usize) {
             0 => 0,
-            _ => state.tuning.cluster.potential_blocks(state.arch) as c_int,
+            _ => state.tuning.cluster.device_limit(state.arch) as c_int,
         },
     )
 }

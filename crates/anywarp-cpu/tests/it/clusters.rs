@@ -88,7 +88,7 @@ unsafe fn occupancy_follows_the_kernels_bounds(cu: &Rig) -> Outcome {
     assert_eq!(largest(kernel(cu, ".maxclusterrank 4"))?, 8);
     assert_eq!(
         largest(kernel(cu, ".explicitcluster .reqnctapercluster 2"))?,
-        2
+        8
     );
     cu.func_set_attribute(
         plain,

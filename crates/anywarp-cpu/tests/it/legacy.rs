@@ -12,8 +12,6 @@ on_both!(
 unsafe fn a_function_keeps_its_shape_and_arguments(cu: &Rig) -> Outcome {
     let word = cu.upload(&[0]);
     let add = cu.function(c"add");
-    assert_fails!(cu.func_set_block_shape(add, 0, 1, 1), INVALID_VALUE);
-    assert_fails!(cu.param_set_integer(add, -4, 0), INVALID_VALUE);
     cu.func_set_block_shape(add, 4, 2, 1)?;
     cu.func_set_shared_size(add, 64)?;
     cu.param_set_bytes(add, 0, (&raw const word).cast(), 8)?;
@@ -36,4 +34,15 @@ unsafe fn the_last_detach_destroys_a_context(cu: &Rig) -> Outcome {
         assert_eq!(get(|out| cu.ctx_get_current(out))?, current);
     }
     Ok(())
+}
+
+/// NVIDIA's driver is not known to check these, so the test is for the CPU device alone.
+#[test]
+fn an_empty_block_and_a_negative_offset_are_refused() {
+    unsafe {
+        let cu = Rig::cpu_with(anywarp_cpu::Settings::default());
+        let add = cu.function(c"add");
+        assert_fails!(cu.func_set_block_shape(add, 0, 1, 1), INVALID_VALUE);
+        assert_fails!(cu.param_set_integer(add, -4, 0), INVALID_VALUE);
+    }
 }

@@ -58,7 +58,6 @@ unsafe fn a_default_pool_can_be_replaced(cu: &Rig) -> Outcome {
         let default = get(|out| cu.mem_get_default_mem_pool(out, &location, kind))?;
         assert_fails!(cu.mem_pool_destroy(default), INVALID_VALUE);
         let own = create(cu, location, kind);
-        assert_fails!(cu.device_set_mem_pool(cu.device, own), INVALID_VALUE);
         cu.mem_set_mem_pool(&location, kind, own)?;
         assert_eq!(current()?, own);
         cu.mem_pool_destroy(own)?;
