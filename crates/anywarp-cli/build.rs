@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const LIBRARIES: [&str; 3] = ["dropin", "cudart12", "cudart13"];
+const LIBRARIES: [&str; 4] = ["dropin", "cudart12", "cudart13", "audit"];
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(variable("OUT_DIR"));

@@ -35,6 +35,11 @@ const ARTIFACTS: &[Artifact] = &[
         installed: "lib/anywarp/cpu/libcudart.so.13",
     },
     Artifact {
+        package: "anywarp-audit",
+        built: "libanywarp_audit.so",
+        installed: "lib/anywarp/cpu/libanywarp_audit.so",
+    },
+    Artifact {
         package: "anywarp-capi",
         built: "libanywarp_capi.so",
         installed: "lib/libanywarp.so",

@@ -21,7 +21,10 @@ struct Library {
     embedded: &'static [u8],
 }
 
-static LIBRARIES: [Library; 3] = [
+/// The library for `LD_AUDIT`, which makes the loader prefer the others to NVIDIA's.
+pub(crate) const AUDITOR: &str = "libanywarp_audit.so";
+
+static LIBRARIES: [Library; 4] = [
     Library {
         name: "libcuda.so.1",
         link: Some("libcuda.so"),
@@ -37,44 +40,12 @@ static LIBRARIES: [Library; 3] = [
         link: Some("libcudart.so"),
         embedded: include_bytes!(concat!(env!("OUT_DIR"), "/cudart13.so")),
     },
+    Library {
+        name: AUDITOR,
+        link: None,
+        embedded: include_bytes!(concat!(env!("OUT_DIR"), "/audit.so")),
+    },
 ];
-
-/// Libraries of NVIDIA's that hold only machine code, or need undocumented parts of its driver.
-const CLOSED: [&str; 18] = [
-    "cublas",
-    "cublasLt",
-    "cudnn",
-    "cudss",
-    "cufft",
-    "cufftw",
-    "cufile",
-    "cupti",
-    "curand",
-    "cusolver",
-    "cusolverMg",
-    "cusparse",
-    "cusparseLt",
-    "cutensor",
-    "nccl",
-    "nppc",
-    "nvinfer",
-    "nvjpeg",
-];
-
-/// Why the CPU device cannot use the library that `-l` would call `name`, if it cannot.
-pub(crate) fn objection_to(name: &str) -> Option<String> {
-    CLOSED.contains(&name.trim_end_matches("_static")).then(|| {
-        format!(
-            "lib{name} works only on NVIDIA's own driver, not on the CPU device; build without \
-             it, using your own kernels or a header library (CUB, Thrust, CUTLASS), or use a GPU"
-        )
-    })
-}
-
-/// Whether a file of this name is among the libraries.
-pub(crate) fn is_ours(name: &str) -> bool {
-    LIBRARIES.iter().any(|library| library.name == name)
-}
 
 /// A folder that holds the libraries under their usual names.
 pub(crate) fn folder() -> Result<PathBuf> {

@@ -45,6 +45,7 @@ mod marks;
 mod mem_op;
 mod memory;
 mod module;
+mod nvidia_runtime;
 mod races;
 mod registry;
 mod schedule;

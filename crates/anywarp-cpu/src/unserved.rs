@@ -52,7 +52,7 @@ macro_rules! for_each_unserved_call {
             cuIpcOpenEventHandle cuIpcOpenMemHandle cuIpcOpenMemHandle_v2
             cuLaunchCooperativeKernelMultiDevice cuLibraryGetUnifiedFunction cuLinkAddData
             cuLinkAddFile cuLinkCreate cuLogsCurrent cuLogsDumpToFile cuLogsDumpToMemory
-            cuLogsRegisterCallback cuLogsUnregisterCallback cuMemAlloc cuMemAllocHost
+            cuMemAlloc cuMemAllocHost
             cuMemAllocPitch cuMemBatchDecompressAsync cuMemBatchDecompressAsync_ptsz
             cuMemDiscardAndPrefetchBatchAsync cuMemDiscardAndPrefetchBatchAsync_ptsz
             cuMemDiscardBatchAsync cuMemDiscardBatchAsync_ptsz cuMemExportToShareableHandle

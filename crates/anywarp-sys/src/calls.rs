@@ -747,6 +747,12 @@ macro_rules! for_each_driver_call {
                 out: *mut ConditionalHandle, graph: Graph, context: Context, default: u32, flags: u32
             ) = cuGraphConditionalHandleCreate 12030;
 
+            // The error log
+            logs_register_callback(
+                callback: *const c_void, data: *mut c_void, out: *mut LogsCallback
+            ) = cuLogsRegisterCallback 12080;
+            logs_unregister_callback(callback: LogsCallback) = cuLogsUnregisterCallback 12080;
+
             // User objects
             user_object_create(
                 out: *mut UserObject, data: *mut c_void, destroy: HostFn, count: u32, flags: u32

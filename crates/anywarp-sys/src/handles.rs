@@ -94,6 +94,8 @@ handles! {
     TextureObject;
     /// `CUuserObject`: a resource whose life graphs can extend.
     UserObject;
+    /// `CUlogsCallbackHandle`.
+    LogsCallback;
     /// `CUmemoryPool`.
     MemPool;
     /// `CUmemGenericAllocationHandle`: memory that has no address until it is mapped.

@@ -16,6 +16,7 @@
 //! ```
 
 mod calls;
+pub mod closed;
 mod enums;
 pub mod fatbin;
 mod handles;

@@ -16,6 +16,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use anywarp::CpuSettings;
 use anywarp_ptx_syntax::Target;
+use anywarp_sys::closed;
 
 use self::flags::{FlagKind, Flags};
 use self::toolkit::{Compiler, Toolkit};
@@ -65,10 +66,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     };
 
     let libraries = build.flags.list(FlagKind::Library);
-    match (
-        libraries.filter_map(libraries::objection_to).next(),
-        outcome,
-    ) {
+    match (libraries.filter_map(closed::objection_to).next(), outcome) {
         (Some(objection), Err(error)) => bail!("{error:#}, and in any case {objection}"),
         // The program is still good for a GPU.
         (Some(objection), Ok(())) => {

@@ -1,7 +1,7 @@
 //! `anywarp exec`: runs a CUDA program with the CPU device as its driver.
 
 mod child;
-mod dependencies;
+mod loader;
 mod summary;
 
 use std::env;
@@ -11,11 +11,10 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use anywarp::CpuSettings;
 use anywarp_sys::journal::{self, Suppressions, Tally};
 
-use self::dependencies::Dependencies;
 use self::summary::Summary;
 use crate::libraries;
 
@@ -65,8 +64,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let suppressions = Suppressions::read(&suppression_files)?;
     let program = &args.command[0];
     let arguments = &args.command[1..];
-    let dependencies = Dependencies::of(program);
-    dependencies.check(program)?;
     let folder = libraries::folder()?;
     // Now, so that a bad path costs no run, and an earlier run's file cannot pass for this one's.
     let json = args.json.as_deref().map(create_report).transpose()?;
@@ -82,11 +79,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .args(arguments)
         .env(journal::VARIABLE, &journal)
         .env(Suppressions::VARIABLE, env::join_paths(suppression_files)?);
-    prepend(&mut command, "LD_LIBRARY_PATH", [folder.clone()], ":;$")?;
-    let preloaded = dependencies
-        .to_preload()
-        .map(|library| folder.join(library));
-    prepend(&mut command, "LD_PRELOAD", preloaded, ": $")?;
+    loader::redirect(&mut command, &folder)?;
     let status = match child::run(&mut command) {
         Ok(status) => status,
         Err(error) => {
@@ -134,8 +127,8 @@ fn complaint(args: &Args, summary: &Summary<'_>) -> Option<(u8, String)> {
         return Some((args.error_exitcode, complaint));
     }
     let complaint = "never reached the CPU device, so nothing was checked. It may not use CUDA \
-        here, or CUDA_VISIBLE_DEVICES may hide the device, or something may have replaced \
-        LD_LIBRARY_PATH or cleared the environment. If that is fine, give --allow-no-cuda";
+        here, or CUDA_VISIBLE_DEVICES may hide the device, or something may have cleared the \
+        environment. If that is fine, give --allow-no-cuda";
     let is_silent = !summary.reached_device && !args.allow_no_cuda;
     is_silent.then(|| (args.error_exitcode.max(1), complaint.to_owned()))
 }
@@ -165,27 +158,4 @@ fn create_report(path: &Path) -> Result<fs::File> {
          choose another"
     );
     fs::File::create(path).with_context(|| format!("cannot write {name}"))
-}
-
-/// Puts `paths` at the front of one of the loader's lists, in which it gives meaning to `special`.
-fn prepend(
-    command: &mut Command,
-    variable: &str,
-    paths: impl IntoIterator<Item = PathBuf>,
-    special: &str,
-) -> Result<()> {
-    let mut entries = Vec::new();
-    for path in paths {
-        let name = path.to_string_lossy();
-        if let Some(character) = name.chars().find(|&it| special.contains(it)) {
-            bail!("{variable} cannot hold {name}, because its name has a `{character}`; move it");
-        }
-        entries.push(path.into_os_string());
-    }
-    if !entries.is_empty() {
-        // An empty entry would mean the working folder.
-        entries.extend(env::var_os(variable).filter(|rest| !rest.is_empty()));
-        command.env(variable, entries.join(":".as_ref()));
-    }
-    Ok(())
 }

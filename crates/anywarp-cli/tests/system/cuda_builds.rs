@@ -155,22 +155,28 @@ fn what_only_nvcc_can_build_is_refused(harness: &Harness, toolkit: &Path) -> Res
         .fails_with("use nvcc")
 }
 
-with_toolkits!(a_closed_library_is_refused: nvcc12);
-fn a_closed_library_is_refused(harness: &Harness, toolkit: &Path) -> Result<()> {
-    let anywarp = harness.anywarp();
-    let source = program(harness, "faults/overrun.cu");
+// The library is a stand-in with a static runtime, as NVIDIA's have.
+with_toolkits!(a_closed_library_is_refused_once_it_is_called: nvcc12);
+fn a_closed_library_is_refused_once_it_is_called(harness: &Harness, toolkit: &Path) -> Result<()> {
+    let shell = &harness.shell;
+    let library = "#include <cuda_runtime.h>\nint cufftCreate(void) { return cudaFree(0); }";
+    let program = "int cufftCreate(void), cudaFree(void*);
+        int main(int count, char** arguments) { return count > 1 ? cufftCreate() : cudaFree(0); }";
+    shell.write_file("library.c", library)?;
+    shell.write_file("program.c", program)?;
     cmd!(
-        harness.shell,
-        "cc -shared -x c /dev/null -Wl,-soname,libcublas.so.12 -o libcublas.so"
+        shell,
+        "{toolkit}/bin/nvcc -shared -Xcompiler -fPIC library.c -o libcufft.so"
     )
     .succeeds()?;
     cmd!(
-        harness.shell,
-        "{anywarp} cc --compiler {toolkit}/bin/nvcc -Xlinker --no-as-needed {source}"
+        shell,
+        "{toolkit}/bin/nvcc -cudart shared program.c -L. -lcufft -Xlinker -rpath=. -o program"
     )
-    .args(["-L", ".", "-lcublas", "-o", "program"])
     .succeeds()?;
+    harness.exec("./program").succeeds()?;
     harness
         .exec("./program")
-        .fails_with("needs libcublas.so.12")
+        .arg("call")
+        .fails_with("the program called libcufft.so")
 }

@@ -155,6 +155,7 @@ fn use_command(harness: &Harness, libraries: &Path) -> Result<()> {
     let folder = Path::new(folder.trim_end());
     assert!(folder.starts_with(libraries), "{}", folder.display());
     for name in [
+        "anywarp_audit.so",
         "cuda.so",
         "cuda.so.1",
         "cudart.so",

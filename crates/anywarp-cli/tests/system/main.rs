@@ -21,6 +21,7 @@ mod cuda_programs;
 mod harness;
 mod host_memory;
 mod install;
+mod loader;
 mod manual;
 mod outcomes;
 mod textures;

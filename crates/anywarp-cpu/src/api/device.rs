@@ -85,23 +85,8 @@ pub(crate) fn get_proc_address_v1(
 }
 
 pub(crate) fn get_export_table(out: Out<*const c_void>, id: &Uuid) -> Result {
-    /// The table without which NVIDIA's runtime cannot start. NVRTC asks for others, and goes on
-    /// when they are refused.
-    const RUNTIME_TABLE: u128 = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9;
-    static ADVICE: std::sync::Once = std::sync::Once::new();
     out.set(std::ptr::null())?;
-    require(
-        u128::from_be_bytes(id.bytes) == RUNTIME_TABLE,
-        Status::NOT_SUPPORTED,
-    )?;
-    ADVICE.call_once(|| {
-        let message = "this program uses NVIDIA's own CUDA runtime, which needs undocumented \
-            parts of NVIDIA's driver. nvcc links it statically by default: rebuild with \
-            `anywarp cc` or `nvcc -cudart shared`. Closed libraries such as cuBLAS and cuDNN \
-            hold a copy of their own, and cannot run on the CPU device.";
-        tell(format_args!("anywarp: {message}"));
-        crate::journal::unsupported(message);
-    });
+    crate::nvidia_runtime::report_request(id);
     Err(Status::NOT_SUPPORTED)
 }
 

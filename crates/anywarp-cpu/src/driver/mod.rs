@@ -30,7 +30,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anywarp_sys::{Context, Event, LinkState, ResourceDesc, Status, Stream};
+use anywarp_sys::{Context, Event, LinkState, LogsCallback, ResourceDesc, Status, Stream};
 pub(crate) use host_access::{before_return, run_before_return};
 #[cfg(target_os = "linux")]
 pub(crate) use host_access::{judge_host_fault, protect_pages_again};
@@ -79,6 +79,7 @@ pub(crate) struct Driver {
     pub(crate) links: Registry<LinkState, PendingLink>,
     pub(crate) graphs: Graphs,
     pub(crate) user_objects: UserObjects,
+    pub(crate) log_callbacks: Registry<LogsCallback, ()>,
     /// Pinned memory is limited to the machine's own. With more, the system would kill the program
     /// when it touched the pages.
     pinned: Budget,
@@ -144,6 +145,7 @@ impl Driver {
             links: Registry::new(LinkState, Status::INVALID_HANDLE),
             graphs: Graphs::new(),
             user_objects: UserObjects::new(),
+            log_callbacks: Registry::new(LogsCallback, Status::INVALID_VALUE),
             pinned: Budget::new(pages::physical_bytes().unwrap_or(MAX_HOST_ALLOCATION)),
             races: RaceDetector::default(),
             host_races: HostRaceDetector::default(),

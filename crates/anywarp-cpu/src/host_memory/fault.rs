@@ -146,6 +146,12 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
 
 /// Names an instruction of the host's by its file and offset, as `addr2line` takes them.
 pub(crate) fn locate(instruction: u64) -> Option<String> {
+    let (file, offset) = file_and_offset(instruction)?;
+    Some(format!("{file}+{offset:#x}"))
+}
+
+/// The executable or shared library that holds an instruction, and its place there.
+pub(crate) fn file_and_offset(instruction: u64) -> Option<(String, u64)> {
     // SAFETY: the call takes any address, and on success gives a file name that is a C string.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
@@ -153,7 +159,6 @@ pub(crate) fn locate(instruction: u64) -> Option<String> {
             return None;
         }
         let file = CStr::from_ptr(found.dli_fname).to_string_lossy();
-        let offset = instruction - address_of(found.dli_fbase);
-        Some(format!("{file}+{offset:#x}"))
+        Some((file.into_owned(), instruction - address_of(found.dli_fbase)))
     }
 }

@@ -1,0 +1,60 @@
+//! The library that `anywarp exec` names in `LD_AUDIT`; see `rtld-audit(7)`.
+//!
+//! `LD_LIBRARY_PATH` loses to a `DT_RPATH`, and to a `dlopen` of a full path. Python's CUDA packages
+//! use both to reach NVIDIA's libraries. `LD_PRELOAD` would beat only the first, and would load all
+//! our libraries into every process. An auditor is asked about each library that a process loads,
+//! and may answer with another file. This one answers with the [`folder`] that it lies in.
+//!
+//! The loader keeps an auditor apart from the program, with a C library of its own, so the program
+//! sees none of its symbols.
+
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+mod folder;
+
+use std::ffi::{CStr, c_char, c_uint};
+use std::sync::OnceLock;
+
+use crate::folder::Folder;
+
+/// The oldest version of the interface. Later ones change nothing that is used here.
+const VERSION: c_uint = 1;
+/// `LA_SER_ORIG`: the name is as the program gave it, and not a place on a search path.
+const AS_REQUESTED: c_uint = 0x01;
+
+static FOLDER: OnceLock<Folder> = OnceLock::new();
+
+/// The loader calls this first. An answer of 0 makes it go on without us.
+#[unsafe(no_mangle)]
+extern "C" fn la_version(_newest: c_uint) -> c_uint {
+    match Folder::of_this_library() {
+        Some(folder) => {
+            FOLDER.get_or_init(|| folder);
+            VERSION
+        }
+        None => 0,
+    }
+}
+
+/// The loader calls this with each name that it is asked for, and each path that it then tries.
+///
+/// # Safety
+///
+/// `name` must be a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objsearch(
+    name: *const c_char,
+    _requester: *mut usize,
+    stage: c_uint,
+) -> *const c_char {
+    // SAFETY: the loader gives a C string.
+    let wanted = unsafe { CStr::from_ptr(name) };
+    let is_bare_name = stage == AS_REQUESTED && !wanted.to_bytes().contains(&b'/');
+    let ours = FOLDER.get().and_then(|folder| match is_bare_name {
+        // The loader checks symbol versions against the name that was asked for, and forgets that
+        // name if we replace it. So a renamed copy is replaced later, as each path is tried.
+        true => folder.named(wanted.to_bytes()),
+        false => folder.replacement_for(wanted),
+    });
+    ours.map_or(name, CStr::as_ptr)
+}

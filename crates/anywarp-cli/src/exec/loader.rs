@@ -1,0 +1,40 @@
+//! The variables that make the dynamic loader take our libraries in place of NVIDIA's.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::libraries;
+
+/// With an auditor, glibc sizes static thread-local storage before it has loaded the program's
+/// libraries, which must then fit in what is spare. rustc's alone takes 24 KiB. The room comes out
+/// of every thread's stack, so it cannot be generous.
+const SPARE_STATIC_TLS: &str = "glibc.rtld.optional_static_tls=49152";
+
+/// Makes `command`, and every process that it starts, use the libraries in `folder`.
+pub(super) fn redirect(command: &mut Command, folder: &Path) -> Result<()> {
+    let name = folder.to_string_lossy();
+    if let Some(character) = name.chars().find(|&it| ":;$".contains(it)) {
+        bail!("LD_LIBRARY_PATH cannot hold {name}, because its name has a `{character}`; move it");
+    }
+    // The auditor does not make this needless: some programs search the path themselves.
+    prepend(command, "LD_LIBRARY_PATH", folder);
+    prepend(command, "LD_AUDIT", folder.join(libraries::AUDITOR));
+    // The last setting of a tunable counts, so the user's own still wins.
+    prepend(command, "GLIBC_TUNABLES", SPARE_STATIC_TLS);
+    Ok(())
+}
+
+/// Puts `entry` at the front of one of the loader's lists.
+fn prepend(command: &mut Command, variable: &str, entry: impl AsRef<OsStr>) {
+    let mut list = entry.as_ref().to_owned();
+    // An empty entry would mean the working folder.
+    if let Some(rest) = env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        list.push(":");
+        list.push(rest);
+    }
+    command.env(variable, list);
+}
