@@ -1,4 +1,4 @@
-//! Module images: PTX text, or a fat binary that holds some.
+//! Module images: PTX text, or a fat binary or a cubin that holds some.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -6,17 +6,16 @@ use std::ffi::{CStr, c_void};
 
 use anywarp_ptx_syntax::{Header, Target, trim_padding};
 use anywarp_sys::Status;
-pub(crate) use anywarp_sys::fatbin::is_fat_binary;
-use anywarp_sys::fatbin::{self, FatbinHeader, FatbinWrapper, Payload, PtxEntry};
+use anywarp_sys::fatbin::{self, Entry, FatbinHeader, FatbinWrapper, Payload, is_fat_binary};
 use anywarp_vm::{Module, ParseError, ParseErrorKind};
 
-use crate::{Arch, Settings, tell};
+use crate::{Arch, Settings, cubin, tell};
 
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 /// No image, compressed or not, is taken past this size.
 pub(crate) const MAX_IMAGE: usize = 1 << 30;
 
-/// Ends the PTX that the linker makes of fat binaries, so that it is loaded as they would be.
+/// Ends the PTX that the linker makes of fat binaries or cubins, so that it is loaded as they would be.
 pub(crate) const LINKED_FROM_FAT_BINARIES: &str = "\n// Linked from fat binaries.\n";
 
 /// Why an image was refused: the code, and the text for the JIT's error log.
@@ -25,6 +24,15 @@ pub(crate) struct Refusal {
     pub(crate) log: String,
     /// Whether the image came from a compiler, so that a GPU would probably have run it.
     pub(crate) is_our_limit: bool,
+}
+
+/// Why a cubin gives no PTX.
+#[cfg_attr(not(feature = "cubins"), allow(dead_code))]
+pub(crate) enum CubinError {
+    Damaged,
+    /// It is for this architecture, and a GPU like the device would refuse it too.
+    OtherArchitecture(u32),
+    NoPtx,
 }
 
 impl Refusal {
@@ -38,6 +46,29 @@ impl Refusal {
 
     fn damaged() -> Self {
         Self::new(Status::INVALID_IMAGE, "the fat binary is damaged")
+    }
+
+    fn of_cubin(error: CubinError, arch: Arch) -> Self {
+        let log = match error {
+            CubinError::Damaged => {
+                let log = "the image is an ELF file, but is no cubin or is damaged";
+                return Self::new(Status::INVALID_IMAGE, log);
+            }
+            CubinError::OtherArchitecture(sm) => {
+                let log = format!(
+                    "the cubin is for sm_{sm}, but the device is {arch}; compile it for {arch}"
+                );
+                match Arch::new(sm) {
+                    Some(other) => format!("{log}, or run with ANYWARP_CPU_ARCH={other}"),
+                    None => log,
+                }
+            }
+            CubinError::NoPtx => "the cubin has only machine code, and the CPU device runs only \
+                PTX; load the PTX instead, or give -lineinfo to whatever made the cubin (nvcc, \
+                ptxas, NVRTC or nvJitLink), which then embeds the PTX in it"
+                .to_owned(),
+        };
+        Self::new(Status::NO_BINARY_FOR_GPU, log)
     }
 
     /// `others` are the targets of the PTX that the image does have.
@@ -78,7 +109,9 @@ pub(crate) unsafe fn delimit<'a>(image: *const c_void) -> crate::Result<&'a [u8]
                 len.max(size_of::<FatbinHeader>()),
             ))
         } else if starts_with(ELF_MAGIC) {
-            Ok(&ELF_MAGIC)
+            let header = std::slice::from_raw_parts(start, cubin::HEADER_BYTES);
+            let len = cubin::total_bytes(header).unwrap_or(0);
+            Ok(std::slice::from_raw_parts(start, len.max(header.len())))
         } else {
             Ok(CStr::from_ptr(image.cast()).to_bytes())
         }
@@ -140,7 +173,7 @@ fn tell_of_fallback(newer: &Result<Module, Refusal>, older: &Module) {
 
 fn parse(image: &[u8], text: &[u8], settings: Settings) -> Result<Module, Refusal> {
     let is_linked = text.ends_with(LINKED_FROM_FAT_BINARIES.as_bytes());
-    let is_compiled = is_linked || is_fat_binary(image);
+    let is_compiled = is_linked || is_compiled(image);
     if !is_linked {
         check_version(image, text, settings)?;
     }
@@ -170,7 +203,8 @@ fn check_version(image: &[u8], text: &[u8], settings: Settings) -> Result<(), Re
     else {
         return Ok(());
     };
-    if version <= newest || (is_fat_binary(image) && fatbin::has_machine_code(image, arch.sm())) {
+    let has_machine_code = is_fat_binary(image) && fatbin::machine_code(image, arch.sm()).is_some();
+    if version <= newest || has_machine_code || is_cubin(image) {
         return Ok(());
     }
     let log = format!(
@@ -209,13 +243,22 @@ fn require_runnable(target: Target, arch: Arch) -> Result<(), Refusal> {
     Err(Refusal::new(Status::INVALID_PTX, log))
 }
 
+/// Whether a compiler made the image, so that it has no mistakes.
+pub(crate) fn is_compiled(image: &[u8]) -> bool {
+    is_fat_binary(image) || is_cubin(image)
+}
+
+fn is_cubin(image: &[u8]) -> bool {
+    image.starts_with(&ELF_MAGIC)
+}
+
 /// The image's PTX. In a fat binary, that is the text for each target that the device can run,
-/// newest first, and each is decompressed only if it is asked for.
+/// newest first, and each is decompressed only if it is asked for. If there is none, it is the text
+/// that the machine code embeds.
 fn runnable_ptx(
     image: &[u8],
     arch: Arch,
 ) -> Result<impl Iterator<Item = Result<Cow<'_, [u8]>, Refusal>>, Refusal> {
-    let is_text = !is_fat_binary(image) && !image.starts_with(&ELF_MAGIC);
     let entries = match is_fat_binary(image) {
         true => fatbin::ptx_entries(image).ok_or_else(Refusal::damaged)?,
         false => Vec::new(),
@@ -223,23 +266,39 @@ fn runnable_ptx(
     let mut runnable = entries.clone();
     runnable.retain(|entry| entry.target().runs_on(arch.sm()));
     runnable.sort_by_key(|entry| Reverse(entry.target()));
-    if runnable.is_empty() && !is_text {
-        return Err(Refusal::no_ptx(arch, entries.iter().map(PtxEntry::target)));
-    }
+    let only = if is_cubin(image) {
+        let ptx = cubin::embedded_ptx(image, arch.sm());
+        Some(Cow::Owned(
+            ptx.map_err(|error| Refusal::of_cubin(error, arch))?.into(),
+        ))
+    } else if !is_fat_binary(image) {
+        Some(Cow::Borrowed(until_nul(image)))
+    } else if runnable.is_empty() {
+        let no_ptx = || Refusal::no_ptx(arch, entries.iter().map(Entry::target));
+        Some(Cow::Owned(
+            ptx_of_machine_code(image, arch).ok_or_else(no_ptx)?.into(),
+        ))
+    } else {
+        None
+    };
     let unpacked = runnable.into_iter().map(|entry| {
         let mut text = decompress(&entry).ok_or_else(Refusal::damaged)?;
         text.truncate(until_nul(&text).len());
         Ok(Cow::Owned(text))
     });
-    let plain = is_text.then(|| Ok(Cow::Borrowed(until_nul(image))));
-    Ok(plain.into_iter().chain(unpacked))
+    Ok(only.map(Ok).into_iter().chain(unpacked))
+}
+
+fn ptx_of_machine_code(fat_binary: &[u8], arch: Arch) -> Option<String> {
+    let cubin = decompress(&fatbin::machine_code(fat_binary, arch.sm())?)?;
+    cubin::embedded_ptx(&cubin, arch.sm()).ok()
 }
 
 fn until_nul(bytes: &[u8]) -> &[u8] {
     CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)
 }
 
-fn decompress(entry: &PtxEntry) -> Option<Vec<u8>> {
+fn decompress(entry: &Entry) -> Option<Vec<u8>> {
     match entry.payload()? {
         Payload::Plain(text) => Some(text.to_vec()),
         _ if entry.uncompressed_bytes() > MAX_IMAGE as u64 => None,

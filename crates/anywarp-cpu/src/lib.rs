@@ -29,6 +29,8 @@ mod attributes;
 mod capture;
 mod cluster;
 mod context;
+#[cfg_attr(not(feature = "cubins"), path = "cubin/unsupported.rs")]
+mod cubin;
 mod device;
 mod driver;
 pub mod entry;

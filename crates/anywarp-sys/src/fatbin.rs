@@ -122,17 +122,17 @@ unsafe impl Zeroable for EntryHeader {}
 // SAFETY: every field is an integer, and there is no padding.
 unsafe impl Pod for EntryHeader {}
 
-/// An entry that holds PTX.
+/// An entry, which holds PTX or a cubin.
 #[derive(Clone, Copy, Debug)]
-pub struct PtxEntry<'a> {
+pub struct Entry<'a> {
     header: EntryHeader,
     payload: &'a [u8],
 }
 
-/// An entry's text as it is stored. The text ends in one or more NULs.
+/// An entry's contents as they are stored. PTX ends in one or more NULs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Payload<'a> {
-    /// The text itself.
+    /// The contents themselves.
     Plain(&'a [u8]),
     /// One block of LZ4.
     Lz4(&'a [u8]),
@@ -140,13 +140,13 @@ pub enum Payload<'a> {
     Zstd(&'a [u8]),
 }
 
-impl<'a> PtxEntry<'a> {
-    /// The target of its PTX.
+impl<'a> Entry<'a> {
+    /// The target of its code.
     pub fn target(&self) -> Target {
         self.header.target()
     }
 
-    /// Its text, or `None` if the entry is damaged.
+    /// Its contents, or `None` if the entry is damaged.
     pub fn payload(&self) -> Option<Payload<'a>> {
         let compressed = self.payload.get(..self.header.compressed_bytes as usize);
         if self.header.has(EntryHeader::LZ4) {
@@ -170,19 +170,19 @@ pub fn is_fat_binary(image: &[u8]) -> bool {
 }
 
 /// The entries of a fat binary that hold PTX, or `None` if its sizes do not fit together.
-pub fn ptx_entries(fatbin: &[u8]) -> Option<Vec<PtxEntry<'_>>> {
+pub fn ptx_entries(fatbin: &[u8]) -> Option<Vec<Entry<'_>>> {
     entries_of_kind(fatbin, EntryHeader::PTX)
 }
 
-/// Whether a fat binary has machine code for a GPU of architecture `sm_{sm}`, so that the GPU's
-/// driver would never read its PTX.
-pub fn has_machine_code(fatbin: &[u8], sm: u32) -> bool {
-    let entries = entries_of_kind(fatbin, EntryHeader::MACHINE_CODE).unwrap_or_default();
-    let mut targets = entries.iter().map(PtxEntry::target);
-    targets.any(|target| target.runs_on(sm) && target.sm / 10 == sm / 10)
+/// The cubin that a GPU of architecture `sm_{sm}` would take from a fat binary. If there is one, the
+/// GPU's driver never reads the PTX.
+pub fn machine_code(fatbin: &[u8], sm: u32) -> Option<Entry<'_>> {
+    let mut entries = entries_of_kind(fatbin, EntryHeader::MACHINE_CODE)?;
+    entries.retain(|entry| entry.target().runs_on(sm) && entry.target().sm / 10 == sm / 10);
+    entries.into_iter().max_by_key(Entry::target)
 }
 
-fn entries_of_kind(fatbin: &[u8], kind: u16) -> Option<Vec<PtxEntry<'_>>> {
+fn entries_of_kind(fatbin: &[u8], kind: u16) -> Option<Vec<Entry<'_>>> {
     let outer: FatbinHeader = read_prefix(fatbin)?;
     let mut rest = fatbin.get(outer.header_bytes.into()..outer.total_bytes())?;
     let mut entries = Vec::new();
@@ -194,7 +194,7 @@ fn entries_of_kind(fatbin: &[u8], kind: u16) -> Option<Vec<PtxEntry<'_>>> {
         let body = rest.get(header.header_bytes as usize..)?;
         let (payload, after) = body.split_at_checked(header.payload_bytes.try_into().ok()?)?;
         if header.kind == kind {
-            entries.push(PtxEntry { header, payload });
+            entries.push(Entry { header, payload });
         }
         rest = after;
     }

@@ -240,7 +240,7 @@ fn add_to_link(link: LinkState, image: &[u8]) -> Result {
     let link = driver.links.get_mut(link)?;
     let ptx = ptx.map_err(|refusal| link.log.refuse(refusal))?;
     link.inputs.push(ptx);
-    link.is_compiled |= image::is_fat_binary(image);
+    link.is_compiled |= image::is_compiled(image);
     Ok(())
 }
 

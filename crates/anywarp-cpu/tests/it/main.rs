@@ -11,6 +11,8 @@ mod capture;
 mod clusters;
 mod conditionals;
 mod contexts;
+#[cfg(feature = "cubins")]
+mod cubins;
 mod fresh_memory;
 mod graphs;
 mod green;

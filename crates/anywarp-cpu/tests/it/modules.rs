@@ -18,7 +18,7 @@ on_both!(
 );
 
 /// Loads an image, and gives the error log too.
-unsafe fn load(cu: &Rig, image: &[u8]) -> (Result<Module, CallError>, String) {
+pub(crate) unsafe fn load(cu: &Rig, image: &[u8]) -> (Result<Module, CallError>, String) {
     let mut log = [0u8; 1024];
     let options = [
         JitOption::ERROR_LOG_BUFFER,
@@ -212,13 +212,6 @@ fn damage_to_a_fat_binary_never_crashes() {
             assert_ne!(status, Some(Status::UNKNOWN), "byte {index}");
         }
     }
-}
-
-#[test]
-fn a_cubin_is_refused_with_the_remedy() {
-    let (module, log) = unsafe { load(&Rig::cpu(), b"\x7fELF\x02\x01\x01\0") };
-    assert_fails!(module, NO_BINARY_FOR_GPU);
-    assert!(log.contains("code=compute_90"), "{log}");
 }
 
 #[test]
