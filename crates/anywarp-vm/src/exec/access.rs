@@ -261,10 +261,17 @@ pub(super) fn find_stride(
     intent: Intent,
     address: Reg,
 ) -> Option<(Segment, Stride)> {
-    if intent != Intent::Read && !block.registers.bounds.solid {
+    let may_have_gaps = intent == Intent::Read || is_one_local_place(block, access, address);
+    if !may_have_gaps && !block.registers.bounds.solid {
         return None;
     }
     find_rectangle(block, access, intent, address)
+}
+
+/// Whether all lanes access the same place in their local memory, which is moved under a mask.
+#[inline(always)]
+fn is_one_local_place(block: &Block<'_>, access: &Access, address: Reg) -> bool {
+    access.space == Space::Local && block.registers[address].kind == kind::UNIFORM
 }
 
 /// Proves the accesses of the whole rectangle around the active lanes, which need not fill it.

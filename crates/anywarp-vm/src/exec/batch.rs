@@ -36,7 +36,7 @@ pub(crate) struct Batch {
 pub(crate) enum Pattern {
     /// All active lanes. The lane `x` across and `y` down from the corner of `registers.bounds` is
     /// at `first + x * dx + y * dy`; that is in bounds for the whole rectangle, and a batch that
-    /// writes fills it.
+    /// writes other than local memory fills it.
     Strided { first: u64, dx: i64, dy: i64 },
     /// The lanes of the block's [`Scatter`], each at `origin` plus its offset there.
     Scattered { origin: u64 },

@@ -11,7 +11,7 @@
 //! | `grid`, `gang`, `cluster`, `worker`, `pool` | spread a launch's blocks over host threads |
 //! | `block`, `groups`, `schedule`, `interpret` | pick a block's next group, and run it |
 //! | `registers`, `row`, `affine`, `shape`, `mask` | hold values and sets of lanes |
-//! | `direct`, `forward`, `access`, `segment`, `batch`, `transfer`, `pack`, `partial_word` | check and make loads and stores |
+//! | `direct`, `forward`, `access`, `segment`, `batch`, `transfer`, `gather`, `pack`, `partial_word` | check and make loads and stores |
 //! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `texture`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
 //! | `observer`, `canonical` | tell the checker what happens |
@@ -36,6 +36,7 @@ mod direct;
 mod forward;
 mod frame;
 mod gang;
+mod gather;
 mod grid;
 mod groups;
 mod hint;

@@ -7,14 +7,14 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::Pod;
 
-use super::atomic;
 use super::batch::{Batch, BatchView, Intent, Pattern, Scatter};
 use super::mask::{Bits, WARP};
 use super::registers::Registers;
 use super::segment::Segment;
 use super::shape::Rectangle;
+use super::{atomic, gather};
 use crate::ir::{Access, MemoryOrder, Reg};
-use crate::simd::{inlined, prefetch};
+use crate::simd::{Simd, inlined, prefetch};
 use crate::types::Space;
 
 pub(super) const CACHE_LINE: usize = 64;
@@ -117,13 +117,16 @@ fn transfer_as<T: Pod, const STORE: bool>(view: &BatchView<'_>, buffer: &mut [u8
         }
         Pattern::Scattered { origin } => {
             let memory = host.wrapping_add(origin as usize);
-            let scatter = &view.scatter;
-            // SAFETY: the batch proves the offsets of the scatter's lanes.
+            let len = view.batch.segment.len - origin;
+            let scatter = view.scatter;
+            // SAFETY: the batch proves the offsets of the scatter's lanes, in a segment that goes on
+            // for `len` bytes.
             simd.run(
                 values,
                 #[inline(always)]
-                move |_, values| unsafe {
-                    scattered::<T, STORE>(scatter, true, values, move |_, offset| {
+                move |simd, values| unsafe {
+                    let moved = whole_warps::<T, STORE>(simd, scatter, memory, len, values);
+                    scattered::<T, STORE>(scatter, moved, values, move |_, offset| {
                         memory.wrapping_add(offset)
                     });
                 },
@@ -173,7 +176,7 @@ fn transfer_local<T: Pod, const STORE: bool>(view: &BatchView<'_>, values: &mut 
         let scatter = &view.scatter;
         // SAFETY: the batch proves the offsets of the scatter's lanes.
         return unsafe {
-            scattered::<u32, STORE>(scatter, false, values, move |lane, offset| {
+            scattered::<u32, STORE>(scatter, 0, values, move |lane, offset| {
                 host.wrapping_add(offset * (pitch / 4) + lane * 4)
             })
         };
@@ -356,7 +359,41 @@ pub(super) unsafe fn strided<T: Pod, const STORE: bool>(
     }
 }
 
-/// `place` gives the memory of a lane from its offset; `is_flat` says that it only adds a base.
+/// Moves the scatter's warps that need not go lane by lane, and returns a bit for each.
+///
+/// # Safety
+///
+/// From `memory`, each of the scatter's offsets must be valid for the access, and `len` bytes must be
+/// valid for reads.
+#[inline(always)]
+unsafe fn whole_warps<T: Pod, const STORE: bool>(
+    simd: Simd,
+    scatter: &Scatter,
+    memory: *mut u8,
+    len: u64,
+    values: &mut [T],
+) -> u32 {
+    let warps = values.as_chunks_mut::<WARP>().0;
+    let mut moved = scatter.dense;
+    for warp in Bits(scatter.dense) {
+        let first = memory.wrapping_add(scatter.offsets[warp][0] as usize);
+        // SAFETY: all lanes of a dense warp are the scatter's, and they adjoin.
+        unsafe { exchange::<[T; WARP], STORE>(first, &mut warps[warp]) };
+    }
+    for warp in Bits(scatter.lanes.warp_bits() & !scatter.dense) {
+        if !STORE
+            && scatter.lanes.warp(warp) == u32::MAX
+            // SAFETY: the caller's promise, and a batch's accesses are all aligned.
+            && let Some(loaded) = unsafe { gather::nearby(simd, memory, len, &scatter.offsets[warp]) }
+        {
+            warps[warp] = loaded;
+            moved |= 1 << warp;
+        }
+    }
+    moved
+}
+
+/// Moves each lane outside the `moved` warps. `place` gives the memory of a lane from its offset.
 ///
 /// # Safety
 ///
@@ -364,27 +401,19 @@ pub(super) unsafe fn strided<T: Pod, const STORE: bool>(
 #[inline(always)]
 unsafe fn scattered<T: Pod, const STORE: bool>(
     scatter: &Scatter,
-    is_flat: bool,
+    moved: u32,
     values: &mut [T],
     place: impl Fn(usize, usize) -> *mut u8,
 ) {
     let warps = values.as_chunks_mut::<WARP>().0;
-    for warp in scatter
-        .lanes
-        .warps()
+    for warp in Bits(scatter.lanes.warp_bits() & !moved)
         .filter(|&warp| scatter.lanes.warp(warp) == u32::MAX)
     {
         let offsets = &scatter.offsets[warp];
         let values = &mut warps[warp];
         let at = |lane: usize| place(warp * WARP + lane, offsets[lane] as usize);
-        // SAFETY: all of this warp's lanes are the scatter's, and those of a dense warp adjoin.
-        unsafe {
-            if is_flat && scatter.dense & 1 << warp != 0 {
-                exchange::<[T; WARP], STORE>(at(0), values);
-            } else {
-                (0..WARP).for_each(|lane| exchange::<T, STORE>(at(lane), &mut values[lane]));
-            }
-        }
+        // SAFETY: all of this warp's lanes are the scatter's.
+        (0..WARP).for_each(|lane| unsafe { exchange::<T, STORE>(at(lane), &mut values[lane]) });
     }
     let offsets = scatter.offsets.as_flattened();
     let values = &mut values[..offsets.len()];

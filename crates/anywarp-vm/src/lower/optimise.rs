@@ -4,7 +4,7 @@
 //! fault, so a kernel's findings stay the same.
 
 use crate::ir::{Alu, Function, Instruction, Op, Reg, Special};
-use crate::types::Space;
+use crate::types::{Space, Type};
 
 /// The most instructions moved to a prologue, which runs even if they would not have.
 const MAX_PROLOGUE_INSTRUCTIONS: usize = 256;
@@ -19,6 +19,7 @@ pub(super) struct KernelFacts {
 pub(super) fn optimise(function: &mut Function, labels: &mut [u32], kernel: Option<KernelFacts>) {
     let mut pass = Optimiser::new(function, labels);
     pass.hoist_invariants(kernel);
+    pass.drop_idle_masks();
     pass.propagate_copies();
     pass.fuse_products();
     pass.drop_unused();
@@ -156,6 +157,42 @@ impl<'f> Optimiser<'f> {
                     .for_each(|reg| writes.written[reg.index()] = index + 1);
             }
         }
+    }
+
+    /// Makes a copy of an `and` that clears only bits which are zero already. Compilers mask a narrow
+    /// load each time that they widen it.
+    fn drop_idle_masks(&mut self) {
+        let constants: Vec<_> = self
+            .function
+            .registers
+            .iter()
+            .map(|slot| slot.constant)
+            .collect();
+        // For each instruction, the bits that its result may have.
+        let mut possible_bits = vec![u64::MAX; self.function.code.len()];
+        self.walk(|code, index, writes| {
+            let bits_of = |reg: Reg| {
+                let writer = writes
+                    .writer(reg)
+                    .filter(|&writer| writer >= writes.run_start);
+                writer.map_or(u64::MAX, |writer| possible_bits[writer])
+            };
+            let Instruction { op, src, .. } = &mut code[index];
+            possible_bits[index] = match *op {
+                Op::Load(access) if matches!(access.element, Type::U8 | Type::B8) => 0xff,
+                Op::Load(access) if matches!(access.element, Type::U16 | Type::B16) => 0xffff,
+                Op::Move => bits_of(src[0]),
+                Op::Compute(Alu::And(_)) if let Some(mask) = constants[src[1].index()] => {
+                    let bits = bits_of(src[0]);
+                    if bits & !mask == 0 {
+                        *op = Op::Move;
+                        src.truncate(1);
+                    }
+                    bits & mask
+                }
+                _ => u64::MAX,
+            };
+        });
     }
 
     /// Reads the original instead of a copy, which often leaves the copy unused.

@@ -81,3 +81,22 @@ fn narrow_types_in_a_call() {
     );
     insta::assert_snapshot!(ir);
 }
+
+/// A mask goes if the load has cleared its bits, and stays if it clears more, or the load is signed.
+#[test]
+fn masks_of_narrow_loads() {
+    let ir = printed(
+        ".entry widen(.param .u64 bytes) {
+            .reg .b32 %r<6>; .reg .b64 at;
+            ld.param.u64 at, [bytes];
+            ld.global.u8 %r0, [at];
+            and.b32 %r1, %r0, 0xffff;
+            and.b32 %r2, %r1, 0xff;
+            and.b32 %r3, %r1, 0x7f;
+            ld.global.s8 %r4, [at];
+            and.b32 %r5, %r4, 0xff;
+            st.global.v4.u32 [at], {%r1, %r2, %r3, %r5};
+        }",
+    );
+    insta::assert_snapshot!(ir);
+}

@@ -13,8 +13,8 @@ const F32_ROUNDER: f32 = (3 << 22) as f32;
 /// Two to the power of `x`, within 2 ulp.
 #[inline(always)]
 pub(crate) fn exp2(x: f32) -> f32 {
-    /// `ln(2)^k / k!` for k from 7 down to 1.
-    const SERIES: [f32; 7] = [
+    /// `ln(2)^k / k!` for k from 7 down to 0.
+    const SERIES: [f32; 8] = [
         1.525_273_4e-5,
         1.540_353e-4,
         1.333_355_8e-3,
@@ -22,11 +22,15 @@ pub(crate) fn exp2(x: f32) -> f32 {
         5.550_411e-2,
         0.240_226_5,
         std::f32::consts::LN_2,
+        1.0,
     ];
     let clamped = x.clamp(-160.0, 130.0);
     let shifted = clamped + F32_ROUNDER;
     let fraction = clamped - (shifted - F32_ROUNDER);
-    let power = SERIES.iter().fold(0.0, |sum, term| (sum + term) * fraction) + 1.0;
+    let mut power = SERIES[0];
+    for &term in &SERIES[1..] {
+        power = power.mul_add(fraction, term);
+    }
     // Two factors, so that each is a normal number even if the result is not.
     let whole = shifted.to_bits().wrapping_sub(F32_ROUNDER.to_bits()) as i32;
     let scale = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);

@@ -38,6 +38,17 @@ pub(crate) fn clamp_to(whole: f64, least: f64, most: f64) -> u32 {
     }
 }
 
+/// The same as `value as i32`, which compiles to a scalar instruction for each lane.
+#[inline(always)]
+pub(crate) fn truncate_to_i32(value: f32) -> i32 {
+    const LIMIT: f32 = (1u32 << 31) as f32;
+    let in_range = if value.abs() < LIMIT { value } else { 0.0 };
+    // SAFETY: `in_range` is a number whose whole part fits.
+    let whole = unsafe { in_range.to_int_unchecked() };
+    let whole = if value >= LIMIT { i32::MAX } else { whole };
+    if value <= -LIMIT { i32::MIN } else { whole }
+}
+
 /// `a + b` rounded to nearest, and exactly what that leaves out, by Knuth's method.
 #[inline(always)]
 pub(super) fn two_sum(a: f64, b: f64) -> (f64, f64) {

@@ -7,6 +7,7 @@ mod check;
 mod clusters;
 mod floats;
 mod forwarding;
+mod gathering;
 mod launching;
 mod loading;
 mod programs;

@@ -37,8 +37,10 @@ pub(super) fn round_double(rounding: Rounding) -> Routine {
 pub(super) fn single_to_integer(to: Type, rounding: Rounding) -> Routine {
     let least = to.saturate(i128::MIN) as f64;
     let most = to.saturate(i128::MAX) as f64;
-    match rounding {
-        Rounding::Zero => unary(move |a: f32| fast::clamp_to(a.trunc().into(), least, most)),
+    match (to, rounding) {
+        (S32, Rounding::Zero) => unary(fast::truncate_to_i32),
+        (S32, Rounding::Nearest) => unary(|a: f32| fast::truncate_to_i32(a.round_ties_even())),
+        (_, Rounding::Zero) => unary(move |a: f32| fast::clamp_to(a.trunc().into(), least, most)),
         _ => unary(move |a: f32| fast::clamp_to(whole(a.into(), rounding), least, most)),
     }
 }

@@ -236,8 +236,8 @@ fn host_min_max<H: Host>(is_max: bool) -> Routine {
 pub(super) fn sign(ty: Type, is_abs: bool, flush: bool) -> Routine {
     // The sign bit is cleared for `abs`, and flipped for `neg`.
     let change = move |bits: u64, sign: u64| (bits | if is_abs { sign } else { 0 }) ^ sign;
-    let single =
-        move |a: f32| f32::from_bits(change(a.to_bits().into(), 1 << 31) as u32).canonical();
+    let set_first = u32::from(is_abs) << 31;
+    let single = move |a: f32| f32::from_bits((a.to_bits() | set_first) ^ 1 << 31).canonical();
     match (ty, flush) {
         (F32, false) => unary(single),
         (F32, true) => unary(move |a| fast::flush(single(a))),
