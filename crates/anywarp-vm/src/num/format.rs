@@ -72,7 +72,7 @@ impl Format {
     }
 
     /// The first magnitude that is not finite.
-    fn limit(self) -> u64 {
+    pub(crate) fn limit(self) -> u64 {
         if self == Self::E4M3 {
             self.nan()
         } else {

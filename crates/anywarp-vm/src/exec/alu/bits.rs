@@ -1,7 +1,7 @@
 //! Logic, shifts and bit fields.
 
 use crate::exec::compute::{Routine, binary, per_lane, ternary, unary};
-use crate::types::Type::{self, U32};
+use crate::types::Type::{self, S32, U32};
 
 /// The low `count` bits.
 fn ones(count: u64) -> u64 {
@@ -98,6 +98,11 @@ pub(super) fn extract_field(ty: Type) -> Routine {
     match ty {
         U32 => ternary(|a: u32, start: u32, len: u32| {
             a.unbounded_shr(start & 0xff) & !u32::MAX.unbounded_shl(len & 0xff)
+        }),
+        S32 => ternary(|a: i32, start: u32, len: u32| {
+            let unused = 32u32.saturating_sub(len & 0xff);
+            let field = a.unbounded_shr(start & 0xff);
+            field.unbounded_shl(unused).unbounded_shr(unused)
         }),
         _ => per_lane(move |[a, start, len, _]| {
             let field = ty.integer(a) >> (start & 0xff).min(127);

@@ -3,6 +3,7 @@
 //! The usual cases use the host's instructions, in vector loops. Every other goes through `num`'s
 //! software arithmetic.
 
+use super::halves;
 use super::host::{Flushed, Host};
 use crate::exec::compute::{Routine, Scalar, binary, per_lane, ternary, unary};
 use crate::ir::{Approximation, Arithmetic, FloatClass, FloatMode, MinMaxMode, Outcomes};
@@ -210,26 +211,28 @@ pub(super) fn min_max(mode: MinMaxMode) -> Routine {
         if is_nan { format.nan() } else { result | sign }
     };
     match ty {
-        _ if keeps_nan || absolute || xor_sign || count == 3 => on_parts(ty, flush, general),
-        F32 if flush => host_min_max::<Flushed>(is_max),
-        F32 => host_min_max::<f32>(is_max),
-        F64 => host_min_max::<f64>(is_max),
-        _ => on_parts(ty, flush, general),
+        _ if absolute || xor_sign || count == 3 => on_parts(ty, flush, general),
+        F32 if flush => host_min_max::<Flushed>(is_max, keeps_nan),
+        F32 => host_min_max::<f32>(is_max, keeps_nan),
+        F64 => host_min_max::<f64>(is_max, keeps_nan),
+        _ if flush => on_parts(ty, flush, general),
+        _ => halves::min_max(Format::of(ty), is_max, keeps_nan),
     }
 }
 
-/// A number beats a NaN, and -0 is below +0.
-fn host_min_max<H: Host>(is_max: bool) -> Routine {
+/// A number beats a NaN unless `keeps_nan`, and -0 is below +0.
+fn host_min_max<H: Host>(is_max: bool, keeps_nan: bool) -> Routine {
     binary(move |a: H, b: H| {
         let a = a.get();
         let b = b.get();
         let is_less = (a < b) | ((a == b) & a.is_negative());
         let is_number = |value: H::Value| value.partial_cmp(&value).is_some();
-        H::new(if !is_number(b) | (is_number(a) & (is_less != is_max)) {
-            a
+        let takes_first = if is_number(a) & is_number(b) {
+            is_less != is_max
         } else {
-            b
-        })
+            is_number(a) != keeps_nan
+        };
+        H::new(if takes_first { a } else { b })
     })
 }
 
@@ -242,7 +245,8 @@ pub(super) fn sign(ty: Type, is_abs: bool, flush: bool) -> Routine {
         (F32, false) => unary(single),
         (F32, true) => unary(move |a| fast::flush(single(a))),
         (F64, _) => unary(move |bits| change(bits, 1 << 63)),
-        _ => on_parts(ty, flush, move |format, [a, ..]| {
+        (_, false) => halves::sign(Format::of(ty), is_abs),
+        (_, true) => on_parts(ty, flush, move |format, [a, ..]| {
             if format.is_nan(a) {
                 format.nan()
             } else {
@@ -271,7 +275,8 @@ pub(super) fn compare(outcomes: Outcomes, ty: Type, flush: bool) -> Routine {
     match ty {
         F32 => compare_on_host::<f32>(outcomes),
         F64 => compare_on_host::<f64>(outcomes),
-        _ => compare_halves(outcomes, Format::of(ty), flush),
+        _ if flush => compare_flushed_halves(outcomes, Format::of(ty)),
+        _ => halves::compare(Format::of(ty), outcomes),
     }
 }
 
@@ -289,15 +294,9 @@ fn compare_on_host<T: Float + Scalar>(outcomes: Outcomes) -> Routine {
 }
 
 /// Compares the low 16 bits.
-fn compare_halves(outcomes: Outcomes, format: Format, flush: bool) -> Routine {
+fn compare_flushed_halves(outcomes: Outcomes, format: Format) -> Routine {
     per_lane(move |[a, b, ..]| {
-        let [a, b] = [a, b].map(|lane| {
-            if flush {
-                format.flush(lane & 0xffff)
-            } else {
-                lane & 0xffff
-            }
-        });
+        let [a, b] = [a, b].map(|lane| format.flush(lane & 0xffff));
         outcomes.accepts(format.compare(a, b)).into()
     })
 }

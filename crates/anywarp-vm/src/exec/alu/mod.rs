@@ -6,6 +6,7 @@
 mod bits;
 mod convert;
 mod float;
+mod halves;
 mod host;
 mod integer;
 pub(super) mod mbarrier;
