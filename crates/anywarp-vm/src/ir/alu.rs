@@ -144,6 +144,9 @@ operations! {
     Float(operation: Arithmetic, ty: Type, flush: bool) = "float";
     /// A fused multiply-add, a quotient or a root, of `f32` or `f64`, that rounds in a direction.
     Directed(operation: Arithmetic, ty: Type, rounding: Rounding, flush: bool) = "directed";
+    /// `a * b + c` in `f32`, rounded down, where the product is known to be from 0 to `c`, and `c` to
+    /// be moderate and at least 1.
+    FusedDownSmallProduct = "fma.rm.small_product";
     /// A fused multiply-add of the 16-bit floats at `shift`.
     FusedHalves(ty: Type, shift: u32) = "fma";
     /// Arithmetic in any other mode, in software.

@@ -141,7 +141,10 @@ fn convert_one(builder: &mut Builder<'_, '_>, conversion: Conversion, value: Reg
     } else {
         builder.code.flushed(value, flush && from == F32)
     };
-    let result = builder.code.compute(alu, to, &[value]);
+    let result = match alu {
+        Alu::CopySingle if conversion.saturate => value,
+        alu => builder.code.compute(alu, to, &[value]),
+    };
     let result = builder
         .code
         .flushed(result, flush && to == F32 && from != F32);

@@ -3,7 +3,8 @@
 //! The passes run on virtual registers in source order. None removes or moves anything that can
 //! fault, so a kernel's findings stay the same.
 
-use crate::ir::{Alu, Function, Instruction, Op, Reg, Special};
+use crate::ir::{Alu, Arithmetic, Function, Instruction, Op, Reg, Special};
+use crate::num::Rounding;
 use crate::types::{Space, Type};
 
 /// The most instructions moved to a prologue, which runs even if they would not have.
@@ -22,6 +23,7 @@ pub(super) fn optimise(function: &mut Function, labels: &mut [u32], kernel: Opti
     pass.drop_idle_masks();
     pass.propagate_copies();
     pass.fuse_products();
+    pass.find_small_products();
     pass.drop_unused();
     pass.compact(labels);
 }
@@ -56,6 +58,11 @@ impl LastWrites {
     /// The instruction that last wrote a register.
     fn writer(&self, reg: Reg) -> Option<usize> {
         self.written[reg.index()].checked_sub(1)
+    }
+
+    /// The same, if that is in this run, so that no other write can reach here.
+    fn writer_in_run(&self, reg: Reg) -> Option<usize> {
+        self.writer(reg).filter(|&writer| writer >= self.run_start)
     }
 }
 
@@ -162,19 +169,12 @@ impl<'f> Optimiser<'f> {
     /// Makes a copy of an `and` that clears only bits which are zero already. Compilers mask a narrow
     /// load each time that they widen it.
     fn drop_idle_masks(&mut self) {
-        let constants: Vec<_> = self
-            .function
-            .registers
-            .iter()
-            .map(|slot| slot.constant)
-            .collect();
+        let constants = self.constants();
         // For each instruction, the bits that its result may have.
         let mut possible_bits = vec![u64::MAX; self.function.code.len()];
         self.walk(|code, index, writes| {
             let bits_of = |reg: Reg| {
-                let writer = writes
-                    .writer(reg)
-                    .filter(|&writer| writer >= writes.run_start);
+                let writer = writes.writer_in_run(reg);
                 writer.map_or(u64::MAX, |writer| possible_bits[writer])
             };
             let Instruction { op, src, .. } = &mut code[index];
@@ -232,6 +232,32 @@ impl<'f> Optimiser<'f> {
                 }
             }
         });
+    }
+
+    /// Finds the `fma.rm` in each `expf`, which scales a saturated value by a constant and adds a
+    /// larger one. In general, directed rounding costs several times as much.
+    fn find_small_products(&mut self) {
+        let constants = self.constants();
+        let single = |reg: Reg| constants[reg.index()].map(|bits| f32::from_bits(bits as u32));
+        self.walk(|code, index, writes| {
+            if let Op::Compute(Alu::Directed(Arithmetic::Fused, Type::F32, Rounding::Down, false)) =
+                code[index].op
+                && let &[value, factor, addend] = code[index].src.as_slice()
+                && let Some(writer) = writes.writer_in_run(value)
+                && matches!(code[writer].op, Op::Compute(Alu::Saturate))
+                && let (Some(factor), Some(addend)) = (single(factor), single(addend))
+                && 1.0 <= factor
+                && (factor..1e30).contains(&addend)
+            {
+                code[index].op = Op::Compute(Alu::FusedDownSmallProduct);
+            }
+        });
+    }
+
+    /// The value of each register that is a constant.
+    fn constants(&self) -> Vec<Option<u64>> {
+        let slots = self.function.registers.iter();
+        slots.map(|slot| slot.constant).collect()
     }
 
     /// How many remaining or hoisted instructions read each register.

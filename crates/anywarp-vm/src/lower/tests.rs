@@ -100,3 +100,20 @@ fn masks_of_narrow_loads() {
     );
     insta::assert_snapshot!(ir);
 }
+
+/// Only a saturated value makes a product small enough for the cheaper way to round down.
+#[test]
+fn range_reduction_of_expf() {
+    let ir = printed(
+        ".entry reduce(.param .u64 values) {
+            .reg .f32 %f<4>; .reg .b64 at;
+            ld.param.u64 at, [values];
+            ld.global.f32 %f0, [at];
+            cvt.sat.f32.f32 %f1, %f0;
+            fma.rm.f32 %f2, %f1, 0f437C0000, 0f4B400001;
+            fma.rm.f32 %f3, %f0, 0f437C0000, 0f4B400001;
+            st.global.v2.f32 [at], {%f2, %f3};
+        }",
+    );
+    insta::assert_snapshot!(ir);
+}

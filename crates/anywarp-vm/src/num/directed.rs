@@ -42,6 +42,17 @@ pub(crate) fn narrow(value: f64, rounding: Rounding) -> f32 {
     adjust_single(nearest, value - f64::from(nearest), rounding)
 }
 
+/// `a * b + c` rounded down, if the product is from 0 to `c`, and `c` is from 1 to 2^126.
+///
+/// The nearest result is then within a factor of two of `c`, so their difference is exact, and a
+/// second fused multiply-add gives the sign of the error with no need for doubles.
+#[inline(always)]
+pub(crate) fn fused_down_small_product(a: f32, b: f32, c: f32) -> f32 {
+    let nearest = a.mul_add(b, c);
+    let error = a.mul_add(b, c - nearest);
+    f32::from_bits(nearest.to_bits().wrapping_sub((error < 0.0).into()))
+}
+
 /// The sign by which a sum is mirrored, and the rounding that it then needs. Rounding down is the
 /// mirror image of rounding up, even in the sign of an exact zero.
 #[inline(always)]
@@ -137,6 +148,7 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
+    use crate::num::fast;
 
     /// Floats of every size, often near 1 or with few bits, so that results are exact or cancel.
     fn random_bits(random: &mut Rng, format: Format) -> u64 {
@@ -174,6 +186,21 @@ mod tests {
     fn singles_agree_with_software() {
         let from_bits = |bits| f32::from_bits(bits as u32);
         agrees(Format::F32, from_bits, |value| value.to_bits().into());
+    }
+
+    #[test]
+    fn a_small_product_rounds_down_as_any_other() {
+        let mut random = Rng::with_seed(2);
+        for _ in 0..200_000 {
+            let a = fast::saturate(f32::from_bits(random_bits(&mut random, Format::F32) as u32));
+            let c = (1.0 + random.f32()) * 2f32.powi(random.i32(0..40));
+            let b = (c * random.f32()).round().min(c);
+            assert_eq!(
+                fused_down_small_product(a, b, c).to_bits(),
+                a.fused_directed(b, c, Rounding::Down).to_bits(),
+                "{a} * {b} + {c}"
+            );
+        }
     }
 
     #[test]

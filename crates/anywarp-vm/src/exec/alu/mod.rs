@@ -12,9 +12,9 @@ mod integer;
 pub(super) mod mbarrier;
 mod video;
 
-use super::compute::{Compute, Routine, binary, per_lane, unary};
+use super::compute::{Compute, Routine, binary, per_lane, ternary, unary};
 use crate::ir::Alu;
-use crate::num::{Float, fast};
+use crate::num::{Float, directed, fast};
 use crate::types::Type;
 
 /// Evaluates `$body` with `$T` as the Rust type of the lanes that hold an integer type.
@@ -131,6 +131,7 @@ fn routine(alu: &Alu) -> Routine {
         Alu::Directed(operation, ty, rounding, flush) => {
             float::directed(operation, ty, rounding, flush)
         }
+        Alu::FusedDownSmallProduct => ternary(directed::fused_down_small_product),
         Alu::FusedHalves(ty, shift) => float::fused_halves(ty, shift),
         Alu::SoftFloat(operation, mode) => float::soft_arithmetic(operation, mode),
         Alu::Flush => unary(fast::flush),
