@@ -85,6 +85,16 @@ impl ContextState {
         self.cancel.store(true, Ordering::Relaxed);
     }
 
+    /// Undoes [`fail`](Self::fail), which no GPU can, and says whether the context had failed.
+    pub(crate) fn recover(&mut self) -> bool {
+        let had_failed = self.fault.take().is_some();
+        if had_failed {
+            // A kernel that has yet to notice the old flag must still stop.
+            self.cancel = Arc::default();
+        }
+        had_failed
+    }
+
     /// Fails the context with the checker's findings, the first of which is the cause.
     pub(crate) fn report(&mut self, reports: Vec<Report>) {
         let (None, Some(cause)) = (self.fault, reports.first()) else {

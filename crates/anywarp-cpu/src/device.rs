@@ -89,6 +89,13 @@ impl Devices {
         self.devices.get_mut(&device).ok_or(Status::INVALID_DEVICE)
     }
 
+    /// Lets devices whose primary context failed and was reset be used again, and says whether
+    /// there were any.
+    pub(crate) fn forget_faults(&mut self) -> bool {
+        let faults = self.values_mut().filter_map(|it| it.primary.fault.take());
+        faults.count() > 0
+    }
+
     pub(crate) fn with_primary(&self, context: Context) -> Option<Device> {
         let mut devices = self.devices.iter();
         devices

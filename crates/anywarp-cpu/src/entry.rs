@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::abi::{FromAbi, guard};
 use crate::api;
+use crate::driver::Driver;
 use crate::symbol::Symbol;
 pub use crate::unserved::refuse;
 
@@ -78,6 +79,23 @@ pub unsafe extern "C" fn mark_allocated(address: DevicePtr, bytes: usize) -> Sta
 /// As for [`mark_allocated`].
 pub unsafe extern "C" fn mark_freed(address: DevicePtr) -> Status {
     guard(|| crate::mark_freed(address))
+}
+
+/// Serves `anywarpCheckpoint`, which the pytest plug-in calls after each phase of a test.
+///
+/// It runs the queued work, and orders later work after it only if `synchronize` is true. It then
+/// lets every context that has failed go on, and sets `recovered` to whether there was one.
+///
+/// # Safety
+///
+/// `recovered` must be null or valid for the write.
+pub unsafe extern "C" fn checkpoint(synchronize: bool, recovered: *mut bool) -> Status {
+    // A process that has yet to use the driver must stay free to fork.
+    if !Driver::exists() {
+        return Status::NOT_INITIALIZED;
+    }
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| crate::checkpoint::checkpoint(synchronize, unsafe { FromAbi::from_abi(recovered) }?))
 }
 
 /// The symbols that are versions of `base_name`, in no order.

@@ -112,6 +112,7 @@ fn with_finding<T>(report: &Report, consume: impl FnOnce(&Finding<'_>) -> T) -> 
         thread: report.thread,
         related: &Vec::from_iter(other),
         notes: &report.notes,
+        report: Some(&report.to_string()),
         ..report.location.as_ref().map(finding_at).unwrap_or_default()
     })
 }

@@ -27,6 +27,7 @@ mod abi;
 mod api;
 mod attributes;
 mod capture;
+mod checkpoint;
 mod cluster;
 mod context;
 #[cfg_attr(not(feature = "cubins"), path = "cubin/unsupported.rs")]

@@ -55,3 +55,4 @@ anywarp_cpu::for_each_unserved_call!(export_unserved);
 
 export!("anywarpMarkAllocated", entry::mark_allocated, (address: DevicePtr, bytes: usize));
 export!("anywarpMarkFreed", entry::mark_freed, (address: DevicePtr));
+export!("anywarpCheckpoint", entry::checkpoint, (synchronize: bool, recovered: *mut bool));

@@ -103,6 +103,11 @@ macro_rules! allocator {
 }
 
 impl Driver {
+    /// Whether any call has needed the driver yet.
+    pub(crate) fn exists() -> bool {
+        LazyLock::get(&DRIVER).is_some()
+    }
+
     /// Locks the driver, which must have been initialised.
     pub(crate) fn lock() -> Result<Locked> {
         check_not_forked()?;

@@ -19,21 +19,22 @@ impl FunctionState {
         let demangled = anywarp_vm::readable(kernel);
         let message = format!("kernel `{demangled}` cannot run: {}", error.message);
         let help = format!("help: {}", remedy(module.target()));
+        let source = location.source.as_ref().and_then(|it| it.text.as_ref());
+        let text = source.unwrap_or(&location.ptx_text);
+        let report =
+            format!("anywarp: {UNSUPPORTED}: {message}\n  at {location}\n    | {text}\n  {help}");
         let finding = Finding {
             kind: UNSUPPORTED,
             message: &message,
             kernel: Some(kernel),
             demangled_kernel: Some(&demangled),
             notes: std::slice::from_ref(&help),
+            report: Some(&report),
             ..finding_at(&location)
         };
         let recorded = finding.record(settings.suppressions);
         if recorded.is_new && !recorded.is_suppressed {
-            let source = location.source.as_ref().and_then(|it| it.text.as_ref());
-            let text = source.unwrap_or(&location.ptx_text);
-            tell(format_args!(
-                "anywarp: {UNSUPPORTED}: {message}\n  at {location}\n    | {text}\n  {help}"
-            ));
+            tell(report);
         }
         // As from a driver that compiles each kernel at its first launch.
         Err(Status::INVALID_PTX)

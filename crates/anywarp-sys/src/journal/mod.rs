@@ -8,10 +8,12 @@
 //! has an `id`, which leaves out the threads and the addresses. A process locks the file, and
 //! appends a line only if no other has that id.
 //!
-//! Beside the journal lies the [`Tally`], which counts the work that was checked.
+//! Beside the journal lies the [`Tally`], which counts the work that was checked, and a file for
+//! each test runner that watches for its own tests' findings.
 
 mod suppressions;
 mod tally;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -33,8 +35,11 @@ pub const UNSUPPORTED_CALL: &str = "unsupported-call";
 
 /// The journal's path, if this process runs under `anywarp exec`.
 pub fn path() -> Option<&'static Path> {
-    static PATH: LazyLock<Option<PathBuf>> =
-        LazyLock::new(|| env::var_os(VARIABLE).map(PathBuf::from));
+    static PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        // A finding may come on any thread, while the program is changing its environment.
+        LazyLock::force(&watch::INHERITED);
+        env::var_os(VARIABLE).map(PathBuf::from)
+    });
     PATH.as_deref()
 }
 
@@ -77,6 +82,8 @@ pub struct Finding<'a> {
     pub related: &'a [SourceLine<'a>],
     /// Further lines of explanation.
     pub notes: &'a [String],
+    /// All of it as it is printed, if that is more than its kind and its message.
+    pub report: Option<&'a str>,
 }
 
 /// A line of a program.
@@ -104,13 +111,23 @@ impl<'a> Finding<'a> {
 
         let suppressed_by = self.suppressed_by(suppressions);
         let id = self.id(&suppressed_by);
+        let is_new_to = |path: &Path| {
+            self.append(path, id, &suppressed_by)
+                .unwrap_or_else(|error| {
+                    let line =
+                        format!("anywarp: cannot pass a finding to `anywarp exec`: {error}\n");
+                    let _ = io::stderr().write_all(line.as_bytes());
+                    true
+                })
+        };
         let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_new = seen.insert(id)
-            && self.append(id, &suppressed_by).unwrap_or_else(|error| {
-                let line = format!("anywarp: cannot pass a finding to `anywarp exec`: {error}\n");
-                let _ = io::stderr().write_all(line.as_bytes());
-                true
-            });
+        let is_new = seen.insert(id) && path().is_none_or(is_new_to);
+        if suppressed_by.is_empty()
+            && self.kind != UNSUPPORTED_CALL
+            && let Some(path) = watch::path()
+        {
+            is_new_to(&path);
+        }
         Recorded {
             is_new,
             is_suppressed: !suppressed_by.is_empty(),
@@ -155,11 +172,8 @@ impl<'a> Finding<'a> {
         hasher.finish()
     }
 
-    /// Returns whether the journal lacked the finding.
-    fn append(&self, id: u64, suppressed_by: &[&str]) -> io::Result<bool> {
-        let Some(path) = path() else {
-            return Ok(true);
-        };
+    /// Returns whether the file lacked the finding.
+    fn append(&self, path: &Path, id: u64, suppressed_by: &[&str]) -> io::Result<bool> {
         let mut journal = File::options().read(true).append(true).open(path)?;
         journal.lock()?;
         let mut text = String::new();
@@ -175,12 +189,14 @@ impl<'a> Finding<'a> {
     }
 
     fn json(&self, id: u64, suppressed_by: &[&str], process: u32) -> String {
+        let headline = format!("anywarp: {}: {}", self.kind, self.message);
         let mut json = String::new();
         let mut object = write_json::object(&mut json);
         for (key, text) in [
             ("id", Some(&*format!("{id:016x}"))),
             ("kind", Some(self.kind)),
             ("message", Some(self.message)),
+            ("report", Some(self.report.unwrap_or(&headline))),
             ("kernel", self.kernel),
             ("demangled_kernel", self.demangled_kernel),
             ("file", self.file),
@@ -241,7 +257,8 @@ mod tests {
             ..Finding::default()
         };
         let expected = concat!(
-            r#"{"id":"00000000000000ab","kind":"race","message":"two\n\"lines\"","kernel":null,"#,
+            r#"{"id":"00000000000000ab","kind":"race","message":"two\n\"lines\"","#,
+            r#""report":"anywarp: race: two\n\"lines\"","kernel":null,"#,
             r#""demangled_kernel":null,"file":null,"line":null,"column":null,"ptx_line":40,"#,
             r#""process":7,"block":[1,2,3],"thread":null,"callers":[],"notes":["a note"],"#,
             r#""suppressed_by":["known:3"]}"#,

@@ -195,6 +195,7 @@ mod tests {
         }],
         callers: &[],
         notes: &[],
+        report: None,
     };
 
     fn matches(entry: &str) -> bool {
