@@ -22,6 +22,7 @@ const EXAMPLES: &str = "\
 Environment:
   ANYWARP_CHECK         on (default), all (adds uninitialised memory and harmless races) or off
   ANYWARP_SEED          a number that shuffles blocks, warps and streams reproducibly
+  ANYWARP_AUTOTUNE      first (default) or all: which of Triton's configurations run
   ANYWARP_CPU_DEVICES   how many devices there are (1); CUDA_VISIBLE_DEVICES picks among them
   ANYWARP_CPU_ARCH      their compute capability (sm_90)
   ANYWARP_CPU_DRIVER    the version of their driver, which refuses newer PTX (13.5)
