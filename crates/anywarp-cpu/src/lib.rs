@@ -57,6 +57,7 @@ mod stream;
 mod symbol;
 mod sync_point;
 mod task_clock;
+pub mod tensor;
 mod texture;
 mod thread_id;
 mod transfer;

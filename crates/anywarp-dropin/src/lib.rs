@@ -4,13 +4,18 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Once;
 
 use anywarp_cpu::entry;
+use anywarp_cpu::tensor::{self, Operand, Usage};
 use anywarp_sys::*;
 
 macro_rules! export {
-    ($symbol:expr, $function:path, ($($arg:ident: $ty:ty),*)) => {
+    ($symbol:expr, $function:path, $args:tt) => {
+        export!($symbol, $function, $args -> Status);
+    };
+    ($symbol:expr, $function:path, ($($arg:ident: $ty:ty),*) -> $result:ty) => {
         const _: () = {
             #[unsafe(export_name = $symbol)]
-            unsafe extern "C" fn export($($arg: $ty),*) -> Status {
+            #[allow(unused_unsafe, reason = "a few of the functions accept any arguments")]
+            unsafe extern "C" fn export($($arg: $ty),*) -> $result {
                 // SAFETY: the contract is the same.
                 unsafe { $function($($arg),*) }
             }
@@ -52,6 +57,33 @@ static FINISH: extern "C" fn() = {
 
 for_each_driver_call!(export_served);
 anywarp_cpu::for_each_unserved_call!(export_unserved);
+
+export!(
+    "anywarpTensorAllocate",
+    tensor::allocate,
+    (bytes: usize, device: Device, stream: Stream) -> DevicePtr
+);
+export!(
+    "anywarpTensorFree",
+    tensor::free,
+    (address: DevicePtr, bytes: usize, device: Device, stream: Stream) -> ()
+);
+export!(
+    "anywarpTensorRecordStream",
+    tensor::record_stream,
+    (address: DevicePtr, stream: Stream) -> ()
+);
+export!("anywarpTensorTakeUsage", tensor::take_usage, (out: *mut Usage, device: Device));
+export!(
+    "anywarpTensorBorrow",
+    tensor::borrow,
+    (device: Device, stream: Stream, operands: *const Operand, count: usize, hosts: *mut u64)
+);
+export!(
+    "anywarpTensorRecordOperator",
+    tensor::record_operator,
+    (device: Device, stream: Stream, operands: *const Operand, count: usize, name: *const c_char)
+);
 
 export!("anywarpMarkAllocated", entry::mark_allocated, (address: DevicePtr, bytes: usize));
 export!("anywarpMarkFreed", entry::mark_freed, (address: DevicePtr));

@@ -76,9 +76,7 @@ impl Driver {
         point: &SyncPoint,
         address: DevicePtr,
     ) -> Result<Option<Report>> {
-        let state = self.contexts.get(point.context)?;
-        let triage = state.triage();
-        if state.settings.check == CheckLevel::Off {
+        if self.contexts.get(point.context)?.settings.check == CheckLevel::Off {
             return Ok(None);
         }
         let allocation = self.allocations.at(address)?;
@@ -89,11 +87,25 @@ impl Driver {
             ranges: vec![allocation.range()],
             location: None,
         };
-        let task = Arc::new(TaskInfo::plain(point, "stream-ordered allocation"));
+        let task = TaskInfo::plain(point, "stream-ordered allocation");
+        self.record_finished(task, [access])
+    }
+
+    /// Looks for a race with a task that has no work of its own, because its call did all of it.
+    pub(crate) fn record_finished(
+        &mut self,
+        mut task: TaskInfo,
+        accesses: impl IntoIterator<Item = RegionAccess>,
+    ) -> Result<Option<Report>> {
+        let triage = self.contexts.get(task.sync_point.context)?.triage();
+        task.order.acquired = self.scheduler.acquired_by(&task.sync_point.clock);
         let is_settled = |epoch| self.scheduler.is_settled(epoch);
-        Ok(self
-            .races
-            .record(is_settled, |race| triage.takes(race), task, [access]))
+        Ok(self.races.record(
+            is_settled,
+            |race| triage.takes(race),
+            Arc::new(task),
+            accesses,
+        ))
     }
 }
 

@@ -52,6 +52,7 @@ use crate::races::host::HostRaceDetector;
 use crate::registry::Registry;
 use crate::schedule::Scheduler;
 use crate::stream::{CaptureId, Events, Streams, Submitter};
+use crate::tensor::TensorMemory;
 use crate::texture::Textures;
 use crate::user_object::UserObjects;
 use crate::{Result, require};
@@ -74,6 +75,7 @@ pub(crate) struct Driver {
     pub(crate) allocations: Allocations,
     pub(crate) pools: Pools,
     pub(crate) virtual_memory: VirtualMemory,
+    pub(crate) tensors: TensorMemory,
     pub(crate) textures: Textures,
     pub(crate) code: LoadedCode,
     pub(crate) links: Registry<LinkState, PendingLink>,
@@ -145,6 +147,7 @@ impl Driver {
             allocations: Allocations::default(),
             pools: Pools::new(),
             virtual_memory: VirtualMemory::new(),
+            tensors: TensorMemory::default(),
             textures: Textures::new(),
             code: LoadedCode::new(),
             links: Registry::new(LinkState, Status::INVALID_HANDLE),

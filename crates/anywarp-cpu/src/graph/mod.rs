@@ -136,6 +136,11 @@ impl Graphs {
         }
     }
 
+    /// Whether there is no graph and no executable.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.states.iter().next().is_none() && self.executables.iter().next().is_none()
+    }
+
     pub(crate) fn get(&self, graph: Graph) -> Result<&GraphState> {
         self.states.get(graph)
     }

@@ -56,8 +56,8 @@ use std::time::{Duration, Instant};
 pub(crate) use ahead::{await_signalling_kernels, run_ahead};
 use anywarp_sys::{Context, Status};
 pub(crate) use run::{
-    Executor, check_not_in_host_function, drain, let_earlier_work_run, limit_backlog, wait_for,
-    wait_for_context, wait_for_start, wait_until_unused,
+    Executor, check_not_in_host_function, drain, finish_unseen, let_earlier_work_run,
+    limit_backlog, wait_for, wait_for_context, wait_for_start, wait_until_unused,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -71,20 +71,23 @@ pub(crate) fn check_not_in_host_function() -> Result {
     require(!IS_WORKER.get(), Status::NOT_PERMITTED)
 }
 
-/// Waits until a sync point is reached. Later work is then ordered after it.
-pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, sync_point: &SyncPoint) -> Result {
+/// Waits until a sync point is reached, for a caller that will not tell the program so.
+pub(crate) fn finish_unseen(driver: &mut Locked<impl Executor>, sync_point: &SyncPoint) -> Result {
     run_until(driver, sync_point.context, &sync_point.clock, |_| {
         sync_point.reached().is_some()
-    })?;
+    })
+}
+
+/// Waits until a sync point is reached. Later work is then ordered after it.
+pub(crate) fn wait_for(driver: &mut Locked<impl Executor>, sync_point: &SyncPoint) -> Result {
+    finish_unseen(driver, sync_point)?;
     driver.scheduler().note_host_saw(sync_point);
     Ok(())
 }
 
 /// Like [`wait_for`], but later work is ordered only after the tasks that came before this one.
 pub(crate) fn wait_for_start(driver: &mut Locked<impl Executor>, task: &SyncPoint) -> Result {
-    run_until(driver, task.context, &task.clock, |_| {
-        task.reached().is_some()
-    })?;
+    finish_unseen(driver, task)?;
     driver
         .scheduler()
         .host

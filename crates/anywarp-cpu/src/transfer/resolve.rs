@@ -153,13 +153,17 @@ pub(crate) fn pin_side(
     if side.space == MemorySpace::Pageable {
         return Some(Regions::new());
     }
-    let pin =
-        |found: &Allocation| (found.liveness != Liveness::Dormant).then(|| found.region.clone());
-    allocations
-        .covering(side.span(extent)?)?
-        .into_iter()
-        .map(pin)
-        .collect()
+    allocations.pin(side.span(extent)?)
+}
+
+impl Allocations {
+    /// The regions that hold a range, which keep its memory alive. `None` unless all of it is live.
+    pub(crate) fn pin(&self, range: Range<u64>) -> Option<Regions> {
+        let pin = |found: &Allocation| {
+            (found.liveness != Liveness::Dormant).then(|| found.region.clone())
+        };
+        self.covering(range)?.into_iter().map(pin).collect()
+    }
 }
 
 pub(crate) fn use_after_free(address: u64) -> Report {

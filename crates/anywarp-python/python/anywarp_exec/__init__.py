@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # A framework's module, and the module of this package that adapts it.
 ADAPTERS: dict[str, str] = {
     # One row for each framework, in alphabetical order.
+    "torch": "_torch",
     "triton": "_triton",
 }
 

@@ -1,0 +1,44 @@
+//! What a tensor framework needs from the driver to run its own operators on the host.
+//!
+//! PyTorch's GPU kernels are machine code, so the Python package runs each operator with PyTorch's
+//! CPU kernel instead. For `c = a + b` it makes these calls:
+//!
+//! | Call | What the driver does |
+//! |---|---|
+//! | [`borrow`], for `a` and `b` | Finishes the stream's work, and gives the addresses at which the host can reach their bytes |
+//! | [`allocate`], from inside PyTorch | Makes `c` an allocation of its own, so that its bounds are checked |
+//! | [`borrow`], for `c` | The same as before |
+//! | [`record_operator`] | Puts the operator on the stream, with the bytes that it read and wrote |
+//!
+//! To the program, the operator is a kernel that happened to finish at once. The host has not seen
+//! it or the work before it finish, so a missing wait between streams is still a race.
+//!
+//! The driver and the Python package are installed together, so these calls are not stable.
+
+mod allocator;
+mod entry;
+mod operand;
+mod operator;
+
+pub(crate) use allocator::TensorMemory;
+pub use allocator::Usage;
+use anywarp_sys::{Device, Stream};
+pub use entry::{allocate, borrow, free, record_operator, record_stream, take_usage};
+pub use operand::{Dimension, Operand};
+
+use crate::Result;
+use crate::driver::Driver;
+use crate::stream::ResolvedStream;
+
+/// Resolves a stream of a device's primary context. A framework's threads have no current context
+/// until their first call of the runtime.
+fn resolve(driver: &mut Driver, device: Device, stream: Stream) -> Result<ResolvedStream> {
+    let primary = driver.devices.get(device)?.primary.handle;
+    if driver.contexts.get(primary).is_err() {
+        driver.retain_primary(device)?;
+    }
+    driver.contexts.push(primary);
+    let target = driver.submitter().target(stream);
+    driver.contexts.pop();
+    target
+}
