@@ -12,7 +12,12 @@ use anywarp_sys::Status;
 use crate::{Result, valid};
 
 /// Runs an entry point. A panic, which the hook has printed, becomes `UNKNOWN`.
-pub(crate) fn guard(call: impl FnOnce() -> Result) -> Status {
+pub(crate) fn guard(call: impl Fn() -> Result) -> Status {
+    guard_dyn(&call)
+}
+
+/// This is not generic, since a copy for each of several hundred entry points lengthens users' builds.
+fn guard_dyn(call: &dyn Fn() -> Result) -> Status {
     let whole_call = || {
         let outcome = call();
         crate::driver::before_return();

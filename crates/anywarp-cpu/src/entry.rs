@@ -43,7 +43,7 @@ macro_rules! entry_points {
                 /// The arguments must be as the CUDA driver API requires.
                 pub unsafe extern "C" fn $name($($arg: $ty),*) -> Status {
                     // SAFETY: the contract is the same.
-                    crate::stream::with_per_thread_default(|| unsafe { super::$name($($arg),*) })
+                    crate::stream::with_per_thread_default(&|| unsafe { super::$name($($arg),*) })
                 }
             )*
         }

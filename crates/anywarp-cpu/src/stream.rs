@@ -22,7 +22,7 @@ pub(crate) const GREATEST_PRIORITY: i32 = -5;
 thread_local!(static DEFAULT_STREAM: Cell<Stream> = const { Cell::new(Stream::LEGACY) });
 
 /// Runs an entry point for which the null stream means the calling thread's own.
-pub(crate) fn with_per_thread_default(call: impl FnOnce() -> Status) -> Status {
+pub(crate) fn with_per_thread_default(call: &dyn Fn() -> Status) -> Status {
     let before = DEFAULT_STREAM.replace(Stream::PER_THREAD);
     let status = call();
     DEFAULT_STREAM.set(before);

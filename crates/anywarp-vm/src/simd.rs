@@ -63,6 +63,10 @@ impl Simd {
     /// What it writes goes through `out`: as a parameter, that is known to alias nothing.
     #[inline(always)]
     pub(crate) fn run<T: ?Sized, R>(self, out: &mut T, body: impl FnOnce(Self, &mut T) -> R) -> R {
+        // With no optimisation nothing is vectorised, so three copies would only lengthen the build.
+        if cfg!(unoptimised) {
+            return portable(out, body);
+        }
         match self.0 {
             Level::Portable => portable(out, body),
             // SAFETY: `detect` found these features.
