@@ -12,12 +12,12 @@ use anywarp_sys::Status;
 use crate::{Result, valid};
 
 /// Runs an entry point. A panic, which the hook has printed, becomes `UNKNOWN`.
-pub(crate) fn guard(call: impl Fn() -> Result) -> Status {
-    guard_dyn(&call)
+pub(crate) fn guard(mut call: impl FnMut() -> Result) -> Status {
+    guard_dyn(&mut call)
 }
 
 /// This is not generic, since a copy for each of several hundred entry points lengthens users' builds.
-fn guard_dyn(call: &dyn Fn() -> Result) -> Status {
+fn guard_dyn(call: &mut dyn FnMut() -> Result) -> Status {
     let whole_call = || {
         let outcome = call();
         crate::driver::before_return();
