@@ -4,18 +4,24 @@
 //! That compiles the vm again, which debug builds are spared so that `cargo check` and `cargo test`
 //! stay quick. Setting `ANYWARP_EMBED_DRIVER` to 1 or 0 decides for any build.
 
+#[path = "build/aliases.rs"]
+mod aliases;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const LIBRARIES: [&str; 4] = ["dropin", "cudart12", "cudart13", "audit"];
+const LIBRARIES: [&str; 5] = ["dropin", "cudart12", "cudart13", "math", "audit"];
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(variable("OUT_DIR"));
     if !should_embed() {
         for name in LIBRARIES {
             fs::write(out.join(format!("{name}.so")), [])?;
+        }
+        for name in aliases::NAMES {
+            fs::write(out.join(name), [])?;
         }
         return Ok(());
     }
@@ -28,6 +34,11 @@ fn main() -> io::Result<()> {
         let library = fs::read(path)?;
         library.hash(&mut hasher);
         fs::write(out.join(format!("{name}.so")), library)?;
+    }
+    let linker = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
+    aliases::link(&linker, &out.join("math.so"), &out)?;
+    for name in aliases::NAMES {
+        fs::read(out.join(name))?.hash(&mut hasher);
     }
     let hash = hasher.finish();
     println!("cargo::rustc-env=ANYWARP_EMBEDDED_HASH={hash:016x}");

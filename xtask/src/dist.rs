@@ -1,5 +1,8 @@
 //! `cargo xtask dist`: the command, the C libraries and their headers, laid out as an install prefix.
 
+#[path = "../../crates/anywarp-cli/build/aliases.rs"]
+mod aliases;
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -35,6 +38,11 @@ const ARTIFACTS: &[Artifact] = &[
         installed: "lib/anywarp/cpu/libcudart.so.13",
     },
     Artifact {
+        package: "anywarp-math",
+        built: "libanywarp_math.so",
+        installed: "lib/anywarp/cpu/libanywarp_math.so",
+    },
+    Artifact {
         package: "anywarp-audit",
         built: "libanywarp_audit.so",
         installed: "lib/anywarp/cpu/libanywarp_audit.so",
@@ -65,6 +73,9 @@ const HEADERS: &str = "crates/anywarp-capi/include";
 const LINKS: &[(&str, &str)] = &[
     ("lib/anywarp/cpu/libcuda.so", "libcuda.so.1"),
     ("lib/anywarp/cpu/libcudart.so", "libcudart.so.13"),
+    ("lib/anywarp/cpu/libcublas.so", "libcublas.so.13"),
+    ("lib/anywarp/cpu/libcublasLt.so", "libcublasLt.so.13"),
+    ("lib/anywarp/cpu/libcurand.so", "libcurand.so.10"),
 ];
 
 /// The variable that keeps the command's build script from embedding the libraries, with its
@@ -105,6 +116,8 @@ pub fn lay_out(
         place(artifact.built, &installed)
             .with_context(|| format!("cannot install {}", artifact.built))?;
     }
+    let folder = prefix.join("lib/anywarp/cpu");
+    aliases::link("cc".as_ref(), &folder.join("libanywarp_math.so"), &folder)?;
     for (source, folder) in SOURCES {
         shell.copy_file(source, shell.create_dir(prefix.join(folder))?)?;
     }

@@ -62,6 +62,22 @@ impl<'a> Tools<'a> {
         Ok(folder.join("lib/stubs"))
     }
 
+    /// The headers of CUDA 12's cuBLAS and cuRAND, with stubs in `lib/stubs` that serve only for
+    /// linking.
+    pub fn math_stubs12(&self) -> Result<PathBuf> {
+        self.stubs("math12", "libcublas-dev=12.8.4 libcurand-dev=10.3.9")
+    }
+
+    /// The same for CUDA 13.
+    pub fn math_stubs13(&self) -> Result<PathBuf> {
+        self.stubs("math13", "libcublas-dev=13.1.0 libcurand-dev=10.4.0")
+    }
+
+    /// NVIDIA's cuRAND, whose generators on the host need no GPU.
+    pub fn curand(&self) -> Result<PathBuf> {
+        self.toolkit_from_pypi("curand", "nvidia-curand==10.4.0.35")
+    }
+
     /// The `bin` folder of the Rust version in use, with the source of its standard library.
     pub fn rust_with_source(&self) -> Result<PathBuf> {
         let banner = cmd!(self.shell, "rustc --version").read()?;
@@ -151,6 +167,16 @@ impl<'a> Tools<'a> {
             .run()
         })?;
         Ok(folder)
+    }
+
+    /// Installs packages for developers without the large libraries that they depend on.
+    fn stubs(&self, name: &str, packages: &str) -> Result<PathBuf> {
+        let folder = self.conda(name, &format!("--no-deps {packages}"))?;
+        let platform = match env::consts::ARCH {
+            "aarch64" => "sbsa",
+            other => other,
+        };
+        Ok(folder.join(format!("targets/{platform}-linux")))
     }
 
     fn on_path_or_conda(&self, program: &str) -> Result<PathBuf> {

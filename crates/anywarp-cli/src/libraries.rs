@@ -1,4 +1,4 @@
-//! Finds the drop-in libraries: the CPU driver, and the CUDA runtime for each ABI.
+//! Finds the drop-in libraries: the CPU driver, the CUDA runtime for each ABI, cuBLAS and cuRAND.
 //!
 //! A release build, such as `cargo install` makes, holds them inside the command and unpacks them
 //! into the user's cache. A command that was built without them, as `cargo xtask dist` builds it,
@@ -24,7 +24,18 @@ struct Library {
 /// The library for `LD_AUDIT`, which makes the loader prefer the others to NVIDIA's.
 pub(crate) const AUDITOR: &str = "libanywarp_audit.so";
 
-static LIBRARIES: [Library; 4] = [
+/// One of NVIDIA's names for `libanywarp_math.so`. `build/aliases.rs` says why it is a file.
+macro_rules! alias {
+    ($name:literal, $link:expr) => {
+        Library {
+            name: $name,
+            link: $link,
+            embedded: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
+        }
+    };
+}
+
+static LIBRARIES: [Library; 10] = [
     Library {
         name: "libcuda.so.1",
         link: Some("libcuda.so"),
@@ -40,6 +51,16 @@ static LIBRARIES: [Library; 4] = [
         link: Some("libcudart.so"),
         embedded: include_bytes!(concat!(env!("OUT_DIR"), "/cudart13.so")),
     },
+    Library {
+        name: "libanywarp_math.so",
+        link: None,
+        embedded: include_bytes!(concat!(env!("OUT_DIR"), "/math.so")),
+    },
+    alias!("libcublas.so.12", None),
+    alias!("libcublas.so.13", Some("libcublas.so")),
+    alias!("libcublasLt.so.12", None),
+    alias!("libcublasLt.so.13", Some("libcublasLt.so")),
+    alias!("libcurand.so.10", Some("libcurand.so")),
     Library {
         name: AUDITOR,
         link: None,

@@ -98,6 +98,19 @@ pub unsafe extern "C" fn checkpoint(synchronize: bool, recovered: *mut bool) -> 
     guard(|| crate::checkpoint::checkpoint(synchronize, unsafe { FromAbi::from_abi(recovered) }?))
 }
 
+/// Serves `anywarpLaunchRoutine`, which [`anywarp_sys::routine`] describes.
+///
+/// # Safety
+///
+/// `routine` must be null, or as its fields' documentation says.
+pub unsafe extern "C" fn launch_routine(
+    routine: *const routine::Routine,
+    stream: Stream,
+) -> Status {
+    // SAFETY: the contract is the same.
+    guard(|| unsafe { crate::routine::launch(FromAbi::from_abi(routine)?, stream) })
+}
+
 /// The symbols that are versions of `base_name`, in no order.
 pub(crate) fn versions(base_name: &str) -> &'static [Symbol] {
     static BY_BASE_NAME: LazyLock<FxHashMap<&str, Vec<Symbol>>> = LazyLock::new(|| {

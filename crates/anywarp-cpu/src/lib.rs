@@ -51,6 +51,7 @@ mod module;
 mod nvidia_runtime;
 mod races;
 mod registry;
+mod routine;
 mod schedule;
 mod settings;
 mod stream;

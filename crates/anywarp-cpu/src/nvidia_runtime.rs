@@ -38,12 +38,14 @@ fn explain(file: &Path) -> String {
 
     if let Some(objection) = closed::objection_to(library) {
         format!("the program called {name}, but {objection}")
-    } else if library == "cudart" {
-        let remedy = match version.split('.').nth(1) {
-            Some("12" | "13") => "run the program under `anywarp exec`, and keep its LD_AUDIT",
+    } else if library == "cudart" || closed::is_replaced(library) {
+        let remedy = match (library, version.split('.').nth(1)) {
+            (_, Some("12" | "13")) | ("curand", Some("10")) => {
+                "run the program under `anywarp exec`, and keep its LD_AUDIT"
+            }
             _ => "only CUDA 12 and 13 are served, so rebuild the program with one of those",
         };
-        format!("{file} is NVIDIA's own CUDA runtime, {REASON}; {remedy}")
+        format!("{file} is NVIDIA's own library, {REASON}; {remedy}")
     } else {
         let remedy = match is_in_python_package {
             true => "install a build of that package that uses the shared runtime",
@@ -87,6 +89,7 @@ mod tests {
             ("/venv/site-packages/nvidia/libcufft.so.12", "use a GPU"),
             ("/usr/lib/libcudnn_graph.so.9", "use a GPU"),
             ("/cuda/lib/libcudart.so.11.0", "only CUDA 12 and 13"),
+            ("/cuda/lib/libcublas.so.11", "only CUDA 12 and 13"),
             ("/cuda/lib/libcudart.so.12", "under `anywarp exec`"),
         ] {
             let message = explain(Path::new(file));

@@ -10,6 +10,7 @@ use crate::graph::{Condition, Conditional, Plan};
 use crate::launch_attributes::LaunchAttributes;
 use crate::mem_op::{Action, MemOp};
 use crate::memory::GraphAllocation;
+use crate::routine::Routine;
 use crate::transfer::{Transfer, TransferSource};
 use crate::user_object::Resource;
 
@@ -19,6 +20,7 @@ const STAGED_BYTES_PER_WEIGHT: usize = 16 << 10;
 #[derive(Clone)]
 pub(crate) enum Work {
     Kernel(Arc<KernelLaunch>),
+    Routine(Arc<Routine>),
     Transfer(Transfer),
     Host(HostCall),
     Allocate(Arc<GraphAllocation>),
@@ -100,7 +102,7 @@ impl KernelLaunch {
 impl Work {
     pub(crate) fn noun(&self) -> &'static str {
         match self {
-            Self::Kernel(_) => "kernel",
+            Self::Kernel(_) | Self::Routine(_) => "kernel",
             Self::Transfer(Transfer {
                 src: TransferSource::Pattern { .. },
                 ..
@@ -114,6 +116,26 @@ impl Work {
             Self::MemOp(_) => "wait for a value",
             Self::Conditional(_) | Self::TestCondition(_) => "conditional node",
             Self::ResetConditions(_) | Self::Release(_) => "graph's launch",
+        }
+    }
+
+    pub(crate) fn is_launch(&self) -> bool {
+        matches!(self, Self::Kernel(_) | Self::Routine(_))
+    }
+
+    pub(crate) fn kernel(&self) -> Option<Arc<KernelLaunch>> {
+        match self {
+            Self::Kernel(kernel) => Some(Arc::clone(kernel)),
+            _ => None,
+        }
+    }
+
+    /// The name of a kernel, or of the library call that stands in for one.
+    pub(crate) fn kernel_name(&self) -> Option<&str> {
+        match self {
+            Self::Kernel(kernel) => Some(kernel.name()),
+            Self::Routine(routine) => Some(&routine.name),
+            _ => None,
         }
     }
 

@@ -153,6 +153,10 @@ pub(crate) fn set_device(driver: &Table, device: Device) -> Result {
 /// Destroys all that the thread's device holds.
 pub fn reset_device(driver: &Table) -> Result {
     let device = current_device(driver)?;
+    // A library may have made the primary context current. It must be known here to start again.
+    if !current_context(driver)?.is_null() {
+        primary_context(driver, device)?;
+    }
     // SAFETY: the caller of `cudaDeviceReset` gives up the context's resources.
     Ok(unsafe { driver.device_primary_ctx_reset(device) }?)
 }

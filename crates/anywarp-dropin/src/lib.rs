@@ -88,3 +88,8 @@ export!(
 export!("anywarpMarkAllocated", entry::mark_allocated, (address: DevicePtr, bytes: usize));
 export!("anywarpMarkFreed", entry::mark_freed, (address: DevicePtr));
 export!("anywarpCheckpoint", entry::checkpoint, (synchronize: bool, recovered: *mut bool));
+export!(
+    "anywarpLaunchRoutine",
+    entry::launch_routine,
+    (routine: *const routine::Routine, stream: Stream)
+);

@@ -23,6 +23,7 @@ mod handles;
 #[cfg(feature = "journal")]
 pub mod journal;
 pub mod pool;
+pub mod routine;
 mod status;
 mod structs;
 mod table;

@@ -299,7 +299,8 @@ impl Region {
         }
     }
 
-    pub(crate) fn is_writable(&self) -> bool {
+    /// Whether kernels may write to it.
+    pub fn is_writable(&self) -> bool {
         self.writable
     }
 

@@ -156,6 +156,12 @@ fn use_command(harness: &Harness, libraries: &Path) -> Result<()> {
     assert!(folder.starts_with(libraries), "{}", folder.display());
     for name in [
         "anywarp_audit.so",
+        "anywarp_math.so",
+        "cublas.so",
+        "cublas.so.12",
+        "cublasLt.so",
+        "cublasLt.so.12",
+        "curand.so",
         "cuda.so",
         "cuda.so.1",
         "cudart.so",

@@ -23,5 +23,6 @@ mod host_memory;
 mod install;
 mod loader;
 mod manual;
+mod math_libraries;
 mod outcomes;
 mod textures;

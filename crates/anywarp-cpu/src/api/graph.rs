@@ -5,7 +5,6 @@ use std::ptr::null_mut;
 
 use super::prelude::*;
 use crate::graph::{Node, Operation};
-use crate::work::Work;
 
 pub(crate) fn graph_create(out: Out<Graph>, flags: u32) -> Result {
     let mut driver = Driver::lock()?;
@@ -280,8 +279,7 @@ pub(crate) fn graph_debug_dot_print(graph: Graph, path: &CStr, _flags: u32) -> R
         let node = driver.graphs.node(handle)?;
         // A kernel's name is a PTX identifier, which needs no escaping.
         let label = match &node.operation {
-            Operation::Work(Work::Kernel(kernel)) => kernel.name(),
-            Operation::Work(work) => work.noun(),
+            Operation::Work(work) => work.kernel_name().unwrap_or(work.noun()),
             Operation::Empty => "empty",
             Operation::Record(_) => "event record",
             Operation::Wait(_) => "event wait",

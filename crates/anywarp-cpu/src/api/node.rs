@@ -338,8 +338,16 @@ pub(crate) fn graph_node_get_type(node: GraphNode, out: Out<NodeType>) -> Result
 fn kernel_params(node: GraphNode) -> Result<KernelNodeParams> {
     let mut driver = Driver::lock()?;
     let node = driver.graphs.node_mut(node)?;
-    let Operation::Work(Work::Kernel(kernel)) = &node.operation else {
-        return Err(Status::INVALID_VALUE);
+    let kernel = match &node.operation {
+        Operation::Work(Work::Kernel(kernel)) => kernel,
+        // Programs look through a captured graph for their own kernels, and this is none of them.
+        Operation::Work(Work::Routine(routine)) => {
+            return Ok(KernelNodeParams {
+                context: routine.context,
+                ..KernelNodeParams::default()
+            });
+        }
+        _ => return Err(Status::INVALID_VALUE),
     };
     let buffer = kernel.params.as_ptr().expose_provenance();
     node.argument_addresses.clear();

@@ -110,12 +110,8 @@ impl BodyRunner<'_> {
             sync_point,
             races: &mut self.races,
         };
-        let kernel = match work {
-            Work::Kernel(kernel) => Some(Arc::clone(kernel)),
-            _ => None,
-        };
         let id = self.task.task;
-        self.driver.scheduler.set_running_kernel(id, kernel);
+        self.driver.scheduler.set_running_kernel(id, Some(work));
         let outcome = execute(self.driver, self.task, work, Some(place));
         self.driver.scheduler.set_running_kernel(id, None);
         outcome

@@ -92,6 +92,7 @@ pub(super) fn execute<'a>(
         &Work::Free(address) => running.free(address).into_iter().collect(),
         _ if fault.is_some() => return Ok(()),
         Work::Kernel(kernel) => running.launch(kernel)?,
+        Work::Routine(routine) => running.routine(routine)?,
         Work::Transfer(transfer) => running.copy(transfer).into_iter().collect(),
         &Work::MemOp(operation) => running.mem_op(operation)?.into_iter().collect(),
         Work::Conditional(node) => return conditional::run(driver, task, node),
@@ -342,10 +343,7 @@ impl RunningTask<'_> {
         if self.check == CheckLevel::Off {
             return None;
         }
-        let kernel = match self.work {
-            Work::Kernel(kernel) => Some(kernel.name().to_owned()),
-            _ => None,
-        };
+        let kernel = self.work.kernel_name().map(str::to_owned);
         let accesses = SmallVec::<[_; 2]>::from_iter(accesses);
         let is_taken = |report: &Report| self.triage.takes(report);
         if let Some(place) = &mut self.in_body {

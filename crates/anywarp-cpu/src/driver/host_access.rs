@@ -35,6 +35,7 @@ impl Allocations {
         View::any_made()
             && match work {
                 Work::Kernel(kernel) => kernel.words().any(has_view),
+                Work::Routine(routine) => routine.pointers.iter().copied().any(has_view),
                 Work::Transfer(transfer) => {
                     let source = transfer.source_side();
                     has_view(transfer.dst.address)

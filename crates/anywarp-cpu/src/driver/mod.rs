@@ -23,6 +23,7 @@ mod host_access;
 mod lifecycle;
 mod mem_op;
 mod misuse;
+mod routine;
 mod spin;
 mod streams;
 

@@ -131,7 +131,7 @@ impl Graphs {
         let bodies = bodies.collect::<Result<Vec<_>>>()?;
         let is_allowed = |operation: &Operation<Plan>| match operation {
             Operation::Work(Work::Kernel(kernel)) => kernel.context == node.condition.context,
-            Operation::Work(work) => matches!(work, Work::Transfer(_)),
+            Operation::Work(work) => matches!(work, Work::Routine(_) | Work::Transfer(_)),
             Operation::Empty | Operation::Child(_) | Operation::Conditional(_) => true,
             Operation::Record(_) | Operation::Wait(_) | Operation::MemOps(_) => false,
         };

@@ -75,6 +75,8 @@ struct Task {
     /// `None` for a task that only joins others, and once the work has started.
     work: Option<Work>,
     kernel: Option<Arc<KernelLaunch>>,
+    /// Whether `exec` counts it as a launch: it is a kernel or a routine, or is running one.
+    is_launch: bool,
     is_host_function: bool,
     is_conditional: bool,
     /// Its share of the queue's backlog.
@@ -290,16 +292,14 @@ impl Scheduler {
             queue.ready.push(id);
         }
         queue.workers.ensure_idle(context);
-        let is_kernel = matches!(work, Some(Work::Kernel(_)));
-        exit::count_unfinished(is_kernel.into());
+        let is_launch = work.as_ref().is_some_and(Work::is_launch);
+        exit::count_unfinished(is_launch.into());
         let dependents = SmallVec::new();
         self.tasks.insert(
             id,
             Task {
-                kernel: match &work {
-                    Some(Work::Kernel(kernel)) => Some(Arc::clone(kernel)),
-                    _ => None,
-                },
+                kernel: work.as_ref().and_then(Work::kernel),
+                is_launch,
                 is_host_function: matches!(work, Some(Work::Host(_))),
                 is_conditional: matches!(work, Some(Work::Conditional(_))),
                 work,
@@ -376,11 +376,12 @@ impl Scheduler {
     }
 
     /// Says which kernel of its body a conditional node is running.
-    pub(crate) fn set_running_kernel(&mut self, task: TaskId, kernel: Option<Arc<KernelLaunch>>) {
+    pub(crate) fn set_running_kernel(&mut self, task: TaskId, work: Option<&Work>) {
         if let Some(task) = self.tasks.get_mut(&task) {
-            let change = i64::from(kernel.is_some()) - i64::from(task.kernel.is_some());
-            exit::count_unfinished(change);
-            task.kernel = kernel;
+            let is_launch = work.is_some_and(Work::is_launch);
+            exit::count_unfinished(i64::from(is_launch) - i64::from(task.is_launch));
+            task.is_launch = is_launch;
+            task.kernel = work.and_then(Work::kernel);
         }
     }
 
@@ -414,7 +415,7 @@ impl Scheduler {
                 continue;
             };
             task.sync_point.set_reached(now);
-            exit::count_unfinished(-i64::from(task.kernel.is_some()));
+            exit::count_unfinished(-i64::from(task.is_launch));
             if let Ok(queue) = self.queue(task.sync_point.context) {
                 queue.unfinished.remove(&id);
                 queue.backlog -= task.weight;

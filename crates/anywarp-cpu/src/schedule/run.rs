@@ -265,10 +265,7 @@ impl Scheduler {
     }
 
     pub(crate) fn unfinished_kernels(&self) -> usize {
-        self.tasks
-            .values()
-            .filter(|task| task.kernel.is_some())
-            .count()
+        self.tasks.values().filter(|task| task.is_launch).count()
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = &Task> {

@@ -23,6 +23,12 @@ impl Region {
         }
     }
 
+    /// Whether something has written all these addresses. Those outside the region are ignored.
+    pub fn is_initialised(&self, addresses: Range<u64>) -> bool {
+        let written = self.written.as_ref();
+        written.is_none_or(|written| written.contains_all(self.clip(addresses)))
+    }
+
     /// Forgets that anything has written these addresses.
     pub fn mark_uninitialised(&self, addresses: Range<u64>) {
         if let Some(written) = &self.written {

@@ -1,0 +1,5 @@
+//! cuBLASLt, in which descriptors hold a product's arguments and an epilogue may follow it.
+
+mod descriptor;
+mod epilogue;
+mod matmul;
