@@ -5,11 +5,15 @@
 //! our libraries into every process. An auditor is asked about each library that a process loads,
 //! and may answer with another file. This one answers with the [`folder`] that it lies in.
 //!
+//! An auditor may also choose the address that a symbol is bound to. This one uses that to make
+//! NVIDIA's [`compilers`] keep the PTX of what they build.
+//!
 //! The loader keeps an auditor apart from the program, with a C library of its own, so the program
 //! sees none of its symbols.
 
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod compilers;
 mod folder;
 
 use std::ffi::{CStr, c_char, c_uint};
@@ -21,6 +25,16 @@ use crate::folder::Folder;
 const VERSION: c_uint = 1;
 /// `LA_SER_ORIG`: the name is as the program gave it, and not a place on a search path.
 const AS_REQUESTED: c_uint = 0x01;
+/// `LA_FLG_BINDTO` and `LA_FLG_BINDFROM`: we are told of bindings to an object, and from it.
+const BINDINGS_TO: c_uint = 0x01;
+const BINDINGS_FROM: c_uint = 0x02;
+
+/// The start of the loader's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    base: usize,
+    path: *const c_char,
+}
 
 static FOLDER: OnceLock<Folder> = OnceLock::new();
 
@@ -57,4 +71,41 @@ unsafe extern "C" fn la_objsearch(
         false => folder.replacement_for(wanted),
     });
     ours.map_or(name, CStr::as_ptr)
+}
+
+/// The loader calls this for each object that it has mapped.
+///
+/// # Safety
+///
+/// `object` must be one of the loader's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objopen(
+    object: &LinkMap,
+    _namespace: libc::Lmid_t,
+    _cookie: *mut usize,
+) -> c_uint {
+    // SAFETY: each object has a path, though the executable's is empty.
+    match compilers::is_compiler(unsafe { CStr::from_ptr(object.path) }) {
+        true => BINDINGS_TO,
+        false => BINDINGS_FROM,
+    }
+}
+
+/// The loader calls this as it binds a call, or answers `dlsym`, and uses the address that results.
+///
+/// # Safety
+///
+/// `name` must be a C string, and `symbol` must hold the address that it was found at.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_symbind64(
+    symbol: &libc::Elf64_Sym,
+    _index: c_uint,
+    _from: *mut usize,
+    _to: *mut usize,
+    _flags: *mut c_uint,
+    name: *const c_char,
+) -> usize {
+    let address = symbol.st_value as usize;
+    // SAFETY: the contract is the same.
+    unsafe { compilers::wrap(CStr::from_ptr(name), address) }.unwrap_or(address)
 }

@@ -108,7 +108,8 @@ fn unpack_embedded(hash: &str) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn cache() -> Result<PathBuf> {
+/// anywarp's folder in the user's cache.
+pub(crate) fn cache() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());

@@ -177,6 +177,8 @@ fn parse(image: &[u8], text: &[u8], settings: Settings) -> Result<Module, Refusa
     if !is_linked {
         check_version(image, text, settings)?;
     }
+    let completed = crate::link::with_device_runtime(text);
+    let text = completed.as_ref().map_or(text, String::as_bytes);
     // A GPU's driver refuses malformed text at once. What a compiler packed is not malformed, but
     // is something that the vm does not know.
     let defers = |error: &ParseError| is_compiled || error.kind == ParseErrorKind::Unsupported;

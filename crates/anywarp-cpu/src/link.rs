@@ -65,6 +65,25 @@ pub(crate) fn link(texts: &[String]) -> String {
     linked
 }
 
+/// Whether an input is the archive `libcudadevrt.a`, which some programs add to every link.
+pub(crate) fn is_device_runtime(image: &[u8]) -> bool {
+    const MEMBER: &[u8] = b"cuda_device_runtime.o";
+    image.starts_with(b"!<arch>\n") && image.windows(MEMBER.len()).any(|bytes| bytes == MEMBER)
+}
+
+/// The module with our own copy of the device runtime, if it needs that.
+pub(crate) fn with_device_runtime(text: &[u8]) -> Option<String> {
+    const PREFIX: &str = "cudaCG";
+    let text = str::from_utf8(text).ok().filter(|it| it.contains(PREFIX))?;
+    let mut lexer = Lexer::new(text);
+    Header::read(&mut lexer).ok()?;
+    let mut items = items(text, lexer);
+    items.retain(|item| item.name.is_some_and(|name| name.starts_with(PREFIX)));
+    let is_needed = !items.is_empty() && items.iter().all(|item| !item.is_definition);
+    // It goes last, so that the module's own lines keep their numbers.
+    is_needed.then(|| [text, include_str!("device_runtime.ptx")].concat())
+}
+
 /// A directive, variable or function at the top level.
 #[derive(Default)]
 struct Item<'a> {

@@ -28,13 +28,17 @@ pub(super) fn redirect(command: &mut Command, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Puts `entry` at the front of one of the loader's lists.
+/// Puts `entry` at the front of one of the loader's lists, unless an outer `exec` has done so.
 fn prepend(command: &mut Command, variable: &str, entry: impl AsRef<OsStr>) {
-    let mut list = entry.as_ref().to_owned();
-    // An empty entry would mean the working folder.
-    if let Some(rest) = env::var_os(variable).filter(|rest| !rest.is_empty()) {
-        list.push(":");
-        list.push(rest);
+    let entry = entry.as_ref();
+    let rest = env::var_os(variable).unwrap_or_default();
+    if rest.is_empty() {
+        // An empty entry would mean the working folder.
+        command.env(variable, entry);
+    } else if env::split_paths(&rest)
+        .next()
+        .is_none_or(|first| first != entry)
+    {
+        command.env(variable, [entry, &rest].join(OsStr::new(":")));
     }
-    command.env(variable, list);
 }

@@ -1,6 +1,7 @@
 //! `anywarp exec`: runs a CUDA program with the CPU device as its driver.
 
 mod child;
+mod compilers;
 mod loader;
 mod summary;
 
@@ -81,6 +82,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .env(journal::VARIABLE, &journal)
         .env(Suppressions::VARIABLE, env::join_paths(suppression_files)?);
     loader::redirect(&mut command, &folder)?;
+    compilers::configure(&mut command);
     let status = match child::run(&mut command) {
         Ok(status) => status,
         Err(error) => {

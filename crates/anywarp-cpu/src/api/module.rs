@@ -235,6 +235,9 @@ pub(crate) unsafe fn link_create(
 }
 
 fn add_to_link(link: LinkState, image: &[u8]) -> Result {
+    if crate::link::is_device_runtime(image) {
+        return Driver::lock()?.links.get(link).map(drop);
+    }
     let ptx = image::link_input(image, current_settings()?);
     let mut driver = Driver::lock()?;
     let link = driver.links.get_mut(link)?;
