@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 # A framework's module, and the module of this package that adapts it.
 ADAPTERS: dict[str, str] = {
     # One row for each framework, in alphabetical order.
+    "cupy": "_cupy",
+    "numba.cuda.codegen": "_numba",
     "torch": "_torch",
     "triton": "_triton",
+    "warp.config": "_warp",
 }
 
 
@@ -48,7 +51,8 @@ class _Finder:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                if spec.loader is not None:
+                # numba-cuda's finder asks all the finders again, so this may be the second time.
+                if spec.loader is not None and not isinstance(spec.loader, _AdaptingLoader):
                     spec.loader = _AdaptingLoader(spec, spec.loader)  # type: ignore[assignment]
                 return spec
         return None
