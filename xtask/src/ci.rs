@@ -21,7 +21,7 @@ struct Stage {
 
 enum Action {
     Plain(fn(&Shell) -> Result<()>),
-    /// Runs nextest or pytest, and passes it any further arguments.
+    /// Runs tests, which any further arguments choose among.
     Tests(fn(&Shell, &[&str]) -> Result<()>),
 }
 
@@ -66,6 +66,11 @@ const STAGES: &[Stage] = &[
         name: "engines",
         about: "The Python package with vLLM, LMCache and NIXL; arguments go to pytest",
         action: Action::Tests(wheel::test_with_engines),
+    },
+    Stage {
+        name: "compat",
+        about: "A few minutes of `cargo xtask compat`; arguments name stacks",
+        action: Action::Tests(suites::compat),
     },
     Stage {
         name: "cust",

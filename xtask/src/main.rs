@@ -3,6 +3,7 @@
 mod bundle;
 mod chart;
 mod ci;
+mod compat;
 mod ptx;
 
 use std::env;
@@ -17,13 +18,14 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
 Commands:
-  ci [STAGE]   Run all of CI, or one stage of it; `ci --help` lists the stages
-  ptx          Compile what is stale in cuda-src/kernels.toml
-  ptx --force  Compile all of it
-  ptx --check  Fail if any PTX file is stale or edited; needs no nvcc
-  dist         Build the command and the C libraries into target/dist
-  bundle       Pack tests, benchmarks and dist for a GPU machine that has no cargo
-  chart        Draw the first table of docs/performance.md; with --check, fail if that is due";
+  ci [STAGE]      Run all of CI, or one stage of it; `ci --help` lists the stages
+  compat [STACK]  Run other projects' tests on the CPU device; the stacks are in ci/compat
+  ptx             Compile what is stale in cuda-src/kernels.toml
+  ptx --force     Compile all of it
+  ptx --check     Fail if any PTX file is stale or edited; needs no nvcc
+  dist            Build the command and the C libraries into target/dist
+  bundle          Pack tests, benchmarks and dist for a GPU machine that has no cargo
+  chart           Draw the first table of docs/performance.md; with --check, fail if that is due";
 
 fn main() -> ExitCode {
     match run() {
@@ -46,6 +48,7 @@ fn run() -> Result<()> {
         ["ptx", "--force"] => ptx::run(&shell, ptx::Mode::Force),
         ["ptx", "--check"] => ptx::run(&shell, ptx::Mode::Check),
         ["ci", ref arguments @ ..] => ci::run(&shell, arguments),
+        ["compat", ref stacks @ ..] => compat::run(&shell, stacks, compat::Extent::Full),
         ["dist"] => dist::build(&shell).map(drop),
         ["bundle"] => bundle::run(&shell),
         ["chart"] => chart::draw(&shell),

@@ -127,13 +127,12 @@ impl<'a> Tools<'a> {
     /// A Python with what the Python package's tests use: PyTorch, transformers and JAX.
     pub fn python_with_transformers(&self) -> Result<PathBuf> {
         // conda-forge's CPU build is a fraction of the size of PyPI's, which brings CUDA with it.
-        let folder = self.conda("torch", "python=3.13 pip pytorch-cpu=2.14.1")?;
+        let conda = "python=3.13 pip pytorch-cpu=2.14.1";
         let packages = "transformers==5.27.1 safetensors==0.8.0 jax==0.10.2 pytest==9.2.0 \
                         mypy==2.5.0";
-        self.once(&folder.join(".added"), packages, || {
-            self.pip(&folder, packages)
-        })?;
-        Ok(folder.join("bin/python"))
+        Ok(self
+            .conda_with_pip("torch", conda, packages)?
+            .join("bin/python"))
     }
 
     /// A folder with vLLM, LMCache and NIXL, for the `PYTHONPATH` of [`Self::python_with_transformers`].
@@ -179,6 +178,56 @@ impl<'a> Tools<'a> {
         Ok(folder.join(format!("targets/{platform}-linux")))
     }
 
+    /// As [`Self::conda`], and then installs more packages there from PyPI.
+    pub fn conda_with_pip(&self, name: &str, conda: &str, pip: &str) -> Result<PathBuf> {
+        let folder = self.conda(name, conda)?;
+        self.once(&folder.join(".added"), pip, || self.pip(&folder, pip))?;
+        Ok(folder)
+    }
+
+    /// Installs packages from PyPI, which are separated by spaces, into the folder `name`.
+    pub fn virtual_environment(&self, name: &str, packages: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        self.once(&folder.join(".installed"), packages, || {
+            cmd!(self.shell, "python3 -m venv --clear {folder}").run()?;
+            self.pip(&folder, packages)
+        })?;
+        Ok(folder)
+    }
+
+    /// Unpacks the source package `NAME==VERSION` from PyPI, with the pip of an environment.
+    pub fn sdist(&self, environment: &Path, package: &str) -> Result<PathBuf> {
+        let (name, _) = package
+            .split_once("==")
+            .context("an sdist needs a version")?;
+        let folder = self.root.join(format!("sdist-{name}"));
+        self.once(&folder.join(".installed"), package, || {
+            let download = self.shell.create_temp_dir()?;
+            cmd!(
+                self.shell,
+                "{environment}/bin/python -m pip download --quiet"
+            )
+            .args(["--no-deps", "--no-binary", name, package, "--dest"])
+            .arg(download.path())
+            .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+            .run()?;
+            self.shell.remove_path(&folder)?;
+            self.shell.create_dir(&folder)?;
+            cmd!(self.shell, "tar -C {folder} --strip-components 1 -xf")
+                .args(self.shell.read_dir(download.path())?)
+                .run()
+        })?;
+        Ok(folder)
+    }
+
+    /// The folder that holds the packages of a Python environment.
+    pub fn site_packages(&self, environment: &Path) -> Result<PathBuf> {
+        let query = "import sysconfig; print(sysconfig.get_path('platlib'))";
+        Ok(cmd!(self.shell, "{environment}/bin/python -c {query}")
+            .read()?
+            .into())
+    }
+
     fn on_path_or_conda(&self, program: &str) -> Result<PathBuf> {
         let folders = env::var_os("PATH").unwrap_or_default();
         let mut candidates = env::split_paths(&folders).map(|folder| folder.join(program));
@@ -189,19 +238,8 @@ impl<'a> Tools<'a> {
     }
 
     fn toolkit_from_pypi(&self, name: &str, packages: &str) -> Result<PathBuf> {
-        let python = self.virtual_environment(name, packages)?.join("bin/python");
-        let query = "import sysconfig; print(sysconfig.get_path('platlib'))";
-        let site_packages = cmd!(self.shell, "{python} -c {query}").read()?;
-        Ok(Path::new(&site_packages).join("nvidia/cu13"))
-    }
-
-    fn virtual_environment(&self, name: &str, packages: &str) -> Result<PathBuf> {
-        let folder = self.root.join(name);
-        self.once(&folder.join(".installed"), packages, || {
-            cmd!(self.shell, "python3 -m venv --clear {folder}").run()?;
-            self.pip(&folder, packages)
-        })?;
-        Ok(folder)
+        let environment = self.virtual_environment(name, packages)?;
+        Ok(self.site_packages(&environment)?.join("nvidia/cu13"))
     }
 
     fn pip(&self, environment: &Path, packages: &str) -> xshell::Result<()> {

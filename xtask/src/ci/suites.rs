@@ -5,6 +5,8 @@ use xshell::{Shell, cmd};
 use xtask::dist;
 use xtask::tools::Tools;
 
+use crate::compat::{self, Extent};
+
 /// The packages whose `unsafe` code the sanitizers watch.
 const SANITIZED: [&str; 3] = ["anywarp-runtime", "anywarp-cpu", "anywarp-vm"];
 
@@ -26,6 +28,11 @@ pub(super) fn system(shell: &Shell, arguments: &[&str]) -> Result<()> {
     .env("ANYWARP_DIST", dist)
     .run()?;
     Ok(())
+}
+
+/// The Python frameworks' tests, and ours that need those frameworks.
+pub(super) fn compat(shell: &Shell, stacks: &[&str]) -> Result<()> {
+    compat::run(shell, stacks, Extent::Quick)
 }
 
 /// Integration tests under AddressSanitizer and LeakSanitizer. This needs a build of its own, the
