@@ -126,8 +126,13 @@ mod tests {
 
     #[test]
     fn a_test_fails_if_any_of_its_parts_does() {
-        let results = [("bad", Passed), ("bad", Failed), ("good", Failed)];
-        assert_eq!(surprises(&results, Extent::Full), ["good failed:\n"]);
+        let results = [
+            ("bad", Passed),
+            ("bad", Failed),
+            ("other", Failed),
+            ("other", Passed),
+        ];
+        assert_eq!(surprises(&results, Extent::Full), ["other failed:\n"]);
     }
 
     #[test]
