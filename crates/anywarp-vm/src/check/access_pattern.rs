@@ -227,9 +227,10 @@ impl AccessPattern {
 
     pub(super) fn lanes(&self) -> Mask {
         let mut lanes = Mask::default();
-        for tile in &self.tiles {
-            let first = tile.first.lane as usize;
-            lanes.insert_range(first..first + (tile.rows * tile.first.count) as usize);
+        let end = |tile: &StridedTile| tile.first.lane + tile.rows * tile.first.count;
+        for tiles in self.tiles.chunk_by(|a, b| end(a) == b.first.lane) {
+            let last = &tiles[tiles.len() - 1];
+            lanes.insert_range(tiles[0].first.lane as usize..end(last) as usize);
         }
         let warp_of = |lane_access: &LaneAccess| lane_access.lane as usize / WARP;
         for scattered in self.scattered.chunk_by(|a, b| warp_of(a) == warp_of(b)) {

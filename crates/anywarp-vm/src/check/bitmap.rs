@@ -41,9 +41,17 @@ impl Bitmap {
         pattern.for_each_piece(size, |range| self.insert(range), one);
     }
 
-    pub(super) fn remove_pattern(&self, pattern: &AccessPattern, size: u8) {
-        let one = |address| self.remove(address..address + u64::from(size));
-        pattern.for_each_piece(size, |range| self.remove(range), one);
+    /// Adds or removes the bytes of a batch. With no other thread about, no write locks its word.
+    pub(super) fn assign_pattern(&mut self, pattern: &AccessPattern, size: u8, are_members: bool) {
+        let members = if are_members { !0 } else { 0 };
+        let assign = |addresses| {
+            for (index, bits) in self.pieces(addresses) {
+                let word = &self.leaf(index / LEAF_WORDS)[index % LEAF_WORDS];
+                word.store(word.load(Relaxed) & !bits | members & bits, Relaxed);
+            }
+        };
+        let one = |address| assign(address..address + u64::from(size));
+        pattern.for_each_piece(size, assign, one);
     }
 
     pub(super) fn contains_pattern(&self, pattern: &AccessPattern, size: u8) -> bool {

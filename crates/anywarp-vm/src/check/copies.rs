@@ -4,8 +4,9 @@
 //! then any access to its bytes is a race, whatever barriers come between, and at the wait it
 //! counts as a new store.
 
-use std::collections::HashMap;
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::access_pattern::AccessPattern;
 use super::bitmap::Bitmap;
@@ -19,7 +20,7 @@ pub(super) struct PendingCopies {
     /// One for each instruction that was run, oldest first.
     copies: Vec<AsyncCopy>,
     /// The bytes of all of them, by shared array.
-    bytes: HashMap<u32, Bitmap>,
+    bytes: FxHashMap<u32, Bitmap>,
 }
 
 /// The copies of one instruction that are at the same stage.
@@ -58,7 +59,7 @@ impl PendingCopies {
         let bytes = self.bytes.entry(segment.index);
         bytes
             .or_insert_with(|| Bitmap::new(addresses))
-            .insert_pattern(pattern, size);
+            .assign_pattern(pattern, size, true);
         self.copies.push(AsyncCopy {
             segment: *segment,
             pattern: pattern.clone(),
@@ -140,7 +141,9 @@ impl PendingCopies {
         }
         self.copies = pending;
         for copy in &complete {
-            self.bytes[&copy.segment.index].remove_pattern(&copy.pattern, copy.size);
+            if let Some(bytes) = self.bytes.get_mut(&copy.segment.index) {
+                bytes.assign_pattern(&copy.pattern, copy.size, false);
+            }
         }
         complete
     }

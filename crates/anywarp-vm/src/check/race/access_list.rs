@@ -29,7 +29,8 @@ pub(super) struct AccessList {
     scattered: Vec<LaneAccess>,
     /// For each instruction in `scattered`, the number of its lanes there.
     scatters: Vec<(usize, RaceFreeAccess)>,
-    /// How many tiles and scattered lanes were left when the lists were last shortened.
+    /// How many tiles and scattered lanes were left when the lists were last shortened. These outlast
+    /// a barrier, since a loop is likely to make as many accesses before the next.
     distinct_tiles: usize,
     distinct_scattered: usize,
 }
@@ -41,8 +42,6 @@ impl AccessList {
         self.tiles.clear();
         self.scattered.clear();
         self.scatters.clear();
-        self.distinct_tiles = 0;
-        self.distinct_scattered = 0;
     }
 
     #[inline]
@@ -128,6 +127,8 @@ impl AccessList {
             }
         }
         self.clear();
+        self.distinct_tiles = 0;
+        self.distinct_scattered = 0;
     }
 }
 
