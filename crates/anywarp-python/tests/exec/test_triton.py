@@ -1,5 +1,6 @@
 """Triton's kernels, their findings, and its autotuner."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,18 @@ def test_hopper_code_gives_the_right_product() -> None:
     assert "wgmma" in kernel.asm["ptx"]
     assert "cp.async.bulk.tensor" in kernel.asm["ptx"]
     assert torch.equal(out.cpu(), a.float() @ b.float())
+
+
+@triton.jit
+def take_logarithm(value: tl.tensor) -> None:
+    tl.store(value, tl.log(tl.load(value)))
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_a_scalar_that_every_thread_loads_can_be_updated_in_place(blocks: int) -> None:
+    value = torch.tensor(math.e).cuda()
+    take_logarithm[(1,)](value, num_ctas=blocks)
+    assert value.item() == pytest.approx(1)
 
 
 # Each has a block of its own, so that it is compiled anew.

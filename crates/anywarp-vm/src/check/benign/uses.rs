@@ -8,6 +8,10 @@
 //! [`Condition`] under which a lane gets to a use, and the expressions of its predicates. So the
 //! checker can tell at the load itself which lanes matter, and need not follow any values.
 //!
+//! A branch on a carrier is no use in itself, since maths functions are full of them. The lanes are
+//! then *steered* by the value until their paths meet again. All that a steered lane computes is a
+//! carrier, and anything else that it does is a use.
+//!
 //! Whatever is not known counts as a use: a predicate that depends on another load is taken to go
 //! both ways, and a search that takes too long ends with "always".
 //!
@@ -116,6 +120,9 @@ struct State {
     carriers: HashMap<Reg, Condition>,
     /// The registers that have been written since the load.
     written: HashMap<Reg, Value>,
+    /// The lanes whose path depends on the loaded value, before the instruction `steered_until`.
+    steered: Condition,
+    steered_until: Pc,
 }
 
 struct Search<'f> {
@@ -158,6 +165,8 @@ impl<'f> Search<'f> {
                 .map(|&reg| (reg, Condition::always()))
                 .collect(),
             written: loaded.iter().map(|&reg| (reg, None)).collect(),
+            steered: Condition::never(),
+            steered_until: 0,
         };
         let mut pc = load + 1;
         for _ in 0..MAX_STEPS {
@@ -180,16 +189,25 @@ impl<'f> Search<'f> {
     fn visit(&mut self, pc: Pc, state: &mut State) -> bool {
         let at = &self.function.code[pc as usize];
         let mut carried = self.carried_into(at, state);
+        if pc >= state.steered_until {
+            state.steered = Condition::never();
+        }
+        let is_steered = !state.steered.is_never();
+        carried.include(&state.steered);
         let mut value = None;
         match at.op {
             Op::Move => value = self.value(at.src[0], state),
-            Op::Compute(_) | Op::Special(Special::Thread(_) | Special::Block(_)) => {
-                value = self.result(pc, at, state);
+            Op::Compute(_) => value = self.result(pc, at, state),
+            Op::Special(special) if is_constant(special) => value = self.result(pc, at, state),
+            Op::Jump(_) | Op::Exit => {}
+            Op::Branch(_)
+                if !carried.is_never()
+                    && let Some(end) = reconvergence(self.function, pc) =>
+            {
+                state.steered = carried.clone();
+                state.steered_until = state.steered_until.max(end);
             }
-            Op::Special(Special::BlockSize(_) | Special::GridSize(_) | Special::Lane) => {
-                value = self.result(pc, at, state);
-            }
-            Op::Collective(_) if !carried.is_never() => {
+            Op::Collective(_) if !carried.is_never() && !is_steered => {
                 // The lanes that receive the value may have come here by any path.
                 self.is_exchanged = true;
                 state.reached = Condition::always();
@@ -251,7 +269,10 @@ impl<'f> Search<'f> {
         let live = self.function.live_at(target);
         new.carriers.retain(|&reg, _| live.contains(reg));
         new.written.retain(|&reg, _| live.contains(reg));
-        if new.carriers.is_empty() || new.reached.is_never() {
+        if target >= new.steered_until {
+            new.steered = Condition::never();
+        }
+        if (new.carriers.is_empty() && new.steered.is_never()) || new.reached.is_never() {
             return;
         }
         self.is_carried |= target <= from;
@@ -261,6 +282,9 @@ impl<'f> Search<'f> {
             return;
         };
         let mut changed = old.reached.include(&new.reached);
+        changed |= old.steered.include(&new.steered);
+        changed |= old.steered_until < new.steered_until;
+        old.steered_until = old.steered_until.max(new.steered_until);
         for (reg, lanes) in new.carriers {
             let known = old.carriers.entry(reg).or_insert_with(Condition::never);
             changed |= known.include(&lanes);
@@ -412,4 +436,37 @@ impl<'f> Search<'f> {
             is_wide: self.function.registers[reg.index()].wide,
         }
     }
+}
+
+/// Whether a special register has one value for all of a thread's life.
+fn is_constant(special: Special) -> bool {
+    use Special::*;
+    matches!(
+        special,
+        Thread(_) | Block(_) | BlockSize(_) | GridSize(_) | Lane | ClusterRank
+    )
+}
+
+/// The first instruction that every path from a branch goes through, or the function's end. Returns
+/// `None` if there is a loop on the way.
+fn reconvergence(function: &Function, branch: Pc) -> Option<Pc> {
+    let end = function.code.len() as Pc;
+    let mut furthest = branch + 1;
+    for pc in (branch..end).take(MAX_STEPS) {
+        let targets: &[Pc] = match &function.code[pc as usize].op {
+            Op::Jump(target) => &[*target],
+            Op::Branch(targets) => targets,
+            Op::Switch(targets) => targets,
+            Op::Return | Op::Exit | Op::Trap => &[end],
+            _ => &[],
+        };
+        if targets.iter().any(|&target| target <= pc) {
+            return None;
+        }
+        furthest = targets.iter().copied().fold(furthest, Pc::max);
+        if furthest <= pc + 1 {
+            return Some(pc + 1);
+        }
+    }
+    None
 }

@@ -277,3 +277,33 @@ PAIR(race, lock_taken_with_no_acquire, 2, 1) {
   __threadfence();
   atomicExch(m, 0);
 }
+
+// ---- A load whose value only steers its thread through code that has no effect.
+
+PAIR(race, store_under_a_test_of_the_value, 1, 128) {
+  unsigned value;
+  LOAD(value, m);  // !
+  if (value < 42) {
+    KEEP();
+    if (t == 0) m[0] = 42;  // !
+    if (F && t == 77) m[1] = 1;
+  }
+}
+
+PAIR(race, return_on_a_test_of_the_value, 1, 128) {
+  unsigned value;
+  LOAD(value, m);  // !
+  if (t == 0) m[0] = value + 1;  // !
+  if (value > 42) return;
+  KEEP();
+  if (t == (F ? 77 : 0)) m[1] = 1;
+}
+
+PAIR(race, result_that_a_branch_picks, 1, 128) {
+  unsigned value, result = 7;
+  LOAD(value, m);  // !
+  asm volatile("{ .reg .pred p; setp.gt.u32 p, %1, 5; @p bra DONE; mov.u32 %0, 9; DONE: }" : "+r"(result) : "r"(value));
+  if (t == 0) m[0] = result;  // !
+  __syncthreads();
+  if (t == 77) m[1] = F ? result : 1;
+}
