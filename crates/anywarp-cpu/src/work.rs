@@ -11,6 +11,7 @@ use crate::launch_attributes::LaunchAttributes;
 use crate::mem_op::{Action, MemOp};
 use crate::memory::GraphAllocation;
 use crate::routine::Routine;
+use crate::tensor::CapturedOperator;
 use crate::transfer::{Transfer, TransferSource};
 use crate::user_object::Resource;
 
@@ -21,6 +22,7 @@ const STAGED_BYTES_PER_WEIGHT: usize = 16 << 10;
 pub(crate) enum Work {
     Kernel(Arc<KernelLaunch>),
     Routine(Arc<Routine>),
+    Operator(Arc<CapturedOperator>),
     Transfer(Transfer),
     Host(HostCall),
     Allocate(Arc<GraphAllocation>),
@@ -102,7 +104,7 @@ impl KernelLaunch {
 impl Work {
     pub(crate) fn noun(&self) -> &'static str {
         match self {
-            Self::Kernel(_) | Self::Routine(_) => "kernel",
+            Self::Kernel(_) | Self::Routine(_) | Self::Operator(_) => "kernel",
             Self::Transfer(Transfer {
                 src: TransferSource::Pattern { .. },
                 ..
@@ -135,6 +137,7 @@ impl Work {
         match self {
             Self::Kernel(kernel) => Some(kernel.name()),
             Self::Routine(routine) => Some(&routine.name),
+            Self::Operator(operator) => Some(&operator.name),
             _ => None,
         }
     }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Once;
 
 use anywarp_cpu::entry;
-use anywarp_cpu::tensor::{self, Operand, Usage};
+use anywarp_cpu::tensor::{self, Operand, Replay, Usage};
 use anywarp_sys::*;
 
 macro_rules! export {
@@ -83,6 +83,19 @@ export!(
     "anywarpTensorRecordOperator",
     tensor::record_operator,
     (device: Device, stream: Stream, operands: *const Operand, count: usize, name: *const c_char)
+);
+export!(
+    "anywarpTensorCaptureOperator",
+    tensor::capture_operator,
+    (
+        device: Device,
+        stream: Stream,
+        operands: *const Operand,
+        count: usize,
+        name: *const c_char,
+        replay: Replay,
+        id: u64
+    )
 );
 
 export!("anywarpMarkAllocated", entry::mark_allocated, (address: DevicePtr, bytes: usize));

@@ -93,6 +93,10 @@ pub(super) fn execute<'a>(
         _ if fault.is_some() => return Ok(()),
         Work::Kernel(kernel) => running.launch(kernel)?,
         Work::Routine(routine) => running.routine(routine)?,
+        Work::Operator(operator) => {
+            let accesses = operator.run(running.driver, task.context)?;
+            Vec::from_iter(running.record(accesses, KernelOrder::default()))
+        }
         Work::Transfer(transfer) => running.copy(transfer).into_iter().collect(),
         &Work::MemOp(operation) => running.mem_op(operation)?.into_iter().collect(),
         Work::Conditional(node) => return conditional::run(driver, task, node),

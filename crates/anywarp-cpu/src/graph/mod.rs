@@ -70,7 +70,7 @@ impl<Child> Operation<Child> {
     pub(crate) fn kind(&self) -> NodeType {
         match self {
             Self::Empty => NodeType::EMPTY,
-            Self::Work(Work::Kernel(_) | Work::Routine(_)) => NodeType::KERNEL,
+            Self::Work(Work::Kernel(_) | Work::Routine(_) | Work::Operator(_)) => NodeType::KERNEL,
             Self::Work(Work::Transfer(Transfer {
                 src: TransferSource::Pattern { .. },
                 ..

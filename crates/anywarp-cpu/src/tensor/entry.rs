@@ -4,8 +4,9 @@ use std::ffi::{CStr, c_char};
 
 use anywarp_sys::{Device, DevicePtr, Status, Stream};
 
-use super::{Operand, Usage, allocator, operator};
-use crate::abi::{FromAbi, Out, Set, array, guard, write_array};
+use super::operand::footprints;
+use super::{CapturedOperator, Operand, Replay, Usage, allocator, operator};
+use crate::abi::{FromAbi, Out, Set, guard, write_array};
 
 /// Serves `anywarpTensorAllocate`, which has the signature of an allocator that PyTorch can plug in.
 /// It gives zero if the device has no room.
@@ -50,7 +51,7 @@ pub unsafe extern "C" fn borrow(
 ) -> Status {
     // SAFETY: the contract is the same.
     guard(|| unsafe {
-        let found = operator::borrow(device, stream, array(operands, count)?)?;
+        let found = operator::borrow(device, stream, &footprints(operands, count)?)?;
         write_array(hosts, count, found);
         Ok(())
     })
@@ -71,6 +72,34 @@ pub unsafe extern "C" fn record_operator(
     // SAFETY: the contract is the same.
     guard(|| unsafe {
         let name = <&CStr>::from_abi(name)?.to_string_lossy();
-        operator::record(device, stream, &name, array(operands, count)?)
+        operator::record(device, stream, &name, &footprints(operands, count)?)
+    })
+}
+
+/// Serves `anywarpTensorCaptureOperator`. Each launch of the graph calls `replay(id)`, on any thread.
+///
+/// # Safety
+///
+/// As for [`record_operator`]. `replay` must stay valid for as long as the graph may be launched.
+pub unsafe extern "C" fn capture_operator(
+    device: Device,
+    stream: Stream,
+    operands: *const Operand,
+    count: usize,
+    name: *const c_char,
+    replay: Replay,
+    id: u64,
+) -> Status {
+    guard(|| {
+        // SAFETY: the contract is the same.
+        let (name, operands) = unsafe { (<&CStr>::from_abi(name)?, footprints(operands, count)?) };
+        let name = name.to_string_lossy().into_owned();
+        let captured = CapturedOperator {
+            name,
+            operands,
+            replay,
+            id,
+        };
+        operator::capture(device, stream, captured)
     })
 }

@@ -11,7 +11,8 @@
 //! | [`record_operator`] | Puts the operator on the stream, with the bytes that it read and wrote |
 //!
 //! To the program, the operator is a kernel that happened to finish at once. The host has not seen
-//! it or the work before it finish, so a missing wait between streams is still a race.
+//! it or the work before it finish, so a missing wait between streams is still a race. While
+//! the stream is captured, the last call is [`capture_operator`], and the operator runs later.
 //!
 //! The driver and the Python package are installed together, so these calls are not stable.
 
@@ -23,8 +24,12 @@ mod operator;
 pub(crate) use allocator::TensorMemory;
 pub use allocator::Usage;
 use anywarp_sys::{Device, Stream};
-pub use entry::{allocate, borrow, free, record_operator, record_stream, take_usage};
+pub use entry::{
+    allocate, borrow, capture_operator, free, record_operator, record_stream, take_usage,
+};
 pub use operand::{Dimension, Operand};
+pub(crate) use operator::CapturedOperator;
+pub use operator::Replay;
 
 use crate::Result;
 use crate::driver::Driver;

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::abi::array;
+use crate::races::AccessMode;
 
 /// A tensor that an operator uses. It has at least one element.
 #[repr(C)]
@@ -36,8 +37,10 @@ pub struct Dimension {
     pub stride: u64,
 }
 
-/// The bytes of a tensor, as equal runs at the points of a grid.
-pub(super) struct Coverage {
+/// What an operator does to a tensor's bytes, which are equal runs at the points of a grid.
+pub(super) struct Footprint {
+    pub(super) mode: AccessMode,
+    is_read: bool,
     /// From the first byte to the last.
     pub(super) span: Range<u64>,
     run_bytes: u64,
@@ -45,20 +48,30 @@ pub(super) struct Coverage {
     grid: SmallVec<[(u64, u64); 4]>,
 }
 
-impl Operand {
-    /// # Safety
-    ///
-    /// `dimensions` must hold `rank` items.
-    pub(super) unsafe fn coverage(&self) -> Result<Coverage> {
-        // SAFETY: the contract is the same.
-        let dimensions = unsafe { array(self.dimensions, self.rank) }?;
-        Coverage::new(self.address, self.element_bytes, dimensions).ok_or(Status::INVALID_VALUE)
-    }
+/// # Safety
+///
+/// `operands` must hold `count` items, and each one's `dimensions` must hold `rank`.
+pub(super) unsafe fn footprints(operands: *const Operand, count: usize) -> Result<Vec<Footprint>> {
+    // SAFETY: the caller vouches for the count.
+    let operands = unsafe { array(operands, count) }?;
+    let footprint = |operand: &Operand| {
+        // SAFETY: the caller vouches for the rank.
+        let dimensions = unsafe { array(operand.dimensions, operand.rank) }?;
+        Footprint::new(operand, dimensions).ok_or(Status::INVALID_VALUE)
+    };
+    operands.iter().map(footprint).collect()
 }
 
-impl Coverage {
+impl Footprint {
     /// `None` if the tensor is empty, or its addresses overflow.
-    fn new(address: u64, element_bytes: u64, dimensions: &[Dimension]) -> Option<Self> {
+    fn new(operand: &Operand, dimensions: &[Dimension]) -> Option<Self> {
+        let &Operand {
+            address,
+            element_bytes,
+            is_read,
+            is_written,
+            ..
+        } = operand;
         let mut end = address.checked_add(element_bytes)?;
         let mut grid = SmallVec::<[_; 4]>::new();
         for &Dimension { size, stride } in dimensions.iter().filter(|it| it.size != 1) {
@@ -76,15 +89,21 @@ impl Coverage {
             grid.remove(0);
         }
         (element_bytes > 0).then_some(Self {
+            mode: if is_written {
+                AccessMode::Write
+            } else {
+                AccessMode::Read
+            },
+            is_read,
             span: address..end,
             run_bytes,
             grid,
         })
     }
 
-    /// Whether it has every byte of its span.
-    pub(super) fn is_dense(&self) -> bool {
-        self.grid.is_empty()
+    /// Whether every byte of its span is written, whatever it held.
+    pub(super) fn is_overwritten(&self) -> bool {
+        !self.is_read && self.grid.is_empty()
     }
 
     /// Its addresses, sorted and disjoint.
@@ -115,6 +134,15 @@ mod tests {
 
     use super::*;
 
+    const HALVES: Operand = Operand {
+        address: 100,
+        element_bytes: 2,
+        rank: 0,
+        dimensions: std::ptr::null(),
+        is_read: true,
+        is_written: false,
+    };
+
     #[test]
     fn the_ranges_hold_the_bytes_of_the_elements_and_no_others() {
         let choices = (1..4).flat_map(|size| (0..8).map(move |stride| Dimension { size, stride }));
@@ -127,10 +155,10 @@ mod tests {
                 let along = |&byte| (0..size).map(move |index| byte + 2 * index * stride);
                 expected = expected.iter().flat_map(along).collect();
             }
-            let coverage = Coverage::new(100, 2, &dimensions).unwrap();
-            let ranges = coverage.ranges();
+            let footprint = Footprint::new(&HALVES, &dimensions).unwrap();
+            let ranges = footprint.ranges();
             assert!(ranges.is_sorted_by(|a, b| a.end < b.start));
-            assert_eq!(coverage.span.end, ranges.last().unwrap().end);
+            assert_eq!(footprint.span.end, ranges.last().unwrap().end);
             assert!(ranges.into_iter().flatten().eq(expected), "{dimensions:?}");
         }
     }
@@ -138,7 +166,7 @@ mod tests {
     #[test]
     fn empty_and_overflowing_tensors_are_refused() {
         for (size, stride) in [(0, 1), (2, u64::MAX), (u64::MAX, 1)] {
-            assert!(Coverage::new(100, 2, &[Dimension { size, stride }]).is_none());
+            assert!(Footprint::new(&HALVES, &[Dimension { size, stride }]).is_none());
         }
     }
 }

@@ -25,6 +25,8 @@ ADAPTERS: dict[str, str] = {
     "cupy": "_cupy",
     "numba.cuda.codegen": "_numba",
     "torch": "_torch",
+    "torch._inductor.compile_fx": "_torch_compile",
+    "torch.utils.cpp_extension": "_torch_extension",
     "triton": "_triton",
     "warp.config": "_warp",
 }

@@ -69,7 +69,7 @@ def _tune_without_timing(autotuner: Any) -> None:
 
     @functools.wraps(bench)
     def try_configuration(tuner: Any, /, *args: Any, **kwargs: Any) -> _Timing:
-        if not _checks_every_configuration():
+        if not checks_every_configuration():
             if getattr(tuner, "_anywarp_has_winner", False):
                 return [math.inf] * 3
             # This compiles and loads the kernel, which shows whether it fits, and launches nothing.
@@ -94,7 +94,7 @@ def _call_once(launch: Callable[[], object], **options: object) -> _Timing:
     return [1.0] * 3
 
 
-def _checks_every_configuration() -> bool:
+def checks_every_configuration() -> bool:
     value = os.environ.get(_AUTOTUNE) or "first"
     if value not in ("first", "all"):
         raise ValueError(f"{_AUTOTUNE} must be `first` or `all`, not `{value}`")

@@ -17,6 +17,9 @@ from anywarp_exec._torch.arguments import Kernel
 # The memory-efficient kernel pads these rows.
 _LOG_SUM_EXP_ALIGNMENT = 32
 _BIAS_ALIGNMENT = 16
+# Two of its three kinds of mask.
+_NO_MASK = 0
+_MASK_ALIGNED_RIGHT = 2
 
 
 @dataclass
@@ -115,10 +118,10 @@ def _padded(values: Tensor, alignment: int) -> Tensor:
     return torch.nn.functional.pad(values, (0, -values.size(-1) % alignment))
 
 
-def _parse(arguments: dict[str, Any], *, aligns_right: bool = False) -> _Attention:
+def _parse(arguments: dict[str, Any], **settings: bool) -> _Attention:
     """Take the arguments that matter from a forward or a backward call."""
     known = {name: arguments[name] for name in arguments.keys() & _Attention.__annotations__}
-    attention = _Attention(**known, aligns_right=aligns_right)
+    attention = _Attention(**known, **settings)
     if attention.dropout_p > 0 and "philox_seed" in arguments:
         attention.seed = arguments["philox_seed"].flatten()[0].item()
     return attention
@@ -144,7 +147,7 @@ def _cudnn(**arguments: Any) -> tuple[Any, ...]:
     return _in_layout_of(query, output), sums.contiguous().unsqueeze(-1), *kept
 
 
-def _efficient(compute_log_sumexp: bool, **arguments: Any) -> tuple[Any, ...]:
+def _efficient(compute_log_sumexp: bool = False, **arguments: Any) -> tuple[Any, ...]:
     attention = _parse(arguments)
     output, sums = attention.forward()
     sums = _padded(sums if compute_log_sumexp else sums[..., :0], _LOG_SUM_EXP_ALIGNMENT)
@@ -167,7 +170,7 @@ def _cudnn_backward(grad_out: Tensor, **arguments: Any) -> tuple[Tensor, ...]:
 
 def _efficient_backward(
     grad_out_: Tensor, grad_input_mask: list[bool], **arguments: Any
-) -> tuple[Tensor | None, ...]:
+) -> tuple[Any, ...]:
     attention = _parse(arguments)
     *gradients, grad_scores = attention.backward(grad_out_)
     grad_bias = None
@@ -177,7 +180,34 @@ def _efficient_backward(
     return *(_tokens_first(attention.query, it) for it in gradients), grad_bias
 
 
+def _with_heads_first(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Convert a call of the memory-efficient kernel's own operator, which puts tokens first."""
+    for name in ("cu_seqlens_q", "seqlen_k", "window_size"):
+        if arguments.get(name) is not None:
+            raise NotImplementedError(f"attention with {name} cannot run under `anywarp exec`")
+    swapped = arguments.keys() & {"grad_out_", "query", "key", "value"}
+    return arguments | {
+        **{name: arguments[name].transpose(1, 2) for name in swapped},
+        "attn_bias": arguments["bias"],
+        "is_causal": arguments["custom_mask_type"] != _NO_MASK,
+        "aligns_right": arguments["custom_mask_type"] == _MASK_ALIGNED_RIGHT,
+    }
+
+
+def _inner_efficient(**arguments: Any) -> tuple[Any, ...]:
+    output, *kept = _efficient(**_with_heads_first(arguments))
+    return output.transpose(1, 2), *kept, output.size(2), arguments["key"].size(1)
+
+
+def _inner_efficient_backward(bias_requires_grad: bool, **arguments: Any) -> tuple[Any, ...]:
+    mask = [True, True, True, bias_requires_grad]
+    gradients = _efficient_backward(grad_input_mask=mask, **_with_heads_first(arguments))
+    return *(it.transpose(1, 2) for it in gradients[:3]), gradients[3]
+
+
 KERNELS: dict[str, Kernel] = {
+    "_efficient_attention_backward": _inner_efficient_backward,
+    "_efficient_attention_forward": _inner_efficient,
     "_scaled_dot_product_cudnn_attention": _cudnn,
     "_scaled_dot_product_cudnn_attention_backward": _cudnn_backward,
     "_scaled_dot_product_efficient_attention": _efficient,

@@ -1,10 +1,11 @@
 """Runs one call of an operator on the host.
 
-Each CUDA argument is shown to the CPU kernel as a CPU tensor over the very same bytes, so arguments
-that share memory still do, and nothing is copied. Only new results are copied to the device.
+Each CUDA argument is shown to the CPU kernel as a *view*: a CPU tensor over the very same bytes. So
+arguments that share memory still do, and nothing is copied but new results.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -30,10 +31,8 @@ class Call:
         self.stream = driver.Stream(self.device.index)
 
     def run(self) -> Any:
-        if self.schema.waits_for_stream(self.arguments):
-            torch.cuda.current_stream(self.device).synchronize()
         self.borrow(list(self.uses.values()))
-        results = self._compute_resizing()
+        results = self._compute()
 
         originals = {id(self.views[key]): use.tensor for key, use in self.uses.items()}
         stores = self._resize_outputs()
@@ -43,7 +42,7 @@ class Call:
                 return originals[id(result)]
             if result.layout != torch.strided or result.is_nested or result.is_quantized:
                 return result.to(self.device)
-            tensor = self.allocate_like(result)
+            tensor = empty_like(result, self.device)
             stores.append((tensor, result))
             return tensor
 
@@ -51,7 +50,7 @@ class Call:
         if stores:
             self.borrow([Use(tensor, is_read=False, is_written=True) for tensor, _ in stores])
         for tensor, values in stores:
-            self.store(tensor, values)
+            self.views[id(tensor)].copy_(values)
         self.stream.record(self.schema.kernel_name, self.uses_with_bytes())
         return results
 
@@ -65,30 +64,30 @@ class Call:
             if tensor.numel():
                 self.views[id(tensor)] = _view(tensor, next(hosts), storages)
             else:
-                self.views[id(tensor)] = _empty_like(tensor, _HOST)
+                self.views[id(tensor)] = empty_like(tensor, _HOST)
 
-    def compute(self) -> Any:
-        """Run the kernel on the views."""
-        arguments = map_tensors(lambda it: self.views.get(id(it), it), self.arguments)
+    def bound_to_views(self) -> Callable[[], Any]:
+        """The kernel with its arguments, none of which is a CUDA tensor any more."""
+
+        def to_host(tensor: Tensor) -> Tensor:
+            if tensor.is_cuda:
+                return self.views[id(tensor)]
+            # A number is passed by value, so a graph keeps the value that it has now.
+            return tensor.clone() if tensor.dim() == 0 else tensor
+
+        arguments = map_tensors(to_host, self.arguments)
         if "device" in arguments:
             arguments["device"] = _HOST
         if "generator" in self.schema.names:
-            seed = generators.next_seed(arguments.get("generator"))
-            arguments["generator"] = generators.on_host(seed)
-        return self.kernel(**arguments)
-
-    def allocate_like(self, result: Tensor) -> Tensor:
-        return _empty_like(result, self.device)
-
-    def store(self, tensor: Tensor, values: Tensor) -> None:
-        self.views[id(tensor)].copy_(values)
+            return functools.partial(generators.call_seeded, self.kernel, **arguments)
+        return functools.partial(self.kernel, **arguments)
 
     def uses_with_bytes(self) -> list[Use]:
         return [use for use in self.uses.values() if use.tensor.numel()]
 
-    def _compute_resizing(self) -> Any:
+    def _compute(self) -> Any:
         try:
-            return self.compute()
+            return self.bound_to_views()()
         except RuntimeError as error:
             if "storage that is not resizable" not in str(error):
                 raise
@@ -97,7 +96,7 @@ class Call:
         self.borrow(outputs)
         for output in outputs:
             self.views[id(output.tensor)] = self.views[id(output.tensor)].clone()
-        return self.compute()
+        return self.bound_to_views()()
 
     def _resize_outputs(self) -> list[tuple[Tensor, Tensor]]:
         """Follow the kernel's resizing, and give the outputs that it did not write in place."""
@@ -161,7 +160,7 @@ def _view(tensor: Tensor, host: int, storages: dict[int, torch.UntypedStorage]) 
     return view
 
 
-def _empty_like(tensor: Tensor, device: torch.device) -> Tensor:
+def empty_like(tensor: Tensor, device: torch.device) -> Tensor:
     # An expanded result could not be written, and so is made dense.
     if 0 in tensor.stride():
         return torch.empty(tensor.shape, dtype=tensor.dtype, device=device)

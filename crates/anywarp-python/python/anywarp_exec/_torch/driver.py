@@ -9,6 +9,9 @@ import torch
 
 _LIBRARY = ctypes.CDLL("libcuda.so.1")
 
+# Runs the captured operator that has an id, and says whether it succeeded.
+Replay = ctypes.CFUNCTYPE(c_bool, c_uint64)
+
 
 class Use(NamedTuple):
     """A CUDA tensor, and what an operator may do to it."""
@@ -38,6 +41,7 @@ class _Operand(ctypes.Structure):
 _ON_OPERANDS = (c_int, c_void_p, POINTER(_Operand), c_size_t)
 _LIBRARY.anywarpTensorBorrow.argtypes = (*_ON_OPERANDS, POINTER(c_uint64))
 _LIBRARY.anywarpTensorRecordOperator.argtypes = (*_ON_OPERANDS, c_char_p)
+_LIBRARY.anywarpTensorCaptureOperator.argtypes = (*_ON_OPERANDS, c_char_p, Replay, c_uint64)
 
 
 class Stream:
@@ -56,6 +60,11 @@ class Stream:
         """Show the checker an operator that has run."""
         record = _LIBRARY.anywarpTensorRecordOperator
         _check(record(*self._handles, _operands(uses), len(uses), name))
+
+    def capture(self, name: bytes, uses: Sequence[Use], replay: object, step_id: int) -> None:
+        """Add an operator to the graph, whose launches then call `replay(step_id)`."""
+        capture = _LIBRARY.anywarpTensorCaptureOperator
+        _check(capture(*self._handles, _operands(uses), len(uses), name, replay, step_id))
 
 
 def take_usage(device: int) -> Usage:
@@ -76,7 +85,7 @@ def _operands(uses: Sequence[Use]) -> "ctypes.Array[_Operand]":
         dimensions = (c_uint64 * (2 * rank))()
         dimensions[0::2] = tensor.shape
         dimensions[1::2] = tensor.stride()
-        address = tensor.const_data_ptr()
+        address = tensor.data_ptr()
         operands[index] = _Operand(address, tensor.itemsize, rank, dimensions, is_read, is_written)
     return operands
 

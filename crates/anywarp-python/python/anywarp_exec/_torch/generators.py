@@ -8,13 +8,21 @@ a sequence as they do on a GPU, though it is another sequence.
 import hashlib
 import struct
 import threading
+from typing import Any
 
 import torch
+
+from anywarp_exec._torch.arguments import Kernel
 
 # PyTorch requires offsets to be multiples of this.
 _OFFSET_STEP = 4
 
 _lock = threading.Lock()
+
+
+def call_seeded(kernel: Kernel, generator: torch.Generator | None = None, **arguments: Any) -> Any:
+    """Call a CPU kernel with a generator that stands in for a CUDA one."""
+    return kernel(generator=on_host(next_seed(generator)), **arguments)
 
 
 def next_seed(generator: torch.Generator | None = None) -> int:

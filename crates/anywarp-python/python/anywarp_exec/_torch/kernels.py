@@ -30,7 +30,7 @@ def _softmax(operator: Kernel, self: Tensor, dim: int, half_to_float: bool, **ou
 def _softmax_backward(
     operator: Kernel, grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype
 ) -> Tensor:
-    return operator(grad_output, output, dim, output.dtype).to(input_dtype)
+    return operator(grad_output, output.to(grad_output), dim, grad_output.dtype).to(input_dtype)
 
 
 def _product_with_type(
@@ -38,14 +38,41 @@ def _product_with_type(
 ) -> Tensor:
     wide = torch.promote_types(out_dtype, torch.float32)
     widened = {name: it.to(wide) if torch.is_tensor(it) else it for name, it in arguments.items()}
-    result = operator(**widened).to(out_dtype)
+    return _deliver(operator(**widened).to(out_dtype), out)
+
+
+def _histogram(self: Tensor, out: Tensor | None = None, **arguments: Any) -> Tensor:
+    counts = aten.histc(self if self.is_floating_point() else self.double(), **arguments)
+    return _deliver(counts.to(self.dtype), out)
+
+
+def _absolute(self: Tensor, out: Tensor) -> Tensor:
+    return _deliver(self, out) if self.dtype == torch.bool else aten.abs(self, out=out)
+
+
+def _trace(self: Tensor) -> Tensor:
+    return aten.trace(self.long() if self.dtype == torch.bool else self)
+
+
+def _sum_without_nans(self: Tensor, **arguments: Any) -> Tensor:
+    if not self.is_complex():
+        return aten.nansum(self, **arguments)
+    return aten.sum(self.masked_fill(self.isnan(), 0), **{"dim": None, **arguments})
+
+
+def _divide(operator: Kernel, self: Any, other: Any, **options: Any) -> Any:
+    """A GPU gives some value for an integer over zero, which a program may then mask out."""
+    dtype = torch.result_type(self, other)
+    is_true_division = options.get("rounding_mode", "") is None
+    if torch.is_tensor(other) and not (
+        dtype.is_floating_point or dtype.is_complex or is_true_division
+    ):
+        other = other.masked_fill(other == 0, 1)
+    return operator(self, other, **options)
+
+
+def _deliver(result: Tensor, out: Tensor | None) -> Tensor:
     return result if out is None else out.resize_(result.shape).copy_(result)
-
-
-def _histogram(self: Tensor, **arguments: Any) -> Tensor:
-    if self.is_floating_point():
-        return aten.histc(self, **arguments)
-    return aten.histc(self.double(), **arguments).to(self.dtype)
 
 
 def _cudnn_grid_sample(self: Tensor, grid: Tensor) -> Tensor:
@@ -57,17 +84,28 @@ def _cudnn_grid_sample_backward(self: Tensor, grid: Tensor, grad_output: Tensor)
     return aten.grid_sampler_2d_backward(grad_output, self, grid, 0, 0, True, [True, True])
 
 
+def _each(kernel: Kernel, *names: str) -> dict[str, Kernel]:
+    """One kernel for several operators. Its first argument is the family that each belongs to."""
+    return {name: functools.partial(kernel, getattr(aten, name.split(".")[0])) for name in names}
+
+
 KERNELS: dict[str, Kernel] = {
+    "abs.out": _absolute,
     "cudnn_grid_sampler": _cudnn_grid_sample,
     "cudnn_grid_sampler_backward": _cudnn_grid_sample_backward,
     "histc": _histogram,
+    "histc.out": _histogram,
+    "nansum": _sum_without_nans,
+    "nansum.out": _sum_without_nans,
     "native_dropout": _dropout,
+    "trace": _trace,
+    **_each(_divide, "div.Tensor_mode", "div.out_mode", "div_.Tensor_mode"),
+    **_each(_divide, "floor_divide", "floor_divide.out", "floor_divide_.Tensor"),
+    **_each(_divide, "fmod.Tensor", "fmod.Tensor_out", "fmod_.Tensor"),
+    **_each(_divide, "remainder.Tensor", "remainder.Tensor_out", "remainder_.Tensor"),
+    **_each(_product_with_type, "addmm.dtype", "baddbmm.dtype", "bmm.dtype", "mm.dtype"),
+    **_each(_product_with_type, "addmm.dtype_out", "baddbmm.dtype_out"),
+    **_each(_product_with_type, "bmm.dtype_out", "mm.dtype_out"),
+    **_each(_softmax, "_softmax", "_softmax.out", "_log_softmax", "_log_softmax.out"),
+    **_each(_softmax_backward, "_softmax_backward_data", "_log_softmax_backward_data"),
 }
-for _name in ("_softmax", "_log_softmax"):
-    _family = getattr(aten, _name)
-    KERNELS[_name] = KERNELS[f"{_name}.out"] = functools.partial(_softmax, _family)
-    _backward = f"{_name}_backward_data"
-    KERNELS[_backward] = functools.partial(_softmax_backward, getattr(aten, _backward))
-for _name in ("addmm", "baddbmm", "bmm", "mm"):
-    _product = functools.partial(_product_with_type, getattr(aten, _name).default)
-    KERNELS[f"{_name}.dtype"] = KERNELS[f"{_name}.dtype_out"] = _product

@@ -31,7 +31,7 @@ def replace_allocator() -> None:
 
 def check_allocated(tensor: torch.Tensor) -> torch.Tensor:
     """Raise the error that an allocator which is plugged in cannot."""
-    if tensor.const_data_ptr() == 0 and tensor.numel() > 0:
+    if tensor.data_ptr() == 0 and tensor.numel() > 0:
         free, total = torch.cuda.mem_get_info(tensor.device)
         raise torch.OutOfMemoryError(
             f"CUDA out of memory. Tried to allocate {tensor.nbytes} bytes, and {free} of the "

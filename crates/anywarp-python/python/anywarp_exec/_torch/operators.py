@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import DispatchKey, Tensor
 
-from anywarp_exec._torch import attention, kernels, memory, precision, recurrent
-from anywarp_exec._torch.arguments import Kernel
+from anywarp_exec._torch import attention, graphs, kernels, layouts, memory, precision, recurrent
+from anywarp_exec._torch.arguments import Kernel, tensors_in
 from anywarp_exec._torch.call import Call
+from anywarp_exec._torch.hiding import as_kernel, never_compiled
 from anywarp_exec._torch.schema import Schema
 
 # The CUDA kernels of these launch nothing. Some make a copy or a memset, which the checker sees.
@@ -23,23 +24,9 @@ _KEPT = frozenset(
 )
 
 # These have one kernel for all devices, which launches machine code instead of calling operators.
-_LAUNCHING_COMPOSITES = ("_convolution", "convolution", "convolution_backward")
+_LAUNCHING_COMPOSITES = ("_convolution", "convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 
 _KERNELS = kernels.KERNELS | attention.KERNELS
-
-# The caller's autograd, autocast and modes have had their turn, and must not see the CPU's calls.
-_INCLUDED_KEYS = torch._C.DispatchKeySet(DispatchKey.BackendSelect)
-_EXCLUDED_KEYS = functools.reduce(
-    torch._C.DispatchKeySet.add,
-    [
-        DispatchKey.AutocastCPU,
-        DispatchKey.AutocastCUDA,
-        DispatchKey.AutogradFunctionality,
-        DispatchKey.AutogradNestedTensor,
-        DispatchKey.AutogradOther,
-    ],
-    torch._C.DispatchKeySet(DispatchKey.ADInplaceOrView),
-)
 
 # The registrations last as long as this does.
 _library = torch.library.Library("aten", "IMPL")
@@ -56,16 +43,21 @@ def replace_kernels() -> None:
         **recurrent.COMPOSITES,
         "copy_": _Copy(),
     }
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Warning only once for all operators")
-        for name, replacement in replacements.items():
-            _library.impl(name, replacement, "CUDA", allow_override=True)
-        for name, composite in recurrent.COMPOSITES.items():
-            _library.impl(name, composite, "AutogradCUDA", allow_override=True)
+    _register("CUDA", replacements)
+    _register("AutogradCUDA", recurrent.COMPOSITES)
+    for key, listed in layouts.OPERATORS.items():
+        _register(key, {name: _on_copies(name) for name in listed.split()})
     # A recurrent layer asks this before it has cuDNN lay out its weights.
     torch.backends.cudnn.is_acceptable = lambda tensor: False
     # Tests use this to hold a stream back, so that a race shows. The checker needs no such help.
     torch._C._cuda_sleep = lambda cycles: None
+
+
+def _register(key: str, replacements: dict[str, Callable[..., Any]]) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warning only once for all operators")
+        for name, replacement in replacements.items():
+            _library.impl(name, never_compiled(replacement), key, allow_override=True)
 
 
 class _OnHost:
@@ -75,11 +67,16 @@ class _OnHost:
         self._name = name
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        keys = torch._C._ForceDispatchKeyGuard(_INCLUDED_KEYS, _EXCLUDED_KEYS)
-        with keys, torch._C.DisableTorchFunction():
+        if self._name.startswith("_foreach") and _spans_devices(positional):
+            each_in_turn = DispatchKey.CompositeExplicitAutograd
+            return self._schema.operator._op_dk(each_in_turn, *positional, **named)
+        with as_kernel():
             call = Call(self._schema, self._kernel, self._schema.bind(positional, named))
             with torch.cuda._DeviceGuard(call.device.index):
-                return call.run()
+                if self._schema.waits_for_stream(call.arguments):
+                    torch.cuda.current_stream().synchronize()
+                is_captured = torch.cuda.is_current_stream_capturing()
+                return graphs.capture(call) if is_captured else call.run()
 
     @functools.cached_property
     def _schema(self) -> Schema:
@@ -106,11 +103,19 @@ class _Copy:
         return self._native(target, source, non_blocking)
 
 
+def _spans_devices(arguments: object) -> bool:
+    return len({tensor.get_device() for tensor in tensors_in(arguments)}) > 1
+
+
 def _is_copy_of_bytes(target: Tensor, source: Tensor) -> bool:
     def form(tensor: Tensor) -> tuple[object, ...]:
         return tensor.dtype, tensor.shape, tensor.is_conj(), tensor.is_neg()
 
     return target.is_contiguous() and source.is_contiguous() and form(target) == form(source)
+
+
+def _on_copies(name: str) -> Callable[..., Any]:
+    return as_kernel()(functools.partial(layouts.run_on_copies, _find(name)))
 
 
 def _checking_memory(name: str) -> Callable[..., Tensor]:

@@ -12,10 +12,10 @@ from torch import Tensor
 from anywarp_exec._torch.arguments import Arguments, Kernel, map_tensors, tensors_in
 from anywarp_exec._torch.schema import Schema
 
+_HALVES = (torch.float16, torch.bfloat16)
 _WIDER = {
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-    torch.complex32: torch.complex64,
+    **{dtype.to_complex(): torch.complex64 for dtype in _HALVES},
+    **dict.fromkeys(_HALVES, torch.float32),
 }
 
 # For each result, the argument whose type it has. With `None` it stays in float32.
@@ -54,8 +54,8 @@ def like_gpu(schema: Schema, kernel: Kernel) -> Kernel:
 
 def _is_about_a_narrow_type(error: RuntimeError) -> bool:
     text = str(error)
-    is_missing = "not implemented for" in text or "Unsupported dtype" in text
-    return is_missing and ("Half" in text or "BFloat16" in text)
+    is_missing = "not implemented for" in text or "support tensors of type" in text
+    return is_missing and any(name in text for name in ("Half", "BFloat16", "BComplex32"))
 
 
 def _is_slow(schema: Schema, arguments: Arguments) -> bool:
@@ -75,11 +75,18 @@ def _slow_types() -> set[torch.dtype]:
     return {dtype for dtype in is_fast if not is_fast[dtype]}
 
 
+def _widened(tensor: Tensor) -> Tensor:
+    # The CPU cannot conjugate every narrow type.
+    if tensor.is_conj():
+        return _widened(tensor.conj()).conj_physical()
+    return tensor.to(_WIDER[tensor.dtype])
+
+
 def _in_float32(schema: Schema, kernel: Kernel, arguments: Arguments) -> Any:
     narrow = {id(it): it for it in tensors_in(list(arguments.values())) if it.dtype in _WIDER}
     if not narrow:
         return kernel(**arguments)
-    wide = {key: it.to(_WIDER[it.dtype]) for key, it in narrow.items()}
+    wide = {key: _widened(it) for key, it in narrow.items()}
     results = kernel(**map_tensors(lambda it: wide.get(id(it), it), arguments))
 
     for output in tensors_in([arguments.get(name) for name in schema.written(arguments)]):
@@ -93,7 +100,7 @@ def _in_float32(schema: Schema, kernel: Kernel, arguments: Arguments) -> Any:
         if model is None or model.dtype not in _WIDER:
             return result
         if result.dtype == torch.complex64:
-            return result.to(torch.complex32)
+            return result.to(model.dtype.to_complex())
         return result.to(model.dtype.to_real()) if result.dtype == torch.float32 else result
 
     if schema.family not in _NORMS:

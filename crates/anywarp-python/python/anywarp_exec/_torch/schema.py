@@ -12,11 +12,6 @@ _UPDATES_STATISTICS = ("native_batch_norm", "cudnn_batch_norm", "batch_norm_upda
 _MAY_BE_ON_HOST = {
     "_ctc_loss": ("targets", "input_lengths", "target_lengths"),
     "_ctc_loss_backward": ("targets", "input_lengths", "target_lengths"),
-    "_foreach_addcdiv": ("scalars",),
-    "_foreach_addcdiv_": ("scalars",),
-    "_foreach_addcmul": ("scalars",),
-    "_foreach_addcmul_": ("scalars",),
-    "_foreach_copy_": ("self", "src"),
     "_fused_adagrad_": ("lr",),
     "_fused_adam_": ("lr",),
     "_fused_adamw_": ("lr",),
