@@ -3,6 +3,7 @@
 use super::graph::check_plain_edges;
 use super::prelude::*;
 use crate::capture::THREAD_MODE;
+use crate::tensor;
 
 const SET_DEPENDENCIES: u32 = 1;
 
@@ -35,6 +36,9 @@ pub(crate) fn stream_end_capture(stream: Stream, out: Option<Out<Graph>>) -> Res
 }
 
 pub(crate) fn stream_is_capturing(stream: Stream, out: Out<CaptureStatus>) -> Result {
+    if tensor::hides_fault(&*Driver::lock()?) {
+        return out.set(CaptureStatus::NONE);
+    }
     stream_get_capture_info_v1(stream, out, None)
 }
 

@@ -124,6 +124,10 @@ pub(super) fn take_usage(device: Device) -> Result<Usage> {
 }
 
 impl TensorMemory {
+    pub(super) fn has_been_used(&self) -> bool {
+        !self.usage.is_empty()
+    }
+
     fn add(&mut self, tensor: Tensor) {
         self.live.insert(tensor.address, tensor);
         let usage = self.usage.entry(tensor.device).or_default();

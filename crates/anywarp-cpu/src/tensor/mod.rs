@@ -35,6 +35,13 @@ use crate::Result;
 use crate::driver::Driver;
 use crate::stream::ResolvedStream;
 
+/// Whether the calls with which PyTorch frees pinned memory must succeed, although the current
+/// context has failed. They ask about capture, and make and record an event, in a destructor where
+/// an error can abort the process. The program still gets the error from its next wait or launch.
+pub(crate) fn hides_fault(driver: &Driver) -> bool {
+    driver.tensors.has_been_used() && driver.contexts.current_fault().is_err()
+}
+
 /// Resolves a stream of a device's primary context. A framework's threads have no current context
 /// until their first call of the runtime.
 fn resolve(driver: &mut Driver, device: Device, stream: Stream) -> Result<ResolvedStream> {
