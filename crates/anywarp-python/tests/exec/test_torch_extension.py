@@ -1,4 +1,4 @@
-"""A CUDA C++ extension that PyTorch builds. It needs a toolkit in `CUDA_PATH`, and ninja."""
+"""A CUDA C++ extension that PyTorch builds. It needs a toolkit in `CUDA_HOME`, and ninja."""
 
 from pathlib import Path
 
