@@ -33,7 +33,7 @@ NOT_DIFFERENTIATED = re.compile("eig|svd|pca|renorm")
 # These are listed for `cuda`, but have no kernel for it.
 ONLY_FOR_THE_CPU = re.compile(r"for_cpu|sparse\.mm\.reduce")
 # These are limits that the manual states.
-UNSUPPORTED = re.compile(r"jiterator|aten\._flash_attention|linalg\.lu(_factor.*)?$|sampled_addmm")
+UNSUPPORTED = re.compile(r"aten\._flash_attention|linalg\.lu(_factor.*)?$|sampled_addmm")
 
 
 def cases() -> list[Any]:

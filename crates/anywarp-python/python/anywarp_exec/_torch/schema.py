@@ -17,6 +17,8 @@ _MAY_BE_ON_HOST = {
     "_fused_adamw_": ("lr",),
     "_fused_sgd_": ("lr",),
     "_index_put_impl_": ("indices",),
+    "_nested_from_padded": ("cpu_nested_shape_example",),
+    "bernoulli_": ("p",),
     "index": ("indices",),
 }
 
