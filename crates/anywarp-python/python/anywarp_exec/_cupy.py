@@ -5,6 +5,7 @@ would see no overrun. A pool that the program makes for itself is left as it is.
 """
 
 import ctypes
+import os
 from types import ModuleType
 from typing import Any
 
@@ -31,3 +32,8 @@ def patch(cupy: ModuleType) -> None:
     pool = MarkingPool()
     cupy._default_memory_pool = pool  # type: ignore[attr-defined]
     cupy.cuda.set_allocator(pool.malloc)
+
+    # For `argmax` and `argmin`, CuPy gives CUB 12 bytes in which to write a pair of 16. The pool's
+    # rounding makes that harmless, and no user could mend it. CuPy's own kernels keep in bounds.
+    if "CUPY_ACCELERATORS" not in os.environ:
+        cupy._core.set_routine_accelerators([])

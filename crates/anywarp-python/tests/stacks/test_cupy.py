@@ -58,3 +58,7 @@ def test_a_kernel_is_linked_with_the_device_runtime() -> None:
     values = cupy.array([3, 4], "i")
     cupy.RawKernel(source, "swap", enable_cooperative_groups=True)((2,), (1,), (values,))
     assert values.tolist() == [4, 3]
+
+
+def test_cupys_own_reductions_keep_in_bounds() -> None:
+    assert int(cupy.array([1.0, 7.0, 3.0]).argmax()) == 1
