@@ -22,7 +22,7 @@ const EQUIVALENTS: [&CStr; 5] = [
     c"-g",
 ];
 /// The options with which NVRTC makes input for link-time optimisation. The PTX then comes from the
-/// linker, which would refuse to join this input's line information with numba's.
+/// linker, which may refuse to join inputs whose line information has different origins.
 const FOR_THE_LINKER: [&CStr; 2] = [c"-dlto", c"--dlink-time-opt"];
 
 /// A process may hold several versions of both libraries, and a C function has no state with which

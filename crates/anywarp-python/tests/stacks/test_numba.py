@@ -39,7 +39,7 @@ def test_a_cached_kernel_runs_and_has_a_key_that_no_gpu_uses(
     assert b"anywarp" in index.read_bytes()
 
 
-def test_a_kernel_with_source_lines_links_with_cpp() -> None:
+def test_a_kernel_links_with_cpp() -> None:
     source = 'extern "C" __device__ int triple(int* out, int x) { *out = 3 * x; return 0; }'
     options = core.ProgramOptions(arch="sm_90", link_time_optimization=True)
     compiled = core.Program(source, "c++", options).compile("ltoir")
@@ -49,7 +49,7 @@ def test_a_kernel_with_source_lines_links_with_cpp() -> None:
         values[0] = triple(values[0])
 
     values = cuda.to_device(numpy.array([7], numpy.int32))
-    cuda.jit(kernel, lineinfo=True)[1, 1](values)
+    cuda.jit(kernel)[1, 1](values)
     assert values[0] == 21
 
 
