@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::access_pattern::AccessPattern;
 use super::sparse::SparseArray;
+use crate::simd::inlined;
 
 /// Words in a leaf. Each stands for 64 bytes.
 const LEAF_WORDS: usize = 512;
@@ -44,14 +45,25 @@ impl Bitmap {
     /// Adds or removes the bytes of a batch. With no other thread about, no write locks its word.
     pub(super) fn assign_pattern(&mut self, pattern: &AccessPattern, size: u8, are_members: bool) {
         let members = if are_members { !0 } else { 0 };
-        let assign = |addresses| {
-            for (index, bits) in self.pieces(addresses) {
+        let assign = inlined(
+            #[inline(always)]
+            |index: usize, bits: u64| {
                 let word = &self.leaf(index / LEAF_WORDS)[index % LEAF_WORDS];
                 word.store(word.load(Relaxed) & !bits | members & bits, Relaxed);
-            }
-        };
-        let one = |address| assign(address..address + u64::from(size));
-        pattern.for_each_piece(size, assign, one);
+            },
+        );
+        pattern.for_each_piece(
+            size,
+            |range| {
+                self.pieces(range)
+                    .for_each(|(index, bits)| assign(index, bits))
+            },
+            #[inline(always)]
+            |address| {
+                let index = ((address - self.origin) / 64) as usize;
+                assign(index, ((1 << size) - 1) << (address % 64));
+            },
+        );
     }
 
     pub(super) fn contains_pattern(&self, pattern: &AccessPattern, size: u8) -> bool {

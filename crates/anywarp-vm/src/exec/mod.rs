@@ -81,5 +81,5 @@ pub(crate) use registers::{Register, Registers};
 pub(crate) use segment::Segment;
 pub(crate) use shape::Shape;
 pub(crate) use texture::TextureStep;
-pub(crate) use warpgroup::{OperandRead, PIECE_BYTES, warps_of};
+pub(crate) use warpgroup::{OperandRead, PIECE_BYTES, piece_of, warps_of};
 pub(crate) use worker::run;

@@ -4,6 +4,7 @@
 //! They see an ordinary write only if a `fence.proxy.async` happens after the write and before the
 //! read. Any thread may make that fence.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 
 use crate::check::access_pattern::AccessPattern;
@@ -11,7 +12,7 @@ use crate::check::happens_before::HappensBefore;
 use crate::check::race::Conflict;
 use crate::check::shadow_word::ShadowWord;
 use crate::check::vector_clock::VectorClock;
-use crate::exec::{Bits, Mask, PIECE_BYTES, Segment, WARP};
+use crate::exec::{Bits, Mask, PIECE_BYTES, Segment, WARP, piece_of};
 
 /// The most fences that are remembered. A write that is older than all of them counts as fenced.
 const MAX_FENCES: usize = 4096;
@@ -131,7 +132,7 @@ impl UnfencedWrites {
             return;
         };
         let layout = happens_before.layout;
-        let readers = pattern.lanes();
+        let readers = LazyCell::new(|| pattern.lanes());
         // The last fence that was found to precede the read. It often covers the next write too.
         let mut known: Option<&Fence> = None;
         for access in pattern.lane_accesses() {
@@ -166,8 +167,4 @@ impl UnfencedWrites {
 fn precedes_any(happens_before: &HappensBefore, shadow: ShadowWord, lanes: &Mask) -> bool {
     let mut lanes = lanes.lanes();
     lanes.any(|lane| happens_before.precedes(shadow, lane))
-}
-
-fn piece_of(segment: &Segment, address: u64) -> usize {
-    ((address - segment.start) / u64::from(PIECE_BYTES)) as usize
 }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crate::check::access_pattern::LaneAccess;
-
 /// Bounds on some addresses.
 #[derive(Clone, Copy)]
 pub(super) struct AddressBounds {
@@ -12,16 +10,6 @@ pub(super) struct AddressBounds {
 }
 
 impl AddressBounds {
-    #[inline]
-    pub(super) fn of_scattered(scattered: &[LaneAccess], size: u8) -> Self {
-        scattered
-            .iter()
-            .fold(Self::default(), |mut bounds, lane_access| {
-                bounds.add((lane_access.address..lane_access.address + u64::from(size)).into());
-                bounds
-            })
-    }
-
     #[inline(always)]
     pub(super) fn add(&mut self, other: Self) {
         self.start = self.start.min(other.start);

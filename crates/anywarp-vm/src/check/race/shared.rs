@@ -16,6 +16,7 @@ use super::warps::WarpBounds;
 use super::{CurrentAccess, RaceFreeAccess};
 use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::survey::Reach;
+use crate::exec::Mask;
 
 pub(in crate::check) struct SharedHistory {
     /// Starts at a multiple of 64, so that no aligned access crosses a page.
@@ -134,33 +135,42 @@ impl SharedHistory {
     /// Widens the bounds to include an access.
     #[inline(always)]
     fn bound(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern) -> Hazards {
-        let writes = current.shadow.kind().writes();
-        let has_intervals = current.reach >= Reach::Block;
+        if current.reach >= Reach::Warp {
+            return self.bound_by_warp(current, pattern);
+        }
         let mut bounds = AddressBounds::default();
         for tile in &pattern.tiles {
             bounds.add(tile.bounds(current.size).into());
         }
-        if has_intervals {
-            bounds.add(AddressBounds::of_scattered(
-                &pattern.scattered,
-                current.size,
-            ));
-        } else if !pattern.scattered.is_empty() {
+        if !pattern.scattered.is_empty() {
             bounds.add(self.addresses.clone().into());
         }
-        let mut hazards = Hazards {
+        self.bound_block(current, bounds)
+    }
+
+    /// The same, in a kernel that can synchronise part of a block.
+    #[inline(never)]
+    fn bound_by_warp(&mut self, current: &CurrentAccess<'_>, pattern: &AccessPattern) -> Hazards {
+        let (bounds, lanes) = self.warps.measure(pattern, current.size);
+        let mut hazards = self.bound_block(current, bounds);
+        hazards.may_conflict = self
+            .warps
+            .add(current, lanes.warp_bits(), hazards.may_conflict);
+        if current.reach >= Reach::Block {
+            hazards.may_conflict = self.add_interval(current, lanes, bounds, hazards.may_conflict);
+        }
+        hazards
+    }
+
+    #[inline(always)]
+    fn bound_block(&mut self, current: &CurrentAccess<'_>, bounds: AddressBounds) -> Hazards {
+        let writes = current.shadow.kind().writes();
+        let hazards = Hazards {
             bounds,
             may_conflict: self.touched.conflicts_with(bounds, writes),
             meets_store: bounds.overlaps(self.touched.written),
         };
         self.touched.add(bounds, writes);
-        if current.reach >= Reach::Warp {
-            hazards.may_conflict = self.warps.add(current, pattern, hazards.may_conflict);
-        }
-        if has_intervals {
-            hazards.may_conflict =
-                self.add_interval(current, pattern, bounds, hazards.may_conflict);
-        }
         hazards
     }
 
@@ -170,14 +180,14 @@ impl SharedHistory {
     fn add_interval(
         &mut self,
         current: &CurrentAccess<'_>,
-        pattern: &AccessPattern,
+        lanes: Mask,
         bounds: AddressBounds,
         may_conflict: bool,
     ) -> bool {
         let happens_before = current.happens_before;
         let writes = current.shadow.kind().writes();
         let epoch = happens_before.layout.epoch(current.shadow);
-        let new = Interval::new(bounds, writes, epoch, pattern.lanes());
+        let new = Interval::new(bounds, writes, epoch, lanes);
         let may_conflict = may_conflict && !self.intervals.precede(&new, happens_before);
         self.intervals.add(new);
         while let Some(flag) = self.flags.take_within(bounds) {

@@ -7,7 +7,7 @@ use super::CurrentAccess;
 use super::bounds::{AddressBounds, ReadWriteBounds};
 use crate::check::access_pattern::{AccessPattern, StridedRun};
 use crate::check::shadow_word::Epoch;
-use crate::exec::{Bits, WARP};
+use crate::exec::{Bits, Mask, WARP};
 
 #[derive(Default)]
 pub(super) struct WarpBounds {
@@ -32,16 +32,16 @@ impl WarpBounds {
         Bits(std::mem::take(&mut self.used)).for_each(|warp| self.warps[warp] = Warp::default());
     }
 
-    /// Adds an access, and returns whether it may conflict with an earlier one.
+    /// Adds the access that has just been [measured](Self::measure), whose lanes are in the `active`
+    /// warps, and returns whether it may conflict with an earlier one.
     /// `block_may_conflict` is the answer from the bounds of the whole block, which this can only
     /// narrow.
     pub(super) fn add(
         &mut self,
         current: &CurrentAccess<'_>,
-        pattern: &AccessPattern,
+        active: u32,
         block_may_conflict: bool,
     ) -> bool {
-        let active = self.measure(pattern, current.size);
         let writes = current.shadow.kind().writes();
         self.used |= active;
         let mut may_conflict = false;
@@ -64,37 +64,48 @@ impl WarpBounds {
         block_may_conflict && may_conflict
     }
 
-    /// Sets `new` for each warp of a batch, and returns a bit for each.
-    fn measure(&mut self, pattern: &AccessPattern, size: u8) -> u32 {
+    /// Finds the bounds of each warp of an access, for [`Self::add`]. Returns the bounds of them all,
+    /// and the access's lanes.
+    pub(super) fn measure(&mut self, pattern: &AccessPattern, size: u8) -> (AddressBounds, Mask) {
         self.warps.resize(WARP, Warp::default());
-        let mut active = 0;
+        let mut all = AddressBounds::default();
+        let mut lanes = Mask::default();
+        let mut add = |warp: usize, members: u32, bounds: AddressBounds| {
+            self.warps[warp].new.add(bounds);
+            all.add(bounds);
+            lanes.set_warp(warp, lanes.warp(warp) | members);
+        };
         for run in pattern.tiles.iter().flat_map(|tile| tile.runs()) {
             let mut done = 0;
             while done < run.count {
                 let first = run.lane_access(done);
-                let count = (run.count - done).min(WARP as u32 - first.lane % WARP as u32);
-                let step = run.step;
-                let warp = first.lane as usize / WARP;
+                let lane = first.lane % WARP as u32;
+                let count = (run.count - done).min(WARP as u32 - lane);
                 let piece = StridedRun {
-                    step,
+                    step: run.step,
                     count,
                     ..first.run()
                 };
-                self.warps[warp].new.add(piece.bounds(size).into());
-                active |= 1 << warp;
+                let members = u32::MAX >> (WARP as u32 - count) << lane;
+                add(
+                    first.lane as usize / WARP,
+                    members,
+                    piece.bounds(size).into(),
+                );
                 done += count;
             }
         }
-        for scattered in pattern
-            .scattered
-            .chunk_by(|a, b| (a.lane ^ b.lane) < WARP as u32)
-        {
-            let warp = scattered[0].lane as usize / WARP;
-            self.warps[warp]
-                .new
-                .add(AddressBounds::of_scattered(scattered, size));
-            active |= 1 << warp;
+        let mut rest = pattern.scattered.iter().peekable();
+        while let Some(first) = rest.peek() {
+            let warp = first.lane as usize / WARP;
+            let mut members = 0;
+            let mut bounds = AddressBounds::default();
+            while let Some(access) = rest.next_if(|access| access.lane as usize / WARP == warp) {
+                members |= 1 << (access.lane as usize % WARP);
+                bounds.add((access.address..access.address + u64::from(size)).into());
+            }
+            add(warp, members, bounds);
         }
-        active
+        (all, lanes)
     }
 }

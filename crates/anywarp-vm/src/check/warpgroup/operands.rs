@@ -5,7 +5,7 @@ use crate::check::access_pattern::{AccessPattern, LaneAccess};
 use crate::check::happens_before::HappensBefore;
 use crate::check::race::Conflict;
 use crate::check::shadow_word::ShadowWord;
-use crate::exec::{OperandRead, PIECE_BYTES, Segment, WARP, warps_of};
+use crate::exec::{OperandRead, PIECE_BYTES, Segment, WARP, piece_of, warps_of};
 use crate::ir::WARPGROUP_WARPS;
 
 /// What the products of one block have read.
@@ -87,8 +87,16 @@ impl OperandReads {
             let Some(readers) = array.filter(|readers| !readers.is_empty()) else {
                 continue;
             };
-            let piece_bytes = u64::from(PIECE_BYTES);
             let over_for_block = reads.over_for_block(happens_before);
+            // An aligned access of at most this size lies in one piece.
+            let is_over =
+                |access: &LaneAccess| readers[piece_of(segment, access.address)] <= over_for_block;
+            if u32::from(size) <= PIECE_BYTES
+                && pattern.tiles.is_empty()
+                && pattern.scattered.iter().all(is_over)
+            {
+                continue;
+            }
             // The newest product that is known to be over for `last_lane`. A bulk copy has one lane.
             let mut over = over_for_block;
             let mut last_lane = 0;
@@ -98,10 +106,11 @@ impl OperandReads {
                     if std::mem::replace(&mut last_lane, lane) != lane {
                         over = over_for_block;
                     }
-                    let offset = address - segment.start;
-                    let pieces =
-                        offset / piece_bytes..(offset + u64::from(size)).div_ceil(piece_bytes);
-                    let newest = pieces.map(|piece| readers[piece as usize]).max();
+                    let last = piece_of(segment, address + u64::from(size) - 1);
+                    let newest = readers[piece_of(segment, address)..=last]
+                        .iter()
+                        .copied()
+                        .max();
                     match newest.filter(|&reader| reader > over) {
                         Some(reader) if reads.is_over(reader, happens_before, lane as usize) => {
                             over = reader

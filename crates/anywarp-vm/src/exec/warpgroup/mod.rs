@@ -171,6 +171,12 @@ fn compute(
     }
 }
 
+/// The index of the [`PIECE_BYTES`] of a shared array that hold an address.
+#[inline(always)]
+pub(crate) fn piece_of(array: &Segment, address: u64) -> usize {
+    ((address - array.start) / u64::from(PIECE_BYTES)) as usize
+}
+
 /// The access to one row of a core matrix.
 fn piece_access() -> Access {
     Access::vector(Space::Shared, Type::B32, PIECE_BYTES as usize / 4)
