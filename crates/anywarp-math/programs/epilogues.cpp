@@ -132,6 +132,8 @@ void layouts_and_scales() {
 void attributes_and_bad_arguments() {
   Problem<float> p(CUDA_R_32F);
   auto invalid = CUBLAS_STATUS_INVALID_VALUE;
+  OK(cublasLtLoggerSetLevel(0));
+  EXPECT(invalid, cublasLtLoggerSetLevel(9));
   int64_t value = 0;
   size_t size = 0;
   OK(cublasLtMatrixLayoutGetAttribute(&p.la, CUBLASLT_MATRIX_LAYOUT_COLS, nullptr, 0, &size));

@@ -63,6 +63,11 @@ int main(int count, char** arguments) {
     gemm(a, fixed ? b.device : host, c);
     cudaDeviceSynchronize();
   }
+  if (name == "host_pointers") {
+    Pointers<float> as(a, 0, 1), bs(b, 0, 1), cs(c, 0, 1);
+    cublasSgemmBatched(handle, N, N, 4, 4, 4, &one, fixed ? as.device : &a.device, 4, bs, 4, &zero, cs, 4, 1);
+    cudaDeviceSynchronize();
+  }
   if (name == "host_alpha") {
     OK(cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE));
     cublasSscal(handle, 16, fixed ? a.device : &one, c, 1);

@@ -20,6 +20,7 @@ const MISTAKES: &[(&str, &str)] = &[
     ("batch_count", "StridedBatched writes `C` at offset 64"),
     ("absurd_size", "out-of-bounds: cublasSsyrk_v2 writes `C`"),
     ("host_matrix", "which is in no allocation"),
+    ("host_pointers", "cublasSgemmBatched reads `Aarray` at 0x"),
     ("host_alpha", "cublasSscal_v2 reads `alpha` at 0x"),
     ("misaligned", "misaligned: cublasSscal_v2 reads `x`"),
     ("freed", "use-after-free: cublasSgemm_v2 writes `C`"),

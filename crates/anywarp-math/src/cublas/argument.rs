@@ -58,7 +58,14 @@ impl Argument {
 
     /// A batch that is given as an array of pointers.
     pub(super) fn indirect(self) -> Self {
-        let batching = Batching::Pointers;
+        let batching = Batching::Pointers(match self.name.to_bytes() {
+            b"A" => c"Aarray",
+            b"B" => c"Barray",
+            b"C" => c"Carray",
+            b"x" => c"xarray",
+            b"y" => c"yarray",
+            _ => self.name,
+        });
         Self { batching, ..self }
     }
 

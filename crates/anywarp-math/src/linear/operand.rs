@@ -41,8 +41,8 @@ pub(crate) struct Operand {
 pub(crate) enum Batching {
     /// They are this many elements apart.
     Strided(i64),
-    /// The operand's pointer is to an array of their pointers.
-    Pointers,
+    /// The operand's pointer is to an array of their pointers, which has this name.
+    Pointers(&'static CStr),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -176,8 +176,8 @@ impl Operand {
                 offset: self.offset.wrapping_add(stride.wrapping_mul(index as i64)),
                 ..self
             }),
-            Batching::Pointers => {
-                let array = Self::scalar(self.name, self.pointer, DataType::R64I);
+            Batching::Pointers(name) => {
+                let array = Self::scalar(name, self.pointer, DataType::R64I);
                 let entry = array.batched(Batching::Strided(1)).member(memory, index)?;
                 let bytes = entry.select(memory, Direction::Read)?;
                 let pointer = memory.read(&bytes, Direction::Read)?[0];

@@ -2,4 +2,5 @@
 
 mod descriptor;
 mod epilogue;
+mod logger;
 mod matmul;
