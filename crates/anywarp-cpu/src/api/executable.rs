@@ -1,6 +1,7 @@
 //! Instantiating, updating and launching graphs.
 
 use super::prelude::*;
+use crate::graph::AUTO_FREE_ON_LAUNCH;
 
 const INSTANTIATE_FLAGS: u64 = 0xf;
 const DEVICE_LAUNCH: u64 = 0x4;
@@ -13,6 +14,7 @@ pub(crate) fn graph_instantiate_with_flags(
     let mut driver = Driver::lock()?;
     driver.contexts.current()?;
     valid(flags & !INSTANTIATE_FLAGS == 0)?;
+    valid(flags & DEVICE_LAUNCH == 0 || flags & AUTO_FREE_ON_LAUNCH == 0)?;
     require(flags & DEVICE_LAUNCH == 0, Status::NOT_SUPPORTED)?;
     out.set(driver.graphs.instantiate(graph, flags)?)
 }

@@ -13,7 +13,7 @@ use crate::sync_point::{SyncPoint, TaskOrigin};
 use crate::work::Work;
 use crate::{Result, valid};
 
-const AUTO_FREE_ON_LAUNCH: u64 = 1;
+pub(crate) const AUTO_FREE_ON_LAUNCH: u64 = 1;
 
 /// Borrows the parts of the driver that a graph's launch changes.
 pub(crate) struct GraphLauncher<'a> {

@@ -16,7 +16,7 @@ pub(crate) use conditional::{Condition, Conditional};
 pub(crate) use editor::GraphEditor;
 use executable::Executable;
 pub(crate) use executable::Plan;
-pub(crate) use launcher::GraphLauncher;
+pub(crate) use launcher::{AUTO_FREE_ON_LAUNCH, GraphLauncher};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::mem_op::MemOpBatch;

@@ -9,6 +9,7 @@ use crate::rig::*;
 on_both!(
     a_child_graph_is_a_copy,
     bad_edges_are_refused,
+    flags_that_exclude_each_other_are_refused,
     an_executable_changes_only_when_told,
     an_update_needs_the_same_shape,
     a_programmatic_edge_keeps_its_data,
@@ -63,6 +64,16 @@ unsafe fn a_child_graph_is_a_copy(cu: &Rig) -> Outcome {
     cu.graph_launch(cu.instantiate(parent), Stream::NULL)?;
     cu.graph_launch(cu.instantiate(clone), Stream::NULL)?;
     assert_eq!(cu.read(word), [221]);
+    Ok(())
+}
+
+unsafe fn flags_that_exclude_each_other_are_refused(cu: &Rig) -> Outcome {
+    const AUTO_FREE_AND_DEVICE_LAUNCH: u64 = 0b101;
+    let (graph, _) = chain(cu, cu.upload(&[0]), &[1]);
+    assert_fails!(
+        get(|out| cu.graph_instantiate_with_flags(out, graph, AUTO_FREE_AND_DEVICE_LAUNCH)),
+        INVALID_VALUE
+    );
     Ok(())
 }
 
