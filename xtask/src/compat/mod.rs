@@ -3,6 +3,7 @@
 //! Each file in `ci/compat` describes a [`Stack`]: what to install, which tests to run, and which of
 //! them are known to fail. A run fails if any other test fails, or if one of those passes.
 
+mod cargo;
 mod pytest;
 mod stack;
 mod verdict;
@@ -72,7 +73,10 @@ fn run_stack(shell: &Shell, stack: &Stack, anywarp: &Path, extent: Extent) -> Re
         let size = suite.size(extent);
         if size != Some(0) {
             let scratch = shell.create_dir(folder.join(index.to_string()))?;
-            results.extend(environment.run(anywarp, suite, size, &scratch)?);
+            results.extend(match &stack.package {
+                Some(package) => cargo::run(shell, &environment, package, suite, anywarp, &scratch),
+                None => environment.run(anywarp, suite, size, &scratch),
+            }?);
         }
     }
     Ok(Verdict::new(results, &stack.known, extent))

@@ -20,7 +20,7 @@ const PACKAGE: &str = "crates/anywarp-python/python";
 
 pub(super) struct Environment<'a> {
     shell: &'a Shell,
-    stack: &'a Stack,
+    pub(super) stack: &'a Stack,
     prefix: PathBuf,
     site: PathBuf,
     sdist: PathBuf,
@@ -70,8 +70,7 @@ impl<'a> Environment<'a> {
         let workspace = shell.current_dir();
         let arguments = Vec::from_iter(suite.arguments.iter().map(|it| self.expand(it)));
         let variables = self.variables();
-        let too_slow = self.stack.known.iter().filter(|known| known.too_slow);
-        let too_slow = too_slow.flat_map(|known| &known.tests);
+        let too_slow = self.stack.too_slow();
         let bytecode = xtask::target_dir(shell).join("pycache");
 
         let _folder = shell.push_dir(scratch);
@@ -118,7 +117,7 @@ impl<'a> Environment<'a> {
         )?)
     }
 
-    fn variables(&self) -> Vec<(&'a str, String)> {
+    pub(super) fn variables(&self) -> Vec<(&'a str, String)> {
         let variables = self.stack.env.iter();
         Vec::from_iter(variables.map(|(name, value)| (name.as_str(), self.expand(value))))
     }

@@ -28,6 +28,10 @@ pub(super) struct Stack {
     pub(super) pip: Vec<String>,
     /// A source package on PyPI, for tests that the wheel leaves out.
     pub(super) sdist: Option<String>,
+    /// A crate on crates.io, as `NAME@VERSION`. Each suite then has arguments for `cargo test`, and
+    /// is run whole or not at all.
+    #[serde(rename = "crate")]
+    pub(super) package: Option<String>,
     #[serde(default)]
     pub(super) env: BTreeMap<String, String>,
     #[serde(rename = "suite")]
@@ -66,6 +70,12 @@ impl Stack {
                 Self::read(shell, &file).with_context(|| format!("cannot read {}", file.display()))
             })
             .collect()
+    }
+
+    /// The tests that count as failures without being run.
+    pub(super) fn too_slow(&self) -> impl Iterator<Item = &String> {
+        let groups = self.known.iter().filter(|known| known.too_slow);
+        groups.flat_map(|known| &known.tests)
     }
 
     fn read(shell: &Shell, file: &Path) -> Result<Self> {
