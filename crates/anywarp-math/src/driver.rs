@@ -70,8 +70,10 @@ impl Driver {
         let (mut context, mut device) = (Context::NULL, 0);
         // SAFETY: each place is valid, and the context that is made current has been retained.
         unsafe {
-            if table.ctx_get_flags(&mut 0).is_ok() {
-                return Ok(());
+            match table.ctx_get_flags(&mut 0).map_err(|error| error.status) {
+                Err(Status::INVALID_CONTEXT | Status::CONTEXT_IS_DESTROYED) => {}
+                // A context that has failed stays current, and refuses the work itself.
+                _ => return Ok(()),
             }
             table.ctx_get_current(&mut context)?;
             if !context.is_null() {
