@@ -37,6 +37,23 @@ fn the_driver_comes_first_on_the_search_path() {
 }
 
 #[test]
+fn a_frameworks_cache_moves_unless_the_user_has_chosen_it() {
+    let sandbox = Sandbox::on("cpu");
+    let mut command = exec(&sandbox);
+    command
+        .args(["printenv", "PYCUDA_CACHE_DIR", "CUPY_CACHE_DIR"])
+        .env("XDG_CACHE_HOME", sandbox.path("cache"))
+        .env_remove("PYCUDA_CACHE_DIR")
+        .env("CUPY_CACHE_DIR", "/theirs");
+    let ours = sandbox.path("cache/anywarp/kernels/pycuda");
+    assert_eq!(
+        stdout_of(&mut command),
+        format!("{}\n/theirs\n", ours.display())
+    );
+    assert!(ours.is_dir());
+}
+
+#[test]
 fn arguments_pass_through_untouched() {
     let sandbox = Sandbox::on("cpu");
     let arguments = ["printf", "[%s]", "two words", "--help", "--", "$HOME", ""];

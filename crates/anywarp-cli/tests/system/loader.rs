@@ -110,3 +110,35 @@ fn rustc_starts() -> Result<()> {
     cmd!(harness.shell, "{anywarp} exec --allow-no-cuda -- rustc -V").succeeds()?;
     Ok(())
 }
+
+/// A stand-in for NVRTC prints the options of a linked call, and of calls through `dlsym`.
+#[test]
+fn nvrtc_gets_the_option_that_embeds_ptx() -> Result<()> {
+    const LIBRARY: &str = r#"
+        #include <stdio.h>
+        int nvrtcCompileProgram(void* program, int count, const char** options) {
+            for (int i = 0; i < count; i++) printf("%s ", options[i]);
+            return puts("|"), 7;
+        }"#;
+    const CALLER: &str = r#"
+        #include <dlfcn.h>
+        int nvrtcCompileProgram(void*, int, const char**);
+        int main(void) {
+            const char* options[] = {"-O3", "-G"};
+            void* library = dlopen("libnvrtc.so", RTLD_NOW);
+            int (*found)(void*, int, const char**) = dlsym(library, "nvrtcCompileProgram");
+            return nvrtcCompileProgram(0, 1, options) + found(0, 0, 0) + found(0, 2, options) - 21;
+        }"#;
+    let harness = Harness::new()?;
+    let shell = &harness.shell;
+    cmd!(shell, "cc -shared -fPIC -x c - -o libnvrtc.so")
+        .stdin(LIBRARY)
+        .succeeds()?;
+    cmd!(shell, "cc -x c - -L. -lnvrtc -ldl -Wl,-rpath,. -o program")
+        .stdin(CALLER)
+        .succeeds()?;
+    let anywarp = harness.anywarp();
+    let printed = cmd!(shell, "{anywarp} exec --allow-no-cuda ./program").succeeds()?;
+    assert_eq!(printed, "-O3 -lineinfo |\n-lineinfo |\n-O3 -G |\n");
+    Ok(())
+}
