@@ -15,9 +15,12 @@
 
 mod compilers;
 mod folder;
+mod static_tls;
 
-use std::ffi::{CStr, c_char, c_uint};
+use std::ffi::{CStr, OsStr, c_char, c_uint};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::folder::Folder;
 
@@ -28,6 +31,8 @@ const AS_REQUESTED: c_uint = 0x01;
 /// `LA_FLG_BINDTO` and `LA_FLG_BINDFROM`: we are told of bindings to an object, and from it.
 const BINDINGS_TO: c_uint = 0x01;
 const BINDINGS_FROM: c_uint = 0x02;
+/// `LA_ACT_CONSISTENT`: the loader has finished adding or removing objects.
+const CONSISTENT: c_uint = 0;
 
 /// The start of the loader's `struct link_map`.
 #[repr(C)]
@@ -37,6 +42,8 @@ struct LinkMap {
 }
 
 static FOLDER: OnceLock<Folder> = OnceLock::new();
+/// Whether the program's own code may have run.
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// The loader calls this first. An answer of 0 makes it go on without us.
 #[unsafe(no_mangle)]
@@ -85,9 +92,21 @@ unsafe extern "C" fn la_objopen(
     _cookie: *mut usize,
 ) -> c_uint {
     // SAFETY: each object has a path, though the executable's is empty.
-    match compilers::is_compiler(unsafe { CStr::from_ptr(object.path) }) {
+    let path = unsafe { CStr::from_ptr(object.path) };
+    if !HAS_STARTED.load(Ordering::Relaxed) {
+        static_tls::reserve_for(OsStr::from_bytes(path.to_bytes()).as_ref());
+    }
+    match compilers::is_compiler(path) {
         true => BINDINGS_TO,
         false => BINDINGS_FROM,
+    }
+}
+
+/// The loader calls this before and after it changes the set of objects.
+#[unsafe(no_mangle)]
+extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
+    if activity == CONSISTENT {
+        HAS_STARTED.store(true, Ordering::Relaxed);
     }
 }
 

@@ -9,10 +9,9 @@ use anyhow::{Result, bail};
 
 use crate::libraries;
 
-/// With an auditor, glibc sizes static thread-local storage before it has loaded the program's
-/// libraries, which must then fit in what is spare. rustc's alone takes 24 KiB. The room comes out
-/// of every thread's stack, so it cannot be generous.
-const SPARE_STATIC_TLS: &str = "glibc.rtld.optional_static_tls=49152";
+/// With an auditor, a program's libraries must fit in the spare thread-local storage. The usual ones
+/// fit in this much, and the auditor restarts a process that needs more.
+const SPARE_STATIC_TLS: &str = "glibc.rtld.optional_static_tls=4096";
 
 /// Makes `command`, and every process that it starts, use the libraries in `folder`.
 pub(super) fn redirect(command: &mut Command, folder: &Path) -> Result<()> {

@@ -102,12 +102,53 @@ fn ours_wins_over_a_full_path_in_the_same_abi() -> Result<()> {
     Ok(())
 }
 
-/// rustc's library has more static thread-local storage than glibc leaves spare by default.
+/// As ThreadSanitizer's does. The program still runs only once, with its own arguments.
 #[test]
-fn rustc_starts() -> Result<()> {
+fn a_library_may_have_much_thread_local_storage() -> Result<()> {
+    const LIBRARY: &str = r#"
+        #include <stdio.h>
+        __attribute__((tls_model("initial-exec"))) __thread char state[900000] = {7};
+        __attribute__((constructor)) void start(void) { printf("%d", state[0]), fflush(stdout); }"#;
+    const CALLER: &str = r#"
+        #include <stdio.h>
+        int main(int count, char** arguments) {
+            for (int i = 0; i < count; i++) printf("[%s]", arguments[i]);
+        }"#;
     let harness = Harness::new()?;
+    let shell = &harness.shell;
+    cmd!(shell, "cc -shared -fPIC -x c - -o libstate.so")
+        .stdin(LIBRARY)
+        .succeeds()?;
+    cmd!(shell, "cc -x c - -L. -Wl,--no-as-needed,-rpath,. -lstate")
+        .stdin(CALLER)
+        .succeeds()?;
     let anywarp = harness.anywarp();
-    cmd!(harness.shell, "{anywarp} exec --allow-no-cuda -- rustc -V").succeeds()?;
+    let printed = cmd!(shell, "{anywarp} exec --allow-no-cuda ./a.out")
+        .args(["two words", ""])
+        .succeeds()?;
+    assert_eq!(printed, "7[./a.out][two words][]");
+    Ok(())
+}
+
+/// Spare thread-local storage comes out of each thread's stack.
+#[test]
+fn a_thread_may_have_the_smallest_stack() -> Result<()> {
+    const SOURCE: &str = r#"
+        #include <limits.h>
+        #include <pthread.h>
+        void* work(void* nothing) { return nothing; }
+        int main(void) {
+            pthread_t thread;
+            pthread_attr_t attributes;
+            pthread_attr_init(&attributes);
+            pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN);
+            return pthread_create(&thread, &attributes, work, 0) || pthread_join(thread, 0);
+        }"#;
+    let harness = Harness::new()?;
+    let shell = &harness.shell;
+    cmd!(shell, "cc -x c - -pthread").stdin(SOURCE).succeeds()?;
+    let anywarp = harness.anywarp();
+    cmd!(shell, "{anywarp} exec --allow-no-cuda ./a.out").succeeds()?;
     Ok(())
 }
 
