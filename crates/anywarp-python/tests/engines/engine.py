@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from offloading_spec import ANYWARP, no_other_workers
 from transformers import LlamaConfig
-from vllm import SamplingParams
+from vllm import ModelRegistry, SamplingParams
 from vllm import config as configs
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector import OffloadingConnector
@@ -34,9 +34,25 @@ BLOCK_SIZE = 16
 POOL_BYTES = 1 << 20
 
 
+class UnusedModel(torch.nn.Module):
+    """Has the methods by which vLLM knows a text generator, though nothing calls them.
+
+    vLLM would inspect one of its own models by importing it, which needs many more packages.
+    """
+
+    def __init__(self, vllm_config: Any, prefix: str = "") -> None: ...
+
+    def embed_input_ids(self, input_ids: Any) -> None: ...
+
+    def forward(self, input_ids: Any, positions: Any) -> None: ...
+
+    def compute_logits(self, hidden_states: Any) -> None: ...
+
+
 def model_config(folder: Path) -> configs.ModelConfig:
     """The scheduler wants a model's configuration, although the layers are given apart from it."""
-    LlamaConfig(architectures=["LlamaForCausalLM"]).save_pretrained(folder)
+    ModelRegistry.register_model(UnusedModel.__name__, UnusedModel)
+    LlamaConfig(architectures=[UnusedModel.__name__]).save_pretrained(folder)
     return configs.ModelConfig(str(folder), skip_tokenizer_init=True, max_model_len=256)
 
 
