@@ -322,3 +322,96 @@ kernel void bench_montecarlo(INPUT(unsigned) seeds, OUTPUT(unsigned) out, int n,
     }
     out[i] = hits;
 }
+
+kernel void bench_conv(INPUT(float) in, INPUT(float) weights, OUTPUT(float) out, int side, int channels) {
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    if (x >= side || y >= side) return;
+    float sum = 0;
+    for (int channel = 0; channel < channels; channel++)
+        for (int dy = 0; dy < 3; dy++)
+            for (int dx = 0; dx < 3; dx++)
+                sum += weights[channel * 9 + dy * 3 + dx] *
+                       in[(channel * (side + 2) + y + dy) * (side + 2) + x + dx];
+    out[y * side + x] = fmax(sum, 0.0f);
+}
+
+kernel void bench_matvec(INPUT(float) matrix, INPUT(float) x, OUTPUT(float) out, int rows, int columns) {
+    int row = get_global_id(0);
+    if (row >= rows) return;
+    float sum = 0;
+    for (int column = 0; column < columns; column++) sum += matrix[column * rows + row] * x[column];
+    out[row] = sum;
+}
+
+kernel void bench_rope(INPUT(float) in, OUTPUT(float) out, int pairs, int head_pairs, int positions) {
+    int i = get_global_id(0);
+    if (i >= pairs) return;
+    float angle = i / head_pairs % positions * exp(-9.2f * (i % head_pairs) / head_pairs);
+    float c = cos(angle), s = sin(angle);
+    out[2 * i] = in[2 * i] * c - in[2 * i + 1] * s;
+    out[2 * i + 1] = in[2 * i] * s + in[2 * i + 1] * c;
+}
+
+kernel void bench_grey(INPUT(unsigned char) in, OUTPUT(unsigned char) out, int n) {
+    int i = get_global_id(0);
+    if (i < n) out[i] = (77 * in[3 * i] + 150 * in[3 * i + 1] + 29 * in[3 * i + 2]) >> 8;
+}
+
+kernel void bench_pool(INPUT(float) in, OUTPUT(float) out, int side) {
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    if (x >= side || y >= side) return;
+    int upper = 4 * y * side + 2 * x, lower = upper + 2 * side;
+    out[y * side + x] = fmax(fmax(in[upper], in[upper + 1]), fmax(in[lower], in[lower + 1]));
+}
+
+kernel void bench_adam(INPUT(float) weights, INPUT(float) gradients, INPUT(float) means,
+                  OUTPUT(float) out, int n) {
+    int i = get_global_id(0);
+    if (i >= n) return;
+    float gradient = gradients[i];
+    float mean = 0.9f * means[i] + 0.1f * gradient;
+    float variance = 0.99f * means[i] * means[i] + 0.01f * gradient * gradient;
+    out[i] = weights[i] - 0.001f * mean / (sqrt(variance) + 1e-8f);
+}
+
+kernel void bench_probe(INPUT(unsigned) table, INPUT(unsigned) keys, OUTPUT(int) out, int n, int mask) {
+    int i = get_global_id(0);
+    if (i >= n) return;
+    unsigned key = keys[i];
+    int slot = (key * 2654435761u >> 8) & mask;
+    while (table[slot] != 0 && table[slot] != key) slot = (slot + 1) & mask;
+    out[i] = table[slot] == key ? slot : -1;
+}
+
+kernel void bench_argmax(INPUT(float) in, OUTPUT(int) out, int columns) {
+    local int places[BLOCK];
+    int t = get_local_id(0), start = get_group_id(0) * columns, best = t;
+    for (int i = t + BLOCK; i < columns; i += BLOCK)
+        if (in[start + i] > in[start + best]) best = i;
+    places[t] = best;
+    SYNC();
+    for (int span = BLOCK / 2; span > 0; span /= 2) {
+        if (t < span && in[start + places[t + span]] > in[start + places[t]])
+            places[t] = places[t + span];
+        SYNC();
+    }
+    if (t == 0) out[get_group_id(0)] = places[0];
+}
+
+kernel void bench_life(INPUT(unsigned) in, OUTPUT(unsigned) out, int side) {
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    if (x >= side || y >= side) return;
+    unsigned count = 0, own = in[y * side + x];
+    for (int dy = -1; dy <= 1; dy++)
+        for (int dx = -1; dx <= 1; dx++)
+            count += in[(y + dy + side) % side * side + (x + dx + side) % side];
+    out[y * side + x] = count == 3 || (count == 4 && own);
+}
+
+kernel void bench_dequant(INPUT(unsigned) packed, INPUT(float) scales, OUTPUT(float) out, int n) {
+    int i = get_global_id(0);
+    if (i < n) out[i] = scales[i / 32] * ((int)(packed[i / 8] >> i % 8 * 4 & 15) - 8);
+}

@@ -342,4 +342,107 @@ KERNEL bench_montecarlo(INPUT(unsigned) seeds, OUTPUT(unsigned) out, int n, int 
     out[i] = hits;
 }
 
+// A 3 by 3 convolution that sums some channels. Each has a border, so its side is `side + 2`.
+KERNEL bench_conv(INPUT(float) in, INPUT(float) weights, OUTPUT(float) out, int side, int channels) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    int y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= side || y >= side) return;
+    float sum = 0;
+    for (int channel = 0; channel < channels; channel++)
+        for (int dy = 0; dy < 3; dy++)
+            for (int dx = 0; dx < 3; dx++)
+                sum += weights[channel * 9 + dy * 3 + dx] *
+                       in[(channel * (side + 2) + y + dy) * (side + 2) + x + dx];
+    out[y * side + x] = fmaxf(sum, 0.0f);
+}
+
+// A matrix, stored by columns, times a vector.
+KERNEL bench_matvec(INPUT(float) matrix, INPUT(float) x, OUTPUT(float) out, int rows, int columns) {
+    int row = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= rows) return;
+    float sum = 0;
+    for (int column = 0; column < columns; column++) sum += matrix[column * rows + row] * x[column];
+    out[row] = sum;
+}
+
+// Rotary position embedding, with a thread for each pair of a head's elements.
+KERNEL bench_rope(INPUT(float) in, OUTPUT(float) out, int pairs, int head_pairs, int positions) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= pairs) return;
+    float angle = i / head_pairs % positions * expf(-9.2f * (i % head_pairs) / head_pairs);
+    float c = cosf(angle), s = sinf(angle);
+    out[2 * i] = in[2 * i] * c - in[2 * i + 1] * s;
+    out[2 * i + 1] = in[2 * i] * s + in[2 * i + 1] * c;
+}
+
+// From three bytes for each pixel to one.
+KERNEL bench_grey(INPUT(unsigned char) in, OUTPUT(unsigned char) out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = (77 * in[3 * i] + 150 * in[3 * i + 1] + 29 * in[3 * i + 2]) >> 8;
+}
+
+// The greatest of each 2 by 2 pixels. The input has twice the side.
+KERNEL bench_pool(INPUT(float) in, OUTPUT(float) out, int side) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    int y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= side || y >= side) return;
+    int upper = 4 * y * side + 2 * x, lower = upper + 2 * side;
+    out[y * side + x] = fmaxf(fmaxf(in[upper], in[upper + 1]), fmaxf(in[lower], in[lower + 1]));
+}
+
+// The weights after one step of the Adam optimiser.
+KERNEL bench_adam(INPUT(float) weights, INPUT(float) gradients, INPUT(float) means,
+                  OUTPUT(float) out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float gradient = gradients[i];
+    float mean = 0.9f * means[i] + 0.1f * gradient;
+    float variance = 0.99f * means[i] * means[i] + 0.01f * gradient * gradient;
+    out[i] = weights[i] - 0.001f * mean / (sqrtf(variance) + 1e-8f);
+}
+
+// Looks each key up in a hash table with linear probing, in which 0 marks an empty slot.
+KERNEL bench_probe(INPUT(unsigned) table, INPUT(unsigned) keys, OUTPUT(int) out, int n, int mask) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    unsigned key = keys[i];
+    int slot = (key * 2654435761u >> 8) & mask;
+    while (table[slot] != 0 && table[slot] != key) slot = (slot + 1) & mask;
+    out[i] = table[slot] == key ? slot : -1;
+}
+
+// The place of each row's greatest value, with a block for each row.
+KERNEL bench_argmax(INPUT(float) in, OUTPUT(int) out, int columns) {
+    __shared__ int places[BLOCK];
+    int t = threadIdx.x, start = blockIdx.x * columns, best = t;
+    for (int i = t + BLOCK; i < columns; i += BLOCK)
+        if (in[start + i] > in[start + best]) best = i;
+    places[t] = best;
+    __syncthreads();
+    for (int span = BLOCK / 2; span > 0; span /= 2) {
+        if (t < span && in[start + places[t + span]] > in[start + places[t]])
+            places[t] = places[t + span];
+        __syncthreads();
+    }
+    if (t == 0) out[blockIdx.x] = places[0];
+}
+
+// One generation of Conway's Game of Life, on a torus.
+KERNEL bench_life(INPUT(unsigned) in, OUTPUT(unsigned) out, int side) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x;
+    int y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= side || y >= side) return;
+    unsigned count = 0, own = in[y * side + x];
+    for (int dy = -1; dy <= 1; dy++)
+        for (int dx = -1; dx <= 1; dx++)
+            count += in[(y + dy + side) % side * side + (x + dx + side) % side];
+    out[y * side + x] = count == 3 || (count == 4 && own);
+}
+
+// Expands 4-bit weights, which have a scale for each 32.
+KERNEL bench_dequant(INPUT(unsigned) packed, INPUT(float) scales, OUTPUT(float) out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = scales[i / 32] * ((int)(packed[i / 8] >> i % 8 * 4 & 15) - 8);
+}
+
 KERNEL bench_empty(OUTPUT(int) out) {}

@@ -11,7 +11,7 @@ pub(crate) const BLOCK: usize = 256;
 /// Makes a kernel's workload at a scale.
 pub(crate) type Recipe = fn(&mut Rng, f64) -> Workload;
 
-pub(crate) const SUITE: [(&str, Recipe); 24] = [
+pub(crate) const SUITE: [(&str, Recipe); 34] = [
     ("saxpy", saxpy),
     ("stencil", stencil),
     ("transpose", transpose),
@@ -26,7 +26,6 @@ pub(crate) const SUITE: [(&str, Recipe); 24] = [
     ("median", median),
     ("search", search),
     ("collatz", collatz),
-    // The interpreter is not tuned to the kernels from here on, so that they stand for a user's.
     ("options", options),
     ("sobel", sobel),
     ("dot", dot),
@@ -37,6 +36,17 @@ pub(crate) const SUITE: [(&str, Recipe); 24] = [
     ("embedding", embedding),
     ("resize", resize),
     ("montecarlo", montecarlo),
+    // The interpreter is not tuned to the kernels from here on, so that they stand for a user's.
+    ("conv", conv),
+    ("matvec", matvec),
+    ("rope", rope),
+    ("grey", grey),
+    ("pool", pool),
+    ("adam", adam),
+    ("probe", probe),
+    ("argmax", argmax),
+    ("life", life),
+    ("dequant", dequant),
 ];
 
 pub(crate) struct Workload {
@@ -306,6 +316,92 @@ fn montecarlo(random: &mut Rng, scale: f64) -> Workload {
     let n = scaled(100e3, scale);
     let samples = 100;
     Workload::linear(n, Output::Integers(n), &[n, samples]).input(integers(random, n))
+}
+
+fn conv(random: &mut Rng, scale: f64) -> Workload {
+    let side = scaled(500.0, scale.sqrt());
+    let channels = 8;
+    let image = Workload {
+        sizes: vec![side, channels],
+        ..Workload::square(side, 16, [16, 16])
+    };
+    image
+        .input(floats(random, channels * (side + 2) * (side + 2)))
+        .input(floats(random, channels * 9))
+}
+
+fn matvec(random: &mut Rng, scale: f64) -> Workload {
+    let rows = scaled(8000.0, scale);
+    let columns = 500;
+    Workload::linear(rows, Output::Floats(rows), &[rows, columns])
+        .input(floats(random, rows * columns))
+        .input(floats(random, columns))
+}
+
+fn rope(random: &mut Rng, scale: f64) -> Workload {
+    let pairs = scaled(500e3, scale);
+    let head_pairs = 64;
+    let positions = 16;
+    let sizes = [pairs, head_pairs, positions];
+    Workload::linear(pairs, Output::Floats(2 * pairs), &sizes).input(floats(random, 2 * pairs))
+}
+
+fn grey(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(4e6, scale).next_multiple_of(4);
+    Workload::linear(n, Output::Integers(n / 4), &[n]).input(integers(random, 3 * n / 4))
+}
+
+fn pool(random: &mut Rng, scale: f64) -> Workload {
+    let side = scaled(1100.0, scale.sqrt());
+    Workload::square(side, 16, [16, 16]).input(floats(random, 4 * side * side))
+}
+
+fn adam(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(2e6, scale);
+    Workload::linear(n, Output::Floats(n), &[n])
+        .input(floats(random, n))
+        .input(floats(random, n))
+        .input(floats(random, n))
+}
+
+fn probe(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(500e3, scale);
+    let mask = n.next_power_of_two() - 1;
+    let keys: Vec<_> = (0..n).map(|_| random.u32(1..)).collect();
+    let mut table = vec![0; mask + 1];
+    for &key in keys.iter().step_by(2) {
+        let mut slot = (key.wrapping_mul(2_654_435_761) >> 8) as usize & mask;
+        while table[slot] != 0 {
+            slot = (slot + 1) & mask;
+        }
+        table[slot] = key;
+    }
+    Workload::linear(n, Output::Integers(n), &[n, mask])
+        .input(table)
+        .input(keys)
+}
+
+fn argmax(random: &mut Rng, scale: f64) -> Workload {
+    let rows = scaled(500.0, scale);
+    let columns = 4000;
+    Workload::linear(rows * BLOCK, Output::Integers(rows), &[columns])
+        .input(floats(random, rows * columns))
+}
+
+fn life(random: &mut Rng, scale: f64) -> Workload {
+    let side = scaled(1000.0, scale.sqrt());
+    let board = Workload {
+        output: Output::Integers(side * side),
+        ..Workload::square(side, 16, [16, 16])
+    };
+    board.input((0..side * side).map(|_| random.u32(..2)).collect())
+}
+
+fn dequant(random: &mut Rng, scale: f64) -> Workload {
+    let n = scaled(4e6, scale).next_multiple_of(32);
+    Workload::linear(n, Output::Floats(n), &[n])
+        .input(integers(random, n / 8))
+        .input(floats(random, n / 32))
 }
 
 /// A launch of one thread with nothing to do.
