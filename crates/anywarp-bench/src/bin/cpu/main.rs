@@ -189,7 +189,9 @@ fn module_of(bytes: usize) -> Result<String> {
         .context("the PTX has no address size")?;
     let mut text = format!("{header}.address_size 64");
     for copy in 0..bytes.div_ceil(kernels.len()) {
-        text += &kernels.replace("bench_", &format!("copy{copy}_"));
+        text += &kernels
+            .replace("bench_", &format!("copy{copy}_"))
+            .replace("__cudart_", &format!("__copy{copy}_"));
     }
     Ok(text)
 }
