@@ -34,7 +34,7 @@ BLOCK_SIZE = 16
 POOL_BYTES = 1 << 20
 
 
-class UnusedModel(torch.nn.Module):
+class UnusedModel(torch.nn.Module):  # type: ignore[misc]
     """Has the methods by which vLLM knows a text generator, though nothing calls them.
 
     vLLM would inspect one of its own models by importing it, which needs many more packages.
