@@ -50,6 +50,7 @@ mod memory;
 mod module;
 mod nvidia_runtime;
 mod races;
+mod ranges;
 mod registry;
 mod routine;
 mod schedule;

@@ -9,6 +9,7 @@ use anywarp_sys::routine::Direction;
 use anywarp_vm::{Region, Stage};
 
 use crate::races::{AccessMode, RegionAccess};
+use crate::ranges::coalesce;
 
 /// An argument of a library call, and what is done to it. It is shown as "reads `A`".
 #[derive(Clone, Copy)]
@@ -67,13 +68,8 @@ impl RegionUsage {
     /// Its reads or its writes, as the search for races between tasks takes them.
     pub(super) fn access(&self, mode: AccessMode) -> Option<RegionAccess> {
         let uses = self.uses.iter();
-        let mut ranges = Vec::<Range<u64>>::new();
-        for (_, next) in uses.filter(|(operand, _)| operand.is_written() == mode.writes()) {
-            match ranges.last_mut() {
-                Some(last) if next.start <= last.end => last.end = last.end.max(next.end),
-                _ => ranges.push(next.clone()),
-            }
-        }
+        let in_mode = uses.filter(|(operand, _)| operand.is_written() == mode.writes());
+        let ranges = coalesce(in_mode.map(|(_, addresses)| addresses.clone()));
         (!ranges.is_empty()).then(|| RegionAccess {
             region: Arc::clone(&self.region),
             mode,

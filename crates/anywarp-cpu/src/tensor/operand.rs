@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use crate::Result;
 use crate::abi::array;
 use crate::races::AccessMode;
+use crate::ranges::coalesce;
 
 /// A tensor that an operator uses. It has at least one element.
 #[repr(C)]
@@ -116,14 +117,7 @@ impl Footprint {
                 let mut ranges: Vec<_> = (0..size).flat_map(|at| shifted(at * stride)).collect();
                 // The copies interleave in a view such as `unfold` makes.
                 ranges.sort_by_key(|range| range.start);
-                ranges.dedup_by(|next, last| {
-                    let touches = next.start <= last.end;
-                    if touches {
-                        last.end = last.end.max(next.end);
-                    }
-                    touches
-                });
-                ranges
+                coalesce(ranges)
             })
     }
 }

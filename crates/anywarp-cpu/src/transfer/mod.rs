@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 use crate::abi::{address_of, pointer};
 use crate::host_memory::pages;
+use crate::ranges::coalesce;
 
 /// From this size, zeroing gives pages back, so that a large buffer of zeros takes no memory.
 const DISCARD_FROM: usize = 64 << 20;
@@ -104,14 +105,7 @@ impl TransferSide {
         let clipped = self
             .rows(extent)
             .map(|row| row.start.max(first)..row.end.min(end));
-        let mut ranges = Vec::<Range<u64>>::new();
-        for row in clipped.filter(|row| !row.is_empty()) {
-            match ranges.last_mut() {
-                Some(last) if last.end == row.start => last.end = row.end,
-                _ => ranges.push(row),
-            }
-        }
-        ranges
+        coalesce(clipped.filter(|row| !row.is_empty()))
     }
 
     /// The addresses of each row, in rising order.
