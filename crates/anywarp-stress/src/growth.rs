@@ -101,6 +101,8 @@ fn flush_quarantine(device: &Device) {
         drop(device.stream().alloc::<u8>(128 << 10).unwrap());
     }
     device.synchronize().unwrap();
+    // Those calls grew the driver's tables by an amount that depends on timing. This shrinks them.
+    device.synchronize_context().unwrap();
 }
 
 /// The heap is the whole process's. So where `cargo test` runs other tests beside this one, it is
