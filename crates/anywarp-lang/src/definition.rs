@@ -1,7 +1,8 @@
-//! An item as GPU code sees it, whether it stands alone or in an `impl`.
+//! An item as GPU code sees it, whether it stands alone, in an `impl` or in a trait.
 
 use syn::punctuated::Punctuated;
-use syn::{Attribute, FnArg, ImplItem, Item, ItemImpl, Meta, Token, TypeParamBound, Visibility};
+use syn::{Attribute, FnArg, ImplItem, Item, ItemImpl, ItemTrait, Meta, Token, TraitItem};
+use syn::{TypeParamBound, Visibility};
 
 use crate::error::{Error, Result};
 use crate::library::LibraryFile;
@@ -23,7 +24,7 @@ pub(crate) struct Definition<'a> {
     pub(crate) name: &'a syn::Ident,
     pub(crate) attributes: &'a [Attribute],
     pub(crate) scope: Scope,
-    pub(crate) owner: Option<&'a ItemImpl>,
+    pub(crate) owner: Option<Container<'a>>,
     /// It is the library's, and not for users to call.
     pub(crate) is_internal: bool,
 }
@@ -36,6 +37,20 @@ pub(crate) enum Syntax<'a> {
     Alias(&'a syn::ItemType),
     Struct(&'a syn::ItemStruct),
     Enum(&'a syn::ItemEnum),
+    Trait(&'a ItemTrait),
+    /// The `impl` of a trait, which has that trait's name.
+    Impl(&'a ItemImpl),
+    /// A trait's function that has no default.
+    RequiredFunction(&'a syn::Signature),
+    /// A trait's constant that has no default.
+    RequiredConstant(&'a syn::Type),
+}
+
+/// What an associated function or constant stands in.
+#[derive(Clone, Copy)]
+pub(crate) enum Container<'a> {
+    Impl(&'a ItemImpl),
+    Trait(ItemId, &'a ItemTrait),
 }
 
 impl<'a> Definition<'a> {
@@ -52,6 +67,11 @@ impl<'a> Definition<'a> {
             Item::Type(it) => (Syntax::Alias(it), &it.ident, &it.attrs),
             Item::Struct(it) => (Syntax::Struct(it), &it.ident, &it.attrs),
             Item::Enum(it) => (Syntax::Enum(it), &it.ident, &it.attrs),
+            Item::Trait(it) => (Syntax::Trait(it), &it.ident, &it.attrs),
+            Item::Impl(it) => {
+                let (_, path, _) = it.trait_.as_ref()?;
+                (Syntax::Impl(it), &path.segments.last()?.ident, &it.attrs)
+            }
             _ => return None,
         };
         let is_private = matches!(item, Item::Fn(it) if matches!(it.vis, Visibility::Inherited));
@@ -82,27 +102,104 @@ impl<'a> Definition<'a> {
                 name,
                 attributes,
                 scope,
-                owner: Some(owner),
+                owner: Some(Container::Impl(owner)),
                 is_internal: false,
             })
         })
     }
 
-    /// Its own generic parameters, which a turbofish gives.
-    pub(crate) fn own_generics(&self) -> Option<&'a syn::Generics> {
-        match self.syntax {
-            Syntax::Function(signature, _) => Some(&signature.generics),
-            Syntax::Alias(alias) => Some(&alias.generics),
-            Syntax::Struct(data) => Some(&data.generics),
-            Syntax::Enum(data) => Some(&data.generics),
-            Syntax::Constant(..) | Syntax::Static => None,
+    /// The functions and constants that the trait `id` declares.
+    pub(crate) fn trait_members(
+        id: ItemId,
+        owner: &'a ItemTrait,
+        scope: Scope,
+    ) -> impl Iterator<Item = Self> {
+        owner.items.iter().filter_map(move |member| {
+            let (syntax, name, attributes) = match member {
+                TraitItem::Fn(it) => {
+                    let syntax = match &it.default {
+                        Some(block) => Syntax::Function(&it.sig, block),
+                        None => Syntax::RequiredFunction(&it.sig),
+                    };
+                    (syntax, &it.sig.ident, &it.attrs)
+                }
+                TraitItem::Const(it) => {
+                    let syntax = match &it.default {
+                        Some((_, value)) => Syntax::Constant(&it.ty, value),
+                        None => Syntax::RequiredConstant(&it.ty),
+                    };
+                    (syntax, &it.ident, &it.attrs)
+                }
+                _ => return None,
+            };
+            Some(Self {
+                syntax,
+                name,
+                attributes,
+                scope,
+                owner: Some(Container::Trait(id, owner)),
+                is_internal: false,
+            })
+        })
+    }
+
+    /// The `impl` that it is, or that it stands in.
+    pub(crate) fn implementation(&self) -> Option<&'a ItemImpl> {
+        match (self.syntax, self.owner) {
+            (Syntax::Impl(it), _) | (_, Some(Container::Impl(it))) => Some(it),
+            _ => None,
         }
     }
 
-    /// Those of its `impl`, and then its own.
+    /// The trait that declares it.
+    pub(crate) fn declaring_trait(&self) -> Option<ItemId> {
+        match self.owner {
+            Some(Container::Trait(id, _)) => Some(id),
+            _ => None,
+        }
+    }
+
+    /// Whether `Self` is its first generic parameter, as it is of a trait and of a trait's members.
+    pub(crate) fn has_self_parameter(&self) -> bool {
+        matches!(self.syntax, Syntax::Trait(_)) || self.declaring_trait().is_some()
+    }
+
+    /// Its signature, if it is a function, with or without a body.
+    pub(crate) fn signature(&self) -> Option<&'a syn::Signature> {
+        match self.syntax {
+            Syntax::Function(signature, _) | Syntax::RequiredFunction(signature) => Some(signature),
+            _ => None,
+        }
+    }
+
+    /// Its own generic parameters, which a turbofish gives.
+    pub(crate) fn own_generics(&self) -> Option<&'a syn::Generics> {
+        match self.syntax {
+            Syntax::Function(signature, _) | Syntax::RequiredFunction(signature) => {
+                Some(&signature.generics)
+            }
+            Syntax::Alias(alias) => Some(&alias.generics),
+            Syntax::Struct(data) => Some(&data.generics),
+            Syntax::Enum(data) => Some(&data.generics),
+            Syntax::Trait(declared) => Some(&declared.generics),
+            Syntax::Impl(implementation) => Some(&implementation.generics),
+            Syntax::Constant(..) | Syntax::RequiredConstant(_) | Syntax::Static => None,
+        }
+    }
+
+    /// The generic parameters of its `impl` or its trait.
+    pub(crate) fn inherited_generics(&self) -> Option<&'a syn::Generics> {
+        self.owner.map(|owner| match owner {
+            Container::Impl(implementation) => &implementation.generics,
+            Container::Trait(_, declared) => &declared.generics,
+        })
+    }
+
+    /// Those that it inherits, and then its own.
     pub(crate) fn all_generics(&self) -> impl Iterator<Item = &'a syn::Generics> + use<'a> {
-        let inherited = self.owner.map(|owner| &owner.generics);
-        inherited.into_iter().chain(self.own_generics())
+        self.inherited_generics()
+            .into_iter()
+            .chain(self.own_generics())
     }
 
     /// Each `impl Trait` among its parameters, but for closures and iterators, whose bounds say
@@ -110,19 +207,16 @@ impl<'a> Definition<'a> {
     pub(crate) fn anonymous_generics(
         &self,
     ) -> impl Iterator<Item = &'a syn::TypeImplTrait> + use<'a> {
-        let inputs = match self.syntax {
-            Syntax::Function(signature, _) => Some(&signature.inputs),
-            _ => None,
-        };
-        inputs
+        self.signature()
             .into_iter()
-            .flatten()
+            .flat_map(|signature| &signature.inputs)
             .map(input_type)
             .filter_map(anonymous_in)
     }
 
     pub(crate) fn is_generic(&self) -> bool {
-        self.anonymous_generics().next().is_some()
+        self.has_self_parameter()
+            || self.anonymous_generics().next().is_some()
             || self.all_generics().any(|generics| {
                 generics.type_params().next().is_some() || generics.const_params().next().is_some()
             })
@@ -137,7 +231,11 @@ impl<'a> Definition<'a> {
 
     pub(crate) fn refuse_cfg(&self) -> Result<()> {
         refuse_cfg(self.attributes)?;
-        self.owner.map_or(Ok(()), |owner| refuse_cfg(&owner.attrs))
+        match self.owner {
+            Some(Container::Impl(implementation)) => refuse_cfg(&implementation.attrs),
+            Some(Container::Trait(_, declared)) => refuse_cfg(&declared.attrs),
+            None => Ok(()),
+        }
     }
 }
 

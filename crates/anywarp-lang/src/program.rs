@@ -32,8 +32,10 @@ pub(crate) struct Program<'a> {
     pub(crate) storage: &'a Storage,
     pub(crate) notes: Notes,
     items: Vec<Definition<'a>>,
-    /// The functions and constants of every `impl`, by name.
+    /// The functions and constants of every `impl` and every trait, by name.
     members: HashMap<String, Vec<ItemId>>,
+    /// Every `impl` of a trait.
+    impls: Vec<ItemId>,
     scopes: Vec<Names>,
     library: HashMap<(LibraryFile, String), ItemId>,
     bodies: HashMap<Instance, Rc<Body>>,
@@ -68,6 +70,7 @@ impl<'a> Program<'a> {
             notes: Notes::default(),
             items: Vec::new(),
             members: HashMap::new(),
+            impls: Vec::new(),
             scopes: Vec::new(),
             library: HashMap::new(),
             bodies: HashMap::new(),
@@ -88,14 +91,16 @@ impl<'a> Program<'a> {
         };
         for item in items {
             match (item, Definition::of(item, scope)) {
-                (_, Some(definition)) => names.define(definition, self.add(definition)),
-                (Item::Impl(owner), _) => {
-                    for member in Definition::members(owner, scope) {
-                        let id = self.add(member);
-                        self.members
-                            .entry(name_of(member.name))
-                            .or_default()
-                            .push(id);
+                (Item::Impl(owner), of_trait) => {
+                    let id = of_trait.map(|definition| self.add(definition));
+                    self.impls.extend(id);
+                    self.add_members(Definition::members(owner, scope));
+                }
+                (_, Some(definition)) => {
+                    let id = self.add(definition);
+                    names.define(definition, id);
+                    if let Syntax::Trait(owner) = definition.syntax {
+                        self.add_members(Definition::trait_members(id, owner, scope));
                     }
                 }
                 (Item::Use(item), _) => {
@@ -120,6 +125,14 @@ impl<'a> Program<'a> {
     fn add(&mut self, definition: Definition<'a>) -> ItemId {
         self.items.push(definition);
         ItemId(self.items.len() - 1)
+    }
+
+    fn add_members(&mut self, members: impl Iterator<Item = Definition<'a>>) {
+        for member in members {
+            let id = self.add(member);
+            let named = self.members.entry(name_of(member.name)).or_default();
+            named.push(id);
+        }
     }
 
     /// Finds `name` in `scope` or around it, and says where.
@@ -172,6 +185,11 @@ impl<'a> Program<'a> {
 
     pub(crate) fn members(&self, name: &str) -> Vec<ItemId> {
         self.members.get(name).cloned().unwrap_or_default()
+    }
+
+    /// Every `impl` of a trait, whether the trait is the user's or the standard library's.
+    pub(crate) fn impls(&self) -> Vec<ItemId> {
+        self.impls.clone()
     }
 
     /// Where the library has the methods of a struct or an enum.
@@ -250,8 +268,10 @@ impl<'a> Program<'a> {
 impl Names {
     fn define(&mut self, definition: Definition, id: ItemId) {
         let table = match definition.syntax {
-            Syntax::Function(..) | Syntax::Constant(..) | Syntax::Static => &mut self.values,
-            Syntax::Alias(_) | Syntax::Struct(_) | Syntax::Enum(_) => &mut self.types,
+            Syntax::Alias(_) | Syntax::Struct(_) | Syntax::Enum(_) | Syntax::Trait(_) => {
+                &mut self.types
+            }
+            _ => &mut self.values,
         };
         // `#[cfg]` can give a name several definitions, and is refused if GPU code uses one.
         table.insert(name_of(definition.name), id);

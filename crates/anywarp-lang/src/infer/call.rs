@@ -94,7 +94,9 @@ pub(super) fn call_overloaded(
     let types: Vec<_> = operands.iter().map(|&it| context.type_of(it)).collect();
     let function = find_operator(&mut context.env, name, &types[0], types.get(1), span)?;
     let definition = context.env.program.item(function);
-    if let Some((_, path, _)) = definition.owner.and_then(|owner| owner.trait_.as_ref())
+    if let Some((_, path, _)) = definition
+        .implementation()
+        .and_then(|owner| owner.trait_.as_ref())
         && let Some(expected) = operator_trait(name)
     {
         let check = Check::Trait(path.clone(), expected);

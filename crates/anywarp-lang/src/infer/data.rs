@@ -297,7 +297,7 @@ pub(super) fn find_operator(
     candidates.retain(|&id| {
         env.program
             .item(id)
-            .owner
+            .implementation()
             .is_some_and(|it| it.trait_.is_some())
     });
     only_fitting(env, candidates, left, right, span)?.ok_or_else(|| {

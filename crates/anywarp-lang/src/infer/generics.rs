@@ -37,8 +37,7 @@ pub(super) fn generic_arguments<'a>(
     definition: Definition<'a>,
     written: Option<&'a AngleBracketedGenericArguments>,
 ) -> Result<Vec<Type>> {
-    let inherited = definition.owner.map(|owner| &owner.generics);
-    let inherited = generic_params(env, inherited, definition.scope)?;
+    let inherited = generic_params(env, definition.inherited_generics(), definition.scope)?;
     let mut arguments: Vec<_> = inherited.into_iter().map(|it| it.argument).collect();
 
     let written = written.into_iter().flat_map(|written| &written.args);
@@ -119,7 +118,7 @@ pub(super) fn bind_generics<'a>(
         generic.argument = argument.clone();
     }
     env.within(definition.scope, generics, |env| {
-        if let Some(owner) = definition.owner {
+        if let Some(owner) = definition.implementation() {
             bind_alias(env, "Self".into(), &owner.self_ty)?;
             for member in &owner.items {
                 if let ImplItem::Type(alias) = member {

@@ -44,6 +44,7 @@
 //! This module and `lower` call each other, because a type can hold a constant expression, as
 //! `[f32; N * 2]` does, and `lower` is what evaluates one.
 
+mod associated;
 mod call;
 mod closure;
 mod coercion;

@@ -4,16 +4,14 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{AngleBracketedGenericArguments, ExprPath, Fields, Ident, QSelf};
 
+use super::associated::{named_item, resolve_associated, resolve_through_type};
 use super::call::{Callee, finish_call, instantiate};
 use super::closure::forwarding_closure;
 use super::context::InferenceContext;
 use super::data::{Constructor, construct, find_constructor};
 use super::environment::TypeEnvironment;
-use super::generics::{bind_generics, bind_subject, generic_arguments};
-use super::method::find_method;
-use super::resolutions::{note_constant, note_member_constant, providing_trait};
-use super::types::{named_type, resolve_type, segments_of, turbofish};
-use crate::definition::{ItemId, Syntax};
+use super::resolutions::note_function;
+use super::types::{named_type, segments_of, turbofish};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
@@ -42,13 +40,13 @@ pub(super) enum FunctionSource {
 
 /// Where a name was written, and with what generic arguments.
 #[derive(Clone, Copy)]
-struct NameUse<'a> {
-    span: Span,
+pub(super) struct NameUse<'a> {
+    pub(super) span: Span,
     /// As in `Pair::<f32>::new`.
-    of_type: Option<&'a AngleBracketedGenericArguments>,
+    pub(super) of_type: Option<&'a AngleBracketedGenericArguments>,
     own: Option<&'a AngleBracketedGenericArguments>,
     /// The type parameter, or `Self`, that the path starts with.
-    parameter: Option<&'a Ident>,
+    pub(super) parameter: Option<&'a Ident>,
 }
 
 /// `whole` is the expression that the path is.
@@ -93,15 +91,8 @@ pub(super) fn resolve_claimed_path<'a>(
             let claim = Claim::Builtin(name.clone());
             context.env.program.notes.claims.insert(whole, claim);
         }
-        Named::Function(callee, FunctionSource::Type(ty)) if !context.env.in_library() => {
-            let provider = providing_trait(&context.env, callee, ty);
-            context
-                .env
-                .program
-                .notes
-                .resolutions
-                .functions
-                .insert(whole, provider);
+        Named::Function(callee, FunctionSource::Type(ty)) => {
+            note_function(&mut context.env, whole, callee, ty);
         }
         _ => {}
     }
@@ -123,11 +114,8 @@ pub(super) fn resolve_path<'a>(
     };
     let named = match (qself, path.segments.len()) {
         (None, 1) => resolve_unqualified(context, &last.ident, at)?,
+        _ if let Some(named) = resolve_through_type(context, qself, path, at)? => Some(named),
         (None, _) => resolve_qualified(context, segments_of(path), at)?,
-        (Some(qself), 1) => {
-            let ty = resolve_type(&mut context.env, &qself.ty)?;
-            resolve_associated(context, &ty, &name_of(&last.ident), at)?
-        }
         _ => None,
     };
     let mut named = named.ok_or_else(|| unknown(path))?;
@@ -183,7 +171,7 @@ fn resolve_unqualified<'a>(
         return Ok(Some(Named::Value(push_number(context, number, span))));
     }
     match item {
-        Some((Meaning::Item(id), _)) => named_item(context, id, None, span).map(Some),
+        Some((Meaning::Item(id), _)) => named_item(context, id, span).map(Some),
         Some((Meaning::Import(path), _)) if path[0] != "super" && path[0] != "crate" => {
             resolve_absolute(context, &path, at)
         }
@@ -253,39 +241,6 @@ fn find_standard<'a>(
     ))
 }
 
-/// A function or a constant, which belongs to `owner` if it stands in an `impl`.
-fn named_item<'a>(
-    context: &mut InferenceContext<'_, 'a>,
-    id: ItemId,
-    owner: Option<Type>,
-    span: Span,
-) -> Result<Named<'a>> {
-    let definition = context.env.program.item(id);
-    match definition.syntax {
-        Syntax::Function(..) => Ok(Named::Function(
-            Callee::new(id, owner, span),
-            FunctionSource::Item,
-        )),
-        Syntax::Constant(ty, _) => {
-            let arguments = generic_arguments(&mut context.env, definition, None)?;
-            let generics = bind_generics(&mut context.env, definition, &arguments)?;
-            bind_subject(&mut context.env, &generics, owner, span)?;
-            let ty = context
-                .env
-                .within(definition.scope, generics, |env| resolve_type(env, ty))?;
-            Ok(Named::Value(context.push(
-                ExprKind::Constant((id, arguments)),
-                ty,
-                span,
-            )))
-        }
-        _ => Err(Error::unsupported(
-            span,
-            "GPU code cannot use a `static`; make it a `const`",
-        )),
-    }
-}
-
 fn resolve_qualified<'a>(
     context: &mut InferenceContext<'_, 'a>,
     mut path: Vec<String>,
@@ -327,7 +282,7 @@ fn resolve_absolute<'a>(
             .program
             .look_up_in_module(Namespace::Value, name)
         {
-            Some((Meaning::Item(id), _)) => Some(named_item(context, id, None, at.span)?),
+            Some((Meaning::Item(id), _)) => Some(named_item(context, id, at.span)?),
             _ => None,
         },
         [.., name] => match named_type(&mut context.env, &path[..path.len() - 1], at.of_type)? {
@@ -336,42 +291,6 @@ fn resolve_absolute<'a>(
         },
         [] => None,
     })
-}
-
-fn resolve_associated<'a>(
-    context: &mut InferenceContext<'_, 'a>,
-    ty: &Type,
-    name: &str,
-    at: NameUse<'a>,
-) -> Result<Option<Named<'a>>> {
-    let span = at.span;
-    if let Some(variant) = find_constructor(&context.env, ty, Some(name)) {
-        return Ok(Some(Named::Constructor(variant)));
-    }
-    if let Some(scalar) = ty.as_scalar()
-        && let Some(number) = Number::associated(scalar, name)
-    {
-        note_constant(
-            &mut context.env,
-            scalar,
-            at.parameter,
-            &Ident::new(name, span),
-        );
-        return Ok(Some(Named::Value(push_number(context, number, span))));
-    }
-    let Some(found) = find_method(context, ty, name, span)? else {
-        return Ok(None);
-    };
-    let member = found.function;
-    Ok(Some(
-        match named_item(context, member, found.self_type, span)? {
-            Named::Function(callee, _) => Named::Function(callee, FunctionSource::Type(ty.clone())),
-            constant => {
-                note_member_constant(&mut context.env, member, ty, at.parameter, span);
-                constant
-            }
-        },
-    ))
 }
 
 pub(super) fn push_number(context: &mut InferenceContext, number: Number, span: Span) -> ExprId {

@@ -88,7 +88,8 @@ fn may_be_parameter(env: &TypeEnvironment, ty: &Type) -> bool {
 
 fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: ItemId, ty: &Type) {
     let definition = env.program.item(member);
-    let (Syntax::Function(signature, _), Some(owner)) = (definition.syntax, definition.owner)
+    let (Syntax::Function(signature, _), Some(owner)) =
+        (definition.syntax, definition.implementation())
     else {
         return;
     };
@@ -126,7 +127,7 @@ fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: ItemI
 /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
 /// Returns false if the type could hide it, and cannot be named for that check.
 fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) -> bool {
-    let Some(implementation) = definition.owner.filter(|it| it.trait_.is_some()) else {
+    let Some(implementation) = definition.implementation().filter(|it| it.trait_.is_some()) else {
         return true;
     };
     let owner = match ty {
@@ -266,13 +267,25 @@ fn library_self_kind(env: &mut TypeEnvironment, files: &[LibraryFile], name: &st
     }
 }
 
-/// The trait that provides a function which was named as in `f32::from`, or `None` if it
-/// belongs to the type itself.
-pub(super) fn providing_trait(
-    env: &TypeEnvironment,
+/// Notes a function that `path` names through a type, as `f32::from` does.
+pub(super) fn note_function(
+    env: &mut TypeEnvironment,
+    path: &syn::Expr,
     callee: &Callee,
     ty: &Type,
-) -> Option<syn::Path> {
+) {
+    if !env.in_library() {
+        let provider = providing_trait(env, callee, ty);
+        env.program
+            .notes
+            .resolutions
+            .functions
+            .insert(path, provider);
+    }
+}
+
+/// The trait that provides a function of a type, or `None` if it belongs to the type itself.
+fn providing_trait(env: &TypeEnvironment, callee: &Callee, ty: &Type) -> Option<syn::Path> {
     let definition = env.program.item(callee.function);
     if let Scope::User(_) = definition.scope {
         return trait_of(definition);
@@ -353,7 +366,7 @@ fn anywarp_trait(ty: Scalar, method: &str) -> Option<&'static str> {
 
 /// The trait whose `impl` holds this definition, without its generic arguments.
 fn trait_of(definition: Definition) -> Option<syn::Path> {
-    let (_, path, _) = definition.owner?.trait_.as_ref()?;
+    let (_, path, _) = definition.implementation()?.trait_.as_ref()?;
     let mut path = path.clone();
     path.segments.last_mut()?.arguments = syn::PathArguments::None;
     Some(path)
