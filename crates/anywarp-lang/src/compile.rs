@@ -258,12 +258,15 @@ fn compile<'a>(
             span,
         },
     )?;
-    let file = span.file();
     let messages = lowered.failures.iter();
     let messages = messages
-        .map(|Failure { line, message }| {
-            format!("kernel `{name}` panicked at {file}:{line}: {message}")
-        })
+        .map(
+            |Failure {
+                 file,
+                 line,
+                 message,
+             }| { format!("kernel `{name}` panicked at {file}:{line}: {message}") },
+        )
         .collect();
     let printed = KernelEntry {
         name: &entry,
@@ -272,7 +275,7 @@ fn compile<'a>(
         min_blocks,
         code: &lowered.code,
     };
-    let ptx = ir::print_module(&printed, &file);
+    let ptx = ir::print_module(&printed);
     Ok(Compiled {
         entry,
         code: lowered.code,

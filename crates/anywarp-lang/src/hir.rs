@@ -8,6 +8,7 @@ use la_arena::{Arena, Idx};
 use proc_macro2::Span;
 
 use crate::ir::AsmKind;
+use crate::location::Location;
 use crate::scalar::{Arithmetic, Comparison, Number};
 use crate::ty::{Instance, Type};
 
@@ -41,17 +42,14 @@ pub(crate) struct Expr {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Site {
     pub(crate) span: Span,
-    pub(crate) line: u32,
-    pub(crate) column: u32,
+    pub(crate) location: Location,
 }
 
 impl From<Span> for Site {
     fn from(span: Span) -> Self {
-        let start = span.start();
         Self {
             span,
-            line: start.line as u32,
-            column: start.column as u32 + 1,
+            location: span.into(),
         }
     }
 }

@@ -64,6 +64,7 @@ mod infer;
 mod ir;
 mod launch_size;
 mod library;
+mod location;
 mod lower;
 mod macro_calls;
 mod notes;

@@ -23,6 +23,8 @@ pub(crate) use opcode::{
 };
 pub(crate) use passes::{guard_matrices, optimise};
 pub(crate) use print::{KernelEntry, print_module};
+
+use crate::location::Location;
 pub(crate) use report::{Details, Panic};
 pub(crate) use types::{PtxType, bits_type, memory_type, register_type};
 
@@ -105,13 +107,6 @@ impl Instruction {
     fn is_check(&self) -> bool {
         matches!(self.opcode, Opcode::Check(_))
     }
-}
-
-/// A position in the user's source.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Location {
-    pub(crate) line: u32,
-    pub(crate) column: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -212,14 +212,14 @@ fn split_needed(
 
 /// Makes a warp panic before a matrix instruction if one of its lanes has exited, because the ISA
 /// leaves the instruction undefined then. One test serves until the next place where a lane can
-/// exit. `message_for` gives the index of the panic's message for a line.
-pub(crate) fn guard_matrices(code: &mut Code, mut message_for: impl FnMut(u32) -> usize) {
+/// exit. `message_for` gives the index of the panic's message at a place.
+pub(crate) fn guard_matrices(code: &mut Code, mut message_for: impl FnMut(Location) -> usize) {
     for id in 0..code.blocks.len() {
         let mut is_whole = false;
         for instruction in mem::take(&mut code.blocks[id].instructions) {
             is_whole &= instruction.effect() != Effect::Exit;
             if instruction.opcode.needs_whole_warp() && !is_whole {
-                let panic = Panic::plain(message_for(instruction.location.line));
+                let panic = Panic::plain(message_for(instruction.location));
                 let guard = whole_warp_check(code, panic, instruction.location);
                 code.blocks[id].instructions.extend(guard);
                 is_whole = true;

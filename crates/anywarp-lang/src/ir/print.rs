@@ -35,14 +35,17 @@ pub(crate) struct KernelEntry<'e> {
 }
 
 /// Prints a module for the oldest GPU that has all its instructions.
-pub(crate) fn print_module(entry: &KernelEntry, file: &str) -> String {
+pub(crate) fn print_module(entry: &KernelEntry) -> String {
     let code = entry.code;
     let header = header(code);
-    // PTX strings are ASCII, and have no escapes.
-    let file = file
-        .replace('\\', "/")
-        .replace(|c: char| !matches!(c, ' ' | '!' | '#'..='~'), "?");
-    let mut text = format!("{header}.address_size 64\n.file 1 \"{file}\"\n");
+    let mut text = format!("{header}.address_size 64\n");
+    for (number, file) in (1..).zip(source_files(code)) {
+        // PTX strings are ASCII, and have no escapes.
+        let file = file
+            .replace('\\', "/")
+            .replace(|c: char| !matches!(c, ' ' | '!' | '#'..='~'), "?");
+        text += &format!(".file {number} \"{file}\"\n");
+    }
     let is_dynamic_shared =
         |it: &Opcode| matches!(it, Opcode::AddressOf(SymbolId::DynamicShared, _));
     if code.opcodes().any(is_dynamic_shared) {
@@ -55,6 +58,17 @@ pub(crate) fn print_module(entry: &KernelEntry, file: &str) -> String {
         .entry(entry, &mut text)
         .expect("writing to a string cannot fail");
     text
+}
+
+/// The files that the code comes from, in the order of their numbers.
+fn source_files(code: &Code) -> Vec<&'static str> {
+    let mut files = Vec::new();
+    for instruction in code.blocks.iter().flat_map(|block| &block.instructions) {
+        if !files.contains(&instruction.location.file) {
+            files.push(instruction.location.file);
+        }
+    }
+    files
 }
 
 fn header(code: &Code) -> Header {
@@ -76,6 +90,7 @@ struct Printer<'a> {
     counts: [usize; 4],
     /// The number of the label of each panic, with the values that it shows.
     failures: HashMap<(Panic, &'a [Operand]), usize>,
+    files: Vec<&'static str>,
     location: Location,
 }
 
@@ -90,6 +105,7 @@ impl<'a> Printer<'a> {
             numbers: vec![None; code.registers.len()],
             counts: [0; 4],
             failures: HashMap::new(),
+            files: source_files(code),
             location: Location::default(),
         }
     }
@@ -216,12 +232,13 @@ impl<'a> Printer<'a> {
     }
 
     fn instruction(&mut self, instruction: &'a Instruction) -> Result {
-        let Location { line, column } = instruction.location;
-        if line != self.location.line
+        let Location { file, line, column } = instruction.location;
+        if (file, line) != (self.location.file, self.location.line)
             || (instruction.effect() != Effect::Pure && column != self.location.column)
         {
             self.location = instruction.location;
-            writeln!(self.text, "\t.loc 1 {line} {column}")?;
+            let number = 1 + self.files.iter().take_while(|&&it| it != file).count();
+            writeln!(self.text, "\t.loc {number} {line} {column}")?;
         }
         let mut operands: Vec<_> = instruction
             .results

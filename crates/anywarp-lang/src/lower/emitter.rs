@@ -12,7 +12,7 @@ use super::variables::Variables;
 use super::{InlinePath, LowerResult, Stop};
 use crate::error::Error;
 use crate::hir::Site;
-use crate::ir::{Builder, Code, Details, Location, Operand, Panic, Space};
+use crate::ir::{Builder, Code, Details, Operand, Panic, Space};
 use crate::program::MAX_DEPTH;
 
 /// All that a function needs if it works on values and places, and never reads the typed tree.
@@ -57,10 +57,7 @@ impl<'p> Emitter<'p> {
     /// Ascribes the code and the errors that follow to this expression.
     pub(super) fn set_site(&mut self, site: Site) {
         self.site = site;
-        self.builder.location = Location {
-            line: site.line,
-            column: site.column,
-        };
+        self.builder.location = site.location;
     }
 
     pub(super) fn enter_call(&mut self, from: Origin) -> LowerResult<()> {
@@ -132,7 +129,7 @@ impl<'p> Emitter<'p> {
         if condition == Operand::bool(true) {
             return Ok(());
         }
-        let message = self.failures.intern(self.site.line, message);
+        let message = self.failures.intern(self.site.location, message);
         let panic = Panic { message, details };
         let Some(register) = condition.register() else {
             self.builder.panic(panic, values);

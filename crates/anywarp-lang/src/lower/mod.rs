@@ -130,8 +130,8 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
                 let (mut code, mut failures) = lowerer.emitter.finish();
                 let sizes = sizes(kernel, &args, &code);
                 ir::optimise(&mut code);
-                ir::guard_matrices(&mut code, |line| {
-                    failures.intern(line, "the tensor cores need every thread of the warp")
+                ir::guard_matrices(&mut code, |location| {
+                    failures.intern(location, "the tensor cores need every thread of the warp")
                 });
                 return Ok(Lowered {
                     code,
