@@ -3,10 +3,11 @@
 //! Names are resolved, and dereferences that Rust leaves implicit are written out. Generic
 //! functions are typed once for each list of arguments, so every type here is concrete.
 
-use anywarp_ptx_syntax::Target;
+use anywarp_ptx_syntax::{PtxVersion, Target};
 use la_arena::{Arena, Idx};
 use proc_macro2::Span;
 
+use crate::inline_ptx::Role;
 use crate::ir::AsmKind;
 use crate::location::Location;
 use crate::scalar::{Arithmetic, Comparison, Number};
@@ -164,6 +165,7 @@ pub(crate) enum ExprKind {
     },
     /// An instruction written out by the library.
     Asm(Asm),
+    InlineAsm(InlineAsm),
     /// The library's refusal, raised only if lowering reaches it.
     Refuse(String),
 }
@@ -230,6 +232,10 @@ impl ExprKind {
                 place,
                 mutable: true,
             } => places.push(*place),
+            Self::InlineAsm(asm) => {
+                let outputs = asm.operands.iter().filter(|(role, _)| role.is_output());
+                places.extend(outputs.map(|&(_, place)| place));
+            }
             _ => {}
         }
         places.into_iter()
@@ -307,6 +313,16 @@ pub(crate) struct Asm {
     pub(crate) requires: Target,
     pub(crate) kind: AsmKind,
     pub(crate) args: Vec<ExprId>,
+}
+
+/// A call of `ptx_asm!`.
+#[derive(Debug)]
+pub(crate) struct InlineAsm {
+    pub(crate) pieces: Vec<FormatPiece>,
+    pub(crate) operands: Vec<(Role, ExprId)>,
+    pub(crate) kind: AsmKind,
+    pub(crate) requires: Target,
+    pub(crate) version: Option<PtxVersion>,
 }
 
 /// Part of a format string.

@@ -236,6 +236,10 @@ impl SurplusThread {
 
     /// Whether it writes to global memory, at an address that grows with the thread's index.
     fn writes_own_element(&self, instruction: &Instruction) -> bool {
+        if instruction.opcode.is_volatile() {
+            let mut inputs = instruction.inputs.iter();
+            return inputs.any(|&input| self.is_at_least_index(input));
+        }
         instruction.opcode.stores_to() == Some(Space::Global)
             && self.is_at_least_index(instruction.inputs[0])
     }

@@ -61,6 +61,7 @@ mod expand;
 mod fragments;
 mod hir;
 mod infer;
+mod inline_ptx;
 mod ir;
 mod launch_size;
 mod library;

@@ -2,7 +2,7 @@
 //!
 //! While open, `assert!(a, b)` is a call whose callee is the empty macro `assert!()`.
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
@@ -11,6 +11,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMacro, Item, Macro, Pat, Path, Stmt, Token, parse_quote_spanned};
 
 use crate::fragments;
+use crate::inline_ptx::{self, InlinePtx};
 use crate::syntax::macro_name;
 
 const TAKE_EXPRESSIONS: &[&str] = &[
@@ -57,6 +58,30 @@ pub(crate) fn called_by(expr: &Expr) -> Option<&Path> {
     }
 }
 
+type Arguments = Punctuated<Expr, Token![,]>;
+
+/// The tokens that the callee of an open macro keeps, and the call's arguments.
+fn opened_parts(call: &Macro) -> Option<(TokenStream, Arguments)> {
+    let name = macro_name(call);
+    if name == inline_ptx::MACRO_NAME {
+        let syntax: InlinePtx = call.parse_body().ok()?;
+        return Some((call.tokens.clone(), syntax.into_arguments()));
+    }
+    TAKE_EXPRESSIONS.contains(&name.as_str()).then_some(())?;
+    let args = call.parse_body_with(Punctuated::parse_terminated).ok()?;
+    Some((TokenStream::new(), args))
+}
+
+/// The inverse of [`opened_parts`].
+fn closed_tokens(callee: &Macro, args: &Arguments) -> Option<TokenStream> {
+    let name = macro_name(callee);
+    if name == inline_ptx::MACRO_NAME {
+        return Some(callee.parse_body::<InlinePtx>().ok()?.with_arguments(args));
+    }
+    let is_open = TAKE_EXPRESSIONS.contains(&name.as_str());
+    is_open.then(|| quote::quote!(#args))
+}
+
 struct Closer;
 
 impl VisitMut for Closer {
@@ -66,10 +91,10 @@ impl VisitMut for Closer {
             func, args, attrs, ..
         }) = expr
             && let Expr::Macro(callee) = &**func
-            && TAKE_EXPRESSIONS.contains(&macro_name(&callee.mac).as_str())
+            && let Some(tokens) = closed_tokens(&callee.mac, args)
         {
             let mac = Macro {
-                tokens: quote::quote!(#args),
+                tokens,
                 ..callee.mac.clone()
             };
             *expr = Expr::Macro(ExprMacro {
@@ -107,13 +132,11 @@ impl VisitMut for Opener {
             fragments::ungroup(&mut opened);
             self.visit_expr_mut(&mut opened);
             *expr = opened;
-        } else if TAKE_EXPRESSIONS.contains(&name.as_str())
-            && let Ok(mut args) = call.mac.parse_body_with(Punctuated::parse_terminated)
-        {
+        } else if let Some((tokens, mut args)) = opened_parts(&call.mac) {
             args.iter_mut().for_each(fragments::ungroup);
             args.iter_mut().for_each(|arg| self.visit_expr_mut(arg));
             let mac = Macro {
-                tokens: Default::default(),
+                tokens,
                 ..call.mac.clone()
             };
             *expr = Expr::Call(ExprCall {

@@ -5,6 +5,7 @@ mod collectives;
 mod differential;
 mod examples;
 mod fragments;
+mod inline_ptx;
 mod launches;
 mod refused;
 mod shadowing;

@@ -7,10 +7,13 @@ use syn::{Expr, Ident, Lit, LitStr, Macro};
 use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
 use super::expr::{infer_expr, push_comparison};
+use super::format::parse_format;
+use super::inline_ptx::infer_inline_ptx;
 use super::names::{Named, resolve_name};
 use super::types::resolve_type;
 use crate::error::{Error, Result};
 use crate::hir::{Asm, ExprId, ExprKind, FormatPiece};
+use crate::inline_ptx::{self, InlinePtx};
 use crate::ir::{AsmKind, OLDEST_TARGET};
 use crate::scalar::Comparison;
 use crate::syntax::macro_name;
@@ -22,11 +25,13 @@ pub(super) fn infer_shared_memory<'a>(
     call: &'a Macro,
 ) -> Result<ExprId> {
     let name = macro_name(call);
+    if name == inline_ptx::MACRO_NAME {
+        // The call was left closed because it is malformed.
+        call.parse_body::<InlinePtx>()?;
+    }
     if name != "shared_mem" && name != "dynamic_shared_mem" {
         let message = match name.as_str() {
-            "asm" => {
-                "GPU code has no inline assembly; write this kernel in CUDA C++, and load its PTX"
-            }
+            "asm" => "`asm!` is for the host's processor; write `ptx_asm!`",
             "cfg" => {
                 "GPU code cannot use `cfg!`; put `#[cfg]` before the whole `#[gpu_kernel]` item"
             }
@@ -88,6 +93,7 @@ pub(super) fn infer_macro_call<'a>(
             ExprKind::Aggregate(Vec::new())
         }
         ("print" | "println", _) => infer_print(context, &args, name == "println", span)?,
+        (inline_ptx::MACRO_NAME, args) => return infer_inline_ptx(context, call, args),
         ("compile_error", message) if context.env.in_library() => {
             ExprKind::Refuse(text(message).unwrap_or_default())
         }
@@ -173,50 +179,24 @@ fn infer_print<'a>(
         args.push(infer_expr(context, value)?);
     }
 
-    let malformed = || Error::ill_typed(format.span(), "this format does not fit its arguments");
-    let mut pieces = Vec::new();
-    let mut next = 0..;
-    let value = format.value();
-    let mut rest = value.as_str();
-    while let Some(brace) = rest.find(['{', '}']) {
-        let (text, after) = rest.split_at(brace);
-        if after.starts_with("{{") || after.starts_with("}}") {
-            pieces.push(FormatPiece::Text(rest[..=brace].to_owned()));
-            rest = &after[2..];
-            continue;
+    let mut pieces = parse_format(&format, &mut 0, |name| {
+        if let Some(position) = names.iter().position(|it| it.as_deref() == Some(name)) {
+            return Ok(position);
         }
-        let (inside, after) = after[1..].split_once('}').ok_or_else(malformed)?;
-        let (name, options) = inside.split_once(':').unwrap_or((inside, ""));
-        let known = match name {
-            "" => next.next(),
-            _ => name
-                .parse()
-                .ok()
-                .or_else(|| names.iter().position(|it| it.as_deref() == Some(name))),
+        let mut ident: Ident = syn::parse_str(name).map_err(|_| {
+            Error::ill_typed(format.span(), "this format does not fit its arguments")
+        })?;
+        ident.set_span(format.span());
+        let Some(Named::Value(captured)) = resolve_name(context, &ident)? else {
+            let message = format!("GPU code cannot see `{name}`");
+            return Err(Error::unsupported(format.span(), message));
         };
-        let position = known.unwrap_or(args.len());
-        if known.is_none() {
-            let mut ident: Ident = syn::parse_str(name).map_err(|_| malformed())?;
-            ident.set_span(format.span());
-            let Some(Named::Value(captured)) = resolve_name(context, &ident)? else {
-                return Err(Error::unsupported(
-                    format.span(),
-                    format!("GPU code cannot see `{name}`"),
-                ));
-            };
-            args.push(captured);
-        }
-        pieces.extend([
-            FormatPiece::Text(text.to_owned()),
-            FormatPiece::Argument(position, options.to_owned()),
-        ]);
-        rest = after;
+        args.push(captured);
+        Ok(args.len() - 1)
+    })?;
+    if newline {
+        pieces.push(FormatPiece::Text("\n".into()));
     }
-    pieces.push(FormatPiece::Text(if newline {
-        format!("{rest}\n")
-    } else {
-        rest.to_owned()
-    }));
     Ok(ExprKind::Print { pieces, args })
 }
 

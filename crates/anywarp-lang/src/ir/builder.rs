@@ -115,7 +115,7 @@ impl Builder {
 
     fn append(&mut self, block: BlockId, opcode: Opcode, results: &[Operand], inputs: &[Operand]) {
         self.size += 1;
-        self.writes += usize::from(opcode.effect() == Effect::Write);
+        self.writes += usize::from(opcode.effect() == Effect::Write || opcode.is_volatile());
         self.code.blocks[block].instructions.push(Instruction {
             opcode,
             results: results

@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod builder;
+mod coalesce;
 mod convert;
 mod dump;
 mod opcode;
@@ -18,15 +19,16 @@ mod report;
 mod types;
 
 pub(crate) use builder::{Builder, Checkpoint};
+pub(crate) use coalesce::tie_operands;
 pub(crate) use opcode::{
     AsmKind, Effect, OLDEST_TARGET, Opcode, Relation, Rounding, ShuffleMode, SpecialRegister,
 };
 pub(crate) use passes::{guard_matrices, optimise};
-pub(crate) use print::{KernelEntry, print_module};
+pub(crate) use print::{KernelEntry, immediate, is_register_name, print_module};
 
 use crate::location::Location;
 pub(crate) use report::{Details, Panic};
-pub(crate) use types::{PtxType, bits_type, memory_type, register_type};
+pub(crate) use types::{PtxType, bits_type, memory_type, register_type, type_suffix};
 
 use crate::scalar::{Number, Scalar};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anywarp_ptx_syntax::Target;
+use anywarp_ptx_syntax::{PtxVersion, Target};
 
 use super::{Panic, PtxType, Space, SymbolId};
 use crate::scalar::Arithmetic;
@@ -81,14 +81,19 @@ pub(crate) enum Opcode {
     /// Leaves for the replay of this index unless its input is true.
     Replay(usize),
 
-    /// An instruction that the library spells out.
+    /// PTX that the library or the user spells out.
     Asm {
-        /// A mnemonic, or a whole instruction in which `$n` counts the results and then the inputs.
+        /// A mnemonic, a whole instruction, or statements in braces. `$n` counts the results and then
+        /// the inputs, and `$$` is a dollar sign.
         template: String,
         requires: Target,
+        /// The oldest version of PTX that has it, where that is newer than its target.
+        version: Option<PtxVersion>,
         kind: AsmKind,
         /// Where its first reference points, if it takes one.
         space: Option<Space>,
+        /// How many of the first results share their registers with the first inputs.
+        tied: usize,
     },
 }
 
@@ -106,17 +111,21 @@ pub(crate) enum Effect {
     Exit,
 }
 
-/// What the library says of an instruction of its own, by the macro in which it writes it.
+/// What the author of some PTX says of it, by the library's macro or the options of `ptx_asm!`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum AsmKind {
     /// `ptx!` only computes.
     Pure,
+    /// `options(readonly)` also reads memory.
+    Read,
     /// `ptx_write!` keeps its place among loads and stores, as a fence does.
     Write,
     /// `ptx_atomic!` does so too, and changes the value behind its first argument.
     Atomic,
     /// `ptx_sync!` involves other threads.
     Sync,
+    /// `ptx_asm!` with no options may do anything.
+    Volatile,
     /// `ptx_matrix!` is undefined unless all 32 lanes of the warp execute it.
     Matrix,
 }
@@ -183,8 +192,9 @@ impl Opcode {
             Self::Check(_) | Self::Panic(_) | Self::Replay(_) => Effect::Exit,
             Self::Asm { kind, .. } => match kind {
                 AsmKind::Pure => Effect::Pure,
+                AsmKind::Read => Effect::Read,
                 AsmKind::Write | AsmKind::Atomic => Effect::Write,
-                AsmKind::Sync | AsmKind::Matrix => Effect::Sync,
+                AsmKind::Sync | AsmKind::Volatile | AsmKind::Matrix => Effect::Sync,
             },
         }
     }
@@ -195,6 +205,23 @@ impl Opcode {
             Self::Asm { requires, .. } => *requires,
             _ => OLDEST_TARGET,
         }
+    }
+
+    /// The oldest version of PTX that has this operation.
+    pub(crate) fn least_version(&self) -> PtxVersion {
+        let of_target = self.requires().least_version();
+        match self {
+            Self::Asm {
+                version: Some(version),
+                ..
+            } => of_target.max(*version),
+            _ => of_target,
+        }
+    }
+
+    /// Whether it may write to memory, at an address in any of its inputs.
+    pub(crate) fn is_volatile(&self) -> bool {
+        matches!(self, Self::Asm { kind, .. } if *kind == AsmKind::Volatile)
     }
 
     /// The space of the address in its first input, if it stores there.

@@ -18,7 +18,7 @@ pub(crate) fn optimise(code: &mut Code) {
     hoist_checks(code);
 }
 
-fn input_registers(instruction: &Instruction) -> impl Iterator<Item = Register> {
+pub(super) fn input_registers(instruction: &Instruction) -> impl Iterator<Item = Register> {
     instruction
         .inputs
         .iter()
@@ -65,7 +65,7 @@ fn remove_dead_code(code: &mut Code) {
     }
 }
 
-fn successors(exit: &mut Exit) -> Vec<&mut BlockId> {
+pub(super) fn successors(exit: &mut Exit) -> Vec<&mut BlockId> {
     match exit {
         Exit::Jump(target) => vec![target],
         Exit::Branch {

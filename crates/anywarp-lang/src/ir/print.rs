@@ -8,7 +8,7 @@ use anywarp_ptx_syntax::{Header, PtxVersion};
 use super::report::{RAISE_REGISTERS, raise_routine};
 use super::{BlockId, Class, Code, DYNAMIC_SHARED, Effect, Exit, Instruction, Operand, Register};
 use super::{Location, OLDEST_TARGET, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
-use crate::scalar::Scalar;
+use crate::scalar::{Number, Scalar};
 
 /// The oldest version that modules state, which CUDA 11.0 introduced.
 const OLDEST_VERSION: PtxVersion = PtxVersion::new(7, 0);
@@ -76,10 +76,11 @@ fn header(code: &Code) -> Header {
         .opcodes()
         .map(Opcode::requires)
         .fold(OLDEST_TARGET, Ord::max);
-    Header {
-        version: target.least_version().max(OLDEST_VERSION),
-        target,
-    }
+    let version = code
+        .opcodes()
+        .map(Opcode::least_version)
+        .fold(OLDEST_VERSION, Ord::max);
+    Header { version, target }
 }
 
 struct Printer<'a> {
@@ -258,6 +259,9 @@ impl<'a> Printer<'a> {
             }
             Opcode::Replay(id) => writeln!(self.text, "\t@!{} bra $replay{id};", operands[0]),
             Opcode::Printf => writeln!(self.text, "\t{}", substitute(VPRINTF_CALL, &operands)),
+            Opcode::Asm { ref template, .. } if template.starts_with('{') => {
+                writeln!(self.text, "\t{}", substitute(template, &operands))
+            }
             Opcode::Asm { ref template, .. } if template.contains('$') => {
                 writeln!(self.text, "\t{};", substitute(template, &operands))
             }
@@ -299,14 +303,26 @@ impl<'a> Printer<'a> {
     fn operand(&mut self, operand: Operand) -> String {
         match operand {
             Operand::Register(register, _) => self.register(register),
-            Operand::Constant(number) => match number.ty {
-                Scalar::F32 => format!("0f{:08X}", number.bits),
-                Scalar::F64 => format!("0d{:016X}", number.bits),
-                _ if number.bits > i64::MAX as u64 => format!("{:#x}", number.bits),
-                _ => number.to_integer().to_string(),
-            },
+            Operand::Constant(number) => immediate(number),
         }
     }
+}
+
+/// A constant, as an operand.
+pub(crate) fn immediate(number: Number) -> String {
+    match number.ty {
+        Scalar::F32 => format!("0f{:08X}", number.bits),
+        Scalar::F64 => format!("0d{:016X}", number.bits),
+        _ if number.bits > i64::MAX as u64 => format!("{:#x}", number.bits),
+        _ => number.to_integer().to_string(),
+    }
+}
+
+/// Whether the printer may give this name to a register, or numbers registers by this prefix.
+pub(crate) fn is_register_name(name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let prefix = stem.strip_prefix('%');
+    CLASSES.iter().any(|&(class, _)| prefix == Some(class))
 }
 
 /// One operand as it is, or several in braces.
@@ -317,11 +333,16 @@ fn vector(operands: &[String]) -> String {
     }
 }
 
-/// Replaces each `$n` by that operand.
+/// Replaces each `$n` by that operand, and `$$` by a dollar sign.
 fn substitute(template: &str, operands: &[String]) -> String {
     let mut pieces = template.split('$');
     let mut text = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
+    while let Some(piece) = pieces.next() {
+        if piece.is_empty() {
+            text.push('$');
+            text += pieces.next().unwrap_or_default();
+            continue;
+        }
         let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
         let position: usize = piece[..piece.len() - rest.len()]
             .parse()

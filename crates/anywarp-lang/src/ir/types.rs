@@ -66,6 +66,15 @@ pub(crate) fn register_type(ty: Scalar) -> PtxType {
     }
 }
 
+/// How PTX spells `ty` itself, as at the end of a mnemonic.
+pub(crate) fn type_suffix(ty: Scalar) -> String {
+    match ty {
+        Scalar::Bool => PtxType::Pred.to_string(),
+        _ if ty.is_float() => ty.name().to_owned(),
+        _ => memory_type(ty).to_string(),
+    }
+}
+
 /// The PTX type of bitwise operations on `ty`.
 pub(crate) fn bits_type(ty: Scalar) -> PtxType {
     match Class::from(ty) {

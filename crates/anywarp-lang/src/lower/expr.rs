@@ -8,6 +8,7 @@ use super::data::lower_record;
 use super::emitter::Emitter;
 use super::flow::{lower_control, select_element};
 use super::format::lower_print;
+use super::inline_ptx::lower_inline_ptx;
 use super::intrinsic::{lower_asm, lower_intrinsic};
 use super::iterator::{IndexedIterator, iterate_range};
 use super::memory::{check_array_size, lower_shared};
@@ -165,6 +166,7 @@ fn lower_expr_kind(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> LowerResul
         }
         ExprKind::Print { pieces, args } => lower_print(lowerer, id, pieces, args)?,
         ExprKind::Asm(asm) => lower_asm(lowerer, asm, &expr.ty)?,
+        ExprKind::InlineAsm(asm) => lower_inline_ptx(lowerer, asm)?,
         ExprKind::Refuse(message) => return Err(lowerer.unsupported(message)),
         _ => lower_control(lowerer, id, expr)?,
     })

@@ -244,8 +244,10 @@ pub(super) fn lower_asm(lowerer: &mut Lowerer, asm: &Asm, result: &Type) -> Lowe
     let opcode = Opcode::Asm {
         template,
         requires: asm.requires,
+        version: None,
         kind: asm.kind,
         space,
+        tied: 0,
     };
     Ok(match (result.as_scalar(), result.as_array()) {
         (Some(ty), _) if asm.kind == AsmKind::Pure => {

@@ -60,6 +60,7 @@ mod expr;
 mod failures;
 mod flow;
 mod format;
+mod inline_ptx;
 mod intrinsic;
 mod iterator;
 mod loops;
@@ -133,6 +134,7 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> 
                 ir::guard_matrices(&mut code, |location| {
                     failures.intern(location, "the tensor cores need every thread of the warp")
                 });
+                ir::tie_operands(&mut code);
                 return Ok(Lowered {
                     code,
                     params,

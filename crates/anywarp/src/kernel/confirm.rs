@@ -32,7 +32,7 @@ pub mod macros_of_gpu_code {
         print, println, todo, unimplemented, unreachable,
     };
 
-    pub use crate::{dynamic_shared_mem, shared_mem};
+    pub use crate::{dynamic_shared_mem, ptx_asm, shared_mem};
 }
 
 /// Puts probes beside a call whose receiver is a place, and returns the result of the call.

@@ -42,6 +42,8 @@ mod atomic;
 mod builtins;
 #[doc(hidden)]
 pub mod confirm;
+#[doc(hidden)]
+pub mod inline_ptx;
 mod launch;
 mod number;
 #[doc(hidden)]
@@ -62,7 +64,7 @@ pub(crate) mod prelude {
     pub use super::atomic::*;
     pub use super::builtins::*;
     pub use super::{Float, Grid, Integer, KernelSlice, Number, bf16, f16};
-    pub use crate::{dynamic_shared_mem, gpu_kernel, shared_mem};
+    pub use crate::{dynamic_shared_mem, gpu_kernel, ptx_asm, shared_mem};
 }
 
 /// Declares an array that the threads of a block share: `let tile = shared_mem![f32; 256];`.
