@@ -1,5 +1,6 @@
 //! A task's dependencies, and the arguments that they become.
 
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use anywarp_runtime::raw::SchedulerStream;
@@ -20,6 +21,9 @@ pub trait Dependencies: sealed::Sealed {
     type OnDevice<'t>;
     /// The arguments of a task on the host.
     type OnHost<'t>;
+    /// Holds the slices that the arguments on a device refer to.
+    #[doc(hidden)]
+    type Slots: Default;
 
     #[doc(hidden)]
     fn list<'s>(&'s self, list: &mut DependencyList<'s>);
@@ -32,6 +36,7 @@ pub trait Dependencies: sealed::Sealed {
         &self,
         stream: &'t SchedulerStream,
         at: &mut Addresses,
+        slots: &'t mut Self::Slots,
     ) -> Self::OnDevice<'t>;
 
     /// # Safety
@@ -45,13 +50,35 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A dependency that becomes a [`Slice`], or on the host a `&[T]`.
+/// Room for one slice. A task's closure gets references, because Rust reborrows those, so that one
+/// argument can be passed to several launches.
+pub struct Slot<S>(MaybeUninit<S>);
+
+impl<S> Default for Slot<S> {
+    fn default() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+}
+
+impl<S> Slot<S> {
+    /// # Safety
+    ///
+    /// `Brief` must differ from `S` only in its lifetime.
+    #[inline]
+    unsafe fn hold<Brief>(&mut self, slice: Brief) -> &mut Brief {
+        let mut room = NonNull::from(&mut self.0).cast::<MaybeUninit<Brief>>();
+        // SAFETY: the layouts are the same, and the slot never reads or drops what it holds.
+        unsafe { room.as_mut() }.write(slice)
+    }
+}
+
+/// A dependency that becomes a reference to a [`Slice`], or on the host a `&[T]`.
 pub struct Read<'d, T> {
     data: &'d Input<T>,
     place: Place,
 }
 
-/// A dependency that becomes a [`SliceMut`], or on the host a `&mut [T]`.
+/// A dependency that becomes a mutable reference to a [`SliceMut`], or on the host a `&mut [T]`.
 pub struct Write<'d, T> {
     read: Read<'d, T>,
     fetches: bool,
@@ -117,8 +144,9 @@ fn next(at: &mut Addresses) -> u64 {
 impl<T> sealed::Sealed for Read<'_, T> {}
 
 impl<T: Pod> Dependencies for Read<'_, T> {
-    type OnDevice<'t> = Slice<'t, T>;
+    type OnDevice<'t> = &'t Slice<'t, T>;
     type OnHost<'t> = &'t [T];
+    type Slots = Slot<Slice<'static, T>>;
 
     fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
         list.push(self.dependency(AccessMode::READ));
@@ -128,9 +156,10 @@ impl<T: Pod> Dependencies for Read<'_, T> {
         &self,
         stream: &'t SchedulerStream,
         at: &mut Addresses,
-    ) -> Slice<'t, T> {
-        // SAFETY: the caller vouches for the address.
-        unsafe { stream.slice(next(at), self.data.len) }
+        slots: &'t mut Self::Slots,
+    ) -> Self::OnDevice<'t> {
+        // SAFETY: the caller vouches for the address. The slot is for a slice of this type.
+        unsafe { slots.hold(stream.slice::<T>(next(at), self.data.len)) }
     }
 
     unsafe fn on_host<'t>(&self, at: &mut Addresses) -> &'t [T] {
@@ -142,8 +171,9 @@ impl<T: Pod> Dependencies for Read<'_, T> {
 impl<T> sealed::Sealed for Write<'_, T> {}
 
 impl<T: Pod> Dependencies for Write<'_, T> {
-    type OnDevice<'t> = SliceMut<'t, T>;
+    type OnDevice<'t> = &'t mut SliceMut<'t, T>;
     type OnHost<'t> = &'t mut [T];
+    type Slots = Slot<SliceMut<'static, T>>;
 
     fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
         list.push(self.read.dependency(AccessMode {
@@ -156,9 +186,10 @@ impl<T: Pod> Dependencies for Write<'_, T> {
         &self,
         stream: &'t SchedulerStream,
         at: &mut Addresses,
-    ) -> SliceMut<'t, T> {
-        // SAFETY: the caller vouches for the address.
-        unsafe { stream.slice_mut(next(at), self.read.data.len) }
+        slots: &'t mut Self::Slots,
+    ) -> Self::OnDevice<'t> {
+        // SAFETY: the caller vouches for the address. The slot is for a slice of this type.
+        unsafe { slots.hold(stream.slice_mut::<T>(next(at), self.read.data.len)) }
     }
 
     unsafe fn on_host<'t>(&self, at: &mut Addresses) -> &'t mut [T] {
@@ -172,6 +203,7 @@ impl sealed::Sealed for Order<'_> {}
 impl Dependencies for Order<'_> {
     type OnDevice<'t> = ();
     type OnHost<'t> = ();
+    type Slots = ();
 
     fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
         list.push(Dependency {
@@ -184,7 +216,7 @@ impl Dependencies for Order<'_> {
         });
     }
 
-    unsafe fn on_device(&self, _: &SchedulerStream, at: &mut Addresses) {
+    unsafe fn on_device(&self, _: &SchedulerStream, at: &mut Addresses, (): &mut ()) {
         next(at);
     }
 
@@ -198,6 +230,7 @@ impl<D> sealed::Sealed for Vec<D> {}
 impl<D: Dependencies> Dependencies for Vec<D> {
     type OnDevice<'t> = Vec<D::OnDevice<'t>>;
     type OnHost<'t> = Vec<D::OnHost<'t>>;
+    type Slots = Vec<D::Slots>;
 
     fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
         self.iter().for_each(|each| each.list(list));
@@ -207,10 +240,12 @@ impl<D: Dependencies> Dependencies for Vec<D> {
         &self,
         stream: &'t SchedulerStream,
         at: &mut Addresses,
+        slots: &'t mut Self::Slots,
     ) -> Self::OnDevice<'t> {
+        slots.resize_with(self.len(), Default::default);
         // SAFETY: the contract is the same.
-        let argument = |each: &D| unsafe { each.on_device(stream, at) };
-        self.iter().map(argument).collect()
+        let argument = |(each, slots): (&D, _)| unsafe { each.on_device(stream, at, slots) };
+        self.iter().zip(slots).map(argument).collect()
     }
 
     unsafe fn on_host<'t>(&self, at: &mut Addresses) -> Self::OnHost<'t> {
@@ -228,14 +263,15 @@ macro_rules! tuples {
         impl<$($D: Dependencies),*> Dependencies for ($($D,)*) {
             type OnDevice<'t> = ($($D::OnDevice<'t>,)*);
             type OnHost<'t> = ($($D::OnHost<'t>,)*);
+            type Slots = ($($D::Slots,)*);
 
             fn list<'s>(&'s self, list: &mut DependencyList<'s>) {
                 $(self.$index.list(list);)*
             }
 
-            unsafe fn on_device<'t>(&self, stream: &'t SchedulerStream, at: &mut Addresses) -> Self::OnDevice<'t> {
+            unsafe fn on_device<'t>(&self, stream: &'t SchedulerStream, at: &mut Addresses, slots: &'t mut Self::Slots) -> Self::OnDevice<'t> {
                 // SAFETY: the contract is the same.
-                unsafe { ($(self.$index.on_device(stream, at),)*) }
+                unsafe { ($(self.$index.on_device(stream, at, &mut slots.$index),)*) }
             }
 
             unsafe fn on_host<'t>(&self, at: &mut Addresses) -> Self::OnHost<'t> {

@@ -92,8 +92,8 @@ fn misuse(device: Device) {
 }
 
 /// `bump` on half of its data: the other threads' indices are out of bounds.
-fn overrun(stream: &Stream, to: SliceMut<'_, u32>) -> anywarp::Result<()> {
-    bump::launch_on(stream, 1, to.into_slice(..N / 2))
+fn overrun(stream: &Stream, to: &mut SliceMut<'_, u32>) -> anywarp::Result<()> {
+    bump::launch_on(stream, 1, &mut to.slice_mut(..N / 2))
 }
 
 fn assert_panicked(flow: Flow<'_>, task: &str) {
@@ -220,7 +220,7 @@ fn a_panic_outranks_a_milder_failure_and_spares_a_pinned_buffer(device: Device) 
 #[anywarp::test]
 fn a_flow_leaves_the_panics_of_other_kernels_to_their_owners(device: Device) -> Outcome {
     let mut buffer = device.alloc_zeros::<u32>(N)?;
-    overrun(device.stream(), (&mut buffer).into())?;
+    overrun(device.stream(), &mut buffer.slice_mut(..))?;
     let mut words = [0; N];
     let mut flow = Flow::new(&device)?;
     let data = flow.data(&mut words);
@@ -233,7 +233,7 @@ fn a_flow_leaves_the_panics_of_other_kernels_to_their_owners(device: Device) -> 
 #[anywarp::test]
 fn a_flow_fails_on_a_buffer_that_an_earlier_kernel_poisoned(device: Device) -> Outcome {
     let mut buffer = device.alloc_zeros::<u32>(N)?;
-    overrun(&device.new_stream()?, (&mut buffer).into())?;
+    overrun(&device.new_stream()?, &mut buffer.slice_mut(..))?;
     let mut flow = Flow::new(&device)?;
     let data = flow.input_buffer(&buffer);
     flow.task("look")

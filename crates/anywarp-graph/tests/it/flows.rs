@@ -168,8 +168,8 @@ fn a_recording_has_what_other_code_queues_on_the_raw_stream(device: Device) -> O
     let recording = flow.record(|flow| {
         flow.task("nothing").stream(token.write(), |_, ()| Ok(()));
         flow.task("library")
-            .stream((data.read_write(), token.read()), |stream, (mut to, ())| {
-                bump::launch_on(stream, 1, &mut to)?;
+            .stream((data.read_write(), token.read()), |stream, (to, ())| {
+                bump::launch_on(stream, 1, to)?;
                 let raw = anywarp_sys::Stream::from_raw(stream.raw());
                 // SAFETY: the word is the task's, and so is the stream.
                 unsafe { driver.memset_d32_async(to.address(), 10, 1, raw)? };

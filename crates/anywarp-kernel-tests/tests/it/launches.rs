@@ -105,12 +105,29 @@ fn slices_streams_and_graphs(device: Device) -> Result<()> {
     increment::launch(&device, x, 0)?;
     increment::launch(&device, x, 1)?;
     increment::launch(&device, &mut x.slice_mut(1..), 2)?;
-    increment::launch_on(&device.new_stream()?, 1, x.slice_mut(2..), 2)?;
-    let graph = device.capture(|stream| increment::launch_on(stream, 1, &mut *x, 4))?;
+    increment::launch_on(&device.new_stream()?, 1, &mut x.slice_mut(2..), 2)?;
+    let graph = device.capture(|stream| increment::launch_on(stream, 1, x, 4))?;
     graph.launch(&device)?;
     graph.launch(&device)?;
     drop(graph);
     assert_eq!(buffer.to_host()?, [3, 3, 4, 3]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn neither_launcher_moves_a_reference(device: Device) -> Result<()> {
+    #[gpu_kernel(block_size = 1, blocks = 1)]
+    fn accumulate(from: &[u32], to: &mut [u32]) {
+        to[0] += from[0];
+    }
+
+    let x = &mut device.alloc_from(&[1])?;
+    let y = &mut device.alloc_from(&[10])?;
+    accumulate::launch_on(device.stream(), 1, x, y)?;
+    accumulate::launch_on(device.stream(), 1, y, x)?;
+    accumulate::launch(&device, x, y)?;
+    accumulate::launch(&device, y, x)?;
+    assert_eq!([x.to_host()?, y.to_host()?], [[35], [23]]);
     Ok(())
 }
 

@@ -119,7 +119,7 @@ fn launch_on_keeps_the_attributes_shared_memory(device: Device) -> Result<()> {
     count::launch_on(
         device.stream(),
         Grid::new(1).shared(28),
-        x.slice_mut(4..),
+        &mut x.slice_mut(4..),
         5,
     )?;
     assert_eq!(x.to_host()?, [5, 5, 5, 5, 7, 7, 7, 7]);

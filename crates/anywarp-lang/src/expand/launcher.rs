@@ -52,7 +52,7 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         #refusal
         #(#docs)*
         #summary
-        #[allow(dead_code, non_snake_case, unreachable_pub, clippy::all, clippy::pedantic)]
+        #[allow(dead_code, unused_variables, non_snake_case, unreachable_pub, clippy::all, clippy::pedantic)]
         #vis mod #name {
             /// Implements `Listed` for the generic arguments that the kernel is compiled for.
             pub struct Instance<#declared>(::core::marker::PhantomData<(#(#types,)*)>);
@@ -265,6 +265,25 @@ fn backstop(error: &Error) -> TokenStream {
     }
 }
 
+/// The launchers' parameter types, and statements that turn each memory into a slice. Rust reborrows
+/// an argument only where the parameter is known to be a reference, and moves it otherwise.
+fn by_reference(params: &[HostParam]) -> (Vec<TokenStream>, Vec<Option<TokenStream>>) {
+    params
+        .iter()
+        .map(|HostParam { name, ty, writable }| match writable {
+            None => (ty.clone(), None),
+            Some(false) => (
+                quote!(&impl ::anywarp::kernel::Readable<#ty>),
+                Some(quote!(let #name = ::anywarp::kernel::Readable::as_slice(#name);)),
+            ),
+            Some(true) => (
+                quote!(&mut impl ::anywarp::kernel::Writable<#ty>),
+                Some(quote!(let #name = ::anywarp::kernel::Writable::as_slice_mut(#name);)),
+            ),
+        })
+        .unzip()
+}
+
 fn launch(
     function: &ItemFn,
     generics: &Generics,
@@ -280,20 +299,7 @@ fn launch(
     } = generics;
     let unsafety = function.sig.unsafety;
     let names: Vec<_> = params.iter().map(|param| &param.name).collect();
-    let (types, slices): (Vec<_>, Vec<_>) = params
-        .iter()
-        .map(|HostParam { name, ty, writable }| match writable {
-            None => (ty.clone(), None),
-            Some(false) => (
-                quote!(&impl ::anywarp::kernel::Readable<#ty>),
-                Some(quote!(let #name = ::anywarp::kernel::Readable::as_slice(#name);)),
-            ),
-            Some(true) => (
-                quote!(&mut impl ::anywarp::kernel::Writable<#ty>),
-                Some(quote!(let #name = ::anywarp::kernel::Writable::as_slice_mut(#name);)),
-            ),
-        })
-        .unzip();
+    let (types, slices) = by_reference(params);
     let compiled = quote!(<#instance as ::anywarp::kernel::Listed>::compiled());
     let mut grid_param = None;
     let mut refusal = None;
@@ -328,8 +334,10 @@ fn launch(
             #instance: ::anywarp::kernel::Listed,
             #is_refused
         {
-            #(#slices)*
-            let #grid = #blocks;
+            let #grid = {
+                #(#slices)*
+                #blocks
+            };
             #unsafety { self::launch_on::<#(#arguments),*>(::anywarp::AsStream::as_stream(#on), #grid, #(#names),*) }
         }
     }
@@ -375,29 +383,21 @@ fn launch_on(
     } = generics;
     let unsafety = function.sig.unsafety;
     let names = params.iter().map(|param| &param.name);
-    let (types, pushes): (Vec<_>, Vec<_>) = params
+    let (types, slices) = by_reference(params);
+    let pushes = params
         .iter()
-        .map(|HostParam { name, ty, writable }| match writable {
-            None => (ty.clone(), quote!(#args.value(#name);)),
-            Some(false) => (
-                quote!(impl ::core::convert::Into<::anywarp::Slice<'launch, #ty>>),
-                quote!(#args.reads(#name);),
-            ),
-            Some(true) => (
-                quote!(impl ::core::convert::Into<::anywarp::SliceMut<'launch, #ty>>),
-                quote!(#args.writes(#name);),
-            ),
-        })
-        .unzip();
-    let slices = params.iter().filter(|param| param.writable.is_some());
-    let slices = slices.map(|param| &param.name);
+        .map(|HostParam { name, writable, .. }| match writable {
+            None => quote!(#args.value(#name);),
+            Some(false) => quote!(#args.reads(#name);),
+            Some(true) => quote!(#args.writes(#name);),
+        });
     let shared = kernel.shared_bytes.as_ref().map(|bytes| {
         let bytes = among_callers_names(quote!(::anywarp::kernel::private::saturated(#bytes)));
         quote!(let #grid = ::anywarp::kernel::private::or_shared(#grid, || #bytes);)
     });
     quote! {
         /// Queues the kernel on a stream, with this grid of blocks, and returns without waiting.
-        pub #unsafety fn launch_on<'launch, #declared>(
+        pub #unsafety fn launch_on<#declared>(
             #stream: &::anywarp::Stream,
             #grid: impl ::core::convert::Into<::anywarp::kernel::Grid>,
             #(#names: #types),*
@@ -405,7 +405,7 @@ fn launch_on(
         where
             #instance: ::anywarp::kernel::Listed,
         {
-            #(let #slices = #slices.into();)*
+            #(#slices)*
             let #grid = #grid.into();
             #shared
             let mut #args = ::anywarp::kernel::private::Arguments::default();

@@ -8,7 +8,7 @@ use super::{Buffer, Element, Slice, SliceMut};
 
 /// Memory that work may read, such as a kernel's `&[T]`: a buffer, or a slice of one.
 ///
-/// A kernel's `launch` takes a reference to this rather than anything that converts into a
+/// A kernel's launchers take a reference to this rather than anything that converts into a
 /// [`Slice`], so that a `&mut Buffer` is reborrowed, and can be passed again.
 #[diagnostic::on_unimplemented(message = "expected a `&Buffer<{T}>`, or a slice of one")]
 pub trait Readable<T: Element> {

@@ -51,7 +51,7 @@ fn submit(flow: &mut Flow<'_>, style: Style, work: &Work, data: &[Data<u32>]) {
         let read = |n| task.source(n).map(|n| data[task.reads[n]].read());
         if let (Some(a), Some(b), Some(c)) = (read(0), read(1), read(2)) {
             let launch =
-                |s: &Stream, (to, a, b, c): (SliceMut<_>, Slice<_>, Slice<_>, Slice<_>)| {
+                |s: &Stream, (to, a, b, c): (&mut SliceMut<_>, &Slice<_>, &Slice<_>, &Slice<_>)| {
                     mix::launch_on(s, 1, to, a, b, c, task.keep, salt, task.rounds)
                 };
             match style {
@@ -60,7 +60,7 @@ fn submit(flow: &mut Flow<'_>, style: Style, work: &Work, data: &[Data<u32>]) {
             }
         } else {
             let launch =
-                |s: &Stream, to: SliceMut<_>| advance::launch_on(s, 1, to, salt, task.rounds);
+                |s: &Stream, to: &mut SliceMut<_>| advance::launch_on(s, 1, to, salt, task.rounds);
             match style {
                 Style::Closures => builder.stream(to, |s, to| Ok(launch(s, to)?)),
                 _ => builder.kernels(to, |s, to| launch(s, to)),
