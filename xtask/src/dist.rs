@@ -58,16 +58,26 @@ const ARTIFACTS: &[Artifact] = &[
         built: "libanywarp_capi.so",
         installed: "lib/libkvbm_kernels.so",
     },
+    Artifact {
+        package: "anywarp-stf",
+        built: "libanywarp_stf.so",
+        installed: "lib/libcccl.c.experimental.stf.so",
+    },
 ];
 
 /// Files that are installed as they are, each with the folder that it goes in.
 const SOURCES: &[(&str, &str)] = &[
     ("crates/anywarp-capi/anywarp.pc", "lib/pkgconfig"),
+    (
+        "crates/anywarp-stf/cccl.c.experimental.stf.pc",
+        "lib/pkgconfig",
+    ),
     ("LICENSE-APACHE", "share/doc/anywarp"),
     ("LICENSE-MIT", "share/doc/anywarp"),
 ];
 
-const HEADERS: &str = "crates/anywarp-capi/include";
+/// The folders whose contents make up `include`.
+const HEADERS: [&str; 2] = ["crates/anywarp-capi/include", "crates/anywarp-stf/include"];
 
 /// Each link, and the file beside it that it names. A copy would load as a second library.
 const LINKS: &[(&str, &str)] = &[
@@ -121,7 +131,7 @@ pub fn lay_out(
     for (source, folder) in SOURCES {
         shell.copy_file(source, shell.create_dir(prefix.join(folder))?)?;
     }
-    cmd!(shell, "cp -R {HEADERS} {prefix}").quiet().run()?;
+    cmd!(shell, "cp -R {HEADERS...} {prefix}").quiet().run()?;
     for (link, original) in LINKS {
         std::os::unix::fs::symlink(original, prefix.join(link))?;
     }

@@ -3,9 +3,8 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 
+use anywarp_ffi::failure::{Failure, guard};
 use anywarp_runtime::{DeviceError, DeviceInfo, Driver};
-
-use crate::failure::{Failure, guard};
 
 thread_local! {
     static LAST_ERROR: Cell<Option<String>> = const { Cell::new(None) };

@@ -2,11 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 
+use anywarp_ffi::failure::{Failure, guard};
+use anywarp_ffi::streams;
 use anywarp_kv::raw::{self, Order, Table};
 use anywarp_kv::{Dtype, Layout, Shape};
-
-use crate::failure::{Failure, guard};
-use crate::streams;
 
 type Pointers = *const *const c_void;
 
@@ -81,9 +80,7 @@ unsafe extern "C" fn kvbm_kernels_launch_vectorized_copy(
         // SAFETY: the caller keeps to the header.
         unsafe {
             let stream = streams::borrow(stream)?;
-            Ok(raw::copy_pairs(
-                &stream, src as u64, dst as u64, bytes, pairs,
-            )?)
+            raw::copy_pairs(&stream, src as u64, dst as u64, bytes, pairs).map_err(copy_failure)
         }
     })
 }
@@ -112,7 +109,7 @@ unsafe extern "C" fn kvbm_kernels_memcpy_batch(
             let stream = streams::borrow(stream)?;
             let [src, dst] =
                 [src, dst].map(|table| std::slice::from_raw_parts(table.cast(), count));
-            Ok(raw::copy_batch(&stream, src, dst, bytes, order)?)
+            raw::copy_batch(&stream, src, dst, bytes, order).map_err(copy_failure)
         }
     })
 }
@@ -187,7 +184,7 @@ impl Permute {
         // SAFETY: the caller vouches for the tables and the stream.
         unsafe {
             let stream = streams::borrow(stream)?;
-            Ok(raw::copy(&stream, &shape, blocks, src, dst)?)
+            raw::copy(&stream, &shape, blocks, src, dst).map_err(copy_failure)
         }
     }
 }
@@ -210,4 +207,11 @@ fn require_tables(first: Pointers, second: Pointers) -> Result<(), Failure> {
 
 fn status(body: impl FnOnce() -> Result<(), Failure>) -> c_int {
     guard(body).map_or_else(|failure| failure.code(), |()| 0)
+}
+
+fn copy_failure(error: anywarp_kv::Error) -> Failure {
+    match error {
+        anywarp_kv::Error::Runtime(error) => error.into(),
+        refusal => Failure::invalid(refusal),
+    }
 }

@@ -4,24 +4,11 @@
 
 #include <pthread.h>
 
-#include "support.h"
+#include "mix.h"
 
-enum { N = 32, DATA = 12, THREADS = 16, MOST_DEVICES = 8, BYTES = N * sizeof(uint32_t) };
-
-/* to[i] = to[i] * 3 + from[i] + salt */
-static const char PTX[] =
-    ".version 6.3\n.target sm_75\n.address_size 64\n"
-    ".visible .entry mix(.param .u64 to, .param .u64 from, .param .u32 salt) {\n"
-    ".reg .u32 %r<4>; .reg .u64 %p<3>;\n"
-    "ld.param.u64 %p0, [to]; ld.param.u64 %p1, [from]; ld.param.u32 %r0, [salt];\n"
-    "mov.u32 %r1, %tid.x; mul.wide.u32 %p2, %r1, 4; add.u64 %p0, %p0, %p2; add.u64 %p1, %p1, %p2;\n"
-    "ld.u32 %r2, [%p0]; ld.u32 %r3, [%p1]; mad.lo.u32 %r2, %r2, 3, %r3; add.u32 %r2, %r2, %r0;\n"
-    "st.u32 [%p0], %r2; ret; }\n";
+enum { DATA = 12, THREADS = 16 };
 
 typedef void (*create_fn)(stf_ctx_handle *);
-static CUfunction mix[MOST_DEVICES];
-static void *contexts[MOST_DEVICES];
-static int devices;
 
 /* The salt picks the device. */
 static void kernel_task(stf_ctx_handle ctx, void *to, void *from, uint32_t salt, unsigned threads) {
@@ -33,13 +20,7 @@ static void kernel_task(stf_ctx_handle ctx, void *to, void *from, uint32_t salt,
     stf_cuda_kernel_set_symbol(kernel, "mix");
     stf_cuda_kernel_add_dep(kernel, to, STF_RW);
     stf_cuda_kernel_add_dep(kernel, from, STF_READ);
-    stf_cuda_kernel_start(kernel);
-    void *a = stf_cuda_kernel_get_arg(kernel, 0), *b = stf_cuda_kernel_get_arg(kernel, 1);
-    const void *args[] = {&a, &b, &salt};
-    dim3 grid = {1, 1, 1}, block = {threads, 1, 1};
-    stf_cuda_kernel_add_desc_cufunc(kernel, mix[device], grid, block, 0, 3, args);
-    stf_cuda_kernel_end(kernel);
-    stf_cuda_kernel_destroy(kernel);
+    run_mix(kernel, device, salt, threads);
 }
 
 static void copy_task(stf_ctx_handle ctx, void *to, void *from, stf_data_place place) {
@@ -48,15 +29,7 @@ static void copy_task(stf_ctx_handle ctx, void *to, void *from, stf_data_place p
     stf_task_set_symbol(task, "copy");
     stf_task_add_dep_with_dplace(task, to, STF_WRITE, &place);
     stf_task_add_dep(task, from, STF_READ);
-    stf_task_enable_capture(task);
-    stf_task_start(task);
-    CUstream stream = stf_task_get_custream(task);
-    EXPECT(stream != NULL, 1);
-    if (stf_task_get(task, 0) != NULL) {
-        CU(cuMemcpyAsync, stf_task_get(task, 0), stf_task_get(task, 1), BYTES, stream);
-    }
-    stf_task_end(task);
-    stf_task_destroy(task);
+    run_copy(task);
 }
 
 static void increment(void *words) {
@@ -74,11 +47,6 @@ static void host_task(stf_ctx_handle ctx, void *token, void *data, stf_data_plac
     stf_task_start(task);
     CU(cuLaunchHostFunc, stf_task_get_custream(task), increment, stf_task_get(task, 1));
     stf_task_end(task);
-}
-
-static stf_pos4 blocked(stf_pos4 at, stf_dim4 size, stf_dim4 grid) {
-    stf_pos4 owner = {(int64_t)((uint64_t)at.x * grid.x / size.x), 0, 0, 0};
-    return owner;
 }
 
 static void random_flow_equals_a_sequential_run(create_fn create, unsigned seed) {
@@ -205,12 +173,6 @@ static void old_handles_leave_new_tasks_alone(void) {
     EXPECT(anywarp_stf_error(NULL, NULL), 0);
 }
 
-static void expect_error(const char *part) {
-    const char *message;
-    EXPECT(anywarp_stf_error(NULL, &message) != 0, 1);
-    EXPECT(strstr(message, part) != NULL, 1);
-}
-
 static void misuse_is_an_error(create_fn create) {
     uint32_t words[N] = {7};
     stf_ctx_handle ctx;
@@ -289,19 +251,11 @@ static void a_task_of_a_finalized_context_is_skipped(create_fn create) {
 }
 
 int main(void) {
-    void *modules[MOST_DEVICES];
-    CU(cuInit, 0);
-    CU(cuDeviceGetCount, &devices);
-    if (devices > MOST_DEVICES) devices = MOST_DEVICES;
-    for (int d = 0; d < devices; d++) CU(cuDevicePrimaryCtxRetain, &contexts[d], d);
+    open_devices();
     create_fn creators[] = {stf_ctx_create, stf_ctx_create_graph};
     for (unsigned seed = 0; seed < 6; seed++) {
         /* Graphs that are kept between contexts must not depend on a module that has gone. */
-        for (int d = devices - 1; d >= 0; d--) {
-            CU(cuCtxSetCurrent, contexts[d]);
-            CU(cuModuleLoadData, &modules[d], PTX);
-            CU(cuModuleGetFunction, &mix[d], modules[d], "mix");
-        }
+        load_mix();
         random_flow_equals_a_sequential_run(creators[seed % 2], seed);
         if (seed < 2) misuse_is_an_error(creators[seed]);
         if (seed < 2) too_few_arguments_are_an_error(creators[seed]);
@@ -309,10 +263,7 @@ int main(void) {
         if (seed < 2) threads_share_a_context(creators[seed]);
         if (seed == 0) a_device_wait_covers_ended_tasks();
         if (seed == 0) old_handles_leave_new_tasks_alone();
-        for (int d = devices - 1; d >= 0; d--) {
-            CU(cuCtxSetCurrent, contexts[d]);
-            CU(cuModuleUnload, modules[d]);
-        }
+        unload_mix();
     }
     puts("flows passed");
     return 0;

@@ -1,11 +1,15 @@
 /* A sequential task flow, with CUDASTF's C API as it is in CCCL 3.3 and earlier. Link -lanywarp.
- * See docs/task-graph.md.
+ * See docs/cudastf.md.
  *
  * Results are those of running the tasks one by one, in the order that they start. No call aborts:
  * a context keeps its first error, prints it, and skips later tasks. Null and destroyed handles do
  * no harm. The toolkit's headers are included if they are there, and are not needed. */
 #ifndef ANYWARP_STF_H
 #define ANYWARP_STF_H
+
+#ifdef ANYWARP_CCCL_3_4_STF_H
+#error "these are the stf_* functions of CCCL 3.3, which cannot be mixed with those of 3.4"
+#endif
 
 #include <stddef.h>
 #include <stdint.h>

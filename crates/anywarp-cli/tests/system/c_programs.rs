@@ -8,6 +8,8 @@ use crate::harness::{Harness, Outcome};
 
 const C: &[&str] = &["cc", "-std=c11"];
 const CPP: &[&str] = &["c++", "-std=c++17", "-x", "c++"];
+/// The name of the library for CCCL 3.4, and of its pkg-config file.
+pub(crate) const CCCL: &str = "cccl.c.experimental.stf";
 const WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 
 /// Makes a module of tests for each program, which has the module's name.
@@ -71,6 +73,7 @@ programs! {
     queries: c cpp;
     copies: c cpp wsl;
     flows: c cpp wsl three_devices;
+    cccl_3_4: c cpp wsl three_devices;
     stress: c;
 }
 
@@ -83,6 +86,39 @@ fn no_driver() -> Result<()> {
     cmd!(harness.shell, "./program")
         .env("LD_LIBRARY_PATH", harness.shell.current_dir())
         .succeeds()?;
+    Ok(())
+}
+
+#[test]
+fn the_manuals_cudastf_program_runs() -> Result<()> {
+    let harness = Harness::new()?;
+    let block = &harness.code_blocks("docs/cudastf.md", "c")?[0];
+    harness.shell.write_file("flow.c", &block.code)?;
+    let flags = flags(&harness, CCCL);
+    cmd!(harness.shell, "cc flow.c {flags...} -o flow").succeeds()?;
+    let libraries = harness.prefix.join("lib");
+    harness.shell.set_var("LD_LIBRARY_PATH", libraries);
+    harness.exec("./flow").succeeds()?;
+    Ok(())
+}
+
+/// A function of the other generation would link, and then be called with the wrong arguments. One
+/// more function of each is inline.
+#[test]
+fn each_library_exports_what_its_header_declares() -> Result<()> {
+    let harness = Harness::new()?;
+    for (library, count) in [("anywarp", 34), (CCCL, 63)] {
+        let [include, ..] = flags(&harness, library);
+        let header = cmd!(harness.shell, "cc -E {include} -")
+            .stdin("#include <cccl/c/experimental/stf/stf.h>")
+            .succeeds()?;
+        let file = harness.prefix.join(format!("lib/lib{library}.so"));
+        let symbols = cmd!(harness.shell, "nm -D --defined-only {file}").succeeds()?;
+        let names = symbols.split_whitespace().filter(|s| s.starts_with("stf_"));
+        let is_declared = |name: &&str| header.contains(&format!("{name}("));
+        let (declared, others): (Vec<_>, Vec<_>) = names.partition(is_declared);
+        assert_eq!((declared.len(), others), (count, Vec::new()), "{library}");
+    }
     Ok(())
 }
 
@@ -102,7 +138,7 @@ fn the_manuals_blocks_compile() -> Result<()> {
             harness.shell.write_file("block.c", code)?;
             cmd!(
                 harness.shell,
-                "cc -std=c11 {WARNINGS...} -fsyntax-only -I {prefix}/include block.c"
+                "cc -std=c11 {WARNINGS...} -fsyntax-only -I {prefix}/include/cccl-3.4 -I {prefix}/include block.c"
             )
             .succeeds()?;
             count += 1;
@@ -133,6 +169,7 @@ fn built(compiler: &[&str], name: &str) -> Result<Harness> {
     let harness = Harness::new()?;
     let library = match name {
         "copies" => "kvbm_kernels",
+        "cccl_3_4" => CCCL,
         _ => "anywarp",
     };
     build(&harness, compiler, name, &flags(&harness, library))?;
@@ -141,8 +178,12 @@ fn built(compiler: &[&str], name: &str) -> Result<Harness> {
 
 fn flags(harness: &Harness, library: &str) -> [String; 3] {
     let prefix = harness.prefix.display();
+    let folder = match library {
+        CCCL => "include/cccl-3.4",
+        _ => "include",
+    };
     [
-        format!("-I{prefix}/include"),
+        format!("-I{prefix}/{folder}"),
         format!("-L{prefix}/lib"),
         format!("-l{library}"),
     ]

@@ -80,10 +80,12 @@ fn a_moved_dist() -> Result<()> {
     let pkg_config = harness.tools()?.pkg_config()?;
     shell.set_var("PKG_CONFIG_PATH", "moved/lib/pkgconfig");
     cmd!(shell, "{pkg_config} --exact-version {VERSION} anywarp").succeeds()?;
-    let flags = cmd!(shell, "{pkg_config} --cflags --libs anywarp").succeeds()?;
-    let flags: Vec<String> = flags.split_whitespace().map(String::from).collect();
-    c_programs::build(&harness, &["cc"], "flows", &flags)?;
-    harness.exec("./program").succeeds()?;
+    for (package, program) in [("anywarp", "flows"), (c_programs::CCCL, "cccl_3_4")] {
+        let flags = cmd!(shell, "{pkg_config} --cflags --libs {package}").succeeds()?;
+        let flags: Vec<String> = flags.split_whitespace().map(String::from).collect();
+        c_programs::build(&harness, &["cc"], program, &flags)?;
+        harness.exec("./program").succeeds()?;
+    }
 
     // A command that is parted from its libraries says so.
     shell.remove_path("moved/lib")?;

@@ -8,7 +8,7 @@ use anywarp_runtime::raw::{CopyEnd, StreamExt};
 use anywarp_runtime::{DeviceAttribute, Slice, Uses};
 
 use super::data::Instance;
-use super::driver::on_stream;
+use super::driver::{follow_default_stream, on_stream};
 use super::ids::{StreamSlot, WorkId};
 use super::memory::{Memory, ResolvedPlace, is_out_of_memory};
 use super::{DataUse, Engine, Tracer};
@@ -79,6 +79,17 @@ impl Engine {
                 self.fail(None, error.into());
             }
         }
+    }
+
+    /// Makes all uses of a datum follow the work on the default stream of the device that it starts in.
+    pub(crate) fn follow_default_stream(&mut self, index: usize) -> Result<()> {
+        let first = self.data[index].instances().first();
+        let device = first.and_then(|instance| instance.place.device());
+        let slot = StreamSlot::for_blocking_copies(device.unwrap_or(0));
+        if follow_default_stream(self.streams.stream(slot))? {
+            self.data[index].follow_earlier_work(self.streams.note_work(slot));
+        }
+        Ok(())
     }
 
     pub(crate) fn name_datum(&mut self, index: usize, name: String) {

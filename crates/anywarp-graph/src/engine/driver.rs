@@ -1,6 +1,8 @@
 //! Driver calls that the runtime does not order, because the flow has ordered them itself.
 
-use anywarp_runtime::raw::{DeferredWork, DeviceExt, GraphExec, GraphTemplate, KernelLaunch};
+use anywarp_runtime::raw::{
+    DeferredWork, DeviceExt, GraphExec, GraphTemplate, KernelLaunch, OwnedEvent,
+};
 use anywarp_runtime::{Device, Result, Stream, Uses};
 use anywarp_sys::{self as sys, CallError, Table};
 
@@ -26,6 +28,24 @@ pub(super) fn on_device(
 ) -> Result<()> {
     // SAFETY: `calls` has no stream to queue work on.
     unsafe { on_stream(device.stream(), |driver, _| calls(driver)) }
+}
+
+/// Makes `stream` follow the work on its device's default stream. Gives whether there was any.
+pub(super) fn follow_default_stream(stream: &Stream) -> Result<bool> {
+    let mut is_busy = false;
+    // SAFETY: the event is live, and a wait touches no memory.
+    unsafe {
+        on_stream(stream, |driver, raw| {
+            is_busy = driver.stream_query(sys::Stream::NULL).is_err();
+            if is_busy {
+                let event = OwnedEvent::new(stream.device().context(), false)?;
+                driver.event_record(event.raw(), sys::Stream::NULL)?;
+                driver.stream_wait_event(raw, event.raw(), 0)?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(is_busy)
 }
 
 /// Queues one kernel on a stream that the flow has ordered for it.

@@ -152,6 +152,15 @@ impl Drop for Shared {
 }
 
 impl Datum {
+    /// Makes its tasks follow the work that is on its device's default stream now. Call this before
+    /// any task uses it.
+    pub fn follow_default_stream(&self) -> Result<(), Cause> {
+        let engine = self.context.engine();
+        engine.map_or(Ok(()), |mut engine| {
+            engine.follow_default_stream(self.index)
+        })
+    }
+
     /// Names it in errors and traces.
     pub fn set_name(&self, name: String) {
         if let Some(mut engine) = self.context.engine() {

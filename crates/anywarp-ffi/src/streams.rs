@@ -18,7 +18,7 @@ static DEVICES: RwLock<Vec<(u64, Device)>> = RwLock::new(Vec::new());
 /// # Safety
 ///
 /// `raw` must be a live stream or a default one, and the result must be dropped within the call.
-pub(crate) unsafe fn borrow(raw: *mut c_void) -> Result<Stream, Failure> {
+pub unsafe fn borrow(raw: *mut c_void) -> Result<Stream, Failure> {
     let driver = Driver::nvidia()?;
     // SAFETY: the caller vouches for the stream.
     let mut context = unsafe { driver.context_of(sys::Stream::from_raw(raw))? };
@@ -40,4 +40,10 @@ pub(crate) unsafe fn borrow(raw: *mut c_void) -> Result<Stream, Failure> {
     let stream = wrap(&device);
     DEVICES.write().push((id, device));
     Ok(stream)
+}
+
+/// The device of the thread's current context, or device 0 on a thread that has none.
+pub(crate) fn current_device() -> Result<Device, Failure> {
+    // SAFETY: null is a default stream, and the result is dropped here.
+    Ok(unsafe { borrow(std::ptr::null_mut())? }.device())
 }

@@ -1,4 +1,5 @@
-//! The exported functions for tasks and kernel tasks.
+//! The calls that a program makes on a task. Generic tasks and kernel tasks take the same ones, under
+//! different names.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -8,16 +9,18 @@ use anywarp_runtime::Dims;
 use anywarp_sys as sys;
 
 use super::handles::{Handle, quietly, string};
-use super::places::{DataPlace, ExecPlace};
 use super::task::{Task, TaskDependency, TaskKind};
-use super::{discard, recent};
+use super::{Argument, DataPlace, TaskPlace, discard, recent};
 
 #[repr(C)]
 struct Dim3([u32; 3]);
 
 /// Runs `body` on a task, and makes its error the context's.
 #[inline]
-fn with<T: Default>(task: Handle, body: impl FnOnce(&mut Task) -> Result<T, Cause>) -> T {
+pub(super) fn with<T: Default>(
+    task: Handle,
+    body: impl FnOnce(&mut Task) -> Result<T, Cause>,
+) -> T {
     with_or_else(task, body, |_| None)
 }
 
@@ -38,30 +41,28 @@ fn with_or_else<T: Default>(
     quietly(|| recent::with(task, run).or_else(|| missing(task))).unwrap_or_default()
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_task_create(context: Handle, out: *mut Handle) {
-    // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || recent::create(context, TaskKind::Generic)) }
+/// Makes a task of a context. Gives null if there is no such context.
+pub fn create_task(context: Handle, kind: TaskKind) -> Handle {
+    quietly(|| recent::create(context, kind)).unwrap_or_default()
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_cuda_kernel_create(context: Handle, out: *mut Handle) {
-    // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || recent::create(context, TaskKind::Kernel)) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_task_set_exec_place(task: Handle, place: *const ExecPlace) {
+/// Says where a task that has not started is to run.
+pub fn set_task_place(task: Handle, place: Argument<TaskPlace>) {
     with(task, |task| {
         task.require_new()?;
-        // SAFETY: the caller passes a place.
-        task.place = (!place.is_null()).then(|| unsafe { ExecPlace::read(place) });
+        let TaskPlace { exec, affine } = place.map_err(Cause::Misuse)?;
+        task.affine = affine.resolve(&task.session)?;
+        task.place = exec;
         Ok(())
     });
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_task_set_symbol(task: Handle, name: *const c_char) {
+/// Names a task in errors and traces.
+///
+/// # Safety
+///
+/// `name` must be null, or end in NUL.
+pub unsafe fn set_task_name(task: Handle, name: *const c_char) {
     // SAFETY: the caller passes a string.
     if let Some(name) = unsafe { string(name) } {
         with(task, |task| {
@@ -71,18 +72,10 @@ unsafe extern "C" fn stf_task_set_symbol(task: Handle, name: *const c_char) {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn stf_task_add_dep(task: Handle, data: Handle, mode: c_int) {
-    stf_task_add_dep_with_dplace(task, data, mode, None);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn stf_task_add_dep_with_dplace(
-    task: Handle,
-    data: Handle,
-    mode: c_int,
-    place: Option<&DataPlace>,
-) {
+/// Adds a dependency to a task that has not started. `mode` is an `stf_access_mode`, and the place is
+/// by default the affine one.
+#[inline]
+pub fn add_dependency(task: Handle, data: Handle, mode: c_int, place: Option<Argument<DataPlace>>) {
     with(task, |task| {
         task.require_new()?;
         let Some(data) = data.data() else {
@@ -98,7 +91,7 @@ extern "C" fn stf_task_add_dep_with_dplace(
             writes: mode & 2 != 0,
         };
         let place = match place {
-            Some(place) => place.resolve(&task.session)?,
+            Some(place) => place.map_err(Cause::Misuse)?.resolve(&task.session)?,
             None => Place::Affine,
         };
         task.dependencies.push(TaskDependency { data, mode, place });
@@ -106,17 +99,19 @@ extern "C" fn stf_task_add_dep_with_dplace(
     });
 }
 
+fn add_affine_dependency(task: Handle, data: Handle, mode: c_int) {
+    add_dependency(task, data, mode, None);
+}
+
 /// Every task gets a usable stream, so there is nothing to enable.
 #[unsafe(no_mangle)]
 extern "C" fn stf_task_enable_capture(_: Handle) {}
 
-#[unsafe(no_mangle)]
-extern "C" fn stf_task_start(task: Handle) {
+fn start(task: Handle) {
     with_or_else(task, Task::start, discard::start_missing);
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn stf_task_get(task: Handle, index: c_int) -> *mut c_void {
+fn address(task: Handle, index: c_int) -> *mut c_void {
     with(task, |task| task.address(index)) as *mut c_void
 }
 
@@ -125,14 +120,16 @@ extern "C" fn stf_task_get_custream(task: Handle) -> *mut c_void {
     with_or_else(task, Task::stream, discard::stream_of_missing)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_task_end(task: Handle) {
-    // SAFETY: the caller keeps the arguments of its kernels alive until now.
+/// # Safety
+///
+/// The arguments of the task's kernels must still be alive.
+unsafe fn end(task: Handle) {
+    // SAFETY: the caller vouches for the arguments.
     with_or_else(task, |task| unsafe { task.end() }, discard::end_missing);
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn stf_task_destroy(task: Handle) {
+/// Ends the life of a task's handle.
+pub fn destroy_task(task: Handle) {
     with(task, |task| {
         task.discard();
         Ok(())
@@ -164,24 +161,27 @@ unsafe extern "C" fn stf_cuda_kernel_add_desc_cufunc(
     });
 }
 
-/// Exports functions for kernel tasks that are the same as those for generic ones.
-macro_rules! same_for_kernels {
-    ($($name:ident = $same:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+/// Exports each function under its name for generic tasks, and under that for kernel tasks.
+macro_rules! export_for_both_kinds {
+    ($($generic:ident, $kernel:ident = $function:ident $parameters:tt $(-> $result:ty)?;)*) => {$(
+        export_for_both_kinds!(@one $generic = $function $parameters $(-> $result)?);
+        export_for_both_kinds!(@one $kernel = $function $parameters $(-> $result)?);
+    )*};
+    (@one $name:ident = $function:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?) => {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe, reason = "only some of them are unsafe")]
         unsafe extern "C" fn $name(task: Handle, $($argument: $type),*) $(-> $result)? {
-            // SAFETY: the contract is the same.
-            unsafe { $same(task, $($argument),*) }
+            // SAFETY: the header gives the program the same contract.
+            unsafe { $function(task, $($argument),*) }
         }
-    )*};
+    };
 }
 
-same_for_kernels! {
-    stf_cuda_kernel_set_exec_place = stf_task_set_exec_place(place: *const ExecPlace);
-    stf_cuda_kernel_set_symbol = stf_task_set_symbol(name: *const c_char);
-    stf_cuda_kernel_add_dep = stf_task_add_dep(data: Handle, mode: c_int);
-    stf_cuda_kernel_start = stf_task_start();
-    stf_cuda_kernel_get_arg = stf_task_get(index: c_int) -> *mut c_void;
-    stf_cuda_kernel_end = stf_task_end();
-    stf_cuda_kernel_destroy = stf_task_destroy();
+export_for_both_kinds! {
+    stf_task_set_symbol, stf_cuda_kernel_set_symbol = set_task_name(name: *const c_char);
+    stf_task_add_dep, stf_cuda_kernel_add_dep = add_affine_dependency(data: Handle, mode: c_int);
+    stf_task_start, stf_cuda_kernel_start = start();
+    stf_task_get, stf_cuda_kernel_get_arg = address(index: c_int) -> *mut c_void;
+    stf_task_end, stf_cuda_kernel_end = end();
+    stf_task_destroy, stf_cuda_kernel_destroy = destroy_task();
 }

@@ -1,4 +1,4 @@
-//! A task's life, from its creation to its end. Generic tasks and kernel tasks share it.
+//! A task's life, from its creation to its end. All kinds of task share it.
 
 use std::ffi::{c_int, c_void};
 use std::mem::take;
@@ -10,8 +10,10 @@ use anywarp_runtime::Error;
 use anywarp_sys as sys;
 
 use super::context::Session;
+use super::data::Data;
 use super::discard::DiscardStream;
-use super::handles::{Data, Handle};
+use super::handles::Handle;
+use super::host::UserData;
 use super::kernels::{Kernels, tells_parameters};
 use super::places::ExecPlace;
 
@@ -22,13 +24,17 @@ pub(super) type LockedTask = spin::mutex::SpinMutex<Task, spin::Yield>;
 
 pub(super) struct Task {
     pub(super) handle: Handle,
-    context: Handle,
+    pub(super) context: Handle,
     pub(super) session: Arc<Session>,
     kind: TaskKind,
     pub(super) raw: raw::Task,
     pub(super) place: Option<ExecPlace>,
+    /// Where it gets the dependencies that ask for the affine place.
+    pub(super) affine: Place,
     pub(super) dependencies: Vec<TaskDependency>,
     pub(super) kernels: Kernels,
+    /// For a host launch, until its callback is queued.
+    pub(super) user_data: Option<UserData>,
     /// The context of its device, and whether starting had to push that, for ending to pop.
     current: sys::Context,
     has_pushed: bool,
@@ -42,10 +48,15 @@ pub(super) struct TaskDependency {
     pub(super) place: Place,
 }
 
+/// How the program gives a task its work.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum TaskKind {
+pub enum TaskKind {
+    /// It queues the work on the task's stream.
     Generic,
+    /// It describes kernels.
     Kernel,
+    /// It names a function to call on the host.
+    HostLaunch,
 }
 
 enum State {
@@ -71,8 +82,10 @@ impl Task {
             kind,
             raw: raw::Task::default(),
             place: None,
+            affine: Place::Affine,
             dependencies: Vec::new(),
             kernels: Kernels::default(),
+            user_data: None,
             current: sys::Context::NULL,
             has_pushed: false,
             is_destroyed: false,
@@ -87,10 +100,12 @@ impl Task {
         let name = match kind {
             TaskKind::Generic => "task",
             TaskKind::Kernel => "kernel",
+            TaskKind::HostLaunch => "host launch",
         };
         self.raw.set_name(name.into());
         self.kind = kind;
-        self.place = None;
+        self.place = (kind == TaskKind::HostLaunch).then_some(ExecPlace::Host);
+        self.affine = Place::Affine;
         self.state = State::New;
         self.is_destroyed = false;
         self.kernels.clear();
@@ -124,6 +139,11 @@ impl Task {
         self.handle == handle && !self.is_destroyed
     }
 
+    /// Whether it has started, and is to queue its own work.
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.state, State::Open)
+    }
+
     #[inline]
     pub(super) fn require_new(&self) -> Result<(), Cause> {
         match self.state {
@@ -140,17 +160,20 @@ impl Task {
             return Ok(());
         }
         let current = session.current_context();
-        let device = match self.place.map(ExecPlace::ordinal).transpose()? {
+        let device = match self.place {
             None => Some(session.device_of(current)?),
-            Some(Some(ordinal)) => Some(session.device(ordinal)?),
-            Some(None) if self.kind == TaskKind::Generic => None,
-            Some(None) => return Err(Cause::Misuse("a kernel cannot run on the host")),
+            Some(ExecPlace::Device(ordinal)) => Some(session.device(ordinal)?),
+            Some(ExecPlace::Host) if self.kind != TaskKind::Kernel => None,
+            Some(ExecPlace::Host) => return Err(Cause::Misuse("a kernel cannot run on the host")),
         };
         let device = device.as_deref();
         let dependencies = self.dependencies.iter().map(|each| Dependency {
             datum: &each.data.datum,
             mode: each.mode,
-            place: &each.place,
+            place: match &each.place {
+                Place::Affine => &self.affine,
+                other => other,
+            },
         });
         let claim = |each: Dependency<'_>| (std::ptr::from_ref(each.datum).addr(), each.mode);
         session
@@ -272,6 +295,7 @@ impl Task {
     #[inline]
     fn clear(&mut self) {
         self.dependencies.clear();
+        self.user_data = None;
         self.state = State::Ended;
     }
 

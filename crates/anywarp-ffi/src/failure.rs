@@ -10,8 +10,9 @@ use anywarp_sys::{CallError, Status};
 /// driver's other codes the same numbers.
 const INSUFFICIENT_DRIVER: Status = Status(35);
 
+/// Why an exported function failed.
 #[derive(Debug)]
-pub(crate) struct Failure {
+pub struct Failure {
     status: Status,
     detail: String,
 }
@@ -22,20 +23,23 @@ impl Failure {
         Self { status, detail }
     }
 
-    pub(crate) fn invalid(detail: impl ToString) -> Self {
+    /// `cudaErrorInvalidValue`.
+    pub fn invalid(detail: impl ToString) -> Self {
         Self::new(Status::INVALID_VALUE, detail)
     }
 
-    pub(crate) fn bad_ordinal(ordinal: c_int) -> Self {
+    /// `cudaErrorInvalidDevice`, for a negative ordinal.
+    pub fn bad_ordinal(ordinal: c_int) -> Self {
         Self::new(Status::INVALID_DEVICE, format!("{ordinal} is negative"))
     }
 
-    pub(crate) fn code(&self) -> c_int {
+    /// The `cudaError_t`.
+    pub fn code(&self) -> c_int {
         self.status.0 as c_int
     }
 
     /// CUDA's wording, and then ours.
-    pub(crate) fn message(&self) -> String {
+    pub fn message(&self) -> String {
         let cuda = match self.status {
             INSUFFICIENT_DRIVER => "CUDA driver version is insufficient for CUDA runtime version",
             status => status.description().unwrap_or("unknown error"),
@@ -48,7 +52,7 @@ impl Failure {
 }
 
 /// Runs the body of an exported function, and turns a panic into a failure.
-pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+pub fn guard<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     let panicked = |_| Err(Failure::new(Status::UNKNOWN, "a bug in anywarp"));
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked)
 }
@@ -94,15 +98,6 @@ fn status_of(error: &Error) -> Status {
         Error::OutOfMemory { .. } => Status::OUT_OF_MEMORY,
         Error::NoUsablePtx { .. } => Status::NO_BINARY_FOR_GPU,
         _ => Status::INVALID_VALUE,
-    }
-}
-
-impl From<anywarp_kv::Error> for Failure {
-    fn from(error: anywarp_kv::Error) -> Self {
-        match error {
-            anywarp_kv::Error::Runtime(error) => error.into(),
-            refusal => Self::invalid(refusal),
-        }
     }
 }
 

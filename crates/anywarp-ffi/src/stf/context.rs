@@ -1,27 +1,28 @@
-//! Contexts, their errors, and logical data.
+//! Contexts and their errors.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
-use std::{env, fs, ptr};
+use std::{env, fs};
 
-use anywarp_graph::raw::{BorrowedMemory, Context, Datum};
-use anywarp_graph::{Backend, Cause, Options, Place, Trace};
+use anywarp_graph::raw::Context;
+use anywarp_graph::{Backend, Cause, Options, Trace};
 use anywarp_runtime::Device;
 use anywarp_sys::{self as sys, Table};
 use parking_lot::Mutex;
 
 use super::claims::Claims;
-use super::handles::{Data, Handle, Object, quietly, string};
+use super::handles::{Handle, Object, quietly};
 use super::kernels::KernelCollector;
-use super::places::{DataPlace, Partitions};
+use super::places::Partitions;
 use crate::failure::{Failure, guard};
 
 /// Each variable names a file for one view of the trace.
-const OUTPUTS: [(&str, Render); 2] = [
+const OUTPUTS: [(&str, Render); 3] = [
     ("ANYWARP_STF_DOT", Trace::dot),
+    ("CUDASTF_DOT_FILE", Trace::dot),
     ("ANYWARP_STF_TIMELINE", Trace::perfetto),
 ];
 
@@ -53,8 +54,7 @@ pub(super) struct Session {
 
 impl Session {
     fn new(backend: Backend) -> Result<Self, Failure> {
-        // SAFETY: null is a default stream, and the result is dropped here.
-        let first = unsafe { crate::streams::borrow(ptr::null_mut())? }.device();
+        let first = crate::streams::current_device()?;
         let trace = OUTPUTS.iter().any(|(name, _)| env::var_os(name).is_some());
         let stepwise = env::var_os("ANYWARP_STF_STEPWISE").is_some_and(|value| value == "1");
         let context = Context::new(
@@ -130,13 +130,15 @@ impl Session {
     }
 
     fn finalize(&self, handle: Handle) -> Result<(), Failure> {
-        for object in handle.take_tasks() {
+        for object in handle.take_owned(|object| matches!(object, Object::Task(..))) {
             if let Object::Task(task, _) = object {
                 task.lock().close();
             }
         }
         super::recent::forget();
         let report = self.context.finalize();
+        // Any host call that is left is one that the driver will never make.
+        drop(handle.take_owned(|_| true));
         let report = report.map_err(|error| Failure::from(&error))?;
         for (name, render) in OUTPUTS {
             if let Some(path) = env::var_os(name) {
@@ -169,22 +171,20 @@ pub(super) fn fail_thread(failure: &Failure) {
     });
 }
 
-fn new_context(backend: Backend) -> Option<Handle> {
-    let session = guard(|| Session::new(backend));
-    set_last_error(session.as_ref().err().map(print_failure));
-    Some(Handle::new(Object::Context(Arc::new(session.ok()?))))
+/// Makes a context on the thread's current device. Gives null if it fails.
+pub fn create_context(backend: Backend) -> Handle {
+    let create = || {
+        let session = guard(|| Session::new(backend));
+        set_last_error(session.as_ref().err().map(print_failure));
+        Some(Handle::new(Object::Context(Arc::new(session.ok()?))))
+    };
+    quietly(create).unwrap_or_default()
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_ctx_create(out: *mut Handle) {
-    // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || new_context(Backend::Streams)) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_ctx_create_graph(out: *mut Handle) {
-    // SAFETY: the caller passes a place for the handle.
-    unsafe { Handle::create(out, || new_context(Backend::Graph)) }
+/// The ordinal of the thread's current device. A failure becomes the thread's error.
+pub fn current_device() -> Option<c_int> {
+    let device = crate::streams::current_device().inspect_err(fail_thread);
+    device.ok()?.info().ordinal().try_into().ok()
 }
 
 #[unsafe(no_mangle)]
@@ -219,109 +219,4 @@ unsafe extern "C" fn anywarp_stf_error(context: Handle, message: *mut *const c_c
         unsafe { message.write(text) };
     }
     code
-}
-
-/// # Safety
-///
-/// `out` must be null, or valid for the write.
-unsafe fn new_data(
-    context: Handle,
-    out: *mut Handle,
-    make: impl FnOnce(&Session) -> Result<Datum, Cause>,
-) {
-    let register = || {
-        let session = context.session()?;
-        let datum = make(&session)
-            .map_err(|cause| session.fail(None, cause))
-            .ok()?;
-        Some(Handle::new(Object::Data(Arc::new(Data { datum, session }))))
-    };
-    // SAFETY: the caller vouches for `out`.
-    unsafe { Handle::create(out, register) }
-}
-
-/// # Safety
-///
-/// The memory must be at `place`, and be left to the context, as the header says.
-unsafe fn borrow_memory(
-    session: &Session,
-    address: u64,
-    bytes: usize,
-    place: Place,
-) -> Result<Datum, Cause> {
-    if address == 0 && bytes > 0 {
-        return Err(Cause::Misuse("logical data has a null address"));
-    }
-    let memory = BorrowedMemory {
-        address,
-        place,
-        writes_back: true,
-        owner: None,
-    };
-    // SAFETY: the caller vouches for the memory.
-    Ok(unsafe { session.context.borrow_memory(bytes, memory) })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_logical_data(
-    context: Handle,
-    out: *mut Handle,
-    address: u64,
-    bytes: usize,
-) {
-    // SAFETY: the caller passes host memory, and a place for the handle.
-    unsafe {
-        new_data(context, out, |s| {
-            borrow_memory(s, address, bytes, Place::Host)
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_logical_data_with_place(
-    context: Handle,
-    out: *mut Handle,
-    address: u64,
-    bytes: usize,
-    place: DataPlace,
-) {
-    // SAFETY: the caller passes memory at that place, and a place for the handle.
-    unsafe {
-        new_data(context, out, |s| {
-            borrow_memory(s, address, bytes, place.resolve(s)?)
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_logical_data_empty(context: Handle, bytes: usize, out: *mut Handle) {
-    // SAFETY: the caller passes a place for the handle.
-    unsafe { new_data(context, out, |session| Ok(session.context.empty(bytes))) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_token(context: Handle, out: *mut Handle) {
-    // SAFETY: the caller passes a place for the handle.
-    unsafe { stf_logical_data_empty(context, 0, out) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn stf_logical_data_set_symbol(data: Handle, name: *const c_char) {
-    // SAFETY: the caller passes a string.
-    let name = unsafe { string(name) };
-    quietly(|| {
-        data.data()
-            .zip(name)
-            .map(|(d, name)| d.datum.set_name(name))
-    });
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn stf_logical_data_destroy(data: Handle) {
-    quietly(|| {
-        let session = Arc::clone(&data.data()?.session);
-        drop(data.take(|_| true));
-        session.context.write_back_dropped();
-        Some(())
-    });
 }

@@ -5,7 +5,6 @@
 
 use std::cell::RefCell;
 use std::ffi::c_void;
-use std::ptr;
 
 use anywarp_runtime::{Device, Error, Stream, Uses};
 use anywarp_sys::{self as sys, CaptureMode};
@@ -62,10 +61,7 @@ pub(super) fn start_missing(task: Handle) -> Option<()> {
     fail_thread(&Failure::invalid(
         "a task was started that is null or destroyed, or whose context is null or finalized",
     ));
-    // SAFETY: null is a default stream, and the result is dropped here.
-    let device = unsafe { crate::streams::borrow(ptr::null_mut()) }
-        .ok()?
-        .device();
+    let device = crate::streams::current_device().ok()?;
     let stream = DiscardStream::new(&device).ok()?;
     MISSING.with_borrow_mut(|all| all.push((task, stream)));
     Some(())

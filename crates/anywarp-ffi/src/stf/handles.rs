@@ -1,55 +1,45 @@
 //! The objects that C holds handles to.
 
-use std::ffi::{CStr, c_char};
+use std::any::Any;
+use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anywarp_graph::raw::Datum;
 use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::context::Session;
-use super::places::Grid;
+use super::data::Data;
+use super::host::HostCall;
 use super::task::LockedTask;
 
 /// One object serves many tasks, one after another. A handle's low bits are its generation: they say
 /// which of those tasks it means.
 const GENERATION_BITS: u32 = 12;
 
-/// The number of an object, which is never given to another, and a generation.
+/// The number of an object, which is never given to another, and a generation. The default is null.
 #[repr(transparent)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Handle(u64);
+pub struct Handle(u64);
 
 pub(super) enum Object {
     Context(Arc<Session>),
     Data(Arc<Data>),
     /// With the handle of its context.
     Task(Arc<LockedTask>, Handle),
-    Grid(Arc<Grid>),
-}
-
-pub(super) struct Data {
-    pub(super) datum: Datum,
-    pub(super) session: Arc<Session>,
+    /// Likewise.
+    HostCall(Arc<HostCall>, Handle),
+    /// A place or a grid, which belongs to no context.
+    Value(Arc<dyn Any + Send + Sync>),
 }
 
 static OBJECTS: RwLock<FxHashMap<u64, Object>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl Handle {
-    /// Stores what `make` gives, or else null.
-    ///
-    /// # Safety
-    ///
-    /// `out` must be null, or valid for the write.
-    #[inline]
-    pub(super) unsafe fn create(out: *mut Self, make: impl FnOnce() -> Option<Self>) {
-        if !out.is_null() {
-            let handle = quietly(make).unwrap_or_default();
-            // SAFETY: the caller vouches for `out`.
-            unsafe { out.write(handle) };
-        }
+    /// A handle to the value that `make` gives, or else null.
+    pub fn of<T: Any + Send + Sync>(make: impl FnOnce() -> Option<T>) -> Self {
+        quietly(|| Some(Self::new(Object::Value(Arc::new(make()?))))).unwrap_or_default()
     }
 
     pub(super) fn new(object: Object) -> Self {
@@ -57,6 +47,15 @@ impl Handle {
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
         OBJECTS.write().insert(number, object);
         Self(number << GENERATION_BITS)
+    }
+
+    /// The handle as C holds it.
+    pub(super) fn as_pointer(self) -> *mut c_void {
+        std::ptr::without_provenance_mut(self.0 as usize)
+    }
+
+    pub(super) fn from_pointer(pointer: *mut c_void) -> Self {
+        Self(pointer.addr() as u64)
     }
 
     fn number(self) -> u64 {
@@ -69,7 +68,7 @@ impl Handle {
     }
 
     #[inline]
-    fn find<T>(self, pick: impl FnOnce(&Object) -> Option<&Arc<T>>) -> Option<Arc<T>> {
+    fn find<T: ?Sized>(self, pick: impl FnOnce(&Object) -> Option<&Arc<T>>) -> Option<Arc<T>> {
         pick(OBJECTS.read().get(&self.number())?).cloned()
     }
 
@@ -96,11 +95,26 @@ impl Handle {
         })
     }
 
-    pub(super) fn grid(self) -> Option<Arc<Grid>> {
+    /// The call that a host launch's callback was given this handle for, until the callback returns.
+    pub fn host_call(self) -> Option<Arc<HostCall>> {
         self.find(|object| match object {
-            Object::Grid(grid) => Some(grid),
+            Object::HostCall(call, _) => Some(call),
             _ => None,
         })
+    }
+
+    /// The value that [`Handle::of`] was given, if it is a `T` and has not been destroyed.
+    pub fn value<T: Any + Send + Sync>(self) -> Option<Arc<T>> {
+        let value = self.find(|object| match object {
+            Object::Value(value) => Some(value),
+            _ => None,
+        });
+        value?.downcast().ok()
+    }
+
+    /// Ends the life of that value, if it is a `T`.
+    pub fn destroy<T: Any>(self) {
+        quietly(|| self.take(|object| matches!(object, Object::Value(value) if value.is::<T>())));
     }
 
     /// Ends the object's life, if it is of the kind wanted.
@@ -109,18 +123,23 @@ impl Handle {
         is_wanted(objects.get(&self.number())?).then(|| objects.remove(&self.number()))?
     }
 
-    /// Ends the lives of this context's tasks, and gives them.
-    pub(super) fn take_tasks(self) -> Vec<Object> {
-        let is_ours =
-            |_: &_, object: &mut _| matches!(object, Object::Task(_, owner) if *owner == self);
+    /// Ends the lives of those of this context's tasks and host calls that are wanted, and gives them.
+    pub(super) fn take_owned(self, is_wanted: impl Fn(&Object) -> bool) -> Vec<Object> {
+        let is_taken = |_: &_, object: &mut _| match *object {
+            Object::Task(_, owner) | Object::HostCall(_, owner) => {
+                owner == self && is_wanted(object)
+            }
+            _ => false,
+        };
         let mut objects = OBJECTS.write();
-        objects.extract_if(is_ours).map(|(_, task)| task).collect()
+        let taken = objects.extract_if(is_taken);
+        taken.map(|(_, object)| object).collect()
     }
 }
 
 /// Runs the body of an exported function. The panic hook reports a panic, and C never sees it.
 #[inline]
-pub(super) fn quietly<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
+pub fn quietly<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
     catch_unwind(AssertUnwindSafe(body)).ok()?
 }
 
