@@ -71,6 +71,14 @@ impl Capture {
         })
     }
 
+    /// Whether some work that has been captured conflicts with this access.
+    pub(crate) fn has_conflict(&self, allocation: &Arc<Allocation>, access: Access) -> bool {
+        let recording = self.0.lock();
+        let key = Arc::as_ptr(allocation).addr();
+        let used = recording.as_ref().and_then(|it| it.buffers.get(&key));
+        used.is_some_and(|(_, hazards)| hazards.conflicts(access).next().is_some())
+    }
+
     pub(crate) fn keep(&self, function: &Function) -> Result<()> {
         self.with(|recording| {
             recording.functions.push(function.clone());

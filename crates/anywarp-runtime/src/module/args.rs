@@ -16,6 +16,8 @@ pub struct Args<'a> {
     uses: Uses<'a>,
     /// Whether some pointer has no address on the device, so that the launch must fail.
     has_split_pointer: bool,
+    /// See [`Args::used_before_wait`].
+    used_before_wait: &'a [usize],
 }
 
 impl<'a> Args<'a> {
@@ -71,6 +73,15 @@ impl<'a> Args<'a> {
         self
     }
 
+    /// Gives the positions of the [pointers](Args::pointer) through which the kernel may touch memory
+    /// before its `griddepcontrol.wait`. [`Function::launch_early`](crate::Function::launch_early) then
+    /// starts it early only if it just reads that memory, and no queued work may still write it.
+    #[inline]
+    pub fn used_before_wait(&mut self, positions: &'a [usize]) -> &mut Self {
+        self.used_before_wait = positions;
+        self
+    }
+
     /// Adds the two parameters of [`Stream::alarm`].
     #[inline]
     pub fn alarm(
@@ -93,6 +104,12 @@ impl<'a> Args<'a> {
 
     pub(super) fn uses(&self) -> &Uses<'a> {
         &self.uses
+    }
+
+    /// A parameter that cannot be a pointer gives an address that no memory has.
+    pub(super) fn addresses_used_before_wait(&self) -> impl Iterator<Item = u64> {
+        let positions = self.used_before_wait.iter();
+        positions.map(|&position| self.values.word(position).unwrap_or(u64::MAX))
     }
 
     pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {

@@ -59,6 +59,7 @@ impl Borrowed {
             // SAFETY: the function is live and of this driver, and `raw` is valid for the write.
             unsafe { driver.func_get_module(&mut raw, sys::Function::from_raw(function))? };
             Ok(Some(Loaded {
+                text_index: None,
                 context: Arc::clone(&device_state.context),
                 streams: Arc::clone(&device_state.streams),
                 raw,

@@ -134,6 +134,7 @@ impl Cache {
                 context,
                 streams: Arc::clone(&device_state.streams),
                 raw,
+                text_index: Some(image.index),
                 owner,
             },
         ))
@@ -168,6 +169,8 @@ pub(super) struct Loaded {
     pub(super) context: Arc<Context>,
     pub(super) streams: Arc<StreamRegistry>,
     pub(super) raw: sys::Module,
+    /// Which of the module's texts was compiled, unless it is borrowed.
+    pub(super) text_index: Option<usize>,
     /// Set if the module is borrowed. Dropping this takes the place of unloading it.
     pub(super) owner: Option<Box<dyn Any + Send + Sync>>,
 }

@@ -8,10 +8,11 @@ use anywarp_sys::{self as sys, CallError, FunctionAttribute, Status, Table};
 use parking_lot::Mutex;
 
 use super::cache::Loaded;
-use super::{Args, KernelLaunch, launch_kernel};
+use super::launch::launch_config;
+use super::{Args, KernelLaunch, early, launch_kernel};
 use crate::driver::{in_context, outside_capture};
-use crate::stream::{Mode, Sink, StreamExt};
-use crate::{Dims, Error, Result, Stream};
+use crate::stream::Sink;
+use crate::{Dim3, Dims, Error, Result, Stream};
 
 /// A kernel, compiled for one device.
 #[derive(Clone)]
@@ -59,6 +60,12 @@ impl Function {
         self.0.raw.as_raw()
     }
 
+    /// Which of its module's texts the kernel was compiled from, unless other code loaded it.
+    #[inline]
+    pub fn text_index(&self) -> Option<usize> {
+        self.0.module.text_index
+    }
+
     /// How many blocks of this shape fit on one multiprocessor at once.
     pub fn blocks_per_multiprocessor(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
         let threads = threads.try_into().unwrap_or(i32::MAX);
@@ -80,6 +87,25 @@ impl Function {
         Ok(blocks.unsigned_abs())
     }
 
+    /// How many clusters the device holds at once, for a kernel that declares clusters of this shape.
+    /// A cluster's blocks must be near each other, so they may not fill every multiprocessor.
+    pub fn resident_clusters(
+        &self,
+        cluster: impl Into<Dim3>,
+        block: impl Into<Dim3>,
+        shared_bytes: u32,
+    ) -> Result<u32> {
+        let dims = Dims::new(cluster, block).shared(shared_bytes);
+        let config = launch_config(dims, sys::Stream::NULL, &mut []);
+        let mut clusters = 0;
+        outside_capture(&self.0.module.context, |driver| {
+            self.allow_shared(driver, shared_bytes)?;
+            // SAFETY: the function is live, and `clusters` is valid for the write.
+            unsafe { driver.occupancy_max_active_clusters(&mut clusters, self.0.raw, &config) }
+        })?;
+        Ok(clusters.unsigned_abs())
+    }
+
     /// Queues the kernel, after the work that conflicts with the memory that `args` declares.
     ///
     /// # Safety
@@ -96,16 +122,18 @@ impl Function {
         args: &Args<'_>,
     ) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.launch_on(on.as_ref(), dims, args) }
+        unsafe { self.launch_on(on.as_ref(), dims, args, false) }
     }
 
     /// Like [`Function::launch`], but lets the kernel start while the one before it ends, which
-    /// saves about 1.4 µs on an H100. It is an ordinary launch in a graph, and before sm_90.
+    /// saves about 1.4 µs on an H100. That holds in a [capture](crate::Device::capture) too. It is
+    /// an ordinary launch in a flow's task, in another library's capture, and before sm_90.
     ///
     /// # Safety
     ///
     /// As for [`Function::launch`]. In PTX for sm_90 and later, every thread must also execute
-    /// `griddepcontrol.wait` before it touches global memory or exits.
+    /// `griddepcontrol.wait` before it exits, and before it touches any global memory but that of
+    /// [`Args::used_before_wait`].
     pub unsafe fn launch_early(
         &self,
         on: &impl AsRef<Stream>,
@@ -113,41 +141,22 @@ impl Function {
         args: &Args<'_>,
     ) -> Result<()> {
         let stream = on.as_ref();
-        let Dims { grid, block, .. } = dims;
-        let can_overlap = self.0.target >= 90 && !dims.cooperative && grid.count() > 0;
-        if !can_overlap || stream.mode()? != Mode::Running {
-            // SAFETY: this contract includes that one.
-            return unsafe { self.launch_on(stream, dims, args) };
-        }
-        self.check(stream, args)?;
-        let mut overlap = sys::LaunchAttribute {
-            id: sys::LaunchAttributeId::PROGRAMMATIC_STREAM_SERIALIZATION,
-            value: [1, 0, 0, 0, 0, 0, 0, 0],
-        };
-        let launch = |driver: &Table, stream| {
-            self.allow_shared(driver, dims.shared_bytes)?;
-            let config = sys::LaunchConfig {
-                grid: [grid.x, grid.y, grid.z],
-                block: [block.x, block.y, block.z],
-                shared_bytes: dims.shared_bytes,
-                stream,
-                attributes: &mut overlap,
-                attribute_count: 1,
-            };
-            // SAFETY: the function is live, and the caller vouches for the arguments.
-            args.with_pointers(|values| unsafe {
-                let values = values.as_ptr().cast_mut();
-                driver.launch_kernel_ex(&config, self.0.raw, values, std::ptr::null_mut())
-            })
-        };
-        // SAFETY: the caller vouches for what the kernel touches, and for its wait.
-        unsafe { stream.submit(args.uses(), launch) }.map_err(|error| self.explain(error, dims))
+        let is_early =
+            self.0.target >= 90 && !dims.cooperative && early::is_possible(stream, args)?;
+        // SAFETY: this contract includes that one.
+        unsafe { self.launch_on(stream, dims, args, is_early) }
     }
 
     /// # Safety
     ///
-    /// As for [`Function::launch`].
-    unsafe fn launch_on(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<()> {
+    /// As for [`Function::launch`] or, if it `is_early`, for [`Function::launch_early`].
+    unsafe fn launch_on(
+        &self,
+        stream: &Stream,
+        dims: Dims,
+        args: &Args<'_>,
+        is_early: bool,
+    ) -> Result<()> {
         self.check(stream, args)?;
         if dims.grid.count() == 0 {
             return Ok(());
@@ -163,7 +172,10 @@ impl Function {
             self.allow_shared(driver, dims.shared_bytes)?;
             // SAFETY: the function is live, and the caller vouches for the arguments.
             args.with_pointers(|values| unsafe {
-                launch_kernel(driver, self.0.raw, dims, stream, values)
+                match is_early {
+                    true => early::launch(driver, self.0.raw, dims, stream, values),
+                    false => launch_kernel(driver, self.0.raw, dims, stream, values),
+                }
             })
         };
         // SAFETY: the caller vouches for what the kernel touches.
@@ -221,9 +233,10 @@ impl Function {
     /// Adds the kernel and its shape to the errors that they cause.
     #[cold]
     fn explain(&self, error: Error, dims: Dims) -> Error {
-        const BAD_SHAPE: [Status; 3] = [
+        const BAD_SHAPE: [Status; 4] = [
             Status::INVALID_VALUE,
             Status::LAUNCH_OUT_OF_RESOURCES,
+            Status::INVALID_CLUSTER_SIZE,
             Status::COOPERATIVE_LAUNCH_TOO_LARGE,
         ];
         match error {

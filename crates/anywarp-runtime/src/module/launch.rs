@@ -127,3 +127,20 @@ pub unsafe fn launch_kernel(
         }
     }
 }
+
+/// A launch in the form that the driver's newer calls take. It points to `attributes`.
+pub(super) fn launch_config(
+    dims: Dims,
+    stream: sys::Stream,
+    attributes: &mut [sys::LaunchAttribute],
+) -> sys::LaunchConfig {
+    let Dims { grid, block, .. } = dims;
+    sys::LaunchConfig {
+        grid: [grid.x, grid.y, grid.z],
+        block: [block.x, block.y, block.z],
+        shared_bytes: dims.shared_bytes,
+        stream,
+        attributes: attributes.as_mut_ptr(),
+        attribute_count: attributes.len() as u32,
+    }
+}

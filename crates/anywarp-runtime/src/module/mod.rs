@@ -3,6 +3,7 @@
 mod args;
 mod borrowed;
 mod cache;
+mod early;
 mod function;
 mod kernel;
 mod launch;

@@ -6,16 +6,22 @@ use anywarp_ptx_syntax::{Header, Lexer, TokenKind, trim_padding};
 /// One text, and what its header says.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Image<'a> {
+    /// Its position among the module's texts.
+    pub(super) index: usize,
     pub(super) text: &'a str,
     pub(super) header: Header,
 }
 
 impl<'a> Image<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
+    fn parse((index, text): (usize, &'a str)) -> Option<Self> {
         // The driver would refuse a byte-order mark.
         let text = trim_padding(text);
         let header = Header::parse(text).ok()?;
-        Some(Self { text, header })
+        Some(Self {
+            index,
+            text,
+            header,
+        })
     }
 
     /// The size of each parameter of a kernel, or `None` if its header is not in the usual form.
@@ -78,7 +84,12 @@ pub(super) fn choose<'a>(
     sm: u32,
     cuda: CudaVersion,
 ) -> Result<Image<'a>, String> {
-    let images: Option<Vec<_>> = texts.iter().map(|text| Image::parse(text)).collect();
+    let images: Option<Vec<_>> = texts
+        .iter()
+        .copied()
+        .enumerate()
+        .map(Image::parse)
+        .collect();
     let mut images = images.ok_or("is not PTX: it does not start with .version and .target")?;
     images.sort_by_key(|image| image.header.target);
     let lowest = images.first().ok_or("has no PTX")?.header.target;
@@ -144,7 +155,7 @@ mod tests {
             /* .entry k(.param .u8 older) */\n\
             .entry k2() {} .entry k (.param .u64 .ptr .global .align 4 p, // (in, out)\n\
             .param .align 8 .b8 s[24], .param.f32 f32x) {}";
-        let image = Image::parse(text).unwrap();
+        let image = Image::parse((0, text)).unwrap();
         assert_eq!(image.parameter_sizes("k"), Some(vec![8, 24, 4]));
         assert_eq!(image.parameter_sizes("k2"), Some(vec![]));
         assert_eq!(image.parameter_sizes("k3"), None);

@@ -63,6 +63,13 @@ impl Values {
         bytemuck::cast_slice_mut(&mut self.cells[start..])[..bytes.len()].copy_from_slice(bytes);
     }
 
+    /// The parameter at this position, if it has 64 bits.
+    pub(crate) fn word(&self, position: usize) -> Option<u64> {
+        let span = self.spans.get(position)?;
+        let cell = self.cells.get(usize::from(span.cell))?;
+        (usize::from(span.bytes) == CELL).then_some(*cell)
+    }
+
     #[inline]
     pub(crate) fn sizes(&self) -> impl Iterator<Item = usize> {
         self.spans.iter().map(|span| span.bytes.into())
