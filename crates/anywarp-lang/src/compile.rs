@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use syn::{Expr, FnArg, ItemFn, ReturnType};
 
+use crate::bodies::{self, TargetBody};
 use crate::definition::ItemId;
 use crate::error::{Error, Result};
 use crate::infer;
-use crate::ir::{self, KernelEntry};
 use crate::launch_size::Counted;
-use crate::lower::{self, Failure, Parameter};
+use crate::lower::{self, Parameter};
 use crate::options::{Options, Size};
 use crate::program::Program;
 use crate::scalar::Scalar;
@@ -44,13 +44,9 @@ pub(crate) struct KernelInstance {
 
 pub(crate) struct Compiled {
     pub(crate) entry: String,
-    pub(crate) code: ir::Code,
-    pub(crate) ptx: String,
     pub(crate) block: [u32; 3],
-    pub(crate) shared_bytes: u64,
-    /// For each parameter, the threads that the kernel takes it to count.
-    pub(crate) sizes: Vec<Option<Counted>>,
-    pub(crate) messages: Vec<String>,
+    pub(crate) cluster: Option<[u32; 3]>,
+    pub(crate) bodies: Vec<TargetBody>,
 }
 
 pub(crate) fn kernel<'a>(
@@ -202,6 +198,7 @@ fn implied_size(function: &ItemFn, instances: &[KernelInstance]) -> Extent {
             let all_count = |counted| {
                 compiled
                     .clone()
+                    .flat_map(|it| &it.bodies)
                     .all(|it| it.sizes[*position] == Some(counted))
             };
             if all_count(Counted::Grid) {
@@ -230,16 +227,21 @@ fn compile<'a>(
 ) -> Result<Compiled> {
     let name = name_of(&function.sig.ident);
     let span = function.sig.ident.span();
-    let mut block = [1; 3];
-    for (axis, expr) in options.block_size.iter().enumerate() {
-        block[axis] = bounded(program, instance, expr, [1024, 1024, 64][axis])?;
-    }
+    let block = shape(program, instance, &options.block_size, [1024, 1024, 64])?;
     if block.iter().product::<u32>() > 1024 {
         return Err(Error::unsupported_syntax(
             &options.block_size[0],
             "a block has at most 1024 threads",
         ));
     }
+    let cluster = shape(program, instance, &options.cluster_size, [8; 3])?;
+    if cluster.iter().product::<u32>() > 8 {
+        return Err(Error::unsupported_syntax(
+            &options.cluster_size[0],
+            "a cluster has at most 8 blocks",
+        ));
+    }
+    let cluster = (cluster != [1; 3]).then_some(cluster);
     let min_blocks = options
         .min_blocks
         .as_ref()
@@ -247,44 +249,36 @@ fn compile<'a>(
         .transpose()?;
 
     let entry = entry_name(&name, &instance.1);
-    let lowered = lower::kernel(
-        program,
-        &lower::Kernel {
-            name: &entry,
-            instance,
-            params,
-            block,
-            needs_size: options.size.is_none() && options.block_size.len() == 1,
-            span,
-        },
-    )?;
-    let messages = lowered.failures.iter();
-    let messages = messages
-        .map(
-            |Failure {
-                 file,
-                 line,
-                 message,
-             }| { format!("kernel `{name}` panicked at {file}:{line}: {message}") },
-        )
-        .collect();
-    let printed = KernelEntry {
+    let kernel = lower::Kernel {
         name: &entry,
-        params: &lowered.params,
+        instance,
+        params,
         block,
-        min_blocks,
-        code: &lowered.code,
+        cluster,
+        needs_size: options.size.is_none() && options.block_size.len() == 1,
+        span,
     };
-    let ptx = ir::print_module(&printed);
+    let bodies = bodies::compile(program, &name, &kernel, min_blocks)?;
     Ok(Compiled {
         entry,
-        code: lowered.code,
-        ptx,
         block,
-        shared_bytes: lowered.shared_bytes,
-        sizes: lowered.sizes,
-        messages,
+        cluster,
+        bodies,
     })
+}
+
+/// Up to three extents, of which those left out are 1.
+fn shape<'a>(
+    program: &mut Program<'a>,
+    instance: &Instance,
+    extents: &'a [Expr],
+    max: [u32; 3],
+) -> Result<[u32; 3]> {
+    let mut shape = [1; 3];
+    for (axis, expr) in extents.iter().enumerate() {
+        shape[axis] = bounded(program, instance, expr, max[axis])?;
+    }
+    Ok(shape)
 }
 
 fn bounded<'a>(

@@ -17,6 +17,7 @@
 //! | `expand` | the launch module, and the copy of the source by which rustc confirms `infer` |
 //!
 //! `compile` takes one kernel through these stages, once for each list of generic arguments.
+//! `bodies` repeats the stages from `lower` on for each GPU that the kernel tells apart.
 //!
 //! # Example
 //!
@@ -54,6 +55,7 @@
 //! needs more than the oldest GPU, so the header names that. [`expand()`] then writes a module
 //! `clear`, which holds the PTX and the functions that launch it.
 
+mod bodies;
 mod compile;
 mod definition;
 mod error;

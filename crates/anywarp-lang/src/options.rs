@@ -8,11 +8,13 @@ use syn::{AngleBracketedGenericArguments, Error, Expr, Result, Token};
 
 use crate::fragments;
 
-const USAGE: &str = "the options are `block_size`, `threads`, `blocks`, `shared_bytes`, `min_blocks` and `instances`";
+const USAGE: &str = "the options are `block_size`, `cluster_size`, `threads`, `blocks`, `shared_bytes`, `min_blocks` and `instances`";
 
 pub(crate) struct Options {
     /// One extent for a 1-D kernel; two or three for one whose `launch` takes a grid.
     pub(crate) block_size: Vec<Expr>,
+    /// Up to three extents, in blocks.
+    pub(crate) cluster_size: Vec<Expr>,
     pub(crate) size: Option<Size>,
     pub(crate) shared_bytes: Option<Expr>,
     pub(crate) min_blocks: Option<Expr>,
@@ -30,10 +32,12 @@ impl Options {
     pub(crate) fn parse(tokens: TokenStream, kernel: Span) -> Result<Self> {
         let (mut block_size, mut size, mut shared_bytes, mut min_blocks, mut instances) =
             Default::default();
+        let mut cluster_size = None;
         let parser = syn::meta::parser(|option| {
             let name = option.path.require_ident()?.to_string();
             let repeated = match name.as_str() {
                 "block_size" => Option::replace(&mut block_size, expression(&option)?).is_some(),
+                "cluster_size" => cluster_size.replace(expression(&option)?).is_some(),
                 "threads" => {
                     Option::replace(&mut size, Size::Threads(expression(&option)?)).is_some()
                 }
@@ -64,24 +68,13 @@ impl Options {
         });
         parser.parse2(tokens)?;
 
-        let block_size = match block_size {
-            None => {
-                return Err(Error::new(
-                    kernel,
-                    "give the block's size: `#[gpu_kernel(block_size = 256)]`",
-                ));
-            }
-            Some(Expr::Tuple(tuple)) if (2..=3).contains(&tuple.elems.len()) => {
-                tuple.elems.into_iter().collect()
-            }
-            Some(Expr::Tuple(tuple)) => {
-                return Err(Error::new_spanned(
-                    tuple,
-                    "write `N`, `(X, Y)` or `(X, Y, Z)`",
-                ));
-            }
-            Some(extent) => vec![extent],
-        };
+        let block_size = extents(block_size.ok_or_else(|| {
+            Error::new(
+                kernel,
+                "give the block's size: `#[gpu_kernel(block_size = 256)]`",
+            )
+        })?)?;
+        let cluster_size = cluster_size.map_or(Ok(Vec::new()), extents)?;
         if let (Some(Size::Threads(expr) | Size::Blocks(expr)), true) =
             (&size, block_size.len() > 1)
         {
@@ -93,11 +86,25 @@ impl Options {
         let instances = instances.into_iter().flatten().collect();
         Ok(Self {
             block_size,
+            cluster_size,
             size,
             shared_bytes,
             min_blocks,
             instances,
         })
+    }
+}
+
+fn extents(shape: Expr) -> Result<Vec<Expr>> {
+    match shape {
+        Expr::Tuple(tuple) if (2..=3).contains(&tuple.elems.len()) => {
+            Ok(tuple.elems.into_iter().collect())
+        }
+        Expr::Tuple(tuple) => Err(Error::new_spanned(
+            tuple,
+            "write `N`, `(X, Y)` or `(X, Y, Z)`",
+        )),
+        extent => Ok(vec![extent]),
     }
 }
 

@@ -145,10 +145,8 @@ impl<'a> Program<'a> {
         let index = match scope {
             Scope::User(index) => index,
             Scope::Library(file) => {
-                let item = self.library(
-                    &[file, LibraryFile::Builtins, LibraryFile::Intrinsics],
-                    name,
-                )?;
+                let files = [&[file, LibraryFile::Intrinsics], LibraryFile::FUNCTIONS].concat();
+                let item = self.library(&files, name)?;
                 return Some((Meaning::Item(item), scope));
             }
         };

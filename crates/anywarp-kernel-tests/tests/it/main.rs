@@ -2,6 +2,7 @@
 
 mod atomics;
 mod collectives;
+mod dependent;
 mod differential;
 mod examples;
 mod fragments;
@@ -10,5 +11,6 @@ mod launches;
 mod refused;
 mod shadowing;
 mod sizes;
+mod targets;
 mod vectors;
 mod workloads;

@@ -6,7 +6,7 @@ use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{FnArg, ItemFn, Pat};
 
-use crate::compile::{Compiled, Extent, Kernel, KernelInstance};
+use crate::compile::{Extent, Kernel, KernelInstance};
 use crate::error::Error;
 use crate::lower::Parameter;
 use crate::options::Size;
@@ -224,22 +224,7 @@ fn listed_instance(variant: &KernelInstance) -> TokenStream {
         .iter()
         .map(|generic| argument_tokens(&generic.argument, generic.const_type));
     let body = match &variant.compiled {
-        Ok(Compiled {
-            entry,
-            ptx,
-            block: [x, y, z],
-            shared_bytes,
-            messages,
-            ..
-        }) => {
-            let shared_bytes = Literal::u64_unsuffixed(*shared_bytes);
-            quote! {
-                static COMPILED: ::anywarp::kernel::private::Compiled = ::anywarp::kernel::private::Compiled::new(
-                    #entry, &[#ptx], [#x, #y, #z], #shared_bytes, &[#(#messages),*],
-                );
-                &COMPILED
-            }
-        }
+        Ok(compiled) => super::compiled::reference(compiled),
         Err(error) => backstop(error),
     };
     quote! {

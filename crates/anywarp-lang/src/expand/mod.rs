@@ -4,6 +4,7 @@
 //! The rest of a module stays as it is, so its helpers can be called on the host too.
 
 mod checked;
+mod compiled;
 mod confirm;
 mod launcher;
 mod receiver;
@@ -12,7 +13,8 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Item, ItemFn, Meta};
 
-use crate::compile::{self, Compiled, Kernel};
+use crate::bodies::TargetBody;
+use crate::compile::{self, Kernel};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
 use crate::notes::Notes;
@@ -33,28 +35,29 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     }
 }
 
-/// The PTX of each instance of each kernel in `#[gpu_kernel(options)] item`.
+/// The PTX of each instance of each kernel in `#[gpu_kernel(options)] item`, for each of its targets.
 ///
 /// This has not been through rustc, so it may accept code that is not valid Rust.
 pub fn ptx(options: TokenStream, item: TokenStream) -> syn::Result<Vec<String>> {
-    print_instances(options, item, |compiled| compiled.ptx)
+    print_instances(options, item, |body| body.ptx)
 }
 
 /// Like [`ptx`], but gives the compiler's IR after its passes. The format is for reading, and may change.
 pub fn ir(options: TokenStream, item: TokenStream) -> syn::Result<Vec<String>> {
-    print_instances(options, item, |compiled| compiled.code.to_string())
+    print_instances(options, item, |body| body.code.to_string())
 }
 
 fn print_instances(
     options: TokenStream,
     item: TokenStream,
-    print: fn(Compiled) -> String,
+    print: fn(TargetBody) -> String,
 ) -> syn::Result<Vec<String>> {
     let compiled = CompiledItem::compile(options, item).map_err(|error| error.report)?;
     let mut modules = Vec::new();
     for kernel in compiled.kernels.into_iter().flatten() {
         for instance in kernel.map_err(|error| error.report)?.instances {
-            modules.push(print(instance.compiled.map_err(|error| error.report)?));
+            let compiled = instance.compiled.map_err(|error| error.report)?;
+            modules.extend(compiled.bodies.into_iter().map(print));
         }
     }
     Ok(modules)

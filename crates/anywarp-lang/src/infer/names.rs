@@ -215,7 +215,7 @@ fn find_builtin<'a>(
     span: Span,
 ) -> Option<Named<'a>> {
     let callee = Callee::new(
-        env.program.library(&[LibraryFile::Builtins], name)?,
+        env.program.library(LibraryFile::FUNCTIONS, name)?,
         None,
         span,
     );

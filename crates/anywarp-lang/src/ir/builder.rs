@@ -4,6 +4,9 @@
 
 use std::collections::HashMap;
 
+use anywarp_ptx_syntax::Target;
+
+use super::target::TargetQueries;
 use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
 use super::{Location, Opcode, Symbol, SymbolId, register_type};
 use crate::scalar::Scalar;
@@ -50,6 +53,16 @@ impl Builder {
 
     pub(crate) fn finish(self) -> Code {
         self.code
+    }
+
+    pub(crate) fn set_target(&mut self, target: Target) {
+        self.code.queries = TargetQueries::new(target);
+    }
+
+    /// Whether the code is for GPUs that have all the instructions of `wanted`. If it is not, the
+    /// kernel gets another body for those that do.
+    pub(crate) fn target_has(&mut self, wanted: Target) -> bool {
+        self.code.queries.ask(wanted)
     }
 
     /// The number of instructions so far.

@@ -12,14 +12,17 @@ mod builder;
 mod coalesce;
 mod convert;
 mod dump;
+mod early;
 mod opcode;
 mod passes;
 mod print;
 mod report;
+mod target;
 mod types;
 
 pub(crate) use builder::{Builder, Checkpoint};
 pub(crate) use coalesce::tie_operands;
+pub(crate) use early::prepare_early_start;
 pub(crate) use opcode::{
     AsmKind, Effect, OLDEST_TARGET, Opcode, Relation, Rounding, ShuffleMode, SpecialRegister,
 };
@@ -40,6 +43,7 @@ pub(crate) struct Code {
     pub(crate) replays: Vec<Vec<Instruction>>,
     pub(crate) registers: Vec<Class>,
     pub(crate) symbols: Vec<Symbol>,
+    pub(crate) queries: target::TargetQueries,
 }
 
 impl Code {
@@ -59,6 +63,11 @@ impl Code {
             .flat_map(|(_, block)| &block.instructions)
             .chain(self.replays.iter().flatten())
             .map(|instruction| &instruction.opcode)
+    }
+
+    /// Whether it waits for the kernels before it itself, so that it can start while they end.
+    fn starts_early(&self) -> bool {
+        self.opcodes().any(|it| *it == Opcode::DependencyWait)
     }
 
     fn symbol_name(&self, symbol: SymbolId) -> &str {

@@ -73,6 +73,8 @@ pub(crate) enum Opcode {
     Ballot,
     /// Calls `vprintf` with the generic addresses of a format and of its values.
     Printf,
+    /// Waits for the kernels that this one depends on.
+    DependencyWait,
 
     /// Panics unless its first input is true. The others are the values that the panic shows.
     Check(Panic),
@@ -188,7 +190,7 @@ impl Opcode {
             Self::EdgeMove(_) => Effect::Move,
             Self::Load { .. } => Effect::Read,
             Self::Store { .. } => Effect::Write,
-            Self::Shuffle(_) | Self::Ballot | Self::Printf => Effect::Sync,
+            Self::Shuffle(_) | Self::Ballot | Self::Printf | Self::DependencyWait => Effect::Sync,
             Self::Check(_) | Self::Panic(_) | Self::Replay(_) => Effect::Exit,
             Self::Asm { kind, .. } => match kind {
                 AsmKind::Pure => Effect::Pure,
@@ -203,6 +205,7 @@ impl Opcode {
     pub(crate) fn requires(&self) -> Target {
         match self {
             Self::Asm { requires, .. } => *requires,
+            Self::DependencyWait => Target::baseline(90),
             _ => OLDEST_TARGET,
         }
     }
@@ -235,6 +238,29 @@ impl Opcode {
             } => space,
             _ => None,
         }
+    }
+
+    /// Whether it only brings memory into a cache.
+    pub(crate) fn is_prefetch(&self) -> bool {
+        let is_prefetch =
+            |it: &str| it.starts_with("prefetch") || it.starts_with("cp.async.bulk.prefetch");
+        matches!(self, Self::Asm { .. }) && self.statements().all(is_prefetch)
+    }
+
+    /// Whether it changes how many registers the warp has.
+    pub(crate) fn moves_registers(&self) -> bool {
+        self.statements().any(|it| it.starts_with("setmaxnreg"))
+    }
+
+    /// The statements that it spells out.
+    fn statements(&self) -> impl Iterator<Item = &str> {
+        let text = match self {
+            Self::Asm { template, .. } => template.as_str(),
+            _ => "",
+        };
+        let is_blank = |c: char| c.is_whitespace() || c == '{' || c == '}';
+        let statements = text.split(';').map(move |it| it.trim_matches(is_blank));
+        statements.filter(|it| !it.is_empty())
     }
 
     pub(crate) fn needs_whole_warp(&self) -> bool {
@@ -304,6 +330,7 @@ impl fmt::Display for Opcode {
             }
             Self::Ballot => f.write_str("vote.sync.ballot.b32"),
             Self::Printf => f.write_str("printf"),
+            Self::DependencyWait => f.write_str("griddepcontrol.wait"),
             Self::Check(_) => f.write_str("check"),
             Self::Panic(_) => f.write_str("panic"),
             Self::Replay(_) => f.write_str("replay_unless"),

@@ -7,7 +7,7 @@ use anywarp_ptx_syntax::{Header, PtxVersion};
 
 use super::report::{RAISE_REGISTERS, raise_routine};
 use super::{BlockId, Class, Code, DYNAMIC_SHARED, Effect, Exit, Instruction, Operand, Register};
-use super::{Location, OLDEST_TARGET, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
+use super::{Location, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
 use crate::scalar::{Number, Scalar};
 
 /// The oldest version that modules state, which CUDA 11.0 introduced.
@@ -30,6 +30,7 @@ pub(crate) struct KernelEntry<'e> {
     /// Named `param_0` and so on. The alarm's two parameters follow them.
     pub(crate) params: &'e [Scalar],
     pub(crate) block: [u32; 3],
+    pub(crate) cluster: Option<[u32; 3]>,
     pub(crate) min_blocks: Option<u32>,
     pub(crate) code: &'e Code,
 }
@@ -72,14 +73,11 @@ fn source_files(code: &Code) -> Vec<&'static str> {
 }
 
 fn header(code: &Code) -> Header {
-    let target = code
-        .opcodes()
-        .map(Opcode::requires)
-        .fold(OLDEST_TARGET, Ord::max);
+    let target = code.target();
     let version = code
         .opcodes()
         .map(Opcode::least_version)
-        .fold(OLDEST_VERSION, Ord::max);
+        .fold(target.least_version().max(OLDEST_VERSION), Ord::max);
     Header { version, target }
 }
 
@@ -134,6 +132,9 @@ impl<'a> Printer<'a> {
         )?;
         let [x, y, z] = entry.block;
         writeln!(out, ".reqntid {x}, {y}, {z}")?;
+        if let Some([x, y, z]) = entry.cluster {
+            writeln!(out, ".explicitcluster\n.reqnctapercluster {x}, {y}, {z}")?;
+        }
         if let Some(blocks) = entry.min_blocks {
             writeln!(out, ".minnctapersm {blocks}")?;
         }
@@ -205,6 +206,11 @@ impl<'a> Printer<'a> {
             self.prepare_report(panic, values)?;
         }
         if !self.failures.is_empty() {
+            writeln!(self.text, "$raise:")?;
+            // An earlier kernel's failure must be the one that is reported.
+            if self.code.starts_early() {
+                writeln!(self.text, "\t{};", Opcode::DependencyWait)?;
+            }
             self.text += &raise_routine();
         }
         Ok(())

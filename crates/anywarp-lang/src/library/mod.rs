@@ -30,6 +30,7 @@ mod source {
     mod integer;
     mod intrinsics;
     mod iterator;
+    mod launch;
     mod number;
     mod option;
     mod ordering;
@@ -53,6 +54,7 @@ pub(crate) enum LibraryFile {
     Integer,
     Intrinsics,
     Iterator,
+    Launch,
     Number,
     Option,
     Ordering,
@@ -63,7 +65,7 @@ pub(crate) enum LibraryFile {
     Vector,
 }
 
-const SOURCES: [(LibraryFile, &str); 18] = [
+const SOURCES: &[(LibraryFile, &str)] = &[
     (LibraryFile::Adapters, include_str!("adapters.rs")),
     (LibraryFile::AnyFloat, include_str!("any_float.rs")),
     (LibraryFile::Builtins, include_str!("builtins.rs")),
@@ -74,6 +76,7 @@ const SOURCES: [(LibraryFile, &str); 18] = [
     (LibraryFile::Integer, include_str!("integer.rs")),
     (LibraryFile::Intrinsics, include_str!("intrinsics.rs")),
     (LibraryFile::Iterator, include_str!("iterator.rs")),
+    (LibraryFile::Launch, include_str!("launch.rs")),
     (LibraryFile::Number, include_str!("number.rs")),
     (LibraryFile::Option, include_str!("option.rs")),
     (LibraryFile::Ordering, include_str!("ordering.rs")),
@@ -86,7 +89,7 @@ const SOURCES: [(LibraryFile, &str); 18] = [
 
 /// The text of each item. Parsing whole files for every kernel would slow each build.
 static ITEMS: LazyLock<HashMap<(LibraryFile, &str), &str>> = LazyLock::new(|| {
-    let items = SOURCES.into_iter().flat_map(|(file, source)| {
+    let items = SOURCES.iter().flat_map(|&(file, source)| {
         // A blank line before the left margin parts two items.
         let starts = source.match_indices("\n\n").map(|(at, _)| at + 2);
         let starts: Vec<_> = starts
@@ -111,6 +114,9 @@ fn name_in(item: &str) -> Option<&str> {
 }
 
 impl LibraryFile {
+    /// The files that hold the free functions of the prelude.
+    pub(crate) const FUNCTIONS: &[Self] = &[Self::Builtins, Self::Launch];
+
     pub(crate) fn find(self, name: &str) -> Option<&'static str> {
         ITEMS.get(&(self, name)).copied()
     }
@@ -132,7 +138,7 @@ mod tests {
 
     #[test]
     fn every_item_is_found_by_its_name() {
-        for (file, source) in SOURCES {
+        for &(file, source) in SOURCES {
             for item in syn::parse_file(source).unwrap().items {
                 let name = match item {
                     syn::Item::Fn(item) => item.sig.ident,

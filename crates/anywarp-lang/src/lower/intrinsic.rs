@@ -9,6 +9,7 @@ use super::expr::lower_exprs;
 use super::iterator::{adapt, iterate_elements};
 use super::memory::{check_array_size, require_writable};
 use super::place::{in_memory, len_of, read_place};
+use super::target::lower_target_intrinsic;
 use super::value::{Origin, Place, Value};
 use super::words::{read_vector, shuffle, write_vector};
 use crate::definition::{Scope, Syntax};
@@ -45,6 +46,9 @@ pub(super) fn lower_intrinsic(
         return Ok(None);
     }
     let name = definition.name.to_string();
+    if file == LibraryFile::Launch {
+        return lower_target_intrinsic(lowerer, &name, generics).map(Some);
+    }
     Ok(Some(match (name.as_str(), generics.as_slice(), args) {
         (_, [item, ..], [Value::Iterator(inner), rest @ ..]) if file == LibraryFile::Adapters => {
             if name == "cloned" {

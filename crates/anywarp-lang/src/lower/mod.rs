@@ -69,10 +69,12 @@ mod parameters;
 mod pattern;
 mod place;
 mod plan;
+mod target;
 mod value;
 mod variables;
 mod words;
 
+use anywarp_ptx_syntax::Target;
 use proc_macro2::Span;
 
 use self::allocator::Allocator;
@@ -98,6 +100,7 @@ pub(crate) struct Kernel<'k> {
     pub(crate) instance: &'k Instance,
     pub(crate) params: &'k [Parameter],
     pub(crate) block: [u32; 3],
+    pub(crate) cluster: Option<[u32; 3]>,
     /// Its attribute does not say how much to launch.
     pub(crate) needs_size: bool,
     pub(crate) span: Span,
@@ -113,11 +116,12 @@ pub(crate) struct Lowered {
     pub(crate) sizes: Vec<Option<Counted>>,
 }
 
-pub(crate) fn kernel(program: &mut Program, kernel: &Kernel) -> Result<Lowered> {
+pub(crate) fn kernel(program: &mut Program, kernel: &Kernel, target: Target) -> Result<Lowered> {
     let body = infer::body(program, kernel.instance, kernel.span)?;
     let mut plan = Plan::default();
     loop {
         let mut emitter = Emitter::new(&mut plan, Allocator::new(kernel.name), kernel.span);
+        emitter.builder.set_target(target);
         let read_only = emitter.read_only();
         let mut loader = ParameterLoader::new(&mut emitter.builder, read_only);
         let args: Vec<_> = kernel.params.iter().map(|it| loader.load(it)).collect();

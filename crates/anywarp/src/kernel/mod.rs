@@ -40,6 +40,7 @@
 
 mod atomic;
 mod builtins;
+mod compiled;
 #[doc(hidden)]
 pub mod confirm;
 #[doc(hidden)]
@@ -49,6 +50,7 @@ mod number;
 #[doc(hidden)]
 pub mod private;
 mod slice;
+mod target;
 
 pub use half::{bf16, f16};
 
@@ -57,12 +59,14 @@ pub use self::builtins::*;
 pub use self::launch::{Grid, Listed};
 pub use self::number::{Float, Integer, Number, Plain};
 pub use self::slice::KernelSlice;
+pub use self::target::*;
 pub use anywarp_runtime::{Readable, Writable};
 
 /// The part of [`crate::prelude`] that is for kernels.
 pub(crate) mod prelude {
     pub use super::atomic::*;
     pub use super::builtins::*;
+    pub use super::target::*;
     pub use super::{Float, Grid, Integer, KernelSlice, Number, bf16, f16};
     pub use crate::{dynamic_shared_mem, gpu_kernel, ptx_asm, shared_mem};
 }

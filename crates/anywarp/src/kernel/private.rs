@@ -3,47 +3,11 @@
 #![allow(missing_docs)]
 
 use super::{Grid, Integer, Plain, device_only};
-use crate::{Args, Dims, Entry, Module, Result, Slice, SliceMut, Stream};
+use crate::{Args, Result, Slice, SliceMut, Stream};
 
-/// One instance of a kernel.
-pub struct Compiled {
-    module: Module,
-    entry: &'static str,
-    ptx: &'static str,
-    block: [u32; 3],
-    /// The dynamic shared memory that its `shared_mem!` arrays take.
-    shared_bytes: u32,
-    messages: &'static [&'static str],
-}
+pub use super::compiled::{Body, Compiled};
 
 impl Compiled {
-    pub const fn new(
-        entry: &'static str,
-        ptx: &'static [&'static str; 1],
-        block: [u32; 3],
-        shared_bytes: u32,
-        messages: &'static [&'static str],
-    ) -> Self {
-        Self {
-            module: Module::new(entry, ptx),
-            entry,
-            ptx: ptx[0],
-            block,
-            shared_bytes,
-            messages,
-        }
-    }
-
-    pub fn ptx(&self) -> &'static str {
-        self.ptx
-    }
-
-    /// The fewest blocks that have this many threads.
-    #[inline]
-    pub fn covering(&self, threads: impl Integer) -> Grid {
-        blocks(count(threads).div_ceil(self.block[0].into()))
-    }
-
     /// # Safety
     ///
     /// The arguments must be those of the signature that the PTX was compiled from.
@@ -54,13 +18,8 @@ impl Compiled {
         grid: Grid,
         Arguments(args): &mut Arguments<'_>,
     ) -> Result<()> {
-        let function = Entry::new(&self.module, self.entry).load_static(stream)?;
-        let dims = Dims::new(grid.blocks, self.block)
-            .shared(grid.shared_bytes.unwrap_or(0).max(self.shared_bytes));
-        args.alarm(stream, self.messages)?;
-        // SAFETY: the caller vouches for the values. The kernel checks each access against its
-        // slice's length, and rustc has seen that it writes only to the mutable ones.
-        unsafe { function.launch(stream, dims, args) }
+        // SAFETY: the contract is the same.
+        unsafe { self.launch_with(stream, grid, args) }
     }
 }
 
@@ -86,7 +45,7 @@ impl<'a> Arguments<'a> {
 
 /// A negative count becomes zero.
 #[inline]
-fn count(value: impl Integer) -> u64 {
+pub(super) fn count(value: impl Integer) -> u64 {
     value.max(super::Number::ZERO).cast()
 }
 
