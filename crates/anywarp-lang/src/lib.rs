@@ -9,6 +9,7 @@
 //!
 //! | module | makes |
 //! |---|---|
+//! | `sources` | from the crate's files, an index of its modules and `#[gpu]` items |
 //! | `program` | the `definition`s in scope: the user's, and those of `library`, which holds every builtin |
 //! | `infer` | from each function's syntax, a typed tree (`hir`) |
 //! | `lower` | from the trees, one kernel's IR, with calls inlined and checks added |
@@ -74,8 +75,9 @@ mod notes;
 mod options;
 mod program;
 mod scalar;
+mod sources;
 mod syntax;
 mod ty;
 
-pub use expand::{expand, ir, ptx};
+pub use expand::{expand, expand_mark, ir, ptx, resume};
 pub use fragments::parse_item;

@@ -35,6 +35,11 @@ const TAKE_EXPRESSIONS: &[&str] = &[
     "ptx_write",
 ];
 
+/// Whether the compiler knows a macro of this name by itself.
+pub(crate) fn is_known_macro(name: &str) -> bool {
+    TAKE_EXPRESSIONS.contains(&name) || name == "matches"
+}
+
 /// Opens the macros in an item that GPU code can use.
 pub(crate) fn open(item: &mut Item) {
     if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) = item {

@@ -2,7 +2,7 @@
 //!
 //! Nodes are known by address, so the tree must stay in place until the notes are applied.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use proc_macro2::{Span, TokenStream};
 use syn::{Block, Expr, ExprMethodCall, Ident, PatIdent, Path};
@@ -41,6 +41,8 @@ pub(crate) struct Resolutions {
     pub(crate) functions: HashMap<*const Expr, Option<Path>>,
     /// The checks that begin each function or constant, by its name.
     pub(crate) checks: HashMap<*const Ident, Vec<Check>>,
+    /// Each path that leads out of the attribute's item, and the full path of what it was taken to mean.
+    pub(crate) names: BTreeSet<(Vec<String>, Vec<String>)>,
     /// The members of traits that an item of the same name on the type itself would hide.
     pub(crate) unhidden: Vec<TraitMember>,
     /// The names of the structs and enums that a [`Provider::Family`] must recognise.

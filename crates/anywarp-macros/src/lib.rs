@@ -24,11 +24,29 @@ mod device_test;
 /// | `min_blocks = 2` | Limits registers so that this many blocks fit a multiprocessor |
 /// | `instances = [<f32, 4>, <f16, 8>]` | The generic arguments to compile for |
 ///
-/// A macro sees only its own item. To share constants, types and functions, put `#[gpu_kernel]` on a
-/// module that holds them, and mark each kernel in it as usual.
+/// A kernel can use any item that has [`macro@gpu`]. On an inline module, `#[gpu_kernel]` lets the
+/// kernels in it use the module's other items with no such mark.
 #[proc_macro_attribute]
 pub fn gpu_kernel(options: TokenStream, item: TokenStream) -> TokenStream {
     anywarp_lang::expand(options.into(), item.into()).into()
+}
+
+/// Marks an item that kernels can use, from any module, file or crate, through ordinary paths.
+///
+/// It goes on a function, a constant, a static, a struct, an enum, a type alias, a trait, an `impl`
+/// or a `macro_rules!`. On an inline module, it marks each item in that. On a call of a marked
+/// macro, it marks the `impl`s that the call makes. The item stays ordinary Rust, so the host can
+/// use it too, unless it calls a builtin that exists only on the GPU.
+#[proc_macro_attribute]
+pub fn gpu(options: TokenStream, item: TokenStream) -> TokenStream {
+    anywarp_lang::expand_mark(options.into(), item.into()).into()
+}
+
+/// Goes on with an expansion of either attribute that had to ask other macros for their tokens.
+#[doc(hidden)]
+#[proc_macro]
+pub fn resume(input: TokenStream) -> TokenStream {
+    anywarp_lang::resume(input.into()).into()
 }
 
 /// Turns a function that takes a `Device` into two tests, `NAME::cpu` and `NAME::gpu`.

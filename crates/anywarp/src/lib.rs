@@ -16,7 +16,7 @@ pub mod testing;
 
 pub use anywarp_graph as graph;
 pub use anywarp_kv as kv;
-pub use anywarp_macros::{gpu_kernel, test};
+pub use anywarp_macros::{gpu, gpu_kernel, test};
 #[cfg(feature = "cust")]
 pub use anywarp_runtime::CustBuffer;
 pub use anywarp_runtime::marks as pool;

@@ -10,6 +10,7 @@ mod inline_ptx;
 mod launches;
 mod refused;
 mod shadowing;
+mod sharing;
 mod sizes;
 mod targets;
 mod vectors;

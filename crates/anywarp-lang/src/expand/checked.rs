@@ -37,6 +37,21 @@ const DERIVES: [&str; 4] = ["Clone", "Default", "PartialEq", "PartialOrd"];
 /// If GPU code makes values of this type, an item that conflicts with any `impl Drop` for it, and
 /// that confirms its derives.
 pub(super) fn type_checks(item: &Item, notes: &Notes) -> Option<Item> {
+    let name = match item {
+        Item::Struct(data) => ptr::from_ref(&data.ident),
+        Item::Enum(data) => ptr::from_ref(&data.ident),
+        _ => return None,
+    };
+    let is_asked_for = notes.resolutions.declared.contains(&name);
+    checks_of_type(item, is_asked_for).filter(|_| notes.undropped.contains(&name))
+}
+
+/// Any kernel may make values of a marked type, so it gets every check.
+pub(super) fn marked_type_checks(item: &Item) -> Option<Item> {
+    checks_of_type(item, true)
+}
+
+fn checks_of_type(item: &Item, is_asked_for: bool) -> Option<Item> {
     let (Item::Struct(syn::ItemStruct {
         attrs,
         ident,
@@ -52,9 +67,6 @@ pub(super) fn type_checks(item: &Item, notes: &Notes) -> Option<Item> {
     else {
         return None;
     };
-    if !notes.undropped.contains(&ptr::from_ref(ident)) {
-        return None;
-    }
     let (declared, arguments, clause) = generics.split_for_impl();
     let span = Span::call_site().located_at(ident.span());
     let derives = listed_paths(attrs, "derive").filter_map(|path| {
@@ -63,7 +75,6 @@ pub(super) fn type_checks(item: &Item, notes: &Notes) -> Option<Item> {
             .contains(&&*name)
             .then(|| confirm::trait_check(&path, &name))
     });
-    let is_asked_for = notes.resolutions.declared.contains(&ptr::from_ref(ident));
     let family = is_asked_for.then(|| {
         let confirm = confirm::confirm(span);
         quote!(impl #declared #confirm::Has<#confirm::OfDeclaredType> for #ident #arguments #clause {})

@@ -1,43 +1,66 @@
-//! The attribute's expansion, on a function or on an inline module.
+//! The expansions of `#[gpu_kernel]` and `#[gpu]`.
 //!
-//! Each kernel becomes a module of launchers, and a copy that is never called, for rustc to check.
-//! The rest of a module stays as it is, so its helpers can be called on the host too.
+//! | file | job |
+//! |---|---|
+//! | `request` | takes the items under an attribute through the stages below |
+//! | `exchange` | gets tokens from other macros |
+//! | `user_macros`, `captures` | expand the user's `macro_rules!` |
+//! | `unit`, `marked` | compile the items, and put the expansion together |
+//! | `launcher` | writes the module that launches a kernel |
+//! | `checked`, `confirm`, `confirm_names` | write the copy by which rustc confirms the compiler |
 
+mod captures;
 mod checked;
 mod compiled;
 mod confirm;
+mod confirm_names;
+mod exchange;
 mod launcher;
+mod marked;
 mod receiver;
+mod request;
+mod unit;
+mod user_macros;
 
-use proc_macro2::TokenStream;
+use std::env;
+
+use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{Item, ItemFn, Meta};
+use syn::parse::{ParseStream, Parser};
+use syn::{Item, ItemMod, parse_quote};
 
+use self::request::{Request, take_early_items};
+use self::unit::{Outcome, Unit};
 use crate::bodies::TargetBody;
-use crate::compile::{self, Kernel};
-use crate::definition::{ItemId, Syntax};
-use crate::error::{Error, Result};
-use crate::notes::Notes;
-use crate::options::Options;
-use crate::program::{Program, Storage};
-use crate::syntax::is_kernel_attribute;
-use crate::{fragments, infer, macro_calls};
+use crate::fragments;
+use crate::sources::{Index, attributes_of_mut, can_be_marked};
+use crate::syntax::{is_kernel_attribute, name_of};
 
 /// Expands `#[gpu_kernel(options)] item`. Errors are part of the expansion.
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
-    match CompiledItem::compile(options, item.clone()) {
-        Ok(compiled) => compiled.into_tokens(),
-        Err(error) => {
-            let error = error.report.into_compile_error();
-            // An editor needs the item, however broken, to complete names in it.
-            quote!(#error #item)
-        }
-    }
+    expand_attribute(as_kernel(options, item.clone()), item)
+}
+
+/// Expands `#[gpu(options)] item`.
+pub fn expand_mark(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand_attribute(as_marked(options, item.clone()), item)
+}
+
+/// Expands the last step of an exchange, which either attribute may have started.
+pub fn resume(input: TokenStream) -> TokenStream {
+    let mut index = Index::of_current_crate();
+    let resume = |input: ParseStream| Request::resume(input, index.as_deref_mut());
+    for_host(
+        resume
+            .parse2(input)
+            .unwrap_or_else(syn::Error::into_compile_error),
+    )
 }
 
 /// The PTX of each instance of each kernel in `#[gpu_kernel(options)] item`, for each of its targets.
 ///
-/// This has not been through rustc, so it may accept code that is not valid Rust.
+/// This has not been through rustc, so it may accept code that is not valid Rust, and it sees no
+/// marked item and no macro of the user's.
 pub fn ptx(options: TokenStream, item: TokenStream) -> syn::Result<Vec<String>> {
     print_instances(options, item, |body| body.ptx)
 }
@@ -52,9 +75,17 @@ fn print_instances(
     item: TokenStream,
     print: fn(TargetBody) -> String,
 ) -> syn::Result<Vec<String>> {
-    let compiled = CompiledItem::compile(options, item).map_err(|error| error.report)?;
+    let (request, _) = request_for(as_kernel(options, item)?, None)?;
+    let mut unit = Unit::parse(&request, None)?;
+    unit.compile(None, &[]);
+    if let Some(error) = unit.error {
+        return Err(error.report);
+    }
     let mut modules = Vec::new();
-    for kernel in compiled.kernels.into_iter().flatten() {
+    for outcome in unit.outcomes {
+        let Outcome::Kernel(kernel) = outcome else {
+            continue;
+        };
         for instance in kernel.map_err(|error| error.report)?.instances {
             let compiled = instance.compiled.map_err(|error| error.report)?;
             modules.extend(compiled.bodies.into_iter().map(print));
@@ -63,168 +94,148 @@ fn print_instances(
     Ok(modules)
 }
 
-/// The item under the attribute, compiled.
-struct CompiledItem {
-    /// The module without its items, if it is one.
-    module: Option<syn::ItemMod>,
-    items: Vec<Item>,
-    /// For each item, the outcome if it is a kernel.
-    kernels: Vec<Option<Result<Kernel>>>,
-    notes: Notes,
+/// The item with the attribute where it would be if the item were inside a module.
+fn as_kernel(options: TokenStream, item: TokenStream) -> syn::Result<Item> {
+    match fragments::parse_item(item)? {
+        Item::Fn(mut function) => {
+            function.attrs.push(parse_quote!(#[gpu_kernel(#options)]));
+            Ok(function.into())
+        }
+        Item::Mod(_) if !options.is_empty() => {
+            let message = "options go on each kernel inside the module";
+            Err(syn::Error::new_spanned(options, message))
+        }
+        Item::Mod(module) if module.content.is_some() => Ok(module.into()),
+        other => {
+            let message = "`#[gpu_kernel]` goes on a `fn`, or on a `mod` with braces; \
+                           mark an item that kernels use with `#[gpu]`";
+            Err(syn::Error::new_spanned(other, message))
+        }
+    }
 }
 
-impl CompiledItem {
-    fn compile(options: TokenStream, item: TokenStream) -> Result<Self> {
-        let (module, mut items) = match fragments::parse_item(item)? {
-            Item::Fn(mut function) => {
-                function
-                    .attrs
-                    .push(syn::parse_quote!(#[gpu_kernel(#options)]));
-                (None, vec![Item::Fn(function)])
-            }
-            Item::Mod(_) if !options.is_empty() => {
-                return Err(Error::unsupported_syntax(
-                    options,
-                    "options go on each kernel inside the module",
-                ));
-            }
-            Item::Mod(mut module) if module.content.is_some() => {
-                let (_, items) = module.content.take().unwrap_or_default();
-                (Some(module), items)
-            }
-            other => {
-                return Err(Error::unsupported_syntax(
-                    other,
-                    "`#[gpu_kernel]` goes on a `fn`, or on a `mod` with braces",
-                ));
-            }
-        };
-        items.iter_mut().for_each(macro_calls::open);
-        let options: Vec<_> = items.iter().map(options_of).collect();
-
-        let storage = Storage::default();
-        let mut program = Program::new(&storage);
-        program.add_scope(None, &items)?;
-        let declared: Vec<_> = program.ids().collect();
-        let pairs = items.iter().zip(&options);
-        let kernels = pairs.map(|(item, options)| match (item, options.as_ref()?) {
-            (Item::Fn(function), Ok(options)) => {
-                let is_this =
-                    |&id: &ItemId| std::ptr::eq(program.item(id).name, &function.sig.ident);
-                let id = declared.iter().copied().find(is_this)?;
-                Some(compile::kernel(&mut program, id, function, options))
-            }
-            (_, options) => options
-                .as_ref()
-                .err()
-                .map(|error| Err(error.clone().into())),
-        });
-        let kernels: Vec<_> = kernels.collect();
-        // Code that no kernel reaches is the host's, and may use any trait.
-        let resolutions = std::mem::take(&mut program.notes.resolutions);
-        // A helper that was refused on a kernel's behalf still needs its indices rewritten.
-        if !kernels.iter().flatten().any(is_refused) {
-            declared
-                .into_iter()
-                .for_each(|id| note_if_host_only(&mut program, id));
-        }
-        let notes = Notes {
-            resolutions,
-            ..std::mem::take(&mut program.notes)
-        };
-        drop(program);
-        drop(storage);
-        Ok(Self {
-            module,
-            items,
-            kernels,
-            notes,
-        })
+/// The item with the mark on it or, for a module, on each of its items.
+fn as_marked(options: TokenStream, item: TokenStream) -> syn::Result<Item> {
+    if !options.is_empty() {
+        let message = "`#[gpu]` has no options; a kernel is marked with `#[gpu_kernel]`";
+        return Err(syn::Error::new_spanned(options, message));
     }
-
-    fn into_tokens(mut self) -> TokenStream {
-        let mut tokens = TokenStream::new();
-        for item in &mut self.items {
-            checked::type_checks(item, &self.notes).to_tokens(&mut tokens);
-            checked::annotate(item, &self.notes);
-            macro_calls::close(item);
+    let add_mark = |item: &mut Item| {
+        if can_be_marked(item)
+            && let Some(attributes) = attributes_of_mut(item)
+            && !attributes.iter().any(is_kernel_attribute)
+        {
+            attributes.push(parse_quote!(#[gpu]));
         }
-        let unhidden = self.notes.resolutions.unhidden.iter();
-        tokens.extend(unhidden.map(confirm::absence_check));
+    };
+    let mut item = fragments::parse_item(item)?;
+    match &mut item {
+        Item::Fn(function) if function.sig.receiver().is_some() => {
+            let message = "put `#[gpu]` on the whole `impl` or trait";
+            return Err(syn::Error::new_spanned(&function.sig, message));
+        }
+        Item::Mod(ItemMod {
+            content: Some((_, items)),
+            ..
+        }) => items.iter_mut().for_each(add_mark),
+        Item::Macro(call) if call.ident.is_none() => {
+            call.attrs.retain(|it| !it.path().is_ident("doc"))
+        }
+        item if can_be_marked(item) => add_mark(item),
+        other => {
+            let message = "`#[gpu]` goes on a function, a constant, a static, a type, a trait, \
+                           an `impl`, a macro, or a `mod` with braces";
+            return Err(syn::Error::new_spanned(other, message));
+        }
+    }
+    Ok(item)
+}
+
+fn expand_attribute(item: syn::Result<Item>, written: TokenStream) -> TokenStream {
+    let mut index = Index::of_current_crate();
+    let request = item.and_then(|item| request_for(item, index.as_deref_mut()));
+    let (request, module) = match request {
+        Ok(parts) => parts,
+        Err(error) => {
+            let error = error.into_compile_error();
+            // An editor needs the item, however broken, to complete names in it.
+            return quote!(#error #written);
+        }
+    };
+    let tokens = for_host(request.advance(index.as_deref_mut()));
+    let Some(mut module) = module else {
+        return tokens;
+    };
+    if let Some((_, items)) = &mut module.content {
         // A module that imports nothing can only mean the prelude's names.
-        if self.module.is_some() && !self.items.iter().any(|item| matches!(item, Item::Use(_))) {
-            tokens.extend(quote!(
+        if !items.iter().any(|item| matches!(item, Item::Use(_))) {
+            items.push(parse_quote! {
                 #[allow(unused_imports)]
                 use ::anywarp::prelude::*;
-            ));
+            });
         }
-        for pair in self.items.into_iter().zip(self.kernels) {
-            match pair {
-                (Item::Fn(function), Some(kernel)) => {
-                    tokens.extend(match kernel {
-                        Ok(kernel) => launcher::module(&function, &kernel),
-                        Err(error) => error.report.into_compile_error(),
-                    });
-                    tokens.extend(checked_copy(function));
-                }
-                (item, _) => item.to_tokens(&mut tokens),
+        items.push(Item::Verbatim(tokens));
+    }
+    module.into_token_stream()
+}
+
+/// A module is returned with only the items that must come before its exchanges.
+fn request_for(
+    item: Item,
+    mut index: Option<&mut Index>,
+) -> syn::Result<(Request, Option<ItemMod>)> {
+    let mut request = Request {
+        items: item.to_token_stream(),
+        is_module: false,
+        home: None,
+        call_mark: None,
+    };
+    request.home = index
+        .as_mut()
+        .and_then(|it| it.module_around(request.items.clone()));
+    let index = index.filter(|_| request.home.is_some());
+    match item {
+        Item::Mod(mut module) => {
+            let (braces, mut items) = module.content.take().unwrap_or_default();
+            let parent = index.zip(request.home);
+            request.home =
+                parent.map(|(index, it)| index.submodule(it, &name_of(&module.ident), &items));
+            module.content = Some((braces, take_early_items(&mut items)));
+            request.items = quote!(#(#items)*);
+            request.is_module = true;
+            return Ok((request, Some(module)));
+        }
+        Item::Macro(ref call) if call.ident.is_none() => {
+            request.call_mark = index.as_ref().and_then(|index| index.mark_on(&item));
+            if let Some((index, home)) = index.zip(request.home)
+                && index.marked_macro(home, &call.mac.path).is_none()
+            {
+                let message =
+                    "GPU code cannot see inside this macro; mark its `macro_rules!` with `#[gpu]`";
+                return Err(syn::Error::new_spanned(&call.mac.path, message));
             }
         }
-        let Some(mut module) = self.module else {
-            return tokens;
-        };
-        module.content = Some((Default::default(), vec![Item::Verbatim(tokens)]));
-        module.into_token_stream()
+        _ => {}
     }
+    Ok((request, None))
 }
 
-fn is_refused(kernel: &Result<Kernel>) -> bool {
-    let is_compiled = |kernel: &Kernel| kernel.instances.iter().all(|it| it.compiled.is_ok());
-    !kernel.as_ref().is_ok_and(is_compiled)
-}
-
-/// A module can also hold functions that only the host can run.
-fn note_if_host_only(program: &mut Program, id: ItemId) {
-    let definition = program.item(id);
-    let Syntax::Function(signature, block) = definition.syntax else {
-        return;
-    };
-    let is_usable = if definition.is_generic() {
-        infer::knows_signature(program, id, signature)
-    } else {
-        infer::body(program, &(id, Vec::new()), definition.name.span()).is_ok()
-    };
-    if !is_usable {
-        program.notes.host_only.insert(block);
+/// rust-analyzer does not tell a macro how the crate is built, so there GPU code sees no marked
+/// item, and its errors could be false. The editor gets the true ones from `cargo check`.
+fn for_host(tokens: TokenStream) -> TokenStream {
+    let host = env::args_os().next().unwrap_or_default();
+    if !host.to_string_lossy().contains("rust-analyzer") {
+        return tokens;
     }
-}
-
-fn options_of(item: &Item) -> Option<syn::Result<Options>> {
-    let Item::Fn(function) = item else {
-        return None;
-    };
-    let tokens = match &function
-        .attrs
-        .iter()
-        .find(|attribute| is_kernel_attribute(attribute))?
-        .meta
-    {
-        Meta::List(list) => list.tokens.clone(),
-        _ => TokenStream::new(),
-    };
-    Some(Options::parse(tokens, function.sig.ident.span()))
-}
-
-fn checked_copy(mut function: ItemFn) -> TokenStream {
-    function
-        .attrs
-        .retain(|attribute| !is_kernel_attribute(attribute) && !attribute.path().is_ident("doc"));
-    function.vis = syn::Visibility::Inherited;
-    // Clippy's advice is for the host: much of what it suggests does not exist in GPU code.
-    quote! {
-        const _: () = {
-            #[allow(dead_code, clippy::all, clippy::pedantic)]
-            #function
-        };
+    let mut kept = Vec::new();
+    for token in tokens {
+        match kept.as_slice() {
+            // syn writes each error as `::core::compile_error! { .. }`.
+            [before @ .., _, _, _, _, _, TokenTree::Ident(name), _] if name == "compile_error" => {
+                kept.truncate(before.len());
+            }
+            _ => kept.push(token),
+        }
     }
+    kept.into_iter().collect()
 }

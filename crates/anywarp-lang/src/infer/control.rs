@@ -120,10 +120,7 @@ pub(super) fn infer_block<'a>(
             _ => None,
         });
         if items.clone().next().is_some() {
-            let scope = context
-                .env
-                .program
-                .add_scope(Some(context.env.scope()), items)?;
+            let scope = context.env.program.add_block(context.env.scope(), items)?;
             context.env.set_scope(scope);
         }
         let mut statements = Vec::new();

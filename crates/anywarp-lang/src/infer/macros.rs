@@ -36,7 +36,7 @@ pub(super) fn infer_shared_memory<'a>(
                 "GPU code cannot use `cfg!`; put `#[cfg]` before the whole `#[gpu_kernel]` item"
             }
             _ => {
-                "GPU code cannot see inside this macro; write a `fn`, or use `assert!`, `panic!`, `matches!` or `println!`"
+                "GPU code cannot see inside this macro; if it is a `macro_rules!` of yours, put `#[gpu]` on that"
             }
         };
         return Err(Error::unsupported_syntax(call, message));

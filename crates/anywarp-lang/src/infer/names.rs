@@ -8,10 +8,11 @@ use super::associated::{named_item, resolve_associated, resolve_through_type};
 use super::call::{Callee, finish_call, instantiate};
 use super::closure::forwarding_closure;
 use super::context::InferenceContext;
-use super::data::{Constructor, construct, find_constructor};
+use super::data::{Constructor, construct, declared_type, find_constructor};
 use super::environment::TypeEnvironment;
 use super::resolutions::note_function;
 use super::types::{named_type, segments_of, turbofish};
+use crate::definition::ItemId;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
@@ -115,7 +116,7 @@ pub(super) fn resolve_path<'a>(
     let named = match (qself, path.segments.len()) {
         (None, 1) => resolve_unqualified(context, &last.ident, at)?,
         _ if let Some(named) = resolve_through_type(context, qself, path, at)? => Some(named),
-        (None, _) => resolve_qualified(context, segments_of(path), at)?,
+        (None, _) => resolve_qualified(context, &segments_of(path), at)?,
         _ => None,
     };
     let mut named = named.ok_or_else(|| unknown(path))?;
@@ -147,18 +148,23 @@ fn resolve_unqualified<'a>(
     let name = name_of(ident);
     let span = at.span;
     let variable = context.visible().find(&name, span);
+    let scope = context.env.scope();
+    let path = std::slice::from_ref(&name);
     let item = match variable {
-        Some((_, scope)) if scope == context.env.scope() => None,
-        _ => context
-            .env
-            .program
-            .look_up(context.env.scope(), Namespace::Value, &name),
+        Some(_) if context.env.in_library() => None,
+        _ => context.env.program.resolve(scope, Namespace::Value, path),
     };
     if let Some((local, scope)) = variable
         && item
             .as_ref()
             .is_none_or(|(_, item_scope)| *item_scope <= scope)
     {
+        // Hygiene may hide the variable, as it does from a macro's body, but we cannot be sure.
+        if item.is_some() && !context.visible().is_certain(&name, span) {
+            let message =
+                format!("`{name}` may mean a variable or an item here; rename the variable");
+            return Err(Error::unsupported(span, message));
+        }
         return Ok(Some(Named::Value(context.push_local(local, span))));
     }
     if let Some(generic) = context.env.generic(&name)
@@ -170,19 +176,41 @@ fn resolve_unqualified<'a>(
         let number = Number::from_bits(ty, *bits);
         return Ok(Some(Named::Value(push_number(context, number, span))));
     }
-    match item {
-        Some((Meaning::Item(id), _)) => named_item(context, id, span).map(Some),
-        Some((Meaning::Import(path), _)) if path[0] != "super" && path[0] != "crate" => {
-            resolve_absolute(context, &path, at)
-        }
-        _ => resolve_undeclared(context, name, at),
+    let is_hidden = item.is_some();
+    let named = match item {
+        Some((Meaning::Item(id, rest), _)) => return resolve_in_item(context, id, &rest, at),
+        Some((Meaning::External(path), _)) => resolve_external(context, &path, at)?,
+        _ => None,
+    };
+    match named {
+        Some(named) => Ok(Some(named)),
+        None => resolve_undeclared(context, name, is_hidden, at),
     }
 }
 
-/// A name that is no variable, constant or function of the user's.
+/// The item itself, or what the `rest` of a path names in it.
+fn resolve_in_item<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    id: ItemId,
+    rest: &[String],
+    at: NameUse<'a>,
+) -> Result<Option<Named<'a>>> {
+    match rest {
+        [] => named_item(context, id, at.span).map(Some),
+        [name] => {
+            let ty = declared_type(&mut context.env, id, at.of_type)?;
+            resolve_associated(context, &ty, name, at)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A name that is no variable, constant or function that GPU code can see. If something else of
+/// the user's may hide it, it can be only what rustc is asked to confirm.
 fn resolve_undeclared<'a>(
     context: &mut InferenceContext<'_, 'a>,
     name: String,
+    is_hidden: bool,
     at: NameUse<'a>,
 ) -> Result<Option<Named<'a>>> {
     if let Some(builtin) = find_builtin(&mut context.env, &name, at.span) {
@@ -195,15 +223,25 @@ fn resolve_undeclared<'a>(
         of_type: at.own,
         ..at
     };
-    for mut path in context.env.program.globs(context.env.scope()) {
+    let globs = context.env.program.globs(context.env.scope());
+    for mut path in globs.into_iter().filter(|_| !is_hidden) {
         path.push(name.clone());
-        if let Some(named) = resolve_absolute(context, &path, at)? {
+        if let Some(named) = resolve_qualified(context, &path, at)? {
+            context
+                .env
+                .program
+                .note_glob_import(context.env.scope(), path);
             return Ok(Some(named));
         }
     }
     match name.as_str() {
-        "Some" | "None" => resolve_absolute(context, &["core".into(), "Option".into(), name], at),
-        "Ok" => resolve_undeclared(context, "Some".into(), NameUse { own: None, ..at }),
+        "Some" | "None" => resolve_external(context, &["core".into(), "Option".into(), name], at),
+        "Ok" => resolve_undeclared(
+            context,
+            "Some".into(),
+            is_hidden,
+            NameUse { own: None, ..at },
+        ),
         "drop" | "size_of" => Ok(find_standard(&mut context.env, "mem", &name, at.span)),
         _ => Ok(None),
     }
@@ -243,22 +281,27 @@ fn find_standard<'a>(
 
 fn resolve_qualified<'a>(
     context: &mut InferenceContext<'_, 'a>,
-    mut path: Vec<String>,
+    path: &[String],
     at: NameUse<'a>,
 ) -> Result<Option<Named<'a>>> {
-    if !context.env.in_library()
-        && let Some((Meaning::Import(prefix), _)) =
-            context
-                .env
-                .program
-                .look_up(context.env.scope(), Namespace::Type, &path[0])
-    {
-        path.splice(..1, prefix);
+    let scope = context.env.scope();
+    let found = match context.env.generic(&path[0]) {
+        Some(_) => None,
+        None => context.env.program.resolve(scope, Namespace::Value, path),
+    };
+    match found {
+        Some((Meaning::Item(id, rest), _)) => resolve_in_item(context, id, &rest, at),
+        Some((Meaning::External(full), _)) => resolve_external(context, &full, at),
+        // A tuple struct is only a type here.
+        _ if let Some(ty) = named_type(&mut context.env, path, at.own)? => {
+            Ok(find_constructor(&context.env, &ty, None).map(Named::Constructor))
+        }
+        _ => resolve_external(context, path, at),
     }
-    resolve_absolute(context, &path, at)
 }
 
-fn resolve_absolute<'a>(
+/// A path that starts at a crate, a primitive type or a generic parameter.
+fn resolve_external<'a>(
     context: &mut InferenceContext<'_, 'a>,
     path: &[String],
     at: NameUse<'a>,
@@ -277,14 +320,6 @@ fn resolve_absolute<'a>(
         }
         ["Default", name] => find_standard(&mut context.env, "default::Default", name, at.span),
         ["anywarp", "prelude" | "kernel", name] => find_builtin(&mut context.env, name, at.span),
-        ["self", name] => match context
-            .env
-            .program
-            .look_up_in_module(Namespace::Value, name)
-        {
-            Some((Meaning::Item(id), _)) => Some(named_item(context, id, at.span)?),
-            _ => None,
-        },
         [.., name] => match named_type(&mut context.env, &path[..path.len() - 1], at.of_type)? {
             Some(ty) => resolve_associated(context, &ty, name, at)?,
             None => None,
@@ -319,8 +354,8 @@ fn unknown(path: &syn::Path) -> Error {
     Error::unsupported(
         path.span(),
         format!(
-            "GPU code cannot see `{name}`: it is not built in, and a macro sees only its own item. \
-             Declare it inside the kernel, or put both in the same `#[gpu_kernel] mod`"
+            "GPU code cannot see `{name}`: it is not built in, and has no mark. \
+             Put `#[gpu]` on its definition, or on its `impl`"
         ),
     )
 }

@@ -258,9 +258,7 @@ fn named_pattern<'a>(
             return Ok(pattern);
         }
         if name.starts_with(char::is_uppercase) {
-            let message = format!(
-                "GPU code cannot see `{name}`; declare the constant inside the `#[gpu_kernel]` item"
-            );
+            let message = format!("GPU code cannot see `{name}`; put `#[gpu]` on its definition");
             return Err(Error::unsupported(ident.span(), message));
         }
         context.env.program.notes.bindings.insert(pattern);

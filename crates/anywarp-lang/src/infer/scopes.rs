@@ -5,7 +5,7 @@ use syn::{Ident, Lifetime};
 
 use crate::definition::Scope;
 use crate::hir::{Label, LocalId};
-use crate::syntax::name_of;
+use crate::syntax::{name_of, same_hygiene};
 use crate::ty::Type;
 
 /// The variables in scope, innermost last.
@@ -41,6 +41,13 @@ impl VisibleVariables {
         hygienic
             .or(candidates.first())
             .map(|it| (it.local, it.scope))
+    }
+
+    /// Whether a variable of this name has exactly the hygiene of `span`.
+    pub(super) fn is_certain(&self, name: &str, span: Span) -> bool {
+        self.0
+            .iter()
+            .any(|it| it.name == name && same_hygiene(it.span, span))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -98,10 +105,4 @@ impl LabelStack {
     pub(super) fn type_of(&self, label: Label) -> Option<&Type> {
         self.0.get(label.0).map(|scope| &scope.ty)
     }
-}
-
-/// Stable Rust cannot compare hygiene, but prints it: put both at one place and compare that.
-fn same_hygiene(a: Span, b: Span) -> bool {
-    let printed = |span: Span| format!("{:?}", Span::call_site().resolved_at(span));
-    printed(a) == printed(b)
 }

@@ -106,32 +106,30 @@ pub(super) fn named_type<'a>(
     if let Some(generic) = env.generic(&path.join("::")) {
         return Ok(Some(generic.argument.clone()));
     }
-    let (meaning, name) = match path {
+    let scope = env.scope();
+    let found = match path {
         [name] if env.in_library() => match library_type(env, name) {
             Some(ty) => return Ok(Some(ty)),
-            None => (None, name),
+            None => None,
         },
-        [name] => (
-            env.program.look_up(env.scope(), Namespace::Type, name),
-            name,
-        ),
-        [root, name] if root == "self" => {
-            (env.program.look_up_in_module(Namespace::Type, name), name)
+        _ => env.program.resolve(scope, Namespace::Type, path),
+    };
+    let full = match found {
+        Some((Meaning::Item(id, rest), _)) if rest.is_empty() => {
+            return declared_type(env, id, written).map(Some);
         }
-        [root, .., name] if ["std", "core", "cmp", "half", "anywarp"].contains(&&**root) => {
-            (None, name)
-        }
+        Some((Meaning::Item(..), _)) => return Ok(None),
+        Some((Meaning::External(full), _)) => full,
+        _ => path.to_vec(),
+    };
+    let name = match full.as_slice() {
+        [name] => name,
+        [root, .., name] if ["std", "core", "cmp", "half", "anywarp"].contains(&&**root) => name,
         _ => return Ok(None),
     };
-    match meaning {
-        Some((Meaning::Import(import), _)) if import.len() > 1 && import != path => {
-            named_type(env, &import, written)
-        }
-        Some((Meaning::Item(id), _)) => declared_type(env, id, written).map(Some),
-        _ => match env.program.library(&[LibraryFile::Types], name) {
-            Some(id) => declared_type(env, id, written).map(Some),
-            None => Ok(Scalar::from_name(name).map(Type::from)),
-        },
+    match env.program.library(&[LibraryFile::Types], name) {
+        Some(id) => declared_type(env, id, written).map(Some),
+        None => Ok(Scalar::from_name(name).map(Type::from)),
     }
 }
 
@@ -206,6 +204,6 @@ fn unknown_type(syntax: &syn::Type) -> Error {
     Error::unsupported_syntax(
         syntax,
         "GPU code cannot use this type; write a number of up to 64 bits, a `bool`, an array, a tuple, \
-         a slice, an `Option`, or a type declared inside the `#[gpu_kernel]` item",
+         a slice, an `Option`, or a type of your own with `#[gpu]` on its definition",
     )
 }

@@ -68,7 +68,7 @@ pub(crate) mod prelude {
     pub use super::builtins::*;
     pub use super::target::*;
     pub use super::{Float, Grid, Integer, KernelSlice, Number, bf16, f16};
-    pub use crate::{dynamic_shared_mem, gpu_kernel, ptx_asm, shared_mem};
+    pub use crate::{dynamic_shared_mem, gpu, gpu_kernel, ptx_asm, shared_mem};
 }
 
 /// Declares an array that the threads of a block share: `let tile = shared_mem![f32; 256];`.

@@ -6,6 +6,7 @@ use super::{Grid, Integer, Plain, device_only};
 use crate::{Args, Result, Slice, SliceMut, Stream};
 
 pub use super::compiled::{Body, Compiled};
+pub use anywarp_macros::resume;
 
 impl Compiled {
     /// # Safety

@@ -1,0 +1,354 @@
+//! Compiles the items under one attribute, and writes what stands in for them.
+//!
+//! Each kernel becomes a module of launchers, and a copy that is never called, for rustc to check.
+//! Other items stay, so that the host can use them too. Those that are marked are also exported.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::{Item, ItemFn, Meta, parse_quote};
+
+use super::request::{Request, is_emitted, parse_items};
+use super::{captures, checked, confirm, confirm_names, exchange, launcher, marked, user_macros};
+use crate::compile::{self, Kernel};
+use crate::definition::{ItemId, Syntax};
+use crate::error::{Error, Result};
+use crate::notes::Notes;
+use crate::options::Options;
+use crate::program::{Program, Storage};
+use crate::sources::{Index, MarkId, ModuleId, attributes_of_mut};
+use crate::syntax::{is_kernel_attribute, is_mark};
+use crate::{infer, macro_calls};
+
+/// What a mark from outside has exported.
+pub(super) type Fetched = (MarkId, TokenStream);
+
+/// The rest of the crate, and where in it the unit stands.
+pub(super) struct Outside<'i> {
+    pub(super) index: &'i mut Index,
+    pub(super) home: ModuleId,
+}
+
+pub(super) struct Unit {
+    items: Vec<Item>,
+    /// What each item is for.
+    roles: Vec<Role>,
+    is_module: bool,
+    call_mark: Option<MarkId>,
+    /// For each item, what became of it.
+    pub(super) outcomes: Vec<Outcome>,
+    pub(super) error: Option<Error>,
+    notes: Notes,
+    /// The functions and constants from outside that were typed.
+    used: Vec<(MarkId, String)>,
+}
+
+enum Role {
+    Kernel(syn::Result<Options>),
+    /// It has `#[gpu]`. The index knows the mark unless a macro has made the item.
+    Marked(Option<MarkId>),
+    /// Only the unit's own kernels can use it.
+    Private,
+}
+
+pub(super) enum Outcome {
+    Kernel(Result<Kernel>),
+    /// With its functions and constants that GPU code cannot use.
+    Marked(Vec<marked::Refusal>),
+    Private,
+}
+
+impl Unit {
+    pub(super) fn parse(request: &Request, outside: Option<&Outside>) -> syn::Result<Self> {
+        let mut items = parse_items(&request.items)?;
+        let mut roles = Vec::new();
+        for item in &mut items {
+            captures::restore(item)?;
+            roles.push(match options_of(item) {
+                Some(options) => Role::Kernel(options),
+                None if is_emitted(item) => Role::Private,
+                None if request.call_mark.is_some() => Role::Marked(request.call_mark),
+                None if take_mark(item) => {
+                    Role::Marked(outside.and_then(|it| it.index.mark_on(item)))
+                }
+                None => Role::Private,
+            });
+        }
+        Ok(Self {
+            items,
+            roles,
+            is_module: request.is_module,
+            call_mark: request.call_mark,
+            outcomes: Vec::new(),
+            error: None,
+            notes: Notes::default(),
+            used: Vec::new(),
+        })
+    }
+
+    /// Whether it has anything to type. A macro's definition must not wait for what it mentions,
+    /// which may be waiting for the macro.
+    pub(super) fn has_code(&self) -> bool {
+        self.items
+            .iter()
+            .any(|item| !matches!(item, Item::Macro(_)))
+    }
+
+    pub(super) fn has_kernels(&self) -> bool {
+        self.roles
+            .iter()
+            .any(|role| matches!(role, Role::Kernel(_)))
+    }
+
+    pub(super) fn marks(&self) -> BTreeSet<MarkId> {
+        self.roles
+            .iter()
+            .filter_map(Role::mark)
+            .chain(self.call_mark)
+            .collect()
+    }
+
+    /// Returns the marks that names have led to, and that were not fetched.
+    pub(super) fn compile(
+        &mut self,
+        outside: Option<&mut Outside>,
+        fetched: &[Fetched],
+    ) -> Vec<MarkId> {
+        self.try_compile(outside, fetched).unwrap_or_else(|error| {
+            self.error = Some(error);
+            Vec::new()
+        })
+    }
+
+    fn try_compile(
+        &mut self,
+        outside: Option<&mut Outside>,
+        fetched: &[Fetched],
+    ) -> Result<Vec<MarkId>> {
+        let mut foreign = Vec::new();
+        for (mark, tokens) in fetched {
+            let mut items = parse_items(tokens)?;
+            items.iter_mut().for_each(macro_calls::open);
+            foreign.push((*mark, items));
+        }
+        self.items.iter_mut().for_each(macro_calls::open);
+
+        let storage = Storage::default();
+        let mut program = Program::new(&storage);
+        let declared = program.add_module(&self.items)?;
+        if let Some(outside) = outside {
+            program.share(outside.index, outside.home);
+        }
+        for (role, ids) in self.roles.iter().zip(&declared) {
+            role.mark().inspect(|&mark| program.note_mark(mark, ids));
+        }
+        for (mark, items) in &foreign {
+            program.add_fetched(*mark, items);
+        }
+
+        let parts = self.items.iter().zip(&self.roles).zip(&declared);
+        let outcomes = parts.map(|((item, role), ids)| match (item, role) {
+            (Item::Fn(function), Role::Kernel(Ok(options))) => {
+                Outcome::Kernel(compile::kernel(&mut program, ids[0], function, options))
+            }
+            (_, Role::Kernel(Err(error))) => Outcome::Kernel(Err(error.clone().into())),
+            (_, Role::Marked(_)) => {
+                let is_alone = !self.is_module && matches!(item, Item::Fn(_) | Item::Const(_));
+                Outcome::Marked(marked::check(&mut program, ids, is_alone))
+            }
+            _ => Outcome::Private,
+        });
+        self.outcomes = outcomes.collect();
+        self.used = program.used_from_outside().into_iter().collect();
+
+        // Code that no kernel reaches is the host's, and may use any trait.
+        let resolutions = mem::take(&mut program.notes.resolutions);
+        // A helper that was refused on a kernel's behalf still needs its indices rewritten.
+        if !self.outcomes.iter().any(Outcome::is_refused_kernel) {
+            let parts = declared.iter().zip(&self.roles);
+            for (ids, _) in parts.filter(|(_, role)| matches!(role, Role::Private)) {
+                ids.iter()
+                    .for_each(|&id| note_if_host_only(&mut program, id));
+            }
+        }
+        self.notes = Notes {
+            resolutions,
+            ..mem::take(&mut program.notes)
+        };
+        Ok(program.missing_marks())
+    }
+
+    /// The macros that give each mark's items to others. These must not wait for this unit's own
+    /// exchanges, since marked items can need one another.
+    pub(super) fn exports(&self, index: &Index) -> TokenStream {
+        let exports = self.marks().into_iter().map(|mark| {
+            let parts = self.items.iter().zip(&self.roles);
+            let items = parts.filter(|(_, role)| role.mark() == Some(mark));
+            let items: Vec<_> = items.map(|(item, _)| item).collect();
+            exchange::export(index, mark, marked::export_rules(index, mark, &items))
+        });
+        exports.collect()
+    }
+
+    pub(super) fn into_tokens(mut self, index: Option<&Index>) -> TokenStream {
+        let mut tokens = TokenStream::new();
+        if let Some(error) = self.error.take() {
+            tokens.extend(error.report.into_compile_error());
+        }
+        if let Some(index) = index {
+            tokens.extend(self.verdicts(index));
+        }
+        let resolutions = &self.notes.resolutions;
+        tokens.extend(resolutions.unhidden.iter().map(confirm::absence_check));
+        let span = self
+            .items
+            .first()
+            .map_or_else(Span::call_site, crate::sources::anchor_of);
+        for (written, expected) in &resolutions.names {
+            tokens.extend(confirm_names::same_item(written, expected, span));
+        }
+
+        // Notes know the syntax by its address, so nothing moves until all are applied.
+        for (position, item) in self.items.iter_mut().enumerate() {
+            let checks = match self.roles[position] {
+                Role::Marked(mark) => {
+                    let derives = index
+                        .zip(mark)
+                        .map_or("", |(index, it)| index.earlier_derives(it));
+                    checked::marked_type_checks(&marked::with_derives(item, derives))
+                }
+                _ => checked::type_checks(item, &self.notes),
+            };
+            checks.to_tokens(&mut tokens);
+            checked::annotate(item, &self.notes);
+            macro_calls::close(item);
+        }
+        self.outcomes
+            .resize_with(self.items.len(), || Outcome::Private);
+        for (pair, role) in self.items.into_iter().zip(self.outcomes).zip(self.roles) {
+            tokens.extend(match pair {
+                (Item::Fn(mut function), Outcome::Kernel(kernel)) => {
+                    if let Role::Kernel(Ok(options)) = &role {
+                        mention_options(&mut function, options);
+                    }
+                    kernel_items(function, kernel)
+                }
+                (Item::Fn(function), _) if function.attrs.iter().any(is_kernel_attribute) => {
+                    checked_copy(function)
+                }
+                (item, _) if is_emitted(&item) => continue,
+                (Item::Macro(mut item), _) if let Some(name) = item.ident.clone() => {
+                    if let Some((index, mark)) = index.zip(role.mark()) {
+                        let key = index.key_of(mark);
+                        item.mac.tokens = user_macros::with_identity(&name, item.mac.tokens, key);
+                    }
+                    // GPU code calls the twins of its rules, so rustc may take these as unused.
+                    quote!(#[allow(unused_macros, unused_macro_rules)] #item)
+                }
+                (item, Outcome::Marked(refusals)) => {
+                    let errors = refusals.into_iter().map(marked::Refusal::into_report);
+                    quote!(#(#errors)* #item)
+                }
+                (item, _) => item.into_token_stream(),
+            });
+        }
+        tokens
+    }
+
+    /// The verdicts on the unit's own marks, and the demands for those of the marks that it used.
+    fn verdicts(&mut self, index: &Index) -> TokenStream {
+        let mut tokens = exchange::demand_verdicts(index, mem::take(&mut self.used));
+        for mark in self.marks() {
+            let parts = self.roles.iter().zip(&self.outcomes);
+            let refusals = parts.flat_map(|(role, outcome)| match outcome {
+                Outcome::Marked(refusals) if role.mark() == Some(mark) => refusals.as_slice(),
+                _ => &[],
+            });
+            let refusals: Vec<_> = refusals.map(marked::Refusal::for_users).collect();
+            tokens.extend(exchange::export_verdict(index, mark, &refusals));
+        }
+        tokens
+    }
+}
+
+impl Role {
+    fn mark(&self) -> Option<MarkId> {
+        match self {
+            Self::Marked(mark) => *mark,
+            _ => None,
+        }
+    }
+}
+
+impl Outcome {
+    fn is_refused_kernel(&self) -> bool {
+        let is_compiled = |kernel: &Kernel| kernel.instances.iter().all(|it| it.compiled.is_ok());
+        matches!(self, Self::Kernel(kernel) if !kernel.as_ref().is_ok_and(is_compiled))
+    }
+}
+
+/// Removes the item's `#[gpu]`, and says whether it had one.
+fn take_mark(item: &mut Item) -> bool {
+    let attributes = attributes_of_mut(item);
+    attributes.is_some_and(|list| list.extract_if(.., |it| is_mark(it)).count() > 0)
+}
+
+/// A module can also hold functions that only the host can run.
+fn note_if_host_only(program: &mut Program, id: ItemId) {
+    let definition = program.item(id);
+    let Syntax::Function(signature, block) = definition.syntax else {
+        return;
+    };
+    let is_usable = if definition.is_generic() {
+        infer::knows_signature(program, id, signature)
+    } else {
+        infer::body(program, &(id, Vec::new()), definition.name.span()).is_ok()
+    };
+    if !is_usable {
+        program.notes.host_only.insert(block);
+    }
+}
+
+fn options_of(item: &Item) -> Option<syn::Result<Options>> {
+    let Item::Fn(function) = item else {
+        return None;
+    };
+    let attribute = function.attrs.iter().find(|it| is_kernel_attribute(it))?;
+    let tokens = match &attribute.meta {
+        Meta::List(list) => list.tokens.clone(),
+        _ => TokenStream::new(),
+    };
+    Some(Options::parse(tokens, function.sig.ident.span()))
+}
+
+/// Only the compiler evaluates these options, so rustc would call their constants unused.
+fn mention_options(function: &mut ItemFn, options: &Options) {
+    let evaluated = options.block_size.iter().chain(&options.min_blocks);
+    let mentions = evaluated.map(|expr| parse_quote!(let _ = #expr;));
+    function.block.stmts.splice(..0, mentions);
+}
+
+fn kernel_items(function: ItemFn, kernel: Result<Kernel>) -> TokenStream {
+    let mut tokens = match kernel {
+        Ok(kernel) => launcher::module(&function, &kernel),
+        Err(error) => error.report.into_compile_error(),
+    };
+    tokens.extend(checked_copy(function));
+    tokens
+}
+
+fn checked_copy(mut function: ItemFn) -> TokenStream {
+    function
+        .attrs
+        .retain(|attribute| !is_kernel_attribute(attribute) && !attribute.path().is_ident("doc"));
+    function.vis = syn::Visibility::Inherited;
+    // Clippy's advice is for the host: much of what it suggests does not exist in GPU code.
+    quote! {
+        const _: () = {
+            #[allow(dead_code, clippy::all, clippy::pedantic)]
+            #function
+        };
+    }
+}
