@@ -5,6 +5,9 @@
 #[doc = include_str!("../../docs/kernels.md")]
 pub struct Kernels;
 
+#[doc = include_str!("../../docs/kernel-parameters.md")]
+pub struct KernelParameters;
+
 #[doc = include_str!("../../docs/from-kaio.md")]
 pub struct FromKaio;
 

@@ -4,6 +4,7 @@
 //! methods, and from a generator that `RANDOM_KERNELS=FIRST_SEED..END` steers.
 
 mod methods;
+mod parameters;
 mod random;
 mod shadowing;
 
@@ -60,6 +61,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         fs::write(folder.join(format!("{name}.rs")), text)?;
     }
+    // These cases take longer to compile, so a third of the seeds get one.
+    let (first, end): (u64, u64) = (first.parse()?, end.parse()?);
+    let cases = parameters::cases(first..first + (end - first) / 3);
+    fs::write(folder.join("parameters.rs"), cases)?;
     let shadowed = shadowing::cases();
     fs::write(
         folder.join("shadowed_on_host.rs"),

@@ -9,15 +9,13 @@ use crate::definition::ItemId;
 use crate::error::{Error, Result};
 use crate::infer;
 use crate::launch_size::Counted;
-use crate::lower::{self, Parameter};
+use crate::lower;
 use crate::options::{Options, Size};
+use crate::parameter::{Parameter, parameters};
 use crate::program::Program;
 use crate::scalar::Scalar;
 use crate::syntax::name_of;
 use crate::ty::{Instance, Type};
-
-/// What every driver allows, less the alarm's two parameters.
-const MAX_PARAMETER_BYTES: u64 = 4096 - 16;
 
 /// A kernel's host interface, which is known even if its body is refused.
 pub(crate) struct Kernel {
@@ -37,6 +35,8 @@ pub(crate) enum Extent {
 
 /// A kernel with one list of generic arguments.
 pub(crate) struct KernelInstance {
+    /// The arguments as the attribute has them.
+    pub(crate) listed: Option<syn::AngleBracketedGenericArguments>,
     pub(crate) generics: Vec<infer::Generic>,
     pub(crate) params: Vec<Parameter>,
     pub(crate) compiled: Result<Compiled>,
@@ -81,11 +81,11 @@ pub(crate) fn kernel<'a>(
         .chain((!is_generic).then_some(None))
     {
         let (generics, types) = infer::instance(program, id, signature, listed)?;
-        let is_listable = |ty: &Type| ty.is_plain() || matches!(ty, Type::Const(_));
+        let is_listable = |ty: &Type| ty.layout().is_some() || matches!(ty, Type::Const(_));
         if let Some(generic) = generics.iter().find(|it| !is_listable(&it.argument)) {
             let message = format!(
-                "a kernel's generic arguments are numbers, `bool` and arrays of them, and `{}` is none; \
-                 choose between variants with a const generic",
+                "a kernel's generic arguments cannot hold references or closures, as `{}` does; \
+                 pass a struct that has a method",
                 generic.argument
             );
             return Err(Error::unsupported_syntax(listed, message));
@@ -103,9 +103,10 @@ pub(crate) fn kernel<'a>(
                 "this instance is already listed",
             ));
         }
-        let params = parameters(function, &types)?;
+        let params = parameters(program, function, &types)?;
         let compiled = compile(program, &instance, function, options, &params);
         instances.push(KernelInstance {
+            listed: listed.cloned(),
             generics,
             params,
             compiled,
@@ -121,53 +122,6 @@ pub(crate) fn kernel<'a>(
         extent,
         shared_bytes: options.shared_bytes.clone(),
     })
-}
-
-fn parameters(function: &ItemFn, types: &[Type]) -> Result<Vec<Parameter>> {
-    let mut params = Vec::new();
-    let mut bytes = 0u64;
-    for (input, ty) in function.sig.inputs.iter().zip(types) {
-        let (param, size) = match (ty, input, ty.layout()) {
-            (Type::Ref(target), FnArg::Typed(input), _)
-                if let Type::Slice(element) = &**target
-                    && element.is_plain()
-                    && let Some(writable) = is_writable(&input.ty) =>
-            {
-                (
-                    Parameter::Slice {
-                        element: (**element).clone(),
-                        writable,
-                    },
-                    16,
-                )
-            }
-            (_, _, Some(layout)) if ty.is_plain() => (
-                Parameter::Value(ty.clone()),
-                layout.size.next_multiple_of(8),
-            ),
-            _ => {
-                let message = "a kernel takes numbers, `bool`, arrays of them, and `&[T]` or `&mut [T]` of those";
-                return Err(Error::unsupported_syntax(input, message));
-            }
-        };
-        bytes += size;
-        if bytes > MAX_PARAMETER_BYTES {
-            return Err(Error::unsupported_syntax(
-                input,
-                "a kernel's parameters must fit 4 KiB; pass a slice",
-            ));
-        }
-        params.push(param);
-    }
-    Ok(params)
-}
-
-fn is_writable(ty: &syn::Type) -> Option<bool> {
-    match ty {
-        syn::Type::Reference(reference) => Some(reference.mutability.is_some()),
-        syn::Type::Ptr(pointer) => Some(pointer.mutability.is_some()),
-        _ => None,
-    }
 }
 
 /// A lone `u32` is the number of threads if the kernel treats it so. Any guess could silently start

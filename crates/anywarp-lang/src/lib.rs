@@ -73,6 +73,7 @@ mod lower;
 mod macro_calls;
 mod notes;
 mod options;
+mod parameter;
 mod program;
 mod scalar;
 mod sources;

@@ -18,6 +18,8 @@ pub(crate) struct Notes {
     pub(crate) bindings: HashSet<*const PatIdent>,
     /// The names of the structs and enums that GPU code makes, and will never drop.
     pub(crate) undropped: HashSet<*const Ident>,
+    /// The names of the structs and enums in the kernels' parameters.
+    pub(crate) parameter_types: HashSet<*const Ident>,
     /// The bodies of functions that GPU code cannot use, which are left as they were written.
     pub(crate) host_only: HashSet<*const Block>,
     pub(crate) resolutions: Resolutions,

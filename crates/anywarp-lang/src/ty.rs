@@ -87,6 +87,14 @@ impl Type {
         }
     }
 
+    /// `T`, if this is `&[T]`.
+    pub(crate) fn slice_element(&self) -> Option<&Self> {
+        match self {
+            Self::Ref(target) if let Self::Slice(element) = &**target => Some(element),
+            _ => None,
+        }
+    }
+
     /// Whether host and device lay it out alike. Rust does not promise that of tuples or structs.
     pub(crate) fn is_plain(&self) -> bool {
         self.as_scalar().is_some()

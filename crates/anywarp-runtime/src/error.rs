@@ -117,6 +117,17 @@ pub enum Error {
         kernel: String,
     },
 
+    /// A generic kernel's instance was chosen at run time, and is not among those compiled.
+    #[error("kernel `{kernel}` is not compiled for {asked}; its `instances` are {listed}")]
+    NoSuchInstance {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// The generic arguments of the launch.
+        asked: String,
+        /// Those that it is compiled for.
+        listed: &'static str,
+    },
+
     /// A kernel's declared signature disagrees with its PTX.
     #[error("{kernel} takes parameters of {expected:?} bytes, but was given {found:?}")]
     Signature {

@@ -8,6 +8,7 @@ mod examples;
 mod fragments;
 mod inline_ptx;
 mod launches;
+mod parameters;
 mod refused;
 mod shadowing;
 mod sharing;

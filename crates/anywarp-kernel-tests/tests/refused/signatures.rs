@@ -24,12 +24,7 @@ fn single_reference(y: &mut f32, n: u32) {}
 #[gpu_kernel(block_size = 32)]
 fn no_instances<T: Number>(y: &mut [T], n: u32) {}
 
-#[gpu_kernel]
-mod marked {
-    pub struct Causal;
-
-    #[gpu_kernel(block_size = 32, instances = [<Causal>])]
-    fn by_a_struct<Mask>(y: &mut [f32], n: u32) {}
-}
+#[gpu_kernel(block_size = 32, instances = [<&[f32]>])]
+fn by_a_reference<T>(y: &mut [f32], n: u32) {}
 
 fn main() {}

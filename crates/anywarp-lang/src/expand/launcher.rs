@@ -1,24 +1,27 @@
-//! The module that stands in for a kernel on the host: `launch`, `launch_on` and `ptx`.
+//! The module that stands in for a kernel on the host: `launch`, `launch_on`, `select` and `ptx`.
 //!
-//! Everything is named by its full path, and our own variables are hygienic, so any names work.
+//! Every launcher ends in the private function `queue`, which works out the grid, packs the arguments
+//! and launches the instance that it is given. Our own names are full paths or hygienic variables, so
+//! the kernel may use any names.
 
-use proc_macro2::{Ident, Literal, Span, TokenStream};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{FnArg, ItemFn, Pat};
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::ItemFn;
 
+use super::selection::selection;
+use super::shape;
+use super::signature::{HostGeneric, Signature, arguments_of};
 use crate::compile::{Extent, Kernel, KernelInstance};
 use crate::error::Error;
-use crate::lower::Parameter;
 use crate::options::Size;
-use crate::scalar::{Number, Scalar};
 use crate::ty::Type;
 
 pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
-    let params = match host_params(function, kernel) {
-        Ok(params) => params,
-        Err(error) => return error.into_compile_error(),
+    let launchers = Launchers {
+        function,
+        signature: Signature::of(function, kernel),
+        kernel,
     };
-    let generics = Generics::of(function, &kernel.instances[0]);
     let vis = &function.vis;
     let name = &function.sig.ident;
     let docs = function
@@ -30,14 +33,30 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         .next()
         .is_none()
         .then(|| quote!(#[doc = "Launches the kernel of this name."]));
-    let launch = launch(function, &generics, &params, kernel);
-    let launch_on = launch_on(function, &generics, &params, kernel);
-    let Generics {
-        declared,
-        instance,
-        types,
-        ..
-    } = &generics;
+
+    let generics: Vec<_> = launchers.signature.generics.iter().collect();
+    let declared: Vec<_> = generics.iter().map(|it| it.declaration()).collect();
+    let names: Vec<_> = generics.iter().map(|it| &it.name).collect();
+    let types = generics.iter().filter(|it| it.const_type.is_none());
+    let types = types.map(|it| &it.name);
+    let instance = quote!(self::Instance<#(#names),*>);
+    let compiled = quote!(<#instance as ::anywarp::kernel::Listed>::compiled());
+    let public = launchers.public(&Queue {
+        receiver: TokenStream::new(),
+        generics: &generics,
+        bound: quote!(#instance: ::anywarp::kernel::Listed,),
+        subject: instance.clone(),
+        callee: quote!(self::queue::<#(#names),*>),
+        instance: quote!(#compiled,),
+    });
+    let imports = launchers.imports();
+    let queue = launchers.queue();
+    let selection = selection(&launchers);
+    let confirmations = launchers.confirmations();
+    let no_size = match &kernel.extent {
+        Extent::Unknown(reason) => Some(unknown_size(name, reason)),
+        _ => None,
+    };
 
     // The instances of a kernel usually fail with the same error, so only one is reported.
     let refusal = kernel
@@ -52,184 +71,238 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         #refusal
         #(#docs)*
         #summary
-        #[allow(dead_code, unused_variables, non_snake_case, unreachable_pub, clippy::all, clippy::pedantic)]
+        #[allow(unused, non_snake_case, unreachable_pub, private_bounds, private_interfaces)]
+        #[allow(clippy::all, clippy::pedantic)]
         #vis mod #name {
+            #imports
+
             /// Implements `Listed` for the generic arguments that the kernel is compiled for.
-            pub struct Instance<#declared>(::core::marker::PhantomData<(#(#types,)*)>);
+            pub struct Instance<#(#declared),*>(::core::marker::PhantomData<(#(#types,)*)>);
             #(#instances)*
 
             /// The kernel's PTX.
-            pub fn ptx<#declared>() -> &'static str
+            pub fn ptx<#(#declared),*>() -> &'static str
             where
                 #instance: ::anywarp::kernel::Listed,
             {
-                <#instance as ::anywarp::kernel::Listed>::compiled().ptx()
+                #compiled.ptx()
             }
 
-            #launch
-            #launch_on
+            #no_size
+            #public
+            #selection
+            #queue
+            #confirmations
         }
     }
 }
 
-/// The kernel's generic parameters, as its launchers repeat them.
-struct Generics {
-    declared: TokenStream,
-    names: Vec<Ident>,
-    types: Vec<Ident>,
-    instance: TokenStream,
+pub(super) struct Launchers<'k> {
+    pub(super) function: &'k ItemFn,
+    pub(super) signature: Signature,
+    pub(super) kernel: &'k Kernel,
 }
 
-impl Generics {
-    fn of(function: &ItemFn, variant: &KernelInstance) -> Self {
-        let names = function
-            .sig
-            .generics
-            .params
-            .iter()
-            .filter_map(|param| match param {
-                syn::GenericParam::Type(param) => Some(param.ident.clone()),
-                syn::GenericParam::Const(param) => Some(param.ident.clone()),
-                syn::GenericParam::Lifetime(_) => None,
-            });
-        let names: Vec<_> = names.collect();
-        let declared =
-            names
-                .iter()
-                .zip(&variant.generics)
-                .map(|(name, generic)| match generic.const_type {
-                    Some(ty) => {
-                        let ty = ty.to_tokens();
-                        quote!(const #name: #ty)
-                    }
-                    None => quote!(#name: ::anywarp::kernel::Plain),
+/// How a pair of public launchers reaches a `queue` function: the module's, or that of a `Selection`.
+pub(super) struct Queue<'q> {
+    pub(super) receiver: TokenStream,
+    pub(super) generics: &'q [&'q HostGeneric],
+    pub(super) bound: TokenStream,
+    /// A type to name in the bound that refuses a `launch` with no size.
+    pub(super) subject: TokenStream,
+    pub(super) callee: TokenStream,
+    /// The argument that gives the compiled instance, if the callee takes one.
+    pub(super) instance: TokenStream,
+}
+
+impl Launchers<'_> {
+    /// The names around the kernel, if the module repeats any type as it was written.
+    fn imports(&self) -> Option<TokenStream> {
+        let mut arguments = self.kernel.instances.iter().flat_map(|it| &it.generics);
+        let is_needed = self.signature.params.iter().any(|it| it.is_written)
+            || arguments
+                .any(|it| !it.argument.is_plain() && !matches!(it.argument, Type::Const(_)));
+        is_needed.then(|| {
+            quote!(
+                use super::*;
+            )
+        })
+    }
+
+    /// How `queue` takes the grid. `None` leaves it to the attribute.
+    pub(super) fn grid_type(&self) -> TokenStream {
+        match self.kernel.extent {
+            Extent::Size(_) => quote!(::core::option::Option<::anywarp::kernel::Grid>),
+            Extent::Grid | Extent::Unknown(_) => quote!(::anywarp::kernel::Grid),
+        }
+    }
+
+    /// `launch` and `launch_on`.
+    pub(super) fn public(&self, queue: &Queue) -> TokenStream {
+        let [on, stream, grid] =
+            ["on", "stream", "grid"].map(|it| Ident::new(it, Span::mixed_site()));
+        let Queue {
+            receiver,
+            bound,
+            subject,
+            callee,
+            instance,
+            ..
+        } = queue;
+        let Signature { params, bounds, .. } = &self.signature;
+        let unsafety = self.function.sig.unsafety;
+        let declared: Vec<_> = queue.generics.iter().map(|it| it.declaration()).collect();
+        let names: Vec<_> = params.iter().map(|it| &it.name).collect();
+        let params: Vec<_> = params.iter().map(|it| it.declaration()).collect();
+
+        let grid_param = quote!(#grid: impl ::core::convert::Into<::anywarp::kernel::Grid>);
+        let mut given = quote!(#grid.into());
+        let (last_param, implied, is_refused) = match self.kernel.extent {
+            Extent::Grid => (Some(&grid_param), given.clone(), None),
+            Extent::Size(_) => {
+                given = quote!(::core::option::Option::Some(#given));
+                (None, quote!(::core::option::Option::None), None)
+            }
+            // A bound with a `for` is checked where `launch` is called, and not here.
+            Extent::Unknown(_) => {
+                let never = quote!(for<'launch> #subject: self::HasSize,);
+                (None, quote!(::core::unreachable!()), Some(never))
+            }
+        };
+        quote! {
+            /// Queues the kernel on a stream, or on a device's default one, and returns without waiting.
+            pub #unsafety fn launch<#(#declared),*>(
+                #receiver
+                #on: &(impl ::anywarp::AsStream + ?::core::marker::Sized),
+                #(#params,)*
+                #last_param
+            ) -> ::anywarp::Result<()>
+            where
+                #bound
+                #is_refused
+                #(#bounds,)*
+            {
+                let #stream = ::anywarp::AsStream::as_stream(#on);
+                let #grid = #implied;
+                // SAFETY: the instance is that of these generic arguments.
+                unsafe { #callee(#stream, #grid, #instance #(#names),*) }
+            }
+
+            /// Queues the kernel on a stream, with this grid of blocks, and returns without waiting.
+            pub #unsafety fn launch_on<#(#declared),*>(
+                #receiver
+                #stream: &::anywarp::Stream,
+                #grid_param,
+                #(#params),*
+            ) -> ::anywarp::Result<()>
+            where
+                #bound
+                #(#bounds,)*
+            {
+                // SAFETY: the instance is that of these generic arguments.
+                unsafe { #callee(#stream, #given, #instance #(#names),*) }
+            }
+        }
+    }
+
+    fn queue(&self) -> TokenStream {
+        let [stream, grid, compiled, args] =
+            ["stream", "grid", "compiled", "args"].map(|it| Ident::new(it, Span::mixed_site()));
+        let Signature {
+            generics,
+            params,
+            bounds,
+        } = &self.signature;
+        let declared = generics.iter().map(HostGeneric::declaration);
+        let conversions = params.iter().map(|it| it.conversion());
+        let pushes = params.iter().map(|it| it.push(&args));
+        let params = params.iter().map(|it| it.declaration());
+        let grid_type = self.grid_type();
+        let size = match &self.kernel.extent {
+            Extent::Size(size) => {
+                let blocks = among_callers_names(match &**size {
+                    Size::Threads(threads) => quote!(#compiled.covering(#threads)),
+                    Size::Blocks(blocks) => quote!(::anywarp::kernel::private::blocks(#blocks)),
                 });
-        Self {
-            declared: quote!(#(#declared),*),
-            types: function
-                .sig
-                .generics
-                .type_params()
-                .map(|param| param.ident.clone())
-                .collect(),
-            instance: quote!(self::Instance<#(#names),*>),
-            names,
-        }
-    }
-}
-
-struct HostParam {
-    name: Ident,
-    /// The type of the value or, for a slice, of its elements.
-    ty: TokenStream,
-    /// For a slice.
-    writable: Option<bool>,
-}
-
-fn host_params(function: &ItemFn, kernel: &Kernel) -> syn::Result<Vec<HostParam>> {
-    let mut params = Vec::new();
-    for (position, input) in function.sig.inputs.iter().enumerate() {
-        let FnArg::Typed(input) = input else { continue };
-        let name = match &*input.pat {
-            Pat::Ident(pattern) => pattern.ident.clone(),
-            _ => format_ident!("argument_{position}", span = Span::mixed_site()),
+                Some(quote! {
+                    let #grid = match #grid {
+                        ::core::option::Option::Some(#grid) => #grid,
+                        ::core::option::Option::None => #blocks,
+                    };
+                })
+            }
+            Extent::Grid | Extent::Unknown(_) => None,
         };
-        let parts = |variant: &KernelInstance| match &variant.params[position] {
-            Parameter::Value(ty) => (ty.clone(), None),
-            Parameter::Slice { element, writable } => (element.clone(), Some(*writable)),
-        };
-        let (_, writable) = parts(&kernel.instances[0]);
-        let written = if writable.is_some() {
-            element_syntax(&input.ty)
-        } else {
-            &*input.ty
-        };
-        let mut types = kernel
-            .instances
-            .iter()
-            .map(|variant| host_type(function, Some(written), &parts(variant).0));
-        let ty = types.next().unwrap_or_default();
-        if types.any(|other| other.to_string() != ty.to_string()) {
-            return Err(syn::Error::new_spanned(
-                written,
-                "write this type with the kernel's generic parameters directly",
-            ));
+        let shared = self.kernel.shared_bytes.as_ref().map(|bytes| {
+            let bytes = among_callers_names(quote!(::anywarp::kernel::private::saturated(#bytes)));
+            quote!(let #grid = ::anywarp::kernel::private::or_shared(#grid, || #bytes);)
+        });
+        quote! {
+            /// The instance must be the one for these generic arguments.
+            #[inline]
+            #[deny(unsafe_op_in_unsafe_fn)]
+            unsafe fn queue<#(#declared),*>(
+                #stream: &::anywarp::Stream,
+                #grid: #grid_type,
+                #compiled: &'static ::anywarp::kernel::private::Compiled,
+                #(#params),*
+            ) -> ::anywarp::Result<()>
+            where
+                #(#bounds,)*
+            {
+                #(#conversions)*
+                #size
+                #shared
+                let mut #args = ::anywarp::kernel::private::Arguments::default();
+                #(#pushes)*
+                // SAFETY: the PTX was compiled from this signature, and checks every access.
+                unsafe { #compiled.launch(#stream, #grid, &mut #args) }
+            }
         }
-        params.push(HostParam { name, ty, writable });
     }
-    Ok(params)
-}
 
-fn element_syntax(ty: &syn::Type) -> &syn::Type {
-    match ty {
-        syn::Type::Reference(reference) => element_syntax(&reference.elem),
-        syn::Type::Slice(slice) => &slice.elem,
-        _ => ty,
-    }
-}
-
-/// Spells a type as it was compiled, keeping the generic parameters that were written in it.
-fn host_type(function: &ItemFn, written: Option<&syn::Type>, ty: &Type) -> TokenStream {
-    let generics = &function.sig.generics;
-    let as_generic = |tokens: TokenStream| {
-        let names = generics
-            .type_params()
-            .map(|it| &it.ident)
-            .chain(generics.const_params().map(|it| &it.ident));
-        names
-            .into_iter()
-            .any(|name| *name == tokens.to_string())
-            .then_some(tokens)
-    };
-    if let Some(name) = as_generic(written.to_token_stream()) {
-        return name;
-    }
-    let Some((element, len)) = ty.as_array() else {
-        return ty.as_scalar().map_or_else(|| quote!(()), Scalar::to_tokens);
-    };
-    let array = written.and_then(|written| {
-        if let syn::Type::Array(array) = written {
-            Some(array)
-        } else {
-            None
-        }
-    });
-    let element = host_type(function, array.map(|array| &*array.elem), element);
-    let generic_len = array.and_then(|array| as_generic(array.len.to_token_stream()));
-    let len = generic_len.unwrap_or_else(|| Literal::u64_unsuffixed(len).into_token_stream());
-    quote!([#element; #len])
-}
-
-fn argument_tokens(argument: &Type, const_type: Option<Scalar>) -> TokenStream {
-    match (argument, const_type) {
-        (Type::Const(bits), Some(Scalar::Bool)) => (*bits != 0).into_token_stream(),
-        (Type::Const(bits), ty) => {
-            let value = Number::from_bits(ty.unwrap_or(Scalar::Usize), *bits).to_integer();
-            Literal::i128_unsuffixed(value).into_token_stream()
-        }
-        (Type::Array(element, len), _) => {
-            let element = argument_tokens(element, None);
-            let len = argument_tokens(len, None);
-            quote!([#element; #len])
-        }
-        _ => argument
-            .as_scalar()
-            .map_or_else(|| quote!(()), Scalar::to_tokens),
+    /// Constants that stop the build unless the parameters of the user's own types are what each
+    /// instance was compiled for.
+    fn confirmations(&self) -> Option<TokenStream> {
+        let Signature {
+            generics,
+            params,
+            bounds,
+        } = &self.signature;
+        let written = params.iter().filter(|it| it.is_written);
+        written.clone().next()?;
+        let declared = generics.iter().map(HostGeneric::declaration);
+        let on_host = shape::record(written.map(|it| it.shape()));
+        let span = Span::call_site().located_at(self.function.sig.ident.span());
+        let checks = self.kernel.instances.iter().map(|instance| {
+            let arguments = arguments_of(instance);
+            let pairs = instance.params.iter().zip(params);
+            let compiled = shape::of_all(pairs.filter_map(|(it, host)| host.is_written.then_some(it)));
+            quote_spanned! {span=>
+                const _: () = ::anywarp::kernel::private::confirm_shape(self::host_shape::<#(#arguments),*>(), #compiled);
+            }
+        });
+        Some(quote! {
+            const fn host_shape<#(#declared),*>() -> ::anywarp::kernel::private::Shape
+            where
+                #(#bounds,)*
+            {
+                #on_host
+            }
+            #(#checks)*
+        })
     }
 }
 
-fn listed_instance(variant: &KernelInstance) -> TokenStream {
-    let arguments = variant
-        .generics
-        .iter()
-        .map(|generic| argument_tokens(&generic.argument, generic.const_type));
-    let body = match &variant.compiled {
+fn listed_instance(instance: &KernelInstance) -> TokenStream {
+    let arguments = arguments_of(instance);
+    let body = match &instance.compiled {
         Ok(compiled) => super::compiled::reference(compiled),
         Err(error) => backstop(error),
     };
     quote! {
         // SAFETY: this is what was compiled for these arguments.
-        unsafe impl ::anywarp::kernel::Listed for Instance<#(#arguments),*> {
+        unsafe impl ::anywarp::kernel::Listed for self::Instance<#(#arguments),*> {
             fn compiled() -> &'static ::anywarp::kernel::private::Compiled {
                 #body
             }
@@ -247,84 +320,6 @@ fn backstop(error: &Error) -> TokenStream {
             const { ::core::panic!("{}", #message) }
         }
         refused()
-    }
-}
-
-/// The launchers' parameter types, and statements that turn each memory into a slice. Rust reborrows
-/// an argument only where the parameter is known to be a reference, and moves it otherwise.
-fn by_reference(params: &[HostParam]) -> (Vec<TokenStream>, Vec<Option<TokenStream>>) {
-    params
-        .iter()
-        .map(|HostParam { name, ty, writable }| match writable {
-            None => (ty.clone(), None),
-            Some(false) => (
-                quote!(&impl ::anywarp::kernel::Readable<#ty>),
-                Some(quote!(let #name = ::anywarp::kernel::Readable::as_slice(#name);)),
-            ),
-            Some(true) => (
-                quote!(&mut impl ::anywarp::kernel::Writable<#ty>),
-                Some(quote!(let #name = ::anywarp::kernel::Writable::as_slice_mut(#name);)),
-            ),
-        })
-        .unzip()
-}
-
-fn launch(
-    function: &ItemFn,
-    generics: &Generics,
-    params: &[HostParam],
-    kernel: &Kernel,
-) -> TokenStream {
-    let [on, grid] = ["on", "grid"].map(|name| Ident::new(name, Span::mixed_site()));
-    let Generics {
-        declared,
-        instance,
-        names: arguments,
-        ..
-    } = generics;
-    let unsafety = function.sig.unsafety;
-    let names: Vec<_> = params.iter().map(|param| &param.name).collect();
-    let (types, slices) = by_reference(params);
-    let compiled = quote!(<#instance as ::anywarp::kernel::Listed>::compiled());
-    let mut grid_param = None;
-    let mut refusal = None;
-    let blocks = match &kernel.extent {
-        Extent::Grid => {
-            grid_param = Some(quote!(#grid: impl ::core::convert::Into<::anywarp::kernel::Grid>));
-            quote!(#grid)
-        }
-        Extent::Size(size) => among_callers_names(match &**size {
-            Size::Threads(threads) => quote!(#compiled.covering(#threads)),
-            Size::Blocks(blocks) => quote!(::anywarp::kernel::private::blocks(#blocks)),
-        }),
-        Extent::Unknown(reason) => {
-            refusal = Some(unknown_size(&function.sig.ident, reason));
-            quote!(0)
-        }
-    };
-    // A bound with a `for` is checked where `launch` is called, and not here.
-    let is_refused = refusal
-        .is_some()
-        .then(|| quote!(for<'launch> #instance: self::HasSize,));
-    quote! {
-        #refusal
-
-        /// Queues the kernel on a stream, or on a device's default one, and returns without waiting.
-        pub #unsafety fn launch<#declared>(
-            #on: &(impl ::anywarp::AsStream + ?::core::marker::Sized),
-            #(#names: #types,)*
-            #grid_param
-        ) -> ::anywarp::Result<()>
-        where
-            #instance: ::anywarp::kernel::Listed,
-            #is_refused
-        {
-            let #grid = {
-                #(#slices)*
-                #blocks
-            };
-            #unsafety { self::launch_on::<#(#arguments),*>(::anywarp::AsStream::as_stream(#on), #grid, #(#names),*) }
-        }
     }
 }
 
@@ -353,50 +348,4 @@ fn among_callers_names(expr: TokenStream) -> TokenStream {
         use super::*;
         #expr
     })
-}
-
-fn launch_on(
-    function: &ItemFn,
-    generics: &Generics,
-    params: &[HostParam],
-    kernel: &Kernel,
-) -> TokenStream {
-    let [stream, grid, args] =
-        ["stream", "grid", "args"].map(|name| Ident::new(name, Span::mixed_site()));
-    let Generics {
-        declared, instance, ..
-    } = generics;
-    let unsafety = function.sig.unsafety;
-    let names = params.iter().map(|param| &param.name);
-    let (types, slices) = by_reference(params);
-    let pushes = params
-        .iter()
-        .map(|HostParam { name, writable, .. }| match writable {
-            None => quote!(#args.value(#name);),
-            Some(false) => quote!(#args.reads(#name);),
-            Some(true) => quote!(#args.writes(#name);),
-        });
-    let shared = kernel.shared_bytes.as_ref().map(|bytes| {
-        let bytes = among_callers_names(quote!(::anywarp::kernel::private::saturated(#bytes)));
-        quote!(let #grid = ::anywarp::kernel::private::or_shared(#grid, || #bytes);)
-    });
-    quote! {
-        /// Queues the kernel on a stream, with this grid of blocks, and returns without waiting.
-        pub #unsafety fn launch_on<#declared>(
-            #stream: &::anywarp::Stream,
-            #grid: impl ::core::convert::Into<::anywarp::kernel::Grid>,
-            #(#names: #types),*
-        ) -> ::anywarp::Result<()>
-        where
-            #instance: ::anywarp::kernel::Listed,
-        {
-            #(#slices)*
-            let #grid = #grid.into();
-            #shared
-            let mut #args = ::anywarp::kernel::private::Arguments::default();
-            #(#pushes)*
-            // SAFETY: the PTX was compiled from this signature, and checks every access.
-            unsafe { <#instance as ::anywarp::kernel::Listed>::compiled().launch(#stream, #grid, &mut #args) }
-        }
-    }
 }

@@ -6,7 +6,8 @@
 //! | `exchange` | gets tokens from other macros |
 //! | `user_macros`, `captures` | expand the user's `macro_rules!` |
 //! | `unit`, `marked` | compile the items, and put the expansion together |
-//! | `launcher` | writes the module that launches a kernel |
+//! | `parameter_impls`, `shape` | let the host pass the user's types, and confirm their layout |
+//! | `launcher`, `signature`, `selection` | write the module that launches a kernel |
 //! | `checked`, `confirm`, `confirm_names` | write the copy by which rustc confirms the compiler |
 
 mod captures;
@@ -17,8 +18,12 @@ mod confirm_names;
 mod exchange;
 mod launcher;
 mod marked;
+mod parameter_impls;
 mod receiver;
 mod request;
+mod selection;
+mod shape;
+mod signature;
 mod unit;
 mod user_macros;
 

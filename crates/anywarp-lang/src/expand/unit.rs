@@ -11,7 +11,8 @@ use quote::{ToTokens, quote};
 use syn::{Item, ItemFn, Meta, parse_quote};
 
 use super::request::{Request, is_emitted, parse_items};
-use super::{captures, checked, confirm, confirm_names, exchange, launcher, marked, user_macros};
+use super::{captures, checked, confirm, confirm_names, exchange, launcher, marked};
+use super::{parameter_impls, user_macros};
 use crate::compile::{self, Kernel};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
@@ -222,6 +223,10 @@ impl Unit {
                 _ => checked::type_checks(item, &self.notes),
             };
             checks.to_tokens(&mut tokens);
+            let is_marked = matches!(self.roles[position], Role::Marked(_));
+            if is_marked || parameter_impls::is_needed(item, &self.notes) {
+                parameter_impls::of(item).to_tokens(&mut tokens);
+            }
             checked::annotate(item, &self.notes);
             macro_calls::close(item);
         }

@@ -13,6 +13,9 @@ use super::{Class, Code, Effect, Exit, Instruction, Location, Opcode, Space};
 /// The positions of some of the kernel's parameters.
 type Parameters = BTreeSet<usize>;
 
+/// A position for which the runtime knows no memory, so that it does not start the kernel early.
+const NO_PARAMETER: usize = usize::MAX;
+
 /// Gives the positions of the addresses that the kernel may use before its wait, or `None` if it has
 /// no wait and so must not start early.
 pub(crate) fn prepare_early_start(code: &mut Code) -> Option<Vec<usize>> {
@@ -83,6 +86,8 @@ fn address_origins(code: &Code) -> Vec<Parameters> {
     for instruction in instructions() {
         let position = match instruction.opcode {
             Opcode::LoadParameter(position, _) if is_address(instruction) => position,
+            // A slice from a table of slices could be any memory.
+            Opcode::Load { .. } if is_address(instruction) => NO_PARAMETER,
             _ => continue,
         };
         origins[instruction.results[0].0].insert(position);

@@ -13,7 +13,7 @@ use super::intrinsic::{lower_asm, lower_intrinsic};
 use super::iterator::{IndexedIterator, iterate_range};
 use super::memory::{check_array_size, lower_shared};
 use super::pattern::{compare_scalars, compare_values};
-use super::place::{lower_indexed, lower_place, read_place, write_place};
+use super::place::{element_at, lower_indexed, lower_place, read_place, write_place};
 use super::value::{Place, Value};
 use crate::hir::{Assignee, EvaluationOrder, Expr, ExprId, ExprKind, Range};
 use crate::ir::Operand;
@@ -79,7 +79,13 @@ fn lower_expr_kind(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> LowerResul
             checked,
         } if expr.ty.layout().is_none() => {
             let (base, index) = lower_indexed(lowerer, *base, *index, *checked, false)?;
-            select_element(&mut lowerer.emitter, &base, index)?
+            match base {
+                Place::Memory(_) => {
+                    let entry = element_at(&mut lowerer.emitter, &base, index)?;
+                    read_place(&mut lowerer.emitter, &entry)?
+                }
+                _ => select_element(&mut lowerer.emitter, &base, index)?,
+            }
         }
         ExprKind::Local(_)
         | ExprKind::Field(..)

@@ -4,6 +4,7 @@ use super::LowerResult;
 use super::allocator::{LOCAL_MEMORY_IS_FULL, MAX_LOCAL_BYTES};
 use super::context::Lowerer;
 use super::emitter::Emitter;
+use super::parameters::{TABLE_ENTRY_BYTES, load_table_entry};
 use super::value::{Memory, Origin, Place, Value};
 use crate::error::Error;
 use crate::hir::ExprId;
@@ -26,6 +27,14 @@ fn layout_of(emitter: &Emitter, ty: &Type) -> LowerResult<Layout> {
             "GPU code cannot keep references or closures in memory; keep values or indices",
         )
     })
+}
+
+/// The distance between the elements of an array or a slice that is already in memory.
+fn stride_of(emitter: &Emitter, element: &Type) -> LowerResult<u64> {
+    match element.slice_element() {
+        Some(_) => Ok(TABLE_ENTRY_BYTES),
+        None => layout_of(emitter, element).map(|layout| layout.size),
+    }
 }
 
 pub(super) fn check_array_size(emitter: &Emitter, ty: &Type, len: u64) -> LowerResult<()> {
@@ -136,7 +145,7 @@ pub(super) fn element_address(
     memory: &Memory,
     index: Operand,
 ) -> LowerResult<Operand> {
-    let size = layout_of(emitter, &memory.ty)?.size;
+    let size = stride_of(emitter, &memory.ty)?;
     let offset = if memory.space == Space::Shared {
         let index = emitter.builder.cast(index, Scalar::U32);
         emitter.builder.with_constant(Mul, index, size)
@@ -155,7 +164,7 @@ pub(super) fn part_in_memory(
 ) -> LowerResult<Memory> {
     let (offset, ty) = match &memory.ty {
         element if memory.len.is_some() => {
-            (layout_of(emitter, element)?.size * position as u64, element)
+            (stride_of(emitter, element)? * position as u64, element)
         }
         ty if let Some(fields) = ty.fields()
             && position < fields.len() =>
@@ -184,6 +193,9 @@ pub(super) fn load(emitter: &mut Emitter, memory: &Memory) -> LowerResult {
                 .builder
                 .emit(opcode, &[stored_as(ty)], &[memory.address])[0];
             return Ok(emitter.builder.cast(loaded, ty).into());
+        }
+        (ty, None) if let Some(element) = ty.slice_element() => {
+            return Ok(load_table_entry(&mut emitter.builder, memory, element));
         }
         (ty, None) if let Some(fields) = ty.fields() => fields.len(),
         (_, Some(Operand::Constant(len))) if len.bits <= MAX_LOCAL_BYTES => len.bits as usize,
@@ -237,7 +249,10 @@ pub(super) fn store(emitter: &mut Emitter, memory: &Memory, value: &Value) -> Lo
             let memory = part_in_memory(emitter, memory, position)?;
             store(emitter, &memory, part)
         }),
-        Value::Ref(_) | Value::Closure(_) | Value::Iterator(_) => Err(emitter.ill_typed()),
+        Value::Ref(_) => Err(emitter.unsupported(
+            "GPU code cannot replace the slices in a slice of slices; index them instead",
+        )),
+        Value::Closure(_) | Value::Iterator(_) => Err(emitter.ill_typed()),
     }
 }
 

@@ -3,17 +3,9 @@
 use super::memory::stored_as;
 use super::value::{Memory, Place, Value};
 use crate::ir::{self, Builder, Opcode, Operand, Space};
+use crate::parameter::Parameter;
 use crate::scalar::Scalar;
 use crate::ty::Type;
-
-/// A kernel's parameter.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Parameter {
-    /// A scalar or an array, passed as its scalars.
-    Value(Type),
-    /// Passed as an address and a length.
-    Slice { element: Type, writable: bool },
-}
 
 /// Loads the parameters in order, and lists the scalars that they take.
 pub(super) struct ParameterLoader<'b> {
@@ -39,38 +31,39 @@ impl<'b> ParameterLoader<'b> {
     pub(super) fn load(&mut self, param: &Parameter) -> Value {
         match param {
             Parameter::Value(ty) => self.value(ty),
-            Parameter::Slice { element, writable } => {
-                let generic = self.scalar(Scalar::U64);
-                let address = self
-                    .builder
-                    .pure(Opcode::GenericToGlobal, Scalar::U64, &[generic]);
-                let len = self.scalar(Scalar::Usize);
-                self.builder.learn(len, Scalar::Isize.max(), 0);
-                let space = if *writable {
-                    Space::Global
-                } else {
-                    self.read_only
-                };
-                Place::Memory(Memory {
-                    space,
-                    address,
-                    ty: element.clone(),
-                    len: Some(len),
-                })
-                .into()
+            Parameter::Slice { element, writable } => self.slice(element, *writable),
+            Parameter::Table { element, writable } => {
+                self.slice(&Type::Slice(element.clone().into()).reference(), *writable)
             }
+            Parameter::Array(element, len) => {
+                Vec::from_iter((0..*len).map(|_| self.load(element))).into()
+            }
+            Parameter::Record(parts) => Vec::from_iter(parts.iter().map(|it| self.load(it))).into(),
         }
     }
 
-    fn value(&mut self, ty: &Type) -> Value {
-        if let Some(scalar) = ty.as_scalar() {
-            return self.scalar(scalar).into();
-        }
-        let Some((element, len)) = ty.as_array() else {
-            return Value::Undefined;
+    fn slice(&mut self, element: &Type, writable: bool) -> Value {
+        let generic = self.scalar(Scalar::U64);
+        let address = self
+            .builder
+            .pure(Opcode::GenericToGlobal, Scalar::U64, &[generic]);
+        let len = self.scalar(Scalar::Usize);
+        let space = if writable {
+            Space::Global
+        } else {
+            self.read_only
         };
-        let elements: Vec<_> = (0..len).map(|_| self.value(element)).collect();
-        elements.into()
+        host_slice(self.builder, space, element, [address, len])
+    }
+
+    fn value(&mut self, ty: &Type) -> Value {
+        match ty {
+            Type::Scalar(scalar) => self.scalar(*scalar).into(),
+            _ if let Some((element, len)) = ty.as_array() => {
+                Vec::from_iter((0..len).map(|_| self.value(element))).into()
+            }
+            _ => Vec::from_iter(ty.fields().into_iter().flatten().map(|it| self.value(it))).into(),
+        }
     }
 
     fn scalar(&mut self, ty: Scalar) -> Operand {
@@ -79,4 +72,36 @@ impl<'b> ParameterLoader<'b> {
         let loaded = self.builder.emit(opcode, &[stored_as(ty)], &[])[0];
         self.builder.cast(loaded, ty)
     }
+}
+
+/// A slice as the host gives it, in a parameter or in a table of slices.
+fn host_slice(
+    builder: &mut Builder,
+    space: Space,
+    element: &Type,
+    [address, len]: [Operand; 2],
+) -> Value {
+    builder.learn(len, Scalar::Isize.max(), 0);
+    Place::Memory(Memory {
+        space,
+        address,
+        ty: element.clone(),
+        len: Some(len),
+    })
+    .into()
+}
+
+/// The bytes of an entry in a table of slices, which is the only memory that holds references.
+pub(super) const TABLE_ENTRY_BYTES: u64 = 16;
+
+/// Loads an entry of such a table. Its slices are in the same space as it is.
+pub(super) fn load_table_entry(builder: &mut Builder, entry: &Memory, element: &Type) -> Value {
+    let opcode = Opcode::Load {
+        space: entry.space,
+        ty: ir::memory_type(Scalar::U64),
+        count: 2,
+    };
+    let loaded = builder.emit(opcode, &[Scalar::U64, Scalar::Usize], &[entry.address]);
+    let address = builder.pure(Opcode::GenericToGlobal, Scalar::U64, &[loaded[0]]);
+    host_slice(builder, entry.space, element, [address, loaded[1]])
 }

@@ -20,9 +20,21 @@ pub trait Readable<T: Element> {
 #[diagnostic::on_unimplemented(
     message = "expected a `&mut Buffer<{T}>`, or a mutable slice of one"
 )]
-pub trait Writable<T: Element> {
+pub trait Writable<T: Element>: Readable<T> {
     /// All of it.
     fn as_slice_mut(&mut self) -> SliceMut<'_, T>;
+}
+
+impl<T: Element> dyn Readable<T> + '_ {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
 }
 
 impl<'a, T: Element, M: Readable<T>> From<&'a M> for Slice<'a, T> {

@@ -47,9 +47,12 @@ pub mod confirm;
 pub mod inline_ptx;
 mod launch;
 mod number;
+mod parameter;
 #[doc(hidden)]
 pub mod private;
+mod shape;
 mod slice;
+mod table;
 mod target;
 
 pub use half::{bf16, f16};
@@ -57,8 +60,10 @@ pub use half::{bf16, f16};
 pub use self::atomic::*;
 pub use self::builtins::*;
 pub use self::launch::{Grid, Listed};
-pub use self::number::{Float, Integer, Number, Plain};
+pub use self::number::{Float, Integer, Number};
+pub use self::parameter::{Arg, Parameter, Plain};
 pub use self::slice::KernelSlice;
+pub use self::table::SliceTable;
 pub use self::target::*;
 pub use anywarp_runtime::{Readable, Writable};
 
@@ -67,7 +72,7 @@ pub(crate) mod prelude {
     pub use super::atomic::*;
     pub use super::builtins::*;
     pub use super::target::*;
-    pub use super::{Float, Grid, Integer, KernelSlice, Number, bf16, f16};
+    pub use super::{Arg, Float, Grid, Integer, KernelSlice, Number, bf16, f16};
     pub use crate::{dynamic_shared_mem, gpu, gpu_kernel, ptx_asm, shared_mem};
 }
 

@@ -8,17 +8,14 @@ use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, N
 
 use half::{bf16, f16};
 
-use self::sealed::{Convert, Push};
-use crate::{Args, Element};
-
-/// What a kernel can take by value or as a slice's elements: a number, a `bool`, or an array.
-pub trait Plain: Element + Push {}
-
-impl<T: Element + Push> Plain for T {}
+use self::sealed::Convert;
+use super::Plain;
+use crate::Pod;
 
 /// An integer of up to 64 bits, or a float.
 pub trait Number:
     Plain
+    + Pod
     + Convert
     + Debug
     + Display
@@ -93,38 +90,14 @@ pub trait Float: Number + Neg<Output = Self> {
 
 /// The compiler knows every implementation, so there can be no others.
 pub(super) mod sealed {
-    pub trait Push {
-        /// Adds one parameter for each scalar.
-        fn push_onto(self, args: &mut crate::Args<'_>);
-    }
-
     pub trait Convert {
         fn from_integer(value: i128) -> Self;
         fn from_double(value: f64) -> Self;
     }
 }
 
-impl Push for bool {
-    fn push_onto(self, args: &mut Args<'_>) {
-        args.value(u8::from(self));
-    }
-}
-
-impl<T: Push, const N: usize> Push for [T; N] {
-    fn push_onto(self, args: &mut Args<'_>) {
-        self.into_iter().for_each(|element| element.push_onto(args));
-    }
-}
-
 macro_rules! number {
     ($ty:ty, [$zero:expr, $one:expr], $from:path => $primitive:ty, |$this:ident, $to:ident| $cast:expr) => {
-        impl Push for $ty {
-            #[inline]
-            fn push_onto(self, args: &mut Args<'_>) {
-                args.value(self);
-            }
-        }
-
         impl Convert for $ty {
             fn from_integer(value: i128) -> Self {
                 $from(value as $primitive)

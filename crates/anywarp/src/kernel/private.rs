@@ -2,10 +2,15 @@
 
 #![allow(missing_docs)]
 
-use super::{Grid, Integer, Plain, device_only};
-use crate::{Args, Result, Slice, SliceMut, Stream};
+use std::any::TypeId;
+use std::fmt::Display;
+
+use super::{Grid, Integer, Parameter, Plain, device_only};
+use crate::{Args, Error, Result, Slice, SliceMut, Stream};
 
 pub use super::compiled::{Body, Compiled};
+pub use super::parameter::Stored;
+pub use super::shape::{Shape, confirm_shape};
 pub use anywarp_macros::resume;
 
 impl Compiled {
@@ -25,12 +30,18 @@ impl Compiled {
 }
 
 #[derive(Default)]
-pub struct Arguments<'a>(Args<'a>);
+pub struct Arguments<'a>(pub(super) Args<'a>);
 
 impl<'a> Arguments<'a> {
     #[inline]
-    pub fn value(&mut self, value: impl Plain) {
-        value.push_onto(&mut self.0);
+    pub fn value(&mut self, value: impl crate::Pod) {
+        self.0.value(value);
+    }
+
+    /// A slice in a variant that its enum does not have.
+    #[inline]
+    pub fn absent_slice(&mut self) {
+        self.0.value(0u64).value(0usize);
     }
 
     #[inline]
@@ -41,6 +52,61 @@ impl<'a> Arguments<'a> {
     #[inline]
     pub fn writes<T: Plain>(&mut self, slice: SliceMut<'a, T>) {
         self.0.pointer(&slice).value(slice.len()).writes(slice);
+    }
+}
+
+/// The bound on the type of the `N`th field of a user's struct or enum. With plain `Parameter`, rustc
+/// could not choose between the bounds of two fields that differ only in their lifetimes.
+pub trait Field<const N: usize>: Sized {
+    type HostArg;
+    const SHAPE: Shape;
+
+    fn push<'a>(arg: Option<&'a mut Self::HostArg>, args: &mut Arguments<'a>);
+}
+
+impl<T: Parameter, const N: usize> Field<N> for T {
+    type HostArg = T::HostArg;
+    const SHAPE: Shape = T::PARAMETER_SHAPE;
+
+    #[inline]
+    fn push<'a>(arg: Option<&'a mut Self::HostArg>, args: &mut Arguments<'a>) {
+        T::push_argument(arg, args);
+    }
+}
+
+/// A parameter that holds no slice, so that the host passes it as it is.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot take `{Self}`",
+    note = "a struct or an enum needs `#[gpu]`, and so do the types of its fields"
+)]
+pub trait Value: Sized {
+    const SHAPE: Shape;
+
+    fn push<'a>(arg: Option<&'a mut Self>, args: &mut Arguments<'a>);
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Parameter<HostArg = T>> Value for T {
+    const SHAPE: Shape = T::PARAMETER_SHAPE;
+
+    #[inline]
+    fn push<'a>(arg: Option<&'a mut Self>, args: &mut Arguments<'a>) {
+        T::push_argument(arg, args);
+    }
+}
+
+#[inline]
+pub fn is<T: 'static, U: 'static>() -> bool {
+    TypeId::of::<T>() == TypeId::of::<U>()
+}
+
+#[cold]
+pub fn unlisted(kernel: &'static str, asked: &[&dyn Display], listed: &'static str) -> Error {
+    let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();
+    Error::NoSuchInstance {
+        kernel,
+        asked: format!("<{}>", asked.join(", ")),
+        listed,
     }
 }
 

@@ -4,6 +4,7 @@ mod config;
 mod crates;
 mod kernels;
 mod macros;
+mod parameters;
 mod paths;
 
 use anywarp::Result;
