@@ -7,6 +7,7 @@ mod methods;
 mod parameters;
 mod random;
 mod shadowing;
+mod traits;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -37,10 +38,12 @@ fn main() -> Result<(), Box<dyn Error>> {
             "random",
             (first.parse()?..end.parse()?).map(random::case).collect(),
         ),
+        ("random_traits", traits::cases(first.parse()?..end.parse()?)),
         ("exact_methods", methods::exact()),
         ("approximate_methods", methods::approximate()),
     ];
     for name in [
+        "bounds",
         "closures",
         "control",
         "data",

@@ -14,6 +14,8 @@ pub(crate) struct Notes {
     pub(crate) claims: HashMap<*const Expr, Claim>,
     /// For each index, whether it is a `usize` in every instance, as Rust's own slices demand.
     pub(crate) plain_indices: HashMap<*const Expr, bool>,
+    /// The indices that go to an `impl` of `Index`, which are left as they were written.
+    pub(crate) overloaded_indices: HashSet<*const Expr>,
     /// Names in refutable patterns that were taken as bindings, and not as constants.
     pub(crate) bindings: HashSet<*const PatIdent>,
     /// The names of the structs and enums that GPU code makes, and will never drop.
@@ -72,6 +74,8 @@ pub(crate) struct Method {
     pub(crate) unsizing: Unsizing,
     /// `None` if the receiver is certain to have the method.
     pub(crate) provider: Option<Provider>,
+    /// A test of the receiver's type, where a type parameter and its argument could differ.
+    pub(crate) receiver: Option<Provider>,
     /// The receiver starts with a name such as `None`, of which a copy would have no known type.
     pub(crate) starts_at_constructor: bool,
 }
@@ -100,6 +104,8 @@ pub(crate) enum Unsizing {
 pub(crate) enum Provider {
     /// The type itself or, for a type parameter, its bounds.
     Type { arguments: usize },
+    /// Whatever this type has, which is a number or a type parameter.
+    Exactly(TokenStream),
     /// The standard library, if the type is of this family in `anywarp::kernel::confirm`.
     Family(&'static str),
     /// The trait of this name in `anywarp::kernel`, which must be in scope.
@@ -113,16 +119,20 @@ pub(crate) enum Provider {
 }
 
 /// A type, as it can stand before `::`.
-#[derive(PartialEq)]
 pub(crate) enum Owner {
     Scalar(Scalar),
+    /// A type parameter, or `Self`.
     Named(Ident),
+    /// The path of a struct or an enum.
+    Declared(TokenStream),
     Slice,
 }
 
 pub(crate) enum Check {
     /// The path is the trait that GPU code knows by this name.
     Trait(Path, String),
+    /// The trait is in scope, so that any other with the same methods makes a call ambiguous.
+    InScope(Path),
     /// The type has the constants of `Number`, and that trait is in scope.
     IsNumber(Scalar, Span),
     /// The constant is the type's own or, for a type parameter, that of a bound.

@@ -53,6 +53,7 @@ macro_rules! group {
     };
 }
 
+group!(bounds, exactly);
 group!(closures, exactly);
 group!(control, exactly);
 group!(data, exactly);
@@ -61,6 +62,7 @@ group!(memory, exactly);
 group!(panics, exactly);
 group!(traits, exactly);
 group!(random, exactly);
+group!(random_traits, exactly);
 group!(exact_methods, exactly);
 group!(approximate_methods, nearly);
 

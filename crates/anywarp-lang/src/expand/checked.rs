@@ -20,7 +20,7 @@ use crate::notes::{Claim, Notes};
 use crate::scalar::Scalar;
 
 pub(super) fn annotate(item: &mut Item, notes: &Notes) {
-    if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) = item {
+    if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) | Item::Trait(_) = item {
         Annotator {
             notes,
             is_constant: false,
@@ -33,6 +33,17 @@ pub(super) fn annotate(item: &mut Item, notes: &Notes) {
 
 /// The derived traits that GPU code gives their usual meaning.
 const DERIVES: [&str; 4] = ["Clone", "Default", "PartialEq", "PartialOrd"];
+
+/// The checks of the bounds in the header of a trait or an `impl`.
+pub(super) fn header_checks(item: &Item, notes: &Notes) -> Option<Item> {
+    let name = match item {
+        Item::Trait(declared) => &declared.ident,
+        Item::Impl(implementation) => &implementation.trait_.as_ref()?.1.segments.last()?.ident,
+        _ => return None,
+    };
+    let checks = Probes::default().checks(notes.resolutions.checks.get(&ptr::from_ref(name))?);
+    Some(syn::parse_quote!(const _: () = { #(#checks)* };))
+}
 
 /// If GPU code makes values of this type, an item that conflicts with any `impl Drop` for it, and
 /// that confirms its derives.
@@ -131,6 +142,19 @@ impl Annotator<'_> {
         statements
     }
 
+    /// Visits a function of an `impl` or of a trait.
+    fn visit_method(&mut self, signature: &mut syn::Signature, block: &mut syn::Block) {
+        if !self.is_host_only(block) {
+            let checks = self.confirming(&signature.ident, |this| {
+                this.in_context(signature.constness.is_some(), |this| {
+                    this.visit_signature_mut(signature);
+                    this.visit_block_mut(block);
+                })
+            });
+            block.stmts.splice(..0, checks);
+        }
+    }
+
     /// Whether inference took an argument for an index, as it does that of a slice's `get`.
     fn is_index(&self, argument: &Expr) -> bool {
         match argument {
@@ -144,6 +168,13 @@ impl Annotator<'_> {
 
     /// Visits an index, or the ends of a range of them.
     fn visit_index(&mut self, index: &mut Expr) {
+        let is_overloaded = self
+            .notes
+            .overloaded_indices
+            .contains(&ptr::from_ref(index));
+        if is_overloaded || matches!(index, Expr::Tuple(_) | Expr::Array(_) | Expr::Struct(_)) {
+            return self.visit_expr_mut(index);
+        }
         if let Expr::Range(range) = index {
             return range
                 .start
@@ -176,13 +207,22 @@ impl VisitMut for Annotator<'_> {
     }
 
     fn visit_impl_item_fn_mut(&mut self, function: &mut syn::ImplItemFn) {
-        if !self.is_host_only(&function.block) {
-            let checks = self.confirming(&function.sig.ident, |this| {
-                this.in_context(function.sig.constness.is_some(), |this| {
-                    visit_mut::visit_impl_item_fn_mut(this, function)
-                })
-            });
-            function.block.stmts.splice(..0, checks);
+        self.visit_method(&mut function.sig, &mut function.block);
+    }
+
+    fn visit_trait_item_fn_mut(&mut self, function: &mut syn::TraitItemFn) {
+        match &mut function.default {
+            Some(block) => self.visit_method(&mut function.sig, block),
+            None => visit_mut::visit_trait_item_fn_mut(self, function),
+        }
+    }
+
+    fn visit_trait_item_const_mut(&mut self, constant: &mut syn::TraitItemConst) {
+        let checks = self.confirming(&constant.ident, |this| {
+            visit_mut::visit_trait_item_const_mut(this, constant)
+        });
+        if let Some((_, value)) = &mut constant.default {
+            prepend(checks, value);
         }
     }
 
@@ -208,7 +248,9 @@ impl VisitMut for Annotator<'_> {
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {
         let checks = block.stmts.iter().filter_map(|statement| match statement {
-            Stmt::Item(item) => type_checks(item, self.notes).map(Stmt::Item),
+            Stmt::Item(item) => type_checks(item, self.notes)
+                .or_else(|| header_checks(item, self.notes))
+                .map(Stmt::Item),
             _ => None,
         });
         let mut checks: Vec<_> = checks.collect();
@@ -299,7 +341,7 @@ impl VisitMut for Annotator<'_> {
             *expr = macro_calls::confirmed(mem::replace(expr, Expr::PLACEHOLDER), path);
         }
         if let Some(method) = method {
-            self.probes.method_call(expr, method);
+            self.probes.method_call(expr, method, self.notes);
         }
         if let Some(provider) = function {
             self.probes.associated_function(expr, provider.as_ref());

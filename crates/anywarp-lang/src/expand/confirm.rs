@@ -26,7 +26,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, Stmt, parse_quote_spanned};
 
 use super::receiver::{is_repeatable, root_of, same_type_as};
-use crate::notes::{Check, Method, Owner, Provider, SelfKind, TraitMember, Unsizing};
+use crate::notes::{Check, Method, Notes, Owner, Provider, SelfKind, TraitMember, Unsizing};
 
 /// The names that the probes in one function or constant use.
 #[derive(Default)]
@@ -68,15 +68,16 @@ impl Probes {
     }
 
     /// Adds the probes to a method call.
-    pub(super) fn method_call(&mut self, expr: &mut Expr, method: &Method) {
+    pub(super) fn method_call(&mut self, expr: &mut Expr, method: &Method, notes: &Notes) {
         let Expr::MethodCall(call) = expr else { return };
         let span = Span::call_site().located_at(call.method.span());
         let candidates = earlier_candidates(method, receiver_span(call));
-        if candidates.is_empty() && method.provider.is_none() {
+        let providers = [&method.receiver, &method.provider];
+        if candidates.is_empty() && providers.iter().all(|it| it.is_none()) {
             return;
         }
         let ambiguity_probes = self.ambiguity_probes(call, &candidates, span);
-        let presence_probe = self.presence_probe(call, method, span);
+        let presence_probes = providers.map(|it| self.presence_probe(call, method, it, span));
         let confirm = confirm(span);
         let receiver = variable("receiver", span);
         let probes = |place: TokenStream| {
@@ -86,7 +87,7 @@ impl Probes {
                     loop {}
                     let #receiver = #confirm::receiver(&#place);
                     #ambiguity_probes
-                    { #presence_probe }
+                    #({ #presence_probes })*
                 }
             }
         };
@@ -96,7 +97,7 @@ impl Probes {
         let root = root_of(&mut call.receiver);
         if is_repeatable(root) && !method.starts_at_constructor {
             let root = quote!((#root));
-            let probes = probes(same_type_as(&call.receiver, &root, span));
+            let probes = probes(same_type_as(&call.receiver, &root, notes, span));
             let probes = Expr::Verbatim(quote_spanned!(span=> if false { #probes }));
             *expr = helper_call(
                 "after",
@@ -105,7 +106,12 @@ impl Probes {
             );
         } else {
             let value = variable("value", span);
-            let probes = probes(same_type_as(&call.receiver, &quote!((*#value)), span));
+            let probes = probes(same_type_as(
+                &call.receiver,
+                &quote!((*#value)),
+                notes,
+                span,
+            ));
             let probes = Expr::Verbatim(quote_spanned!(span=> |#value| { #probes }));
             let root = root_of(&mut call.receiver);
             *root = helper_call("observe", [without_parentheses(root), probes], span);
@@ -138,6 +144,7 @@ impl Probes {
         &mut self,
         call: &syn::ExprMethodCall,
         method: &Method,
+        provider: &Option<Provider>,
         span: Span,
     ) -> TokenStream {
         let name = &call.method;
@@ -154,8 +161,9 @@ impl Probes {
             SelfKind::Unique => quote_spanned!(at=> #step.unique()),
         };
         let any = |count| std::iter::repeat_n(quote_spanned!(span=> #confirm::any()), count);
-        match &method.provider {
+        match provider {
             None => TokenStream::new(),
+            Some(Provider::Exactly(ty)) => quote_spanned!(span=> #target.is::<#ty>();),
             Some(Provider::Family(family)) => {
                 let family = Ident::new(family, span);
                 quote_spanned!(span=> #target.has::<#confirm::#family>();)
@@ -226,6 +234,7 @@ impl Probes {
     fn check(&mut self, check: &Check) -> TokenStream {
         match check {
             Check::Trait(path, name) => trait_check(path, name),
+            Check::InScope(path) => quote!(#[allow(unused_imports)] use #path as _;),
             Check::IsNumber(ty, span) => {
                 let span = Span::call_site().located_at(*span);
                 let ty = ty.to_tokens();
@@ -363,6 +372,7 @@ fn owner_tokens(owner: &Owner) -> TokenStream {
     match owner {
         Owner::Scalar(scalar) => scalar.to_tokens(),
         Owner::Named(name) => quote!(#name),
+        Owner::Declared(path) => path.clone(),
         Owner::Slice => quote!(<[_]>),
     }
 }

@@ -1,7 +1,7 @@
 //! What a `#[gpu]` item needs where it is defined.
 //!
 //! A kernel elsewhere compiles the item, but only here can rustc confirm what its names and types
-//! mean. So the mark types each function and constant by itself, a generic one with sample
+//! mean. So the mark types each function and constant by itself, a generic one with stand-in
 //! arguments, and the notes that this leaves go into the item.
 
 use proc_macro2::TokenStream;
@@ -11,7 +11,7 @@ use syn::{Attribute, Item};
 
 use super::{exchange, user_macros};
 use crate::definition::{ItemId, Syntax};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::infer;
 use crate::program::Program;
 use crate::sources::{Index, MarkId, attributes_of_mut};
@@ -43,13 +43,7 @@ pub(super) fn check(program: &mut Program, ids: &[ItemId], is_reported: bool) ->
     let mut refusals = Vec::new();
     for &id in ids {
         let definition = program.item(id);
-        if !matches!(
-            definition.syntax,
-            Syntax::Function(..) | Syntax::Constant(..)
-        ) {
-            continue;
-        }
-        let Err(error) = type_alone(program, id) else {
+        let Err(error) = infer::type_alone(program, id) else {
             continue;
         };
         if let (Syntax::Function(_, block), false) = (definition.syntax, is_reported) {
@@ -62,14 +56,6 @@ pub(super) fn check(program: &mut Program, ids: &[ItemId], is_reported: bool) ->
         });
     }
     refusals
-}
-
-fn type_alone(program: &mut Program, id: ItemId) -> Result<()> {
-    let definition = program.item(id);
-    if definition.is_generic() {
-        return Ok(()); // TODO sample_instance
-    }
-    infer::body(program, &(id, Vec::new()), definition.name.span()).map(drop)
 }
 
 /// The rules of the step that gives a mark's items, or that expands its macro.

@@ -4,6 +4,8 @@ use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 use syn::Expr;
 
+use crate::notes::Notes;
+
 /// The expression under a place's fields, indices and dereferences.
 pub(super) fn root_of(place: &mut Expr) -> &mut Expr {
     if projected(place).is_none() {
@@ -31,13 +33,25 @@ fn projected(place: &Expr) -> Option<&Expr> {
     }
 }
 
-/// A place with the type of this one, which starts at `root` and repeats no index.
-pub(super) fn same_type_as(place: &Expr, root: &TokenStream, span: Span) -> TokenStream {
-    let Some(base) = projected(place).map(|base| same_type_as(base, root, span)) else {
+/// A place with the type of this one, which starts at `root` and repeats no index of a slice.
+pub(super) fn same_type_as(
+    place: &Expr,
+    root: &TokenStream,
+    notes: &Notes,
+    span: Span,
+) -> TokenStream {
+    let Some(base) = projected(place).map(|base| same_type_as(base, root, notes, span)) else {
         return root.clone();
     };
     match place {
         Expr::Field(syn::ExprField { member, .. }) => quote_spanned!(span=> #base.#member),
+        Expr::Index(syn::ExprIndex { index, .. })
+            if notes
+                .overloaded_indices
+                .contains(&std::ptr::from_ref(&**index)) =>
+        {
+            quote_spanned!(span=> #base[#index])
+        }
         Expr::Index(index) if matches!(*index.index, Expr::Range(_)) => {
             quote_spanned!(span=> #base[..])
         }

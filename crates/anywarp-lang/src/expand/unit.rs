@@ -227,6 +227,7 @@ impl Unit {
             if is_marked || parameter_impls::is_needed(item, &self.notes) {
                 parameter_impls::of(item).to_tokens(&mut tokens);
             }
+            checked::header_checks(item, &self.notes).to_tokens(&mut tokens);
             checked::annotate(item, &self.notes);
             macro_calls::close(item);
         }

@@ -3,19 +3,21 @@
 use proc_macro2::Span;
 use syn::{Ident, QSelf};
 
-use super::call::Callee;
+use super::bounds::TraitRef;
+use super::call::{Callee, open_arguments};
 use super::context::InferenceContext;
 use super::data::find_constructor;
-use super::generics::{bind_generics, bind_subject, generic_arguments};
+use super::generics::generic_arguments;
+use super::members::{bound_member, trait_member};
 use super::method::find_method;
-use super::names::{FunctionSource, NameUse, Named, push_number};
+use super::names::{FunctionSource, NameUse, Named};
+use super::obligations::solve;
 use super::resolutions::{note_constant, note_member_constant};
-use super::types::resolve_type;
+use super::types::{find_trait, qualified_trait, qualified_type, resolve_type, segments_of};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
 use crate::hir::ExprKind;
 use crate::scalar::Number;
-use crate::syntax::name_of;
 use crate::ty::Type;
 
 /// A function or a constant that stands on its own.
@@ -24,21 +26,48 @@ pub(super) fn named_item<'a>(
     id: ItemId,
     span: Span,
 ) -> Result<Named<'a>> {
-    named_member(context, id, None, span)
+    function_or_constant(context, Callee::new(id, None, span), FunctionSource::Item)
 }
 
-/// A path such as `<[u32]>::len`. `None` if the path has another form.
+/// A path such as `<[u32]>::len`, `Weight::widen` or `<W as Weight>::ZERO`. `None` if the path has
+/// another form.
 pub(super) fn resolve_through_type<'a>(
     context: &mut InferenceContext<'_, 'a>,
     qself: Option<&'a QSelf>,
     path: &'a syn::Path,
     at: NameUse<'a>,
 ) -> Result<Option<Named<'a>>> {
-    let (Some(qself), 1) = (qself, path.segments.len()) else {
+    let segments = segments_of(path);
+    let Some((name, before)) = segments.split_last() else {
         return Ok(None);
     };
-    let ty = resolve_type(&mut context.env, &qself.ty)?;
-    resolve_associated(context, &ty, &name_of(&path.segments[0].ident), at)
+    let env = &mut context.env;
+    let trait_ref = match qself {
+        None if let Some(item) = find_trait(env, before) => {
+            let arguments = generic_arguments(env, env.program.item(item), at.of_type)?;
+            Some(TraitRef { item, arguments })
+        }
+        None => None,
+        Some(qself) if qself.position > 0 && qself.position == before.len() => {
+            qualified_trait(env, qself, path)?
+        }
+        Some(qself) => {
+            return match qualified_type(env, qself, path, before.len())? {
+                Some(ty) => resolve_associated(context, &ty, name, at),
+                None => Ok(None),
+            };
+        }
+    };
+    let Some(TraitRef { item, arguments }) = trait_ref else {
+        return Ok(None);
+    };
+    let member = trait_member(env, item, name);
+    let member = member.ok_or_else(|| Error::ill_typed(at.span, "the trait has no such item"))?;
+    let callee = Callee {
+        trait_arguments: arguments,
+        ..Callee::new(member, None, at.span)
+    };
+    function_or_constant(context, callee, FunctionSource::Item).map(Some)
 }
 
 /// What `name` means after `ty::`.
@@ -49,10 +78,15 @@ pub(super) fn resolve_associated<'a>(
     at: NameUse<'a>,
 ) -> Result<Option<Named<'a>>> {
     let span = at.span;
+    solve(&mut context.env)?;
+    if let Some(member) = bound_member(&mut context.env, ty, name) {
+        let callee = Callee::new(member.item, Some(member.self_type), span);
+        return function_or_constant(context, callee, FunctionSource::Type(ty.clone())).map(Some);
+    }
     if let Some(variant) = find_constructor(&context.env, ty, Some(name)) {
         return Ok(Some(Named::Constructor(variant)));
     }
-    if let Some(scalar) = ty.as_scalar()
+    if let Some(scalar) = context.env.table.shallow(ty).as_scalar()
         && let Some(number) = Number::associated(scalar, name)
     {
         note_constant(
@@ -61,51 +95,47 @@ pub(super) fn resolve_associated<'a>(
             at.parameter,
             &Ident::new(name, span),
         );
-        return Ok(Some(Named::Value(push_number(context, number, span))));
+        // `T::ZERO` is a `T`.
+        let ty = if number.ty == scalar {
+            ty.clone()
+        } else {
+            number.ty.into()
+        };
+        return Ok(Some(Named::Value(context.push(
+            ExprKind::Number(number),
+            ty,
+            span,
+        ))));
     }
-    let Some(found) = find_method(context, ty, name, span)? else {
+    let Some(callee) = find_method(context, ty, name, span)? else {
         return Ok(None);
     };
-    let member = found.function;
-    Ok(Some(
-        match named_member(context, member, found.self_type, span)? {
-            Named::Function(callee, _) => Named::Function(callee, FunctionSource::Type(ty.clone())),
-            constant => {
-                note_member_constant(&mut context.env, member, ty, at.parameter, span);
-                constant
-            }
-        },
-    ))
+    let member = callee.function;
+    let named = function_or_constant(context, callee, FunctionSource::Type(ty.clone()))?;
+    if let Named::Value(_) = named {
+        note_member_constant(&mut context.env, member, ty, at.parameter, span);
+    }
+    Ok(Some(named))
 }
 
-/// A function or a constant, which belongs to `owner` if it stands in an `impl`.
-fn named_member<'a>(
+fn function_or_constant<'a>(
     context: &mut InferenceContext<'_, 'a>,
-    id: ItemId,
-    owner: Option<Type>,
-    span: Span,
+    item: Callee<'a>,
+    source: FunctionSource,
 ) -> Result<Named<'a>> {
-    let definition = context.env.program.item(id);
+    let definition = context.env.program.item(item.function);
     match definition.syntax {
-        Syntax::Function(..) => Ok(Named::Function(
-            Callee::new(id, owner, span),
-            FunctionSource::Item,
-        )),
-        Syntax::Constant(ty, _) => {
-            let arguments = generic_arguments(&mut context.env, definition, None)?;
-            let generics = bind_generics(&mut context.env, definition, &arguments)?;
-            bind_subject(&mut context.env, &generics, owner, span)?;
+        Syntax::Function(..) | Syntax::RequiredFunction(_) => Ok(Named::Function(item, source)),
+        Syntax::Constant(ty, _) | Syntax::RequiredConstant(ty) => {
+            let (arguments, generics) = open_arguments(&mut context.env, &item)?;
             let ty = context
                 .env
                 .within(definition.scope, generics, |env| resolve_type(env, ty))?;
-            Ok(Named::Value(context.push(
-                ExprKind::Constant((id, arguments)),
-                ty,
-                span,
-            )))
+            let constant = ExprKind::Constant((item.function, arguments));
+            Ok(Named::Value(context.push(constant, ty, item.span)))
         }
         _ => Err(Error::unsupported(
-            span,
+            item.span,
             "GPU code cannot use a `static`; make it a `const`",
         )),
     }

@@ -3,17 +3,20 @@
 use proc_macro2::Span;
 use syn::{AngleBracketedGenericArguments, Expr, RangeLimits};
 
+use super::bounds::operator_trait;
 use super::closure::infer_closure_call;
 use super::coercion::{coerce, infer_coerced, infer_optional};
 use super::context::InferenceContext;
-use super::data::{construct, find_operator};
+use super::data::construct;
 use super::environment::TypeEnvironment;
 use super::expr::{infer_expr, push_borrow};
-use super::generics::{bind_generics, bind_subject, generic_arguments, operator_trait};
+use super::generics::{Generics, bind_generics, bind_subject, generic_arguments};
 use super::macros::infer_macro_call;
+use super::members::find_operator;
 use super::names::{Named, resolve_claimed_path};
+use super::obligations::require_bounds;
 use super::types::resolve_signature;
-use crate::definition::{ItemId, Syntax, input_type};
+use crate::definition::{ItemId, input_type};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
 use crate::library::LibraryFile;
@@ -27,6 +30,8 @@ pub(super) struct Callee<'a> {
     pub(super) turbofish: Option<&'a AngleBracketedGenericArguments>,
     /// The type that stands for `Self` or, in a library function of a scalar, for `T`.
     pub(super) self_type: Option<Type>,
+    /// The arguments of its trait, from `Self` on, if they were written.
+    pub(super) trait_arguments: Vec<Type>,
     pub(super) span: Span,
 }
 
@@ -36,6 +41,7 @@ impl Callee<'_> {
             function,
             turbofish: None,
             self_type,
+            trait_arguments: Vec::new(),
             span,
         }
     }
@@ -43,9 +49,9 @@ impl Callee<'_> {
 
 /// A function with its generic arguments, which may still be open.
 pub(super) struct Signature {
-    instance: Instance,
+    pub(super) instance: Instance,
     pub(super) params: Vec<Type>,
-    result: Type,
+    pub(super) result: Type,
     /// Whether the first parameter is mutable, if it is written as a reference.
     borrows_first: Option<bool>,
 }
@@ -92,25 +98,7 @@ pub(super) fn call_overloaded(
     span: Span,
 ) -> Result<ExprId> {
     let types: Vec<_> = operands.iter().map(|&it| context.type_of(it)).collect();
-    let function = find_operator(&mut context.env, name, &types[0], types.get(1), span)?;
-    let definition = context.env.program.item(function);
-    if let Some((_, path, _)) = definition
-        .implementation()
-        .and_then(|owner| owner.trait_.as_ref())
-        && let Some(expected) = operator_trait(name)
-    {
-        let check = Check::Trait(path.clone(), expected);
-        context
-            .env
-            .program
-            .notes
-            .resolutions
-            .require(definition.name, check);
-    }
-    let signature = instantiate(
-        &mut context.env,
-        Callee::new(function, Some(types[0].clone()), span),
-    )?;
+    let signature = instantiate_operator(&mut context.env, name, &types[0], types.get(1), span)?;
     if name.ends_with("_assign") {
         operands[0] = push_borrow(context, operands[0], true);
     }
@@ -119,6 +107,30 @@ pub(super) fn call_overloaded(
         .map(|(operand, ty)| coerce(context, operand, ty))
         .collect::<Result<_>>()?;
     Ok(finish_call(context, signature, args, span))
+}
+
+/// The function of this name in the `impl` of an operator for these operands.
+pub(super) fn instantiate_operator(
+    env: &mut TypeEnvironment,
+    name: &str,
+    left: &Type,
+    right: Option<&Type>,
+    span: Span,
+) -> Result<Signature> {
+    let function = find_operator(env, name, left, right, span)?;
+    let definition = env.program.item(function);
+    if let Some((_, path, _)) = definition
+        .implementation()
+        .and_then(|it| it.trait_.as_ref())
+        && let Some(expected) = operator_trait(name)
+    {
+        let check = Check::Trait(path.clone(), expected);
+        env.program
+            .notes
+            .resolutions
+            .require(definition.name, check);
+    }
+    instantiate(env, Callee::new(function, Some(left.clone()), span))
 }
 
 /// Calls with the arguments that are `given`, of which the first is a receiver, and then those
@@ -173,7 +185,7 @@ pub(super) fn instantiate<'a>(
 ) -> Result<Signature> {
     let definition = env.program.item(callee.function);
     let span = callee.span;
-    let Syntax::Function(syntax, _) = definition.syntax else {
+    let Some(syntax) = definition.signature() else {
         return Err(Error::ill_typed(span, "this is no function"));
     };
     if definition.attributes.iter().any(is_kernel_attribute) {
@@ -181,13 +193,10 @@ pub(super) fn instantiate<'a>(
         return Err(Error::unsupported(span, message));
     }
     if definition.is_internal && !env.in_library() {
-        let message =
-            "GPU code cannot see this; write it as a `fn` inside the `#[gpu_kernel]` item";
+        let message = "GPU code cannot see this; write it as a `fn` with `#[gpu]`";
         return Err(Error::unsupported(span, message));
     }
-    let arguments = generic_arguments(env, definition, callee.turbofish)?;
-    let generics = bind_generics(env, definition, &arguments)?;
-    bind_subject(env, &generics, callee.self_type, span)?;
+    let (arguments, generics) = open_arguments(env, &callee)?;
     let (params, result) = env.within(definition.scope, generics, |env| {
         resolve_signature(env, syntax)
     })?;
@@ -201,6 +210,21 @@ pub(super) fn instantiate<'a>(
         result,
         borrows_first,
     })
+}
+
+/// The generic arguments of a function or a constant, as far as its path gives them.
+pub(super) fn open_arguments<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    callee: &Callee<'a>,
+) -> Result<(Vec<Type>, Generics)> {
+    let definition = env.program.item(callee.function);
+    let mut arguments = generic_arguments(env, definition, callee.turbofish)?;
+    let written = callee.trait_arguments.iter().cloned();
+    arguments.splice(..callee.trait_arguments.len(), written);
+    let generics = bind_generics(env, definition, &arguments)?;
+    bind_subject(env, &generics, callee.self_type.clone(), callee.span)?;
+    require_bounds(env, &generics, callee.span)?;
+    Ok((arguments, generics))
 }
 
 pub(super) fn finish_call(

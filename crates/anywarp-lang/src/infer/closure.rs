@@ -94,7 +94,7 @@ pub(super) fn forwarding_closure(
         captures: Vec::new(),
         is_move: false,
     };
-    let ty = Type::function(types, &context.type_of(body));
+    let ty = Type::function(types, &context.written_type_of(body));
     context.push(ExprKind::Closure(closure), ty, span)
 }
 

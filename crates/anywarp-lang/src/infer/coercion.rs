@@ -64,7 +64,7 @@ pub(super) fn coerce(
     {
         id = context.push(ExprKind::Deref(id), (*found).clone(), span);
     }
-    context.unify(&context.type_of(id), expected, span)?;
+    context.unify(&context.written_type_of(id), expected, span)?;
     Ok(id)
 }
 

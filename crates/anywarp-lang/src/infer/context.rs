@@ -1,5 +1,6 @@
 //! The typed body while it is being built, and the names that are in scope within it.
 
+use std::collections::HashMap;
 use std::mem;
 
 use la_arena::Arena;
@@ -8,6 +9,7 @@ use syn::Ident;
 
 use super::environment::TypeEnvironment;
 use super::literals::LiteralTypes;
+use super::obligations::{solve, solve_finally};
 use super::scopes::{LabelStack, VisibleVariables};
 use crate::error::Result;
 use crate::hir::{
@@ -26,6 +28,7 @@ pub(super) struct InferenceContext<'p, 'a> {
     patterns: Arena<Pattern>,
     locals: Arena<Local>,
     visible: VisibleVariables,
+    mutable_forms: HashMap<ExprId, ExprKind>,
 }
 
 /// How many expressions and variables the body had at some point.
@@ -45,16 +48,65 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
             patterns: Arena::new(),
             locals: Arena::new(),
             visible: VisibleVariables::default(),
+            mutable_forms: HashMap::new(),
         }
     }
 
     pub(super) fn push(&mut self, kind: ExprKind, ty: Type, span: Span) -> ExprId {
+        for place in kind.changed_places() {
+            self.make_mutable(place);
+        }
         let site = (!self.env.in_library()).then(|| span.into());
         self.exprs.alloc(Expr { kind, ty, site })
     }
 
     pub(super) fn type_of(&self, expr: ExprId) -> Type {
         self.env.table.shallow(&self.exprs[expr].ty)
+    }
+
+    /// Like [`Self::type_of`], but a type parameter stays one. This is the type to hand on.
+    pub(super) fn written_type_of(&self, expr: ExprId) -> Type {
+        self.env.table.as_written(&self.exprs[expr].ty)
+    }
+
+    /// Gives the result of an operator the type parameter of its operand, if the two are equal.
+    /// That is a guess, so it is made only for a parameter that a probe can name.
+    pub(super) fn keep_parameter(&mut self, operand: ExprId, result: ExprId) -> ExprId {
+        let table = &self.env.table;
+        let parameter = self.written_type_of(operand);
+        if table.parameter_name(&parameter).is_some()
+            && table.kind(&self.exprs[result].ty).is_none()
+            && table.resolve(&parameter) == table.resolve(&self.exprs[result].ty)
+        {
+            self.exprs[result].ty = parameter;
+        }
+        result
+    }
+
+    /// Says what a call of `index` becomes if the place that it gives is changed.
+    pub(super) fn set_mutable_form(&mut self, call: ExprId, form: ExprKind) {
+        self.mutable_forms.insert(call, form);
+    }
+
+    /// Calls `index_mut` for each `index` on the way to a place that is changed, as rustc does.
+    fn make_mutable(&mut self, place: ExprId) {
+        if let Some(form) = self.mutable_forms.remove(&place) {
+            if let ExprKind::Call(_, args) = &form
+                && let ExprKind::Borrow { place, mutable } = &mut self.exprs[args[0]].kind
+            {
+                *mutable = true;
+                let indexed = *place;
+                self.make_mutable(indexed);
+            }
+            self.exprs[place].kind = form;
+        }
+        if let ExprKind::Field(base, _)
+        | ExprKind::Index { base, .. }
+        | ExprKind::Subslice { base, .. }
+        | ExprKind::Deref(base) = self.exprs[place].kind
+        {
+            self.make_mutable(base);
+        }
     }
 
     pub(super) fn span_of(&self, expr: ExprId) -> Span {
@@ -146,7 +198,12 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
 
     /// Gives every open type its default, and every literal its value, and takes the body out.
     pub(super) fn finish(&mut self, params: Vec<PatternId>, root: ExprId) -> Result<Body> {
+        solve(&mut self.env)?;
         self.literals.apply_defaults(&mut self.env.table);
+        solve_finally(&mut self.env)?;
+        if self.env.has_guessed_number {
+            self.literals.force_none();
+        }
         let in_library = self.env.in_library();
         if !in_library {
             self.literals
@@ -181,7 +238,7 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
                         .env
                         .generics()
                         .iter()
-                        .any(|generic| generic.argument == *ty)
+                        .any(|generic| self.env.table.resolve(&generic.argument) == *ty)
                     {
                         *order = EvaluationOrder::Unknown;
                     }

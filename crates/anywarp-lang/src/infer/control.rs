@@ -26,7 +26,7 @@ pub(super) fn infer_control<'a>(
             let value = infer_block(context, &inner.block, cast, None)?;
             Ok(context.push(
                 ExprKind::ConstBlock(value),
-                context.type_of(value),
+                context.written_type_of(value),
                 inner.const_token.span,
             ))
         }
@@ -43,7 +43,7 @@ pub(super) fn infer_control<'a>(
         Expr::If(branch) => infer_if(context, branch),
         Expr::Let(test) => {
             let value = infer_expr(context, &test.expr)?;
-            let pattern = infer_refutable(context, &test.pat, &context.type_of(value))?;
+            let pattern = infer_refutable(context, &test.pat, &context.written_type_of(value))?;
             Ok(context.push(
                 ExprKind::Matches { pattern, value },
                 Type::BOOL,
@@ -146,7 +146,7 @@ pub(super) fn infer_block<'a>(
         }
         // With no tail it is `()` or `!`, and rustc knows which.
         let ty = match tail {
-            Some(tail) => context.type_of(tail),
+            Some(tail) => context.written_type_of(tail),
             None => context.fresh_type(),
         };
         Ok(context.push(
@@ -232,7 +232,7 @@ fn infer_arm<'a>(
     ty: &Type,
 ) -> Result<Arm> {
     refuse_cfg(&arm.attrs)?;
-    let pattern = infer_refutable(context, &arm.pat, &context.type_of(value))?;
+    let pattern = infer_refutable(context, &arm.pat, &context.written_type_of(value))?;
     let guard = infer_optional(
         context,
         arm.guard.as_ref().map(|(_, it)| &**it),
@@ -264,7 +264,7 @@ pub(super) fn label_type(context: &InferenceContext, label: Label, span: Span) -
     let ty = context
         .labels
         .type_of(label)
-        .map(|ty| context.env.table.shallow(ty));
+        .map(|ty| context.env.table.as_written(ty));
     ty.ok_or_else(|| Error::ill_typed(span, "there is no function to leave"))
 }
 

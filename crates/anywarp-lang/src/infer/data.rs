@@ -1,8 +1,6 @@
-//! Structs and enums: their types, constructors and fields, and the members of their `impl`s.
+//! Structs and enums: their types, constructors and fields.
 //!
 //! `Option` and `Ordering` are enums of the library.
-
-use std::mem;
 
 use proc_macro2::Span;
 use syn::spanned::Spanned;
@@ -14,9 +12,9 @@ use super::control::label_type;
 use super::environment::TypeEnvironment;
 use super::evaluate_constant;
 use super::expr::infer_expr;
-use super::generics::{bind_generics, generic_arguments};
+use super::generics::{Generics, bind_generics, generic_arguments};
 use super::names::{Named, push_number, resolve_path};
-use super::types::{resolve_signature, resolve_type};
+use super::types::resolve_type;
 use crate::definition::{ItemId, Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::{Arm, ExprId, ExprKind, Label, Pattern, Record};
@@ -51,10 +49,6 @@ pub(super) fn declared_type<'a>(
 ) -> Result<Type> {
     let definition = env.program.item(item);
     definition.refuse_cfg()?;
-    if env.is_at_max_depth() {
-        let message = "GPU code cannot use a type that contains itself; link by indices";
-        return Err(Error::unsupported(definition.name.span(), message));
-    }
     let arguments = generic_arguments(env, definition, written)?;
     let generics = bind_generics(env, definition, &arguments)?;
     env.within_type(definition.scope, generics, |env| {
@@ -103,7 +97,9 @@ pub(super) fn find_constructor<'a>(
     ty: &Type,
     variant: Option<&str>,
 ) -> Option<Constructor<'a>> {
-    let Type::Data(data) = ty else { return None };
+    let Type::Data(data) = &env.table.shallow(ty) else {
+        return None;
+    };
     let (variant, fields, types) = match (env.program.item(data.item).syntax, variant) {
         (Syntax::Struct(syntax), None) => (None, &syntax.fields, data.parts.as_slice()),
         (Syntax::Enum(syntax), Some(name)) => {
@@ -221,9 +217,11 @@ pub(super) fn discriminant(context: &mut InferenceContext, value: ExprId) -> Res
     let mut next = 0;
     for (index, variant) in syntax.variants.iter().enumerate() {
         if let Some((_, written)) = &variant.discriminant {
-            next = context.env.within(definition.scope, Vec::new(), |env| {
-                evaluate_constant(env, written, Some(ty))
-            })?;
+            next = context
+                .env
+                .within(definition.scope, Generics::default(), |env| {
+                    evaluate_constant(env, written, Some(ty))
+                })?;
         }
         let body = push_number(context, Number::from_bits(ty, next), span);
         arms.push(make_arm(context, Pattern::Variant(index, Vec::new()), body));
@@ -272,82 +270,4 @@ fn make_arm(context: &mut InferenceContext, pattern: Pattern, body: ExprId) -> A
         guard: None,
         body,
     }
-}
-
-/// The function or constant of this name in an `impl` for `ty`.
-pub(super) fn find_member(
-    env: &mut TypeEnvironment,
-    ty: &Type,
-    name: &str,
-    span: Span,
-) -> Result<Option<ItemId>> {
-    let candidates = env.program.members(name);
-    only_fitting(env, candidates, ty, None, span)
-}
-
-/// The function of a trait's `impl` that gives an operator its meaning.
-pub(super) fn find_operator(
-    env: &mut TypeEnvironment,
-    name: &str,
-    left: &Type,
-    right: Option<&Type>,
-    span: Span,
-) -> Result<ItemId> {
-    let mut candidates = env.program.members(name);
-    candidates.retain(|&id| {
-        env.program
-            .item(id)
-            .implementation()
-            .is_some_and(|it| it.trait_.is_some())
-    });
-    only_fitting(env, candidates, left, right, span)?.ok_or_else(|| {
-        let message =
-            "GPU code cannot see this operator's `impl`; move it into the `#[gpu_kernel]` item";
-        Error::unsupported(span, message)
-    })
-}
-
-fn only_fitting(
-    env: &mut TypeEnvironment,
-    mut candidates: Vec<ItemId>,
-    ty: &Type,
-    operand: Option<&Type>,
-    span: Span,
-) -> Result<Option<ItemId>> {
-    candidates.retain(|&candidate| {
-        let trial = env.table.clone();
-        let table = mem::replace(&mut env.table, trial);
-        // An `impl` that cannot be typed is for the host.
-        let fits = member_fits(env, candidate, ty, operand).unwrap_or(false);
-        env.table = table;
-        fits
-    });
-    if candidates.len() > 1 {
-        let message =
-            "several `impl`s have an item of this name; rename one, or write out the types";
-        return Err(Error::unsupported(span, message));
-    }
-    Ok(candidates.pop())
-}
-
-fn member_fits(
-    env: &mut TypeEnvironment,
-    member: ItemId,
-    ty: &Type,
-    operand: Option<&Type>,
-) -> Result<bool> {
-    let definition = env.program.item(member);
-    let arguments = generic_arguments(env, definition, None)?;
-    let generics = bind_generics(env, definition, &arguments)?;
-    let owner = generics.iter().find(|generic| generic.name == "Self");
-    if !owner.is_some_and(|owner| env.table.unify(&owner.argument, ty)) {
-        return Ok(false);
-    }
-    let (Some(operand), Syntax::Function(signature, _)) = (operand, definition.syntax) else {
-        return Ok(true);
-    };
-    let (params, _) = env.within(definition.scope, generics, |env| {
-        resolve_signature(env, signature)
-    })?;
-    Ok(params.get(1).is_some_and(|it| env.table.unify(it, operand)))
 }

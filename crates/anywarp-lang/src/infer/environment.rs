@@ -5,7 +5,10 @@ use std::mem;
 use proc_macro2::Span;
 use syn::Ident;
 
-use super::generics::Generic;
+use super::assumptions::Assumptions;
+use super::bounds::TraitRef;
+use super::generics::{Generic, Generics};
+use super::obligations::Obligation;
 use super::table::{TypeTable, VariableKind};
 use crate::definition::Scope;
 use crate::error::{Error, Result};
@@ -17,10 +20,14 @@ use crate::ty::Type;
 pub(super) struct TypeEnvironment<'p, 'a> {
     pub(super) program: &'p mut Program<'a>,
     pub(super) table: TypeTable,
+    pub(super) assumptions: Assumptions,
+    pub(super) obligations: Vec<Obligation>,
+    /// A literal got its type from the only `impl` that we can see. rustc may see more.
+    pub(super) has_guessed_number: bool,
     scope: Scope,
     /// The name of the function or constant whose code this is.
     item: Option<&'a Ident>,
-    generics: Vec<Generic>,
+    generics: Generics,
     /// How many types are being worked out, each inside the last.
     depth: usize,
 }
@@ -30,9 +37,12 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
         Self {
             program,
             table: TypeTable::default(),
+            assumptions: Assumptions::default(),
+            obligations: Vec::new(),
+            has_guessed_number: false,
             scope,
             item,
-            generics: Vec::new(),
+            generics: Generics::default(),
             depth: 0,
         }
     }
@@ -50,22 +60,43 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
     }
 
     pub(super) fn generics(&self) -> &[Generic] {
-        &self.generics
+        &self.generics.params
     }
 
     pub(super) fn generic(&self, name: &str) -> Option<&Generic> {
-        self.generics.iter().find(|generic| generic.name == name)
+        self.generics.find(name)
     }
 
-    pub(super) fn add_generics(&mut self, generics: impl IntoIterator<Item = Generic>) {
-        self.generics.extend(generics);
+    pub(super) fn generics_mut(&mut self) -> &mut Generics {
+        &mut self.generics
+    }
+
+    /// Runs `work`, and then undoes all that it has inferred.
+    pub(super) fn probe<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let table = self.table.snapshot();
+        let assumptions = self.assumptions.lengths();
+        let obligations = mem::take(&mut self.obligations);
+        let result = work(self);
+        self.table.roll_back(table);
+        self.assumptions.truncate(assumptions);
+        self.obligations = obligations;
+        result
+    }
+
+    /// The trait with its arguments in full, as [`TypeTable::resolve`] gives them.
+    pub(super) fn resolve_trait(&self, trait_ref: &TraitRef) -> TraitRef {
+        let arguments = trait_ref.arguments.iter();
+        TraitRef {
+            item: trait_ref.item,
+            arguments: arguments.map(|it| self.table.resolve(it)).collect(),
+        }
     }
 
     /// Runs `work` as if inside another item.
     pub(super) fn within<T>(
         &mut self,
         scope: Scope,
-        generics: Vec<Generic>,
+        generics: Generics,
         work: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let outer_scope = mem::replace(&mut self.scope, scope);
@@ -80,7 +111,7 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
     pub(super) fn within_type<T>(
         &mut self,
         scope: Scope,
-        generics: Vec<Generic>,
+        generics: Generics,
         work: impl FnOnce(&mut Self) -> T,
     ) -> T {
         self.depth += 1;
@@ -91,7 +122,7 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
 
     /// Whether types nest so deeply that one of them must contain itself.
     pub(super) fn is_at_max_depth(&self) -> bool {
-        self.depth == MAX_DEPTH
+        self.depth >= MAX_DEPTH
     }
 
     /// Runs `work` in a copy that has type variables of its own, as a constant expression needs.
@@ -101,14 +132,23 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
         work: impl FnOnce(TypeEnvironment<'_, 'a>) -> Result<T>,
     ) -> Result<T> {
         let mut generics = self.generics.clone();
-        for generic in &mut generics {
-            generic.argument = self.table.resolve(&generic.argument);
+        // Bounds refer to this table. With none, a new one serves, and is much cheaper.
+        let has_bounds = !generics.bounds.is_empty() || generics.enclosing_trait.is_some();
+        for generic in &mut generics.params {
+            if !has_bounds || self.table.as_parameter(&generic.argument).is_none() {
+                generic.argument = self.table.resolve(&generic.argument);
+            }
         }
         self.program.nested(span, |program| {
-            work(TypeEnvironment {
+            let mut env = TypeEnvironment {
                 generics,
                 ..TypeEnvironment::new(program, self.scope, self.item)
-            })
+            };
+            if has_bounds {
+                env.table = self.table.clone();
+                env.assumptions = self.assumptions.clone();
+            }
+            work(env)
         })
     }
 

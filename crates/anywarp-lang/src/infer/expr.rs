@@ -14,6 +14,7 @@ use super::index::infer_indexing;
 use super::macros::infer_shared_memory;
 use super::method::infer_method_call;
 use super::names::{infer_path, push_number};
+use super::obligations::solve;
 use super::table::VariableKind;
 use super::types::{const_argument, resolve_type};
 use crate::definition::refuse_cfg;
@@ -37,6 +38,16 @@ pub(super) fn infer_expr_cast_to<'a>(
     cast: Option<Scalar>,
 ) -> Result<ExprId> {
     refuse_cfg(attributes_of(expr))?;
+    let id = infer_expr_kind(context, expr, cast)?;
+    solve(&mut context.env)?;
+    Ok(id)
+}
+
+fn infer_expr_kind<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    expr: &'a Expr,
+    cast: Option<Scalar>,
+) -> Result<ExprId> {
     match expr {
         Expr::Paren(inner) => infer_expr_cast_to(context, &inner.expr, cast),
         Expr::Group(inner) => infer_expr_cast_to(context, &inner.expr, cast),
@@ -46,7 +57,9 @@ pub(super) fn infer_expr_cast_to<'a>(
         Expr::Binary(binary) => infer_binary(context, binary),
         Expr::Cast(cast) => {
             let ty = resolve_type(&mut context.env, &cast.ty)?;
-            let value = infer_expr_cast_to(context, &cast.expr, ty.as_scalar())?;
+            solve(&mut context.env)?;
+            let scalar = context.env.table.shallow(&ty).as_scalar();
+            let value = infer_expr_cast_to(context, &cast.expr, scalar)?;
             let value = discriminant(context, value)?;
             Ok(context.push(ExprKind::Cast(value), ty, cast.as_token.span))
         }
@@ -75,7 +88,12 @@ pub(super) fn infer_expr_cast_to<'a>(
                 .iter()
                 .map(|it| infer_expr(context, it))
                 .collect::<Result<_>>()?;
-            let ty = Type::Tuple(fields.iter().map(|&field| context.type_of(field)).collect());
+            let ty = Type::Tuple(
+                fields
+                    .iter()
+                    .map(|&field| context.written_type_of(field))
+                    .collect(),
+            );
             Ok(context.push(
                 ExprKind::Aggregate(fields),
                 ty,
@@ -99,7 +117,7 @@ pub(super) fn infer_expr_cast_to<'a>(
         Expr::Repeat(repeat) => {
             let element = infer_expr(context, &repeat.expr)?;
             let ty = Type::array(
-                context.type_of(element),
+                context.written_type_of(element),
                 const_argument(&mut context.env, &repeat.len, Scalar::Usize)?,
             );
             Ok(context.push(
@@ -202,19 +220,17 @@ fn infer_unary<'a>(
     let written = operand;
     let operand = autoderef(context, operand);
     let ty = context.type_of(operand);
-    if let Type::Data(_) = ty {
-        let name = if let UnOp::Not(_) = unary.op {
-            "not"
-        } else {
-            "neg"
-        };
-        return call_overloaded(context, name, vec![written], span);
-    }
-    if let UnOp::Not(_) = unary.op {
-        return Ok(context.push(ExprKind::Not(operand), ty, span));
-    }
-    context.literals.add_signed(ty.clone());
-    Ok(context.push(ExprKind::Negate(operand), ty, span))
+    let is_not = matches!(unary.op, UnOp::Not(_));
+    let result = if let Type::Data(_) = ty {
+        let name = if is_not { "not" } else { "neg" };
+        call_overloaded(context, name, vec![written], span)?
+    } else if is_not {
+        context.push(ExprKind::Not(operand), ty, span)
+    } else {
+        context.literals.add_signed(ty.clone());
+        context.push(ExprKind::Negate(operand), ty, span)
+    };
+    Ok(context.keep_parameter(operand, result))
 }
 
 fn infer_binary<'a>(
@@ -237,13 +253,17 @@ fn infer_binary<'a>(
             op.method_name(),
             if assigns { "_assign" } else { "" }
         );
-        return call_overloaded(context, &name, vec![written_left, written_right], span);
+        let result = call_overloaded(context, &name, vec![written_left, written_right], span)?;
+        return Ok(context.keep_parameter(left, result));
     }
     if !matches!(
         operator,
         Operator::Arithmetic(Arithmetic::Shl | Arithmetic::Shr)
     ) {
         context.unify(&context.type_of(right), &ty, span)?;
+    } else if shifts_by_u32(context, left) {
+        let amount = context.type_of(right);
+        context.env.table.default_integer(&amount, Scalar::U32);
     }
     let (kind, ty) = match operator {
         Operator::And => (ExprKind::And(left, right), Type::BOOL),
@@ -275,9 +295,20 @@ fn infer_binary<'a>(
                 Type::unit(),
             )
         }
-        Operator::Arithmetic(op) => (ExprKind::Arithmetic(op, left, right), ty),
+        Operator::Arithmetic(op) => {
+            let result = context.push(ExprKind::Arithmetic(op, left, right), ty, span);
+            return Ok(context.keep_parameter(left, result));
+        }
     };
     Ok(context.push(kind, ty, span))
+}
+
+/// Whether the value is of a type parameter that has its shifts from `Integer`.
+fn shifts_by_u32(context: &mut InferenceContext, value: ExprId) -> bool {
+    let ty = context.written_type_of(value);
+    let is_parameter = context.env.table.as_parameter(&ty).is_some();
+    let mut bounds = context.env.generics_mut().standard_bounds.iter();
+    is_parameter && !bounds.any(|bound| bound.name.starts_with("Sh"))
 }
 
 /// Compares two values of one type, which are no references.
@@ -325,7 +356,7 @@ fn is_zero(context: &InferenceContext, id: ExprId) -> bool {
 }
 
 pub(super) fn push_borrow(context: &mut InferenceContext, place: ExprId, mutable: bool) -> ExprId {
-    let ty = context.type_of(place).reference();
+    let ty = context.written_type_of(place).reference();
     context.push(
         ExprKind::Borrow { place, mutable },
         ty,
@@ -355,7 +386,7 @@ fn infer_assignee<'a>(
             let message = "GPU code assigns only to places, and to plain tuples and arrays of them; write `let`";
             return Err(Error::unsupported_syntax(target, message));
         }
-        return Ok((Assignee::Place(place), context.type_of(place)));
+        return Ok((Assignee::Place(place), context.written_type_of(place)));
     };
     let (parts, types): (Vec<_>, Vec<_>) = elems
         .iter()

@@ -1,28 +1,21 @@
-//! Generic parameters, their arguments and their bounds.
+//! Generic parameters and their arguments.
 
 use proc_macro2::Span;
-use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::token::Plus;
 use syn::{AngleBracketedGenericArguments, GenericArgument, GenericParam, ImplItem};
-use syn::{TraitBound, TypeParamBound, WherePredicate};
 
+use super::bounds::{Bound, TraitRef, check_bounds, predicates, resolve_bounds};
+use super::bounds::{StandardBound, resolve_trait_ref, trait_name};
 use super::environment::TypeEnvironment;
-use super::types::{const_argument, resolve_type, shape_of};
-use crate::definition::{Definition, Scope};
+use super::types::{const_argument, find_trait, resolve_type, segments_of};
+use crate::definition::{Definition, Scope, Syntax};
 use crate::error::{Error, Result};
-use crate::notes::Check;
 use crate::scalar::Scalar;
 use crate::syntax::name_of;
 use crate::ty::Type;
 
-/// A trait of the user's own could give a method a meaning other than the library's. Each of these is
-/// also in `anywarp::kernel::confirm::what_gpu_code_means`.
-const KNOWN_TRAITS: &str = "Number Integer Float Atomic Plain Element Copy Clone Default Sized Send Sync Pod \
-    Zeroable Debug Display PartialEq Eq PartialOrd Ord From Into Neg Not Add Sub Mul Div Rem \
-    BitAnd BitOr BitXor Shl Shr Sum Product Fn FnMut FnOnce Iterator";
-
-/// A generic parameter in scope. In an `impl`, `Self` and its associated types count too.
+/// A generic parameter in scope. In an `impl`, `Self` counts too, and so do the associated types of
+/// a standard trait.
 #[derive(Clone)]
 pub(crate) struct Generic {
     pub(crate) name: String,
@@ -31,18 +24,50 @@ pub(crate) struct Generic {
     pub(crate) const_type: Option<Scalar>,
 }
 
+impl Generic {
+    pub(super) fn of_type(name: impl Into<String>, argument: Type) -> Self {
+        Self {
+            name: name.into(),
+            argument,
+            const_type: None,
+        }
+    }
+}
+
+/// The generic parameters of a definition, with their arguments and bounds.
+#[derive(Clone, Default)]
+pub(super) struct Generics {
+    pub(super) params: Vec<Generic>,
+    pub(super) bounds: Vec<Bound>,
+    pub(super) standard_bounds: Vec<StandardBound>,
+    /// The trait of the user's that is being declared or implemented here.
+    pub(super) enclosing_trait: Option<Bound>,
+}
+
+impl Generics {
+    fn of(params: Vec<Generic>) -> Self {
+        Self {
+            params,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<&Generic> {
+        self.params.iter().find(|generic| generic.name == name)
+    }
+}
+
 /// The arguments for a definition: those written, and fresh variables for the rest.
 pub(super) fn generic_arguments<'a>(
     env: &mut TypeEnvironment<'_, 'a>,
     definition: Definition<'a>,
     written: Option<&'a AngleBracketedGenericArguments>,
 ) -> Result<Vec<Type>> {
-    let inherited = generic_params(env, definition.inherited_generics(), definition.scope)?;
+    let inherited = inherited_params(env, definition)?;
     let mut arguments: Vec<_> = inherited.into_iter().map(|it| it.argument).collect();
 
-    let written = written.into_iter().flat_map(|written| &written.args);
-    let mut written = written.filter(|it| !matches!(it, GenericArgument::Lifetime(_)));
-    for param in generic_params(env, definition.own_generics(), definition.scope)? {
+    let mut written = positional(written);
+    for param in own_params(env, definition)? {
         arguments.push(match (written.next(), param.const_type) {
             (None | Some(GenericArgument::Type(syn::Type::Infer(_))), _) => param.argument,
             (Some(GenericArgument::Type(ty)), None) => resolve_type(env, ty)?,
@@ -70,24 +95,92 @@ pub(super) fn generic_arguments<'a>(
     }
 }
 
+/// The arguments for a trait, after `self_type`. Those that are not written take their defaults.
+pub(super) fn trait_arguments<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+    self_type: Type,
+    written: Option<&'a AngleBracketedGenericArguments>,
+) -> Result<Vec<Type>> {
+    let mut arguments = generic_arguments(env, definition, written)?;
+    arguments[0] = self_type;
+    let declared = definition.own_generics().into_iter();
+    let declared = declared.flat_map(|generics| &generics.params);
+    let declared = declared.filter(|it| !matches!(it, GenericParam::Lifetime(_)));
+    for (position, param) in (1..).zip(declared).skip(positional(written).count()) {
+        let params = params_with(env, definition, &arguments)?;
+        let const_type = params[position].const_type.unwrap_or(Scalar::Usize);
+        let default = env.within(definition.scope, Generics::of(params), |env| match param {
+            GenericParam::Type(param) => Some(resolve_type(env, param.default.as_ref()?)),
+            GenericParam::Const(param) => {
+                Some(const_argument(env, param.default.as_ref()?, const_type))
+            }
+            GenericParam::Lifetime(_) => None,
+        });
+        if let Some(default) = default {
+            arguments[position] = default?;
+        }
+    }
+    Ok(arguments)
+}
+
+/// The written arguments that go with type and const parameters.
+fn positional(
+    written: Option<&AngleBracketedGenericArguments>,
+) -> impl Iterator<Item = &GenericArgument> {
+    let all = written.into_iter().flat_map(|written| &written.args);
+    all.filter(|it| matches!(it, GenericArgument::Type(_) | GenericArgument::Const(_)))
+}
+
+/// The parameters that a definition does not declare itself, each with a fresh variable.
+fn inherited_params<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+) -> Result<Vec<Generic>> {
+    let mut params = Vec::new();
+    if definition.has_self_parameter() {
+        params.push(Generic::of_type("Self", env.fresh_type()));
+    }
+    let declared = definition.inherited_generics();
+    params.extend(generic_params(env, declared, definition.scope)?);
+    Ok(params)
+}
+
+fn own_params<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+) -> Result<Vec<Generic>> {
+    let declared = definition.own_generics();
+    let has_default = |param: &&GenericParam| match param {
+        GenericParam::Type(param) => param.default.is_some(),
+        GenericParam::Const(param) => param.default.is_some(),
+        GenericParam::Lifetime(_) => false,
+    };
+    if let Some(param) = declared.and_then(|it| it.params.iter().find(has_default))
+        && !matches!(definition.syntax, Syntax::Trait(_))
+    {
+        let message = "in GPU code only a trait has default arguments; remove this one";
+        return Err(Error::unsupported_syntax(param, message));
+    }
+    generic_params(env, declared, definition.scope)
+}
+
 /// The parameters that are declared in `scope`, each with a fresh variable as its argument.
 fn generic_params<'a>(
     env: &mut TypeEnvironment<'_, 'a>,
-    declared: impl IntoIterator<Item = &'a syn::Generics>,
+    declared: Option<&'a syn::Generics>,
     scope: Scope,
 ) -> Result<Vec<Generic>> {
     let mut params = Vec::new();
     for param in declared.into_iter().flat_map(|generics| &generics.params) {
         let (name, const_type) = match param {
             GenericParam::Lifetime(_) => continue,
-            GenericParam::Type(param) if param.default.is_none() => (&param.ident, None),
-            GenericParam::Const(param) if param.default.is_none() => {
-                let ty = env.within(scope, Vec::new(), |env| resolve_type(env, &param.ty))?;
+            GenericParam::Type(param) => (&param.ident, None),
+            GenericParam::Const(param) => {
+                let ty = env.within(scope, Generics::default(), |env| {
+                    resolve_type(env, &param.ty)
+                })?;
                 (&param.ident, ty.as_scalar())
-            }
-            _ => {
-                let message = "GPU code has no default arguments; remove this one";
-                return Err(Error::unsupported_syntax(param, message));
             }
         };
         params.push(Generic {
@@ -99,49 +192,109 @@ fn generic_params<'a>(
     Ok(params)
 }
 
-/// Pairs a definition's generic parameters with `arguments`.
-pub(super) fn bind_generics<'a>(
+/// All of a definition's parameters, paired with `arguments`.
+pub(super) fn params_with<'a>(
     env: &mut TypeEnvironment<'_, 'a>,
     definition: Definition<'a>,
     arguments: &[Type],
 ) -> Result<Vec<Generic>> {
-    all_bounds(definition).try_for_each(check_bound)?;
-    let mut generics = generic_params(env, definition.all_generics(), definition.scope)?;
+    let mut params = inherited_params(env, definition)?;
+    params.extend(own_params(env, definition)?);
     for anonymous in definition.anonymous_generics() {
-        generics.push(Generic {
-            name: anonymous_name(anonymous),
-            argument: Type::unit(),
-            const_type: None,
-        });
+        params.push(Generic::of_type(anonymous_name(anonymous), Type::unit()));
     }
-    for (generic, argument) in generics.iter_mut().zip(arguments) {
+    for (generic, argument) in params.iter_mut().zip(arguments) {
         generic.argument = argument.clone();
     }
-    env.within(definition.scope, generics, |env| {
-        if let Some(owner) = definition.implementation() {
-            bind_alias(env, "Self".into(), &owner.self_ty)?;
-            for member in &owner.items {
-                if let ImplItem::Type(alias) = member {
-                    bind_alias(env, format!("Self::{}", name_of(&alias.ident)), &alias.ty)?;
-                }
-            }
+    Ok(params)
+}
+
+/// Pairs a definition's generic parameters with `arguments`, and resolves their bounds.
+pub(super) fn bind_generics<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+    arguments: &[Type],
+) -> Result<Generics> {
+    if env.is_at_max_depth() {
+        let message = "GPU code cannot use a type that contains itself; link by indices";
+        return Err(Error::unsupported(definition.name.span(), message));
+    }
+    let params = params_with(env, definition, arguments)?;
+    env.within_type(definition.scope, Generics::of(params), |env| {
+        let predicates = predicates(definition);
+        // Supertraits matter only where the trait is itself a bound.
+        if !matches!(definition.syntax, Syntax::Trait(_)) {
+            check_bounds(env, &predicates)?;
         }
-        for (name, bound) in definition.all_generics().flat_map(bounds) {
-            if let Some(shape) = shape_of(env, bound)?
-                && let Some(generic) = env.generic(&name).cloned()
-            {
-                env.unify(&generic.argument, &shape, bound.span())?;
-            }
+        if let Some(implementation) = definition.implementation() {
+            bind_alias(env, "Self".into(), &implementation.self_ty)?;
         }
-        Ok(env.generics().to_vec())
+        let enclosing = enclosing_trait(env, definition, arguments)?.map(|trait_ref| Bound {
+            subject: "Self".into(),
+            trait_ref,
+            bindings: Vec::new(),
+            span: definition.name.span(),
+        });
+        let generics = env.generics_mut();
+        generics.enclosing_trait.clone_from(&enclosing);
+        if definition.declaring_trait().is_some() {
+            generics.bounds.extend(enclosing.clone());
+        }
+        resolve_bounds(env, &predicates)?;
+        if let (Some(implementation), None) = (definition.implementation(), enclosing) {
+            bind_standard_aliases(env, implementation)?;
+        }
+        Ok(std::mem::take(env.generics_mut()))
     })
 }
 
-/// Has rustc confirm that each bound is the trait that its name suggests.
-pub(super) fn note_bounds<'a>(env: &mut TypeEnvironment<'_, 'a>, definition: Definition<'a>) {
-    for bound in all_bounds(definition) {
-        env.require(Check::Trait(bound.path.clone(), trait_name(bound)));
+/// The trait of the user's that the definition declares or implements, or stands in.
+fn enclosing_trait<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+    arguments: &[Type],
+) -> Result<Option<TraitRef>> {
+    let declared = match definition.syntax {
+        Syntax::Trait(_) => find_trait(env, &[name_of(definition.name)]),
+        _ => definition.declaring_trait(),
+    };
+    if let Some(item) = declared {
+        let count = generic_arguments(env, env.program.item(item), None)?.len();
+        let arguments = arguments.iter().take(count).cloned().collect();
+        return Ok(Some(TraitRef { item, arguments }));
     }
+    if let Some((_, path, _)) = definition
+        .implementation()
+        .and_then(|it| it.trait_.as_ref())
+        && let Some(item) = find_trait(env, &segments_of(path))
+        && let Some(this) = env.generic("Self").cloned()
+    {
+        return resolve_trait_ref(env, item, this.argument, path.segments.last()).map(Some);
+    }
+    Ok(None)
+}
+
+/// Binds the associated types that an `impl` of a standard trait can name through `Self`.
+fn bind_standard_aliases<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    implementation: &'a syn::ItemImpl,
+) -> Result<()> {
+    for member in &implementation.items {
+        if let ImplItem::Type(alias) = member {
+            bind_alias(env, format!("Self::{}", name_of(&alias.ident)), &alias.ty)?;
+        }
+    }
+    // An `IndexMut` has the `Output` of its `Index`. The body of `index_mut` says what that is.
+    if env.generic("Self::Output").is_none() && is_index_mut(implementation) {
+        let output = Generic::of_type("Self::Output", env.fresh_type());
+        env.generics_mut().params.push(output);
+    }
+    Ok(())
+}
+
+fn is_index_mut(implementation: &syn::ItemImpl) -> bool {
+    let implemented = implementation.trait_.as_ref();
+    implemented.is_some_and(|(_, path, _)| trait_name(path) == "IndexMut")
 }
 
 fn bind_alias<'a>(
@@ -149,91 +302,25 @@ fn bind_alias<'a>(
     name: String,
     ty: &'a syn::Type,
 ) -> Result<()> {
-    let argument = resolve_type(env, ty)?;
-    env.add_generics([Generic {
-        name,
-        argument,
-        const_type: None,
-    }]);
+    let alias = Generic::of_type(name, resolve_type(env, ty)?);
+    env.generics_mut().params.push(alias);
     Ok(())
 }
 
 /// Says what type a member belongs to: its `Self` or, in the library, its `T`.
 pub(super) fn bind_subject(
     env: &mut TypeEnvironment,
-    generics: &[Generic],
+    generics: &Generics,
     ty: Option<Type>,
     span: Span,
 ) -> Result<()> {
-    let find = |name| generics.iter().find(|generic| generic.name == name);
-    match (ty, find("Self").or(find("T"))) {
+    match (ty, generics.find("Self").or(generics.find("T"))) {
         (Some(ty), Some(subject)) => env.unify(&ty, &subject.argument, span),
         _ => Ok(()),
     }
 }
 
-/// Each trait that bounds a type, after that type as it is written.
-fn bounds(generics: &syn::Generics) -> impl Iterator<Item = (String, &TraitBound)> {
-    let inline = generics
-        .type_params()
-        .map(|param| (name_of(&param.ident), &param.bounds));
-    let clauses = generics.where_clause.iter().flat_map(|it| &it.predicates);
-    let trailing = clauses.filter_map(|predicate| match predicate {
-        WherePredicate::Type(syn::PredicateType {
-            bounded_ty, bounds, ..
-        }) => Some((quote::quote!(#bounded_ty).to_string(), bounds)),
-        _ => None,
-    });
-    let lists = inline.chain(trailing);
-    lists.flat_map(|(name, bounds)| traits(bounds).map(move |bound| (name.clone(), bound)))
-}
-
-fn traits(bounds: &Punctuated<TypeParamBound, Plus>) -> impl Iterator<Item = &TraitBound> {
-    bounds.iter().filter_map(|bound| match bound {
-        TypeParamBound::Trait(bound) => Some(bound),
-        _ => None,
-    })
-}
-
 /// The name of the generic parameter that an `impl Trait` stands for.
 pub(super) fn anonymous_name(syntax: &syn::TypeImplTrait) -> String {
     format!("{syntax:p}")
-}
-
-/// The bounds of a definition's generic parameters, named or not.
-fn all_bounds<'a>(definition: Definition<'a>) -> impl Iterator<Item = &'a TraitBound> {
-    let named = definition
-        .all_generics()
-        .flat_map(bounds)
-        .map(|(_, bound)| bound);
-    let anonymous = definition
-        .anonymous_generics()
-        .flat_map(|it| traits(&it.bounds));
-    named.chain(anonymous)
-}
-
-fn trait_name(bound: &TraitBound) -> String {
-    let name = bound.path.segments.last().map(|last| name_of(&last.ident));
-    name.unwrap_or_default()
-}
-
-fn check_bound(bound: &TraitBound) -> Result<()> {
-    let name = trait_name(bound);
-    if KNOWN_TRAITS
-        .split(' ')
-        .any(|known| known == name.trim_end_matches("Assign"))
-    {
-        return Ok(());
-    }
-    let message = "GPU code cannot use this trait; bound by `Number`, `Integer`, `Float` or `Fn`";
-    Err(Error::unsupported_syntax(bound, message))
-}
-
-/// The trait of `core::ops` whose method has this name.
-pub(super) fn operator_trait(method: &str) -> Option<String> {
-    let operator = method.trim_end_matches("_assign");
-    let suffix = if operator == method { "" } else { "Assign" };
-    let mut known = KNOWN_TRAITS.split(' ');
-    let name = known.find(|known| known.eq_ignore_ascii_case(operator))?;
-    Some(format!("{name}{suffix}"))
 }

@@ -1,11 +1,12 @@
-//! Indexing and slicing, which in GPU code take integers of any type.
+//! Indexing and slicing, which in GPU code take integers of any type, and `impl`s of `Index`.
 
 use proc_macro2::Span;
 use syn::{Expr, RangeLimits};
 
-use super::coercion::autoderef;
+use super::call::{finish_call, instantiate_operator};
+use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
-use super::expr::{infer_expr, infer_literal};
+use super::expr::{infer_expr, infer_literal, push_borrow};
 use super::table::VariableKind;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
@@ -16,10 +17,6 @@ use crate::ty::Type;
 fn element_of(context: &InferenceContext, sequence: ExprId) -> Result<Type> {
     match context.type_of(sequence) {
         Type::Array(element, _) | Type::Slice(element) => Ok((*element).clone()),
-        Type::Data(_) => Err(Error::unsupported(
-            context.span_of(sequence),
-            "GPU code indexes only arrays and slices; call a method instead",
-        )),
         _ => Err(Error::ill_typed(
             context.span_of(sequence),
             "expected an array or a slice; give this a type",
@@ -35,6 +32,12 @@ pub(super) fn infer_indexing<'a>(
     span: Span,
 ) -> Result<ExprId> {
     let base = autoderef(context, base);
+    if let Type::Data(_) = context.type_of(base) {
+        return infer_overloaded(context, base, index, span);
+    }
+    if let Some([index_type, output]) = bound_index(context, base) {
+        return infer_on_stand_in(context, base, index, &index_type, output);
+    }
     let element = element_of(context, base)?;
     let Expr::Range(range) = index else {
         let index = infer_index(context, index)?;
@@ -77,6 +80,80 @@ pub(super) fn infer_indexing<'a>(
         Type::Slice(element.into()),
         span,
     ))
+}
+
+/// `*base.index(index)`, which becomes `*base.index_mut(index)` if that place is changed.
+fn infer_overloaded<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    base: ExprId,
+    written: &'a Expr,
+    span: Span,
+) -> Result<ExprId> {
+    let index = infer_expr(context, written)?;
+    context.env.program.notes.overloaded_indices.insert(written);
+    // With an `impl` that we cannot see, rustc might give a literal another type.
+    context.literals.force_none();
+    let container = context.type_of(base);
+    let index_type = context.type_of(index);
+    let mut operator = |name| {
+        let env = &mut context.env;
+        let signature = instantiate_operator(env, name, &container, Some(&index_type), span)?;
+        if let Some(param) = signature.params.get(1) {
+            env.unify(&index_type, param, span)?;
+        }
+        Ok::<_, Error>(signature)
+    };
+    let shared = operator("index")?;
+    let mutable = operator("index_mut");
+
+    let output = context.fresh_type();
+    context.unify(&shared.result, &output.clone().reference(), span)?;
+    // rustc calls `index_mut` wherever it reborrows a `&mut`, which we do not tell from a `&`.
+    if let Type::Ref(_) | Type::Function(..) = context.env.table.shallow(&output) {
+        let message = "in GPU code an `Index` cannot have a reference or a closure as its \
+            `Output`; give what it refers to, or write a method";
+        return Err(Error::unsupported(span, message));
+    }
+    let args = vec![push_borrow(context, base, false), index];
+    let mutable = match mutable {
+        Ok(signature) => ExprKind::Call(signature.instance, args.clone()),
+        Err(error) => ExprKind::Refuse(error.report.to_string()),
+    };
+    let call = finish_call(context, shared, args, span);
+    context.set_mutable_form(call, mutable);
+    Ok(context.push(ExprKind::Deref(call), output, span))
+}
+
+/// The index and the output that a bound gives a type parameter, if a number stands in for it.
+fn bound_index(context: &mut InferenceContext, base: ExprId) -> Option<[Type; 2]> {
+    context.type_of(base).as_scalar()?;
+    let parameter = context
+        .env
+        .table
+        .as_parameter(&context.written_type_of(base))?;
+    let bounds = context.env.generics_mut().standard_bounds.clone();
+    let mut own = bounds
+        .into_iter()
+        .filter(|it| context.env.table.as_parameter(&it.subject) == Some(parameter));
+    own.find_map(|bound| bound.arguments.try_into().ok())
+}
+
+/// Such a body is typed only for its notes, and is never lowered.
+fn infer_on_stand_in<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    base: ExprId,
+    written: &'a Expr,
+    index_type: &Type,
+    output: Type,
+) -> Result<ExprId> {
+    context.env.program.notes.overloaded_indices.insert(written);
+    let index = infer_coerced(context, written, index_type)?;
+    let element = ExprKind::Index {
+        base,
+        index,
+        checked: true,
+    };
+    Ok(context.push(element, output, context.span_of(index)))
 }
 
 /// An index of any integer type.

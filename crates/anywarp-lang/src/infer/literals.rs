@@ -10,7 +10,7 @@ pub(super) struct LiteralTypes {
     literals: Vec<Literal>,
     indices: Vec<(*const syn::Expr, Type)>,
     signed: Vec<Type>,
-    has_ambiguous_receiver: bool,
+    forces_none: bool,
 }
 
 struct Literal {
@@ -43,10 +43,10 @@ impl LiteralTypes {
         self.signed.push(ty);
     }
 
-    /// A method was called on a literal of unknown type. rustc refuses that, but would not if we
-    /// gave the literal a suffix, so no literal of this body counts as forced.
-    pub(super) fn note_ambiguous_receiver(&mut self) {
-        self.has_ambiguous_receiver = true;
+    /// No literal of this body is to get a suffix, because that could change what rustc makes of it.
+    /// It would accept a method on a literal of unknown type, or choose another `impl`.
+    pub(super) fn force_none(&mut self) {
+        self.forces_none = true;
     }
 
     pub(super) fn count(&self) -> LiteralCount {
@@ -83,7 +83,7 @@ impl LiteralTypes {
             let Some(scalar) = table.resolve(&literal.ty).as_scalar() else {
                 continue;
             };
-            let claim = if literal.is_forced == Some(true) && !self.has_ambiguous_receiver {
+            let claim = if literal.is_forced == Some(true) && !self.forces_none {
                 Claim::Forced(scalar)
             } else {
                 Claim::Inferred(scalar)

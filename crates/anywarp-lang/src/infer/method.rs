@@ -6,11 +6,11 @@ use syn::{Expr, RangeLimits};
 use super::call::{Callee, apply, infer_range, library_call};
 use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
-use super::data::find_member;
 use super::environment::TypeEnvironment;
 use super::expr::{infer_expr, push_borrow};
 use super::index::{infer_index, infer_indexing};
-use super::resolutions::{RANGE_CONTAINS, describe_method, note_method};
+use super::members::{Member, bound_member, find_member, is_contested};
+use super::resolutions::{RANGE_CONTAINS, describe_bound_method, describe_method, note_method};
 use super::table::VariableKind;
 use crate::definition::ItemId;
 use crate::error::{Error, Result};
@@ -32,13 +32,43 @@ pub(super) fn infer_method_call<'a>(
         return infer_range_contains(context, range, item, span);
     }
     let written_receiver = infer_expr(context, &call.receiver)?;
+    if let Some(result) = apply_bound_method(context, call, written_receiver)? {
+        return Ok(result);
+    }
     let receiver = autoderef(context, written_receiver);
-    let receiver_type = context.type_of(receiver);
+    let receiver_type = context.written_type_of(receiver);
     let member = own_member(&mut context.env, &receiver_type, &name, span)?;
-    let method = describe_method(context, call, written_receiver, member);
+    let method = describe_method(context, call, written_receiver, member.as_ref());
     let result = apply_method(context, call, written_receiver, member.is_some())?;
     note_method(&mut context.env, call, method);
     Ok(result)
+}
+
+/// Calls the method if the receiver is, or refers to, a type parameter whose bounds have it.
+fn apply_bound_method<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    call: &'a syn::ExprMethodCall,
+    written_receiver: ExprId,
+) -> Result<Option<ExprId>> {
+    let name = name_of(&call.method);
+    let span = call.method.span();
+    let mut receiver = written_receiver;
+    for references in 0.. {
+        let ty = context.written_type_of(receiver);
+        if let Some(member) = bound_member(&mut context.env, &ty, &name) {
+            let method = describe_bound_method(context, written_receiver, references, &member);
+            note_method(&mut context.env, call, Some(method));
+            let mut callee = Callee::new(member.item, Some(ty), span);
+            callee.turbofish = call.turbofish.as_ref();
+            let args: Vec<_> = call.args.iter().collect();
+            return apply(context, callee, vec![receiver], &args).map(Some);
+        }
+        let Type::Ref(target) = context.type_of(receiver) else {
+            break;
+        };
+        receiver = context.push(ExprKind::Deref(receiver), (*target).clone(), span);
+    }
+    Ok(None)
 }
 
 fn apply_method<'a>(
@@ -51,6 +81,7 @@ fn apply_method<'a>(
     let span = call.method.span();
     let args: Vec<_> = call.args.iter().collect();
     let mut receiver = autoderef(context, written_receiver);
+    let written_type = context.written_type_of(receiver);
     let ty = context.type_of(receiver);
     let is_sequence = matches!(ty, Type::Array(..) | Type::Slice(_));
     if let Type::Iterator(_) = ty {
@@ -114,8 +145,14 @@ fn apply_method<'a>(
         }
         _ => {}
     }
-    let Some(mut callee) = find_method(context, &ty, &name, span)? else {
-        let message = missing_method(&name, &context.env.table.resolve(&ty));
+    let Some(mut callee) = find_method(context, &written_type, &name, span)? else {
+        let message = if is_contested(&context.env, &written_type, &name, None) {
+            "GPU code cannot tell which type parameter this is; give it its type with a `let`, \
+             or name the trait, as in `Trait::method(x)`"
+                .into()
+        } else {
+            missing_method(&name, &context.env.table.resolve(&ty))
+        };
         return Err(Error::unsupported(span, message));
     };
     callee.turbofish = call.turbofish.as_ref();
@@ -129,50 +166,58 @@ pub(super) fn find_method<'a>(
     name: &str,
     span: Span,
 ) -> Result<Option<Callee<'a>>> {
-    let files: &[LibraryFile] = match (ty, context.env.table.kind(ty)) {
-        (Type::Scalar(scalar), _) => LibraryFile::for_methods_of(*scalar),
-        (Type::Array(..) | Type::Slice(_), _) => &[LibraryFile::Slice, LibraryFile::Vector],
-        (Type::Iterator(_), _) => &[LibraryFile::Adapters, LibraryFile::Iterator],
-        (Type::Data(data), _) => context.env.program.library_files_of(data.item),
-        (_, Some(VariableKind::Integer)) => {
-            context.literals.note_ambiguous_receiver();
-            &[LibraryFile::Integer, LibraryFile::Number]
-        }
-        (_, Some(_)) => {
+    let kind = context.env.table.kind(ty);
+    match kind {
+        None => {}
+        Some(VariableKind::Integer) => context.literals.force_none(),
+        Some(_) => {
             let message =
                 format!("`{name}` needs to know this value's type; write it, as in `2.0f32`");
             return Err(Error::unsupported(span, message));
         }
-        _ => &[],
-    };
-    let own = own_member(&mut context.env, ty, name, span)?;
-    let is_number = ty.as_scalar().is_some() || context.env.table.kind(ty).is_some();
-    Ok(match (own, context.env.program.library(files, name)) {
-        // `f32::from` is the library's, whatever else `f32` can be made from.
-        (Some(_), Some(_)) if name != "from" => {
-            let message = format!("GPU code has its own `{name}` for this type; rename yours");
-            return Err(Error::unsupported(span, message));
-        }
-        (_, Some(function)) => Some(Callee::new(function, is_number.then(|| ty.clone()), span)),
-        (Some(function), None) => Some(Callee::new(function, Some(ty.clone()), span)),
-        (None, None) => {
-            let derived = context.env.program.library(&[LibraryFile::Derived], name);
+    }
+    let env = &mut context.env;
+    if let Some(own) = own_member(env, ty, name, span)? {
+        return Ok(Some(Callee::new(own.item, Some(own.self_type), span)));
+    }
+    let is_number = env.table.shallow(ty).as_scalar().is_some() || kind.is_some();
+    Ok(match library_member(env, ty, name) {
+        Some(function) => Some(Callee::new(function, is_number.then(|| ty.clone()), span)),
+        None => {
+            let derived = env.program.library(&[LibraryFile::Derived], name);
             derived.map(|function| Callee::new(function, Some(ty.clone()), span))
         }
     })
 }
 
-/// The library's own calls never reach an `impl` of the user's.
+fn library_member(env: &mut TypeEnvironment, ty: &Type, name: &str) -> Option<ItemId> {
+    let files: &[LibraryFile] = match (env.table.shallow(ty), env.table.kind(ty)) {
+        (Type::Scalar(scalar), _) => LibraryFile::for_methods_of(scalar),
+        (Type::Array(..) | Type::Slice(_), _) => &[LibraryFile::Slice, LibraryFile::Vector],
+        (Type::Iterator(_), _) => &[LibraryFile::Adapters, LibraryFile::Iterator],
+        (Type::Data(data), _) => env.program.library_files_of(data.item),
+        (_, Some(VariableKind::Integer)) => &[LibraryFile::Integer, LibraryFile::Number],
+        _ => &[],
+    };
+    env.program.library(files, name)
+}
+
+/// The user's member that the name means. The library's own calls never reach one.
 fn own_member(
     env: &mut TypeEnvironment,
     ty: &Type,
     name: &str,
     span: Span,
-) -> Result<Option<ItemId>> {
+) -> Result<Option<Member>> {
     if env.in_library() {
         return Ok(None);
     }
-    find_member(env, ty, name, span)
+    // The library stands for what a type has itself, which comes before what a trait gives it. That
+    // includes `f32::from`, whatever else an `f32` can be made from.
+    match library_member(env, ty, name) {
+        Some(function) if !env.program.item(function).is_internal => Ok(None),
+        _ => find_member(env, ty, name, span),
+    }
 }
 
 /// An iterator here has no state, so nothing may use a part of it and leave the rest.
@@ -266,7 +311,7 @@ fn missing_method(name: &str, ty: &Type) -> String {
             "the documentation of `anywarp::kernel` lists its methods; write the rest as a `for` loop"
         }
         Type::Data(data) if !matches!(&*data.name, "Option" | "Ordering") => {
-            "it sees only the `impl`s inside the `#[gpu_kernel]` item"
+            "put `#[gpu]` on its `impl`, and on its trait if it has one"
         }
         _ => "the documentation of `anywarp::kernel` lists its methods; write this one as a `fn`",
     };

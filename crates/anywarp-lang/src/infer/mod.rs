@@ -6,7 +6,9 @@
 //! [`Notes`](crate::notes::Notes), and `expand` has rustc confirm each note.
 //!
 //! A generic function is typed once for each list of arguments, as a C++ template is. So every type
-//! is concrete by the end of a body, and there is no trait solver.
+//! is concrete by the end of a body. A call of a trait's member names the trait, and gets its `impl`
+//! only when its own body is asked for. `bounds`, `assumptions`, `obligations` and `impls` hold all
+//! that there is of a trait solver.
 //!
 //! # Example
 //!
@@ -45,6 +47,8 @@
 //! `[f32; N * 2]` does, and `lower` is what evaluates one.
 
 mod associated;
+mod assumptions;
+mod bounds;
 mod call;
 mod closure;
 mod coercion;
@@ -55,16 +59,20 @@ mod environment;
 mod expr;
 mod format;
 mod generics;
+mod impls;
 mod index;
 mod inline_ptx;
 mod literals;
 mod macros;
+mod members;
 mod method;
 mod names;
+mod obligations;
 mod pattern;
 mod resolutions;
 mod scopes;
 mod spelling;
+mod stand_ins;
 mod table;
 mod types;
 
@@ -74,14 +82,18 @@ use proc_macro2::Span;
 use syn::FnArg;
 use syn::spanned::Spanned;
 
+use self::assumptions::enter_definition;
+use self::bounds::{note_bounds, predicates};
 use self::coercion::infer_coerced;
 use self::context::InferenceContext;
 use self::control::infer_block;
 use self::environment::TypeEnvironment;
 pub(crate) use self::generics::Generic;
-use self::generics::{bind_generics, generic_arguments, note_bounds};
+use self::generics::{bind_generics, generic_arguments};
 use self::literals::LiteralCount;
+use self::obligations::{require_bounds, solve, solve_finally};
 use self::pattern::infer_irrefutable;
+pub(crate) use self::stand_ins::type_alone;
 use self::table::VariableKind;
 use self::types::{resolve_signature, resolve_type};
 use crate::definition::{ItemId, Syntax, refuse_cfg};
@@ -96,7 +108,12 @@ pub(crate) fn body(program: &mut Program, instance: &Instance, used_at: Span) ->
     if let Some(body) = program.typed_body(instance) {
         return Ok(body);
     }
-    let body = Rc::new(program.nested(used_at, |program| infer_body(program, instance))?);
+    let selected = impls::select(program, instance, used_at)?;
+    let body = if selected == *instance {
+        Rc::new(program.nested(used_at, |program| infer_body(program, instance))?)
+    } else {
+        body(program, &selected, used_at)?
+    };
     program.add_typed_body(instance.clone(), body.clone());
     Ok(body)
 }
@@ -105,10 +122,11 @@ fn infer_body(program: &mut Program, instance: &Instance) -> Result<Body> {
     let definition = program.item(instance.0);
     definition.refuse_cfg()?;
     let mut context = InferenceContext::new(environment_of(program, instance)?);
-    note_bounds(&mut context.env, definition);
+    note_bounds(&mut context.env, definition, &predicates(definition));
     match definition.syntax {
         Syntax::Function(signature, block) => {
             let (types, result) = resolve_signature(&mut context.env, signature)?;
+            solve(&mut context.env)?;
             let mut params = Vec::new();
             for (input, ty) in signature.inputs.iter().zip(types) {
                 params.push(match input {
@@ -145,8 +163,7 @@ pub(crate) fn knows_signature<'a>(
     let mut env = TypeEnvironment::new(program, definition.scope, None);
     let mut check = || {
         let arguments = generic_arguments(&mut env, definition, None)?;
-        let generics = bind_generics(&mut env, definition, &arguments)?;
-        env.add_generics(generics);
+        *env.generics_mut() = bind_generics(&mut env, definition, &arguments)?;
         resolve_signature(&mut env, signature)
     };
     check().is_ok()
@@ -171,16 +188,24 @@ pub(crate) fn instance<'a>(
     let definition = program.item(id);
     let mut env = TypeEnvironment::new(program, definition.scope, None);
     let arguments = generic_arguments(&mut env, definition, listed)?;
-    if arguments.iter().any(|it| matches!(it, Type::Variable(_))) {
+    solve(&mut env)?;
+    if arguments.iter().any(|it| env.table.kind(it).is_some()) {
         return Err(Error::unsupported_syntax(
             listed,
             "give every generic argument",
         ));
     }
     let generics = bind_generics(&mut env, definition, &arguments)?;
-    env.add_generics(generics);
+    require_bounds(&mut env, &generics, listed.span())?;
+    *env.generics_mut() = generics;
     let (params, _) = resolve_signature(&mut env, signature)?;
-    Ok((env.generics().to_vec(), params))
+    solve_finally(&mut env)?;
+    let generics = env.generics().iter().map(|generic| Generic {
+        argument: env.table.resolve(&generic.argument),
+        ..generic.clone()
+    });
+    let params = params.iter().map(|ty| env.table.resolve(ty));
+    Ok((generics.collect(), params.collect()))
 }
 
 /// Evaluates a constant integer or `bool`, such as an array's length.
@@ -209,7 +234,6 @@ fn environment_of<'p, 'a>(
     let (id, arguments) = instance;
     let definition = program.item(*id);
     let mut env = TypeEnvironment::new(program, definition.scope, Some(definition.name));
-    let generics = bind_generics(&mut env, definition, arguments)?;
-    env.add_generics(generics);
+    enter_definition(&mut env, definition, arguments)?;
     Ok(env)
 }

@@ -5,10 +5,13 @@
 use proc_macro2::Span;
 use syn::{ExprMethodCall, Ident};
 
+use super::assumptions::{bounds_on, is_associated_type};
+use super::bounds::TraitRef;
 use super::call::Callee;
 use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
-use super::spelling::spell_type;
+use super::members::{Member, is_contested};
+use super::spelling::{spell_parameter, spell_trait_of, spell_type};
 use crate::definition::{Definition, ItemId, Scope, Syntax, input_type};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
@@ -23,6 +26,7 @@ pub(super) const RANGE_CONTAINS: Method = Method {
     self_kind: SelfKind::Shared,
     unsizing: Unsizing::None,
     provider: None,
+    receiver: None,
     starts_at_constructor: false,
 };
 
@@ -32,29 +36,85 @@ pub(super) fn describe_method<'a>(
     context: &mut InferenceContext<'_, 'a>,
     call: &'a ExprMethodCall,
     receiver: ExprId,
-    member: Option<ItemId>,
+    member: Option<&Member>,
 ) -> Option<Method> {
     if context.env.in_library() {
         return None;
     }
-    let mut ty = context.type_of(receiver);
+    let mut written = context.written_type_of(receiver);
     let mut references = 0;
-    while let Type::Ref(target) = ty {
-        ty = context.env.table.shallow(&target);
+    while let Type::Ref(target) = context.env.table.shallow(&written) {
+        written = (*target).clone();
         references += 1;
     }
+    let ty = context.env.table.shallow(&written);
     let mut method = Method {
         references,
         self_kind: SelfKind::Value,
         unsizing: Unsizing::None,
         provider: None,
+        receiver: None,
         starts_at_constructor: starts_at_constructor(context, receiver),
     };
     match member {
         Some(member) => describe_member(&mut context.env, &mut method, member, &ty),
-        None => describe_standard(&mut context.env, &mut method, call, &ty),
+        None => describe_standard(&mut context.env, &mut method, call, &written),
+    }
+    if is_contested(&context.env, &written, &name_of(&call.method), member) {
+        method.receiver = identify(&mut context.env, &written);
     }
     Some(method)
+}
+
+/// Describes a call of a method that a type parameter has from its bounds. The receiver leads to
+/// that parameter through this many references.
+pub(super) fn describe_bound_method(
+    context: &mut InferenceContext,
+    receiver: ExprId,
+    references: usize,
+    member: &Member,
+) -> Method {
+    let definition = context.env.program.item(member.item);
+    let signature = definition.signature();
+    let arguments = signature.map_or(0, |it| it.inputs.len().saturating_sub(1));
+    let parameter = spell_parameter(&context.env, &member.self_type);
+    let provider = if is_associated_type(&context.env, &member.self_type) {
+        require_in_scope(&mut context.env, definition);
+        None
+    } else {
+        let is_probed = parameter.is_none() && takes_any_arguments(definition);
+        is_probed.then_some(Provider::Type { arguments })
+    };
+    Method {
+        references,
+        self_kind: signature.map_or(SelfKind::Value, self_kind),
+        unsizing: Unsizing::None,
+        provider,
+        receiver: parameter.map(Provider::Exactly),
+        starts_at_constructor: starts_at_constructor(context, receiver),
+    }
+}
+
+/// A test that a receiver is the type parameter that `ty` is, or else that it is no parameter.
+fn identify(env: &mut TypeEnvironment, ty: &Type) -> Option<Provider> {
+    if env.table.as_parameter(ty).is_some() {
+        return spell_parameter(env, ty).map(Provider::Exactly);
+    }
+    Some(match env.table.resolve(ty) {
+        Type::Scalar(scalar) => Provider::Exactly(scalar.to_tokens()),
+        Type::Array(..) | Type::Slice(_) => Provider::Family("OfSlice"),
+        Type::Data(data) if &*data.name == "Option" => Provider::Family("OfOptionAndResult"),
+        ty => declared_family(env, &ty),
+    })
+}
+
+/// A test that only a struct or an enum of the user's passes.
+fn declared_family(env: &mut TypeEnvironment, ty: &Type) -> Provider {
+    if let Type::Data(data) = ty {
+        let name = env.program.item(data.item).name;
+        env.program.notes.resolutions.declared.insert(name);
+    }
+    Provider::Family("OfDeclaredType")
 }
 
 pub(super) fn note_method<'a>(
@@ -62,8 +122,12 @@ pub(super) fn note_method<'a>(
     call: &'a ExprMethodCall,
     method: Option<Method>,
 ) {
-    if let Some(method) = method {
-        env.program.notes.resolutions.methods.insert(call, method);
+    let methods = &mut env.program.notes.resolutions.methods;
+    if let Some(mut method) = method {
+        // What was in doubt in any instance must be tested.
+        let earlier = methods.remove(&std::ptr::from_ref(call));
+        method.receiver = method.receiver.or(earlier.and_then(|it| it.receiver));
+        methods.insert(call, method);
     }
 }
 
@@ -78,64 +142,81 @@ fn starts_at_constructor(context: &InferenceContext, place: ExprId) -> bool {
 fn may_be_parameter(env: &TypeEnvironment, ty: &Type) -> bool {
     let resolved = env.table.resolve(ty);
     env.generics().iter().any(|generic| {
-        !generic.name.starts_with("Self")
-            && match (&generic.argument, ty) {
+        env.table.as_parameter(&generic.argument).is_some()
+            && match (&env.table.resolve(&generic.argument), ty) {
                 (Type::Iterator(_), Type::Iterator(_)) => true,
                 (argument, _) => *argument == resolved,
             }
     })
 }
 
-fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: ItemId, ty: &Type) {
-    let definition = env.program.item(member);
-    let (Syntax::Function(signature, _), Some(owner)) =
-        (definition.syntax, definition.implementation())
-    else {
+fn describe_member(env: &mut TypeEnvironment, method: &mut Method, member: &Member, ty: &Type) {
+    let definition = env.program.item(member.item);
+    let Some(signature) = definition.signature() else {
         return;
     };
     method.self_kind = self_kind(signature);
-    if let syn::Type::Slice(_) = *owner.self_ty {
+    let is_of_slice = match definition.implementation() {
+        Some(owner) => matches!(*owner.self_ty, syn::Type::Slice(_)),
+        None => matches!(env.table.shallow(&member.self_type), Type::Slice(_)),
+    };
+    let owner = match ty {
+        Type::Array(element, _) if is_of_slice => Type::Slice(element.clone()),
+        _ => ty.clone(),
+    };
+    if is_of_slice {
         method.unsizing = unsizing(ty);
     }
     let may_be_parameter = may_be_parameter(env, ty);
     let arguments = signature.inputs.len().saturating_sub(1);
-    if may_be_parameter || !takes_any_arguments(definition) {
-        let is_confirmed = note_trait_member(env, definition, ty);
+    // A type parameter has no item of its own that could hide the trait's.
+    let is_parameter = env.table.as_parameter(&member.self_type).is_some();
+    let is_unnamed = matches!(ty, Type::Data(_)) && owner_of(env, ty, method.unsizing).is_none();
+    if !is_parameter && (may_be_parameter || is_unnamed || !takes_any_arguments(definition)) {
+        let is_confirmed = note_trait_member(env, definition, &owner);
         if !is_confirmed && !may_be_parameter {
             method.provider = Some(Provider::Family("OfNoType"));
             return;
         }
     }
-    method.provider = match (trait_of(definition), takes_any_arguments(definition)) {
+    method.provider = match (
+        spell_trait_of(env, definition),
+        takes_any_arguments(definition),
+    ) {
         (None, true) => Some(Provider::Type { arguments }),
-        (None, false) if may_be_parameter => {
-            if let Type::Data(data) = ty {
-                let name = env.program.item(data.item).name;
-                env.program.notes.resolutions.declared.insert(name);
-            }
-            Some(Provider::Family("OfDeclaredType"))
-        }
+        (None, false) if may_be_parameter => Some(declared_family(env, ty)),
         (Some(path), true) => Some(Provider::Trait {
             path,
             owner: owner_of(env, ty, method.unsizing).filter(|_| !may_be_parameter),
             arguments,
         }),
-        (_, false) => None,
+        (_, false) => {
+            require_in_scope(env, definition);
+            None
+        }
     };
+}
+
+/// Brings the member's trait into scope, so that a call is ambiguous if another trait could take it.
+fn require_in_scope(env: &mut TypeEnvironment, member: Definition) {
+    // A trait that is declared in a function is in scope wherever we can see it.
+    if member.declaring_trait().is_some()
+        && !env.program.is_block(member.scope)
+        && let Some(path) = spell_trait_of(env, member)
+    {
+        env.require(Check::InScope(path));
+    }
 }
 
 /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
 /// Returns false if the type could hide it, and cannot be named for that check.
 fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) -> bool {
-    let Some(implementation) = definition.implementation().filter(|it| it.trait_.is_some()) else {
+    if !env.program.is_own(env.scope()) || spell_trait_of(env, definition).is_none() {
         return true;
-    };
+    }
     let owner = match ty {
         // Nothing outside can add to a function's types.
         Type::Data(data) if env.program.is_block(env.program.item(data.item).scope) => return true,
-        Type::Array(element, _) if matches!(*implementation.self_ty, syn::Type::Slice(_)) => {
-            spell_type(env, &Type::Slice(element.clone()))
-        }
         _ => spell_type(env, ty),
     };
     let Some(owner) = owner else { return false };
@@ -149,11 +230,11 @@ fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Typ
 }
 
 /// How to name the type whose own methods would come before a trait's.
-fn owner_of(env: &TypeEnvironment, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
+fn owner_of(env: &mut TypeEnvironment, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
     match ty {
         Type::Scalar(scalar) => Some(Owner::Scalar(*scalar)),
         Type::Data(data) if env.program.library_files_of(data.item).is_empty() => {
-            Some(Owner::Named(env.program.item(data.item).name.clone()))
+            env.program.path_to(data.item).map(Owner::Declared)
         }
         _ if unsizing != Unsizing::None => Some(Owner::Slice),
         _ => None,
@@ -164,8 +245,9 @@ fn describe_standard(
     env: &mut TypeEnvironment,
     method: &mut Method,
     call: &ExprMethodCall,
-    ty: &Type,
+    written: &Type,
 ) {
+    let ty = &env.table.shallow(written);
     let name = name_of(&call.method);
     let may_be_parameter = may_be_parameter(env, ty);
     let if_parameter = |family| may_be_parameter.then_some(Provider::Family(family));
@@ -193,7 +275,7 @@ fn describe_standard(
                 _ => SelfKind::SharedOutermost,
             };
             match (name.as_str(), owner_of(env, ty, Unsizing::None)) {
-                ("clone", owner @ Some(Owner::Named(_))) if !may_be_parameter => {
+                ("clone", owner @ Some(Owner::Declared(_))) if !may_be_parameter => {
                     Some(Provider::Trait {
                         path: syn::parse_quote!(::core::clone::Clone),
                         owner,
@@ -229,7 +311,7 @@ fn describe_standard(
                 method.self_kind = SelfKind::Shared;
             }
             let arguments = call.args.len();
-            Some(match scalar.and_then(|it| anywarp_trait(it, &name)) {
+            Some(match anywarp_trait(env, written, &name) {
                 Some(name) => Provider::Anywarp(name),
                 None => Provider::Type { arguments },
             })
@@ -285,13 +367,17 @@ pub(super) fn note_function(
 }
 
 /// The trait that provides a function of a type, or `None` if it belongs to the type itself.
-fn providing_trait(env: &TypeEnvironment, callee: &Callee, ty: &Type) -> Option<syn::Path> {
+fn providing_trait(env: &mut TypeEnvironment, callee: &Callee, ty: &Type) -> Option<syn::Path> {
     let definition = env.program.item(callee.function);
     if let Scope::User(_) = definition.scope {
-        return trait_of(definition);
+        // To rustc, what a type parameter has from its bounds is its own.
+        let is_declaring = |bound: &TraitRef| Some(bound.item) == definition.declaring_trait();
+        let is_from_bound =
+            bounds_on(env, ty).iter().any(is_declaring) && !is_associated_type(env, ty);
+        return spell_trait_of(env, definition).filter(|_| !is_from_bound);
     }
     let name = name_of(definition.name);
-    let scalar = ty.as_scalar();
+    let scalar = env.table.shallow(ty).as_scalar();
     let path = match name.as_str() {
         "clone" => "::core::clone::Clone".into(),
         "default" => "::core::default::Default".into(),
@@ -308,7 +394,7 @@ fn providing_trait(env: &TypeEnvironment, callee: &Callee, ty: &Type) -> Option<
         _ if definition.scope == Scope::Library(LibraryFile::Vector) => {
             "::anywarp::kernel::KernelSlice".into()
         }
-        _ => format!("::anywarp::kernel::{}", anywarp_trait(scalar?, &name)?),
+        _ => format!("::anywarp::kernel::{}", anywarp_trait(env, ty, &name)?),
     };
     syn::parse_str::<syn::Path>(&path).ok()
 }
@@ -338,47 +424,46 @@ pub(super) fn note_member_constant(
     span: Span,
 ) {
     let definition = env.program.item(member);
-    note_trait_member(env, definition, ty);
+    if env.table.as_parameter(ty).is_none() {
+        note_trait_member(env, definition, &env.table.shallow(ty));
+    }
+    let ty = &env.table.shallow(ty);
+    let is_generic = matches!(ty, Type::Data(data) if !data.arguments.is_empty());
     let mut name = definition.name.clone();
     name.set_span(span);
     let check = match (
-        trait_of(definition),
+        spell_trait_of(env, definition),
         parameter,
         owner_of(env, ty, Unsizing::None),
     ) {
         (None, Some(parameter), _) => Check::OwnConstant(Owner::Named(parameter.clone()), name),
-        (Some(path), None, Some(owner)) if !definition.is_generic() || ty.as_scalar().is_some() => {
-            Check::TraitConstant(owner, path, name)
-        }
+        (Some(path), None, Some(owner)) if !is_generic => Check::TraitConstant(owner, path, name),
         _ => return,
     };
     env.require(check);
 }
 
 /// The trait of ours that gives a number type this method.
-fn anywarp_trait(ty: Scalar, method: &str) -> Option<&'static str> {
+fn anywarp_trait(env: &TypeEnvironment, ty: &Type, method: &str) -> Option<&'static str> {
+    let lacks_own = env.table.resolve(ty).as_scalar()?.is_half() || is_associated_type(env, ty);
     match method {
         "cast" => Some("Number"),
-        "sqrt" | "exp" | "ln" | "tanh" | "mul_add" if ty.is_half() => Some("Float"),
+        "sqrt" | "exp" | "ln" | "tanh" | "mul_add" if lacks_own => Some("Float"),
         _ => None,
     }
 }
 
-/// The trait whose `impl` holds this definition, without its generic arguments.
-fn trait_of(definition: Definition) -> Option<syn::Path> {
-    let (_, path, _) = definition.implementation()?.trait_.as_ref()?;
-    let mut path = path.clone();
-    path.segments.last_mut()?.arguments = syn::PathArguments::None;
-    Some(path)
-}
-
 /// Whether the receiver's type settles those of the other arguments, so that a probe can call it.
 fn takes_any_arguments(definition: Definition) -> bool {
-    let Syntax::Function(signature, _) = definition.syntax else {
+    let Some(signature) = definition.signature() else {
         return false;
     };
-    let generics = &signature.generics;
-    generics.params.len() == generics.lifetimes().count()
+    let is_plain = |generics: &syn::Generics| generics.params.len() == generics.lifetimes().count();
+    let of_trait = definition
+        .inherited_generics()
+        .filter(|_| definition.has_self_parameter());
+    is_plain(&signature.generics)
+        && of_trait.is_none_or(is_plain)
         && !signature.inputs.iter().map(input_type).any(mentions_impl)
 }
 

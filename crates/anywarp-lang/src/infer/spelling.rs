@@ -5,37 +5,36 @@ use quote::{ToTokens, quote};
 use syn::GenericParam;
 
 use super::environment::TypeEnvironment;
+use crate::definition::Definition;
 use crate::ty::{Data, Type};
 
 /// The type as it can be written beside the module's items, with `'static` for every lifetime.
 ///
 /// A closure becomes a function pointer, and a number that is still open takes Rust's default. An
 /// iterator and a type that is declared in a function have no name there.
-pub(super) fn spell_type(env: &TypeEnvironment, ty: &Type) -> Option<TokenStream> {
-    let spell = |ty: &Type| spell_type(env, ty);
-    let spell_all = |types: &[Type]| types.iter().map(spell).collect::<Option<Vec<_>>>();
+pub(super) fn spell_type(env: &mut TypeEnvironment, ty: &Type) -> Option<TokenStream> {
     Some(match env.table.resolve(ty) {
         Type::Scalar(scalar) => scalar.to_tokens(),
         Type::Tuple(parts) => {
-            let parts = spell_all(&parts)?;
+            let parts = spell_all(env, &parts)?;
             quote!((#(#parts,)*))
         }
         Type::Array(element, len) => {
-            let element = spell(&element)?;
-            let len = spell(&len)?;
+            let element = spell_type(env, &element)?;
+            let len = spell_type(env, &len)?;
             quote!([#element; #len])
         }
         Type::Slice(element) => {
-            let element = spell(&element)?;
+            let element = spell_type(env, &element)?;
             quote!([#element])
         }
         Type::Ref(target) => {
-            let target = spell(&target)?;
+            let target = spell_type(env, &target)?;
             quote!(&'static #target)
         }
         Type::Function(params, result) => {
-            let params = spell_all(&params)?;
-            let result = spell(&result)?;
+            let params = spell_all(env, &params)?;
+            let result = spell_type(env, &result)?;
             quote!(fn(#(#params),*) -> #result)
         }
         Type::Const(bits) => Literal::u64_unsuffixed(bits).into_token_stream(),
@@ -44,7 +43,35 @@ pub(super) fn spell_type(env: &TypeEnvironment, ty: &Type) -> Option<TokenStream
     })
 }
 
-fn spell_data(env: &TypeEnvironment, data: &Data) -> Option<TokenStream> {
+fn spell_all(env: &mut TypeEnvironment, types: &[Type]) -> Option<Vec<TokenStream>> {
+    types.iter().map(|ty| spell_type(env, ty)).collect()
+}
+
+/// The trait that declares this member, or whose `impl` holds it, without its generic arguments.
+pub(super) fn spell_trait_of(env: &mut TypeEnvironment, member: Definition) -> Option<syn::Path> {
+    if let Some(item) = member.declaring_trait() {
+        // A trait that is in scope under no path that we know is imported by its name.
+        let name = env.program.item(item).name;
+        let path = env.program.path_to(item).unwrap_or_else(|| quote!(#name));
+        return syn::parse2(path).ok();
+    }
+    let (_, path, _) = member.implementation()?.trait_.as_ref()?;
+    let mut path = path.clone();
+    let last = path.segments.last_mut()?;
+    last.arguments = syn::PathArguments::None;
+    Some(if env.program.is_own(member.scope) {
+        path
+    } else {
+        syn::parse_quote!(::anywarp::kernel::confirm::what_gpu_code_means::#last)
+    })
+}
+
+/// A type parameter, as the code of its function can write it.
+pub(super) fn spell_parameter(env: &TypeEnvironment, ty: &Type) -> Option<TokenStream> {
+    env.table.parameter_name(ty)?.parse().ok()
+}
+
+fn spell_data(env: &mut TypeEnvironment, data: &Data) -> Option<TokenStream> {
     let definition = env.program.item(data.item);
     if env.program.is_block(definition.scope) {
         return None;
@@ -64,11 +91,12 @@ fn spell_data(env: &TypeEnvironment, data: &Data) -> Option<TokenStream> {
         }
     });
     let arguments = arguments.collect::<Option<Vec<_>>>()?;
-    let name = definition.name;
-    Some(match &*data.name {
-        "Ordering" if !env.program.library_files_of(data.item).is_empty() => {
-            quote!(::core::cmp::Ordering)
+    let name = match &*data.name {
+        _ if env.program.library_files_of(data.item).is_empty() => {
+            env.program.path_to(data.item)?
         }
-        _ => quote!(#name<#(#arguments),*>),
-    })
+        "Ordering" => quote!(::core::cmp::Ordering),
+        _ => definition.name.to_token_stream(),
+    };
+    Some(quote!(#name<#(#arguments),*>))
 }

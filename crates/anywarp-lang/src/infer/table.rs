@@ -6,12 +6,28 @@ use crate::ty::Type;
 #[derive(Clone, Default)]
 pub(super) struct TypeTable {
     variables: Vec<Variable>,
+    /// Each variable that has been bound, in order, with the kind that it had.
+    bound: Vec<(usize, VariableKind)>,
+}
+
+/// A state of the table that it can go back to.
+#[derive(Clone, Copy)]
+pub(super) struct Snapshot {
+    variables: usize,
+    bound: usize,
 }
 
 #[derive(Clone)]
 enum Variable {
     Open(VariableKind),
     Bound(Type),
+    /// A type parameter of the function that is being typed. It equals its argument, but differs in
+    /// the methods that it has: see [`assumptions`](super::assumptions).
+    Parameter {
+        argument: Type,
+        /// How the function's code can write it, if it can.
+        name: Option<String>,
+    },
 }
 
 /// What an open variable may become.
@@ -22,16 +38,105 @@ pub(super) enum VariableKind {
     Float,
 }
 
+impl VariableKind {
+    /// The type that Rust gives a number that nothing else decides.
+    pub(super) fn default_type(self) -> Option<Scalar> {
+        match self {
+            Self::Any => None,
+            Self::Integer => Some(Scalar::I32),
+            Self::Float => Some(Scalar::F64),
+        }
+    }
+}
+
 impl TypeTable {
     pub(super) fn fresh(&mut self, kind: VariableKind) -> Type {
         self.variables.push(Variable::Open(kind));
         Type::Variable(self.variables.len() - 1)
     }
 
+    /// A type parameter that stands for `argument`.
+    pub(super) fn parameter(&mut self, argument: Type, name: Option<String>) -> Type {
+        self.variables.push(Variable::Parameter { argument, name });
+        Type::Variable(self.variables.len() - 1)
+    }
+
+    /// Like [`Self::shallow`], but stops at a type parameter.
+    pub(super) fn as_written<'t>(&'t self, mut ty: &'t Type) -> Type {
+        while let Type::Variable(index) = ty
+            && let Variable::Bound(bound) = &self.variables[*index]
+        {
+            ty = bound;
+        }
+        ty.clone()
+    }
+
+    /// A number that tells the type parameters apart, if this is one.
+    pub(super) fn as_parameter(&self, ty: &Type) -> Option<usize> {
+        match self.as_written(ty) {
+            Type::Variable(index) if !matches!(self.variables[index], Variable::Open(_)) => {
+                Some(index)
+            }
+            _ => None,
+        }
+    }
+
+    /// How the function's code can write this type, if it is a type parameter.
+    pub(super) fn parameter_name(&self, ty: &Type) -> Option<&str> {
+        match &self.variables[self.as_parameter(ty)?] {
+            Variable::Parameter { name, .. } => name.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// Whether `pattern` has a particular type in a place where `ty` has a type parameter.
+    pub(super) fn fixes_parameter(&self, pattern: &Type, ty: &Type) -> bool {
+        if self.as_parameter(ty).is_some() {
+            return self.kind(pattern).is_none();
+        }
+        match (self.shallow(pattern), self.shallow(ty)) {
+            (Type::Data(pattern), Type::Data(data)) => {
+                let mut pairs = pattern.arguments.iter().zip(&data.arguments);
+                pairs.any(|(pattern, ty)| self.fixes_parameter(pattern, ty))
+            }
+            (Type::Array(pattern, _), Type::Array(ty, _))
+            | (Type::Slice(pattern), Type::Slice(ty))
+            | (Type::Ref(pattern), Type::Ref(ty)) => self.fixes_parameter(&pattern, &ty),
+            (Type::Tuple(patterns), Type::Tuple(types)) => {
+                let mut pairs = patterns.iter().zip(&*types);
+                pairs.any(|(pattern, ty)| self.fixes_parameter(pattern, ty))
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            variables: self.variables.len(),
+            bound: self.bound.len(),
+        }
+    }
+
+    pub(super) fn roll_back(&mut self, snapshot: Snapshot) {
+        for (index, kind) in self.bound.drain(snapshot.bound..) {
+            self.variables[index] = Variable::Open(kind);
+        }
+        self.variables.truncate(snapshot.variables);
+    }
+
+    /// Whether the type of a literal has been decided since then.
+    pub(super) fn has_bound_number_since(&self, snapshot: Snapshot) -> bool {
+        let mut since = self.bound[snapshot.bound..].iter();
+        since.any(|(_, kind)| *kind != VariableKind::Any)
+    }
+
     /// Follows bindings until the outermost part of the type is known or open.
     pub(super) fn shallow<'t>(&'t self, mut ty: &'t Type) -> Type {
         while let Type::Variable(index) = ty
-            && let Variable::Bound(bound) = &self.variables[*index]
+            && let Variable::Bound(bound)
+            | Variable::Parameter {
+                argument: bound, ..
+            } = &self.variables[*index]
         {
             ty = bound;
         }
@@ -45,7 +150,7 @@ impl TypeTable {
         };
         match self.variables[index] {
             Variable::Open(kind) => Some(kind),
-            Variable::Bound(_) => None,
+            _ => None,
         }
     }
 
@@ -53,12 +158,20 @@ impl TypeTable {
     pub(super) fn unify(&mut self, a: &Type, b: &Type) -> bool {
         match (self.shallow(a), self.shallow(b)) {
             (a, b) if a == b => true,
+            // The argument of an associated type can be open for a while.
+            (Type::Variable(index), Type::Variable(_)) if self.as_parameter(b).is_some() => {
+                self.bind(index, self.as_written(b))
+            }
+            (Type::Variable(_), Type::Variable(index)) if self.as_parameter(a).is_some() => {
+                self.bind(index, self.as_written(a))
+            }
             (Type::Variable(a), Type::Variable(b)) => {
                 let older = a.min(b);
                 let newer = a.max(b);
                 self.bind(newer, Type::Variable(older)) || self.bind(older, Type::Variable(newer))
             }
-            (Type::Variable(index), ty) | (ty, Type::Variable(index)) => self.bind(index, ty),
+            (Type::Variable(index), _) => self.bind(index, self.as_written(b)),
+            (_, Type::Variable(index)) => self.bind(index, self.as_written(a)),
             (Type::Tuple(a), Type::Tuple(b)) => self.unify_all(&a, &b),
             (Type::Data(a), Type::Data(b)) => {
                 a.item == b.item && self.unify_all(&a.arguments, &b.arguments)
@@ -80,19 +193,19 @@ impl TypeTable {
                     self.unify(&a_len, &b_len);
                     self.unify(&a, &b)
                 }
-                (a, b) => self.unify(&a, &b),
+                _ => self.unify(&a, &b),
             },
             _ => false,
         }
     }
 
-    fn unify_all(&mut self, a: &[Type], b: &[Type]) -> bool {
+    pub(super) fn unify_all(&mut self, a: &[Type], b: &[Type]) -> bool {
         a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.unify(a, b))
     }
 
     fn bind(&mut self, index: usize, ty: Type) -> bool {
         let kind = self.kind(&Type::Variable(index));
-        let fits = match (kind, &ty) {
+        let fits = match (kind, self.shallow(&ty)) {
             (Some(VariableKind::Any), _) => !self.occurs(index, &ty),
             (Some(VariableKind::Integer), Type::Scalar(scalar)) => scalar.is_integer(),
             (Some(VariableKind::Float), Type::Scalar(scalar)) => {
@@ -102,6 +215,7 @@ impl TypeTable {
         };
         if fits {
             self.variables[index] = Variable::Bound(ty);
+            self.bound.extend(kind.map(|kind| (index, kind)));
         }
         fits
     }
@@ -130,14 +244,24 @@ impl TypeTable {
         }
     }
 
+    /// Binds each variable that is open in `ty` to what `choose` gives for its kind, if anything.
+    pub(super) fn fill_open(&mut self, ty: &Type, choose: fn(VariableKind) -> Option<Scalar>) {
+        if let Some(scalar) = self.kind(ty).and_then(choose) {
+            self.unify(ty, &scalar.into());
+        }
+        self.shallow(ty).map_inner(&mut |inner| {
+            self.fill_open(inner, choose);
+            inner.clone()
+        });
+    }
+
     /// The type in full, with Rust's defaults for what is open. `()` stands for `!` too.
     pub(super) fn resolve(&self, ty: &Type) -> Type {
         match self.shallow(ty) {
-            Type::Variable(_) => match self.kind(ty) {
-                Some(VariableKind::Integer) => Scalar::I32.into(),
-                Some(VariableKind::Float) => Scalar::F64.into(),
-                _ => Type::unit(),
-            },
+            Type::Variable(_) => {
+                let default = self.kind(ty).and_then(VariableKind::default_type);
+                default.map_or_else(Type::unit, Type::from)
+            }
             known => known.map_inner(&mut |inner| self.resolve(inner)),
         }
     }

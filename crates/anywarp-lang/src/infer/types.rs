@@ -1,13 +1,16 @@
 //! Written types and signatures.
 
+use syn::spanned::Spanned;
 use syn::{AngleBracketedGenericArguments, GenericArgument, PathArguments, ReturnType};
-use syn::{Signature, TraitBound, TypeParamBound};
+use syn::{QSelf, Signature, TraitBound, TypeParamBound};
 
+use super::bounds::{TraitRef, resolve_trait_ref};
 use super::data::declared_type;
 use super::environment::TypeEnvironment;
 use super::evaluate_constant;
 use super::generics::anonymous_name;
-use crate::definition::input_type;
+use super::obligations::{Projection, find_projection, project};
+use crate::definition::{ItemId, Syntax, input_type};
 use crate::error::{Error, Result};
 use crate::library::LibraryFile;
 use crate::notes::Check;
@@ -57,8 +60,93 @@ pub(super) fn resolve_type<'a>(
             let ty = named_type(env, &segments_of(path), written)?;
             ty.ok_or_else(|| unknown_type(syntax))?
         }
+        syn::Type::Path(syn::TypePath {
+            qself: Some(qself),
+            path,
+        }) => {
+            let ty = qualified_type(env, qself, path, path.segments.len())?;
+            ty.ok_or_else(|| unknown_type(syntax))?
+        }
         _ => return Err(unknown_type(syntax)),
     })
+}
+
+/// The type that `<T>` or `<T as Trait>::Name` is, where the path has `len` segments.
+pub(super) fn qualified_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    qself: &'a QSelf,
+    path: &'a syn::Path,
+    len: usize,
+) -> Result<Option<Type>> {
+    let names = segments_of(path);
+    match (
+        qself.position,
+        &names[qself.position.min(len)..len],
+        &*qself.ty,
+    ) {
+        (0, [], ty) => resolve_type(env, ty).map(Some),
+        (0, [name], syn::Type::Path(syn::TypePath { qself: None, path })) => {
+            let mut whole = segments_of(path);
+            whole.push(name.clone());
+            generic_type(env, &whole)
+        }
+        (1.., [name], _) if let Some(trait_ref) = qualified_trait(env, qself, path)? => {
+            let span = path.span();
+            let name = name.clone();
+            Ok(Some(project(env, Projection { trait_ref, name }, span)))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The `T as Trait` that a path starts with, if the trait is the user's.
+pub(super) fn qualified_trait<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    qself: &'a QSelf,
+    path: &'a syn::Path,
+) -> Result<Option<TraitRef>> {
+    let Some(item) = find_trait(env, &segments_of(path)[..qself.position]) else {
+        return Ok(None);
+    };
+    let self_type = resolve_type(env, &qself.ty)?;
+    let segment = path.segments.get(qself.position - 1);
+    resolve_trait_ref(env, item, self_type, segment).map(Some)
+}
+
+/// A generic parameter, or an associated type that its bounds give it, as in `W::Sum`.
+fn generic_type(env: &mut TypeEnvironment, path: &[String]) -> Result<Option<Type>> {
+    if let Some(generic) = env.generic(&path.join("::")) {
+        return Ok(Some(generic.argument.clone()));
+    }
+    let [parameter, name] = path else {
+        return Ok(None);
+    };
+    let generics = env.generics_mut();
+    let in_scope = generics.enclosing_trait.iter().chain(&generics.bounds);
+    let bounds: Vec<_> = in_scope
+        .filter(|it| it.subject == *parameter)
+        .cloned()
+        .collect();
+    for bound in bounds {
+        let span = bound.span;
+        if let Some(projection) = find_projection(env, bound, name)? {
+            return Ok(Some(project(env, projection, span)));
+        }
+    }
+    Ok(None)
+}
+
+/// The trait of the user's that a path names.
+pub(super) fn find_trait(env: &mut TypeEnvironment, path: &[String]) -> Option<ItemId> {
+    if env.in_library() || env.generic(path.first()?).is_some() {
+        return None;
+    }
+    match env.program.resolve(env.scope(), Namespace::Type, path)? {
+        (Meaning::Item(id, rest), _) if rest.is_empty() => {
+            matches!(env.program.item(id).syntax, Syntax::Trait(_)).then_some(id)
+        }
+        _ => None,
+    }
 }
 
 fn resolve_types<'a>(
@@ -103,8 +191,8 @@ pub(super) fn named_type<'a>(
     path: &[String],
     written: Option<&'a AngleBracketedGenericArguments>,
 ) -> Result<Option<Type>> {
-    if let Some(generic) = env.generic(&path.join("::")) {
-        return Ok(Some(generic.argument.clone()));
+    if let Some(ty) = generic_type(env, path)? {
+        return Ok(Some(ty));
     }
     let scope = env.scope();
     let found = match path {

@@ -83,13 +83,6 @@ impl Reach for Nothing {
 // These take `self` by value, so that no trait in the kernel's scope comes before them. Code that
 // never runs may use a moved value.
 impl<T: ?Sized, R: Reach> DerefStep<T, R> {
-    pub fn value(self) -> R::Of<T>
-    where
-        T: Sized,
-    {
-        any()
-    }
-
     pub fn shared<'a>(self) -> R::Of<&'a T> {
         any()
     }
@@ -134,6 +127,12 @@ impl<T: ?Sized, R: Reach> DerefStep<T, R> {
         any()
     }
 
+    pub fn is<Expected: ?Sized>(self)
+    where
+        T: Is<Expected>,
+    {
+    }
+
     pub fn has<Methods>(self)
     where
         T: Has<Methods>,
@@ -141,9 +140,42 @@ impl<T: ?Sized, R: Reach> DerefStep<T, R> {
     }
 }
 
+impl<T, R: Reach> DerefStep<T, R> {
+    pub fn value(self) -> R::Of<T> {
+        any()
+    }
+}
+
+/// Gives [`Nothing`] as the value of a type that may be unsized, which no method can take.
+impl<T: ?Sized, R> std::ops::Deref for DerefStep<T, R> {
+    type Target = Unsized;
+
+    fn deref(&self) -> &Unsized {
+        any()
+    }
+}
+
+pub struct Unsized;
+
+impl Unsized {
+    pub fn value(&self) -> Nothing {
+        any()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "GPU code took this `{Self}` for a `{Expected}`, which has another method of this name",
+    label = "the method depends on the receiver's type",
+    note = "give the receiver its type with a `let`, or name the trait, as in `Trait::method(x)`"
+)]
+pub trait Is<Expected: ?Sized> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ?Sized> Is<T> for T {}
+
 #[diagnostic::on_unimplemented(
     message = "GPU code cannot call this method on `{Self}`",
-    note = "it cannot call a trait that is implemented outside the `#[gpu_kernel]` item"
+    note = "it can call a trait of yours only if `#[gpu]` is on that trait and on its `impl`"
 )]
 pub trait Reference {
     type Target: ?Sized;
@@ -165,7 +197,7 @@ impl<T: ?Sized> Reference for &mut T {
 
 #[diagnostic::on_unimplemented(
     message = "GPU code cannot call this method on `{Self}`",
-    note = "it cannot call a trait that is implemented outside the `#[gpu_kernel]` item"
+    note = "it can call a trait of yours only if `#[gpu]` is on that trait and on its `impl`"
 )]
 pub trait Sequence {
     type Element;
@@ -189,7 +221,7 @@ impl<T, const N: usize> Sequence for [T; N] {
 #[diagnostic::on_unimplemented(
     message = "GPU code knows no such member of `{Self}`",
     label = "Rust would need a trait of yours for this",
-    note = "GPU code cannot call a trait that is implemented outside the `#[gpu_kernel]` item; write a `fn` inside it"
+    note = "put `#[gpu]` on that trait and on its `impl`; or give the receiver its type with a `let`"
 )]
 pub trait Has<Methods> {}
 

@@ -6,6 +6,7 @@ mod kernels;
 mod macros;
 mod parameters;
 mod paths;
+mod traits;
 
 use anywarp::Result;
 use anywarp::prelude::*;

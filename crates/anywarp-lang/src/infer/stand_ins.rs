@@ -1,0 +1,135 @@
+//! Types a generic item on its own, with no kernel to say what its arguments are.
+//!
+//! Any argument will do that has the methods of the standard bounds. It needs no `impl` of the
+//! user's traits, since a body calls the trait's members and only lowering looks for an `impl`.
+
+use super::assumptions::confirm_bounds;
+use super::bounds::{Predicate, associated_predicates, declared_type, predicates};
+use super::bounds::{is_standard_trait, trait_name};
+use super::environment::TypeEnvironment;
+use super::generics::{Generics, bind_generics, generic_arguments};
+use super::impls::implemented_trait;
+use super::{body, infer_body};
+use crate::definition::{Definition, ItemId, Scope, Syntax};
+use crate::error::Result;
+use crate::notes::Check;
+use crate::program::{MAX_DEPTH, Program};
+use crate::scalar::Scalar;
+use crate::ty::Type;
+
+/// The standard bounds that an `f32` does not meet.
+const INTEGER_TRAITS: [&str; 10] = [
+    "Integer", "Atomic", "Eq", "Ord", "Not", "BitAnd", "BitOr", "BitXor", "Shl", "Shr",
+];
+
+/// The value of every const generic that is a number. Most sizes divide it, and it fits any type.
+const CONSTANT: u64 = 64;
+
+/// Types a definition for the sake of its notes, which hold for every instance.
+pub(crate) fn type_alone(program: &mut Program, id: ItemId) -> Result<()> {
+    let definition = program.item(id);
+    let env = &mut TypeEnvironment::new(program, definition.scope, None);
+    match definition.syntax {
+        Syntax::Function(..) | Syntax::Constant(..) if !definition.is_generic() => {
+            body(program, &(id, Vec::new()), definition.name.span()).map(drop)
+        }
+        Syntax::Function(..) | Syntax::Constant(..) => {
+            let instance = (id, stand_in_arguments(env, definition)?);
+            let span = definition.name.span();
+            program.nested(span, |program| infer_body(program, &instance).map(drop))
+        }
+        Syntax::Trait(declared) => {
+            let mut all = predicates(definition);
+            for item in &declared.items {
+                if let syn::TraitItem::Type(associated) = item {
+                    all.extend(associated_predicates(declared, associated));
+                }
+            }
+            confirm_bounds(env, definition, &all)
+        }
+        Syntax::Impl(implementation) => {
+            // Kernels elsewhere know a standard trait only by the name that is written here.
+            if let Some((_, path, _)) = &implementation.trait_
+                && is_standard_trait(&trait_name(path))
+                && implemented_trait(env, definition).is_none()
+            {
+                let check = Check::Trait(path.clone(), trait_name(path));
+                env.program
+                    .notes
+                    .resolutions
+                    .require(definition.name, check);
+            }
+            confirm_bounds(env, definition, &predicates(definition))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn stand_in_arguments<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    definition: Definition<'a>,
+) -> Result<Vec<Type>> {
+    let arguments = generic_arguments(env, definition, None)?;
+    // This gives closures and iterators their shapes.
+    let generics = bind_generics(env, definition, &arguments)?;
+    for param in &generics.params[..arguments.len()] {
+        let stand_in = match param.const_type {
+            Some(Scalar::Bool) => Type::Const(1),
+            Some(_) => Type::Const(CONSTANT),
+            None => {
+                let mut bounds = predicates(definition);
+                bounds.retain(|predicate| predicate.subject == param.name);
+                let declaring = definition
+                    .declaring_trait()
+                    .filter(|_| param.name == "Self");
+                let is_integer = needs_integer(env, definition.scope, &bounds, 0)
+                    || declaring.is_some_and(|item| trait_needs_integer(env, item, 0));
+                number(is_integer)
+            }
+        };
+        env.table.unify(&param.argument, &stand_in);
+    }
+    // A closure's shape can hold an associated type, which is still open.
+    for argument in &arguments {
+        env.table.fill_open(argument, |_| Some(Scalar::F32));
+    }
+    Ok(arguments.iter().map(|it| env.table.resolve(it)).collect())
+}
+
+/// What stands for an associated type of a stand-in.
+pub(super) fn associated_stand_in(env: &mut TypeEnvironment, item: ItemId, name: &str) -> Type {
+    let definition = env.program.item(item);
+    let bounds = match (definition.syntax, declared_type(definition, name)) {
+        (Syntax::Trait(declared), Some(associated)) => associated_predicates(declared, associated),
+        _ => Vec::new(),
+    };
+    number(needs_integer(env, definition.scope, &bounds, 0))
+}
+
+fn number(is_integer: bool) -> Type {
+    if is_integer { Scalar::U32 } else { Scalar::F32 }.into()
+}
+
+/// Whether one of the bounds, which are written in `scope`, or of their supertraits is for integers.
+fn needs_integer(
+    env: &mut TypeEnvironment,
+    scope: Scope,
+    bounds: &[Predicate],
+    depth: usize,
+) -> bool {
+    env.within(scope, Generics::default(), |env| {
+        bounds.iter().any(|bound| match bound.user_trait(env) {
+            Some(item) => trait_needs_integer(env, item, depth + 1),
+            None => {
+                let name = trait_name(&bound.bound.path);
+                INTEGER_TRAITS.contains(&name.trim_end_matches("Assign"))
+            }
+        })
+    })
+}
+
+/// Supertraits that include one another are rustc's to refuse, and count as an integer's.
+fn trait_needs_integer(env: &mut TypeEnvironment, item: ItemId, depth: usize) -> bool {
+    let definition = env.program.item(item);
+    depth == MAX_DEPTH || needs_integer(env, definition.scope, &predicates(definition), depth)
+}
