@@ -11,7 +11,13 @@
 //! # Ok::<(), anywarp::Error>(())
 //! ```
 
+// The macros name this crate, and the operators use them from inside it.
+#[cfg(feature = "ops")]
+extern crate self as anywarp;
+
 pub mod kernel;
+#[cfg(feature = "ops")]
+pub mod ops;
 pub mod testing;
 
 pub use anywarp_graph as graph;

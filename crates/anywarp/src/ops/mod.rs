@@ -1,0 +1,10 @@
+//! Ready-made operators for neural networks, written in `#[gpu_kernel]`. They need the feature `ops`.
+//!
+//! Each takes a device or a stream, then its inputs, then its outputs. It checks their shapes, queues
+//! its kernels, and returns without waiting. So it works in a capture and in a task as any launch does.
+
+mod error;
+mod matrix;
+
+pub use self::error::{Error, Result};
+pub use self::matrix::{Matrix, MatrixMut, MatrixShape};

@@ -1,0 +1,4 @@
+//! The operators, against references in `f64`.
+
+mod matrix;
+mod reference;
