@@ -209,7 +209,8 @@ impl Dependencies for Order<'_> {
         list.push(Dependency {
             datum: &self.token.0,
             mode: AccessMode {
-                reads: !self.writes,
+                // A token stands for something that no task replaces, so it passes failures on.
+                reads: true,
                 writes: self.writes,
             },
             place: &Place::Affine,

@@ -8,7 +8,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;
 
-/// A flow's first failure, or else the one that halted it.
+/// A failure in a flow.
 #[derive(Debug, thiserror::Error)]
 #[error("{}{cause}", task.as_ref().map(|task| format!("task {task:?} failed: ")).unwrap_or_default())]
 pub struct Error {
@@ -38,13 +38,38 @@ pub enum Cause {
     #[error("it reads {0:?}, which nothing has written")]
     Unwritten(String),
 
-    /// The task uses data that a failed task should have written, or a kernel has panicked. It is never the first failure.
+    /// The task reads data that a failed task should have written. A program is given that task's
+    /// failure, and never this.
     #[error("it depends on a task that failed")]
     Skipped,
 
     /// The flow was used in a way that it does not allow.
     #[error("{0}")]
     Misuse(&'static str),
+}
+
+impl Error {
+    pub(crate) fn new(task: Option<&str>, cause: Cause) -> Self {
+        Self {
+            task: task.map(str::to_owned),
+            cause: Box::new(cause),
+        }
+    }
+
+    /// A copy with the same text. Of an error that cannot be cloned, it has only that text.
+    pub(crate) fn duplicate(&self) -> Self {
+        use anywarp_runtime::Error::{Kernel, Library};
+        let cause = match &*self.cause {
+            Cause::Device(Kernel(message)) => Cause::Device(Kernel(message.clone())),
+            Cause::Device(other) => Cause::Device(Library(other.to_string().into())),
+            Cause::Returned(error) => Cause::Returned(error.to_string().into()),
+            Cause::Panicked(message) => Cause::Panicked(message.clone()),
+            Cause::Unwritten(name) => Cause::Unwritten(name.clone()),
+            Cause::Skipped => Cause::Skipped,
+            Cause::Misuse(rule) => Cause::Misuse(rule),
+        };
+        Self::new(self.task.as_deref(), cause)
+    }
 }
 
 impl Cause {
@@ -66,8 +91,7 @@ impl From<anywarp_runtime::Error> for Error {
 
 impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
-        let cause = Box::new(cause);
-        Self { task: None, cause }
+        Self::new(None, cause)
     }
 }
 

@@ -4,22 +4,24 @@
 //! flow's own methods, copies of host memory end before those return, and a borrowed buffer is
 //! kept allocated.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
+use anywarp_runtime::place::Place as BufferPlace;
 use anywarp_runtime::raw::{DeferredWork, SchedulerStream, SliceExt};
-use anywarp_runtime::{Device, Location, Slice, SliceMut, Stream};
+use anywarp_runtime::{Buffer, Device, Location, Slice, SliceMut, Stream};
 use bytemuck::Pod;
 
-use crate::engine::{CompiledRecording, RecordedTask};
 use crate::raw::{self, BorrowedMemory, Context};
 use crate::{Cause, Data, Error, Input, Options, Place, Report, Task, Token};
 
 /// Tasks that behave as if they ran one after another, in the order that they were written.
 ///
 /// Memory lent to the flow stays borrowed until [`Flow::finalize`], which also gives the first
-/// failure. Dropping the flow does the same, and discards the result.
+/// failure. Dropping the flow does the same, and discards the result. A flow that [owns](Flow::own)
+/// all its data is a `Flow<'static>`, and can be kept in a struct beside its handles.
 ///
 /// ```compile_fail,E0503
 /// # use anywarp::{Device, graph::Flow};
@@ -37,7 +39,6 @@ pub struct Flow<'a> {
     pub(crate) work: Vec<DeferredWork>,
     /// For each device, the stream that collects a task's launches.
     pub(crate) collectors: Vec<(Device, SchedulerStream)>,
-    pub(crate) recorded: Option<Vec<RecordedTask>>,
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -57,7 +58,6 @@ impl<'a> Flow<'a> {
             device: device.clone(),
             collectors: Vec::new(),
             work: Vec::new(),
-            recorded: None,
             borrows: PhantomData,
         })
     }
@@ -87,22 +87,43 @@ impl<'a> Flow<'a> {
     /// Data that starts in a buffer, or part of one, and ends there. Its tasks follow the work that
     /// is already queued on the buffer. The host does not wait for copies of a pinned one.
     pub fn buffer<T: Pod>(&mut self, buffer: impl Into<SliceMut<'a, T>>) -> Data<T> {
-        Data(self.borrow_buffer(buffer.into().into(), true))
+        Data(self.add_buffer(buffer.into().into(), true, None))
     }
 
     /// Like [`Flow::buffer`], for data that tasks only read.
     pub fn input_buffer<T: Pod>(&mut self, buffer: impl Into<Slice<'a, T>>) -> Input<T> {
-        self.borrow_buffer(buffer.into(), false)
+        self.add_buffer(buffer.into(), false, None)
     }
 
-    fn borrow_buffer<T: Pod>(&mut self, slice: Slice<'a, T>, writes_back: bool) -> Input<T> {
+    /// Data that starts in a device buffer or a pinned one, which the flow takes over. The buffer is
+    /// freed once the handle has been dropped and its tasks have finished.
+    pub fn own<T: Pod, P: BufferPlace + 'static>(&mut self, buffer: Buffer<T, P>) -> Data<T> {
+        let buffer = Arc::new(buffer);
+        Data(self.add_buffer(buffer.slice(..), true, Some(buffer.clone())))
+    }
+
+    /// Like [`Flow::own`], for data that tasks only read. Other flows and streams may read it too.
+    pub fn shared_input<T: Pod, P: BufferPlace + 'static>(
+        &mut self,
+        buffer: Arc<Buffer<T, P>>,
+    ) -> Input<T> {
+        self.add_buffer(buffer.slice(..), false, Some(buffer.clone()))
+    }
+
+    /// `slice` must be borrowed for `'a`, or else be kept by `owned`: exclusively, if tasks `may_write` it.
+    fn add_buffer<T: Pod>(
+        &mut self,
+        slice: Slice<'_, T>,
+        may_write: bool,
+        owned: Option<Arc<dyn Any + Send + Sync>>,
+    ) -> Input<T> {
         let advice = "a pageable buffer must be lent as a slice, through its guard";
         let place = match slice.location() {
             Location::Device => Ok(Place::Device(slice.device())),
             Location::Pinned => Ok(Place::Host),
             Location::Pageable => Err(Cause::Misuse(advice)),
         };
-        let (place, owner) = match place.and_then(|place| Ok((place, slice.reserve(writes_back)?)))
+        let (place, reserved) = match place.and_then(|place| Ok((place, slice.reserve(may_write)?)))
         {
             Ok(both) => both,
             Err(cause) => {
@@ -113,13 +134,16 @@ impl<'a> Flow<'a> {
         let memory = BorrowedMemory {
             address: slice.address(),
             place,
-            writes_back,
-            owner: Some(owner),
+            writes_back: may_write && owned.is_none(),
+            owner: Some(match owned {
+                Some(buffer) => Arc::new((reserved, buffer)),
+                None => reserved,
+            }),
         };
-        // SAFETY: the memory is borrowed for `'a`, exclusively if the handle can write it.
+        // SAFETY: the memory is borrowed for `'a` or owned, exclusively if the handle can write it.
         let datum = unsafe { self.context.borrow_memory(slice.size_in_bytes(), memory) };
         if let Some(mut engine) = self.context.engine() {
-            engine.follow_buffer(datum.index, slice.cast(), writes_back);
+            engine.follow_buffer(datum.index, slice.cast(), may_write);
         }
         Input::new(datum, slice.len())
     }
@@ -148,55 +172,12 @@ impl<'a> Flow<'a> {
     /// back to where it started, or to pinned memory if it is a temporary.
     pub fn evict<T>(&mut self, data: &impl AsRef<Input<T>>) {
         let datum = &data.as_ref().datum;
-        if !self.context.owns(datum) || self.recorded.is_some() {
+        if !self.context.owns(datum) || self.is_recording() {
             let rule = "data can be evicted only by its own flow, and outside any recording";
             self.context.fail(None, Cause::Misuse(rule));
         } else if let Some(mut engine) = self.context.engine() {
             let evicted = engine.evict(datum.index);
             evicted.unwrap_or_else(|cause| engine.fail(None, cause));
-        }
-    }
-
-    /// Keeps the tasks that `tasks` submits, without running them. Their closures are called once,
-    /// now. The recording keeps its data alive.
-    pub fn record(&mut self, tasks: impl FnOnce(&mut Self)) -> Recording<'a> {
-        let context = self.context.clone();
-        if self.recorded.is_some() {
-            context.fail(
-                None,
-                Cause::Misuse("a recording cannot be made within another"),
-            );
-            return Recording {
-                context,
-                compiled: None,
-                borrows: PhantomData,
-            };
-        }
-        self.recorded = Some(Vec::new());
-        let outcome = catch_unwind(AssertUnwindSafe(|| tasks(self)));
-        // The closure may have swapped the flow for another, whose tasks are not ours.
-        let recorded = self
-            .recorded
-            .take_if(|_| context.is(&self.context))
-            .unwrap_or_default();
-        let recording = Recording {
-            compiled: context.engine().map(|mut engine| engine.compile(recorded)),
-            context,
-            borrows: PhantomData,
-        };
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        recording
-    }
-
-    /// Runs a recording's tasks at this point of the flow, on what their data holds by then.
-    pub fn replay(&mut self, recording: &Recording<'a>) {
-        if !self.context.is(&recording.context) || self.recorded.is_some() {
-            let rule = "a recording replays only in its own flow, and outside any other recording";
-            self.context.fail(None, Cause::Misuse(rule));
-        } else if let Some(mut engine) = self.context.engine()
-            && let Some(compiled) = &recording.compiled
-        {
-            engine.replay(compiled);
         }
     }
 
@@ -207,8 +188,8 @@ impl<'a> Flow<'a> {
         stream.unwrap_or_else(|| self.device.stream().clone())
     }
 
-    /// Waits for all tasks, and writes the data back. After a failure, the data that depends on it
-    /// is not written back. The rest is, unless a kernel panicked or faulted.
+    /// Waits for all tasks, and writes back the data that depends on no failed task. The error is the
+    /// first failure that the program has not been given already.
     pub fn finalize(self) -> Result<Report, Error> {
         self.context.finalize()
     }
@@ -217,22 +198,5 @@ impl<'a> Flow<'a> {
 impl Drop for Flow<'_> {
     fn drop(&mut self) {
         self.context.finish();
-    }
-}
-
-/// Tasks that [`Flow::replay`] can run many times.
-pub struct Recording<'a> {
-    context: Context,
-    compiled: Option<CompiledRecording>,
-    borrows: PhantomData<fn(&'a ()) -> &'a ()>,
-}
-
-impl Drop for Recording<'_> {
-    fn drop(&mut self) {
-        if let Some(mut engine) = self.context.engine()
-            && let Some(compiled) = &self.compiled
-        {
-            engine.release_recording(compiled);
-        }
     }
 }

@@ -25,6 +25,10 @@ impl AccessMode {
         reads: false,
         writes: true,
     };
+    pub(crate) const READ_WRITE: Self = Self {
+        reads: true,
+        writes: true,
+    };
 
     /// Whether two tasks that use the same datum in these modes must run one after the other.
     #[inline]

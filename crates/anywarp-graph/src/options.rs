@@ -11,7 +11,7 @@ pub struct Options {
     /// launched one by one.
     pub trace: bool,
     /// Waits for each task before the next begins. That is slow, but then even a fault names its
-    /// task, and no kernel runs after one that has panicked.
+    /// task, and no kernel runs on what a panic left.
     pub stepwise: bool,
     /// The thresholds for batching tasks and for spreading them over streams.
     pub batch_policy: BatchPolicy,

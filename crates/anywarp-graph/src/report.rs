@@ -33,6 +33,8 @@ pub struct Stats {
     pub graphs_made: u64,
     /// Executable graphs that an earlier flow or recording left on the device, and this flow took.
     pub graphs_reused: u64,
+    /// Nodes of recordings' graphs that [`Flow::update`](crate::Flow::update) gave new arguments.
+    pub updated_nodes: u64,
     /// Launches of executable graphs.
     pub graph_launches: u64,
     /// Kernel tasks that were launched at once, by themselves.

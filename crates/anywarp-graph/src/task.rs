@@ -6,13 +6,12 @@ use anywarp_runtime::raw::{FailureTag, SchedulerStream};
 use anywarp_runtime::{Device, Stream};
 
 use crate::access::DependencyList;
-use crate::engine::RecordedTask;
 use crate::{BoxError, Cause, Dependencies, Flow, Place, raw};
 
 /// A task that has a name, and still lacks its dependencies and its work.
 ///
 /// Its closure is called before the method that takes it returns, unless the task depends on one
-/// that has failed. An error or a panic in it comes back from [`Flow::finalize`].
+/// that has failed. An error or a panic in it comes back from [`Flow::wait`] or [`Flow::finalize`].
 #[must_use]
 pub struct Task<'f, 'a> {
     pub(crate) flow: &'f mut Flow<'a>,
@@ -44,7 +43,7 @@ impl<'f> Task<'f, '_> {
         dependencies: D,
         queue: impl for<'t> FnOnce(&'t Stream, D::OnDevice<'t>) -> Result<(), BoxError>,
     ) {
-        if self.flow.recorded.is_some() {
+        if self.flow.is_recording() {
             return self.collect(&dependencies, |stream, arguments| {
                 queue(stream, arguments).map_err(Cause::Returned)
             });
@@ -84,10 +83,7 @@ impl<'f> Task<'f, '_> {
             return;
         }
         let opened = context.engine().and_then(|mut engine| {
-            let opened = match self.flow.recorded {
-                Some(_) => Err(Cause::Misuse("a host task cannot be recorded")),
-                None => engine.open_on_host(&task.prepared, &mut task.open),
-            };
+            let opened = engine.open_on_host(&task.prepared, &mut task.open);
             opened.map_err(|c| engine.abandon(&task.prepared, c)).ok()
         });
         if opened.is_some() {
@@ -123,21 +119,11 @@ impl<'f> Task<'f, '_> {
             outcome?;
             Ok(taken?)
         });
-        match (outcome, &mut flow.recorded) {
+        match outcome {
             // SAFETY: the dependencies borrow the data.
-            (Err(cause), _) => unsafe { context.abandon(task, cause) },
+            Err(cause) => unsafe { context.abandon(task, cause) },
             // SAFETY: as above, and the work uses only the task's arguments.
-            (Ok(()), None) => unsafe { context.submit(task, collected) },
-            (Ok(()), Some(recorded)) => {
-                if let Some(mut engine) = context.engine() {
-                    engine.retain_for_recording(&task.prepared);
-                }
-                collected.shrink_to_fit();
-                recorded.push(RecordedTask {
-                    task: task.prepared.clone(),
-                    work: std::mem::take(collected),
-                });
-            }
+            Ok(()) => unsafe { context.submit(task, collected) },
         }
     }
 }

@@ -10,6 +10,7 @@ use anywarp_runtime::{DeviceAttribute, Slice, Uses};
 use super::data::Instance;
 use super::driver::{follow_default_stream, on_stream};
 use super::ids::{StreamSlot, WorkId};
+use super::journal::Source;
 use super::memory::{Memory, ResolvedPlace, is_out_of_memory};
 use super::{DataUse, Engine, Tracer};
 use crate::Place;
@@ -32,6 +33,8 @@ impl Engine {
     /// Adds a datum, which may start in the program's memory, and gives its index.
     pub(crate) fn add_datum(&mut self, bytes: usize, memory: Option<BorrowedMemory>) -> usize {
         let index = self.data.add(bytes);
+        // The journal may have tasks of the datum that last had this index.
+        self.forget_failures(index);
         let Some(memory) = memory.filter(|_| bytes > 0) else {
             return index;
         };
@@ -50,10 +53,7 @@ impl Engine {
                 };
                 self.data[index].start_in(instance, memory.writes_back);
             }
-            Err(cause) => {
-                self.data[index].is_poisoned = true;
-                self.fail(None, cause);
-            }
+            Err(cause) => self.data[index].poison = Some(self.report(None, cause)),
         }
         index
     }
@@ -69,15 +69,18 @@ impl Engine {
             true => uses.writes(buffer),
             false => uses.reads(buffer),
         };
-        match self.streams.stream(slot).claim(&uses) {
-            Ok(()) => {
-                self.failures.inherit_from(self.streams.stream(slot));
-                self.data[index].follow_earlier_work(self.streams.note_work(slot));
+        let stream = self.streams.stream(slot);
+        match self.monitor.claim_input(stream, || stream.claim(&uses)) {
+            Ok(kernels) => {
+                let work = self.streams.note_work(slot);
+                self.data[index].follow_earlier_work(work);
+                if let Some(kernels) = kernels {
+                    let written = DataUse::of(index, AccessMode::WRITE);
+                    self.journal.push("".into(), &[written]);
+                    self.journal.watch(work, Source::Input(Box::new(kernels)));
+                }
             }
-            Err(error) => {
-                self.data[index].is_poisoned = true;
-                self.fail(None, error.into());
-            }
+            Err(error) => self.data[index].poison = Some(self.report(None, error.into())),
         }
     }
 
@@ -191,15 +194,21 @@ impl Engine {
     pub(super) fn fetch_all(&mut self, uses: &[DataUse]) -> Result<()> {
         for using in uses {
             let datum = &self.data[using.datum];
-            if datum.is_poisoned {
-                return Err(Cause::Skipped);
-            }
             let instance = datum.instances().get(using.instance);
             if using.mode.reads && instance.is_some_and(|instance| !instance.is_valid) {
                 self.copy_to(using.datum, using.instance)?;
             }
         }
-        Ok(())
+        // The wait for one copy may have shown that any of the data is poisoned.
+        self.require_unpoisoned(uses)
+    }
+
+    #[inline]
+    pub(super) fn require_unpoisoned(&self, uses: &[DataUse]) -> Result<()> {
+        match self.data.first_poison(uses) {
+            Some(_) => Err(Cause::Skipped),
+            None => Ok(()),
+        }
     }
 
     /// Makes an instance valid, by copying from one that is.
@@ -220,6 +229,8 @@ impl Engine {
         let is_blocking = to.place == ResolvedPlace::Host || from.place == ResolvedPlace::Host;
         let slot = if is_blocking {
             self.streams.wait(after)?;
+            self.look_for_panics();
+            self.require_unpoisoned(&[DataUse::of(index, AccessMode::READ)])?;
             StreamSlot::for_blocking_copies(device)
         } else {
             let slot = match datum.bytes >= self.options.batch_policy.long_copy_bytes {
@@ -229,8 +240,10 @@ impl Engine {
             self.streams.follow(slot, after)?;
             slot
         };
-        self.failures.check_for_panic()?;
 
+        let datum = &mut self.data[index];
+        let from = &datum.instances()[source];
+        let to = &datum.instances()[target];
         let now = |tracer: &Tracer| tracer.now(Some(slot), &self.streams);
         let start = self.tracer.as_ref().map(now).transpose()?;
         let end = |instance: &Instance| {
@@ -271,7 +284,7 @@ impl Engine {
             ));
         }
         let valid = datum.instances().iter().find(|instance| instance.is_valid);
-        let Some(valid) = valid.filter(|_| !datum.is_poisoned) else {
+        let Some(valid) = valid.filter(|_| datum.poison.is_none()) else {
             return Ok(());
         };
         let instance = match datum.instances()[0].memory {
@@ -323,11 +336,12 @@ impl Engine {
         let datum = &self.data[index];
         if datum.has_queued_host_work {
             self.streams.wait(datum.users())?;
-        } else if self.failures.can_panic() {
+        } else if self.journal.is_watching() {
             // Only after this wait is it known that no kernel panicked on the way to these contents.
             self.streams.wait([datum.last_writer()])?;
+            self.look_for_panics();
         }
-        match datum.instances()[0].is_valid {
+        match self.data[index].instances()[0].is_valid {
             true => Ok(()),
             false => self.copy_to(index, 0),
         }

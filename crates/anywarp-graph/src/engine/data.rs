@@ -10,6 +10,7 @@ use std::ops::{Index, IndexMut};
 use anywarp_runtime::{Device, Slice};
 use smallvec::SmallVec;
 
+use super::failure::Poison;
 use super::ids::{LastOnEachStream, WorkId, WorkIds};
 use super::memory::{Memory, ResolvedPlace};
 use super::window::HighestLevel;
@@ -44,8 +45,8 @@ pub(super) struct DatumState {
     instances: SmallVec<[Instance; 1]>,
     /// Whether the first instance is the program's memory, and must get the last contents.
     writes_back: bool,
-    /// Set if a task that should have written it failed, or was skipped.
-    pub(super) is_poisoned: bool,
+    /// Set if the last task to write it is known to have failed, or to depend on one that has.
+    pub(super) poison: Option<Poison>,
     /// Set once a host task has used it from a stream. Such a task may still be running after its
     /// call has returned.
     pub(super) has_queued_host_work: bool,
@@ -68,9 +69,20 @@ pub(super) struct Instance {
 /// One task's use of one instance of a datum.
 #[derive(Clone, Copy)]
 pub(crate) struct DataUse {
-    pub(super) datum: usize,
+    pub(crate) datum: usize,
     pub(super) instance: usize,
     pub(super) mode: AccessMode,
+}
+
+impl DataUse {
+    /// A use of the datum as a whole, and of none of its instances.
+    pub(crate) fn of(datum: usize, mode: AccessMode) -> Self {
+        Self {
+            datum,
+            instance: usize::MAX,
+            mode,
+        }
+    }
 }
 
 impl DataTable {
@@ -133,8 +145,16 @@ impl DataTable {
         }
     }
 
-    pub(super) fn is_any_poisoned(&self, uses: &[DataUse]) -> bool {
-        uses.iter().any(|using| self.data[using.datum].is_poisoned)
+    /// The failure that a task with these uses would inherit.
+    pub(super) fn first_poison(&self, uses: &[DataUse]) -> Option<&Poison> {
+        let mut read = uses.iter().filter(|using| using.mode.reads);
+        read.find_map(|using| self.data[using.datum].poison.as_ref())
+    }
+
+    pub(super) fn poison_written(&mut self, uses: &[DataUse], poison: &Poison) {
+        for using in uses.iter().filter(|using| using.mode.writes) {
+            self.data[using.datum].poison = Some(poison.clone());
+        }
     }
 
     pub(super) fn defer_write_back(&mut self, index: usize) {
@@ -234,7 +254,7 @@ impl DatumState {
         Some(&first.place)
     }
 
-    /// Makes all uses follow work that was queued on the datum's buffer before the flow had it.
+    /// Makes all uses follow some work, which must follow all the uses so far.
     pub(super) fn follow_earlier_work(&mut self, id: WorkId) {
         self.last_work.add(id, AccessMode::WRITE);
     }
@@ -252,6 +272,9 @@ impl DatumState {
     pub(super) fn note_use(&mut self, instance: usize, mode: AccessMode, id: WorkId) {
         self.last_work.add(id, mode);
         if mode.writes {
+            if !mode.reads {
+                self.poison = None;
+            }
             for (index, each) in self.instances.iter_mut().enumerate() {
                 each.is_valid = index == instance;
                 if each.is_valid {
@@ -263,7 +286,7 @@ impl DatumState {
 
     /// A valid instance to copy from. Pageable memory comes last, since the host waits for its copies.
     pub(super) fn copy_source(&self) -> Result<usize> {
-        if self.is_poisoned {
+        if self.poison.is_some() {
             return Err(Cause::Skipped);
         }
         let valid = (0..self.instances.len()).filter(|&index| self.instances[index].is_valid);

@@ -1,193 +1,117 @@
-//! A flow's error, and the names of the tasks that may yet cause one.
+//! The failures that the program has yet to be given.
 //!
-//! A failure that the host sees at once, such as a refused launch, poisons the data that the task
-//! writes. Tasks that use poisoned data are skipped, and the others run. A kernel's panic or fault
-//! is seen only later, and hides any that follow it. Nothing queued since then can be trusted, so
-//! the whole flow *halts*.
+//! A failure *poisons* the data that its task writes, and through them the data of every task that reads
+//! those. Tasks that read poisoned data are skipped, and all others run. A fault is different, since
+//! the device then runs nothing more. It stands for every failure after it.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anywarp_runtime::raw::{FailureMonitor, FailureTag};
-use anywarp_runtime::{Device, Stream};
+use anywarp_runtime::raw::InputKernels;
 
-use super::PreparedTask;
-use super::streams::StreamPool;
-use crate::error::{Cause, Error, Result};
+use super::journal::Position;
+use crate::error::{Cause, Error};
 
-/// After this many new names, a flow waits for its tasks, so that it can forget their names.
-const MAX_TASK_NAMES: usize = 1 << 14;
+/// The most failures that are kept for a program that does not ask for them.
+const MAX_UNREPORTED: usize = 1024;
 
+/// The failure that some data's contents come from.
+pub(super) type Poison = Arc<Error>;
+
+#[derive(Default)]
 pub(crate) struct Failures {
-    monitor: FailureMonitor,
-    /// Whether there has been a task, or an input, with a kernel that can panic.
-    can_panic: bool,
-    /// Whether the flow waits for each task, so that a fault is the latest task's.
-    is_stepwise: bool,
-    names: TaskNames,
-    is_halted: bool,
-    error: Option<Error>,
-    /// Whether there is an error. It can be read without locking the engine.
+    /// In the order of their tasks, after any fault.
+    unreported: Vec<Unreported>,
+    fault: Option<Poison>,
+    /// Whether there has been a failure. It can be read without locking the engine.
     has_failed: Arc<AtomicBool>,
 }
 
-/// A kernel reports its panic under a number, which stands for its task's name.
-#[derive(Default)]
-struct TaskNames {
-    /// The numbers are consecutive, and start from one.
-    numbers: HashMap<Cow<'static, str>, u16>,
-    /// The last literal name, which the next task is likely to have too.
-    latest: Option<(&'static str, u16)>,
-    recorded_tasks: usize,
-    /// Numbers up to this one may be in a live recording, so they are not forgotten.
-    highest_recorded: usize,
+struct Unreported {
+    position: Position,
+    error: Error,
+    /// A copy of the error, which stays with the data.
+    poison: Poison,
+    origin: Origin,
+}
+
+/// Who else knows of a failure.
+pub(super) enum Origin {
+    /// Nobody: the flow saw it on the host.
+    Host,
+    /// The runtime's waits, since it is the panic of a task's kernel.
+    Kernel,
+    /// Likewise, for a kernel that wrote one of the flow's inputs.
+    Input(Box<InputKernels>),
 }
 
 impl Failures {
-    pub(super) fn new(device: &Device, is_stepwise: bool) -> Result<Self> {
-        Ok(Self {
-            monitor: FailureMonitor::new(device)?,
-            can_panic: false,
-            is_stepwise,
-            names: TaskNames::default(),
-            is_halted: false,
-            error: None,
-            has_failed: Arc::default(),
-        })
-    }
-
-    pub(super) fn monitor(&self) -> &FailureMonitor {
-        &self.monitor
-    }
-
-    pub(super) fn can_panic(&self) -> bool {
-        self.can_panic
-    }
-
-    pub(crate) fn error(&self) -> Option<&Error> {
-        self.error.as_ref()
-    }
-
-    /// A flag that is set once there is an error.
+    /// A flag that is set once there has been a failure.
     pub(crate) fn flag(&self) -> Arc<AtomicBool> {
         Arc::clone(&self.has_failed)
     }
 
-    /// Also watches the kernels outside the flow that `stream` has waited for.
-    pub(super) fn inherit_from(&mut self, stream: &Stream) {
-        self.can_panic |= self.monitor.follow(stream);
+    pub(crate) fn first(&self) -> Option<&Error> {
+        self.unreported.first().map(|failure| &failure.error)
     }
 
-    /// The tag for a task's kernels, if its name is the same literal as the last task's.
-    #[inline]
-    pub(super) fn repeated_tag(&self, task: &PreparedTask) -> Option<FailureTag> {
-        let (name, number) = self.names.latest?;
-        std::ptr::eq(name, &*task.name).then(|| self.monitor.tag(number))
+    pub(super) fn fault(&self) -> Option<&Poison> {
+        self.fault.as_ref()
     }
 
-    /// The tag for a task's kernels. It names no task if recordings have taken all the numbers.
-    pub(super) fn tag(&mut self, task: &PreparedTask) -> FailureTag {
-        self.can_panic = true;
-        self.monitor.tag(self.names.number(task).unwrap_or(0))
-    }
-
-    pub(super) fn has_too_many_names(&self) -> bool {
-        self.names.numbers.len() >= self.names.highest_recorded + MAX_TASK_NAMES
-    }
-
-    /// Forgets the names that no recording needs. All tasks must have finished.
-    pub(super) fn forget_names(&mut self) {
-        let names = &mut self.names;
-        let is_recorded = |number: u16| usize::from(number) <= names.highest_recorded;
-        names.numbers.retain(|_, number| is_recorded(*number));
-        names.latest = None;
-    }
-
-    pub(super) fn add_recorded_task(&mut self) {
-        self.names.recorded_tasks += 1;
-        self.names.highest_recorded = self.names.numbers.len();
-    }
-
-    pub(super) fn remove_recorded_tasks(&mut self, count: usize) {
-        self.names.recorded_tasks -= count;
-        if self.names.recorded_tasks == 0 {
-            self.names.highest_recorded = 0;
-        }
-    }
-
-    /// Fails if a kernel is known to have panicked. Call it after a wait, before trusting results.
-    #[inline]
-    pub(super) fn check_for_panic(&mut self) -> Result<()> {
-        let Some((number, error)) = self.monitor.failure() else {
-            return Ok(());
+    /// Adds the failure of the task that has, or would have had, this position.
+    pub(super) fn add(&mut self, position: Position, error: Error, origin: Origin) -> Poison {
+        let poison = Arc::new(error.duplicate());
+        let index = self.unreported.partition_point(|f| f.position <= position);
+        let failure = Unreported {
+            position,
+            error,
+            poison: Arc::clone(&poison),
+            origin,
         };
-        if !self.is_halted {
-            self.halt(number.and_then(|number| self.names.name(number)), error);
-        }
-        Err(Cause::Skipped)
-    }
-
-    /// Halts the flow if a kernel has panicked or faulted. A fault is reported as `task`'s.
-    pub(super) fn check_for_fault(&mut self, task: Option<&str>, streams: &StreamPool) {
-        if self.check_for_panic().is_ok()
-            && !self.is_halted
-            && let Err(fault) = streams.check_for_fault()
-        {
-            self.halt(task.map(str::to_owned), fault);
-        }
-    }
-
-    /// Makes a failure the flow's error, unless there is one already.
-    pub(super) fn report(&mut self, task: Option<&str>, cause: Cause, streams: &StreamPool) {
-        // A kernel's fault makes whichever driver call comes next fail, so it may be the real cause.
-        self.check_for_fault(task.filter(|_| self.is_stepwise), streams);
-        if self.error.is_none() {
-            self.set_error(task.map(str::to_owned), cause);
-        }
-    }
-
-    /// This replaces an earlier, milder error, which would not explain why the other tasks stopped.
-    #[cold]
-    fn halt(&mut self, task: Option<String>, error: anywarp_runtime::Error) {
-        self.is_halted = true;
-        self.set_error(task, error.into());
-    }
-
-    fn set_error(&mut self, task: Option<String>, cause: Cause) {
-        let cause = Box::new(cause);
-        self.error = Some(Error { task, cause });
+        self.unreported.insert(index, failure);
+        self.unreported.truncate(MAX_UNREPORTED);
         self.has_failed.store(true, Ordering::Release);
+        poison
     }
 
-    /// Takes the error for the program, so that the runtime does not report the same panic again.
-    pub(super) fn take_error(&mut self) -> Option<Error> {
-        self.monitor.acknowledge();
-        self.error.take()
+    /// It goes before the milder failures, which would not explain why the other tasks stopped.
+    pub(super) fn add_fault(&mut self, error: Error) {
+        self.fault = Some(self.add(0, error, Origin::Host));
     }
 
-    /// Leaves allocated the memory that kernels report to, since some may still be running.
-    pub(super) fn leak(&mut self) {
-        self.monitor.leak();
+    /// The error for a program that has asked about poisoned data. Only the first to ask gets the
+    /// original.
+    pub(super) fn take(&mut self, poison: &Poison) -> Error {
+        let is_it = |failure: &Unreported| Arc::ptr_eq(&failure.poison, poison);
+        match self.unreported.iter().position(is_it) {
+            Some(index) => self.unreported.remove(index).into_error(),
+            None => poison.duplicate(),
+        }
+    }
+
+    pub(super) fn take_all(&mut self) -> Vec<Error> {
+        let all = self.unreported.drain(..);
+        all.map(Unreported::into_error).collect()
+    }
+
+    /// The message of the first panic of a task's kernel that the program has not been given.
+    pub(super) fn unreported_panic(&self) -> Option<&str> {
+        let mut all = self.unreported.iter();
+        all.find_map(|failure| match (&failure.origin, &*failure.error.cause) {
+            (Origin::Kernel, Cause::Device(anywarp_runtime::Error::Kernel(message))) => {
+                Some(message.as_str())
+            }
+            _ => None,
+        })
     }
 }
 
-impl TaskNames {
-    fn number(&mut self, task: &PreparedTask) -> Option<u16> {
-        let number = self.numbers.get(&task.name).copied().or_else(|| {
-            let next = u16::try_from(self.numbers.len() + 1).ok()?;
-            self.numbers.insert(task.name.clone(), next);
-            Some(next)
-        })?;
-        if let Cow::Borrowed(name) = task.name {
-            self.latest = Some((name, number));
+impl Unreported {
+    fn into_error(self) -> Error {
+        if let Origin::Input(kernels) = self.origin {
+            kernels.acknowledge();
         }
-        Some(number)
-    }
-
-    fn name(&self, number: u16) -> Option<String> {
-        let mut all = self.numbers.iter();
-        all.find_map(|(name, &known)| (known == number).then(|| name.to_string()))
+        self.error
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct StreamSlot(pub(super) usize);
 
 /// A piece of queued work. Numbers start from one, so the default stands for no work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct WorkId {
+pub(crate) struct WorkId {
     pub(super) slot: StreamSlot,
     pub(super) number: u64,
 }

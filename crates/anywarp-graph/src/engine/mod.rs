@@ -14,7 +14,8 @@
 //! | [`Window`] | The kernel tasks that are held back to be launched together |
 //! | [`GraphCache`] | One device's executable graphs, by shape |
 //! | [`Reclaimer`] | Memory that waits for its last users before it is freed |
-//! | [`Failures`] | The flow's error, and which task a kernel's panic belongs to |
+//! | [`Journal`] | The recent tasks, so that a kernel's panic can be traced to all that depends on it |
+//! | [`Failures`] | The failures that the program has yet to be given |
 //! | [`Tracer`] | The times of tasks and copies, if the flow is traced |
 //!
 //! A task goes through three steps, in `tasks.rs`.
@@ -64,25 +65,34 @@ mod driver;
 mod failure;
 mod graph_cache;
 mod ids;
+mod journal;
 mod memory;
+mod outcome;
 mod pace;
 mod reclaim;
 mod recording;
+mod replay;
 mod streams;
 mod tasks;
 mod tracer;
 mod window;
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use anywarp_runtime::raw::FailureMonitor;
 use anywarp_runtime::{Device, Stream};
 
 pub use self::coherence::BorrowedMemory;
-use self::data::{DataTable, DataUse};
+use self::data::DataTable;
+pub(crate) use self::data::DataUse;
 use self::failure::Failures;
 use self::graph_cache::GraphCache;
+use self::journal::Journal;
+use self::outcome::Trimming;
 use self::reclaim::Reclaimer;
-pub(crate) use self::recording::{CompiledRecording, RecordedTask};
+pub(crate) use self::replay::Replayable;
+use self::replay::{Recorder, ReplayReports};
 use self::streams::StreamPool;
 use self::tasks::Dispatch;
 pub(crate) use self::tasks::{OpenTask, PreparedTask};
@@ -105,7 +115,14 @@ pub(crate) struct Engine {
     last_dispatch: Option<Dispatch>,
     tracer: Option<Tracer>,
     stats: Stats,
+    /// Set while tasks are recorded, and not run.
+    recorder: Option<Recorder>,
+    journal: Journal,
+    trimming: Trimming,
     failures: Failures,
+    monitor: FailureMonitor,
+    /// The records of replays that the journal could not watch. They stay until the flow ends.
+    unwatched_replays: Vec<Arc<ReplayReports>>,
 }
 
 /// What a flow keeps for each of its devices.
@@ -128,7 +145,12 @@ impl Engine {
             last_dispatch: None,
             tracer: options.trace.then(Tracer::new),
             stats: Stats::default(),
-            failures: Failures::new(device, options.stepwise)?,
+            recorder: None,
+            journal: Journal::default(),
+            trimming: Trimming::default(),
+            failures: Failures::default(),
+            monitor: FailureMonitor::new(device)?,
+            unwatched_replays: Vec::new(),
         };
         engine.device_index(device)?;
         Ok(engine)
@@ -150,7 +172,7 @@ impl Engine {
         // Both steps that can fail come first, so that the parts agree on the devices' indices.
         let origin = self.tracer.as_ref().map(|t| t.measure_origin(device));
         let origin = origin.transpose()?;
-        self.streams.add_device(device, self.failures.monitor())?;
+        self.streams.add_device(device, &self.monitor)?;
         if let Some((tracer, origin)) = self.tracer.as_mut().zip(origin) {
             tracer.add_device(origin);
         }
@@ -165,11 +187,6 @@ impl Engine {
         &self.failures
     }
 
-    /// Reports a failure that poisons no data.
-    pub(crate) fn fail(&mut self, task: Option<&str>, cause: Cause) {
-        self.failures.report(task, cause, &self.streams);
-    }
-
     /// Launches the held tasks, and gives a stream that follows all work so far.
     pub(crate) fn fence(&mut self) -> Result<Stream> {
         self.flush();
@@ -182,14 +199,20 @@ impl Engine {
         self.flush();
         self.streams.synchronize()?;
         self.reclaimer.clear();
-        // A panic becomes the flow's error now, while its task's name is still known.
-        let _ = self.failures.check_for_panic();
+        self.look_for_panics();
         Ok(())
     }
 
-    /// Writes the data back and waits. Unlike [`Engine::finalize`], it leaves a kernel's panic for
-    /// the runtime to report, at the next use of a buffer that the kernel wrote.
-    pub(crate) fn finish(&mut self) {
+    /// Ends a flow whose program cannot be given an error. A kernel's panic is left for the runtime to
+    /// report, at the next use of a buffer that the flow wrote.
+    pub(crate) fn finish(mut self) {
+        self.write_back_all();
+        if let Some(message) = self.failures.unreported_panic() {
+            self.monitor.fail_outputs(message.to_owned());
+        }
+    }
+
+    fn write_back_all(&mut self) {
         self.flush();
         for state in &mut self.devices {
             state.graphs.return_to_device();
@@ -203,15 +226,18 @@ impl Engine {
             if self.synchronize().is_err() {
                 self.reclaimer.leak();
                 self.data.leak();
-                self.failures.leak();
+                self.monitor.leak();
+                std::mem::forget(std::mem::take(&mut self.journal));
+                std::mem::forget(std::mem::take(&mut self.unwatched_replays));
             }
         }
-        self.failures.check_for_fault(None, &self.streams);
     }
 
     pub(crate) fn finalize(mut self) -> Result<Report, Error> {
-        self.finish();
-        if let Some(error) = self.failures.take_error() {
+        self.write_back_all();
+        let first = self.take_errors().into_iter().next();
+        // Even if the program has been given the fault, it must learn that nothing was written back.
+        if let Some(error) = first.or_else(|| Some(self.failures.fault()?.duplicate())) {
             return Err(error);
         }
         self.streams.add_counts_to(&mut self.stats);

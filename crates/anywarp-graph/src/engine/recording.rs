@@ -2,14 +2,21 @@
 //!
 //! If they run on one device and use each datum in one place, they become one CUDA graph, which the
 //! flow sees as a single task. Otherwise each replay launches them one by one.
+//!
+//! A graph is costly to make, so a recording takes one of the same shape if it can. That of the
+//! recording that it replaces needs only the nodes that differ to be set. A dropped recording's is
+//! updated as a whole.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use anywarp_runtime::raw::{DeferredWork, DeviceExt, GraphExec, GraphTemplate};
 use anywarp_runtime::{Device, Function, Result};
+use anywarp_sys::{self as sys, CallError};
 use parking_lot::Mutex;
 
+use super::driver::on_device;
+use super::failure::Poison;
 use super::{DataUse, PreparedTask};
 use crate::dag::Dag;
 use crate::hazards::AccessMode;
@@ -18,12 +25,13 @@ use crate::{Options, Stats};
 /// How many graphs of dropped recordings a device keeps.
 const MAX_SPARE_GRAPHS: usize = 4;
 
-pub(crate) struct RecordedTask {
-    pub(crate) task: PreparedTask,
-    pub(crate) work: Vec<DeferredWork>,
+pub(super) struct RecordedTask {
+    pub(super) task: PreparedTask,
+    /// Its work, or the failure that kept it from having any.
+    pub(super) work: Result<Vec<DeferredWork>, Poison>,
 }
 
-pub(crate) struct CompiledRecording {
+pub(super) struct CompiledRecording {
     tasks: Vec<RecordedTask>,
     /// The one task that stands for them all, and its graph.
     merged: Option<(PreparedTask, RecordingGraph)>,
@@ -33,15 +41,19 @@ pub(crate) struct CompiledRecording {
 struct RecordingGraph {
     exec: GraphExec,
     /// What `exec` was first made from. It lives as long as `exec`, and so must its kernels.
-    _original: Description,
-    edges: Vec<Vec<usize>>,
+    original: Description,
+    edges: Edges,
     /// Keeps loaded the kernels that it runs now, if it has been updated.
     updated_functions: Vec<Function>,
 }
 
+/// For each node, those that it follows.
+type Edges = Vec<Vec<usize>>;
+
 /// A graph that has not been instantiated, and the kernels that it names.
 struct Description {
     template: GraphTemplate,
+    nodes: Vec<sys::GraphNode>,
     functions: Vec<Function>,
 }
 
@@ -53,6 +65,7 @@ impl CompiledRecording {
     /// `device` is that of the first task.
     pub(super) fn new(
         tasks: Vec<RecordedTask>,
+        previous: Option<Self>,
         device: &Device,
         options: &Options,
         stats: &mut Stats,
@@ -62,9 +75,18 @@ impl CompiledRecording {
         let merged = merge(&tasks)
             .filter(|_| options.batches())
             .and_then(|task| {
-                let max_roots = options.batch_policy.max_recording_roots;
-                let (description, edges) = describe(&tasks, device, max_roots).ok()?;
-                Some((task, spares.update_or_make(description, edges, stats).ok()?))
+                let edges = edges(&tasks, options.batch_policy.max_recording_roots);
+                let is_here = |previous: &Self| Arc::ptr_eq(&previous.spares, &spares);
+                let previous = previous.filter(is_here);
+                let graph =
+                    match previous.and_then(|p| p.into_graph_for(&tasks, &edges, device, stats)) {
+                        Some(graph) => graph,
+                        None => {
+                            let description = describe(&tasks, &edges, device).ok()?;
+                            spares.update_or_make(description, edges, stats).ok()?
+                        }
+                    };
+                Some((task, graph))
             });
         if merged.is_none() {
             log::debug!(
@@ -77,6 +99,50 @@ impl CompiledRecording {
             merged,
             spares,
         }
+    }
+
+    /// Its graph, made to run `tasks` by setting the nodes that differ. If that cannot be done, the
+    /// graph becomes a spare.
+    fn into_graph_for(
+        mut self,
+        tasks: &[RecordedTask],
+        edges: &Edges,
+        device: &Device,
+        stats: &mut Stats,
+    ) -> Option<RecordingGraph> {
+        let (_, graph) = self.merged.as_mut().filter(|(_, g)| g.edges == *edges)?;
+        let pairs = || pieces(&self.tasks).zip(pieces(tasks));
+        let kind = |piece: Option<&DeferredWork>| piece.map(std::mem::discriminant);
+        if pairs().any(|(old, new)| kind(old) != kind(new)) {
+            return None;
+        }
+        // Some nodes may name the new kernels even if a later one is refused.
+        graph.updated_functions.extend(functions(tasks));
+        let set_nodes = |_: &_| -> Result<(), CallError> {
+            for (&node, pair) in graph.original.nodes.iter().zip(pairs()) {
+                // SAFETY: the context is current, the node is of the live template and of the same
+                // kind as the work, and the recording keeps the kernels loaded.
+                unsafe {
+                    match pair {
+                        (Some(DeferredWork::Launch(a)), Some(DeferredWork::Launch(b)))
+                            if a == b =>
+                        {
+                            continue;
+                        }
+                        (_, Some(DeferredWork::Launch(new))) => graph.exec.set_kernel(node, new)?,
+                        (_, Some(DeferredWork::Captured(new))) => {
+                            graph.exec.set_child(node, new)?
+                        }
+                        (_, None) => continue,
+                    }
+                }
+                stats.updated_nodes += 1;
+            }
+            Ok(())
+        };
+        on_device(device, set_nodes).ok()?;
+        graph.updated_functions = functions(tasks);
+        self.merged.take().map(|(_, graph)| graph)
     }
 
     pub(super) fn tasks(&self) -> &[RecordedTask] {
@@ -103,7 +169,7 @@ impl SpareGraphs {
     fn update_or_make(
         &self,
         description: Description,
-        edges: Vec<Vec<usize>>,
+        edges: Edges,
         stats: &mut Stats,
     ) -> Result<RecordingGraph> {
         if let Some(mut spare) = self.take(&edges)
@@ -119,7 +185,7 @@ impl SpareGraphs {
         stats.graphs_made += 1;
         Ok(RecordingGraph {
             exec,
-            _original: description,
+            original: description,
             edges,
             updated_functions: Vec::new(),
         })
@@ -132,45 +198,66 @@ impl SpareGraphs {
     }
 }
 
-/// Makes a node of each piece of the tasks' work. Also gives the nodes that each must follow.
-fn describe(
-    tasks: &[RecordedTask],
-    device: &Device,
-    max_roots: usize,
-) -> Result<(Description, Vec<Vec<usize>>)> {
-    let mut template = GraphTemplate::new(device.context())?;
+impl RecordedTask {
+    /// What becomes its nodes. A task with no work still orders others, so it gets an empty node.
+    fn pieces(&self) -> impl Iterator<Item = Option<&DeferredWork>> {
+        let work = self.work.as_deref().unwrap_or_default();
+        work.iter().map(Some).chain(work.is_empty().then_some(None))
+    }
+}
+
+fn pieces(tasks: &[RecordedTask]) -> impl Iterator<Item = Option<&DeferredWork>> {
+    tasks.iter().flat_map(RecordedTask::pieces)
+}
+
+fn edges(tasks: &[RecordedTask], max_roots: usize) -> Edges {
     let mut dag = Dag::default();
-    let mut nodes = Vec::new();
-    let mut roots = VecDeque::new();
-    let mut functions = Vec::<Function>::new();
-    for (number, RecordedTask { task, work }) in (0..).zip(tasks) {
-        // A task with no work still orders others, so it gets an empty node.
-        let empty = work.is_empty().then_some(None);
+    for (number, recorded) in (0..).zip(tasks) {
         // The pieces of one task stay in order by all writing a datum that does not exist.
-        let own_datum = (work.len() > 1).then_some((u64::MAX - number, AccessMode::WRITE));
-        for piece in work.iter().map(Some).chain(empty) {
-            let uses = task.uses.iter().map(|u| (u.datum as u64, u.mode));
-            let after = dag.add(uses.chain(own_datum)).iter();
-            let mut after: Vec<_> = after.map(|&node| nodes[node]).collect();
-            if after.is_empty() {
-                let is_full = roots.len() == max_roots;
-                after.extend(roots.pop_front_if(|_| is_full).map(|root| nodes[root]));
-                roots.push_back(nodes.len());
-            }
-            // SAFETY: the nodes are of this graph. The recording keeps its work, and so its kernels.
-            nodes.push(unsafe { template.add_node(piece, &after)? });
-            if let Some(DeferredWork::Launch(launch)) = piece {
-                functions.extend(launch.function().cloned());
-            }
+        let count = recorded.pieces().count();
+        let own_datum = (count > 1).then_some((u64::MAX - number, AccessMode::WRITE));
+        for _ in 0..count {
+            let uses = recorded.task.uses.iter().map(|u| (u.datum as u64, u.mode));
+            dag.add(uses.chain(own_datum));
         }
     }
-    functions.sort_unstable_by_key(Function::raw);
+    let mut edges = dag.into_edges();
+    let mut roots = VecDeque::new();
+    for (node, after) in edges.iter_mut().enumerate() {
+        if after.is_empty() {
+            let is_full = roots.len() == max_roots;
+            after.extend(roots.pop_front_if(|_| is_full));
+            roots.push_back(node);
+        }
+    }
+    edges
+}
+
+/// The kernels that the tasks launch, each once.
+fn functions(tasks: &[RecordedTask]) -> Vec<Function> {
+    let all = pieces(tasks).filter_map(|piece| match piece? {
+        DeferredWork::Launch(launch) => launch.function(),
+        DeferredWork::Captured(_) => None,
+    });
+    let mut functions: Vec<_> = all.collect();
+    functions.sort_unstable_by_key(|function| function.raw());
     functions.dedup_by_key(|function| function.raw());
-    let description = Description {
+    functions.into_iter().cloned().collect()
+}
+
+fn describe(tasks: &[RecordedTask], edges: &Edges, device: &Device) -> Result<Description> {
+    let mut template = GraphTemplate::new(device.context())?;
+    let mut nodes = Vec::new();
+    for (piece, after) in pieces(tasks).zip(edges) {
+        let after: Vec<_> = after.iter().map(|&node| nodes[node]).collect();
+        // SAFETY: the nodes are of this graph. The recording keeps its work, and so its kernels.
+        nodes.push(unsafe { template.add_node(piece, &after)? });
+    }
+    Ok(Description {
         template,
-        functions,
-    };
-    Ok((description, dag.into_edges()))
+        nodes,
+        functions: functions(tasks),
+    })
 }
 
 /// One task that reads all that the tasks read before they write it, and writes all that they write.
@@ -185,6 +272,7 @@ fn merge(tasks: &[RecordedTask]) -> Option<PreparedTask> {
         |work: &DeferredWork| matches!(work, DeferredWork::Launch(l) if l.dims().cooperative);
     let mut positions = HashMap::new();
     for RecordedTask { task, work } in tasks {
+        let work = work.as_ref().ok()?;
         if task.device != merged.device || work.iter().any(is_cooperative) {
             return None;
         }

@@ -61,6 +61,10 @@ struct RecordedEvent {
     clock: VectorClock,
 }
 
+/// An event after the last work of each stream that had any left. Unlike a stream's own events, these
+/// stay where they are however much is queued later.
+pub(super) struct Checkpoint(Vec<(WorkId, OwnedEvent)>);
+
 /// What decides the stream of a device's next task. Streams are counted within the device.
 #[derive(Default)]
 struct StreamChooser {
@@ -102,6 +106,12 @@ impl StreamPool {
         self.streams.extend(streams?);
         self.choosers.push(StreamChooser::default());
         Ok(())
+    }
+
+    pub(super) fn cover_all(&self, monitor: &FailureMonitor) {
+        for state in &self.streams {
+            monitor.cover(state.stream.stream());
+        }
     }
 
     #[inline]
@@ -242,7 +252,7 @@ impl StreamPool {
     }
 
     #[inline]
-    fn is_known_finished(&self, id: WorkId) -> bool {
+    pub(super) fn is_known_finished(&self, id: WorkId) -> bool {
         id.number <= self.streams[id.slot.0].finished
     }
 
@@ -332,16 +342,47 @@ impl StreamPool {
             return Ok(());
         }
         self.event_after(id)?;
-        let state = &mut self.streams[id.slot.0];
+        let state = &self.streams[id.slot.0];
         let recorded = &state.events[state.events.partition_point(|e| e.number < id.number)];
-        let ask = |_: &Table, _| {
-            if is_reached(&recorded.event)? {
-                state.finished = recorded.number;
-            }
-            Ok(())
-        };
+        let mut answer = false;
+        let ask = |_: &Table, _| is_reached(&recorded.event).map(|is| answer = is);
         // SAFETY: nothing is queued.
-        unsafe { on_stream(state.stream.stream(), ask) }
+        unsafe { on_stream(state.stream.stream(), ask)? };
+        if answer {
+            let followed = VectorClock::from_slice(&recorded.clock);
+            self.streams[id.slot.0].finished = recorded.number;
+            for (state, number) in self.streams.iter_mut().zip(followed) {
+                state.finished = state.finished.max(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Marks the work so far, none of which may be held.
+    pub(super) fn checkpoint(&mut self) -> Result<Checkpoint> {
+        let mut events = Vec::new();
+        for end in self.ends() {
+            if !self.is_known_finished(end) {
+                let stream = self.stream(end.slot);
+                let event = OwnedEvent::new(stream.device().context(), false)?;
+                // SAFETY: the event is live.
+                unsafe { on_stream(stream, |driver, raw| driver.event_record(event.raw(), raw))? };
+                events.push((end, event));
+            }
+        }
+        Ok(Checkpoint(events))
+    }
+
+    /// Whether all the work before a checkpoint has finished. This does not block.
+    pub(super) fn has_reached(&mut self, checkpoint: &mut Checkpoint) -> bool {
+        checkpoint.0.retain(|(end, event)| {
+            let finished = &mut self.streams[end.slot.0].finished;
+            if *finished < end.number && matches!(event.is_reached(), Ok(true)) {
+                *finished = end.number;
+            }
+            *finished < end.number
+        });
+        checkpoint.0.is_empty()
     }
 
     /// Fails if work on any device has faulted. This does not block.

@@ -9,12 +9,14 @@ use std::time::Instant;
 use anywarp_runtime::Device;
 use anywarp_runtime::raw::{DeferredWork, FailureTag, SchedulerStream};
 
-use super::driver::{launch_graph, launch_kernel, launch_work};
+use super::driver::{launch_kernel, launch_work};
+use super::failure::Origin;
 use super::ids::{StreamSlot, WorkId};
+use super::journal::Source;
 use super::tracer::Timestamp;
 use super::window::{Batch, Window};
-use super::{CompiledRecording, DataUse, Engine, RecordedTask};
-use crate::error::{Cause, Result};
+use super::{DataUse, Engine};
+use crate::error::{Cause, Error, Result};
 use crate::hazards::AccessMode;
 use crate::{Backend, Chaining, Place};
 
@@ -30,6 +32,8 @@ pub(crate) struct PreparedTask {
     /// Whether its arguments are Rust's: they must not alias, and its kernels can panic.
     pub(crate) is_typed: bool,
     pub(crate) tag: FailureTag,
+    /// Whether the tag is its alone. That of a recorded task is shared with the whole recording.
+    pub(super) is_watched: bool,
 }
 
 /// A task that is queuing its work on a stream, or running on the host.
@@ -60,21 +64,13 @@ impl Engine {
             self.write_back_dropped();
         }
         task.device = device.map_or(Ok(0), |device| self.device_index(device))?;
-        if task.is_typed && !task.is_on_host {
-            task.tag = match self.failures.repeated_tag(task) {
-                Some(tag) => tag,
-                None => self.new_tag(task)?,
-            };
+        self.trim_journal_if_due();
+        let can_panic = task.is_typed && !task.is_on_host;
+        task.is_watched = can_panic && !self.is_recording();
+        if can_panic {
+            task.tag = self.next_tag(task)?;
         }
-        self.failures.check_for_panic()
-    }
-
-    fn new_tag(&mut self, task: &PreparedTask) -> Result<FailureTag> {
-        if self.failures.has_too_many_names() {
-            self.synchronize()?;
-            self.failures.forget_names();
-        }
-        Ok(self.failures.tag(task))
+        Ok(())
     }
 
     /// Locates datum `index` for one dependency, and gives its address. If the task has named the same
@@ -98,7 +94,8 @@ impl Engine {
             }
             return Ok(datum.address(first.instance));
         }
-        if datum.is_poisoned {
+        // A recorded task reads what the data holds when it is replayed.
+        if datum.poison.is_some() && mode.reads && self.recorder.is_none() {
             return Err(Cause::Skipped);
         }
         datum.position_in_task = task.uses.len();
@@ -116,16 +113,27 @@ impl Engine {
     }
 
     /// Orders a stream after the task's predecessors, for the task to queue its work on.
+    #[inline]
     pub(crate) fn open(
         &mut self,
         task: &PreparedTask,
         open: &mut OpenTask,
     ) -> Result<&Arc<SchedulerStream>> {
+        self.open_after(task, open, WorkId::default())
+    }
+
+    /// Like [`Engine::open`], and the stream follows `also` too.
+    pub(super) fn open_after(
+        &mut self,
+        task: &PreparedTask,
+        open: &mut OpenTask,
+        also: WorkId,
+    ) -> Result<&Arc<SchedulerStream>> {
         self.flush();
         self.fetch_all(&task.uses)?;
         let after = || self.data.predecessors(&task.uses);
         let slot = self.streams.choose(task.device, after());
-        open.is_serial = self.streams.follow(slot, after())?;
+        open.is_serial = self.streams.follow(slot, after().chain([also]))?;
         open.slot = Some(slot);
         if task.is_on_host {
             for using in &task.uses {
@@ -138,10 +146,14 @@ impl Engine {
 
     /// Blocks until the task's predecessors have finished, so that the host can run it.
     pub(crate) fn open_on_host(&mut self, task: &PreparedTask, open: &mut OpenTask) -> Result<()> {
+        if self.is_recording() {
+            return Err(Cause::Misuse("a host task cannot be recorded"));
+        }
         self.flush();
         self.fetch_all(&task.uses)?;
         self.streams.wait(self.data.predecessors(&task.uses))?;
-        self.failures.check_for_panic()?;
+        self.look_for_panics();
+        self.require_unpoisoned(&task.uses)?;
         open.slot = None;
         self.start_span(open)
     }
@@ -154,19 +166,30 @@ impl Engine {
         Ok(())
     }
 
-    /// Ends an open task. Even one that failed may have queued work, so its uses count in any case.
-    pub(crate) fn close(&mut self, task: &PreparedTask, open: &mut OpenTask, outcome: Result<()>) {
-        let noted = self.note_end(task, open);
-        if let Err(cause) = outcome {
-            self.abandon(task, cause);
-        } else if let Err(cause) = noted {
-            self.abandon(task, cause);
-        }
-    }
-
-    fn note_end(&mut self, task: &PreparedTask, open: &mut OpenTask) -> Result<()> {
+    /// Ends an open task, and gives its work unless it ran on the host. Even one that failed may have
+    /// queued work, so its uses count in any case.
+    pub(crate) fn close(
+        &mut self,
+        task: &PreparedTask,
+        open: &mut OpenTask,
+        outcome: Result<()>,
+    ) -> Option<WorkId> {
         self.flush();
         let id = open.slot.map(|slot| self.streams.note_work(slot));
+        let noted = self.note_end(task, open, id);
+        if let Err(cause) = outcome.and(noted) {
+            self.abandon(task, cause);
+        }
+        id
+    }
+
+    fn note_end(
+        &mut self,
+        task: &PreparedTask,
+        open: &mut OpenTask,
+        id: Option<WorkId>,
+    ) -> Result<()> {
+        self.note_outcome(task, id);
         for using in &task.uses {
             // A task that ran on the host has finished, so nothing need wait for its reads.
             if id.is_some() || using.mode.writes {
@@ -187,42 +210,26 @@ impl Engine {
             let uses = task.uses.iter().map(describe).collect();
             tracer.add_span(Some(&task.name), uses, start, &self.streams)?;
         }
+        self.wait_if_stepwise(id)
+    }
+
+    #[inline]
+    pub(super) fn wait_if_stepwise(&mut self, id: Option<WorkId>) -> Result<()> {
         if self.options.stepwise {
             self.streams.wait(id)?;
+            self.look_for_panics();
         }
         Ok(())
     }
 
-    /// Fails a prepared task, and so all that depends on what it writes.
-    #[cold]
-    pub(crate) fn abandon(&mut self, task: &PreparedTask, cause: Cause) {
-        self.refuse(&task.name, written(&task.uses), cause);
-    }
-
-    /// Like [`Engine::abandon`], for a task that could not be prepared.
-    #[cold]
-    pub(crate) fn refuse(
-        &mut self,
-        name: &str,
-        written: impl Iterator<Item = usize>,
-        cause: Cause,
-    ) {
-        // The held tasks came earlier, and must not see this failure.
-        self.flush();
-        self.poison(name, written, cause);
-    }
-
-    fn poison(&mut self, task: &str, written: impl Iterator<Item = usize>, cause: Cause) {
-        written.for_each(|datum| self.data[datum].is_poisoned = true);
-        self.fail(Some(task), cause);
-    }
-
     /// Ends a prepared task by taking its collected work. That leaves `work` empty.
     pub(crate) fn submit(&mut self, task: &mut PreparedTask, work: &mut Vec<DeferredWork>) {
-        if let Err(cause) = self.fetch_all(&task.uses) {
+        if self.is_recording() {
+            self.record_task(task, work);
+        } else if let Err(cause) = self.fetch_all(&task.uses) {
             self.abandon(task, cause);
         } else if self.choose_dispatch(work) == Dispatch::Immediate {
-            self.launch_now(task, work);
+            self.launch_now(task, work, WorkId::default());
         } else if let Err(cause) = self.hold(task, work) {
             self.abandon(task, cause);
         }
@@ -249,17 +256,26 @@ impl Engine {
         dispatch
     }
 
-    fn launch_now(&mut self, task: &PreparedTask, work: &[DeferredWork]) {
+    /// Launches a task by itself, after its predecessors and `also`. Gives its work, if it had its turn.
+    pub(super) fn launch_now(
+        &mut self,
+        task: &PreparedTask,
+        work: &[DeferredWork],
+        also: WorkId,
+    ) -> Option<WorkId> {
         let mut open = OpenTask::default();
-        match self.open(task, &mut open) {
+        match self.open_after(task, &mut open, also) {
             Ok(stream) => {
                 let outcome = work
                     .iter()
                     .try_for_each(|w| launch_work(w, stream.stream()));
                 self.stats.immediate_tasks += 1;
-                self.close(task, &mut open, outcome.map_err(Cause::from));
+                self.close(task, &mut open, outcome.map_err(Cause::from))
             }
-            Err(cause) => self.abandon(task, cause),
+            Err(cause) => {
+                self.abandon(task, cause);
+                None
+            }
         }
     }
 
@@ -273,7 +289,11 @@ impl Engine {
         let highest = self.data.highest_level_before(&task.uses);
         let level = self.window.level_after(highest);
         self.data.note_held(&task.uses, id, level);
-        self.window.hold(task, level, work);
+        let position = self.journal.push(take(&mut task.name), &task.uses);
+        if task.is_watched {
+            self.journal.watch(id, Source::Task(task.tag));
+        }
+        self.window.hold(position, level, work);
         if self.window.len() >= self.options.max_held_tasks() {
             self.flush_full();
         }
@@ -333,20 +353,18 @@ impl Engine {
             false => 1,
         };
         let mut window = take(&mut self.window);
-        if self.failures.check_for_panic().is_ok() {
-            let count = window.len();
-            log::debug!("launching {count} held tasks; narrow levels are chained: {chains_levels}");
-            self.stats.held_tasks += count as u64;
-            self.stats.chained_flushes += u64::from(chains_levels);
-            window.sort();
-            let mut has_failed = false;
-            window.batches(narrow, policy).for_each(|batch| {
-                has_failed = has_failed || !self.launch_batch(&window, &batch, slot);
-                if has_failed {
-                    self.launch_one_by_one(&window, &batch, slot);
-                }
-            });
-        }
+        let count = window.len();
+        log::debug!("launching {count} held tasks; narrow levels are chained: {chains_levels}");
+        self.stats.held_tasks += count as u64;
+        self.stats.chained_flushes += u64::from(chains_levels);
+        window.sort();
+        let mut has_failed = false;
+        window.batches(narrow, policy).for_each(|batch| {
+            has_failed = has_failed || !self.launch_batch(&window, &batch, slot);
+            if has_failed {
+                self.launch_one_by_one(&window, &batch, slot);
+            }
+        });
         self.streams.end_reservation();
         window.clear().for_each(|datum| self.free(datum));
         self.window = window;
@@ -367,65 +385,15 @@ impl Engine {
     fn launch_one_by_one(&mut self, window: &Window, batch: &Batch<'_>, slot: StreamSlot) {
         log::debug!("a batch was refused, so held tasks are launched one by one");
         for task in batch.tasks {
-            let uses = window.uses(task);
-            let stream = self.streams.stream(slot);
-            let outcome = match self.data.is_any_poisoned(uses) {
-                true => Err(Cause::Skipped),
-                false => launch_kernel(window.launch(task), stream).map_err(Cause::from),
-            };
-            outcome.unwrap_or_else(|cause| self.poison(window.name(task), written(uses), cause));
-        }
-    }
-
-    /// Keeps a task's data, and so its addresses, until [`Engine::release_recording`].
-    pub(crate) fn retain_for_recording(&mut self, task: &PreparedTask) {
-        for using in &task.uses {
-            self.data[using.datum].references += 1;
-        }
-        self.failures.add_recorded_task();
-    }
-
-    pub(crate) fn compile(&mut self, tasks: Vec<RecordedTask>) -> CompiledRecording {
-        let device = tasks.first().map_or(0, |first| first.task.device);
-        let device = &self.devices[device].device;
-        CompiledRecording::new(tasks, device, &self.options, &mut self.stats)
-    }
-
-    pub(crate) fn replay(&mut self, recording: &CompiledRecording) {
-        self.flush();
-        if self.failures.check_for_panic().is_err() {
-            return;
-        }
-        let mut open = OpenTask::default();
-        if let Some((task, graph)) = recording.as_one_graph()
-            && !self.data.is_any_poisoned(&task.uses)
-            && let Ok(stream) = self.open(task, &mut open)
-        {
-            // SAFETY: the task has every use of the graph's tasks.
-            let outcome = unsafe { launch_graph(graph, stream.stream()) };
-            self.stats.graph_launches += 1;
-            return self.close(task, &mut open, outcome.map_err(Cause::from));
-        }
-        for recorded in recording.tasks() {
-            match self.failures.check_for_panic() {
-                Ok(()) => self.launch_now(&recorded.task, &recorded.work),
-                Err(_) => break,
+            let position = window.position(task);
+            if !self.journal.has_failed(position)
+                && let Err(error) = launch_kernel(window.launch(task), self.streams.stream(slot))
+            {
+                let error = Error::new(Some(self.journal.name(position)), error.into());
+                self.fail_queued(position, error, Origin::Host);
             }
         }
     }
-
-    pub(crate) fn release_recording(&mut self, recording: &CompiledRecording) {
-        let tasks = recording.tasks();
-        for using in tasks.iter().flat_map(|recorded| &recorded.task.uses) {
-            self.release(using.datum);
-        }
-        self.failures.remove_recorded_tasks(tasks.len());
-    }
-}
-
-fn written(uses: &[DataUse]) -> impl Iterator<Item = usize> {
-    let writes = uses.iter().filter(|using| using.mode.writes);
-    writes.map(|using| using.datum)
 }
 
 #[cold]

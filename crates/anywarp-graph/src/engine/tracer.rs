@@ -59,7 +59,12 @@ impl Tracer {
     pub(super) fn now(&self, slot: Option<StreamSlot>, streams: &StreamPool) -> Result<Timestamp> {
         Ok(match slot {
             None => Timestamp::Host(self.began.elapsed()),
-            Some(slot) => Timestamp::Device(slot, streams.stream(slot).record_timed()?),
+            Some(slot) => {
+                let mut event = streams.stream(slot).record_timed()?;
+                // The flow reports panics itself.
+                event.forget_failures();
+                Timestamp::Device(slot, event)
+            }
         })
     }
 

@@ -6,15 +6,12 @@
 //! narrow levels become one chain. All the batches go on one stream, in order, and the whole window
 //! has one [`WorkId`].
 
-use std::borrow::Cow;
-use std::mem::take;
-use std::ops::Range;
 use std::time::Instant;
 
 use anywarp_runtime::raw::{DeferredWork, KernelLaunch};
 
 use super::ids::WorkId;
-use super::{DataUse, PreparedTask};
+use super::journal::Position;
 use crate::BatchPolicy;
 use crate::hazards::Readers;
 
@@ -29,9 +26,8 @@ pub(super) struct Window {
     last_full: Option<WorkId>,
     /// Each task's work, which is one kernel launch.
     work: Vec<DeferredWork>,
-    tasks: Vec<HeldTask>,
-    /// The uses of all the tasks, one task after another.
-    uses: Vec<DataUse>,
+    /// Each task's position in the journal.
+    positions: Vec<Position>,
     ranks: Vec<Rank>,
     /// The highest level of earlier windows. Levels only grow, so the levels that those windows left
     /// in the data need no clearing.
@@ -47,12 +43,6 @@ pub(super) struct OpenWindow {
     pub(super) id: WorkId,
     /// When its first task came.
     pub(super) since: Instant,
-}
-
-/// What is needed to report a task, should the driver refuse its launch.
-struct HeldTask {
-    name: Cow<'static, str>,
-    uses: Range<usize>,
 }
 
 /// A held task's place in the order of launch.
@@ -111,7 +101,7 @@ impl Window {
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.tasks.len()
+        self.positions.len()
     }
 
     /// The level of a task whose highest predecessor has the level `highest`.
@@ -120,25 +110,15 @@ impl Window {
         highest.max(self.base_level) + 1
     }
 
-    /// Takes a task's name and its work, which must be one kernel launch.
+    /// Takes a task's work, which must be one kernel launch.
     #[inline]
-    pub(super) fn hold(
-        &mut self,
-        task: &mut PreparedTask,
-        level: u64,
-        work: &mut Vec<DeferredWork>,
-    ) {
+    pub(super) fn hold(&mut self, position: Position, level: u64, work: &mut Vec<DeferredWork>) {
         self.top_level = self.top_level.max(level);
         self.ranks.push(Rank {
             level,
-            task: self.tasks.len(),
+            task: self.len(),
         });
-        let start = self.uses.len();
-        self.uses.extend_from_slice(&task.uses);
-        self.tasks.push(HeldTask {
-            name: take(&mut task.name),
-            uses: start..self.uses.len(),
-        });
+        self.positions.push(position);
         self.work.append(work);
     }
 
@@ -198,18 +178,13 @@ impl Window {
         }
     }
 
-    pub(super) fn name(&self, rank: &Rank) -> &str {
-        &self.tasks[rank.task].name
-    }
-
-    pub(super) fn uses(&self, rank: &Rank) -> &[DataUse] {
-        &self.uses[self.tasks[rank.task].uses.clone()]
+    pub(super) fn position(&self, rank: &Rank) -> Position {
+        self.positions[rank.task]
     }
 
     /// Forgets the tasks, and gives the dropped data that was waiting for their launch.
     pub(super) fn clear(&mut self) -> impl Iterator<Item = usize> {
-        self.tasks.clear();
-        self.uses.clear();
+        self.positions.clear();
         self.work.clear();
         self.ranks.clear();
         self.dropped_bytes = 0;
@@ -226,7 +201,7 @@ mod tests {
         let mut window = Window::default();
         for (level, &width) in (1..).zip(widths) {
             for _ in 0..width {
-                window.hold(&mut PreparedTask::default(), level, &mut Vec::new());
+                window.hold(0, level, &mut Vec::new());
             }
         }
         let batches = window.batches(narrow, BatchPolicy::default());

@@ -67,7 +67,7 @@ impl Context {
     ///
     /// The memory must be as it is described, and be left to the flow until that is finalized,
     /// or the datum is dropped and written back, and its tasks have finished. Unless `writes_back` is
-    /// set, no task may write it.
+    /// set or the flow owns the memory, no task may write it.
     pub unsafe fn borrow_memory(&self, bytes: usize, memory: BorrowedMemory) -> Datum {
         self.datum(bytes, Some(memory))
     }
@@ -116,7 +116,7 @@ impl Context {
         if !self.0.has_failed.load(Ordering::Acquire) {
             return None;
         }
-        self.engine()?.failures().error().map(look)
+        self.engine()?.failures().first().map(look)
     }
 
     /// Writes all data back, waits for all work, and frees what the flow holds.
@@ -127,7 +127,7 @@ impl Context {
 
     /// Like [`Context::finalize`], for a caller that has no way to return an error.
     pub(crate) fn finish(&self) {
-        if let Some(mut engine) = self.take_engine() {
+        if let Some(engine) = self.take_engine() {
             engine.finish();
         }
     }

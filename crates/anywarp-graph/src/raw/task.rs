@@ -7,7 +7,7 @@ use anywarp_runtime::Device;
 use anywarp_runtime::raw::{DeferredWork, SchedulerStream};
 
 use super::{AccessMode, Context, Datum, timer};
-use crate::engine::{Engine, OpenTask, PreparedTask};
+use crate::engine::{DataUse, Engine, OpenTask, PreparedTask};
 use crate::{Backend, Cause, Place};
 
 /// One of a task's dependencies.
@@ -132,13 +132,9 @@ impl Context {
         let Err(cause) = locate() else {
             return true;
         };
-        let written =
-            dependencies.filter(|dependency| dependency.mode.writes && is_ours(dependency));
-        engine.refuse(
-            task.name(),
-            written.map(|dependency| dependency.datum.index),
-            cause,
-        );
+        let ours = dependencies.filter(is_ours);
+        let uses: Vec<_> = ours.map(|d| DataUse::of(d.datum.index, d.mode)).collect();
+        engine.refuse(task.name(), &uses, cause);
         false
     }
 

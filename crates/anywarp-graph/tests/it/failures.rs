@@ -92,7 +92,7 @@ fn misuse(device: Device) {
 }
 
 /// `bump` on half of its data: the other threads' indices are out of bounds.
-fn overrun(stream: &Stream, to: &mut SliceMut<'_, u32>) -> anywarp::Result<()> {
+pub(super) fn overrun(stream: &Stream, to: &mut SliceMut<'_, u32>) -> anywarp::Result<()> {
     bump::launch_on(stream, 1, &mut to.slice_mut(..N / 2))
 }
 
@@ -103,7 +103,7 @@ fn assert_panicked(flow: Flow<'_>, task: &str) {
 }
 
 #[anywarp::test(schedules = 3)]
-fn a_kernel_that_panics_names_its_task_and_halts_the_flow(device: Device) -> Outcome {
+fn a_kernel_that_panics_names_its_task_and_stops_what_depends_on_it(device: Device) -> Outcome {
     let ways: [fn(&mut Flow<'_>, &Data<u32>); 3] = [
         |flow, x| flow.task("bad").kernels(x.read_write(), overrun),
         |flow, x| {
@@ -119,9 +119,9 @@ fn a_kernel_that_panics_names_its_task_and_halts_the_flow(device: Device) -> Out
         },
     ];
     for (options, fail) in backends().into_iter().flat_map(|o| ways.map(|w| (o, w))) {
-        let [mut poisoned, mut dependent] = [[0; N]; 2];
+        let [mut poisoned, mut dependent, mut apart] = [[0; N]; 3];
         let mut flow = Flow::with_options(&device, options)?;
-        let [x, y] = [&mut poisoned, &mut dependent].map(|words| flow.data(words));
+        let [x, y, z] = [&mut poisoned, &mut dependent, &mut apart].map(|words| flow.data(words));
         (0..5).for_each(|_| bump_task(&mut flow, &y));
         fail(&mut flow, &x);
         flow.task("next")
@@ -131,8 +131,9 @@ fn a_kernel_that_panics_names_its_task_and_halts_the_flow(device: Device) -> Out
         flow.task("look").host(y.read(), |_| std::process::abort());
         flow.task("last")
             .stream(x.read(), |_, _| std::process::abort());
+        bump_task(&mut flow, &z);
         assert_panicked(flow, "bad");
-        assert_eq!([poisoned, dependent], [[0; N]; 2]);
+        assert_eq!([poisoned, dependent, apart], [[0; N], [0; N], [1; N]]);
         device.synchronize()?;
     }
     Ok(())
@@ -206,12 +207,14 @@ fn a_fault_names_its_own_task_or_none() -> Outcome {
 }
 
 #[anywarp::test(schedules = 4)]
-fn a_panic_outranks_a_milder_failure_and_spares_a_pinned_buffer(device: Device) -> Outcome {
+fn a_panic_that_is_seen_late_still_comes_first_and_spares_a_pinned_buffer(
+    device: Device,
+) -> Outcome {
     let mut pinned = device.alloc_pinned::<u32>(N)?;
     let mut flow = Flow::new(&device)?;
     let data = flow.buffer(&mut pinned);
-    flow.task("mild").stream((), |_, ()| Err("no luck".into()));
     flow.task("bad").kernels(data.read_write(), overrun);
+    flow.task("mild").stream((), |_, ()| Err("no luck".into()));
     assert_panicked(flow, "bad");
     assert_eq!(*pinned.read()?, [0; N]);
     Ok(())

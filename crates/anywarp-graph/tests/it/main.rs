@@ -9,6 +9,7 @@ mod machines;
 mod memory;
 mod policy;
 mod random;
+mod serving;
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../examples/stencil.rs"]
 mod stencil;

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::id::{StreamId, ThreadId};
-use super::record::Report;
 use crate::Error;
 
 /// How many failures have been delivered in this process. Until it changes, a stream need not
@@ -20,8 +19,6 @@ pub(super) fn delivered_so_far() -> u64 {
 pub(crate) struct Failure {
     /// The position of the launch that failed, in its series.
     pub(super) position: u64,
-    /// The number that came back with the message.
-    pub(crate) number: u16,
     message: String,
     /// Once it is set, new work no longer inherits the failure.
     is_delivered: AtomicBool,
@@ -67,11 +64,10 @@ pub(crate) enum Subject {
 }
 
 impl Failure {
-    pub(super) fn new(position: u64, report: Report, launchers: Vec<Launcher>) -> Self {
+    pub(super) fn new(position: u64, message: String, launchers: Vec<Launcher>) -> Self {
         Self {
             position,
-            number: report.number,
-            message: report.message,
+            message,
             is_delivered: AtomicBool::new(false),
             deliveries: Mutex::new(Deliveries {
                 launchers,

@@ -2,7 +2,7 @@
 //!
 //! `trap` would kill the context, so a failing kernel writes a report to a *record* in pinned
 //! memory, which the host reads after a wait with no driver call. The launches that share a record
-//! are a *series*: a stream's kernels, a graph's runs, or a scheduler's tasks. Each launch has a
+//! are a *series*: a stream's kernels, or a graph's runs. Each launch has a
 //! *position* in its series, and the report says which one failed first.
 //!
 //! The host learns of a failure only after it has queued the work that follows. So it keeps, for
@@ -35,6 +35,7 @@ mod id;
 mod provenance;
 mod record;
 mod registry;
+mod ring;
 mod series;
 
 pub(crate) use self::contents::Contents;
@@ -44,8 +45,9 @@ pub(crate) use self::history::{History, Stamp};
 pub(crate) use self::id::ThreadId;
 pub(crate) use self::provenance::{Launches, Provenance};
 pub use self::record::FailureTag;
-pub(crate) use self::record::pack;
+pub(crate) use self::record::{Fields, RECORD_BYTES, Record, pack};
 pub(crate) use self::registry::Alarms;
+pub(crate) use self::ring::RecordRing;
 pub(crate) use self::series::{End, Kind, Series};
 use crate::{Error, Result};
 

@@ -90,8 +90,14 @@ impl Provenance {
         self.own.is_none() && self.inherited.is_none()
     }
 
-    pub(crate) fn inherits_any(&self) -> bool {
-        self.inherited.is_some()
+    /// The inherited launches of other series than this one, if there are any.
+    pub(crate) fn without(&self, series: &Arc<Series>) -> Option<Self> {
+        let is_other = |launches: &&Launches| !Arc::ptr_eq(&launches.series, series);
+        let others: Vec<_> = self.inherited().iter().filter(is_other).cloned().collect();
+        (!others.is_empty()).then(|| Self {
+            own: None,
+            inherited: Some(others.into()),
+        })
     }
 
     /// Whether every launch is known to have succeeded.
@@ -186,12 +192,6 @@ impl Provenance {
     #[inline]
     pub(crate) fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.iter().filter_map(Launches::poll)
-    }
-
-    /// The same, less those of the stream's own series.
-    #[inline]
-    pub(crate) fn inherited_failures(&self) -> impl Iterator<Item = &Failure> {
-        self.inherited().iter().filter_map(Launches::poll)
     }
 
     /// Adds the failures that a wait for this work, which `stream` did, must return.

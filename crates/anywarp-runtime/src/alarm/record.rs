@@ -23,7 +23,9 @@ const INDEX: u64 = 2;
 const SIGNED_INDEX: u64 = 3;
 const RANGE: u64 = 4;
 
-const RECORDS_PER_PAGE: usize = 1024;
+pub(crate) const RECORD_BYTES: u64 = size_of::<Fields>() as u64;
+pub(super) const RECORDS_PER_BLOCK: u64 = 256;
+const BLOCKS_PER_PAGE: u64 = 4;
 
 /// Puts `number` in the bits that `address` leaves unused.
 #[inline]
@@ -51,14 +53,15 @@ impl FailureTag {
 }
 
 /// `anywarp-lang/src/ir/report.rs` names these offsets and the numbers of the details above, and
-/// `graph/begin_run.ptx` knows the offsets too.
+/// `graph/begin_run.ptx` and `raw/move_report.ptx` know the offsets too.
 ///
 /// A kernel in CUDA C++ sets only `word`. In one from `#[gpu_kernel]`, the thread that wins `claim`
 /// writes the details and then releases `word`, so the host may read them as soon as it sees that.
 #[repr(C, align(64))]
-struct Fields {
+pub(crate) struct Fields {
     word: AtomicU64,
-    /// For a graph, the first of its runs in which the failure can have happened.
+    /// For a graph, the first of its runs in which the failure can have happened. In a scheduler's
+    /// ring, whether the scheduler has taken the report.
     run: AtomicU64,
     /// An index and a length, or the two ends of a range.
     values: [AtomicU64; 2],
@@ -80,10 +83,10 @@ pub(crate) struct Record {
 }
 
 /// What a kernel has reported.
-pub(super) struct Report {
+pub(crate) struct Report {
     /// The number that was packed with its messages.
-    pub(super) number: u16,
-    pub(super) message: String,
+    pub(crate) number: u16,
+    pub(crate) message: String,
 }
 
 impl Record {
@@ -94,13 +97,13 @@ impl Record {
 
     #[inline]
     fn fields(&self) -> &Fields {
-        // SAFETY: the pool keeps the memory, which is aligned, and every access to it is atomic.
-        unsafe { &*(self.address as *const Fields) }
+        // SAFETY: this value keeps the pool.
+        unsafe { Fields::at(self.address) }
     }
 
     #[inline]
     pub(crate) fn is_raised(&self) -> bool {
-        self.fields().word.load(Ordering::Acquire) != 0
+        self.fields().is_raised()
     }
 
     pub(crate) fn run(&self) -> &AtomicU64 {
@@ -108,8 +111,51 @@ impl Record {
     }
 
     pub(super) fn read(&self) -> Option<Report> {
-        let fields = self.fields();
-        let word = fields.word.load(Ordering::Acquire);
+        self.fields().read()
+    }
+
+    /// Makes room for another report.
+    pub(crate) fn clear(&self) {
+        self.fields().clear();
+    }
+}
+
+impl Fields {
+    /// # Safety
+    ///
+    /// `address` must be that of a record, whose pool lives for `'a`.
+    #[inline]
+    pub(crate) unsafe fn at<'a>(address: u64) -> &'a Self {
+        // SAFETY: the pool keeps the memory, which is aligned, and every access to it is atomic.
+        unsafe { &*(address as *const Self) }
+    }
+
+    #[inline]
+    pub(super) fn is_raised(&self) -> bool {
+        self.word.load(Ordering::Acquire) != 0
+    }
+
+    /// In a ring, whether there is a report that has not been taken.
+    #[inline]
+    pub(crate) fn has_new_report(&self) -> bool {
+        self.is_raised() && self.run.load(Ordering::Relaxed) == 0
+    }
+
+    /// In a ring, reads the report and marks it as taken. Clearing it would let the kernel's other
+    /// threads report again.
+    pub(crate) fn take(&self) -> Option<Report> {
+        self.read()
+            .inspect(|_| self.run.store(1, Ordering::Relaxed))
+    }
+
+    /// In a ring, makes it as it was at first.
+    pub(super) fn reset(&self) {
+        self.run.store(0, Ordering::Relaxed);
+        self.clear();
+    }
+
+    pub(super) fn read(&self) -> Option<Report> {
+        let word = self.word.load(Ordering::Acquire);
         if word == 0 {
             return None;
         }
@@ -117,7 +163,7 @@ impl Record {
         // SAFETY: whoever launched the kernel promised that it stores only addresses within the
         // static table that it was given.
         let mut message = unsafe { *(address as *const &str) }.to_owned();
-        let [first, second] = fields.values.each_ref().map(|v| v.load(Ordering::Relaxed));
+        let [first, second] = self.values.each_ref().map(|v| v.load(Ordering::Relaxed));
         let _ = match word & DETAILS {
             INDEX => write!(message, ": the len is {second} but the index is {first}"),
             SIGNED_INDEX => {
@@ -128,18 +174,16 @@ impl Record {
             _ => Ok(()),
         };
         if word & DETAILS >= POSITION {
-            let block = coordinates(&fields.block);
-            let thread = coordinates(&fields.thread);
+            let block = coordinates(&self.block);
+            let thread = coordinates(&self.thread);
             let _ = write!(message, ", in block {block}, thread {thread}");
         }
         Some(Report { number, message })
     }
 
-    /// Makes room for another report.
-    pub(crate) fn clear(&self) {
-        let fields = self.fields();
-        fields.claim.store(0, Ordering::Relaxed);
-        fields.word.store(0, Ordering::Release);
+    fn clear(&self) {
+        self.claim.store(0, Ordering::Relaxed);
+        self.word.store(0, Ordering::Release);
     }
 }
 
@@ -165,7 +209,9 @@ pub(super) struct RecordPool {
 #[derive(Default)]
 struct Pages {
     memory: Vec<PinnedMemory>,
+    /// The addresses of single records, and of whole blocks of them.
     free: Vec<u64>,
+    free_blocks: Vec<u64>,
 }
 
 impl RecordPool {
@@ -178,21 +224,38 @@ impl RecordPool {
     }
 
     pub(super) fn take(self: &Arc<Self>) -> Result<Arc<Record>, CallError> {
-        let mut pages = self.pages.lock();
-        let address = match pages.free.pop() {
+        let reused = self.pages.lock().free.pop();
+        let address = match reused {
             Some(address) => address,
             None => {
-                let page =
-                    PinnedMemory::zeroed(&self.context, RECORDS_PER_PAGE * size_of::<Fields>())?;
-                let first = page.address();
-                let nth = |index| first + (index * size_of::<Fields>()) as u64;
-                pages.free.extend((1..RECORDS_PER_PAGE).rev().map(nth));
-                pages.memory.push(page);
+                let first = self.take_block()?;
+                let others = (1..RECORDS_PER_BLOCK).rev();
+                let others = others.map(|index| first + index * RECORD_BYTES);
+                self.pages.lock().free.extend(others);
                 first
             }
         };
         let pool = Arc::clone(self);
         Ok(Arc::new(Record { address, pool }))
+    }
+
+    /// The address of the first of [`RECORDS_PER_BLOCK`] consecutive records, which are all zeros.
+    pub(super) fn take_block(&self) -> Result<u64, CallError> {
+        const BLOCK_BYTES: u64 = RECORDS_PER_BLOCK * RECORD_BYTES;
+        let mut pages = self.pages.lock();
+        if let Some(first) = pages.free_blocks.pop() {
+            return Ok(first);
+        }
+        let page = PinnedMemory::zeroed(&self.context, (BLOCKS_PER_PAGE * BLOCK_BYTES) as usize)?;
+        let first = page.address();
+        let others = (1..BLOCKS_PER_PAGE).map(|index| first + index * BLOCK_BYTES);
+        pages.free_blocks.extend(others);
+        pages.memory.push(page);
+        Ok(first)
+    }
+
+    pub(super) fn give_back_block(&self, first: u64) {
+        self.pages.lock().free_blocks.push(first);
     }
 }
 

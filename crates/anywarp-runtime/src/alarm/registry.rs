@@ -10,6 +10,7 @@ use super::history::History;
 use super::id::ThreadId;
 use super::provenance::Launches;
 use super::record::{Record, RecordPool};
+use super::ring::RecordRing;
 use super::series::{Kind, Series};
 use super::{MOST_FAILURES, WaitOutcome};
 use crate::Error;
@@ -56,6 +57,14 @@ impl Alarms {
     /// A new series, with a record of its own.
     pub(crate) fn begin(&self, kind: Kind) -> Result<Arc<Series>, CallError> {
         Ok(self.register(Series::new(self.records.take()?, kind)))
+    }
+
+    pub(crate) fn new_record(&self) -> Result<Arc<Record>, CallError> {
+        self.records.take()
+    }
+
+    pub(crate) fn new_ring(&self) -> Arc<RecordRing> {
+        RecordRing::new(&self.records)
     }
 
     /// Keeps a series until it is over, and its failure, if any, is no longer pending.

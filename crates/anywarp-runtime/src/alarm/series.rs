@@ -7,12 +7,15 @@ use parking_lot::Mutex;
 
 use super::failure::{Failure, Launcher};
 use super::record::Record;
+use super::ring::RecordRing;
 use crate::timeline::Timeline;
 
 /// Launches that share a record, each at a position that counts from one. The record keeps only the
 /// first failure, so every launch from that one on counts as failed.
 pub(crate) struct Series {
     record: Arc<Record>,
+    /// For a scheduler, the records that its kernels report to in place of that one.
+    ring: Option<Arc<RecordRing>>,
     kind: Kind,
     /// The latest position that has been given out.
     latest: AtomicU64,
@@ -48,6 +51,7 @@ impl Series {
     pub(crate) fn new(record: Arc<Record>, kind: Kind) -> Self {
         Self {
             record,
+            ring: None,
             kind,
             latest: AtomicU64::new(0),
             verified: AtomicU64::new(0),
@@ -55,6 +59,20 @@ impl Series {
             launchers: Mutex::default(),
             end: OnceLock::new(),
         }
+    }
+
+    /// A new series of the same kind, whose failure is the first new report in `ring`.
+    pub(crate) fn reading(&self, ring: &Arc<RecordRing>) -> Self {
+        Self {
+            ring: Some(Arc::clone(ring)),
+            ..Self::new(Arc::clone(&self.record), self.kind)
+        }
+    }
+
+    /// Fails all its launches, as if the first had reported `message`.
+    pub(crate) fn fail(&self, message: String) {
+        self.failure
+            .get_or_init(|| Failure::new(1, message, Vec::new()));
     }
 
     #[inline]
@@ -100,7 +118,7 @@ impl Series {
     #[inline]
     pub(crate) fn poll(&self) -> Option<&Failure> {
         match self.known_failure() {
-            None if self.record.is_raised() => self.take_report(),
+            None if self.ring.is_some() || self.record.is_raised() => self.take_report(),
             known => known,
         }
     }
@@ -111,7 +129,12 @@ impl Series {
         if let Some(failure) = self.known_failure() {
             return Some(failure);
         }
-        let report = self.record.read()?;
+        let report = match &self.ring {
+            // Once it has succeeded, nothing more can be reported.
+            Some(_) if self.has_verified(u64::MAX) => None,
+            Some(ring) => ring.first_report(),
+            None => self.record.read(),
+        }?;
         let position = match self.kind {
             Kind::Stream => report.number.into(),
             Kind::Graph => self.record.run().load(Ordering::Acquire),
@@ -124,7 +147,7 @@ impl Series {
         let later = later.map(|&(launcher, _)| launcher).collect();
         Some(
             self.failure
-                .get_or_init(|| Failure::new(position, report, later)),
+                .get_or_init(|| Failure::new(position, report.message, later)),
         )
     }
 

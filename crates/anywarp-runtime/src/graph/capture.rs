@@ -8,16 +8,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anywarp_sys::{CallError, Table};
+use anywarp_sys::{self as sys, CallError, Table};
 use parking_lot::Mutex;
 
-use super::{Executable, Graph, GraphTemplate, Runs, begin_capture};
+use super::update::last_node;
+use super::{Executable, Footprint, Graph, GraphTemplate, Nodes, Runs, Step, Work, begin_capture};
 use crate::access::Access;
 use crate::alarm::ThreadId;
 use crate::device::DeviceState;
 use crate::memory::{Allocation, Hazards, Use};
 use crate::stream::{Queue, Sink};
-use crate::{Device, Error, Function, Result, Stream, Uses};
+use crate::{Device, Error, Result, Stream, Uses};
 
 impl Device {
     /// Records, without running it, the work that `record` queues on the stream that it is given
@@ -27,10 +28,49 @@ impl Device {
         &self,
         record: impl FnOnce(&Stream) -> Result<(), E>,
     ) -> Result<Graph, E> {
-        let mut active = ActiveCapture::begin(&self.0.device_state)?;
-        record(&active.stream)?;
-        Ok(active.end()?)
+        let device_state = &self.0.device_state;
+        let captured = ActiveCapture::run(device_state, Purpose::NewGraph, record)?;
+        let graph = captured.template.instantiate();
+        let graph = graph.map_err(|error| device_state.explain(error))?;
+        let Captured {
+            template,
+            steps,
+            nodes,
+            is_linear,
+            ..
+        } = captured;
+        Ok(Graph {
+            device_state: Arc::clone(device_state),
+            exec: Mutex::new(Executable {
+                graph,
+                runs: captured.runs,
+            }),
+            buffers: captured.buffers,
+            nodes: Nodes::new(template, &steps, nodes, is_linear),
+            steps,
+            is_half_updated: false,
+        })
     }
+}
+
+/// Why a closure is captured.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Purpose {
+    #[default]
+    NewGraph,
+    /// To list its steps, which the driver is not given. Its kernels report to the record at this address.
+    DryRun { record: Option<u64> },
+}
+
+/// The result of a capture.
+pub(super) struct Captured {
+    pub(super) template: GraphTemplate,
+    pub(super) buffers: Footprint,
+    pub(super) steps: Vec<Step>,
+    pub(super) runs: Option<Runs>,
+    /// The nodes of the steps, as far as the driver has told them.
+    nodes: Vec<sys::GraphNode>,
+    is_linear: bool,
 }
 
 /// What the streams of one capture share. It holds `None` once the capture has ended.
@@ -38,8 +78,10 @@ pub(crate) struct Capture(Mutex<Option<Recording>>);
 
 #[derive(Default)]
 struct Recording {
+    purpose: Purpose,
     buffers: BTreeMap<usize, (Arc<Allocation>, Hazards)>,
-    functions: Vec<Function>,
+    steps: Vec<Step>,
+    nodes: Vec<sys::GraphNode>,
     branches: Vec<Stream>,
     runs: Option<Runs>,
 }
@@ -50,10 +92,12 @@ impl Capture {
         change(self.0.lock().as_mut().ok_or(ended)?)
     }
 
+    /// Adds work to the capture. It becomes a step if it is described.
     pub(crate) fn submit(
         &self,
         stream: &Stream,
         uses: &Uses<'_>,
+        work: Option<Work>,
         enqueue: impl FnOnce(&Table) -> Result<(), CallError>,
     ) -> Result<()> {
         let timeline = &stream.queue.timeline;
@@ -62,7 +106,15 @@ impl Capture {
                 for (allocation, access) in uses.iter() {
                     recording.hazards(allocation).order(timeline, access)?;
                 }
-                let queued = enqueue(driver);
+                let is_dry = work.is_some() && matches!(recording.purpose, Purpose::DryRun { .. });
+                let queued = if is_dry { Ok(()) } else { enqueue(driver) };
+                if let Some(work) = work.filter(|_| queued.is_ok()) {
+                    let memory = uses.iter().map(|(_, access)| access).collect();
+                    recording.steps.push(Step { work, memory });
+                    if !is_dry {
+                        recording.nodes.extend(last_node(driver, stream.queue.raw));
+                    }
+                }
                 for (allocation, access) in uses.iter() {
                     recording.hazards(allocation).note(timeline, access);
                 }
@@ -79,16 +131,15 @@ impl Capture {
         used.is_some_and(|(_, hazards)| hazards.conflicts(access).next().is_some())
     }
 
-    pub(crate) fn keep(&self, function: &Function) -> Result<()> {
-        self.with(|recording| {
-            recording.functions.push(function.clone());
-            Ok(())
-        })
-    }
-
     /// The address of the record in which the graph's kernels report a failure.
     pub(crate) fn record_address(&self, stream: &Stream) -> Result<u64> {
         self.with(|recording| {
+            if let Purpose::DryRun {
+                record: Some(address),
+            } = recording.purpose
+            {
+                return Ok(address);
+            }
             let runs = match &mut recording.runs {
                 Some(runs) => runs,
                 none => none.insert(Runs::new(stream)?),
@@ -125,14 +176,29 @@ impl Recording {
 }
 
 /// A capture in progress. Dropping it, after an error or in a panic, ends the capture.
-struct ActiveCapture {
+pub(super) struct ActiveCapture {
     stream: Stream,
     capture: Arc<Capture>,
 }
 
 impl ActiveCapture {
-    fn begin(device_state: &Arc<DeviceState>) -> Result<Self> {
-        let capture = Arc::new(Capture(Mutex::new(Some(Recording::default()))));
+    /// Captures what `record` queues.
+    pub(super) fn run<E: From<Error>>(
+        device_state: &Arc<DeviceState>,
+        purpose: Purpose,
+        record: impl FnOnce(&Stream) -> Result<(), E>,
+    ) -> Result<Captured, E> {
+        let mut active = Self::begin(device_state, purpose)?;
+        record(&active.stream)?;
+        Ok(active.end()?)
+    }
+
+    fn begin(device_state: &Arc<DeviceState>, purpose: Purpose) -> Result<Self> {
+        let recording = Recording {
+            purpose,
+            ..Recording::default()
+        };
+        let capture = Arc::new(Capture(Mutex::new(Some(recording))));
         let stream = capture.new_stream(device_state)?;
         // SAFETY: the stream is live, and of this context.
         let begun = unsafe { begin_capture(&device_state.context, stream.queue.raw) };
@@ -141,12 +207,8 @@ impl ActiveCapture {
         Ok(Self { stream, capture })
     }
 
-    fn end(&mut self) -> Result<Graph> {
+    fn end(&mut self) -> Result<Captured> {
         let (recording, template) = self.stop()?;
-        let device_state = &self.stream.device_state;
-        let graph = template
-            .instantiate()
-            .map_err(|error| device_state.explain(error))?;
         let footprint = |(allocation, hazards): (_, Hazards)| {
             // A use that replaces some bytes may stand for an earlier one that read them.
             let inheriting = |using: &Use| Access {
@@ -156,14 +218,13 @@ impl ActiveCapture {
             let accesses = hazards.conflicts(Access::all(true)).map(inheriting);
             (allocation, accesses.collect())
         };
-        Ok(Graph {
-            device_state: Arc::clone(device_state),
-            exec: Mutex::new(Executable {
-                graph,
-                runs: recording.runs,
-            }),
+        Ok(Captured {
+            template,
             buffers: recording.buffers.into_values().map(footprint).collect(),
-            _functions: recording.functions,
+            steps: recording.steps,
+            runs: recording.runs,
+            nodes: recording.nodes,
+            is_linear: recording.branches.is_empty(),
         })
     }
 

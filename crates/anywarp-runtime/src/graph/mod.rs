@@ -3,6 +3,7 @@
 mod capture;
 mod objects;
 mod runs;
+mod update;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,11 +14,13 @@ pub(crate) use self::capture::{Capture, Capturers};
 pub(crate) use self::objects::begin_capture;
 pub use self::objects::{DeferredWork, GraphExec, GraphTemplate};
 use self::runs::Runs;
+pub(crate) use self::update::Work;
+use self::update::{Nodes, Step};
 use crate::access::Access;
 use crate::device::DeviceState;
 use crate::memory::{Allocation, State};
 use crate::stream::StreamExt;
-use crate::{Error, Function, Result, Stream};
+use crate::{Error, Result, Stream};
 
 /// Recorded work that can be launched many times, at far less than the cost of queuing it again.
 ///
@@ -27,10 +30,18 @@ pub struct Graph {
     device_state: Arc<DeviceState>,
     /// The driver does not let two threads use one executable graph at once.
     exec: Mutex<Executable>,
-    /// In the order of their addresses, which is the order to lock them in.
-    buffers: Vec<(Arc<Allocation>, Vec<Access>)>,
-    _functions: Vec<Function>,
+    buffers: Footprint,
+    /// They keep its kernels loaded.
+    steps: Vec<Step>,
+    /// `None` if it can be updated only by a new capture.
+    nodes: Option<Nodes>,
+    /// Set if an update failed after it may have changed some nodes, so that `buffers` may be wrong.
+    is_half_updated: bool,
 }
+
+/// What a graph does with each of its buffers. They are in the order of their addresses, which is the
+/// order to lock them in.
+type Footprint = Vec<(Arc<Allocation>, Vec<Access>)>;
 
 struct Executable {
     graph: GraphExec,
@@ -49,6 +60,11 @@ impl Graph {
             return Err(stream
                 .device_state
                 .cannot_use("the graph", &self.device_state));
+        }
+        if self.is_half_updated {
+            return Err(Error::Capture(
+                "the graph's last update failed, so it needs another",
+            ));
         }
         let Executable { graph, runs } = &mut *self.exec.lock();
         let mut locked = self.lock_buffers()?;

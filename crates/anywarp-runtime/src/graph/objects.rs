@@ -83,6 +83,14 @@ impl GraphTemplate {
         self.raw
     }
 
+    pub(super) fn node_count(&self) -> Result<usize> {
+        let mut count = 0;
+        let driver = self.context.table();
+        // SAFETY: the graph is live, and with no list the driver writes only the count.
+        unsafe { driver.graph_get_nodes(self.raw, std::ptr::null_mut(), &mut count)? };
+        Ok(count)
+    }
+
     /// Adds a copy of `work` as a node that follows `after`. With no work, the node only orders others.
     ///
     /// # Safety
@@ -157,6 +165,17 @@ impl GraphExec {
         with_node_params(launch, |params| unsafe {
             driver.graph_exec_kernel_node_set_params(self.raw, node, params)
         })
+    }
+
+    /// Makes one node run another graph, which must have the same shape, in later launches.
+    ///
+    /// # Safety
+    ///
+    /// As for [`GraphExec::set_kernel`], with a node that is a child graph.
+    pub unsafe fn set_child(&mut self, node: sys::GraphNode, child: &GraphTemplate) -> Result<()> {
+        let driver = self.context.table();
+        // SAFETY: the caller vouches for the node and the kernels, and the driver copies the graph.
+        unsafe { driver.graph_exec_child_graph_node_set_params(self.raw, node, child.raw) }
     }
 
     /// Makes later launches run `template`, which must have the same shape.

@@ -11,7 +11,8 @@ use super::cache::Loaded;
 use super::launch::launch_config;
 use super::{Args, KernelLaunch, early, launch_kernel};
 use crate::driver::{in_context, outside_capture};
-use crate::stream::Sink;
+use crate::graph::Work;
+use crate::stream::{Sink, StreamExt};
 use crate::{Dim3, Dims, Error, Result, Stream};
 
 /// A kernel, compiled for one device.
@@ -161,13 +162,14 @@ impl Function {
         if dims.grid.count() == 0 {
             return Ok(());
         }
-        match &stream.queue.sink {
-            Sink::Scheduler(deferred) => {
-                return deferred.launch(stream, args.uses(), || self.keep(stream, dims, args));
-            }
-            Sink::Capture(capture) => capture.keep(self)?,
-            Sink::Driver => {}
+        if let Sink::Scheduler(deferred) = &stream.queue.sink {
+            return deferred.launch(stream, args.uses(), || self.keep(stream, dims, args));
         }
+        stream.require_no_bypass_of_capture()?;
+        let describe = || {
+            let launch = KernelLaunch::new(self, dims, args.to_values());
+            Some(Work::Launch { launch, is_early })
+        };
         let launch = |driver: &Table, stream| {
             self.allow_shared(driver, dims.shared_bytes)?;
             // SAFETY: the function is live, and the caller vouches for the arguments.
@@ -179,7 +181,8 @@ impl Function {
             })
         };
         // SAFETY: the caller vouches for what the kernel touches.
-        unsafe { stream.submit(args.uses(), launch) }.map_err(|error| self.explain(error, dims))
+        unsafe { stream.submit_step(args.uses(), describe, launch) }
+            .map_err(|error| self.explain(error, dims))
     }
 
     #[inline]

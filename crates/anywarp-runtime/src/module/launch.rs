@@ -86,6 +86,14 @@ impl KernelLaunch {
     }
 }
 
+impl PartialEq for KernelLaunch {
+    /// Whether the two are of the same kernel, with the same shape and values.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.raw == other.raw && self.dims == other.dims && self.values == other.values
+    }
+}
+
 /// Makes the driver's call for a launch of shape `dims`. `values` has each parameter's address.
 ///
 /// # Safety

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 const INLINE: usize = 16;
 const CELL: usize = size_of::<u64>();
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Values {
     /// Each value starts a new cell.
     cells: SmallVec<[u64; INLINE]>,
@@ -15,7 +15,7 @@ pub(crate) struct Values {
 }
 
 /// A kernel has under 32 KiB of parameters. Numbers that do not fit saturate, and match no kernel.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Span {
     cell: u16,
     bytes: u16,

@@ -12,7 +12,7 @@ mod monitor;
 mod scheduler_stream;
 mod slice;
 
-pub use self::monitor::FailureMonitor;
+pub use self::monitor::{FailureMonitor, InputKernels, ReusedRecord};
 pub use self::scheduler_stream::SchedulerStream;
 pub use self::slice::SliceExt;
 pub use crate::alarm::FailureTag;

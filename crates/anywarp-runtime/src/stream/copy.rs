@@ -5,6 +5,7 @@ use bytemuck::Pod;
 
 use super::{CopyRoute, Sink, Stream, StreamExt};
 use crate::alarm::Stamp;
+use crate::graph::Work;
 use crate::memory::HostRead;
 use crate::{Element, Error, Location, Result, Slice, SliceMut, Uses};
 
@@ -35,9 +36,10 @@ impl Stream {
             false => self.copy_route(from, into)?,
         };
         let bytes = from.size_in_bytes();
+        let describe = || (bytes > 0).then_some(Work::Copy);
         // SAFETY: the two slices are those listed, the route is theirs, and `to` was exclusive.
         unsafe {
-            self.submit_now(&uses, |driver, stream| {
+            self.submit_step(&uses, describe, |driver, stream| {
                 route.queue(driver, stream, from.address(), into.address(), bytes)
             })
         }
@@ -109,7 +111,7 @@ impl Stream {
             _ => unsafe { driver.memset_d8_async(address, byte, bytes, stream) },
         };
         // SAFETY: only `to` is written, and it was exclusive.
-        unsafe { self.submit_now(&uses, fill) }
+        unsafe { self.submit_step(&uses, || (bytes > 0).then_some(Work::Fill(byte)), fill) }
     }
 
     /// # Safety

@@ -43,6 +43,7 @@ pub use self::peers::{CopyEnd, CopyRoute};
 pub(crate) use self::queue::{Queue, Sink};
 use crate::alarm::{Provenance, Stamp};
 use crate::device::DeviceState;
+use crate::graph::Work;
 use crate::memory::Use;
 use crate::{Device, Result, Uses};
 
@@ -168,13 +169,30 @@ impl Stream {
         uses: &Uses<'_>,
         enqueue: impl FnOnce(&Table, sys::Stream) -> Result<(), CallError>,
     ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.submit_step(uses, || None, enqueue) }
+    }
+
+    /// Like [`Stream::submit_now`]. A capture also calls `describe`, and if that says what the one
+    /// node of this work does, [`Graph::update`](crate::Graph::update) can compare it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::submit`].
+    #[inline]
+    pub(crate) unsafe fn submit_step(
+        &self,
+        uses: &Uses<'_>,
+        describe: impl FnOnce() -> Option<Work>,
+        enqueue: impl FnOnce(&Table, sys::Stream) -> Result<(), CallError>,
+    ) -> Result<()> {
         uses.require_driver_of(&self.device_state)?;
         let timeline = &self.queue.timeline;
         let work = |driver: &Table| enqueue(driver, self.queue.raw);
         uses.require_allowed_on(self)?;
         match &self.queue.sink {
             Sink::Scheduler(deferred) => return deferred.capture(self, uses, work),
-            Sink::Capture(capture) => return capture.submit(self, uses, work),
+            Sink::Capture(capture) => return capture.submit(self, uses, describe(), work),
             Sink::Driver => {}
         }
         if uses.iter().next().is_some() && self.mode()? == Mode::CapturedElsewhere {
