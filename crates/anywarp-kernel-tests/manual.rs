@@ -8,6 +8,9 @@ pub struct Kernels;
 #[doc = include_str!("../../docs/kernel-parameters.md")]
 pub struct KernelParameters;
 
+#[doc = include_str!("../../docs/builtins.md")]
+pub struct Builtins;
+
 #[doc = include_str!("../../docs/from-kaio.md")]
 pub struct FromKaio;
 

@@ -4,6 +4,7 @@
 //! methods, and from a generator that `RANDOM_KERNELS=FIRST_SEED..END` steers.
 
 mod methods;
+mod narrow;
 mod parameters;
 mod random;
 mod shadowing;
@@ -39,6 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             (first.parse()?..end.parse()?).map(random::case).collect(),
         ),
         ("random_traits", traits::cases(first.parse()?..end.parse()?)),
+        ("narrow", narrow::cases(first.parse()?..end.parse()?)),
         ("exact_methods", methods::exact()),
         ("approximate_methods", methods::approximate()),
     ];
@@ -120,6 +122,8 @@ fn from_word(ty: &str, word: &str) -> String {
     match ty {
         "bool" => format!("({word} & 1 == 1)"),
         "f16" | "bf16" => format!("{ty}::from_bits({word} as u16)"),
+        "f8e4m3" | "f8e5m2" => format!("{ty}::from_bits({word} as u8)"),
+        "f16x2" | "bf16x2" => format!("{ty}::from_bits({word} as u32)"),
         "f32" => format!("f32::from_bits({word} as u32)"),
         "f64" => format!("f64::from_bits({word})"),
         _ => format!("({word} as {ty})"),
@@ -129,7 +133,12 @@ fn from_word(ty: &str, word: &str) -> String {
 /// A `u64` that holds all that Rust defines of `value`.
 fn to_word(ty: &str, value: &str) -> String {
     match ty {
-        "f16" | "bf16" => format!("f32_word({ty}::to_f32({value}))"),
+        "f16" | "bf16" | "f8e4m3" | "f8e5m2" => format!("f32_word({ty}::to_f32({value}))"),
+        "f16x2" | "bf16x2" => {
+            format!(
+                "{{ let [l, h] = ({value}).to_f32(); f32_word(l) ^ f32_word(h).rotate_left(32) }}"
+            )
+        }
         "f32" | "f64" => format!("{ty}_word({value})"),
         _ => format!("({value}) as u64"),
     }

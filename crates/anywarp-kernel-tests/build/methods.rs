@@ -21,7 +21,7 @@ const OF_UNSIGNED: &str = "a.is_power_of_two(); a.next_power_of_two(); a.is_mult
 const PARTIAL: &str =
     "a.wrapping_div(b) ^ a.wrapping_rem(b); a / b; a % b; a.div_euclid(b); a.rem_euclid(b);
     (a >> 1 & T::MAX).isqrt(); (a & T::MAX).isqrt(); a.ilog2(); a.clamp(b, c)";
-const COMPARISONS: &str = "a == b; a != b; a < b; a <= b; a > b; a >= b";
+pub(crate) const COMPARISONS: &str = "a == b; a != b; a < b; a <= b; a > b; a >= b";
 const FLOAT_TESTS: &str =
     "a.is_nan(); a.is_finite(); a.is_infinite(); a.is_normal(); a.is_sign_negative();
     a.is_sign_positive(); a.to_bits(); (-a).to_bits(); a.copysign(b).to_bits()";
@@ -102,7 +102,7 @@ pub(crate) fn approximate() -> String {
     FLOATS.into_iter().flat_map(of_type).collect()
 }
 
-fn results<'a>(
+pub(crate) fn results<'a>(
     ty: &'a str,
     lists: &[&'a str],
 ) -> impl Iterator<Item = (&'a str, String)> + use<'a> {
@@ -112,7 +112,11 @@ fn results<'a>(
         .map(move |expression| (ty, expression.trim().to_owned()))
 }
 
-fn case<'a>(name: &str, ty: &str, results: impl IntoIterator<Item = (&'a str, String)>) -> String {
+pub(crate) fn case<'a>(
+    name: &str,
+    ty: &str,
+    results: impl IntoIterator<Item = (&'a str, String)>,
+) -> String {
     let [a, b, c] = ["x[0]", "x[1]", "x[2]"].map(|word| from_word(ty, word));
     let stores = results.into_iter().enumerate();
     let stores: String = stores

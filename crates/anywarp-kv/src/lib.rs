@@ -8,6 +8,7 @@ mod cache;
 
 mod engine;
 mod error;
+mod float8;
 mod host_copy;
 mod layout;
 mod mover;
@@ -25,6 +26,7 @@ mod wire;
 
 pub use cache::{Cache, Exclusive, Memory, Shared, Slots};
 pub use error::{Error, Result};
+pub use float8::{f8e4m3, f8e5m2};
 pub use layout::{Axis, Groups, Layout, PageFormat, Stride, Strides};
 pub use mover::{
     Arrival, CopyCall, Job, JobContext, JobQueue, JobStatus, Mover, PassReport, Route,

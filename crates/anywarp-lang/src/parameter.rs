@@ -275,7 +275,7 @@ fn check_value(program: &Program, ty: &Type) -> Result<(), String> {
 }
 
 /// Refuses a type whose bytes may differ between the host and the kernel.
-fn check_element(program: &Program, ty: &Type) -> Result<(), String> {
+pub(crate) fn check_element(program: &Program, ty: &Type) -> Result<(), String> {
     let data = match ty {
         Type::Scalar(_) => return Ok(()),
         Type::Array(element, _) => return check_element(program, element),

@@ -19,8 +19,13 @@ pub(crate) enum Scalar {
     I64,
     Usize,
     Isize,
+    E4m3,
+    E5m2,
     F16,
     Bf16,
+    /// Two halves, which count as one float.
+    F16x2,
+    Bf16x2,
     F32,
     F64,
 }
@@ -31,15 +36,16 @@ impl Scalar {
     /// The full path of the type on the host.
     pub(crate) fn to_tokens(self) -> TokenStream {
         let name = format_ident!("{}", self.name());
-        if self.is_half() {
-            quote!(::anywarp::kernel::#name)
-        } else {
+        if self.is_primitive() {
             quote!(::core::primitive::#name)
+        } else {
+            quote!(::anywarp::kernel::#name)
         }
     }
 
-    const ALL: [Self; 15] = [
-        Bool, U8, I8, U16, I16, U32, I32, U64, I64, Usize, Isize, F16, Bf16, F32, F64,
+    const ALL: [Self; 19] = [
+        Bool, U8, I8, U16, I16, U32, I32, U64, I64, Usize, Isize, E4m3, E5m2, F16, Bf16, F16x2,
+        Bf16x2, F32, F64,
     ];
 
     pub(crate) fn from_name(name: &str) -> Option<Self> {
@@ -59,8 +65,12 @@ impl Scalar {
             I64 => "i64",
             Usize => "usize",
             Isize => "isize",
+            E4m3 => "f8e4m3",
+            E5m2 => "f8e5m2",
             F16 => "f16",
             Bf16 => "bf16",
+            F16x2 => "f16x2",
+            Bf16x2 => "bf16x2",
             F32 => "f32",
             F64 => "f64",
         }
@@ -68,9 +78,9 @@ impl Scalar {
 
     pub(crate) fn bytes(self) -> u64 {
         match self {
-            Bool | U8 | I8 => 1,
+            Bool | U8 | I8 | E4m3 | E5m2 => 1,
             U16 | I16 | F16 | Bf16 => 2,
-            U32 | I32 | F32 => 4,
+            U32 | I32 | F16x2 | Bf16x2 | F32 => 4,
             U64 | I64 | Usize | Isize | F64 => 8,
         }
     }
@@ -88,7 +98,36 @@ impl Scalar {
     }
 
     pub(crate) fn is_float(self) -> bool {
-        matches!(self, F16 | Bf16 | F32 | F64)
+        matches!(self, F32 | F64) || !self.is_primitive()
+    }
+
+    /// Whether it is one of Rust's own types, and not a library's.
+    pub(crate) fn is_primitive(self) -> bool {
+        !self.is_narrow() && self.half_of_pair().is_none()
+    }
+
+    /// Whether it is a float whose arithmetic is done in `f32`.
+    pub(crate) fn is_narrow(self) -> bool {
+        self.is_half() || self.is_fp8()
+    }
+
+    pub(crate) fn is_fp8(self) -> bool {
+        matches!(self, E4m3 | E5m2)
+    }
+
+    /// If it is a pair, the type of each half.
+    pub(crate) fn half_of_pair(self) -> Option<Self> {
+        match self {
+            F16x2 => Some(F16),
+            Bf16x2 => Some(Bf16),
+            _ => None,
+        }
+    }
+
+    /// The pair of this type, if it is a half.
+    pub(crate) fn pair(self) -> Option<Self> {
+        let mut all = Self::ALL.into_iter();
+        all.find(|it| it.half_of_pair() == Some(self))
     }
 
     pub(crate) fn is_half(self) -> bool {
@@ -98,9 +137,9 @@ impl Scalar {
     /// The unsigned integer of the same size.
     pub(crate) fn unsigned(self) -> Self {
         match self {
-            Bool | U8 | I8 => U8,
+            Bool | U8 | I8 | E4m3 | E5m2 => U8,
             U16 | I16 | F16 | Bf16 => U16,
-            U32 | I32 | F32 => U32,
+            U32 | I32 | F16x2 | Bf16x2 | F32 => U32,
             U64 | I64 | F64 => U64,
             Usize | Isize => Usize,
         }
@@ -229,7 +268,7 @@ impl Number {
         }
     }
 
-    /// `self as ty`.
+    /// `self as ty`. The IR's builder converts fp8 itself.
     pub(crate) fn cast(self, ty: Scalar) -> Self {
         match (self.ty.is_float(), ty) {
             (true, F16 | Bf16 | F32 | F64) => Self::float(ty, self.to_float()),
@@ -257,6 +296,9 @@ impl Number {
                 Mul => a * b,
                 Div => a / b,
                 Rem => a % b,
+                // As on a GPU, -0 is less than 0.
+                Min if a == b => f64::from_bits(a.to_bits() | b.to_bits()),
+                Max if a == b => f64::from_bits(a.to_bits() & b.to_bits()),
                 Min => a.min(b),
                 Max => a.max(b),
                 And | Or | Xor | Shl | Shr => return None,
@@ -322,6 +364,14 @@ impl Number {
         let bits = match (ty, name) {
             (_, "BITS") => return Some(Self::integer(U32, ty.bits().into())),
             (_, "ZERO") => 0,
+            (E4m3, "ONE") => 0x38,
+            (E4m3, "MAX") => 0x7e,
+            (E4m3, "MIN") => 0xfe,
+            (E5m2, "ONE") => 0x3c,
+            (E5m2, "MAX") => 0x7b,
+            (E5m2, "MIN") => 0xfb,
+            (E4m3 | E5m2, "NAN") => 0x7f,
+            (F16x2 | Bf16x2, _) => Self::associated(ty.half_of_pair()?, name)?.bits * 0x1_0001,
             (_, "ONE") => Self::integer(U8, 1).cast(ty).bits,
             (_, "NEG_ONE") => Self::integer(I8, -1).cast(ty).bits,
             (_, "NEG_ZERO") => Self::float(ty, -0.0).bits,

@@ -31,7 +31,7 @@ trait Shadow {
 impl<T: Number> Shadow for T {}
 
 macro_rules! group {
-    ($name:ident, $check:expr) => {
+    ($name:ident, $check:expr $(, also on $arch:ident)?) => {
         mod $name {
             use super::*;
 
@@ -40,6 +40,11 @@ macro_rules! group {
                 use super::*;
                 include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".rs"));
             }
+
+            $(#[test]
+            fn $arch() {
+                agrees_with_the_host(crate::targets::cpu_device(stringify!($arch)).unwrap());
+            })?
 
             #[anywarp::test]
             fn agrees_with_the_host(device: Device) {
@@ -63,6 +68,7 @@ group!(panics, exactly);
 group!(traits, exactly);
 group!(random, exactly);
 group!(random_traits, exactly);
+group!(narrow, exactly, also on sm_75);
 group!(exact_methods, exactly);
 group!(approximate_methods, nearly);
 

@@ -106,8 +106,9 @@ fn checks_of_type(item: &Item, is_asked_for: bool) -> Option<Item> {
 /// type.
 fn half_check(name: &Ident) -> Stmt {
     let span = Span::call_site().located_at(name.span());
+    let arguments = (name == "Half2").then(|| quote!(<::anywarp::kernel::f16>));
     parse_quote_spanned! {span=>
-        const _: fn(#name) -> ::anywarp::kernel::#name = |written| written;
+        const _: fn(#name #arguments) -> ::anywarp::kernel::#name #arguments = |written| written;
     }
 }
 
@@ -115,7 +116,7 @@ struct Annotator<'n> {
     notes: &'n Notes,
     /// Constant evaluation cannot call the function that converts an index, nor any trait's method.
     is_constant: bool,
-    /// The names `f16` and `bf16` that have been met, and not yet been given their check.
+    /// The names such as `f16` that have been met, and not yet been given their check.
     half_types: Vec<Ident>,
     probes: Probes,
 }
@@ -278,6 +279,13 @@ impl VisitMut for Annotator<'_> {
         HalfTypes(&mut self.half_types).visit_type_mut(ty);
     }
 
+    fn visit_expr_path_mut(&mut self, path: &mut syn::ExprPath) {
+        if path.qself.is_none() && path.path.segments.len() > 1 {
+            HalfTypes(&mut self.half_types).note_start_of(&path.path);
+        }
+        visit_mut::visit_expr_path_mut(self, path);
+    }
+
     fn visit_pat_ident_mut(&mut self, pattern: &mut syn::PatIdent) {
         // rustc refuses `name @ _` if a constant that we cannot see has this name.
         if self.notes.bindings.contains(&ptr::from_ref(pattern)) {
@@ -372,16 +380,22 @@ impl VisitMut for Annotator<'_> {
     }
 }
 
-/// Collects the names `f16` and `bf16` within a type.
+/// Collects the names of the scalars that are not Rust's own, such as `f16`, within a type.
 struct HalfTypes<'a>(&'a mut Vec<Ident>);
+
+impl HalfTypes<'_> {
+    fn note_start_of(&mut self, path: &syn::Path) {
+        let name = &path.segments[0].ident;
+        let scalar = Scalar::from_name(&name.to_string());
+        if name == "Half2" || scalar.is_some_and(|it| !it.is_primitive()) {
+            self.0.push(name.clone());
+        }
+    }
+}
 
 impl VisitMut for HalfTypes<'_> {
     fn visit_type_path_mut(&mut self, ty: &mut syn::TypePath) {
-        let name = ty.path.get_ident();
-        self.0.extend(
-            name.filter(|&name| name == "f16" || name == "bf16")
-                .cloned(),
-        );
+        self.note_start_of(&ty.path);
         visit_mut::visit_type_path_mut(self, ty);
     }
 }

@@ -22,7 +22,8 @@ use crate::ty::Type;
 
 /// A trait that we cannot see could give a method a meaning other than the library's, so these are
 /// the only such bounds. Each is also in `anywarp::kernel::confirm::what_gpu_code_means`.
-const STANDARD_TRAITS: &str = "Number Integer Float Atomic Plain Element Copy Clone Default Sized Send Sync Pod \
+const STANDARD_TRAITS: &str = "Number Integer Float Half Int8 Fp8 PackedBytes Primitive \
+    Atomic AtomicAdd Plain Element Copy Clone Default Sized Send Sync Pod \
     Zeroable Debug Display PartialEq Eq PartialOrd Ord From Into Neg Not Add Sub Mul Div Rem \
     BitAnd BitOr BitXor Shl Shr Index IndexMut Sum Product Fn FnMut FnOnce Iterator";
 

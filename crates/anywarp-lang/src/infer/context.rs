@@ -232,7 +232,7 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
                     ..
                 } if !in_library => {
                     let ty = &types[place.into_raw().into_u32() as usize];
-                    if ty.as_scalar().is_some_and(Scalar::is_half) {
+                    if ty.as_scalar().is_some_and(|it| !it.is_primitive()) {
                         *order = EvaluationOrder::PlaceFirst;
                     } else if self
                         .env

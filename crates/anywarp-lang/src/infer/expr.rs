@@ -183,7 +183,7 @@ pub(super) fn infer_literal(
         }
         ty
     } else {
-        let scalar = Scalar::from_name(literal.suffix()).filter(|scalar| !scalar.is_half());
+        let scalar = Scalar::from_name(literal.suffix()).filter(|scalar| scalar.is_primitive());
         let message =
             "GPU code has no literals of this type; use 64 bits at most, and `f16::from_f32`";
         scalar

@@ -207,9 +207,9 @@ fn may_hold(env: &mut TypeEnvironment, generics: &Generics) -> bool {
 fn has_standard_trait(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool {
     match (name, env.table.shallow(ty)) {
         (_, Type::Variable(_)) | ("Sized" | "Send" | "Sync", _) => true,
-        ("Number" | "Atomic", ty) => ty.as_scalar().is_some_and(|it| it != Scalar::Bool),
-        ("Integer", ty) => ty.as_scalar().is_some_and(Scalar::is_integer),
-        ("Float", ty) => ty.as_scalar().is_some_and(Scalar::is_float),
+        (_, ty) if let Some(includes) = class_of_scalars(name) => {
+            ty.as_scalar().is_some_and(includes)
+        }
         ("Copy" | "Clone", Type::Ref(_)) => true,
         (_, Type::Ref(target)) => {
             has_standard_impl(env, ty, name) || has_standard_trait(env, &target, name)
@@ -225,6 +225,24 @@ fn has_standard_trait(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool 
         }
         _ => true,
     }
+}
+
+/// If the trait is one of anywarp's for numbers, the test of whether a scalar has it.
+pub(super) fn class_of_scalars(name: &str) -> Option<fn(Scalar) -> bool> {
+    use Scalar::*;
+    Some(match name {
+        "Primitive" => |ty| ty != Bool,
+        "Number" => |ty| ty != Bool && ty.half_of_pair().is_none(),
+        "Integer" => Scalar::is_integer,
+        "Float" => |ty| matches!(ty, F16 | Bf16 | F32 | F64),
+        "Half" => Scalar::is_half,
+        "Fp8" => Scalar::is_fp8,
+        "Int8" => |ty| matches!(ty, U8 | I8),
+        "PackedBytes" => |ty| matches!(ty, U32 | I32),
+        "Atomic" => |ty| ty.is_half() || (ty.bytes() >= 4 && ty.is_primitive()),
+        "AtomicAdd" => |ty| ty.is_half() || ty.bytes() >= 4,
+        _ => return None,
+    })
 }
 
 fn has_standard_impl(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool {

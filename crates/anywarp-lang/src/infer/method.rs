@@ -305,7 +305,7 @@ fn bare(expr: &Expr) -> &Expr {
 fn missing_method(name: &str, ty: &Type) -> String {
     let advice = match ty {
         Type::Array(..) | Type::Slice(_) if name.starts_with("align_to") => {
-            "it cannot view memory as another type; use `load_vector`, `from_bits` or `from_le_bytes`"
+            "use `view` or `view_mut`"
         }
         Type::Iterator(_) => {
             "the documentation of `anywarp::kernel` lists its methods; write the rest as a `for` loop"

@@ -345,6 +345,10 @@ fn unknown(path: &syn::Path) -> Error {
     let segments = segments_of(path);
     let root = segments[0].as_str();
     let name = segments.join("::");
+    if root == "Half2" {
+        let message = "GPU code must know which half this is; write `Half2::<T>`";
+        return Error::unsupported(path.span(), message);
+    }
     if matches!(root, "std" | "core") || Scalar::from_name(root).is_some() {
         let message = format!(
             "GPU code has no `{name}`; the documentation of `anywarp::kernel` lists what it has"

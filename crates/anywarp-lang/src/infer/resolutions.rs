@@ -409,7 +409,7 @@ pub(super) fn note_constant(
     let owner = parameter.cloned().map_or(Owner::Scalar(ty), Owner::Named);
     let check = match (name_of(name).as_str(), parameter) {
         ("MIN" | "MAX", None) if ty != Scalar::Bool => return,
-        ("ZERO" | "ONE", None) if !ty.is_half() => Check::IsNumber(ty, name.span()),
+        ("ZERO" | "ONE", None) if ty.is_primitive() => Check::IsNumber(ty, name.span()),
         _ => Check::OwnConstant(owner, name.clone()),
     };
     env.require(check);

@@ -8,18 +8,27 @@ use super::bounds::{Predicate, associated_predicates, declared_type, predicates}
 use super::bounds::{is_standard_trait, trait_name};
 use super::environment::TypeEnvironment;
 use super::generics::{Generics, bind_generics, generic_arguments};
-use super::impls::implemented_trait;
+use super::impls::{class_of_scalars, implemented_trait};
 use super::{body, infer_body};
 use crate::definition::{Definition, ItemId, Scope, Syntax};
 use crate::error::Result;
 use crate::notes::Check;
-use crate::program::{MAX_DEPTH, Program};
+use crate::program::Program;
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
-/// The standard bounds that an `f32` does not meet.
-const INTEGER_TRAITS: [&str; 10] = [
-    "Integer", "Atomic", "Eq", "Ord", "Not", "BitAnd", "BitOr", "BitXor", "Shl", "Shr",
+/// What can stand for a type parameter, in order of preference.
+const NUMBERS: [Scalar; 5] = [
+    Scalar::F32,
+    Scalar::U32,
+    Scalar::F16,
+    Scalar::I8,
+    Scalar::E4m3,
+];
+
+/// The traits of the standard library that floats do not have.
+const INTEGER_TRAITS: [&str; 8] = [
+    "Eq", "Ord", "Not", "BitAnd", "BitOr", "BitXor", "Shl", "Shr",
 ];
 
 /// The value of every const generic that is a number. Most sizes divide it, and it fits any type.
@@ -82,9 +91,12 @@ fn stand_in_arguments<'a>(
                 let declaring = definition
                     .declaring_trait()
                     .filter(|_| param.name == "Self");
-                let is_integer = needs_integer(env, definition.scope, &bounds, 0)
-                    || declaring.is_some_and(|item| trait_needs_integer(env, item, 0));
-                number(is_integer)
+                let visited = &mut Vec::new();
+                let mut traits = standard_traits(env, definition.scope, &bounds, visited);
+                if let Some(item) = declaring {
+                    traits.extend(standard_supertraits(env, item, visited));
+                }
+                number(&traits)
             }
         };
         env.table.unify(&param.argument, &stand_in);
@@ -103,33 +115,46 @@ pub(super) fn associated_stand_in(env: &mut TypeEnvironment, item: ItemId, name:
         (Syntax::Trait(declared), Some(associated)) => associated_predicates(declared, associated),
         _ => Vec::new(),
     };
-    number(needs_integer(env, definition.scope, &bounds, 0))
+    let traits = standard_traits(env, definition.scope, &bounds, &mut Vec::new());
+    number(&traits)
 }
 
-fn number(is_integer: bool) -> Type {
-    if is_integer { Scalar::U32 } else { Scalar::F32 }.into()
+/// The first of the usual numbers that has all these standard traits.
+fn number(traits: &[String]) -> Type {
+    let has = |ty: Scalar, name: &str| match class_of_scalars(name) {
+        Some(includes) => includes(ty),
+        None => ty.is_integer() || !INTEGER_TRAITS.contains(&name.trim_end_matches("Assign")),
+    };
+    let mut numbers = NUMBERS.into_iter();
+    let found = numbers.find(|&ty| traits.iter().all(|name| has(ty, name)));
+    found.unwrap_or(Scalar::F32).into()
 }
 
-/// Whether one of the bounds, which are written in `scope`, or of their supertraits is for integers.
-fn needs_integer(
+/// The standard traits among the bounds, which are written in `scope`, and among their supertraits.
+fn standard_traits(
     env: &mut TypeEnvironment,
     scope: Scope,
     bounds: &[Predicate],
-    depth: usize,
-) -> bool {
+    visited: &mut Vec<ItemId>,
+) -> Vec<String> {
     env.within(scope, Generics::default(), |env| {
-        bounds.iter().any(|bound| match bound.user_trait(env) {
-            Some(item) => trait_needs_integer(env, item, depth + 1),
-            None => {
-                let name = trait_name(&bound.bound.path);
-                INTEGER_TRAITS.contains(&name.trim_end_matches("Assign"))
-            }
-        })
+        let of_bound = |bound: &Predicate| match bound.user_trait(env) {
+            Some(item) => standard_supertraits(env, item, visited),
+            None => vec![trait_name(&bound.bound.path)],
+        };
+        bounds.iter().flat_map(of_bound).collect()
     })
 }
 
-/// Supertraits that include one another are rustc's to refuse, and count as an integer's.
-fn trait_needs_integer(env: &mut TypeEnvironment, item: ItemId, depth: usize) -> bool {
+fn standard_supertraits(
+    env: &mut TypeEnvironment,
+    item: ItemId,
+    visited: &mut Vec<ItemId>,
+) -> Vec<String> {
+    if visited.contains(&item) {
+        return Vec::new();
+    }
+    visited.push(item);
     let definition = env.program.item(item);
-    depth == MAX_DEPTH || needs_integer(env, definition.scope, &predicates(definition), depth)
+    standard_traits(env, definition.scope, &predicates(definition), visited)
 }

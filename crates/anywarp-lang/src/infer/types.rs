@@ -217,8 +217,25 @@ pub(super) fn named_type<'a>(
     };
     match env.program.library(&[LibraryFile::Types], name) {
         Some(id) => declared_type(env, id, written).map(Some),
+        None if name == "Half2" => pair_type(env, written),
         None => Ok(Scalar::from_name(name).map(Type::from)),
     }
+}
+
+/// `Half2<T>`, which is a scalar of its own for each `T`.
+fn pair_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    written: Option<&'a AngleBracketedGenericArguments>,
+) -> Result<Option<Type>> {
+    let Some(GenericArgument::Type(syntax)) = written.and_then(|it| it.args.first()) else {
+        return Ok(None);
+    };
+    let half = resolve_type(env, syntax)?;
+    let pair = env.table.shallow(&half).as_scalar().and_then(Scalar::pair);
+    let message =
+        "GPU code must know here which half this is; give the function's generic arguments";
+    let pair = pair.ok_or_else(|| Error::unsupported_syntax(syntax, message))?;
+    Ok(Some(pair.into()))
 }
 
 /// The types that only the library can name, which go with its `T`.
@@ -228,6 +245,7 @@ fn library_type(env: &TypeEnvironment, name: &str) -> Option<Type> {
     Some(match name {
         "Unsigned" => subject()?.unsigned().into(),
         "Signed" => subject()?.signed().into(),
+        "Element" => subject()?.half_of_pair()?.into(),
         "Bytes" => Type::array(Scalar::U8.into(), Type::Const(subject()?.bytes())),
         _ => return None,
     })

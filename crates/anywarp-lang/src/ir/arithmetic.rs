@@ -189,7 +189,11 @@ impl Builder {
         }
         // PTX's `neg` need not keep a NaN's bits, and Rust's does.
         let bits = self.bit_cast(value, ty.unsigned());
-        let flipped = self.with_constant(Xor, bits, 1u64 << (ty.bits() - 1));
+        let signs = match ty.half_of_pair() {
+            Some(_) => 0x8000_8000,
+            None => 1u64 << (ty.bits() - 1),
+        };
+        let flipped = self.with_constant(Xor, bits, signs);
         self.bit_cast(flipped, ty)
     }
 
@@ -211,6 +215,13 @@ impl Builder {
     pub(crate) fn compare(&mut self, op: Comparison, a: Operand, b: Operand) -> Operand {
         use Comparison::*;
         let ty = a.ty();
+        if let Some(half) = ty.half_of_pair() {
+            return self.compare_pairs(op, [a, b], half);
+        }
+        if ty.is_narrow() {
+            let [a, b] = [a, b].map(|it| self.cast(it, Scalar::F32));
+            return self.compare(op, a, b);
+        }
         if let (Operand::Constant(a), Operand::Constant(b)) = (a, b) {
             return Operand::bool(a.compare(op, b));
         }
@@ -220,14 +231,8 @@ impl Builder {
         {
             return if bits == 0 { self.not(a) } else { a };
         }
-        if ty == Scalar::Bool || ty.is_half() {
-            let wide = if ty.is_half() {
-                Scalar::F32
-            } else {
-                Scalar::U32
-            };
-            let a = self.cast(a, wide);
-            let b = self.cast(b, wide);
+        if ty == Scalar::Bool {
+            let [a, b] = [a, b].map(|it| self.cast(it, Scalar::U32));
             return self.compare(op, a, b);
         }
         if !ty.is_float()
@@ -273,6 +278,16 @@ impl Builder {
             Scalar::U32
         };
         self.predicate(Relation::Less, ty, a.retyped(ty), b.retyped(ty))
+    }
+
+    /// Pairs have only `==` and `!=`.
+    fn compare_pairs(&mut self, op: Comparison, pairs: [Operand; 2], half: Scalar) -> Operand {
+        let words = pairs.map(|pair| self.bit_cast(pair, Scalar::U32));
+        let [low, high] = [0, 1].map(|position| {
+            let [a, b] = words.map(|word| self.unpack(word, half, position));
+            self.compare(op, a, b)
+        });
+        self.arithmetic(if op == Comparison::Ne { Or } else { And }, low, high)
     }
 
     fn predicate(&mut self, relation: Relation, ty: Scalar, a: Operand, b: Operand) -> Operand {

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use anywarp_ptx_syntax::Target;
 
+use super::packing::Derivation;
 use super::target::TargetQueries;
 use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
 use super::{Location, Opcode, Symbol, SymbolId, register_type};
@@ -23,6 +24,8 @@ pub(crate) struct Builder {
     /// Pure results and settled predicates, valid in the blocks that their own dominates.
     results: HashMap<(Opcode, Vec<Operand>), (Register, BlockId)>,
     truths: HashMap<Register, (bool, BlockId)>,
+    /// How some small values were made, by their registers and their sizes.
+    derivations: HashMap<(Register, u64), Derivation>,
     size: usize,
     writes: usize,
     pub(crate) location: Location,
@@ -213,6 +216,17 @@ impl Builder {
         if let Some(register) = value.register() {
             self.facts[register.0].source = source.register();
         }
+    }
+
+    pub(super) fn derive(&mut self, value: Operand, derivation: Derivation) {
+        if let Operand::Register(register, ty) = value {
+            self.derivations.insert((register, ty.bytes()), derivation);
+        }
+    }
+
+    pub(super) fn derivation(&self, value: Operand) -> Option<Derivation> {
+        let key = (value.register()?, value.ty().bytes());
+        self.derivations.get(&key).copied()
     }
 
     pub(crate) fn copy(&mut self, value: Operand) -> Operand {

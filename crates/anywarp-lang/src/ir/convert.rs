@@ -6,16 +6,6 @@ use crate::scalar::Scalar::{self, *};
 use crate::scalar::{Comparison, Number};
 
 // Halves live in 16-bit registers, and their bits as integers in 32-bit ones.
-const WIDEN_F16: Opcode = Opcode::Convert {
-    rounding: Rounding::None,
-    to: PtxType::F32,
-    from: PtxType::F16,
-};
-const ROUND_TO_F16: Opcode = Opcode::Convert {
-    rounding: Rounding::Nearest,
-    to: PtxType::F16,
-    from: PtxType::F32,
-};
 const WIDEN_BITS: Opcode = Opcode::Convert {
     rounding: Rounding::None,
     to: PtxType::U32,
@@ -28,24 +18,26 @@ const NARROW_BITS: Opcode = Opcode::Convert {
 };
 
 impl Builder {
-    /// `value as to`. The half-precision types convert through `f32`, as the `half` crate does.
+    /// `value as to`. The narrow floats convert through `f32`, as the `half` crate does.
     pub(crate) fn cast(&mut self, value: Operand, to: Scalar) -> Operand {
         let from = value.ty();
         match value {
             _ if from == to => value,
             _ if to == Bool => self.compare(Comparison::Ne, value, Operand::integer(from, 0)),
-            Operand::Constant(number) => Operand::Constant(number.cast(to)),
+            Operand::Constant(number) if !from.is_fp8() && !to.is_fp8() => {
+                Operand::Constant(number.cast(to))
+            }
             _ if from == Bool => {
-                let one = Operand::Constant(Number::integer(U8, 1).cast(to));
+                let one = self.cast(Operand::integer(U8, 1), to);
                 self.select(value, one, Operand::integer(to, 0))
             }
-            _ if from.is_half() => {
-                let single = self.half_to_single(value);
-                self.cast(single, to)
+            _ if from.is_narrow() => {
+                let wider = self.widen(value);
+                self.cast(wider, to)
             }
-            _ if to.is_half() => {
+            _ if to.is_narrow() => {
                 let single = self.cast(value, F32);
-                self.single_to_half(single, to)
+                self.round(single, to)
             }
             _ if from == F32 && to == F64 => self.convert(Rounding::None, value, to),
             _ if to.is_float() => self.convert(Rounding::Nearest, value, to),
@@ -109,32 +101,6 @@ impl Builder {
         self.select(is_number, converted, Operand::integer(to, 0))
     }
 
-    fn half_to_single(&mut self, value: Operand) -> Operand {
-        if value.ty() == F16 {
-            return self.pure(WIDEN_F16, F32, &[value]);
-        }
-        let bits = self.bit_cast(value, U16).retyped(U32);
-        let bits = self.with_constant(Shl, bits, 16);
-        self.bit_cast(bits, F32)
-    }
-
-    fn single_to_half(&mut self, value: Operand, to: Scalar) -> Operand {
-        if to == F16 {
-            return self.pure(ROUND_TO_F16, F16, &[value]);
-        }
-        // Rounds to even by hand: the instruction for it would need sm_80.
-        let bits = self.bit_cast(value, U32);
-        let high = self.with_constant(Shr, bits, 16);
-        let odd = self.with_constant(And, high, 1);
-        let bias = self.with_constant(Add, odd, 0x7fff);
-        let rounded = self.arithmetic(Add, bits, bias);
-        let rounded = self.with_constant(Shr, rounded, 16);
-        let quiet_nan = self.with_constant(Or, high, 0x40);
-        let is_number = self.compare(Comparison::Eq, value, value);
-        let bits = self.select(is_number, rounded, quiet_nan);
-        self.bit_cast(bits.retyped(U16), Bf16)
-    }
-
     /// The bits of `value` as another type of the same size.
     pub(crate) fn bit_cast(&mut self, value: Operand, to: Scalar) -> Operand {
         let from = value.ty();
@@ -146,6 +112,8 @@ impl Builder {
                 self.bit_cast(bits, to)
             }
             _ if to.is_half() => self.pure(NARROW_BITS, to, &[value]),
+            _ if from.is_fp8() => self.bit_cast(value.retyped(U8), to),
+            _ if to.is_fp8() => self.cast(value, U8).retyped(to),
             _ if to.bytes() < 4 => self.cast(value, to),
             _ => value.retyped(to),
         }

@@ -100,7 +100,7 @@ impl Display for Operand {
                 Scalar::Bool => write!(f, "{}", number.bits != 0),
                 Scalar::F32 => write!(f, "{:?}", f32::from_bits(number.bits as u32)),
                 Scalar::F64 => write!(f, "{:?}", f64::from_bits(number.bits)),
-                Scalar::F16 | Scalar::Bf16 => write!(f, "{:#06x}", number.bits),
+                ty if ty.is_float() => write!(f, "{:#06x}", number.bits),
                 _ => write!(f, "{}", number.to_integer()),
             },
         }

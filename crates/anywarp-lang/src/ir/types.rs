@@ -57,6 +57,7 @@ pub(crate) fn register_type(ty: Scalar) -> PtxType {
     match (Class::from(ty), ty) {
         (Class::Predicate, _) => PtxType::Pred,
         (Class::Bits16, _) => PtxType::B16,
+        (_, Scalar::F16x2 | Scalar::Bf16x2) => PtxType::B32,
         (_, Scalar::F32) => PtxType::F32,
         (_, Scalar::F64) => PtxType::F64,
         (Class::Bits32, _) if ty.is_signed() => PtxType::S32,
@@ -70,7 +71,7 @@ pub(crate) fn register_type(ty: Scalar) -> PtxType {
 pub(crate) fn type_suffix(ty: Scalar) -> String {
     match ty {
         Scalar::Bool => PtxType::Pred.to_string(),
-        _ if ty.is_float() => ty.name().to_owned(),
+        _ if ty.is_float() => ty.name().trim_start_matches("f8").to_owned(),
         _ => memory_type(ty).to_string(),
     }
 }
@@ -88,7 +89,7 @@ pub(crate) fn bits_type(ty: Scalar) -> PtxType {
 /// The PTX type of `ty` in memory.
 pub(crate) fn memory_type(ty: Scalar) -> PtxType {
     match ty {
-        Scalar::Bool | Scalar::U8 => PtxType::U8,
+        Scalar::Bool | Scalar::U8 | Scalar::E4m3 | Scalar::E5m2 => PtxType::U8,
         Scalar::I8 => PtxType::S8,
         Scalar::U16 => PtxType::U16,
         Scalar::I16 => PtxType::S16,

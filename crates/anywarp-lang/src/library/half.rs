@@ -1,4 +1,4 @@
-//! Methods of `f16` and `bf16`: those of the `half` crate, and of the `Float` trait.
+//! Methods of the floats of 16 and 8 bits: their own, and those of the `Float` trait.
 
 pub fn from_f32<T>(x: f32) -> T {
     x as T

@@ -47,3 +47,15 @@ fn write_vector<const N: usize, T>(first: &mut T, values: [T; N]) {}
 
 /// `shfl.sync` on each word of the value. The modes are up, down, butterfly and index.
 fn exchange<const MODE: u32, T>(value: T, lane: u32, control: u32) -> T {}
+
+/// Whether it is `f16`, `bf16`, or a pair of either.
+fn is_half_precision<T>() -> bool {}
+
+/// Whether it is `f16` or a pair of them.
+fn is_f16<T>() -> bool {}
+
+/// It must have the same layout on the host.
+fn alignment<T>() -> usize {}
+
+/// The `len` elements of another type that begin where the slice does.
+fn retyped<U, T>(slice: &[T], len: usize) -> &[U] {}

@@ -9,7 +9,9 @@
 //!   [`AsmKind`](crate::ir::AsmKind) for one with effects. An instruction that sm_70 lacks names
 //!   its oldest target first, as in `ptx_write!(sm_80, "cp.async.commit_group")`;
 //! - `compile_error!`, where lowering must not arrive;
-//! - the types `Unsigned`, `Signed` and `Bytes`, which have the size of `T`.
+//! - the types `Unsigned`, `Signed` and `Bytes`, which have the size of `T`, and `Element`, which is
+//!   half of the pair `T`;
+//! - `ptx_asm!` with no `unsafe`.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -22,18 +24,22 @@ use crate::scalar::Scalar;
 mod source {
     mod adapters;
     mod any_float;
+    mod atomic;
     mod builtins;
     mod derived;
     mod double;
     mod float;
     mod half;
+    mod instructions;
     mod integer;
     mod intrinsics;
     mod iterator;
     mod launch;
+    mod matrix;
     mod number;
     mod option;
     mod ordering;
+    mod pair;
     mod single;
     mod slice;
     mod standard;
@@ -46,18 +52,22 @@ mod source {
 pub(crate) enum LibraryFile {
     Adapters,
     AnyFloat,
+    Atomic,
     Builtins,
     Derived,
     Double,
     Float,
     Half,
+    Instructions,
     Integer,
     Intrinsics,
     Iterator,
     Launch,
+    Matrix,
     Number,
     Option,
     Ordering,
+    Pair,
     Single,
     Slice,
     Std,
@@ -68,18 +78,22 @@ pub(crate) enum LibraryFile {
 const SOURCES: &[(LibraryFile, &str)] = &[
     (LibraryFile::Adapters, include_str!("adapters.rs")),
     (LibraryFile::AnyFloat, include_str!("any_float.rs")),
+    (LibraryFile::Atomic, include_str!("atomic.rs")),
     (LibraryFile::Builtins, include_str!("builtins.rs")),
     (LibraryFile::Derived, include_str!("derived.rs")),
     (LibraryFile::Double, include_str!("double.rs")),
     (LibraryFile::Float, include_str!("float.rs")),
     (LibraryFile::Half, include_str!("half.rs")),
+    (LibraryFile::Instructions, include_str!("instructions.rs")),
     (LibraryFile::Integer, include_str!("integer.rs")),
     (LibraryFile::Intrinsics, include_str!("intrinsics.rs")),
     (LibraryFile::Iterator, include_str!("iterator.rs")),
     (LibraryFile::Launch, include_str!("launch.rs")),
+    (LibraryFile::Matrix, include_str!("matrix.rs")),
     (LibraryFile::Number, include_str!("number.rs")),
     (LibraryFile::Option, include_str!("option.rs")),
     (LibraryFile::Ordering, include_str!("ordering.rs")),
+    (LibraryFile::Pair, include_str!("pair.rs")),
     (LibraryFile::Single, include_str!("single.rs")),
     (LibraryFile::Slice, include_str!("slice.rs")),
     (LibraryFile::Std, include_str!("standard.rs")),
@@ -115,7 +129,13 @@ fn name_in(item: &str) -> Option<&str> {
 
 impl LibraryFile {
     /// The files that hold the free functions of the prelude.
-    pub(crate) const FUNCTIONS: &[Self] = &[Self::Builtins, Self::Launch];
+    pub(crate) const FUNCTIONS: &[Self] = &[
+        Self::Atomic,
+        Self::Builtins,
+        Self::Instructions,
+        Self::Matrix,
+        Self::Launch,
+    ];
 
     pub(crate) fn find(self, name: &str) -> Option<&'static str> {
         ITEMS.get(&(self, name)).copied()
@@ -124,7 +144,8 @@ impl LibraryFile {
     pub(crate) fn for_methods_of(ty: Scalar) -> &'static [Self] {
         match ty {
             Scalar::Bool => &[Self::Number],
-            Scalar::F16 | Scalar::Bf16 => &[Self::Half, Self::AnyFloat, Self::Number],
+            Scalar::F16x2 | Scalar::Bf16x2 => &[Self::Pair],
+            _ if ty.is_narrow() => &[Self::Half, Self::AnyFloat, Self::Number],
             Scalar::F32 => &[Self::Single, Self::Float, Self::AnyFloat, Self::Number],
             Scalar::F64 => &[Self::Double, Self::Float, Self::AnyFloat, Self::Number],
             _ => &[Self::Integer, Self::Number],

@@ -13,8 +13,7 @@ pub fn exp(x: f32) -> f32 {
         .max(SHIFT - 126.0)
         .min(SHIFT + 127.0);
     let rest = x.mul_add(LOG2_E_LOW, x.mul_add(f32::consts::LOG2_E, SHIFT - shifted));
-    let power: f32 = ptx!("ex2.approx.ftz.f32", rest);
-    power * f32::from_bits(shifted.to_bits() << 23)
+    exp2_approx(rest) * f32::from_bits(shifted.to_bits() << 23)
 }
 
 pub fn exp2(x: f32) -> f32 {
@@ -37,7 +36,7 @@ fn split_logarithm(x: f32) -> (f32, f32) {
     let bits = select(is_tiny, x * 8388608.0, x).to_bits() as i32;
     let exponent = (bits - f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
     let f = f32::from_bits((bits - (exponent << 23)) as u32) - 1.0;
-    let s = f * rough_reciprocal(f + 2.0);
+    let s = f * recip_approx(f + 2.0);
     // `2s` is `f - s * f`, so the error in `s` counts only in the second order.
     let correction = (2.0 * s * s).mul_add((s * s).odd_series::<4>(3.0), -f);
     (
@@ -50,19 +49,12 @@ fn split_logarithm(x: f32) -> (f32, f32) {
 pub fn tanh(x: f32) -> f32 {
     let magnitude = x.abs();
     let square = x * x;
-    let growth: f32 = ptx!(
-        "ex2.approx.ftz.f32",
-        magnitude * (2.0 * f32::consts::LOG2_E)
-    );
-    let large = rough_reciprocal(growth + 1.0).mul_add(-2.0, 1.0);
+    let growth = exp2_approx(magnitude * (2.0 * f32::consts::LOG2_E));
+    let large = recip_approx(growth + 1.0).mul_add(-2.0, 1.0);
     let numerator = square * square.polynomial([-45045.0, -2772.0, -27.0]);
     let denominator = square.polynomial([135135.0, 62370.0, 3150.0, 28.0]);
-    let small = magnitude.mul_add(numerator * rough_reciprocal(denominator), magnitude);
+    let small = magnitude.mul_add(numerator * recip_approx(denominator), magnitude);
     select(magnitude < 1.0, small, large).copysign(x)
-}
-
-fn rough_reciprocal(x: f32) -> f32 {
-    ptx!("rcp.approx.ftz.f32", x)
 }
 
 /// How many right angles a positive angle is nearest to, and what is left.

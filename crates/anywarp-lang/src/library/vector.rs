@@ -1,4 +1,4 @@
-//! The methods of `KernelSlice`: wide and asynchronous accesses.
+//! The methods of `KernelSlice`: wide and asynchronous accesses, and views.
 
 pub fn load_vector<const N: usize, T, I>(slice: &[T], index: I) -> [T; N] {
     check_vector(slice, index, N);
@@ -44,12 +44,15 @@ fn check_vector<T, I>(slice: &[T], index: I, count: usize) {
     let fits = (index as usize) < maximum(slice.len() + 1, count) - count;
     check_vector_index(fits, index, slice.len());
     if is_vector(slice, count) {
-        let misalignment = address(slice.get_unchecked(index)) % minimum(bytes::<T>(count), 16);
         assert!(
-            misalignment == 0,
+            is_aligned(slice, index, count),
             "a vector must be aligned to its size, or to 16 bytes"
         );
     }
+}
+
+fn is_aligned<T, I>(slice: &[T], index: I, count: usize) -> bool {
+    address(slice.get_unchecked(index)) % minimum(bytes::<T>(count), 16) == 0
 }
 
 pub fn cp_async<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], from: J) {
@@ -59,9 +62,7 @@ pub fn cp_async<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], fr
 }
 
 pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source: &[T], from: J) {
-    if !is_shared(tile) | is_shared(source) | !is_vector(source, N) | (bytes::<T>(N) > 16) {
-        compile_error!("`cp_async` copies 4, 8 or 16 bytes from a parameter into shared memory");
-    }
+    require_async_copy(tile, source, N);
     let to = tile.get_unchecked(at);
     let from = source.get_unchecked(from);
     match bytes::<T>(N) {
@@ -72,6 +73,65 @@ pub fn cp_async_unchecked<const N: usize, T, I, J>(tile: &mut [T], at: I, source
             to,
             from,
             size as usize
+        ),
+    }
+}
+
+fn require_async_copy<T>(tile: &[T], source: &[T], count: usize) {
+    if !is_shared(tile) | is_shared(source) | !is_vector(source, count) | (bytes::<T>(count) > 16) {
+        compile_error!("`cp_async` copies 4, 8 or 16 bytes from a parameter into shared memory");
+    }
+}
+
+pub fn cp_async_or_zero<const N: usize, T, I, J, K>(
+    tile: &mut [T],
+    at: I,
+    source: &[T],
+    from: J,
+    count: K,
+) {
+    let copied = copied_of::<N>(count) as usize;
+    let fits = (from as usize) < maximum(source.len() + 1, copied) - copied;
+    check_vector_index((copied == 0) | fits, from, source.len());
+    assert!(
+        is_aligned(source, from, N),
+        "a vector must be aligned to its size, or to 16 bytes"
+    );
+    check_vector(tile, at, N);
+    cp_async_or_zero_unchecked::<N>(tile, at, source, from, count);
+}
+
+/// `count`, brought within `0..=N`.
+fn copied_of<const N: usize, K>(count: K) -> u32 {
+    minimum(maximum(count, K::ZERO), N as K) as u32
+}
+
+pub fn cp_async_or_zero_unchecked<const N: usize, T, I, J, K>(
+    tile: &mut [T],
+    at: I,
+    source: &[T],
+    from: J,
+    count: K,
+) {
+    require_async_copy(tile, source, N);
+    let to = tile.get_unchecked(at);
+    let from = source.get_unchecked(from);
+    let read = copied_of::<N>(count) * bytes::<T>(1);
+    match bytes::<T>(N) {
+        16 => ptx_write!(
+            sm_80,
+            "cp.async.cg.shared.global [$0], [$1], 16, $2",
+            to,
+            from,
+            read
+        ),
+        size => ptx_write!(
+            sm_80,
+            "cp.async.ca.shared.global [$0], [$1], $2, $3",
+            to,
+            from,
+            size as usize,
+            read
         ),
     }
 }
@@ -125,4 +185,25 @@ fn matrix_row<const N: usize, T, I>(tile: &[T], index: I) -> &T {
     require_whole_warps();
     check_vector(tile, index, 128 / T::BITS as usize);
     tile.get_unchecked(index)
+}
+
+pub fn view<U, T>(slice: &[T]) -> &[U] {
+    if (size_of::<T>() == 0) | (size_of::<U>() == 0) {
+        compile_error!("a view's elements must have a size");
+    }
+    let bytes = slice.len() * size_of::<T>();
+    let misalignment = address(slice) % alignment::<U>() as u32;
+    assert!(
+        (alignment::<U>() <= alignment::<T>()) | (misalignment == 0),
+        "a view must be aligned for its new element type"
+    );
+    assert!(
+        (size_of::<T>() % size_of::<U>() == 0) | (bytes % size_of::<U>() == 0),
+        "a view must be a whole number of its new elements"
+    );
+    retyped(slice, bytes / size_of::<U>())
+}
+
+pub fn view_mut<U, T>(slice: &mut [T]) -> &mut [U] {
+    view(slice)
 }

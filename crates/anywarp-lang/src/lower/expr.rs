@@ -240,7 +240,7 @@ fn lower_arithmetic(
     if ty != b.ty() && !matches!(op, Arithmetic::Shl | Arithmetic::Shr) {
         return Err(lowerer.ill_typed());
     }
-    if ty.is_half() {
+    if ty.is_narrow() {
         let a = lowerer.emitter.builder.cast(a, Scalar::F32);
         let b = lowerer.emitter.builder.cast(b, Scalar::F32);
         let result = lower_arithmetic(lowerer, op, a, b, id)?;
@@ -249,10 +249,15 @@ fn lower_arithmetic(
     if ty.is_integer() && matches!(op, Arithmetic::Div | Arithmetic::Rem) {
         check_division(&mut lowerer.emitter, a, b)?;
     }
-    if ty.is_float() && op == Arithmetic::Rem && a.constant().and(b.constant()).is_none() {
+    let is_remainder = op == Arithmetic::Rem && a.constant().and(b.constant()).is_none();
+    let in_library = match ty.half_of_pair() {
+        Some(_) => Some((LibraryFile::Pair, op.method_name())),
+        None => (ty.is_float() && is_remainder).then_some((LibraryFile::Float, "remainder")),
+    };
+    if let Some((file, name)) = in_library {
         let function = lowerer
             .program
-            .library(&[LibraryFile::Float], "remainder")
+            .library(&[file], name)
             .ok_or_else(|| lowerer.ill_typed())?;
         let instance = (function, vec![Type::from(ty)]);
         let result = inline_call(

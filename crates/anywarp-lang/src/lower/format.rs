@@ -107,6 +107,7 @@ fn conversion(ty: Scalar, options: &str) -> Result<String, &'static str> {
         );
     }
     match (ty, precision, style) {
+        _ if ty.half_of_pair().is_some() => Err("GPU code prints a pair's halves one by one"),
         (Scalar::Bool, None, "" | "?") if width.is_empty() => Ok("%s".into()),
         (_, Some(digits), "" | "?") if ty.is_float() && !width.starts_with('0') => {
             Ok(format!("%{width}.{digits}f"))

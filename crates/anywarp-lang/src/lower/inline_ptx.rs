@@ -6,6 +6,7 @@ use super::emitter::Emitter;
 use super::expr::lower_expr;
 use super::place::{in_memory, lower_place, read_place, write_place};
 use super::value::{Place, Value};
+use super::words::{assemble, flattened};
 use crate::hir::{FormatPiece, InlineAsm};
 use crate::inline_ptx::Role;
 use crate::ir::{self, AsmKind, Builder, Opcode, Operand, Space};
@@ -16,8 +17,9 @@ use crate::ty::Type;
 struct Evaluated {
     role: Role,
     ty: Type,
-    /// The type of each of its registers.
-    scalars: Vec<Scalar>,
+    /// The type of its scalars, and their number.
+    scalar: Scalar,
+    count: usize,
     inputs: Vec<Operand>,
     output: Option<Place>,
     /// The `n` of its first register's `$n` in the instruction.
@@ -47,14 +49,14 @@ pub(super) fn lower_inline_ptx(lowerer: &mut Lowerer, asm: &InlineAsm) -> LowerR
     for operand in order.into_iter().filter(|it| it.role != Role::Const) {
         operand.first = result_types.len();
         if operand.role.is_output() {
-            result_types.extend(operand.scalars.iter().map(|&ty| register_for(ty)));
+            result_types.extend(vec![register_for(operand.scalar); operand.count]);
         } else {
             operand.first += inputs.len();
         }
         inputs.extend(&operand.inputs);
     }
     let tied = operands.iter().filter(|it| it.role == Role::InOut);
-    let tied = tied.map(|it| it.scalars.len()).sum();
+    let tied = tied.map(|it| it.count).sum();
 
     let opcode = Opcode::Asm {
         template: fill_template(&asm.pieces, &operands),
@@ -71,8 +73,9 @@ pub(super) fn lower_inline_ptx(lowerer: &mut Lowerer, asm: &InlineAsm) -> LowerR
     };
     for operand in &operands {
         if let Some(place) = &operand.output {
-            let mut registers = results[operand.first..].iter().copied();
-            let value = assemble(&mut emitter.builder, &operand.ty, &mut registers);
+            let registers = results[operand.first..].iter();
+            let mut scalars = registers.map(|&it| emitter.builder.bit_cast(it, operand.scalar));
+            let value = assemble(&operand.ty, &mut scalars);
             let value = value.ok_or_else(|| emitter.ill_typed())?;
             write_place(emitter, place, value)?;
         }
@@ -94,12 +97,12 @@ fn evaluate(
         }
         (_, value) => (ty.clone(), value),
     };
-    let scalars = scalars_of(&ty).ok_or_else(|| emitter.ill_typed())?;
-    if scalars.is_empty() {
+    let (scalar, count) = flattened(&ty).ok_or_else(|| emitter.ill_typed())?;
+    if count == 0 {
         return Err(emitter.unsupported("PTX has no empty vectors"));
     }
     let mut inputs = value.as_ref().map(Value::operands).unwrap_or_default();
-    if value.is_some() && inputs.len() != scalars.len() {
+    if value.is_some() && inputs.len() != count {
         return Err(emitter.ill_typed());
     }
     for input in &mut inputs {
@@ -117,7 +120,8 @@ fn evaluate(
     Ok(Evaluated {
         role,
         ty,
-        scalars,
+        scalar,
+        count,
         inputs,
         output,
         first: 0,
@@ -144,46 +148,20 @@ fn address(emitter: &mut Emitter, role: Role, reference: Option<Value>) -> Lower
     }
 }
 
-fn scalars_of(ty: &Type) -> Option<Vec<Scalar>> {
-    match ty.as_array() {
-        Some((element, len)) => Some(scalars_of(element)?.repeat(len as usize)),
-        None => Some(vec![ty.as_scalar()?]),
-    }
-}
-
-/// As in CUDA, an integer under 32 bits is passed in a 16-bit register. Only halves live in those.
+/// As in CUDA, a number under 32 bits is passed in a 16-bit register. Only halves live in those.
 fn register_for(ty: Scalar) -> Scalar {
-    if ty.is_integer() && ty.bytes() < 4 {
-        Scalar::F16
-    } else {
-        ty
-    }
+    let is_widened = ty.bytes() < 4 && ty != Scalar::Bool && !ty.is_half();
+    if is_widened { Scalar::F16 } else { ty }
 }
 
 fn to_register_type(builder: &mut Builder, value: Operand) -> Operand {
-    if register_for(value.ty()) == value.ty() {
-        return value;
-    }
-    let bits = builder.cast(value, Scalar::U16);
-    builder.bit_cast(bits, Scalar::F16)
-}
-
-/// The value of this type that the next registers hold.
-fn assemble(
-    builder: &mut Builder,
-    ty: &Type,
-    registers: &mut impl Iterator<Item = Operand>,
-) -> Option<Value> {
-    if let Some((element, len)) = ty.as_array() {
-        let elements = (0..len).map(|_| assemble(builder, element, registers));
-        return Some(elements.collect::<Option<Vec<_>>>()?.into());
-    }
-    let (ty, register) = (ty.as_scalar()?, registers.next()?);
-    if register.ty() == ty {
-        return Some(register.into());
-    }
-    let bits = builder.bit_cast(register, Scalar::U16);
-    Some(builder.cast(bits, ty).into())
+    let ty = value.ty();
+    let value = match ty {
+        Scalar::I8 => builder.cast(value, Scalar::I16),
+        _ if ty.is_fp8() => builder.bit_cast(value, Scalar::U8),
+        _ => value,
+    };
+    builder.bit_cast(value, register_for(ty))
 }
 
 /// The text in a scope of its own, so that its labels and registers can be inlined many times.
@@ -193,7 +171,7 @@ fn fill_template(pieces: &[FormatPiece], operands: &[Evaluated]) -> String {
         FormatPiece::Argument(position, modifier) if modifier.is_empty() => {
             operands[*position].text()
         }
-        FormatPiece::Argument(position, _) => ir::type_suffix(operands[*position].scalars[0]),
+        FormatPiece::Argument(position, _) => ir::type_suffix(operands[*position].scalar),
     });
     let text: String = texts.collect();
     let lines = text.lines().map(|line| format!("\t{}\n", line.trim()));
@@ -202,7 +180,7 @@ fn fill_template(pieces: &[FormatPiece], operands: &[Evaluated]) -> String {
 
 impl Evaluated {
     fn text(&self) -> String {
-        let parts = (0..self.scalars.len()).map(|index| match self.inputs.get(index) {
+        let parts = (0..self.count).map(|index| match self.inputs.get(index) {
             Some(&Operand::Constant(number)) if self.role == Role::Const => ir::immediate(number),
             _ => format!("${}", self.first + index),
         });

@@ -10,15 +10,16 @@ use super::iterator::{adapt, iterate_elements};
 use super::memory::{check_array_size, require_writable};
 use super::place::{in_memory, len_of, read_place};
 use super::target::lower_target_intrinsic;
-use super::value::{Origin, Place, Value};
-use super::words::{read_vector, shuffle, write_vector};
+use super::value::{Memory, Origin, Place, Value};
+use super::words::{flattened, read_vector, reinterpret, shuffle, write_vector};
 use crate::definition::{Scope, Syntax};
 use crate::hir::Asm;
 use crate::ir::{self, AsmKind, Builder, Opcode, Operand, ShuffleMode, Space, SpecialRegister};
 use crate::library::LibraryFile;
+use crate::parameter::check_element;
 use crate::scalar::Arithmetic::{Max, Min};
 use crate::scalar::{Number, Scalar};
-use crate::ty::{Instance, Type};
+use crate::ty::{Instance, Layout, Type};
 
 const MAX_GRID: [u64; 3] = [i32::MAX as u64, 65535, 65535];
 /// In the order of the numbers that the library gives to `exchange`.
@@ -72,11 +73,7 @@ pub(super) fn lower_intrinsic(
             read_place(&mut lowerer.emitter, place)?
         }
         ("default", [ty], []) => default_value(lowerer, ty)?,
-        ("size_of", [ty], []) => {
-            let message = "GPU code knows the sizes only of numbers and their arrays";
-            let layout = ty.layout().filter(|_| ty.is_plain());
-            Operand::usize(layout.ok_or_else(|| lowerer.unsupported(message))?.size).into()
-        }
+        ("size_of", [ty], []) => Operand::usize(host_layout(lowerer, ty)?.size).into(),
         ("from_fn", [element, Type::Const(len), _], [make]) => {
             check_array_size(
                 &lowerer.emitter,
@@ -142,6 +139,20 @@ pub(super) fn lower_intrinsic(
             Value::unit()
         }
         ("is_float", &[Type::Scalar(ty)], []) => Operand::bool(ty.is_float()).into(),
+        ("is_half_precision", &[Type::Scalar(ty)], []) => {
+            Operand::bool(ty.half_of_pair().unwrap_or(ty).is_half()).into()
+        }
+        ("is_f16", &[Type::Scalar(ty)], []) => {
+            Operand::bool(ty.half_of_pair().unwrap_or(ty) == Scalar::F16).into()
+        }
+        ("alignment", [ty], []) => Operand::usize(host_layout(lowerer, ty)?.align).into(),
+        ("retyped", [ty, _], [Value::Ref(place), Value::Scalar(len)]) => Place::Memory(Memory {
+            ty: ty.clone(),
+            len: Some(*len),
+            ..in_memory(&mut lowerer.emitter, place)?
+        })
+        .into(),
+        ("reinterpret", [to, from], [value]) => lower_reinterpret(lowerer, value, from, to)?,
         ("minimum", _, &[Value::Scalar(a), Value::Scalar(b)]) => {
             lowerer.emitter.builder.arithmetic(Min, a, b).into()
         }
@@ -202,6 +213,30 @@ pub(super) fn lower_intrinsic(
     }))
 }
 
+/// The layout of a type, if it is known to be the host's.
+fn host_layout(lowerer: &Lowerer, ty: &Type) -> LowerResult<Layout> {
+    let message = "GPU code knows the layouts only of numbers, arrays, and `#[repr(C)]` structs \
+                   with no padding";
+    let is_known = check_element(lowerer.program, ty).is_ok();
+    let layout = ty.layout().filter(|_| is_known);
+    layout.ok_or_else(|| lowerer.unsupported(message))
+}
+
+fn lower_reinterpret(lowerer: &mut Lowerer, value: &Value, from: &Type, to: &Type) -> LowerResult {
+    let size_of = |ty| {
+        let message =
+            format!("`reinterpret` takes numbers and their arrays; use `view` for `{ty}`");
+        let (scalar, count) = flattened(ty).ok_or_else(|| lowerer.unsupported(message))?;
+        LowerResult::Ok(scalar.bytes() * count as u64)
+    };
+    let (old, new) = (size_of(from)?, size_of(to)?);
+    if old != new {
+        let message = format!("`{from}` has {old} bytes, but `{to}` has {new}");
+        return Err(lowerer.unsupported(message));
+    }
+    reinterpret(&mut lowerer.emitter.builder, value, to).ok_or_else(|| lowerer.ill_typed())
+}
+
 fn read_special(builder: &mut Builder, register: SpecialRegister, max: u64) -> Value {
     if max == 0 {
         return Operand::integer(Scalar::U32, 0).into();
@@ -214,7 +249,7 @@ fn read_special(builder: &mut Builder, register: SpecialRegister, max: u64) -> V
 /// An instruction of the library's.
 ///
 /// In the template, `{type}` and `{bits}` are the PTX types of the first scalar or else of
-/// the result, and `{space}` is where the first reference points. A reference is passed as its
+/// the result, `{name}` is that scalar's own type, such as `bf16x2`, and `{space}` is where the first reference points. A reference is passed as its
 /// address, and a `usize` constant as an immediate.
 pub(super) fn lower_asm(lowerer: &mut Lowerer, asm: &Asm, result: &Type) -> LowerResult {
     let mut template = asm.template.clone();
@@ -234,6 +269,7 @@ pub(super) fn lower_asm(lowerer: &mut Lowerer, asm: &Asm, result: &Type) -> Lowe
         for operand in value.operands() {
             template = template.replace("{type}", ir::register_type(operand.ty()).name());
             template = template.replace("{bits}", ir::bits_type(operand.ty()).name());
+            template = template.replace("{name}", &ir::type_suffix(operand.ty()));
             let is_immediate = operand.ty() == Scalar::Usize;
             inputs.push(if is_immediate {
                 operand

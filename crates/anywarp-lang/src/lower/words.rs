@@ -1,10 +1,10 @@
-//! Shuffles and vector accesses, which move whole words, and the packing of scalars into words.
+//! Shuffles, vector accesses and reinterpretation, which all move whole words.
 
-use super::memory::stored_as;
 use super::value::{Memory, Value};
-use crate::ir::{self, Builder, Opcode, Operand, PtxType, ShuffleMode};
-use crate::scalar::Arithmetic::{Add, Or, Shl, Shr};
+use crate::ir::{self, Builder, Opcode, Operand, ShuffleMode};
+use crate::scalar::Arithmetic::Add;
 use crate::scalar::Scalar;
+use crate::ty::Type;
 
 const MAX_VECTOR_BYTES: u64 = 16;
 
@@ -15,62 +15,65 @@ pub(super) fn shuffle(
     lane: Operand,
     control: Operand,
 ) -> Operand {
-    let ty = value.ty();
-    let exchange = |builder: &mut Builder, word: Operand| {
+    let mut words = to_words(builder, &[value]);
+    for word in &mut words {
         let inputs = [
-            builder.in_register(word),
+            builder.in_register(*word),
             lane,
             control,
             Operand::integer(Scalar::U32, -1),
         ];
-        builder.emit(Opcode::Shuffle(mode), &[Scalar::U32], &inputs)[0]
+        *word = builder.emit(Opcode::Shuffle(mode), &[Scalar::U32], &inputs)[0];
+    }
+    from_words(builder, &words, value.ty(), 1)[0]
+}
+
+/// The bytes of a scalar or an array of them, as another such type of the same size.
+pub(super) fn reinterpret(builder: &mut Builder, value: &Value, ty: &Type) -> Option<Value> {
+    let (element, count) = flattened(ty)?;
+    let scalars = value.operands();
+    let converted = match scalars.first() {
+        Some(first) if first.ty().bytes() != element.bytes() => {
+            let words = to_words(builder, &scalars);
+            from_words(builder, &words, element, count)
+        }
+        _ => Vec::from_iter(scalars.iter().map(|&it| builder.bit_cast(it, element))),
     };
-    if ty.bytes() < 8 {
-        let word = pack(builder, &[value]);
-        let word = exchange(builder, word);
-        return unpack(builder, word, ty, 0);
-    }
-    let value = builder.in_register(value);
-    let halves = builder.emit(
-        Opcode::SplitHalves(PtxType::B64),
-        &[Scalar::U32; 2],
-        &[value],
-    );
-    let halves: Vec<_> = halves
-        .into_iter()
-        .map(|half| exchange(builder, half))
-        .collect();
-    builder.pure(Opcode::JoinHalves(PtxType::B64), ty, &halves)
+    assemble(ty, &mut converted.into_iter())
 }
 
-/// Packs up to four bytes of scalars into a `u32`, the first lowest.
-fn pack(builder: &mut Builder, values: &[Operand]) -> Operand {
-    if let [low, high] = *values
-        && low.ty().is_half()
-    {
-        let halves = [builder.in_register(low), builder.in_register(high)];
-        return builder.pure(Opcode::JoinHalves(PtxType::B32), Scalar::U32, &halves);
-    }
-    let mut word = Operand::integer(Scalar::U32, 0);
-    for (position, &value) in values.iter().enumerate() {
-        let stored = builder.cast(value, stored_as(value.ty()));
-        let bits = builder.bit_cast(stored, value.ty().unsigned());
-        let bits = builder.cast(bits, Scalar::U32);
-        let shifted = builder.with_constant(Shl, bits, position as u32 * value.ty().bits());
-        word = builder.arithmetic(Or, word, shifted);
-    }
-    word
+/// The type of a scalar or of the scalars in nested arrays, and their number.
+pub(super) fn flattened(ty: &Type) -> Option<(Scalar, usize)> {
+    let Some((element, len)) = ty.as_array() else {
+        return Some((ty.as_scalar()?, 1));
+    };
+    let (scalar, count) = flattened(element)?;
+    Some((scalar, count.checked_mul(len as usize)?))
 }
 
-fn unpack(builder: &mut Builder, word: Operand, ty: Scalar, position: u32) -> Operand {
-    if ty.is_half() {
-        let opcode = Opcode::SplitHalves(PtxType::B32);
-        return builder.emit(opcode, &[ty; 2], &[word])[position as usize];
+/// Arranges the next scalars as a value of a type that [`flattened`] accepts.
+pub(super) fn assemble(ty: &Type, scalars: &mut impl Iterator<Item = Operand>) -> Option<Value> {
+    let Some((element, len)) = ty.as_array() else {
+        return scalars.next().map(Value::from);
+    };
+    let elements = (0..len).map(|_| assemble(element, scalars));
+    Some(elements.collect::<Option<Vec<_>>>()?.into())
+}
+
+/// The bytes of one or more scalars of one type, in `u32`s.
+fn to_words(builder: &mut Builder, scalars: &[Operand]) -> Vec<Operand> {
+    match scalars[0].ty().bytes() as usize {
+        8 => Vec::from_iter(scalars.iter().flat_map(|&it| builder.split_words(it))),
+        bytes => Vec::from_iter(scalars.chunks(4 / bytes).map(|it| builder.pack(it))),
     }
-    let shifted = builder.with_constant(Shr, word, position * ty.bits());
-    let bits = builder.cast(shifted, ty.unsigned());
-    let stored = builder.bit_cast(bits, stored_as(ty));
-    builder.cast(stored, ty)
+}
+
+fn from_words(builder: &mut Builder, words: &[Operand], ty: Scalar, count: usize) -> Vec<Operand> {
+    let scalar = |index: usize| match ty.bytes() as usize {
+        8 => builder.join_words(words[2 * index], words[2 * index + 1], ty),
+        bytes => builder.unpack(words[index * bytes / 4], ty, (index % (4 / bytes)) as u32),
+    };
+    (0..count).map(scalar).collect()
 }
 
 /// Loads `len` elements, which make 4, 8 or a multiple of 16 bytes and are aligned to match.
@@ -99,7 +102,7 @@ pub(super) fn read_vector(
                     if word == ty {
                         loaded
                     } else {
-                        unpack(builder, loaded, ty, position)
+                        builder.unpack(loaded, ty, position)
                     }
                     .into(),
                 );
@@ -126,7 +129,7 @@ pub(super) fn write_vector(builder: &mut Builder, memory: &Memory, ty: Scalar, v
             let packed = if word == ty {
                 values[0]
             } else {
-                pack(builder, values)
+                builder.pack(values)
             };
             inputs.push(builder.in_register(packed));
         }

@@ -6,9 +6,9 @@
 // The parameters are named for readers; only the compiler's own bodies use them.
 #![allow(unused_variables)]
 
-use super::{Integer, Number, device_only};
+use super::{Half, Half2, Integer, Number, Primitive, bf16, device_only, f16};
 
-/// A number of 32 or 64 bits.
+/// An integer of 32 or 64 bits, or a float of 16 or more.
 pub trait Atomic: Number {}
 
 impl Atomic for u32 {}
@@ -17,19 +17,27 @@ impl Atomic for u64 {}
 impl Atomic for i64 {}
 impl Atomic for usize {}
 impl Atomic for isize {}
+impl Atomic for f16 {}
+impl Atomic for bf16 {}
 impl Atomic for f32 {}
 impl Atomic for f64 {}
 
+/// An [`Atomic`] number, or a pair of halves. Each half of a pair is added atomically on its own.
+pub trait AtomicAdd: Primitive {}
+
+impl<T: Atomic> AtomicAdd for T {}
+impl<T: Half> AtomicAdd for Half2<T> {}
+
 /// Adds, as in `atomic_add(&mut bins[i], 1)`. For `f32` in global memory, the hardware treats
-/// subnormal numbers as zero.
+/// subnormal numbers as zero. For `bf16`, it takes a loop before sm_90.
 #[track_caller]
-pub fn atomic_add<T: Atomic>(place: &mut T, value: T) -> T {
+pub fn atomic_add<T: AtomicAdd>(place: &mut T, value: T) -> T {
     device_only("atomic_add")
 }
 
 /// Subtracts. See [`atomic_add`].
 #[track_caller]
-pub fn atomic_sub<T: Atomic>(place: &mut T, value: T) -> T {
+pub fn atomic_sub<T: AtomicAdd>(place: &mut T, value: T) -> T {
     device_only("atomic_sub")
 }
 

@@ -1,4 +1,4 @@
-//! The builtin functions: a thread's place, arithmetic, barriers, shuffles, reductions and tensor cores.
+//! The builtin functions: a thread's place, arithmetic, barriers, shuffles and reductions.
 
 // The parameters are named for readers; only the compiler's own bodies use them.
 #![allow(unused_variables)]
@@ -248,17 +248,4 @@ pub fn cp_async_commit() {
 #[track_caller]
 pub fn cp_async_wait<const PENDING: usize>() {
     device_only("cp_async_wait")
-}
-
-/// `a * b + c` on the tensor cores, for a 16×16 `a` and a 16×8 `b` of `f16` that a warp holds in
-/// pairs. The fragments are those of PTX's `mma.m16n8k16`. Needs sm_80.
-#[track_caller]
-pub fn mma_f16(a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
-    device_only("mma_f16")
-}
-
-/// Like [`mma_f16`], for `bf16`.
-#[track_caller]
-pub fn mma_bf16(a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
-    device_only("mma_bf16")
 }

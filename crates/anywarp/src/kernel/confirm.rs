@@ -22,7 +22,8 @@ pub mod what_gpu_code_means {
     pub use bytemuck::{Pod, Zeroable};
 
     pub use crate::Element;
-    pub use crate::kernel::{Atomic, Float, Integer, Number, Plain};
+    pub use crate::kernel::{Atomic, AtomicAdd, Float, Fp8, Half, Int8, Integer, Number};
+    pub use crate::kernel::{PackedBytes, Plain, Primitive};
 }
 
 /// The macros that GPU code knows by name, but for `panic!`.

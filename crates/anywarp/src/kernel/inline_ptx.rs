@@ -1,6 +1,6 @@
 //! [`ptx_asm!`](crate::ptx_asm), and the functions by which rustc checks its operands.
 
-use super::{Number, device_only};
+use super::{Primitive, device_only};
 
 /// Inline PTX, in the manner of Rust's `asm!`. It is `unsafe`, and works only in GPU code.
 ///
@@ -100,7 +100,7 @@ macro_rules! ptx_asm {
 pub trait InRegisters: Copy {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Number> InRegisters for T {}
+impl<T: Primitive> InRegisters for T {}
 impl InRegisters for bool {}
 impl<T: InRegisters, const N: usize> InRegisters for [T; N] {}
 

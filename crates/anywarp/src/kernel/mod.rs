@@ -33,6 +33,7 @@
 //! | `f32`, `f64`, exact | `abs` `sqrt` `mul_add` `recip` `floor` `ceil` `trunc` `round` `round_ties_even` `fract` `div_euclid` `rem_euclid` `to_degrees` `to_radians` `is_subnormal` |
 //! | `f32`, `f64`, to a few ulp | `exp` `exp2` `exp_m1` `ln` `ln_1p` `log` `log2` `log10` `powf` `powi` `cbrt` `hypot` `sin` `cos` `sin_cos` `tan` `asin` `acos` `atan` `atan2` `sinh` `cosh` `tanh` `asinh` `acosh` `atanh` |
 //! | [`f16`](struct@f16), [`bf16`] | `from_f32` `to_f32` `to_f64` |
+//! | [`f8e4m3`], [`f8e5m2`], [`Half2`] | all their own |
 //! | slices, arrays | `len` `is_empty` `as_slice` `as_mut_slice` `split_at` `split_at_mut` `swap` `reverse` `fill` `copy_from_slice` `rotate_left` `rotate_right` `contains` `partition_point` `split_first` `split_last` `first` `first_mut` `last` `last_mut` `map` `try_into` (an array); `get` and `get_mut` of an index or of `start..end`; for short ones, `sort` `sort_by` `sort_by_key` `sort_unstable` `sort_unstable_by`; `iter` `iter_mut` `into_iter` `chunks` `chunks_mut` `chunks_exact` `chunks_exact_mut` `windows` `get_unchecked` `get_unchecked_mut`, and those of [`KernelSlice`] |
 //! | iterators | `rev` `step_by` `enumerate` `zip` `take` `skip` `copied` `cloned` `map` `filter` `filter_map`; `last` `for_each` `fold` `reduce` `sum` `product` `count` `any` `all` `find` `position` `min` `min_by` `min_by_key` `max` `max_by` `max_by_key` |
 //! | `Option` | `is_some` `is_none` `is_some_and` `is_none_or` `unwrap` `expect` `unwrap_or` `unwrap_or_else` `unwrap_or_default` `map` `map_or` `map_or_else` `and` `and_then` `or` `or_else` `zip` `as_ref` `as_mut` `filter` `copied` `cloned` `take`; of a conversion's `Result`, also `is_ok` `is_err` `ok` |
@@ -45,8 +46,11 @@ mod compiled;
 pub mod confirm;
 #[doc(hidden)]
 pub mod inline_ptx;
+mod instructions;
 mod launch;
+mod matrix;
 mod number;
+mod pair;
 mod parameter;
 #[doc(hidden)]
 pub mod private;
@@ -55,14 +59,18 @@ mod slice;
 mod table;
 mod target;
 
+pub use anywarp_kv::{f8e4m3, f8e5m2};
 pub use half::{bf16, f16};
 
 pub use self::atomic::*;
 pub use self::builtins::*;
+pub use self::instructions::*;
 pub use self::launch::{Grid, Listed};
+pub use self::matrix::*;
 pub use self::number::{Float, Integer, Number};
+pub use self::pair::{Half, Half2, bf16x2, f16x2};
 pub use self::parameter::{Arg, Parameter, Plain};
-pub use self::slice::KernelSlice;
+pub use self::slice::{KernelSlice, Primitive};
 pub use self::table::SliceTable;
 pub use self::target::*;
 pub use anywarp_runtime::{Readable, Writable};
@@ -71,8 +79,11 @@ pub use anywarp_runtime::{Readable, Writable};
 pub(crate) mod prelude {
     pub use super::atomic::*;
     pub use super::builtins::*;
+    pub use super::instructions::*;
+    pub use super::matrix::*;
     pub use super::target::*;
     pub use super::{Arg, Float, Grid, Integer, KernelSlice, Number, bf16, f16};
+    pub use super::{Half, Half2, Primitive, bf16x2, f8e4m3, f8e5m2, f16x2};
     pub use crate::{dynamic_shared_mem, gpu, gpu_kernel, ptx_asm, shared_mem};
 }
 

@@ -1,5 +1,6 @@
 //! The bounds of generic GPU code. These also work on the host, with the same results.
 
+use std::any::Any;
 use std::fmt::{Debug, Display};
 use std::ops::{
     Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, RemAssign, Sub, SubAssign,
@@ -9,7 +10,7 @@ use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, N
 use half::{bf16, f16};
 
 use self::sealed::Convert;
-use super::Plain;
+use super::{Plain, f8e4m3, f8e5m2};
 use crate::Pod;
 
 /// An integer of up to 64 bits, or a float.
@@ -41,7 +42,7 @@ pub trait Number:
     /// The greatest finite value.
     const MAX: Self;
 
-    /// `self as U`, which generic code cannot write. `f16` and `bf16` convert through `f32`.
+    /// `self as U`, which generic code cannot write. The floats under 32 bits convert through `f32`.
     fn cast<U: Number>(self) -> U;
 
     /// A kernel calls this to confirm that its methods come from this trait.
@@ -129,6 +130,16 @@ macro_rules! integers {
     )*};
 }
 
+macro_rules! fp8 {
+    ($($ty:ty)*) => {$(
+        number!($ty, [Self::ZERO, Self::ONE], Self::from_f32 => f32, |value, U| {
+            // A cast to the same type must not saturate an infinity.
+            let same = (&value as &dyn Any).downcast_ref().copied();
+            same.unwrap_or_else(|| U::from_double(value.into()))
+        });
+    )*};
+}
+
 macro_rules! float {
     ($ty:ty, $constants:tt, $from:path => $primitive:ty) => {
         number!($ty, $constants, $from => $primitive, |value, U| U::from_double(value.into()));
@@ -161,6 +172,7 @@ macro_rules! float {
 }
 
 integers!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize);
+fp8!(f8e4m3 f8e5m2);
 float!(f16, [f16::ZERO, f16::ONE], f16::from_f32 => f32);
 float!(bf16, [bf16::ZERO, bf16::ONE], bf16::from_f32 => f32);
 float!(f32, [0.0, 1.0], Self::from => f32);

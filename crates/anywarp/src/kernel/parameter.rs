@@ -6,10 +6,9 @@
 
 use std::marker::PhantomData;
 
-use half::{bf16, f16};
-
 use super::private::Arguments;
 use super::shape::Shape;
+use super::{bf16, f8e4m3, f8e5m2, f16};
 use crate::Element;
 use anywarp_runtime::{Readable, Writable};
 
@@ -118,7 +117,7 @@ macro_rules! scalars {
 }
 
 scalars!(u8, i8, u16, i16, u32, i32, u64, i64, usize, isize);
-scalars!(f16, bf16, f32, f64, bool as u8);
+scalars!(f8e4m3, f8e5m2, f16, bf16, f32, f64, bool as u8);
 
 // SAFETY: it adds each element in order.
 unsafe impl<T: Parameter, const N: usize> Parameter for [T; N] {

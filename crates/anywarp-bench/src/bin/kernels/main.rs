@@ -4,6 +4,7 @@
 //! Contenders take turns, and each is given its best batch, by the host's clock. A first
 //! launch includes the JIT only if the driver has not cached it: set `CUDA_CACHE_DISABLE=1`.
 
+mod builtins;
 mod cublas;
 mod examples;
 mod gemm;
@@ -27,8 +28,9 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 11] = [
     "nvcc",
+    "builtins",
     "launch",
     "saxpy",
     "sum",
@@ -85,7 +87,16 @@ fn main() -> Result<()> {
     println!("device  {}", bench.device);
 
     if bench.wants("nvcc") {
-        against_nvcc(&bench)?;
+        against_nvcc("example", || {
+            Ok([
+                memory_bound::against_nvcc(&bench)?,
+                gemm::against_nvcc(&bench)?.into(),
+            ]
+            .concat())
+        })?;
+    }
+    if bench.wants("builtins") {
+        against_nvcc("loop of builtins", || builtins::against_nvcc(&bench))?;
     }
     if bench.wants("launch") {
         launch::run(&bench)?;
@@ -94,13 +105,12 @@ fn main() -> Result<()> {
     gemm::against_peers(&bench)
 }
 
-fn against_nvcc(bench: &Bench) -> Result<()> {
+fn against_nvcc(title: &str, ratios: impl FnOnce() -> Result<Vec<f64>>) -> Result<()> {
     println!(
         "\n{:<24}{:>12}{:>12}{:>8}{:>20}",
-        "example", "ours, µs", "nvcc, µs", "ratio", "first launch, ms"
+        title, "ours, µs", "nvcc, µs", "ratio", "first launch, ms"
     );
-    let mut ratios = memory_bound::against_nvcc(bench)?;
-    ratios.extend(gemm::against_nvcc(bench)?);
+    let ratios = ratios()?;
     let mean = ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64;
     println!("{:<48}{:>8.3}", "geometric mean", mean.exp());
     Ok(())
@@ -147,16 +157,28 @@ impl Bench {
         name: &str,
         len: u32,
         dims: Dims,
+        ours: impl FnMut(&mut Buffer<T>) -> anywarp::Result<()>,
+        twin: impl Fn(&mut Args, u64),
+    ) -> Result<f64> {
+        self.compare_with_twin_in(&TWINS, name, len, dims, ours, twin)
+    }
+
+    fn compare_with_twin_in<T: Number>(
+        &self,
+        twins: &Module,
+        name: &str,
+        len: u32,
+        dims: Dims,
         mut ours: impl FnMut(&mut Buffer<T>) -> anywarp::Result<()>,
         twin: impl Fn(&mut Args, u64),
     ) -> Result<f64> {
         let device = &self.device;
         let mut our_output = device.alloc_zeros(len as usize)?;
         let their_output = device.alloc_zeros::<T>(len as usize)?;
-        let function = Entry::new(&TWINS, name).load(device)?;
+        let function = Entry::new(twins, name).load(device)?;
         let mut args = Args::new();
         twin(&mut args, their_output.address());
-        // SAFETY: the callers follow the signatures in kernel_twins.cu, with buffers that fit the grid and
+        // SAFETY: the callers follow the signatures of the twins, with buffers that fit the grid and
         // outlive the timing. Everything runs on one stream.
         let mut theirs = || unsafe { function.launch(device, dims, &args) };
 
