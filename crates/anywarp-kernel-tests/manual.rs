@@ -11,6 +11,9 @@ pub struct KernelParameters;
 #[doc = include_str!("../../docs/builtins.md")]
 pub struct Builtins;
 
+#[doc = include_str!("../../docs/kernel-iterators.md")]
+pub struct KernelIterators;
+
 #[doc = include_str!("../../docs/from-kaio.md")]
 pub struct FromKaio;
 

@@ -283,3 +283,78 @@ KERNEL(256, 1) hgemm(In<half> a, In<half> b, Out<float> c, unsigned n, unsigned 
         }
     }
 }
+
+// The kernels of src/bin/kernels/iterators.rs, as the loops that one would write in C++.
+
+constexpr unsigned kRows = 64;
+
+KERNEL(256) segment_sums(In<float> x, In<unsigned> offsets, Out<float> sums) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x;
+    float sum = 0;
+    for (unsigned row = 4 * i; row < 4 * i + 4; row++) {
+        for (unsigned at = offsets[row]; at < offsets[row + 1]; at++) sum += x[at];
+    }
+    sums[i] = sum;
+}
+
+KERNEL(256) sums_below(In<float> x, Out<unsigned> counts, unsigned n, float limit) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x, count = 0;
+    float sum = 0;
+    for (unsigned at = i; at < n; at += n / kRows) {
+        sum += x[at];
+        if (!(sum < limit)) break;
+        count++;
+    }
+    counts[i] = count;
+}
+
+KERNEL(256) merged_columns(In<float> x, Out<float> y, unsigned n) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x, step = n / kRows;
+    unsigned left = i, right = n / 2 + i;
+    for (unsigned at = i; at < n; at += step) {
+        bool takes_left = left < n / 2 && (right >= n || x[left] <= x[right]);
+        y[at] = x[takes_left ? left : right];
+        (takes_left ? left : right) += step;
+    }
+}
+
+KERNEL(256) escaped_sums(In<float> x, Out<float> sums, unsigned n) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x, step = n / kRows;
+    float sum = 0;
+    for (unsigned at = i; at < n; at += step) {
+        float value = x[at];
+        if (value < 0.125f) {
+            at += step;
+            if (at < n) value *= x[at];
+        }
+        sum += value;
+    }
+    sums[i] = sum;
+}
+
+KERNEL(256) ring_sums(In<float> x, Out<float> sums, unsigned n, unsigned first) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x, step = n / kRows;
+    float sum = 0;
+#pragma unroll 8
+    for (unsigned row = first; row < n / step; row++) sum = fmaf(sum, 0.5f, x[row * step + i]);
+#pragma unroll 8
+    for (unsigned row = 0; row < first; row++) sum = fmaf(sum, 0.5f, x[row * step + i]);
+    sums[i] = sum;
+}
+
+struct Levels {
+    float values[256];
+    constexpr Levels() : values() {
+        for (int i = 0; i < 256; i++) values[i] = i * i / 65536.0f;
+    }
+};
+__device__ const Levels kLevels;
+
+KERNEL(256) nearest_levels(In<float> x, Out<unsigned> codes) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x, base = 0;
+    float value = x[i];
+    for (unsigned size = 256; size > 1; size /= 2) {
+        if (kLevels.values[base + size / 2] <= value) base += size / 2;
+    }
+    codes[i] = base + (kLevels.values[base] < value);
+}

@@ -3,6 +3,7 @@
 //! A case is a `pub fn name(x: &[u64], out: &mut [u64])`. They come from `cases/`, from tables of
 //! methods, and from a generator that `RANDOM_KERNELS=FIRST_SEED..END` steers.
 
+mod iterators;
 mod methods;
 mod narrow;
 mod parameters;
@@ -41,6 +42,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         ),
         ("random_traits", traits::cases(first.parse()?..end.parse()?)),
         ("narrow", narrow::cases(first.parse()?..end.parse()?)),
+        (
+            "random_iterators",
+            iterators::cases(first.parse()?..end.parse()?),
+        ),
         ("exact_methods", methods::exact()),
         ("approximate_methods", methods::approximate()),
     ];
@@ -50,8 +55,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         "control",
         "data",
         "inference",
+        "iterators",
         "memory",
         "panics",
+        "slices",
         "traits",
     ] {
         groups.push((name, fs::read_to_string(format!("cases/{name}.rs"))?));
@@ -109,8 +116,10 @@ let out_len = out.len() as u32 / n;
             )
         })
         .unzip();
+    // Rust has no `#[unroll]`, which therefore stands on a line of its own.
+    let plain = source.replace("#[unroll", "// #[unroll");
     format!(
-        "mod host {{ {COMMON}{source} }}
+        "mod host {{ {COMMON}{plain} }}
         #[gpu_kernel]
         mod device {{ {COMMON}{source}{kernels} }}
         pub(super) const CASES: &[Case] = &[{table}];"

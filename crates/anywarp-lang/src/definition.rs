@@ -7,6 +7,14 @@ use syn::{TypeParamBound, Visibility};
 use crate::error::{Error, Result};
 use crate::library::LibraryFile;
 
+/// A type that is bounded by one of these, with its `Item`, is an iterator to GPU code.
+pub(crate) const ITERATOR_TRAITS: [&str; 4] = [
+    "Iterator",
+    "DoubleEndedIterator",
+    "ExactSizeIterator",
+    "IntoIterator",
+];
+
 /// The position of a definition among those of a `Program`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ItemId(pub(crate) usize);
@@ -63,6 +71,10 @@ impl<'a> Definition<'a> {
                 &it.attrs,
             ),
             Item::Const(it) => (Syntax::Constant(&it.ty, &it.expr), &it.ident, &it.attrs),
+            // Nothing can change it, and GPU code cannot compare addresses.
+            Item::Static(it) if matches!(it.mutability, syn::StaticMutability::None) => {
+                (Syntax::Constant(&it.ty, &it.expr), &it.ident, &it.attrs)
+            }
             Item::Static(it) => (Syntax::Static, &it.ident, &it.attrs),
             Item::Type(it) => (Syntax::Alias(it), &it.ident, &it.attrs),
             Item::Struct(it) => (Syntax::Struct(it), &it.ident, &it.attrs),
@@ -265,8 +277,9 @@ fn anonymous_in(ty: &syn::Type) -> Option<&syn::TypeImplTrait> {
             if let Some(TypeParamBound::Trait(first)) = anonymous.bounds.first() =>
         {
             let name = &first.path.segments.last()?.ident;
-            let has_shape = ["Fn", "FnMut", "FnOnce", "Iterator"]
+            let has_shape = ["Fn", "FnMut", "FnOnce"]
                 .iter()
+                .chain(&ITERATOR_TRAITS)
                 .any(|it| name == it);
             (!has_shape).then_some(anonymous)
         }

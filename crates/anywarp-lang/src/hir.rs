@@ -26,6 +26,14 @@ pub(crate) struct Body {
     pub(crate) root: ExprId,
 }
 
+impl Body {
+    /// Whether anything assigns to a part of this variable, or borrows it mutably.
+    pub(crate) fn changes(&self, local: LocalId) -> bool {
+        let mut places = self.exprs.values().flat_map(|it| it.kind.changed_places());
+        places.any(|place| variable_under(&self.exprs, place) == Some(local))
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Local {
     pub(crate) ty: Type,
@@ -85,7 +93,7 @@ pub(crate) enum ExprKind {
     },
     Subslice {
         base: ExprId,
-        range: Range,
+        bounds: Bounds,
         checked: bool,
     },
     Deref(ExprId),
@@ -100,8 +108,6 @@ pub(crate) enum ExprKind {
     And(ExprId, ExprId),
     Or(ExprId, ExprId),
     Cast(ExprId),
-    /// An iterator over the numbers of a range that has a start.
-    Numbers(Range),
     /// Whether the range holds the referenced number.
     Contains(Range, ExprId),
     Assign {
@@ -175,6 +181,14 @@ pub(crate) struct Range {
     pub(crate) start: Option<ExprId>,
     pub(crate) end: Option<ExprId>,
     pub(crate) inclusive: bool,
+}
+
+/// The range of a subslice.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Bounds {
+    /// Its ends may be left out, or differ in type.
+    Written(Range),
+    Value(ExprId),
 }
 
 /// A value of a struct or an enum.
@@ -275,8 +289,17 @@ pub(crate) struct Arm {
 pub(crate) struct Loop {
     pub(crate) head: LoopHead,
     pub(crate) body: ExprId,
-    /// Marked `#[unroll]`.
-    pub(crate) unroll: bool,
+    pub(crate) unroll: Unroll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unroll {
+    /// The loop has no attribute.
+    IfShort,
+    /// `#[unroll]`.
+    Fully,
+    /// `#[unroll(4)]`, which lays that many iterations side by side.
+    By(u32),
 }
 
 #[derive(Debug)]

@@ -42,7 +42,7 @@ pub(crate) fn is_known_macro(name: &str) -> bool {
 
 /// Opens the macros in an item that GPU code can use.
 pub(crate) fn open(item: &mut Item) {
-    if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) | Item::Trait(_) = item {
+    if let Item::Fn(_) | Item::Const(_) | Item::Static(_) | Item::Impl(_) | Item::Trait(_) = item {
         Opener.visit_item_mut(item);
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Data {
     pub(crate) item: ItemId,
     pub(crate) name: Rc<str>,
     pub(crate) is_enum: bool,
+    /// It stands for the type of this name in the standard library.
+    pub(crate) is_standard: bool,
     /// The traits whose meaning is known, because they are derived.
     pub(crate) derives: Rc<[String]>,
     pub(crate) arguments: Vec<Type>,
@@ -101,6 +103,17 @@ impl Type {
             || self
                 .as_array()
                 .is_some_and(|(element, _)| element.is_plain())
+    }
+
+    /// The type of the items, if it is an iterator or a range.
+    pub(crate) fn item(&self) -> Option<&Self> {
+        match self {
+            Self::Iterator(item) => Some(item),
+            Self::Data(data) if data.is_standard && data.name.starts_with("Range") => {
+                data.arguments.first()
+            }
+            _ => None,
+        }
     }
 
     /// The parts of a tuple, a struct or an enum.

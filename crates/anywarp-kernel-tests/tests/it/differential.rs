@@ -63,12 +63,15 @@ group!(closures, exactly);
 group!(control, exactly);
 group!(data, exactly);
 group!(inference, exactly);
+group!(iterators, exactly);
 group!(memory, exactly);
 group!(panics, exactly);
+group!(slices, exactly);
 group!(traits, exactly);
 group!(random, exactly);
 group!(random_traits, exactly);
 group!(narrow, exactly, also on sm_75);
+group!(random_iterators, exactly);
 group!(exact_methods, exactly);
 group!(approximate_methods, nearly);
 

@@ -8,6 +8,7 @@ mod examples;
 mod fragments;
 mod inline_ptx;
 mod instructions;
+mod iterators;
 mod launches;
 mod matrices;
 mod narrow;

@@ -27,19 +27,19 @@ fn closure_with_state(x: &[f32], y: &mut [f32], mut n: u32) {
 
 #[gpu_kernel(block_size = 32)]
 fn missing_adapter(x: &[f32], y: &mut [f32], n: u32) {
-    y[0] = x.iter().chain(x).sum();
+    y[0] = x.iter().size_hint().0 as f32;
 }
 
 #[gpu_kernel(block_size = 32)]
-fn items_passed_over(x: &[f32], y: &mut [f32], n: u32) {
-    y[0] = (0..n).map(|i| x[i]).skip(1).sum();
+fn reversed_without_end(x: &[f32], y: &mut [f32], n: u32) {
+    y[0] = std::iter::repeat(x[0]).next_back().unwrap();
 }
 
 #[gpu_kernel(block_size = 32)]
-fn resumed_iterator(x: &[f32], y: &mut [f32], n: u32) {
-    let mut rest = x.iter();
-    if rest.any(|v| *v < 0.0) {
-        y[0] = rest.sum();
+fn unrolled_by_zero(x: &[f32], y: &mut [f32], n: u32) {
+    #[unroll(0)]
+    for i in 0..n {
+        y[i] = x[i];
     }
 }
 

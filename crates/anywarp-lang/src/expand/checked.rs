@@ -20,7 +20,7 @@ use crate::notes::{Claim, Notes};
 use crate::scalar::Scalar;
 
 pub(super) fn annotate(item: &mut Item, notes: &Notes) {
-    if let Item::Fn(_) | Item::Const(_) | Item::Impl(_) | Item::Trait(_) = item {
+    if let Item::Fn(_) | Item::Const(_) | Item::Static(_) | Item::Impl(_) | Item::Trait(_) = item {
         Annotator {
             notes,
             is_constant: false,
@@ -159,7 +159,11 @@ impl Annotator<'_> {
     /// Whether inference took an argument for an index, as it does that of a slice's `get`.
     fn is_index(&self, argument: &Expr) -> bool {
         match argument {
-            Expr::Range(range) => range.start.as_deref().is_some_and(|it| self.is_index(it)),
+            Expr::Range(range) => range
+                .start
+                .iter()
+                .chain(&range.end)
+                .any(|it| self.is_index(it)),
             _ => self
                 .notes
                 .plain_indices
@@ -232,6 +236,13 @@ impl VisitMut for Annotator<'_> {
             visit_mut::visit_item_const_mut(this, constant)
         });
         prepend(checks, &mut constant.expr);
+    }
+
+    fn visit_item_static_mut(&mut self, table: &mut syn::ItemStatic) {
+        let checks = self.confirming(&table.ident, |this| {
+            visit_mut::visit_item_static_mut(this, table)
+        });
+        prepend(checks, &mut table.expr);
     }
 
     fn visit_impl_item_const_mut(&mut self, constant: &mut syn::ImplItemConst) {

@@ -156,7 +156,8 @@ impl Unit {
             }
             (_, Role::Kernel(Err(error))) => Outcome::Kernel(Err(error.clone().into())),
             (_, Role::Marked(_)) => {
-                let is_alone = !self.is_module && matches!(item, Item::Fn(_) | Item::Const(_));
+                let is_alone = !self.is_module
+                    && matches!(item, Item::Fn(_) | Item::Const(_) | Item::Static(_));
                 Outcome::Marked(marked::check(&mut program, ids, is_alone))
             }
             _ => Outcome::Private,

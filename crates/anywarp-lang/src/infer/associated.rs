@@ -136,7 +136,7 @@ fn function_or_constant<'a>(
         }
         _ => Err(Error::unsupported(
             item.span,
-            "GPU code cannot use a `static`; make it a `const`",
+            "GPU code cannot use a `static mut`; pass a slice as a parameter instead",
         )),
     }
 }

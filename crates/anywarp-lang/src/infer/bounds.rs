@@ -25,7 +25,8 @@ use crate::ty::Type;
 const STANDARD_TRAITS: &str = "Number Integer Float Half Int8 Fp8 PackedBytes Primitive \
     Atomic AtomicAdd Plain Element Copy Clone Default Sized Send Sync Pod \
     Zeroable Debug Display PartialEq Eq PartialOrd Ord From Into Neg Not Add Sub Mul Div Rem \
-    BitAnd BitOr BitXor Shl Shr Index IndexMut Sum Product Fn FnMut FnOnce Iterator";
+    BitAnd BitOr BitXor Shl Shr Index IndexMut Sum Product Fn FnMut FnOnce Iterator \
+    DoubleEndedIterator ExactSizeIterator IntoIterator";
 
 /// More supertraits than this must include one another.
 const MAX_SUPERTRAITS: usize = 256;

@@ -3,6 +3,7 @@
 use super::closure::infer_closure;
 use super::context::InferenceContext;
 use super::expr::{infer_expr, push_borrow};
+use super::iterator::{into_iterator, is_collection};
 use crate::error::Result;
 use crate::hir::{ExprId, ExprKind};
 use crate::ty::Type;
@@ -53,6 +54,13 @@ pub(super) fn coerce(
     // A reference to a closure is one too.
     if let Type::Function(..) = context.env.table.shallow(expected) {
         id = autoderef(context, id);
+    }
+    // Rust asks for `IntoIterator` wherever an iterator is expected and something else is found.
+    let found = context.type_of(id);
+    if let Type::Iterator(_) = context.env.table.shallow(expected)
+        && (matches!(found, Type::Ref(_)) || is_collection(&found))
+    {
+        id = into_iterator(context, id)?;
     }
     while let (Type::Ref(found), Type::Ref(wanted)) =
         (context.type_of(id), context.env.table.shallow(expected))

@@ -1,19 +1,22 @@
 //! Blocks, branches and loops.
 
 use proc_macro2::Span;
-use syn::{Attribute, Expr, Lifetime, Pat, Stmt};
+use syn::{Attribute, Expr, Lifetime, Meta, Pat, Stmt};
 
 use super::coercion::{coerce, infer_coerced, infer_optional};
 use super::context::InferenceContext;
+use super::evaluate_constant;
 use super::expr::{infer_expr, infer_expr_cast_to};
-use super::method::into_iterator;
+use super::iterator::into_iterator;
 use super::pattern::{infer_irrefutable, infer_refutable, overlaps_itself};
 use super::types::resolve_type;
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
-use crate::hir::{Arm, ExprId, ExprKind, Label, Loop, LoopHead};
+use crate::hir::{Arm, ExprId, ExprKind, Label, Loop, LoopHead, Unroll};
 use crate::scalar::Scalar;
 use crate::ty::Type;
+
+const MAX_UNROLL_FACTOR: u64 = 256;
 
 pub(super) fn infer_control<'a>(
     context: &mut InferenceContext<'_, 'a>,
@@ -288,8 +291,29 @@ fn finish_loop<'a>(
 ) -> Result<ExprId> {
     let body = infer_block(context, body, None, None)?;
     let ty = context.labels.exit();
-    let unroll = attributes
-        .iter()
-        .any(|attribute| attribute.path().is_ident("unroll"));
+    let unroll = unroll_of(context, attributes)?;
     Ok(context.push(ExprKind::Loop(Loop { head, body, unroll }), ty, span))
+}
+
+fn unroll_of(context: &mut InferenceContext, attributes: &[Attribute]) -> Result<Unroll> {
+    let Some(attribute) = attributes.iter().find(|it| it.path().is_ident("unroll")) else {
+        return Ok(Unroll::IfShort);
+    };
+    if let Meta::Path(_) = attribute.meta {
+        return Ok(Unroll::Fully);
+    }
+    let factor = context
+        .env
+        .program
+        .storage
+        .exprs
+        .alloc(attribute.parse_args()?);
+    match evaluate_constant(&mut context.env, factor, None)? {
+        factor @ 1..=MAX_UNROLL_FACTOR => Ok(Unroll::By(factor as u32)),
+        _ => {
+            let message =
+                format!("the factor of `#[unroll]` must be from 1 to {MAX_UNROLL_FACTOR}");
+            Err(Error::unsupported_syntax(attribute, message))
+        }
+    }
 }

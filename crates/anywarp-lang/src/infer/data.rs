@@ -15,7 +15,7 @@ use super::expr::infer_expr;
 use super::generics::{Generics, bind_generics, generic_arguments};
 use super::names::{Named, push_number, resolve_path};
 use super::types::resolve_type;
-use crate::definition::{ItemId, Syntax, refuse_cfg};
+use crate::definition::{ItemId, Scope, Syntax, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::hir::{Arm, ExprId, ExprKind, Label, Pattern, Record};
 use crate::scalar::{Number, Scalar};
@@ -62,6 +62,7 @@ pub(super) fn declared_type<'a>(
             item,
             name: name_of(definition.name).into(),
             is_enum: matches!(definition.syntax, Syntax::Enum(_)),
+            is_standard: matches!(definition.scope, Scope::Library(_)),
             derives: definition.listed_in("derive").into(),
             arguments,
             parts,
@@ -230,36 +231,55 @@ pub(super) fn discriminant(context: &mut InferenceContext, value: ExprId) -> Res
     Ok(context.push(ExprKind::Match { value, arms }, ty.into(), span))
 }
 
-/// `value?`, as `match value { Some(content) => content, _ => return None }`.
+/// `value?`, as `match value { Some(content) => content, None => return None }`, or likewise with
+/// `Ok` and `Err`. The error is not converted.
 pub(super) fn infer_try<'a>(
     context: &mut InferenceContext<'_, 'a>,
     question: &'a syn::ExprTry,
 ) -> Result<ExprId> {
     let value = infer_expr(context, &question.expr)?;
     let span = question.question_token.span;
-    let some = find_constructor(&context.env, &context.type_of(value), Some("Some"));
-    let none = find_constructor(
-        &context.env,
-        &label_type(context, Label::RETURN, span)?,
-        Some("None"),
+    let (found, returned) = (
+        context.type_of(value),
+        label_type(context, Label::RETURN, span)?,
     );
-    let (Some(some), Some(none)) = (some, none) else {
-        let message =
-            "in GPU code, `?` takes an `Option`, in a function that is declared to return one";
+    let variant = |ty, name| find_constructor(&context.env, ty, Some(name));
+    let variants = [("Some", "None"), ("Ok", "Err")]
+        .into_iter()
+        .find_map(|(success, failure)| {
+            Some((
+                variant(&found, success)?,
+                variant(&found, failure)?,
+                variant(&returned, failure)?,
+            ))
+        });
+    let Some((success, failure, returned)) = variants else {
+        let message = "in GPU code, `?` takes an `Option` or a `Result`, in a function that is declared to return one";
         return Err(Error::unsupported(span, message));
     };
-    let (Some(variant), [ty]) = (some.variant, some.field_types.as_slice()) else {
-        return Err(Error::ill_typed(span, "this is no `Option`"));
+    let (Some(variant), Some(failed), [ty]) = (
+        success.variant,
+        failure.variant,
+        success.field_types.as_slice(),
+    ) else {
+        return Err(Error::ill_typed(span, "this is no `Option` or `Result`"));
     };
+    let (mut bindings, mut errors) = (Vec::new(), Vec::new());
+    for (ty, expected) in failure.field_types.iter().zip(&returned.field_types) {
+        context.unify(ty, expected, span)?;
+        let (binding, error) = context.unnamed_variable(ty, span);
+        bindings.push(binding);
+        errors.push(error);
+    }
     let (binding, content) = context.unnamed_variable(ty, span);
     let leave = ExprKind::Break {
         label: Label::RETURN,
-        value: Some(construct(context, none, Vec::new(), span)),
+        value: Some(construct(context, returned, errors, span)),
     };
     let leave = context.push(leave, ty.clone(), span);
     let arms = vec![
         make_arm(context, Pattern::Variant(variant, vec![binding]), content),
-        make_arm(context, Pattern::Wildcard, leave),
+        make_arm(context, Pattern::Variant(failed, bindings), leave),
     ];
     Ok(context.push(ExprKind::Match { value, arms }, ty.clone(), span))
 }

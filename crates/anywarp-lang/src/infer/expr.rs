@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, Lit, UnOp};
 
-use super::call::{call_overloaded, infer_call, infer_range, library_call};
+use super::call::{call_overloaded, infer_call, library_call};
 use super::closure::infer_closure;
 use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
@@ -15,6 +15,7 @@ use super::macros::infer_shared_memory;
 use super::method::infer_method_call;
 use super::names::{infer_path, push_number};
 use super::obligations::solve;
+use super::range::infer_range_value;
 use super::table::VariableKind;
 use super::types::{const_argument, resolve_type};
 use crate::definition::refuse_cfg;
@@ -77,7 +78,7 @@ fn infer_expr_kind<'a>(
                 index.bracket_token.span.open(),
             )
         }
-        Expr::Range(range) => infer_range_iterator(context, range),
+        Expr::Range(range) => infer_range_value(context, range),
         Expr::Struct(literal) => infer_struct_literal(context, literal),
         Expr::Closure(closure) => infer_closure(context, closure, None),
         Expr::Try(question) => infer_try(context, question),
@@ -331,24 +332,6 @@ pub(super) fn push_comparison(
         Comparison::Eq => equal,
         _ => context.push(ExprKind::Not(equal), Type::BOOL, span),
     })
-}
-
-/// A range, as an iterator.
-fn infer_range_iterator<'a>(
-    context: &mut InferenceContext<'_, 'a>,
-    written: &'a syn::ExprRange,
-) -> Result<ExprId> {
-    if written.start.is_none() {
-        let message = "GPU code can use a range with no start only as an index";
-        return Err(Error::unsupported_syntax(written, message));
-    }
-    let ty = context.fresh_type();
-    let range = infer_range(context, written, &ty)?;
-    Ok(context.push(
-        ExprKind::Numbers(range),
-        Type::Iterator(ty.into()),
-        written.limits.span(),
-    ))
 }
 
 fn is_zero(context: &InferenceContext, id: ExprId) -> bool {

@@ -1,7 +1,7 @@
 //! Indexing and slicing, which in GPU code take integers of any type, and `impl`s of `Index`.
 
 use proc_macro2::Span;
-use syn::{Expr, RangeLimits};
+use syn::{Expr, ExprRange, RangeLimits};
 
 use super::call::{finish_call, instantiate_operator};
 use super::coercion::{autoderef, infer_coerced};
@@ -9,7 +9,7 @@ use super::context::InferenceContext;
 use super::expr::{infer_expr, infer_literal, push_borrow};
 use super::table::VariableKind;
 use crate::error::{Error, Result};
-use crate::hir::{ExprId, ExprKind, Range};
+use crate::hir::{Bounds, ExprId, ExprKind, Range};
 use crate::scalar::Scalar;
 use crate::ty::Type;
 
@@ -39,18 +39,33 @@ pub(super) fn infer_indexing<'a>(
         return infer_on_stand_in(context, base, index, &index_type, output);
     }
     let element = element_of(context, base)?;
-    let Expr::Range(range) = index else {
-        let index = infer_index(context, index)?;
-        return Ok(context.push(
-            ExprKind::Index {
-                base,
-                index,
-                checked,
-            },
-            element,
-            span,
-        ));
+    let bounds = match index {
+        Expr::Range(range) => Bounds::Written(infer_written_indices(context, range)?),
+        _ => match infer_index(context, index)? {
+            range if context.type_of(range).item().is_some() => Bounds::Value(range),
+            index => {
+                let kind = ExprKind::Index {
+                    base,
+                    index,
+                    checked,
+                };
+                return Ok(context.push(kind, element, span));
+            }
+        },
     };
+    let kind = ExprKind::Subslice {
+        base,
+        bounds,
+        checked,
+    };
+    Ok(context.push(kind, Type::Slice(element.into()), span))
+}
+
+/// A range whose ends are indices.
+pub(super) fn infer_written_indices<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    range: &'a ExprRange,
+) -> Result<Range> {
     let range = Range {
         start: range
             .start
@@ -71,15 +86,7 @@ pub(super) fn infer_indexing<'a>(
             .table
             .unify(&context.type_of(start), &context.type_of(end));
     }
-    Ok(context.push(
-        ExprKind::Subslice {
-            base,
-            range,
-            checked,
-        },
-        Type::Slice(element.into()),
-        span,
-    ))
+    Ok(range)
 }
 
 /// `*base.index(index)`, which becomes `*base.index_mut(index)` if that place is changed.
@@ -156,7 +163,7 @@ fn infer_on_stand_in<'a>(
     Ok(context.push(element, output, context.span_of(index)))
 }
 
-/// An index of any integer type.
+/// An index of any integer type, or a range of `usize` that is a value.
 pub(super) fn infer_index<'a>(
     context: &mut InferenceContext<'_, 'a>,
     index: &'a Expr,
@@ -165,13 +172,16 @@ pub(super) fn infer_index<'a>(
         Expr::Lit(literal) => infer_literal(context, &literal.lit, None, Some(Scalar::Usize))?,
         _ => infer_expr(context, index)?,
     };
-    let integer = context.env.table.fresh(VariableKind::Integer);
-    if !context.env.table.unify(&context.type_of(id), &integer)
-        && matches!(context.type_of(id), Type::Iterator(_))
-    {
-        let message = "GPU code takes a range only where it is written out, as in `x[start..end]`";
-        return Err(Error::unsupported_syntax(index, message));
+    if let Some(item) = context.type_of(id).item() {
+        if !context.env.table.unify(item, &Type::USIZE) {
+            let message = "only a range of `usize` is an index; write its ends out, as in `x[range.start..range.end]`";
+            return Err(Error::unsupported_syntax(index, message));
+        }
+        context.literals.add_index(index, Type::USIZE);
+        return Ok(id);
     }
+    let integer = context.env.table.fresh(VariableKind::Integer);
+    context.env.table.unify(&context.type_of(id), &integer);
     context.literals.add_index(index, context.type_of(id));
     Ok(id)
 }

@@ -1,7 +1,7 @@
 //! Method calls, and the search for the function that a type has under a name.
 
 use proc_macro2::Span;
-use syn::{Expr, RangeLimits};
+use syn::Expr;
 
 use super::call::{Callee, apply, infer_range, library_call};
 use super::coercion::{autoderef, infer_coerced};
@@ -9,7 +9,9 @@ use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
 use super::expr::{infer_expr, push_borrow};
 use super::index::{infer_index, infer_indexing};
+use super::iterator::{infer_iterator_method, into_iterator, is_collection};
 use super::members::{Member, bound_member, find_member, is_contested};
+use super::range::infer_index_or_range;
 use super::resolutions::{RANGE_CONTAINS, describe_bound_method, describe_method, note_method};
 use super::table::VariableKind;
 use crate::definition::ItemId;
@@ -80,37 +82,31 @@ fn apply_method<'a>(
     let name = name_of(&call.method);
     let span = call.method.span();
     let args: Vec<_> = call.args.iter().collect();
-    let mut receiver = autoderef(context, written_receiver);
+    let receiver = autoderef(context, written_receiver);
     let written_type = context.written_type_of(receiver);
     let ty = context.type_of(receiver);
     let is_sequence = matches!(ty, Type::Array(..) | Type::Slice(_));
-    if let Type::Iterator(_) = ty {
-        refuse_resuming(context, &name, written_receiver, span)?;
-    }
     match (name.as_str(), args.as_slice(), &ty) {
         _ if is_users => {}
-        ("into_iter", [], Type::Array(..) | Type::Slice(_) | Type::Iterator(_)) => {
+        _ if ty.item().is_some()
+            && let Some(result) = infer_iterator_method(context, call, written_receiver)? =>
+        {
+            return Ok(result);
+        }
+        ("into_iter", [], _) if is_collection(&ty) => {
             return into_iterator(context, written_receiver);
         }
         ("get_unchecked" | "get_unchecked_mut", [index], _) if is_sequence => {
             let place = infer_indexing(context, receiver, index, false, span)?;
             return Ok(push_borrow(context, place, name.ends_with("mut")));
         }
-        ("get" | "get_mut", [Expr::Range(range)], _) if is_sequence => {
-            let (Some(start), Some(end), RangeLimits::HalfOpen(_)) =
-                (&range.start, &range.end, range.limits)
-            else {
-                return Err(Error::unsupported_syntax(
-                    range,
-                    "in GPU code, write this range as `start..end`",
-                ));
-            };
+        ("copy_within", [source, to], _) if is_sequence => {
             let given = vec![
                 receiver,
-                infer_index(context, start)?,
-                infer_index(context, end)?,
+                infer_index_or_range(context, source)?,
+                infer_index(context, to)?,
             ];
-            return library_call(context, LibraryFile::Slice, "get_range", given, span);
+            return library_call(context, LibraryFile::Slice, &name, given, span);
         }
         // A reference is `Ord` itself, unless it leads to a float.
         ("min" | "max", [other], _)
@@ -120,28 +116,26 @@ fn apply_method<'a>(
             return library_call(context, LibraryFile::Std, &name, given, span);
         }
         ("get" | "get_mut", [index], _) if is_sequence => {
-            let given = vec![receiver, infer_index(context, index)?];
-            return library_call(context, LibraryFile::Slice, &name, given, span);
+            let index = infer_index_or_range(context, index)?;
+            let name = match context.type_of(index).item() {
+                Some(_) if name == "get" => "get_range",
+                Some(_) => "get_range_mut",
+                None => &name,
+            };
+            return library_call(
+                context,
+                LibraryFile::Slice,
+                name,
+                vec![receiver, index],
+                span,
+            );
         }
         // Strings exist only as messages.
-        ("expect", [Expr::Lit(_)], Type::Data(data)) if &*data.name == "Option" => {
-            return library_call(context, LibraryFile::Option, "unwrap", vec![receiver], span);
-        }
-        ("zip", [other], Type::Iterator(_)) => {
-            let other = infer_expr(context, other)?;
-            let given = vec![receiver, into_iterator(context, other)?];
-            return library_call(context, LibraryFile::Adapters, "zip", given, span);
-        }
-        ("sum" | "product", [], Type::Iterator(item))
-            if matches!(context.env.table.shallow(item), Type::Ref(_)) =>
+        ("expect", [Expr::Lit(_)], Type::Data(data))
+            if matches!(&*data.name, "Option" | "Result") =>
         {
-            receiver = library_call(
-                context,
-                LibraryFile::Adapters,
-                "copied",
-                vec![receiver],
-                span,
-            )?;
+            let file = LibraryFile::for_methods_of_data(&data.name)[0];
+            return library_call(context, file, "unwrap", vec![receiver], span);
         }
         _ => {}
     }
@@ -194,7 +188,7 @@ fn library_member(env: &mut TypeEnvironment, ty: &Type, name: &str) -> Option<It
     let files: &[LibraryFile] = match (env.table.shallow(ty), env.table.kind(ty)) {
         (Type::Scalar(scalar), _) => LibraryFile::for_methods_of(scalar),
         (Type::Array(..) | Type::Slice(_), _) => &[LibraryFile::Slice, LibraryFile::Vector],
-        (Type::Iterator(_), _) => &[LibraryFile::Adapters, LibraryFile::Iterator],
+        (Type::Iterator(_), _) => &[LibraryFile::Iterator],
         (Type::Data(data), _) => env.program.library_files_of(data.item),
         (_, Some(VariableKind::Integer)) => &[LibraryFile::Integer, LibraryFile::Number],
         _ => &[],
@@ -217,60 +211,6 @@ fn own_member(
     match library_member(env, ty, name) {
         Some(function) if !env.program.item(function).is_internal => Ok(None),
         _ => find_member(env, ty, name, span),
-    }
-}
-
-/// An iterator here has no state, so nothing may use a part of it and leave the rest.
-fn refuse_resuming(
-    context: &InferenceContext,
-    method: &str,
-    iterator: ExprId,
-    span: Span,
-) -> Result<()> {
-    let is_kept = matches!(
-        context.kind_of(iterator),
-        ExprKind::Local(_) | ExprKind::Field(..) | ExprKind::Index { .. } | ExprKind::Deref(_)
-    );
-    let stops_early = matches!(method, "any" | "all" | "find" | "position");
-    if matches!(context.type_of(iterator), Type::Ref(_))
-        || (is_kept && stops_early && !context.env.in_library())
-    {
-        let message =
-            "GPU code cannot resume an iterator; build it in the expression that uses it up";
-        return Err(Error::unsupported(span, message));
-    }
-    Ok(())
-}
-
-/// What `IntoIterator` makes of a value.
-pub(super) fn into_iterator(context: &mut InferenceContext, value: ExprId) -> Result<ExprId> {
-    let target = autoderef(context, value);
-    let span = context.span_of(value);
-    match context.type_of(target) {
-        Type::Iterator(_) => refuse_resuming(context, "", value, span).map(|()| value),
-        Type::Array(..) | Type::Slice(_) if target != value => {
-            library_call(context, LibraryFile::Slice, "iter", vec![target], span)
-        }
-        ty @ Type::Array(..) => {
-            // It walks a copy, so a loop's body may change the array.
-            let copy = ExprKind::Block {
-                statements: Vec::new(),
-                tail: Some(value),
-            };
-            let copy = context.push(copy, ty, span);
-            let elements = library_call(context, LibraryFile::Slice, "iter", vec![copy], span)?;
-            library_call(
-                context,
-                LibraryFile::Adapters,
-                "copied",
-                vec![elements],
-                span,
-            )
-        }
-        _ => Err(Error::unsupported(
-            span,
-            "GPU code iterates over ranges, arrays and slices; for anything else, write `while`",
-        )),
     }
 }
 
@@ -307,10 +247,10 @@ fn missing_method(name: &str, ty: &Type) -> String {
         Type::Array(..) | Type::Slice(_) if name.starts_with("align_to") => {
             "use `view` or `view_mut`"
         }
-        Type::Iterator(_) => {
+        _ if ty.item().is_some() => {
             "the documentation of `anywarp::kernel` lists its methods; write the rest as a `for` loop"
         }
-        Type::Data(data) if !matches!(&*data.name, "Option" | "Ordering") => {
+        Type::Data(data) if !data.is_standard => {
             "put `#[gpu]` on its `impl`, and on its trait if it has one"
         }
         _ => "the documentation of `anywarp::kernel` lists its methods; write this one as a `fn`",

@@ -236,12 +236,7 @@ fn resolve_undeclared<'a>(
     }
     match name.as_str() {
         "Some" | "None" => resolve_external(context, &["core".into(), "Option".into(), name], at),
-        "Ok" => resolve_undeclared(
-            context,
-            "Some".into(),
-            is_hidden,
-            NameUse { own: None, ..at },
-        ),
+        "Ok" | "Err" => resolve_external(context, &["core".into(), "Result".into(), name], at),
         "drop" | "size_of" => Ok(find_standard(&mut context.env, "mem", &name, at.span)),
         _ => Ok(None),
     }
@@ -269,9 +264,11 @@ fn find_standard<'a>(
     name: &str,
     span: Span,
 ) -> Option<Named<'a>> {
-    let function = env
-        .program
-        .library(&[LibraryFile::Std, LibraryFile::Derived], name)?;
+    let files = match module {
+        "iter" => [LibraryFile::Sources, LibraryFile::Iterator],
+        _ => [LibraryFile::Std, LibraryFile::Derived],
+    };
+    let function = env.program.library(&files, name)?;
     let callee = Callee::new(function, None, span);
     Some(Named::Function(
         callee,
@@ -315,7 +312,7 @@ fn resolve_external<'a>(
         [ty @ ("f32" | "f64"), "consts", name] => Scalar::from_name(ty)
             .and_then(|ty| Number::mathematical(ty, name))
             .map(|number| Named::Value(push_number(context, number, at.span))),
-        [module @ ("array" | "cmp" | "hint" | "mem"), name] => {
+        [module @ ("array" | "cmp" | "hint" | "iter" | "mem"), name] => {
             find_standard(&mut context.env, module, name, at.span)
         }
         ["Default", name] => find_standard(&mut context.env, "default::Default", name, at.span),

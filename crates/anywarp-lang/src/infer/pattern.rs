@@ -9,7 +9,7 @@ use syn::token::Comma;
 use super::call::infer_range;
 use super::coercion::coerce;
 use super::context::InferenceContext;
-use super::data::{Constructor, constructor_at, find_constructor};
+use super::data::{Constructor, constructor_at};
 use super::expr::infer_literal;
 use super::names::{Named, resolve_name, resolve_path};
 use crate::definition::refuse_cfg;
@@ -78,18 +78,6 @@ fn infer_pattern<'a>(
             let fields: Vec<_> = parts.iter().map(|_| context.fresh_type()).collect();
             context.unify(&Type::Tuple(fields.clone().into()), &target, pattern.span())?;
             Pattern::Aggregate(infer_parts(context, parts, &fields, inner)?)
-        }
-        Pat::TupleStruct(error)
-            if error.path.is_ident("Err")
-                && let Some(none) = find_constructor(&context.env, &target, Some("None")) =>
-        {
-            if !matches!(error.elems.first(), Some(Pat::Wild(_) | Pat::Rest(_))) {
-                return Err(Error::unsupported_syntax(
-                    error,
-                    "GPU code cannot look into an error; write `Err(_)`",
-                ));
-            }
-            record_pattern(context, none, Vec::new(), &target, inner, pattern.span())?
         }
         Pat::TupleStruct(tuple) => {
             let constructor = constructor_at(context, &tuple.path)?;

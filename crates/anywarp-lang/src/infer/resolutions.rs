@@ -10,6 +10,7 @@ use super::bounds::TraitRef;
 use super::call::Callee;
 use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
+use super::iterator::describe_iterator_method;
 use super::members::{Member, is_contested};
 use super::spelling::{spell_parameter, spell_trait_of, spell_type};
 use crate::definition::{Definition, ItemId, Scope, Syntax, input_type};
@@ -58,6 +59,9 @@ pub(super) fn describe_method<'a>(
     };
     match member {
         Some(member) => describe_member(&mut context.env, &mut method, member, &ty),
+        None if ty.item().is_some() && call.method != "clone" => {
+            describe_iterator_method(context, &mut method, &name_of(&call.method));
+        }
         None => describe_standard(&mut context.env, &mut method, call, &written),
     }
     if is_contested(&context.env, &written, &name_of(&call.method), member) {
@@ -103,7 +107,8 @@ fn identify(env: &mut TypeEnvironment, ty: &Type) -> Option<Provider> {
     Some(match env.table.resolve(ty) {
         Type::Scalar(scalar) => Provider::Exactly(scalar.to_tokens()),
         Type::Array(..) | Type::Slice(_) => Provider::Family("OfSlice"),
-        Type::Data(data) if &*data.name == "Option" => Provider::Family("OfOptionAndResult"),
+        Type::Data(data) if &*data.name == "Option" => Provider::Family("OfOption"),
+        Type::Data(data) if &*data.name == "Result" => Provider::Family("OfResult"),
         ty => declared_family(env, &ty),
     })
 }
@@ -289,20 +294,15 @@ fn describe_standard(
                 _ => family("OfPartialOrd"),
             }
         }
-        ("any" | "all" | "find" | "position", Type::Iterator(_)) => {
-            method.self_kind = SelfKind::Unique;
-            if_parameter("OfIterator")
-        }
-        (_, Type::Iterator(_)) => if_parameter("OfIterator"),
         (_, Type::Array(..) | Type::Slice(_)) => describe_sequence(env, method, &name, ty),
         (_, Type::Data(data)) if &*data.name == "Ordering" => family("OfOrdering"),
-        (_, Type::Data(_)) => {
-            method.self_kind = library_self_kind(env, &[LibraryFile::Option], &name);
-            family(match name.as_str() {
-                "is_ok" | "is_err" | "ok" => "OfResult",
-                "is_some" | "is_none" | "is_some_and" | "is_none_or" | "zip" | "filter"
-                | "take" => "OfOption",
-                _ => "OfOptionAndResult",
+        (_, Type::Data(data)) => {
+            let files = LibraryFile::for_methods_of_data(&data.name);
+            method.self_kind = library_self_kind(env, files, &name);
+            family(if &*data.name == "Result" {
+                "OfResult"
+            } else {
+                "OfOption"
             })
         }
         ("then" | "then_some", _) => family("OfBool"),
@@ -335,7 +335,7 @@ fn describe_sequence(
     }
     method.unsizing = unsizing(ty);
     match name {
-        "get_range" => Some(Provider::Family("OfNoType")),
+        "get_range" | "get_range_mut" => Some(Provider::Family("OfNoType")),
         _ if LibraryFile::Vector.find(name).is_some() => Some(Provider::Anywarp("KernelSlice")),
         _ => may_be_parameter(env, ty).then_some(Provider::Family("OfSlice")),
     }

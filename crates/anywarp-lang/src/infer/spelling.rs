@@ -91,12 +91,14 @@ fn spell_data(env: &mut TypeEnvironment, data: &Data) -> Option<TokenStream> {
         }
     });
     let arguments = arguments.collect::<Option<Vec<_>>>()?;
-    let name = match &*data.name {
-        _ if env.program.library_files_of(data.item).is_empty() => {
-            env.program.path_to(data.item)?
-        }
-        "Ordering" => quote!(::core::cmp::Ordering),
-        _ => definition.name.to_token_stream(),
+    let name = definition.name;
+    let path = match &*data.name {
+        _ if !data.is_standard => env.program.path_to(data.item)?,
+        "Option" => quote!(::core::option::#name),
+        "Result" => quote!(::core::result::#name),
+        "Ordering" => quote!(::core::cmp::#name),
+        "ConversionError" => return None,
+        _ => quote!(::core::ops::#name),
     };
-    Some(quote!(#name<#(#arguments),*>))
+    Some(quote!(#path<#(#arguments),*>))
 }

@@ -179,7 +179,8 @@ impl TypeTable {
             (Type::Function(a, a_result), Type::Function(b, b_result)) => {
                 self.unify_all(&a, &b) && self.unify(&a_result, &b_result)
             }
-            (Type::Iterator(a), Type::Iterator(b)) => self.unify(&a, &b),
+            // A range is an iterator as it is.
+            (ref a, ref b) if let Some((a, b)) = a.item().zip(b.item()) => self.unify(a, b),
             (Type::Array(a, a_len), Type::Array(b, b_len)) => {
                 self.unify(&a, &b) && self.unify(&a_len, &b_len)
             }

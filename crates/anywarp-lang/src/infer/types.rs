@@ -10,7 +10,7 @@ use super::environment::TypeEnvironment;
 use super::evaluate_constant;
 use super::generics::anonymous_name;
 use super::obligations::{Projection, find_projection, project};
-use crate::definition::{ItemId, Syntax, input_type};
+use crate::definition::{ITERATOR_TRAITS, ItemId, Syntax, input_type};
 use crate::error::{Error, Result};
 use crate::library::LibraryFile;
 use crate::notes::Check;
@@ -176,10 +176,10 @@ pub(super) fn shape_of<'a>(
             ))
         }
         PathArguments::AngleBracketed(written)
-            if last.ident == "Iterator"
+            if ITERATOR_TRAITS.iter().any(|name| last.ident == name)
                 && let Some(GenericArgument::AssocType(item)) = written.args.first() =>
         {
-            env.require(Check::Trait(bound.path.clone(), "Iterator".into()));
+            env.require(Check::Trait(bound.path.clone(), name_of(&last.ident)));
             Some(Type::Iterator(resolve_type(env, &item.ty)?.into()))
         }
         _ => None,

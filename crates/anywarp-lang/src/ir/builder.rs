@@ -381,6 +381,13 @@ impl Builder {
         self.size = size;
     }
 
+    /// Whether the code since `checkpoint` waits for other threads.
+    pub(crate) fn synchronises_since(&self, checkpoint: Checkpoint) -> bool {
+        let blocks = &self.code.blocks[checkpoint.block..];
+        let mut instructions = blocks.iter().flat_map(|block| &block.instructions);
+        instructions.any(|instruction| instruction.effect() == Effect::Sync)
+    }
+
     /// Whether the code since `checkpoint` is one short run that waits on memory, and so would
     /// gain from overlapping with a copy of itself.
     pub(crate) fn is_short_memory_run(&self, checkpoint: Checkpoint) -> bool {

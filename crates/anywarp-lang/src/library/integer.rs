@@ -105,12 +105,17 @@ pub fn checked_shr<T>(x: T, count: u32) -> Option<T> {
     (count < T::BITS).then_some(x >> count)
 }
 
-pub fn try_from<T, U>(x: U) -> Option<T> {
+pub fn try_from<T, U>(x: U) -> Result<T, ConversionError> {
     let converted = x as T;
-    ((converted as U == x) & ((converted < 0) == (x < 0))).then_some(converted)
+    let fits = (converted as U == x) & ((converted < 0) == (x < 0));
+    if fits {
+        Ok(converted)
+    } else {
+        Err(ConversionError)
+    }
 }
 
-pub fn try_into<U, T>(x: T) -> Option<U> {
+pub fn try_into<U, T>(x: T) -> Result<U, ConversionError> {
     try_from(x)
 }
 

@@ -22,10 +22,10 @@ use crate::scalar::Scalar;
 #[cfg(false)]
 #[path = "."]
 mod source {
-    mod adapters;
     mod any_float;
     mod atomic;
     mod builtins;
+    mod chunks;
     mod derived;
     mod double;
     mod float;
@@ -33,24 +33,34 @@ mod source {
     mod instructions;
     mod integer;
     mod intrinsics;
-    mod iterator;
+    mod iter {
+        mod consumers;
+        mod elements;
+        mod filters;
+        mod positions;
+        mod protocol;
+        mod ranges;
+        mod sequences;
+        mod sources;
+    }
     mod launch;
     mod matrix;
     mod number;
     mod option;
     mod ordering;
     mod pair;
+    mod result;
     mod single;
     mod slice;
+    mod sorting;
     mod standard;
     mod types;
     mod vector;
 }
 
-/// One file of the library.
+/// One file of the library, or several that share their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum LibraryFile {
-    Adapters,
     AnyFloat,
     Atomic,
     Builtins,
@@ -68,15 +78,16 @@ pub(crate) enum LibraryFile {
     Option,
     Ordering,
     Pair,
+    Result,
     Single,
     Slice,
+    Sources,
     Std,
     Types,
     Vector,
 }
 
 const SOURCES: &[(LibraryFile, &str)] = &[
-    (LibraryFile::Adapters, include_str!("adapters.rs")),
     (LibraryFile::AnyFloat, include_str!("any_float.rs")),
     (LibraryFile::Atomic, include_str!("atomic.rs")),
     (LibraryFile::Builtins, include_str!("builtins.rs")),
@@ -87,15 +98,25 @@ const SOURCES: &[(LibraryFile, &str)] = &[
     (LibraryFile::Instructions, include_str!("instructions.rs")),
     (LibraryFile::Integer, include_str!("integer.rs")),
     (LibraryFile::Intrinsics, include_str!("intrinsics.rs")),
-    (LibraryFile::Iterator, include_str!("iterator.rs")),
+    (LibraryFile::Iterator, include_str!("iter/consumers.rs")),
+    (LibraryFile::Iterator, include_str!("iter/elements.rs")),
+    (LibraryFile::Iterator, include_str!("iter/filters.rs")),
+    (LibraryFile::Iterator, include_str!("iter/positions.rs")),
+    (LibraryFile::Iterator, include_str!("iter/protocol.rs")),
+    (LibraryFile::Iterator, include_str!("iter/ranges.rs")),
+    (LibraryFile::Iterator, include_str!("iter/sequences.rs")),
     (LibraryFile::Launch, include_str!("launch.rs")),
     (LibraryFile::Matrix, include_str!("matrix.rs")),
     (LibraryFile::Number, include_str!("number.rs")),
     (LibraryFile::Option, include_str!("option.rs")),
     (LibraryFile::Ordering, include_str!("ordering.rs")),
     (LibraryFile::Pair, include_str!("pair.rs")),
+    (LibraryFile::Result, include_str!("result.rs")),
     (LibraryFile::Single, include_str!("single.rs")),
     (LibraryFile::Slice, include_str!("slice.rs")),
+    (LibraryFile::Slice, include_str!("chunks.rs")),
+    (LibraryFile::Slice, include_str!("sorting.rs")),
+    (LibraryFile::Sources, include_str!("iter/sources.rs")),
     (LibraryFile::Std, include_str!("standard.rs")),
     (LibraryFile::Types, include_str!("types.rs")),
     (LibraryFile::Vector, include_str!("vector.rs")),
@@ -124,7 +145,7 @@ static ITEMS: LazyLock<HashMap<(LibraryFile, &str), &str>> = LazyLock::new(|| {
 fn name_in(item: &str) -> Option<&str> {
     let line = item.lines().find(|line| !line.starts_with("//"))?;
     let (_, rest) = line.trim_start_matches("pub ").split_once(' ')?;
-    rest.split(['(', '<', ':', ' ']).next()
+    rest.split(['(', '<', ':', ';', ' ']).next()
 }
 
 impl LibraryFile {
@@ -139,6 +160,16 @@ impl LibraryFile {
 
     pub(crate) fn find(self, name: &str) -> Option<&'static str> {
         ITEMS.get(&(self, name)).copied()
+    }
+
+    /// Where the methods are of a struct or an enum of `types.rs`.
+    pub(crate) fn for_methods_of_data(name: &str) -> &'static [Self] {
+        match name {
+            "Option" => &[Self::Option],
+            "Result" => &[Self::Result],
+            "Range" | "RangeInclusive" | "RangeFrom" => &[Self::Iterator],
+            _ => &[Self::Ordering],
+        }
     }
 
     pub(crate) fn for_methods_of(ty: Scalar) -> &'static [Self] {
@@ -165,6 +196,7 @@ mod tests {
                     syn::Item::Fn(item) => item.sig.ident,
                     syn::Item::Const(item) => item.ident,
                     syn::Item::Enum(item) => item.ident,
+                    syn::Item::Struct(item) => item.ident,
                     _ => panic!("{file:?} holds something that GPU code cannot name"),
                 };
                 let text = file

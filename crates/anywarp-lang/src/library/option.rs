@@ -1,4 +1,4 @@
-//! Methods of `Option`, and of the `Result` that it stands for.
+//! Methods of `Option`.
 
 pub fn is_some<T>(option: &Option<T>) -> bool {
     matches!(option, Some(_))
@@ -6,18 +6,6 @@ pub fn is_some<T>(option: &Option<T>) -> bool {
 
 pub fn is_none<T>(option: &Option<T>) -> bool {
     !option.is_some()
-}
-
-pub fn is_ok<T>(result: &Option<T>) -> bool {
-    result.is_some()
-}
-
-pub fn is_err<T>(result: &Option<T>) -> bool {
-    result.is_none()
-}
-
-pub fn ok<T>(result: Option<T>) -> Option<T> {
-    result
 }
 
 pub fn is_some_and<T>(option: Option<T>, test: impl FnOnce(T) -> bool) -> bool {
@@ -113,4 +101,25 @@ pub fn cloned<T>(option: Option<&T>) -> Option<T> {
 
 pub fn take<T>(option: &mut Option<T>) -> Option<T> {
     core::mem::replace(option, None)
+}
+
+pub fn flatten<T>(option: Option<Option<T>>) -> Option<T> {
+    option?
+}
+
+pub fn ok_or<E, T>(option: Option<T>, error: E) -> Result<T, E> {
+    option.map_or(Err(error), Ok)
+}
+
+/// The range is inclusive so that, like Rust's, the result has no random access.
+pub fn into_iter<T>(option: Option<T>) -> impl Iterator<Item = T> {
+    (1..=option.is_some() as u32).project(move |_| option.unwrap())
+}
+
+pub fn iter<T>(option: &Option<T>) -> impl Iterator<Item = &T> {
+    into_iter(option.as_ref())
+}
+
+pub fn iter_mut<T>(option: &mut Option<T>) -> impl Iterator<Item = &mut T> {
+    iter(option)
 }

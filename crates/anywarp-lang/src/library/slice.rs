@@ -24,6 +24,14 @@ pub fn split_at_mut<T>(slice: &mut [T], middle: usize) -> (&mut [T], &mut [T]) {
     split_at(slice, middle)
 }
 
+pub fn split_at_checked<T>(slice: &[T], middle: usize) -> Option<(&[T], &[T])> {
+    (middle <= slice.len()).then(|| split_at(slice, middle))
+}
+
+pub fn split_at_mut_checked<T>(slice: &mut [T], middle: usize) -> Option<(&mut [T], &mut [T])> {
+    split_at_checked(slice, middle)
+}
+
 pub fn swap<T>(slice: &mut [T], a: usize, b: usize) {
     (slice[a], slice[b]) = (slice[b], slice[a]);
 }
@@ -40,6 +48,12 @@ pub fn fill<T>(slice: &mut [T], value: T) {
     }
 }
 
+pub fn fill_with<T>(slice: &mut [T], make: impl FnMut() -> T) {
+    for element in slice.iter_mut() {
+        *element = make();
+    }
+}
+
 pub fn copy_from_slice<T>(slice: &mut [T], source: &[T]) {
     assert!(
         slice.len() == source.len(),
@@ -48,6 +62,48 @@ pub fn copy_from_slice<T>(slice: &mut [T], source: &[T]) {
     for (to, from) in slice.iter_mut().zip(source) {
         *to = *from;
     }
+}
+
+pub fn swap_with_slice<T>(slice: &mut [T], other: &mut [T]) {
+    assert!(
+        slice.len() == other.len(),
+        "`swap_with_slice` needs slices of the same length"
+    );
+    for (a, b) in slice.iter_mut().zip(other) {
+        core::mem::swap(a, b);
+    }
+}
+
+/// The copy starts at the end that is overwritten last.
+pub fn copy_within<T, R, I>(slice: &mut [T], source: R, to: I) {
+    let (start, end) = source.limits(slice.len());
+    let to = to as usize;
+    assert!(
+        (start <= end) & (end <= slice.len()),
+        "`copy_within` needs a source inside the slice"
+    );
+    let count = end - start;
+    assert!(
+        to <= slice.len() - count,
+        "`copy_within` needs a destination inside the slice"
+    );
+    for step in 0..count {
+        let i = select(to <= start, step, count - 1 - step);
+        *slice.get_unchecked_mut(to + i) = *slice.get_unchecked(start + i);
+    }
+}
+
+pub fn starts_with<T>(slice: &[T], prefix: &[T]) -> bool {
+    prefix.len() <= slice.len() && slice.iter().zip(prefix).all(|(a, b)| a == b)
+}
+
+pub fn ends_with<T>(slice: &[T], suffix: &[T]) -> bool {
+    suffix.len() <= slice.len()
+        && slice
+            .iter()
+            .skip(slice.len() - suffix.len())
+            .zip(suffix)
+            .all(|(a, b)| a == b)
 }
 
 /// `left == right`.
@@ -75,35 +131,6 @@ pub fn rotate_right<T>(slice: &mut [T], count: usize) {
     slice.rotate_left(slice.len() - count);
 }
 
-/// An insertion sort whose indices do not depend on the data, so a short array stays in registers.
-pub fn sort_by<T>(slice: &mut [T], order: impl FnMut(&T, &T) -> Ordering) {
-    for end in 1..slice.len() {
-        for i in (0..end).rev() {
-            if order(&slice[i], &slice[i + 1]).is_gt() {
-                slice.swap(i, i + 1);
-            } else {
-                break;
-            }
-        }
-    }
-}
-
-pub fn sort_by_key<K, T>(slice: &mut [T], key: impl FnMut(&T) -> K) {
-    slice.sort_by(|a, b| (key(b) < key(a)).cmp(&false));
-}
-
-pub fn sort<T>(slice: &mut [T]) {
-    slice.sort_by_key(|element| *element);
-}
-
-pub fn sort_unstable<T>(slice: &mut [T]) {
-    slice.sort();
-}
-
-pub fn sort_unstable_by<T>(slice: &mut [T], order: impl FnMut(&T, &T) -> Ordering) {
-    slice.sort_by(order);
-}
-
 pub fn contains<T>(slice: &[T], value: &T) -> bool {
     for element in slice {
         if *element == *value {
@@ -125,11 +152,14 @@ pub fn get_mut<T, I>(slice: &mut [T], index: I) -> Option<&mut T> {
     get(slice, index)
 }
 
-/// `get(start..end)`.
-pub fn get_range<T, I>(slice: &[T], start: I, end: I) -> Option<&[T]> {
-    let start = start as usize;
-    let end = end as usize;
+/// `get` of a range.
+pub fn get_range<T, R>(slice: &[T], range: R) -> Option<&[T]> {
+    let (start, end) = range.limits(slice.len());
     ((start <= end) & (end <= slice.len())).then(|| slice.get_unchecked(start..end))
+}
+
+pub fn get_range_mut<T, R>(slice: &mut [T], range: R) -> Option<&mut [T]> {
+    get_range(slice, range)
 }
 
 pub fn split_first<T>(slice: &[T]) -> Option<(&T, &[T])> {
@@ -138,6 +168,14 @@ pub fn split_first<T>(slice: &[T]) -> Option<(&T, &[T])> {
 
 pub fn split_last<T>(slice: &[T]) -> Option<(&T, &[T])> {
     Some((slice.last()?, &slice[..slice.len() - 1]))
+}
+
+pub fn split_first_mut<T>(slice: &mut [T]) -> Option<(&mut T, &mut [T])> {
+    split_first(slice)
+}
+
+pub fn split_last_mut<T>(slice: &mut [T]) -> Option<(&mut T, &mut [T])> {
+    split_last(slice)
 }
 
 pub fn first<T>(slice: &[T]) -> Option<&T> {
@@ -156,58 +194,18 @@ pub fn last_mut<T>(slice: &mut [T]) -> Option<&mut T> {
     last(slice)
 }
 
-pub fn try_into<const N: usize, T>(slice: &[T]) -> Option<[T; N]> {
-    (slice.len() == N).then(|| core::array::from_fn(|i| *slice.get_unchecked(i)))
+pub fn try_into<const N: usize, T>(slice: &[T]) -> Result<[T; N], ConversionError> {
+    if slice.len() != N {
+        return Err(ConversionError);
+    }
+    Ok(core::array::from_fn(|i| *slice.get_unchecked(i)))
 }
 
 pub fn map<U, const N: usize, T>(array: [T; N], map: impl FnMut(T) -> U) -> [U; N] {
     core::array::from_fn(|i| map(array[i]))
 }
 
-/// The compiler provides this and the next, in `lower/walk.rs`.
+/// The compiler provides this and the next, in `lower/iterator.rs`.
 pub fn iter<T>(slice: &[T]) -> impl Iterator<Item = &T> {}
 
 pub fn iter_mut<T>(slice: &mut [T]) -> impl Iterator<Item = &mut T> {}
-
-pub fn chunks<T>(slice: &[T], size: usize) -> impl Iterator<Item = &[T]> {
-    assert!(size != 0, "a chunk's size must not be zero");
-    (0..slice.len().div_ceil(size))
-        .project(move |i| run(slice, i * size, size.min(slice.len() - i * size)))
-}
-
-pub fn chunks_mut<T>(slice: &mut [T], size: usize) -> impl Iterator<Item = &mut [T]> {
-    chunks(slice, size)
-}
-
-pub fn chunks_exact<T>(slice: &[T], size: usize) -> impl Iterator<Item = &[T]> {
-    assert!(size != 0, "a chunk's size must not be zero");
-    (0..slice.len() / size).project(move |i| run(slice, i * size, size))
-}
-
-pub fn chunks_exact_mut<T>(slice: &mut [T], size: usize) -> impl Iterator<Item = &mut [T]> {
-    chunks_exact(slice, size)
-}
-
-pub fn windows<T>(slice: &[T], size: usize) -> impl Iterator<Item = &[T]> {
-    assert!(size != 0, "a window's size must not be zero");
-    (0..slice.len().saturating_sub(size - 1)).project(move |i| run(slice, i, size))
-}
-
-fn run<T>(slice: &[T], start: usize, len: usize) -> &[T] {
-    slice.get_unchecked(start..).get_unchecked(..len)
-}
-
-/// Like the standard library's, it assumes that all that pass come first.
-pub fn partition_point<T>(slice: &[T], test: impl FnMut(&T) -> bool) -> usize {
-    if slice.is_empty() {
-        return 0;
-    }
-    let mut base = 0usize;
-    let mut size = slice.len();
-    while size > 1 {
-        let middle = base + size / 2;
-        base = select(test(slice.get_unchecked(middle)), middle, base);
-        size -= size / 2;
-    }
-    base + test(slice.get_unchecked(base)) as usize
-}

@@ -1,10 +1,32 @@
-//! The enums of the standard library.
+//! The structs and enums of the standard library.
 
-/// It also stands for the `Result` of a conversion, whose error GPU code cannot name.
 pub enum Option<T> {
     #[default]
     None,
     Some(T),
+}
+
+pub enum Result<T, E> {
+    Ok(T),
+    Err(E),
+}
+
+/// It stands for the errors of `try_from` and `try_into`, which hold nothing that a program can read.
+pub struct ConversionError;
+
+pub struct Range<T> {
+    start: T,
+    end: T,
+}
+
+pub struct RangeInclusive<T> {
+    start: T,
+    end: T,
+    is_exhausted: bool,
+}
+
+pub struct RangeFrom<T> {
+    start: T,
 }
 
 pub enum Ordering {

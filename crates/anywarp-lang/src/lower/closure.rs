@@ -6,24 +6,32 @@ use super::LowerResult;
 use super::call::lower_body;
 use super::context::Lowerer;
 use super::expr::dereferenced;
-use super::place::{declare_variable, read_place};
+use super::place::{declare_local, read_place};
 use super::value::{Origin, Value};
 use crate::hir::{self, Body, ExprId, ExprKind, variable_under};
+use crate::ty::Type;
 
-/// A closure's code, and what it has captured.
+/// A closure's code. Beside it, its value has a copy of each captured variable or a reference to it.
 #[derive(Debug)]
 pub(super) struct Closure {
     body: Rc<Body>,
     expr: ExprId,
-    /// A copy of each variable, or a reference to it.
-    captured: Vec<Value>,
+}
+
+impl Closure {
+    /// The types of the variables that a `move` closure owns.
+    pub(super) fn moved_types(&self) -> impl Iterator<Item = &Type> {
+        let captures = match &self.body.exprs[self.expr].kind {
+            ExprKind::Closure(closure) if closure.is_move => closure.captures.as_slice(),
+            _ => &[],
+        };
+        captures.iter().map(|it| &self.body.locals[it.local].ty)
+    }
 }
 
 impl PartialEq for Closure {
     fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.body, &other.body)
-            && self.expr == other.expr
-            && self.captured == other.captured
+        Rc::ptr_eq(&self.body, &other.body) && self.expr == other.expr
     }
 }
 
@@ -62,11 +70,8 @@ pub(super) fn lower_closure(
             place.into()
         });
     }
-    Ok(Value::Closure(Rc::new(Closure {
-        body,
-        expr,
-        captured,
-    })))
+    let code = Value::Closure(Rc::new(Closure { body, expr }));
+    Ok(vec![code, captured.into()].into())
 }
 
 pub(super) fn invoke_closure(
@@ -75,30 +80,21 @@ pub(super) fn invoke_closure(
     from: Origin,
     args: Vec<Value>,
 ) -> LowerResult {
-    let Value::Closure(closure) = dereferenced(&mut lowerer.emitter, closure.clone())? else {
+    let value = dereferenced(&mut lowerer.emitter, closure.clone())?;
+    let (Some(Value::Closure(closure)), Some(Value::Aggregate(captured))) =
+        (value.part(0), value.part(1))
+    else {
         return Err(lowerer.ill_typed());
     };
-    let Closure {
-        body,
-        expr,
-        captured,
-    } = &*closure;
+    let Closure { body, expr } = &**closure;
     let ExprKind::Closure(code) = &body.exprs[*expr].kind else {
         return Err(lowerer.ill_typed());
     };
     lowerer.inline(body.clone(), from, |lowerer| {
-        for (capture, value) in code.captures.iter().zip(captured) {
+        for (capture, value) in code.captures.iter().zip(captured.iter()) {
             let place = match value {
                 Value::Ref(place) if !is_copied(body, code, capture) => (**place).clone(),
-                _ => {
-                    let origin = Origin::Local(Rc::as_ptr(body), capture.local);
-                    declare_variable(
-                        &mut lowerer.emitter,
-                        origin,
-                        &body.locals[capture.local].ty,
-                        value.clone(),
-                    )?
-                }
+                _ => declare_local(&mut lowerer.emitter, body, capture.local, value.clone())?,
             };
             lowerer.bind_local(capture.local, place);
         }

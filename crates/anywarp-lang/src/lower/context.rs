@@ -9,8 +9,9 @@ use la_arena::ArenaMap;
 
 use super::emitter::Emitter;
 use super::flow::JumpTarget;
+use super::for_loop::Consumer;
 use super::value::{Origin, Place, Value};
-use super::{LowerResult, Stop};
+use super::{InlinePath, LowerResult, Stop};
 use crate::hir::{Body, Expr, ExprId, LocalId};
 use crate::program::Program;
 use crate::ty::Instance;
@@ -25,6 +26,8 @@ pub(super) struct Lowerer<'p, 'a> {
     /// The size of a block of threads.
     block_size: [u32; 3],
     frame: Frame,
+    /// The calls that have not yet returned, apart from the one in `frame`.
+    callers: Vec<Frame>,
     /// The values of the `const` items met so far.
     constants: HashMap<Instance, Value>,
     in_constant: bool,
@@ -38,6 +41,15 @@ struct Frame {
     locals: ArenaMap<LocalId, Place>,
     /// Indexed by [`Label`](crate::hir::Label).
     targets: Vec<JumpTarget>,
+    /// The loop that `yield_item` goes to.
+    consumer: Option<Rc<Consumer>>,
+}
+
+/// A call that waits for another, and whose code can be lowered from within that.
+pub(super) struct SuspendedFrame {
+    /// Its position among the callers.
+    depth: usize,
+    calls: InlinePath,
 }
 
 impl Frame {
@@ -46,6 +58,7 @@ impl Frame {
             body,
             locals: ArenaMap::new(),
             targets: Vec::new(),
+            consumer: None,
         }
     }
 }
@@ -62,6 +75,7 @@ impl<'p, 'a> Lowerer<'p, 'a> {
             emitter,
             block_size,
             frame: Frame::new(body),
+            callers: Vec::new(),
             constants: HashMap::new(),
             in_constant: false,
             steps: 0,
@@ -111,6 +125,43 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         &mut self.frame.targets
     }
 
+    /// The jump targets of every call. A loop's body can add edges to those of a caller.
+    pub(super) fn all_jump_targets(&mut self) -> impl Iterator<Item = &mut JumpTarget> {
+        let frames = self.callers.iter_mut().chain([&mut self.frame]);
+        frames.flat_map(|frame| &mut frame.targets)
+    }
+
+    pub(super) fn consumer(&self) -> Option<Rc<Consumer>> {
+        self.frame.consumer.clone()
+    }
+
+    /// Makes the innermost call, and those that it makes, yield to this loop.
+    pub(super) fn set_consumer(&mut self, consumer: Consumer) {
+        self.frame.consumer = Some(consumer.into());
+    }
+
+    /// What the innermost call becomes when it next calls another.
+    pub(super) fn suspended_frame(&self) -> SuspendedFrame {
+        SuspendedFrame {
+            depth: self.callers.len(),
+            calls: self.emitter.calls().clone(),
+        }
+    }
+
+    /// Does `work` in a caller's frame, as if the calls since then had not been made.
+    pub(super) fn resume<T>(
+        &mut self,
+        frame: &SuspendedFrame,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        mem::swap(&mut self.frame, &mut self.callers[frame.depth]);
+        let calls = self.emitter.replace_calls(frame.calls.clone());
+        let result = work(self);
+        self.emitter.replace_calls(calls);
+        mem::swap(&mut self.frame, &mut self.callers[frame.depth]);
+        result
+    }
+
     /// Runs `work` with the expression as the place that code and errors are ascribed to.
     pub(super) fn at<T>(
         &mut self,
@@ -140,11 +191,15 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         work: impl FnOnce(&mut Self) -> LowerResult,
     ) -> LowerResult {
         self.emitter.enter_call(from)?;
-        let caller = mem::replace(&mut self.frame, Frame::new(body));
+        let callee = Frame {
+            consumer: self.consumer(),
+            ..Frame::new(body)
+        };
+        self.callers.push(mem::replace(&mut self.frame, callee));
         let depth = self.emitter.variables.len();
         let result = work(self);
         self.emitter.exit_call();
-        self.frame = caller;
+        self.frame = self.callers.pop().expect("each call pushes its caller");
         self.emitter.variables.truncate(depth);
         result
     }

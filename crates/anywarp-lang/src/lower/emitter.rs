@@ -1,6 +1,7 @@
 //! The code that has been emitted so far, and the state at its end.
 
 use std::fmt::Display;
+use std::mem;
 
 use proc_macro2::Span;
 
@@ -70,6 +71,14 @@ impl<'p> Emitter<'p> {
 
     pub(super) fn exit_call(&mut self) {
         self.calls.pop();
+    }
+
+    pub(super) fn calls(&self) -> &InlinePath {
+        &self.calls
+    }
+
+    pub(super) fn replace_calls(&mut self, calls: InlinePath) -> InlinePath {
+        mem::replace(&mut self.calls, calls)
     }
 
     /// How often an array in registers has been indexed. Only unrolling keeps such an array there.

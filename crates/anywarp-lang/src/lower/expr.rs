@@ -10,7 +10,6 @@ use super::flow::{lower_control, select_element};
 use super::format::lower_print;
 use super::inline_ptx::lower_inline_ptx;
 use super::intrinsic::{lower_asm, lower_intrinsic};
-use super::iterator::{IndexedIterator, iterate_range};
 use super::memory::{check_array_size, lower_shared};
 use super::pattern::{compare_scalars, compare_values};
 use super::place::{element_at, lower_indexed, lower_place, read_place, write_place};
@@ -64,15 +63,6 @@ fn lower_expr_kind(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> LowerResul
             let args = lower_exprs(lowerer, args)?;
             invoke_closure(lowerer, &closure, lowerer.origin(id), args)?
         }
-        ExprKind::Numbers(range) => match lower_bounds(lowerer, range)? {
-            [Some(start), Some(end)] => {
-                iterate_range(&mut lowerer.emitter, start, end, range.inclusive)?.into()
-            }
-            [Some(start), None] if start.ty().is_integer() => {
-                IndexedIterator::endless(start).into()
-            }
-            _ => return Err(lowerer.ill_typed()),
-        },
         ExprKind::Index {
             base,
             index,

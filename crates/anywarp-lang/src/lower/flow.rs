@@ -349,7 +349,7 @@ pub(super) fn reconcile(emitter: &mut Emitter, values: [&Value; 2]) -> Stop {
             Value::Ref(place) => place,
             Value::Closure(_) | Value::Iterator(_) => {
                 return emitter.unsupported(
-                    "GPU code cannot choose between closures or iterators at run time; \
+                    "GPU code cannot choose between different closures or iterators at run time; \
                      branch where they are used",
                 );
             }
@@ -358,6 +358,7 @@ pub(super) fn reconcile(emitter: &mut Emitter, values: [&Value; 2]) -> Stop {
         match &**place {
             Place::Variable(id, _) => changed |= emitter.plan.put_in_memory(id.origin),
             Place::Memory(memory) if memory.space != Space::ReadOnly => {}
+            _ if emitter.plan.keep_tables_local() => return Stop::Restart,
             _ => changed |= emitter.plan.make_references_uniform(),
         }
     }

@@ -6,7 +6,7 @@ use super::closure::invoke_closure;
 use super::context::Lowerer;
 use super::data::{default_value, require_plain_clone};
 use super::expr::lower_exprs;
-use super::iterator::{adapt, iterate_elements};
+use super::iterator::{lower_iterator_intrinsic, require_plain_state};
 use super::memory::{check_array_size, require_writable};
 use super::place::{in_memory, len_of, read_place};
 use super::target::lower_target_intrinsic;
@@ -50,27 +50,16 @@ pub(super) fn lower_intrinsic(
     if file == LibraryFile::Launch {
         return lower_target_intrinsic(lowerer, &name, generics).map(Some);
     }
+    let is_iter = matches!(name.as_str(), "iter" | "iter_mut");
+    if is_iter || matches!(file, LibraryFile::Iterator | LibraryFile::Sources) {
+        return lower_iterator_intrinsic(lowerer, &name, generics, from, args).map(Some);
+    }
     Ok(Some(match (name.as_str(), generics.as_slice(), args) {
-        (_, [item, ..], [Value::Iterator(inner), rest @ ..]) if file == LibraryFile::Adapters => {
-            if name == "cloned" {
-                require_plain_clone(lowerer, item)?;
-            }
-            adapt(
-                &mut lowerer.emitter,
-                &name,
-                inner.clone(),
-                item,
-                rest.first(),
-                from,
-            )?
-            .into()
-        }
-        ("iter" | "iter_mut", _, [Value::Ref(place)]) => {
-            iterate_elements(&mut lowerer.emitter, place)?.into()
-        }
         ("clone", [ty], [Value::Ref(place)]) => {
             require_plain_clone(lowerer, ty)?;
-            read_place(&mut lowerer.emitter, place)?
+            let value = read_place(&mut lowerer.emitter, place)?;
+            require_plain_state(lowerer, &value)?;
+            value
         }
         ("default", [ty], []) => default_value(lowerer, ty)?,
         ("size_of", [ty], []) => Operand::usize(host_layout(lowerer, ty)?.size).into(),
@@ -114,6 +103,14 @@ pub(super) fn lower_intrinsic(
             Operand::integer(Scalar::U32, lowerer.block_size(axis as usize)).into()
         }
         ("length", _, [Value::Ref(place)]) => len_of(&mut lowerer.emitter, place)?.into(),
+        ("regroup", [element, _], [Value::Ref(place), Value::Scalar(len)]) => {
+            Place::Memory(Memory {
+                ty: element.clone(),
+                len: Some(*len),
+                ..in_memory(&mut lowerer.emitter, place)?
+            })
+            .into()
+        }
         ("address", _, [Value::Ref(place)]) => {
             let address = in_memory(&mut lowerer.emitter, place)?.address;
             lowerer.emitter.builder.cast(address, Scalar::U32).into()

@@ -1,25 +1,19 @@
 //! Loops: unrolled if their length is known and they are short, and otherwise lowered until the
 //! set of scalars that an iteration changes stops growing.
 
-use std::cell::Cell;
 use std::mem;
 
 use super::context::Lowerer;
 use super::emitter::Emitter;
-use super::expr::{as_scalar, lower_expr};
-use super::flow::{
-    Edge, join, labelled, lower_condition, reached, reconcile, rejoin, require_condition,
-};
-use super::iterator::{IndexedIterator, item_at, split_stride};
-use super::pattern::bind_pattern;
+use super::expr::lower_expr;
+use super::flow::{Edge, labelled, lower_condition, reconcile, rejoin, require_condition};
+use super::for_loop::ForLoop;
 use super::plan::OperandPosition;
 use super::value::{Origin, Value};
 use super::variables::Variables;
 use super::{InlinePath, LowerResult, Stop};
-use crate::hir::{ExprId, Loop, LoopHead, PatternId};
+use crate::hir::{ExprId, ExprKind, Loop, LoopHead, Unroll};
 use crate::ir::{Checkpoint, Exit, Operand};
-use crate::scalar::Arithmetic::{Add, And, Mul, Sub};
-use crate::scalar::Comparison;
 
 const MAX_UNROLLED_TRIPS: u64 = 256;
 const MAX_UNROLLED_SIZE: usize = 512;
@@ -27,11 +21,9 @@ const MAX_UNROLLED_SIZE: usize = 512;
 const MAX_UNROLLED_SIZE_FOR_ARRAYS: usize = 8192;
 /// After an attempt at unrolling has wasted more instructions than this, it is not made again.
 const MAX_REPEATED_ATTEMPT_SIZE: usize = MAX_UNROLLED_SIZE / 8;
-/// How many iterations of a short loop of unknown length are laid side by side.
-const UNROLL_FACTOR: u32 = 4;
 
 /// The state before an attempt at a loop, to go back to if the attempt is abandoned.
-struct Attempt {
+pub(super) struct Attempt {
     checkpoint: Checkpoint,
     variables: Variables,
     edge_counts: Vec<(usize, usize)>,
@@ -39,26 +31,49 @@ struct Attempt {
     register_indexings: usize,
 }
 
+impl Attempt {
+    /// Whether the code since then waits for other threads.
+    pub(super) fn has_synchronised(&self, lowerer: &Lowerer) -> bool {
+        lowerer.emitter.builder.synchronises_since(self.checkpoint)
+    }
+}
+
 pub(super) fn lower_loop(lowerer: &mut Lowerer, origin: Origin, repeated: &Loop) -> LowerResult {
     let path = lowerer.emitter.path_to(origin);
     let body = repeated.body;
-    let forced = repeated.unroll;
-    match &repeated.head {
+    let unroll = match repeated.unroll {
+        Unroll::By(_) if lowerer.in_constant() => Unroll::IfShort,
+        written => inherited_unroll(lowerer, body).unwrap_or(written),
+    };
+    match repeated.head {
         LoopHead::For(pattern, source) => {
-            let Value::Iterator(iterator) = lower_expr(lowerer, *source)? else {
-                return Err(lowerer.ill_typed());
+            let items = lower_expr(lowerer, source)?;
+            let item = lowerer.body().exprs[source].ty.item().cloned();
+            let item = item.ok_or_else(|| lowerer.ill_typed())?;
+            let for_loop = ForLoop {
+                origin,
+                pattern,
+                body,
+                unroll,
             };
-            labelled(lowerer, |lowerer| {
-                lower_for_loop(lowerer, &path, &iterator, *pattern, body, forced)
-            })
+            labelled(lowerer, |lowerer| for_loop.lower(lowerer, items, &item))
         }
         LoopHead::While(condition) => labelled(lowerer, |lowerer| {
-            lower_while_loop(lowerer, &path, Some(*condition), body, forced)
+            lower_while_loop(lowerer, &path, Some(condition), body, unroll)
         }),
         LoopHead::Forever => labelled(lowerer, |lowerer| {
-            lower_while_loop(lowerer, &path, None, body, forced)
+            lower_while_loop(lowerer, &path, None, body, unroll)
         }),
     }
+}
+
+/// The loop of a library function that yields to a `for` loop stands for that loop.
+fn inherited_unroll(lowerer: &Lowerer, body: ExprId) -> Option<Unroll> {
+    let consumer = lowerer.consumer()?;
+    let exprs = &lowerer.body().exprs;
+    let is_yield = |kind: &ExprKind| matches!(kind, ExprKind::Call((function, _), _) if lowerer.program.item(*function).name == "yield_item");
+    let yields = exprs[body].site.is_none() && exprs.values().any(|expr| is_yield(&expr.kind));
+    yields.then_some(consumer.of.unroll)
 }
 
 fn lower_while_loop(
@@ -66,15 +81,16 @@ fn lower_while_loop(
     path: &InlinePath,
     condition: Option<ExprId>,
     body: ExprId,
-    forced: bool,
+    unroll: Unroll,
 ) -> LowerResult {
+    let forced = unroll == Unroll::Fully;
     let test = |lowerer: &mut Lowerer| match condition {
         Some(condition) => with_breaks(lowerer, |lowerer, breaks| {
             lower_condition(lowerer, condition, breaks)
         }),
         None => Ok(()),
     };
-    if !lowerer.emitter.plan.is_rolled(path) {
+    if forced || (unroll == Unroll::IfShort && !lowerer.emitter.plan.is_rolled(path)) {
         let attempt = begin_attempt(lowerer);
         for trips in 0.. {
             let breaks = break_count(lowerer);
@@ -91,128 +107,21 @@ fn lower_while_loop(
         }
         give_up_unrolling(lowerer, path, attempt, forced)?;
     }
+    let copies = match unroll {
+        Unroll::By(factor) => factor,
+        Unroll::IfShort | Unroll::Fully => 1,
+    };
     emit_rolled(lowerer, path, |lowerer| {
-        lower_iteration(lowerer, |lowerer| {
-            test(lowerer).and_then(|()| lower_expr(lowerer, body))
+        (0..copies).try_for_each(|_| {
+            lower_iteration(lowerer, |lowerer| {
+                test(lowerer).and_then(|()| lower_expr(lowerer, body))
+            })
         })
     })
-}
-
-fn lower_for_loop(
-    lowerer: &mut Lowerer,
-    path: &InlinePath,
-    iterator: &IndexedIterator,
-    pattern: PatternId,
-    body: ExprId,
-    forced: bool,
-) -> LowerResult {
-    continue_if(lowerer, iterator.any)?;
-    let visit = |lowerer: &mut Lowerer, iterator: &IndexedIterator, position: Operand| {
-        lower_iteration(lowerer, |lowerer| {
-            let item = item_at(lowerer, iterator, position)?;
-            bind_pattern(lowerer, pattern, item)?;
-            lower_expr(lowerer, body)
-        })
-    };
-    let ty = iterator.last.ty();
-    if !lowerer.emitter.plan.is_rolled(path) {
-        let attempt = begin_attempt(lowerer);
-        if let Some(last) = iterator.last.constant() {
-            for done in 0..=last {
-                if !may_unroll(lowerer, &attempt, done, last.saturating_add(1), forced) {
-                    break;
-                }
-                visit(lowerer, iterator, Operand::integer(ty, done))?;
-                if done == last {
-                    return Ok(Value::unit());
-                }
-            }
-        }
-        give_up_unrolling(lowerer, path, attempt, forced)?;
-    }
-
-    let (iterator, stride) = split_stride(&mut lowerer.emitter.builder, iterator);
-    emit_rolled_for(lowerer, path, iterator, stride, |lowerer, position| {
-        visit(lowerer, iterator, position)
-    })
-}
-
-/// Visits every `stride`th position up to `iterator.last`, with no sum that could overflow.
-fn emit_rolled_for(
-    lowerer: &mut Lowerer,
-    path: &InlinePath,
-    iterator: &IndexedIterator,
-    stride: Operand,
-    visit: impl Fn(&mut Lowerer, Operand) -> LowerResult<()>,
-) -> LowerResult {
-    let ty = iterator.last.ty();
-    let max = lowerer.emitter.builder.max(iterator.last);
-    let slot = lowerer
-        .emitter
-        .variables
-        .push(Operand::integer(ty, 0).into());
-    let counter = |lowerer: &mut Lowerer| {
-        let value = lowerer.emitter.variables[slot].clone();
-        as_scalar(&mut lowerer.emitter, &value)
-    };
-    let reaches = |lowerer: &mut Lowerer, position: Operand, distance: Operand| {
-        let further = lowerer
-            .emitter
-            .builder
-            .arithmetic(Sub, iterator.last, position);
-        lowerer
-            .emitter
-            .builder
-            .compare(Comparison::Ge, further, distance)
-    };
-    let is_short_memory_run = Cell::new(false);
-    // Visits the next `count` items, of which there are at least that many.
-    let advance = |lowerer: &mut Lowerer, count: u32| {
-        let start = lowerer.emitter.builder.checkpoint();
-        let mut next = counter(lowerer)?;
-        let mut position = next;
-        for _ in 0..count {
-            position = lowerer.emitter.builder.at_most(next, max);
-            visit(lowerer, position)?;
-            next = lowerer.emitter.builder.arithmetic(Add, position, stride);
-        }
-        is_short_memory_run.set(lowerer.emitter.builder.is_short_memory_run(start));
-        lowerer.emitter.variables[slot] = next.into();
-        let more = reaches(lowerer, position, stride);
-        continue_if(lowerer, more)
-    };
-
-    let attempt = begin_attempt(lowerer);
-    reached(emit_rolled(lowerer, path, |lowerer| advance(lowerer, 1)))?;
-    if !is_short_memory_run.get() || max < UNROLL_FACTOR.into() {
-        return Err(Stop::Diverged);
-    }
-
-    abandon_attempt(lowerer, attempt);
-    let span = lowerer
-        .emitter
-        .builder
-        .with_constant(Mul, stride, UNROLL_FACTOR - 1);
-    let longest_stride = Operand::integer(ty, ty.max() / u64::from(UNROLL_FACTOR));
-    let span_fits = lowerer
-        .emitter
-        .builder
-        .compare(Comparison::Le, stride, longest_stride);
-    let mut short = Vec::new();
-    reached(emit_rolled(lowerer, path, |lowerer| {
-        short.clear();
-        let position = counter(lowerer)?;
-        let enough = reaches(lowerer, position, span);
-        let enough = lowerer.emitter.builder.arithmetic(And, enough, span_fits);
-        require_condition(&mut lowerer.emitter, enough, &mut short)?;
-        advance(lowerer, UNROLL_FACTOR)
-    }))?;
-    join(&mut lowerer.emitter, short, slot + 1)?;
-    emit_rolled(lowerer, path, |lowerer| advance(lowerer, 1))
 }
 
 /// Lowers one pass through a loop's body, up to where its `continue`s arrive.
-fn lower_iteration(
+pub(super) fn lower_iteration(
     lowerer: &mut Lowerer,
     work: impl FnOnce(&mut Lowerer) -> LowerResult,
 ) -> LowerResult<()> {
@@ -244,7 +153,7 @@ fn with_breaks(
     result
 }
 
-fn continue_if(lowerer: &mut Lowerer, condition: Operand) -> LowerResult<()> {
+pub(super) fn continue_if(lowerer: &mut Lowerer, condition: Operand) -> LowerResult<()> {
     with_breaks(lowerer, |lowerer, breaks| {
         require_condition(&mut lowerer.emitter, condition, breaks)
     })
@@ -268,7 +177,13 @@ fn break_count(lowerer: &Lowerer) -> usize {
 }
 
 /// Whether `total` iterations will be short enough, judging by the `done` so far.
-fn may_unroll(lowerer: &Lowerer, attempt: &Attempt, done: u64, total: u64, forced: bool) -> bool {
+pub(super) fn may_unroll(
+    lowerer: &Lowerer,
+    attempt: &Attempt,
+    done: u64,
+    total: u64,
+    forced: bool,
+) -> bool {
     let indexes_registers = lowerer.emitter.register_indexings() > attempt.register_indexings;
     let limit = if indexes_registers {
         MAX_UNROLLED_SIZE_FOR_ARRAYS
@@ -280,14 +195,14 @@ fn may_unroll(lowerer: &Lowerer, attempt: &Attempt, done: u64, total: u64, force
     forced || (lowerer.in_constant() && size == 0) || is_short()
 }
 
-fn give_up_unrolling(
+pub(super) fn give_up_unrolling(
     lowerer: &mut Lowerer,
     path: &InlinePath,
     attempt: Attempt,
     forced: bool,
 ) -> LowerResult<()> {
     if forced {
-        return Err(lowerer.unsupported("`#[unroll]` needs a loop whose length is a constant"));
+        return Err(lowerer.unsupported("`#[unroll]` needs a loop whose length is a constant; give a factor, as in `#[unroll(4)]`"));
     }
     if lowerer.emitter.builder.size() - attempt.size > MAX_REPEATED_ATTEMPT_SIZE {
         lowerer.emitter.plan.keep_rolled(path);
@@ -297,7 +212,7 @@ fn give_up_unrolling(
 }
 
 /// Emits `iteration` once, with a jump back to its start. It leaves only by edges.
-fn emit_rolled(
+pub(super) fn emit_rolled(
     lowerer: &mut Lowerer,
     path: &InlinePath,
     mut iteration: impl FnMut(&mut Lowerer) -> LowerResult<()>,
@@ -406,13 +321,12 @@ fn changes_since(emitter: &mut Emitter, start: &Variables) -> LowerResult<Vec<Ch
     Ok(changes)
 }
 
-fn begin_attempt(lowerer: &mut Lowerer) -> Attempt {
+pub(super) fn begin_attempt(lowerer: &mut Lowerer) -> Attempt {
     Attempt {
         checkpoint: lowerer.emitter.builder.checkpoint(),
         variables: lowerer.emitter.variables.clone(),
         edge_counts: lowerer
-            .jump_targets()
-            .iter()
+            .all_jump_targets()
             .map(|it| (it.breaks.len(), it.continues.len()))
             .collect(),
         size: lowerer.emitter.builder.size(),
@@ -420,17 +334,13 @@ fn begin_attempt(lowerer: &mut Lowerer) -> Attempt {
     }
 }
 
-fn abandon_attempt(lowerer: &mut Lowerer, attempt: Attempt) {
+pub(super) fn abandon_attempt(lowerer: &mut Lowerer, attempt: Attempt) {
     lowerer.emitter.builder.roll_back(attempt.checkpoint);
     lowerer
         .emitter
         .variables
         .restore(&attempt.variables, attempt.variables.len());
-    for (target, (breaks, continues)) in lowerer
-        .jump_targets_mut()
-        .iter_mut()
-        .zip(attempt.edge_counts)
-    {
+    for (target, (breaks, continues)) in lowerer.all_jump_targets().zip(attempt.edge_counts) {
         target.breaks.truncate(breaks);
         target.continues.truncate(continues);
     }

@@ -3,8 +3,6 @@
 //! Tests of numbers are combined without branches. An enum's variant and a slice's length guard
 //! what is behind them, so those leave by an edge where they fail.
 
-use std::rc::Rc;
-
 use super::LowerResult;
 use super::context::Lowerer;
 use super::data::require_derived;
@@ -12,9 +10,9 @@ use super::emitter::Emitter;
 use super::expr::{as_scalar, dereferenced, lower_bounds, lower_expr, range_contains};
 use super::flow::{Edge, branch, require_condition};
 use super::place::{
-    declare_variable, element_at, elements_between, len_of, part_of, peek_place, read_place,
+    declare_local, element_at, elements_between, len_of, part_of, peek_place, read_place,
 };
-use super::value::{Origin, Value};
+use super::value::Value;
 use crate::hir::{Pattern, PatternId};
 use crate::ir::Operand;
 use crate::scalar::Arithmetic::{And, Or, Sub};
@@ -41,13 +39,7 @@ pub(super) fn match_pattern(
     match &body.patterns[pattern] {
         Pattern::Wildcard => Ok(Operand::bool(true)),
         Pattern::Bind(local, inner) => {
-            let origin = Origin::Local(Rc::as_ptr(&body), *local);
-            let place = declare_variable(
-                &mut lowerer.emitter,
-                origin,
-                &body.locals[*local].ty,
-                value.clone(),
-            )?;
+            let place = declare_local(&mut lowerer.emitter, &body, *local, value.clone())?;
             lowerer.bind_local(*local, place);
             inner.map_or(Ok(Operand::bool(true)), |inner| {
                 match_pattern(lowerer, inner, value, failures)

@@ -1,13 +1,16 @@
 //! Places: variables, fields, checked elements and subslices, and reading and writing them.
 
+use std::rc::Rc;
+
 use super::context::Lowerer;
 use super::emitter::Emitter;
 use super::expr::{lower_bounds, lower_expr, lower_scalar};
+use super::iterator::{Adapter, Kind};
 use super::memory::{allocate, constant_in_memory, element_address, load, part_in_memory, store};
 use super::value::{Memory, Origin, Place, Value};
 use super::variables::VariableId;
 use super::{LowerResult, Stop};
-use crate::hir::{ExprId, ExprKind, Range};
+use crate::hir::{Body, Bounds, ExprId, ExprKind, LocalId};
 use crate::ir::{Details, Operand, Space};
 use crate::scalar::{Arithmetic, Comparison, Scalar};
 use crate::ty::Type;
@@ -33,11 +36,11 @@ pub(super) fn lower_place(lowerer: &mut Lowerer, id: ExprId, mutable: bool) -> L
         }
         ExprKind::Subslice {
             base,
-            range,
+            bounds,
             checked,
         } => {
             let base = lower_place(lowerer, *base, mutable)?;
-            lower_subslice(lowerer, base, range, *checked)
+            lower_subslice(lowerer, base, *bounds, *checked)
         }
         _ => {
             let value = lower_expr(lowerer, id)?;
@@ -79,6 +82,23 @@ fn lower_referent(lowerer: &mut Lowerer, reference: ExprId) -> LowerResult<Place
         Value::Ref(place) => Ok((*place).clone()),
         _ => Err(lowerer.ill_typed()),
     }
+}
+
+/// Makes a variable that the source names. A table that would need memory in each thread, but never
+/// changes, becomes a constant that all threads share.
+pub(super) fn declare_local(
+    emitter: &mut Emitter,
+    body: &Rc<Body>,
+    local: LocalId,
+    value: Value,
+) -> LowerResult<Place> {
+    let origin = Origin::Local(Rc::as_ptr(body), local);
+    let ty = &body.locals[local].ty;
+    let is_table = emitter.plan.is_in_memory(origin) && value.is_constant() && !body.changes(local);
+    if is_table && emitter.plan.share_table() {
+        return Ok(Place::Constant(value, ty.clone()));
+    }
+    declare_variable(emitter, origin, ty, value)
 }
 
 /// Makes a variable or a temporary.
@@ -213,20 +233,42 @@ pub(super) fn element_at(
     )))
 }
 
+/// The start and the end of a range, and whether that end is included.
+fn lower_range(lowerer: &mut Lowerer, bounds: Bounds) -> LowerResult<([Option<Operand>; 2], bool)> {
+    let value = match bounds {
+        Bounds::Written(range) => return Ok((lower_bounds(lowerer, &range)?, range.inclusive)),
+        Bounds::Value(range) => lower_expr(lowerer, range)?,
+    };
+    match (
+        Adapter::of(&value).map(|it| it.kind),
+        value.operands().as_slice(),
+    ) {
+        (Some(Kind::Endless), &[start]) => Ok(([Some(start), None], false)),
+        (Some(Kind::Range), &[start, end]) => Ok(([Some(start), Some(end)], false)),
+        (Some(Kind::Inclusive), &[start, end, is_exhausted]) => {
+            let builder = &mut lowerer.emitter.builder;
+            let consumed = builder.cast(is_exhausted, start.ty());
+            let start = builder.arithmetic(Arithmetic::Add, start, consumed);
+            Ok(([Some(start), Some(end)], true))
+        }
+        _ => Err(lowerer.ill_typed()),
+    }
+}
+
 fn lower_subslice(
     lowerer: &mut Lowerer,
     base: Place,
-    range: &Range,
+    bounds: Bounds,
     checked: bool,
 ) -> LowerResult<Place> {
-    let [start, end] = lower_bounds(lowerer, range)?;
+    let ([start, end], inclusive) = lower_range(lowerer, bounds)?;
     if start.is_none() && end.is_none() {
         return Ok(base);
     }
     let start = start.unwrap_or(Operand::usize(0));
     let len = len_of(&mut lowerer.emitter, &base)?;
     if checked && let Some(end) = end {
-        let op = if range.inclusive {
+        let op = if inclusive {
             Comparison::Lt
         } else {
             Comparison::Le
@@ -237,11 +279,10 @@ fn lower_subslice(
             .check_index(in_bounds, "range end out of bounds", end, len)?;
     }
     let end = end.map_or(len, |end| lowerer.emitter.builder.cast(end, Scalar::Usize));
-    let end =
-        lowerer
-            .emitter
-            .builder
-            .with_constant(Arithmetic::Add, end, u8::from(range.inclusive));
+    let end = lowerer
+        .emitter
+        .builder
+        .with_constant(Arithmetic::Add, end, u8::from(inclusive));
     if checked {
         let in_order = compare_index(&mut lowerer.emitter, Comparison::Le, start, end)?;
         let message = "range starts after its end";

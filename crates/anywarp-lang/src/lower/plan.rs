@@ -12,8 +12,19 @@ use super::value::Origin;
 pub(super) struct Plan {
     in_memory: HashSet<Origin>,
     uniform_references: bool,
+    tables: Tables,
     rolled: HashSet<InlinePath>,
     carried: HashMap<InlinePath, HashSet<OperandPosition>>,
+}
+
+/// Where the variables are that hold constant tables.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Tables {
+    #[default]
+    NoneSoFar,
+    Shared,
+    /// The kernel chooses between references, and the others may lead to local memory.
+    Local,
 }
 
 /// One scalar of a variable: the variable's slot, and the position among its operands.
@@ -43,6 +54,23 @@ impl Plan {
     /// Returns whether this changes the plan.
     pub(super) fn make_references_uniform(&mut self) -> bool {
         !mem::replace(&mut self.uniform_references, true)
+    }
+
+    /// Returns whether a variable that holds a constant table may be in global memory.
+    pub(super) fn share_table(&mut self) -> bool {
+        if self.tables == Tables::NoneSoFar {
+            self.tables = Tables::Shared;
+        }
+        self.tables == Tables::Shared
+    }
+
+    /// Returns whether this changes the plan.
+    pub(super) fn keep_tables_local(&mut self) -> bool {
+        let were_shared = self.tables == Tables::Shared;
+        if were_shared {
+            self.tables = Tables::Local;
+        }
+        were_shared
     }
 
     /// Whether a loop has proved too long to unroll.

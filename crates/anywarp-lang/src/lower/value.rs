@@ -5,7 +5,7 @@
 use std::rc::Rc;
 
 use super::closure::Closure;
-use super::iterator::IndexedIterator;
+use super::iterator::Tag;
 use super::variables::VariableId;
 use crate::hir::{Body, ExprId, LocalId};
 use crate::ir::{Operand, Space};
@@ -18,11 +18,13 @@ pub(super) enum Value {
     /// The fields of a variant that the enum is known not to have.
     Absent,
     Scalar(Operand),
-    /// A tuple, an array, or the parts of a struct or an enum.
+    /// A tuple, an array, or the parts of a struct, an enum, a closure or an iterator.
     Aggregate(Rc<Vec<Value>>),
     Ref(Rc<Place>),
+    /// The first part of a closure. The second holds what it has captured.
     Closure(Rc<Closure>),
-    Iterator(Rc<IndexedIterator>),
+    /// The first part of an iterator. The others are its state.
+    Iterator(Rc<Tag>),
 }
 
 /// Something that can be read, written or borrowed.
@@ -50,6 +52,8 @@ pub(super) struct Memory {
 pub(super) enum Origin {
     Local(*const Body, LocalId),
     Expr(*const Body, ExprId),
+    /// Tells apart the values from one node that are alive at once, by their variables' slots.
+    Slot(usize),
 }
 
 impl Memory {

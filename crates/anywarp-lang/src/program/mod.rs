@@ -162,8 +162,7 @@ impl<'a> Program<'a> {
                 scope: Scope::User(_),
                 ..
             } => &[],
-            Definition { name, .. } if name == "Option" => &[LibraryFile::Option],
-            _ => &[LibraryFile::Ordering],
+            Definition { name, .. } => LibraryFile::for_methods_of_data(&name_of(name)),
         }
     }
 

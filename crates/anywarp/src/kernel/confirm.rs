@@ -6,7 +6,10 @@
 #![allow(missing_docs)]
 
 use std::cmp::Ordering;
+use std::iter::Peekable;
 use std::marker::PhantomData;
+use std::ops::{Range, RangeFrom, RangeInclusive};
+use std::slice::{ChunksExact, ChunksExactMut};
 
 /// The traits that GPU code knows by name.
 pub mod what_gpu_code_means {
@@ -15,7 +18,9 @@ pub mod what_gpu_code_means {
     pub use std::convert::{From, Into};
     pub use std::default::Default;
     pub use std::fmt::{Debug, Display};
-    pub use std::iter::{Iterator, Product, Sum};
+    pub use std::iter::{
+        DoubleEndedIterator, ExactSizeIterator, IntoIterator, Iterator, Product, Sum,
+    };
     pub use std::marker::{Copy, Send, Sized, Sync};
     pub use std::ops::*;
 
@@ -243,13 +248,17 @@ families! {
     OfArray { [T, const N: usize] [T; N] }
     OfOption { [T] Option<T> }
     OfResult { [T, E] Result<T, E> }
-    OfOptionAndResult { [T] Option<T>, [T, E] Result<T, E> }
     OfOrdering { [] Ordering }
     OfClone { [T: Clone] T }
     OfPartialEq { [T: PartialEq + ?Sized] T }
     OfPartialOrd { [T: PartialOrd] T }
     OfOrd { [T: Ord] T }
     OfIterator { [T: Iterator] T }
+    OfDoubleEnded { [T: DoubleEndedIterator] T }
+    OfExactSize { [T: ExactSizeIterator] T }
+    OfPeekable { [T: Iterator] Peekable<T> }
+    OfRange { [T] Range<T>, [T] RangeInclusive<T>, [T] RangeFrom<T> }
+    OfChunksExact { [T] ChunksExact<'_, T>, [T] ChunksExactMut<'_, T> }
     OfIntoIterator { [T: IntoIterator] T }
     // The expansion implements this one for a struct or an enum of the user's.
     OfDeclaredType {}

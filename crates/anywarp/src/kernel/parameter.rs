@@ -5,6 +5,7 @@
 //! with zeros for those that it does not have. A slice is an address and a length.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::private::Arguments;
 use super::shape::Shape;
@@ -174,6 +175,19 @@ unsafe impl<T: Parameter> Parameter for Option<T> {
         let content = arg.and_then(Option::as_mut);
         args.value(u8::from(content.is_some()));
         T::push_argument(content, args);
+    }
+}
+
+// SAFETY: it adds what any struct of these two fields does.
+unsafe impl<T: Parameter> Parameter for Range<T> {
+    type HostArg = Range<T::HostArg>;
+    const PARAMETER_SHAPE: Shape = <(T, T)>::PARAMETER_SHAPE;
+
+    #[inline]
+    fn push_argument<'a>(arg: Option<&'a mut Self::HostArg>, args: &mut Arguments<'a>) {
+        let (start, end) = arg.map(|range| (&mut range.start, &mut range.end)).unzip();
+        T::push_argument(start, args);
+        T::push_argument(end, args);
     }
 }
 

@@ -8,6 +8,7 @@ mod builtins;
 mod cublas;
 mod examples;
 mod gemm;
+mod iterators;
 #[cfg(feature = "kaio")]
 mod kaio_peer;
 mod launch;
@@ -28,9 +29,10 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 12] = [
     "nvcc",
     "builtins",
+    "iterators",
     "launch",
     "saxpy",
     "sum",
@@ -97,6 +99,9 @@ fn main() -> Result<()> {
     }
     if bench.wants("builtins") {
         against_nvcc("loop of builtins", || builtins::against_nvcc(&bench))?;
+    }
+    if bench.wants("iterators") {
+        against_nvcc("loop over iterators", || iterators::against_nvcc(&bench))?;
     }
     if bench.wants("launch") {
         launch::run(&bench)?;

@@ -1,26 +1,20 @@
-//! The methods of iterators that are written with others, and those that use an iterator up.
-
-pub fn filter_map<U, T>(
-    items: impl Iterator<Item = T>,
-    map: impl FnMut(T) -> Option<U>,
-) -> impl Iterator<Item = U> {
-    items
-        .map(map)
-        .filter(|it| it.is_some())
-        .map(|it| it.unwrap())
-}
+//! The methods that use an iterator up, or search it.
 
 pub fn for_each<T>(items: impl Iterator<Item = T>, visit: impl FnMut(T)) {
-    for item in items {
+    for item in items.folded() {
         visit(item);
     }
 }
 
 pub fn fold<U, T>(items: impl Iterator<Item = T>, mut total: U, add: impl FnMut(U, T) -> U) -> U {
-    for item in items {
+    for item in items.folded() {
         total = add(total, item);
     }
     total
+}
+
+pub fn rfold<U, T>(items: impl Iterator<Item = T>, total: U, add: impl FnMut(U, T) -> U) -> U {
+    items.rev().fold(total, add)
 }
 
 pub fn reduce<T>(items: impl Iterator<Item = T>, combine: impl FnMut(T, T) -> T) -> Option<T> {
@@ -102,6 +96,17 @@ pub fn find<T>(items: impl Iterator<Item = T>, test: impl FnMut(&T) -> bool) -> 
     None
 }
 
+pub fn rfind<T>(items: impl Iterator<Item = T>, test: impl FnMut(&T) -> bool) -> Option<T> {
+    items.rev().find(test)
+}
+
+pub fn find_map<U, T>(
+    items: impl Iterator<Item = T>,
+    map: impl FnMut(T) -> Option<U>,
+) -> Option<U> {
+    items.map(map).find(|it| it.is_some())?
+}
+
 pub fn position<T>(items: impl Iterator<Item = T>, test: impl FnMut(T) -> bool) -> Option<usize> {
     let mut position = 0;
     for item in items {
@@ -111,4 +116,9 @@ pub fn position<T>(items: impl Iterator<Item = T>, test: impl FnMut(T) -> bool) 
         position += 1;
     }
     None
+}
+
+pub fn rposition<T>(items: impl Iterator<Item = T>, test: impl FnMut(T) -> bool) -> Option<usize> {
+    let len = items.len();
+    Some(len - 1 - items.rev().position(test)?)
 }
