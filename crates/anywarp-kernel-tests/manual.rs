@@ -14,6 +14,9 @@ pub struct Builtins;
 #[doc = include_str!("../../docs/kernel-iterators.md")]
 pub struct KernelIterators;
 
+#[doc = include_str!("../../docs/kernel-crates.md")]
+pub struct KernelCrates;
+
 #[doc = include_str!("../../docs/from-kaio.md")]
 pub struct FromKaio;
 

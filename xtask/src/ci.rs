@@ -4,6 +4,7 @@
 //! the behaviour of the product is a named test instead, which the stage `test` or `system` runs.
 
 mod builds;
+mod kernels;
 mod lints;
 mod suites;
 mod wheel;
@@ -45,7 +46,7 @@ const STAGES: &[Stage] = &[
     Stage {
         name: "kernels",
         about: "The oldest ptxas on the PTX of every #[gpu_kernel]",
-        action: Action::Plain(builds::kernels),
+        action: Action::Plain(kernels::assemble),
     },
     Stage {
         name: "test",

@@ -5,6 +5,7 @@
 
 mod iterators;
 mod methods;
+mod modules;
 mod narrow;
 mod parameters;
 mod random;
@@ -67,8 +68,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (name, source) in groups {
         let mut text = twins(&source.replace("//!", "//"));
         if name == "random" {
-            // CI assembles the kernels in every `.rs` file here, but cannot expand a macro.
-            fs::write(folder.join("random_expanded.rs"), random::expanded(&text))?;
             text = random::in_macro(&text);
         }
         fs::write(folder.join(format!("{name}.rs")), text)?;
@@ -77,6 +76,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (first, end): (u64, u64) = (first.parse()?, end.parse()?);
     let cases = parameters::cases(first..first + (end - first) / 3);
     fs::write(folder.join("parameters.rs"), cases)?;
+    // A tree costs several times as much to build as a function.
+    let trees = (first..end).step_by(5);
+    fs::write(folder.join("modules.rs"), modules::cases(trees))?;
     let shadowed = shadowing::cases();
     fs::write(
         folder.join("shadowed_on_host.rs"),

@@ -46,15 +46,6 @@ pub(crate) fn in_macro(modules: &str) -> String {
     format!("macro_rules! cases {{ ({parameters}) => {{ {modules} }}; }}\ncases!({arguments});")
 }
 
-/// What [`in_macro`] expands to.
-pub(crate) fn expanded(modules: &str) -> String {
-    FRAGMENTS
-        .iter()
-        .fold(with_shadows(modules), |modules, (name, _, text)| {
-            modules.replace(name, &format!("({text})"))
-        })
-}
-
 fn with_shadows(modules: &str) -> String {
     let prelude = "use anywarp::prelude::*;";
     modules.replace(prelude, &format!("{prelude}{SHADOWS}"))

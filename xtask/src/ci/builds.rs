@@ -1,4 +1,4 @@
-//! The stages that build for other features, platforms and assemblers.
+//! The stages that build for other features and platforms.
 //!
 //! Cargo unifies features over the packages that it is given, so `-p` would usually compile the
 //! optimised vm once more. Commands that need that vm say `--workspace`, and share the tests' one.
@@ -7,8 +7,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 use xtask::dist;
 use xtask::tools::Tools;
@@ -17,13 +16,6 @@ const OTHER_PLATFORMS: [&str; 3] = [
     "--target=aarch64-unknown-linux-gnu",
     "--target=aarch64-apple-darwin",
     "--target=x86_64-pc-windows-msvc",
-];
-
-/// The folders whose Rust files hold kernels that are written by hand.
-const KERNEL_FOLDERS: [&str; 3] = [
-    "crates/anywarp/examples",
-    "crates/anywarp/examples/matrices",
-    "crates/anywarp-kernel-tests/tests/it",
 ];
 
 /// The product builds without the CPU device, and the vm builds for other platforms.
@@ -70,65 +62,6 @@ pub(super) fn unstable_rust(bin: &Path) -> Result<[(&'static str, OsString); 4]>
         ("CARGO", bin.join("cargo").into()),
         ("RUSTC_BOOTSTRAP", "1".into()),
     ])
-}
-
-/// The oldest ptxas that we support accepts the PTX of every kernel in the examples and the tests.
-pub(super) fn kernels(shell: &Shell) -> Result<()> {
-    let ptxas = Tools::new(shell)?.oldest_ptxas()?;
-    let build = ["--locked", "--workspace", "--tests", "--example=emit_ptx"];
-    let messages = cmd!(
-        shell,
-        "cargo build {build...} --message-format=json-render-diagnostics"
-    )
-    .read()?;
-
-    let mut sources = Vec::new();
-    let folders = KERNEL_FOLDERS.map(PathBuf::from).into_iter();
-    for folder in folders.chain([generated_kernels(&messages)?]) {
-        sources.extend(shell.read_dir(folder)?);
-    }
-    sources.retain(|path| path.extension().is_some_and(|it| it == "rs"));
-
-    let target = xtask::target_dir(shell);
-    let out = target.join("kernels");
-    shell.remove_path(&out)?;
-    cmd!(shell, "{target}/debug/examples/emit_ptx {out} {sources...}")
-        .quiet()
-        .run()?;
-
-    // Each is assembled for the oldest GPU that it claims to run on.
-    let mut jobs = String::new();
-    for file in shell.read_dir(&out)? {
-        let ptx = shell.read_file(&file)?;
-        let name = file.strip_prefix(&out)?.display();
-        let arch = ptx.lines().find_map(|line| line.strip_prefix(".target "));
-        let arch = arch.with_context(|| format!("{name} has no .target"))?;
-        jobs += &format!("-arch={arch} {name}\n");
-    }
-    ensure!(!jobs.is_empty(), "no kernel was found");
-    let cores = std::thread::available_parallelism()?.to_string();
-    let _folder = shell.push_dir(&out);
-    cmd!(
-        shell,
-        "xargs -L 1 -P {cores} {ptxas} --warning-as-error -o /dev/null"
-    )
-    .stdin(jobs)
-    .run()?;
-    Ok(())
-}
-
-/// Finds, in cargo's messages, the folder in which a build script wrote the differential tests.
-fn generated_kernels(messages: &str) -> Result<PathBuf> {
-    for line in messages.lines() {
-        let message: Value = serde_json::from_str(line)?;
-        let package = message["package_id"].as_str().unwrap_or_default();
-        if package.contains("anywarp-kernel-tests")
-            && let Some(folder) = message["out_dir"].as_str()
-        {
-            return Ok(folder.into());
-        }
-    }
-    anyhow::bail!("cargo did not run the build script of anywarp-kernel-tests")
 }
 
 /// The `cust` feature links with NVIDIA's stub of libcuda, and runs on our drop-in.

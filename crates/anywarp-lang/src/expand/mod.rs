@@ -39,7 +39,7 @@ use self::unit::{Outcome, Unit};
 use crate::bodies::TargetBody;
 use crate::fragments;
 use crate::sources::{Index, attributes_of_mut, can_be_marked};
-use crate::syntax::{is_kernel_attribute, name_of};
+use crate::syntax::{is_kernel_attribute, is_mark, name_of};
 
 /// Expands `#[gpu_kernel(options)] item`. Errors are part of the expansion.
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -128,9 +128,9 @@ fn as_marked(options: TokenStream, item: TokenStream) -> syn::Result<Item> {
     let add_mark = |item: &mut Item| {
         if can_be_marked(item)
             && let Some(attributes) = attributes_of_mut(item)
-            && !attributes.iter().any(is_kernel_attribute)
+            && !attributes.iter().any(|it| is_kernel_attribute(it) || is_mark(it))
         {
-            attributes.push(parse_quote!(#[gpu]));
+            attributes.push(parse_quote!(#[::anywarp::gpu]));
         }
     };
     let mut item = fragments::parse_item(item)?;

@@ -11,7 +11,7 @@
 use std::iter::Peekable;
 use std::vec;
 
-use proc_macro2::{Delimiter, Group, Ident, Punct, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Punct, Spacing, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 
 use super::exchange::{Exports, Step, chain, step_rule, unique_name};
@@ -250,8 +250,13 @@ impl Replacer<'_, '_, '_> {
             needs_semicolon &= ends_with_expression(expansion.clone());
             done.extend(expansion);
         } else {
-            let mut operand = Group::new(Delimiter::None, expansion);
-            operand.set_span(span);
+            // At the start of a statement, a block would end that statement.
+            let delimiter = match starts_statement && !is_statement {
+                true => Delimiter::Parenthesis,
+                false => Delimiter::None,
+            };
+            let mut operand = Group::new(delimiter, expansion);
+            operand.set_span(Span::call_site().located_at(span));
             done.push(operand.into());
         }
         if needs_semicolon {

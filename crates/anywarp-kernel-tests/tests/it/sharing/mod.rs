@@ -6,6 +6,7 @@ mod kernels;
 mod macros;
 mod parameters;
 mod paths;
+mod random;
 mod traits;
 
 use anywarp::Result;

@@ -13,6 +13,11 @@ pub(super) fn silu(x: f32) -> f32 {
 }
 
 #[gpu]
+pub(super) fn store_first(out: &mut [u32], value: u32) {
+    out[0] = value;
+}
+
+#[gpu]
 pub(super) fn element(table: &[bf16], i: u32) -> f32 {
     table[i].to_f32()
 }

@@ -74,3 +74,18 @@ fn a_marked_impl_can_have_methods_for_the_host() {
     };
     assert_eq!(config.describe(), "8 heads");
 }
+
+#[gpu_kernel(block_size = 64, blocks = 1)]
+fn racy(out: &mut [u32]) {
+    common::store_first(out, thread_idx_x());
+}
+
+#[test]
+fn a_finding_names_the_helpers_file() -> Result<()> {
+    let device = Device::cpu()?;
+    let error = output::<1>(&device, |out| racy::launch(&device, out)).unwrap_err();
+    let message = error.to_string();
+    assert!(message.contains("common.rs:"), "{message}");
+    assert!(message.contains("out[0] = value"), "{message}");
+    Ok(())
+}
