@@ -241,6 +241,24 @@ impl<'a> Definition<'a> {
             .collect()
     }
 
+    /// What `#[repr(align(N))]` asks for, or 1.
+    pub(crate) fn least_align(&self) -> u64 {
+        let reprs = self
+            .attributes
+            .iter()
+            .filter(|it| it.path().is_ident("repr"));
+        let lists = reprs
+            .flat_map(|it| it.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated));
+        let alignments = lists.flatten().filter_map(|meta| {
+            let list = meta
+                .require_list()
+                .ok()
+                .filter(|it| it.path.is_ident("align"))?;
+            list.parse_args::<syn::LitInt>().ok()?.base10_parse().ok()
+        });
+        alignments.fold(1, u64::max)
+    }
+
     pub(crate) fn refuse_cfg(&self) -> Result<()> {
         refuse_cfg(self.attributes)?;
         match self.owner {

@@ -27,6 +27,9 @@ pub(crate) enum Parameter {
     Array(Box<Self>, u64),
     /// The parts of a tuple, a struct or an enum that holds slices.
     Record(Vec<Self>),
+    /// The driver's bytes for a tensor of this rank, with tiles of these rows and columns. The
+    /// tensor's slice is the next part.
+    TensorMap([u64; 3]),
 }
 
 impl Parameter {
@@ -35,6 +38,7 @@ impl Parameter {
         match self {
             Self::Value(ty) => ty.layout().map_or(0, |it| it.size.next_multiple_of(8)),
             Self::Slice { .. } | Self::Table { .. } => 16,
+            Self::TensorMap(_) => 128 + 64,
             Self::Array(element, len) => element.bytes().saturating_mul(*len),
             Self::Record(parts) => parts.iter().map(Self::bytes).fold(0, u64::saturating_add),
         }
@@ -50,7 +54,7 @@ impl Parameter {
             }
         }
         match self {
-            Self::Value(_) => false,
+            Self::Value(_) | Self::TensorMap(_) => false,
             Self::Slice { element, .. } | Self::Table { element, .. } => holds(element, wanted),
             Self::Array(element, _) => element.stores(wanted),
             Self::Record(parts) => parts.iter().any(|part| part.stores(wanted)),
@@ -169,6 +173,7 @@ fn describe(program: &Program, ty: &Type, written: Written) -> Result<Parameter,
             let element = describe(program, element, written.part(&array.elem))?;
             Ok(Parameter::Array(element.into(), len))
         }
+        (Type::Data(data), _) if program.is_builtin_type(data.item) => describe_tensor_map(data),
         (Type::Data(data), _) => describe_data(program, data, written),
         (Type::Tuple(_) | Type::Array(..), _) => Err(WRITE_OUT.into()),
         _ => Err(format!(
@@ -203,6 +208,24 @@ fn describe_table(
     check_element(program, element)?;
     let element = element.clone();
     Ok(Parameter::Table { element, writable })
+}
+
+fn describe_tensor_map(data: &Data) -> Result<Parameter, String> {
+    let [
+        element @ Type::Scalar(_),
+        Type::Const(rank),
+        Type::Const(rows),
+        Type::Const(columns),
+    ] = data.arguments.as_slice()
+    else {
+        return Err("a tensor map holds numbers".into());
+    };
+    let memory = Parameter::Slice {
+        element: element.clone(),
+        writable: &*data.name == "TensorMapMut",
+    };
+    let map = Parameter::TensorMap([*rank, *rows, *columns]);
+    Ok(Parameter::Record(vec![map, memory]))
 }
 
 /// A struct or an enum that holds slices.
@@ -263,6 +286,11 @@ fn generic_arguments(written: &syn::Type) -> impl Iterator<Item = &syn::Type> {
 
 fn check_value(program: &Program, ty: &Type) -> Result<(), String> {
     if let Type::Data(data) = ty {
+        if program.is_builtin_type(data.item) {
+            return Err(format!(
+                "`{ty}` exists only inside a kernel; declare it there"
+            ));
+        }
         check_unpacked(program, data)?;
     }
     match ty {

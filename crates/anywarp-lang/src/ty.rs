@@ -39,6 +39,8 @@ pub(crate) struct Data {
     pub(crate) is_standard: bool,
     /// The traits whose meaning is known, because they are derived.
     pub(crate) derives: Rc<[String]>,
+    /// What `#[repr(align(N))]` asks for, or 1.
+    pub(crate) least_align: u64,
     pub(crate) arguments: Vec<Type>,
     /// A struct's fields. For an enum, the index of its variant, then a tuple for each variant.
     pub(crate) parts: Vec<Type>,
@@ -160,7 +162,13 @@ impl Type {
                 size: scalar.bytes(),
                 align: scalar.bytes(),
             }),
-            _ if let Some(fields) = self.fields() => Some(Self::field_offsets(fields)?.1),
+            Self::Tuple(fields) => Some(Self::field_offsets(fields)?.1),
+            Self::Data(data) => {
+                let (_, Layout { size, align }) = Self::field_offsets(&data.parts)?;
+                let align = align.max(data.least_align);
+                let size = size.next_multiple_of(align);
+                Some(Layout { size, align })
+            }
             _ => {
                 let (element, len) = self.as_array()?;
                 let Layout { size, align } = element.layout()?;

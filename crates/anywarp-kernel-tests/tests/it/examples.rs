@@ -26,6 +26,9 @@ mod softmax;
 #[path = "../../../anywarp/examples/transpose.rs"]
 mod transpose;
 
+#[path = "../../../anywarp/examples/wgmma.rs"]
+mod wgmma;
+
 #[anywarp::test]
 fn those_bound_by_memory_are_right(device: anywarp::Device) -> anywarp::Result<()> {
     let demos = [
@@ -43,4 +46,9 @@ fn those_bound_by_memory_are_right(device: anywarp::Device) -> anywarp::Result<(
 fn matrix_products_are_right(device: anywarp::Device) -> anywarp::Result<()> {
     sgemm::demo(device.clone())?;
     hgemm::demo(device)
+}
+
+#[anywarp::test]
+fn the_one_for_hopper_is_right(device: anywarp::Device) -> anywarp::Result<()> {
+    wgmma::demo(device)
 }

@@ -1,6 +1,7 @@
 //! Tests of `#[gpu_kernel]`.
 
 mod atomics;
+mod clusters;
 mod collectives;
 mod dependent;
 mod differential;
@@ -18,6 +19,8 @@ mod shadowing;
 mod sharing;
 mod sizes;
 mod targets;
+mod tensor_maps;
 mod vectors;
 mod views;
+mod wgmma;
 mod workloads;

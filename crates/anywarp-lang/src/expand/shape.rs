@@ -26,6 +26,10 @@ fn of_parameter(param: &Parameter) -> TokenStream {
             quote!(#element.slice(#writable))
         }
         Parameter::Array(element, len) => array(of_parameter(element), *len),
+        Parameter::TensorMap(shape) => {
+            let shape = shape.map(Literal::u64_unsuffixed);
+            quote!(::anywarp::kernel::private::Shape::tensor_map(#(#shape),*))
+        }
         Parameter::Record(parts) => of_all(parts),
     }
 }

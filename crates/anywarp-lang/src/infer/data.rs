@@ -64,6 +64,7 @@ pub(super) fn declared_type<'a>(
             is_enum: matches!(definition.syntax, Syntax::Enum(_)),
             is_standard: matches!(definition.scope, Scope::Library(_)),
             derives: definition.listed_in("derive").into(),
+            least_align: definition.least_align(),
             arguments,
             parts,
         };

@@ -174,6 +174,11 @@ pub(super) fn find_method<'a>(
     if let Some(own) = own_member(env, ty, name, span)? {
         return Ok(Some(Callee::new(own.item, Some(own.self_type), span)));
     }
+    if let Type::Data(data) = env.table.shallow(ty)
+        && let Some(member) = env.program.builtin_member(data.item, name)
+    {
+        return Ok(Some(Callee::new(member, Some(ty.clone()), span)));
+    }
     let is_number = env.table.shallow(ty).as_scalar().is_some() || kind.is_some();
     Ok(match library_member(env, ty, name) {
         Some(function) => Some(Callee::new(function, is_number.then(|| ty.clone()), span)),

@@ -248,7 +248,7 @@ fn find_builtin<'a>(
     span: Span,
 ) -> Option<Named<'a>> {
     let callee = Callee::new(
-        env.program.library(LibraryFile::FUNCTIONS, name)?,
+        env.program.library_value(LibraryFile::FUNCTIONS, name)?,
         None,
         span,
     );

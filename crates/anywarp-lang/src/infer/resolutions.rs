@@ -295,6 +295,11 @@ fn describe_standard(
             }
         }
         (_, Type::Array(..) | Type::Slice(_)) => describe_sequence(env, method, &name, ty),
+        (_, Type::Data(data)) if env.program.is_builtin_type(data.item) => {
+            let path = format!("{}::{name}", data.name);
+            method.self_kind = library_self_kind(env, &[LibraryFile::Hopper], &path);
+            family("OfBuiltinType")
+        }
         (_, Type::Data(data)) if &*data.name == "Ordering" => family("OfOrdering"),
         (_, Type::Data(data)) => {
             let files = LibraryFile::for_methods_of_data(&data.name);
@@ -379,6 +384,11 @@ fn providing_trait(env: &mut TypeEnvironment, callee: &Callee, ty: &Type) -> Opt
     let name = name_of(definition.name);
     let scalar = env.table.shallow(ty).as_scalar();
     let path = match name.as_str() {
+        _ if let Type::Data(data) = env.table.shallow(ty)
+            && env.program.is_builtin_type(data.item) =>
+        {
+            format!("::anywarp::kernel::{}", data.name)
+        }
         "clone" => "::core::clone::Clone".into(),
         "default" => "::core::default::Default".into(),
         "from" => "::core::convert::From".into(),

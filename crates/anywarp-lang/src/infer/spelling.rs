@@ -94,6 +94,7 @@ fn spell_data(env: &mut TypeEnvironment, data: &Data) -> Option<TokenStream> {
     let name = definition.name;
     let path = match &*data.name {
         _ if !data.is_standard => env.program.path_to(data.item)?,
+        _ if env.program.is_builtin_type(data.item) => quote!(::anywarp::kernel::#name),
         "Option" => quote!(::core::option::#name),
         "Result" => quote!(::core::result::#name),
         "Ordering" => quote!(::core::cmp::#name),

@@ -215,7 +215,7 @@ pub(super) fn named_type<'a>(
         [root, .., name] if ["std", "core", "cmp", "half", "anywarp"].contains(&&**root) => name,
         _ => return Ok(None),
     };
-    match env.program.library(&[LibraryFile::Types], name) {
+    match env.program.library(LibraryFile::TYPES, name) {
         Some(id) => declared_type(env, id, written).map(Some),
         None if name == "Half2" => pair_type(env, written),
         None => Ok(Scalar::from_name(name).map(Type::from)),

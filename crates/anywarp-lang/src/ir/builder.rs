@@ -164,6 +164,14 @@ impl Builder {
         &self.code.symbols
     }
 
+    pub(crate) fn dynamic_shared_align(&self) -> u64 {
+        self.code.dynamic_shared_align()
+    }
+
+    pub(crate) fn align_dynamic_shared(&mut self, align: u64) {
+        self.code.dynamic_shared_align = self.code.dynamic_shared_align.max(align);
+    }
+
     /// The address of a symbol.
     pub(crate) fn address_of(&mut self, symbol: SymbolId, ty: Scalar) -> Operand {
         let address = self.pure(Opcode::AddressOf(symbol, register_type(ty)), ty, &[]);

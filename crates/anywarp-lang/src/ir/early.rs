@@ -86,6 +86,7 @@ fn address_origins(code: &Code) -> Vec<Parameters> {
     for instruction in instructions() {
         let position = match instruction.opcode {
             Opcode::LoadParameter(position, _) if is_address(instruction) => position,
+            Opcode::TensorMapAddress(position) => position + 1,
             // A slice from a table of slices could be any memory.
             Opcode::Load { .. } if is_address(instruction) => NO_PARAMETER,
             _ => continue,

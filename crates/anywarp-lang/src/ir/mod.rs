@@ -21,6 +21,7 @@ mod print;
 mod report;
 mod target;
 mod types;
+mod warpgroup;
 
 pub(crate) use builder::{Builder, Checkpoint};
 pub(crate) use coalesce::tie_operands;
@@ -29,11 +30,12 @@ pub(crate) use opcode::{
     AsmKind, Effect, OLDEST_TARGET, Opcode, Relation, Rounding, ShuffleMode, SpecialRegister,
 };
 pub(crate) use passes::{guard_matrices, optimise};
-pub(crate) use print::{KernelEntry, immediate, is_register_name, print_module};
+pub(crate) use print::{KernelEntry, ParameterType, immediate, is_register_name, print_module};
 
 use crate::location::Location;
 pub(crate) use report::{Details, Panic};
 pub(crate) use types::{PtxType, bits_type, memory_type, register_type, type_suffix};
+pub(crate) use warpgroup::{MAX_PENDING_GROUPS, Product, WarpgroupStep, expand_products};
 
 use crate::scalar::{Number, Scalar};
 
@@ -45,6 +47,8 @@ pub(crate) struct Code {
     pub(crate) replays: Vec<Vec<Instruction>>,
     pub(crate) registers: Vec<Class>,
     pub(crate) symbols: Vec<Symbol>,
+    /// What the types in dynamic shared memory need, or 0.
+    dynamic_shared_align: u64,
     pub(crate) queries: target::TargetQueries,
 }
 
@@ -70,6 +74,10 @@ impl Code {
     /// Whether it waits for the kernels before it itself, so that it can start while they end.
     fn starts_early(&self) -> bool {
         self.opcodes().any(|it| *it == Opcode::DependencyWait)
+    }
+
+    fn dynamic_shared_align(&self) -> u64 {
+        self.dynamic_shared_align.max(16)
     }
 
     fn symbol_name(&self, symbol: SymbolId) -> &str {
@@ -201,6 +209,8 @@ pub(crate) enum Space {
     /// Global memory that nothing writes while the kernel runs.
     ReadOnly,
     Shared,
+    /// The shared memory of any block of the cluster.
+    Cluster,
     Local,
 }
 
@@ -209,12 +219,13 @@ impl Space {
         match self {
             Self::Global | Self::ReadOnly => "global",
             Self::Shared => "shared",
+            Self::Cluster => "shared::cluster",
             Self::Local => "local",
         }
     }
 
     pub(crate) fn address_type(self) -> Scalar {
-        if self == Self::Shared {
+        if matches!(self, Self::Shared | Self::Cluster) {
             Scalar::U32
         } else {
             Scalar::U64
@@ -222,12 +233,13 @@ impl Space {
     }
 }
 
-/// A named, 16-byte-aligned piece of memory.
+/// A named piece of memory, aligned to at least 16 bytes.
 #[derive(Debug)]
 pub(crate) struct Symbol {
     pub(crate) name: String,
     pub(crate) space: Space,
     pub(crate) bytes: u64,
+    pub(crate) align: u64,
     /// The initial contents, in global memory only.
     pub(crate) contents: Vec<u8>,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anywarp_ptx_syntax::{PtxVersion, Target};
 
-use super::{Panic, PtxType, Space, SymbolId};
+use super::{Panic, PtxType, Space, SymbolId, WarpgroupStep};
 use crate::scalar::Arithmetic;
 
 /// The oldest GPU that kernels are compiled for.
@@ -25,6 +25,8 @@ pub(crate) enum Opcode {
     AddressOf(SymbolId, PtxType),
     /// Loads the kernel's parameter of this position.
     LoadParameter(usize, PtxType),
+    /// The generic address of the parameter of this position. The next is the tensor's own address.
+    TensorMapAddress(usize),
 
     /// An operator on integers or predicates. A product keeps its low half.
     Integer(Arithmetic, PtxType),
@@ -75,6 +77,8 @@ pub(crate) enum Opcode {
     Printf,
     /// Waits for the kernels that this one depends on.
     DependencyWait,
+    /// A part of a matrix product, until `warpgroup` has written its PTX.
+    Warpgroup(WarpgroupStep),
 
     /// Panics unless its first input is true. The others are the values that the panic shows.
     Check(Panic),
@@ -173,6 +177,7 @@ impl Opcode {
             | Self::ReadSpecial(_)
             | Self::AddressOf(..)
             | Self::LoadParameter(..)
+            | Self::TensorMapAddress(_)
             | Self::Integer(..)
             | Self::Float(..)
             | Self::MultiplyWide
@@ -191,6 +196,7 @@ impl Opcode {
             Self::Load { .. } => Effect::Read,
             Self::Store { .. } => Effect::Write,
             Self::Shuffle(_) | Self::Ballot | Self::Printf | Self::DependencyWait => Effect::Sync,
+            Self::Warpgroup(_) => Effect::Sync,
             Self::Check(_) | Self::Panic(_) | Self::Replay(_) => Effect::Exit,
             Self::Asm { kind, .. } => match kind {
                 AsmKind::Pure => Effect::Pure,
@@ -205,7 +211,7 @@ impl Opcode {
     pub(crate) fn requires(&self) -> Target {
         match self {
             Self::Asm { requires, .. } => *requires,
-            Self::DependencyWait => Target::baseline(90),
+            Self::DependencyWait | Self::TensorMapAddress(_) => Target::baseline(90),
             _ => OLDEST_TARGET,
         }
     }
@@ -280,6 +286,7 @@ impl fmt::Display for Opcode {
             | Self::SplitHalves(ty) => write!(f, "mov.{ty}"),
             Self::ReadSpecial(_) => f.write_str("mov.u32"),
             Self::LoadParameter(_, ty) => write!(f, "ld.param.{ty}"),
+            Self::TensorMapAddress(_) => f.write_str("cvta.param.u64"),
             Self::Integer(Arithmetic::Mul, ty) => write!(f, "mul.lo.{ty}"),
             Self::Integer(op, ty) | Self::Float(op @ (Arithmetic::Min | Arithmetic::Max), ty) => {
                 write!(f, "{}.{ty}", name(op))
@@ -331,6 +338,7 @@ impl fmt::Display for Opcode {
             Self::Ballot => f.write_str("vote.sync.ballot.b32"),
             Self::Printf => f.write_str("printf"),
             Self::DependencyWait => f.write_str("griddepcontrol.wait"),
+            Self::Warpgroup(step) => write!(f, "wgmma.{step:?}"),
             Self::Check(_) => f.write_str("check"),
             Self::Panic(_) => f.write_str("panic"),
             Self::Replay(_) => f.write_str("replay_unless"),

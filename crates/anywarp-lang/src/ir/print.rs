@@ -24,11 +24,18 @@ const VPRINTF_CALL: &str = "{
 \tcall (status), vprintf, (format, values);
 \t}";
 
+/// What one parameter of the PTX holds.
+#[derive(Clone, Copy)]
+pub(crate) enum ParameterType {
+    Scalar(Scalar),
+    TensorMap,
+}
+
 /// A kernel, ready to print.
 pub(crate) struct KernelEntry<'e> {
     pub(crate) name: &'e str,
     /// Named `param_0` and so on. The alarm's two parameters follow them.
-    pub(crate) params: &'e [Scalar],
+    pub(crate) params: &'e [ParameterType],
     pub(crate) block: [u32; 3],
     pub(crate) cluster: Option<[u32; 3]>,
     pub(crate) min_blocks: Option<u32>,
@@ -50,7 +57,8 @@ pub(crate) fn print_module(entry: &KernelEntry) -> String {
     let is_dynamic_shared =
         |it: &Opcode| matches!(it, Opcode::AddressOf(SymbolId::DynamicShared, _));
     if code.opcodes().any(is_dynamic_shared) {
-        text += &format!(".extern .shared .align 16 .b8 {DYNAMIC_SHARED}[];\n");
+        let align = code.dynamic_shared_align();
+        text += &format!(".extern .shared .align {align} .b8 {DYNAMIC_SHARED}[];\n");
     }
     if code.opcodes().any(|it| matches!(it, Opcode::Printf)) {
         text += VPRINTF_DECLARATION;
@@ -124,7 +132,14 @@ impl<'a> Printer<'a> {
         }
         writeln!(out, ".visible .entry {}(", entry.name)?;
         for (position, &ty) in entry.params.iter().enumerate() {
-            writeln!(out, "\t.param .{} param_{position},", memory_type(ty))?;
+            match ty {
+                ParameterType::Scalar(ty) => {
+                    writeln!(out, "\t.param .{} param_{position},", memory_type(ty))?;
+                }
+                ParameterType::TensorMap => {
+                    writeln!(out, "\t.param .align 64 .b8 param_{position}[128],")?;
+                }
+            }
         }
         writeln!(
             out,
@@ -286,6 +301,7 @@ impl<'a> Printer<'a> {
             Opcode::ReadSpecial(register) => format!("{first}, {register}"),
             Opcode::AddressOf(symbol, _) => format!("{first}, {}", self.code.symbol_name(symbol)),
             Opcode::LoadParameter(position, _) => format!("{first}, [param_{position}]"),
+            Opcode::TensorMapAddress(position) => format!("{first}, param_{position}"),
             Opcode::JoinHalves(_) => format!("{first}, {}", vector(&operands[1..])),
             Opcode::SplitHalves(_) => format!("{}, {}", vector(&operands[..2]), operands[2]),
             Opcode::Load { count, .. } => {
@@ -364,10 +380,15 @@ fn declaration(
         name,
         space,
         bytes,
+        align,
         contents,
     }: &Symbol,
 ) -> String {
-    let declared = format!(".{} .align 16 .b8 {name}[{}]", space.name(), bytes.max(&1));
+    let declared = format!(
+        ".{} .align {align} .b8 {name}[{}]",
+        space.name(),
+        bytes.max(&1)
+    );
     if matches!(space, Space::Shared | Space::Local) || contents.is_empty() {
         return declared;
     }

@@ -13,6 +13,7 @@
 //!   half of the pair `T`;
 //! - `ptx_asm!` with no `unsafe`.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -31,6 +32,13 @@ mod source {
     mod float;
     mod half;
     mod instructions;
+    mod hopper {
+        mod functions;
+        mod mbarrier;
+        mod tensor_map;
+        mod tile;
+        mod wgmma;
+    }
     mod integer;
     mod intrinsics;
     mod iter {
@@ -68,6 +76,7 @@ pub(crate) enum LibraryFile {
     Double,
     Float,
     Half,
+    Hopper,
     Instructions,
     Integer,
     Intrinsics,
@@ -96,6 +105,11 @@ const SOURCES: &[(LibraryFile, &str)] = &[
     (LibraryFile::Float, include_str!("float.rs")),
     (LibraryFile::Half, include_str!("half.rs")),
     (LibraryFile::Instructions, include_str!("instructions.rs")),
+    (LibraryFile::Hopper, include_str!("hopper/functions.rs")),
+    (LibraryFile::Hopper, include_str!("hopper/mbarrier.rs")),
+    (LibraryFile::Hopper, include_str!("hopper/tensor_map.rs")),
+    (LibraryFile::Hopper, include_str!("hopper/tile.rs")),
+    (LibraryFile::Hopper, include_str!("hopper/wgmma.rs")),
     (LibraryFile::Integer, include_str!("integer.rs")),
     (LibraryFile::Intrinsics, include_str!("intrinsics.rs")),
     (LibraryFile::Iterator, include_str!("iter/consumers.rs")),
@@ -122,28 +136,54 @@ const SOURCES: &[(LibraryFile, &str)] = &[
     (LibraryFile::Vector, include_str!("vector.rs")),
 ];
 
-/// The text of each item. Parsing whole files for every kernel would slow each build.
-static ITEMS: LazyLock<HashMap<(LibraryFile, &str), &str>> = LazyLock::new(|| {
-    let items = SOURCES.iter().flat_map(|&(file, source)| {
-        // A blank line before the left margin parts two items.
-        let starts = source.match_indices("\n\n").map(|(at, _)| at + 2);
-        let starts: Vec<_> = starts
-            .filter(|&at| !source[at..].starts_with(' '))
-            .chain([source.len()])
-            .collect();
-        let texts: Vec<_> = starts
-            .windows(2)
-            .map(|pair| &source[pair[0]..pair[1]])
-            .collect();
-        texts
-            .into_iter()
-            .filter_map(move |text| Some(((file, name_in(text)?), text)))
-    });
-    items.collect()
+/// The text of each item, by its name. Parsing whole files for every kernel would slow each build.
+///
+/// A method is named as `Type::method`, and its text is an `impl` that holds only that method.
+static ITEMS: LazyLock<HashMap<LibraryFile, HashMap<Text, Text>>> = LazyLock::new(|| {
+    let mut files = HashMap::<_, HashMap<_, _>>::new();
+    for &(file, source) in SOURCES {
+        let items = files.entry(file).or_default();
+        for item in paragraphs(source, "") {
+            match item.starts_with("impl") {
+                true => items.extend(methods_of(item).into_iter().flatten()),
+                false => items.extend(name_in(item).map(|name| (name.into(), item.into()))),
+            }
+        }
+    }
+    files
 });
 
+type Text = Cow<'static, str>;
+
+/// The parts of `source` that begin with this indentation, after a blank line.
+fn paragraphs<'s>(source: &'s str, indentation: &str) -> Vec<&'s str> {
+    let is_start = |&at: &usize| {
+        let line = source[at..].strip_prefix(indentation);
+        line.is_some_and(|line| !line.starts_with(' '))
+    };
+    let starts = source.match_indices("\n\n").map(|(at, _)| at + 2);
+    let ends = [0].into_iter().chain(starts.filter(is_start));
+    let ends: Vec<_> = ends.chain([source.len()]).collect();
+    let parts = ends.windows(2).map(|pair| &source[pair[0]..pair[1]]);
+    parts.collect()
+}
+
+fn methods_of(implementation: &str) -> Option<Vec<(Text, Text)>> {
+    let (header, body) = implementation.split_once("{\n")?;
+    let after_generics = header.split_once('>').map_or(header, |(_, rest)| rest);
+    let mut words = after_generics.split(['<', ' ', '\n']);
+    let owner = words.find(|word| word.starts_with(char::is_uppercase))?;
+    let methods = paragraphs(body.trim_end().strip_suffix('}')?, "    ");
+    let entry = |method| {
+        let name = format!("{owner}::{}", name_in(method)?);
+        Some((name.into(), format!("{header}{{{method}}}").into()))
+    };
+    methods.into_iter().map(entry).collect()
+}
+
 fn name_in(item: &str) -> Option<&str> {
-    let line = item.lines().find(|line| !line.starts_with("//"))?;
+    let mut lines = item.lines().map(str::trim_start);
+    let line = lines.find(|line| !line.starts_with("//") && !line.starts_with("#["))?;
     let (_, rest) = line.trim_start_matches("pub ").split_once(' ')?;
     rest.split(['(', '<', ':', ';', ' ']).next()
 }
@@ -153,13 +193,17 @@ impl LibraryFile {
     pub(crate) const FUNCTIONS: &[Self] = &[
         Self::Atomic,
         Self::Builtins,
+        Self::Hopper,
         Self::Instructions,
         Self::Matrix,
         Self::Launch,
     ];
 
+    /// The files that hold the types that GPU code can name.
+    pub(crate) const TYPES: &[Self] = &[Self::Types, Self::Hopper];
+
     pub(crate) fn find(self, name: &str) -> Option<&'static str> {
-        ITEMS.get(&(self, name)).copied()
+        ITEMS.get(&self)?.get(name).map(|text| &**text)
     }
 
     /// Where the methods are of a struct or an enum of `types.rs`.
@@ -187,22 +231,29 @@ impl LibraryFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::definition::{Definition, Scope};
+
+    fn names_in(item: &syn::Item) -> Vec<String> {
+        let scope = Scope::Library(LibraryFile::Types);
+        let syn::Item::Impl(owner) = item else {
+            return vec![Definition::of(item, scope).unwrap().name.to_string()];
+        };
+        let syn::Type::Path(ty) = &*owner.self_ty else {
+            panic!("only the library's own types have methods in an `impl`");
+        };
+        let ty = &ty.path.segments[0].ident;
+        let members = Definition::members(owner, scope);
+        members.map(|it| format!("{ty}::{}", it.name)).collect()
+    }
 
     #[test]
     fn every_item_is_found_by_its_name() {
         for &(file, source) in SOURCES {
             for item in syn::parse_file(source).unwrap().items {
-                let name = match item {
-                    syn::Item::Fn(item) => item.sig.ident,
-                    syn::Item::Const(item) => item.ident,
-                    syn::Item::Enum(item) => item.ident,
-                    syn::Item::Struct(item) => item.ident,
-                    _ => panic!("{file:?} holds something that GPU code cannot name"),
-                };
-                let text = file
-                    .find(&name.to_string())
-                    .unwrap_or_else(|| panic!("{name} is lost"));
-                syn::parse_str::<syn::Item>(text).unwrap();
+                for name in names_in(&item) {
+                    let text = file.find(&name).unwrap_or_else(|| panic!("{name} is lost"));
+                    syn::parse_str::<syn::Item>(text).unwrap();
+                }
             }
         }
     }

@@ -178,9 +178,31 @@ pub fn ldmatrix_trans<const N: usize, T, I>(tile: &[T], index: I) -> [u32; N] {
     }
 }
 
+pub fn stmatrix<const N: usize, T, I>(tile: &mut [T], index: I, fragments: [u32; N]) {
+    ptx_asm!(
+        "stmatrix.sync.aligned.m8n8.x{}.shared.b16 [{}], {};",
+        const N,
+        in(shared) matrix_row::<N>(tile, index),
+        in(reg) fragments,
+        options(whole_warp),
+        requires(sm_90),
+    );
+}
+
+pub fn stmatrix_trans<const N: usize, T, I>(tile: &mut [T], index: I, fragments: [u32; N]) {
+    ptx_asm!(
+        "stmatrix.sync.aligned.m8n8.x{}.trans.shared.b16 [{}], {};",
+        const N,
+        in(shared) matrix_row::<N>(tile, index),
+        in(reg) fragments,
+        options(whole_warp),
+        requires(sm_90),
+    );
+}
+
 fn matrix_row<const N: usize, T, I>(tile: &[T], index: I) -> &T {
     if !is_shared(tile) | !matches!(N, 1 | 2 | 4) {
-        compile_error!("`ldmatrix` loads 1, 2 or 4 matrices from shared memory");
+        compile_error!("this moves 1, 2 or 4 matrices, in the block's shared memory");
     }
     require_whole_warps();
     check_vector(tile, index, 128 / T::BITS as usize);

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use super::InlinePath;
 use crate::ir::{Builder, Operand, Space, Symbol, SymbolId};
 use crate::scalar::{Arithmetic, Scalar};
+use crate::ty::Layout;
 
 /// The most that CUDA lets a kernel declare. Further arrays go into dynamic shared memory.
 const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
 /// The most that any GPU gives a block.
 const MAX_SHARED_BYTES: u64 = 227 << 10;
+const SHARED_MEMORY_IS_FULL: &str = "a block can have at most 227 KiB of shared memory";
 /// For one array, and for all of a thread's local memory.
 pub(super) const MAX_LOCAL_BYTES: u64 = 256 << 10;
 pub(super) const LOCAL_MEMORY_IS_FULL: &str =
@@ -54,32 +56,48 @@ impl Allocator {
         builder: &mut Builder,
         path: InlinePath,
         space: Space,
-        bytes: u64,
+        Layout { size, align }: Layout,
     ) -> Result<Operand> {
         let allocation = match self.arrays.get(&path) {
             Some(&known) => known,
-            None => self.reserve(builder, space, bytes.next_multiple_of(16))?,
+            None => self.reserve(builder, space, size.next_multiple_of(16), align.max(16))?,
         };
         self.arrays.insert(path, allocation);
         let base = builder.address_of(allocation.symbol, space.address_type());
         Ok(builder.with_constant(Arithmetic::Add, base, allocation.offset))
     }
 
-    fn reserve(&mut self, builder: &mut Builder, space: Space, bytes: u64) -> Result<Allocation> {
+    fn reserve(
+        &mut self,
+        builder: &mut Builder,
+        space: Space,
+        bytes: u64,
+        align: u64,
+    ) -> Result<Allocation> {
         let symbols = builder.symbols();
         let in_space = symbols.iter().filter(|it| it.space == space);
-        let total = bytes + in_space.map(|it| it.bytes).sum::<u64>();
+        let declared = in_space.fold(0, |end: u64, it| end.next_multiple_of(it.align) + it.bytes);
+        let total = declared.next_multiple_of(align) + bytes;
+        // The dynamic memory follows the declared, at the greatest alignment that it needs.
+        let fits = |declared: u64, overflow, align| {
+            declared.next_multiple_of(align) + overflow <= MAX_SHARED_BYTES
+        };
+        let offset = self.overflow_bytes.next_multiple_of(align);
+        let overflow_align = builder.dynamic_shared_align();
         match space {
-            Space::Shared if total + self.overflow_bytes > MAX_SHARED_BYTES => {
-                Err("a block can have at most 227 KiB of shared memory")
-            }
             Space::Shared if total > MAX_STATIC_SHARED_BYTES => {
-                let offset = self.overflow_bytes;
-                self.overflow_bytes += bytes;
+                if !fits(declared, offset + bytes, overflow_align.max(align)) {
+                    return Err(SHARED_MEMORY_IS_FULL);
+                }
+                self.overflow_bytes = offset + bytes;
+                builder.align_dynamic_shared(align);
                 Ok(Allocation {
                     symbol: SymbolId::DynamicShared,
                     offset,
                 })
+            }
+            Space::Shared if !fits(total, self.overflow_bytes, overflow_align) => {
+                Err(SHARED_MEMORY_IS_FULL)
             }
             Space::Local if total > MAX_LOCAL_BYTES => Err(LOCAL_MEMORY_IS_FULL),
             _ => {
@@ -88,6 +106,7 @@ impl Allocator {
                     name,
                     space,
                     bytes,
+                    align,
                     contents: Vec::new(),
                 });
                 Ok(Allocation { symbol, offset: 0 })
@@ -121,6 +140,7 @@ impl Allocator {
                 name: format!("{}_constant_{}", self.kernel_name, symbols.len()),
                 space: Space::ReadOnly,
                 bytes: contents.len() as u64,
+                align: 16,
                 contents,
             }),
         };

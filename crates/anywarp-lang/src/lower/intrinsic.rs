@@ -6,6 +6,7 @@ use super::closure::invoke_closure;
 use super::context::Lowerer;
 use super::data::{default_value, require_plain_clone};
 use super::expr::lower_exprs;
+use super::hopper::lower_hopper_intrinsic;
 use super::iterator::{lower_iterator_intrinsic, require_plain_state};
 use super::memory::{check_array_size, require_writable};
 use super::place::{in_memory, len_of, read_place};
@@ -47,6 +48,9 @@ pub(super) fn lower_intrinsic(
         return Ok(None);
     }
     let name = definition.name.to_string();
+    if file == LibraryFile::Hopper {
+        return lower_hopper_intrinsic(lowerer, &name, generics, args).map(Some);
+    }
     if file == LibraryFile::Launch {
         return lower_target_intrinsic(lowerer, &name, generics).map(Some);
     }

@@ -68,14 +68,15 @@ fn dynamic_shared(emitter: &mut Emitter, origin: Origin, element: &Type) -> Lowe
         .allocator
         .claim_dynamic_shared(path)
         .map_err(|message| emitter.unsupported(message))?;
-    let size = layout_of(emitter, element)?.size.max(1);
+    let Layout { size, align } = layout_of(emitter, element)?;
+    emitter.builder.align_dynamic_shared(align);
     let bytes = emitter.builder.pure(
         Opcode::ReadSpecial(SpecialRegister::DynamicSharedBytes),
         Scalar::U32,
         &[],
     );
     emitter.builder.learn(bytes, Scalar::I32.max(), 0);
-    let len = emitter.builder.with_constant(Div, bytes, size);
+    let len = emitter.builder.with_constant(Div, bytes, size.max(1));
     let len = Some(emitter.builder.cast(len, Scalar::Usize));
     let address = emitter
         .builder
@@ -96,10 +97,10 @@ pub(super) fn allocate(
     ty: &Type,
 ) -> LowerResult<Memory> {
     let path = emitter.path_to(origin);
-    let bytes = layout_of(emitter, ty)?.size;
+    let layout = layout_of(emitter, ty)?;
     let address = emitter
         .allocator
-        .array(&mut emitter.builder, path, space, bytes)
+        .array(&mut emitter.builder, path, space, layout)
         .map_err(|message| emitter.unsupported(message))?;
     Ok(Memory::new(space, address, ty))
 }
@@ -146,7 +147,7 @@ pub(super) fn element_address(
     index: Operand,
 ) -> LowerResult<Operand> {
     let size = stride_of(emitter, &memory.ty)?;
-    let offset = if memory.space == Space::Shared {
+    let offset = if memory.space.address_type() == Scalar::U32 {
         let index = emitter.builder.cast(index, Scalar::U32);
         emitter.builder.with_constant(Mul, index, size)
     } else {

@@ -61,6 +61,7 @@ mod failures;
 mod flow;
 mod for_loop;
 mod format;
+mod hopper;
 mod indexed;
 mod inline_ptx;
 mod intrinsic;
@@ -110,7 +111,7 @@ pub(crate) struct Kernel<'k> {
 
 pub(crate) struct Lowered {
     pub(crate) code: Code,
-    pub(crate) params: Vec<Scalar>,
+    pub(crate) params: Vec<ir::ParameterType>,
     pub(crate) failures: Vec<Failure>,
     /// The dynamic shared memory that holds arrays too large to be static.
     pub(crate) shared_bytes: u64,
@@ -140,6 +141,7 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel, target: Target) -> 
                 ir::guard_matrices(&mut code, |location| {
                     failures.intern(location, "the tensor cores need every thread of the warp")
                 });
+                ir::expand_products(&mut code);
                 ir::tie_operands(&mut code);
                 return Ok(Lowered {
                     code,

@@ -2,7 +2,7 @@
 
 use super::memory::stored_as;
 use super::value::{Memory, Place, Value};
-use crate::ir::{self, Builder, Opcode, Operand, Space};
+use crate::ir::{self, Builder, Opcode, Operand, ParameterType, Space};
 use crate::parameter::Parameter;
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -12,7 +12,7 @@ pub(super) struct ParameterLoader<'b> {
     builder: &'b mut Builder,
     /// The space of a `&[T]`.
     read_only: Space,
-    scalars: Vec<Scalar>,
+    scalars: Vec<ParameterType>,
 }
 
 impl<'b> ParameterLoader<'b> {
@@ -24,7 +24,7 @@ impl<'b> ParameterLoader<'b> {
         }
     }
 
-    pub(super) fn into_scalars(self) -> Vec<Scalar> {
+    pub(super) fn into_scalars(self) -> Vec<ParameterType> {
         self.scalars
     }
 
@@ -38,6 +38,7 @@ impl<'b> ParameterLoader<'b> {
             Parameter::Array(element, len) => {
                 Vec::from_iter((0..*len).map(|_| self.load(element))).into()
             }
+            Parameter::TensorMap(_) => self.tensor_map().into(),
             Parameter::Record(parts) => Vec::from_iter(parts.iter().map(|it| self.load(it))).into(),
         }
     }
@@ -66,9 +67,16 @@ impl<'b> ParameterLoader<'b> {
         }
     }
 
+    /// A copy reads a map where it is, so the kernel takes only its address.
+    fn tensor_map(&mut self) -> Operand {
+        let opcode = Opcode::TensorMapAddress(self.scalars.len());
+        self.scalars.push(ParameterType::TensorMap);
+        self.builder.pure(opcode, Scalar::U64, &[])
+    }
+
     fn scalar(&mut self, ty: Scalar) -> Operand {
         let opcode = Opcode::LoadParameter(self.scalars.len(), ir::memory_type(ty));
-        self.scalars.push(ty);
+        self.scalars.push(ParameterType::Scalar(ty));
         let loaded = self.builder.emit(opcode, &[stored_as(ty)], &[])[0];
         self.builder.cast(loaded, ty)
     }

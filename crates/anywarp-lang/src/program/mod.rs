@@ -166,6 +166,24 @@ impl<'a> Program<'a> {
         }
     }
 
+    /// Whether it is a type of anywarp's own, whose methods the library has in an `impl`.
+    pub(crate) fn is_builtin_type(&self, data: ItemId) -> bool {
+        self.item(data).scope == Scope::Library(LibraryFile::Hopper)
+    }
+
+    /// A function of such a type.
+    pub(crate) fn builtin_member(&mut self, data: ItemId, name: &str) -> Option<ItemId> {
+        self.is_builtin_type(data).then_some(())?;
+        let path = format!("{}::{name}", self.item(data).name);
+        self.library(&[LibraryFile::Hopper], &path)
+    }
+
+    /// Like [`Self::library`], for a function or a constant.
+    pub(crate) fn library_value(&mut self, files: &[LibraryFile], name: &str) -> Option<ItemId> {
+        let id = self.library(files, name)?;
+        (!matches!(self.item(id).syntax, Syntax::Struct(_))).then_some(id)
+    }
+
     /// Finds a library item in the first of `files` that has it.
     pub(crate) fn library(&mut self, files: &[LibraryFile], name: &str) -> Option<ItemId> {
         let (file, text) = files
@@ -177,10 +195,11 @@ impl<'a> Program<'a> {
         }
         let mut item = syn::parse_str(text).expect("the library's items parse");
         macro_calls::open(&mut item);
-        let id = self.add(Definition::of(
-            self.storage.items.alloc(item),
-            Scope::Library(file),
-        )?);
+        let scope = Scope::Library(file);
+        let id = self.add(match &*self.storage.items.alloc(item) {
+            Item::Impl(owner) => Definition::members(owner, scope).next()?,
+            item => Definition::of(item, scope)?,
+        });
         self.library.insert(key, id);
         Some(id)
     }

@@ -56,7 +56,7 @@ impl Program<'_> {
             (Scope::Library(file), [name]) => {
                 let files = [&[file, LibraryFile::Intrinsics], LibraryFile::FUNCTIONS].concat();
                 Some((
-                    Meaning::Item(self.library(&files, name)?, Vec::new()),
+                    Meaning::Item(self.library_value(&files, name)?, Vec::new()),
                     scope,
                 ))
             }

@@ -11,6 +11,8 @@ use std::marker::PhantomData;
 use std::ops::{Range, RangeFrom, RangeInclusive};
 use std::slice::{ChunksExact, ChunksExactMut};
 
+use super::{Mbarrier, Plain, SharedTile, TensorMap, TensorMapMut, WgmmaAccumulator};
+
 /// The traits that GPU code knows by name.
 pub mod what_gpu_code_means {
     pub use std::clone::Clone;
@@ -260,6 +262,13 @@ families! {
     OfRange { [T] Range<T>, [T] RangeInclusive<T>, [T] RangeFrom<T> }
     OfChunksExact { [T] ChunksExact<'_, T>, [T] ChunksExactMut<'_, T> }
     OfIntoIterator { [T: IntoIterator] T }
+    OfBuiltinType {
+        [] Mbarrier,
+        [T, const R: usize, const C: usize] SharedTile<T, R, C>,
+        [T: Plain, const D: usize, const R: usize, const C: usize] TensorMap<'_, T, D, R, C>,
+        [T: Plain, const D: usize, const R: usize, const C: usize] TensorMapMut<'_, T, D, R, C>,
+        [T, const N: usize] WgmmaAccumulator<T, N>
+    }
     // The expansion implements this one for a struct or an enum of the user's.
     OfDeclaredType {}
 }

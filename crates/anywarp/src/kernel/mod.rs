@@ -48,6 +48,7 @@ mod builtins;
 mod compiled;
 #[doc(hidden)]
 pub mod confirm;
+mod hopper;
 #[doc(hidden)]
 pub mod inline_ptx;
 mod instructions;
@@ -68,6 +69,7 @@ pub use half::{bf16, f16};
 
 pub use self::atomic::*;
 pub use self::builtins::*;
+pub use self::hopper::*;
 pub use self::instructions::*;
 pub use self::launch::{Grid, Listed};
 pub use self::matrix::*;
@@ -83,6 +85,7 @@ pub use anywarp_runtime::{Readable, Writable};
 pub(crate) mod prelude {
     pub use super::atomic::*;
     pub use super::builtins::*;
+    pub use super::hopper::*;
     pub use super::instructions::*;
     pub use super::matrix::*;
     pub use super::target::*;

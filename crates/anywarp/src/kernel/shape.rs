@@ -32,6 +32,10 @@ impl Shape {
         Self::kind(kind).part(self)
     }
 
+    pub const fn tensor_map(rank: usize, rows: usize, columns: usize) -> Self {
+        Self::kind("map").number(rank).number(rows).number(columns)
+    }
+
     /// A struct, a tuple or an enum that is passed part by part.
     pub const fn record(mut parts: &[Self]) -> Self {
         let mut shape = Self::kind("record");

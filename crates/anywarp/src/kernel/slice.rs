@@ -159,6 +159,18 @@ pub trait KernelSlice<T> {
         device_only("ldmatrix_trans")
     }
 
+    /// The inverse of [`Self::ldmatrix`], which stores fragments. Needs sm_90.
+    #[track_caller]
+    fn stmatrix<const N: usize>(&mut self, index: impl Integer, fragments: [u32; N]) {
+        device_only("stmatrix")
+    }
+
+    /// The inverse of [`Self::ldmatrix_trans`]. Needs sm_90.
+    #[track_caller]
+    fn stmatrix_trans<const N: usize>(&mut self, index: impl Integer, fragments: [u32; N]) {
+        device_only("stmatrix_trans")
+    }
+
     /// A kernel calls this to confirm that its methods come from this trait.
     #[doc(hidden)]
     fn is_anywarp_kernelslice(&self) {}
