@@ -19,11 +19,11 @@ mod kernels {
     }
 
     trait Search {
-        fn is_sorted_by_key<F: Fn(&u32) -> bool>(&self, f: F) -> usize;
+        fn split_inclusive<F: Fn(&u32) -> bool>(&self, f: F) -> usize;
     }
 
     impl Search for [u32] {
-        fn is_sorted_by_key<F: Fn(&u32) -> bool>(&self, f: F) -> usize {
+        fn split_inclusive<F: Fn(&u32) -> bool>(&self, f: F) -> usize {
             0
         }
     }
@@ -35,7 +35,7 @@ mod kernels {
 
     #[gpu_kernel(block_size = 32, blocks = 1)]
     fn on_a_slice(x: &[u32], y: &mut [usize]) {
-        y[0] = x.is_sorted_by_key(|x| *x < 3);
+        y[0] = x.split_inclusive(|x| *x < 3);
     }
 }
 
