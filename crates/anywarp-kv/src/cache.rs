@@ -323,6 +323,8 @@ macro_rules! memory {
 memory! {
     Slice<'a, T> => Shared;
     SliceMut<'a, T> => Exclusive;
+    &'a Slice<'_, T> => Shared;
+    &'a mut SliceMut<'_, T> => Exclusive;
     &'a Buffer<T, P>, P => Shared;
     &'a mut Buffer<T, P>, P => Exclusive;
 }
