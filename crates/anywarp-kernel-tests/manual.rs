@@ -23,6 +23,9 @@ pub struct FromKaio;
 #[doc = include_str!("../../docs/runtime.md")]
 pub struct Runtime;
 
+#[doc = include_str!("../../docs/own-cuda.md")]
+pub struct OwnCuda;
+
 #[doc = include_str!("../../docs/cpu-device.md")]
 pub struct CpuDevice;
 

@@ -2,6 +2,7 @@
 //!
 //! It is a library so that the Python package can hold it too.
 
+mod cache;
 #[cfg(all(feature = "cpu", target_os = "linux"))]
 mod cc;
 mod devices;
@@ -10,6 +11,7 @@ mod exec;
 mod kv;
 #[cfg(all(feature = "cpu", target_os = "linux"))]
 mod libraries;
+mod ptx;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -42,6 +44,8 @@ enum Command {
     /// Run a CUDA program on the CPU device
     #[cfg(all(feature = "cpu", target_os = "linux"))]
     Exec(exec::Args),
+    /// Compile a crate's CUDA C++ to checked-in PTX, with typed Rust declarations
+    Ptx(ptx::Args),
     /// Work with KV caches
     #[command(subcommand)]
     Kv(kv::Command),
@@ -70,6 +74,7 @@ fn run(command: Command) -> Result<()> {
         Command::Exec(args) => exec::run(&args),
         #[cfg(all(feature = "cpu", target_os = "linux"))]
         Command::Cc(args) => cc::run(args),
+        Command::Ptx(args) => ptx::run(&args),
         Command::Kv(command) => kv::run(command),
     }
 }

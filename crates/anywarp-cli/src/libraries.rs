@@ -91,7 +91,7 @@ fn beside_command() -> Result<PathBuf> {
 }
 
 fn unpack_embedded(hash: &str) -> Result<PathBuf> {
-    let folder = cache()?.join(hash);
+    let folder = crate::cache::folder()?.join(hash);
     for library in &LIBRARIES {
         // The folder's name vouches for the contents, and reading them would double start-up.
         let found = fs::metadata(folder.join(library.name));
@@ -106,17 +106,6 @@ fn unpack_embedded(hash: &str) -> Result<PathBuf> {
         })?;
     }
     Ok(folder)
-}
-
-/// anywarp's folder in the user's cache.
-pub(crate) fn cache() -> Result<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    let cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(cache
-        .context("there is nowhere to unpack the CPU driver; set XDG_CACHE_HOME")?
-        .join("anywarp"))
 }
 
 impl Library {

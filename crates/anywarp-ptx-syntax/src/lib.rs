@@ -17,6 +17,7 @@ mod header;
 mod lexer;
 #[cfg(feature = "demangle")]
 mod names;
+mod parameters;
 mod release;
 mod target;
 
@@ -24,5 +25,6 @@ pub use header::{Expected, Header, PtxVersion};
 pub use lexer::{Lexer, Token, TokenKind, trim_padding};
 #[cfg(feature = "demangle")]
 pub use names::readable;
+pub use parameters::parameter_sizes;
 pub use release::CudaVersion;
 pub use target::{FeatureSet, Target};

@@ -148,6 +148,20 @@ pub enum Error {
         declared: &'static Location<'static>,
     },
 
+    /// A kernel was given memory that is less aligned than its signature demands.
+    #[error(
+        "parameter {position} of the kernel, counting from 0, must be aligned to {alignment} \
+         bytes, but the slice starts at {address:#x}"
+    )]
+    Misaligned {
+        /// The pointer's place among the kernel's parameters.
+        position: usize,
+        /// What the signature demands.
+        alignment: usize,
+        /// The slice's address.
+        address: u64,
+    },
+
     /// A KV transfer or a task graph failed. Their errors convert into this, so that one `Result`
     /// serves a whole program, and can be had back with `downcast_ref`.
     #[error(transparent)]

@@ -32,7 +32,7 @@ pub mod raw;
 mod stream;
 mod timeline;
 
-pub use bytemuck::Pod;
+pub use bytemuck::{Pod, Zeroable};
 pub use device::Device;
 pub use dims::{Dim3, Dims};
 #[cfg(feature = "cpu")]
@@ -47,7 +47,7 @@ pub use memory::{
     Buffer, Element, HostMut, HostRef, Location, PageableBuffer, PinnedBuffer, Readable, Slice,
     SliceMut, Uses, Writable, place,
 };
-pub use module::{Args, Entry, Function, Kernel, Module, param};
+pub use module::{Args, Entry, Function, Kernel, Module, Prototype, param};
 pub use stream::{AsStream, Event, Stream};
 
 #[cfg(feature = "cust")]

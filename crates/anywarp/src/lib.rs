@@ -30,7 +30,7 @@ pub use anywarp_runtime::{
     Args, AsStream, Buffer, ComputeCapability, CudaVersion, Device, DeviceAttribute, DeviceChoice,
     DeviceError, DeviceInfo, Dim3, Dims, Driver, Element, Entry, Error, Event, Function, Graph,
     HostMut, HostRef, Kernel, Location, MemoryInfo, Module, PageableBuffer, PinnedBuffer, Pod,
-    Result, Slice, SliceMut, Stream, Uses, Uuid, param, place,
+    Prototype, Result, Slice, SliceMut, Stream, Uses, Uuid, Zeroable, param, place,
 };
 #[cfg(feature = "cpu")]
 pub use anywarp_runtime::{CheckLevel, CpuSettings, Platform, Report, ReportKind, Suppressions};

@@ -33,8 +33,7 @@ fn names_a_changed_file() {
         ("cuda-src/kv_copy.cu", "has changed"),
         ("cuda-src/kv_plan.cuh", "has changed"),
         ("ptx/sm_90/kv_copy.ptx", "was edited"),
-        ("ptx/sm_90/stranger.ptx", "belongs to no module"),
-        ("ptx/src/lib.rs", "does not list the current modules"),
+        ("ptx/mod.rs", "does not list the current modules"),
     ] {
         let complaint = complaint_after(path, |text| text + "// more\n");
         assert!(
@@ -50,6 +49,11 @@ fn names_a_changed_flag_compiler_or_target() {
         ("-O3", "-O2", "kernels.toml has changed the flags"),
         ("12.8.93", "12.8.61", "or nvcc of ptx/sm_100/kv_copy.ptx"),
         ("sm_89 =", "sm_87 =", "ptx/sm_87/kv_copy.ptx is missing"),
+        (
+            "sm_89 =",
+            "sm_87 =",
+            "sm_89/kv_copy.ptx belongs to no module",
+        ),
     ] {
         let complaint = complaint_after("cuda-src/kernels.toml", |text| text.replace(old, new));
         assert!(complaint.contains(verdict), "{complaint}");

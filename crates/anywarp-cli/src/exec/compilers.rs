@@ -6,7 +6,7 @@
 use std::process::Command;
 use std::{env, fs};
 
-use crate::libraries;
+use crate::cache;
 
 const NVCC_FLAGS: &str = "NVCC_APPEND_FLAGS";
 
@@ -27,7 +27,7 @@ pub(super) fn configure(command: &mut Command) {
     command.env(NVCC_FLAGS, flags);
 
     // With no home folder, the frameworks have no usual cache either.
-    let Ok(cache) = libraries::cache() else {
+    let Ok(cache) = cache::folder() else {
         return;
     };
     let kernels = cache.join("kernels");

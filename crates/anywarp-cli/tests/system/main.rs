@@ -25,4 +25,5 @@ mod loader;
 mod manual;
 mod math_libraries;
 mod outcomes;
+mod ptx;
 mod textures;

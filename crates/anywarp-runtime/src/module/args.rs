@@ -112,6 +112,13 @@ impl<'a> Args<'a> {
         positions.map(|&position| self.values.word(position).unwrap_or(u64::MAX))
     }
 
+    /// The position and the value of the last parameter, which must be a pointer.
+    pub(super) fn last_pointer(&self) -> (usize, u64) {
+        let position = self.sizes().count() - 1;
+        let address = self.values.word(position).expect("a pointer has 64 bits");
+        (position, address)
+    }
+
     pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
         self.values.sizes()
     }

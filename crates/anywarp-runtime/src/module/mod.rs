@@ -8,6 +8,8 @@ mod function;
 mod kernel;
 mod launch;
 pub mod param;
+mod pointer;
+mod prototype;
 mod ptx;
 mod values;
 
@@ -23,6 +25,7 @@ pub(crate) use self::cache::Cache;
 pub use self::function::Function;
 pub use self::kernel::Kernel;
 pub use self::launch::{KernelLaunch, launch_kernel};
+pub use self::prototype::Prototype;
 use crate::device::DeviceState;
 use crate::{Result, Stream};
 

@@ -7,6 +7,8 @@
 //! | [`In<T>`] | `const T*` | `&Buffer<T>` or a slice | its length |
 //! | [`Out<T>`] | `T*` | `&mut Buffer<T>` or a mutable slice | its length |
 //! | [`InSlice<T>`], [`OutSlice<T>`] | the pointer, then a `size_t` | as above | its length |
+//! | [`Aligned<P, N>`] | a pointer `P` that must be aligned to `N` bytes | as for `P` | its length |
+//! | [`Optional<P>`] | a pointer `P` that may be null | `Some(..)`, `None` or [`Null`] | its length, or `None` |
 //! | [`Alarm`] | the two values of [`Stream::alarm`] | the messages | how many there are |
 
 use std::marker::PhantomData;
@@ -14,6 +16,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::Args;
+pub use super::pointer::{Aligned, Null, Optional, Pointer};
 use crate::{Element, Result, Slice, SliceMut, Stream};
 
 /// A pointer to elements that the kernel only reads.
@@ -182,4 +185,6 @@ tuples!(@one);
 tuples! {
     S0: A0, S1: A1, S2: A2, S3: A3, S4: A4, S5: A5, S6: A6, S7: A7,
     S8: A8, S9: A9, S10: A10, S11: A11, S12: A12, S13: A13, S14: A14, S15: A15,
+    S16: A16, S17: A17, S18: A18, S19: A19, S20: A20, S21: A21, S22: A22, S23: A23,
+    S24: A24, S25: A25, S26: A26, S27: A27, S28: A28, S29: A29, S30: A30, S31: A31,
 }

@@ -1,7 +1,7 @@
 //! The little that the runtime reads from PTX itself: what it needs, and what its kernels take.
 
 use crate::driver::CudaVersion;
-use anywarp_ptx_syntax::{Header, Lexer, TokenKind, trim_padding};
+use anywarp_ptx_syntax::{Header, Lexer, TokenKind, parameter_sizes, trim_padding};
 
 /// One text, and what its header says.
 #[derive(Clone, Copy, Debug)]
@@ -29,13 +29,7 @@ impl<'a> Image<'a> {
     /// The driver can tell this only from CUDA 12.4 on, and only by a call that fails after the
     /// last parameter, which compute-sanitizer reports as an error in the user's program.
     pub(super) fn parameter_sizes(&self, kernel: &str) -> Option<Vec<usize>> {
-        let mut lexer = self.parameter_list(kernel)?;
-        let mut sizes = Vec::new();
-        while !lexer.eat(")") {
-            sizes.push(parameter_size(&mut lexer)?);
-            lexer.eat(",");
-        }
-        Some(sizes)
+        parameter_sizes(&mut self.parameter_list(kernel)?)
     }
 
     /// The tokens that follow `.entry kernel(`.
@@ -60,22 +54,6 @@ impl<'a> Image<'a> {
         }
         None
     }
-}
-
-/// Takes `.param .u64 p` or `.param .align 8 .b8 p[24]`, and returns its size.
-fn parameter_size(lexer: &mut Lexer) -> Option<usize> {
-    let mut bits: Option<usize> = None;
-    while matches!(lexer.peek().kind, TokenKind::Directive | TokenKind::Number) {
-        let word = lexer.advance().text.trim_start_matches('.');
-        bits = bits.or_else(|| word.strip_prefix(['b', 'u', 's', 'f'])?.parse().ok());
-    }
-    let _name = lexer.next()?;
-    let mut bytes = bits? / 8;
-    while lexer.eat("[") {
-        bytes = bytes.checked_mul(lexer.advance().text.parse().ok()?)?;
-        lexer.eat("]").then_some(())?;
-    }
-    Some(bytes)
 }
 
 /// The highest target that both the device and its driver accept, or why there is none.
