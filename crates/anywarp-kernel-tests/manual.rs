@@ -8,6 +8,9 @@ pub struct Kernels;
 #[doc = include_str!("../../docs/kernel-parameters.md")]
 pub struct KernelParameters;
 
+#[doc = include_str!("../../docs/kernel-traits.md")]
+pub struct KernelTraits;
+
 #[doc = include_str!("../../docs/builtins.md")]
 pub struct Builtins;
 

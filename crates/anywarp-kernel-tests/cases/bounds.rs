@@ -1,5 +1,6 @@
 //! The user's traits as bounds, and `Index`.
 
+use std::marker::PhantomData;
 use std::ops::{Add, Index, IndexMut, Mul};
 
 trait Weight: Copy {
@@ -312,6 +313,21 @@ pub fn markers_and_indexing(x: &[u64], out: &mut [u64]) {
     fill::<ColumnMajor<2>>(x, &mut out[8..16]);
     let (words, layout) = (&mut out[..8], RowMajor);
     out[16] = corner(&Matrix { words, layout });
+}
+
+#[derive(Clone, Copy)]
+struct Position<L>(usize, PhantomData<L>);
+
+impl<L: Layout> Position<L> {
+    fn offset(self) -> u64 {
+        L::offset(self.0, 1) as u64
+    }
+}
+
+pub fn markers_without_values(x: &[u64], out: &mut [u64]) {
+    let row = x[0] as u8 as usize;
+    out[0] = Position::<RowMajor>(row, PhantomData).offset();
+    out[1] = Position(row, std::marker::PhantomData::<ColumnMajor<7>>).offset();
 }
 
 pub fn a_trait_in_a_function(x: &[u64], out: &mut [u64]) {

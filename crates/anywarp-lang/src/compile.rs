@@ -49,7 +49,25 @@ pub(crate) struct Compiled {
     pub(crate) bodies: Vec<TargetBody>,
 }
 
+/// It fails only if the kernel has no host interface. The errors of its body are then included.
 pub(crate) fn kernel<'a>(
+    program: &mut Program<'a>,
+    id: ItemId,
+    function: &'a ItemFn,
+    options: &'a Options,
+) -> Result<Kernel> {
+    compile_instances(program, id, function, options).map_err(|error| {
+        let in_body = match program.item(id).is_generic() {
+            true => infer::type_alone(program, id).err(),
+            false => infer::refusals_under(program, &(id, Vec::new()), function.sig.ident.span()),
+        };
+        in_body
+            .into_iter()
+            .fold(error, |all, it| it.after(Some(all)))
+    })
+}
+
+fn compile_instances<'a>(
     program: &mut Program<'a>,
     id: ItemId,
     function: &'a ItemFn,
@@ -104,7 +122,13 @@ pub(crate) fn kernel<'a>(
             ));
         }
         let params = parameters(program, function, &types)?;
-        let compiled = compile(program, &instance, function, options, &params);
+        let compiled = compile(program, &instance, function, options, &params).map_err(|error| {
+            error.after(infer::refusals_under(
+                program,
+                &instance,
+                signature.ident.span(),
+            ))
+        });
         instances.push(KernelInstance {
             listed: listed.cloned(),
             generics,

@@ -83,19 +83,25 @@ pub(crate) fn parameters<'a>(
         let parameter = parameter.map_err(refuse)?;
         bytes = bytes.saturating_add(parameter.bytes());
         if bytes > MAX_PARAMETER_BYTES {
+            // Those that follow are not at fault as well.
+            bytes = 0;
             return Err(refuse(
                 "a kernel's parameters must fit 4 KiB; pass a slice".into(),
             ));
         }
         Ok(parameter)
     };
-    function
+    let all: Vec<_> = function
         .sig
         .inputs
         .iter()
         .zip(types)
         .map(parameter)
-        .collect()
+        .collect();
+    match Error::all(all.iter().filter_map(|it| it.clone().err())) {
+        Some(error) => Err(error),
+        None => all.into_iter().collect(),
+    }
 }
 
 fn note_types(program: &mut Program, ty: &Type) {

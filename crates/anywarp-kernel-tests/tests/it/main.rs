@@ -1,5 +1,6 @@
 //! Tests of `#[gpu_kernel]`.
 
+mod advice;
 mod atomics;
 mod clusters;
 mod collectives;

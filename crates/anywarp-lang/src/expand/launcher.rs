@@ -58,11 +58,8 @@ pub(super) fn module(function: &ItemFn, kernel: &Kernel) -> TokenStream {
         _ => None,
     };
 
-    // The instances of a kernel usually fail with the same error, so only one is reported.
-    let refusal = kernel
-        .instances
-        .iter()
-        .find_map(|variant| variant.compiled.as_ref().err());
+    let instances = kernel.instances.iter();
+    let refusal = Error::all(instances.filter_map(|it| it.compiled.as_ref().err().cloned()));
     let refusal = refusal
         .filter(|error| !error.ill_typed)
         .map(|error| error.report.to_compile_error());

@@ -128,7 +128,9 @@ fn as_marked(options: TokenStream, item: TokenStream) -> syn::Result<Item> {
     let add_mark = |item: &mut Item| {
         if can_be_marked(item)
             && let Some(attributes) = attributes_of_mut(item)
-            && !attributes.iter().any(|it| is_kernel_attribute(it) || is_mark(it))
+            && !attributes
+                .iter()
+                .any(|it| is_kernel_attribute(it) || is_mark(it))
         {
             attributes.push(parse_quote!(#[::anywarp::gpu]));
         }

@@ -340,7 +340,12 @@ fn mention_options(function: &mut ItemFn, options: &Options) {
 fn kernel_items(function: ItemFn, kernel: Result<Kernel>) -> TokenStream {
     let mut tokens = match kernel {
         Ok(kernel) => launcher::module(&function, &kernel),
-        Err(error) => error.report.into_compile_error(),
+        // rustc says nothing of the names that are missing from a module with an error in it.
+        Err(error) => {
+            let (vis, name) = (&function.vis, &function.sig.ident);
+            let error = error.report.into_compile_error();
+            quote!(#vis mod #name { #error })
+        }
     };
     tokens.extend(checked_copy(function));
     tokens

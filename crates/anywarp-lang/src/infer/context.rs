@@ -10,6 +10,7 @@ use syn::Ident;
 use super::environment::TypeEnvironment;
 use super::literals::LiteralTypes;
 use super::obligations::{solve, solve_finally};
+use super::recovery::{Calls, Recovery};
 use super::scopes::{LabelStack, VisibleVariables};
 use crate::error::Result;
 use crate::hir::{
@@ -24,6 +25,7 @@ pub(super) struct InferenceContext<'p, 'a> {
     pub(super) env: TypeEnvironment<'p, 'a>,
     pub(super) labels: LabelStack,
     pub(super) literals: LiteralTypes,
+    pub(super) recovery: Recovery,
     exprs: Arena<Expr>,
     patterns: Arena<Pattern>,
     locals: Arena<Local>,
@@ -44,6 +46,7 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
             env,
             labels: LabelStack::default(),
             literals: LiteralTypes::default(),
+            recovery: Recovery::default(),
             exprs: Arena::new(),
             patterns: Arena::new(),
             locals: Arena::new(),
@@ -117,6 +120,26 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
 
     pub(super) fn kind_of(&self, expr: ExprId) -> &ExprKind {
         &self.exprs[expr].kind
+    }
+
+    /// The expression that was finished last.
+    pub(super) fn last_expr(&self) -> Option<ExprId> {
+        self.exprs.iter().next_back().map(|(id, _)| id)
+    }
+
+    /// The functions and constants that have been used so far with known generic arguments.
+    pub(super) fn calls(&self) -> Calls {
+        let table = &self.env.table;
+        let calls = self.exprs.iter().filter_map(|(id, expr)| match &expr.kind {
+            ExprKind::Call((item, arguments), _) | ExprKind::Constant((item, arguments))
+                if arguments.iter().all(|it| table.is_known(it)) =>
+            {
+                let arguments = arguments.iter().map(|it| table.resolve(it));
+                Some(((*item, arguments.collect()), self.span_of(id)))
+            }
+            _ => None,
+        });
+        calls.collect()
     }
 
     pub(super) fn push_pattern(&mut self, pattern: Pattern) -> PatternId {
@@ -198,6 +221,10 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
 
     /// Gives every open type its default, and every literal its value, and takes the body out.
     pub(super) fn finish(&mut self, params: Vec<PatternId>, root: ExprId) -> Result<Body> {
+        if let Some(error) = self.recovery.take_error() {
+            self.literals.note_indices(&mut self.env.program.notes);
+            return Err(error);
+        }
         solve(&mut self.env)?;
         self.literals.apply_defaults(&mut self.env.table);
         solve_finally(&mut self.env)?;

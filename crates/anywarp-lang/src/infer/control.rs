@@ -9,6 +9,7 @@ use super::evaluate_constant;
 use super::expr::{infer_expr, infer_expr_cast_to};
 use super::iterator::into_iterator;
 use super::pattern::{infer_irrefutable, infer_refutable, overlaps_itself};
+use super::recovery::recovering_let;
 use super::types::resolve_type;
 use crate::definition::refuse_cfg;
 use crate::error::{Error, Result};
@@ -117,6 +118,7 @@ pub(super) fn infer_block<'a>(
     cast: Option<Scalar>,
     expected: Option<&Type>,
 ) -> Result<ExprId> {
+    context.recovery.start(block);
     context.scoped(|context| {
         let items = block.stmts.iter().filter_map(|statement| match statement {
             Stmt::Item(item) => Some(item),
@@ -142,7 +144,9 @@ pub(super) fn infer_block<'a>(
                     break;
                 }
                 Stmt::Expr(expr, _) => statements.push(infer_expr(context, expr)?),
-                Stmt::Local(local) => statements.push(infer_let(context, local)?),
+                Stmt::Local(local) => statements.push(recovering_let(context, local, |context| {
+                    infer_let(context, local)
+                })?),
                 Stmt::Item(_) | Stmt::Macro(_) => {}
             }
             context.literals.end_statement(literals, &context.env.table);

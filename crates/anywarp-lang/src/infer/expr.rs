@@ -16,6 +16,7 @@ use super::method::infer_method_call;
 use super::names::{infer_path, push_number};
 use super::obligations::solve;
 use super::range::infer_range_value;
+use super::recovery::recovering;
 use super::table::VariableKind;
 use super::types::{const_argument, resolve_type};
 use crate::definition::refuse_cfg;
@@ -38,10 +39,12 @@ pub(super) fn infer_expr_cast_to<'a>(
     expr: &'a Expr,
     cast: Option<Scalar>,
 ) -> Result<ExprId> {
-    refuse_cfg(attributes_of(expr))?;
-    let id = infer_expr_kind(context, expr, cast)?;
-    solve(&mut context.env)?;
-    Ok(id)
+    recovering(context, expr, |context| {
+        refuse_cfg(attributes_of(expr))?;
+        let id = infer_expr_kind(context, expr, cast)?;
+        solve(&mut context.env)?;
+        Ok(id)
+    })
 }
 
 fn infer_expr_kind<'a>(

@@ -32,7 +32,7 @@ pub(super) fn infer_indexing<'a>(
     span: Span,
 ) -> Result<ExprId> {
     let base = autoderef(context, base);
-    if let Type::Data(_) = context.type_of(base) {
+    if matches!(context.type_of(base), Type::Data(data) if !data.is_standard) {
         return infer_overloaded(context, base, index, span);
     }
     if let Some([index_type, output]) = bound_index(context, base) {

@@ -78,6 +78,13 @@ impl LiteralTypes {
         }
     }
 
+    /// For a body that was refused, has every index converted, so that rustc accepts any integer.
+    pub(super) fn note_indices(&self, notes: &mut Notes) {
+        for (syntax, _) in &self.indices {
+            notes.plain_indices.insert(*syntax, false);
+        }
+    }
+
     pub(super) fn write_notes(&self, table: &TypeTable, notes: &mut Notes) {
         for literal in &self.literals {
             let Some(scalar) = table.resolve(&literal.ty).as_scalar() else {

@@ -9,7 +9,7 @@ use super::context::InferenceContext;
 use super::expr::{infer_expr, push_comparison};
 use super::format::parse_format;
 use super::inline_ptx::infer_inline_ptx;
-use super::names::{Named, resolve_name};
+use super::names::{NO_HEAP, Named, resolve_name};
 use super::types::resolve_type;
 use crate::error::{Error, Result};
 use crate::hir::{Asm, ExprId, ExprKind, FormatPiece};
@@ -32,6 +32,10 @@ pub(super) fn infer_shared_memory<'a>(
     if name != "shared_mem" && name != "dynamic_shared_mem" {
         let message = match name.as_str() {
             "asm" => "`asm!` is for the host's processor; write `ptx_asm!`",
+            "vec" | "format" => NO_HEAP,
+            "dbg" | "eprint" | "eprintln" | "write" | "writeln" => {
+                "GPU code prints only with `print!` and `println!`"
+            }
             "cfg" => {
                 "GPU code cannot use `cfg!`; put `#[cfg]` before the whole `#[gpu_kernel]` item"
             }

@@ -43,6 +43,8 @@
 //! and goes on in `control` for blocks and `expr` for the rest. A function that builds expressions
 //! takes the context, and one that only resolves types or `impl`s takes the environment.
 //!
+//! An error does not end the walk: see `recovery`.
+//!
 //! This module and `lower` call each other, because a type can hold a constant expression, as
 //! `[f32; N * 2]` does, and `lower` is what evaluates one.
 
@@ -71,6 +73,7 @@ mod names;
 mod obligations;
 mod pattern;
 mod range;
+mod recovery;
 mod resolutions;
 mod scopes;
 mod spelling;
@@ -95,12 +98,14 @@ use self::generics::{bind_generics, generic_arguments};
 use self::literals::LiteralCount;
 use self::obligations::{require_bounds, solve, solve_finally};
 use self::pattern::infer_irrefutable;
+pub(crate) use self::recovery::refusals_under;
+use self::recovery::{Calls, declare_unknown, or_unknown};
 pub(crate) use self::stand_ins::type_alone;
 use self::table::VariableKind;
-use self::types::{resolve_signature, resolve_type};
-use crate::definition::{ItemId, Syntax, refuse_cfg};
+use self::types::{check_signature, resolve_signature, resolve_type, result_type};
+use crate::definition::{ItemId, Syntax, input_type, refuse_cfg};
 use crate::error::{Error, Result};
-use crate::hir::{Body, Pattern};
+use crate::hir::{Body, ExprId, Pattern, PatternId};
 use crate::program::Program;
 use crate::scalar::Scalar;
 use crate::ty::{Instance, Type};
@@ -112,7 +117,7 @@ pub(crate) fn body(program: &mut Program, instance: &Instance, used_at: Span) ->
     }
     let selected = impls::select(program, instance, used_at)?;
     let body = if selected == *instance {
-        Rc::new(program.nested(used_at, |program| infer_body(program, instance))?)
+        Rc::new(program.nested(used_at, |program| infer_body(program, instance, None))?)
     } else {
         body(program, &selected, used_at)?
     };
@@ -120,39 +125,66 @@ pub(crate) fn body(program: &mut Program, instance: &Instance, used_at: Span) ->
     Ok(body)
 }
 
-fn infer_body(program: &mut Program, instance: &Instance) -> Result<Body> {
+/// Also lists the body's `calls`, if asked to, even if it is refused.
+fn infer_body(
+    program: &mut Program,
+    instance: &Instance,
+    calls: Option<&mut Calls>,
+) -> Result<Body> {
     let definition = program.item(instance.0);
     definition.refuse_cfg()?;
     let mut context = InferenceContext::new(environment_of(program, instance)?);
     note_bounds(&mut context.env, definition, &predicates(definition));
-    match definition.syntax {
-        Syntax::Function(signature, block) => {
-            let (types, result) = resolve_signature(&mut context.env, signature)?;
-            solve(&mut context.env)?;
-            let mut params = Vec::new();
-            for (input, ty) in signature.inputs.iter().zip(types) {
-                params.push(match input {
-                    FnArg::Typed(input) => {
-                        refuse_cfg(&input.attrs)?;
-                        infer_irrefutable(&mut context, &input.pat, &ty)?
-                    }
-                    FnArg::Receiver(receiver) => {
-                        let local = context.declare(&receiver.self_token.into(), ty);
-                        context.push_pattern(Pattern::Bind(local, None))
-                    }
-                });
-            }
-            context.labels.enter_block(None, result.clone());
-            let root = infer_block(&mut context, block, None, Some(&result))?;
-            context.finish(params, root)
-        }
+    let parts = match definition.syntax {
+        Syntax::Function(signature, block) => infer_function(&mut context, signature, block),
         Syntax::Constant(ty, value) => {
-            let ty = resolve_type(&mut context.env, ty)?;
-            let root = infer_coerced(&mut context, value, &ty)?;
-            context.finish(Vec::new(), root)
+            let ty = resolve_type(&mut context.env, ty);
+            let ty = or_unknown(&mut context, ty);
+            infer_coerced(&mut context, value, &ty).map(|root| (Vec::new(), root))
         }
         _ => Err(Error::ill_typed(definition.name.span(), "this has no body")),
+    };
+    if let Some(calls) = calls {
+        *calls = context.calls();
     }
+    let (params, root) = parts.map_err(|error| error.after(context.recovery.take_error()))?;
+    context.finish(params, root)
+}
+
+/// The patterns of the parameters, and the block.
+fn infer_function<'a>(
+    context: &mut InferenceContext<'_, 'a>,
+    signature: &'a syn::Signature,
+    block: &'a syn::Block,
+) -> Result<(Vec<PatternId>, ExprId)> {
+    check_signature(&context.env, signature)?;
+    let mut params = Vec::new();
+    for input in &signature.inputs {
+        let ty = resolve_type(&mut context.env, input_type(input));
+        let ty = or_unknown(context, ty);
+        solve(&mut context.env)?;
+        match input {
+            FnArg::Typed(input) => {
+                let pattern = refuse_cfg(&input.attrs)
+                    .and_then(|()| infer_irrefutable(context, &input.pat, &ty));
+                match pattern {
+                    Ok(pattern) => params.push(pattern),
+                    Err(error) => {
+                        context.recovery.record(error);
+                        declare_unknown(context, &input.pat);
+                    }
+                }
+            }
+            FnArg::Receiver(receiver) => {
+                let local = context.declare(&receiver.self_token.into(), ty);
+                params.push(context.push_pattern(Pattern::Bind(local, None)));
+            }
+        }
+    }
+    let result = result_type(&mut context.env, &signature.output);
+    let result = or_unknown(context, result);
+    context.labels.enter_block(None, result.clone());
+    Ok((params, infer_block(context, block, None, Some(&result))?))
 }
 
 /// Whether GPU code has the types and bounds of a generic function's signature.

@@ -22,6 +22,9 @@ use crate::scalar::{Number, Scalar};
 use crate::syntax::name_of;
 use crate::ty::Type;
 
+pub(super) const NO_HEAP: &str =
+    "GPU code cannot allocate; use an array, `shared_mem!`, or a slice that the kernel is given";
+
 /// What a path names.
 pub(super) enum Named<'a> {
     Value(ExprId),
@@ -288,7 +291,9 @@ fn resolve_qualified<'a>(
     };
     match found {
         Some((Meaning::Item(id, rest), _)) => resolve_in_item(context, id, &rest, at),
-        Some((Meaning::External(full), _)) => resolve_external(context, &full, at),
+        Some((Meaning::External(full), _)) if full.last().is_none_or(|it| it != "PhantomData") => {
+            resolve_external(context, &full, at)
+        }
         // A tuple struct is only a type here.
         _ if let Some(ty) = named_type(&mut context.env, path, at.own)? => {
             Ok(find_constructor(&context.env, &ty, None).map(Named::Constructor))
@@ -352,11 +357,12 @@ fn unknown(path: &syn::Path) -> Error {
         );
         return Error::unsupported(path.span(), message);
     }
-    Error::unsupported(
-        path.span(),
-        format!(
-            "GPU code cannot see `{name}`: it is not built in, and has no mark. \
-             Put `#[gpu]` on its definition, or on its `impl`"
+    let message = match root {
+        "Box" | "String" | "Vec" => NO_HEAP.into(),
+        _ => format!(
+            "GPU code cannot see `{name}`; if it is yours, put `#[gpu]` on its definition or on its \
+             `impl`, and otherwise write it again with that mark"
         ),
-    )
+    };
+    Error::unsupported(path.span(), message)
 }

@@ -98,6 +98,7 @@ fn spell_data(env: &mut TypeEnvironment, data: &Data) -> Option<TokenStream> {
         "Option" => quote!(::core::option::#name),
         "Result" => quote!(::core::result::#name),
         "Ordering" => quote!(::core::cmp::#name),
+        "PhantomData" => quote!(::core::marker::#name),
         "ConversionError" => return None,
         _ => quote!(::core::ops::#name),
     };

@@ -45,7 +45,9 @@ pub(crate) fn type_alone(program: &mut Program, id: ItemId) -> Result<()> {
         Syntax::Function(..) | Syntax::Constant(..) => {
             let instance = (id, stand_in_arguments(env, definition)?);
             let span = definition.name.span();
-            program.nested(span, |program| infer_body(program, &instance).map(drop))
+            program.nested(span, |program| {
+                infer_body(program, &instance, None).map(drop)
+            })
         }
         Syntax::Trait(declared) => {
             let mut all = predicates(definition);

@@ -245,6 +245,16 @@ impl TypeTable {
         }
     }
 
+    /// Whether no part of the type is open.
+    pub(super) fn is_known(&self, ty: &Type) -> bool {
+        let mut is_known = self.kind(ty).is_none();
+        self.shallow(ty).map_inner(&mut |inner| {
+            is_known &= self.is_known(inner);
+            inner.clone()
+        });
+        is_known
+    }
+
     /// Binds each variable that is open in `ty` to what `choose` gives for its kind, if anything.
     pub(super) fn fill_open(&mut self, ty: &Type, choose: fn(VariableKind) -> Option<Scalar>) {
         if let Some(scalar) = self.kind(ty).and_then(choose) {

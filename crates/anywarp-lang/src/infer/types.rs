@@ -52,7 +52,8 @@ pub(super) fn resolve_type<'a>(
                 Some(TypeParamBound::Trait(bound)) => shape_of(env, bound)?,
                 _ => None,
             };
-            let message = "GPU code can use only `Fn` and `Iterator` like this; name a type parameter instead";
+            let message = "GPU code can use only `Fn` and `Iterator` like this; write the type or a type parameter, \
+                or an enum to choose at run time";
             shape.ok_or_else(|| Error::unsupported_syntax(syntax, message))?
         }
         syn::Type::Path(syn::TypePath { qself: None, path }) => {
@@ -274,6 +275,13 @@ pub(super) fn resolve_signature<'a>(
     env: &mut TypeEnvironment<'_, 'a>,
     signature: &'a Signature,
 ) -> Result<(Vec<Type>, Type)> {
+    check_signature(env, signature)?;
+    let params = resolve_types(env, signature.inputs.iter().map(input_type))?;
+    Ok((params, result_type(env, &signature.output)?))
+}
+
+/// Refuses the kinds of function that GPU code does not have.
+pub(super) fn check_signature(env: &TypeEnvironment, signature: &Signature) -> Result<()> {
     if let Some(keyword) = signature.asyncness {
         return Err(Error::unsupported(
             keyword.span,
@@ -284,11 +292,13 @@ pub(super) fn resolve_signature<'a>(
         let message = "a kernel is a free function; remove `self`";
         return Err(Error::unsupported_syntax(receiver, message));
     }
-    let params = resolve_types(env, signature.inputs.iter().map(input_type))?;
-    Ok((params, result_type(env, &signature.output)?))
+    Ok(())
 }
 
-fn result_type<'a>(env: &mut TypeEnvironment<'_, 'a>, output: &'a ReturnType) -> Result<Type> {
+pub(super) fn result_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    output: &'a ReturnType,
+) -> Result<Type> {
     match output {
         ReturnType::Default => Ok(Type::unit()),
         ReturnType::Type(_, ty) => resolve_type(env, ty),

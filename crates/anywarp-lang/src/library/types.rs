@@ -14,6 +14,8 @@ pub enum Result<T, E> {
 /// It stands for the errors of `try_from` and `try_into`, which hold nothing that a program can read.
 pub struct ConversionError;
 
+pub struct PhantomData<T>;
+
 pub struct Range<T> {
     start: T,
     end: T,

@@ -169,9 +169,10 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         work: impl FnOnce(&mut Self, &Expr) -> LowerResult<T>,
     ) -> LowerResult<T> {
         self.steps += 1;
-        if self.steps > MAX_STEPS {
+        if self.is_exhausted() {
             return Err(self.unsupported(
-                "this kernel is too large with its calls inlined and its loops unrolled",
+                "this kernel is too large with its calls inlined and its loops unrolled; \
+                 remove an `#[unroll]`, or call a large function from one place only",
             ));
         }
         let body = self.frame.body.clone();
@@ -181,6 +182,11 @@ impl<'p, 'a> Lowerer<'p, 'a> {
         let result = work(self, expr);
         self.emitter.set_site(outer);
         result
+    }
+
+    /// Whether the kernel has proved too large.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.steps > MAX_STEPS
     }
 
     /// Does `work` in a new frame for `body`, which is called at `from`.

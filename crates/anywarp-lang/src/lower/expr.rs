@@ -117,10 +117,9 @@ fn lower_expr_kind(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> LowerResul
             range_contains(&mut lowerer.emitter, bounds, range.inclusive, item)?.into()
         }
         ExprKind::Cast(value) => {
-            let ty = expr
-                .ty
-                .as_scalar()
-                .ok_or_else(|| lowerer.unsupported("GPU code casts only between numbers"))?;
+            let ty = expr.ty.as_scalar().ok_or_else(|| {
+                lowerer.unsupported("GPU code casts only between numbers; remove this cast")
+            })?;
             let value = lower_scalar(lowerer, *value)?;
             lowerer.emitter.builder.cast(value, ty).into()
         }

@@ -5,7 +5,7 @@
 
 use super::context::Lowerer;
 use super::emitter::Emitter;
-use super::expr::{lower_expr, lower_exprs, lower_scalar};
+use super::expr::{lower_expr, lower_scalar};
 use super::loops::lower_loop;
 use super::pattern::{bind_pattern, match_pattern};
 use super::place::read_place;
@@ -42,7 +42,9 @@ pub(super) fn lower_control(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> L
     let depth = lowerer.emitter.variables.len();
     match &expr.kind {
         ExprKind::Block { statements, tail } => {
-            lower_exprs(lowerer, statements)?;
+            for &statement in statements {
+                lower_statement(lowerer, statement)?;
+            }
             let value = tail.map_or_else(|| Ok(Value::unit()), |tail| lower_expr(lowerer, tail))?;
             lowerer.emitter.variables.truncate(depth);
             Ok(value)
@@ -124,6 +126,23 @@ pub(super) fn lower_control(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> L
             Err(Stop::Diverged)
         }
         _ => Err(lowerer.ill_typed()),
+    }
+}
+
+/// If a statement of the user's is refused, lowering starts again without it.
+fn lower_statement(lowerer: &mut Lowerer, id: ExprId) -> LowerResult<()> {
+    let origin = lowerer.origin(id);
+    if lowerer.emitter.plan.is_skipped(origin) {
+        return Ok(());
+    }
+    // A constant that lacked a statement would have a wrong value, and cause false errors.
+    let can_skip = lowerer.body().exprs[id].site.is_some() && !lowerer.in_constant();
+    match lower_expr(lowerer, id) {
+        Err(Stop::Error(error)) if can_skip && !lowerer.is_exhausted() => {
+            lowerer.emitter.plan.skip(origin, error)?;
+            Err(Stop::Restart)
+        }
+        lowered => lowered.map(drop),
     }
 }
 

@@ -47,7 +47,7 @@ pub(super) fn lower_print(
     }
     if values.len() > MAX_VALUES {
         return Err(lowerer.unsupported(format!(
-            "GPU code prints at most {MAX_VALUES} values at once"
+            "GPU code prints at most {MAX_VALUES} values at once; write a second `print!`"
         )));
     }
     let ty = Type::array(Scalar::U64.into(), Type::Const(values.len() as u64));

@@ -132,7 +132,12 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel, target: Target) -> 
         let mut lowerer = Lowerer::new(program, emitter, body.clone(), kernel.block);
         match lower_body(&mut lowerer, &body.params, args.clone(), body.root) {
             Err(Stop::Restart) => {}
-            Err(Stop::Error(error)) => return Err(error),
+            // A loop may never end only because a statement in it was left out.
+            Err(Stop::Error(error)) if lowerer.is_exhausted() => {
+                return Err(plan.take_error().unwrap_or(error));
+            }
+            Err(Stop::Error(error)) => return Err(error.after(plan.take_error())),
+            _ if let Some(error) = lowerer.emitter.plan.take_error() => return Err(error),
             Ok(_) | Err(Stop::Diverged) => {
                 let shared_bytes = lowerer.emitter.allocator.overflow_bytes();
                 let (mut code, mut failures) = lowerer.emitter.finish();

@@ -7,6 +7,10 @@ use std::mem;
 
 use super::InlinePath;
 use super::value::Origin;
+use crate::error::Error;
+
+/// Each costs one more attempt. The statements that use a refused `let` count too.
+const MAX_SKIPPED: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -15,6 +19,10 @@ pub(super) struct Plan {
     tables: Tables,
     rolled: HashSet<InlinePath>,
     carried: HashMap<InlinePath, HashSet<OperandPosition>>,
+    /// The statements that were refused, and that are left out to find the errors after them.
+    skipped: HashSet<Origin>,
+    /// Why they were refused.
+    error: Option<Error>,
 }
 
 /// Where the variables are that hold constant tables.
@@ -71,6 +79,25 @@ impl Plan {
             self.tables = Tables::Local;
         }
         were_shared
+    }
+
+    pub(super) fn is_skipped(&self, statement: Origin) -> bool {
+        self.skipped.contains(&statement)
+    }
+
+    /// Leaves a refused statement out from now on. Gives its error back if too many are.
+    pub(super) fn skip(&mut self, statement: Origin, error: Error) -> Result<(), Error> {
+        if self.skipped.len() == MAX_SKIPPED {
+            return Err(error);
+        }
+        self.skipped.insert(statement);
+        self.error = Some(error.after(self.error.take()));
+        Ok(())
+    }
+
+    /// The errors of the statements that were left out. With any, the code is of no use.
+    pub(super) fn take_error(&mut self) -> Option<Error> {
+        self.error.take()
     }
 
     /// Whether a loop has proved too long to unroll.

@@ -79,7 +79,8 @@ pub(super) fn choose<'a>(
     let headers = images.iter().map(|image| image.header);
     let Some(Header { version, target }) = headers.min_by_key(|header| header.version) else {
         return Err(format!(
-            "needs {lowest}, but this device is sm_{sm}; compile it for sm_{sm} or lower"
+            "needs {lowest}, but this device is sm_{sm}; give it code for sm_{sm}. \
+             In a Rust kernel, put the newer builtins under `sm_at_least`; compile CUDA C++ for that target too"
         ));
     };
     let remedy = match version.first_driver() {
@@ -119,7 +120,8 @@ mod tests {
     fn says_what_is_needed_and_what_to_do() {
         assert_eq!(
             pick(&TEXTS, 70, 13, 0).unwrap_err(),
-            "needs sm_75, but this device is sm_70; compile it for sm_70 or lower"
+            "needs sm_75, but this device is sm_70; give it code for sm_70. \
+             In a Rust kernel, put the newer builtins under `sm_at_least`; compile CUDA C++ for that target too"
         );
         assert_eq!(
             pick(&TEXTS[..1], 100, 12, 4).unwrap_err(),
