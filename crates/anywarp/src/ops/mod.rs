@@ -5,6 +5,8 @@
 
 mod error;
 mod matrix;
+mod pages;
 
 pub use self::error::{Error, Result};
 pub use self::matrix::{Matrix, MatrixMut, MatrixShape};
+pub use self::pages::Pages;
