@@ -270,6 +270,7 @@ fn slices_hold_plain_structs(device: Device) -> Result<()> {
     summarise::launch(&device, &on_device, &mut summaries)?;
     let expected = [0, 1, 2].map(|index| summary(index, blocks[usize::from(index)]));
     assert_eq!(summaries.to_host()?, expected);
+    assert_eq!(summarise::ptx().matches("st.global.v4").count(), 2);
     Ok(())
 }
 

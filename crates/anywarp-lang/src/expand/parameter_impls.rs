@@ -73,6 +73,12 @@ struct Variant<'i> {
     start: usize,
 }
 
+impl Variant<'_> {
+    fn path_in(&self, ty: &Ident) -> TokenStream {
+        self.name.map_or(quote!(#ty), |name| quote!(#ty::#name))
+    }
+}
+
 impl<'i> Declared<'i> {
     fn new(input: &'i DeriveInput) -> Self {
         let listed = match &input.data {
@@ -171,8 +177,17 @@ impl<'i> Declared<'i> {
         let copyable =
             self.bounded(|position| quote!(::anywarp::kernel::private::Field<#position, HostArg: ::core::marker::Copy>));
         let (declared, arguments, clause) = copyable.split_for_impl();
+        // The host makes only the twin, so rustc would report the type itself as never constructed.
+        let original = &self.input.ident;
+        let literals = self.variants.iter().map(|variant| {
+            let (path, members) = (variant.path_in(original), variant.fields.members());
+            quote!(#path { #(#members: ::core::unreachable!()),* })
+        });
         quote! {
             #twin
+            fn constructed #declared (_: #original #arguments) #clause {
+                #(let _: #original #arguments = #literals;)*
+            }
             impl #declared ::core::marker::Copy for #name #arguments #clause {}
             impl #declared ::core::clone::Clone for #name #arguments #clause {
                 fn clone(&self) -> Self {
@@ -202,7 +217,7 @@ impl<'i> Declared<'i> {
             let range = variant.start..variant.start + variant.fields.len();
             let of_fields = fields[range.clone()].iter().map(|it| quote!(#it::SHAPE));
             shapes.push(shape::record(of_fields));
-            let path = variant.name.map_or(quote!(#host), |it| quote!(#host::#it));
+            let path = variant.path_in(&host);
             let members = variant.fields.members();
             let (bindings, found) = (&bindings[range.clone()], &found[range]);
             arms.push(quote! {

@@ -5,6 +5,7 @@ use super::allocator::{LOCAL_MEMORY_IS_FULL, MAX_LOCAL_BYTES};
 use super::context::Lowerer;
 use super::emitter::Emitter;
 use super::parameters::{TABLE_ENTRY_BYTES, load_table_entry};
+use super::structs::WideStruct;
 use super::value::{Memory, Origin, Place, Value};
 use crate::error::Error;
 use crate::hir::ExprId;
@@ -183,6 +184,11 @@ pub(super) fn part_in_memory(
 }
 
 pub(super) fn load(emitter: &mut Emitter, memory: &Memory) -> LowerResult {
+    if let Some(whole) = WideStruct::at(memory) {
+        return whole
+            .load(&mut emitter.builder)
+            .ok_or_else(|| emitter.ill_typed());
+    }
     let parts = match (&memory.ty, memory.len) {
         (&Type::Scalar(ty), None) => {
             let opcode = Opcode::Load {
@@ -225,6 +231,9 @@ pub(super) fn require_writable(emitter: &Emitter, memory: &Memory) -> LowerResul
 
 pub(super) fn store(emitter: &mut Emitter, memory: &Memory, value: &Value) -> LowerResult<()> {
     require_writable(emitter, memory)?;
+    if WideStruct::at(memory).is_some_and(|whole| whole.store(&mut emitter.builder, value)) {
+        return Ok(());
+    }
     match value {
         Value::Undefined | Value::Absent => Ok(()),
         Value::Scalar(operand) => {

@@ -72,6 +72,7 @@ mod parameters;
 mod pattern;
 mod place;
 mod plan;
+mod structs;
 mod target;
 mod value;
 mod variables;

@@ -43,6 +43,35 @@ fn types_come_from_other_files_and_crates(device: Device) -> Result<()> {
     Ok(())
 }
 
+/// The host makes only its `Arg`, and that counts as a use of each variant.
+#[gpu]
+#[deny(dead_code)]
+enum Source<'a> {
+    Memory(&'a [u32]),
+    Constant(u32),
+}
+
+#[gpu_kernel(block_size = 1, blocks = 1)]
+fn add_sources(sources: [Source; 2], out: &mut [u32]) {
+    for source in sources {
+        out[0] += match source {
+            Source::Memory(memory) => memory[0],
+            Source::Constant(constant) => constant,
+        };
+    }
+}
+
+#[anywarp::test]
+fn a_marked_enum_holds_slices(device: Device) -> Result<()> {
+    let x = device.alloc_from(&[40])?;
+    let sources = [Arg::<Source>::Memory(&x), Arg::<Source>::Constant(2)];
+    assert_eq!(
+        output::<1>(&device, |out| add_sources::launch(&device, sources, out))?,
+        [42]
+    );
+    Ok(())
+}
+
 /// No kernel could take these, and yet they can be marked.
 #[expect(dead_code, reason = "they only have to compile")]
 mod unpassable {
