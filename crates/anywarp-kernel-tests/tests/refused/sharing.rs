@@ -57,6 +57,15 @@ fn shadowed_capture(y: &mut [u32]) {
     y[0] = advance!(step);
 }
 
+macro_rules! make {
+    ($name:ident) => {
+        #[gpu]
+        fn $name() {}
+    };
+}
+
+make!(made);
+
 #[gpu(inline)]
 fn with_options() {}
 

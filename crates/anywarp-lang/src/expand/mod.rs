@@ -38,8 +38,12 @@ use self::request::{Request, take_early_items};
 use self::unit::{Outcome, Unit};
 use crate::bodies::TargetBody;
 use crate::fragments;
-use crate::sources::{Index, attributes_of_mut, can_be_marked};
+use crate::sources::{Index, anchor_of, attributes_of, attributes_of_mut, can_be_marked};
 use crate::syntax::{is_kernel_attribute, is_mark, name_of};
+
+const NOT_INDEXED: &str = "kernels cannot find this item; `#[gpu]` must be written on an item of a \
+    module, in a file that plain `mod` declarations lead to. If a macro makes the item, put the mark on \
+    that macro and on its call";
 
 /// Expands `#[gpu_kernel(options)] item`. Errors are part of the expansion.
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -166,7 +170,7 @@ fn expand_attribute(item: syn::Result<Item>, written: TokenStream) -> TokenStrea
         Err(error) => {
             let error = error.into_compile_error();
             // An editor needs the item, however broken, to complete names in it.
-            return quote!(#error #written);
+            return for_host(quote!(#error #written));
         }
     };
     let tokens = for_host(request.advance(index.as_deref_mut()));
@@ -197,9 +201,7 @@ fn request_for(
         home: None,
         call_mark: None,
     };
-    request.home = index
-        .as_mut()
-        .and_then(|it| it.module_around(request.items.clone()));
+    request.home = index.as_mut().and_then(|it| it.module_around(&item));
     let index = index.filter(|_| request.home.is_some());
     match item {
         Item::Mod(mut module) => {
@@ -213,7 +215,10 @@ fn request_for(
             return Ok((request, Some(module)));
         }
         Item::Macro(ref call) if call.ident.is_none() => {
-            request.call_mark = index.as_ref().and_then(|index| index.mark_on(&item));
+            request.call_mark = index
+                .as_ref()
+                .zip(request.home)
+                .and_then(|(index, home)| index.mark_on(home, &item));
             if let Some((index, home)) = index.zip(request.home)
                 && index.marked_macro(home, &call.mac.path).is_none()
             {
@@ -221,6 +226,14 @@ fn request_for(
                     "GPU code cannot see inside this macro; mark its `macro_rules!` with `#[gpu]`";
                 return Err(syn::Error::new_spanned(&call.mac.path, message));
             }
+        }
+        _ if attributes_of(&item).iter().any(is_mark)
+            && index
+                .zip(request.home)
+                .and_then(|(index, home)| index.mark_on(home, &item))
+                .is_none() =>
+        {
+            return Err(syn::Error::new(anchor_of(&item), NOT_INDEXED));
         }
         _ => {}
     }

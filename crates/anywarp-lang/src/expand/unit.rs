@@ -72,7 +72,7 @@ impl Unit {
                 None if is_emitted(item) => Role::Private,
                 None if request.call_mark.is_some() => Role::Marked(request.call_mark),
                 None if take_mark(item) => {
-                    Role::Marked(outside.and_then(|it| it.index.mark_on(item)))
+                    Role::Marked(outside.and_then(|it| it.index.mark_on(it.home, item)))
                 }
                 None => Role::Private,
             });

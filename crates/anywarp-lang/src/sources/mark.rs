@@ -115,6 +115,7 @@ pub(crate) fn anchor_of(item: &Item) -> Span {
         (Some(name), _) => name.span(),
         (None, Item::Impl(item)) => item.impl_token.span,
         (None, Item::Macro(item)) => item.mac.bang_token.span,
+        (None, Item::Mod(item)) => item.ident.span(),
         _ => item.span(),
     }
 }

@@ -31,7 +31,8 @@ use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::{fs, iter};
 
-use proc_macro2::{LineColumn, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, LineColumn, Span, TokenStream, TokenTree};
+use quote::quote;
 use syn::Item;
 
 use self::cfg::TargetCfgs;
@@ -52,6 +53,8 @@ pub(crate) struct Index {
     marks: Vec<Mark>,
     /// An inner region comes after the one around it.
     regions: Vec<Region>,
+    /// How often each position has been asked for its region.
+    visits: HashMap<(PathBuf, LineColumn), usize>,
     target_cfgs: TargetCfgs,
     /// What the glob at each position of a module has been found to import from.
     glob_sources: HashMap<(ModuleId, usize), Option<Resolution>>,
@@ -150,10 +153,11 @@ impl Index {
         index
     }
 
-    /// The module that holds these tokens. If a `macro_rules!` made them, some of them usually
+    /// The module that holds this item. If a `macro_rules!` made it, some of its tokens usually
     /// come from its call, and those are believed.
-    pub(crate) fn module_around(&mut self, tokens: TokenStream) -> Option<ModuleId> {
-        let mut pending = vec![tokens.into_iter()];
+    pub(crate) fn module_around(&mut self, item: &Item) -> Option<ModuleId> {
+        let anchor = Ident::new("anchor", anchor_of(item));
+        let mut pending = vec![quote!(#anchor #item).into_iter()];
         let mut defining_module = None;
         while let Some(tokens) = pending.last_mut() {
             match tokens.next() {
@@ -169,18 +173,25 @@ impl Index {
         defining_module
     }
 
+    /// `#[path]` can make one file several modules. rustc expands them in the order in which they
+    /// were read, so each visit to a position takes the next.
     fn region_at(&mut self, span: Span) -> Option<&Region> {
         let file = file_of(span)?;
         let is_unread = |it: &Module| it.unread.as_ref().is_some_and(|it| it.path == file);
-        if let Some(module) = self.modules.iter().position(is_unread) {
+        while let Some(module) = self.modules.iter().position(is_unread) {
             self.read(ModuleId(module));
         }
         let position = span.start();
-        self.regions.iter().rev().find(|region| {
+        let around = self.regions.iter().filter(|region| {
             region.file == file
                 && region.range.contains(&position)
                 && self.modules[region.module.0].krate == CrateId::CURRENT
-        })
+        });
+        let innermost = around.clone().next_back()?;
+        let copies: Vec<_> = around.filter(|it| it.range == innermost.range).collect();
+        let visits = self.visits.entry((file.clone(), position)).or_default();
+        *visits += 1;
+        Some(copies[(*visits - 1) % copies.len()])
     }
 
     /// The inline module `name` of `parent`. If a macro made it, it is added with its imports.
@@ -199,10 +210,11 @@ impl Index {
     }
 
     /// The mark on this item of a macro's input, unless a macro has made the item.
-    pub(crate) fn mark_on(&self, item: &Item) -> Option<MarkId> {
+    pub(crate) fn mark_on(&self, module: ModuleId, item: &Item) -> Option<MarkId> {
         let anchor = mark::anchor_of(item);
         let (file, position) = (file_of(anchor)?, anchor.start());
-        let is_this = |mark: &Mark| mark.position == position && mark.file == file;
+        let is_this =
+            |mark: &Mark| mark.module == module && mark.position == position && mark.file == file;
         self.marks.iter().position(is_this).map(MarkId)
     }
 

@@ -72,7 +72,13 @@ impl Index {
         let key = library.with_extension("");
         match self.crates.iter().position(|known| known.library == key) {
             Some(known) => Some(CrateId(known)),
-            None => Some(self.add_crate(Invocation::recorded_for(library)?, key)),
+            None => {
+                // While rustdoc looks for a crate's tests, the crate is among its own dependencies.
+                let current = &self.crates[CrateId::CURRENT.0].invocation.root;
+                let invocation =
+                    Invocation::recorded_for(library).filter(|it| it.root != *current)?;
+                Some(self.add_crate(invocation, key))
+            }
         }
     }
 

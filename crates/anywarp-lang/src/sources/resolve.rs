@@ -283,24 +283,39 @@ impl Index {
     /// A full path by which `from`, a module of the crate that is being built, can name the item.
     ///
     /// That is where the item is defined or, if a module on the way is private, where it is
-    /// exported again under its own name.
+    /// exported again.
     pub(crate) fn path_to(&mut self, mark: MarkId, from: ModuleId) -> Option<Vec<String>> {
-        let name = self.marks[mark.0].name()?.to_owned();
-        let own = self.marks[mark.0].module;
-        let others = (0..self.modules.len()).map(ModuleId);
-        let wanted = Some(Resolution::Marked(mark, Vec::new()));
-        [own].into_iter().chain(others).find_map(|module| {
-            // What a function's body declares has no longer path than its name.
-            let mut path = Vec::new();
-            if !self.modules[module.0].is_block {
-                path = self.path_to_crate(self.modules[module.0].krate)?;
-                path.extend(self.path_of(module));
-            }
-            path.push(name.clone());
-            let mut namespaces = [Namespace::Type, Namespace::Value].into_iter();
-            let leads_there = namespaces.any(|it| self.resolve(from, &path, it) == wanted);
-            leads_there.then_some(path)
+        let (own, name) = (self.module_of(mark), self.marks[mark.0].name()?.to_owned());
+        if let Some(path) = self.path_through(own, &name, mark, from) {
+            return Some(path);
+        }
+        (0..self.modules.len()).map(ModuleId).find_map(|module| {
+            let mut names: Vec<_> = self.modules[module.0].bindings.keys().cloned().collect();
+            names.sort();
+            let mut names = [name.clone()].into_iter().chain(names);
+            names.find_map(|name| self.path_through(module, &name, mark, from))
         })
+    }
+
+    /// The full path of `name` in `module`, if for `from` that leads to the mark.
+    fn path_through(
+        &mut self,
+        module: ModuleId,
+        name: &str,
+        mark: MarkId,
+        from: ModuleId,
+    ) -> Option<Vec<String>> {
+        // What a function's body declares has no longer path than its name.
+        let mut path = Vec::new();
+        if !self.modules[module.0].is_block {
+            path = self.path_to_crate(self.modules[module.0].krate)?;
+            path.extend(self.path_of(module));
+        }
+        path.push(name.into());
+        let wanted = Some(Resolution::Marked(mark, Vec::new()));
+        let mut namespaces = [Namespace::Type, Namespace::Value].into_iter();
+        let leads_there = namespaces.any(|it| self.resolve(from, &path, it) == wanted);
+        leads_there.then_some(path)
     }
 
     /// `None` unless it is the crate that is being built, or a direct dependency.

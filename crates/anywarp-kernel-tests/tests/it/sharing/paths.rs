@@ -174,3 +174,70 @@ fn a_kernel_module_imports_and_exports(device: Device) -> Result<()> {
     );
     Ok(())
 }
+
+mod facade {
+    pub(super) use self::private::{Sealed as Open, Unit as Renamed};
+
+    #[anywarp::gpu]
+    mod private {
+        pub(crate) struct Unit;
+
+        pub(crate) trait Sealed {
+            const VALUE: u32;
+
+            fn value(&self) -> u32 {
+                Self::VALUE
+            }
+        }
+
+        impl Sealed for Unit {
+            const VALUE: u32 = 9;
+        }
+    }
+}
+
+#[gpu_kernel(block_size = 1, blocks = 1)]
+fn through_a_facade(out: &mut [u32]) {
+    use facade::Open as _;
+
+    out[0] = facade::Renamed.value();
+}
+
+#[anywarp::test]
+fn an_item_of_a_private_module_is_exported_under_another_name(device: Device) -> Result<()> {
+    assert_eq!(
+        output::<1>(&device, |out| through_a_facade::launch(&device, out))?,
+        [9]
+    );
+    Ok(())
+}
+
+#[path = "."]
+mod low {
+    #[anywarp::gpu]
+    const BASE: u32 = 1;
+
+    pub(super) mod twice;
+}
+
+#[path = "."]
+mod high {
+    #[anywarp::gpu]
+    const BASE: u32 = 50;
+
+    #[expect(clippy::duplicate_mod)]
+    pub(super) mod twice;
+}
+
+#[anywarp::test]
+fn one_file_can_be_two_modules(device: Device) -> Result<()> {
+    assert_eq!(
+        output::<1>(&device, |out| low::twice::store::launch(&device, out))?,
+        [2]
+    );
+    assert_eq!(
+        output::<1>(&device, |out| high::twice::store::launch(&device, out))?,
+        [100]
+    );
+    Ok(())
+}
