@@ -225,9 +225,9 @@ fn forwarder(from: &str, to: &str) -> Ident {
 }
 
 fn item_macro(index: &Index, mark: MarkId) -> Ident {
-    format_ident!("__gpu_item_{:x}", index.key_of(mark))
+    format_ident!("__gpu_item_{}", index.key_of(mark))
 }
 
 fn verdict_macro(index: &Index, mark: MarkId) -> Ident {
-    format_ident!("__gpu_verdict_{:x}", index.key_of(mark))
+    format_ident!("__gpu_verdict_{}", index.key_of(mark))
 }

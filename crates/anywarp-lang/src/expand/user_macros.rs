@@ -20,7 +20,7 @@ use crate::sources::{Index, MarkId};
 use crate::syntax::path_tokens;
 
 /// The rules of a macro, after two that say whether it is the one with this mark.
-pub(super) fn with_identity(name: &Ident, rules: TokenStream, key: u64) -> TokenStream {
+pub(super) fn with_identity(name: &Ident, rules: TokenStream, key: &str) -> TokenStream {
     let message = format!("GPU code has taken this for another macro named `{name}`; rename one");
     quote! {
         (@gpu_kernel #key) => {};

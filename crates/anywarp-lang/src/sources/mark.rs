@@ -18,7 +18,7 @@ pub(super) struct Mark {
     /// That of its [anchor](anchor_of).
     pub(super) position: LineColumn,
     /// Tells it from every other mark of every crate, and is the same in each process.
-    pub(super) key: u64,
+    pub(super) key: String,
     /// The text of the `#[derive]`s that stand before the mark.
     pub(super) earlier_derives: String,
     pub(super) kind: MarkKind,

@@ -229,9 +229,9 @@ impl Index {
         self.marks[mark.0].module
     }
 
-    /// A number for the names of its exported macros, on which all processes agree.
-    pub(crate) fn key_of(&self, mark: MarkId) -> u64 {
-        self.marks[mark.0].key
+    /// A word for the names of its exported macros, on which all processes agree.
+    pub(crate) fn key_of(&self, mark: MarkId) -> &str {
+        &self.marks[mark.0].key
     }
 
     pub(crate) fn earlier_derives(&self, mark: MarkId) -> &str {

@@ -171,7 +171,7 @@ impl Index {
         let position = anchor_of(item).start();
         let mut hasher = DefaultHasher::new();
         let crate_name = &self.crate_of(module).invocation.name;
-        (crate_name, self.path_of(module), file.path.file_name()).hash(&mut hasher);
+        (self.path_of(module), file.path.file_name()).hash(&mut hasher);
         (position.line, position.column).hash(&mut hasher);
         // rustc has expanded these by the time that it reaches the mark.
         let earlier = attributes
@@ -182,7 +182,7 @@ impl Index {
             module,
             file: file.path.clone(),
             position,
-            key: hasher.finish(),
+            key: format!("{crate_name}_{:x}", hasher.finish()),
             earlier_derives: derives
                 .map(|it| format!("#[{}]", it.to_token_stream()))
                 .collect(),
