@@ -20,6 +20,9 @@ pub struct KernelIterators;
 #[doc = include_str!("../../docs/kernel-crates.md")]
 pub struct KernelCrates;
 
+#[doc = include_str!("../../docs/hopper.md")]
+pub struct Hopper;
+
 #[doc = include_str!("../../docs/from-kaio.md")]
 pub struct FromKaio;
 

@@ -25,3 +25,6 @@ pub mod softmax;
 
 #[path = "../../../../anywarp/examples/transpose.rs"]
 pub mod transpose;
+
+#[path = "../../../../anywarp/examples/wgmma.rs"]
+pub mod wgmma;

@@ -8,6 +8,7 @@ mod builtins;
 mod cublas;
 mod examples;
 mod gemm;
+mod hopper;
 mod iterators;
 #[cfg(feature = "kaio")]
 mod kaio_peer;
@@ -29,10 +30,11 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 13] = [
     "nvcc",
     "builtins",
     "iterators",
+    "hopper",
     "launch",
     "saxpy",
     "sum",
@@ -102,6 +104,9 @@ fn main() -> Result<()> {
     }
     if bench.wants("iterators") {
         against_nvcc("loop over iterators", || iterators::against_nvcc(&bench))?;
+    }
+    if bench.wants("hopper") && bench.device.info().compute_capability()?.sm() == 90 {
+        against_nvcc("example for Hopper", || hopper::against_nvcc(&bench))?;
     }
     if bench.wants("launch") {
         launch::run(&bench)?;

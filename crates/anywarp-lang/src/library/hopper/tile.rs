@@ -77,6 +77,18 @@ impl<T, const ROWS: usize, const COLUMNS: usize> SharedTile<T, ROWS, COLUMNS> {
         self.part::<R, C>(row, column)
     }
 
+    pub fn view<U, const R: usize, const C: usize>(&self) -> &SharedTile<U, R, C> {
+        let view: &SharedTile<U, R, C> = at_offset(self, 0);
+        if (view.size_in_bytes() > self.size_in_bytes()) | (view.panel() > self.panel()) {
+            compile_error!("a view must not be larger than its tile, or have wider panels");
+        }
+        view
+    }
+
+    pub fn view_mut<U, const R: usize, const C: usize>(&mut self) -> &mut SharedTile<U, R, C> {
+        self.view::<U, R, C>()
+    }
+
     pub fn k_major(&self, row: u32, column: u32) -> WgmmaOperand<T> {
         let depth = 32 / size_of::<T>();
         self.check_bounds(row, column, 8, depth);

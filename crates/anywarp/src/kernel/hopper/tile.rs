@@ -1,7 +1,7 @@
 //! A matrix in shared memory, in the layout that tensor copies and `wgmma` share.
 
 use super::WgmmaOperand;
-use crate::kernel::{Plain, device_only};
+use crate::kernel::{Primitive, device_only};
 
 /// A matrix of numbers in shared memory, laid out so that neither its rows nor its columns meet in
 /// one bank. Declare some with `shared_mem![SharedTile<f16, 64, 64>; N]`. Any GPU has it.
@@ -16,7 +16,7 @@ pub struct SharedTile<T, const ROWS: usize, const COLUMNS: usize> {
     _elements: [[T; COLUMNS]; ROWS],
 }
 
-impl<T: Plain, const ROWS: usize, const COLUMNS: usize> SharedTile<T, ROWS, COLUMNS> {
+impl<T: Primitive, const ROWS: usize, const COLUMNS: usize> SharedTile<T, ROWS, COLUMNS> {
     /// The bytes that a tensor copy of the tile moves.
     pub fn size_in_bytes(&self) -> u32 {
         size_of::<[[T; COLUMNS]; ROWS]>() as u32
@@ -82,6 +82,21 @@ impl<T: Plain, const ROWS: usize, const COLUMNS: usize> SharedTile<T, ROWS, COLU
         column: u32,
     ) -> &mut SharedTile<T, R, C> {
         device_only("SharedTile::part_mut")
+    }
+
+    /// The tile's first bytes as a tile of another type or shape, whose panels are no wider. Elements
+    /// keep their places only where the two tiles have the same rows and the same width of panel.
+    #[track_caller]
+    pub fn view<U: Primitive, const R: usize, const C: usize>(&self) -> &SharedTile<U, R, C> {
+        device_only("SharedTile::view")
+    }
+
+    /// Like [`Self::view`], for writing.
+    #[track_caller]
+    pub fn view_mut<U: Primitive, const R: usize, const C: usize>(
+        &mut self,
+    ) -> &mut SharedTile<U, R, C> {
+        device_only("SharedTile::view_mut")
     }
 
     /// The operand of `wgmma` that begins at this place, in a tile whose rows run along K. That is A
