@@ -156,7 +156,12 @@ pub(super) fn find_operator(
             && fits(env, member, left, right)
     });
     at_most_one(candidates, span)?.ok_or_else(|| {
-        let message = "GPU code cannot see this operator's `impl`; put `#[gpu]` on it";
+        let message = match env.table.shallow(left) {
+            Type::Data(data) if env.program.is_builtin_type(data.item) => {
+                "this type has no operators; read an accumulator with `wait`, and a tile with `load`"
+            }
+            _ => "GPU code cannot see this operator's `impl`; put `#[gpu]` on it",
+        };
         Error::unsupported(span, message)
     })
 }
