@@ -343,16 +343,16 @@ KERNEL(256) ring_sums(In<float> x, Out<float> sums, unsigned n, unsigned first) 
 }
 
 struct Levels {
-    float values[256];
+    unsigned values[256];
     constexpr Levels() : values() {
-        for (int i = 0; i < 256; i++) values[i] = i * i / 65536.0f;
+        for (int i = 0; i < 256; i++) values[i] = i * i;
     }
 };
 __device__ const Levels kLevels;
 
 KERNEL(256) nearest_levels(In<float> x, Out<unsigned> codes) {
     unsigned i = blockIdx.x * 256 + threadIdx.x, base = 0;
-    float value = x[i];
+    unsigned value = 65536.0f * x[i];
     for (unsigned size = 256; size > 1; size /= 2) {
         if (kLevels.values[base + size / 2] <= value) base += size / 2;
     }

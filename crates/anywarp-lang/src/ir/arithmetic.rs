@@ -302,6 +302,13 @@ impl Builder {
         if let Some(bits) = self.known_truth(condition).constant() {
             return if bits == 0 { b } else { a };
         }
+        if a.ty().is_integer()
+            && let Some(narrow_a) = self.narrowed(a)
+            && let Some(narrow_b) = self.narrowed(b)
+        {
+            let result = self.select(condition, narrow_a, narrow_b);
+            return self.cast(result, a.ty());
+        }
         let opcode = Opcode::Select(register_type(a.ty()));
         let result = self.pure(opcode, a.ty(), &[a, b, condition]);
         self.learn_choice(result, &[a, b]);

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::mem;
 
-use super::{BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
+use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
 use super::{Location, Opcode, PtxType, Relation};
 use crate::scalar::{Arithmetic, Scalar};
 
@@ -14,6 +14,10 @@ const CHECKS_PER_BRANCH: usize = 16;
 pub(crate) fn optimise(code: &mut Code) {
     remove_dead_code(code);
     skip_empty_blocks(code);
+    if thread_jumps(code) {
+        remove_dead_code(code);
+        skip_empty_blocks(code);
+    }
     merge_blocks(code);
     hoist_checks(code);
 }
@@ -92,6 +96,51 @@ fn skip_empty_blocks(code: &mut Code) {
             *target = destination[*target];
         }
     }
+}
+
+/// Sends a block that sets a predicate to a constant past the block that only tests it. Such pairs
+/// come from making an `Option` and matching it at once, and the JIT leaves them as they are.
+/// Returns whether there were any.
+fn thread_jumps(code: &mut Code) -> bool {
+    let mut predecessors = vec![0; code.blocks.len()];
+    // Entering a loop anywhere but at its header would keep the JIT from seeing a loop.
+    let mut is_header = vec![false; code.blocks.len()];
+    for (id, block) in code.blocks.iter_mut().enumerate() {
+        for &mut target in successors(&mut block.exit) {
+            predecessors[target] += 1;
+            is_header[target] |= target <= id;
+        }
+    }
+    let mut has_changed = false;
+    for id in 0..code.blocks.len() {
+        while let Exit::Jump(test) = code.blocks[id].exit
+            && code.blocks[test].instructions.is_empty()
+            && !is_header[test]
+            && let Exit::Branch {
+                condition,
+                then,
+                otherwise,
+            } = code.blocks[test].exit
+            && let Some(value) = constant_on_exit(&code.blocks[id], condition)
+        {
+            let target = if value { then } else { otherwise };
+            code.blocks[id].exit = Exit::Jump(target);
+            predecessors[target] += 1;
+            predecessors[test] -= 1;
+            if predecessors[test] == 0 {
+                code.blocks[test].exit = Exit::Unreachable;
+            }
+            has_changed = true;
+        }
+    }
+    has_changed
+}
+
+fn constant_on_exit(block: &Block, predicate: Register) -> Option<bool> {
+    let mut backward = block.instructions.iter().rev();
+    let last = backward.find(|it| it.results.contains(&predicate))?;
+    let is_move = matches!(last.opcode, Opcode::EdgeMove(_));
+    Some(last.inputs.first().filter(|_| is_move)?.constant()? != 0)
 }
 
 /// Appends each block that has one way in to the block that jumps to it.

@@ -114,15 +114,25 @@ pub fn select_nth_unstable_by<T>(
 }
 
 pub fn binary_search<T>(slice: &[T], wanted: &T) -> Result<usize, usize> {
-    slice.binary_search_by(|element| order_of(element, wanted))
+    slice.binary_search_by_key(&wanted, |element| element)
 }
 
+/// It makes no `Ordering`, so that each step is one comparison.
 pub fn binary_search_by_key<K, T>(
     slice: &[T],
     wanted: &K,
     key: impl FnMut(&T) -> K,
 ) -> Result<usize, usize> {
-    slice.binary_search_by(|element| order_of(&key(element), wanted))
+    if slice.is_empty() {
+        return Err(0);
+    }
+    let index = last_that_passes(slice, |element| key(element) <= *wanted);
+    let found = key(slice.get_unchecked(index));
+    if found == *wanted {
+        Ok(index)
+    } else {
+        Err(index + (found < *wanted) as usize)
+    }
 }
 
 /// Of several matches it finds the last, as the standard library does.

@@ -11,17 +11,15 @@ use crate::{Bench, random};
 
 #[gpu_kernel]
 mod kernels {
-    use std::cmp::Ordering;
-
     use anywarp::prelude::*;
 
     pub(super) const ROWS: u32 = 64;
 
-    static LEVELS: [f32; 256] = {
-        let mut levels = [0.0; 256];
+    static LEVELS: [u32; 256] = {
+        let mut levels = [0; 256];
         let mut i = 0;
         while i < levels.len() {
-            levels[i] = (i * i) as f32 / 65536.0;
+            levels[i] = (i * i) as u32;
             i += 1;
         }
         levels
@@ -89,9 +87,7 @@ mod kernels {
 
     #[gpu_kernel(block_size = 256, threads = x.len())]
     pub(super) fn nearest_levels(x: &[f32], codes: &mut [u32]) {
-        let value = x[thread()];
-        let found =
-            LEVELS.binary_search_by(|level| level.partial_cmp(&value).unwrap_or(Ordering::Greater));
+        let found = LEVELS.binary_search(&((65536.0 * x[thread()]) as u32));
         codes[thread()] = found.unwrap_or_else(|above| above) as u32;
     }
 }

@@ -9,6 +9,10 @@ fn elements_next<T>(slice: &&[T], indices: &mut Range<usize>, back: bool) -> Opt
     elements_nth(slice, indices, back, 0)
 }
 
+fn elements_discard<T>(_: &&[T], indices: &mut Range<usize>, n: usize) {
+    indices.discard(n);
+}
+
 fn elements_len<T>(_: &&[T], indices: &Range<usize>) -> usize {
     indices.len()
 }

@@ -174,7 +174,8 @@ pub fn step_by<T>(items: impl Iterator<Item = T>, step: usize) -> impl Iterator<
     step_by_after(items, step, 0)
 }
 
-/// The `gap` before the next item is 0 at first, and then one less than the step.
+/// The `gap` before the next item is 0 at first, and then one less than the step. If nobody can tell,
+/// the items in a gap are dropped early instead, so that it stays 0.
 fn step_by_after<T>(
     items: impl Iterator<Item = T>,
     step: usize,
@@ -189,11 +190,14 @@ fn step_by_nth<T>(
     back: bool,
     n: usize,
 ) -> Option<T> {
+    let drops_early = !back && items.is_pure();
     let before = if back {
         items
             .len()
             .checked_sub(*gap + 1)
             .map_or(items.len(), |span| span % *step)
+    } else if drops_early {
+        0
     } else {
         core::mem::replace(gap, *step - 1)
     };
@@ -202,7 +206,11 @@ fn step_by_nth<T>(
     } else {
         n.saturating_mul(*step).saturating_add(before)
     };
-    items.advance(back, skipped)
+    let item = items.advance(back, skipped)?;
+    if drops_early {
+        items.discard(*step - 1);
+    }
+    Some(item)
 }
 
 fn step_by_len<T>(items: &impl Iterator<Item = T>, step: &usize, gap: &usize) -> usize {

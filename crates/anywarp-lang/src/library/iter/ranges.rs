@@ -37,6 +37,11 @@ fn range_nth<T>(start: &mut T, end: &mut T, back: bool, n: usize) -> Option<T> {
     exists.then_some(item)
 }
 
+fn range_discard<T>(start: &mut T, end: &mut T, n: usize) {
+    let n = minimum(n, Unsigned::MAX as usize) as Unsigned;
+    *start += minimum(n, range_len(start, end) as Unsigned) as T;
+}
+
 fn range_len<T>(start: &T, end: &T) -> usize {
     (maximum(*start, *end) - *start) as Unsigned as usize
 }
