@@ -396,19 +396,19 @@ impl Builder {
         instructions.any(|instruction| instruction.effect() == Effect::Sync)
     }
 
-    /// Whether the code since `checkpoint` is one short run that waits on memory, and so would
-    /// gain from overlapping with a copy of itself.
-    pub(crate) fn is_short_memory_run(&self, checkpoint: Checkpoint) -> bool {
+    /// Whether the code since `checkpoint` is one short run, whose copies would overlap and share a
+    /// loop's overhead. Threads must meet at one copy of a barrier, so it may hold none. It may use the
+    /// tensor cores if a warp's lanes, which must repeat it equally often, also choose `copies_alike`.
+    pub(crate) fn is_short_run(&self, checkpoint: Checkpoint, copies_alike: bool) -> bool {
         let blocks = &self.code.blocks[checkpoint.block..];
-        let mut effects = blocks
-            .iter()
-            .flat_map(|block| &block.instructions)
-            .map(Instruction::effect);
+        let mut instructions = blocks.iter().flat_map(|block| &block.instructions);
+        let may_copy = |it: &Instruction| {
+            it.effect() != Effect::Sync || (copies_alike && it.opcode.needs_whole_warp())
+        };
         self.size - checkpoint.size <= MAX_SHORT_RUN
             && blocks
                 .iter()
                 .all(|block| !matches!(block.exit, Exit::Branch { .. }))
-            && effects.clone().all(|effect| effect != Effect::Sync)
-            && effects.any(|effect| effect == Effect::Read)
+            && instructions.all(may_copy)
     }
 }

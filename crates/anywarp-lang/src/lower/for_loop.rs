@@ -159,7 +159,7 @@ struct Counter {
     last: Operand,
     stride: Operand,
     /// Whether the last call of [`Self::advance`] made code that would gain from overlapping.
-    is_short_memory_run: Cell<bool>,
+    is_short_run: Cell<bool>,
 }
 
 trait Visit: Copy + Fn(&mut Lowerer, Operand) -> LowerResult<()> {}
@@ -173,11 +173,11 @@ impl Counter {
             slot: lowerer.emitter.variables.push(first.into()),
             last,
             stride,
-            is_short_memory_run: Cell::new(false),
+            is_short_run: Cell::new(false),
         }
     }
 
-    /// Emits a plain loop, or groups if the body turns out to be short and to wait on memory.
+    /// Emits a plain loop, or groups if the body turns out to be short.
     fn emit_loop(
         &self,
         lowerer: &mut Lowerer,
@@ -189,7 +189,7 @@ impl Counter {
             self.advance(lowerer, 1, visit)
         }))?;
         let max = lowerer.emitter.builder.max(self.last);
-        if !self.is_short_memory_run.get() || max < UNROLL_FACTOR.into() {
+        if !self.is_short_run.get() || max < UNROLL_FACTOR.into() {
             return Err(Stop::Diverged);
         }
         abandon_attempt(lowerer, attempt);
@@ -236,8 +236,10 @@ impl Counter {
                 .builder
                 .arithmetic(Add, position, self.stride);
         }
-        self.is_short_memory_run
-            .set(lowerer.emitter.builder.is_short_memory_run(start));
+        // With a constant stride, the number of iterations alone decides which copies run.
+        let copies_alike = self.stride.constant().is_some();
+        self.is_short_run
+            .set(lowerer.emitter.builder.is_short_run(start, copies_alike));
         lowerer.emitter.variables[self.slot] = next.into();
         let more = self.reaches(lowerer, position, self.stride);
         continue_if(lowerer, more)
