@@ -38,6 +38,8 @@ pub(crate) struct View<'a> {
     is_dense: bool,
     pub(crate) buffers: Vec<Slice<'a, u8>>,
     pub(crate) order: TokenOrder<'a>,
+    /// If it comes from a loan, the only blocks that may be chosen, sorted.
+    pub(crate) lent: Option<&'a [u32]>,
     pub(crate) scales: Option<Slice<'a, f32>>,
     tokens: Option<Range<usize>>,
     pub(crate) layers: Range<usize>,
@@ -91,6 +93,7 @@ impl<'a, A> Cache<'a, A> {
             block_count: blocks,
             buffers,
             order: TokenOrder::Natural,
+            lent: None,
             scales: None,
             tokens: None,
             layers: 0..shape.layers,
@@ -105,6 +108,12 @@ impl<'a, A> Cache<'a, A> {
     fn from_view(view: View<'a>) -> Self {
         let access = PhantomData;
         Self { view, access }
+    }
+
+    /// Allows only these blocks, which are sorted, to be chosen.
+    pub(crate) fn within(mut self, lent: &'a [u32]) -> Self {
+        self.view.lent = Some(lent);
+        self
     }
 
     /// Chooses these blocks, in this order. A source may repeat one.
@@ -247,8 +256,24 @@ impl<'a> View<'a> {
         require_within("tokens", self.tokens(), self.ordered_tokens())?;
         require_within("layers", self.layers.clone(), self.shape.layers)?;
         require_within("heads", self.heads.clone(), self.shape.heads)?;
+        self.check_loan()?;
         match self.listed_blocks().iter().max().map(|&id| id as usize) {
             Some(last) => require_within("blocks", last..last + 1, self.block_count),
+            None => Ok(()),
+        }
+    }
+
+    fn check_loan(&self) -> Result<()> {
+        let Some(lent) = self.lent else {
+            return Ok(());
+        };
+        if !matches!(self.order, TokenOrder::Blocks(_)) {
+            let rule = "a loan cannot be chosen by slots, which could be in any block";
+            return Err(Error::Buffers(rule.into()));
+        }
+        let mut chosen = self.listed_blocks().iter();
+        match chosen.find(|id| lent.binary_search(id).is_err()) {
+            Some(&id) => Err(Error::NotLent(id)),
             None => Ok(()),
         }
     }

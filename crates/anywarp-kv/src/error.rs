@@ -49,6 +49,16 @@ pub enum Error {
     #[error("overlapping destinations: {0}")]
     Overlap(String),
 
+    /// A [`Pool`](crate::Pool) cannot lend a block, because one of two loans would write it.
+    #[error(
+        "block {0} is in another loan, and one of the two would write it; drop that loan first"
+    )]
+    Lent(u32),
+
+    /// A transfer chose a block that is not in its [`Loan`](crate::Loan).
+    #[error("block {0} is not in the loan")]
+    NotLent(u32),
+
     /// There is no conversion between the two element types.
     #[error("cannot convert {src} to {dst}; only f16 and bf16 convert, to fp8 or int8 and back")]
     Conversion {

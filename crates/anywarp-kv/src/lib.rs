@@ -17,6 +17,7 @@ mod overlap;
 mod pacing;
 mod pairs;
 mod passes;
+mod pool;
 mod profile;
 pub mod raw;
 mod rows;
@@ -32,6 +33,7 @@ pub use mover::{
     Arrival, CopyCall, Job, JobContext, JobQueue, JobStatus, Mover, PassReport, Route,
 };
 pub use pairs::{copy_pairs, copy_ranges};
+pub use pool::{Loan, Pool};
 pub use profile::{BusProfile, DirectionProfile};
 pub use shape::{Dtype, Shape, rank_heads};
 pub use transfer::{Transfer, copy, copy_within};

@@ -14,9 +14,9 @@ use crate::alarm::{Alarms, Subject, WaitOutcome};
 use crate::driver::CpuSettings;
 use crate::driver::{Context, DeviceAttribute, DeviceChoice, DeviceInfo, Driver, in_context};
 use crate::graph::Capturers;
-use crate::memory::{Pool, Scratch};
+use crate::memory::{Pool, Scratch, StagingCache};
 use crate::module::Cache;
-use crate::stream::Queue;
+use crate::stream::{Queue, SideStreams};
 use crate::timeline::{StreamRegistry, Waited};
 use crate::{Error, Result, Stream};
 
@@ -241,6 +241,8 @@ pub(crate) struct DeviceState {
     /// Whether kernels reach registered host memory at the host's address.
     pub(crate) uses_host_pointers: bool,
     pub(crate) scratch: Scratch,
+    pub(crate) staging: StagingCache,
+    pub(crate) side_streams: SideStreams,
     pub(crate) modules: Cache,
     pub(crate) alarms: Alarms,
     pub(crate) capturers: Capturers,
@@ -279,6 +281,8 @@ impl DeviceState {
             peers: Mutex::default(),
             uses_host_pointers: context.info().attribute(host_pointers)? != 0,
             scratch: Scratch::default(),
+            staging: StagingCache::default(),
+            side_streams: SideStreams::default(),
             modules: Cache::default(),
             alarms: Alarms::new(&context, &streams),
             capturers: Capturers::default(),

@@ -162,6 +162,10 @@ pub enum Error {
         address: u64,
     },
 
+    /// The system could not start the thread that wakes async tasks.
+    #[error("cannot start the thread that wakes async tasks: {0}")]
+    Thread(std::io::Error),
+
     /// A KV transfer or a task graph failed. Their errors convert into this, so that one `Result`
     /// serves a whole program, and can be had back with `downcast_ref`.
     #[error(transparent)]

@@ -48,7 +48,7 @@ pub use memory::{
     SliceMut, Uses, Writable, place,
 };
 pub use module::{Args, Entry, Function, Kernel, Module, Prototype, param};
-pub use stream::{AsStream, Event, Stream};
+pub use stream::{AsStream, Event, EventFuture, Stream};
 
 #[cfg(feature = "cust")]
 pub use self::cust::CustBuffer;

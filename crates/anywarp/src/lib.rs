@@ -28,9 +28,10 @@ pub use anywarp_runtime::CustBuffer;
 pub use anywarp_runtime::marks as pool;
 pub use anywarp_runtime::{
     Args, AsStream, Buffer, ComputeCapability, CudaVersion, Device, DeviceAttribute, DeviceChoice,
-    DeviceError, DeviceInfo, Dim3, Dims, Driver, Element, Entry, Error, Event, Function, Graph,
-    HostMut, HostRef, Kernel, Location, MemoryInfo, Module, PageableBuffer, PinnedBuffer, Pod,
-    Prototype, Result, Slice, SliceMut, Stream, Uses, Uuid, Zeroable, param, place,
+    DeviceError, DeviceInfo, Dim3, Dims, Driver, Element, Entry, Error, Event, EventFuture,
+    Function, Graph, HostMut, HostRef, Kernel, Location, MemoryInfo, Module, PageableBuffer,
+    PinnedBuffer, Pod, Prototype, Result, Slice, SliceMut, Stream, Uses, Uuid, Zeroable, param,
+    place,
 };
 #[cfg(feature = "cpu")]
 pub use anywarp_runtime::{CheckLevel, CpuSettings, Platform, Report, ReportKind, Suppressions};

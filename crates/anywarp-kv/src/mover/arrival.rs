@@ -1,6 +1,8 @@
 //! What a mover gives back: the events of a transfer, and the routes that it took.
 
-use anywarp_runtime::Event;
+use std::future::IntoFuture;
+
+use anywarp_runtime::{Event, EventFuture};
 use smallvec::SmallVec;
 
 use super::PassReport;
@@ -9,6 +11,8 @@ use super::PassReport;
 ///
 /// Neighbouring layers share an event when they are too small, or too finely interleaved, to be
 /// sent apart at full speed. Dropping this does not stop the transfer.
+///
+/// In async code, `arrival.await` waits for the whole transfer, and `arrival.layer(i).await` for a layer.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     /// In order. There is at least one.
@@ -55,5 +59,14 @@ impl Arrival {
     /// a [`PageFormat`](crate::PageFormat) makes it move the scales first and the values second.
     pub fn passes(&self) -> &[PassReport] {
         &self.passes
+    }
+}
+
+impl IntoFuture for Arrival {
+    type Output = anywarp_runtime::Result<()>;
+    type IntoFuture = EventFuture;
+
+    fn into_future(self) -> EventFuture {
+        self.all().into_future()
     }
 }

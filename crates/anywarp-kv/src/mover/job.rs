@@ -1,7 +1,11 @@
 //! The handle of some transfers that were submitted to a [`JobQueue`](super::JobQueue).
 
+use std::any::Any;
 use std::fmt;
+use std::future::{self, Future, IntoFuture};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use anywarp_runtime::{Event, Stream};
@@ -11,7 +15,7 @@ use super::JobContext;
 use crate::{Error, Result};
 
 /// Work that a [`JobQueue`](super::JobQueue) has accepted. Clones share it, and dropping them all
-/// does not cancel it.
+/// does not cancel it. In async code, `job.await` gives what [`Job::wait`] does.
 #[derive(Clone)]
 pub struct Job(Arc<Shared>);
 
@@ -52,6 +56,8 @@ struct Shared {
     state: Mutex<State>,
     /// Notified when the state becomes `OnDevice` or `Final`.
     changed: Condvar,
+    /// The async tasks that wait for the same. It is locked after `state`.
+    wakers: Mutex<Vec<Waker>>,
 }
 
 enum State {
@@ -69,6 +75,8 @@ pub(super) struct StartedJob {
     pub(super) end: Event,
     /// The end of each transfer, which does carry that transfer's failures.
     pub(super) transfers: Vec<Event>,
+    /// What keeps blocks lent, so that their pools need not wait for the transfers.
+    pub(super) _loans: Vec<Arc<dyn Any + Send + Sync>>,
     /// What the work returned. An error is held back until `end`, since the memory is in use.
     pub(super) queued: Result<()>,
 }
@@ -78,6 +86,7 @@ impl Job {
         Self(Arc::new(Shared {
             state: Mutex::new(State::Queued(work)),
             changed: Condvar::new(),
+            wakers: Mutex::default(),
         }))
     }
 
@@ -129,9 +138,10 @@ impl Job {
             return matches!(*state, State::Final(JobStatus::Cancelled));
         }
         let work = std::mem::replace(&mut *state, State::Final(JobStatus::Cancelled));
-        self.0.changed.notify_all();
+        drop(state);
+        self.notify();
         // The work may own buffers, whose drop can block.
-        MutexGuard::unlocked(&mut state, || drop(work));
+        drop(work);
         true
     }
 
@@ -145,18 +155,62 @@ impl Job {
             },
             cancelled => cancelled,
         };
+        drop(state);
+        self.notify();
+    }
+
+    fn notify(&self) {
         self.0.changed.notify_all();
+        let wakers = std::mem::take(&mut *self.0.wakers.lock());
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Like [`Job::end`], for an async task.
+    fn poll_end(&self, waker: &Waker) -> Poll<Option<Event>> {
+        let state = self.0.state.lock();
+        let end = state.end();
+        let mut wakers = self.0.wakers.lock();
+        if end.is_pending() && !wakers.iter().any(|known| known.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        end
     }
 
     /// Blocks until the job has been started, and gives its last event unless it is over.
     fn end(&self) -> Option<Event> {
         let mut state = self.0.state.lock();
         loop {
-            match &*state {
-                State::Queued(_) | State::Starting => self.0.changed.wait(&mut state),
-                State::OnDevice(started) => return Some(started.end.clone()),
-                State::Final(_) => return None,
+            match state.end() {
+                Poll::Pending => self.0.changed.wait(&mut state),
+                Poll::Ready(end) => return end,
             }
+        }
+    }
+}
+
+impl IntoFuture for Job {
+    type Output = JobStatus;
+    type IntoFuture = Pin<Box<dyn Future<Output = JobStatus> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            if let Some(end) = future::poll_fn(|task| self.poll_end(task.waker())).await {
+                // If the device has failed, the wait below finds that too.
+                let _ = end.await;
+            }
+            // This blocks only if the driver refused to call back.
+            self.wait()
+        })
+    }
+}
+
+impl State {
+    /// Once the job has been started, its last event unless it is over.
+    fn end(&self) -> Poll<Option<Event>> {
+        match self {
+            Self::Queued(_) | Self::Starting => Poll::Pending,
+            Self::OnDevice(started) => Poll::Ready(Some(started.end.clone())),
+            Self::Final(_) => Poll::Ready(None),
         }
     }
 }

@@ -4,12 +4,14 @@
 //! transfers and makes the driver's calls. It keeps two jobs on the device, so that the bus has the
 //! next one ready. The rest wait on the host, where they can be cancelled.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use anywarp_runtime::raw::SliceExt;
 use anywarp_runtime::{Event, Stream};
 
 use super::job::{StartedJob, Work};
@@ -48,6 +50,7 @@ pub struct JobContext<'a> {
     mover: &'a mut Mover,
     after: &'a Event,
     transfers: Vec<Event>,
+    loans: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl JobQueue {
@@ -107,7 +110,12 @@ impl Drop for JobQueue {
 
 impl JobContext<'_> {
     /// Adds a transfer to the job, as [`Mover::copy`] makes it.
+    ///
+    /// The blocks of a [`Loan`](crate::Loan) stay lent until the job is found to be over, even if
+    /// the closure drops the loan.
     pub fn copy<A>(&mut self, src: Cache<'_, A>, dst: Cache<'_, Exclusive>) -> Result<Arrival> {
+        let lent = super::lent_buffers([&src.view, &dst.view]);
+        self.loans.extend(lent.iter().map(SliceExt::keep_alive));
         let arrival = self.mover.copy_after(self.after, src, dst)?;
         self.transfers.push(arrival.all().clone());
         Ok(arrival)
@@ -142,6 +150,7 @@ fn start(mover: &mut Mover, after: &Event, work: Work) -> Result<StartedJob> {
         mover,
         after,
         transfers: Vec::new(),
+        loans: Vec::new(),
     };
     let queued = catch_unwind(AssertUnwindSafe(|| work(&mut context)))
         .unwrap_or_else(|_| Err(Error::Job("its closure panicked".into())));
@@ -149,6 +158,7 @@ fn start(mover: &mut Mover, after: &Event, work: Work) -> Result<StartedJob> {
         start,
         end: context.mover.pipeline.record_end()?,
         transfers: context.transfers,
+        _loans: context.loans,
         queued,
     })
 }

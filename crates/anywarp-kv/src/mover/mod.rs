@@ -60,7 +60,7 @@ mod remote;
 mod route;
 mod schedule;
 
-use anywarp_runtime::raw::{Mode, StreamExt};
+use anywarp_runtime::raw::{Mode, SliceExt, StreamExt};
 use anywarp_runtime::{Device, Event, Location, Slice, Stream};
 use smallvec::{SmallVec, smallvec};
 
@@ -142,6 +142,7 @@ impl Mover {
         dst: Cache<'_, Exclusive>,
     ) -> Result<Arrival> {
         let layers = src.view.layers.len();
+        let lent = lent_buffers([&src.view, &dst.view]);
         let mut arrival = match (self.is_local(&src.view), self.is_local(&dst.view)) {
             (true, false) => self.copy_remote(after, &src.view, &dst.view, Direction::Offload)?,
             (false, true) => self.copy_remote(after, &src.view, &dst.view, Direction::Onboard)?,
@@ -154,6 +155,10 @@ impl Mover {
                 return Err(Error::Buffers(rule.into()));
             }
         };
+        // When a loan is dropped, its pool waits for this transfer, and must not for later ones.
+        for buffer in lent {
+            buffer.mark_ends(&self.pipeline.streams())?;
+        }
         if arrival.events.is_empty() {
             arrival.events.push(LayerEvent {
                 layers_done: layers,
@@ -222,6 +227,12 @@ impl Mover {
         }
         Ok(Arrival { events, passes })
     }
+}
+
+/// The buffers of those caches that come from loans.
+fn lent_buffers<'a>(views: [&View<'a>; 2]) -> Vec<Slice<'a, u8>> {
+    let lent = views.into_iter().filter(|view| view.lent.is_some());
+    lent.flat_map(|view| &view.buffers).copied().collect()
 }
 
 fn is_on_host(view: &View<'_>) -> bool {

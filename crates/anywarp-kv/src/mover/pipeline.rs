@@ -150,7 +150,7 @@ impl StagingPipeline {
     }
 
     /// The kernels' stream is first.
-    fn streams(&self) -> [&Stream; 4] {
+    pub(super) fn streams(&self) -> [&Stream; 4] {
         [
             &self.kernels,
             &self.offload_copies.stream,

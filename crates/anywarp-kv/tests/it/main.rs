@@ -8,6 +8,7 @@ mod int8;
 mod jobs;
 mod large;
 mod layouts;
+mod loans;
 mod model;
 mod mover;
 mod native;

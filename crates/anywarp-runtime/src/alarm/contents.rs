@@ -9,7 +9,7 @@ use crate::access::Access;
 
 /// The stamp of the last write to each range of an allocation. A range may have none once the
 /// launches that it depends on are known to have succeeded.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Contents {
     /// By their start. They do not overlap.
     ranges: BTreeMap<u64, Written>,
@@ -83,6 +83,26 @@ impl Contents {
             joint.provenance.inherit(&earlier.provenance);
         }
         self.note_write(access, writer, &joint);
+    }
+
+    /// Adds the writes of a second view of the allocation. They were not ordered with these, so
+    /// both stand.
+    pub(crate) fn add_all(&mut self, view: Self) {
+        self.is_written_by_foreign_graph |= view.is_written_by_foreign_graph;
+        for (start, Written { end, mut stamp }) in view.ranges {
+            if stamp.provenance.has_succeeded() {
+                continue;
+            }
+            let access = Access {
+                start,
+                end,
+                ..Access::all(true)
+            };
+            for own in self.stamps(access) {
+                stamp.provenance.inherit(&own.provenance);
+            }
+            self.insert(access, &stamp);
+        }
     }
 
     fn insert(&mut self, access: Access, stamp: &Stamp) {

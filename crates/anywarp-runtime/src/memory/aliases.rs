@@ -11,10 +11,11 @@ use super::PointerInfo;
 use crate::Device;
 
 /// The aliases of one borrowed buffer. There are none if its host addresses serve.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Aliases(Box<[Piece]>);
 
 /// A run of host addresses whose aliases are consecutive too.
+#[derive(Clone)]
 struct Piece {
     host: Range<u64>,
     /// What to add to a host address, wrapping. `None` if kernels cannot reach the piece.

@@ -10,6 +10,7 @@ use super::aliases::Aliases;
 use super::hazards::{Hazards, Use};
 use super::reservations::Reservations;
 use super::unpooled::Unpooled;
+use super::view::Viewed;
 use crate::Device;
 use crate::access::Access;
 use crate::alarm::{Contents, Provenance, Stamp};
@@ -99,6 +100,8 @@ pub(super) enum Backing {
     Unpooled(Box<Unpooled>),
     /// Any memory that a scheduler orders itself, and that only work on this stream may use.
     Scheduled(Arc<Queue>),
+    /// Another allocation's.
+    View(Box<Viewed>),
     /// Freed by dropping this.
     Owner(Box<dyn Any + Send + Sync>),
 }
@@ -232,6 +235,7 @@ impl Drop for Allocation {
             Backing::Nothing | Backing::Scheduled(_) => {}
             Backing::Pooled(home) => self.free_in_order(home.upgrade()),
             Backing::Unpooled(memory) => self.keep_for_reuse(*memory),
+            Backing::View(viewed) => viewed.end(std::mem::take(self.state.get_mut())),
             Backing::Owner(owner) => self.drop_when_idle(owner),
         }
     }

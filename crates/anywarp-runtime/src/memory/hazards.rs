@@ -9,7 +9,7 @@ use anywarp_sys::CallError;
 use smallvec::SmallVec;
 
 use crate::access::Access;
-use crate::timeline::Timeline;
+use crate::timeline::{EpochEvent, Timeline};
 
 /// Past this many uses, each stream's are merged, so that an operation's cost stays bounded.
 const MOST_USES: usize = 96;
@@ -19,6 +19,8 @@ pub(crate) struct Use {
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) epoch: u64,
     pub(crate) access: Access,
+    /// An event that follows the work closely. Without one, a wait is for all that its stream has.
+    end: Option<Arc<EpochEvent>>,
 }
 
 impl Use {
@@ -36,7 +38,7 @@ impl Use {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hazards {
     uses: SmallVec<[Use; 2]>,
     /// The program orders its streams itself. The host and frees still wait.
@@ -52,7 +54,12 @@ impl Hazards {
         }
         self.conflicts(access)
             .filter(|earlier| !earlier.is_on(timeline))
-            .try_for_each(|earlier| timeline.order_after(&earlier.timeline, earlier.epoch))
+            .try_for_each(|earlier| match &earlier.end {
+                Some(end) if !earlier.is_before(timeline) => {
+                    timeline.follow(&earlier.timeline, end)
+                }
+                _ => timeline.order_after(&earlier.timeline, earlier.epoch),
+            })
     }
 
     /// Like [`Timeline::wait_until_safe_to_free`], for every use.
@@ -79,7 +86,35 @@ impl Hazards {
                 timeline: Arc::clone(timeline),
                 epoch,
                 access,
+                end: None,
             });
+        }
+    }
+
+    /// Records an event after each unfinished use on these streams, so that work which must follow
+    /// the use need not also follow what they are given later.
+    pub(crate) fn mark_ends(
+        &mut self,
+        is_chosen: impl Fn(&Arc<Timeline>) -> bool,
+    ) -> Result<(), CallError> {
+        for work in &mut self.uses {
+            if work.end.is_none() && !work.is_finished() && is_chosen(&work.timeline) {
+                work.end = Some(work.timeline.record_event(false)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the uses of a second view of the allocation.
+    pub(super) fn add_all(&mut self, view: Self) {
+        for new in view.uses.into_iter().filter(|work| !work.is_finished()) {
+            let is_known = |old: &Use| {
+                old.is_on(&new.timeline) && old.epoch >= new.epoch && old.access.covers(new.access)
+            };
+            if !self.uses.iter().any(is_known) {
+                // Unlike new work, it need not follow what its stream has waited for since.
+                self.push(new);
+            }
         }
     }
 
@@ -89,6 +124,10 @@ impl Hazards {
         let is_replaced = |old: &Use| new.access.covers(old.access) && old.is_before(&new.timeline);
         self.uses
             .retain(|old| !old.is_finished() && !is_replaced(old));
+        self.push(new);
+    }
+
+    fn push(&mut self, new: Use) {
         self.uses.push(new);
         if self.uses.len().is_multiple_of(MOST_USES) {
             self.merge();
@@ -104,7 +143,9 @@ impl Hazards {
                 _ if old.is_finished() || old.timeline.is_over() => {}
                 Some(kept) => {
                     kept.access.widen(old.access);
-                    kept.epoch = kept.epoch.max(old.epoch);
+                    if old.epoch > kept.epoch {
+                        (kept.epoch, kept.end) = (old.epoch, old.end);
+                    }
                 }
                 None => self.uses.push(old),
             }

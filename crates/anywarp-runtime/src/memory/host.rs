@@ -147,7 +147,7 @@ fn guards(state: &mut State, writes: bool) -> &mut usize {
 }
 
 /// An empty vector that is about to be filled with `len` elements.
-pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
+pub(crate) fn room_for<T>(len: usize) -> Result<Vec<T>> {
     let mut data = Vec::<T>::new();
     let bytes = len * size_of::<T>();
     if data.try_reserve_exact(len).is_err() {

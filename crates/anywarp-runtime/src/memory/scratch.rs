@@ -25,7 +25,7 @@ pub(crate) fn with_scratch<T, E: From<Error>>(
         "a graph would go on using scratch memory after other work has reused it",
     )?;
     let piece = Scratch::take(&stream.device_state)?;
-    let address = piece.memory.address();
+    let address = piece.address();
     let _guard = PieceGuard {
         stream,
         piece: Some(piece),
@@ -49,14 +49,7 @@ impl Scratch {
             .and_then(|index| pieces.remove(index));
         drop(pieces);
         let Some(mut piece) = chosen else {
-            let bytes = SCRATCH_BYTES;
-            let memory = PinnedMemory::new(&device_state.context, bytes)
-                .map_err(|error| device_state.explain(error));
-            let memory = memory.map_err(|error| error.allocating("pinned", bytes as u128))?;
-            return Ok(Piece {
-                memory: ManuallyDrop::new(memory),
-                used: None,
-            });
+            return Piece::new(device_state, SCRATCH_BYTES);
         };
         if let Some(LastUse {
             timeline,
@@ -77,8 +70,10 @@ impl Scratch {
     }
 }
 
-struct Piece {
+/// Pinned memory, and the work that used it last.
+pub(super) struct Piece {
     memory: ManuallyDrop<PinnedMemory>,
+    pub(super) bytes: usize,
     used: Option<LastUse>,
 }
 
@@ -90,7 +85,36 @@ struct LastUse {
 }
 
 impl Piece {
-    fn is_free(&self) -> bool {
+    pub(super) fn new(device_state: &DeviceState, bytes: usize) -> Result<Self> {
+        let memory = PinnedMemory::new(&device_state.context, bytes).map_err(|error| {
+            device_state
+                .explain(error)
+                .allocating("pinned", bytes as u128)
+        })?;
+        Ok(Self {
+            memory: ManuallyDrop::new(memory),
+            bytes,
+            used: None,
+        })
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.memory.address()
+    }
+
+    /// Notes that the work queued on `stream` so far may use it.
+    pub(super) fn note_use(&mut self, stream: &Stream) {
+        let timeline = Arc::clone(&stream.queue.timeline);
+        let epoch = timeline.epoch();
+        let end = timeline.record_event(false).ok();
+        self.used = Some(LastUse {
+            timeline,
+            epoch,
+            end,
+        });
+    }
+
+    pub(super) fn is_free(&self) -> bool {
         self.used.as_ref().is_none_or(|used| {
             let is_reached = |end: &Arc<EpochEvent>| end.event.is_reached() == Ok(true);
             used.timeline.has_finished(used.epoch) || used.end.as_ref().is_some_and(is_reached)
@@ -123,14 +147,7 @@ impl Drop for PieceGuard<'_> {
         let Some(mut piece) = self.piece.take() else {
             return;
         };
-        let timeline = Arc::clone(&self.stream.queue.timeline);
-        let epoch = timeline.epoch();
-        let end = timeline.record_event(false).ok();
-        piece.used = Some(LastUse {
-            timeline,
-            epoch,
-            end,
-        });
+        piece.note_use(self.stream);
         self.stream.device_state.scratch.0.lock().push_back(piece);
     }
 }

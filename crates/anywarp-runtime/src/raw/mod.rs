@@ -19,6 +19,6 @@ pub use crate::alarm::FailureTag;
 pub use crate::device::DeviceExt;
 pub use crate::driver::{Context, Current, OwnedEvent};
 pub use crate::graph::{DeferredWork, GraphExec, GraphTemplate};
-pub use crate::memory::{PointerInfo, SCRATCH_BYTES};
+pub use crate::memory::{BufferExt, PointerInfo, SCRATCH_BYTES};
 pub use crate::module::{KernelLaunch, launch_kernel};
 pub use crate::stream::{CopyEnd, CopyRoute, Mode, StreamExt};

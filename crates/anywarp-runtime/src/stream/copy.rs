@@ -117,7 +117,13 @@ impl Stream {
     /// # Safety
     ///
     /// Each range must be listed in `uses`, or else stay valid until the copy has finished.
-    unsafe fn copy_bytes(&self, uses: &Uses<'_>, from: u64, to: u64, bytes: usize) -> Result<()> {
+    pub(super) unsafe fn copy_bytes(
+        &self,
+        uses: &Uses<'_>,
+        from: u64,
+        to: u64,
+        bytes: usize,
+    ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         let copy = |driver: &Table, stream| unsafe {
             CopyRoute::Direct.queue(driver, stream, from, to, bytes)

@@ -13,13 +13,15 @@ use crate::timeline::{EpochEvent, Timeline};
 use crate::{Error, Result};
 
 /// A point in a stream, which is reached when all the work queued before it has finished.
+///
+/// In async code, `event.await` waits for it without blocking the thread.
 #[derive(Clone)]
 pub struct Event {
-    device_state: Arc<DeviceState>,
-    timeline: Arc<Timeline>,
-    epoch_event: Arc<EpochEvent>,
+    pub(super) device_state: Arc<DeviceState>,
+    pub(super) timeline: Arc<Timeline>,
+    pub(super) epoch_event: Arc<EpochEvent>,
     history: Arc<History>,
-    stamp: Stamp,
+    pub(super) stamp: Stamp,
     place: Place,
 }
 

@@ -4,6 +4,7 @@ mod borrowing;
 mod drivers;
 mod failures;
 mod foreign_captures;
+mod futures;
 mod graph_updates;
 mod graphs;
 mod green;
