@@ -3,6 +3,7 @@
 //! Each takes a device or a stream, then its inputs, then its outputs. It checks their shapes, queues
 //! its kernels, and returns without waiting. So it works in a capture and in a task as any launch does.
 
+pub mod decode;
 mod error;
 mod matrix;
 mod pages;

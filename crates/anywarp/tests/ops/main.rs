@@ -1,4 +1,5 @@
 //! The operators, against references in `f64`.
 
+mod decode;
 mod matrix;
 mod reference;

@@ -1,0 +1,170 @@
+//! Fused operators for a step of decoding, in which each weight is used for only a few tokens.
+//!
+//! Such a step is bound by the memory's speed, so time is lost wherever the memory stands idle between
+//! two kernels. A layer of a Llama takes five of these operators. From sm_90 on, each starts while
+//! those before it end, and loads its weights before it waits for them.
+//!
+//! Activations have a row for each token. All is `bf16`, and sums are kept in `f32`. Each row reads the
+//! weights again, from the L2 cache, so a general matrix product is faster for more than a few.
+
+mod attention;
+mod epilogue;
+mod product;
+mod rows;
+
+pub use self::attention::attend;
+use self::epilogue::{Epilogue, Heads};
+use super::error::Check;
+use super::{Matrix, MatrixMut, MatrixShape, Pages, Result};
+use crate::kernel::{Readable, Writable};
+use crate::prelude::*;
+use crate::{AsStream, Slice};
+
+/// The product of some activations and the transpose of some weights, as PyTorch's `Linear` has it.
+/// It does nothing until one of its methods says where the result goes.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Product<'a> {
+    x: Matrix<'a, bf16>,
+    weights: Matrix<'a, bf16>,
+    norm: Option<(Slice<'a, bf16>, f32)>,
+}
+
+/// Which sequence each row of the activations belongs to, and where in it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tokens<'a> {
+    /// The position of each row's token in its sequence.
+    pub positions: Slice<'a, u32>,
+    /// The ids of each sequence's blocks, in a row for each token, or in one row for all.
+    pub block_tables: Matrix<'a, u32>,
+}
+
+impl<'a> Product<'a> {
+    /// `weights` has a row for each column of the result.
+    pub fn new(x: Matrix<'a, bf16>, weights: Matrix<'a, bf16>) -> Self {
+        let norm = None;
+        Self { x, weights, norm }
+    }
+
+    /// Applies RMSNorm to each row of the activations first.
+    pub fn after_rms_norm(self, gains: &'a impl Readable<bf16>, epsilon: f32) -> Self {
+        let norm = Some((gains.as_slice(), epsilon));
+        Self { norm, ..self }
+    }
+
+    /// Stores the result in `f32`, as logits are.
+    pub fn store(self, on: &(impl AsStream + ?Sized), mut out: MatrixMut<f32>) -> Result<()> {
+        let check = Check("Product::store");
+        self.check_output(check, out.shape(), self.weights.shape().rows)?;
+        let (shape, data) = (out.shape(), &mut out.data_mut());
+        let epilogue = Arg::<Epilogue>::Store(rows::write(data, shape));
+        product::launch(check, on.as_stream(), self, 1, epilogue)
+    }
+
+    /// Adds the result to `sum`, as a residual connection does.
+    pub fn add_to(self, on: &(impl AsStream + ?Sized), mut sum: MatrixMut<bf16>) -> Result<()> {
+        let check = Check("Product::add_to");
+        self.check_output(check, sum.shape(), self.weights.shape().rows)?;
+        let (shape, data) = (sum.shape(), &mut sum.data_mut());
+        let epilogue = Arg::<Epilogue>::Add(rows::write(data, shape));
+        product::launch(check, on.as_stream(), self, 1, epilogue)
+    }
+
+    /// Stores `silu(gate) * up`. The first half of the weights' rows gives `gate`, and the second `up`.
+    pub fn swiglu(self, on: &(impl AsStream + ?Sized), mut out: MatrixMut<bf16>) -> Result<()> {
+        let check = Check("Product::swiglu");
+        let (shape, data) = (out.shape(), &mut out.data_mut());
+        let rows = self.weights.shape().rows;
+        check.size(
+            "the number of the weights' rows",
+            rows,
+            shape.columns.saturating_mul(2),
+        )?;
+        self.check_output(check, shape, rows / 2)?;
+        let epilogue = Arg::<Epilogue>::Swiglu(rows::write(data, shape));
+        product::launch(check, on.as_stream(), self, shape.columns, epilogue)
+    }
+
+    /// Takes the result as queries, keys and values, in the order of the weights' rows. It rotates the
+    /// queries and keys, stores the queries, and appends the keys and values to the cache.
+    ///
+    /// `rotations` has a row for each position, with the cosine of each frequency and then the sine of
+    /// each. As in transformers, element `i` of a head turns with element `i + head_dim / 2`.
+    pub fn rotate_and_append(
+        self,
+        on: &(impl AsStream + ?Sized),
+        rotations: Matrix<f32>,
+        tokens: Tokens,
+        pages: Pages,
+        pool: &mut impl Writable<bf16>,
+        mut queries: MatrixMut<bf16>,
+    ) -> Result<()> {
+        let check = Check("Product::rotate_and_append");
+        let (shape, head_dim) = (queries.shape(), pages.head_dim() as usize);
+        check_heads(check, shape, tokens, pages, pool.as_slice())?;
+        check.that(head_dim.is_multiple_of(2), || {
+            format!("the head size must be even, but is {head_dim}")
+        })?;
+        check.size(
+            "the length of a row of rotations",
+            rotations.shape().columns,
+            head_dim,
+        )?;
+        let rows = shape.columns + 2 * pages.heads() as usize * head_dim;
+        check.size(
+            "the number of the weights' rows",
+            self.weights.shape().rows,
+            rows,
+        )?;
+        self.check_output(check, shape, shape.columns)?;
+
+        let (rotation_data, table_data) = (rotations.data(), tokens.block_tables.data());
+        let query_data = &mut queries.data_mut();
+        let heads = Arg::<Heads> {
+            rotations: rows::read(&rotation_data, rotations.shape()),
+            places: rows::places(&tokens, &table_data, pages),
+            pool,
+            queries: rows::write(query_data, shape),
+        };
+        let epilogue = Arg::<Epilogue>::Heads(heads);
+        product::launch(check, on.as_stream(), self, head_dim / 2, epilogue)
+    }
+
+    fn check_output(&self, check: Check, out: MatrixShape, columns: usize) -> Result<()> {
+        check.size(
+            "the number of the output's rows",
+            out.rows,
+            self.x.shape().rows,
+        )?;
+        check.size("the number of the output's columns", out.columns, columns)
+    }
+}
+
+fn check_heads(
+    check: Check,
+    queries: MatrixShape,
+    tokens: Tokens,
+    pages: Pages,
+    pool: Slice<bf16>,
+) -> Result<()> {
+    pages.check_pool(check, pool)?;
+    check.size(
+        "the number of positions",
+        tokens.positions.len(),
+        queries.rows,
+    )?;
+    let tables = tokens.block_tables.shape().rows;
+    if tables != 1 {
+        check.size("the number of block tables", tables, queries.rows)?;
+    }
+    let (columns, keys) = (
+        queries.columns,
+        pages.heads() as usize * pages.head_dim() as usize,
+    );
+    check.narrow("the length of a row of queries", columns)?;
+    check.that(keys > 0 && columns.is_multiple_of(keys), || {
+        format!(
+            "a token's queries must be a multiple of its {keys} keys' elements, but are {columns}"
+        )
+    })
+}
