@@ -8,8 +8,13 @@ use xshell::cmd;
 
 use crate::harness::{Harness, Outcome};
 
-/// Commands that the tests of `install`, or the stages of CI themselves, run.
-const RUN_ELSEWHERE: [&str; 3] = ["cargo install ", "cargo test", "cargo xtask dist"];
+/// Commands that the tests of `install` or of `anywarp-llama`, or the stages of CI themselves, run.
+const RUN_ELSEWHERE: [&str; 4] = [
+    "cargo install ",
+    "cargo run --release --example llama ",
+    "cargo test",
+    "cargo xtask dist",
+];
 
 #[test]
 #[ignore = "needs bash and a git checkout"]

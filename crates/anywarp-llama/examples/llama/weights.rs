@@ -1,0 +1,187 @@
+//! A model's weights on the device, from Hugging Face's files or made up.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use anywarp::SliceMut;
+use anywarp::ops::{self, Matrix};
+use anywarp::prelude::*;
+use bytemuck::pod_collect_to_vec as collect;
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+
+use super::config::Config;
+
+pub(crate) struct Weights {
+    pub(crate) embeddings: Tensor,
+    pub(crate) layers: Vec<Layer>,
+    pub(crate) norm: Tensor,
+    /// Without one, the embeddings give the logits too.
+    pub(crate) head: Option<Tensor>,
+}
+
+pub(crate) struct Layer {
+    pub(crate) attention_norm: Tensor,
+    pub(crate) qkv: Tensor,
+    pub(crate) output: Tensor,
+    pub(crate) mlp_norm: Tensor,
+    pub(crate) gate_up: Tensor,
+    pub(crate) down: Tensor,
+}
+
+pub(crate) struct Tensor {
+    pub(crate) data: Buffer<bf16>,
+    columns: usize,
+}
+
+impl Tensor {
+    pub(crate) fn matrix(&self) -> ops::Result<Matrix<'_, bf16>> {
+        Matrix::new(
+            &self.data,
+            self.data.len() / self.columns.max(1),
+            self.columns,
+        )
+    }
+}
+
+/// Fills in the tensor of this name, whose rows have this length.
+pub(crate) type Source<'s> = &'s mut dyn FnMut(&str, usize, &mut SliceMut<bf16>) -> Result<()>;
+
+impl Weights {
+    pub(crate) fn new(device: &Device, config: &Config, source: Source) -> Result<Self> {
+        // Tensors that multiply the same input are stacked, so that one kernel takes them all.
+        let mut stack = |prefix: &str, parts: &[(&str, usize)], columns: usize| {
+            let rows: usize = parts.iter().map(|(_, rows)| rows).sum();
+            let mut data = device.stream().alloc(rows * columns)?;
+            let mut rest = data.slice_mut(..);
+            for (name, rows) in parts {
+                let (mut part, after) = rest.split_at_mut(rows * columns);
+                let name = format!("{prefix}{name}.weight");
+                source(&name, columns, &mut part).with_context(|| format!("cannot load {name}"))?;
+                rest = after;
+            }
+            anyhow::Ok(Tensor { data, columns })
+        };
+        let (hidden, inner) = (config.hidden_size, config.intermediate_size);
+        let [queries, keys] =
+            [config.num_attention_heads, config.kv_heads()].map(|it| it * config.head_dim());
+        let mut layers = Vec::new();
+        for index in 0..config.num_hidden_layers {
+            let [layer, attention, mlp] =
+                ["", "self_attn.", "mlp."].map(|it| format!("model.layers.{index}.{it}"));
+            layers.push(Layer {
+                attention_norm: stack(&layer, &[("input_layernorm", 1)], hidden)?,
+                qkv: stack(
+                    &attention,
+                    &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)],
+                    hidden,
+                )?,
+                output: stack(&attention, &[("o_proj", hidden)], queries)?,
+                mlp_norm: stack(&layer, &[("post_attention_layernorm", 1)], hidden)?,
+                gate_up: stack(&mlp, &[("gate_proj", inner), ("up_proj", inner)], hidden)?,
+                down: stack(&mlp, &[("down_proj", hidden)], inner)?,
+            });
+        }
+        Ok(Self {
+            layers,
+            embeddings: stack("model.", &[("embed_tokens", config.vocab_size)], hidden)?,
+            norm: stack("model.", &[("norm", 1)], hidden)?,
+            head: match config.tie_word_embeddings {
+                true => None,
+                false => Some(stack("", &[("lm_head", config.vocab_size)], hidden)?),
+            },
+        })
+    }
+
+    /// Reads every `.safetensors` file in a folder.
+    pub(crate) fn read(device: &Device, config: &Config, folder: &Path) -> Result<Self> {
+        let mut shards = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == "safetensors") {
+                shards.push(
+                    Shard::open(&path)
+                        .with_context(|| format!("cannot read {}", path.display()))?,
+                );
+            }
+        }
+        Self::new(device, config, &mut |name, columns, to| {
+            let shard = shards.iter_mut().find(|it| it.header.info(name).is_some());
+            let values = shard
+                .context("no .safetensors file has it")?
+                .read(name, columns)?;
+            Ok(device.stream().upload(&values, to)?)
+        })
+    }
+
+    pub(crate) fn random(device: &Device, config: &Config) -> Result<Self> {
+        let mut seed = 0;
+        Self::new(device, config, &mut |name, columns, to| {
+            seed += 1;
+            let spread = (3.0 / columns as f32).sqrt();
+            let mean = if name.contains("norm") { 1.0 } else { 0.0 };
+            Ok(randomise::launch(device, to, seed, mean, spread)?)
+        })
+    }
+}
+
+#[gpu_kernel(block_size = 256, threads = x.len())]
+fn randomise(x: &mut [bf16], seed: u64, mean: f32, spread: f32) {
+    let i = block_idx_x() as usize * 256 + thread_idx_x() as usize;
+    let mut hash = (seed << 40) + i as u64;
+    for _ in 0..2 {
+        hash = (hash ^ hash >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+    if let Some(x) = x.get_mut(i) {
+        *x = bf16::from_f32(mean + spread * (hash >> 32) as i32 as f32 / i32::MAX as f32);
+    }
+}
+
+/// One file, whose tensors are read one at a time so that a large model needs little host memory.
+struct Shard {
+    file: File,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl Shard {
+    fn open(path: &Path) -> Result<Self> {
+        let mut file = File::open(path)?;
+        let (mut length, mut header) = ([0; 8], Vec::new());
+        file.read_exact(&mut length)?;
+        let length = u64::from_le_bytes(length);
+        ensure!(
+            length < file.metadata()?.len(),
+            "it is no safetensors file, or is cut short"
+        );
+        (&file).take(length).read_to_end(&mut header)?;
+        let header = serde_json::from_slice(&header)?;
+        Ok(Self {
+            file,
+            header,
+            data_start: 8 + length,
+        })
+    }
+
+    fn read(&mut self, name: &str, columns: usize) -> Result<Vec<bf16>> {
+        let info = self.header.info(name).context("the file lacks it")?;
+        ensure!(
+            info.shape.last() == Some(&columns),
+            "its shape {:?} contradicts the config",
+            info.shape
+        );
+        let (start, end) = info.data_offsets;
+        let mut bytes = vec![0; end - start];
+        self.file
+            .seek(SeekFrom::Start(self.data_start + start as u64))?;
+        self.file.read_exact(&mut bytes)?;
+        Ok(match info.dtype {
+            Dtype::BF16 => collect(&bytes),
+            Dtype::F16 => collect(&bytes).into_iter().map(f16::cast).collect(),
+            Dtype::F32 => collect(&bytes).into_iter().map(bf16::from_f32).collect(),
+            other => bail!("it holds {other}, and not floats"),
+        })
+    }
+}

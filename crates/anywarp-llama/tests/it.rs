@@ -1,0 +1,97 @@
+//! The example, on a tiny model with random weights.
+
+use anyhow::Result;
+use anywarp::Device;
+use anywarp::kv::Mover;
+use clap::Parser;
+use serde_json::{Value, json};
+
+use self::llama::config::Config;
+use self::llama::conversation::Conversation;
+use self::llama::model::Model;
+use self::llama::weights::Weights;
+
+#[allow(dead_code)]
+#[path = "../examples/llama/main.rs"]
+mod llama;
+
+fn tiny() -> Value {
+    json!({
+        "model_type": "llama", "vocab_size": 101, "hidden_size": 64, "intermediate_size": 96,
+        "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-5,
+    })
+}
+
+fn start(device: &Device, config: Value, prompt: &[u32]) -> Result<Conversation> {
+    let config = Config::from_json(config)?;
+    let weights = Weights::random(device, &config)?;
+    let mut conversation = Conversation::new(device, Model::new(device, config, weights, 64)?)?;
+    conversation.append(prompt)?;
+    Ok(conversation)
+}
+
+fn answer(conversation: &mut Conversation, limit: usize) -> Result<Vec<u32>> {
+    let mut tokens = Vec::new();
+    conversation.generate(limit, |token| {
+        tokens.push(token);
+        Ok(())
+    })?;
+    Ok(tokens)
+}
+
+#[anywarp::test]
+fn a_conversation_goes_on_as_if_it_had_never_stopped(device: Device) -> Result<()> {
+    let prompt = Vec::from_iter((0..35).map(|it| it * 7 % 101));
+    let expected = answer(&mut start(&device, tiny(), &prompt)?, 8)?;
+    assert!(expected.iter().any(|&it| it != expected[0]), "{expected:?}");
+
+    let mut ending = tiny();
+    ending["eos_token_id"] = json!([expected[7]]);
+    let before_end = expected.iter().take_while(|&&it| it != expected[7]);
+    assert!(
+        answer(&mut start(&device, ending, &prompt)?, 8)?
+            .iter()
+            .eq(before_end)
+    );
+
+    // This time the cache leaves the device after three tokens, and the next two come as a prompt.
+    let mut conversation = start(&device, tiny(), &prompt)?;
+    assert_eq!(answer(&mut conversation, 3)?, expected[..3]);
+    let mut mover = Mover::new(&device)?;
+    let on_host = conversation.offload(&mut mover)?;
+    conversation.resume(&mut mover, &on_host)?;
+    conversation.append(&expected[3..5])?;
+    assert_eq!(answer(&mut conversation, 3)?, expected[5..]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn random_weights_give_a_speed(device: Device) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let config = folder.path().join("config.json").display().to_string();
+    std::fs::write(&config, tiny().to_string())?;
+    let options = llama::Options::parse_from(["llama", "--random", &config, "--tokens", "3"]);
+    let mut out = Vec::new();
+    llama::run(&device, &options, &mut out)?;
+    let out = String::from_utf8(out)?;
+    assert!(
+        out.starts_with("\n3 tokens on ") && out.ends_with(" tokens/s\n"),
+        "{out}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_model_that_would_be_misread_is_refused() {
+    for (key, value) in [
+        ("model_type", json!("qwen2")),
+        ("attention_bias", json!(true)),
+        ("hidden_act", json!("gelu")),
+        ("rope_scaling", json!({ "rope_type": "yarn" })),
+    ] {
+        let mut config = tiny();
+        config[key] = value;
+        let outcome = Config::from_json(config).and_then(|config| config.frequencies());
+        assert!(outcome.is_err(), "{key} was ignored");
+    }
+}
