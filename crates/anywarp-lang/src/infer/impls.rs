@@ -2,7 +2,8 @@
 //!
 //! A body calls the trait's member, and the `impl` is chosen when lowering gets there and every type
 //! is known. Some `impl`s may be out of our sight. But Rust lets no two overlap, so one that fits and
-//! whose own bounds hold is the one that rustc chooses.
+//! whose own bounds hold is the one that rustc chooses. That needs an exact fit. A [`Type`] does not
+//! say whether a reference is mutable, so an `impl` with a reference in its header is refused.
 
 use proc_macro2::Span;
 use syn::{ImplItem, ItemImpl};
@@ -133,6 +134,14 @@ pub(super) fn apply_impl(
     if let Some(header) = &generics.enclosing_trait {
         let before = env.table.snapshot();
         let header = &header.trait_ref.arguments;
+        if header.iter().any(|it| is_written_with_reference(env, it)) {
+            let message = format!(
+                "GPU code cannot use `{}`, as it does not tell `&` from `&mut`; implement the trait \
+                 for what the reference refers to, or for a struct that holds the reference",
+                describe(env, trait_ref)
+            );
+            return Err(Error::unsupported(span, message));
+        }
         env.table.unify_all(header, &trait_ref.arguments);
         env.has_guessed_number |= env.table.has_bound_number_since(before);
     }
@@ -141,6 +150,24 @@ pub(super) fn apply_impl(
         note_bounds(env, definition, &predicates(definition));
     });
     Ok((arguments, generics))
+}
+
+/// The fields of a struct do not count, since no `impl` can tell them apart.
+fn is_written_with_reference(env: &TypeEnvironment, ty: &Type) -> bool {
+    let mut found = false;
+    match env.table.shallow(ty) {
+        Type::Ref(_) => return true,
+        Type::Data(data) => {
+            return (data.arguments.iter()).any(|it| is_written_with_reference(env, it));
+        }
+        // The bound `F: Fn(&T)` gives a parameter this shape.
+        Type::Function(..) | Type::Iterator(_) => return false,
+        other => other.map_inner(&mut |inner| {
+            found |= is_written_with_reference(env, inner);
+            inner.clone()
+        }),
+    };
+    found
 }
 
 /// The `impl`s that fit, or that may yet fit where types are open.
@@ -210,9 +237,10 @@ fn has_standard_trait(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool 
         (_, ty) if let Some(includes) = class_of_scalars(name) => {
             ty.as_scalar().is_some_and(includes)
         }
-        ("Copy" | "Clone", Type::Ref(_)) => true,
-        (_, Type::Ref(target)) => {
-            has_standard_impl(env, ty, name) || has_standard_trait(env, &target, name)
+        // The others depend on whether the reference is mutable.
+        (_, Type::Ref(target)) if leads_to_users_type(env, &target) => {
+            let forwarded = ["Debug", "Display", "PartialEq", "Eq", "PartialOrd", "Ord"];
+            forwarded.contains(&name) && has_standard_trait(env, &target, name)
         }
         (_, Type::Data(data)) if env.program.library_files_of(data.item).is_empty() => {
             let derive = match name {
@@ -243,6 +271,14 @@ pub(super) fn class_of_scalars(name: &str) -> Option<fn(Scalar) -> bool> {
         "AtomicAdd" => |ty| ty.is_half() || ty.bytes() >= 4,
         _ => return None,
     })
+}
+
+fn leads_to_users_type(env: &TypeEnvironment, ty: &Type) -> bool {
+    match env.table.shallow(ty) {
+        Type::Ref(target) => leads_to_users_type(env, &target),
+        Type::Data(data) => !data.is_standard,
+        _ => false,
+    }
 }
 
 fn has_standard_impl(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool {
