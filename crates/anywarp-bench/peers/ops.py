@@ -6,8 +6,10 @@ Usage: python ops.py [TABLE...]
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ROUNDS = 15
 CLEARED = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
@@ -44,6 +46,54 @@ def copy() -> None:
     source, target = random(1 << 27), random(1 << 27)
     time = microseconds(lambda: target.copy_(source))
     print(f"{source.numel()} of bf16  {time:.1f} µs  {2 * source.nbytes / time / 1000:.0f} GB/s")
+
+
+BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+attend = partial(torch.nn.functional.scaled_dot_product_attention, enable_gqa=True)
+
+
+def heads(sequences: int, tokens: int, count: int, head_dim: int) -> torch.Tensor:
+    """Random heads in a row for each token, with their axes in the order that attention takes."""
+    return random(sequences, tokens, count, head_dim).transpose(1, 2)
+
+
+@table
+def attention() -> None:
+    shapes = [
+        (2, 8192, 128, True),
+        (2, 8192, 128, False),
+        (8, 2048, 128, True),
+        (2, 8192, 64, True),
+    ]
+    for sequences, tokens, head_dim, is_causal in shapes:
+        inputs = [heads(sequences, tokens, n, head_dim).requires_grad_() for n in (32, 8, 8)]
+        flops = 4 * sequences * 32 * tokens**2 * head_dim / (2 if is_causal else 1)
+        for name, backend in BACKENDS.items():
+            with sdpa_kernel(backend):
+                run = partial(attend, *inputs, is_causal=is_causal)
+                out = run()
+                gradient = torch.randn_like(out)
+                forward = microseconds(run)
+                backward = microseconds(
+                    partial(torch.autograd.grad, out, inputs, gradient, retain_graph=True)
+                )
+            print(
+                f"{sequences} x {tokens}, heads of {head_dim}, causal {is_causal}, {name}"
+                f"  forward {flops / forward / 1e6:.0f} TFLOP/s"
+                f"  backward {2.5 * flops / backward / 1e6:.0f} TFLOP/s"
+            )
+
+
+@table
+def decode_attention() -> None:
+    for sequences, tokens in [(64, 4096), (8, 4096), (1, 32768), (1, 1024)]:
+        queries = heads(sequences, 1, 32, 128)
+        keys, values = (random(sequences, 8, tokens, 128) for _ in range(2))
+        for name, backend in BACKENDS.items():
+            with sdpa_kernel(backend):
+                time = microseconds(partial(attend, queries, keys, values))
+            speed = 2 * keys.nbytes / time / 1000
+            print(f"{sequences} x {tokens}, {name}  {time:.1f} µs  {speed:.0f} GB/s")
 
 
 if __name__ == "__main__":

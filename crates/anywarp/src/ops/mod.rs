@@ -3,11 +3,16 @@
 //! Each takes a device or a stream, then its inputs, then its outputs. It checks their shapes, queues
 //! its kernels, and returns without waiting. So it works in a capture and in a task as any launch does.
 
+mod attention;
 pub mod decode;
 mod error;
 mod matrix;
 mod pages;
 
+pub use self::attention::{
+    Attention, AttentionResult, Mask, PagedBatch, Qkv, Sequences, append, attention,
+    attention_backward, decode_attention, decode_workspace_len, paged_attention,
+};
 pub use self::error::{Error, Result};
 pub use self::matrix::{Matrix, MatrixMut, MatrixShape};
 pub use self::pages::Pages;

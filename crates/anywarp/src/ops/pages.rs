@@ -40,6 +40,11 @@ impl Pages {
         key.wrapping_add(self.values.wrapping_sub(self.keys))
     }
 
+    /// The blocks in the pool.
+    pub fn blocks(&self) -> u32 {
+        self.blocks
+    }
+
     /// The tokens in a block.
     pub fn block_size(&self) -> u32 {
         self.block_size

@@ -1,5 +1,6 @@
 //! The operators, against references in `f64`.
 
+mod attention;
 mod decode;
 mod matrix;
 mod reference;

@@ -2,6 +2,8 @@
 //!
 //! Each figure is the median of single calls, by the device's clock, with the L2 cache cleared before each.
 
+mod attention;
+
 use std::cell::RefCell;
 use std::time::Duration;
 
@@ -14,7 +16,9 @@ type Table = fn(&Bench) -> Result<()>;
 
 const TABLES: &[(&str, Table)] = &[
     // One line for each, in alphabetical order.
+    ("attention", attention::forward_and_backward),
     ("copy", copy),
+    ("decode_attention", attention::decode),
 ];
 
 /// Far more than any L2 cache holds. Clearing it also takes long enough for the host to queue the

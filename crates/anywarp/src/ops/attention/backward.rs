@@ -1,0 +1,252 @@
+//! The gradients of flash attention on tensor cores.
+//!
+//! With weights `P`, and `dS = P * (dO V' - delta)` where `delta` is each row's product of `O` and `dO`:
+//! `dQ = scale dS K`, `dK = scale dS' Q` and `dV = P' dO`. One kernel sums over the keys for `dQ`, and
+//! another over the queries for `dK` and `dV`. Each computes `dS` again, but no sum needs atomics, so
+//! the results are the same in every run.
+
+use std::array;
+
+use super::forward::QueryTile;
+use super::problem::{Gradient, KeyPlaces, Problem, RowsMut, slots};
+use super::ring::{HeadMap, Ring, STAGES, copy_rows, finish_own_copies, finish_streaming};
+use super::tiles::*;
+use crate::prelude::*;
+
+/// Also writes each row's `statistics`, which [`of_keys`] reads. The constants are those of
+/// [`forward`](super::forward::forward).
+///
+/// # Safety
+///
+/// As for that kernel, also for the matrices of `given`.
+#[gpu_kernel(block_size = (384, 1), min_blocks = 1, instances = [
+    <f16, true, 64, 32, 128, 64>, <f16, true, 128, 64, 64, 32>, <f16, false, 64, 32, 32, 16>, <f16, false, 128, 64, 32, 16>,
+    <bf16, true, 64, 32, 128, 64>, <bf16, true, 128, 64, 64, 32>, <bf16, false, 64, 32, 32, 16>, <bf16, false, 128, 64, 32, 16>,
+])]
+pub(super) unsafe fn of_queries<
+    T: Half,
+    const WGMMA: bool,
+    const D: usize,
+    const OUT: usize,
+    const R: usize,
+    const SCORES: usize,
+>(
+    problem: Problem<'_, T>,
+    maps: [Option<HeadMap<'_, T, R, D>>; 2],
+    given: Gradient<'_, T>,
+    mut to: RowsMut<'_, T>,
+    statistics: &mut [f32],
+) {
+    let Some(tile) = QueryTile::of_block(&problem) else {
+        return;
+    };
+    let [queries, gradients] = shared_mem![[OwnTile<T, D>; 2]; 2];
+    let mut keys = Ring::<T, WGMMA, R, D>::new(maps[0].is_some());
+    let mut values = Ring::<T, WGMMA, R, D>::new(maps[1].is_some());
+    bar_sync();
+
+    let group = warpgroup_idx();
+    if group == PRODUCER {
+        share_registers::<WGMMA>(true);
+        // SAFETY: this kernel's caller vouches for the keys and values.
+        return unsafe { tile.stream_keys(&problem, &maps, &mut keys, &mut values) };
+    }
+    share_registers::<WGMMA>(false);
+    let (queries, gradients) = (&mut queries[group], &mut gradients[group]);
+    let (top, head_dim) = (tile.top + group * ROWS, problem.heads.dim);
+    // SAFETY: this kernel's caller vouches for both matrices.
+    unsafe {
+        tile.copy_own(queries, &problem.queries, top, head_dim);
+        tile.copy_own(gradients, &given.of_out, top, head_dim);
+    }
+    let rows = tile.matrix_rows(top);
+    let own = rows.map(|row| {
+        let part = row.map_or(0.0, |row| part_of_delta(&given, row, tile.head, head_dim));
+        let delta = over_row(part, |a, b| a + b);
+        let Some(row) = row else { return [0.0; 2] };
+        let own = [given.offset_of(row, tile.head), delta];
+        if lane_idx() % 4 == 0 {
+            statistics[problem.statistics_at(row, tile.head)..][..2].copy_from_slice(&own);
+        }
+        own
+    });
+    finish_own_copies::<WGMMA>(group);
+
+    let scale = problem.scale_for_exp2();
+    let steps = tile.key_steps(R as u32);
+    let mut sums = [0.0; OUT];
+    for step in 0..steps.end - steps.start {
+        let first = (steps.start + step) * R as u32;
+        let keys_left = tile.sequence.band.columns - first;
+        let key_tile = keys.acquire(step, keys_left);
+        let scoring = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(queries, key_tile);
+        let weighing = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(
+            gradients,
+            values.acquire(step, keys_left),
+        );
+        let mut scores = scoring.wait();
+        mask(&mut scores, tile.sequence.band, top, first);
+        let weights: [f32; SCORES] =
+            array::from_fn(|i| exp2_approx(fma(scores[i], scale, own[i / 2 % 2][0])));
+        let of_weights = weighing.wait();
+        values.release(step);
+        let of_scores = array::from_fn(|i| weights[i] * (of_weights[i] - own[i / 2 % 2][1]));
+        let of_scores = to_weights::<T, SCORES>(of_scores);
+        sums = Product::added_to::<T, WGMMA, R, D>(sums, of_scores, key_tile).wait();
+        keys.release(step);
+    }
+    store_rows(
+        &mut to,
+        rows,
+        [tile.head, head_dim],
+        sums,
+        [problem.scale; 2],
+    );
+}
+
+/// This lane's share of a row's `delta`, which four lanes compute.
+#[gpu]
+fn part_of_delta<T: Half>(given: &Gradient<T>, row: u32, head: u32, head_dim: u32) -> f32 {
+    let (out, of_out) = (
+        given.out.head(row, head, head_dim),
+        given.of_out.head(row, head, head_dim),
+    );
+    let mut sum = 0.0;
+    for column in (lane_idx() % 4 * 8..head_dim).step_by(32) {
+        for (a, b) in out
+            .load_vector::<8>(column)
+            .into_iter()
+            .zip(of_out.load_vector::<8>(column))
+        {
+            sum = fma(a.cast::<f32>(), b.cast::<f32>(), sum);
+        }
+    }
+    sum
+}
+
+/// A block has 128 keys of one head, and streams the queries of each head that shares them. Its scores
+/// are transposed, so they have a row for each key.
+///
+/// # Safety
+///
+/// As for [`of_queries`]. `statistics` has two numbers for each head of each query.
+#[gpu_kernel(block_size = (384, 1), min_blocks = 1, instances = [
+    <f16, true, 64, 32, 64, 32>, <f16, true, 128, 64, 64, 32>, <f16, false, 64, 32, 32, 16>, <f16, false, 128, 64, 16, 8>,
+    <bf16, true, 64, 32, 64, 32>, <bf16, true, 128, 64, 64, 32>, <bf16, false, 64, 32, 32, 16>, <bf16, false, 128, 64, 16, 8>,
+])]
+pub(super) unsafe fn of_keys<
+    T: Half,
+    const WGMMA: bool,
+    const D: usize,
+    const OUT: usize,
+    const R: usize,
+    const SCORES: usize,
+>(
+    problem: Problem<'_, T>,
+    maps: [Option<HeadMap<'_, T, R, D>>; 2],
+    given: Gradient<'_, T>,
+    statistics: &[f32],
+    [mut to_keys, mut to_values]: [RowsMut<'_, T>; 2],
+) {
+    let KeyPlaces::Rows(starts) = &problem.key_places else {
+        return;
+    };
+    let slots = slots(starts.rows, starts.sequences, BLOCK_ROWS);
+    let Some((sequence, block_top)) = starts.tile_in(block_idx_x() % slots, BLOCK_ROWS) else {
+        return;
+    };
+    let (sequence, key_head) = (problem.sequence(sequence), block_idx_x() / slots);
+    let (band, head_dim) = (sequence.band.transposed(), problem.heads.dim);
+    let heads = key_head * problem.heads.group..(key_head + 1) * problem.heads.group;
+    let tiles = tiles_of(band.columns_of(block_top, BLOCK_ROWS), R as u32);
+    let steps = heads.flat_map(|head| tiles.clone().map(move |tile| (head, tile * R as u32)));
+
+    let [keys, values] = shared_mem![[OwnTile<T, D>; 2]; 2];
+    let mut queries = Ring::<T, WGMMA, R, D>::new(maps[0].is_some());
+    let mut gradients = Ring::<T, WGMMA, R, D>::new(maps[1].is_some());
+    // They travel with the queries.
+    let staged = shared_mem![[[f32; 2]; R]; STAGES as usize];
+    bar_sync();
+
+    let group = warpgroup_idx();
+    let mut step = 0;
+    if group == PRODUCER {
+        share_registers::<WGMMA>(true);
+        for (head, first) in steps {
+            let (row, size) = (
+                sequence.first_query + first,
+                [band.columns - first, head_dim],
+            );
+            let (own, at) = (thread_idx_x() % 128, problem.statistics_at(row, head));
+            queries.reserve(step);
+            // SAFETY: the sequence's rows are within the matrices, and within the statistics.
+            unsafe {
+                if own < 2 * R as u32 {
+                    let (to, count) = (
+                        staged[step % STAGES].as_flattened_mut(),
+                        u32::from(own / 2 < size[0]),
+                    );
+                    to.cp_async_or_zero_unchecked::<1>(own, statistics, at + own as usize, count);
+                }
+                queries.fill_from_matrix(step, (&problem.queries, &maps[0]), [head, row], size);
+                gradients.reserve(step);
+                gradients.fill_from_matrix(step, (&given.of_out, &maps[1]), [head, row], size);
+            }
+            step += 1;
+        }
+        return finish_streaming();
+    }
+    share_registers::<WGMMA>(false);
+    let (keys, values) = (&mut keys[group], &mut values[group]);
+    let top = block_top + group * ROWS;
+    let size = [band.rows.saturating_sub(top), head_dim];
+    let [key_start, value_start] = problem.locate(sequence, key_head, top);
+    // SAFETY: the sequence's rows are within the matrices.
+    unsafe {
+        copy_rows(keys, &problem.keys, key_start, size);
+        copy_rows(values, &problem.values, value_start, size);
+    }
+    finish_own_copies::<WGMMA>(group);
+
+    let scale = problem.scale_for_exp2();
+    let (mut key_sums, mut value_sums) = ([0.0; OUT], [0.0; OUT]);
+    for (_, first) in steps {
+        let query_tile = queries.acquire(step, band.columns - first);
+        let scoring = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(keys, query_tile);
+        let gradient_tile = gradients.acquire(step, band.columns - first);
+        let weighing = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(values, gradient_tile);
+        let of_column = |i: usize| staged[step % STAGES][own_column(i)];
+        let mut scores = scoring.wait();
+        mask(&mut scores, band, top, first);
+        let weights: [f32; SCORES] =
+            array::from_fn(|i| exp2_approx(fma(scores[i], scale, of_column(i)[0])));
+        let of_weights = weighing.wait();
+        let of_scores = array::from_fn(|i| weights[i] * (of_weights[i] - of_column(i)[1]));
+        let (weights, of_scores) = (
+            to_weights::<T, SCORES>(weights),
+            to_weights::<T, SCORES>(of_scores),
+        );
+        let adding_keys = Product::added_to::<T, WGMMA, R, D>(key_sums, of_scores, query_tile);
+        let adding_values = Product::added_to::<T, WGMMA, R, D>(value_sums, weights, gradient_tile);
+        key_sums = adding_keys.wait();
+        queries.release(step);
+        value_sums = adding_values.wait();
+        gradients.release(step);
+        step += 1;
+    }
+    let rows = own_rows(top).map(|row| (row < band.rows).then_some(sequence.first_key + row));
+    store_rows(
+        &mut to_keys,
+        rows,
+        [key_head, head_dim],
+        key_sums,
+        [problem.scale; 2],
+    );
+    store_rows(
+        &mut to_values,
+        rows,
+        [key_head, head_dim],
+        value_sums,
+        [1.0; 2],
+    );
+}

@@ -1,0 +1,230 @@
+//! Copies of tiles into shared memory, and the queue by which the producer hands them to the consumers.
+
+use super::problem::Rows;
+use crate::prelude::*;
+
+#[gpu]
+pub(super) const STAGES: u32 = 2;
+
+/// A matrix as heads, rows and elements.
+#[gpu]
+pub(super) type HeadMap<'a, T, const R: usize, const D: usize> = TensorMap<'a, T, 3, R, D>;
+
+/// Has a warpgroup start to fill a tile. Row `r` of the first `rows` comes from `source[start_of(r)..]`,
+/// which every lane asks for at once. The other rows, and the columns from `columns` on, become zero.
+///
+/// # Safety
+///
+/// Those rows must have `columns` elements in `source`, and start and end at multiples of 16 bytes.
+#[gpu]
+pub(super) unsafe fn copy_tile<T: Half, const R: usize, const D: usize>(
+    tile: &mut SharedTile<T, R, D>,
+    source: &[T],
+    [rows, columns]: [u32; 2],
+    start_of: impl Fn(u32) -> usize,
+) {
+    let lanes_in_row = D as u32 / 8;
+    let column = lane_idx() % lanes_in_row * 8;
+    let first_row = warp_idx() % 4 * (R as u32 / 4) + lane_idx() / lanes_in_row;
+    let rows = if column < columns { rows } else { 0 };
+    // Unrolled, its addresses would not fit the producer's registers.
+    #[unroll(2)]
+    for step in (0..R as u32 / 4).step_by(32 / lanes_in_row as usize) {
+        let row = first_row + step;
+        let count = if row < rows { 8u32 } else { 0 };
+        let from = start_of(row) + column as usize;
+        let to = tile.vector_mut::<8>(row, column);
+        // SAFETY: it reads only from the rows that the caller vouches for.
+        unsafe { to.cp_async_or_zero_unchecked::<8>(0, source, from, count) };
+    }
+}
+
+/// [`copy_tile`] of a matrix's rows, of which the first begins at `start`.
+///
+/// # Safety
+///
+/// As for [`copy_tile`].
+#[gpu]
+pub(super) unsafe fn copy_rows<T: Half, const R: usize, const D: usize>(
+    tile: &mut SharedTile<T, R, D>,
+    from: &Rows<T>,
+    start: usize,
+    size: [u32; 2],
+) {
+    // SAFETY: the caller vouches for the rows.
+    unsafe { copy_tile(tile, from.data, size, |row| start + from.offset(row, 0)) };
+}
+
+/// Keeps the producer from ending while its copies are in flight.
+#[gpu]
+pub(super) fn finish_streaming() {
+    cp_async_commit();
+    cp_async_wait::<0>();
+}
+
+/// Waits until a consumer's copies into its own tiles can be multiplied.
+#[gpu]
+pub(super) fn finish_own_copies<const WGMMA: bool>(group: u32) {
+    cp_async_commit();
+    cp_async_wait::<0>();
+    if WGMMA {
+        fence_proxy_async();
+    }
+    named_barrier_sync(1 + group, 128);
+}
+
+/// A queue of tiles from the producer to both consumers. Each side counts its steps from 0.
+///
+/// With a map, whole tiles are copied by the hardware. A tile that would reach past its sequence's end
+/// is still copied by threads, since what lies there may be NaN.
+#[gpu]
+pub(super) struct Ring<'a, T, const WGMMA: bool, const R: usize, const D: usize> {
+    has_map: bool,
+    tiles: &'a mut [SharedTile<T, R, D>; STAGES as usize],
+    filled: &'a [Mbarrier; STAGES as usize],
+    released: &'a [Mbarrier; STAGES as usize],
+}
+
+// `Mbarrier`'s methods need sm_90, so this uses the instructions that sm_80 has.
+#[gpu]
+impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGMMA, R, D> {
+    /// A `bar_sync` must follow.
+    pub(super) fn new(has_map: bool) -> Self {
+        let [filled, released] = shared_mem![[Mbarrier; STAGES as usize]; 2];
+        if thread_idx_x() == 0 {
+            for stage in 0..STAGES {
+                // Each of the producer's threads arrives, and with `WGMMA` its first also announces bytes.
+                init::<WGMMA>(&mut filled[stage], 128 + WGMMA as u32);
+                init::<WGMMA>(&mut released[stage], 8);
+            }
+        }
+        Self {
+            has_map,
+            tiles: shared_mem![SharedTile<T, R, D>; STAGES as usize],
+            filled,
+            released,
+        }
+    }
+
+    /// Waits until the consumers have released the tile that this step reuses.
+    pub(super) fn reserve(&self, step: u32) {
+        // The phase before the first counts as complete.
+        wait_for::<WGMMA>(&self.released[step % STAGES], step / STAGES + 1);
+    }
+
+    /// Starts to fill a reserved tile with one head of the `size[0]` rows that a sequence has from `row` on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy_tile`].
+    pub(super) unsafe fn fill_from_matrix(
+        &mut self,
+        step: u32,
+        (from, map): (&Rows<T>, &Option<HeadMap<T, R, D>>),
+        [head, row]: [u32; 2],
+        size: [u32; 2],
+    ) {
+        if WGMMA
+            && let Some(map) = map
+            && size[0] >= R as u32
+        {
+            let (tile, filled) = (&mut self.tiles[step % STAGES], &self.filled[step % STAGES]);
+            if thread_idx_x() % 128 == 0 {
+                filled.arrive_expect(tile.size_in_bytes());
+                map.load([head, row, 0], tile, filled);
+            }
+            return self.publish(step);
+        }
+        // SAFETY: the caller vouches for the rows.
+        unsafe {
+            self.fill(step, from.data, size, |it| {
+                from.offset(row + it, head * size[1])
+            })
+        };
+    }
+
+    /// Starts to fill a reserved tile as [`copy_tile`] does.
+    ///
+    /// # Safety
+    ///
+    /// As for that function.
+    pub(super) unsafe fn fill(
+        &mut self,
+        step: u32,
+        source: &[T],
+        size: [u32; 2],
+        start_of: impl Fn(u32) -> usize,
+    ) {
+        // SAFETY: the caller vouches for the rows.
+        unsafe { copy_tile(&mut self.tiles[step % STAGES], source, size, start_of) };
+        if WGMMA && thread_idx_x() % 128 == 0 {
+            self.filled[step % STAGES].arrive();
+        }
+        self.publish(step);
+    }
+
+    /// Arrives once all of this thread's copies have ended.
+    fn publish(&self, step: u32) {
+        // SAFETY: the barrier is initialised, and expects each thread of the producer.
+        unsafe {
+            ptx_asm!(
+                "cp.async.mbarrier.arrive.noinc.shared.b64 [{}];",
+                in(shared) &self.filled[step % STAGES],
+                requires(sm_80),
+            );
+        }
+    }
+
+    /// Waits for a tile, from whose first row on its sequence has `rows` rows.
+    pub(super) fn acquire(&self, step: u32, rows: u32) -> &SharedTile<T, R, D> {
+        wait_for::<WGMMA>(&self.filled[step % STAGES], step / STAGES);
+        if WGMMA && !(self.has_map & (rows >= R as u32)) {
+            fence_proxy_async();
+        }
+        &self.tiles[step % STAGES]
+    }
+
+    /// Each warp of the consumers calls this when its products with a step's tile have ended.
+    pub(super) fn release(&self, step: u32) {
+        warp_sync();
+        if lane_idx() == 0 {
+            // SAFETY: the barrier is initialised, and expects each warp of the consumers.
+            unsafe {
+                ptx_asm!(
+                    "mbarrier.arrive.shared.b64 _, [{}];",
+                    in(shared) &self.released[step % STAGES],
+                    requires(sm_80, ptx = 7.1),
+                );
+            }
+        }
+    }
+}
+
+#[gpu]
+fn init<const WGMMA: bool>(barrier: &mut Mbarrier, arrivals: u32) {
+    if WGMMA {
+        return barrier.init(arrivals);
+    }
+    // SAFETY: it writes only the barrier.
+    unsafe {
+        ptx_asm!("mbarrier.init.shared.b64 [{}], {};", in(shared) barrier, in(reg) arrivals, requires(sm_80))
+    };
+}
+
+#[gpu]
+fn wait_for<const WGMMA: bool>(barrier: &Mbarrier, phase: u32) {
+    if WGMMA {
+        return barrier.wait(phase);
+    }
+    // SAFETY: it only reads the barrier.
+    unsafe {
+        ptx_asm!(
+            ".reg .pred complete;",
+            "again: mbarrier.test_wait.parity.shared.b64 complete, [{}], {};",
+            "@!complete bra again;",
+            in(shared) barrier,
+            in(reg) phase % 2,
+            requires(sm_80, ptx = 7.1),
+        );
+    }
+}
