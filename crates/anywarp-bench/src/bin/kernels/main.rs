@@ -14,6 +14,7 @@ mod iterators;
 mod kaio_peer;
 mod launch;
 mod memory_bound;
+mod parameters;
 mod shapes;
 
 use std::path::PathBuf;
@@ -30,10 +31,11 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
-const TABLES: [&str; 13] = [
+const TABLES: [&str; 14] = [
     "nvcc",
     "builtins",
     "iterators",
+    "parameters",
     "hopper",
     "launch",
     "saxpy",
@@ -104,6 +106,11 @@ fn main() -> Result<()> {
     }
     if bench.wants("iterators") {
         against_nvcc("loop over iterators", || iterators::against_nvcc(&bench))?;
+    }
+    if bench.wants("parameters") {
+        against_nvcc("kernel that takes structs", || {
+            parameters::against_nvcc(&bench)
+        })?;
     }
     if bench.wants("hopper") && bench.device.info().compute_capability()?.sm() == 90 {
         against_nvcc("example for Hopper", || hopper::against_nvcc(&bench))?;
