@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Times `cargo build` of a crate with 50 kernels, outside this workspace and with cargo's default
-# profile, after one kernel is edited. Counting each instance, the examples have 35 kernels, and
-# copies of the three that have one make up the rest.
+# profile, after one kernel is edited. Counting each instance, the examples have 17 kernels. Two
+# copies of them, and more of those that have one, make up the 50.
 source "$(dirname "$0")/../../ci/common.sh"
 
-examples=(saxpy reduction histogram softmax layer_norm transpose sgemm hgemm)
+examples=(saxpy)
+for _ in {1..2}; do examples+=(saxpy reduction histogram transpose sgemm hgemm); done
 for _ in {1..5}; do examples+=(saxpy reduction histogram); done
 crate=$target/rebuild
 rm -rf "$crate/src"

@@ -96,6 +96,24 @@ def decode_attention() -> None:
             print(f"{sequences} x {tokens}, {name}  {time:.1f} µs  {speed:.0f} GB/s")
 
 
+@table
+def rowwise() -> None:
+    functional = torch.nn.functional
+
+    def report(name: str, x: torch.Tensor, work: Callable[[], object]) -> None:
+        print(f"{name:<12}bf16  {x.shape[0]} by {x.shape[1]}  {microseconds(work):.1f} µs")
+
+    x, weights = random(1 << 15, 4096), random(4096)
+    report("rms_norm", x, lambda: functional.rms_norm(x, [4096], weights, 1e-5))
+    report("layer_norm", x, lambda: functional.layer_norm(x, [4096], weights, weights, 1e-5))
+    report("softmax", x, lambda: x.softmax(1))
+    logits = random(1046, 128_256)
+    report("softmax", logits, lambda: logits.softmax(1))
+    joint = random(4681, 2 * 14_336)
+    gate, up = joint.chunk(2, 1)
+    report("swiglu", joint, lambda: functional.silu(gate) * up)
+
+
 if __name__ == "__main__":
     print(f"device  {torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for name in sys.argv[1:] or TABLES:

@@ -8,9 +8,6 @@ mod hgemm;
 #[path = "../../../anywarp/examples/histogram.rs"]
 mod histogram;
 
-#[path = "../../../anywarp/examples/layer_norm.rs"]
-mod layer_norm;
-
 #[path = "../../../anywarp/examples/reduction.rs"]
 mod reduction;
 
@@ -19,9 +16,6 @@ mod saxpy;
 
 #[path = "../../../anywarp/examples/sgemm.rs"]
 mod sgemm;
-
-#[path = "../../../anywarp/examples/softmax.rs"]
-mod softmax;
 
 #[path = "../../../anywarp/examples/transpose.rs"]
 mod transpose;
@@ -34,8 +28,6 @@ fn those_bound_by_memory_are_right(device: anywarp::Device) -> anywarp::Result<(
     let demos = [
         saxpy::demo,
         reduction::demo,
-        softmax::demo,
-        layer_norm::demo,
         histogram::demo,
         transpose::demo,
     ];

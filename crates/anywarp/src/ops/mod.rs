@@ -8,6 +8,7 @@ pub mod decode;
 mod error;
 mod matrix;
 mod pages;
+mod rowwise;
 
 pub use self::attention::{
     Attention, AttentionResult, Mask, PagedBatch, Qkv, Sequences, append, attention,
@@ -16,3 +17,7 @@ pub use self::attention::{
 pub use self::error::{Error, Result};
 pub use self::matrix::{Matrix, MatrixMut, MatrixShape};
 pub use self::pages::Pages;
+pub use self::rowwise::{
+    Llama3Scaling, Pairing, Rope, Sampling, argmax, layer_norm, rms_norm, rope, sample, softmax,
+    swiglu,
+};

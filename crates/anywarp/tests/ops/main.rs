@@ -4,3 +4,5 @@ mod attention;
 mod decode;
 mod matrix;
 mod reference;
+mod rowwise;
+mod sampling;

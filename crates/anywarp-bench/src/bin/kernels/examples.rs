@@ -8,9 +8,6 @@ pub mod hgemm;
 #[path = "../../../../anywarp/examples/histogram.rs"]
 pub mod histogram;
 
-#[path = "../../../../anywarp/examples/layer_norm.rs"]
-pub mod layer_norm;
-
 #[path = "../../../../anywarp/examples/reduction.rs"]
 pub mod reduction;
 
@@ -19,9 +16,6 @@ pub mod saxpy;
 
 #[path = "../../../../anywarp/examples/sgemm.rs"]
 pub mod sgemm;
-
-#[path = "../../../../anywarp/examples/softmax.rs"]
-pub mod softmax;
 
 #[path = "../../../../anywarp/examples/transpose.rs"]
 pub mod transpose;

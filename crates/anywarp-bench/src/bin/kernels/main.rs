@@ -31,7 +31,7 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
-const TABLES: [&str; 14] = [
+const TABLES: [&str; 12] = [
     "nvcc",
     "builtins",
     "iterators",
@@ -41,8 +41,6 @@ const TABLES: [&str; 14] = [
     "saxpy",
     "sum",
     "histogram",
-    "softmax",
-    "layer_norm",
     "transpose",
     "sgemm",
     "hgemm",

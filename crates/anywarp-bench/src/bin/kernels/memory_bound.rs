@@ -1,9 +1,10 @@
-//! The examples that memory bounds, all with their bounds checks.
+//! The examples that memory bounds, all with their bounds checks, and two operators.
 
 use anyhow::Result;
-use anywarp::Dims;
+use anywarp::ops::{self, Matrix, MatrixMut};
+use anywarp::{Buffer, Dims};
 
-use crate::examples::{histogram, layer_norm, reduction, saxpy, softmax, transpose};
+use crate::examples::{histogram, reduction, saxpy, transpose};
 use crate::{Bench, random};
 
 /// Our time over nvcc's, for each example.
@@ -32,7 +33,7 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
         "softmax",
         n,
         Dims::new(n / columns, 512),
-        |y| softmax::softmax(device, &x, y, columns),
+        |y| on_rows(&x, y, columns, |x, y| ops::softmax(device, x, y)),
         |args, y| _ = args.value(x.address()).value(y).value(columns),
     )?);
 
@@ -43,7 +44,11 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
         "layer_norm",
         n,
         Dims::new(n / columns, 256),
-        |y| layer_norm::layer_norm(device, &x, [gain.slice(..), bias.slice(..)], y, 1e-5),
+        |y| {
+            on_rows(&x, y, columns, |x, y| {
+                ops::layer_norm(device, x, &gain, &bias, y, 1e-5)
+            })
+        },
         |args, y| {
             args.value(x.address())
                 .value(gain.address())
@@ -72,4 +77,18 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
         |args, bins| _ = args.value(bytes.address()).value(bins).value(4 * n),
     )?);
     Ok(ratios)
+}
+
+/// Runs an operator on `x` and `y` as matrices.
+fn on_rows(
+    x: &Buffer<f32>,
+    y: &mut Buffer<f32>,
+    columns: u32,
+    operator: impl FnOnce(Matrix<f32>, MatrixMut<f32>) -> ops::Result<()>,
+) -> anywarp::Result<()> {
+    let (rows, columns) = (x.len() / columns as usize, columns as usize);
+    Ok(operator(
+        Matrix::new(x, rows, columns)?,
+        MatrixMut::new(y, rows, columns)?,
+    )?)
 }

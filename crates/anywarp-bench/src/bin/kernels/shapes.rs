@@ -4,7 +4,7 @@
 use anyhow::Result;
 use anywarp::prelude::*;
 
-use crate::examples::{histogram, layer_norm, reduction, saxpy, softmax, transpose};
+use crate::examples::{histogram, reduction, saxpy, transpose};
 use crate::{Bench, random};
 
 /// As a number of rows: as many as `--elements` allows.
@@ -25,27 +25,6 @@ pub(crate) fn against_copy(bench: &Bench) -> Result<()> {
     let mut bins = device.alloc_zeros(256)?;
     table.rows("histogram", 4, &lengths, |x, _, _| {
         histogram::histogram::launch(device, &x.slice(..).cast::<u8>(), &mut bins)
-    })?;
-
-    let widths = [
-        3, 10, 100, 197, 300, 777, 1024, 1500, 4096, 4099, 12_288, 32_001, 32_768, 50_257, 65_536,
-        131_072, 262_144, 1_000_003, 5_000_011,
-    ];
-    let shapes = [
-        &widths.map(|it| [MANY, it])[..],
-        &[[1, 10], [1, 50_257], [8, 151_936]],
-    ]
-    .concat();
-    table.rows("softmax", 8, &shapes, |x, y, [_, columns]| {
-        softmax::softmax(device, x, y, columns)
-    })?;
-
-    let widths = [7, 64, 333, 768, 1025, 4096, 5001, 16_384, 100_003];
-    let shapes = [&widths.map(|it| [MANY, it])[..], &[[1, 4096], [7, 333]]].concat();
-    let weights = device.alloc_from(&random::<f32>(100_003))?;
-    table.rows("layer_norm", 8, &shapes, |x, y, [_, columns]| {
-        let weights = weights.slice(..columns as usize);
-        layer_norm::layer_norm(device, x, [weights; 2], y, 1e-5)
     })?;
 
     let shapes = [

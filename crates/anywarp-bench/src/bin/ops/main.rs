@@ -3,6 +3,7 @@
 //! Each figure is the median of single calls, by the device's clock, with the L2 cache cleared before each.
 
 mod attention;
+mod rowwise;
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -19,6 +20,8 @@ const TABLES: &[(&str, Table)] = &[
     ("attention", attention::forward_and_backward),
     ("copy", copy),
     ("decode_attention", attention::decode),
+    ("rowwise", rowwise::rowwise),
+    ("sampling", rowwise::sampling),
 ];
 
 /// Far more than any L2 cache holds. Clearing it also takes long enough for the host to queue the
