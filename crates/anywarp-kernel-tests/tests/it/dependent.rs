@@ -80,6 +80,8 @@ fn every_way_out_waits_and_no_load_can_pass_the_wait() {
     // The call, the early return, and the report of a panic.
     assert_eq!(ptx.matches("griddepcontrol.wait").count(), 3, "{ptx}");
     assert!(!ptx.contains("ld.global.nc"), "{ptx}");
+    // NVIDIA's assembler crashes on a file with no name.
+    assert!(!ptx.contains("\"\""), "{ptx}");
 }
 
 /// The runtime cannot see that two buffers are one, so an early start is a race here.

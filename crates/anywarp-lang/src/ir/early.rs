@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use super::passes::{input_registers, successors};
-use super::{Class, Code, Effect, Exit, Instruction, Location, Opcode, Space};
+use super::{Class, Code, Effect, Exit, Instruction, Opcode, Space};
 
 /// The positions of some of the kernel's parameters.
 type Parameters = BTreeSet<usize>;
@@ -19,9 +19,12 @@ const NO_PARAMETER: usize = usize::MAX;
 /// Gives the positions of the addresses that the kernel may use before its wait, or `None` if it has
 /// no wait and so must not start early.
 pub(crate) fn prepare_early_start(code: &mut Code) -> Option<Vec<usize>> {
-    if !code.starts_early() {
-        return None;
-    }
+    let is_wait = |it: &Instruction| it.opcode == Opcode::DependencyWait;
+    let blocks = code.reachable_blocks();
+    let wait = blocks
+        .flat_map(|(_, block)| &block.instructions)
+        .find(|it| is_wait(it))?
+        .clone();
     bypass_read_only_cache(code);
     let origins = address_origins(code);
     let mut used = Parameters::new();
@@ -32,7 +35,6 @@ pub(crate) fn prepare_early_start(code: &mut Code) -> Option<Vec<usize>> {
             continue;
         }
         let block = &mut code.blocks[id];
-        let is_wait = |it: &Instruction| it.opcode == Opcode::DependencyWait;
         let before_wait = block.instructions.iter().take_while(|it| !is_wait(it));
         for access in before_wait.filter(|it| may_access_memory(it)) {
             used.extend(input_registers(access).flat_map(|input| &origins[input.0]));
@@ -42,13 +44,7 @@ pub(crate) fn prepare_early_start(code: &mut Code) -> Option<Vec<usize>> {
         }
         // The next kernel waits only for this one, so this one must not end before the previous.
         if block.exit == Exit::Return {
-            let last = block.instructions.last();
-            block.instructions.push(Instruction {
-                opcode: Opcode::DependencyWait,
-                results: Vec::new(),
-                inputs: Vec::new(),
-                location: last.map_or_else(Location::default, |it| it.location),
-            });
+            block.instructions.push(wait.clone());
         }
         pending.extend(successors(&mut block.exit).into_iter().map(|next| *next));
     }
