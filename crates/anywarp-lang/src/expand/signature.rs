@@ -136,11 +136,11 @@ impl HostParam {
             _ => format_ident!("argument_{position}", span = Span::mixed_site()),
         };
         let compiled = kernel.instances.iter().map(|it| &it.params[position]);
-        let (kind, written) = match &kernel.instances[0].params[position] {
-            &Parameter::Slice { writable, .. } => {
+        let (kind, written) = match kernel.instances[0].params[position] {
+            Parameter::Slice { writable, .. } => {
                 (Kind::Slice { writable }, element_syntax(&input.ty))
             }
-            &Parameter::Table { writable, .. } => (
+            Parameter::Table { writable, .. } => (
                 Kind::Table { writable },
                 element_syntax(element_syntax(&input.ty)),
             ),
