@@ -97,6 +97,22 @@ def decode_attention() -> None:
 
 
 @table
+def quantised() -> None:
+    """PyTorch's product with weights of 4 bits, also in groups of 128."""
+    group = 128
+    print("bits  rows  outputs  columns        µs  GB/s of weights")
+    for outputs, columns in [(14336, 4096), (4096, 14336), (4096, 4096), (128256, 4096)]:
+        codes = torch.randint(256, (outputs, columns // 2), dtype=torch.uint8, device="cuda")
+        weights = torch._convert_weight_to_int4pack(codes, 8)
+        scales = random(columns // group, outputs, 2)
+        for rows in [1, 8, 16, 64, 512]:
+            x = random(rows, columns)
+            time = microseconds(partial(torch._weight_int4pack_mm, x, weights, group, scales))
+            speed = (weights.nbytes + scales.nbytes) / time / 1000
+            print(f"{4:4}{rows:6}{outputs:9}{columns:9}{time:10.1f}{speed:17.0f}")
+
+
+@table
 def rowwise() -> None:
     functional = torch.nn.functional
 

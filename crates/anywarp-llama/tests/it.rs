@@ -3,6 +3,7 @@
 use anyhow::Result;
 use anywarp::Device;
 use anywarp::kv::Mover;
+use anywarp::ops::Bits;
 use clap::Parser;
 use serde_json::{Value, json};
 
@@ -62,6 +63,33 @@ fn a_conversation_goes_on_as_if_it_had_never_stopped(device: Device) -> Result<(
     conversation.resume(&mut mover, &on_host)?;
     conversation.append(&expected[3..5])?;
     assert_eq!(answer(&mut conversation, 3)?, expected[5..]);
+    Ok(())
+}
+
+#[anywarp::test]
+fn quantised_weights_give_nearly_the_same_logits(device: Device) -> Result<()> {
+    for is_tied in [false, true] {
+        let logits = |bits| -> Result<Vec<f32>> {
+            let mut config = tiny();
+            config["head_dim"] = json!(32);
+            config["tie_word_embeddings"] = json!(is_tied);
+            let mut config = Config::from_json(config)?;
+            config.bits = bits;
+            let weights = Weights::random(&device, &config)?;
+            let mut model = Model::new(&device, config, weights, 4)?;
+            device.stream().upload(&[3, 1, 4, 0], &mut model.history)?;
+            model.prefill(device.stream(), 0..2)?;
+            model.capture_step(&device)?.launch(&device)?;
+            Ok(model.logits.to_host()?)
+        };
+        let exact = logits(None)?;
+        let size: f32 = exact.iter().map(|it| it * it).sum();
+        for (bits, range) in [(Bits::Four, 0.03..0.3), (Bits::Eight, 0.0..0.03)] {
+            let pairs = exact.iter().zip(logits(Some(bits))?);
+            let error = (pairs.map(|(a, b)| (a - b).powi(2)).sum::<f32>() / size).sqrt();
+            assert!(range.contains(&error), "{bits:?} are off by {error}");
+        }
+    }
     Ok(())
 }
 

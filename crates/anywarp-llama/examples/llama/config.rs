@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use anywarp::ops::Bits;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -21,6 +22,9 @@ pub(crate) struct Config {
     pub(crate) rms_norm_eps: f32,
     #[serde(default)]
     pub(crate) tie_word_embeddings: bool,
+    /// What to quantise the weights to as they are loaded. No file says this.
+    #[serde(skip)]
+    pub(crate) bits: Option<Bits>,
     /// Whatever has several spellings or forms.
     #[serde(flatten)]
     rest: Value,

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result};
 use anywarp::Device;
 use anywarp::kv::Mover;
+use anywarp::ops::Bits;
 use clap::Parser;
 use tokenizers::Tokenizer;
 
@@ -43,6 +44,17 @@ pub(crate) struct Options {
     /// Moves the conversation's cache to the host and back before each answer.
     #[arg(long)]
     offload: bool,
+    /// Quantises the weights to 4 or 8 bits as they are loaded.
+    #[arg(long, value_parser = parse_bits)]
+    bits: Option<Bits>,
+}
+
+fn parse_bits(text: &str) -> Result<Bits, &'static str> {
+    match text {
+        "4" => Ok(Bits::Four),
+        "8" => Ok(Bits::Eight),
+        _ => Err("give 4 or 8"),
+    }
 }
 
 fn main() -> Result<()> {
@@ -108,12 +120,15 @@ pub(crate) fn run(device: &Device, options: &Options, out: &mut impl Write) -> R
 }
 
 fn load(device: &Device, options: &Options) -> Result<(Config, Weights, Option<Tokenizer>)> {
+    let mut config = match &options.folder {
+        Some(folder) => Config::read(&folder.join("config.json"))?,
+        None => Config::named(options.random.as_deref().unwrap_or_default())?,
+    };
+    config.bits = options.bits;
     let Some(folder) = &options.folder else {
-        let config = Config::named(options.random.as_deref().unwrap_or_default())?;
         let weights = Weights::random(device, &config)?;
         return Ok((config, weights, None));
     };
-    let config = Config::read(&folder.join("config.json"))?;
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).map_err(Error::from_boxed);
     let tokenizer = tokenizer.context("cannot read tokenizer.json")?;
     let weights = Weights::read(device, &config, folder)?;

@@ -93,7 +93,11 @@ impl Model {
                 ..
             } = &self.weights;
             let x = Matrix::new(&self.x, 1, self.config.hidden_size)?;
-            Product::new(x, head.as_ref().unwrap_or(embeddings).matrix()?)
+            let head = match head {
+                Some(head) => head.weights()?,
+                None => embeddings.matrix()?.into(),
+            };
+            Product::new(x, head)
                 .after_rms_norm(&norm.data, self.config.rms_norm_eps)
                 .store(
                     stream,
@@ -135,7 +139,7 @@ impl Model {
         )?;
         for (index, layer) in weights.layers.iter().enumerate() {
             let pages = Pages::new(LAYOUT, block_shape(config), blocks, index)?;
-            Product::new(x.as_matrix(), layer.qkv.matrix()?)
+            Product::new(x.as_matrix(), layer.qkv.weights()?)
                 .after_rms_norm(&layer.attention_norm.data, epsilon)
                 .rotate_and_append(stream, rotations, tokens, pages, pool, queries.reborrow())?;
             attend(
@@ -146,12 +150,12 @@ impl Model {
                 pool,
                 attended.reborrow(),
             )?;
-            Product::new(attended.as_matrix(), layer.output.matrix()?)
+            Product::new(attended.as_matrix(), layer.output.weights()?)
                 .add_to(stream, x.reborrow())?;
-            Product::new(x.as_matrix(), layer.gate_up.matrix()?)
+            Product::new(x.as_matrix(), layer.gate_up.weights()?)
                 .after_rms_norm(&layer.mlp_norm.data, epsilon)
                 .swiglu(stream, hidden.reborrow())?;
-            Product::new(hidden.as_matrix(), layer.down.matrix()?).add_to(stream, x.reborrow())?;
+            Product::new(hidden.as_matrix(), layer.down.weights()?).add_to(stream, x.reborrow())?;
         }
         Ok(())
     }

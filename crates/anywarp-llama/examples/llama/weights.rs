@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use anywarp::SliceMut;
-use anywarp::ops::{self, Matrix};
+use anywarp::ops::{self, Matrix, QuantisedMatrix, decode};
 use anywarp::prelude::*;
 use bytemuck::pod_collect_to_vec as collect;
 use safetensors::Dtype;
@@ -19,16 +19,16 @@ pub(crate) struct Weights {
     pub(crate) layers: Vec<Layer>,
     pub(crate) norm: Tensor,
     /// Without one, the embeddings give the logits too.
-    pub(crate) head: Option<Tensor>,
+    pub(crate) head: Option<Linear>,
 }
 
 pub(crate) struct Layer {
     pub(crate) attention_norm: Tensor,
-    pub(crate) qkv: Tensor,
-    pub(crate) output: Tensor,
+    pub(crate) qkv: Linear,
+    pub(crate) output: Linear,
     pub(crate) mlp_norm: Tensor,
-    pub(crate) gate_up: Tensor,
-    pub(crate) down: Tensor,
+    pub(crate) gate_up: Linear,
+    pub(crate) down: Linear,
 }
 
 pub(crate) struct Tensor {
@@ -43,6 +43,21 @@ impl Tensor {
             self.data.len() / self.columns.max(1),
             self.columns,
         )
+    }
+}
+
+/// The weights of a product.
+pub(crate) enum Linear {
+    Dense(Tensor),
+    Quantised(QuantisedMatrix),
+}
+
+impl Linear {
+    pub(crate) fn weights(&self) -> ops::Result<decode::Weights<'_>> {
+        Ok(match self {
+            Self::Dense(tensor) => tensor.matrix()?.into(),
+            Self::Quantised(matrix) => matrix.into(),
+        })
     }
 }
 
@@ -64,6 +79,13 @@ impl Weights {
             }
             anyhow::Ok(Tensor { data, columns })
         };
+        let quantise = |tensor: &Tensor, bits| {
+            QuantisedMatrix::quantise(device, tensor.matrix()?, bits).map(Linear::Quantised)
+        };
+        let linear = |tensor| match config.bits {
+            Some(bits) => quantise(&tensor, bits),
+            None => Ok(Linear::Dense(tensor)),
+        };
         let (hidden, inner) = (config.hidden_size, config.intermediate_size);
         let [queries, keys] =
             [config.num_attention_heads, config.kv_heads()].map(|it| it * config.head_dim());
@@ -73,25 +95,36 @@ impl Weights {
                 ["", "self_attn.", "mlp."].map(|it| format!("model.layers.{index}.{it}"));
             layers.push(Layer {
                 attention_norm: stack(&layer, &[("input_layernorm", 1)], hidden)?,
-                qkv: stack(
+                qkv: linear(stack(
                     &attention,
                     &[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)],
                     hidden,
-                )?,
-                output: stack(&attention, &[("o_proj", hidden)], queries)?,
+                )?)?,
+                output: linear(stack(&attention, &[("o_proj", hidden)], queries)?)?,
                 mlp_norm: stack(&layer, &[("post_attention_layernorm", 1)], hidden)?,
-                gate_up: stack(&mlp, &[("gate_proj", inner), ("up_proj", inner)], hidden)?,
-                down: stack(&mlp, &[("down_proj", hidden)], inner)?,
+                gate_up: linear(stack(
+                    &mlp,
+                    &[("gate_proj", inner), ("up_proj", inner)],
+                    hidden,
+                )?)?,
+                down: linear(stack(&mlp, &[("down_proj", hidden)], inner)?)?,
             });
         }
+        let embeddings = stack("model.", &[("embed_tokens", config.vocab_size)], hidden)?;
+        let head = match (config.tie_word_embeddings, config.bits) {
+            (true, None) => None,
+            (true, Some(bits)) => Some(quantise(&embeddings, bits)?),
+            (false, _) => Some(linear(stack(
+                "",
+                &[("lm_head", config.vocab_size)],
+                hidden,
+            )?)?),
+        };
         Ok(Self {
             layers,
-            embeddings: stack("model.", &[("embed_tokens", config.vocab_size)], hidden)?,
+            embeddings,
             norm: stack("model.", &[("norm", 1)], hidden)?,
-            head: match config.tie_word_embeddings {
-                true => None,
-                false => Some(stack("", &[("lm_head", config.vocab_size)], hidden)?),
-            },
+            head,
         })
     }
 

@@ -4,10 +4,12 @@
 //! its kernels, and returns without waiting. So it works in a capture and in a task as any launch does.
 
 mod attention;
+mod cache;
 pub mod decode;
 mod error;
 mod matrix;
 mod pages;
+mod quantised;
 mod rowwise;
 
 pub use self::attention::{
@@ -17,6 +19,7 @@ pub use self::attention::{
 pub use self::error::{Error, Result};
 pub use self::matrix::{Matrix, MatrixMut, MatrixShape};
 pub use self::pages::Pages;
+pub use self::quantised::{Bits, QuantisedMatrix, quantised_linear};
 pub use self::rowwise::{
     Llama3Scaling, Pairing, Rope, Sampling, argmax, layer_norm, rms_norm, rope, sample, softmax,
     swiglu,

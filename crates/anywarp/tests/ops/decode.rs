@@ -3,9 +3,10 @@
 use anywarp::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
 use anywarp::ops::decode::{Product, Tokens, attend};
-use anywarp::ops::{Error, Matrix, MatrixMut, Pages};
+use anywarp::ops::{Bits, Error, Matrix, MatrixMut, Pages, QuantisedMatrix};
 use anywarp::prelude::*;
 
+use crate::quantised::quantise;
 use crate::reference::{assert_close, in_each_way, random, rounding, widened};
 
 const EPSILON: f32 = 1e-2;
@@ -17,20 +18,31 @@ struct Operands {
     columns: usize,
     /// The activations, the weights and the gains.
     on_device: [Buffer<bf16>; 3],
+    quantised: Option<QuantisedMatrix>,
     is_normalised: bool,
     /// The product, in rows.
     expected: Vec<f64>,
 }
 
 impl Operands {
-    fn new(
+    fn new(device: &Device, shape: [usize; 3], is_normalised: bool) -> Result<Self> {
+        Self::with_bits(device, shape, is_normalised, None)
+    }
+
+    fn with_bits(
         device: &Device,
         [rows, outputs, columns]: [usize; 3],
         is_normalised: bool,
+        bits: Option<Bits>,
     ) -> Result<Self> {
         let values = [(1, rows), (2, outputs), (3, 1)]
             .map(|(seed, rows)| random::<bf16>(seed, rows * columns));
-        let [x, weights, gains] = values.each_ref().map(|it| widened(it));
+        let [x, mut weights, gains] = values.each_ref().map(|it| widened(it));
+        let mut quantised = None;
+        if let Some(bits) = bits {
+            let (matrix, exact) = quantise(device, &values[1], columns, bits)?;
+            (quantised, weights) = (Some(matrix), exact);
+        }
         let mut expected = Vec::new();
         for x in x.chunks(columns) {
             let mean_square = x.iter().map(|it| it * it).sum::<f64>() / columns as f64;
@@ -47,6 +59,7 @@ impl Operands {
             outputs,
             columns,
             on_device: [x?, weights?, gains?],
+            quantised,
             is_normalised,
             expected,
         })
@@ -55,7 +68,10 @@ impl Operands {
     fn product(&self) -> Result<Product<'_>> {
         let [x, weights, gains] = &self.on_device;
         let x = Matrix::new(x, self.rows, self.columns)?;
-        let product = Product::new(x, Matrix::new(weights, self.outputs, self.columns)?);
+        let product = match &self.quantised {
+            Some(weights) => Product::new(x, weights),
+            None => Product::new(x, Matrix::new(weights, self.outputs, self.columns)?),
+        };
         Ok(match self.is_normalised {
             true => product.after_rms_norm(gains, EPSILON),
             false => product,
@@ -78,9 +94,11 @@ fn products_of_any_shape_are_stored_and_added(device: Device) -> Result<()> {
         [2, 5, 9000],
         [2, 7, 1031],
         [0, 4, 8],
+        [1, 8195, 8],
     ] {
-        for is_normalised in [false, true] {
-            let operands = Operands::new(&device, shape, is_normalised)?;
+        let kinds = [None, Some(Bits::Four), Some(Bits::Eight)];
+        for (is_normalised, bits) in kinds.into_iter().flat_map(|it| [(false, it), (true, it)]) {
+            let operands = Operands::with_bits(&device, shape, is_normalised, bits)?;
             let [rows, outputs, _] = shape;
             let stored = in_each_way(&device, &vec![f32::NAN; rows * outputs], |stream, out| {
                 Ok(operands
@@ -111,8 +129,13 @@ fn products_of_any_shape_are_stored_and_added(device: Device) -> Result<()> {
 
 #[anywarp::test]
 fn swiglu_pairs_the_halves_of_the_weights(device: Device) -> Result<()> {
-    for [rows, half, columns] in [[1, 21, 72], [2, 3, 13]] {
-        let operands = Operands::new(&device, [rows, 2 * half, columns], true)?;
+    for ([rows, half, columns], bits) in [
+        ([1, 21, 72], None),
+        ([2, 3, 13], None),
+        ([2, 48, 1100], Some(Bits::Eight)),
+        ([1, 4096, 16], Some(Bits::Four)),
+    ] {
+        let operands = Operands::with_bits(&device, [rows, 2 * half, columns], true, bits)?;
         let gated = |row: &[f64]| {
             Vec::from_iter((0..half).map(|at| row[at] / (1.0 + (-row[at]).exp()) * row[half + at]))
         };
@@ -197,10 +220,11 @@ impl Cache {
 
 #[anywarp::test]
 fn heads_are_rotated_and_appended(device: Device) -> Result<()> {
-    for head_dim in [16, 6] {
+    for (head_dim, bits) in [(16, None), (6, None), (64, Some(Bits::Four))] {
         let cache = Cache::new(&device, head_dim, &[12, 0, 5])?;
         let (rows, half, width) = (3, head_dim / 2, HEADS * head_dim);
-        let operands = Operands::new(&device, [rows, width + 2 * KV_HEADS * head_dim, 40], true)?;
+        let shape = [rows, width + 2 * KV_HEADS * head_dim, 40];
+        let operands = Operands::with_bits(&device, shape, true, bits)?;
         let rotations = random::<f32>(5, 13 * head_dim);
 
         // The queries come first, and then the pool.
@@ -313,6 +337,10 @@ fn mismatches_are_refused(device: Device) -> Result<()> {
             ..
         })
     ));
+
+    let operands = Operands::with_bits(&device, [1, 6, 8], false, Some(Bits::Four))?;
+    let error = (operands.product()?).swiglu(&device, MatrixMut::new(&mut out, 1, 3)?);
+    assert!(matches!(error, Err(Error::Argument { .. })));
 
     let cache = Cache::new(&device, 8, &[3])?;
     let (queries, pool) = (

@@ -3,6 +3,7 @@
 mod attention;
 mod decode;
 mod matrix;
+mod quantised;
 mod reference;
 mod rowwise;
 mod sampling;

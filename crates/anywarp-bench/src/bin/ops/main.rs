@@ -3,6 +3,7 @@
 //! Each figure is the median of single calls, by the device's clock, with the L2 cache cleared before each.
 
 mod attention;
+mod quantised;
 mod rowwise;
 
 use std::cell::RefCell;
@@ -20,6 +21,7 @@ const TABLES: &[(&str, Table)] = &[
     ("attention", attention::forward_and_backward),
     ("copy", copy),
     ("decode_attention", attention::decode),
+    ("quantised", quantised::run),
     ("rowwise", rowwise::rowwise),
     ("sampling", rowwise::sampling),
 ];

@@ -4,18 +4,20 @@
 //! two kernels. A layer of a Llama takes five of these operators. From sm_90 on, each starts while
 //! those before it end, and loads its weights before it waits for them.
 //!
-//! Activations have a row for each token. All is `bf16`, and sums are kept in `f32`. Each row reads the
+//! Activations have a row for each token. All is `bf16` but for quantised weights, and sums are kept in `f32`. Each row reads the
 //! weights again, from the L2 cache, so a general matrix product is faster for more than a few.
 
 mod attention;
 mod epilogue;
 mod product;
+mod quantised;
 mod rows;
 
 pub use self::attention::attend;
-use self::epilogue::{Epilogue, Heads};
+use self::epilogue::{Epilogue, Heads, Pairing};
+use self::product::Norm;
 use super::error::Check;
-use super::{Matrix, MatrixMut, MatrixShape, Pages, Result};
+use super::{Matrix, MatrixMut, MatrixShape, Pages, QuantisedMatrix, Result};
 use crate::kernel::{Readable, Writable};
 use crate::prelude::*;
 use crate::{AsStream, Slice};
@@ -26,8 +28,46 @@ use crate::{AsStream, Slice};
 #[must_use]
 pub struct Product<'a> {
     x: Matrix<'a, bf16>,
-    weights: Matrix<'a, bf16>,
+    weights: Weights<'a>,
     norm: Option<(Slice<'a, bf16>, f32)>,
+}
+
+/// The weights of a [`Product`].
+#[derive(Clone, Copy, Debug)]
+pub enum Weights<'a> {
+    /// Weights of 16 bits.
+    Dense(Matrix<'a, bf16>),
+    /// Weights of 4 or 8 bits. With these, `swiglu` needs a multiple of 16 outputs, and
+    /// `rotate_and_append` needs a head size that is a multiple of 32.
+    Quantised(&'a QuantisedMatrix),
+}
+
+impl<'a> From<Matrix<'a, bf16>> for Weights<'a> {
+    fn from(weights: Matrix<'a, bf16>) -> Self {
+        Self::Dense(weights)
+    }
+}
+
+impl<'a> From<&'a QuantisedMatrix> for Weights<'a> {
+    fn from(weights: &'a QuantisedMatrix) -> Self {
+        Self::Quantised(weights)
+    }
+}
+
+impl Weights<'_> {
+    fn rows(self) -> usize {
+        match self {
+            Self::Dense(weights) => weights.shape().rows,
+            Self::Quantised(weights) => weights.rows(),
+        }
+    }
+
+    fn columns(self) -> usize {
+        match self {
+            Self::Dense(weights) => weights.shape().columns,
+            Self::Quantised(weights) => weights.columns(),
+        }
+    }
 }
 
 /// Which sequence each row of the activations belongs to, and where in it.
@@ -41,8 +81,8 @@ pub struct Tokens<'a> {
 
 impl<'a> Product<'a> {
     /// `weights` has a row for each column of the result.
-    pub fn new(x: Matrix<'a, bf16>, weights: Matrix<'a, bf16>) -> Self {
-        let norm = None;
+    pub fn new(x: Matrix<'a, bf16>, weights: impl Into<Weights<'a>>) -> Self {
+        let (weights, norm) = (weights.into(), None);
         Self { x, weights, norm }
     }
 
@@ -55,26 +95,26 @@ impl<'a> Product<'a> {
     /// Stores the result in `f32`, as logits are.
     pub fn store(self, on: &(impl AsStream + ?Sized), mut out: MatrixMut<f32>) -> Result<()> {
         let check = Check("Product::store");
-        self.check_output(check, out.shape(), self.weights.shape().rows)?;
+        self.check_output(check, out.shape(), self.weights.rows())?;
         let (shape, data) = (out.shape(), &mut out.data_mut());
         let epilogue = Arg::<Epilogue>::Store(rows::write(data, shape));
-        product::launch(check, on.as_stream(), self, 1, epilogue)
+        self.queue(check, on.as_stream(), 1, epilogue)
     }
 
     /// Adds the result to `sum`, as a residual connection does.
     pub fn add_to(self, on: &(impl AsStream + ?Sized), mut sum: MatrixMut<bf16>) -> Result<()> {
         let check = Check("Product::add_to");
-        self.check_output(check, sum.shape(), self.weights.shape().rows)?;
+        self.check_output(check, sum.shape(), self.weights.rows())?;
         let (shape, data) = (sum.shape(), &mut sum.data_mut());
         let epilogue = Arg::<Epilogue>::Add(rows::write(data, shape));
-        product::launch(check, on.as_stream(), self, 1, epilogue)
+        self.queue(check, on.as_stream(), 1, epilogue)
     }
 
     /// Stores `silu(gate) * up`. The first half of the weights' rows gives `gate`, and the second `up`.
     pub fn swiglu(self, on: &(impl AsStream + ?Sized), mut out: MatrixMut<bf16>) -> Result<()> {
         let check = Check("Product::swiglu");
         let (shape, data) = (out.shape(), &mut out.data_mut());
-        let rows = self.weights.shape().rows;
+        let rows = self.weights.rows();
         check.size(
             "the number of the weights' rows",
             rows,
@@ -82,7 +122,7 @@ impl<'a> Product<'a> {
         )?;
         self.check_output(check, shape, rows / 2)?;
         let epilogue = Arg::<Epilogue>::Swiglu(rows::write(data, shape));
-        product::launch(check, on.as_stream(), self, shape.columns, epilogue)
+        self.queue(check, on.as_stream(), shape.columns, epilogue)
     }
 
     /// Takes the result as queries, keys and values, in the order of the weights' rows. It rotates the
@@ -111,11 +151,7 @@ impl<'a> Product<'a> {
             head_dim,
         )?;
         let rows = shape.columns + 2 * pages.heads() as usize * head_dim;
-        check.size(
-            "the number of the weights' rows",
-            self.weights.shape().rows,
-            rows,
-        )?;
+        check.size("the number of the weights' rows", self.weights.rows(), rows)?;
         self.check_output(check, shape, shape.columns)?;
 
         let (rotation_data, table_data) = (rotations.data(), tokens.block_tables.data());
@@ -127,7 +163,54 @@ impl<'a> Product<'a> {
             queries: rows::write(query_data, shape),
         };
         let epilogue = Arg::<Epilogue>::Heads(heads);
-        product::launch(check, on.as_stream(), self, head_dim / 2, epilogue)
+        self.queue(check, on.as_stream(), head_dim / 2, epilogue)
+    }
+
+    /// `distance` is that of [`Pairing`].
+    fn queue(
+        &self,
+        check: Check,
+        stream: &Stream,
+        distance: usize,
+        epilogue: Arg<Epilogue>,
+    ) -> Result<()> {
+        let (outputs, columns) = (self.weights.rows(), self.x.shape().columns);
+        check.size(
+            "the number of the weights' columns",
+            self.weights.columns(),
+            columns,
+        )?;
+        if let Some((gains, _)) = self.norm {
+            check.size("the number of gains", gains.len(), columns)?;
+        }
+        check.that(columns > 0, || "the activations have no columns".into())?;
+        check.narrow("the number of the weights' columns", columns)?;
+        // The last block's pairs may lie past the end, and must still be counted in 32 bits.
+        check.narrow(
+            "twice the number of the weights' rows",
+            outputs.saturating_mul(2),
+        )?;
+        let pairing = Pairing {
+            outputs: outputs as u32,
+            distance: distance as u32,
+        };
+        match self.weights {
+            Weights::Dense(it) => product::launch(check, stream, self, it, pairing, epilogue),
+            Weights::Quantised(it) => quantised::launch(check, stream, self, it, pairing, epilogue),
+        }
+    }
+
+    /// Whether the gains and each row of the activations start and end at multiples of 16 bytes.
+    fn has_aligned_inputs(&self) -> bool {
+        self.x.shape().columns.is_multiple_of(8)
+            && self.x.is_aligned_to(16)
+            && (self.norm).is_none_or(|(gains, _)| gains.address().is_multiple_of(16))
+    }
+
+    fn norm(&self) -> Option<Arg<Norm<'_>>> {
+        let (gains, epsilon) = self.norm.as_ref()?;
+        let epsilon = *epsilon;
+        Some(Arg::<Norm> { gains, epsilon })
     }
 
     fn check_output(&self, check: Check, out: MatrixShape, columns: usize) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The kernel behind every [`Product`].
+//! The kernel behind a [`Product`] whose weights are `bf16`.
 //!
 //! A block loads its share of the weights into registers, and only then waits for the kernels before
 //! it. Blocks are small, so as each one ends, the GPU starts another in its place, from this kernel or
@@ -15,8 +15,8 @@ use super::Product;
 use super::epilogue::{Epilogue, Operands, Pairing};
 use super::rows::{self, Rows, Vector, load, load_once};
 use crate::kernel::bf16x2;
-use crate::ops::Result;
 use crate::ops::error::Check;
+use crate::ops::{Matrix, Result};
 use crate::prelude::*;
 
 #[gpu]
@@ -40,31 +40,16 @@ pub(super) struct Norm<'a> {
     pub(super) epsilon: f32,
 }
 
-/// `distance` is that of [`Pairing`].
 pub(super) fn launch(
     check: Check,
     stream: &Stream,
-    Product { x, weights, norm }: Product,
-    distance: usize,
+    product: &Product,
+    weights: Matrix<bf16>,
+    pairing: Pairing,
     epilogue: Arg<Epilogue>,
 ) -> Result<()> {
+    let x = product.x;
     let (rows, outputs, columns) = (x.shape().rows, weights.shape().rows, x.shape().columns);
-    check.size(
-        "the number of the weights' columns",
-        weights.shape().columns,
-        columns,
-    )?;
-    if let Some((gains, _)) = norm {
-        check.size("the number of gains", gains.len(), columns)?;
-    }
-    check.that(columns > 0, || "the activations have no columns".into())?;
-    check.narrow("the number of the weights' columns", columns)?;
-    // The last block's pairs may lie past the end, and must still be counted in 32 bits.
-    check.narrow(
-        "twice the number of the weights' rows",
-        outputs.saturating_mul(2),
-    )?;
-
     let splits = columns
         .div_ceil(WARP_COLUMNS)
         .next_power_of_two()
@@ -76,23 +61,13 @@ pub(super) fn launch(
         tiles.min(MAX_GRID_Y) as u32,
         tiles.div_ceil(MAX_GRID_Y) as u32,
     );
-    let pairing = Pairing {
-        outputs: outputs as u32,
-        distance: distance as u32,
-    };
-    let is_aligned = columns.is_multiple_of(8)
-        && x.is_aligned_to(16)
-        && weights.is_aligned_to(16)
-        && norm.is_none_or(|(gains, _)| gains.address().is_multiple_of(16));
+    let is_aligned = product.has_aligned_inputs() && weights.is_aligned_to(16);
     let (x_data, weight_data) = (x.data(), weights.data());
     let (x, weights) = (
         rows::read(&x_data, x.shape()),
         rows::read(&weight_data, weights.shape()),
     );
-    let norm = norm.as_ref().map(|(gains, epsilon)| Arg::<Norm> {
-        gains,
-        epsilon: *epsilon,
-    });
+    let norm = product.norm();
     let (kernel, log_splits) = (product::select(is_aligned), splits.ilog2());
     // SAFETY: `is_aligned` says what the kernel needs it to.
     Ok(unsafe {

@@ -4,6 +4,7 @@ use std::array;
 
 use super::Tokens;
 use crate::kernel::{Plain, bf16x2, reinterpret};
+use crate::ops::cache::evict_first;
 use crate::ops::{MatrixShape, Pages};
 use crate::prelude::*;
 use crate::{Slice, SliceMut};
@@ -123,14 +124,7 @@ pub(super) unsafe fn load_once<const IS_ALIGNED: bool>(row: &[bf16], column: usi
         // SAFETY: the contract is the same.
         return unsafe { load::<IS_ALIGNED>(row, column) };
     }
-    let policy: u64;
-    // SAFETY: it only computes its result.
-    unsafe {
-        ptx_asm!(
-            "createpolicy.fractional.L2::evict_first.b64 {}, 1.0;",
-            out(reg) policy, options(pure), requires(sm_80, ptx = 7.4),
-        );
-    }
+    let policy = evict_first();
     let mut words = [0u32; 4];
     if let Some(first) = row.get(column) {
         // SAFETY: the first element is in bounds, so by the caller's promise all eight are.
