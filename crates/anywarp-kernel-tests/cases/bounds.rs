@@ -330,6 +330,44 @@ pub fn markers_without_values(x: &[u64], out: &mut [u64]) {
     out[1] = Position(row, std::marker::PhantomData::<ColumnMajor<7>>).offset();
 }
 
+#[derive(Clone, Copy)]
+enum Sign {
+    Plus,
+    Minus,
+}
+
+impl From<Sign> for i32 {
+    fn from(sign: Sign) -> Self {
+        1 - 2 * sign as i32
+    }
+}
+
+impl From<u64> for Word {
+    fn from(word: u64) -> Self {
+        Word(!word)
+    }
+}
+
+impl<T: Into<i32>> From<Wrapped<T>> for Word {
+    fn from(wrapped: Wrapped<T>) -> Self {
+        Word(wrapped.0.into() as u64)
+    }
+}
+
+fn as_word(value: impl Into<Word>) -> u64 {
+    let word: Word = value.into();
+    word.0
+}
+
+pub fn conversions(x: &[u64], out: &mut [u64]) {
+    let sign = if x[0] > 5 { Sign::Plus } else { Sign::Minus };
+    let one: i32 = sign.into();
+    out[0] = (one + i32::from(sign)) as u64;
+    out[1] = as_word(x[1]) ^ as_word(Word(x[2]));
+    out[2] = as_word(Wrapped(sign)) + as_word(Wrapped(x[3] as u8));
+    out[3] = Word::from(x[0]).0 + Word::from(Wrapped(sign)).0;
+}
+
 pub fn a_trait_in_a_function(x: &[u64], out: &mut [u64]) {
     trait Step {
         fn step(self) -> u64;

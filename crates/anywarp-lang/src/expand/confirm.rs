@@ -265,12 +265,13 @@ pub(super) fn absence_check(TraitMember { owner, name }: &TraitMember) -> TokenS
         #[allow(dead_code, non_local_definitions, non_upper_case_globals, unreachable_pub)]
         const _: () = {
             impl isolated::Alias for isolated::Key { type Type = #owner; }
+            #[no_implicit_prelude]
             mod isolated {
                 pub struct Key;
-                pub(super) trait Alias { type Type: ?Sized; }
+                pub(super) trait Alias { type Type: ?::core::marker::Sized; }
                 struct NoSuchItemOnTheTypeItself;
                 trait Probe { const #name: NoSuchItemOnTheTypeItself = NoSuchItemOnTheTypeItself; }
-                impl<T: ?Sized> Probe for T {}
+                impl<T: ?::core::marker::Sized> Probe for T {}
                 const _: NoSuchItemOnTheTypeItself = <<Key as Alias>::Type>::#name;
             }
         };

@@ -19,8 +19,8 @@ use proc_macro2::Span;
 use syn::TraitItem;
 
 use super::bounds::{Bound, Predicate, TraitRef, associated_predicates, check_bounds};
+use super::bounds::{StandardBound, resolve_bounds, with_supertraits};
 use super::bounds::{declared_type, note_bounds, predicates};
-use super::bounds::{resolve_bounds, with_supertraits};
 use super::environment::TypeEnvironment;
 use super::generics::{Generic, bind_generics, params_with};
 use super::impls::{implemented_type, matching_impls};
@@ -36,6 +36,8 @@ pub(super) struct Assumptions {
     traits: Vec<TraitRef>,
     /// The associated types of those traits that a bound fixes, or that have been used.
     types: Vec<(Projection, Type)>,
+    /// The standard traits among the bounds and their supertraits.
+    standard: Vec<StandardBound>,
 }
 
 impl Assumptions {
@@ -44,13 +46,14 @@ impl Assumptions {
     }
 
     /// How many of each kind there are, for [`Self::truncate`].
-    pub(super) fn lengths(&self) -> [usize; 2] {
-        [self.traits.len(), self.types.len()]
+    pub(super) fn lengths(&self) -> [usize; 3] {
+        [self.traits.len(), self.types.len(), self.standard.len()]
     }
 
-    pub(super) fn truncate(&mut self, [traits, types]: [usize; 2]) {
+    pub(super) fn truncate(&mut self, [traits, types, standard]: [usize; 3]) {
         self.traits.truncate(traits);
         self.types.truncate(types);
+        self.standard.truncate(standard);
     }
 }
 
@@ -75,6 +78,9 @@ pub(super) fn enter_definition<'a>(
     for bound in &generics.bounds {
         assume(env, bound.clone())?;
     }
+    env.assumptions
+        .standard
+        .extend(generics.standard_bounds.clone());
     *env.generics_mut() = generics;
     solve(env)
 }
@@ -89,6 +95,8 @@ fn assume(env: &mut TypeEnvironment, bound: Bound) -> Result<()> {
                 env.assumptions.types.push((projection, ty.clone()));
             }
         }
+        let supertraits = bind_generics(env, definition, &bound.trait_ref.arguments)?;
+        env.assumptions.standard.extend(supertraits.standard_bounds);
         env.assumptions.traits.push(bound.trait_ref);
     }
     Ok(())
@@ -118,6 +126,13 @@ fn refuse_macros(definition: Definition) -> Result<()> {
     Ok(())
 }
 
+/// The function's type parameters, and the associated types of theirs that have been used.
+pub(super) fn parameters<'e>(env: &'e TypeEnvironment) -> impl Iterator<Item = &'e Type> {
+    let declared = env.generics().iter().map(|generic| &generic.argument);
+    let all = declared.chain(env.assumptions.types.iter().map(|(_, ty)| ty));
+    all.filter(|ty| env.table.as_parameter(ty).is_some())
+}
+
 /// The bounds that have been assumed of `ty`, if it is a parameter.
 pub(super) fn bounds_on(env: &TypeEnvironment, ty: &Type) -> Vec<TraitRef> {
     let parameter = env.table.as_parameter(ty);
@@ -126,6 +141,31 @@ pub(super) fn bounds_on(env: &TypeEnvironment, ty: &Type) -> Vec<TraitRef> {
         Some(_) => (env.assumptions.traits.iter().filter(is_on_it).cloned()).collect(),
         None => Vec::new(),
     }
+}
+
+/// The standard traits that have been assumed of `ty`, if it is a parameter.
+pub(super) fn standard_bounds_on(env: &TypeEnvironment, ty: &Type) -> Vec<StandardBound> {
+    let parameter = env.table.as_parameter(ty);
+    let all = env
+        .assumptions
+        .standard
+        .iter()
+        .filter(|_| parameter.is_some());
+    all.filter(|it| env.table.as_parameter(&it.subject) == parameter)
+        .cloned()
+        .collect()
+}
+
+/// What a parameter's `into` gives, if its bounds leave no choice.
+pub(super) fn assumed_target(env: &TypeEnvironment, ty: &Type) -> Option<Type> {
+    let mut bounds = standard_bounds_on(env, ty)
+        .into_iter()
+        .filter(|it| it.name == "Into");
+    let target = bounds.next()?.arguments.pop()?;
+    let is_same = |other: &Type| env.table.resolve(other) == env.table.resolve(&target);
+    bounds
+        .all(|it| it.arguments.first().is_some_and(is_same))
+        .then_some(target)
 }
 
 /// Whether `ty` is a parameter such as `T::Sum`. To rustc, what a declared parameter has from its
@@ -197,10 +237,13 @@ fn declared_bounds(
     confirm_bounds(env, definition, &predicates)?;
     let mut generics = bind_generics(env, definition, &trait_ref.arguments)?;
     generics.bounds.clear();
+    generics.standard_bounds.clear();
     let subject = Generic::of_type(format!("Self::{name}"), ty.clone());
     generics.params.push(subject);
     env.within(definition.scope, generics, |env| {
         resolve_bounds(env, &predicates)?;
-        Ok(std::mem::take(&mut env.generics_mut().bounds))
+        let resolved = std::mem::take(env.generics_mut());
+        env.assumptions.standard.extend(resolved.standard_bounds);
+        Ok(resolved.bounds)
     })
 }

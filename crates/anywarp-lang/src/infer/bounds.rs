@@ -60,7 +60,7 @@ pub(super) struct Bound {
 pub(super) struct StandardBound {
     pub(super) subject: Type,
     pub(super) name: String,
-    /// For `Index` and `IndexMut`, the types of the index and of the output.
+    /// For `Index` and `IndexMut`, the types of the index and of the output. For `Into`, the target.
     pub(super) arguments: Vec<Type>,
 }
 
@@ -189,7 +189,9 @@ pub(super) fn resolve_bounds<'a>(
             env.unify(&subject, &shape, predicate.bound.span())?;
         }
         let name = trait_name(&predicate.bound.path);
-        let written = predicate.arguments().filter(|_| name.starts_with("Index"));
+        let written = predicate
+            .arguments()
+            .filter(|_| matches!(&*name, "Index" | "IndexMut" | "Into"));
         let arguments = written.filter_map(|argument| match argument {
             GenericArgument::Type(ty) | GenericArgument::AssocType(syn::AssocType { ty, .. }) => {
                 resolve_type(env, ty).ok()

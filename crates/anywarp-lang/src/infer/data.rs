@@ -201,10 +201,9 @@ pub(super) fn discriminant(context: &mut InferenceContext, value: ExprId) -> Res
     let Syntax::Enum(syntax) = definition.syntax else {
         return Ok(value);
     };
-    // The library writes `from` with `as`, which is not what an `impl From` of the user's does.
+    // The library writes `try_from` with `as`, which is not what an `impl TryFrom` of the user's does.
     if context.env.in_library() && context.env.program.library_files_of(data.item).is_empty() {
-        let message =
-            "GPU code converts only numbers with `from` and `try_from`; write `as`, or call a `fn`";
+        let message = "GPU code converts only numbers with `try_from`; write `as`, or call a `fn`";
         return Ok(context.push(ExprKind::Refuse(message.into()), Scalar::U32.into(), span));
     }
     let tag = context.push(ExprKind::Field(value, 0), data.parts[0].clone(), span);

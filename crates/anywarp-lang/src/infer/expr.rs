@@ -4,6 +4,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, Lit, UnOp};
 
+use super::assumptions::standard_bounds_on;
 use super::call::{call_overloaded, infer_call, library_call};
 use super::closure::infer_closure;
 use super::coercion::{autoderef, infer_coerced};
@@ -308,10 +309,10 @@ fn infer_binary<'a>(
 }
 
 /// Whether the value is of a type parameter that has its shifts from `Integer`.
-fn shifts_by_u32(context: &mut InferenceContext, value: ExprId) -> bool {
+fn shifts_by_u32(context: &InferenceContext, value: ExprId) -> bool {
     let ty = context.written_type_of(value);
     let is_parameter = context.env.table.as_parameter(&ty).is_some();
-    let mut bounds = context.env.generics_mut().standard_bounds.iter();
+    let mut bounds = standard_bounds_on(&context.env, &ty).into_iter();
     is_parameter && !bounds.any(|bound| bound.name.starts_with("Sh"))
 }
 

@@ -9,6 +9,7 @@ use proc_macro2::Span;
 use syn::{ImplItem, ItemImpl};
 
 use super::bounds::{TraitRef, may_be_unsized, note_bounds, predicates};
+use super::conversions::select_conversion;
 use super::environment::TypeEnvironment;
 use super::generics::{Generics, bind_generics, generic_arguments};
 use super::obligations::{matching_assumptions, require_bounds, solve_finally};
@@ -33,7 +34,7 @@ pub(super) fn select(program: &mut Program, instance: &Instance, span: Span) -> 
     let (id, arguments) = instance;
     let declared = program.item(*id);
     let Some(item) = declared.declaring_trait() else {
-        return Ok(instance.clone());
+        return Ok(select_conversion(program, instance, span)?.unwrap_or_else(|| instance.clone()));
     };
     declared.refuse_cfg()?;
     let env = &mut TypeEnvironment::new(program, declared.scope, None);
@@ -153,7 +154,7 @@ pub(super) fn apply_impl(
 }
 
 /// The fields of a struct do not count, since no `impl` can tell them apart.
-fn is_written_with_reference(env: &TypeEnvironment, ty: &Type) -> bool {
+pub(super) fn is_written_with_reference(env: &TypeEnvironment, ty: &Type) -> bool {
     let mut found = false;
     match env.table.shallow(ty) {
         Type::Ref(_) => return true,

@@ -3,6 +3,7 @@
 use proc_macro2::Span;
 use syn::{Expr, ExprRange, RangeLimits};
 
+use super::assumptions::standard_bounds_on;
 use super::call::{finish_call, instantiate_operator};
 use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
@@ -132,17 +133,10 @@ fn infer_overloaded<'a>(
 }
 
 /// The index and the output that a bound gives a type parameter, if a number stands in for it.
-fn bound_index(context: &mut InferenceContext, base: ExprId) -> Option<[Type; 2]> {
+fn bound_index(context: &InferenceContext, base: ExprId) -> Option<[Type; 2]> {
     context.type_of(base).as_scalar()?;
-    let parameter = context
-        .env
-        .table
-        .as_parameter(&context.written_type_of(base))?;
-    let bounds = context.env.generics_mut().standard_bounds.clone();
-    let mut own = bounds
-        .into_iter()
-        .filter(|it| context.env.table.as_parameter(&it.subject) == Some(parameter));
-    own.find_map(|bound| bound.arguments.try_into().ok())
+    let bounds = standard_bounds_on(&context.env, &context.written_type_of(base));
+    (bounds.into_iter()).find_map(|bound| bound.arguments.try_into().ok())
 }
 
 /// Such a body is typed only for its notes, and is never lowered.

@@ -2,11 +2,11 @@
 
 use proc_macro2::Span;
 
-use super::assumptions::{bounds_on, is_associated_type};
+use super::assumptions::{bounds_on, is_associated_type, parameters};
 use super::bounds::{TraitRef, is_standard_trait, operator_trait, trait_name};
 use super::environment::TypeEnvironment;
 use super::generics::{bind_generics, generic_arguments};
-use super::impls::{implemented_trait, matching_impls};
+use super::impls::{implemented_trait, is_written_with_reference, matching_impls};
 use super::types::resolve_signature;
 use crate::definition::{Definition, ItemId};
 use crate::error::{Error, Result};
@@ -59,8 +59,7 @@ pub(super) fn is_contested(
     let mut bounds = env.assumptions.traits().iter();
     let is_traits = |member: &Member| env.program.item(member.item).declaring_trait().is_some();
     bounds.any(|it| trait_member(env, it.item, name).is_some() && stands_for_it(it.self_type()))
-        || (chosen.is_some_and(is_traits)
-            && env.generics().iter().any(|it| stands_for_it(&it.argument)))
+        || (chosen.is_some_and(is_traits) && parameters(env).any(stands_for_it))
 }
 
 /// The function or constant of this name that `ty` has itself or, failing that, from a trait.
@@ -146,6 +145,47 @@ pub(super) fn find_operator(
     right: Option<&Type>,
     span: Span,
 ) -> Result<ItemId> {
+    standard_member(env, name, left, right, span)?.ok_or_else(|| {
+        let message = match env.table.shallow(left) {
+            Type::Data(data) if env.program.is_builtin_type(data.item) => {
+                "this type has no operators; read an accumulator with `wait`, and a tile with `load`"
+            }
+            _ => "GPU code cannot see this operator's `impl`; put `#[gpu]` on it",
+        };
+        Error::unsupported(span, message)
+    })
+}
+
+/// Whether the type has several functions named `from`, and all of them from traits.
+pub(super) fn has_only_conversions(env: &mut TypeEnvironment, ty: &Type) -> bool {
+    let mut named = env.program.members("from");
+    named.retain(|&member| self_type_for(env, member, ty).is_some());
+    named.len() > 1 && named.iter().all(|&it| is_from_trait(env.program.item(it)))
+}
+
+/// The `from` of an `impl From<source> for target`.
+pub(super) fn find_conversion(
+    env: &mut TypeEnvironment,
+    target: &Type,
+    source: &Type,
+    span: Span,
+) -> Result<Option<ItemId>> {
+    if is_written_with_reference(env, source) || is_written_with_reference(env, target) {
+        let message =
+            "GPU code cannot convert a reference with `from` or `into`; convert the value";
+        return Err(Error::unsupported(span, message));
+    }
+    standard_member(env, "from", target, Some(source), span)
+}
+
+/// The function of a standard trait's `impl` for `left`, whose last parameter takes `right`.
+fn standard_member(
+    env: &mut TypeEnvironment,
+    name: &str,
+    left: &Type,
+    right: Option<&Type>,
+    span: Span,
+) -> Result<Option<ItemId>> {
     let candidates = env.program.members(name).into_iter().filter(|&member| {
         let definition = env.program.item(member);
         (definition.implementation()).is_some_and(|it| it.trait_.is_some())
@@ -155,15 +195,7 @@ pub(super) fn find_operator(
             })
             && fits(env, member, left, right)
     });
-    at_most_one(candidates, span)?.ok_or_else(|| {
-        let message = match env.table.shallow(left) {
-            Type::Data(data) if env.program.is_builtin_type(data.item) => {
-                "this type has no operators; read an accumulator with `wait`, and a tile with `load`"
-            }
-            _ => "GPU code cannot see this operator's `impl`; put `#[gpu]` on it",
-        };
-        Error::unsupported(span, message)
-    })
+    at_most_one(candidates, span)
 }
 
 fn at_most_one<T>(mut candidates: impl Iterator<Item = T>, span: Span) -> Result<Option<T>> {
@@ -206,5 +238,5 @@ fn try_fit(
     let (params, _) = env.within(definition.scope, generics, |env| {
         resolve_signature(env, signature)
     })?;
-    Ok(params.get(1).is_some_and(|it| env.table.unify(it, operand)))
+    Ok(params.last().is_some_and(|it| env.table.unify(it, operand)))
 }

@@ -3,6 +3,7 @@
 use proc_macro2::Span;
 use syn::Expr;
 
+use super::assumptions::assumed_target;
 use super::call::{Callee, apply, infer_range, library_call};
 use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
@@ -10,8 +11,9 @@ use super::environment::TypeEnvironment;
 use super::expr::{infer_expr, push_borrow};
 use super::index::{infer_index, infer_indexing};
 use super::iterator::{infer_iterator_method, into_iterator, is_collection};
-use super::members::{Member, bound_member, find_member, is_contested};
+use super::members::{Member, bound_member, find_member, has_only_conversions, is_contested};
 use super::range::infer_index_or_range;
+use super::resolutions::require_no_own_item;
 use super::resolutions::{RANGE_CONTAINS, describe_bound_method, describe_method, note_method};
 use super::table::VariableKind;
 use crate::definition::ItemId;
@@ -42,6 +44,11 @@ pub(super) fn infer_method_call<'a>(
     let member = own_member(&mut context.env, &receiver_type, &name, span)?;
     let method = describe_method(context, call, written_receiver, member.as_ref());
     let result = apply_method(context, call, written_receiver, member.is_some())?;
+    if name == "into"
+        && let Some(target) = assumed_target(&context.env, &receiver_type)
+    {
+        context.unify(&context.written_type_of(result), &target, span)?;
+    }
     note_method(&mut context.env, call, method);
     Ok(result)
 }
@@ -92,6 +99,11 @@ fn apply_method<'a>(
             && let Some(result) = infer_iterator_method(context, call, written_receiver)? =>
         {
             return Ok(result);
+        }
+        ("into", [], Type::Data(data)) if !data.is_standard && receiver == written_receiver => {
+            if require_no_own_item(&mut context.env, &written_type, &call.method) {
+                return library_call(context, LibraryFile::Number, "into", vec![receiver], span);
+            }
         }
         ("into_iter", [], _) if is_collection(&ty) => {
             return into_iterator(context, written_receiver);
@@ -171,6 +183,11 @@ pub(super) fn find_method<'a>(
         }
     }
     let env = &mut context.env;
+    // A type can be made from several others, and the argument says which `impl` is meant.
+    if name == "from" && has_only_conversions(env, ty) {
+        let from = env.program.library(&[LibraryFile::Number], name);
+        return Ok(from.map(|function| Callee::new(function, Some(ty.clone()), span)));
+    }
     if let Some(own) = own_member(env, ty, name, span)? {
         return Ok(Some(Callee::new(own.item, Some(own.self_type), span)));
     }
@@ -249,6 +266,7 @@ fn bare(expr: &Expr) -> &Expr {
 
 fn missing_method(name: &str, ty: &Type) -> String {
     let advice = match ty {
+        Type::Data(_) if name == "into" => "call `from` with a value that is no reference",
         Type::Array(..) | Type::Slice(_) if name.starts_with("align_to") => {
             "use `view` or `view_mut`"
         }

@@ -56,6 +56,7 @@ mod closure;
 mod coercion;
 mod context;
 mod control;
+mod conversions;
 mod data;
 mod environment;
 mod expr;

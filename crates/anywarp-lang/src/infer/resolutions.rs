@@ -5,7 +5,7 @@
 use proc_macro2::Span;
 use syn::{ExprMethodCall, Ident};
 
-use super::assumptions::{bounds_on, is_associated_type};
+use super::assumptions::{bounds_on, is_associated_type, parameters};
 use super::bounds::TraitRef;
 use super::call::Callee;
 use super::context::InferenceContext;
@@ -146,12 +146,9 @@ fn starts_at_constructor(context: &InferenceContext, place: ExprId) -> bool {
 /// Whether the type may have been written as a type parameter, which has only its bounds' methods.
 fn may_be_parameter(env: &TypeEnvironment, ty: &Type) -> bool {
     let resolved = env.table.resolve(ty);
-    env.generics().iter().any(|generic| {
-        env.table.as_parameter(&generic.argument).is_some()
-            && match (&env.table.resolve(&generic.argument), ty) {
-                (Type::Iterator(_), Type::Iterator(_)) => true,
-                (argument, _) => *argument == resolved,
-            }
+    parameters(env).any(|parameter| match (env.table.resolve(parameter), ty) {
+        (Type::Iterator(_), Type::Iterator(_)) => true,
+        (argument, _) => argument == resolved,
     })
 }
 
@@ -216,16 +213,21 @@ fn require_in_scope(env: &mut TypeEnvironment, member: Definition) {
 /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
 /// Returns false if the type could hide it, and cannot be named for that check.
 fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) -> bool {
-    if !env.program.is_own(env.scope()) || spell_trait_of(env, definition).is_none() {
+    spell_trait_of(env, definition).is_none() || require_no_own_item(env, ty, definition.name)
+}
+
+/// Has rustc confirm that the type itself has no item of this name. Returns false if it cannot.
+pub(super) fn require_no_own_item(env: &mut TypeEnvironment, ty: &Type, name: &Ident) -> bool {
+    if !env.program.is_own(env.scope()) || env.table.as_parameter(ty).is_some() {
         return true;
     }
-    let owner = match ty {
+    let owner = match &env.table.shallow(ty) {
         // Nothing outside can add to a function's types.
         Type::Data(data) if env.program.is_block(env.program.item(data.item).scope) => return true,
         _ => spell_type(env, ty),
     };
     let Some(owner) = owner else { return false };
-    let name = definition.name.clone();
+    let name = name.clone();
     let unhidden = &mut env.program.notes.resolutions.unhidden;
     let is_same = |it: &TraitMember| it.name == name && it.owner.to_string() == owner.to_string();
     if !unhidden.iter().any(is_same) {

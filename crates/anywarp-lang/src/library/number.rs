@@ -12,6 +12,11 @@ pub fn from<T, U>(x: U) -> T {
     x as T
 }
 
+/// What `from` and `into` are from a type to itself.
+fn unchanged<T>(x: T) -> T {
+    x
+}
+
 pub fn cmp<T>(a: T, b: &T) -> Ordering {
     if a < *b {
         Ordering::Less
