@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # Times `cargo build` of a crate with 50 kernels, outside this workspace and with cargo's default
-# profile, after one kernel is edited. Counting each instance, the examples have 17 kernels. Two
-# copies of them, and more of those that have one, make up the 50.
+# profile, after one kernel is edited. Counting each instance, the examples have 6 kernels. Eight
+# copies of them, and two more, make up the 50.
 source "$(dirname "$0")/../../ci/common.sh"
 
-examples=(saxpy)
-for _ in {1..2}; do examples+=(saxpy reduction histogram transpose sgemm hgemm); done
-for _ in {1..5}; do examples+=(saxpy reduction histogram); done
+examples=(saxpy reduction)
+for _ in {1..8}; do examples+=(saxpy reduction histogram transpose wgmma); done
 crate=$target/rebuild
 rm -rf "$crate/src"
 mkdir -p "$crate/src"
@@ -25,7 +24,6 @@ END
 for i in "${!examples[@]}"; do
     mkdir "$crate/src/kernel$i"
     cp "crates/anywarp/examples/${examples[i]}.rs" "$crate/src/kernel$i/mod.rs"
-    cp -r crates/anywarp/examples/matrices "$crate/src/kernel$i"
     modules+="mod kernel$i;"
     demos+="kernel$i::demo(device.clone())?;"
 done

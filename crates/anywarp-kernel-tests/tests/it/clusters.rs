@@ -77,7 +77,8 @@ fn hand_over(x: &[u32], out: &mut [u32]) {
         );
         done.arrive_at(0);
     }
-    cluster_sync();
+    cluster_arrive_relaxed();
+    cluster_wait();
 }
 
 #[anywarp::test]

@@ -1,9 +1,6 @@
 //! Each example checks its own answer.
 
-#![allow(dead_code, unreachable_pub, clippy::duplicate_mod)]
-
-#[path = "../../../anywarp/examples/hgemm.rs"]
-mod hgemm;
+#![allow(dead_code, unreachable_pub)]
 
 #[path = "../../../anywarp/examples/histogram.rs"]
 mod histogram;
@@ -13,9 +10,6 @@ mod reduction;
 
 #[path = "../../../anywarp/examples/saxpy.rs"]
 mod saxpy;
-
-#[path = "../../../anywarp/examples/sgemm.rs"]
-mod sgemm;
 
 #[path = "../../../anywarp/examples/transpose.rs"]
 mod transpose;
@@ -32,12 +26,6 @@ fn those_bound_by_memory_are_right(device: anywarp::Device) -> anywarp::Result<(
         transpose::demo,
     ];
     demos.into_iter().try_for_each(|demo| demo(device.clone()))
-}
-
-#[anywarp::test]
-fn matrix_products_are_right(device: anywarp::Device) -> anywarp::Result<()> {
-    sgemm::demo(device.clone())?;
-    hgemm::demo(device)
 }
 
 #[anywarp::test]

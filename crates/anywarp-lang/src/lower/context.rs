@@ -25,6 +25,8 @@ pub(super) struct Lowerer<'p, 'a> {
     pub(super) emitter: Emitter<'p>,
     /// The size of a block of threads.
     block_size: [u32; 3],
+    /// The blocks in a cluster.
+    pub(super) cluster_size: u32,
     frame: Frame,
     /// The calls that have not yet returned, apart from the one in `frame`.
     callers: Vec<Frame>,
@@ -74,6 +76,7 @@ impl<'p, 'a> Lowerer<'p, 'a> {
             program,
             emitter,
             block_size,
+            cluster_size: 1,
             frame: Frame::new(body),
             callers: Vec::new(),
             constants: HashMap::new(),

@@ -24,6 +24,7 @@ pub(super) fn lower_hopper_intrinsic(
             let address = emitter.builder.arithmetic(Add, address, bytes);
             Place::Memory(Memory::new(space, address, ty)).into()
         }
+        ("cluster_size", [], []) => Operand::integer(Scalar::U32, lowerer.cluster_size).into(),
         ("is_remote", _, [Value::Ref(place)]) => {
             let is_remote = matches!(&**place, Place::Memory(it) if it.space == Space::Cluster);
             Operand::bool(is_remote).into()

@@ -131,6 +131,7 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel, target: Target) -> 
         let args: Vec<_> = kernel.params.iter().map(|it| loader.load(it)).collect();
         let params = loader.into_scalars();
         let mut lowerer = Lowerer::new(program, emitter, body.clone(), kernel.block);
+        lowerer.cluster_size = kernel.cluster.into_iter().flatten().product();
         match lower_body(&mut lowerer, &body.params, args.clone(), body.root) {
             Err(Stop::Restart) => {}
             // A loop may never end only because a statement in it was left out.

@@ -7,6 +7,7 @@ mod attention;
 mod cache;
 pub mod decode;
 mod error;
+mod gemm;
 mod matrix;
 mod pages;
 mod quantised;
@@ -17,6 +18,7 @@ pub use self::attention::{
     attention_backward, decode_attention, decode_workspace_len, paged_attention,
 };
 pub use self::error::{Error, Result};
+pub use self::gemm::{Activation, Gemm, GemmElement, gemm};
 pub use self::matrix::{Matrix, MatrixMut, MatrixShape};
 pub use self::pages::Pages;
 pub use self::quantised::{Bits, QuantisedMatrix, quantised_linear};

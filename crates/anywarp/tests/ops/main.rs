@@ -2,6 +2,7 @@
 
 mod attention;
 mod decode;
+mod gemm;
 mod matrix;
 mod quantised;
 mod reference;

@@ -1,9 +1,6 @@
 //! The examples of the `anywarp` crate, exactly as users read them.
 
-#![allow(dead_code, unreachable_pub, clippy::duplicate_mod)]
-
-#[path = "../../../../anywarp/examples/hgemm.rs"]
-pub mod hgemm;
+#![allow(dead_code, unreachable_pub)]
 
 #[path = "../../../../anywarp/examples/histogram.rs"]
 pub mod histogram;
@@ -13,9 +10,6 @@ pub mod reduction;
 
 #[path = "../../../../anywarp/examples/saxpy.rs"]
 pub mod saxpy;
-
-#[path = "../../../../anywarp/examples/sgemm.rs"]
-pub mod sgemm;
 
 #[path = "../../../../anywarp/examples/transpose.rs"]
 pub mod transpose;

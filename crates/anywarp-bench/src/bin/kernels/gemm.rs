@@ -1,18 +1,14 @@
-//! The two matrix products.
+//! `ops::gemm` into `f32`, beside cuBLAS and kaio-ops, on shapes of every kind.
 
 use anyhow::{Result, ensure};
-use anywarp::Dims;
+use anywarp::ops::{self, Gemm, GemmElement, Matrix, MatrixMut};
 use anywarp::prelude::*;
 
 use crate::cublas::Cublas;
-use crate::examples::{hgemm, sgemm};
 use crate::{Bench, random};
 
 /// `m`, `n` and `k`.
 pub(crate) type Shape = [u32; 3];
-
-type Multiply<T> =
-    fn(&Device, &Buffer<T>, &Buffer<T>, &mut Buffer<f32>, Shape) -> anywarp::Result<()>;
 
 /// Tiny, odd, skinny and large.
 const SHAPES: [Shape; 13] = [
@@ -31,39 +27,21 @@ const SHAPES: [Shape; 13] = [
     [8192, 8192, 8192],
 ];
 
-/// Our time over nvcc's, in `f32` and in `f16`.
-pub(crate) fn against_nvcc(bench: &Bench) -> Result<[f64; 2]> {
-    let side = bench.options.side;
-    let single = Dims::new((side / 128, side / 128), 256);
-    let half = Dims::new((side / 128, side / 256), 256).shared(144 << 10);
-    Ok([
-        compare_with_twin(bench, "sgemm", single, sgemm::sgemm)?,
-        compare_with_twin(bench, "hgemm", half, hgemm::hgemm)?,
-    ])
-}
-
-fn compare_with_twin<T: Number>(
-    bench: &Bench,
-    name: &str,
-    dims: Dims,
-    multiply: Multiply<T>,
-) -> Result<f64> {
-    let device = &bench.device;
-    let side = bench.options.side;
-    let values = random::<T>(2 * side * side);
-    let (a, b) = values.split_at(values.len() / 2);
-    let a = device.alloc_from(a)?;
-    let b = device.alloc_from(b)?;
-    bench.compare_with_twin(
-        name,
-        side * side,
-        dims,
-        |c| multiply(device, &a, &b, c, [side; 3]),
-        |args, c| {
-            args.value(a.address()).value(b.address()).value(c);
-            args.value(side).value(side);
-        },
-    )
+fn multiply<T: GemmElement>(
+    device: &Device,
+    [a, b]: [&Buffer<T>; 2],
+    c: &mut Buffer<f32>,
+    shape: Shape,
+) -> anywarp::Result<()> {
+    let [m, n, k] = shape.map(|size| size as usize);
+    let (a, b) = (Matrix::new(a, m, k)?, Matrix::new(b, k, n)?);
+    Ok(ops::gemm(
+        device,
+        a,
+        b,
+        MatrixMut::new(c, m, n)?,
+        Gemm::default(),
+    )?)
 }
 
 pub(crate) fn against_peers(bench: &Bench) -> Result<()> {
@@ -72,16 +50,11 @@ pub(crate) fn against_peers(bench: &Bench) -> Result<()> {
     }
     let cublas =
         Cublas::open(bench).inspect_err(|error| println!("\ncuBLAS is not measured: {error}"));
-    table(bench, "sgemm", cublas.as_ref().ok(), sgemm::sgemm)?;
-    table(bench, "hgemm", cublas.as_ref().ok(), hgemm::hgemm)
+    table::<f32>(bench, "sgemm", cublas.as_ref().ok())?;
+    table::<f16>(bench, "hgemm", cublas.as_ref().ok())
 }
 
-fn table<T: Operand>(
-    bench: &Bench,
-    name: &str,
-    cublas: Option<&Cublas>,
-    multiply: Multiply<T>,
-) -> Result<()> {
+fn table<T: Operand>(bench: &Bench, name: &str, cublas: Option<&Cublas>) -> Result<()> {
     if !bench.wants(name) {
         return Ok(());
     }
@@ -109,7 +82,7 @@ fn table<T: Operand>(
         let a = device.alloc_from(a)?;
         let b = device.alloc_from(b)?;
         let mut c = device.alloc_zeros((m * n) as usize)?;
-        let [ours] = bench.time_each([&mut || multiply(device, &a, &b, &mut c, shape)])?;
+        let [ours] = bench.time_each([&mut || multiply(device, [&a, &b], &mut c, shape)])?;
         let cublas = cublas.map(|cublas| {
             let (seconds, expected) = cublas.time(bench, &a, &b, shape)?;
             // The last rows have every kind of edge.
@@ -145,7 +118,7 @@ fn table<T: Operand>(
 }
 
 /// The type of `A` and `B`.
-pub(crate) trait Operand: Number {
+pub(crate) trait Operand: GemmElement {
     /// The seconds of kaio-ops' fastest product, if it is built in and takes this shape.
     fn time_kaio(_bench: &Bench, _a: &[Self], _b: &[Self], _shape: Shape) -> Option<f64> {
         None
@@ -153,4 +126,4 @@ pub(crate) trait Operand: Number {
 }
 
 #[cfg(not(feature = "kaio"))]
-impl<T: Number> Operand for T {}
+impl<T: GemmElement> Operand for T {}

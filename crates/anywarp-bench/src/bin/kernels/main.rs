@@ -91,13 +91,7 @@ fn main() -> Result<()> {
     println!("device  {}", bench.device);
 
     if bench.wants("nvcc") {
-        against_nvcc("example", || {
-            Ok([
-                memory_bound::against_nvcc(&bench)?,
-                gemm::against_nvcc(&bench)?.into(),
-            ]
-            .concat())
-        })?;
+        against_nvcc("example", || memory_bound::against_nvcc(&bench))?;
     }
     if bench.wants("builtins") {
         against_nvcc("loop of builtins", || builtins::against_nvcc(&bench))?;

@@ -3,6 +3,8 @@
 //! Each figure is the median of single calls, by the device's clock, with the L2 cache cleared before each.
 
 mod attention;
+mod cublas_lt;
+mod gemm;
 mod quantised;
 mod rowwise;
 
@@ -21,6 +23,8 @@ const TABLES: &[(&str, Table)] = &[
     ("attention", attention::forward_and_backward),
     ("copy", copy),
     ("decode_attention", attention::decode),
+    ("gemm", gemm::squares),
+    ("gemm_layers", gemm::layers),
     ("quantised", quantised::run),
     ("rowwise", rowwise::rowwise),
     ("sampling", rowwise::sampling),
@@ -74,8 +78,8 @@ fn main() -> Result<()> {
 }
 
 /// Normal numbers, by the Box-Muller transform of a hash of each index.
-#[gpu_kernel(block_size = 256, threads = x.len(), instances = [<f32>, <f16>, <bf16>])]
-fn randomise<T: Float>(x: &mut [T]) {
+#[gpu_kernel(block_size = 256, threads = x.len(), instances = [<f32>, <f16>, <bf16>, <f8e4m3>])]
+fn randomise<T: Number>(x: &mut [T]) {
     let i = block_idx_x() as usize * 256 + thread_idx_x() as usize;
     let mut hash = i as u64 + 1;
     for _ in 0..3 {
@@ -90,7 +94,7 @@ fn randomise<T: Float>(x: &mut [T]) {
 
 impl Bench {
     /// Numbers as from `torch.randn`. Zeros would draw less power, and so run at a higher clock.
-    fn random<T: Float>(&self, len: usize) -> Result<Buffer<T>>
+    fn random<T: Number>(&self, len: usize) -> Result<Buffer<T>>
     where
         randomise::Instance<T>: anywarp::kernel::Listed,
     {

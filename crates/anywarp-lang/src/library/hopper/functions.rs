@@ -72,15 +72,22 @@ pub fn fence_proxy_async_global() {
 }
 
 pub fn cluster_rank() -> u32 {
-    ptx!(sm_90, "mov.u32 $0, %cluster_ctarank")
+    let rank = ptx!(sm_90, "mov.u32 $0, %cluster_ctarank");
+    minimum(rank, cluster_size() - 1)
 }
 
-pub fn cluster_size() -> u32 {
-    ptx!(sm_90, "mov.u32 $0, %cluster_nctarank")
-}
+/// A constant.
+pub fn cluster_size() -> u32 {}
 
 pub fn cluster_arrive() {
     ptx_asm!("barrier.cluster.arrive;", requires(sm_90));
+}
+
+pub fn cluster_arrive_relaxed() {
+    ptx_asm!(
+        "barrier.cluster.arrive.relaxed;",
+        requires(sm_90, ptx = 8.0)
+    );
 }
 
 pub fn cluster_wait() {

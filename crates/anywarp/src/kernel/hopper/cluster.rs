@@ -27,6 +27,12 @@ pub fn cluster_arrive() {
     device_only("cluster_arrive")
 }
 
+/// Like [`cluster_arrive`], but cheaper, since it publishes no writes but those of [`Mbarrier::init`].
+#[track_caller]
+pub fn cluster_arrive_relaxed() {
+    device_only("cluster_arrive_relaxed")
+}
+
 /// The second half of [`cluster_sync`].
 #[track_caller]
 pub fn cluster_wait() {
