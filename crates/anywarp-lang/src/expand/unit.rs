@@ -47,7 +47,7 @@ pub(super) struct Unit {
 }
 
 enum Role {
-    Kernel(syn::Result<Options>),
+    Kernel(syn::Result<Box<Options>>),
     /// It has `#[gpu]`. The index knows the mark unless a macro has made the item.
     Marked(Option<MarkId>),
     /// Only the unit's own kernels can use it.
@@ -55,7 +55,7 @@ enum Role {
 }
 
 pub(super) enum Outcome {
-    Kernel(Result<Kernel>),
+    Kernel(Result<Box<Kernel>>),
     /// With its functions and constants that GPU code cannot use.
     Marked(Vec<marked::Refusal>),
     Private,
@@ -68,7 +68,7 @@ impl Unit {
         for item in &mut items {
             captures::restore(item)?;
             roles.push(match options_of(item) {
-                Some(options) => Role::Kernel(options),
+                Some(options) => Role::Kernel(options.map(Box::new)),
                 None if is_emitted(item) => Role::Private,
                 None if request.call_mark.is_some() => Role::Marked(request.call_mark),
                 None if take_mark(item) => {
@@ -152,7 +152,8 @@ impl Unit {
         let parts = self.items.iter().zip(&self.roles).zip(&declared);
         let outcomes = parts.map(|((item, role), ids)| match (item, role) {
             (Item::Fn(function), Role::Kernel(Ok(options))) => {
-                Outcome::Kernel(compile::kernel(&mut program, ids[0], function, options))
+                let kernel = compile::kernel(&mut program, ids[0], function, options);
+                Outcome::Kernel(kernel.map(Box::new))
             }
             (_, Role::Kernel(Err(error))) => Outcome::Kernel(Err(error.clone().into())),
             (_, Role::Marked(_)) => {
@@ -292,7 +293,7 @@ impl Role {
 impl Outcome {
     fn is_refused_kernel(&self) -> bool {
         let is_compiled = |kernel: &Kernel| kernel.instances.iter().all(|it| it.compiled.is_ok());
-        matches!(self, Self::Kernel(kernel) if !kernel.as_ref().is_ok_and(is_compiled))
+        matches!(self, Self::Kernel(kernel) if !kernel.as_ref().is_ok_and(|it| is_compiled(it)))
     }
 }
 
@@ -337,7 +338,7 @@ fn mention_options(function: &mut ItemFn, options: &Options) {
     function.block.stmts.splice(..0, mentions);
 }
 
-fn kernel_items(function: ItemFn, kernel: Result<Kernel>) -> TokenStream {
+fn kernel_items(function: ItemFn, kernel: Result<Box<Kernel>>) -> TokenStream {
     let mut tokens = match kernel {
         Ok(kernel) => launcher::module(&function, &kernel),
         // rustc says nothing of the names that are missing from a module with an error in it.
