@@ -12,7 +12,7 @@ use super::members::{bound_member, trait_member};
 use super::method::find_method;
 use super::names::{FunctionSource, NameUse, Named};
 use super::obligations::solve;
-use super::resolutions::{note_constant, note_member_constant};
+use super::path_resolutions::{note_constant, note_member_constant};
 use super::types::{find_trait, qualified_trait, qualified_type, resolve_type, segments_of};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};

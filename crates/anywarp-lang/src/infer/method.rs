@@ -100,10 +100,12 @@ fn apply_method<'a>(
         {
             return Ok(result);
         }
-        ("into", [], Type::Data(data)) if !data.is_standard && receiver == written_receiver => {
-            if require_no_own_item(&mut context.env, &written_type, &call.method) {
-                return library_call(context, LibraryFile::Number, "into", vec![receiver], span);
-            }
+        ("into", [], Type::Data(data))
+            if !data.is_standard
+                && receiver == written_receiver
+                && require_no_own_item(&mut context.env, &written_type, &call.method) =>
+        {
+            return library_call(context, LibraryFile::Number, "into", vec![receiver], span);
         }
         ("into_iter", [], _) if is_collection(&ty) => {
             return into_iterator(context, written_receiver);

@@ -72,6 +72,7 @@ mod members;
 mod method;
 mod names;
 mod obligations;
+mod path_resolutions;
 mod pattern;
 mod range;
 mod recovery;

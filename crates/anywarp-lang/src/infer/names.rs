@@ -10,7 +10,7 @@ use super::closure::forwarding_closure;
 use super::context::InferenceContext;
 use super::data::{Constructor, construct, declared_type, find_constructor};
 use super::environment::TypeEnvironment;
-use super::resolutions::note_function;
+use super::path_resolutions::note_function;
 use super::types::{named_type, segments_of, turbofish};
 use crate::definition::ItemId;
 use crate::error::{Error, Result};

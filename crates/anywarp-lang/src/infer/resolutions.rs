@@ -1,23 +1,19 @@
-//! Records what each method, associated item and trait was taken to be, for rustc to confirm.
+//! Records what each method call was taken to be, for rustc to confirm.
 //!
 //! This is where the library's functions are matched with the items of Rust that they stand for.
 
-use proc_macro2::Span;
 use syn::{ExprMethodCall, Ident};
 
-use super::assumptions::{bounds_on, is_associated_type, parameters};
-use super::bounds::TraitRef;
-use super::call::Callee;
+use super::assumptions::{is_associated_type, parameters};
 use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
 use super::iterator::describe_iterator_method;
 use super::members::{Member, is_contested};
 use super::spelling::{spell_parameter, spell_trait_of, spell_type};
-use crate::definition::{Definition, ItemId, Scope, Syntax, input_type};
+use crate::definition::{Definition, Syntax, input_type};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
 use crate::notes::{Check, Method, Owner, Provider, SelfKind, TraitMember, Unsizing};
-use crate::scalar::Scalar;
 use crate::syntax::name_of;
 use crate::ty::Type;
 
@@ -212,7 +208,11 @@ fn require_in_scope(env: &mut TypeEnvironment, member: Definition) {
 
 /// If this is a member of a trait's `impl`, has rustc confirm that the type does not hide it.
 /// Returns false if the type could hide it, and cannot be named for that check.
-fn note_trait_member(env: &mut TypeEnvironment, definition: Definition, ty: &Type) -> bool {
+pub(super) fn note_trait_member(
+    env: &mut TypeEnvironment,
+    definition: Definition,
+    ty: &Type,
+) -> bool {
     spell_trait_of(env, definition).is_none() || require_no_own_item(env, ty, definition.name)
 }
 
@@ -237,7 +237,7 @@ pub(super) fn require_no_own_item(env: &mut TypeEnvironment, ty: &Type, name: &I
 }
 
 /// How to name the type whose own methods would come before a trait's.
-fn owner_of(env: &mut TypeEnvironment, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
+pub(super) fn owner_of(env: &mut TypeEnvironment, ty: &Type, unsizing: Unsizing) -> Option<Owner> {
     match ty {
         Type::Scalar(scalar) => Some(Owner::Scalar(*scalar)),
         Type::Data(data) if env.program.library_files_of(data.item).is_empty() => {
@@ -356,107 +356,12 @@ fn library_self_kind(env: &mut TypeEnvironment, files: &[LibraryFile], name: &st
     }
 }
 
-/// Notes a function that `path` names through a type, as `f32::from` does.
-pub(super) fn note_function(
-    env: &mut TypeEnvironment,
-    path: &syn::Expr,
-    callee: &Callee,
-    ty: &Type,
-) {
-    if !env.in_library() {
-        let provider = providing_trait(env, callee, ty);
-        env.program
-            .notes
-            .resolutions
-            .functions
-            .insert(path, provider);
-    }
-}
-
-/// The trait that provides a function of a type, or `None` if it belongs to the type itself.
-fn providing_trait(env: &mut TypeEnvironment, callee: &Callee, ty: &Type) -> Option<syn::Path> {
-    let definition = env.program.item(callee.function);
-    if let Scope::User(_) = definition.scope {
-        // To rustc, what a type parameter has from its bounds is its own.
-        let is_declaring = |bound: &TraitRef| Some(bound.item) == definition.declaring_trait();
-        let is_from_bound =
-            bounds_on(env, ty).iter().any(is_declaring) && !is_associated_type(env, ty);
-        return spell_trait_of(env, definition).filter(|_| !is_from_bound);
-    }
-    let name = name_of(definition.name);
-    let scalar = env.table.shallow(ty).as_scalar();
-    let path = match name.as_str() {
-        _ if let Type::Data(data) = env.table.shallow(ty)
-            && env.program.is_builtin_type(data.item) =>
-        {
-            format!("::anywarp::kernel::{}", data.name)
-        }
-        "clone" => "::core::clone::Clone".into(),
-        "default" => "::core::default::Default".into(),
-        "from" => "::core::convert::From".into(),
-        "into" => "::core::convert::Into".into(),
-        "try_from" => "::core::convert::TryFrom".into(),
-        "try_into" => "::core::convert::TryInto".into(),
-        "eq" => "::core::cmp::PartialEq".into(),
-        "partial_cmp" => "::core::cmp::PartialOrd".into(),
-        "cmp" => "::core::cmp::Ord".into(),
-        "min" | "max" | "clamp" if scalar.is_some_and(|it| !it.is_float()) => {
-            "::core::cmp::Ord".into()
-        }
-        _ if definition.scope == Scope::Library(LibraryFile::Vector) => {
-            "::anywarp::kernel::KernelSlice".into()
-        }
-        _ => format!("::anywarp::kernel::{}", anywarp_trait(env, ty, &name)?),
-    };
-    syn::parse_str::<syn::Path>(&path).ok()
-}
-
-/// Notes a constant of a number type, which may have been named through a type `parameter`.
-pub(super) fn note_constant(
-    env: &mut TypeEnvironment,
-    ty: Scalar,
-    parameter: Option<&Ident>,
-    name: &Ident,
-) {
-    let owner = parameter.cloned().map_or(Owner::Scalar(ty), Owner::Named);
-    let check = match (name_of(name).as_str(), parameter) {
-        ("MIN" | "MAX", None) if ty != Scalar::Bool => return,
-        ("ZERO" | "ONE", None) if ty.is_primitive() => Check::IsNumber(ty, name.span()),
-        _ => Check::OwnConstant(owner, name.clone()),
-    };
-    env.require(check);
-}
-
-/// Notes a constant of an `impl` of the user's.
-pub(super) fn note_member_constant(
-    env: &mut TypeEnvironment,
-    member: ItemId,
-    ty: &Type,
-    parameter: Option<&Ident>,
-    span: Span,
-) {
-    let definition = env.program.item(member);
-    if env.table.as_parameter(ty).is_none() {
-        note_trait_member(env, definition, &env.table.shallow(ty));
-    }
-    let ty = &env.table.shallow(ty);
-    let is_generic = matches!(ty, Type::Data(data) if !data.arguments.is_empty());
-    let mut name = definition.name.clone();
-    name.set_span(span);
-    let check = match (
-        spell_trait_of(env, definition),
-        parameter,
-        owner_of(env, ty, Unsizing::None),
-    ) {
-        (None, Some(parameter), _) => Check::OwnConstant(Owner::Named(parameter.clone()), name),
-        (Some(path), None, Some(owner)) if !is_generic => Check::TraitConstant(owner, path, name),
-        _ => return,
-    };
-    env.require(check);
-}
-
 /// The trait of ours that gives a number type this method.
-fn anywarp_trait(env: &TypeEnvironment, ty: &Type, method: &str) -> Option<&'static str> {
+pub(super) fn anywarp_trait(
+    env: &TypeEnvironment,
+    ty: &Type,
+    method: &str,
+) -> Option<&'static str> {
     let lacks_own = env.table.resolve(ty).as_scalar()?.is_half() || is_associated_type(env, ty);
     match method {
         "cast" => Some("Number"),

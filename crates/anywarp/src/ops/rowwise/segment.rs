@@ -51,7 +51,7 @@ impl Partition {
         let columns = check.narrow("the number of columns", shape.columns)?;
         let vector = vector_len::<T>() as u32;
         let vectors = columns.div_ceil(vector);
-        // The larger block is slower, but not so slow as a board.
+        // The larger block spares these rows a board, whose allocation would delay a small launch.
         let block_size = match vectors.div_ceil(HELD as u32) {
             257..=512 => 512,
             _ => 256,
