@@ -304,7 +304,14 @@ pub(super) fn elements_between(
     let len = len_of(emitter, base)?;
     let address = element_address(emitter, &memory, start)?;
     let start = emitter.builder.cast(start, Scalar::Usize);
-    let new_len = emitter.builder.arithmetic(Arithmetic::Sub, end, start);
+    // The ends are in order, so if both have 32 bits, so does the length. Loops then count in those.
+    let builder = &mut emitter.builder;
+    let (end, start) = builder
+        .narrowed(end)
+        .zip(builder.narrowed(start))
+        .unwrap_or((end, start));
+    let new_len = builder.arithmetic(Arithmetic::Sub, end, start);
+    let new_len = builder.cast(new_len, Scalar::Usize);
     let new_len = emitter.builder.at_most(new_len, emitter.builder.max(len));
     Ok(Place::Memory(Memory {
         address,
