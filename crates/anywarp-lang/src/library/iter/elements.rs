@@ -9,8 +9,8 @@ fn elements_next<T>(slice: &&[T], indices: &mut Range<usize>, back: bool) -> Opt
     elements_nth(slice, indices, back, 0)
 }
 
-fn elements_discard<T>(_: &&[T], indices: &mut Range<usize>, n: usize) {
-    indices.discard(n);
+fn elements_stride<T>(slice: &&[T], indices: &mut Range<usize>, step: usize) -> Option<&T> {
+    Some(slice.get_unchecked(indices.stride(step)?))
 }
 
 fn elements_len<T>(_: &&[T], indices: &Range<usize>) -> usize {

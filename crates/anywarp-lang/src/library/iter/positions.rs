@@ -190,14 +190,17 @@ fn step_by_nth<T>(
     back: bool,
     n: usize,
 ) -> Option<T> {
-    let drops_early = !back && items.is_pure();
+    if !back && items.is_pure() {
+        if n != 0 {
+            items.nth(n.saturating_mul(*step) - 1)?;
+        }
+        return items.stride(*step);
+    }
     let before = if back {
         items
             .len()
             .checked_sub(*gap + 1)
             .map_or(items.len(), |span| span % *step)
-    } else if drops_early {
-        0
     } else {
         core::mem::replace(gap, *step - 1)
     };
@@ -206,11 +209,7 @@ fn step_by_nth<T>(
     } else {
         n.saturating_mul(*step).saturating_add(before)
     };
-    let item = items.advance(back, skipped)?;
-    if drops_early {
-        items.discard(*step - 1);
-    }
-    Some(item)
+    items.advance(back, skipped)
 }
 
 fn step_by_len<T>(items: &impl Iterator<Item = T>, step: &usize, gap: &usize) -> usize {

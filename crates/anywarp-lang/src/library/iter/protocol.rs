@@ -10,7 +10,7 @@
 //! |---|---|---|
 //! | `next` | the next item, from the front or the `back` | `nth` of 0 |
 //! | `nth` | the item after `n` others, from either end | `default_nth` |
-//! | `discard` | nothing. It drops `n` items from the front | `default_discard` |
+//! | `stride` | the next item. It then drops `step - 1` more | `default_stride` |
 //! | `len` | the exact number of items, or `usize::MAX` if there are more | an error |
 //! | `each` | every item to a `for` loop, by `yield_item`. It takes the state by value | `default_each` |
 //!
@@ -39,7 +39,7 @@ fn nth_from<T>(items: &mut impl Iterator<Item = T>, back: bool, n: usize) -> Opt
 /// `nth_from`, or the cheaper `next_from` if `n` is the constant 0.
 fn advance<T>(items: &mut impl Iterator<Item = T>, back: bool, n: usize) -> Option<T> {}
 
-fn discard<T>(items: &mut impl Iterator<Item = T>, n: usize) {}
+fn stride<T>(items: &mut impl Iterator<Item = T>, step: usize) -> Option<T> {}
 
 pub fn len<T>(items: &impl Iterator<Item = T>) -> usize {}
 
@@ -56,10 +56,12 @@ fn default_nth<T>(items: &mut impl Iterator<Item = T>, back: bool, n: usize) -> 
     nth_by_steps(n, || items.next_from(back))
 }
 
-fn default_discard<T>(items: &mut impl Iterator<Item = T>, n: usize) {
-    if n != 0 {
-        items.nth(n - 1);
+fn default_stride<T>(items: &mut impl Iterator<Item = T>, step: usize) -> Option<T> {
+    let item = items.next()?;
+    if step > 1 {
+        items.nth(step - 2);
     }
+    Some(item)
 }
 
 /// It calls `next` in one place, so that nested adapters do not multiply the code.

@@ -37,9 +37,13 @@ fn range_nth<T>(start: &mut T, end: &mut T, back: bool, n: usize) -> Option<T> {
     exists.then_some(item)
 }
 
-fn range_discard<T>(start: &mut T, end: &mut T, n: usize) {
-    let n = minimum(n, Unsigned::MAX as usize) as Unsigned;
-    *start += minimum(n, range_len(start, end) as Unsigned) as T;
+fn range_stride<T>(start: &mut T, end: &mut T, step: usize) -> Option<T> {
+    if *start >= *end {
+        return None;
+    }
+    let step = minimum(step, Unsigned::MAX as usize) as Unsigned;
+    let next = *start + minimum(step, (*end - *start) as Unsigned) as T;
+    Some(core::mem::replace(start, next))
 }
 
 fn range_len<T>(start: &T, end: &T) -> usize {
