@@ -9,7 +9,7 @@ use std::array;
 
 use super::forward::QueryTile;
 use super::problem::{Gradient, KeyPlaces, Problem, RowsMut, slots};
-use super::ring::{HeadMap, Ring, STAGES, copy_rows, finish_own_copies, finish_streaming};
+use super::ring::{HeadMap, Ring, STAGES, copy_own, finish_own_copies, finish_streaming};
 use super::tiles::*;
 use crate::prelude::*;
 
@@ -41,8 +41,7 @@ pub(super) unsafe fn of_queries<
         return;
     };
     let [queries, gradients] = shared_mem![[OwnTile<T, D>; 2]; 2];
-    let mut keys = Ring::<T, WGMMA, R, D>::new(maps[0].is_some());
-    let mut values = Ring::<T, WGMMA, R, D>::new(maps[1].is_some());
+    let [mut keys, mut values] = Ring::<T, WGMMA, R, D>::pair(&maps);
     bar_sync();
 
     let group = warpgroup_idx();
@@ -52,12 +51,13 @@ pub(super) unsafe fn of_queries<
         return unsafe { tile.stream_keys(&problem, &maps, &mut keys, &mut values) };
     }
     share_registers::<WGMMA>(false);
-    let (queries, gradients) = (&mut queries[group], &mut gradients[group]);
+    let (queries, gradients) = (&mut queries[group % 2], &mut gradients[group % 2]);
     let (top, head_dim) = (tile.top + group * ROWS, problem.heads.dim);
+    let place = tile.place(top, head_dim);
     // SAFETY: this kernel's caller vouches for both matrices.
     unsafe {
-        tile.copy_own(queries, &problem.queries, top, head_dim);
-        tile.copy_own(gradients, &given.of_out, top, head_dim);
+        copy_own(queries, &problem.queries, place);
+        copy_own(gradients, &given.of_out, place);
     }
     let rows = tile.matrix_rows(top);
     let own = rows.map(|row| {
@@ -70,7 +70,7 @@ pub(super) unsafe fn of_queries<
         }
         own
     });
-    finish_own_copies::<WGMMA>(group);
+    finish_own_copies::<WGMMA>();
 
     let scale = problem.scale_for_exp2();
     let steps = tile.key_steps(R as u32);
@@ -95,13 +95,7 @@ pub(super) unsafe fn of_queries<
         sums = Product::added_to::<T, WGMMA, R, D>(sums, of_scores, key_tile).wait();
         keys.release(step);
     }
-    store_rows(
-        &mut to,
-        rows,
-        [tile.head, head_dim],
-        sums,
-        [problem.scale; 2],
-    );
+    store_rows(&mut to, place, queries, sums, [problem.scale; 2]);
 }
 
 /// This lane's share of a row's `delta`, which four lanes compute.
@@ -162,8 +156,7 @@ pub(super) unsafe fn of_keys<
     let steps = heads.flat_map(|head| tiles.clone().map(move |tile| (head, tile * R as u32)));
 
     let [keys, values] = shared_mem![[OwnTile<T, D>; 2]; 2];
-    let mut queries = Ring::<T, WGMMA, R, D>::new(maps[0].is_some());
-    let mut gradients = Ring::<T, WGMMA, R, D>::new(maps[1].is_some());
+    let [mut queries, mut gradients] = Ring::<T, WGMMA, R, D>::pair(&maps);
     // They travel with the queries.
     let staged = shared_mem![[[f32; 2]; R]; STAGES as usize];
     bar_sync();
@@ -197,16 +190,20 @@ pub(super) unsafe fn of_keys<
         return finish_streaming();
     }
     share_registers::<WGMMA>(false);
-    let (keys, values) = (&mut keys[group], &mut values[group]);
+    let (keys, values) = (&mut keys[group % 2], &mut values[group % 2]);
     let top = block_top + group * ROWS;
-    let size = [band.rows.saturating_sub(top), head_dim];
-    let [key_start, value_start] = problem.locate(sequence, key_head, top);
+    let place = Place {
+        row: sequence.first_key + top,
+        rows: band.rows.saturating_sub(top),
+        head: key_head,
+        head_dim,
+    };
     // SAFETY: the sequence's rows are within the matrices.
     unsafe {
-        copy_rows(keys, &problem.keys, key_start, size);
-        copy_rows(values, &problem.values, value_start, size);
+        copy_own(keys, &problem.keys, place);
+        copy_own(values, &problem.values, place);
     }
-    finish_own_copies::<WGMMA>(group);
+    finish_own_copies::<WGMMA>();
 
     let scale = problem.scale_for_exp2();
     let (mut key_sums, mut value_sums) = ([0.0; OUT], [0.0; OUT]);
@@ -234,19 +231,6 @@ pub(super) unsafe fn of_keys<
         gradients.release(step);
         step += 1;
     }
-    let rows = own_rows(top).map(|row| (row < band.rows).then_some(sequence.first_key + row));
-    store_rows(
-        &mut to_keys,
-        rows,
-        [key_head, head_dim],
-        key_sums,
-        [problem.scale; 2],
-    );
-    store_rows(
-        &mut to_values,
-        rows,
-        [key_head, head_dim],
-        value_sums,
-        [1.0; 2],
-    );
+    store_rows(&mut to_keys, place, keys, key_sums, [problem.scale; 2]);
+    store_rows(&mut to_values, place, values, value_sums, [1.0; 2]);
 }

@@ -3,8 +3,8 @@
 use std::array;
 use std::ops::Range;
 
-use super::problem::{KeyPlaces, LOWEST_SCORE, Problem, Rows, RowsMut, Sequence, Starts, slots};
-use super::ring::{HeadMap, Ring, copy_rows, finish_own_copies, finish_streaming};
+use super::problem::{KeyPlaces, LOWEST_SCORE, Problem, RowsMut, Sequence, Starts, slots};
+use super::ring::{HeadMap, Ring, copy_own, finish_own_copies, finish_streaming};
 use super::tiles::*;
 use crate::prelude::*;
 
@@ -39,22 +39,29 @@ pub(super) unsafe fn forward<
     let steps = tile.key_steps(R as u32);
     tile.check_blocks(&problem, steps.clone(), R as u32);
     let queries = shared_mem![OwnTile<T, D>; 2];
-    let mut keys = Ring::<T, WGMMA, R, D>::new(maps[0].is_some());
-    let mut values = Ring::<T, WGMMA, R, D>::new(maps[1].is_some());
+    let group = warpgroup_idx();
+    let top = tile.top + group * ROWS;
+    if let Some(queries) = queries.get_mut(group) {
+        // SAFETY: this kernel's caller vouches for the queries.
+        unsafe {
+            copy_own(
+                queries,
+                &problem.queries,
+                tile.place(top, problem.heads.dim),
+            )
+        };
+    }
+    let [mut keys, mut values] = Ring::<T, WGMMA, R, D>::pair(&maps);
     bar_sync();
 
-    let group = warpgroup_idx();
     if group == PRODUCER {
         share_registers::<WGMMA>(true);
         // SAFETY: this kernel's caller vouches for the keys and values.
         return unsafe { tile.stream_keys(&problem, &maps, &mut keys, &mut values) };
     }
     share_registers::<WGMMA>(false);
-    let queries = &mut queries[group];
-    let top = tile.top + group * ROWS;
-    // SAFETY: this kernel's caller vouches for the queries.
-    unsafe { tile.copy_own(queries, &problem.queries, top, problem.heads.dim) };
-    finish_own_copies::<WGMMA>(group);
+    let queries = &mut queries[group % 2];
+    finish_own_copies::<WGMMA>();
 
     let band = tile.sequence.band;
     let mut softmax = Softmax::new(problem.scale_for_exp2());
@@ -71,17 +78,11 @@ pub(super) unsafe fn forward<
         softmax.add(&mut scores);
         let mut weights = to_weights::<T, SCORES>(scores);
         let mut value_tile = values.acquire(0, keys_left(0));
-        let turns = Turns {
-            group,
-            steps: count,
-        };
         // The tensor cores work on the last step's values while this step's scores become weights.
         for step in 1..count {
             let key_tile = keys.acquire(step, keys_left(step));
-            turns.wait::<WGMMA>(step);
             let scoring = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(queries, key_tile);
             let summing = Product::added_to::<T, WGMMA, R, D>(sums, weights, value_tile);
-            turns.pass::<WGMMA>(step);
             let mut scores = scoring.wait();
             keys.release(step);
             mask(&mut scores, band, top, first_key(step));
@@ -101,8 +102,8 @@ pub(super) unsafe fn forward<
     let factors = totals.map(|total| if total == 0.0 { 0.0 } else { 1.0 / total });
     store_rows(
         &mut out,
-        rows,
-        [tile.head, problem.heads.dim],
+        tile.place(top, problem.heads.dim),
+        queries,
         sums,
         factors,
     );
@@ -112,32 +113,6 @@ pub(super) unsafe fn forward<
                 let greatest = softmax.greatest[half] * problem.scale;
                 *log_sums.at(tile.head, row) = greatest + totals[half].ln();
             }
-        }
-    }
-}
-
-/// Has the consumers start their products in turn, so that one computes its softmax while the other's
-/// products run. The steps count from 1.
-#[gpu]
-struct Turns {
-    group: u32,
-    steps: u32,
-}
-
-#[gpu]
-impl Turns {
-    /// The first of two named barriers, one for each consumer.
-    const BARRIER: u32 = 3;
-
-    fn wait<const WGMMA: bool>(&self, step: u32) {
-        if WGMMA && (self.group == 1 || step > 1) {
-            named_barrier_sync(Self::BARRIER + self.group, 256);
-        }
-    }
-
-    fn pass<const WGMMA: bool>(&self, step: u32) {
-        if WGMMA && (self.group == 0 || step + 1 < self.steps) {
-            named_barrier_arrive(Self::BARRIER + 1 - self.group, 256);
         }
     }
 }
@@ -242,22 +217,14 @@ impl QueryTile {
         own_rows(top).map(|row| (row < band.rows).then_some(first_query + row))
     }
 
-    /// Starts to copy a consumer's rows of a matrix that has a row for each query.
-    ///
-    /// # Safety
-    ///
-    /// The matrix must have the shape of the queries, with heads that are aligned to 16 bytes.
-    pub(super) unsafe fn copy_own<T: Half, const D: usize>(
-        self,
-        tile: &mut OwnTile<T, D>,
-        from: &Rows<T>,
-        top: u32,
-        head_dim: u32,
-    ) {
-        let rows = self.sequence.band.rows.saturating_sub(top);
-        let start = from.offset(self.sequence.first_query + top, self.head * head_dim);
-        // SAFETY: the sequence's rows are within the matrix.
-        unsafe { copy_rows(tile, from, start, [rows, head_dim]) };
+    /// Where a consumer's rows are in a matrix that has a row for each query.
+    pub(super) fn place(self, top: u32, head_dim: u32) -> Place {
+        Place {
+            row: self.sequence.first_query + top,
+            rows: self.sequence.band.rows.saturating_sub(top),
+            head: self.head,
+            head_dim,
+        }
     }
 
     /// The producer's work.

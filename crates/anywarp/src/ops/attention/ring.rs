@@ -1,6 +1,7 @@
 //! Copies of tiles into shared memory, and the queue by which the producer hands them to the consumers.
 
 use super::problem::Rows;
+use super::tiles::{OwnTile, PRODUCER, Place, own_pieces, sync_consumer};
 use crate::prelude::*;
 
 #[gpu]
@@ -17,21 +18,19 @@ pub(super) type HeadMap<'a, T, const R: usize, const D: usize> = TensorMap<'a, T
 ///
 /// Those rows must have `columns` elements in `source`, and start and end at multiples of 16 bytes.
 #[gpu]
-pub(super) unsafe fn copy_tile<T: Half, const R: usize, const D: usize>(
+unsafe fn copy_tile<T: Half, const R: usize, const D: usize, const UNROLL: u32>(
     tile: &mut SharedTile<T, R, D>,
     source: &[T],
     [rows, columns]: [u32; 2],
     start_of: impl Fn(u32) -> usize,
 ) {
-    let lanes_in_row = D as u32 / 8;
-    let column = lane_idx() % lanes_in_row * 8;
-    let first_row = warp_idx() % 4 * (R as u32 / 4) + lane_idx() / lanes_in_row;
-    let rows = if column < columns { rows } else { 0 };
-    // Unrolled, its addresses would not fit the producer's registers.
-    #[unroll(2)]
-    for step in (0..R as u32 / 4).step_by(32 / lanes_in_row as usize) {
-        let row = first_row + step;
-        let count = if row < rows { 8u32 } else { 0 };
+    #[unroll(UNROLL)]
+    for (row, column) in own_pieces::<R, D>() {
+        let count = if (row < rows) & (column < columns) {
+            8u32
+        } else {
+            0
+        };
         let from = start_of(row) + column as usize;
         let to = tile.vector_mut::<8>(row, column);
         // SAFETY: it reads only from the rows that the caller vouches for.
@@ -39,20 +38,20 @@ pub(super) unsafe fn copy_tile<T: Half, const R: usize, const D: usize>(
     }
 }
 
-/// [`copy_tile`] of a matrix's rows, of which the first begins at `start`.
+/// Has a consumer start to fill a tile of its own.
 ///
 /// # Safety
 ///
-/// As for [`copy_tile`].
+/// The place must be within the matrix, whose heads must start and end at multiples of 16 bytes.
 #[gpu]
-pub(super) unsafe fn copy_rows<T: Half, const R: usize, const D: usize>(
-    tile: &mut SharedTile<T, R, D>,
+pub(super) unsafe fn copy_own<T: Half, const D: usize>(
+    tile: &mut OwnTile<T, D>,
     from: &Rows<T>,
-    start: usize,
-    size: [u32; 2],
+    place: Place,
 ) {
+    let start_of = |row| from.offset(place.row + row, place.head * place.head_dim);
     // SAFETY: the caller vouches for the rows.
-    unsafe { copy_tile(tile, from.data, size, |row| start + from.offset(row, 0)) };
+    unsafe { copy_tile::<T, 64, D, 16>(tile, from.data, [place.rows, place.head_dim], start_of) };
 }
 
 /// Keeps the producer from ending while its copies are in flight.
@@ -64,13 +63,13 @@ pub(super) fn finish_streaming() {
 
 /// Waits until a consumer's copies into its own tiles can be multiplied.
 #[gpu]
-pub(super) fn finish_own_copies<const WGMMA: bool>(group: u32) {
+pub(super) fn finish_own_copies<const WGMMA: bool>() {
     cp_async_commit();
     cp_async_wait::<0>();
     if WGMMA {
         fence_proxy_async();
     }
-    named_barrier_sync(1 + group, 128);
+    sync_consumer();
 }
 
 /// A queue of tiles from the producer to both consumers. Each side counts its steps from 0.
@@ -88,10 +87,17 @@ pub(super) struct Ring<'a, T, const WGMMA: bool, const R: usize, const D: usize>
 // `Mbarrier`'s methods need sm_90, so this uses the instructions that sm_80 has.
 #[gpu]
 impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGMMA, R, D> {
-    /// A `bar_sync` must follow.
-    pub(super) fn new(has_map: bool) -> Self {
+    /// A ring for each of two matrices. A `bar_sync` must follow.
+    pub(super) fn pair(maps: &[Option<HeadMap<T, R, D>>; 2]) -> [Self; 2] {
+        [Self::new(&maps[0]), Self::new(&maps[1])]
+    }
+
+    fn new(map: &Option<HeadMap<T, R, D>>) -> Self {
         let [filled, released] = shared_mem![[Mbarrier; STAGES as usize]; 2];
-        if thread_idx_x() == 0 {
+        if thread_idx_x() == 128 * PRODUCER {
+            if WGMMA && let Some(map) = map {
+                map.prefetch();
+            }
             for stage in 0..STAGES {
                 // Each of the producer's threads arrives, and with `WGMMA` its first also announces bytes.
                 init::<WGMMA>(&mut filled[stage], 128 + WGMMA as u32);
@@ -99,7 +105,7 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
             }
         }
         Self {
-            has_map,
+            has_map: map.is_some(),
             tiles: shared_mem![SharedTile<T, R, D>; STAGES as usize],
             filled,
             released,
@@ -155,8 +161,9 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
         size: [u32; 2],
         start_of: impl Fn(u32) -> usize,
     ) {
+        // Unrolled further, its addresses would not fit the producer's registers.
         // SAFETY: the caller vouches for the rows.
-        unsafe { copy_tile(&mut self.tiles[step % STAGES], source, size, start_of) };
+        unsafe { copy_tile::<T, R, D, 2>(&mut self.tiles[step % STAGES], source, size, start_of) };
         if WGMMA && thread_idx_x() % 128 == 0 {
             self.filled[step % STAGES].arrive();
         }

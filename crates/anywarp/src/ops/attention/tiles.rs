@@ -24,6 +24,18 @@ pub(super) const PRODUCER: u32 = 2;
 #[gpu]
 pub(super) type OwnTile<T, const D: usize> = SharedTile<T, 64, D>;
 
+/// A consumer's rows of one head of a matrix.
+#[gpu]
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// The first.
+    pub(super) row: u32,
+    /// How many its sequence has from there on.
+    pub(super) rows: u32,
+    pub(super) head: u32,
+    pub(super) head_dim: u32,
+}
+
 /// Moves registers from the producer to the consumers.
 #[gpu]
 pub(super) fn share_registers<const WGMMA: bool>(is_producer: bool) {
@@ -177,27 +189,46 @@ pub(super) fn mask<const N: usize>(scores: &mut [f32; N], band: Band, top: u32, 
     }
 }
 
-/// Stores one head of this thread's two rows, each times its factor. A row that is `None` is left out.
+/// Stores a consumer's sums, each times its row's factor. They pass through one of its tiles, with which
+/// all its products must have ended, so that each store has 16 adjacent bytes.
 #[gpu]
-pub(super) fn store_rows<T: Half, const N: usize>(
+pub(super) fn store_rows<T: Half, const D: usize, const N: usize>(
     to: &mut RowsMut<T>,
-    rows: [Option<u32>; 2],
-    [head, head_dim]: [u32; 2],
+    place: Place,
+    tile: &mut OwnTile<T, D>,
     sums: [f32; N],
     factors: [f32; 2],
 ) {
+    sync_consumer();
     #[unroll]
-    for half in 0..2 {
-        let Some(row) = rows[half] else { continue };
-        let to = to.head(row, head, head_dim).view_mut::<u32>();
-        #[unroll]
-        for i in (2 * half..N).step_by(4) {
-            let pair = Half2::<T>::from_f32(sums[i] * factors[half], sums[i + 1] * factors[half]);
-            if let Some(word) = to.get_mut(own_column(i) / 2) {
-                *word = pair.to_bits();
-            }
+    for i in (0..N).step_by(2) {
+        let pair = [i, i + 1].map(|i| (sums[i] * factors[i / 2 % 2]).cast());
+        tile.store::<2>(own_rows(0)[i / 2 % 2], own_column(i), pair);
+    }
+    warp_sync();
+    #[unroll]
+    for (row, column) in own_pieces::<64, D>() {
+        if (row < place.rows) & (column < place.head_dim) {
+            let head = to.head(place.row + row, place.head, place.head_dim);
+            head.store_vector(column, tile.load::<8>(row, column));
         }
     }
+}
+
+/// The rows and columns of the pieces of 16 bytes that this thread moves, if each warp of a warpgroup
+/// moves a quarter of a tile's rows.
+#[gpu]
+pub(super) fn own_pieces<const R: usize, const D: usize>() -> impl Iterator<Item = (u32, u32)> {
+    let (lanes_in_row, rows) = (D as u32 / 8, R as u32 / 4);
+    let first = warp_idx() % 4 * rows + lane_idx() / lanes_in_row;
+    let steps = (0..rows).step_by(32 / lanes_in_row as usize);
+    steps.map(move |step| (first + step, lane_idx() % lanes_in_row * 8))
+}
+
+/// Waits for the threads of this thread's consumer.
+#[gpu]
+pub(super) fn sync_consumer() {
+    named_barrier_sync(1 + warp_idx() / 4 % 2, 128);
 }
 
 /// The tiles of this size that hold any of these indices.
