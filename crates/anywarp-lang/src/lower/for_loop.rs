@@ -158,7 +158,7 @@ struct Counter {
     slot: usize,
     last: Operand,
     stride: Operand,
-    /// Whether the last call of [`Self::advance`] made code that would gain from overlapping.
+    /// Whether the last call of [`Self::visit_next`] made code that would gain from overlapping.
     is_short_run: Cell<bool>,
 }
 
@@ -209,21 +209,57 @@ impl Counter {
         let span = builder.with_constant(Mul, self.stride, factor - 1);
         let longest_stride = Operand::integer(ty, ty.max() / u64::from(factor));
         let span_fits = builder.compare(Comparison::Le, self.stride, longest_stride);
-        let mut short = Vec::new();
-        reached(emit_rolled(lowerer, path, |lowerer| {
-            short.clear();
-            let position = self.position(lowerer)?;
-            let enough = self.reaches(lowerer, position, span);
-            let enough = lowerer.emitter.builder.arithmetic(And, enough, span_fits);
-            require_condition(&mut lowerer.emitter, enough, &mut short)?;
-            self.advance(lowerer, factor, visit)
-        }))?;
-        join(&mut lowerer.emitter, short, self.slot + 1)?;
+        let position = self.position(lowerer)?;
+        let enough = self.reaches(lowerer, position, span);
+        let enough = lowerer.emitter.builder.arithmetic(And, enough, span_fits);
+        let mut unfinished = Vec::new();
+        let mut groups = || {
+            require_condition(&mut lowerer.emitter, enough, &mut unfinished)?;
+            self.emit_whole_groups(lowerer, path, factor, visit)?;
+            require_condition(&mut lowerer.emitter, Operand::bool(false), &mut unfinished)
+        };
+        reached(groups())?;
+        join(&mut lowerer.emitter, unfinished, self.slot + 1)?;
         emit_rolled(lowerer, path, |lowerer| self.advance(lowerer, 1, visit))
     }
 
-    /// Visits the next `count` positions, of which there are at least that many.
+    /// Visits one or more groups, with a single test for each. It goes on only if positions are left.
+    fn emit_whole_groups(
+        &self,
+        lowerer: &mut Lowerer,
+        path: &InlinePath,
+        factor: u32,
+        visit: impl Visit,
+    ) -> LowerResult<()> {
+        let group = (lowerer.emitter.builder).with_constant(Mul, self.stride, factor);
+        let mut exits = Vec::new();
+        reached(emit_rolled(lowerer, path, |lowerer| {
+            exits.clear();
+            let visited = self.visit_next(lowerer, factor, visit)?;
+            let has_another = self.reaches(lowerer, visited, group);
+            require_condition(&mut lowerer.emitter, has_another, &mut exits)
+        }))?;
+        join(&mut lowerer.emitter, exits, self.slot + 1)?;
+        let next = self.position(lowerer)?;
+        let visited = lowerer.emitter.builder.arithmetic(Sub, next, self.stride);
+        let more = self.reaches(lowerer, visited, self.stride);
+        continue_if(lowerer, more)
+    }
+
+    /// Like [`Self::visit_next`], and then leaves the loop if no position is left.
     fn advance(&self, lowerer: &mut Lowerer, count: u32, visit: impl Visit) -> LowerResult<()> {
+        let visited = self.visit_next(lowerer, count, visit)?;
+        let more = self.reaches(lowerer, visited, self.stride);
+        continue_if(lowerer, more)
+    }
+
+    /// Visits the next `count` positions, of which there are at least that many, and gives the last.
+    fn visit_next(
+        &self,
+        lowerer: &mut Lowerer,
+        count: u32,
+        visit: impl Visit,
+    ) -> LowerResult<Operand> {
         let max = lowerer.emitter.builder.max(self.last);
         let start = lowerer.emitter.builder.checkpoint();
         let mut next = self.position(lowerer)?;
@@ -241,8 +277,7 @@ impl Counter {
         self.is_short_run
             .set(lowerer.emitter.builder.is_short_run(start, copies_alike));
         lowerer.emitter.variables[self.slot] = next.into();
-        let more = self.reaches(lowerer, position, self.stride);
-        continue_if(lowerer, more)
+        Ok(position)
     }
 
     fn position(&self, lowerer: &mut Lowerer) -> LowerResult<Operand> {

@@ -224,14 +224,14 @@ pub(crate) fn reduce<
     // The padding spreads a fragment over the banks.
     let all = shared_mem![[[[f32; TILE_ROWS as usize + 4]; ROWS]; TILES]; WARPS];
     #[unroll]
-    for tile in 0..TILES {
+    for (tile, batches) in parts.iter().enumerate() {
         #[unroll]
-        for batch in 0..BATCHES {
+        for (batch, sums) in batches.iter().enumerate() {
             #[unroll]
             for at in 0..4 {
                 let row = 8 * batch as u32 + lane_idx() % 4 * 2 + at % 2;
                 if let Some(row) = all[warp_idx()][tile].get_mut(row) {
-                    row[lane_idx() / 4 + at / 2 * 8] = parts[tile][batch][at];
+                    row[lane_idx() / 4 + at / 2 * 8] = sums[at];
                 }
             }
         }
