@@ -24,6 +24,7 @@ pub struct PagedBatch<'a> {
     /// Where the layer is in the pool.
     pub pages: Pages,
     /// A row for each sequence, with the ids of its blocks in order. Those past its length are not read.
+    /// Those before a window may be, so they must name blocks that hold no NaN or infinity.
     pub block_tables: Matrix<'a, u32>,
     /// The tokens of each sequence, including this step's. A sequence of length 0 is padding.
     pub lengths: Slice<'a, u32>,
