@@ -119,7 +119,7 @@ fn a_model_that_would_be_misread_is_refused() {
     ] {
         let mut config = tiny();
         config[key] = value;
-        let outcome = Config::from_json(config).and_then(|config| config.frequencies());
+        let outcome = Config::from_json(config).and_then(|config| config.rope());
         assert!(outcome.is_err(), "{key} was ignored");
     }
 }

@@ -1,11 +1,10 @@
 //! A model's `config.json`.
 
-use std::f32::consts::TAU;
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use anywarp::ops::Bits;
+use anywarp::ops::{Bits, Llama3Scaling, Rope};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,7 +15,7 @@ pub(crate) struct Config {
     pub(crate) hidden_size: usize,
     pub(crate) intermediate_size: usize,
     pub(crate) num_hidden_layers: usize,
-    pub(crate) num_attention_heads: usize,
+    num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
     pub(crate) rms_norm_eps: f32,
@@ -87,6 +86,16 @@ impl Config {
             .unwrap_or(self.hidden_size / self.num_attention_heads)
     }
 
+    /// The elements of one token's queries.
+    pub(crate) fn query_len(&self) -> usize {
+        self.num_attention_heads * self.head_dim()
+    }
+
+    /// The elements of one token's keys, and of its values.
+    pub(crate) fn key_len(&self) -> usize {
+        self.kv_heads() * self.head_dim()
+    }
+
     /// The longest sequence in which every token attends to all before it.
     pub(crate) fn window(&self) -> u64 {
         self.rest["sliding_window"].as_u64().unwrap_or(u64::MAX)
@@ -99,36 +108,29 @@ impl Config {
         }
     }
 
-    /// The angle by which each pair of a head's elements turns from one position to the next.
-    pub(crate) fn frequencies(&self) -> Result<Vec<f32>> {
+    pub(crate) fn rope(&self) -> Result<Rope> {
         let rope = self
             .rest
             .get("rope_parameters")
             .unwrap_or(&self.rest["rope_scaling"]);
         let number = |key: &str| {
             let value = rope[key].as_f64().or(self.rest[key].as_f64());
-            value
-                .map(|it| it as f32)
-                .with_context(|| format!("the model's config lacks {key}"))
+            value.with_context(|| format!("the model's config lacks {key}"))
         };
-        let (theta, head_dim) = (number("rope_theta").unwrap_or(10_000.0), self.head_dim());
-        let plain = (0..head_dim / 2).map(|i| theta.powf(-2.0 * i as f32 / head_dim as f32));
-        match rope["rope_type"].as_str().or(rope["type"].as_str()) {
-            None | Some("default") => Ok(plain.collect()),
-            // The pairs that turn least often within the original context are slowed down.
-            Some("llama3") => {
-                let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
-                let (factor, context) = (
-                    number("factor")?,
-                    number("original_max_position_embeddings")?,
-                );
-                let scaled = |frequency: f32| {
-                    let kept = ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                    frequency * (kept + (1.0 - kept) / factor)
-                };
-                Ok(plain.map(scaled).collect())
-            }
+        let scaling = match rope["rope_type"].as_str().or(rope["type"].as_str()) {
+            None | Some("default") => None,
+            Some("llama3") => Some(Llama3Scaling {
+                factor: number("factor")?,
+                low_frequency_factor: number("low_freq_factor")?,
+                high_frequency_factor: number("high_freq_factor")?,
+                original_positions: number("original_max_position_embeddings")? as usize,
+            }),
             Some(other) => bail!("the rotations of type {other} are not supported"),
-        }
+        };
+        Ok(Rope {
+            dim: self.head_dim(),
+            base: number("rope_theta").unwrap_or(10_000.0),
+            scaling,
+        })
     }
 }

@@ -7,7 +7,9 @@
 
 pub(crate) mod config;
 pub(crate) mod conversation;
+mod kernels;
 pub(crate) mod model;
+mod prefill;
 pub(crate) mod weights;
 
 use std::io::{self, Write};

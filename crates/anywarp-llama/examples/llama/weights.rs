@@ -87,8 +87,7 @@ impl Weights {
             None => Ok(Linear::Dense(tensor)),
         };
         let (hidden, inner) = (config.hidden_size, config.intermediate_size);
-        let [queries, keys] =
-            [config.num_attention_heads, config.kv_heads()].map(|it| it * config.head_dim());
+        let (queries, keys) = (config.query_len(), config.key_len());
         let mut layers = Vec::new();
         for index in 0..config.num_hidden_layers {
             let [layer, attention, mlp] =
