@@ -3,17 +3,17 @@
 use anywarp_sys::{FunctionAttribute, Status};
 use anywarp_vm::ClusterBounds;
 
-use crate::attributes::MULTIPROCESSORS;
 use crate::{Arch, Result, require, valid};
 
 /// The most blocks in a cluster, unless a function opts in to more.
 const PORTABLE_BLOCKS: u32 = 8;
 const MAX_BLOCKS: u32 = 16;
-/// A cluster lies within one group of multiprocessors (a GPC). These are their sizes.
-const GROUPS: [u32; 8] = [16, 16, 16, 16, 16, 16, 18, 18];
+/// A cluster lies within one group of multiprocessors, and has each block on a different one. The
+/// groups' sizes differ between H100s, and these give the occupancies that one of them reported.
+const GROUPS: [u32; 12] = [18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2];
+/// The most blocks of clusters that a multiprocessor holds.
+const MAX_RESIDENT_BLOCKS: u32 = 8;
 const LAST_SCHEDULING_POLICY: i32 = 2;
-
-const _: () = assert!(6 * GROUPS[0] + 2 * GROUPS[7] == MULTIPROCESSORS);
 
 /// What a kernel declares about its clusters, and what a caller has set since.
 #[derive(Clone, Copy)]
@@ -66,11 +66,32 @@ impl ClusterTuning {
 
     /// The clusters of a launch that asks for this shape, or for none.
     pub(crate) fn choose(&self, asked: Option<[u32; 3]>, arch: Arch) -> Result<Option<[u32; 3]>> {
+        self.choose_within(asked, self.device_limit(arch))
+    }
+
+    /// As [`Self::choose`], for the occupancy calls. If a function allows non-portable sizes, they
+    /// do not refuse a cluster for being larger than the device's.
+    pub(crate) fn choose_for_occupancy(
+        &self,
+        asked: Option<[u32; 3]>,
+        arch: Arch,
+    ) -> Result<Option<[u32; 3]>> {
+        let shape = match self.allows_non_portable {
+            true => self.choose_within(asked, u32::MAX),
+            false => self.choose(asked, arch),
+        }?;
+        let is_given = shape.is_some() || !self.declared.is_explicit;
+        require(is_given, Status::INVALID_CLUSTER_SIZE)?;
+        Ok(shape)
+    }
+
+    fn choose_within(&self, asked: Option<[u32; 3]>, limit: u32) -> Result<Option<[u32; 3]>> {
         let required = self.required();
         let Some(shape) = asked.or(required) else {
             return Ok(None);
         };
-        let fits = (1..=self.max_blocks(arch)).contains(&blocks_in(shape));
+        let most = limit.min(self.declared.max_blocks.unwrap_or(limit));
+        let fits = (1..=most).contains(&blocks_in(shape));
         let agrees = required.is_none_or(|required| required == shape);
         require(fits && agrees, Status::INVALID_CLUSTER_SIZE)?;
         Ok(Some(shape))
@@ -89,11 +110,6 @@ impl ClusterTuning {
             _ => PORTABLE_BLOCKS,
         }
     }
-
-    fn max_blocks(&self, arch: Arch) -> u32 {
-        let most = self.device_limit(arch);
-        most.min(self.declared.max_blocks.unwrap_or(most))
-    }
 }
 
 fn axis_of(attribute: FunctionAttribute) -> Result<usize> {
@@ -109,8 +125,29 @@ pub(crate) fn blocks_in(shape: [u32; 3]) -> u32 {
     shape.into_iter().fold(1, u32::saturating_mul)
 }
 
+/// Fails unless a grid is made of whole clusters.
+pub(crate) fn require_whole_clusters(grid: [u32; 3], cluster: Option<[u32; 3]>) -> Result {
+    let cluster = cluster.unwrap_or([1; 3]);
+    let divides = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]));
+    require(divides, Status::INVALID_CLUSTER_SIZE)
+}
+
 /// How many clusters of this shape a device holds, if each multiprocessor holds `resident` blocks.
 pub(crate) fn resident_clusters(shape: [u32; 3], resident: u32) -> u32 {
-    let in_group = |multiprocessors: u32| multiprocessors * resident / blocks_in(shape);
-    GROUPS.map(in_group).iter().sum()
+    let (blocks, resident) = (blocks_in(shape), resident.min(MAX_RESIDENT_BLOCKS));
+    let groups = GROUPS.into_iter().filter(|&size| size >= blocks);
+    groups.map(|size| size * resident / blocks).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::attributes::MULTIPROCESSORS;
+
+    #[test]
+    fn the_groups_hold_as_many_clusters_as_an_h100_did() {
+        assert_eq!(GROUPS.iter().sum::<u32>(), MULTIPROCESSORS);
+        let counts = [2, 3, 4, 8, 16].map(|blocks| resident_clusters([blocks, 1, 1], 2));
+        assert_eq!(counts, [132, 79, 62, 30, 14]);
+    }
 }

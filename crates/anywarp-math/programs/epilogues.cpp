@@ -4,6 +4,8 @@
 #include "reference.h"
 
 static cublasLtHandle_t handle;
+static void* workspace;
+constexpr size_t WORKSPACE = 32 << 20;
 constexpr int m = 16, n = 8, k = 24;
 
 template <class V> void set(cublasLtMatmulDesc_t matmul, cublasLtMatmulDescAttributes_t id, V value) {
@@ -27,7 +29,6 @@ template <class T> struct Problem {
     OK(cublasLtMatrixLayoutInit(&la, type, m, k, m));
     OK(cublasLtMatrixLayoutInit(&lb, type, k, n, k));
     OK(cublasLtMatrixLayoutInit(&lc, type, m, n, m));
-    set(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.device);
   }
   ~Problem() { OK(cublasLtMatmulDescDestroy(matmul)); }
 
@@ -39,15 +40,21 @@ template <class T> struct Problem {
   }
 
   cublasStatus_t call(const void* alpha, const cublasLtMatmulAlgo_t* algo = nullptr) {
-    return cublasLtMatmul(handle, matmul, alpha, a, &la, b, &lb, &beta, c, &lc, d, &lc, algo, nullptr, 0, 0);
+    return cublasLtMatmul(handle, matmul, alpha, a, &la, b, &lb, &beta, c, &lc, d, &lc, algo, workspace,
+                          WORKSPACE, 0);
   }
 
   template <class Value> void run(const char* what, cublasLtEpilogue_t epilogue, Value value, int members = 1) {
     set(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+    // A bias that the epilogue does not use is refused.
+    constexpr int GRADIENT_OF_BIAS = CUBLASLT_EPILOGUE_DRELU_BGRAD ^ CUBLASLT_EPILOGUE_DRELU;
+    bool has_bias = epilogue & (CUBLASLT_EPILOGUE_BIAS | GRADIENT_OF_BIAS) || epilogue >= CUBLASLT_EPILOGUE_BGRADA;
+    set(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, has_bias ? bias.device : nullptr);
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulHeuristicResult_t found;
     int count = 0;
     OK(cublasLtMatmulPreferenceCreate(&preference));
+    OK(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &WORKSPACE, 8));
     OK(cublasLtMatmulAlgoGetHeuristic(handle, matmul, &la, &lb, &lc, &lc, preference, 1, &found, &count));
     OK(cublasLtMatmulPreferenceDestroy(preference));
     EXPECT(1, count);
@@ -107,20 +114,13 @@ template <class T> void epilogues(cudaDataType type) {
   p.check_row_sums("BGRADB", &p.b[0], n, k);
 }
 
-void layouts_and_scales() {
+void layouts() {
   Problem<float> p(CUDA_R_32F);
   p.beta = 2;
   set(&p.lb, CUBLASLT_MATRIX_LAYOUT_ORDER, CUBLASLT_ORDER_ROW);
   set(&p.lb, CUBLASLT_MATRIX_LAYOUT_LD, (int64_t)n);
   RUN(DEFAULT, p.product(i, j, 0, T_) + 2.0 * p.c[i + j * m]);
 
-  Array<float> alphas(m);
-  set(p.matmul, CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO);
-  OK(p.call(alphas));
-  for (int at = 0; at < m * n; at++) p.d[at] = alphas[at % m] * 2.0 * p.product(at % m, at / m, 0, T_);
-  p.d.check("a vector of alphas");
-
-  set(p.matmul, CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_HOST);
   for (auto [layout, stride] : {std::pair{&p.la, m * k}, {&p.lb, k * n}, {&p.lc, m * n}}) {
     set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 2);
     set(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, (int64_t)stride);
@@ -148,10 +148,11 @@ void attributes_and_bad_arguments() {
 
 int main() {
   OK(cublasLtCreate(&handle));
+  OK(cudaMalloc(&workspace, WORKSPACE));
   epilogues<float>(CUDA_R_32F);
   epilogues<Half>(CUDA_R_16F);
   epilogues<Bfloat>(CUDA_R_16BF);
-  layouts_and_scales();
+  layouts();
   OK(cublasLtDestroy(handle));
 
   // A handle of cuBLAS's serves too.

@@ -138,7 +138,7 @@ pub struct ResourceViewDesc {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ResourceView {
-    /// A `CUresourceViewFormat`, or 0 for the array's own format.
+    /// A `CUresourceViewFormat`.
     pub format: u32,
     /// The array's width, height and depth.
     pub extent: [usize; 3],

@@ -127,15 +127,13 @@ impl TensorMap {
             row_bytes * self.rows() <= MAX_BOX_BYTES,
             "its box does not fit in shared memory",
         )?;
-        if self.interleave != 0 {
-            return Ok(());
-        }
+        let is_interleaved = self.interleave != 0;
         rule(
-            row_bytes.is_multiple_of(GRANULE),
+            row_bytes.is_multiple_of(GRANULE) || is_interleaved && self.im2col == 0,
             "a row of its box is not a multiple of 16 bytes",
         )?;
         rule(
-            self.swizzle == 0 || row_bytes <= self.swizzle_bytes(),
+            self.swizzle == 0 || is_interleaved || row_bytes <= self.swizzle_bytes(),
             "a row of its box is wider than its swizzle",
         )
     }
@@ -145,17 +143,23 @@ impl TensorMap {
         if self.im2col == 0 {
             return self.box_sizes[..self.rank()].iter().all(is_side);
         }
-        // The corners of all spatial dimensions share 16 bits.
         let spatial = self.rank() - 2;
-        let reach = 1 << (16 / spatial - 1);
+        let reach = 1 << (self.spatial_bits() - 1);
         let is_corner = |corner: i16| (-reach..reach).contains(&i32::from(corner));
         is_side(&self.box_sizes[0])
             && (1..=1024).contains(&self.box_sizes[1])
             && (0..spatial).all(|axis| {
+                let bounds = self.bounding_box(axis + 1);
                 is_corner(self.lower_corner[axis])
                     && is_corner(self.upper_corner[axis])
-                    && !self.bounding_box(axis + 1).is_empty()
+                    && !bounds.is_empty()
+                    && i32::try_from(bounds.end).is_ok()
             })
+    }
+
+    /// The bits of each of im2col's corners and offsets, since the spatial dimensions share 16.
+    pub(crate) fn spatial_bits(&self) -> usize {
+        16 / (self.rank() - 2)
     }
 
     pub(crate) fn rank(&self) -> usize {

@@ -42,7 +42,8 @@ programs! {
     nvcc13: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, groups, sort_scan_groups, thrust_algorithms, cub_algorithms, lifetimes,
         driver_reset, device_cpp, tuning, libcudacxx, separate["-rdc=true"],
-        bulk_copy[HOPPER], tensor_copy[HOPPER],
+        bulk_copy[HOPPER], tensor_copy[HOPPER], im2col[HOPPER], changed_maps[HOPPER],
+        cubemaps[HOPPER], rare_textures,
         clusters[HOPPER], textures[HOPPER], stream_control[HOPPER], specialised_gemm[HOPPER];
     nvcc12: lane_hash, fir_symbols, stream_graph, errors, memory_kinds, graphs, threads_devices,
         interop, separate["-rdc=true", "-G"];

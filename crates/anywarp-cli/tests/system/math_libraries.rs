@@ -96,6 +96,14 @@ fn cublaslt_agrees_in_both_abis() -> Result<()> {
 
 #[test]
 #[ignore = "needs a CUDA compiler"]
+fn unusual_arguments_give_what_they_gave_on_an_h100() -> Result<()> {
+    let harness = build("statuses", 13, &["-lcublas", "-lcublasLt", "-lcurand"])?;
+    let printed = harness.exec("./program").succeeds()?;
+    harness.assert_same_text(&printed, &format!("{PROGRAMS}/statuses.expected"))
+}
+
+#[test]
+#[ignore = "needs a CUDA compiler"]
 fn curand_gives_the_numbers_of_nvidias_host_generators() -> Result<()> {
     let harness = build("sequences", 13, &["-lcurand"])?;
     let tools = harness.tools()?;

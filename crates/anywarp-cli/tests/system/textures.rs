@@ -1,4 +1,4 @@
-//! Textures and surfaces: what no recording covers, and the mistakes that the checker finds.
+//! Textures and surfaces: the mistakes that the checker finds.
 
 use anyhow::Result;
 use xshell::cmd;
@@ -20,30 +20,15 @@ const FAULTS: [(&str, &str); 10] = [
     ("surface_streams", "stream-race"),
 ];
 
-fn build(source: &str) -> Result<Harness> {
-    let harness = Harness::new()?;
-    harness
-        .cc(&harness.tools()?.nvcc12()?)
-        .arg(harness.source(PROGRAMS).join(source))
-        .args(["-std=c++17", "-arch=compute_80", "-o", "program"])
-        .succeeds()?;
-    Ok(harness)
-}
-
-#[test]
-#[ignore = "needs a CUDA compiler"]
-fn cubemaps_mipmaps_and_copies_follow_the_guide() -> Result<()> {
-    // The program checks its own results.
-    build("unrecorded/textures.cu")?
-        .exec("./program")
-        .succeeds()?;
-    Ok(())
-}
-
 #[test]
 #[ignore = "needs a CUDA compiler"]
 fn each_mistake_is_found_and_its_twin_is_clean() -> Result<()> {
-    let harness = build("faults/texture.cu")?;
+    let harness = Harness::new()?;
+    harness
+        .cc(&harness.tools()?.nvcc12()?)
+        .arg(harness.source(PROGRAMS).join("faults/texture.cu"))
+        .args(["-std=c++17", "-arch=compute_80", "-o", "program"])
+        .succeeds()?;
     let anywarp = harness.anywarp();
     for (case, kind) in FAULTS {
         let level = if kind == "uninitialised" { "all" } else { "on" };

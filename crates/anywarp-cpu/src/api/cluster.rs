@@ -4,25 +4,55 @@ use std::sync::Arc;
 
 use super::launch::{attributes_of, check_shape};
 use super::prelude::*;
-use crate::cluster::{blocks_in, resident_clusters};
+use crate::cluster::{blocks_in, require_whole_clusters, resident_clusters};
 use crate::graph::Operation;
 use crate::launch_attributes::LaunchAttributes;
 use crate::work::{KernelLaunch, Work};
 
-pub(crate) fn occupancy_max_potential_cluster_size(
+/// What the occupancy calls need to know of a launch.
+struct Occupancy {
+    cluster: Option<[u32; 3]>,
+    /// How many of its blocks one multiprocessor holds.
+    resident: u32,
+    /// The most blocks that the device allows in a cluster of this function's.
+    limit: u32,
+}
+
+impl Occupancy {
+    /// # Safety
+    ///
+    /// `config` must have as many attributes as it says.
+    unsafe fn of(function: Function, config: &LaunchConfig) -> Result<Self> {
+        // SAFETY: the contract is the same.
+        let asked = unsafe { attributes_of(config) }?.cluster();
+        let mut driver = Driver::lock()?;
+        let state = driver.loader().function(function)?;
+        let tuning = state.tuning.cluster;
+        valid(!config.grid.contains(&0))?;
+        let cluster = tuning.choose_for_occupancy(asked, state.arch)?;
+        if !state.info().cluster.counts_clusters {
+            require_whole_clusters(config.grid, cluster)?;
+        }
+        let threads = blocks_in(config.block);
+        valid(threads > 0)?;
+        Ok(Self {
+            cluster,
+            resident: state.resident_blocks(threads, config.shared_bytes as usize),
+            limit: tuning.device_limit(state.arch),
+        })
+    }
+}
+
+pub(crate) unsafe fn occupancy_max_potential_cluster_size(
     out: Out<c_int>,
     function: Function,
     config: &LaunchConfig,
 ) -> Result {
-    let mut driver = Driver::lock()?;
-    let state = driver.loader().function(function)?;
-    let threads = blocks_in(config.block).max(1);
-    out.set(
-        match state.resident_blocks(threads, config.shared_bytes as usize) {
-            0 => 0,
-            _ => state.tuning.cluster.device_limit(state.arch) as c_int,
-        },
-    )
+    // SAFETY: the contract is the same.
+    let Occupancy {
+        resident, limit, ..
+    } = unsafe { Occupancy::of(function, config) }?;
+    out.set(if resident == 0 { 0 } else { limit as c_int })
 }
 
 pub(crate) unsafe fn occupancy_max_active_clusters(
@@ -31,15 +61,13 @@ pub(crate) unsafe fn occupancy_max_active_clusters(
     config: &LaunchConfig,
 ) -> Result {
     // SAFETY: the contract is the same.
-    let asked = unsafe { attributes_of(config) }?.cluster();
-    let mut driver = Driver::lock()?;
-    let state = driver.loader().function(function)?;
-    let shape = state.tuning.cluster.choose(asked, state.arch)?;
-    let shape = shape.ok_or(Status::INVALID_CLUSTER_SIZE)?;
-    let threads = blocks_in(config.block);
-    valid(threads > 0)?;
-    let resident = state.resident_blocks(threads, config.shared_bytes as usize);
-    out.set(resident_clusters(shape, resident) as c_int)
+    let Occupancy {
+        cluster,
+        resident,
+        limit,
+    } = unsafe { Occupancy::of(function, config) }?;
+    let fitting = cluster.filter(|&shape| blocks_in(shape) <= limit);
+    out.set(fitting.map_or(0, |shape| resident_clusters(shape, resident)) as c_int)
 }
 
 /// The launch of a kernel node.

@@ -4,19 +4,31 @@ use super::prelude::*;
 use crate::graph::AUTO_FREE_ON_LAUNCH;
 
 const INSTANTIATE_FLAGS: u64 = 0xf;
+const UPLOAD: u64 = 0x2;
 const DEVICE_LAUNCH: u64 = 0x4;
+/// The flags that an executable reports having.
+const KEPT_FLAGS: u64 = AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH;
+
+/// The host can launch a graph that is for the device. A kernel that would is refused, since that
+/// takes the device runtime.
+fn instantiate(out: Out<GraphExec>, graph: Graph, flags: u64) -> Result {
+    let mut driver = Driver::lock()?;
+    driver.contexts.current()?;
+    valid(flags & !INSTANTIATE_FLAGS == 0)?;
+    if flags & DEVICE_LAUNCH != 0 {
+        valid(flags & AUTO_FREE_ON_LAUNCH == 0 && !driver.graphs.get(graph)?.nodes.is_empty())?;
+    }
+    out.set(driver.graphs.instantiate(graph, flags & KEPT_FLAGS)?)
+}
 
 pub(crate) fn graph_instantiate_with_flags(
     out: Out<GraphExec>,
     graph: Graph,
     flags: u64,
 ) -> Result {
-    let mut driver = Driver::lock()?;
-    driver.contexts.current()?;
-    valid(flags & !INSTANTIATE_FLAGS == 0)?;
-    valid(flags & DEVICE_LAUNCH == 0 || flags & AUTO_FREE_ON_LAUNCH == 0)?;
-    require(flags & DEVICE_LAUNCH == 0, Status::NOT_SUPPORTED)?;
-    out.set(driver.graphs.instantiate(graph, flags)?)
+    // An upload needs a stream, which only the call with parameters has.
+    valid(flags & UPLOAD == 0)?;
+    instantiate(out, graph, flags)
 }
 
 pub(crate) fn graph_instantiate_with_params(
@@ -24,7 +36,7 @@ pub(crate) fn graph_instantiate_with_params(
     graph: Graph,
     params: &mut GraphInstantiateParams,
 ) -> Result {
-    let outcome = graph_instantiate_with_flags(out, graph, params.flags);
+    let outcome = instantiate(out, graph, params.flags);
     params.error_node = GraphNode::NULL;
     params.result = outcome.is_err().into();
     outcome

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anywarp_vm::KernelInfo;
 
 use super::prelude::*;
-use crate::attributes::{MAX_BLOCK, MAX_GRID};
-use crate::cluster::{blocks_in, resident_clusters};
+use crate::attributes::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS};
+use crate::cluster::{blocks_in, require_whole_clusters, resident_clusters};
 use crate::launch_attributes::LaunchAttributes;
 use crate::module::{FunctionState, max_threads};
 use crate::work::{HostCall, KernelLaunch, LaunchShape, Work};
@@ -71,14 +71,15 @@ pub(super) fn check_shape(
     mut shape: LaunchShape,
     attributes: &LaunchAttributes,
 ) -> Result<LaunchShape> {
+    let within = |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
+    valid(within(shape.grid, MAX_GRID) && within(shape.block, MAX_BLOCK))?;
     shape.cooperative = attributes.is_cooperative();
     shape.cluster = function
         .tuning
         .cluster
         .choose(attributes.cluster(), function.arch)?;
     let grid = shape.blocks(function.info());
-    let within = |size: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&size[i]));
-    valid(within(grid, MAX_GRID) && within(shape.block, MAX_BLOCK))?;
+    valid(within(grid, MAX_GRID))?;
     let threads = shape.block.iter().product();
     let shared = shape.shared_bytes as usize;
     valid(threads <= max_threads(function.info()))?;
@@ -89,13 +90,14 @@ pub(super) fn check_shape(
             .is_none_or(|required| required == shape.block),
     )?;
     valid(shared <= function.tuning.max_dynamic_shared)?;
-    let cluster = shape.cluster.unwrap_or([1; 3]);
-    let divides = (0..3).all(|axis| grid[axis].is_multiple_of(cluster[axis]));
-    require(divides, Status::INVALID_CLUSTER_SIZE)?;
+    require_whole_clusters(grid, shape.cluster)?;
     if shape.cooperative {
         let blocks: u64 = grid.into_iter().map(u64::from).product();
-        let clusters = resident_clusters(cluster, function.resident_blocks(threads, shared));
-        let resident = clusters * blocks_in(cluster);
+        let on_each = function.resident_blocks(threads, shared);
+        let resident = match shape.cluster {
+            Some(cluster) => resident_clusters(cluster, on_each) * blocks_in(cluster),
+            None => on_each * MULTIPROCESSORS,
+        };
         require(
             blocks <= resident.into(),
             Status::COOPERATIVE_LAUNCH_TOO_LARGE,

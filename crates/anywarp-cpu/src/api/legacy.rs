@@ -19,10 +19,16 @@ pub(crate) fn func_set_block_shape(function: Function, x: c_int, y: c_int, z: c_
     let block = [x, y, z].map(c_int::cast_unsigned);
     valid((0..3).all(|axis| (1..=MAX_BLOCK[axis]).contains(&block[axis])))?;
     valid(block.iter().product::<u32>() <= MAX_BLOCK_THREADS)?;
-    preset(function, |launch| launch.block = block)
+    preset(function, |launch| launch.block = Some(block))
 }
 
 pub(crate) fn func_set_shared_size(function: Function, bytes: u32) -> Result {
+    let most = Driver::lock()?
+        .code
+        .function(function)?
+        .tuning
+        .max_dynamic_shared;
+    valid(bytes as usize <= most)?;
     preset(function, |launch| launch.shared_bytes = bytes)
 }
 
@@ -55,6 +61,7 @@ pub(crate) unsafe fn param_set_bytes(
     value: *const c_void,
     bytes: u32,
 ) -> Result {
+    valid(!value.is_null())?;
     // SAFETY: the caller gives the value's length.
     let value = unsafe { array(value.cast(), bytes as usize) }?;
     set_param(function, offset, value)
@@ -79,7 +86,7 @@ pub(crate) fn launch_grid_async(
     let launch = KernelNodeParamsV1 {
         function,
         grid: [width, height, 1].map(c_int::cast_unsigned),
-        block: preset.block,
+        block: preset.block.unwrap_or([1; 3]),
         shared_bytes: preset.shared_bytes,
         ..Default::default()
     };

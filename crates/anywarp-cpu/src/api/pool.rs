@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use super::prelude::*;
 use crate::Platform;
-use crate::memory::{AllocationKind, Liveness, Pool, PoolKind};
+use crate::memory::{AllocationKind, Liveness, Pool, PoolKind, Preference};
 use crate::unserved::refuse;
 use crate::work::Work;
 
@@ -115,8 +115,13 @@ pub(crate) fn device_get_mem_pool(out: Out<MemPool>, device: Device) -> Result {
     mem_get_mem_pool(out, &MemLocation::device(device), AllocationType::PINNED)
 }
 
+/// NVIDIA's driver also takes a managed pool here, if that prefers this device.
 pub(crate) fn device_set_mem_pool(device: Device, pool: MemPool) -> Result {
-    mem_set_mem_pool(&MemLocation::device(device), AllocationType::PINNED, pool)
+    let kind = match Driver::lock()?.pools.live(pool)?.kind {
+        PoolKind::Managed(_) => AllocationType::MANAGED,
+        PoolKind::Device(_) | PoolKind::Pinned => AllocationType::PINNED,
+    };
+    mem_set_mem_pool(&MemLocation::device(device), kind, pool)
 }
 
 /// The kind of pool that a location and a type of memory name.
@@ -130,8 +135,8 @@ fn pool_kind(driver: &Driver, location: MemLocation, kind: AllocationType) -> Re
     let is_wsl = current.is_ok_and(|state| state.settings.platform == Platform::Wsl);
     require(!is_wsl, Status::NOT_SUPPORTED)?;
     Ok(PoolKind::Managed(match location.kind {
-        LocationType::NONE => None,
-        _ => device_at(driver, location)?,
+        LocationType::NONE => Preference::Anywhere,
+        _ => device_at(driver, location)?.map_or(Preference::Host, Preference::Device),
     }))
 }
 

@@ -38,6 +38,10 @@ impl Tensor {
             interleave: narrow(self.interleave)?,
             swizzle: narrow(self.swizzle)?,
             fill: narrow(self.fill)?,
+            // A kernel may raise the rank, and the further dimensions then have one element.
+            sizes: [1; 5],
+            box_sizes: [1; 5],
+            steps: [1; 5],
             ..Map::default()
         };
         // SAFETY: the caller's promise.
@@ -151,6 +155,7 @@ pub(crate) unsafe fn tensor_map_encode_im2col(
 }
 
 pub(crate) fn tensor_map_replace_address(bytes: &mut TensorMap, address: *mut c_void) -> Result {
+    valid(!address.is_null())?;
     let map = Map {
         address: address_of(address),
         ..Map::from_bytes(*bytes)

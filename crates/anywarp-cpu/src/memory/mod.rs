@@ -21,7 +21,7 @@ use anywarp_sys::{AccessFlags, Context, Device, DevicePtr, Graph, MemPool, Statu
 use anywarp_vm::{Memory, Region, RegionKind};
 pub(crate) use hints::{Hint, Hints};
 pub(crate) use mapping::{GRANULARITY, Mapper, Mapping, VirtualMemory};
-pub(crate) use pool::{Pool, PoolKind, Pools};
+pub(crate) use pool::{Pool, PoolKind, Pools, Preference};
 use smallvec::SmallVec;
 
 use self::pieces::Carving;

@@ -15,16 +15,22 @@ const GROWTH: u64 = 32 << 20;
 pub(crate) enum PoolKind {
     Device(Device),
     Pinned,
-    /// With the device that it prefers, if any.
-    Managed(Option<Device>),
+    Managed(Preference),
+}
+
+/// Where a managed pool prefers its memory to be.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Preference {
+    Anywhere,
+    Host,
+    Device(Device),
 }
 
 impl PoolKind {
     fn device(self) -> Option<Device> {
         match self {
-            Self::Device(device) => Some(device),
-            Self::Pinned => None,
-            Self::Managed(preferred) => preferred,
+            Self::Device(device) | Self::Managed(Preference::Device(device)) => Some(device),
+            Self::Pinned | Self::Managed(_) => None,
         }
     }
 }

@@ -99,7 +99,7 @@ pub(crate) struct FunctionState {
 /// What has been set on a function for `cuLaunchGrid`.
 #[derive(Clone, Default)]
 pub(crate) struct PresetLaunch {
-    pub(crate) block: [u32; 3],
+    pub(crate) block: Option<[u32; 3]>,
     pub(crate) shared_bytes: u32,
     pub(crate) params: Vec<u8>,
     pub(crate) param_bytes: usize,

@@ -19,7 +19,19 @@ impl Textures {
     /// Since compute capability 3.0, this does not need the array's flag for surfaces.
     pub(crate) fn surface(&self, resource: &TextureResource) -> Result<Texture> {
         valid(resource.kind == TextureSource::ARRAY)?;
-        self.texels(resource)
+        let mut surface = self.texels(resource)?;
+        // Only sampling takes a 1-D array for a plane.
+        if self
+            .arrays
+            .get(Array(resource.source as usize))?
+            .layout
+            .descriptor
+            .height
+            == 0
+        {
+            surface.shape = TextureShape::Line;
+        }
+        Ok(surface)
     }
 
     pub(crate) fn texture(
@@ -115,31 +127,29 @@ fn of_memory(resource: &TextureResource) -> Result<Texture> {
     })
 }
 
-/// Keeps only a view's levels and layers, in its format.
+/// Keeps only a view's levels and layers, in its format. Each face of a cubemap counts as a layer.
 fn narrow(texture: &mut Texture, view: &ResourceView) -> Result {
-    if view.format != 0 {
-        let (format, channels) = view.texel().ok_or(Status::NOT_SUPPORTED)?;
-        let format = texel_format(format, channels)?;
-        valid(format.bytes() == texture.format.bytes())?;
-        texture.format = format;
-    }
+    let size = texture.levels[0].size.map(|count| count as usize);
+    valid(view.format != 0 && view.extent[0] != 0 && view.extent.map(|it| it.max(1)) == size)?;
+    let (format, channels) = view.texel().ok_or(Status::NOT_SUPPORTED)?;
+    let format = texel_format(format, channels)?;
+    valid(format.bytes() == texture.format.bytes())?;
+    texture.format = format;
+
     let [first, last] = view.levels.map(|level| level as usize);
-    valid(first <= last && last < texture.levels.len())?;
+    let last = last.min(texture.levels.len() - 1);
+    valid(first <= last)?;
     texture.levels = texture.levels[first..=last].to_vec();
 
     let [first, last] = view.layers.map(u64::from);
     if !texture.is_layered {
         return valid(view.layers == [0, 0]);
     }
-    let planes_in_layer = match texture.shape {
-        TextureShape::Cubemap => 6,
-        _ => 1,
-    };
     for level in &mut texture.levels {
         let [_, rows, planes] = level.size.map(u64::from);
-        valid(first <= last && (last + 1) * planes_in_layer <= planes)?;
-        level.address += first * planes_in_layer * rows * level.pitch;
-        level.size[2] = ((last + 1 - first) * planes_in_layer) as u32;
+        valid(first <= last && last < planes)?;
+        level.address += first * rows * level.pitch;
+        level.size[2] = (last + 1 - first) as u32;
     }
     Ok(())
 }

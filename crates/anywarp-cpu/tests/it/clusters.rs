@@ -10,6 +10,7 @@ use crate::rig::*;
 on_both!(
     a_kernel_node_keeps_its_clusters,
     occupancy_follows_the_kernels_bounds,
+    occupancy_counts_clusters_of_a_valid_launch,
     an_im2col_map_is_held_to_its_limits,
 );
 
@@ -97,17 +98,45 @@ unsafe fn occupancy_follows_the_kernels_bounds(cu: &Rig) -> Outcome {
     )?;
     assert_eq!(largest(plain)?, 16);
 
-    // A multiprocessor holds two of these blocks, and so at most one cluster's worth.
-    let count = DeviceAttribute::MULTIPROCESSOR_COUNT;
-    let multiprocessors = get(|out| cu.device_get_attribute(out, count, cu.device))?;
-    let active = get(|out| cu.occupancy_max_active_clusters(out, plain, &config))?;
-    assert!((multiprocessors / 2..=multiprocessors).contains(&active));
-
     let arguments = [cu.upload(&[0])];
     let mut params = pointers_to(&arguments);
     let fours = kernel(cu, ".explicitcluster .reqnctapercluster 4");
     let launched = cu.launch_kernel_ex(&config, fours, params.as_mut_ptr(), null_mut());
     assert_fails!(launched, INVALID_CLUSTER_SIZE);
+    assert_fails!(largest(fours), INVALID_CLUSTER_SIZE);
+    Ok(())
+}
+
+unsafe fn occupancy_counts_clusters_of_a_valid_launch(cu: &Rig) -> Outcome {
+    let plain = kernel(cu, "");
+    let active = |function, blocks, change: fn(&mut LaunchConfig)| {
+        let mut attribute = clusters_of(blocks);
+        let mut config = config(&mut attribute);
+        change(&mut config);
+        get(|out| cu.occupancy_max_active_clusters(out, function, &config))
+    };
+    // A multiprocessor holds two blocks of 1,024 threads, and eight of a cluster's at most.
+    let count = DeviceAttribute::MULTIPROCESSOR_COUNT;
+    let multiprocessors = get(|out| cu.device_get_attribute(out, count, cu.device))?;
+    assert_eq!(active(plain, 2, |_| ())?, multiprocessors);
+    assert_eq!(
+        active(plain, 2, |it| it.block[0] = 32)?,
+        multiprocessors * 4
+    );
+    assert_eq!(active(plain, 2, |it| it.block[0] = 2048)?, 0);
+    assert_eq!(active(plain, 2, |it| it.attribute_count = 0)?, 0);
+
+    assert_fails!(active(plain, 2, |it| it.grid[0] = 0), INVALID_VALUE);
+    assert_fails!(active(plain, 2, |it| it.grid[0] = 7), INVALID_CLUSTER_SIZE);
+    assert_fails!(active(plain, 24, |_| ()), INVALID_CLUSTER_SIZE);
+    let explicit = kernel(cu, ".explicitcluster");
+    assert_fails!(
+        active(explicit, 2, |it| it.attribute_count = 0),
+        INVALID_CLUSTER_SIZE
+    );
+    let non_portable = FunctionAttribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+    cu.func_set_attribute(plain, non_portable, 1)?;
+    assert_eq!(active(plain, 24, |_| ())?, 0);
     Ok(())
 }
 

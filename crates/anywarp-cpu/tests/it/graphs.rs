@@ -9,7 +9,7 @@ use crate::rig::*;
 on_both!(
     a_child_graph_is_a_copy,
     bad_edges_are_refused,
-    flags_that_exclude_each_other_are_refused,
+    an_executable_keeps_some_flags_and_refuses_others,
     an_executable_changes_only_when_told,
     an_update_needs_the_same_shape,
     a_programmatic_edge_keeps_its_data,
@@ -67,13 +67,26 @@ unsafe fn a_child_graph_is_a_copy(cu: &Rig) -> Outcome {
     Ok(())
 }
 
-unsafe fn flags_that_exclude_each_other_are_refused(cu: &Rig) -> Outcome {
-    const AUTO_FREE_AND_DEVICE_LAUNCH: u64 = 0b101;
-    let (graph, _) = chain(cu, cu.upload(&[0]), &[1]);
-    assert_fails!(
-        get(|out| cu.graph_instantiate_with_flags(out, graph, AUTO_FREE_AND_DEVICE_LAUNCH)),
-        INVALID_VALUE
-    );
+unsafe fn an_executable_keeps_some_flags_and_refuses_others(cu: &Rig) -> Outcome {
+    const AUTO_FREE: u64 = 1;
+    const UPLOAD: u64 = 2;
+    const DEVICE_LAUNCH: u64 = 4;
+    const NODE_PRIORITY: u64 = 8;
+    let word = cu.upload(&[0]);
+    let (graph, _) = chain(cu, word, &[1]);
+    let instantiate = |graph, flags| get(|out| cu.graph_instantiate_with_flags(out, graph, flags));
+    for flags in [UPLOAD, AUTO_FREE | DEVICE_LAUNCH, 16] {
+        assert_fails!(instantiate(graph, flags), INVALID_VALUE);
+    }
+    let empty = get(|out| cu.graph_create(out, 0))?;
+    assert_fails!(instantiate(empty, DEVICE_LAUNCH), INVALID_VALUE);
+
+    for kept in [AUTO_FREE, DEVICE_LAUNCH] {
+        let executable = instantiate(graph, kept | NODE_PRIORITY)?;
+        assert_eq!(get(|out| cu.graph_exec_get_flags(executable, out))?, kept);
+        cu.graph_launch(executable, Stream::NULL)?;
+    }
+    assert_eq!(cu.read(word), [2]);
     Ok(())
 }
 

@@ -6,7 +6,8 @@ use crate::rig::*;
 
 on_both!(
     the_host_and_kernels_share_a_pools_memory,
-    a_default_pool_can_be_replaced
+    a_default_pool_can_be_replaced,
+    a_pool_serves_only_its_own_place
 );
 
 const HOST: MemLocation = MemLocation {
@@ -64,4 +65,37 @@ unsafe fn a_default_pool_can_be_replaced(cu: &Rig) -> Outcome {
         assert_eq!(current()?, default);
     }
     Ok(())
+}
+
+unsafe fn a_pool_serves_only_its_own_place(cu: &Rig) -> Outcome {
+    let device = MemLocation::device(cu.device);
+    let places = [
+        (device, AllocationType::PINNED),
+        (HOST, AllocationType::PINNED),
+        (device, AllocationType::MANAGED),
+        (HOST, AllocationType::MANAGED),
+        (MemLocation::default(), AllocationType::MANAGED),
+    ];
+    for (index, (location, kind)) in places.into_iter().enumerate() {
+        let pool = create(cu, location, kind);
+        for (_, (location, kind)) in places
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != index)
+        {
+            assert_fails!(cu.mem_set_mem_pool(location, *kind, pool), INVALID_VALUE);
+        }
+        if location.kind != device.kind {
+            assert_fails!(cu.device_set_mem_pool(cu.device, pool), INVALID_VALUE);
+        }
+        cu.mem_pool_destroy(pool)?;
+    }
+
+    // The call for a device takes its managed pool too, but its allocations do not come from that.
+    let managed = create(cu, device, AllocationType::MANAGED);
+    cu.device_set_mem_pool(cu.device, managed)?;
+    assert_ne!(get(|out| cu.device_get_mem_pool(out, cu.device))?, managed);
+    let current = get(|out| cu.mem_get_mem_pool(out, &device, AllocationType::MANAGED))?;
+    assert_eq!(current, managed);
+    cu.mem_pool_destroy(managed)
 }

@@ -8,7 +8,7 @@ use num_complex::Complex64;
 use parking_lot::Mutex;
 
 use super::handle::Settings;
-use super::{Error, Result, ensure};
+use super::{Error, Result, Status, ensure};
 use crate::driver::{Driver, Memory, Outcome};
 use crate::handles::Handle;
 use crate::linear::{DataType, Operand, Product, Scale, with_number};
@@ -99,7 +99,12 @@ impl Call {
         (result, data_type): (Scalar, DataType),
         work: impl Fn(&mut Memory<'_>) -> Outcome<Complex64> + Send + Sync + 'static,
     ) -> Result {
-        ensure!(!result.is_null(), "result is null");
+        if result.is_null() {
+            return Err(Error::Unchecked(
+                Status::MappingError,
+                "result is null".into(),
+            ));
+        }
         let encoded = move |memory: &mut Memory<'_>| Ok(data_type.encode(&[work(memory)?]));
         if self.settings.has_device_scalars {
             let result = Operand::scalar(c"result", result.addr() as DevicePtr, data_type);

@@ -2,13 +2,13 @@
 
 use anywarp_sys::DevicePtr;
 
-use super::argument::{Argument, Operation, data_type, size};
+use super::argument::{Argument, Operation, size};
 use super::call::{Call, Scalar};
 use super::export::export_families;
 use super::precision::Compute;
-use super::{Code, Result, ensure};
+use super::{Code, Error, Result, ensure};
 use crate::linear::DataType::{self, *};
-use crate::linear::Product;
+use crate::linear::{Product, Scale};
 
 /// The arguments that every member of the family has.
 pub(super) struct Gemm {
@@ -44,8 +44,11 @@ impl Gemm {
         let a = a.after(Operation::new(self.operations[0])?, [m, k])?;
         let b = b.after(Operation::new(self.operations[1])?, [k, n])?;
         let c = c.matrix([m, n])?;
-        // SAFETY: the contract is the same.
-        let (alpha, beta) = unsafe { call.alpha_and_beta(self.scales, scale_type) }?;
+        let (alpha, beta) = match m == 0 || n == 0 {
+            true => (Scale::ZERO, Scale::ZERO),
+            // SAFETY: the contract is the same.
+            false => unsafe { call.alpha_and_beta(self.scales, scale_type) }?,
+        };
         Ok(Product {
             alpha,
             a,
@@ -62,7 +65,11 @@ impl Gemm {
     unsafe fn launch(&self, call: &Call, scale_type: DataType, count: impl Into<i64>) -> Result {
         // SAFETY: the contract is the same.
         let product = unsafe { self.check(call, scale_type) }?;
-        call.multiply(product, scale_type, size("batchCount", count)?)
+        let count = size("batchCount", count)?;
+        if count > 0 {
+            require_pointers(&product)?;
+        }
+        call.multiply(product, scale_type, count)
     }
 
     /// Launches a call whose types are among its arguments.
@@ -81,6 +88,33 @@ impl Gemm {
     }
 }
 
+/// Refuses a null pointer to a matrix that the product is known to use.
+pub(super) fn require_pointers(product: &Product) -> Result {
+    let Product {
+        alpha,
+        a,
+        b,
+        beta,
+        c,
+        d,
+    } = product;
+    let is_empty = d.size().contains(&0);
+    let multiplies = !alpha.is_known_zero() && a.size()[1] != 0;
+    let uses = [
+        ("A", a, multiplies),
+        ("B", b, multiplies),
+        ("C", c, !beta.is_known_zero()),
+        ("the result", d, true),
+    ];
+    for (name, matrix, is_used) in uses {
+        ensure!(
+            is_empty || !is_used || matrix.pointer != 0,
+            "{name} is null"
+        );
+    }
+    Ok(())
+}
+
 /// `A`, `B` and `C`, from their pointers, types and leading dimensions.
 pub(super) fn matrices(
     [a, b, c]: [DevicePtr; 3],
@@ -96,7 +130,11 @@ pub(super) fn matrices(
 }
 
 pub(super) fn data_types([a, b, c]: [Code; 3]) -> Result<[DataType; 3]> {
-    Ok([data_type(a)?, data_type(b)?, data_type(c)?])
+    let known = |code| {
+        let unknown = || Error::Invalid(format!("{code} is no cudaDataType that it takes"));
+        DataType::from_code(code).ok_or_else(unknown)
+    };
+    Ok([known(a)?, known(b)?, known(c)?])
 }
 
 pub(super) fn strided(arguments: [Argument; 3], strides: [i64; 3]) -> [Argument; 3] {
@@ -153,7 +191,7 @@ export_families! {
         let types = data_types([a_type, b_type, c_type])?;
         let matrices = matrices([a, b, c], types, [lda, ldb, ldc]);
         if Compute::F32.scale_type(matrices)? != scale_type {
-            return Err(super::Error::Unsupported(format!("the types {types:?}")));
+            return Err(Error::Unsupported(format!("the types {types:?}")));
         }
         let gemm = Gemm::new([transa, transb], [m, n, k], [alpha, beta], matrices);
         // SAFETY: the scales have the type that the call's name gives.

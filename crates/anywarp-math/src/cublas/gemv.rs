@@ -3,11 +3,11 @@
 use anywarp_sys::DevicePtr;
 use num_complex::Complex64;
 
-use super::argument::{Argument, Operation, size, triangle};
+use super::argument::{Argument, Operation, length, size, triangle};
 use super::call::{Call, Scalar};
 use super::export::export_families;
 use super::gemm::strided;
-use super::{Code, Result};
+use super::{Code, Result, Status};
 use crate::driver::{Memory, Outcome};
 use crate::linear::DataType::{self, *};
 use crate::linear::{Number, Part, Product, Scale, Triangle, with_number};
@@ -46,16 +46,17 @@ unsafe fn gemv(
         R16F | R16BF => R32F,
         wide => wide,
     };
-    let a = Operation::new(operation)?.apply(a.matrix([size("m", m)?, size("n", n)?])?);
-    let [rows, columns] = a.size();
-    let (x, y) = (x.vector(columns)?, y.vector(rows)?);
-    let count = size("batchCount", count)?;
-    // SAFETY: the contract is the same.
-    let (alpha, beta) = unsafe { call.alpha_and_beta(scales, scale_type) }?;
-    // Unlike GEMM, this does not scale its output if the sums are empty.
-    if columns == 0 {
+    // Unlike its manual, NVIDIA's library takes a negative size for zero, and any increment.
+    let stored = [length(m), length(n)];
+    if stored.contains(&0) {
         return Ok(());
     }
+    let a = Operation::new(operation)?.apply(a.matrix(stored)?);
+    let [rows, columns] = a.size();
+    let (x, y) = (x.any_vector(columns), y.any_vector(rows));
+    let count = size("batchCount", count).map_err(|it| it.failing_as(Status::ExecutionFailed))?;
+    // SAFETY: the contract is the same.
+    let (alpha, beta) = unsafe { call.alpha_and_beta(scales, scale_type) }?;
     let product = Product {
         alpha,
         a,

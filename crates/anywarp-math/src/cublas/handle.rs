@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use anywarp_sys::{DevicePtr, Stream};
+use anywarp_sys::{DeviceAttribute, DevicePtr, Stream};
 
 use super::export::export;
 use super::{Code, Error, Out, Result, ensure, put};
@@ -13,7 +13,6 @@ use crate::handles::{Handle, Handles};
 const VERSION: [c_int; 3] = [13, 0, 0];
 const VERSION_NUMBER: c_int = VERSION[0] * 10_000 + VERSION[1] * 100 + VERSION[2];
 const RUNTIME_VERSION: usize = 13_000;
-const WORKSPACE_ALIGNMENT: u64 = 256;
 
 static HANDLES: Handles<Settings> = Handles::new();
 
@@ -41,6 +40,18 @@ impl Settings {
 fn create(out: Out<'_, Handle>) -> Result {
     Driver::current().map_err(|_| Error::NotInitialised)?;
     put(out, HANDLES.insert(Settings::default()))
+}
+
+fn multiprocessors() -> Result<c_int> {
+    let table = &Driver::current().map_err(|_| Error::NotInitialised)?.table;
+    let (mut device, mut count) = (0, 0);
+    // SAFETY: each call writes one local.
+    let asked = unsafe {
+        table.ctx_get_device(&mut device).and_then(|()| {
+            table.device_get_attribute(&mut count, DeviceAttribute::MULTIPROCESSOR_COUNT, device)
+        })
+    };
+    asked.map(|()| count).map_err(|_| Error::NotInitialised)
 }
 
 fn property(which: Code, out: Out<'_, c_int>) -> Result {
@@ -89,13 +100,9 @@ export! {
         put(out, Settings::of(handle)?.stream)
     }
 
-    fn cublasSetWorkspace_v2(handle: Handle, workspace: DevicePtr, _bytes: usize) {
-        Settings::of(handle)?;
-        ensure!(
-            workspace.is_multiple_of(WORKSPACE_ALIGNMENT),
-            "the workspace is not aligned to {WORKSPACE_ALIGNMENT} bytes"
-        );
-        Ok(())
+    // The manual asks for an aligned workspace, but NVIDIA's library takes any.
+    fn cublasSetWorkspace_v2(handle: Handle, _workspace: DevicePtr, _bytes: usize) {
+        Settings::of(handle).map(drop)
     }
 
     fn cublasSetPointerMode_v2(handle: Handle, mode: Code) {
@@ -137,7 +144,8 @@ export! {
 
     fn cublasSetSmCountTarget(handle: Handle, count: c_int) {
         Settings::change(handle, |settings| {
-            ensure!(count >= 0, "smCountTarget is {count}");
+            let most = multiprocessors()?;
+            ensure!((0..=most).contains(&count), "smCountTarget is {count}, of {most}");
             settings.multiprocessor_target = count;
             Ok(())
         })

@@ -31,10 +31,11 @@ fn place_of_smallest(x: &[Complex64]) -> f64 {
     place_of_best(x, |new, best| new < best)
 }
 
-/// Counts from one, and gives the first of equals. An empty vector gives zero.
+/// Counts from one, and gives the first of equals. Any number beats NaN. An empty vector gives zero.
 fn place_of_best(x: &[Complex64], is_better: fn(f64, f64) -> bool) -> f64 {
     let sizes = x.iter().map(Complex64::l1_norm).enumerate();
-    let best = sizes.reduce(|best, new| if is_better(new.1, best.1) { new } else { best });
+    let beats = |new: f64, best: f64| is_better(new, best) || best.is_nan() && !new.is_nan();
+    let best = sizes.reduce(|best, new| if beats(new.1, best.1) { new } else { best });
     best.map_or(0.0, |(index, _)| (index + 1) as f64)
 }
 
@@ -194,6 +195,9 @@ export_families! {
     cublasCscal_v2([C32F; 2]), cublasZscal_v2([C64F; 2]),
     cublasCsscal_v2([C32F, R32F]), cublasZdscal_v2([C64F, R64F]) + _64:
     fn(call, [of, scale_type]: [DataType; 2])(n: Int, alpha: Scalar, x: DevicePtr, incx: Int) {
+        if length(n) == 0 {
+            return Ok(());
+        }
         // SAFETY: the scale has the type that the call's name gives.
         let alpha = unsafe { call.scale(c"alpha", alpha, scale_type) }?;
         scal(call, alpha, vector(n, x, of, incx))

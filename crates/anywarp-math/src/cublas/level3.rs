@@ -54,16 +54,20 @@ impl Trsm {
         if m == 0 || n == 0 {
             return Ok(());
         }
-        call.launch(&[alpha.pointer(), a.pointer, b.pointer], count, move |memory, index| {
-            with_number!(b.data_type, T => {
-                let mut x = b.zeros::<T>(memory, index)?;
-                if !alpha.load::<T>(memory, index)?.are_zero() {
-                    alpha.add_term(memory, index, b, &mut x)?;
+        call.launch(
+            &[alpha.pointer(), a.pointer, b.pointer],
+            count,
+            move |memory, index| {
+                with_number!(b.data_type, T => {
+                    // Unlike its manual, NVIDIA's library reads both matrices even if `alpha` is zero.
+                    let alpha = alpha.load::<T>(memory, index)?.at(0);
+                    let mut x = b.updated().member(memory, index)?.load::<T>(memory)?;
+                    x.update(|_, _, value| alpha * value);
                     substitute(&a.member(memory, index)?.load(memory)?, triangle, diagonal, &mut x);
-                }
-                b.member(memory, index)?.store(memory, x)
-            })
-        })
+                    b.member(memory, index)?.store(memory, x)
+                })
+            },
+        )
     }
 }
 
@@ -74,10 +78,8 @@ export_families! {
         beta: Scalar, c: DevicePtr, ldc: Int,
     ) {
         let (n, k, operation) = (size("n", n)?, size("k", k)?, Operation::new(trans)?);
-        ensure!(
-            !of.is_complex() || operation != Operation::ConjugateTranspose,
-            "trans is CUBLAS_OP_C, which would not give a symmetric matrix"
-        );
+        // NVIDIA's library takes CUBLAS_OP_C for CUBLAS_OP_T, which keeps the result symmetric.
+        let operation = if operation == Operation::None { operation } else { Operation::Transpose };
         let a = Argument::new(c"A", a, of, lda).after(operation, [n, k])?;
         let c = Argument::new(c"C", c, of, ldc).matrix([n, n])?;
         let c = c.only(Part::Triangle(triangle(uplo)?));

@@ -7,7 +7,7 @@ use num_complex::Complex64;
 
 use super::argument::{Argument, Operation, size};
 use super::export::export_families;
-use super::{Code, Out, Result, put};
+use super::{Code, Out, Result, Status, put};
 use crate::driver::{Fault, Memory, Outcome};
 use crate::linear::DataType::{self, *};
 use crate::linear::solve::Lu;
@@ -132,7 +132,8 @@ export_families! {
         }
         let shape = [size("n", n)?, size("nrhs", nrhs)?];
         let sides = Argument::new(c"B", b, of, ldb).indirect().matrix(shape)?.updated();
-        let count = if shape.contains(&0) { 0 } else { size("batchSize", count)? };
+        let count = if shape.contains(&0) { 0 } else { count };
+        let count = size("batchSize", count).map_err(|it| it.failing_as(Status::InternalError))?;
         call.launch(&[a, pivots, b], count, move |memory, index| {
             with_number!(of, T => {
                 let lu = factors.load::<T>(memory, index)?;

@@ -18,7 +18,7 @@ mod unserved;
 
 use std::mem::MaybeUninit;
 
-use self::status::{Error, Result, ensure};
+use self::status::{Error, Result, Status, ensure};
 
 /// A member of one of C's enumerations, which has yet to be checked.
 type Code = u32;

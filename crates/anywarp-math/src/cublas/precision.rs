@@ -14,14 +14,25 @@ pub(super) enum Compute {
 }
 
 impl Compute {
+    /// Before CUDA 11 cuBLAS took a `cudaDataType` here, and C programs still pass those.
     pub(super) fn new(code: Code) -> Result<Self> {
-        // Before CUDA 11 this argument was a `cudaDataType`, and C programs still pass those.
-        match (code, DataType::from_code(code)) {
-            (64 | 65, _) | (_, Some(R16F)) => Ok(Self::F16),
-            (68 | 69 | 74 | 75 | 77 | 78, _) | (_, Some(R32F | C32F)) => Ok(Self::F32),
-            (70 | 71 | 79, _) | (_, Some(R64F | C64F)) => Ok(Self::F64),
-            (72 | 73, _) | (_, Some(R32I)) => Ok(Self::I32),
-            _ => Err(Error::Invalid(format!("{code} is no cublasComputeType_t"))),
+        match DataType::from_code(code) {
+            Some(R16F) => Ok(Self::F16),
+            Some(R32F | C32F) => Ok(Self::F32),
+            Some(R64F | C64F) => Ok(Self::F64),
+            Some(R32I) => Ok(Self::I32),
+            _ => Self::exactly(code),
+        }
+    }
+
+    /// cuBLASLt takes only the enumeration's own members.
+    pub(super) fn exactly(code: Code) -> Result<Self> {
+        match code {
+            64 | 65 => Ok(Self::F16),
+            68 | 69 | 74 | 75 | 77 | 78 => Ok(Self::F32),
+            70 | 71 | 79 => Ok(Self::F64),
+            72 | 73 => Ok(Self::I32),
+            _ => Err(Error::Unsupported(format!("cublasComputeType_t {code}"))),
         }
     }
 

@@ -12,6 +12,8 @@ pub(super) enum Error {
     NotInitialised,
     /// What is wrong with an argument.
     Invalid(String),
+    /// A bad argument that NVIDIA's library passes on, and so fails with another status.
+    Unchecked(Status, String),
     /// What was asked for, in words that can follow "with".
     Unsupported(String),
     /// The driver refused a copy.
@@ -29,6 +31,16 @@ macro_rules! ensure {
     };
 }
 pub(super) use ensure;
+
+impl Error {
+    /// Gives a bad argument the status that NVIDIA's library fails with, which does not check it.
+    pub(super) fn failing_as(self, status: Status) -> Self {
+        match self {
+            Self::Invalid(problem) => Self::Unchecked(status, problem),
+            other => other,
+        }
+    }
+}
 
 macro_rules! statuses {
     ($($status:ident = $code:literal, $name:literal, $text:literal;)*) => {
@@ -63,13 +75,15 @@ statuses! {
 
 /// Runs the call `name`, explains a refusal on standard error, and lets no panic out.
 pub(super) fn guard(name: &str, call: impl FnOnce() -> Result) -> Status {
+    let refuse = |status, problem| {
+        crate::tell_once(format!("{name} is refused: {problem}"));
+        status
+    };
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => Status::Success,
         Ok(Err(Error::NotInitialised)) => Status::NotInitialized,
-        Ok(Err(Error::Invalid(problem))) => {
-            crate::tell_once(format!("{name} is refused: {problem}"));
-            Status::InvalidValue
-        }
+        Ok(Err(Error::Invalid(problem))) => refuse(Status::InvalidValue, problem),
+        Ok(Err(Error::Unchecked(status, problem))) => refuse(status, problem),
         Ok(Err(Error::Unsupported(feature))) => {
             crate::note_unsupported(&format!("{name} with {feature}"));
             Status::NotSupported

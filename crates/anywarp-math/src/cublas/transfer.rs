@@ -22,7 +22,7 @@ unsafe fn copy(
 ) -> Result {
     let (rows, columns) = (
         size("the number of rows", rows)?,
-        size("the length", columns)?,
+        size("the length", columns).map_err(|it| it.failing_as(Status::MappingError))?,
     );
     ensure!(element_size > 0, "elemSize is {element_size}");
     for (_, step) in sides {

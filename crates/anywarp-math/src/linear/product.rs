@@ -61,6 +61,13 @@ impl Product {
 }
 
 impl Scale {
+    pub(crate) const ZERO: Self = Self::Value(Complex64::ZERO);
+
+    /// Whether it is zero, as far as the host can tell at the call.
+    pub(crate) fn is_known_zero(&self) -> bool {
+        matches!(self, Self::Value(value) if *value == Complex64::ZERO)
+    }
+
     /// Its address on the device, or null.
     pub(crate) fn pointer(&self) -> DevicePtr {
         match self {

@@ -27,6 +27,8 @@ pub(crate) enum TextureOp {
 pub(crate) struct Lookup {
     pub has_integer_coordinates: bool,
     pub gives_halves: bool,
+    /// Whether it has a level or gradients. Only then does a sampler's bias apply.
+    pub has_level: bool,
     /// The channel that `tld4` takes from each of four texels.
     pub gathers: Option<u8>,
 }
@@ -49,18 +51,12 @@ pub(crate) enum Boundary {
     Zero,
 }
 
-/// Axes are 0 to 2.
+/// What an instruction asks of an object.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum TextureQuery {
-    Size(u8),
-    Layers,
-    Levels,
-    ChannelType,
-    ChannelOrder,
+    Width,
+    Height,
+    Depth,
+    /// Whether the channels are signed integers, which `sured.p` needs to know.
     IsSigned,
-    IsNormalised,
-    Filters,
-    AddressMode(u8),
-    /// Something that only objects from a graphics API have, such as samples.
-    Zero,
 }

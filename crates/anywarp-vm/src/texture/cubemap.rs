@@ -2,6 +2,18 @@
 
 pub(super) const FACES: u32 = 6;
 
+/// A direction as a GPU takes it: a NaN counts as zero, and so does all of an infinite direction.
+pub(super) fn finite(direction: [f32; 3]) -> [f32; 3] {
+    let is_infinite = direction.iter().any(|part| part.is_infinite());
+    direction.map(|part| {
+        if is_infinite || part.is_nan() {
+            0.0
+        } else {
+            part
+        }
+    })
+}
+
 /// The face that a direction points at.
 pub(super) fn face_of(direction: [f32; 3]) -> u32 {
     let [x, y, z] = direction.map(f32::abs);
@@ -15,7 +27,8 @@ pub(super) fn face_of(direction: [f32; 3]) -> u32 {
     2 * axis as u32 + u32::from(direction[axis] < 0.0)
 }
 
-/// Where a direction meets the plane of a face. The face runs from 0 to 1.
+/// Where a direction meets the plane of a face. The face runs from 0 to 1, and a direction of
+/// no length meets its centre.
 pub(super) fn project(face: u32, [x, y, z]: [f32; 3]) -> [f32; 2] {
     let [s, t, major] = match face {
         0 => [-z, -y, x],
@@ -25,6 +38,9 @@ pub(super) fn project(face: u32, [x, y, z]: [f32; 3]) -> [f32; 2] {
         4 => [x, -y, z],
         _ => [-x, -y, -z],
     };
+    if major == 0.0 {
+        return [0.5; 2];
+    }
     [s, t].map(|minor| (minor / major + 1.0) / 2.0)
 }
 

@@ -1,46 +1,27 @@
-//! The answers to `txq` and `suq`.
+//! The answers to `txq` and `suq`, which are an H100's. Layers count along the axis that follows the
+//! texture's own.
 
-use super::{AddressMode, ChannelKind, Texture, TextureShape};
+use super::{ChannelKind, Texture, TextureShape};
 use crate::ir::TextureQuery;
 
 impl Texture {
     pub(crate) fn query(&self, query: TextureQuery, level: u32) -> u32 {
-        let sampler = self.sampler.unwrap_or_default();
-        let last = self.levels.len() - 1;
-        match query {
-            TextureQuery::Size(2) if self.shape != TextureShape::Volume => 1,
-            TextureQuery::Size(axis) => self.levels[last.min(level as usize)].size[axis as usize],
-            TextureQuery::Layers if self.is_layered => self.layers(),
-            TextureQuery::Levels => self.levels.len() as u32,
-            TextureQuery::Layers | TextureQuery::Zero => 0,
-            TextureQuery::ChannelType => self.opencl_channel_type(),
-            // `CL_R`, `CL_RG` and `CL_RGBA`.
-            TextureQuery::ChannelOrder => match self.format.channels {
-                1 => 0x10b0,
-                2 => 0x10b2,
-                _ => 0x10b5,
-            },
-            TextureQuery::IsSigned => (self.format.kind == ChannelKind::Signed).into(),
-            TextureQuery::IsNormalised => sampler.is_normalised.into(),
-            TextureQuery::Filters => sampler.filters_texels.into(),
-            TextureQuery::AddressMode(axis) => match sampler.address_modes[axis as usize] {
-                AddressMode::Wrap => 0,
-                AddressMode::Mirror => 1,
-                AddressMode::Clamp => 3,
-                AddressMode::Border => 4,
-            },
-        }
-    }
-
-    /// The ISA gives formats OpenCL's numbers, in which the sizes of one kind are consecutive.
-    fn opencl_channel_type(&self) -> u32 {
-        let of_eight_bits = match self.format.kind {
-            ChannelKind::SignedNormalised => 0x10d0,
-            ChannelKind::UnsignedNormalised | ChannelKind::Srgb => 0x10d2,
-            ChannelKind::Signed => 0x10d7,
-            ChannelKind::Unsigned => 0x10da,
-            ChannelKind::Float => 0x10dc,
+        let Some(level) = self.levels.get(level as usize) else {
+            return 0;
         };
-        of_eight_bits + self.format.bits / 16
+        let [width, rows, planes] = level.size;
+        let is_surface = self.sampler.is_none();
+        match (query, self.shape) {
+            (TextureQuery::IsSigned, _) => (self.format.kind == ChannelKind::Signed).into(),
+            (TextureQuery::Width, _) => width,
+            (TextureQuery::Height, TextureShape::Line) if self.is_layered => planes,
+            (TextureQuery::Height, TextureShape::Line) if is_surface => 0,
+            (TextureQuery::Height, _) => rows,
+            (TextureQuery::Depth, TextureShape::Line) => 0,
+            (TextureQuery::Depth, TextureShape::Volume) => planes,
+            (TextureQuery::Depth, TextureShape::Cubemap) if is_surface => planes,
+            (TextureQuery::Depth, _) if self.is_layered => self.layers(),
+            (TextureQuery::Depth, _) => 0,
+        }
     }
 }

@@ -12,6 +12,8 @@ use crate::types::Type;
 
 /// A GPU keeps eight bits of the fraction by which it interpolates.
 const FRACTION_STEPS: i64 = 256;
+/// A GPU keeps this many bits of the offsets of a `tex`.
+const OFFSET_BITS: u32 = 4;
 /// The neighbours that a gather returns, counter-clockwise from the lower left.
 const GATHER_ORDER: [u32; 4] = [0b10, 0b11, 0b01, 0b00];
 
@@ -91,13 +93,15 @@ impl<'t> Sampling<'t> {
     pub(crate) fn tap(&self, at: &Position, tap: u32) -> Tap {
         let lookup = self.lookup;
         let tap = lookup.gathers.map_or(tap, |_| GATHER_ORDER[tap as usize]);
-        let (level, mut weight) = self.level(at.level, tap >> self.filtered_axes != 0);
+        let (level, level_weight) = self.level(at.level, tap >> self.filtered_axes != 0);
+        let mut weight = level_weight;
         let mut point = at.coordinates.map(f32::from_bits);
         let is_cubemap = self.texture.shape == TextureShape::Cubemap;
         let mut first_plane = at.layer.min(self.last_layer);
         let mut face = 0;
         if is_cubemap {
             first_plane *= cubemap::FACES;
+            point = cubemap::finite(point);
             face = cubemap::face_of(point);
             let [s, t] = cubemap::project(face, point);
             point = [s, t, 0.0];
@@ -121,7 +125,8 @@ impl<'t> Sampling<'t> {
                 } else {
                     floor(coordinate)
                 };
-                index + i64::from(at.offsets[axis])
+                let unused = lookup.gathers.map_or(32 - OFFSET_BITS, |_| 0);
+                index + i64::from(at.offsets[axis] << unused >> unused)
             },
         );
         let x = index_along(0, &mut weight);
@@ -129,6 +134,11 @@ impl<'t> Sampling<'t> {
         let z = (self.axes > 2).then(|| index_along(2, &mut weight));
 
         let inside = if is_cubemap && self.sampler.is_seamless && self.filtered_axes > 0 {
+            if lookup.gathers.is_none() {
+                let texel = [x, y.unwrap_or(0)];
+                weight +=
+                    level_weight * share_of_corner([point[0], point[1]], texel, level.size[0]);
+            }
             y.map(|y| cubemap::across_edges(face, [x, y], level.size[0]))
         } else {
             let resolve = |axis: usize, index| self.modes[axis].resolve(index, level.size[axis]);
@@ -154,10 +164,17 @@ impl<'t> Sampling<'t> {
         if last == 0 {
             return (&levels[0], 1.0);
         }
-        let detail = (detail + self.sampler.level_bias).max(self.sampler.min_level);
+        let detail = if detail.is_nan() { 0.0 } else { detail };
+        let bias = if self.lookup.has_level {
+            self.sampler.level_bias
+        } else {
+            0.0
+        };
+        let detail = (detail + bias).max(self.sampler.min_level);
         let detail = f64::from(detail.min(self.sampler.max_level)).clamp(0.0, last as f64);
         let (index, weight) = if self.filters_levels {
-            neighbour(detail, is_upper)
+            let steps = FRACTION_STEPS as f64;
+            neighbour(floor(detail * steps) as f64 / steps, is_upper)
         } else {
             (floor(detail + 0.5), 1.0)
         };
@@ -221,20 +238,68 @@ impl Texture {
         }
     }
 
-    /// The level of detail at which the longer of two gradients spans one texel.
+    /// The level of detail for two gradients, as an H100 finds it. It is that at which the longest
+    /// of them and their two diagonals spans one texel, where a diagonal counts for 11/16.
     pub(crate) fn level_of_detail(&self, point: [f32; 3], gradients: [[f32; 3]; 2]) -> f32 {
-        let [along_x, along_y] = gradients.map(|mut gradient| {
+        let [along_x, along_y]: [[f32; 3]; 2] = gradients.map(|mut gradient| {
             if self.shape == TextureShape::Cubemap {
                 let face = cubemap::face_of(point);
                 let moved = std::array::from_fn(|axis| point[axis] + gradient[axis]);
                 let [from, to] = [point, moved].map(|at| cubemap::project(face, at));
                 gradient = [to[0] - from[0], to[1] - from[1], 0.0];
             }
-            let steps = gradient.iter().zip(self.levels[0].size).take(self.axes());
-            let squares = steps.map(|(step, size)| (step * size as f32).powi(2));
-            squares.sum::<f32>()
+            let size = self.levels[0].size;
+            let in_texels = |axis: usize| gradient[axis] * size[axis] as f32;
+            std::array::from_fn(|axis| {
+                if axis < self.axes() {
+                    in_texels(axis)
+                } else {
+                    0.0
+                }
+            })
         });
-        along_x.max(along_y).log2() / 2.0
+        let diagonal = |sign: f32| {
+            let sum = std::array::from_fn(|axis| along_x[axis] + sign * along_y[axis]);
+            rough_length(sum) * (11.0 / 16.0)
+        };
+        let lengths = [
+            rough_length(along_x),
+            rough_length(along_y),
+            diagonal(1.0),
+            diagonal(-1.0),
+        ];
+        let longest = lengths.into_iter().fold(0.0, f32::max);
+        let steps = FRACTION_STEPS as f64;
+        ((f64::from(longest).log2() * steps).ceil() / steps) as f32
+    }
+}
+
+/// A vector's length as a texture unit estimates it, with no square root.
+fn rough_length(vector: [f32; 3]) -> f32 {
+    let mut sizes = vector.map(f32::abs);
+    sizes.sort_by(f32::total_cmp);
+    sizes[2] + sizes[1] * (11.0 / 32.0) + sizes[0] / 4.0
+}
+
+/// What a seamless filter at `point` adds to the weight of `texel`, on a face of this size.
+///
+/// Only three texels meet at a cube's corner. They share the weight of the fourth, in thirds.
+fn share_of_corner(point: [f32; 2], texel: [i64; 2], size: u32) -> f32 {
+    let is_outside = |index: i64| !(0..i64::from(size)).contains(&index);
+    let weight_outside = |at: f32| {
+        let both =
+            [false, true].map(|is_upper| neighbour(f64::from(at * size as f32) - 0.5, is_upper));
+        both.iter()
+            .find(|(index, _)| is_outside(*index))
+            .map_or(0.0, |&(_, weight)| weight)
+    };
+    let corner = weight_outside(point[0]) * weight_outside(point[1]);
+    let steps = FRACTION_STEPS as f32;
+    let third = (corner * steps / 3.0).round() / steps;
+    match texel.map(is_outside) {
+        [true, true] => -corner,
+        [false, false] => corner - 2.0 * third,
+        _ => third,
     }
 }
 

@@ -307,5 +307,50 @@ fn a_tensor_copy_that_does_not_fit_its_map_is_reported() {
         "numbers of dimensions",
     );
     let result = load_box(images(), "", "4d", "[in, {1, 0, 0, 0}], [landed]", 4);
-    assert_fault(result, ReportKind::Misaligned, "first coordinate");
+    assert_fault(result, ReportKind::IllegalInstruction, "first coordinate");
+}
+
+/// An H100 faults on each of these, but for the last, for which it loads other pixels.
+#[test]
+fn a_size_or_a_pixel_that_a_gpu_cannot_use_is_reported() {
+    let tile = "[in, {0, 0, 0, 0}], [landed]";
+    let with_images = |count| {
+        let map = TensorMap {
+            sizes: [4, 3, 2, count, 0],
+            ..images()
+        };
+        load_box(map, "", "4d", tile, 4)
+    };
+    with_images(1 << 31).unwrap();
+    for count in [0, (1 << 31) + 1] {
+        assert_fault(
+            with_images(count),
+            ReportKind::IllegalInstruction,
+            "more than 2^31",
+        );
+    }
+
+    let inset = TensorMap {
+        im2col: 1,
+        box_sizes: [4, 2, 0, 0, 0],
+        lower_corner: [1, 0, 0],
+        ..images()
+    };
+    for (operands, message) in [
+        (
+            "[in, {0, 0, 0, 0}], [landed], {0, 0}",
+            "outside the bounding box",
+        ),
+        (
+            "[in, {0, 1, 2, 0}], [landed], {0, 0}",
+            "outside the bounding box",
+        ),
+        (
+            "[in, {0, 1, 0, 0}], [landed], {256, 0}",
+            "an offset is over 255",
+        ),
+    ] {
+        let result = load_box(inset, "", "4d.im2col", operands, 2);
+        assert_fault(result, ReportKind::IllegalInstruction, message);
+    }
 }

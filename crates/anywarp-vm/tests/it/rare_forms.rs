@@ -23,6 +23,8 @@ fn a_function_takes_and_returns_vector_registers() {
     assert_eq!(words(&output), [2, 1, 412]);
 }
 
+const SM_100: &str = ".version 8.6\n.target sm_100\n.address_size 64\n";
+
 /// `half` holds 1.5 as an f16, `brain` holds -3 as a bf16, and `tiny` is the least f16.
 fn mixed_source(instruction: &str) -> String {
     let body = format!(
@@ -43,12 +45,43 @@ fn mixed_precision_widens_and_rounds_once() {
         ("fma.rp.f32.f16 %r3, tiny, tiny, 1.0", 1f32.next_up()),
         ("sub.rz.f32.f16 %r3, tiny, 4.0", (-4f32).next_up()),
     ] {
-        let header = ".version 8.6\n.target sm_100\n.address_size 64\n";
-        let text = mixed_source(instruction).replace(HEADER, header);
+        let text = mixed_source(instruction).replace(HEADER, SM_100);
         let module = Module::parse(text.as_bytes()).unwrap();
         let output = run(&module, shape(1, 1), &[0], 4).unwrap();
         assert_eq!(f32::from_bits(words(&output)[0]), expected, "{instruction}");
     }
+}
+
+/// The ISA defines each form as `cvt` to f32 and then the plain instruction, and an H100 has recorded
+/// both of those. No H100 can run the mixed forms themselves.
+#[test]
+fn mixed_precision_is_a_conversion_and_then_the_plain_instruction() {
+    let mut body = ".reg .b16 a, b; .reg .f32 x, y, c, mixed, plain; .reg .pred differs;
+        mov.u32 %r1, %ctaid.x; mov.u32 %r2, %tid.x; mad.lo.u32 %r1, %r1, 256, %r2; cvt.u16.u32 a, %r1;
+        mul.lo.u32 %r1, %r1, 0x9e3779b1; cvt.u16.u32 b, %r1; mov.b32 c, %r1;"
+        .to_owned();
+    for ty in ["f16", "bf16"] {
+        body += &format!("cvt.f32.{ty} x, a; cvt.f32.{ty} y, b;");
+        for mode in ["rn", "rz", "rm", "rp", "rn.sat"] {
+            for (opcode, narrow, wide) in [
+                ("add", "a", "x"),
+                ("sub", "a", "x"),
+                ("fma", "a, b", "x, y"),
+            ] {
+                body += &format!(
+                    "{opcode}.{mode}.f32.{ty} mixed, {narrow}, c; {opcode}.{mode}.f32 plain, {wide}, c;
+                    setp.ne.b32 differs, mixed, plain; @differs red.add.u32 [out], 1;"
+                );
+            }
+        }
+    }
+    let text = source("", &body).replace(HEADER, SM_100);
+    let module = Module::parse(text.as_bytes()).unwrap();
+    assert_eq!(words(&run(&module, shape(256, 256), &[0], 4).unwrap()), [0]);
+
+    let flushing = mixed_source("add.ftz.f32.f16 %r3, half, 0.25").replace(HEADER, SM_100);
+    let error = Module::parse(flushing.as_bytes()).unwrap_err();
+    assert!(error.to_string().contains("ftz"), "{error}");
 }
 
 #[test]

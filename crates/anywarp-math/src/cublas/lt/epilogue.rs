@@ -7,8 +7,8 @@ use anywarp_sys::DevicePtr;
 use num_complex::Complex64;
 
 use super::descriptor::{Matmul, NO_TYPE};
-use crate::cublas::argument::{Argument, data_type};
-use crate::cublas::{Error, Result, ensure};
+use crate::cublas::argument::Argument;
+use crate::cublas::{Code, Error, Result, Status, ensure};
 use crate::driver::{Memory, Outcome};
 use crate::linear::{DataType, Matrix, Number, Operand, Product};
 
@@ -43,11 +43,11 @@ enum Bias {
 const AUXILIARY: u32 = 128;
 
 impl Epilogue {
-    /// The epilogue of a product whose result is `d`.
-    pub(super) fn new(matmul: &Matmul, d: Operand) -> Result<Self> {
+    /// The epilogue of a product whose result is `d`, and whose `A` to `D` have these orders.
+    pub(super) fn new(matmul: &Matmul, d: Operand, is_row_major: [bool; 4]) -> Result<Self> {
         use Activation::*;
         let (activation, bias) = match matmul.epilogue {
-            1 => (None, None),
+            0 | 1 => (None, None),
             4 => (None, Some(Bias::Add)),
             2 | 130 => (Some(Relu), None),
             6 | 134 => (Some(Relu), Some(Bias::Add)),
@@ -64,11 +64,28 @@ impl Epilogue {
         if d.data_type.is_complex() && (activation.is_some() || bias.is_some()) {
             return Err(Error::Unsupported("an epilogue on complex matrices".into()));
         }
-        let bias_of = |bias| Ok((bias, bias_vector(matmul, bias, d)?));
+        for chosen in [matmul.bias_type, matmul.auxiliary_type] {
+            ensure!(
+                [NO_TYPE, d.data_type as Code].contains(&chosen),
+                "the bias and the auxiliary matrix must have the type of D"
+            );
+        }
+        let [a_is_row_major, .., d_is_row_major] = is_row_major;
+        let lacks_kernel = match bias {
+            Some(_) if d_is_row_major => Some("a bias and a row-major D"),
+            Some(Bias::SumOfA) if matmul.on_a != 0 || a_is_row_major => {
+                Some("BGRADA and a transposed or row-major A")
+            }
+            Some(Bias::SumOfB) if matmul.on_b == 0 => Some("BGRADB and a B that is not transposed"),
+            _ => None,
+        };
+        if let Some(mixture) = lacks_kernel {
+            return Err(Error::Unsupported(format!("{mixture}, nor does a GPU")));
+        }
         let kept = activation.filter(|_| matmul.epilogue & AUXILIARY != 0);
         Ok(Self {
             activation,
-            bias: bias.map(bias_of).transpose()?,
+            bias: bias.map(|bias| (bias, bias_vector(matmul, bias, d))),
             auxiliary: kept.map(|it| auxiliary(matmul, it, d)).transpose()?,
         })
     }
@@ -76,6 +93,22 @@ impl Epilogue {
     pub(super) fn pointers(&self) -> impl Iterator<Item = DevicePtr> {
         let bias = self.bias.map(|(_, vector)| vector);
         bias.into_iter().chain(self.auxiliary).map(|it| it.pointer)
+    }
+
+    pub(super) fn require_pointers(&self, matmul: &Matmul) -> Result {
+        ensure!(
+            self.bias.is_some() || matmul.bias == 0,
+            "a bias pointer is set, but the epilogue has no bias"
+        );
+        ensure!(
+            self.bias.is_none_or(|(_, it)| it.pointer != 0),
+            "the bias pointer is null"
+        );
+        if self.auxiliary.is_some_and(|it| it.pointer == 0) {
+            let problem = "the auxiliary pointer is null";
+            return Err(Error::Unchecked(Status::NotSupported, problem.into()));
+        }
+        Ok(())
     }
 
     /// Changes the result of one member of the batch, and stores any other outputs.
@@ -161,24 +194,19 @@ fn gelu(x: f64) -> (f64, f64) {
     (0.5 * x * (1.0 + tanh), slope)
 }
 
-fn bias_vector(matmul: &Matmul, bias: Bias, d: Operand) -> Result<Operand> {
+fn bias_vector(matmul: &Matmul, bias: Bias, d: Operand) -> Operand {
     let [rows, columns] = d.size();
-    let of = match matmul.bias_type {
-        NO_TYPE => d.data_type,
-        chosen => data_type(chosen)?,
-    };
-    let vector = Argument::new(c"bias", matmul.bias, of, 1).strided(matmul.bias_stride);
-    Ok(vector.any_vector(if bias == Bias::SumOfB { columns } else { rows }))
+    let vector = Argument::new(c"bias", matmul.bias, d.data_type, 1).strided(matmul.bias_stride);
+    vector.any_vector(if bias == Bias::SumOfB { columns } else { rows })
 }
 
 fn auxiliary(matmul: &Matmul, activation: Activation, d: Operand) -> Result<Operand> {
     let [rows, columns] = d.size();
     let is_mask = matches!(activation, Activation::Relu | Activation::ReluGradient);
     // A mask's dimensions are given in bits.
-    let (of, per_element, multiple) = match matmul.auxiliary_type {
-        _ if is_mask => (DataType::R8U, 8, 128),
-        NO_TYPE => (d.data_type, 1, 8),
-        chosen => (data_type(chosen)?, 1, 8),
+    let (of, per_element, multiple) = match is_mask {
+        true => (DataType::R8U, 8, 128),
+        false => (d.data_type, 1, 1),
     };
     let (leading, stride) = (matmul.auxiliary_leading, matmul.auxiliary_stride);
     ensure!(

@@ -3,27 +3,29 @@
 use std::ffi::{CStr, c_int};
 
 use anywarp_sys::{DevicePtr, Stream};
-use num_complex::Complex64;
 
 use super::descriptor::{Layout, Matmul, Preference, given};
 use super::epilogue::Epilogue;
 use crate::cublas::argument::{Argument, Operation, data_type, size};
 use crate::cublas::call::{Call, Scalar, host_scale};
 use crate::cublas::export::export;
+use crate::cublas::gemm::require_pointers;
 use crate::cublas::handle::Settings;
 use crate::cublas::precision::Compute;
-use crate::cublas::{Error, Out, Result, ensure, put};
+use crate::cublas::{Code, Error, Out, Result, Status, ensure, put};
 use crate::handles::Handle;
 use crate::linear::{DataType, Operand, Product, Scale, with_number};
 
+const ROW_MAJOR: u32 = 1;
 const FULL_MATRIX: u32 = 2;
+const LAST_POINTER_MODE: u32 = 4;
 
 /// A product whose descriptors agree with each other.
 struct Problem {
     /// `op(A)`, `op(B)`, `C` and `D`.
     matrices: [Operand; 4],
     scale_type: DataType,
-    count: usize,
+    count: i32,
     epilogue: Epilogue,
 }
 
@@ -47,16 +49,37 @@ impl Problem {
         let [a, b, c, d] = layouts;
         // With no `C`, the header lets its layout be null.
         let layouts = [given(a)?, given(b)?, given(c.or(d))?, given(d)?];
-        let count = size("the batch count", layouts[3].batch_count)?;
+        let count = layouts[3].batch_count;
+        ensure!(
+            layouts.iter().all(|layout| layout.batch_count == count),
+            "the matrices have different batch counts; to share one, give it a stride of 0"
+        );
         let names = [c"A", c"B", c"C", c"D"];
-        let matrix = |index: usize| layouts[index].matrix(names[index], pointers[index], count);
+        let matrix = |index: usize| layouts[index].matrix(names[index], pointers[index]);
         let [a, b, c, d] = [matrix(0)?, matrix(1)?, matrix(2)?, matrix(3)?];
 
-        let scale_type = Compute::new(matmul.compute_type)?.scale_type([a.0, b.0, c.0])?;
-        if data_type(matmul.scale_type)? != scale_type || c.0.data_type != d.0.data_type {
-            let types = format!("a scale type other than {scale_type:?}, or C and D of two types");
-            return Err(Error::Unsupported(types));
-        }
+        ensure!(
+            layouts[2].order == layouts[3].order,
+            "C and D have different orders"
+        );
+        ensure!(
+            a.0.data_type == b.0.data_type,
+            "A and B have different types"
+        );
+        let scale_type = Compute::exactly(matmul.compute_type)?.scale_type([a.0, b.0, d.0])?;
+        ensure!(
+            c.0.data_type == d.0.data_type,
+            "C and D have different types"
+        );
+        ensure!(
+            matmul.scale_type == scale_type as Code,
+            "these types need the scale type {scale_type:?}"
+        );
+        let mode = matmul.pointer_mode;
+        ensure!(
+            mode <= LAST_POINTER_MODE,
+            "{mode} is no cublasLtPointerMode_t"
+        );
         if matmul.on_c != 0 || matmul.fill_mode != FULL_MATRIX {
             return Err(Error::Unsupported("a transposed or triangular C".into()));
         }
@@ -78,7 +101,7 @@ impl Problem {
             matrices,
             scale_type,
             count,
-            epilogue: Epilogue::new(matmul, d.1)?,
+            epilogue: Epilogue::new(matmul, d.1, layouts.map(|it| it.order == ROW_MAJOR))?,
         })
     }
 
@@ -100,15 +123,12 @@ impl Problem {
             0 => on_host(c"alpha", alpha),
             1 => on_device(c"alpha", alpha, 1, 0),
             2 | 3 => on_device(c"alpha", alpha, rows, 0),
-            4 => on_device(c"alpha", alpha, rows, matmul.alpha_vector_stride),
-            other => Err(Error::Invalid(format!(
-                "{other} is no cublasLtPointerMode_t"
-            ))),
+            _ => on_device(c"alpha", alpha, rows, matmul.alpha_vector_stride),
         };
         let beta = match matmul.pointer_mode {
             1 => on_device(c"beta", beta, 1, 0),
             2 => on_device(c"beta", beta, rows, 0),
-            3 => Ok(Scale::Value(Complex64::ZERO)),
+            3 => Ok(Scale::ZERO),
             _ => on_host(c"beta", beta),
         };
         Ok((alpha?, beta?))
@@ -126,12 +146,12 @@ impl Problem {
         };
         let mut pointers = product.pointers();
         pointers.extend(self.epilogue.pointers());
-        ensure!(
-            self.epilogue.pointers().all(|pointer| pointer != 0),
-            "the epilogue's bias or auxiliary pointer is null"
-        );
-        let count = if d.size().contains(&0) { 0 } else { self.count };
-        call.launch(&pointers, count, move |memory, index| {
+        require_pointers(&product)?;
+        if self.count <= 0 || d.size().contains(&0) {
+            let problem = "D or the batch is empty, which cuBLASLt cannot launch";
+            return Err(Error::Unchecked(Status::ExecutionFailed, problem.into()));
+        }
+        call.launch(&pointers, self.count as usize, move |memory, index| {
             with_number!(self.scale_type, T => {
                 let mut result = product.compute::<T>(memory, index)?;
                 self.epilogue.apply(memory, index, &product, &mut result)?;
@@ -142,25 +162,13 @@ impl Problem {
 }
 
 impl Layout {
-    /// The matrix at `pointer`, as a member of a product of `count` batches.
-    fn matrix(
-        &self,
-        name: &'static CStr,
-        pointer: DevicePtr,
-        count: usize,
-    ) -> Result<(Argument, Operand)> {
-        let own_count = self.batch_count;
-        ensure!(
-            own_count == 1 || own_count as usize == count,
-            "{} has a batch count of {own_count}, and D has {count}",
-            name.to_string_lossy()
-        );
+    /// The matrix at `pointer`.
+    fn matrix(&self, name: &'static CStr, pointer: DevicePtr) -> Result<(Argument, Operand)> {
         if self.plane_offset != 0 {
             return Err(Error::Unsupported("planar complex matrices".into()));
         }
         let argument = Argument::new(name, pointer, data_type(self.data_type)?, self.leading);
         let argument = match self.batch_mode {
-            0 if own_count == 1 => argument,
             0 => argument.strided(self.batch_stride),
             1 => argument.indirect(),
             other => return Err(Error::Unsupported(format!("cublasLtBatchMode_t {other}"))),
@@ -169,7 +177,7 @@ impl Layout {
         let columns = size("the number of columns", self.columns as i64)?;
         let matrix = match self.order {
             0 => argument.matrix([rows, columns])?,
-            1 => argument.after(Operation::Transpose, [rows, columns])?,
+            ROW_MAJOR => argument.after(Operation::Transpose, [rows, columns])?,
             other => return Err(Error::Unsupported(format!("cublasLtOrder_t {other}"))),
         };
         Ok((argument, matrix))
@@ -203,8 +211,14 @@ export! {
         call.settings.stream = stream;
         let matmul = given(matmul)?;
         let problem = Problem::new(matmul, [a_layout, b_layout, c_layout, d_layout], [a, b, c, d])?;
+        let leading = |layout: Option<&Layout>| layout.or(d_layout).map(|it| it.leading);
+        ensure!(
+            c != d || leading(c_layout) == leading(d_layout),
+            "C is also D, but has another leading dimension"
+        );
         // SAFETY: the contract is the same.
         let scales = unsafe { problem.scales(matmul, [alpha, beta]) }?;
+        problem.epilogue.require_pointers(matmul)?;
         problem.launch(&call, scales)
     }
 

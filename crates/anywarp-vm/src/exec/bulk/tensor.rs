@@ -10,6 +10,10 @@
 //! - A swizzle follows the shared address, and not the offset in the box.
 //! - A row that is narrower than its swizzle still takes the swizzle's whole width.
 //! - A store over the end of a row writes the whole of the granule in which the row ends.
+//! - A copy faults if a dimension has more than 2<sup>31</sup> elements, though such a map can be
+//!   encoded. A size of 0 stands for 2<sup>32</sup>, and so faults too.
+//! - An im2col copy faults if it starts outside its bounding box, and so does a store whose bounding
+//!   box reaches outside the tensor.
 
 use super::{NAN_FILL, Piece, Planner};
 use crate::exec::batch::Intent;
@@ -21,6 +25,9 @@ use crate::{ReportKind, TensorMap};
 
 /// What the shared address of a box must be a multiple of.
 const BOX_ALIGNMENT: u64 = 128;
+
+/// The most elements in a dimension of a map that a copy can use.
+const MAX_SIZE: i64 = 1 << 31;
 
 type Coordinates = [i64; MAX_RANK];
 
@@ -48,6 +55,7 @@ impl Planner<'_, '_> {
         // SAFETY: the segment has room for a map here, and any bytes are a valid `TensorMap`.
         let map = unsafe { self.copy.host(address).cast::<TensorMap>().read_unaligned() };
         self.copy.map = Some(address);
+        self.require_multiple("tensor", map.address, GRANULE)?;
         self.accept(&map, rank, is_im2col).map_err(|problem| {
             let message = format!("a tensor copy cannot use its map: {problem}");
             self.fault(ReportKind::IllegalInstruction, message)
@@ -68,6 +76,9 @@ impl Planner<'_, '_> {
         }
         if (map.im2col != 0) != is_im2col {
             return Err("one of the two is tiled, and the other is im2col");
+        }
+        if (0..rank).any(|dimension| map.size(dimension) > MAX_SIZE) {
+            return Err("a dimension has no elements, or more than 2^31");
         }
         if map.interleave != 0 {
             return Err("the CPU device does not support interleaved layouts");
@@ -99,14 +110,14 @@ impl Planner<'_, '_> {
         }
         let size = self.copy.element.ty.bytes() as i64;
         self.require_multiple("box in shared memory", shared, BOX_ALIGNMENT)?;
-        self.require_multiple("first coordinate", (start[0] * size) as u64, GRANULE)?;
-        if self.bulk.to == Space::Global && start.iter().any(|&coordinate| coordinate < 0) {
+        let stores = self.bulk.to == Space::Global;
+        check_start(map, &start, &offsets, stores).map_err(|problem| {
             let message = format!(
-                "a tensor store starts before its tensor, at {:?}",
+                "a tensor copy cannot start at {:?}: {problem}",
                 &start[..rank]
             );
-            return Err(self.fault(ReportKind::IllegalInstruction, message));
-        }
+            self.fault(ReportKind::IllegalInstruction, message)
+        })?;
 
         let row_bytes = u64::from(map.box_sizes[0]) * size as u64;
         let pitch = row_bytes.max(map.swizzle_bytes());
@@ -199,6 +210,39 @@ struct Row {
     /// The bytes of the tensor's row that the box covers, which may lie outside it.
     first: i64,
     len: i64,
+}
+
+/// Says why a copy cannot have these operands. A GPU faults on all but an offset that is too large,
+/// which gives it other pixels.
+fn check_start(
+    map: &TensorMap,
+    start: &Coordinates,
+    offsets: &Coordinates,
+    stores: bool,
+) -> Result<(), &'static str> {
+    let size = map.element().map_or(1, |element| element.ty.bytes()) as i64;
+    if !((start[0] * size) as u64).is_multiple_of(GRANULE) {
+        return Err("its first coordinate is not a multiple of 16 bytes");
+    }
+    if stores && start.iter().any(|&coordinate| coordinate < 0) {
+        return Err("it is a store, and starts before its tensor");
+    }
+    if map.im2col == 0 {
+        return Ok(());
+    }
+    for dimension in 1..map.rank() - 1 {
+        let bounds = map.bounding_box(dimension);
+        if !bounds.contains(&start[dimension]) {
+            return Err("that pixel is outside the bounding box");
+        }
+        if stores && (bounds.start < 0 || bounds.end > map.size(dimension)) {
+            return Err("it is a store, and its bounding box reaches outside the tensor");
+        }
+        if offsets[dimension] >> map.spatial_bits() != 0 {
+            return Err("an offset is over 255 in 4 dimensions, or over 31 in 5");
+        }
+    }
+    Ok(())
 }
 
 fn row_address(map: &TensorMap, position: &Coordinates, offsets: &Coordinates) -> Option<u64> {

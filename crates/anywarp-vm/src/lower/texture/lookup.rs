@@ -45,6 +45,7 @@ fn lower(builder: &mut Builder<'_, '_>, mipmap: Mipmap, gathers: Option<u8>) -> 
     let lookup = Lookup {
         has_integer_coordinates: coordinate == S32,
         gives_halves: matches!(result, F16 | F16x2),
+        has_level: !matches!(mipmap, Mipmap::Base),
         gathers,
     };
     let target = Target::read(builder, 1, geometry, coordinate)?;

@@ -135,23 +135,15 @@ fn for_each_texel_size(
 /// `txq` and `suq`.
 pub(super) fn query(builder: &mut Builder<'_, '_>) -> Result<()> {
     let has_level = builder.modifiers.flag("level");
-    let query = builder.modifiers.required(&[
-        ("width", TextureQuery::Size(0)),
-        ("height", TextureQuery::Size(1)),
-        ("depth", TextureQuery::Size(2)),
-        ("array_size", TextureQuery::Layers),
-        ("num_mipmap_levels", TextureQuery::Levels),
-        ("channel_data_type", TextureQuery::ChannelType),
-        ("channel_order", TextureQuery::ChannelOrder),
-        ("normalized_coords", TextureQuery::IsNormalised),
-        ("filter_mode", TextureQuery::Filters),
-        ("addr_mode_0", TextureQuery::AddressMode(0)),
-        ("addr_mode_1", TextureQuery::AddressMode(1)),
-        ("addr_mode_2", TextureQuery::AddressMode(2)),
-        ("force_unnormalized_coords", TextureQuery::Zero),
-        ("num_samples", TextureQuery::Zero),
-        ("memory_layout", TextureQuery::Zero),
-    ])?;
+    let sizes = [
+        ("width", TextureQuery::Width),
+        ("height", TextureQuery::Height),
+        ("depth", TextureQuery::Depth),
+    ];
+    let Some(query) = builder.modifiers.choice(&sizes) else {
+        let rule = "only an object's width, height and depth can be asked for, as on an H100";
+        return Err(builder.error(rule));
+    };
     let ty = builder.modifiers.type_among(&[B32])?;
     builder.arity(2 + usize::from(has_level))?;
     let &Operand::Address(Some(name), 0) = builder.operand(1)? else {

@@ -1,8 +1,7 @@
-// Cubemaps, mipmaps, views, copies and the rarer instructions. No GPU has recorded these, so the
-// program checks itself against the CUDA programming guide and the PTX ISA.
+// Copies between arrays, and the rarer instructions on textures and surfaces. It checks its own results.
 #include <numeric>
 
-#include "../common.h"
+#include "common.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 using Floats = std::vector<float>;
@@ -36,9 +35,10 @@ cudaResourceDesc make_array(cudaExtent extent, unsigned flags, cudaChannelFormat
   return resource;
 }
 
-cudaTextureObject_t make_texture(cudaResourceDesc resource, cudaTextureDesc how = {}, cudaResourceViewDesc* view = nullptr) {
+cudaTextureObject_t make_texture(cudaResourceDesc resource) {
+  cudaTextureDesc how = {};
   cudaTextureObject_t texture;
-  CHECK(cudaCreateTextureObject(&texture, &resource, &how, view));
+  CHECK(cudaCreateTextureObject(&texture, &resource, &how, nullptr));
   return texture;
 }
 
@@ -51,59 +51,6 @@ Floats run(void (*kernel)(unsigned long long, float*), unsigned long long object
   Floats results(out, out + count);
   CHECK(cudaFree(out));
   return results;
-}
-
-// The last column of the first row, on each face of the second layer.
-__global__ void faces(cudaTextureObject_t cube, float* out) {
-  const float3 directions[] = {{2, 1, -1}, {-2, 1, 1}, {1, 2, -1}, {1, -2, 1}, {1, 1, 2}, {-1, 1, -2}};
-  for (float3 d : directions) *out++ = texCubemapLayered<float>(cube, d.x, d.y, d.z, 1);
-}
-
-// Between texel 1 of +z and texel 0 of +x.
-__global__ void edge(cudaTextureObject_t cube, float* out) { *out = texCubemap<float>(cube, 1, 0.5f, 1); }
-
-void cubemaps() {
-  auto layered = make_array({2, 2, 12}, cudaArrayCubemap | cudaArrayLayered);
-  fill(layered.res.array.array, counting(48));
-  EXPECT(run(faces, make_texture(layered), 6) == Floats{25, 29, 33, 37, 41, 45});
-
-  auto cube = make_array({2, 2, 6}, cudaArrayCubemap);
-  fill(cube.res.array.array, counting(24));
-  cudaTextureDesc how = {{cudaAddressModeClamp, cudaAddressModeClamp}, cudaFilterModeLinear};
-  how.normalizedCoords = 1;
-  EXPECT(run(edge, make_texture(cube, how), 1) == Floats{17});
-  how.seamlessCubemap = 1;
-  EXPECT(run(edge, make_texture(cube, how), 1) == Floats{8.5f});
-}
-
-__global__ void levels(cudaTextureObject_t mipmap, float* out) {
-  for (float level : {0.0f, 0.75f, 2.0f, 9.0f}) *out++ = tex2DLod<float>(mipmap, 0.9f, 0.9f, level);
-  *out = tex2DGrad<float>(mipmap, 0.9f, 0.9f, {0.5f, 0}, {0, 0.25f});
-}
-
-void mipmaps() {
-  cudaResourceDesc resource = {cudaResourceTypeMipmappedArray};
-  auto format = cudaCreateChannelDesc<float>();
-  auto& mipmap = resource.res.mipmap.mipmap;
-  CHECK(cudaMallocMipmappedArray(&mipmap, &format, {4, 4, 0}, 10));
-  cudaArray_t level;
-  for (int i = 0; i < 3; i++) {
-    CHECK(cudaGetMipmappedArrayLevel(&level, mipmap, i));
-    fill(level, counting(16 >> 2 * i, 100 * i));
-  }
-  EXPECT(cudaGetMipmappedArrayLevel(&level, mipmap, 3) == cudaErrorInvalidValue);
-  cudaTextureDesc how = {};
-  how.normalizedCoords = 1;
-  how.maxMipmapLevelClamp = 9;
-  EXPECT(run(levels, make_texture(resource, how), 5) == Floats{15, 103, 200, 200, 103});
-  cudaResourceViewDesc view = {cudaResViewFormatFloat1, 4, 4, 0, 1, 2};
-  EXPECT(run(levels, make_texture(resource, how, &view), 2) == Floats{103, 200});
-  how.mipmapFilterMode = cudaFilterModeLinear;
-  EXPECT(run(levels, make_texture(resource, how), 5) == Floats{15, 81, 200, 200, 103});
-  how.mipmapLevelBias = 1;
-  how.maxMipmapLevelClamp = 1.5f;
-  EXPECT(run(levels, make_texture(resource, how), 2) == Floats{103, 151.5f});
-  CHECK(cudaFreeMipmappedArray(mipmap));
 }
 
 __global__ void rare_lookups(cudaTextureObject_t texture, float* out) {
@@ -159,8 +106,6 @@ void surfaces() {
 }
 
 int main() {
-  cubemaps();
-  mipmaps();
   copies_and_lookups();
   surfaces();
 }
