@@ -24,6 +24,7 @@ pub enum Backend {
     #[default]
     Streams,
     /// Kernel tasks are gathered into CUDA graphs, and need not start before a fence or the end.
+    /// Slow ones are still launched one by one: see [`BatchPolicy::max_time_per_task`].
     Graph,
 }
 

@@ -1,5 +1,7 @@
 //! What a program can ask about its tasks while the flow goes on.
 
+use std::pin::Pin;
+
 use bytemuck::Pod;
 use parking_lot::MappedMutexGuard;
 
@@ -21,6 +23,27 @@ impl Flow<'_> {
     pub fn is_ready(&mut self, dependencies: impl Dependencies) -> Result<bool, Error> {
         let uses = self.uses(&dependencies)?;
         self.running_engine()?.outcome_of(&uses, false)
+    }
+
+    /// A future that ends when the tasks that [`Flow::wait`] would now wait for have finished. That call
+    /// then tells how they turned out. The future does not borrow the flow, which may go on meanwhile.
+    pub fn ready(
+        &mut self,
+        dependencies: impl Dependencies,
+    ) -> Result<Pin<Box<dyn Future<Output = ()> + Send>>, Error> {
+        let uses = self.uses(&dependencies)?;
+        let events = self.running_engine()?.events_before(&uses)?;
+        let context = self.context.clone();
+        Ok(Box::pin(async move {
+            for (work, event) in events {
+                // A failure shows again at the next wait.
+                if event.await.is_ok()
+                    && let Some(mut engine) = context.engine()
+                {
+                    engine.note_finished(work);
+                }
+            }
+        }))
     }
 
     /// A copy of the contents, once the tasks that write them have finished. It fails as [`Flow::wait`] does.

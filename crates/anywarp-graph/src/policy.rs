@@ -27,6 +27,11 @@ pub struct BatchPolicy {
     /// long, and one that comes after a pause this long is launched at once. Zero therefore launches
     /// every task by itself. It may be at most one second.
     pub max_batch_delay: Duration,
+    /// Kernel tasks are batched only while the device takes at most this long for each, which is about
+    /// what the host takes to launch one by itself. Slower tasks are launched one by one, so that each
+    /// waits only for those that it depends on. `None` batches tasks however slow they are. It may be
+    /// at most one second.
+    pub max_time_per_task: Option<Duration>,
     /// The most tasks that [`Backend::Streams`](crate::Backend::Streams) holds.
     pub max_held_on_streams: usize,
     /// The most tasks that [`Backend::Graph`](crate::Backend::Graph) holds.
@@ -110,6 +115,7 @@ impl Default for BatchPolicy {
     fn default() -> Self {
         Self {
             max_batch_delay: Duration::from_micros(150),
+            max_time_per_task: Some(Duration::from_micros(4)),
             max_held_on_streams: 256,
             max_held_for_graphs: 512,
             max_graph_kernels: 64,
@@ -144,6 +150,8 @@ impl BatchPolicy {
         let is_valid = |probe: &Probe| (1..probe.period).contains(&probe.lag);
         let problem = if self.max_batch_delay > Duration::from_secs(1) {
             "the batch policy's `max_batch_delay` must be at most one second"
+        } else if self.max_time_per_task > Some(Duration::from_secs(1)) {
+            "the batch policy's `max_time_per_task` must be at most one second"
         } else if self.max_graph_kernels == 0 {
             "the batch policy's `max_graph_kernels` must be at least 1"
         } else if self.max_graph_chains == 0 {

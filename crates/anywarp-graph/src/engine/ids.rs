@@ -4,8 +4,11 @@ use smallvec::SmallVec;
 
 use crate::hazards::Readers;
 
-/// How many of a device's streams carry tasks. A GPU has this many hardware queues.
-pub(super) const TASK_STREAMS: usize = 8;
+/// How many of a device's streams may carry tasks. With fewer, a long kernel holds up the unrelated tasks
+/// behind it. More gain nothing on an H100.
+pub(super) const TASK_STREAMS: usize = 32;
+/// How many of them are used while the device has no backlog. A GPU has this many hardware queues.
+pub(super) const FEW_TASK_STREAMS: usize = 8;
 /// After those come one stream for the copies that the host waits for, one for fences, and two for
 /// long copies: out of the device, and into it.
 const BLOCKING_COPIES: usize = TASK_STREAMS;

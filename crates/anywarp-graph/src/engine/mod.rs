@@ -3,8 +3,8 @@
 //!
 //! # Design
 //!
-//! The engine takes tasks in program order, and never waits for a device unless the host needs a
-//! result. It turns each dependency into the order of a stream, a wait between two streams, or the
+//! The engine takes tasks in program order, and waits for a device only when the host needs a result,
+//! or to time its batches. It turns each dependency into the order of a stream, a wait between two streams, or the
 //! order of kernels within a batch. [`Engine`] only coordinates these parts, which own the state:
 //!
 //! | part | knows |
@@ -13,6 +13,7 @@
 //! | [`StreamPool`] | The streams, their events, and what each stream has already waited for |
 //! | [`Window`] | The kernel tasks that are held back to be launched together |
 //! | [`GraphCache`] | One device's executable graphs, by shape |
+//! | [`Backlog`] | Whether one device's tasks are too slow for batches to pay |
 //! | [`Reclaimer`] | Memory that waits for its last users before it is freed |
 //! | [`Journal`] | The recent tasks, so that a kernel's panic can be traced to all that depends on it |
 //! | [`Failures`] | The failures that the program has yet to be given |
@@ -58,6 +59,7 @@
 //! Either way, A's write left the host's instance of `x` invalid, so the end of the flow copies `x`
 //! back. The thresholds for all these choices are in [`BatchPolicy`](crate::BatchPolicy).
 
+mod backlog;
 mod coherence;
 mod composite;
 mod data;
@@ -83,6 +85,7 @@ use std::time::Instant;
 use anywarp_runtime::raw::FailureMonitor;
 use anywarp_runtime::{Device, Stream};
 
+use self::backlog::Backlog;
 pub use self::coherence::BorrowedMemory;
 use self::data::DataTable;
 pub(crate) use self::data::DataUse;
@@ -128,6 +131,7 @@ pub(crate) struct Engine {
 /// What a flow keeps for each of its devices.
 struct DeviceState {
     graphs: GraphCache,
+    backlog: Backlog,
     device: Device,
 }
 
@@ -178,8 +182,10 @@ impl Engine {
         }
         self.devices.push(DeviceState {
             graphs: GraphCache::new(device),
+            backlog: Backlog::new(device),
             device: device.clone(),
         });
+        self.set_width(self.devices.len() - 1);
         Ok(self.devices.len() - 1)
     }
 
@@ -217,6 +223,8 @@ impl Engine {
         for state in &mut self.devices {
             state.graphs.return_to_device();
         }
+        // The next flow gains from the verdict, and this one has to wait anyway.
+        (0..self.devices.len()).for_each(|device| self.check_deadlines(device, 0));
         for datum in self.data.indices() {
             self.write_back(datum);
         }

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use anywarp_runtime::Event;
 use anywarp_runtime::raw::FailureTag;
 
 use super::failure::{Origin, Poison};
@@ -224,6 +225,16 @@ impl Engine {
             }
         };
         Err(self.take_error(&poison))
+    }
+
+    /// Events after the tasks that these uses would follow, each with the work that it comes after.
+    pub(crate) fn events_before(&mut self, uses: &[DataUse]) -> Result<Vec<(WorkId, Event)>> {
+        self.flush();
+        Ok(self.streams.events_after(self.data.predecessors(uses))?)
+    }
+
+    pub(crate) fn note_finished(&mut self, work: WorkId) {
+        self.streams.note_finished(work);
     }
 
     /// Gives the program a failure, which it is then not given again unless it asks about the same data.

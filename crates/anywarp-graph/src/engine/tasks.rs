@@ -9,6 +9,7 @@ use std::time::Instant;
 use anywarp_runtime::Device;
 use anywarp_runtime::raw::{DeferredWork, FailureTag, SchedulerStream};
 
+use super::backlog::TRIAL_TASKS;
 use super::driver::{launch_kernel, launch_work};
 use super::failure::Origin;
 use super::ids::{StreamSlot, WorkId};
@@ -202,6 +203,7 @@ impl Engine {
         }
         if let Some(id) = id {
             self.streams.note_launch(id, open.is_serial)?;
+            self.note_single_launch(id, open.is_serial)?;
         }
         if let Some(tracer) = &mut self.tracer
             && let Some(start) = open.start.take()
@@ -228,7 +230,7 @@ impl Engine {
             self.record_task(task, work);
         } else if let Err(cause) = self.fetch_all(&task.uses) {
             self.abandon(task, cause);
-        } else if self.choose_dispatch(work) == Dispatch::Immediate {
+        } else if self.choose_dispatch(task.device, work) == Dispatch::Immediate {
             self.launch_now(task, work, WorkId::default());
         } else if let Err(cause) = self.hold(task, work) {
             self.abandon(task, cause);
@@ -236,7 +238,7 @@ impl Engine {
         work.clear();
     }
 
-    fn choose_dispatch(&mut self, work: &[DeferredWork]) -> Dispatch {
+    fn choose_dispatch(&mut self, device: usize, work: &[DeferredWork]) -> Dispatch {
         let options = &self.options;
         let is_one_kernel = matches!(work, [DeferredWork::Launch(l)] if !l.dims().cooperative);
         let is_in_a_burst = || {
@@ -246,7 +248,8 @@ impl Engine {
         let may_hold = is_one_kernel
             && options.batches()
             && (options.backend == Backend::Graph || is_in_a_burst());
-        let dispatch = match may_hold {
+        let joins_window = self.window.id_on(device).is_some();
+        let dispatch = match may_hold && (joins_window || self.batches_pay(device)) {
             true => Dispatch::Held,
             false => Dispatch::Immediate,
         };
@@ -296,8 +299,18 @@ impl Engine {
         self.window.hold(position, level, work);
         if self.window.len() >= self.options.max_held_tasks() {
             self.flush_full();
+        } else if self.is_trial_full(task.device) {
+            self.flush();
         }
         Ok(())
+    }
+
+    #[inline]
+    fn is_trial_full(&self, device: usize) -> bool {
+        self.devices[device].backlog.needs_trial()
+            && self.options.batch_policy.max_time_per_task.is_some()
+            && self.window.len() >= TRIAL_TASKS
+            && self.window.has_parallelism()
     }
 
     fn open_window(&mut self, task: &PreparedTask) -> Result<WorkId> {
@@ -322,7 +335,7 @@ impl Engine {
     pub(crate) fn flush(&mut self) {
         if let Some(window) = self.window.close() {
             self.window.replace_last_full(None);
-            self.launch_window(window.id.slot, false);
+            self.launch_window(window.id, false);
         }
     }
 
@@ -335,12 +348,13 @@ impl Engine {
         let previous = self.window.replace_last_full(Some(window.id));
         let keeps_up = pause < self.options.batch_policy.max_batch_delay
             && previous.is_some_and(|id| matches!(self.streams.has_finished(id), Ok(true)));
-        self.launch_window(window.id.slot, keeps_up);
+        self.launch_window(window.id, keeps_up);
         // A failure here shows again at the next wait.
         let _ = self.streams.record_event(window.id);
     }
 
-    fn launch_window(&mut self, slot: StreamSlot, keeps_up: bool) {
+    fn launch_window(&mut self, id: WorkId, keeps_up: bool) {
+        let slot = id.slot;
         let policy = self.options.batch_policy;
         let chains_levels = match policy.chaining {
             Chaining::WhileDeviceKeepsUp => keeps_up,
@@ -366,6 +380,9 @@ impl Engine {
             }
         });
         self.streams.end_reservation();
+        if window.has_parallelism() {
+            self.time_window(id, count);
+        }
         window.clear().for_each(|datum| self.free(datum));
         self.window = window;
         self.last_launch = Instant::now();

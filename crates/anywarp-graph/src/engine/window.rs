@@ -104,6 +104,12 @@ impl Window {
         self.positions.len()
     }
 
+    /// Whether any level has several tasks.
+    #[inline]
+    pub(super) fn has_parallelism(&self) -> bool {
+        self.len() as u64 > self.top_level - self.base_level
+    }
+
     /// The level of a task whose highest predecessor has the level `highest`.
     #[inline]
     pub(super) fn level_after(&self, highest: u64) -> u64 {

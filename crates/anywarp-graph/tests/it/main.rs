@@ -15,7 +15,7 @@ mod serving;
 mod stencil;
 mod stress;
 
-use anywarp::graph::{Backend, BoxError, Data, Flow, Options};
+use anywarp::graph::{Backend, BatchPolicy, BoxError, Data, Flow, Options};
 use anywarp::prelude::*;
 
 type Outcome = Result<(), BoxError>;
@@ -42,11 +42,22 @@ fn bump_task(flow: &mut Flow<'_>, data: &Data<u32>) {
     });
 }
 
-fn backends() -> [Options; 2] {
-    [Backend::Streams, Backend::Graph].map(|backend| Options {
+/// It batches even the CPU device's tasks, which are slow.
+fn always_batching() -> BatchPolicy {
+    BatchPolicy {
+        max_time_per_task: None,
+        ..BatchPolicy::default()
+    }
+}
+
+/// Both kinds of batch, and then the default, which may stop batching at any point.
+fn backends() -> [Options; 3] {
+    let [streams, graph] = [Backend::Streams, Backend::Graph].map(|backend| Options {
         backend,
+        batch_policy: always_batching(),
         ..Options::default()
-    })
+    });
+    [streams, graph, Options::default()]
 }
 
 /// The device, and more like it if it is the CPU's.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use anywarp::graph::{BatchPolicy, Chaining, PacePolicy, Probe, Spreading, Stats};
+use anywarp::graph::{Chaining, PacePolicy, Probe, Spreading, Stats};
 
 use super::*;
 
@@ -33,7 +33,7 @@ fn run(device: &Device, backend: Backend, batch_policy: BatchPolicy) -> Result<S
 fn with_chaining(chaining: Chaining) -> BatchPolicy {
     BatchPolicy {
         chaining,
-        ..BatchPolicy::default()
+        ..always_batching()
     }
 }
 
@@ -96,11 +96,74 @@ fn the_window_and_its_graphs_keep_to_their_sizes(device: Device) -> Outcome {
     Ok(())
 }
 
+/// Runs 200 independent tasks behind one that does not end until they have all been submitted.
+fn behind_a_stalled_task(device: &Device, batch_policy: BatchPolicy) -> Result<Stats, BoxError> {
+    let options = Options {
+        backend: Backend::Graph,
+        batch_policy,
+        ..Options::default()
+    };
+    let mut words = device.alloc_zeros::<u32>(200 * N)?;
+    // Loading a kernel may wait for the device.
+    bump::launch(device, &mut words)?;
+    let mut flow = Flow::with_options(device, options)?;
+    let chunks = words.slice_mut(..).chunks_mut(N);
+    let data: Vec<_> = chunks.map(|chunk| flow.buffer(chunk)).collect();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let gate = flow.token();
+    flow.task("stall").stream(gate.write(), |stream, ()| {
+        let stall = move || released.recv().unwrap_or_default();
+        // SAFETY: the closure makes no CUDA call, and touches no buffer.
+        unsafe { stream.submit_host(&anywarp::Uses::new(), stall)? };
+        Ok(())
+    });
+    for datum in &data {
+        let uses = (datum.read_write(), gate.read());
+        flow.task("bump")
+            .kernels(uses, |s, (to, ())| bump::launch_on(s, 1, to));
+    }
+    drop(release);
+    let stats = flow.finalize()?.stats;
+    assert_eq!(words.to_host()?[N..], [1; 199 * N]);
+    Ok(stats)
+}
+
+#[test]
+fn batches_end_after_a_missed_deadline_and_the_device_remembers() -> Outcome {
+    let device = Device::cpu()?;
+    for (policy, held) in [
+        (BatchPolicy::default(), 32),
+        (BatchPolicy::default(), 0),
+        (always_batching(), 200),
+    ] {
+        let stats = behind_a_stalled_task(&device, policy)?;
+        assert_eq!(
+            (stats.held_tasks, stats.immediate_tasks),
+            (held, 200 - held)
+        );
+    }
+    Ok(())
+}
+
+#[anywarp::test]
+fn batches_go_on_while_they_meet_their_deadlines(device: Device) -> Outcome {
+    let batch_policy = BatchPolicy {
+        max_time_per_task: Some(Duration::from_secs(1)),
+        max_held_for_graphs: 4,
+        ..BatchPolicy::default()
+    };
+    let proxy = anywarp_stress::DriverProxy::new(&device);
+    // A device of its own has no verdict from other tests.
+    let stats = run(&proxy.open(&device)?, Backend::Graph, batch_policy)?;
+    assert_eq!(stats.held_tasks, 12);
+    Ok(())
+}
+
 #[test]
 fn a_second_flow_takes_the_graph_that_the_first_made() -> Outcome {
     let device = Device::cpu()?;
     for expected in [(1, 0), (0, 1)] {
-        let stats = run(&device, Backend::Graph, BatchPolicy::default())?;
+        let stats = run(&device, Backend::Graph, always_batching())?;
         assert_eq!((stats.graphs_made, stats.graphs_reused), expected);
     }
     Ok(())
@@ -116,6 +179,9 @@ fn a_policy_that_cannot_work_is_refused_by_the_name_of_its_field() -> Outcome {
         assert!(error.to_string().contains(field), "{error}");
     };
     refuses("max_batch_delay", |p| p.max_batch_delay = Duration::MAX);
+    refuses("max_time_per_task", |p| {
+        p.max_time_per_task = Some(Duration::MAX)
+    });
     refuses("max_graph_kernels", |p| p.max_graph_kernels = 0);
     refuses("max_graph_chains", |p| p.max_graph_chains = 0);
     refuses("max_recording_roots", |p| p.max_recording_roots = 0);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anywarp::graph::{Error, Input, Recording};
 use anywarp_stress::stays_flat;
+use futures_lite::future::block_on;
 
 use super::failures::overrun;
 use super::*;
@@ -84,6 +85,26 @@ fn each_bad_request_fails_alone(device: Device) -> Outcome {
         device.synchronize()?;
         server.flow.finalize()?;
     }
+    Ok(())
+}
+
+#[anywarp::test(schedules = 3)]
+fn a_request_can_be_awaited_while_the_flow_goes_on(device: Device) -> Outcome {
+    let mut server = Server::new(&device, backends()[1])?;
+    let [bad, good] = [server.zeros(&device)?, server.zeros(&device)?];
+    server.request(&bad, 9);
+    server.request(&good, 1);
+    let [first, second] = [
+        server.flow.ready(bad.read())?,
+        server.flow.ready(good.read())?,
+    ];
+    let unawaited = server.flow.ready(good.read_write())?;
+    std::thread::spawn(|| block_on(first)).join().unwrap();
+    assert_failed_at(server.flow.is_ready(bad.read()), 9);
+    block_on(second);
+    assert!(server.flow.is_ready(good.read())?);
+    server.flow.finalize()?;
+    block_on(unawaited);
     Ok(())
 }
 

@@ -29,7 +29,7 @@ pub struct SchedulerStream {
 #[derive(Default)]
 struct IdleStreams(Mutex<Vec<Arc<Queue>>>);
 
-const MOST_IDLE_STREAMS: usize = 64;
+const MOST_IDLE_STREAMS: usize = 128;
 
 impl SchedulerStream {
     /// A stream of its own, which queues work as any other does.

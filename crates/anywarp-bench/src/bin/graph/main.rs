@@ -1,8 +1,12 @@
 //! Times the task graph beside CUDASTF and plain launches, and checks every result.
 
 mod abi;
+mod awaiting;
+#[path = "../cpu/clock.rs"]
+mod clock;
 mod patterns;
 mod rust;
+mod updates;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,11 +36,20 @@ struct Options {
     /// Timed runs, after one to warm up; the median is shown
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Only these tables
+    #[arg(long, value_delimiter = ',', value_parser = TABLES)]
+    only: Vec<String>,
 }
+
+const TABLES: [&str; 7] = [
+    "short", "long", "uneven", "scale", "small", "updates", "awaiting",
+];
 
 #[derive(Clone, Copy)]
 enum Contender {
     Plain,
+    /// The longest path of dependent tasks, as plain launches.
+    CriticalPath,
     Rust(Style),
     Ours((&'static str, &'static str)),
     Peer((&'static str, &'static str)),
@@ -66,6 +79,7 @@ const SHORT: &[(&str, Contender)] = &[
 ];
 const LONG: &[(&str, Contender)] = &[
     ("plain launches", Contender::Plain),
+    ("the critical path alone", Contender::CriticalPath),
     ("CUDASTF streams, kernels", Contender::Peer(KERNELS)),
     ("  Rust kernels, batched", BATCHED),
     ("  Rust closures", Contender::Rust(Style::Closures)),
@@ -132,8 +146,17 @@ fn main() -> Result<()> {
         ("short kernels", SCALE, &NAMES[1..2], tasks * 10, &[1]),
         ("short kernels", SMALL, &NAMES, 10, &[1]),
     ];
-    for (title, rows, patterns, tasks, rounds) in tables {
-        bench.table(title, rows, patterns, tasks, rounds)?;
+    let is_wanted = |name| options.only.is_empty() || options.only.iter().any(|it| it == name);
+    for (name, (title, rows, patterns, tasks, rounds)) in TABLES.into_iter().zip(tables) {
+        if is_wanted(name) {
+            bench.table(title, rows, patterns, tasks, rounds)?;
+        }
+    }
+    if is_wanted("updates") {
+        updates::table(&bench.device, bench.runs)?;
+    }
+    if is_wanted("awaiting") {
+        awaiting::table(&bench.device, microsecond, bench.runs)?;
     }
     Ok(())
 }
@@ -186,7 +209,7 @@ impl Bench {
         match contender {
             Contender::Ours(_) => self.ours.is_some(),
             Contender::Peer(_) => self.peer.is_some(),
-            Contender::Plain | Contender::Rust(_) => true,
+            Contender::Plain | Contender::CriticalPath | Contender::Rust(_) => true,
         }
     }
 
@@ -194,12 +217,14 @@ impl Bench {
     fn medians(&self, contenders: &[Contender], work: &Work) -> Result<Vec<f64>> {
         let once = work.expected(1);
         let replayed = work.expected(rust::REPLAY_RUNS);
+        let path = work.critical_path().expected(1);
         let sampling = Sampling::new(Statistic::Median, self.runs as usize).after_warm_up(1);
         let medians = sampling.compare_by_index(contenders.len(), |index| {
             let mut memory = self.device.alloc_from(&work.initial)?;
             let time = self.once(contenders[index], work, &mut memory)?;
             let expected = match contenders[index] {
                 Contender::Rust(Style::Replay) => &replayed,
+                Contender::CriticalPath => &path,
                 _ => &once,
             };
             ensure!(memory.to_host()? == *expected, "the result is wrong");
@@ -217,6 +242,7 @@ impl Bench {
     ) -> Result<Duration> {
         let (library, calls) = match contender {
             Contender::Plain => return self.kernels.plain(work, memory),
+            Contender::CriticalPath => return self.kernels.plain(&work.critical_path(), memory),
             Contender::Rust(style) => return rust::run(style, work, memory),
             Contender::Ours(calls) => (&self.ours, calls),
             Contender::Peer(calls) => (&self.peer, calls),

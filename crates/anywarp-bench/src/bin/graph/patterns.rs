@@ -34,6 +34,7 @@ pub(crate) fn mix(
     to[i] = x;
 }
 
+#[derive(Clone)]
 pub(crate) struct Task {
     pub(crate) to: usize,
     /// All ones if the task reads its destination, and else zero.
@@ -86,6 +87,36 @@ impl Work {
             tasks,
             initial: (0..(data * WORDS) as u32).collect(),
         }
+    }
+
+    /// The longest sequence of tasks of which each depends on the one before.
+    pub(crate) fn critical_path(&self) -> Self {
+        // A path is its length in rounds, and its last task.
+        type Path = Option<(u64, usize)>;
+        let data = self.initial.len() / WORDS;
+        let mut to_last_writer: Vec<Path> = vec![None; data];
+        let mut to_any_user = to_last_writer.clone();
+        let mut before = Vec::new();
+        for (number, task) in self.tasks.iter().enumerate() {
+            let writers = task.reads.iter().map(|&datum| to_last_writer[datum]);
+            let longest = writers.fold(to_any_user[task.to], Path::max);
+            let length = longest.map_or(0, |(length, _)| length) + u64::from(task.rounds);
+            before.push(longest.map(|(_, last)| last));
+            to_last_writer[task.to] = Some((length, number));
+            for &datum in task.reads.iter().chain([&task.to]) {
+                to_any_user[datum] = to_any_user[datum].max(Some((length, number)));
+            }
+        }
+        let last = to_any_user
+            .into_iter()
+            .flatten()
+            .max()
+            .map(|(_, last)| last);
+        let backwards = std::iter::successors(last, |&number| before[number]);
+        let mut tasks: Vec<_> = backwards.map(|number| self.tasks[number].clone()).collect();
+        tasks.reverse();
+        let initial = self.initial.clone();
+        Self { tasks, initial }
     }
 
     /// The data after all tasks have run, in order, `times` over.
