@@ -22,6 +22,9 @@
 //!  +--- periods with no backlog -- OneByOne
 //! ```
 //!
+//! A long run of tasks that depend on no other has no levels to lose time in. Even after a missed
+//! deadline, those go in *groups*: small windows whose tasks all run side by side, each on the next stream.
+//!
 //! A device remembers the verdict from one flow to the next.
 
 use std::collections::VecDeque;
@@ -32,8 +35,8 @@ use anywarp_runtime::Device;
 use anywarp_runtime::raw::DeviceExt;
 use parking_lot::Mutex;
 
-use super::Engine;
 use super::ids::WorkId;
+use super::{Engine, PreparedTask};
 use crate::error::Result;
 
 /// How many tasks are launched one by one between two questions to the device.
@@ -44,6 +47,9 @@ const CLEAR_PERIODS: u32 = 8;
 const MAX_DOUBLINGS: u32 = 6;
 /// How many tasks a trial has.
 pub(super) const TRIAL_TASKS: usize = 32;
+/// How many tasks in a row must depend on no other before they are grouped. A task that does depend on a
+/// group waits for all of it.
+const RUN_BEFORE_GROUPS: u32 = 64;
 /// The time that work takes to reach a device, and news of its end to come back.
 const ROUND_TRIP: Duration = Duration::from_micros(15);
 
@@ -59,6 +65,8 @@ pub(super) struct Backlog {
     latest: WorkId,
     /// Whether any task of this period could have overlapped the one before it.
     has_parallelism: bool,
+    /// How many kernel tasks in a row have depended on no unfinished task.
+    independent_run: u32,
 }
 
 #[derive(Default)]
@@ -115,6 +123,7 @@ impl Backlog {
             marks: Default::default(),
             latest: WorkId::default(),
             has_parallelism: false,
+            independent_run: 0,
         }
     }
 
@@ -135,18 +144,42 @@ impl Drop for Backlog {
 }
 
 impl Engine {
-    /// Whether a window may be opened on the device. This may wait for an earlier one.
-    pub(super) fn batches_pay(&mut self, device: usize) -> bool {
-        if self.options.batch_policy.max_time_per_task.is_none() {
-            return true;
-        }
-        let ahead = usize::from(self.devices[device].backlog.has_passed_trial);
-        self.check_deadlines(device, ahead);
-        !self.devices[device].backlog.verdict.is_one_by_one
+    /// Whether the device's batches have proved too slow. If so, any window that it has is a group.
+    #[inline]
+    pub(super) fn is_one_by_one(&self, device: usize) -> bool {
+        self.devices[device].backlog.verdict.is_one_by_one
+            && self.options.batch_policy.max_time_per_task.is_some()
     }
 
-    /// Gives a deadline to a window that has just been launched, and whose tasks could overlap.
-    pub(super) fn time_window(&mut self, id: WorkId, tasks: usize) {
+    /// Whether holding a kernel task in a window pays. This may wait for an earlier window.
+    #[inline]
+    pub(super) fn holding_pays(&mut self, task: &PreparedTask) -> bool {
+        if self.window.id_on(task.device).is_none() {
+            let ahead = usize::from(self.devices[task.device].backlog.has_passed_trial);
+            self.check_deadlines(task.device, ahead);
+        }
+        if !self.is_one_by_one(task.device) {
+            return true;
+        }
+        let is_pending = |id: WorkId| id.slot.is_for_tasks() && !self.streams.is_known_finished(id);
+        let run = &mut self.devices[task.device].backlog.independent_run;
+        *run = match self.data.predecessors(&task.uses).any(is_pending) {
+            true => 0,
+            false => run.saturating_add(1),
+        };
+        *run > RUN_BEFORE_GROUPS
+    }
+
+    /// Notes a window that has just been launched, and whose tasks could overlap.
+    pub(super) fn note_parallel_window(&mut self, id: WorkId, tasks: usize) {
+        match self.is_one_by_one(id.slot.device()) {
+            // A failure here shows again at the next wait.
+            true => drop((0..tasks).try_for_each(|_| self.note_single_launch(id, false))),
+            false => self.set_deadline(id, tasks),
+        }
+    }
+
+    fn set_deadline(&mut self, id: WorkId, tasks: usize) {
         let Some(per_task) = self.options.batch_policy.max_time_per_task else {
             return;
         };
@@ -196,7 +229,7 @@ impl Engine {
         }
     }
 
-    /// Counts a task that was launched by itself. It is serial if it depends on the work just before it
+    /// Counts a task that was launched by itself or in a group. It is serial if it depends on the work just before it
     /// on its stream.
     #[inline]
     pub(super) fn note_single_launch(&mut self, task: WorkId, is_serial: bool) -> Result<()> {

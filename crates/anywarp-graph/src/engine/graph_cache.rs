@@ -43,6 +43,8 @@ struct IdleGraphs(Mutex<HashMap<Shape, BatchGraph>>);
 struct Shape {
     kernels: usize,
     chains: usize,
+    /// Tells apart graphs that are alike, and must be able to run at the same time.
+    copy: Option<usize>,
 }
 
 struct BatchGraph {
@@ -68,6 +70,7 @@ impl GraphCache {
         &mut self,
         mut launches: impl ExactSizeIterator<Item = &'a KernelLaunch>,
         chains: usize,
+        copy: Option<usize>,
         stream: &Stream,
         stats: &mut Stats,
     ) -> Result<()> {
@@ -78,7 +81,11 @@ impl GraphCache {
         if self.functions.len() > MAX_LOADED_FUNCTIONS {
             self.return_to_device();
         }
-        let shape = Shape { kernels, chains };
+        let shape = Shape {
+            kernels,
+            chains,
+            copy,
+        };
         let graph = match self.graphs.entry(shape) {
             MapEntry::Occupied(entry) => entry.into_mut(),
             MapEntry::Vacant(entry) => {

@@ -51,6 +51,11 @@ impl StreamSlot {
         Self::new(device, LONG_COPIES + usize::from(is_inward))
     }
 
+    #[inline]
+    pub(super) fn is_for_tasks(self) -> bool {
+        self.index_on_device() < TASK_STREAMS
+    }
+
     pub(super) fn is_for_long_copies(self) -> bool {
         self.index_on_device() >= LONG_COPIES
     }

@@ -230,7 +230,7 @@ impl Engine {
             self.record_task(task, work);
         } else if let Err(cause) = self.fetch_all(&task.uses) {
             self.abandon(task, cause);
-        } else if self.choose_dispatch(task.device, work) == Dispatch::Immediate {
+        } else if self.choose_dispatch(task, work) == Dispatch::Immediate {
             self.launch_now(task, work, WorkId::default());
         } else if let Err(cause) = self.hold(task, work) {
             self.abandon(task, cause);
@@ -238,7 +238,7 @@ impl Engine {
         work.clear();
     }
 
-    fn choose_dispatch(&mut self, device: usize, work: &[DeferredWork]) -> Dispatch {
+    fn choose_dispatch(&mut self, task: &PreparedTask, work: &[DeferredWork]) -> Dispatch {
         let options = &self.options;
         let is_one_kernel = matches!(work, [DeferredWork::Launch(l)] if !l.dims().cooperative);
         let is_in_a_burst = || {
@@ -248,8 +248,7 @@ impl Engine {
         let may_hold = is_one_kernel
             && options.batches()
             && (options.backend == Backend::Graph || is_in_a_burst());
-        let joins_window = self.window.id_on(device).is_some();
-        let dispatch = match may_hold && (joins_window || self.batches_pay(device)) {
+        let dispatch = match may_hold && self.holding_pays(task) {
             true => Dispatch::Held,
             false => Dispatch::Immediate,
         };
@@ -297,18 +296,23 @@ impl Engine {
             self.journal.watch(id, Source::Task(task.tag));
         }
         self.window.hold(position, level, work);
-        if self.window.len() >= self.options.max_held_tasks() {
-            self.flush_full();
-        } else if self.is_trial_full(task.device) {
+        if self.is_small_window_full(task.device) {
             self.flush();
+        } else if self.window.len() >= self.options.max_held_tasks() {
+            self.flush_full();
         }
         Ok(())
     }
 
+    /// Whether the window is a group or a trial, and has all its tasks.
     #[inline]
-    fn is_trial_full(&self, device: usize) -> bool {
+    fn is_small_window_full(&self, device: usize) -> bool {
+        let policy = &self.options.batch_policy;
+        if self.is_one_by_one(device) {
+            return self.window.len() >= policy.max_graph_chains;
+        }
         self.devices[device].backlog.needs_trial()
-            && self.options.batch_policy.max_time_per_task.is_some()
+            && policy.max_time_per_task.is_some()
             && self.window.len() >= TRIAL_TASKS
             && self.window.has_parallelism()
     }
@@ -381,7 +385,7 @@ impl Engine {
         });
         self.streams.end_reservation();
         if window.has_parallelism() {
-            self.time_window(id, count);
+            self.note_parallel_window(id, count);
         }
         window.clear().for_each(|datum| self.free(datum));
         self.window = window;
@@ -392,8 +396,12 @@ impl Engine {
     fn launch_batch(&mut self, window: &Window, batch: &Batch<'_>, slot: StreamSlot) -> bool {
         let launches = batch.tasks.iter().map(|task| window.launch(task));
         let stream = self.streams.stream(slot);
+        // The launches of one graph run one after another, so each stream needs its own for groups.
+        let copy = self
+            .is_one_by_one(slot.device())
+            .then_some(slot.index_on_device());
         let graphs = &mut self.devices[slot.device()].graphs;
-        let launched = graphs.launch(launches, batch.chains, stream, &mut self.stats);
+        let launched = graphs.launch(launches, batch.chains, copy, stream, &mut self.stats);
         launched.is_ok()
     }
 

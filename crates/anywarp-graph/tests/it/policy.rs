@@ -145,6 +145,35 @@ fn batches_end_after_a_missed_deadline_and_the_device_remembers() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn a_long_run_of_independent_tasks_is_grouped_even_after_a_missed_deadline() -> Outcome {
+    let device = Device::cpu()?;
+    behind_a_stalled_task(&device, BatchPolicy::default())?;
+    let options = Options {
+        backend: Backend::Graph,
+        ..Options::default()
+    };
+    let mut words = device.alloc_zeros::<u32>(100 * N)?;
+    let mut flow = Flow::with_options(&device, options)?;
+    let chunks = words.slice_mut(..).chunks_mut(N);
+    let data: Vec<_> = chunks.map(|chunk| flow.buffer(chunk)).collect();
+    data.iter().for_each(|datum| bump_task(&mut flow, datum));
+    // This one depends on a group that is still held.
+    bump_task(&mut flow, &data[99]);
+    let stats = flow.finalize()?.stats;
+    assert_eq!(
+        (
+            stats.immediate_tasks,
+            stats.held_tasks,
+            stats.graph_launches
+        ),
+        (65, 36, 5)
+    );
+    let counts: Vec<_> = words.to_host()?.into_iter().step_by(N).collect();
+    assert_eq!((&counts[..99], counts[99]), (&[1; 99][..], 2));
+    Ok(())
+}
+
 #[anywarp::test]
 fn batches_go_on_while_they_meet_their_deadlines(device: Device) -> Outcome {
     let batch_policy = BatchPolicy {
@@ -225,7 +254,7 @@ fn the_choices_are_logged_once_and_not_for_each_task() -> Outcome {
     let expected = [
         "kernel tasks are now held, to be launched in batches",
         "launching 12 held tasks; narrow levels are chained: true",
-        "making a graph of Shape { kernels: 12, chains: 1 }",
+        "making a graph of Shape { kernels: 12, chains: 1, copy: None }",
     ];
     assert_eq!(EVENTS.take(), expected);
     Ok(())
