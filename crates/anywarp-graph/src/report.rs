@@ -27,7 +27,7 @@ pub struct Stats {
     pub waits: u64,
     /// Events recorded on streams.
     pub events: u64,
-    /// How often work was [spread](crate::Spreading) onto the next of its device's streams.
+    /// How often work was [spread](crate::Spreading) onto the least recently used of its device's streams.
     pub stream_rotations: u64,
     /// Executable graphs that had to be made, since none of their shape was cached.
     pub graphs_made: u64,

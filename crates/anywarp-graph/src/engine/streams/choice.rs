@@ -16,8 +16,9 @@ pub(super) struct StreamChooser {
     pub(super) pace: Pace,
     /// The stream of the last task.
     latest: usize,
-    /// The last stream that was taken in rotation.
-    rotation: usize,
+    /// For each stream, the number of the last choice that took it, or zero.
+    last_chosen: [u64; TASK_STREAMS],
+    choices: u64,
 }
 
 impl StreamChooser {
@@ -27,7 +28,8 @@ impl StreamChooser {
             opened: FEW_TASK_STREAMS,
             pace: Pace::default(),
             latest: 0,
-            rotation: 0,
+            last_chosen: [0; TASK_STREAMS],
+            choices: 0,
         }
     }
 
@@ -50,12 +52,12 @@ impl StreamPool {
         }
     }
 
-    /// Opens one more stream if the rotation is about to need it. Without it, tasks only overlap less.
+    /// Opens one more stream once all that are open have been used. Without it, tasks only overlap less.
     #[inline]
     pub(in crate::engine) fn open_ahead(&mut self, device: usize, monitor: &FailureMonitor) {
         let chooser = &self.choosers[device];
         let next = chooser.opened;
-        if chooser.is_wide && chooser.rotation + 1 == next && next < TASK_STREAMS {
+        if chooser.is_wide && next < TASK_STREAMS && chooser.last_chosen[next - 1] > 0 {
             let owner = self.stream(StreamSlot::new(device, 0)).device();
             if let Ok(open) = OpenStream::new(&owner, monitor) {
                 self.streams[StreamSlot::new(device, next).0].open = Some(open);
@@ -69,7 +71,7 @@ impl StreamPool {
     }
 
     /// The stream for work that follows `after`. While the device keeps up, that is the last task's.
-    /// Otherwise it is one that ends with some of `after`, or else the next in rotation.
+    /// Otherwise it is one that ends with some of `after`, or else the least recently used.
     #[inline]
     pub(in crate::engine) fn choose(
         &mut self,
@@ -88,11 +90,13 @@ impl StreamPool {
                 Some(id) => id.slot.0 - first,
                 None => {
                     self.rotation_count += 1;
-                    chooser.rotation = (chooser.rotation + 1) % width;
-                    chooser.rotation
+                    let oldest = (0..width).min_by_key(|&index| chooser.last_chosen[index]);
+                    oldest.unwrap_or(0)
                 }
             };
         }
+        chooser.choices += 1;
+        chooser.last_chosen[chooser.latest] = chooser.choices;
         StreamSlot::new(device, chooser.latest)
     }
 
