@@ -65,7 +65,7 @@ const TILES: [[u32; 3]; 8] = [
 ];
 
 /// The numbers of parts that are worth trying.
-const PARTS: [u32; 8] = [1, 2, 3, 4, 6, 8, 16, 32];
+const PARTS: [u32; 6] = [1, 2, 3, 4, 8, 16];
 
 /// The tiling, and the split, that should take the least time.
 pub(super) fn for_hopper(problem: Problem, format: Format, room: Room) -> (Tiling, Problem) {
@@ -147,16 +147,21 @@ impl Tiling {
         pairs.div_ceil(self.clusters.into())
     }
 
-    /// Estimates the time, apart from what every tiling needs.
+    /// Estimates the time, apart from what every tiling needs. The figures are fitted to the times of
+    /// every tiling on an H100, for shapes other than those of the benchmark's layers.
     fn microseconds(self, problem: Problem, format: Format) -> f32 {
         let steps = (problem.part_depth.min(problem.k) * format.bytes()).div_ceil(128) as f32;
         let area = (self.a_slabs * self.b_slabs) as f32;
-        let step = (0.075 * area).max(0.04 + 0.06 * (self.a_slabs + self.b_slabs) as f32);
-        let gathering = if problem.parts > 1 {
-            2.5 + 0.4 * area
-        } else {
-            0.0
+        let multiplying = 0.049 + 0.071 * area;
+        let copying = 0.055 + 0.06 * (self.a_slabs + self.b_slabs) as f32;
+        let step = multiplying.max(copying) * if self.shares_b { 1.0 } else { 1.1 };
+        let elements = (problem.m + problem.n) as f32 * problem.k as f32 * problem.batches as f32;
+        let reading = 0.45e-6 * elements * format.bytes() as f32;
+        let gathering = match problem.parts {
+            1 => 0.0,
+            _ => 2.5 + 0.49 * area,
         };
-        self.waves(problem) as f32 * (steps * step + 0.25 * area) + gathering
+        let waves = self.waves(problem) as f32;
+        (waves * steps * step).max(reading) + waves * 0.36 * area + gathering
     }
 }
