@@ -33,7 +33,7 @@ fn needs_ampere(out: &mut [f32]) {
 
 pub(crate) fn cpu_device(arch: &str) -> Result<Device> {
     let mut settings = CpuSettings::default();
-    settings.arch = arch.parse().unwrap();
+    settings.arch = arch.parse().expect("the CPU device has this architecture");
     Device::cpu_with(settings)
 }
 

@@ -102,7 +102,7 @@ fn describe_product(
              two `f32` or two 8-bit floats in `f32`, and 8-bit integers in `i32`"
         )));
     }
-    if sum == Scalar::I32 && sums > 12 && sums % 8 != 0 {
+    if sum == Scalar::I32 && sums > 12 && !sums.is_multiple_of(8) {
         let message = "an accumulator of integers has 4, 12 or a multiple of 8 elements";
         return Err(emitter.unsupported(message));
     }

@@ -8,12 +8,11 @@ use anywarp_sys::{self as sys, CallError, FunctionAttribute, Status, Table};
 use parking_lot::Mutex;
 
 use super::cache::Loaded;
-use super::launch::launch_config;
 use super::{Args, KernelLaunch, early, launch_kernel};
 use crate::driver::{in_context, outside_capture};
 use crate::graph::Work;
 use crate::stream::{Sink, StreamExt};
-use crate::{Dim3, Dims, Error, Result, Stream};
+use crate::{Dims, Error, Result, Stream};
 
 /// A kernel, compiled for one device.
 #[derive(Clone)]
@@ -86,25 +85,6 @@ impl Function {
             }
         })?;
         Ok(blocks.unsigned_abs())
-    }
-
-    /// How many clusters the device holds at once, for a kernel that declares clusters of this shape.
-    /// A cluster's blocks must be near each other, so they may not fill every multiprocessor.
-    pub fn resident_clusters(
-        &self,
-        cluster: impl Into<Dim3>,
-        block: impl Into<Dim3>,
-        shared_bytes: u32,
-    ) -> Result<u32> {
-        let dims = Dims::new(cluster, block).shared(shared_bytes);
-        let config = launch_config(dims, sys::Stream::NULL, &mut []);
-        let mut clusters = 0;
-        outside_capture(&self.0.module.context, |driver| {
-            self.allow_shared(driver, shared_bytes)?;
-            // SAFETY: the function is live, and `clusters` is valid for the write.
-            unsafe { driver.occupancy_max_active_clusters(&mut clusters, self.0.raw, &config) }
-        })?;
-        Ok(clusters.unsigned_abs())
     }
 
     /// Queues the kernel, after the work that conflicts with the memory that `args` declares.

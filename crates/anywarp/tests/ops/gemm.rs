@@ -2,7 +2,7 @@
 
 use anywarp::ops::{self, Activation, Gemm, GemmElement, Matrix, MatrixMut};
 use anywarp::prelude::*;
-use anywarp::{CpuSettings, Result, SliceMut};
+use anywarp::{CpuSettings, Result, SliceMut, Uses, sys};
 
 use crate::reference::{assert_close, in_each_way, random, rounding, widened};
 
@@ -266,6 +266,38 @@ fn it_works_on_a_stream_in_a_graph_and_in_a_task(device: Device) -> Result<()> {
         };
         check_with::<bf16, bf16>(&device, case, |initial, work| {
             Ok(in_each_way(&device, initial, work)?.into())
+        })?;
+    }
+    Ok(())
+}
+
+/// Nothing may be allocated there, so these are neither split nor copied.
+#[anywarp::test]
+fn it_works_in_another_librarys_capture(device: Device) -> Result<()> {
+    let owner = device.new_stream()?;
+    // SAFETY: the owner keeps the stream, and the graph's work is waited for below.
+    let stream = unsafe { Stream::borrow_raw(&device, owner.raw(), owner) };
+    for shape in [[8, 16, 8192], [7, 9, 1001]] {
+        check_with::<bf16, bf16>(&device, linear(shape), |initial, work| {
+            let mut c = device.alloc_from(initial)?;
+            let (mut graph, mut exec) = (sys::Graph::NULL, sys::GraphExec::NULL);
+            device.synchronize()?;
+            // SAFETY: the stream is live, and the graph's memory outlives its one launch.
+            unsafe {
+                stream.submit(&Uses::new(), |driver, raw| {
+                    driver.stream_begin_capture(raw, sys::CaptureMode::GLOBAL)
+                })?;
+                work(&stream, &mut c.slice_mut(..))?;
+                stream.submit(&Uses::new(), |driver, raw| {
+                    driver.stream_end_capture(raw, &mut graph)?;
+                    driver.graph_instantiate_with_flags(&mut exec, graph, 0)?;
+                    driver.graph_launch(exec, raw)?;
+                    driver.stream_synchronize(raw)?;
+                    driver.graph_exec_destroy(exec)?;
+                    driver.graph_destroy(graph)
+                })?;
+            }
+            Ok(vec![c.to_host()?])
         })?;
     }
     Ok(())

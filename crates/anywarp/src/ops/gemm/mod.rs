@@ -21,6 +21,8 @@ mod mma;
 mod problem;
 mod scratch;
 mod simt;
+#[cfg(all(test, feature = "cpu"))]
+mod tests;
 mod tiling;
 
 use anywarp_runtime::raw::{Mode, StreamExt};
@@ -137,11 +139,30 @@ pub fn gemm<T: GemmElement, U: GemmElement + Float>(
 }
 
 /// The kernel that a product takes, with its tiles.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Kernel {
     Hopper(Tiling),
     Mma,
     Simt { is_large: bool },
+}
+
+impl Kernel {
+    fn launch(
+        self,
+        stream: &Stream,
+        problem: Problem,
+        operands: [Operand<'_>; 2],
+        c: Destination<'_>,
+        epilogue: Arg<Epilogue<'_>>,
+    ) -> crate::Result<()> {
+        match self {
+            Self::Hopper(tiling) => hopper::launch(stream, problem, tiling, operands, c, epilogue),
+            Self::Mma => mma::launch(stream, problem, operands, c, epilogue),
+            Self::Simt { is_large } => {
+                simt::launch(stream, problem, is_large, operands, c, epilogue)
+            }
+        }
+    }
 }
 
 fn multiply(
@@ -187,10 +208,8 @@ fn multiply(
             (Kernel::Simt { is_large }, problem)
         }
     };
-    let launch = |c: Destination<'_>, epilogue: Arg<Epilogue<'_>>| match kernel {
-        Kernel::Hopper(tiling) => hopper::launch(stream, problem, tiling, [a, b], c, epilogue),
-        Kernel::Mma => mma::launch(stream, problem, [a, b], c, epilogue),
-        Kernel::Simt { is_large } => simt::launch(stream, problem, is_large, [a, b], c, epilogue),
+    let launch = |c: Destination<'_>, epilogue: Arg<Epilogue<'_>>| {
+        kernel.launch(stream, problem, [a, b], c, epilogue)
     };
     match problem.parts {
         1 => launch(c, epilogue),

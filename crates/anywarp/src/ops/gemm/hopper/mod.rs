@@ -24,8 +24,6 @@
 mod consumer;
 mod producer;
 mod store;
-#[cfg(all(test, feature = "cpu"))]
-mod tests;
 
 use self::consumer::consume;
 use self::producer::{Producer, Source};

@@ -1,11 +1,11 @@
-//! Every tile, on so few multiprocessors that each block takes several. Through `gemm`, most of them
-//! would need products that are too large for the CPU device.
+//! Every kernel and tile, on so few multiprocessors that a block takes several tiles. Through `gemm`,
+//! a device reaches only some kernels, and most tiles need products too large for the CPU device.
 
-use super::launch;
+use super::Kernel;
+use super::epilogue::{Destination, unchanged};
+use super::problem::{Format, HasFormat, Layout, Operand, Problem};
+use super::tiling::Tiling;
 use crate::Result;
-use crate::ops::gemm::epilogue::{Destination, unchanged};
-use crate::ops::gemm::problem::{HasFormat, Layout, Operand, Problem};
-use crate::ops::gemm::tiling::Tiling;
 use crate::prelude::*;
 
 const SHAPE: [u32; 3] = [264, 528, 272];
@@ -52,24 +52,35 @@ fn check<T: Number + HasFormat>(device: &Device, is_k_major: bool) -> Result<()>
         Vec::from_iter((0..m * n).map(|i| dots[(i / n % 35 * 35 + i % n % 35) as usize]));
 
     let problem = Problem::new(SHAPE, 1, false);
-    for tiling in Tiling::all(problem, T::FORMAT, 4) {
+    for kernel in kernels(device, problem, T::FORMAT)? {
         let mut c = device.alloc_from(&vec![f32::NAN; expected.len()])?;
         let destination = Destination::new(c.slice_mut(..), layout(m, n));
-        launch(
-            device.stream(),
-            problem,
-            tiling,
-            operands,
-            destination,
-            unchanged(),
-        )?;
-        assert!(c.to_host()? == expected, "{tiling:?}");
+        kernel.launch(device.stream(), problem, operands, destination, unchanged())?;
+        assert!(c.to_host()? == expected, "{kernel:?}");
     }
     Ok(())
 }
 
+fn kernels(device: &Device, problem: Problem, format: Format) -> Result<Vec<Kernel>> {
+    let sm = device.info().compute_capability()?.sm();
+    Ok(match format {
+        Format::F32 => vec![
+            Kernel::Simt { is_large: false },
+            Kernel::Simt { is_large: true },
+        ],
+        Format::F16 => vec![Kernel::Mma],
+        _ => {
+            let tilings = Tiling::all(problem, format, 4).filter(|_| sm == 90);
+            let older = (matches!(format, Format::Bf16) && sm >= 80).then_some(Kernel::Mma);
+            tilings.map(Kernel::Hopper).chain(older).collect()
+        }
+    })
+}
+
 #[crate::test]
-fn every_tiling_gives_the_product(device: Device) -> Result<()> {
+fn every_kernel_and_tile_gives_the_product(device: Device) -> Result<()> {
+    check::<f32>(&device, true)?;
+    check::<f16>(&device, true)?;
     check::<bf16>(&device, false)?;
     check::<f8e4m3>(&device, true)
 }
