@@ -137,3 +137,23 @@ fn long_and_deep_code_compiles() {
     ));
     assert!(text.matches("st.global").count() > 110);
 }
+
+#[test]
+fn bytes_of_an_unknown_layout_are_refused_with_advice() {
+    let cases = [
+        (
+            "reinterpret::<[u8; 3]>(x[0])",
+            "`u32` has 4 bytes, but `[u8; 3]` has 3",
+        ),
+        ("reinterpret::<Pair>(x[0])", "use `view` for `Pair`"),
+        ("x.view::<Pair>()", "`#[repr(C)]` structs"),
+        ("x.view::<[u32; 0]>()", "must have a size"),
+        ("Half2::from_bits(x[0])", "write `Half2::<T>`"),
+    ];
+    for (expression, advice) in cases {
+        let kernel = format!("fn f(x: &[u32]) {{ struct Pair(u16, u16); let y = {expression}; }}");
+        let outcome = anywarp_lang::ptx(quote::quote!(block_size = 1), kernel.parse().unwrap());
+        let error = outcome.unwrap_err().to_string();
+        assert!(error.contains(advice), "{expression}: {error}");
+    }
+}
