@@ -74,6 +74,11 @@ const STAGES: &[Stage] = &[
         action: Action::Tests(suites::compat),
     },
     Stage {
+        name: "cudarc",
+        about: "The cudarc feature",
+        action: Action::Plain(builds::cudarc),
+    },
+    Stage {
         name: "cust",
         about: "The cust feature",
         action: Action::Plain(builds::cust),
@@ -81,11 +86,18 @@ const STAGES: &[Stage] = &[
 ];
 
 /// What is too slow for every change, and runs only when it is named.
-const EXTRA_STAGES: &[Stage] = &[Stage {
-    name: "sanitize",
-    about: "Tests under AddressSanitizer, only when named; arguments go to nextest",
-    action: Action::Tests(suites::sanitize),
-}];
+const EXTRA_STAGES: &[Stage] = &[
+    Stage {
+        name: "candle",
+        about: "The candle feature, only when named",
+        action: Action::Plain(builds::candle),
+    },
+    Stage {
+        name: "sanitize",
+        about: "Tests under AddressSanitizer, only when named; arguments go to nextest",
+        action: Action::Tests(suites::sanitize),
+    },
+];
 
 pub(crate) fn run(shell: &Shell, arguments: &[&str]) -> Result<()> {
     match *arguments {

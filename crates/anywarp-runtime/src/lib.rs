@@ -14,10 +14,14 @@
 //    `dims`, `driver`, `error`, `timeline` and `alarm`.
 // 2. The safe API: `device`, `stream`, `memory`, `module` and `graph`. These refer to each other, because
 //    their handles all hold the `DeviceState`, which holds each one's state for that device.
-// 3. What stands on the safe API: `raw` and `cust`.
+// 3. What stands on the safe API: `raw`, `cust`, `cudarc` and `candle`.
 
 mod access;
 mod alarm;
+#[cfg(feature = "candle")]
+pub mod candle;
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
 #[cfg(feature = "cust")]
 mod cust;
 mod device;

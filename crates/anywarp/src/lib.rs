@@ -25,6 +25,10 @@ pub use anywarp_kv as kv;
 pub use anywarp_macros::{gpu, gpu_kernel, test};
 #[cfg(feature = "cust")]
 pub use anywarp_runtime::CustBuffer;
+#[cfg(feature = "candle")]
+pub use anywarp_runtime::candle;
+#[cfg(feature = "cudarc")]
+pub use anywarp_runtime::cudarc;
 pub use anywarp_runtime::marks as pool;
 pub use anywarp_runtime::{
     Args, AsStream, Buffer, ComputeCapability, CudaVersion, Device, DeviceAttribute, DeviceChoice,

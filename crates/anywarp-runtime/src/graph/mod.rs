@@ -103,6 +103,11 @@ impl Graph {
             if state.reservations.forbids(writes) {
                 return Err(Error::Leased);
             }
+            if state.is_revoked {
+                return Err(Error::Capture(
+                    "the graph uses memory of cudarc's, so it can run only inside the closure that borrowed that",
+                ));
+            }
             if state.host_writers > 0 || (writes && state.host_readers > 0) {
                 return Err(Error::HostBorrowed);
             }

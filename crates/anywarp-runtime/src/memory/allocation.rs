@@ -45,6 +45,8 @@ pub(crate) struct State {
     /// The host's guards. Rust's borrows keep them from all work but a graph's.
     pub(crate) host_readers: usize,
     pub(crate) host_writers: usize,
+    /// Whether the memory has gone back to the library that lent it. Only a graph can still hold it.
+    pub(crate) is_revoked: bool,
     pub(crate) reservations: Reservations,
     /// The calls whose work has been ordered, and is not yet among the hazards: those that only
     /// read, and those that write.

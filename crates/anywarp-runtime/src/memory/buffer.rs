@@ -235,6 +235,12 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
         }
     }
 
+    /// Makes each graph that uses the buffer fail from now on, because its memory may be freed.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn revoke(&self) {
+        self.allocation.state.lock().is_revoked = true;
+    }
+
     /// Treats the contents as not poisoned, whichever kernels have written them so far. This is for
     /// scratch memory that unrelated requests use in turn.
     pub fn forget_failures(&mut self) {
