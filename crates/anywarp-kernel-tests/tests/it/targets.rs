@@ -32,9 +32,10 @@ fn needs_ampere(out: &mut [f32]) {
 }
 
 pub(crate) fn cpu_device(arch: &str) -> Result<Device> {
-    let mut settings = CpuSettings::default();
-    settings.arch = arch.parse().expect("the CPU device has this architecture");
-    Device::cpu_with(settings)
+    Device::cpu_with(CpuSettings {
+        arch: arch.parse().unwrap(),
+        ..CpuSettings::default()
+    })
 }
 
 fn check_body(device: &Device) -> Result<()> {

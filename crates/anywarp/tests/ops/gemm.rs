@@ -223,9 +223,10 @@ fn any_shape_and_stride_works(device: Device) -> Result<()> {
 #[test]
 fn other_gpus_give_the_same_products() -> Result<()> {
     for arch in ["sm_75", "sm_86"] {
-        let mut settings = CpuSettings::default();
-        settings.arch = arch.parse().unwrap();
-        let device = Device::cpu_with(settings)?;
+        let device = Device::cpu_with(CpuSettings {
+            arch: arch.parse().unwrap(),
+            ..CpuSettings::default()
+        })?;
         check_types_and_transposes(&device)?;
         check_odd_shapes(&device)?;
     }

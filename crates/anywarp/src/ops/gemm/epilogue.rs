@@ -117,9 +117,8 @@ impl Output<'_> {
         let inside = (self.layout.columns - column) as usize;
         let mut values = sums.map(|sum| sum * epilogue.scale);
         if let Some(bias) = epilogue.bias {
-            for i in 0..N {
-                values[i] += self.format.load_float(bias, column as usize + i);
-            }
+            let bias = |i: usize| self.format.load_float(bias, column as usize + i);
+            values = std::array::from_fn(|i| values[i] + bias(i));
         }
         let values = epilogue.activation.apply(values);
         let index = self.layout.index(matrix, row, column);
