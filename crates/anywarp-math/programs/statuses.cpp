@@ -235,6 +235,7 @@ void matmuls() {
   MATMUL(m.set(99, 0));
   MATMUL(m.set(ON_C, 1));
   MATMUL(m.set(FILL, 0));
+  MATMUL(m.set(MODE, 3));
   MATMUL(m.set(MODE, 9));
   MATMUL(m.set(A_SCALE, b));
   MATMUL(m.set("A", ROWS, 8L));

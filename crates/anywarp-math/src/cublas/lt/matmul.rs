@@ -18,6 +18,7 @@ use crate::linear::{DataType, Operand, Product, Scale, with_number};
 
 const ROW_MAJOR: u32 = 1;
 const FULL_MATRIX: u32 = 2;
+const ALPHA_VECTOR_BETA_ZERO: u32 = 3;
 const LAST_POINTER_MODE: u32 = 4;
 
 /// A product whose descriptors agree with each other.
@@ -80,6 +81,11 @@ impl Problem {
             mode <= LAST_POINTER_MODE,
             "{mode} is no cublasLtPointerMode_t"
         );
+        if mode == ALPHA_VECTOR_BETA_ZERO && a.0.data_type == DataType::R32F {
+            return Err(Error::Unsupported(
+                "a vector of alphas and no beta with 32-bit floats".into(),
+            ));
+        }
         if matmul.on_c != 0 || matmul.fill_mode != FULL_MATRIX {
             return Err(Error::Unsupported("a transposed or triangular C".into()));
         }
@@ -122,13 +128,13 @@ impl Problem {
         let alpha = match matmul.pointer_mode {
             0 => on_host(c"alpha", alpha),
             1 => on_device(c"alpha", alpha, 1, 0),
-            2 | 3 => on_device(c"alpha", alpha, rows, 0),
+            2 | ALPHA_VECTOR_BETA_ZERO => on_device(c"alpha", alpha, rows, 0),
             _ => on_device(c"alpha", alpha, rows, matmul.alpha_vector_stride),
         };
         let beta = match matmul.pointer_mode {
             1 => on_device(c"beta", beta, 1, 0),
             2 => on_device(c"beta", beta, rows, 0),
-            3 => Ok(Scale::ZERO),
+            ALPHA_VECTOR_BETA_ZERO => Ok(Scale::ZERO),
             _ => on_host(c"beta", beta),
         };
         Ok((alpha?, beta?))
