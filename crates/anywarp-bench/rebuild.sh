@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Times `cargo build` of a crate with 50 kernels, outside this workspace and with cargo's default
-# profile, after one kernel is edited. Counting each instance, the examples have 6 kernels. Eight
-# copies of them, and two more, make up the 50.
+# profile, after a helper that the kernels share is edited. Counting each instance, the examples
+# have 6 kernels. Eight copies of them, and two more, make up the 50.
 source "$(dirname "$0")/../../ci/common.sh"
 
 examples=(saxpy reduction)
@@ -23,11 +23,16 @@ END
 
 for i in "${!examples[@]}"; do
     mkdir "$crate/src/kernel$i"
-    cp "crates/anywarp/examples/${examples[i]}.rs" "$crate/src/kernel$i/mod.rs"
+    sed "0,/^ *let .*_idx_x()/s//crate::shared::check();\n&/" \
+        "crates/anywarp/examples/${examples[i]}.rs" >"$crate/src/kernel$i/mod.rs"
     modules+="mod kernel$i;"
     demos+="kernel$i::demo(device.clone())?;"
 done
-echo "#![allow(dead_code)] $modules
+write_helper() {
+    echo "use anywarp::prelude::*; #[gpu] pub fn check() { assert!(grid_dim_y() != ${1}000); }" >"$crate/src/shared.rs"
+}
+write_helper 9
+echo "#![allow(dead_code)] mod shared; $modules
 fn main() -> anywarp::Result<()> { let device = anywarp::Device::auto()?; $demos Ok(()) }" >"$crate/src/main.rs"
 
 cd "$crate"
@@ -35,6 +40,6 @@ unset CARGO_TARGET_DIR
 cargo build --quiet
 TIMEFORMAT='rebuilt in %R s (%U s user, %S s system)'
 for edit in {1..5}; do
-    sed -i "0,/^ *let .*_idx_x()/s//assert!(grid_dim_x() != ${edit}000);\n&/" src/kernel0/mod.rs
+    write_helper "$edit"
     time cargo build --quiet
 done

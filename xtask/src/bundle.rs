@@ -12,12 +12,13 @@ const MAX_BYTES: u64 = 60 << 20;
 
 const BENCHMARKS: &str = "crates/anywarp-bench/src/bin";
 
-/// GPU-tagged tests are all in the integration-test binaries, which are named `it` and `system`.
-const TESTS: [&str; 5] = [
+/// GPU-tagged tests are all in the integration-test binaries, which are named `it`, `ops` and `system`.
+const TESTS: [&str; 6] = [
     "--release",
     "--workspace",
     "--exclude=xtask",
     "--test=it",
+    "--test=ops",
     "--test=system",
 ];
 
