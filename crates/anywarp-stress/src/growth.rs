@@ -40,10 +40,12 @@ pub fn stays_flat<E: Debug>(
         panic!("the program took {} of {total} steps", steps.taken);
     };
     println!("after a quarter, half and all of {total} steps: {quarter:?}, {half:?}, {end:?}");
-    let noise = if device.info().is_cpu() {
-        256 << 10
+    // A flow's streams and events, some 600 in all, are made as the device falls behind. The CPU
+    // device does so at once, but a GPU only when other processes happen to delay it.
+    let (noise, late_objects) = if device.info().is_cpu() {
+        (256 << 10, 64)
     } else {
-        32 << 10
+        (32 << 10, 256)
     };
     // A leak shows each time that the run doubles, even in a vector. A cache that fills does not.
     let grows = |measure: fn(Sample) -> isize, least: isize| {
@@ -51,7 +53,10 @@ pub fn stays_flat<E: Debug>(
         half - quarter > least && end - half > 2 * least
     };
     assert!(!grows(|at| at.bytes, noise), "the heap keeps growing");
-    assert!(!grows(|at| at.objects, 64), "driver objects keep growing");
+    assert!(
+        !grows(|at| at.objects, late_objects),
+        "driver objects keep growing"
+    );
     proxy.assert_released("at the end");
 }
 
