@@ -8,12 +8,13 @@
 //! | `unit`, `marked` | compile the items, and put the expansion together |
 //! | `parameter_impls`, `shape` | let the host pass the user's types, and confirm their layout |
 //! | `launcher`, `signature`, `selection` | write the module that launches a kernel |
-//! | `checked`, `confirm`, `confirm_names` | write the copy by which rustc confirms the compiler |
+//! | `checked`, `confirm`, `confirm_names`, `confirm_impls` | write the copy by which rustc confirms the compiler |
 
 mod captures;
 mod checked;
 mod compiled;
 mod confirm;
+mod confirm_impls;
 mod confirm_names;
 mod exchange;
 mod launcher;

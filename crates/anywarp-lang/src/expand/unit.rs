@@ -11,7 +11,7 @@ use quote::{ToTokens, quote};
 use syn::{Item, ItemFn, Meta, parse_quote};
 
 use super::request::{Request, is_emitted, parse_items};
-use super::{captures, checked, confirm, confirm_names, exchange, launcher, marked};
+use super::{captures, checked, confirm, confirm_impls, confirm_names, exchange, launcher, marked};
 use super::{parameter_impls, user_macros};
 use crate::compile::{self, Kernel};
 use crate::definition::{ItemId, Syntax};
@@ -211,6 +211,10 @@ impl Unit {
             .map_or_else(Span::call_site, crate::sources::anchor_of);
         for (written, expected) in &resolutions.names {
             tokens.extend(confirm_names::same_item(written, expected, span));
+        }
+
+        for item in &self.items {
+            tokens.extend(confirm_impls::absence_of_twins(item, &self.items));
         }
 
         // Notes know the syntax by its address, so nothing moves until all are applied.
