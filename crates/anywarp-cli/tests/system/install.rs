@@ -193,6 +193,8 @@ fn publish(harness: &Harness) -> Result<Vec<String>> {
         workspace,
         "cargo package --locked --workspace --allow-dirty --no-verify"
     )
+    // It is not published, and cargo cannot package it, since its dependency is not either.
+    .arg("--exclude=anywarp-test-activations")
     .env("CARGO_TARGET_DIR", scratch.join("packaged"))
     .succeeds()?;
 
