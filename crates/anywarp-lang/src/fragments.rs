@@ -12,6 +12,8 @@ use proc_macro2::{Delimiter, Group, Punct, Spacing, Span, TokenStream, TokenTree
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, Item, Pat, Type, parse_quote_spanned};
 
+use crate::tokens::{enclosed, is_punct, is_word, regrouped};
+
 use crate::syntax::macro_name;
 
 /// Parses an item so that it still means the same when it is printed again.
@@ -91,7 +93,7 @@ fn delimit(tokens: TokenStream, rewrite: fn(&Fragment) -> Option<TokenStream>) -
         result.extend(
             rewritten
                 .flatten()
-                .unwrap_or_else(|| enclosed(group.delimiter(), fragment.tokens, group.span())),
+                .unwrap_or_else(|| regrouped(group, fragment.tokens).into()),
         );
     }
     result
@@ -111,15 +113,15 @@ fn for_parser(fragment: &Fragment) -> Option<TokenStream> {
         after,
     } = fragment;
     let first = tokens.clone().into_iter().next();
-    let ends_statement = is_one_of(tokens.clone().into_iter().last().as_ref(), ";");
+    let ends_statement = is_punct(tokens.clone().into_iter().last().as_ref(), ";");
     if is_word(first.as_ref(), "let") {
         let mut statement = tokens.clone();
-        if !ends_statement && !is_one_of(*after, ";") {
+        if !ends_statement && !is_punct(*after, ";") {
             statement.extend([TokenTree::from(Punct::new(';', Spacing::Alone))]);
         }
         return Some(statement);
     }
-    if is_one_of(*before, "@&") || is_word(*before, "mut") {
+    if is_punct(*before, "@&") || is_word(*before, "mut") {
         let pattern = syn::parse::Parser::parse2(Pat::parse_multi, tokens.clone());
         return matches!(pattern, Ok(Pat::Or(_) | Pat::Range(_))).then(|| fragment.parenthesised());
     }
@@ -131,8 +133,8 @@ fn for_operand(fragment: &Fragment) -> Option<TokenStream> {
     let is_applied = matches!(fragment.after, Some(TokenTree::Group(group))
         if matches!(group.delimiter(), Delimiter::Parenthesis | Delimiter::Bracket));
     let is_operand = is_applied
-        || is_one_of(fragment.before, "+-*/%^!&|<>.@")
-        || is_one_of(fragment.after, "+-*/%^!&|<>.?=")
+        || is_punct(fragment.before, "+-*/%^!&|<>.@")
+        || is_punct(fragment.after, "+-*/%^!&|<>.?=")
         || is_word(fragment.before, "mut")
         || is_word(fragment.after, "as");
     if !is_operand {
@@ -140,7 +142,7 @@ fn for_operand(fragment: &Fragment) -> Option<TokenStream> {
     }
     let comes_apart = match syn::parse2(fragment.tokens.clone()).ok()? {
         Expr::Binary(_) | Expr::Cast(_) | Expr::Closure(_) | Expr::Range(_) => true,
-        Expr::Unary(_) | Expr::Reference(_) => is_applied || is_one_of(fragment.after, ".?"),
+        Expr::Unary(_) | Expr::Reference(_) => is_applied || is_punct(fragment.after, ".?"),
         Expr::Field(_) => is_applied,
         Expr::If(_) | Expr::Match(_) => matches!(fragment.after, Some(TokenTree::Punct(_))),
         _ => false,
@@ -152,20 +154,6 @@ impl Fragment<'_> {
     /// The parentheses count as this macro's, so no lint calls them needless.
     fn parenthesised(&self) -> TokenStream {
         let span = Span::call_site().located_at(syn::spanned::Spanned::span(&self.tokens));
-        enclosed(Delimiter::Parenthesis, self.tokens.clone(), span)
+        enclosed(Delimiter::Parenthesis, self.tokens.clone(), span).into()
     }
-}
-
-fn enclosed(delimiter: Delimiter, tokens: TokenStream, span: Span) -> TokenStream {
-    let mut group = Group::new(delimiter, tokens);
-    group.set_span(span);
-    TokenTree::from(group).into()
-}
-
-fn is_one_of(tree: Option<&TokenTree>, punctuation: &str) -> bool {
-    matches!(tree, Some(TokenTree::Punct(it)) if punctuation.contains(it.as_char()))
-}
-
-fn is_word(tree: Option<&TokenTree>, word: &str) -> bool {
-    matches!(tree, Some(TokenTree::Ident(it)) if it == word)
 }

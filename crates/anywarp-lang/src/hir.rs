@@ -7,6 +7,7 @@ use anywarp_ptx_syntax::{PtxVersion, Target};
 use la_arena::{Arena, Idx};
 use proc_macro2::Span;
 
+use crate::error::Error;
 use crate::inline_ptx::Role;
 use crate::ir::AsmKind;
 use crate::location::Location;
@@ -24,6 +25,8 @@ pub(crate) struct Body {
     pub(crate) locals: Arena<Local>,
     pub(crate) params: Vec<PatternId>,
     pub(crate) root: ExprId,
+    /// Why it has [`ExprKind::Unknown`] in it. Such a body is lowered only to find more errors.
+    pub(crate) refusal: Option<Error>,
 }
 
 impl Body {
@@ -174,6 +177,8 @@ pub(crate) enum ExprKind {
     InlineAsm(InlineAsm),
     /// The library's refusal, raised only if lowering reaches it.
     Refuse(String),
+    /// What inference refused, or could not type because of a refusal.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug)]

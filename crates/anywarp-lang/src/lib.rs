@@ -78,6 +78,7 @@ mod program;
 mod scalar;
 mod sources;
 mod syntax;
+mod tokens;
 mod ty;
 
 pub use expand::{expand, expand_mark, ir, ptx, resume};

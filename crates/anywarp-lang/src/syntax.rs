@@ -1,19 +1,52 @@
-//! Reads the names of identifiers, macro calls, attributes and imports.
+//! Reads the names of identifiers, macro calls, attributes, `impl`s and imports.
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 use syn::ext::IdentExt;
-use syn::{Attribute, Ident, ItemUse, Macro, Path, UseTree};
+use syn::{Attribute, GenericArgument, Ident, ItemImpl, ItemUse, Macro, Path, PathArguments};
+use syn::{Type, UseTree};
+
+/// The traits of `core::ops` that GPU code calls, apart from their `Assign` forms.
+const OPERATORS: [&str; 14] = [
+    "Neg", "Not", "Add", "Sub", "Mul", "Div", "Rem", "BitAnd", "BitOr", "BitXor", "Shl", "Shr",
+    "Index", "IndexMut",
+];
 
 /// An identifier's text, without any `r#`.
 pub(crate) fn name_of(ident: &Ident) -> String {
     ident.unraw().to_string()
 }
 
+/// The names in a path, without its generic arguments.
+pub(crate) fn segments_of(path: &Path) -> Vec<String> {
+    path.segments.iter().map(|it| name_of(&it.ident)).collect()
+}
+
+/// The name of the operator's trait, if this is an `impl` of one.
+pub(crate) fn operator_of(implementation: &ItemImpl) -> Option<String> {
+    let name = segments_of(&implementation.trait_.as_ref()?.1).pop()?;
+    OPERATORS
+        .contains(&name.trim_end_matches("Assign"))
+        .then_some(name)
+}
+
+/// `Self`, and then the types among the trait's arguments.
+pub(crate) fn header_types(implementation: &ItemImpl) -> impl Iterator<Item = &Type> {
+    let last = (implementation.trait_.as_ref()).and_then(|(_, path, _)| path.segments.last());
+    let arguments = match last.map(|segment| &segment.arguments) {
+        Some(PathArguments::AngleBracketed(written)) => Some(&written.args),
+        _ => None,
+    };
+    let types = arguments.into_iter().flatten().filter_map(|it| match it {
+        GenericArgument::Type(ty) => Some(ty),
+        _ => None,
+    });
+    [&*implementation.self_ty].into_iter().chain(types)
+}
+
 /// The macro's name, with its path unless that leads into the standard library or anywarp.
 pub(crate) fn macro_name(call: &Macro) -> String {
-    let segments = call.path.segments.iter();
-    let names: Vec<_> = segments.map(|segment| name_of(&segment.ident)).collect();
+    let names = segments_of(&call.path);
     match names.as_slice() {
         [root, .., name] if matches!(root.as_str(), "core" | "std" | "anywarp") => name.clone(),
         _ => names.join("::"),

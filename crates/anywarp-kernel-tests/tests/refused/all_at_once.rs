@@ -1,6 +1,6 @@
 //! Every error of a kernel is shown in one build, and none that only follows from another.
 //!
-//! `tests/it/advice.rs` has the same kernels with each piece of advice taken.
+//! `tests/it/advice.rs` takes each piece of advice.
 
 #![allow(unused)]
 
@@ -60,6 +60,25 @@ fn while_lowering(x: &[f32], y: &mut [f32], n: u32) {
     atomic_add(&mut count, 1);
     y[thread_idx_x()] = first + count as f32;
     y[thread_idx_x()] += warp_reduce_sum(1.0);
+}
+
+#[gpu_kernel(block_size = 48, blocks = 1)]
+fn at_both_stages(x: &[f32], y: &mut [f32]) {
+    fn total(x: f32) -> f32 {
+        let letter = 'a';
+        warp_reduce_sum(x)
+    }
+
+    let mut sums = [0.0; 2];
+    let scale = SCALE * x[0];
+    sums[0] += scale;
+    let mut count = 0u32;
+    atomic_add(&mut count, 1);
+    for i in 0..2 {
+        y[i] = rows_of(x)[i] + sums[i];
+        println!("{}", x[i]);
+    }
+    y[2] = total(x[2]);
 }
 
 #[gpu_kernel(block_size = 1, blocks = 1)]

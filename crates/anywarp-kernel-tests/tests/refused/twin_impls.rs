@@ -2,7 +2,7 @@
 
 #![allow(unused)]
 
-use std::ops::Mul;
+use std::ops::{Index, Mul, Sub};
 
 use anywarp::prelude::*;
 
@@ -18,56 +18,46 @@ impl<T: Number> Mul<T> for &Cell<T> {
     }
 }
 
-impl<T: Number> Mul<T> for &mut Cell<T> {
-    type Output = T;
+// It is narrower than the marked one.
+impl Mul<f32> for &mut Cell<f32> {
+    type Output = f32;
 
-    fn mul(self, by: T) -> T {
+    fn mul(self, by: f32) -> f32 {
         by
     }
 }
 
 #[gpu]
-trait Size {
-    fn size(&self) -> u32 {
-        1
+impl Sub<&[u32]> for Cell<u32> {
+    type Output = u32;
+
+    fn sub(self, all: &[u32]) -> u32 {
+        self.0 - all[0]
+    }
+}
+
+impl Sub<&[u32; 2]> for Cell<u32> {
+    type Output = u32;
+
+    fn sub(self, pair: &[u32; 2]) -> u32 {
+        self.0 - pair[1]
     }
 }
 
 #[gpu]
-impl Size for [u32; 2] {}
+impl Index<&u32> for Cell<u32> {
+    type Output = u32;
 
-impl Size for [u32] {
-    fn size(&self) -> u32 {
-        2
+    fn index(&self, _: &u32) -> &u32 {
+        &self.0
     }
 }
 
-// These have no twins.
-#[gpu]
-impl<'a, T: Number> std::ops::Add for &'a Cell<T>
-where
-    Self: Sized,
-{
-    type Output = T;
+impl Index<&mut u32> for Cell<u32> {
+    type Output = u32;
 
-    fn add(self, other: Self) -> T {
-        self.0 + other.0
-    }
-}
-
-#[gpu]
-impl<const N: usize> Size for [f32; N] {}
-
-#[gpu]
-trait Whole: Sized {}
-
-#[gpu]
-impl Whole for [u8; 4] {}
-
-#[gpu]
-impl std::ops::AddAssign<&Self> for Cell<u32> {
-    fn add_assign(&mut self, other: &Self) {
-        self.0 += other.0;
+    fn index(&self, _: &mut u32) -> &u32 {
+        &0
     }
 }
 

@@ -12,8 +12,8 @@ use syn::punctuated::Punctuated;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, Ident, Item, Stmt, Token};
 
-use super::user_macros::{is_punct, regrouped};
 use crate::syntax::same_hygiene;
+use crate::tokens::{is_punct, regrouped};
 
 pub(super) fn restore(item: &mut Item) -> syn::Result<()> {
     let mut restorer = Restorer::default();
@@ -77,7 +77,7 @@ impl Restorer {
     fn restore_tokens(&mut self, tokens: TokenStream) -> TokenStream {
         let mut is_field = false;
         let restored = tokens.into_iter().map(|mut token| {
-            let follows_dot = mem::replace(&mut is_field, is_punct(&token, '.'));
+            let follows_dot = mem::replace(&mut is_field, is_punct(&token, "."));
             match &mut token {
                 TokenTree::Ident(name) if !follows_dot => self.restore(name),
                 TokenTree::Group(group) => {

@@ -8,13 +8,12 @@
 //! | `unit`, `marked` | compile the items, and put the expansion together |
 //! | `parameter_impls`, `shape` | let the host pass the user's types, and confirm their layout |
 //! | `launcher`, `signature`, `selection` | write the module that launches a kernel |
-//! | `checked`, `confirm`, `confirm_names`, `confirm_impls` | write the copy by which rustc confirms the compiler |
+//! | `checked`, `confirm`, `confirm_names`, `twins` | write the copy by which rustc confirms the compiler |
 
 mod captures;
 mod checked;
 mod compiled;
 mod confirm;
-mod confirm_impls;
 mod confirm_names;
 mod exchange;
 mod launcher;
@@ -25,6 +24,7 @@ mod request;
 mod selection;
 mod shape;
 mod signature;
+mod twins;
 mod unit;
 mod user_macros;
 
@@ -36,7 +36,7 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Item, ItemMod, parse_quote};
 
 use self::request::{Request, take_early_items};
-use self::unit::{Outcome, Unit};
+use self::unit::Unit;
 use crate::bodies::TargetBody;
 use crate::fragments;
 use crate::sources::{Index, anchor_of, attributes_of, attributes_of_mut, can_be_marked};
@@ -88,14 +88,11 @@ fn print_instances(
     let (request, _) = request_for(as_kernel(options, item)?, None)?;
     let mut unit = Unit::parse(&request, None)?;
     unit.compile(None, &[]);
-    if let Some(error) = unit.error {
+    if let Some(error) = unit.error.take() {
         return Err(error.report);
     }
     let mut modules = Vec::new();
-    for outcome in unit.outcomes {
-        let Outcome::Kernel(kernel) = outcome else {
-            continue;
-        };
+    for kernel in unit.into_kernels() {
         for instance in kernel.map_err(|error| error.report)?.instances {
             let compiled = instance.compiled.map_err(|error| error.report)?;
             modules.extend(compiled.bodies.into_iter().map(print));

@@ -1,24 +1,24 @@
 //! `select`, by which run-time values choose among a kernel's instances.
 //!
-//! Only a const generic that is in no parameter's type can be chosen so. The launchers of a `Selection`
+//! Only a generic parameter that is in no parameter's type can be chosen so. The launchers of a `Selection`
 //! keep the other generic parameters, and compare all of them with each instance's arguments in turn.
 //! The comparisons of those others are constant, so the optimiser removes them.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 
 use super::launcher::{Launchers, Queue};
 use super::signature::{HostGeneric, arguments_of};
 use crate::scalar::Scalar;
 
-/// Nothing if the kernel has no const generic to choose.
+/// Nothing if the kernel has no generic parameter to choose.
 pub(super) fn selection(launchers: &Launchers) -> Option<TokenStream> {
     let Launchers {
         function,
         signature,
         kernel,
     } = launchers;
-    let is_chosen = |it: &HostGeneric| it.const_type.is_some() && !signature.depends_on(it);
+    let is_chosen = |it: &HostGeneric| !signature.depends_on(it);
     let (chosen, kept): (Vec<_>, Vec<_>) = signature.generics.iter().partition(|it| is_chosen(it));
     if chosen.is_empty() {
         return None;
@@ -27,10 +27,21 @@ pub(super) fn selection(launchers: &Launchers) -> Option<TokenStream> {
     let variable =
         |it: &HostGeneric| format_ident!("chosen_{}", it.name.to_string().to_lowercase());
     let values: Vec<_> = chosen.iter().map(|it| variable(it)).collect();
-    let types = chosen
-        .iter()
-        .flat_map(|it| it.const_type.map(Scalar::to_tokens));
-    let types: Vec<_> = types.collect();
+    let marker = quote!(::anywarp::kernel::Marker);
+    let type_of = |it: &HostGeneric| it.const_type.map_or(marker.clone(), Scalar::to_tokens);
+    let types: Vec<_> = chosen.iter().map(|it| type_of(it)).collect();
+    let as_value = |generic: &HostGeneric, argument: &TokenStream| match generic.const_type {
+        Some(_) => argument.clone(),
+        None => quote!(#marker::of::<#argument>()),
+    };
+    let asked = signature.generics.iter().map(|generic| {
+        let (name, value) = (&generic.name, variable(generic));
+        match is_chosen(generic) {
+            true => quote!(self.#value),
+            false => as_value(generic, &quote!(#name)),
+        }
+    });
+    let asked: Vec<_> = asked.collect();
 
     let [stream, grid, compiled] =
         ["stream", "grid", "compiled"].map(|name| Ident::new(name, Span::mixed_site()));
@@ -38,30 +49,17 @@ pub(super) fn selection(launchers: &Launchers) -> Option<TokenStream> {
     let attempts = kernel.instances.iter().map(|instance| {
         let listed = arguments_of(instance);
         let pairs = signature.generics.iter().zip(&listed);
-        let (tests, arguments): (Vec<_>, Vec<_>) = pairs
-            .map(|(generic @ HostGeneric { name, .. }, listed)| {
-                let value = variable(generic);
-                match generic.const_type {
-                    _ if is_chosen(generic) => (quote!(self.#value == #listed), listed.clone()),
-                    Some(_) => (quote!(#name == #listed), quote!(#name)),
-                    None => (quote!(::anywarp::kernel::private::is::<#name, #listed>()), quote!(#name)),
-                }
-            })
-            .unzip();
+        let values = pairs.clone().map(|(generic, it)| as_value(generic, it));
+        let arguments = pairs.map(|(generic, listed)| match is_chosen(generic) {
+            true => listed.clone(),
+            false => generic.name.to_token_stream(),
+        });
         quote! {
-            if #(#tests)&&* {
+            if #(#asked == #values)&&* {
                 let #compiled = <self::Instance<#(#listed),*> as ::anywarp::kernel::Listed>::compiled();
                 // SAFETY: the generic arguments are those of this instance.
                 return unsafe { self::queue::<#(#arguments),*>(#stream, #grid, #compiled, #(#names),*) };
             }
-        }
-    });
-    let asked = signature.generics.iter().map(|generic| {
-        let (name, value) = (&generic.name, variable(generic));
-        match generic.const_type {
-            _ if is_chosen(generic) => quote!(&self.#value),
-            Some(_) => quote!(&#name),
-            None => quote!(&::core::any::type_name::<#name>()),
         }
     });
     let listed = kernel.instances.iter().map(|instance| {
@@ -89,7 +87,7 @@ pub(super) fn selection(launchers: &Launchers) -> Option<TokenStream> {
     let params = signature.params.iter().map(|it| it.declaration());
     let bounds = &signature.bounds;
     Some(quote! {
-        /// Chooses an instance by the values of the const generics that no parameter's type has.
+        /// Chooses an instance by the values of the generic parameters that no parameter's type has.
         /// Launching it fails if the kernel is not compiled for them.
         pub fn select(#(#values: #types),*) -> self::Selection {
             self::Selection { #(#values),* }
@@ -114,7 +112,7 @@ pub(super) fn selection(launchers: &Launchers) -> Option<TokenStream> {
                 #(#bounds,)*
             {
                 #(#attempts)*
-                ::core::result::Result::Err(::anywarp::kernel::private::unlisted(#name, &[#(#asked),*], #listed))
+                ::core::result::Result::Err(::anywarp::kernel::private::unlisted(#name, &[#(&#asked),*], #listed))
             }
         }
     })

@@ -65,7 +65,10 @@ impl Signature {
         let mut bounds: Vec<_> = doubtful.filter_map(HostParam::bound).collect();
         // A type such as `Matrix<'_, T>` or `Q::Block` may exist only under the kernel's own bounds.
         if params.iter().any(|it| it.is_written && is_generic(it)) {
-            bounds.extend(written_bounds(&function.sig.generics));
+            let is_in_a_type = |name: &Ident| params.iter().any(|it| mentions(&it.ty, name));
+            let unused = generics.iter().map(|it| &it.name);
+            let unused: Vec<_> = unused.filter(|name| !is_in_a_type(name)).collect();
+            bounds.extend(written_bounds(&function.sig.generics, &unused));
         }
         Self {
             generics,
@@ -110,17 +113,23 @@ fn host_generics(function: &ItemFn, kernel: &Kernel) -> Vec<HostGeneric> {
     names.enumerate().map(generic).collect()
 }
 
-fn written_bounds(generics: &syn::Generics) -> Vec<TokenStream> {
+/// The kernel's bounds, except for those on the `unused` parameters.
+fn written_bounds(generics: &syn::Generics, unused: &[&Ident]) -> Vec<TokenStream> {
     let mut generics = generics.clone();
     Relocator.visit_generics_mut(&mut generics);
     let inline = generics.type_params().map(|param| {
         let syn::TypeParam { ident, bounds, .. } = param;
-        quote!(#ident: #bounds)
+        (quote!(#ident), quote!(#ident: #bounds))
     });
     let predicates = generics.where_clause.iter().flat_map(|it| &it.predicates);
-    let of_types = predicates.filter(|it| matches!(it, syn::WherePredicate::Type(_)));
+    let in_clause = predicates.filter_map(|predicate| match predicate {
+        syn::WherePredicate::Type(it) => Some((it.bounded_ty.to_token_stream(), quote!(#it))),
+        _ => None,
+    });
     inline
-        .chain(of_types.map(ToTokens::to_token_stream))
+        .chain(in_clause)
+        .filter(|(subject, _)| !unused.iter().any(|name| mentions(subject, name)))
+        .map(|(_, bound)| bound)
         .collect()
 }
 

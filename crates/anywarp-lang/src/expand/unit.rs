@@ -11,15 +11,15 @@ use quote::{ToTokens, quote};
 use syn::{Item, ItemFn, Meta, parse_quote};
 
 use super::request::{Request, is_emitted, parse_items};
-use super::{captures, checked, confirm, confirm_impls, confirm_names, exchange, launcher, marked};
-use super::{parameter_impls, user_macros};
+use super::{captures, checked, confirm, confirm_names, exchange, launcher, marked};
+use super::{parameter_impls, twins, user_macros};
 use crate::compile::{self, Kernel};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
 use crate::notes::Notes;
 use crate::options::Options;
 use crate::program::{Program, Storage};
-use crate::sources::{Index, MarkId, ModuleId, attributes_of_mut};
+use crate::sources::{Index, MarkId, ModuleId, anchor_of, attributes_of_mut};
 use crate::syntax::{is_kernel_attribute, is_mark};
 use crate::{infer, macro_calls};
 
@@ -33,17 +33,20 @@ pub(super) struct Outside<'i> {
 }
 
 pub(super) struct Unit {
-    items: Vec<Item>,
-    /// What each item is for.
-    roles: Vec<Role>,
+    parts: Vec<Part>,
     is_module: bool,
     call_mark: Option<MarkId>,
-    /// For each item, what became of it.
-    pub(super) outcomes: Vec<Outcome>,
     pub(super) error: Option<Error>,
     notes: Notes,
     /// The functions and constants from outside that were typed.
     used: Vec<(MarkId, String)>,
+}
+
+/// One of the items, with what it is for and what became of it.
+struct Part {
+    item: Item,
+    role: Role,
+    outcome: Outcome,
 }
 
 enum Role {
@@ -54,7 +57,7 @@ enum Role {
     Private,
 }
 
-pub(super) enum Outcome {
+enum Outcome {
     Kernel(Result<Box<Kernel>>),
     /// With its functions and constants that GPU code cannot use.
     Marked(Vec<marked::Refusal>),
@@ -63,26 +66,28 @@ pub(super) enum Outcome {
 
 impl Unit {
     pub(super) fn parse(request: &Request, outside: Option<&Outside>) -> syn::Result<Self> {
-        let mut items = parse_items(&request.items)?;
-        let mut roles = Vec::new();
-        for item in &mut items {
-            captures::restore(item)?;
-            roles.push(match options_of(item) {
+        let mut parts = Vec::new();
+        for mut item in parse_items(&request.items)? {
+            captures::restore(&mut item)?;
+            let role = match options_of(&item) {
                 Some(options) => Role::Kernel(options.map(Box::new)),
-                None if is_emitted(item) => Role::Private,
+                None if is_emitted(&item) => Role::Private,
                 None if request.call_mark.is_some() => Role::Marked(request.call_mark),
-                None if take_mark(item) => {
-                    Role::Marked(outside.and_then(|it| it.index.mark_on(it.home, item)))
+                None if take_mark(&mut item) => {
+                    Role::Marked(outside.and_then(|it| it.index.mark_on(it.home, &item)))
                 }
                 None => Role::Private,
+            };
+            parts.push(Part {
+                item,
+                role,
+                outcome: Outcome::Private,
             });
         }
         Ok(Self {
-            items,
-            roles,
+            parts,
             is_module: request.is_module,
             call_mark: request.call_mark,
-            outcomes: Vec::new(),
             error: None,
             notes: Notes::default(),
             used: Vec::new(),
@@ -92,23 +97,30 @@ impl Unit {
     /// Whether it has anything to type. A macro's definition must not wait for what it mentions,
     /// which may be waiting for the macro.
     pub(super) fn has_code(&self) -> bool {
-        self.items
-            .iter()
-            .any(|item| !matches!(item, Item::Macro(_)))
+        self.items().any(|item| !matches!(item, Item::Macro(_)))
     }
 
     pub(super) fn has_kernels(&self) -> bool {
-        self.roles
-            .iter()
-            .any(|role| matches!(role, Role::Kernel(_)))
+        let mut parts = self.parts.iter();
+        parts.any(|part| matches!(part.role, Role::Kernel(_)))
     }
 
     pub(super) fn marks(&self) -> BTreeSet<MarkId> {
-        self.roles
-            .iter()
-            .filter_map(Role::mark)
-            .chain(self.call_mark)
-            .collect()
+        let marks = self.parts.iter().filter_map(|part| part.role.mark());
+        marks.chain(self.call_mark).collect()
+    }
+
+    fn items(&self) -> impl Iterator<Item = &Item> {
+        self.parts.iter().map(|part| &part.item)
+    }
+
+    pub(super) fn into_kernels(self) -> impl Iterator<Item = Result<Box<Kernel>>> {
+        self.parts
+            .into_iter()
+            .filter_map(|part| match part.outcome {
+                Outcome::Kernel(kernel) => Some(kernel),
+                _ => None,
+            })
     }
 
     /// Returns the marks that names have led to, and that were not fetched.
@@ -134,23 +146,27 @@ impl Unit {
             items.iter_mut().for_each(macro_calls::open);
             foreign.push((*mark, items));
         }
-        self.items.iter_mut().for_each(macro_calls::open);
+        for part in &mut self.parts {
+            macro_calls::open(&mut part.item);
+        }
 
         let storage = Storage::default();
         let mut program = Program::new(&storage);
-        let declared = program.add_module(&self.items)?;
+        let declared = program.add_module(self.parts.iter().map(|part| &part.item))?;
         if let Some(outside) = outside {
             program.share(outside.index, outside.home);
         }
-        for (role, ids) in self.roles.iter().zip(&declared) {
-            role.mark().inspect(|&mark| program.note_mark(mark, ids));
+        for (part, ids) in self.parts.iter().zip(&declared) {
+            if let Some(mark) = part.role.mark() {
+                program.note_mark(mark, ids);
+            }
         }
         for (mark, items) in &foreign {
             program.add_fetched(*mark, items);
         }
 
-        let parts = self.items.iter().zip(&self.roles).zip(&declared);
-        let outcomes = parts.map(|((item, role), ids)| match (item, role) {
+        let parts = self.parts.iter().zip(&declared);
+        let outcomes = parts.map(|(Part { item, role, .. }, ids)| match (item, role) {
             (Item::Fn(function), Role::Kernel(Ok(options))) => {
                 let kernel = compile::kernel(&mut program, ids[0], function, options);
                 Outcome::Kernel(kernel.map(Box::new))
@@ -163,15 +179,15 @@ impl Unit {
             }
             _ => Outcome::Private,
         });
-        self.outcomes = outcomes.collect();
+        let outcomes: Vec<_> = outcomes.collect();
         self.used = program.used_from_outside().into_iter().collect();
 
         // Code that no kernel reaches is the host's, and may use any trait.
         let resolutions = mem::take(&mut program.notes.resolutions);
         // A helper that was refused on a kernel's behalf still needs its indices rewritten.
-        if !self.outcomes.iter().any(Outcome::is_refused_kernel) {
-            let parts = declared.iter().zip(&self.roles);
-            for (ids, _) in parts.filter(|(_, role)| matches!(role, Role::Private)) {
+        if !outcomes.iter().any(Outcome::is_refused_kernel) {
+            let parts = declared.iter().zip(&self.parts);
+            for (ids, _) in parts.filter(|(_, part)| matches!(part.role, Role::Private)) {
                 ids.iter()
                     .for_each(|&id| note_if_host_only(&mut program, id));
             }
@@ -180,16 +196,21 @@ impl Unit {
             resolutions,
             ..mem::take(&mut program.notes)
         };
-        Ok(program.missing_marks())
+        let missing = program.missing_marks();
+        drop(program);
+        drop(storage);
+        for (part, outcome) in self.parts.iter_mut().zip(outcomes) {
+            part.outcome = outcome;
+        }
+        Ok(missing)
     }
 
     /// The macros that give each mark's items to others. These must not wait for this unit's own
     /// exchanges, since marked items can need one another.
     pub(super) fn exports(&self, index: &Index) -> TokenStream {
         let exports = self.marks().into_iter().map(|mark| {
-            let parts = self.items.iter().zip(&self.roles);
-            let items = parts.filter(|(_, role)| role.mark() == Some(mark));
-            let items: Vec<_> = items.map(|(item, _)| item).collect();
+            let parts = self.parts.iter().filter(|it| it.role.mark() == Some(mark));
+            let items: Vec<_> = parts.map(|part| &part.item).collect();
             exchange::export(index, mark, marked::export_rules(index, mark, &items))
         });
         exports.collect()
@@ -203,69 +224,28 @@ impl Unit {
         if let Some(index) = index {
             tokens.extend(self.verdicts(index));
         }
+        tokens.extend(self.checks());
+        // Notes know the syntax by its address, so nothing moves until all are applied.
+        for part in &mut self.parts {
+            tokens.extend(part.checks(&self.notes, index));
+            checked::annotate(&mut part.item, &self.notes);
+            macro_calls::close(&mut part.item);
+        }
+        tokens.extend(self.parts.into_iter().map(|part| part.into_tokens(index)));
+        tokens
+    }
+
+    /// The checks that belong to no one item.
+    fn checks(&self) -> TokenStream {
         let resolutions = &self.notes.resolutions;
-        tokens.extend(resolutions.unhidden.iter().map(confirm::absence_check));
-        let span = self
-            .items
-            .first()
-            .map_or_else(Span::call_site, crate::sources::anchor_of);
+        let mut tokens: TokenStream = (resolutions.unhidden.iter())
+            .map(confirm::absence_check)
+            .collect();
+        let span = self.items().next().map_or_else(Span::call_site, anchor_of);
         for (written, expected) in &resolutions.names {
             tokens.extend(confirm_names::same_item(written, expected, span));
         }
-
-        for item in &self.items {
-            tokens.extend(confirm_impls::absence_of_twins(item, &self.items));
-        }
-
-        // Notes know the syntax by its address, so nothing moves until all are applied.
-        for (position, item) in self.items.iter_mut().enumerate() {
-            let checks = match self.roles[position] {
-                Role::Marked(mark) => {
-                    let derives = index
-                        .zip(mark)
-                        .map_or("", |(index, it)| index.earlier_derives(it));
-                    checked::marked_type_checks(&marked::with_derives(item, derives))
-                }
-                _ => checked::type_checks(item, &self.notes),
-            };
-            checks.to_tokens(&mut tokens);
-            let is_marked = matches!(self.roles[position], Role::Marked(_));
-            if is_marked || parameter_impls::is_needed(item, &self.notes) {
-                parameter_impls::of(item).to_tokens(&mut tokens);
-            }
-            checked::header_checks(item, &self.notes).to_tokens(&mut tokens);
-            checked::annotate(item, &self.notes);
-            macro_calls::close(item);
-        }
-        self.outcomes
-            .resize_with(self.items.len(), || Outcome::Private);
-        for (pair, role) in self.items.into_iter().zip(self.outcomes).zip(self.roles) {
-            tokens.extend(match pair {
-                (Item::Fn(mut function), Outcome::Kernel(kernel)) => {
-                    if let Role::Kernel(Ok(options)) = &role {
-                        mention_options(&mut function, options);
-                    }
-                    kernel_items(function, kernel)
-                }
-                (Item::Fn(function), _) if function.attrs.iter().any(is_kernel_attribute) => {
-                    checked_copy(function)
-                }
-                (item, _) if is_emitted(&item) => continue,
-                (Item::Macro(mut item), _) if let Some(name) = item.ident.clone() => {
-                    if let Some((index, mark)) = index.zip(role.mark()) {
-                        let key = index.key_of(mark);
-                        item.mac.tokens = user_macros::with_identity(&name, item.mac.tokens, key);
-                    }
-                    // GPU code calls the twins of its rules, so rustc may take these as unused.
-                    quote!(#[allow(unused_macros, unused_macro_rules)] #item)
-                }
-                (item, Outcome::Marked(refusals)) => {
-                    let errors = refusals.into_iter().map(marked::Refusal::into_report);
-                    quote!(#(#errors)* #item)
-                }
-                (item, _) => item.into_token_stream(),
-            });
-        }
+        tokens.extend(twins::reserve(self.items()));
         tokens
     }
 
@@ -273,15 +253,64 @@ impl Unit {
     fn verdicts(&mut self, index: &Index) -> TokenStream {
         let mut tokens = exchange::demand_verdicts(index, mem::take(&mut self.used));
         for mark in self.marks() {
-            let parts = self.roles.iter().zip(&self.outcomes);
-            let refusals = parts.flat_map(|(role, outcome)| match outcome {
-                Outcome::Marked(refusals) if role.mark() == Some(mark) => refusals.as_slice(),
+            let refusals = self.parts.iter().flat_map(|part| match &part.outcome {
+                Outcome::Marked(refusals) if part.role.mark() == Some(mark) => refusals.as_slice(),
                 _ => &[],
             });
             let refusals: Vec<_> = refusals.map(marked::Refusal::for_users).collect();
             tokens.extend(exchange::export_verdict(index, mark, &refusals));
         }
         tokens
+    }
+}
+
+impl Part {
+    /// The items that confirm what was assumed about this one, and that let the host pass it.
+    fn checks(&self, notes: &Notes, index: Option<&Index>) -> TokenStream {
+        let item = &self.item;
+        let is_marked = matches!(self.role, Role::Marked(_));
+        let type_checks = match item {
+            Item::Struct(_) | Item::Enum(_) if is_marked => {
+                let place = index.zip(self.role.mark());
+                let derives = place.map_or("", |(index, mark)| index.earlier_derives(mark));
+                checked::marked_type_checks(&marked::with_derives(item, derives))
+            }
+            _ => checked::type_checks(item, notes),
+        };
+        let mut tokens = type_checks.into_token_stream();
+        if is_marked || parameter_impls::is_needed(item, notes) {
+            parameter_impls::of(item).to_tokens(&mut tokens);
+        }
+        checked::header_checks(item, notes).to_tokens(&mut tokens);
+        tokens
+    }
+
+    fn into_tokens(self, index: Option<&Index>) -> TokenStream {
+        match (self.item, self.outcome) {
+            (Item::Fn(mut function), Outcome::Kernel(kernel)) => {
+                if let Role::Kernel(Ok(options)) = &self.role {
+                    mention_options(&mut function, options);
+                }
+                kernel_items(function, kernel)
+            }
+            (Item::Fn(function), _) if function.attrs.iter().any(is_kernel_attribute) => {
+                checked_copy(function)
+            }
+            (item, _) if is_emitted(&item) => TokenStream::new(),
+            (Item::Macro(mut item), _) if let Some(name) = item.ident.clone() => {
+                if let Some((index, mark)) = index.zip(self.role.mark()) {
+                    let key = index.key_of(mark);
+                    item.mac.tokens = user_macros::with_identity(&name, item.mac.tokens, key);
+                }
+                // GPU code calls the twins of its rules, so rustc may take these as unused.
+                quote!(#[allow(unused_macros, unused_macro_rules)] #item)
+            }
+            (item, Outcome::Marked(refusals)) => {
+                let errors = refusals.into_iter().map(marked::Refusal::into_report);
+                quote!(#(#errors)* #item)
+            }
+            (item, _) => item.into_token_stream(),
+        }
     }
 }
 
@@ -337,7 +366,8 @@ fn options_of(item: &Item) -> Option<syn::Result<Options>> {
 
 /// Only the compiler evaluates these options, so rustc would call their constants unused.
 fn mention_options(function: &mut ItemFn, options: &Options) {
-    let evaluated = options.block_size.iter().chain(&options.min_blocks);
+    let shapes = options.block_size.iter().chain(&options.cluster_size);
+    let evaluated = shapes.chain(&options.min_blocks);
     let mentions = evaluated.map(|expr| parse_quote!(let _ = #expr;));
     function.block.stmts.splice(..0, mentions);
 }

@@ -18,6 +18,7 @@ use super::exchange::{Exports, Step, chain, step_rule, unique_name};
 use super::unit::Outside;
 use crate::sources::{Index, MarkId};
 use crate::syntax::path_tokens;
+use crate::tokens::{is_punct, is_word, regrouped};
 
 /// The rules of a macro, after two that say whether it is the one with this mark.
 pub(super) fn with_identity(name: &Ident, rules: TokenStream, key: &str) -> TokenStream {
@@ -164,7 +165,7 @@ impl Replacer<'_, '_, '_> {
             };
             match done.as_slice() {
                 [.., keyword, bang, TokenTree::Ident(name)]
-                    if is_word(keyword, "macro_rules") && is_punct(bang, '!') =>
+                    if is_word(keyword, "macro_rules") && is_punct(bang, "!") =>
                 {
                     self.definitions.push((name.clone(), group.stream()));
                     done.push(group.into());
@@ -204,13 +205,13 @@ impl Replacer<'_, '_, '_> {
         let [.., TokenTree::Ident(name), bang] = done.as_slice() else {
             return false;
         };
-        if !is_punct(bang, '!') {
+        if !is_punct(bang, "!") {
             return false;
         }
         let start = path_start(&done[..done.len() - 1]);
         let path = &done[start..done.len() - 1];
         // An attribute applies to all that a call expands to, and not only to the first part.
-        if matches!(&done[..start], [.., hash, TokenTree::Group(_)] if is_punct(hash, '#')) {
+        if matches!(&done[..start], [.., hash, TokenTree::Group(_)] if is_punct(hash, "#")) {
             return false;
         }
         let mut definitions = self.definitions.iter().rev();
@@ -239,12 +240,12 @@ impl Replacer<'_, '_, '_> {
         let starts_statement = delimiter == Delimiter::Brace
             && done
                 .last()
-                .is_none_or(|it| is_punct(it, ';') || is_braces(it));
-        let ends_statement = rest.peek().is_none_or(|next| {
-            is_punct(next, ';') || (has_braces && !".?".chars().any(|it| is_punct(next, it)))
-        });
+                .is_none_or(|it| is_punct(it, ";") || is_braces(it));
+        let ends_statement = rest
+            .peek()
+            .is_none_or(|next| is_punct(next, ";") || (has_braces && !is_punct(next, ".?")));
         let is_statement = starts_statement && ends_statement;
-        let has_semicolon = is_statement && rest.next_if(|it| is_punct(it, ';')).is_some();
+        let has_semicolon = is_statement && rest.next_if(|it| is_punct(it, ";")).is_some();
         let mut needs_semicolon = has_semicolon || (is_statement && rest.peek().is_some());
         if is_statement && syn::parse2::<syn::Expr>(expansion.clone()).is_err() {
             needs_semicolon &= ends_with_expression(expansion.clone());
@@ -269,7 +270,7 @@ impl Replacer<'_, '_, '_> {
 /// Where the path starts with which these tokens end.
 fn path_start(tokens: &[TokenTree]) -> usize {
     match tokens {
-        [before @ .., first, second, _] if is_punct(first, ':') && is_punct(second, ':') => {
+        [before @ .., first, second, _] if is_punct(first, ":") && is_punct(second, ":") => {
             let is_segment = |name: &Ident| {
                 let path = quote!(#name::name);
                 syn::parse2::<syn::Path>(path).is_ok()
@@ -290,20 +291,6 @@ fn ends_with_expression(statements: TokenStream) -> bool {
         Some(syn::Stmt::Macro(call)) => call.semi_token.is_none(),
         _ => false,
     })
-}
-
-pub(super) fn regrouped(group: &Group, tokens: TokenStream) -> TokenTree {
-    let mut new = Group::new(group.delimiter(), tokens);
-    new.set_span(group.span());
-    new.into()
-}
-
-fn is_word(token: &TokenTree, word: &str) -> bool {
-    matches!(token, TokenTree::Ident(it) if it == word)
-}
-
-pub(super) fn is_punct(token: &TokenTree, character: char) -> bool {
-    matches!(token, TokenTree::Punct(it) if it.as_char() == character)
 }
 
 fn is_braces(token: &TokenTree) -> bool {

@@ -13,11 +13,12 @@ use super::method::find_method;
 use super::names::{FunctionSource, NameUse, Named};
 use super::obligations::solve;
 use super::path_resolutions::{note_constant, note_member_constant};
-use super::types::{find_trait, qualified_trait, qualified_type, resolve_type, segments_of};
+use super::types::{find_trait, qualified_trait, qualified_type, resolve_type};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
 use crate::hir::ExprKind;
 use crate::scalar::Number;
+use crate::syntax::segments_of;
 use crate::ty::Type;
 
 /// A function or a constant that stands on its own.

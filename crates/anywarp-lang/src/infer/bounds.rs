@@ -13,11 +13,11 @@ use syn::{TypeParamBound, WherePredicate};
 
 use super::environment::TypeEnvironment;
 use super::generics::{anonymous_name, bind_generics, trait_arguments};
-use super::types::{find_trait, resolve_type, segments_of, shape_of, turbofish};
+use super::types::{find_trait, resolve_type, shape_of, turbofish};
 use crate::definition::{Definition, ItemId, Syntax};
 use crate::error::{Error, Result};
 use crate::notes::Check;
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments_of};
 use crate::ty::Type;
 
 /// A trait that we cannot see could give a method a meaning other than the library's, so these are
@@ -105,7 +105,7 @@ impl<'a> Predicate<'a> {
         written.into_iter().flat_map(|written| &written.args)
     }
 
-    fn is_maybe_sized(&self) -> bool {
+    pub(super) fn is_maybe_sized(&self) -> bool {
         matches!(self.bound.modifier, TraitBoundModifier::Maybe(_))
     }
 }

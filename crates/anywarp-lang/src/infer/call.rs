@@ -15,7 +15,9 @@ use super::macros::infer_macro_call;
 use super::members::find_operator;
 use super::names::{Named, resolve_claimed_path};
 use super::obligations::require_bounds;
+use super::references::check_header;
 use super::types::resolve_signature;
+use super::unsizing::note_unsized_arguments;
 use crate::definition::{ItemId, input_type};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
@@ -222,6 +224,8 @@ pub(super) fn open_arguments<'a>(
     let written = callee.trait_arguments.iter().cloned();
     arguments.splice(..callee.trait_arguments.len(), written);
     let generics = bind_generics(env, definition, &arguments)?;
+    check_header(env, definition, &generics, callee.span)?;
+    note_unsized_arguments(env, definition, &generics, callee.span);
     bind_subject(env, &generics, callee.self_type.clone(), callee.span)?;
     require_bounds(env, &generics, callee.span)?;
     Ok((arguments, generics))

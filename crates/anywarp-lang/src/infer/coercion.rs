@@ -4,6 +4,7 @@ use super::closure::infer_closure;
 use super::context::InferenceContext;
 use super::expr::{infer_expr, push_borrow};
 use super::iterator::{into_iterator, is_collection};
+use super::unsizing::as_slice_for;
 use crate::error::Result;
 use crate::hir::{ExprId, ExprKind};
 use crate::ty::Type;
@@ -72,7 +73,14 @@ pub(super) fn coerce(
     {
         id = context.push(ExprKind::Deref(id), (*found).clone(), span);
     }
-    context.unify(&context.written_type_of(id), expected, span)?;
+    let found = context.written_type_of(id);
+    // The expected type cannot reach into these, so rustc unsizes their value as a whole.
+    let is_unsized_here = matches!(
+        context.kind_of(id),
+        ExprKind::Borrow { .. } | ExprKind::Local(_) | ExprKind::Field(..)
+    );
+    let slice = as_slice_for(&context.env, &found, expected).filter(|_| is_unsized_here);
+    context.unify(&slice.unwrap_or(found), expected, span)?;
     Ok(id)
 }
 

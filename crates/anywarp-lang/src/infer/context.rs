@@ -12,7 +12,9 @@ use super::literals::LiteralTypes;
 use super::obligations::{solve, solve_finally};
 use super::recovery::{Calls, Recovery};
 use super::scopes::{LabelStack, VisibleVariables};
-use crate::error::Result;
+use super::table::VariableKind;
+use super::unsizing::check_unsized_arguments;
+use crate::error::{Error, Result};
 use crate::hir::{
     Body, Capture, EvaluationOrder, Expr, ExprId, ExprKind, Local, LocalId, Pattern, PatternId,
     variable_under,
@@ -221,21 +223,9 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
 
     /// Gives every open type its default, and every literal its value, and takes the body out.
     pub(super) fn finish(&mut self, params: Vec<PatternId>, root: ExprId) -> Result<Body> {
-        if let Some(error) = self.recovery.take_error() {
-            self.literals.note_indices(&mut self.env.program.notes);
-            return Err(error);
-        }
-        solve(&mut self.env)?;
-        self.literals.apply_defaults(&mut self.env.table);
-        solve_finally(&mut self.env)?;
-        if self.env.has_guessed_number {
-            self.literals.force_none();
-        }
+        let error = self.recovery.take_error().or_else(|| self.settle().err());
+        let refusal = error.map(|it| self.settle_refused(it)).transpose()?;
         let in_library = self.env.in_library();
-        if !in_library {
-            self.literals
-                .write_notes(&self.env.table, &mut self.env.program.notes);
-        }
         for (_, local) in self.locals.iter_mut() {
             local.ty = self.env.table.resolve(&local.ty);
         }
@@ -279,7 +269,48 @@ impl<'p, 'a> InferenceContext<'p, 'a> {
             locals: mem::take(&mut self.locals),
             params,
             root,
+            refusal,
         })
+    }
+
+    /// Solves what is left of a body that has had no error, and leaves its notes.
+    fn settle(&mut self) -> Result<()> {
+        solve(&mut self.env)?;
+        self.literals.apply_defaults(&mut self.env.table);
+        solve_finally(&mut self.env)?;
+        check_unsized_arguments(&self.env)?;
+        if self.env.has_guessed_number {
+            self.literals.force_none();
+        }
+        if !self.env.in_library() {
+            self.literals
+                .write_notes(&self.env.table, &mut self.env.program.notes);
+        }
+        Ok(())
+    }
+
+    /// Makes a body with this error fit to be lowered, and gives the error back. It fails if the
+    /// body is not valid Rust, as any further error could then be false.
+    fn settle_refused(&mut self, error: Error) -> Result<Error> {
+        self.literals.note_indices(&mut self.env.program.notes);
+        if error.ill_typed || self.env.in_library() {
+            return Err(error);
+        }
+        self.literals.apply_defaults(&mut self.env.table);
+        let table = &mut self.env.table;
+        for expr in self.exprs.values_mut() {
+            if let ExprKind::Call((_, arguments), _) | ExprKind::Constant((_, arguments)) =
+                &expr.kind
+            {
+                for argument in arguments {
+                    table.fill_open(argument, VariableKind::default_type);
+                }
+                if !arguments.iter().all(|it| table.is_known(it)) {
+                    expr.kind = ExprKind::Unknown;
+                }
+            }
+        }
+        Ok(error)
     }
 }
 

@@ -10,6 +10,7 @@ use super::bounds::TraitRef;
 use super::generics::{Generic, Generics};
 use super::obligations::Obligation;
 use super::table::{TypeTable, VariableKind};
+use super::unsizing::UnsizedArgument;
 use crate::definition::Scope;
 use crate::error::{Error, Result};
 use crate::notes::Check;
@@ -24,6 +25,7 @@ pub(super) struct TypeEnvironment<'p, 'a> {
     pub(super) obligations: Vec<Obligation>,
     /// A literal got its type from the only `impl` that we can see. rustc may see more.
     pub(super) has_guessed_number: bool,
+    pub(super) unsized_arguments: Vec<UnsizedArgument>,
     scope: Scope,
     /// The name of the function or constant whose code this is.
     item: Option<&'a Ident>,
@@ -40,6 +42,7 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
             assumptions: Assumptions::default(),
             obligations: Vec::new(),
             has_guessed_number: false,
+            unsized_arguments: Vec::new(),
             scope,
             item,
             generics: Generics::default(),
@@ -76,8 +79,10 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
         let table = self.table.snapshot();
         let assumptions = self.assumptions.lengths();
         let obligations = mem::take(&mut self.obligations);
+        let unsized_arguments = self.unsized_arguments.len();
         let result = work(self);
         self.table.roll_back(table);
+        self.unsized_arguments.truncate(unsized_arguments);
         self.assumptions.truncate(assumptions);
         self.obligations = obligations;
         result

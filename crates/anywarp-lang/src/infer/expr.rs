@@ -273,6 +273,10 @@ fn infer_binary<'a>(
     let (kind, ty) = match operator {
         Operator::And => (ExprKind::And(left, right), Type::BOOL),
         Operator::Or => (ExprKind::Or(left, right), Type::BOOL),
+        Operator::Compare(_) if is_unevenly_borrowed(context, written_left, written_right) => {
+            let message = "GPU code compares only values of one type; dereference with `*`";
+            return Err(Error::unsupported(span, message));
+        }
         Operator::Compare(op) => {
             let tests_sign = match op {
                 Comparison::Lt | Comparison::Ge => is_zero(context, right),
@@ -306,6 +310,19 @@ fn infer_binary<'a>(
         }
     };
     Ok(context.push(kind, ty, span))
+}
+
+/// Whether a type of the user's is compared with a reference to it, which takes an `impl` of its own.
+fn is_unevenly_borrowed(context: &InferenceContext, left: ExprId, right: ExprId) -> bool {
+    let table = &context.env.table;
+    let (mut left, mut right) = (context.type_of(left), context.type_of(right));
+    while let (Type::Ref(a), Type::Ref(b)) = (&left, &right) {
+        (left, right) = (table.shallow(a), table.shallow(b));
+    }
+    matches!(
+        (left, right),
+        (Type::Ref(_), Type::Data(_)) | (Type::Data(_), Type::Ref(_))
+    )
 }
 
 /// Whether the value is of a type parameter that has its shifts from `Integer`.

@@ -7,11 +7,11 @@ use syn::{AngleBracketedGenericArguments, GenericArgument, GenericParam, ImplIte
 use super::bounds::{Bound, TraitRef, check_bounds, predicates, resolve_bounds};
 use super::bounds::{StandardBound, resolve_trait_ref, trait_name};
 use super::environment::TypeEnvironment;
-use super::types::{const_argument, find_trait, resolve_type, segments_of};
+use super::types::{const_argument, find_trait, resolve_type};
 use crate::definition::{Definition, Scope, Syntax};
 use crate::error::{Error, Result};
 use crate::scalar::Scalar;
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments_of};
 use crate::ty::Type;
 
 /// A generic parameter in scope. In an `impl`, `Self` counts too, and so do the associated types of

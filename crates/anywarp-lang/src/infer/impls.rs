@@ -8,18 +8,21 @@
 use proc_macro2::Span;
 use syn::{ImplItem, ItemImpl};
 
-use super::bounds::{TraitRef, may_be_unsized, note_bounds, predicates};
+use super::bounds::{StandardBound, TraitRef, may_be_unsized, note_bounds, predicates};
 use super::conversions::select_conversion;
 use super::environment::TypeEnvironment;
 use super::generics::{Generics, bind_generics, generic_arguments};
+use super::members::find_conversion;
 use super::obligations::{matching_assumptions, require_bounds, solve_finally};
+use super::references::is_written_with_reference;
 use super::table::VariableKind;
-use super::types::{find_trait, resolve_type, segments_of};
+use super::types::{find_trait, resolve_type};
+use super::unsizing::as_slice_for;
 use crate::definition::{Definition, ItemId, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::program::Program;
 use crate::scalar::Scalar;
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments_of};
 use crate::ty::{Instance, Type};
 
 /// An `impl` that fits a type.
@@ -103,17 +106,19 @@ pub(super) fn implemented_type(
 }
 
 fn only_impl(env: &mut TypeEnvironment, trait_ref: &TraitRef, span: Span) -> Result<ItemId> {
-    match matching_impls(env, trait_ref).as_slice() {
-        [only] if !only.needs_unsizing => Ok(only.id),
-        [] | [_] => Err(missing_impl(env, trait_ref, span)),
+    let mut candidates = matching_impls(env, trait_ref);
+    candidates.retain(|candidate| !candidate.needs_unsizing);
+    match candidates.as_slice() {
+        [only] => Ok(only.id),
+        [] => Err(missing_impl(env, trait_ref, span)),
         several => {
             // `#[cfg]` is the usual reason for two that rustc accepts.
             for candidate in several {
                 env.program.item(candidate.id).refuse_cfg()?;
             }
             let message = format!(
-                "several `impl`s could be the `{}`, since GPU code does not tell `&` from `&mut`, \
-                 nor an array from its slice; wrap one of the types in a struct",
+                "several `impl`s could be the `{}`, since GPU code does not tell `&` from `&mut`; \
+                 wrap one of the types in a struct",
                 describe(env, trait_ref)
             );
             Err(Error::unsupported(span, message))
@@ -153,24 +158,6 @@ pub(super) fn apply_impl(
     Ok((arguments, generics))
 }
 
-/// The fields of a struct do not count, since no `impl` can tell them apart.
-pub(super) fn is_written_with_reference(env: &TypeEnvironment, ty: &Type) -> bool {
-    let mut found = false;
-    match env.table.shallow(ty) {
-        Type::Ref(_) => return true,
-        Type::Data(data) => {
-            return (data.arguments.iter()).any(|it| is_written_with_reference(env, it));
-        }
-        // The bound `F: Fn(&T)` gives a parameter this shape.
-        Type::Function(..) | Type::Iterator(_) => return false,
-        other => other.map_inner(&mut |inner| {
-            found |= is_written_with_reference(env, inner);
-            inner.clone()
-        }),
-    };
-    found
-}
-
 /// The `impl`s that fit, or that may yet fit where types are open.
 pub(super) fn matching_impls(env: &mut TypeEnvironment, trait_ref: &TraitRef) -> Vec<Candidate> {
     let mut candidates = Vec::new();
@@ -203,12 +190,14 @@ fn match_impl(env: &mut TypeEnvironment, id: ItemId, wanted: &[Type]) -> Option<
         Some(bound) => bound.trait_ref.arguments.clone(),
         None => vec![generics.find("Self")?.argument.clone()],
     };
-    let needs_unsizing = match (env.table.shallow(&header[0]), env.table.shallow(&wanted[0])) {
-        (Type::Array(..), Type::Slice(_)) => return None,
-        (Type::Slice(_), Type::Array(..)) => true,
-        _ => false,
-    };
-    let fits = env.table.unify_all(&header, wanted)
+    let mut wanted = wanted.to_vec();
+    let unsized_self = as_slice_for(env, &wanted[0], &header[0]);
+    let needs_unsizing = unsized_self.is_some();
+    if let Some(slice) = unsized_self {
+        wanted[0] = slice;
+    }
+    let fits = header.len() == wanted.len()
+        && (header.iter().zip(&wanted)).all(|(a, b)| env.table.unify_exactly(a, b))
         && generics.params[..arguments.len()].iter().all(|param| {
             !matches!(env.table.shallow(&param.argument), Type::Slice(_))
                 || may_be_unsized(definition, &param.name)
@@ -220,14 +209,29 @@ fn match_impl(env: &mut TypeEnvironment, id: ItemId, wanted: &[Type]) -> Option<
 }
 
 /// Whether all of the bounds hold, or may yet hold where types are open.
-fn may_hold(env: &mut TypeEnvironment, generics: &Generics) -> bool {
+pub(super) fn may_hold(env: &mut TypeEnvironment, generics: &Generics) -> bool {
     let mut standard = generics.standard_bounds.iter();
-    standard.all(|bound| has_standard_trait(env, &bound.subject, &bound.name))
+    standard.all(|bound| meets_standard_bound(env, bound))
         && generics.bounds.iter().all(|bound| {
             env.table.kind(bound.trait_ref.self_type()) == Some(VariableKind::Any)
                 || !matching_assumptions(env, &bound.trait_ref).is_empty()
                 || (matching_impls(env, &bound.trait_ref).iter()).any(|it| !it.needs_unsizing)
         })
+}
+
+fn meets_standard_bound(env: &mut TypeEnvironment, bound: &StandardBound) -> bool {
+    let subject = &bound.subject;
+    match (bound.name.as_str(), bound.arguments.as_slice()) {
+        // The `impl` that gives a type `Into` is one of `From`.
+        ("Into", [target]) if leads_to_users_type(env, subject) => {
+            env.probe(|env| env.table.unify_exactly(subject, target))
+                || matches!(
+                    find_conversion(env, target, subject, Span::call_site()),
+                    Ok(Some(_))
+                )
+        }
+        (name, _) => has_standard_trait(env, subject, name),
+    }
 }
 
 /// Rust lets two `impl`s differ by such a bound only on the user's own types. So the answer must be

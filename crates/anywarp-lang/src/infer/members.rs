@@ -6,8 +6,10 @@ use super::assumptions::{bounds_on, is_associated_type, parameters};
 use super::bounds::{TraitRef, is_standard_trait, operator_trait, trait_name};
 use super::environment::TypeEnvironment;
 use super::generics::{bind_generics, generic_arguments};
-use super::impls::{implemented_trait, is_written_with_reference, matching_impls};
+use super::impls::{implemented_trait, matching_impls, may_hold};
+use super::references::is_written_with_reference;
 use super::types::resolve_signature;
+use super::unsizing::unify_unsizing;
 use crate::definition::{Definition, ItemId};
 use crate::error::{Error, Result};
 use crate::ty::Type;
@@ -223,20 +225,22 @@ fn try_fit(
     let definition = env.program.item(member);
     let arguments = generic_arguments(env, definition, None)?;
     let generics = bind_generics(env, definition, &arguments)?;
-    let owner = generics.find("Self");
+    let Some(owner) = generics.find("Self").map(|it| &it.argument) else {
+        return Ok(false);
+    };
     // What `Pair<u32>` has itself, a `Pair<T>` does not have, whatever `T` stands for.
-    let is_own = !is_from_trait(definition);
-    if owner.is_none_or(|owner| {
-        (is_own && env.table.fixes_parameter(&owner.argument, ty))
-            || !env.table.unify(&owner.argument, ty)
-    }) {
+    if !is_from_trait(definition) && env.table.fixes_parameter(owner, ty) {
+        return Ok(false);
+    }
+    if !unify_unsizing(env, ty, owner) {
         return Ok(false);
     }
     let (Some(operand), Some(signature)) = (operand, definition.signature()) else {
         return Ok(true);
     };
-    let (params, _) = env.within(definition.scope, generics, |env| {
+    let (params, _) = env.within(definition.scope, generics.clone(), |env| {
         resolve_signature(env, signature)
     })?;
-    Ok(params.last().is_some_and(|it| env.table.unify(it, operand)))
+    let takes_operand = (params.last()).is_some_and(|it| unify_unsizing(env, operand, it));
+    Ok(takes_operand && may_hold(env, &generics))
 }

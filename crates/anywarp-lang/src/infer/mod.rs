@@ -76,13 +76,16 @@ mod path_resolutions;
 mod pattern;
 mod range;
 mod recovery;
+mod references;
 mod resolutions;
 mod scopes;
 mod spelling;
 mod stand_ins;
 mod table;
 mod types;
+mod unsizing;
 
+use std::borrow::Borrow;
 use std::rc::Rc;
 
 use proc_macro2::Span;
@@ -114,6 +117,15 @@ use crate::ty::{Instance, Type};
 
 /// The typed body of one instance of a function or constant. Each is typed only once.
 pub(crate) fn body(program: &mut Program, instance: &Instance, used_at: Span) -> Result<Rc<Body>> {
+    partial_body(program, instance, used_at).and_then(whole)
+}
+
+/// Like [`body`], but it may have parts that were refused.
+pub(crate) fn partial_body(
+    program: &mut Program,
+    instance: &Instance,
+    used_at: Span,
+) -> Result<Rc<Body>> {
     if let Some(body) = program.typed_body(instance) {
         return Ok(body);
     }
@@ -121,10 +133,15 @@ pub(crate) fn body(program: &mut Program, instance: &Instance, used_at: Span) ->
     let body = if selected == *instance {
         Rc::new(program.nested(used_at, |program| infer_body(program, instance, None))?)
     } else {
-        body(program, &selected, used_at)?
+        partial_body(program, &selected, used_at)?
     };
     program.add_typed_body(instance.clone(), body.clone());
     Ok(body)
+}
+
+/// The body, unless a part of it was refused.
+fn whole<B: Borrow<Body>>(body: B) -> Result<B> {
+    body.borrow().refusal.clone().map_or(Ok(body), Err)
 }
 
 /// Also lists the body's `calls`, if asked to, even if it is refused.
@@ -174,6 +191,7 @@ fn infer_function<'a>(
                     Err(error) => {
                         context.recovery.record(error);
                         declare_unknown(context, &input.pat);
+                        params.push(context.push_pattern(Pattern::Wildcard));
                     }
                 }
             }
@@ -257,7 +275,7 @@ fn evaluate_constant<'a>(
         let root = infer_coerced(&mut context, expr, &ty)?;
         // rustc need not confirm these literals: their types cannot depend on other code.
         context.literals.forget_since(LiteralCount::default());
-        let body = context.finish(Vec::new(), root)?;
+        let body = context.finish(Vec::new(), root).and_then(whole)?;
         crate::lower::constant(context.env.program, body, span)
     })
 }

@@ -11,7 +11,7 @@ use super::context::InferenceContext;
 use super::data::{Constructor, construct, declared_type, find_constructor};
 use super::environment::TypeEnvironment;
 use super::path_resolutions::note_function;
-use super::types::{named_type, segments_of, turbofish};
+use super::types::{named_type, turbofish};
 use crate::definition::ItemId;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
@@ -19,7 +19,7 @@ use crate::library::LibraryFile;
 use crate::notes::Claim;
 use crate::program::{Meaning, Namespace};
 use crate::scalar::{Number, Scalar};
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments_of};
 use crate::ty::Type;
 
 pub(super) const NO_HEAP: &str =

@@ -1,7 +1,8 @@
 //! Goes on after an error, so that one build shows all that is wrong with a kernel.
 //!
 //! An expression that is refused becomes a placeholder of unknown type, and the parts of it that had
-//! not been reached are typed for their own errors. A body with a placeholder is never lowered.
+//! not been reached are typed for their own errors. Lowering then leaves out each statement that has a
+//! placeholder, and reports the errors of the others.
 //!
 //! What goes wrong only because a type is unknown is not reported. That covers every later error of
 //! the kind that rustc explains better, and any refusal of an operand whose type is still open.
@@ -16,7 +17,7 @@ use syn::{Block, Expr, Ident, Pat};
 use super::context::InferenceContext;
 use super::control::infer_block;
 use super::expr::infer_expr;
-use super::{impls, infer_body};
+use super::{impls, infer_body, whole};
 use crate::definition::Scope;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
@@ -128,7 +129,7 @@ pub(super) fn declare_unknown(context: &mut InferenceContext, pattern: &Pat) {
 
 fn placeholder(context: &mut InferenceContext) -> ExprId {
     let ty = context.fresh_type();
-    context.push(ExprKind::Aggregate(Vec::new()), ty, Span::call_site())
+    context.push(ExprKind::Unknown, ty, Span::call_site())
 }
 
 fn is_unknown(context: &InferenceContext, operand: ExprId) -> bool {
@@ -236,7 +237,7 @@ impl<'a> Remainder<'_, '_, 'a> {
 
 /// The errors in typing an instance, and all of the user's code that it calls.
 ///
-/// Lowering would meet a callee's errors only if its caller had none.
+/// Lowering does not reach a call that stands in a refused statement.
 pub(crate) fn refusals_under(program: &mut Program, root: &Instance, span: Span) -> Option<Error> {
     let mut all = None;
     let mut seen = HashSet::new();
@@ -251,7 +252,7 @@ pub(crate) fn refusals_under(program: &mut Program, root: &Instance, span: Span)
             continue;
         };
         let mut calls = Vec::new();
-        if let Err(error) = infer_body(program, &selected, Some(&mut calls)) {
+        if let Err(error) = infer_body(program, &selected, Some(&mut calls)).and_then(whole) {
             all = Some(error.after(all));
         }
         pending.extend((calls.into_iter().rev()).map(|(callee, at)| (callee, at, depth + 1)));

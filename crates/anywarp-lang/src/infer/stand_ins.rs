@@ -9,7 +9,7 @@ use super::bounds::{is_standard_trait, trait_name};
 use super::environment::TypeEnvironment;
 use super::generics::{Generics, bind_generics, generic_arguments};
 use super::impls::{class_of_scalars, implemented_trait};
-use super::{body, infer_body};
+use super::{body, infer_body, whole};
 use crate::definition::{Definition, ItemId, Scope, Syntax};
 use crate::error::Result;
 use crate::notes::Check;
@@ -46,7 +46,9 @@ pub(crate) fn type_alone(program: &mut Program, id: ItemId) -> Result<()> {
             let instance = (id, stand_in_arguments(env, definition)?);
             let span = definition.name.span();
             program.nested(span, |program| {
-                infer_body(program, &instance, None).map(drop)
+                infer_body(program, &instance, None)
+                    .and_then(whole)
+                    .map(drop)
             })
         }
         Syntax::Trait(declared) => {

@@ -8,6 +8,8 @@ pub(super) struct TypeTable {
     variables: Vec<Variable>,
     /// Each variable that has been bound, in order, with the kind that it had.
     bound: Vec<(usize, VariableKind)>,
+    /// The arrays that have been unified with a slice, or with an array of another length.
+    unsized_arrays: Vec<Type>,
 }
 
 /// A state of the table that it can go back to.
@@ -15,6 +17,7 @@ pub(super) struct TypeTable {
 pub(super) struct Snapshot {
     variables: usize,
     bound: usize,
+    unsized_arrays: usize,
 }
 
 #[derive(Clone)]
@@ -114,6 +117,7 @@ impl TypeTable {
         Snapshot {
             variables: self.variables.len(),
             bound: self.bound.len(),
+            unsized_arrays: self.unsized_arrays.len(),
         }
     }
 
@@ -122,6 +126,7 @@ impl TypeTable {
             self.variables[index] = Variable::Open(kind);
         }
         self.variables.truncate(snapshot.variables);
+        self.unsized_arrays.truncate(snapshot.unsized_arrays);
     }
 
     /// Whether the type of a literal has been decided since then.
@@ -184,20 +189,37 @@ impl TypeTable {
             (Type::Array(a, a_len), Type::Array(b, b_len)) => {
                 self.unify(&a, &b) && self.unify(&a_len, &b_len)
             }
+            (Type::Slice(a), Type::Slice(b)) => self.unify(&a, &b),
             // References to arrays and to slices are lowered alike, so unsizing needs no step.
-            (Type::Slice(a) | Type::Array(a, _), Type::Slice(b) | Type::Array(b, _)) => {
+            (Type::Slice(a), Type::Array(b, len)) | (Type::Array(b, len), Type::Slice(a)) => {
+                self.unsized_arrays.push(Type::Array(b.clone(), len));
                 self.unify(&a, &b)
             }
             (Type::Ref(a), Type::Ref(b)) => match (self.shallow(&a), self.shallow(&b)) {
                 // Lengths that differ are either rustc's to refuse, or on their way to a slice.
                 (Type::Array(a, a_len), Type::Array(b, b_len)) => {
-                    self.unify(&a_len, &b_len);
+                    if !self.unify(&a_len, &b_len) {
+                        self.unsized_arrays.push(Type::Array(a.clone(), a_len));
+                        self.unsized_arrays.push(Type::Array(b.clone(), b_len));
+                    }
                     self.unify(&a, &b)
                 }
                 _ => self.unify(&a, &b),
             },
             _ => false,
         }
+    }
+
+    /// Like [`Self::unify`], but an array does not pass for a slice.
+    pub(super) fn unify_exactly(&mut self, a: &Type, b: &Type) -> bool {
+        let before = self.unsized_arrays.len();
+        self.unify(a, b) && self.unsized_arrays.len() == before
+    }
+
+    /// Whether this is an array where rustc may have a slice: see [`unsizing`](super::unsizing).
+    pub(super) fn may_be_slice(&self, ty: &Type) -> bool {
+        let mut arrays = self.unsized_arrays.iter();
+        arrays.any(|array| self.resolve(array) == self.resolve(ty))
     }
 
     pub(super) fn unify_all(&mut self, a: &[Type], b: &[Type]) -> bool {

@@ -16,7 +16,7 @@ use crate::library::LibraryFile;
 use crate::notes::Check;
 use crate::program::{Meaning, Namespace};
 use crate::scalar::Scalar;
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments_of};
 use crate::ty::Type;
 
 pub(super) fn resolve_type<'a>(
@@ -303,10 +303,6 @@ pub(super) fn result_type<'a>(
         ReturnType::Default => Ok(Type::unit()),
         ReturnType::Type(_, ty) => resolve_type(env, ty),
     }
-}
-
-pub(super) fn segments_of(path: &syn::Path) -> Vec<String> {
-    path.segments.iter().map(|it| name_of(&it.ident)).collect()
 }
 
 pub(super) fn turbofish(segment: &syn::PathSegment) -> Option<&AngleBracketedGenericArguments> {

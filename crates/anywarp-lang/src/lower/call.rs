@@ -17,7 +17,12 @@ pub(super) fn inline_call(
     from: Origin,
     args: Vec<Value>,
 ) -> LowerResult {
-    let body = infer::body(lowerer.program, instance, lowerer.emitter.site().span)?;
+    let body = infer::partial_body(lowerer.program, instance, lowerer.emitter.site().span)?;
+    match body.refusal.clone() {
+        Some(error) if lowerer.in_constant() => return Err(error.into()),
+        Some(error) => lowerer.emitter.plan.refuse(error),
+        None => {}
+    }
     lowerer.inline(body.clone(), from, |lowerer| {
         lower_body(lowerer, &body.params, args, body.root)
     })

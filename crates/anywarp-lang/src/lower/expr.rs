@@ -163,6 +163,7 @@ fn lower_expr_kind(lowerer: &mut Lowerer, id: ExprId, expr: &Expr) -> LowerResul
         ExprKind::Asm(asm) => lower_asm(lowerer, asm, &expr.ty)?,
         ExprKind::InlineAsm(asm) => lower_inline_ptx(lowerer, asm)?,
         ExprKind::Refuse(message) => return Err(lowerer.unsupported(message)),
+        ExprKind::Unknown => return Err(lowerer.ill_typed()),
         _ => lower_control(lowerer, id, expr)?,
     })
 }

@@ -121,8 +121,11 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn kernel(program: &mut Program, kernel: &Kernel, target: Target) -> Result<Lowered> {
-    let body = infer::body(program, kernel.instance, kernel.span)?;
+    let body = infer::partial_body(program, kernel.instance, kernel.span)?;
     let mut plan = Plan::default();
+    if let Some(error) = &body.refusal {
+        plan.refuse(error.clone());
+    }
     loop {
         let mut emitter = Emitter::new(&mut plan, Allocator::new(kernel.name), kernel.span);
         emitter.builder.set_target(target);

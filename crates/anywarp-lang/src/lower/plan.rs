@@ -21,7 +21,7 @@ pub(super) struct Plan {
     carried: HashMap<InlinePath, HashSet<OperandPosition>>,
     /// The statements that were refused, and that are left out to find the errors after them.
     skipped: HashSet<Origin>,
-    /// Why they were refused.
+    /// Why they were refused, and what inference refused.
     error: Option<Error>,
 }
 
@@ -91,11 +91,16 @@ impl Plan {
             return Err(error);
         }
         self.skipped.insert(statement);
-        self.error = Some(error.after(self.error.take()));
+        self.refuse(error);
         Ok(())
     }
 
-    /// The errors of the statements that were left out. With any, the code is of no use.
+    /// Makes the kernel fail with this error, once lowering has looked for others.
+    pub(super) fn refuse(&mut self, error: Error) {
+        self.error = Some(error.after(self.error.take()));
+    }
+
+    /// The errors that lowering has gone past. With any, the code is of no use.
     pub(super) fn take_error(&mut self) -> Option<Error> {
         self.error.take()
     }

@@ -67,7 +67,10 @@ impl<'a> Program<'a> {
     }
 
     /// Opens the first scope, for the attribute's own items, and gives the definitions of each.
-    pub(crate) fn add_module(&mut self, items: &'a [Item]) -> Result<Vec<Vec<ItemId>>> {
+    pub(crate) fn add_module(
+        &mut self,
+        items: impl IntoIterator<Item = &'a Item>,
+    ) -> Result<Vec<Vec<ItemId>>> {
         self.add_items(None, items)
     }
 

@@ -72,7 +72,11 @@ impl<'a> Program<'a> {
 
     /// The mark and the name of each definition from outside whose body has been typed.
     pub(crate) fn used_from_outside(&self) -> BTreeSet<(MarkId, String)> {
-        let used = self.bodies.keys().filter_map(|(id, _)| {
+        let whole = self
+            .bodies
+            .iter()
+            .filter(|(_, body)| body.refusal.is_none());
+        let used = whole.filter_map(|((id, _), _)| {
             let mark = *self.shared.as_ref()?.marks.get(id)?;
             let definition = self.item(*id);
             (!self.is_own(definition.scope)).then(|| (mark, name_of(definition.name)))

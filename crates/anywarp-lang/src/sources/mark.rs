@@ -10,7 +10,7 @@ use syn::{Attribute, ImplItem, Item, TraitItem};
 
 use super::ModuleId;
 use super::mentions::Mentions;
-use crate::syntax::name_of;
+use crate::syntax::{name_of, segments_of};
 
 pub(super) struct Mark {
     pub(super) module: ModuleId,
@@ -89,9 +89,9 @@ impl MarkKind {
                 members: item.items.iter().filter_map(trait_member_name).collect(),
             },
             Item::Impl(item) => Self::Impl {
-                of_trait: item.trait_.as_ref().map(|(_, path, _)| segments(path)),
+                of_trait: item.trait_.as_ref().map(|(_, path, _)| segments_of(path)),
                 for_type: match &*item.self_ty {
-                    syn::Type::Path(ty) => Some(segments(&ty.path)),
+                    syn::Type::Path(ty) => Some(segments_of(&ty.path)),
                     _ => None,
                 },
                 members: item.items.iter().filter_map(impl_member_name).collect(),
@@ -153,10 +153,6 @@ pub(crate) fn attributes_of(item: &Item) -> &[Attribute] {
 
 pub(crate) fn attributes_of_mut(item: &mut Item) -> Option<&mut Vec<Attribute>> {
     with_attributes!(item, it => Some(&mut it.attrs), else None)
-}
-
-pub(super) fn segments(path: &syn::Path) -> Vec<String> {
-    path.segments.iter().map(|it| name_of(&it.ident)).collect()
 }
 
 fn trait_member_name(member: &TraitItem) -> Option<String> {

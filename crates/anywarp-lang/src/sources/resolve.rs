@@ -1,9 +1,10 @@
 //! Follows a path through modules, imports and globs, as rustc's name resolution does.
 
-use super::mark::{MarkKind, segments};
+use super::mark::MarkKind;
 use super::{Binding, CrateId, Index, MarkId, ModuleId, Target};
 use crate::macro_calls::is_known_macro;
 use crate::program::Namespace;
+use crate::syntax::segments_of;
 
 /// Where a path leads.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +44,7 @@ impl Index {
 
     /// The marked `macro_rules!` that a call in `module` most likely means.
     pub(crate) fn marked_macro(&mut self, module: ModuleId, path: &syn::Path) -> Option<MarkId> {
-        let path = segments(path);
+        let path = segments_of(path);
         let scopes: Vec<_> = self.ancestors(module).collect();
         let mut found = scopes
             .into_iter()

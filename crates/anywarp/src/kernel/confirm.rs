@@ -225,6 +225,9 @@ impl<T, const N: usize> Sequence for [T; N] {
     type IfArray = Tried;
 }
 
+/// No type has this trait. An `impl` that it bounds is never chosen, and only keeps others out.
+pub trait GpuCodeCannotTellThisImplFromAnother<'a> {}
+
 /// Says that a type has a family of the standard library's methods.
 #[diagnostic::on_unimplemented(
     message = "GPU code knows no such member of `{Self}`",

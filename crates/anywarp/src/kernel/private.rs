@@ -2,7 +2,6 @@
 
 #![allow(missing_docs)]
 
-use std::any::TypeId;
 use std::fmt::Display;
 
 use super::{Grid, Integer, Parameter, Plain, device_only};
@@ -93,11 +92,6 @@ impl<T: Parameter<HostArg = T>> Value for T {
     fn push<'a>(arg: Option<&'a mut Self>, args: &mut Arguments<'a>) {
         T::push_argument(arg, args);
     }
-}
-
-#[inline]
-pub fn is<T: 'static, U: 'static>() -> bool {
-    TypeId::of::<T>() == TypeId::of::<U>()
 }
 
 #[cold]

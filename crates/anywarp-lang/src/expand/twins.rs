@@ -1,0 +1,185 @@
+//! Has rustc refuse the *twins* of an operator's `impl`: others that GPU code would take it for.
+//!
+//! The compiler's types do not tell `&V` from `&mut V`, and it passes an array wherever a slice is
+//! expected. So where rustc chooses an unmarked `impl Neg for &mut V`, the compiler would choose a
+//! marked one for `&V`.
+//!
+//! The expansion therefore writes each twin itself, with a bound that never holds:
+//!
+//! ```text
+//! impl Neg for &mut V where for<'a> (): GpuCodeCannotTellThisImplFromAnother<'a> { .. }
+//! ```
+//!
+//! rustc never chooses that `impl`. But it allows for a later anywarp in which the bound holds, and so
+//! refuses any `impl` that overlaps it, however narrow, and in whichever crate.
+
+use std::collections::HashSet;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Generics, Item, ItemImpl, Type, parse_quote};
+
+use super::confirm::confirm;
+use crate::definition::refuse_cfg;
+use crate::syntax::{header_types, operator_of};
+
+/// The twins of these items' `impl`s. Those that are among the items are left out, since GPU code
+/// sees them, and refuses to choose.
+pub(super) fn reserve<'i>(items: impl Iterator<Item = &'i Item>) -> TokenStream {
+    let headers = items.filter_map(|item| match item {
+        Item::Impl(implementation) => Header::of(implementation),
+        _ => None,
+    });
+    let headers: Vec<_> = headers.collect();
+    let mut taken: HashSet<_> = headers.iter().map(Header::key).collect();
+    let twins = headers.iter().flat_map(Header::twins);
+    let twins = twins.filter(|twin| taken.insert(twin.key()));
+    twins.map(Header::into_impl).collect()
+}
+
+#[derive(Clone)]
+struct Header {
+    /// The name of its trait in `core::ops`.
+    operator: String,
+    generics: Generics,
+    /// `Self` and then, if the operator has one, the type of its other operand.
+    operands: Vec<Type>,
+    span: Span,
+}
+
+impl Header {
+    fn of(implementation: &ItemImpl) -> Option<Self> {
+        // Each `IndexMut` needs an `Index`, whose twins are reserved.
+        let operator = operator_of(implementation).filter(|name| name != "IndexMut")?;
+        // A `#[cfg]` may remove the types that the header names.
+        refuse_cfg(&implementation.attrs).ok()?;
+        let mut operands: Vec<_> = header_types(implementation).cloned().collect();
+        let is_unary = operator == "Neg" || operator == "Not";
+        operands.resize(if is_unary { 1 } else { 2 }, parse_quote!(Self));
+        for operand in &mut operands {
+            ReplaceSelf(&implementation.self_ty).visit_type_mut(operand);
+        }
+        let mut generics = implementation.generics.clone();
+        ReplaceSelf(&implementation.self_ty).visit_generics_mut(&mut generics);
+        Some(Self {
+            operator,
+            generics,
+            operands,
+            span: Span::call_site().located_at(implementation.impl_token.span),
+        })
+    }
+
+    /// Equal for headers that differ only in the lifetimes of their references.
+    fn key(&self) -> String {
+        let mut operands = self.operands.clone();
+        for operand in &mut operands {
+            ElideLifetimes.visit_type_mut(operand);
+        }
+        format!("{} {}", self.operator, quote!(#(#operands),*))
+    }
+
+    fn twins(&self) -> Vec<Self> {
+        let mut all = vec![self.clone()];
+        for (position, operand) in self.operands.iter().enumerate() {
+            let length = format_ident!("GPU_LENGTH_{position}");
+            let forms = forms_of(operand, &length);
+            let with_form = |header: &Self, form: &Form| {
+                let mut twin = header.clone();
+                twin.operands[position] = form.ty.clone();
+                if form.has_length {
+                    twin.generics
+                        .params
+                        .push(parse_quote!(const #length: usize));
+                }
+                twin
+            };
+            all = (all.iter())
+                .flat_map(|header| forms.iter().map(|form| with_form(header, form)))
+                .collect();
+        }
+        all
+    }
+
+    fn into_impl(mut self) -> TokenStream {
+        let span = self.span;
+        let confirm = confirm(span);
+        let never = quote_spanned! {span=>
+            for<'never> (): #confirm::GpuCodeCannotTellThisImplFromAnother<'never>
+        };
+        let predicates = &mut self.generics.make_where_clause().predicates;
+        predicates.push(parse_quote!(#never));
+
+        let (generics, _, clause) = self.generics.split_for_impl();
+        let operator = format_ident!("{}", self.operator, span = span);
+        let (this, other) = (&self.operands[0], &self.operands[1..]);
+        let method = self.operator.replace("Assign", "_assign").to_lowercase();
+        let method = format_ident!("{method}");
+        let members = match self.operator.as_str() {
+            "Index" => quote!(type Output = (); fn index(&self, #(_: #other)*) -> &() { &() }),
+            name if name.ends_with("Assign") => quote!(fn #method(&mut self, #(_: #other)*) {}),
+            _ => quote!(type Output = (); fn #method(self, #(_: #other)*) {}),
+        };
+        quote_spanned! {span=>
+            #[doc(hidden)]
+            #[allow(non_local_definitions, clippy::all, clippy::pedantic)]
+            impl #generics ::core::ops::#operator<#(#other)*> for #this #clause { #members }
+        }
+    }
+}
+
+/// One of the types that GPU code takes for the same.
+struct Form {
+    ty: Type,
+    /// It has an array in place of a slice.
+    has_length: bool,
+}
+
+/// The type with each choice of `&` and `&mut`, and with an array of this `length` for its slice.
+fn forms_of(ty: &Type, length: &syn::Ident) -> Vec<Form> {
+    let plain = |ty: &Type| Form {
+        ty: ty.clone(),
+        has_length: false,
+    };
+    match ty {
+        Type::Reference(syn::TypeReference { lifetime, elem, .. }) => {
+            let references = |Form { ty, has_length }| {
+                let both = [
+                    parse_quote!(&#lifetime #ty),
+                    parse_quote!(&#lifetime mut #ty),
+                ];
+                both.map(|ty| Form { ty, has_length })
+            };
+            let targets = forms_of(elem, length).into_iter();
+            targets.flat_map(references).collect()
+        }
+        Type::Slice(syn::TypeSlice { elem, .. }) => {
+            let array = Form {
+                ty: parse_quote!([#elem; #length]),
+                has_length: true,
+            };
+            vec![plain(ty), array]
+        }
+        _ => vec![plain(ty)],
+    }
+}
+
+struct ReplaceSelf<'t>(&'t Type);
+
+impl VisitMut for ReplaceSelf<'_> {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::Path(path) if path.path.is_ident("Self") => *ty = self.0.clone(),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}
+
+struct ElideLifetimes;
+
+impl VisitMut for ElideLifetimes {
+    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+        reference.lifetime = None;
+        self.visit_type_mut(&mut reference.elem);
+    }
+}
