@@ -60,8 +60,9 @@ pub(super) struct Bound {
 pub(super) struct StandardBound {
     pub(super) subject: Type,
     pub(super) name: String,
-    /// For `Index` and `IndexMut`, the types of the index and of the output. For `Into`, the target.
     pub(super) arguments: Vec<Type>,
+    /// What `Output` must be.
+    pub(super) output: Option<Type>,
 }
 
 /// One trait that bounds one type, as written.
@@ -188,21 +189,21 @@ pub(super) fn resolve_bounds<'a>(
         if let Some(shape) = shape_of(env, predicate.bound)? {
             env.unify(&subject, &shape, predicate.bound.span())?;
         }
-        let name = trait_name(&predicate.bound.path);
-        let written = predicate
-            .arguments()
-            .filter(|_| matches!(&*name, "Index" | "IndexMut" | "Into"));
-        let arguments = written.filter_map(|argument| match argument {
-            GenericArgument::Type(ty) | GenericArgument::AssocType(syn::AssocType { ty, .. }) => {
-                resolve_type(env, ty).ok()
-            }
-            _ => None,
-        });
-        let bound = StandardBound {
+        let mut bound = StandardBound {
             subject,
-            arguments: arguments.collect(),
-            name,
+            name: trait_name(&predicate.bound.path),
+            arguments: Vec::new(),
+            output: None,
         };
+        for argument in predicate.arguments() {
+            match argument {
+                GenericArgument::Type(ty) => bound.arguments.extend(resolve_type(env, ty).ok()),
+                GenericArgument::AssocType(it) if it.ident == "Output" => {
+                    bound.output = resolve_type(env, &it.ty).ok();
+                }
+                _ => {}
+            }
+        }
         env.generics_mut().standard_bounds.push(bound);
     }
     Ok(())

@@ -224,6 +224,9 @@ pub(super) fn open_arguments<'a>(
     let written = callee.trait_arguments.iter().cloned();
     arguments.splice(..callee.trait_arguments.len(), written);
     let generics = bind_generics(env, definition, &arguments)?;
+    // An `impl Mul<u32>` gives a literal its type, and rustc may see an `impl Mul<i32>` as well.
+    let implementation = definition.implementation();
+    env.has_guessed_number |= implementation.is_some_and(|it| it.trait_.is_some());
     check_header(env, definition, &generics, callee.span)?;
     note_unsized_arguments(env, definition, &generics, callee.span);
     bind_subject(env, &generics, callee.self_type.clone(), callee.span)?;

@@ -23,7 +23,7 @@ pub(super) struct TypeEnvironment<'p, 'a> {
     pub(super) table: TypeTable,
     pub(super) assumptions: Assumptions,
     pub(super) obligations: Vec<Obligation>,
-    /// A literal got its type from the only `impl` that we can see. rustc may see more.
+    /// A literal may have got its type from the only `impl` that we can see. rustc may see more.
     pub(super) has_guessed_number: bool,
     pub(super) unsized_arguments: Vec<UnsizedArgument>,
     scope: Scope,

@@ -8,20 +8,19 @@
 use proc_macro2::Span;
 use syn::{ImplItem, ItemImpl};
 
-use super::bounds::{StandardBound, TraitRef, may_be_unsized, note_bounds, predicates};
+use super::bounds::{TraitRef, may_be_unsized, note_bounds, predicates};
 use super::conversions::select_conversion;
 use super::environment::TypeEnvironment;
-use super::generics::{Generics, bind_generics, generic_arguments};
-use super::members::find_conversion;
+use super::generics::{Generic, Generics, bind_generics, generic_arguments};
 use super::obligations::{matching_assumptions, require_bounds, solve_finally};
 use super::references::is_written_with_reference;
+use super::standard_bounds;
 use super::table::VariableKind;
 use super::types::{find_trait, resolve_type};
 use super::unsizing::as_slice_for;
 use crate::definition::{Definition, ItemId, refuse_cfg};
 use crate::error::{Error, Result};
 use crate::program::Program;
-use crate::scalar::Scalar;
 use crate::syntax::{name_of, segments_of};
 use crate::ty::{Instance, Type};
 
@@ -180,16 +179,13 @@ pub(super) fn implemented_trait(
     })
 }
 
-/// `wanted` is `Self` and then, for a trait of the user's, the trait's arguments. An `impl` that
+/// `wanted` is `Self` and then the trait's arguments. An `impl` that
 /// cannot be typed is for the host.
 fn match_impl(env: &mut TypeEnvironment, id: ItemId, wanted: &[Type]) -> Option<Candidate> {
     let definition = env.program.item(id);
     let arguments = generic_arguments(env, definition, None).ok()?;
     let generics = bind_generics(env, definition, &arguments).ok()?;
-    let header = match &generics.enclosing_trait {
-        Some(bound) => bound.trait_ref.arguments.clone(),
-        None => vec![generics.find("Self")?.argument.clone()],
-    };
+    let header = &generics.enclosing_trait.as_ref()?.trait_ref.arguments;
     let mut wanted = wanted.to_vec();
     let unsized_self = as_slice_for(env, &wanted[0], &header[0]);
     let needs_unsizing = unsized_self.is_some();
@@ -198,100 +194,32 @@ fn match_impl(env: &mut TypeEnvironment, id: ItemId, wanted: &[Type]) -> Option<
     }
     let fits = header.len() == wanted.len()
         && (header.iter().zip(&wanted)).all(|(a, b)| env.table.unify_exactly(a, b))
-        && generics.params[..arguments.len()].iter().all(|param| {
-            !matches!(env.table.shallow(&param.argument), Type::Slice(_))
-                || may_be_unsized(definition, &param.name)
-        })
-        && env.within_type(definition.scope, Generics::default(), |env| {
-            may_hold(env, &generics)
-        });
+        && bounds_may_hold(env, definition, &generics);
     fits.then_some(Candidate { id, needs_unsizing })
 }
 
 /// Whether all of the bounds hold, or may yet hold where types are open.
-pub(super) fn may_hold(env: &mut TypeEnvironment, generics: &Generics) -> bool {
-    let mut standard = generics.standard_bounds.iter();
-    standard.all(|bound| meets_standard_bound(env, bound))
-        && generics.bounds.iter().all(|bound| {
-            env.table.kind(bound.trait_ref.self_type()) == Some(VariableKind::Any)
-                || !matching_assumptions(env, &bound.trait_ref).is_empty()
-                || (matching_impls(env, &bound.trait_ref).iter()).any(|it| !it.needs_unsizing)
-        })
-}
-
-fn meets_standard_bound(env: &mut TypeEnvironment, bound: &StandardBound) -> bool {
-    let subject = &bound.subject;
-    match (bound.name.as_str(), bound.arguments.as_slice()) {
-        // The `impl` that gives a type `Into` is one of `From`.
-        ("Into", [target]) if leads_to_users_type(env, subject) => {
-            env.probe(|env| env.table.unify_exactly(subject, target))
-                || matches!(
-                    find_conversion(env, target, subject, Span::call_site()),
-                    Ok(Some(_))
-                )
-        }
-        (name, _) => has_standard_trait(env, subject, name),
+pub(super) fn bounds_may_hold(
+    env: &mut TypeEnvironment,
+    definition: Definition,
+    generics: &Generics,
+) -> bool {
+    let breaks_sized_bound = |param: &Generic| {
+        matches!(env.table.shallow(&param.argument), Type::Slice(_))
+            && param.name.split("::").next() != Some("Self")
+            && !may_be_unsized(definition, &param.name)
+    };
+    if generics.params.iter().any(breaks_sized_bound) {
+        return false;
     }
-}
-
-/// Rust lets two `impl`s differ by such a bound only on the user's own types. So the answer must be
-/// exact for those, and may err toward yes for the others.
-fn has_standard_trait(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool {
-    match (name, env.table.shallow(ty)) {
-        (_, Type::Variable(_)) | ("Sized" | "Send" | "Sync", _) => true,
-        (_, ty) if let Some(includes) = class_of_scalars(name) => {
-            ty.as_scalar().is_some_and(includes)
-        }
-        // The others depend on whether the reference is mutable.
-        (_, Type::Ref(target)) if leads_to_users_type(env, &target) => {
-            let forwarded = ["Debug", "Display", "PartialEq", "Eq", "PartialOrd", "Ord"];
-            forwarded.contains(&name) && has_standard_trait(env, &target, name)
-        }
-        (_, Type::Data(data)) if env.program.library_files_of(data.item).is_empty() => {
-            let derive = match name {
-                "Plain" | "Element" => "Pod",
-                _ => name,
-            };
-            let is_derived = data.derives.iter().any(|it| it == derive)
-                && (data.arguments.iter()).all(|it| has_standard_trait(env, it, name));
-            is_derived || has_standard_impl(env, ty, derive)
-        }
-        _ => true,
-    }
-}
-
-/// If the trait is one of anywarp's for numbers, the test of whether a scalar has it.
-pub(super) fn class_of_scalars(name: &str) -> Option<fn(Scalar) -> bool> {
-    use Scalar::*;
-    Some(match name {
-        "Primitive" => |ty| ty != Bool,
-        "Number" => |ty| ty != Bool && ty.half_of_pair().is_none(),
-        "Integer" => Scalar::is_integer,
-        "Float" => |ty| matches!(ty, F16 | Bf16 | F32 | F64),
-        "Half" => Scalar::is_half,
-        "Fp8" => Scalar::is_fp8,
-        "Int8" => |ty| matches!(ty, U8 | I8),
-        "PackedBytes" => |ty| matches!(ty, U32 | I32),
-        "Atomic" => |ty| ty.is_half() || (ty.bytes() >= 4 && ty.is_primitive()),
-        "AtomicAdd" => |ty| ty.is_half() || ty.bytes() >= 4,
-        _ => return None,
-    })
-}
-
-fn leads_to_users_type(env: &TypeEnvironment, ty: &Type) -> bool {
-    match env.table.shallow(ty) {
-        Type::Ref(target) => leads_to_users_type(env, &target),
-        Type::Data(data) => !data.is_standard,
-        _ => false,
-    }
-}
-
-fn has_standard_impl(env: &mut TypeEnvironment, ty: &Type, name: &str) -> bool {
-    env.program.impls().into_iter().any(|id| {
-        let definition = env.program.item(id);
-        definition.name == name
-            && implemented_trait(env, definition).is_none()
-            && env.probe(|env| match_impl(env, id, std::slice::from_ref(ty)).is_some())
+    env.within_type(definition.scope, Generics::default(), |env| {
+        let mut standard = generics.standard_bounds.iter();
+        standard.all(|bound| standard_bounds::may_hold(env, bound))
+            && generics.bounds.iter().all(|bound| {
+                env.table.kind(bound.trait_ref.self_type()) == Some(VariableKind::Any)
+                    || !matching_assumptions(env, &bound.trait_ref).is_empty()
+                    || (matching_impls(env, &bound.trait_ref).iter()).any(|it| !it.needs_unsizing)
+            })
     })
 }
 

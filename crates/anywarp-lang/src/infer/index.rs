@@ -99,8 +99,6 @@ fn infer_overloaded<'a>(
 ) -> Result<ExprId> {
     let index = infer_expr(context, written)?;
     context.env.program.notes.overloaded_indices.insert(written);
-    // With an `impl` that we cannot see, rustc might give a literal another type.
-    context.literals.force_none();
     let container = context.type_of(base);
     let index_type = context.type_of(index);
     let mut operator = |name| {
@@ -136,7 +134,8 @@ fn infer_overloaded<'a>(
 fn bound_index(context: &InferenceContext, base: ExprId) -> Option<[Type; 2]> {
     context.type_of(base).as_scalar()?;
     let bounds = standard_bounds_on(&context.env, &context.written_type_of(base));
-    (bounds.into_iter()).find_map(|bound| bound.arguments.try_into().ok())
+    let mut of_index = bounds.into_iter().filter(|it| it.name.starts_with("Index"));
+    of_index.find_map(|mut bound| Some([bound.arguments.pop()?, bound.output?]))
 }
 
 /// Such a body is typed only for its notes, and is never lowered.

@@ -52,6 +52,10 @@ pub(super) fn infer_iterator_method<'a>(
             let nested = apply(context, map, vec![receiver], &args)?;
             return flatten(context, nested, span).map(Some);
         }
+        ("sum" | "product", []) if has_struct_items(context, receiver) => {
+            let message = format!("in GPU code `{name}` takes only numbers; write a `fold`");
+            return Err(Error::unsupported(span, message));
+        }
         ("sum" | "product", []) if matches!(item_of(context, receiver), Some(Type::Ref(_))) => {
             receiver = library_call(
                 context,
@@ -69,6 +73,15 @@ pub(super) fn infer_iterator_method<'a>(
     let mut callee = Callee::new(function, None, span);
     callee.turbofish = call.turbofish.as_ref();
     apply(context, callee, vec![receiver], &args).map(Some)
+}
+
+/// Whether the items are structs or enums, or references to them.
+fn has_struct_items(context: &InferenceContext, iterator: ExprId) -> bool {
+    let item = match item_of(context, iterator) {
+        Some(Type::Ref(target)) => Some(context.env.table.shallow(&target)),
+        other => other,
+    };
+    matches!(item, Some(Type::Data(_)))
 }
 
 /// Says how Rust finds the method that [`infer_iterator_method`] has taken.

@@ -6,10 +6,11 @@ use syn::{Expr, Ident, Lit, LitStr, Macro};
 
 use super::coercion::{autoderef, infer_coerced};
 use super::context::InferenceContext;
-use super::expr::{infer_expr, push_comparison};
+use super::expr::infer_expr;
 use super::format::parse_format;
 use super::inline_ptx::infer_inline_ptx;
 use super::names::{NO_HEAP, Named, resolve_name};
+use super::operator::push_comparison;
 use super::types::resolve_type;
 use crate::error::{Error, Result};
 use crate::hir::{Asm, ExprId, ExprKind, FormatPiece};

@@ -6,7 +6,7 @@ use super::assumptions::{bounds_on, is_associated_type, parameters};
 use super::bounds::{TraitRef, is_standard_trait, operator_trait, trait_name};
 use super::environment::TypeEnvironment;
 use super::generics::{bind_generics, generic_arguments};
-use super::impls::{implemented_trait, matching_impls, may_hold};
+use super::impls::{bounds_may_hold, implemented_trait, matching_impls};
 use super::references::is_written_with_reference;
 use super::types::resolve_signature;
 use super::unsizing::unify_unsizing;
@@ -152,6 +152,10 @@ pub(super) fn find_operator(
             Type::Data(data) if env.program.is_builtin_type(data.item) => {
                 "this type has no operators; read an accumulator with `wait`, and a tile with `load`"
             }
+            _ if name == "index" => {
+                "GPU code sees no `impl Index` for this, and does not follow `Deref`; \
+                 put `#[gpu]` on that `impl`, or index a field"
+            }
             _ => "GPU code cannot see this operator's `impl`; put `#[gpu]` on it",
         };
         Error::unsupported(span, message)
@@ -235,12 +239,13 @@ fn try_fit(
     if !unify_unsizing(env, ty, owner) {
         return Ok(false);
     }
-    let (Some(operand), Some(signature)) = (operand, definition.signature()) else {
-        return Ok(true);
-    };
-    let (params, _) = env.within(definition.scope, generics.clone(), |env| {
-        resolve_signature(env, signature)
-    })?;
-    let takes_operand = (params.last()).is_some_and(|it| unify_unsizing(env, operand, it));
-    Ok(takes_operand && may_hold(env, &generics))
+    if let (Some(operand), Some(signature)) = (operand, definition.signature()) {
+        let (params, _) = env.within(definition.scope, generics.clone(), |env| {
+            resolve_signature(env, signature)
+        })?;
+        if !(params.last()).is_some_and(|it| unify_unsizing(env, operand, it)) {
+            return Ok(false);
+        }
+    }
+    Ok(bounds_may_hold(env, definition, &generics))
 }

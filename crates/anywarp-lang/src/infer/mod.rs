@@ -7,8 +7,8 @@
 //!
 //! A generic function is typed once for each list of arguments, as a C++ template is. So every type
 //! is concrete by the end of a body. A call of a trait's member names the trait, and gets its `impl`
-//! only when its own body is asked for. `bounds`, `assumptions`, `obligations` and `impls` hold all
-//! that there is of a trait solver.
+//! only when its own body is asked for. `bounds`, `assumptions`, `obligations`, `impls` and
+//! `standard_bounds` hold all that there is of a trait solver.
 //!
 //! # Example
 //!
@@ -72,6 +72,7 @@ mod members;
 mod method;
 mod names;
 mod obligations;
+mod operator;
 mod path_resolutions;
 mod pattern;
 mod range;
@@ -81,6 +82,7 @@ mod resolutions;
 mod scopes;
 mod spelling;
 mod stand_ins;
+mod standard_bounds;
 mod table;
 mod types;
 mod unsizing;

@@ -8,7 +8,8 @@ use super::bounds::{Predicate, associated_predicates, declared_type, predicates}
 use super::bounds::{is_standard_trait, trait_name};
 use super::environment::TypeEnvironment;
 use super::generics::{Generics, bind_generics, generic_arguments};
-use super::impls::{class_of_scalars, implemented_trait};
+use super::impls::implemented_trait;
+use super::standard_bounds::class_of_scalars;
 use super::{body, infer_body, whole};
 use crate::definition::{Definition, ItemId, Scope, Syntax};
 use crate::error::Result;

@@ -10,6 +10,8 @@ pub(super) struct TypeTable {
     bound: Vec<(usize, VariableKind)>,
     /// The arrays that have been unified with a slice, or with an array of another length.
     unsized_arrays: Vec<Type>,
+    /// Whether [`Self::unify_exactly`] is running.
+    is_exact: bool,
 }
 
 /// A state of the table that it can go back to.
@@ -184,6 +186,13 @@ impl TypeTable {
             (Type::Function(a, a_result), Type::Function(b, b_result)) => {
                 self.unify_all(&a, &b) && self.unify(&a_result, &b_result)
             }
+            (Type::Data(_), Type::Iterator(_))
+            | (Type::Slice(_), Type::Array(..))
+            | (Type::Array(..), Type::Slice(_))
+                if self.is_exact =>
+            {
+                false
+            }
             // A range is an iterator as it is.
             (ref a, ref b) if let Some((a, b)) = a.item().zip(b.item()) => self.unify(a, b),
             (Type::Array(a, a_len), Type::Array(b, b_len)) => {
@@ -197,7 +206,7 @@ impl TypeTable {
             }
             (Type::Ref(a), Type::Ref(b)) => match (self.shallow(&a), self.shallow(&b)) {
                 // Lengths that differ are either rustc's to refuse, or on their way to a slice.
-                (Type::Array(a, a_len), Type::Array(b, b_len)) => {
+                (Type::Array(a, a_len), Type::Array(b, b_len)) if !self.is_exact => {
                     if !self.unify(&a_len, &b_len) {
                         self.unsized_arrays.push(Type::Array(a.clone(), a_len));
                         self.unsized_arrays.push(Type::Array(b.clone(), b_len));
@@ -210,10 +219,13 @@ impl TypeTable {
         }
     }
 
-    /// Like [`Self::unify`], but an array does not pass for a slice.
-    pub(super) fn unify_exactly(&mut self, a: &Type, b: &Type) -> bool {
-        let before = self.unsized_arrays.len();
-        self.unify(a, b) && self.unsized_arrays.len() == before
+    /// Unifies a type from an `impl`'s header with one that it is asked for. An array does not pass
+    /// for a slice here, nor just any iterator for a range.
+    pub(super) fn unify_exactly(&mut self, header: &Type, wanted: &Type) -> bool {
+        self.is_exact = true;
+        let is_same = self.unify(header, wanted);
+        self.is_exact = false;
+        is_same
     }
 
     /// Whether this is an array where rustc may have a slice: see [`unsizing`](super::unsizing).
