@@ -110,6 +110,8 @@ pub(crate) enum Provider {
     Family(&'static str),
     /// The trait of this name in `anywarp::kernel`, which must be in scope.
     Anywarp(&'static str),
+    /// An `impl` of the type's own that the compiler has seen, and not one for another kind of reference.
+    ImplInSight,
     /// An `impl` that was compiled, unless the `owner` has a method of that name itself.
     Trait {
         path: Path,

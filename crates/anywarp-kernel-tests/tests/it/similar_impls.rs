@@ -100,7 +100,20 @@ impl Mul<Cell<u32>> for Scale {
 }
 
 #[gpu]
-fn choices(x: &[u32]) -> [u32; 12] {
+impl<'a> Cell<&'a [u32]> {
+    const FIRST: usize = 0;
+
+    fn of(all: &'a [u32]) -> Self {
+        Self(all)
+    }
+
+    fn first(&self) -> u32 {
+        self.0[Self::FIRST]
+    }
+}
+
+#[gpu]
+fn choices(x: &[u32]) -> [u32; 13] {
     let pair = [x[0], x[1]];
     let triple = [x[3]; 3];
     let either = if x[0] > 0 { &pair[..] } else { &triple[..] };
@@ -108,6 +121,7 @@ fn choices(x: &[u32]) -> [u32; 12] {
     let other = &mut Cell(x[1]);
     cell += other;
     [
+        Cell::of(x).first(),
         pair.size(),
         x.size(),
         either.size(),
@@ -131,7 +145,7 @@ fn choose(x: &[u32], y: &mut [u32]) {
 #[anywarp::test]
 fn each_is_chosen_as_on_the_host(device: Device) -> Result<()> {
     let x = [3, 5, 7, 11];
-    let mut y = device.alloc_zeros(12)?;
+    let mut y = device.alloc_zeros(13)?;
     choose::launch(&device, &device.alloc_from(&x)?, &mut y)?;
     assert_eq!(y.to_host()?, choices(&x));
     Ok(())

@@ -79,7 +79,7 @@ impl PartialEq<&View<u32>> for View<u32> {
 
 #[gpu_kernel(block_size = 1, blocks = 1)]
 fn with_references(y: &mut [u32]) {
-    y[0] = View(&mut y[1]).get();
+    y[0] = View::<&mut u32>::get(&View(&mut y[1]));
     y[1] = -&View(y[2] as i32) as u32;
     y[2] = (View(y[3]) == &View(y[3])) as u32;
 }
@@ -154,6 +154,11 @@ impl Add<i32> for Wide {
 #[gpu_kernel(block_size = 1, blocks = 1)]
 fn with_a_literal(y: &mut [u64]) {
     y[0] = Wide + 3;
+}
+
+#[gpu_kernel(block_size = 1, blocks = 1)]
+fn with_a_method(y: &mut [u32]) {
+    y[0] = View(&mut y[1]).get();
 }
 
 fn main() {}

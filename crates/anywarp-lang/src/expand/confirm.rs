@@ -26,6 +26,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, Stmt, parse_quote_spanned};
 
 use super::receiver::{is_repeatable, root_of, same_type_as};
+use super::twins;
 use crate::notes::{Check, Method, Notes, Owner, Provider, SelfKind, TraitMember, Unsizing};
 
 /// The names that the probes in one function or constant use.
@@ -170,6 +171,10 @@ impl Probes {
             }
             Some(Provider::Anywarp(name)) => {
                 let marker = marker_method(name, span);
+                quote_spanned!(span=> #step.shared().#marker();)
+            }
+            Some(Provider::ImplInSight) => {
+                let marker = twins::marker_for(name, span);
                 quote_spanned!(span=> #step.shared().#marker();)
             }
             Some(Provider::Type { arguments }) => {

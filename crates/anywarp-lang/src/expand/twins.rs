@@ -1,10 +1,10 @@
-//! Has rustc refuse the *twins* of an operator's `impl`: others that GPU code would take it for.
+//! Has rustc refuse the *twins* of an `impl`: others that GPU code would take it for.
 //!
 //! The compiler's types do not tell `&V` from `&mut V`, and it passes an array wherever a slice is
 //! expected. So where rustc chooses an unmarked `impl Neg for &mut V`, the compiler would choose a
 //! marked one for `&V`.
 //!
-//! The expansion therefore writes each twin itself, with a bound that never holds:
+//! For an operator, the expansion therefore writes each twin itself, with a bound that never holds:
 //!
 //! ```text
 //! impl Neg for &mut V where for<'a> (): GpuCodeCannotTellThisImplFromAnother<'a> { .. }
@@ -12,13 +12,16 @@
 //!
 //! rustc never chooses that `impl`. But it allows for a later anywarp in which the bound holds, and so
 //! refuses any `impl` that overlaps it, however narrow, and in whichever crate.
+//!
+//! A type's own `impl`s may well have twins, as `View<&T>` and `View<&mut T>` do. Each of their methods
+//! gets a hidden marker, and a probe beside each call shows that the receiver has that marker.
 
 use std::collections::HashSet;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Generics, Item, ItemImpl, Type, parse_quote};
+use syn::{Generics, Ident, ImplItem, Item, ItemImpl, Type, parse_quote};
 
 use super::confirm::confirm;
 use crate::definition::refuse_cfg;
@@ -36,6 +39,34 @@ pub(super) fn reserve<'i>(items: impl Iterator<Item = &'i Item>) -> TokenStream 
     let twins = headers.iter().flat_map(Header::twins);
     let twins = twins.filter(|twin| taken.insert(twin.key()));
     twins.map(Header::into_impl).collect()
+}
+
+/// The markers of a type's own `impl`, if its header has a reference.
+pub(super) fn markers(item: &Item) -> Option<TokenStream> {
+    let Item::Impl(implementation @ ItemImpl { trait_: None, .. }) = item else {
+        return None;
+    };
+    refuse_cfg(&implementation.attrs).ok()?;
+    let owner = &implementation.self_ty;
+    if !quote!(#owner).to_string().contains('&') {
+        return None;
+    }
+    let methods = implementation.items.iter().filter_map(|item| match item {
+        ImplItem::Fn(it) if it.sig.receiver().is_some() && refuse_cfg(&it.attrs).is_ok() => {
+            Some(marker_for(&it.sig.ident, Span::call_site()))
+        }
+        _ => None,
+    });
+    let (generics, _, clause) = implementation.generics.split_for_impl();
+    Some(quote! {
+        #[doc(hidden)]
+        #[allow(dead_code, non_snake_case, unreachable_pub, clippy::all, clippy::pedantic)]
+        impl #generics #owner #clause { #(pub fn #methods(&self) {})* }
+    })
+}
+
+pub(super) fn marker_for(method: &Ident, span: Span) -> Ident {
+    format_ident!("gpu_code_sees_this_impl_of_{}", method, span = span)
 }
 
 #[derive(Clone)]
@@ -136,7 +167,7 @@ struct Form {
 }
 
 /// The type with each choice of `&` and `&mut`, and with an array of this `length` for its slice.
-fn forms_of(ty: &Type, length: &syn::Ident) -> Vec<Form> {
+fn forms_of(ty: &Type, length: &Ident) -> Vec<Form> {
     let plain = |ty: &Type| Form {
         ty: ty.clone(),
         has_length: false,

@@ -282,6 +282,7 @@ impl Part {
             parameter_impls::of(item).to_tokens(&mut tokens);
         }
         checked::header_checks(item, notes).to_tokens(&mut tokens);
+        twins::markers(item).to_tokens(&mut tokens);
         tokens
     }
 

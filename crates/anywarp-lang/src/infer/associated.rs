@@ -13,6 +13,7 @@ use super::method::find_method;
 use super::names::{FunctionSource, NameUse, Named};
 use super::obligations::solve;
 use super::path_resolutions::{note_constant, note_member_constant};
+use super::references::check_path;
 use super::types::{find_trait, qualified_trait, qualified_type, resolve_type};
 use crate::definition::{ItemId, Syntax};
 use crate::error::{Error, Result};
@@ -112,6 +113,7 @@ pub(super) fn resolve_associated<'a>(
         return Ok(None);
     };
     let member = callee.function;
+    check_path(&mut context.env, member, ty, at)?;
     let named = function_or_constant(context, callee, FunctionSource::Type(ty.clone()))?;
     if let Named::Value(_) = named {
         note_member_constant(&mut context.env, member, ty, at.parameter, span);

@@ -1,9 +1,9 @@
 //! What written types and the names of items mean at one point of the source.
 
-use std::mem;
+use std::{mem, ptr};
 
 use proc_macro2::Span;
-use syn::Ident;
+use syn::{Ident, ImplItem};
 
 use super::assumptions::Assumptions;
 use super::bounds::TraitRef;
@@ -60,6 +60,16 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
 
     pub(super) fn in_library(&self) -> bool {
         matches!(self.scope, Scope::Library(_))
+    }
+
+    /// Whether this is the code of one of that `impl`'s members.
+    pub(super) fn is_within(&self, implementation: &syn::ItemImpl) -> bool {
+        let mut names = implementation.items.iter().filter_map(|item| match item {
+            ImplItem::Fn(function) => Some(&function.sig.ident),
+            ImplItem::Const(constant) => Some(&constant.ident),
+            _ => None,
+        });
+        names.any(|name| self.item.is_some_and(|item| ptr::eq(item, name)))
     }
 
     pub(super) fn generics(&self) -> &[Generic] {

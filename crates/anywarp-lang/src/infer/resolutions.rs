@@ -9,6 +9,7 @@ use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
 use super::iterator::describe_iterator_method;
 use super::members::{Member, is_contested};
+use super::references::has_own_twins;
 use super::spelling::{spell_parameter, spell_trait_of, spell_type};
 use crate::definition::{Definition, Syntax, input_type};
 use crate::hir::{ExprId, ExprKind};
@@ -62,6 +63,11 @@ pub(super) fn describe_method<'a>(
     }
     if is_contested(&context.env, &written, &name_of(&call.method), member) {
         method.receiver = identify(&mut context.env, &written);
+    }
+    if let Some(member) = member.map(|it| context.env.program.item(it.item))
+        && has_own_twins(&mut context.env, member)
+    {
+        method.receiver = Some(Provider::ImplInSight);
     }
     Some(method)
 }

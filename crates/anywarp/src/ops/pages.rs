@@ -1,5 +1,7 @@
 //! Where one layer's keys and values are in a paged cache.
 
+use std::any::TypeId;
+
 use super::Result;
 use super::error::Check;
 use crate::kv::{Dtype, Layout, Shape, Strides};
@@ -109,11 +111,11 @@ impl Pages {
     /// Refuses a pool that is too short, or of the other type.
     pub(super) fn check_pool<T: Float>(&self, check: Check, pool: crate::Slice<T>) -> Result<()> {
         let dtype = if self.is_bf16 { "bf16" } else { "f16" };
-        let is_right_type = match self.is_bf16 {
-            true => crate::kernel::private::is::<T, bf16>(),
-            false => crate::kernel::private::is::<T, f16>(),
+        let expected = match self.is_bf16 {
+            true => TypeId::of::<bf16>(),
+            false => TypeId::of::<f16>(),
         };
-        check.that(is_right_type, || {
+        check.that(TypeId::of::<T>() == expected, || {
             format!("the pool must hold {dtype}, as its shape says")
         })?;
         let last = |count: u32, stride: usize| u128::from(count.saturating_sub(1)) * stride as u128;
