@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use crate::buffer::Buffer;
 use crate::dlpack::Array;
 use crate::error::{Error, Result};
-use crate::release;
+use crate::{fork, release};
 
 static OPEN: Mutex<Vec<(DeviceChoice, runtime::Device)>> = Mutex::new(Vec::new());
 
@@ -41,11 +41,13 @@ impl Device {
     ///
     /// It takes a multiple of 2 MiB, and is slow to make and to free, so reuse these.
     fn alloc(&self, py: Python<'_>, nbytes: usize) -> Result<Buffer> {
+        fork::refuse_child()?;
         py.detach(|| Buffer::on_device(&self.0, nbytes))
     }
 
     /// Allocate `nbytes` zeros in pinned host memory. Pinning is slow, so reuse these.
     fn alloc_pinned(&self, py: Python<'_>, nbytes: usize) -> Result<Buffer> {
+        fork::refuse_child()?;
         py.detach(|| Buffer::pinned(&self.0, nbytes))
     }
 
@@ -54,6 +56,7 @@ impl Device {
     /// It stays pinned while the result lives, or any cache that has used it since. Pin an array
     /// before you make its cache. A large pool may be pinned in adjoining pieces.
     fn pin(&self, py: Python<'_>, array: &Bound<'_, PyAny>) -> Result<Buffer> {
+        fork::refuse_child()?;
         let array = Array::import(array)?;
         py.detach(|| {
             // An earlier registration of this memory may be waiting to be undone.
@@ -64,6 +67,7 @@ impl Device {
 
     /// Wait for all the work that anywarp has queued here, and raise its failure, if any.
     fn synchronize(&self, py: Python<'_>) -> Result<()> {
+        fork::refuse_child()?;
         py.detach(|| {
             self.0.synchronize()?;
             release::flush();
@@ -104,9 +108,11 @@ pub(crate) fn extract(py: Python<'_>, name: Option<&Bound<'_, PyAny>>) -> Result
 }
 
 pub(crate) fn open(py: Python<'_>, choice: DeviceChoice) -> Result<runtime::Device> {
+    fork::refuse_child()?;
     if let Some(device) = already_open(choice) {
         return Ok(device);
     }
+    fork::note_start();
     let opened = py.detach(|| match choice {
         DeviceChoice::Cpu => open_cpu(),
         DeviceChoice::Gpu(ordinal) => Ok(runtime::Device::gpu(ordinal)?),

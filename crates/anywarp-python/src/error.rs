@@ -51,10 +51,9 @@ impl From<PyErr> for Error {
 impl From<anywarp_sys::CallError> for Error {
     fn from(error: anywarp_sys::CallError) -> Self {
         match error.status {
-            anywarp_sys::Status::NOT_INITIALIZED => Self::device(format!(
-                "{error}; a forked process cannot use anywarp if its parent has, so start it with \
-                 multiprocessing's \"spawn\""
-            )),
+            anywarp_sys::Status::NOT_INITIALIZED => {
+                Self::device(format!("{error}; {}", crate::fork::ADVICE))
+            }
             _ => Self::device(error.to_string()),
         }
     }

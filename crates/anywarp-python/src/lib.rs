@@ -22,6 +22,7 @@ mod device;
 mod dlpack;
 mod dtype;
 mod error;
+mod fork;
 mod kv;
 mod release;
 mod storage;
@@ -41,6 +42,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        crate::fork::watch(module)?;
         crate::release::finish_at_exit(module)?;
         crate::kv::add_to(module)
     }

@@ -9,10 +9,12 @@
 
 use std::ops::Deref;
 use std::sync::mpsc::{self, Sender};
-use std::{mem, process, thread};
+use std::{mem, thread};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+
+use crate::fork;
 
 const THREAD_NAME: &str = "anywarp-release";
 
@@ -20,24 +22,23 @@ type Task = Box<dyn FnOnce() + Send>;
 
 enum Queue {
     NotStarted,
-    /// The thread belongs to one process, so a forked child starts its own.
-    Running {
-        tasks: Sender<Task>,
-        process: u32,
-    },
+    Running(Sender<Task>),
     Finished,
 }
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue::NotStarted);
 
-/// Runs `task` on the thread, after earlier tasks and without the GIL.
+/// Runs `task` on the thread, after earlier tasks and without the GIL. A forked child leaks it.
 pub(crate) fn in_background(task: impl FnOnce() + Send + 'static) {
+    if fork::is_child() {
+        return mem::forget(task);
+    }
     let mut queue = QUEUE.lock();
-    if !queue.is_running() && !matches!(*queue, Queue::Finished) {
+    if matches!(*queue, Queue::NotStarted) {
         queue.start();
     }
     match &*queue {
-        Queue::Running { tasks, .. } => mem::forget(tasks.send(Box::new(task))),
+        Queue::Running(tasks) => mem::forget(tasks.send(Box::new(task))),
         Queue::NotStarted | Queue::Finished => mem::forget(task),
     }
 }
@@ -86,6 +87,9 @@ pub(crate) fn finish_at_exit(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 #[pyfunction]
 fn finish(py: Python<'_>) {
+    if fork::is_child() {
+        return;
+    }
     let last = mem::replace(&mut *QUEUE.lock(), Queue::Finished);
     if let Some(tasks) = last.sender() {
         py.detach(|| wait_for(&tasks));
@@ -102,13 +106,9 @@ fn wait_for(tasks: &Sender<Task>) {
 }
 
 impl Queue {
-    fn is_running(&self) -> bool {
-        matches!(self, Self::Running { process, .. } if *process == process::id())
-    }
-
     fn sender(&self) -> Option<Sender<Task>> {
         match self {
-            Self::Running { tasks, .. } if self.is_running() => Some(tasks.clone()),
+            Self::Running(tasks) => Some(tasks.clone()),
             _ => None,
         }
     }
@@ -120,8 +120,7 @@ impl Queue {
             .spawn(|| queued.into_iter().for_each(|task| task()))
             .is_ok()
         {
-            let process = process::id();
-            mem::forget(mem::replace(self, Self::Running { tasks, process }));
+            *self = Self::Running(tasks);
         }
     }
 }

@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use crate::dlpack::Array;
 use crate::error::{Error, Result};
 use crate::stream::Framework;
-use crate::{buffer, release};
+use crate::{buffer, fork, release};
 
 /// Some arrays in one place. They stay alive until this is dropped and their work has ended.
 ///
@@ -167,6 +167,9 @@ impl Drop for Storage {
         let slots = self.buffers.iter_mut().filter_map(OnceLock::take);
         let buffers: Vec<_> = slots.flatten().collect();
         let arrays = self.arrays.take();
+        if fork::is_child() && !buffers.is_empty() {
+            return mem::forget((buffers, arrays));
+        }
         let is_in_use = buffers.iter().any(|buffer| buffer.bytes().is_in_use());
         let release = move || {
             // This waits for their work.

@@ -18,6 +18,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyInt, PyType};
 
 use crate::error::{Error, Result};
+use crate::fork::{self, ParentOnly};
 
 /// `CU_STREAM_LEGACY`, the other handle of the null stream.
 const LEGACY_STREAM: usize = 1;
@@ -110,6 +111,7 @@ pub(crate) fn choose(
     named: Option<&Bound<'_, PyAny>>,
     frameworks: Frameworks,
 ) -> Result<Stream> {
+    fork::refuse_child()?;
     let named = named.map(handle_of).transpose()?;
     if device.info().is_cpu() {
         return match named {
@@ -197,7 +199,7 @@ pub(crate) fn run<T: Send>(
 /// A point in a transfer.
 #[pyclass(module = "anywarp", frozen)]
 pub(crate) struct Event {
-    pub(crate) event: runtime::Event,
+    pub(crate) event: ParentOnly<runtime::Event>,
     pub(crate) device: Device,
     pub(crate) frameworks: Frameworks,
 }
@@ -210,22 +212,23 @@ impl Event {
     #[pyo3(signature = (stream=None))]
     pub(crate) fn wait(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
         let stream = choose(py, &self.device, stream, self.frameworks)?;
-        run(py, stream, |stream| Ok(stream.wait(&self.event)?))
+        run(py, stream, |stream| Ok(stream.wait(self.event.get()?)?))
     }
 
     /// Block this thread until the event is reached.
     pub(crate) fn synchronize(&self, py: Python<'_>) -> Result<()> {
-        Ok(py.detach(|| self.event.synchronize())?)
+        let event = self.event.get()?;
+        Ok(py.detach(|| event.synchronize())?)
     }
 
     /// Whether the event has been reached. This does not block.
     pub(crate) fn query(&self) -> Result<bool> {
-        Ok(self.event.is_reached()?)
+        Ok(self.event.get()?.is_reached()?)
     }
 
     /// The `CUevent`, for other libraries. It is valid while this event lives.
     #[getter]
-    fn handle(&self) -> usize {
-        self.event.raw().addr()
+    fn handle(&self) -> Result<usize> {
+        Ok(self.event.get()?.raw().addr())
     }
 }

@@ -210,19 +210,60 @@ def test_a_job_that_has_not_started_can_be_cancelled(gpu: Device, pool: Buffer, 
     assert not untouched.any()
 
 
-def test_python_exits_cleanly_with_work_in_flight() -> None:
-    program = """
+WORK_IN_FLIGHT = """
+import gc, os, signal, threading
 import numpy as np
-from anywarp import Device, kv
-host = kv.Cache.from_axes("TD", np.ones((2048, 2048), np.uint8))
-pool = kv.Cache(kv.Layout("TD"), host.shape, Device("gpu").alloc(1 << 22))
-mover = kv.Mover("gpu")
-mover.copy(pool, kv.Cache.from_axes("TD", np.ones((2048, 2048), np.uint8)))
-mover.copy(host, pool).wait()
-queue = kv.JobQueue("gpu")
-for _ in range(8):
-    queue.submit([(pool, kv.Cache.from_axes("TD", np.ones((2048, 2048), np.uint8)))])
+from anywarp import Device, DeviceError, kv
+
+def host():
+    return kv.Cache.from_axes("TD", np.ones((2048, 2048), np.uint8))
+
+def keep_copying(pool):
+    while True:
+        kv.copy(pool, host())
+
+gpu = Device("gpu")
+pool = kv.Cache(kv.Layout("TD"), host().shape, gpu.alloc(1 << 22))
+transfer = kv.Transfer(pool, kv.Cache(kv.Layout("TD"), pool.shape, gpu.alloc_pinned(1 << 22)))
+mover = kv.Mover(gpu)
+mover.copy(host(), pool).wait()
+arrival = mover.copy(pool, host())
+queue = kv.JobQueue(gpu)
+jobs = [queue.submit([(pool, host())]) for _ in range(8)]
+for _ in range(3):
+    threading.Thread(target=keep_copying, args=[pool], daemon=True).start()
 """
+
+
+def run_cleanly(program: str) -> None:
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
     assert ended.returncode == 0, ended.stderr
     assert b"Error" not in ended.stderr and b"panic" not in ended.stderr
+
+
+def test_python_exits_cleanly_with_work_in_flight() -> None:
+    run_cleanly(WORK_IN_FLIGHT)
+
+
+def test_a_child_forked_with_work_in_flight_is_refused_and_can_exit() -> None:
+    forks = """
+def is_refused(call):
+    try:
+        call()
+    except DeviceError as error:
+        return "spawn" in str(error)
+
+for _ in range(8):
+    if os.fork() == 0:
+        signal.alarm(30)
+        waits = [jobs[-1].synchronize, jobs[-1].wait, arrival.synchronize, gpu.synchronize]
+        assert all(map(is_refused, [*waits, transfer.launch, lambda: queue.submit([])]))
+        queue.close()
+        del waits, jobs, queue, arrival, mover, transfer, pool
+        gc.collect()
+        raise SystemExit
+    assert os.wait()[1] == 0
+for job in jobs:
+    job.synchronize()
+"""
+    run_cleanly(WORK_IN_FLIGHT + forks)

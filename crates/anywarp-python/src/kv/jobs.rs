@@ -12,6 +12,7 @@ use super::cache::Cache;
 use super::mover;
 use super::sides::Sides;
 use crate::error::{Error, Result};
+use crate::fork::{self, ParentOnly};
 use crate::release::DropInBackground;
 use crate::stream::Frameworks;
 use crate::{device, stream};
@@ -60,6 +61,7 @@ impl JobQueue {
         transfers: &Bound<'_, PyAny>,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> Result<Job> {
+        fork::refuse_child()?;
         let py = transfers.py();
         let device = self.device.clone();
         let mut all = Vec::new();
@@ -91,7 +93,7 @@ impl JobQueue {
         };
         let device = self.device.clone();
         Ok(Job {
-            job,
+            job: ParentOnly::new(job),
             device,
             frameworks,
         })
@@ -99,15 +101,18 @@ impl JobQueue {
 
     /// Cancel the jobs that have not been started, and stop the thread. The others run to their end.
     fn close(&self, py: Python<'_>) {
-        let queue = self.queue.lock().take();
-        py.detach(|| drop(queue));
+        // The thread is the parent's, so a forked child has nothing to stop.
+        if !fork::is_child() {
+            let queue = self.queue.lock().take();
+            py.detach(|| drop(queue));
+        }
     }
 }
 
 /// Some transfers that a `JobQueue` has accepted. Dropping it does not cancel them.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Job {
-    job: kv::Job,
+    job: ParentOnly<kv::Job>,
     device: Device,
     frameworks: Frameworks,
 }
@@ -118,29 +123,29 @@ impl Job {
     ///
     /// A cancelled job wrote nothing. A failed one may have written part of its destinations.
     #[getter]
-    fn status(&self) -> &'static str {
-        match self.job.status() {
+    fn status(&self) -> Result<&'static str> {
+        Ok(match self.job.get()?.status() {
             JobStatus::Queued => "queued",
             JobStatus::Running => "running",
             JobStatus::Done { .. } => "done",
             JobStatus::Cancelled => "cancelled",
             JobStatus::Failed(_) => "failed",
-        }
+        })
     }
 
     /// The device's time for a job that is done, not counting what it waited for. Otherwise None.
     #[getter]
-    fn seconds(&self) -> Option<f64> {
-        match self.job.status() {
+    fn seconds(&self) -> Result<Option<f64>> {
+        Ok(match self.job.get()?.status() {
             JobStatus::Done { time } => Some(time.as_secs_f64()),
             _ => None,
-        }
+        })
     }
 
     /// Why a job failed or that it was cancelled, as an exception. Otherwise None.
     #[getter]
-    fn error(&self) -> Option<PyErr> {
-        error_of(self.job.status())
+    fn error(&self) -> Result<Option<PyErr>> {
+        Ok(error_of(self.job.get()?.status()))
     }
 
     /// Make later work on `stream`, by default the current one, wait until the job is over.
@@ -150,21 +155,27 @@ impl Job {
     #[pyo3(signature = (stream=None))]
     fn wait(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
         let stream = stream::choose(py, &self.device, stream, self.frameworks)?;
-        stream::run(py, stream, |stream| Ok(self.job.order_before(stream)?))
+        stream::run(py, stream, |stream| {
+            Ok(self.job.get()?.order_before(stream)?)
+        })
     }
 
     /// Block this thread until the job is over, and raise its `error`, if it has one.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
-        error_of(py.detach(|| self.job.wait())).map_or(Ok(()), Err)
+        let job = self.job.get()?;
+        error_of(py.detach(|| job.wait())).map_or(Ok(()), Err)
     }
 
     /// Cancel the job unless it has been started, and tell whether it is now cancelled.
-    fn cancel(&self) -> bool {
-        self.job.cancel()
+    fn cancel(&self) -> Result<bool> {
+        Ok(self.job.get()?.cancel())
     }
 
     fn __repr__(&self) -> String {
-        format!("<Job, {}>", self.status())
+        format!(
+            "<Job, {}>",
+            self.status().unwrap_or("of the parent process")
+        )
     }
 }
 

@@ -11,6 +11,7 @@ use super::profile;
 use super::sides::Sides;
 use crate::device;
 use crate::error::{Error, Result};
+use crate::fork::{self, ParentOnly};
 use crate::release::DropInBackground;
 use crate::stream::{self, Event, Frameworks};
 
@@ -74,7 +75,7 @@ impl Mover {
             Result::Ok(self.mover.lock().copy(&after, src, dst)?)
         })?;
         Ok(Arrival {
-            arrival,
+            arrival: ParentOnly::new(arrival),
             layers: src.layer_count(),
             device: device.clone(),
             frameworks,
@@ -84,6 +85,7 @@ impl Mover {
     /// A copy of the figures that it chooses its routes from. They change only a transfer's speed.
     #[getter]
     fn profile<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        fork::refuse_child()?;
         profile::to_dict(py, &py.detach(|| self.mover.lock().profile().clone()))
     }
 
@@ -114,7 +116,7 @@ pub(super) fn create(
 /// Says when a mover's transfer has arrived, layer by layer. Dropping it stops nothing.
 #[pyclass(module = "anywarp.kv", frozen)]
 struct Arrival {
-    arrival: kv::Arrival,
+    arrival: ParentOnly<kv::Arrival>,
     layers: usize,
     device: Device,
     frameworks: Frameworks,
@@ -123,7 +125,7 @@ struct Arrival {
 impl Arrival {
     fn event(&self, event: &runtime::Event) -> Event {
         Event {
-            event: event.clone(),
+            event: ParentOnly::new(event.clone()),
             device: self.device.clone(),
             frameworks: self.frameworks,
         }
@@ -137,7 +139,7 @@ impl Arrival {
     /// Layers are counted from the first that was selected.
     fn layer(&self, layer: usize) -> Result<Event> {
         match layer < self.layers {
-            true => Ok(self.event(self.arrival.layer(layer))),
+            true => Ok(self.event(self.arrival.get()?.layer(layer))),
             false => Err(Error::index(format!(
                 "the transfer has {} layers, so it has no layer {layer}",
                 self.layers
@@ -146,35 +148,31 @@ impl Arrival {
     }
 
     /// The event after the whole transfer.
-    fn all(&self) -> Event {
-        self.event(self.arrival.all())
+    fn all(&self) -> Result<Event> {
+        Ok(self.event(self.arrival.get()?.all()))
     }
 
     /// Make later work on `stream`, by default the current one, wait for the whole transfer.
     #[pyo3(signature = (stream=None))]
     fn wait(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
-        self.all().wait(py, stream)
+        self.all()?.wait(py, stream)
     }
 
     /// Block this thread until the whole transfer has arrived, and raise its failure, if any.
     fn synchronize(&self, py: Python<'_>) -> Result<()> {
-        self.all().synchronize(py)
+        self.all()?.synchronize(py)
     }
 
     /// Whether the whole transfer has arrived. This raises its failure, if any, and does not block.
     fn query(&self) -> Result<bool> {
-        self.all().query()
+        self.all()?.query()
     }
 
     /// What the mover chose for each pass. There is one pass, unless a page format needs two.
     #[getter]
-    fn passes(&self) -> Vec<PassReport> {
-        self.arrival
-            .passes()
-            .iter()
-            .cloned()
-            .map(PassReport)
-            .collect()
+    fn passes(&self) -> Result<Vec<PassReport>> {
+        let passes = self.arrival.get()?.passes();
+        Ok(passes.iter().cloned().map(PassReport).collect())
     }
 }
 

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use super::cache::Cache;
 use super::sides::Sides;
 use crate::error::Result;
+use crate::fork::ParentOnly;
 use crate::{device, dlpack, stream};
 
 pub(super) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -110,7 +111,7 @@ fn run_on_mover(sides: &Sides, stream: &Stream) -> Result<()> {
 struct Transfer {
     /// It borrows from `sides`, so it comes first and is dropped first. It is `None` for a transfer that
     /// needs a mover, which plans as it goes.
-    prepared: Option<Mutex<kv::Transfer<'static>>>,
+    prepared: ParentOnly<Option<Mutex<kv::Transfer<'static>>>>,
     sides: Arc<Sides>,
     device: Device,
 }
@@ -127,7 +128,7 @@ impl Transfer {
             false => borrowed.prepare(stream).map(Mutex::new).map(Some),
         })?;
         Ok(Self {
-            prepared,
+            prepared: ParentOnly::new(prepared),
             sides,
             device,
         })
@@ -166,7 +167,7 @@ impl Transfer {
     #[pyo3(signature = (*, stream=None))]
     fn launch(&self, py: Python<'_>, stream: Option<&Bound<'_, PyAny>>) -> Result<()> {
         let stream = stream::choose(py, &self.device, stream, self.sides.frameworks())?;
-        stream::run(py, stream, |stream| match &self.prepared {
+        stream::run(py, stream, |stream| match self.prepared.get()? {
             Some(prepared) => Ok(prepared.lock().launch(stream)?),
             None => run_on_mover(&self.sides, stream),
         })
