@@ -52,6 +52,7 @@ def save_cache(
             for name, value in vars(layer).items()
         }
         layers.append({"class": kind, "attributes": attributes})
+    _copy_shared(tensors)
     save_file(tensors, path, metadata={**(metadata or {}), _LAYERS_KEY: json.dumps(layers)})
 
 
@@ -64,7 +65,9 @@ def load_cache(path: str | PathLike[str], device: str | torch.device = "cpu") ->
     if Path(path).is_dir():
         with tempfile.TemporaryDirectory() as folder:
             joined = Path(folder) / "layers.safetensors"
-            kv.Source(path).convert(joined, to="layers", device="cpu")
+            # A cache for the host, or for another maker's device, must not start CUDA.
+            worker = device if torch.device(device).type == "cuda" else "cpu"
+            kv.Source(path).convert(joined, to="layers", device=worker)
             return load_cache(joined, device)
 
     device = str(device)
@@ -103,8 +106,7 @@ def _encode(value: object, name: str, tensors: dict[str, torch.Tensor]) -> objec
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, torch.Tensor):
-        # safetensors refuses tensors that are views or that share memory.
-        tensors[name] = value.detach().to("cpu", copy=True).contiguous()
+        tensors[name] = value.detach().contiguous()
         return {"tensor": name}
     if isinstance(value, torch.dtype):
         return {"dtype": str(value)}
@@ -114,6 +116,16 @@ def _encode(value: object, name: str, tensors: dict[str, torch.Tensor]) -> objec
         items = [[key, _encode(item, f"{name}.{key}", tensors)] for key, item in value.items()]
         return {"dict": items}
     raise ValueError(f"cannot save {name}, which is a {type(value).__name__}")
+
+
+def _copy_shared(tensors: dict[str, torch.Tensor]) -> None:
+    """Copy each tensor that shares memory with an earlier one, since safetensors refuses those."""
+    seen = set()
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage().data_ptr()
+        if storage in seen:
+            tensors[name] = tensor.to("cpu", copy=True)
+        seen.add(storage)
 
 
 def _decode(encoded: object, tensors: dict[str, torch.Tensor], device: str) -> Any:
