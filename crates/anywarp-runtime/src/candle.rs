@@ -5,13 +5,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ::cudarc::driver::{DeviceRepr, ValidAsZeroBits};
+use ::cudarc::driver::DeviceRepr;
 use candle_core::cuda::CudaDType;
 use candle_core::op::BackpropOp;
 use candle_core::{CudaDevice, CudaStorage, Shape, Storage, StorageRef, Tensor};
 
 use crate::cudarc::{self, Borrows, Lent, Operands};
-use crate::{Element, Error, Result, Slice, SliceMut, Stream};
+use crate::{Element, Error, Pod, Result, Slice, SliceMut, Stream};
 
 impl From<Error> for candle_core::Error {
     fn from(error: Error) -> Self {
@@ -41,7 +41,7 @@ impl Bridge {
         &self.cudarc
     }
 
-    /// A new tensor of zeros, which `work` then writes. It has no gradient.
+    /// A new tensor, which `work` must write: its contents start unspecified. It has no gradient.
     ///
     /// `inputs` is a reference to the [`elements`] of a tensor, or a tuple of them. The order of
     /// the work, and its errors, are as for [`cudarc::Bridge::run`].
@@ -52,10 +52,11 @@ impl Bridge {
         work: impl for<'s> FnOnce(&'s Stream, I::Slices<'s>, SliceMut<'s, T>) -> Result<()>,
     ) -> candle_core::Result<Tensor>
     where
-        T: Element + CudaDType + DeviceRepr + ValidAsZeroBits,
+        T: Element + Pod + CudaDType + DeviceRepr,
     {
         let shape = shape.into();
-        let mut output = self.device.alloc_zeros::<T>(shape.elem_count())?;
+        // SAFETY: any bits are a valid `Pod`. Clearing them would cost as much as many kernels do.
+        let mut output = unsafe { self.device.alloc::<T>(shape.elem_count()) }?;
         let operands = (inputs, &mut output);
         self.cudarc.run(operands, |stream, (inputs, output)| {
             work(stream, inputs, output)

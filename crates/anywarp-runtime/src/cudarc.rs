@@ -19,10 +19,9 @@ use std::sync::Arc;
 use ::cudarc::driver::{
     CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, SyncOnDrop,
 };
-use parking_lot::Mutex;
 
 use crate::raw::SliceExt;
-use crate::{Buffer, Device, Element, Error, Event, Result, Slice, SliceMut, Stream, Uses};
+use crate::{Buffer, Device, Element, Error, Result, Slice, SliceMut, Stream, Uses};
 
 /// `CU_STREAM_PER_THREAD`.
 const PER_THREAD: usize = 2;
@@ -42,8 +41,6 @@ impl Device {
 pub struct Bridge {
     theirs: Arc<CudaStream>,
     ours: Stream,
-    /// The end of the latest run, until its outcome has been given.
-    unchecked: Mutex<Option<Event>>,
 }
 
 impl Bridge {
@@ -58,7 +55,6 @@ impl Bridge {
         Ok(Self {
             theirs: Arc::clone(stream),
             ours,
-            unchecked: Mutex::new(None),
         })
     }
 
@@ -70,8 +66,9 @@ impl Bridge {
     /// Calls `work` with some of cudarc's memory as slices, with no copy and no wait by the host.
     ///
     /// `operands` is a reference to a `CudaSlice` or to a view of one, or a tuple of such. A mutable
-    /// reference gives a [`SliceMut`]. What `work` queues, on any stream, follows cudarc's earlier
-    /// work on that memory, and comes before its later work.
+    /// reference gives a [`SliceMut`]. All must be from the stream's own `CudaContext`.
+    /// What `work` queues, on any stream, follows cudarc's earlier work on that memory, and comes
+    /// before its later work.
     ///
     /// cudarc's waits cannot report a kernel's panic. So this returns the error of an earlier run
     /// that has since failed, in place of calling `work`.
@@ -80,7 +77,7 @@ impl Bridge {
         operands: O,
         work: impl for<'s> FnOnce(&'s Stream, O::Slices<'s>) -> Result<R, E>,
     ) -> Result<R, E> {
-        self.check_earlier_runs()?;
+        self.ours.check_so_far()?;
         let mut borrows = Borrows {
             bridge: self,
             buffers: Vec::new(),
@@ -93,18 +90,6 @@ impl Bridge {
         let outcome = work(&self.ours, O::slices(&mut rest))?;
         borrows.close()?;
         Ok(outcome)
-    }
-
-    fn check_earlier_runs(&self) -> Result<()> {
-        let mut unchecked = self.unchecked.lock();
-        // An event of a capture, or one that has not been reached, has nothing to tell yet.
-        match unchecked.as_ref().map(Event::is_reached) {
-            None | Some(Ok(false) | Err(Error::Capture(_))) => Ok(()),
-            Some(outcome) => {
-                *unchecked = None;
-                outcome.map(drop)
-            }
-        }
     }
 
     /// Gives `join` the calling thread's own stream, if the bridge's stands in for that.
@@ -179,13 +164,15 @@ impl<'a> Borrows<'a> {
         self.events.push(event);
     }
 
+    /// Two `CudaContext`s may stand for one context of the driver's. Each still decides for itself
+    /// whether its slices need events, so cudarc does not order the work of one with the other's.
     fn require_own_context(&self, home: &CudaStream) -> Result<()> {
-        if home.context().cu_ctx() == self.bridge.theirs.context().cu_ctx() {
+        if Arc::ptr_eq(home.context(), self.bridge.theirs.context()) {
             return Ok(());
         }
         Err(Error::WrongDevice {
             what: "the cudarc slice",
-            owner: format!("another context, on GPU {}", home.context().ordinal()),
+            owner: format!("another `CudaContext`, on GPU {}", home.context().ordinal()),
             user: self.bridge.ours.device().to_string(),
         })
     }
@@ -203,10 +190,9 @@ impl<'a> Borrows<'a> {
         self.is_open = false;
         let ours = &self.bridge.ours;
         self.buffers.iter().for_each(|(buffer, _)| buffer.revoke());
-        let joined = self.claim_all().and_then(|()| {
-            *self.bridge.unchecked.lock() = Some(ours.record()?);
-            self.bridge.with_thread_stream(|theirs| join(ours, theirs))
-        });
+        let joined = self
+            .claim_all()
+            .and_then(|()| self.bridge.with_thread_stream(|theirs| join(ours, theirs)));
         // cudarc may free the memory next, so the work must be over if it cannot be ordered.
         joined.inspect_err(|_| _ = ours.device().synchronize_context())
     }

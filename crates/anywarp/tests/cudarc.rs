@@ -98,17 +98,19 @@ fn work_before_an_error_is_still_ordered() -> Result {
 
 #[test]
 fn a_later_run_gives_a_kernels_panic_once() -> Result {
-    let theirs = CudaContext::new(0)?.per_thread_stream();
-    let bridge = Bridge::new(&theirs)?;
-    let short = theirs.alloc_zeros::<u32>(1)?;
-    let mut y = theirs.alloc_zeros::<u32>(2)?;
-    bridge.run((&short, &mut y), |stream, (x, mut y)| {
-        add::launch(stream, &x, &mut y)
-    })?;
-    theirs.synchronize()?;
-    let length = || bridge.run(&y, |_, y: Slice<'_, u32>| anywarp::Result::Ok(y.len()));
-    assert!(matches!(length(), Err(Error::Kernel(_))));
-    assert_eq!(length()?, 2);
+    for theirs in streams()? {
+        let bridge = Bridge::new(&theirs)?;
+        let short = theirs.alloc_zeros::<u32>(1)?;
+        let mut y = theirs.alloc_zeros::<u32>(2)?;
+        bridge.run((&short, &mut y), |stream, (x, mut y)| {
+            add::launch(stream, &x, &mut y)
+        })?;
+        theirs.synchronize()?;
+        let length = || bridge.run(&y, |_, y: Slice<'_, u32>| anywarp::Result::Ok(y.len()));
+        assert!(matches!(length(), Err(Error::Kernel(_))));
+        assert_eq!(length()?, 2);
+        bridge.stream().synchronize()?;
+    }
     Ok(())
 }
 
@@ -127,17 +129,11 @@ fn a_graph_cannot_use_the_memory_after_its_run() -> Result {
     Ok(())
 }
 
+/// Both are the GPU's primary context, but cudarc keeps no events for a context with one stream.
 #[test]
-fn a_slice_of_another_context_is_refused() -> Result {
-    let bridge = Bridge::new(&CudaContext::new(0)?.default_stream())?;
-    let driver = bridge.stream().device().info().driver().table();
-    let mut raw = anywarp::sys::Context::NULL;
-    // SAFETY: `raw` is valid for the write, and cudarc becomes the new context's only owner.
-    let elsewhere = unsafe {
-        driver.ctx_create(&mut raw, 0, 0)?;
-        CudaContext::from_raw_context(0, 0, raw.as_raw().cast())?
-    };
-    let foreign = elsewhere.default_stream().alloc_zeros::<u8>(1)?;
+fn a_slice_of_another_cudarc_context_is_refused() -> Result {
+    let bridge = Bridge::new(&CudaContext::new(0)?.new_stream()?)?;
+    let foreign = CudaContext::new(0)?.default_stream().alloc_zeros::<u8>(1)?;
     let refused = bridge.run(&foreign, |_, _| Ok(()));
     assert!(matches!(refused, Err(Error::WrongDevice { .. })));
     Ok(())

@@ -51,6 +51,18 @@ impl Stream {
         outcome.into_result()
     }
 
+    /// Gives a failure that the stream's kernels have reported so far, with no wait and no driver call.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn check_so_far(&self) -> Result<()> {
+        let mut outcome = WaitOutcome::default();
+        let stamp = self.queue.history.stamp();
+        stamp
+            .provenance
+            .deliver(stamp.stream, Subject::Everything, &mut outcome);
+        self.deliver_foreign_graph_failure(&mut outcome);
+        outcome.into_result()
+    }
+
     /// Adds the failures that a wait for the work up to `stamp` must return.
     pub(crate) fn deliver(&self, stamp: &Stamp, subject: Subject, outcome: &mut WaitOutcome) {
         let history = &self.queue.history;
@@ -60,6 +72,10 @@ impl Stream {
         if !outcome.is_ok() && !self.is_the_devices_own() {
             history.remove_launchers(stamp);
         }
+        self.deliver_foreign_graph_failure(outcome);
+    }
+
+    fn deliver_foreign_graph_failure(&self, outcome: &mut WaitOutcome) {
         if self.queue.timeline.is_shared() {
             self.device_state
                 .alarms

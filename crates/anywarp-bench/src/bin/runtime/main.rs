@@ -3,6 +3,8 @@
 //! It uses the device that `Device::auto` picks. To time the drop-in driver, run it under
 //! `anywarp exec`, with `ANYWARP_DEVICE=gpu`.
 
+#[cfg(feature = "cudarc")]
+mod bridge;
 mod calls;
 mod cold;
 mod saxpy;
@@ -33,5 +35,8 @@ fn main() -> Result<()> {
     cold::run(options.starts)?;
     let device = Device::auto()?;
     println!("\n{device}");
-    calls::run(&device, options.large << 20)
+    calls::run(&device, options.large << 20)?;
+    #[cfg(feature = "cudarc")]
+    bridge::run()?;
+    Ok(())
 }
