@@ -113,7 +113,12 @@ impl Compilation<'_> {
     fn run_nvcc(&self, flags: &[&str], space: &str) -> Result<String> {
         let job = self.job;
         let mut nvcc = self.nvcc.command("nvcc");
-        nvcc.args(job.arguments()).args(flags);
+        let mut arguments = job.arguments();
+        if flags.contains(&"-G") {
+            // nvcc warns that `-G` overrides this option, even with `-w`.
+            arguments.retain(|it| !matches!(it.as_str(), "-lineinfo" | "--generate-line-info"));
+        }
+        nvcc.args(arguments).args(flags);
         if job.instances.is_empty() {
             nvcc.arg(&job.source);
         } else {
