@@ -5,7 +5,7 @@ set -euo pipefail
 usage="Usage: run.sh [COMMAND]
 
 With no command, does all of these:
-  test [FILTER...]         the GPU-tagged tests
+  test [FILTER...]         the GPU-tagged tests, several at once
   capi                     of those, only the C programs that test the C libraries
   sanitize [FILTER...]     the others under compute-sanitizer (SANITIZER_TOOL, default memcheck)
   bench [NAME [ARG...]]    one benchmark from bin/, or all that use the GPU"
@@ -14,8 +14,10 @@ self=$(realpath "$0")
 bundle=$(dirname "$self")
 
 nextest() {
-    ANYWARP_DIST=$bundle/dist "$bundle/bin/cargo-nextest" nextest run --archive-file "$bundle/tests.tar.zst" \
-        --workspace-remap "$bundle/source" --run-ignored all "$@"
+    ANYWARP_DIST=$bundle/dist "$bundle/bin/cargo-nextest" nextest run --run-ignored all \
+        --binaries-metadata "$bundle/target/nextest/binaries-metadata.json" \
+        --cargo-metadata "$bundle/target/nextest/cargo-metadata.json" \
+        --target-dir-remap "$bundle/target" --workspace-remap "$bundle/source" "$@"
 }
 
 sanitize() {

@@ -4,45 +4,52 @@
 //! That compiles the vm again, which debug builds are spared so that `cargo check` and `cargo test`
 //! stay quick. Setting `ANYWARP_EMBED_DRIVER` to 1 or 0 decides for any build.
 
-#[path = "build/aliases.rs"]
-mod aliases;
+#[path = "build/drop_in.rs"]
+mod drop_in;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const LIBRARIES: [&str; 5] = ["dropin", "cudart12", "cudart13", "math", "audit"];
-
 fn main() -> io::Result<()> {
     let out = PathBuf::from(variable("OUT_DIR"));
-    if !should_embed() {
-        for name in LIBRARIES {
-            fs::write(out.join(format!("{name}.so")), [])?;
-        }
-        for name in aliases::NAMES {
-            fs::write(out.join(name), [])?;
-        }
-        return Ok(());
+    let folder = out.join("libraries");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
     }
+    fs::create_dir(&folder)?;
+    if should_embed() {
+        let built = build(&out.join("nested"))?;
+        let linker = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
+        drop_in::lay_out(&folder, &linker, |name, copy| {
+            rerun_if_sources_change(&built.join(name))?;
+            fs::copy(built.join(name), copy).map(drop)
+        })?;
+    }
+    fs::write(out.join("embedded.rs"), embed(&folder)?)
+}
 
-    let built = build(&out.join("nested"))?;
+/// The Rust for an `Embedded` of `src/libraries.rs` that holds what is in `folder`.
+fn embed(folder: &Path) -> io::Result<String> {
+    let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let (mut files, mut links) = (String::new(), String::new());
     let mut hasher = DefaultHasher::new();
-    for name in LIBRARIES {
-        let path = built.join(format!("libanywarp_{name}.so"));
-        rerun_if_sources_change(&path)?;
-        let library = fs::read(path)?;
-        library.hash(&mut hasher);
-        fs::write(out.join(format!("{name}.so")), library)?;
-    }
-    let linker = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
-    aliases::link(&linker, &out.join("math.so"), &out)?;
-    for name in aliases::NAMES {
-        fs::read(out.join(name))?.hash(&mut hasher);
+    for entry in entries {
+        let (name, path) = (entry.file_name(), entry.path());
+        name.hash(&mut hasher);
+        if path.is_symlink() {
+            links += &format!("({name:?}, {:?}),", path.read_link()?);
+        } else {
+            fs::read(&path)?.hash(&mut hasher);
+            files += &format!("({name:?}, include_bytes!({path:?})),");
+        }
     }
     let hash = hasher.finish();
-    println!("cargo::rustc-env=ANYWARP_EMBEDDED_HASH={hash:016x}");
-    Ok(())
+    Ok(format!(
+        r#"Embedded {{ hash: "{hash:016x}", files: &[{files}], links: &[{links}] }}"#
+    ))
 }
 
 fn should_embed() -> bool {
@@ -66,7 +73,7 @@ fn build(target_dir: &Path) -> io::Result<PathBuf> {
     let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
         .args(["build", "--release", "--locked", "--target", &target])
-        .args(LIBRARIES.map(|name| format!("--package=anywarp-{name}")))
+        .args(drop_in::PACKAGES.map(|(name, _)| format!("--package={name}")))
         // They have no examples, but cargo resolves dev-dependencies only if some are asked for.
         .args(["--lib", "--examples"])
         // Both folders, since the cargo that waits for us has locked any that the user chose.

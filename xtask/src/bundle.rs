@@ -1,68 +1,59 @@
 //! `cargo xtask bundle`: one archive that tests and benchmarks a GPU machine that has no cargo.
+//!
+//! The tests are the debug build's, so after `cargo test` they need no build. Every program holds
+//! a copy of the vm and the runtime. So nothing inside the archive is compressed by itself, and the
+//! whole is compressed with a window that is wide enough to store those copies once.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 use xtask::dist;
 use xtask::tools::Tools;
 
 /// A bundle is copied to a rented machine for every run, so it must stay small.
-const MAX_BYTES: u64 = 60 << 20;
+const MAX_BYTES: u64 = 48 << 20;
 
 const BENCHMARKS: &str = "crates/anywarp-bench/src/bin";
 
-/// GPU-tagged tests are all in the integration-test binaries, which are named `it`, `ops` and `system`.
-const TESTS: [&str; 6] = [
-    "--release",
-    "--workspace",
-    "--exclude=xtask",
-    "--test=it",
-    "--test=ops",
-    "--test=system",
-];
+const XZ_OPTIONS: &str = "-T1 --lzma2=preset=3,dict=256MiB";
 
-/// Each test binary holds a copy of the vm. From this level on, zstd looks far enough back to
-/// store what they have in common only once.
-const ZSTD_LEVEL: &str = "20";
+/// What a bundle has, besides the sources and an install prefix.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Contents {
+    Tests,
+    TestsAndBenchmarks,
+}
 
-/// Builds `target/bundle.tar.gz`.
-pub(crate) fn run(shell: &Shell) -> Result<()> {
+/// Builds `target/bundle.tar.xz`.
+pub(crate) fn run(shell: &Shell, contents: Contents) -> Result<()> {
     let target = xtask::target_dir(shell);
     let folder = target.join("bundle");
     shell.remove_path(&folder)?;
     let bin = shell.create_dir(folder.join("bin"))?;
 
-    // Another set of packages would unify other features, and so compile the vm all over again.
-    cmd!(shell, "cargo build {TESTS...} --lib --bins")
-        .envs(dist::NO_EMBEDDING)
-        .run()?;
-    let dist = dist::assemble(shell)?;
-    cmd!(shell, "cp -R -P {dist} {folder}").run()?;
-
-    for source in shell.read_dir(BENCHMARKS)? {
-        let name = source.file_stem().context("a benchmark has no name")?;
-        shell.copy_file(target.join("release").join(name), &bin)?;
+    let prefix = dist::under_test(shell)?;
+    cmd!(shell, "cp -R -P {prefix} {folder}/dist").run()?;
+    if contents == Contents::TestsAndBenchmarks {
+        add_benchmarks(shell, &bin)?;
     }
-
-    let tests = folder.join("tests.tar.zst");
     let nextest = Tools::new(shell)?.nextest()?;
-    cmd!(
-        shell,
-        "{nextest} nextest archive {TESTS...} --zstd-level {ZSTD_LEVEL}"
-    )
-    .arg("--archive-file")
-    .arg(tests)
-    .envs(dist::NO_EMBEDDING)
-    .run()?;
+    add_tests(shell, &nextest, &folder)?;
     shell.copy_file(nextest, &bin)?;
-    shell.copy_file("ci/gpu.sh", folder.join("run.sh"))?;
+    cmd!(shell, "find {folder} -type f -perm -u+x -size +1M")
+        .args(["-exec", "strip", "{}", "+"])
+        .run()?;
 
     // Tests read their data from the sources, and nextest its configuration.
     xtask::copy_sources(shell, &folder.join("source"))?;
+    shell.copy_file("ci/gpu.sh", folder.join("run.sh"))?;
 
-    let archive = target.join("bundle.tar.gz");
-    cmd!(shell, "tar -czf {archive} -C {target} bundle").run()?;
+    let archive = target.join("bundle.tar.xz");
+    cmd!(shell, "tar --sort=name -cJf {archive} -C {target} bundle")
+        .env("XZ_OPT", XZ_OPTIONS)
+        .run()?;
     let bytes = fs::metadata(&archive)?.len();
     let summary = format!(
         "{} ({:.1} MiB)",
@@ -76,4 +67,51 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     );
     println!("built {summary}");
     Ok(())
+}
+
+fn add_benchmarks(shell: &Shell, bin: &Path) -> Result<()> {
+    cmd!(shell, "cargo build --release -p anywarp-bench --bins").run()?;
+    let built = xtask::target_dir(shell).join("release");
+    for source in shell.read_dir(BENCHMARKS)? {
+        let name = source.file_stem().context("a benchmark has no name")?;
+        shell.copy_file(built.join(name), bin)?;
+    }
+    Ok(())
+}
+
+/// Fills `folder/target` with the programs that have GPU-tagged tests, and with nextest's list of them.
+fn add_tests(shell: &Shell, nextest: &Path, folder: &Path) -> Result<()> {
+    let programs = programs_with_gpu_tests(shell, nextest)?;
+    let filters = programs.iter().map(|id| format!("-E=binary_id(={id})"));
+    let scratch = shell.create_temp_dir()?;
+    let archive = scratch.path().join("tests.tar.zst");
+    cmd!(shell, "{nextest} nextest archive --workspace {filters...}")
+        .args(["--zstd-level=1", "--archive-file"])
+        .arg(&archive)
+        .run()?;
+    // Listing the archive is nextest's way to unpack it.
+    cmd!(shell, "{nextest} nextest list --list-type binaries-only")
+        .args(["--archive-file".as_ref(), archive.as_path()])
+        .args(["--extract-to".as_ref(), folder])
+        .ignore_stdout()
+        .run()?;
+    Ok(())
+}
+
+/// The ids of the test programs in which nextest's profile `gpu` finds a test.
+fn programs_with_gpu_tests(shell: &Shell, nextest: &Path) -> Result<Vec<String>> {
+    let listing = cmd!(shell, "{nextest} nextest list --workspace --profile gpu")
+        .args(["--run-ignored=all", "--message-format=json"])
+        .read()?;
+    let listing: Value = serde_json::from_str(&listing)?;
+    let suites = listing["rust-suites"].as_object();
+    let has_match = |suite: &Value| {
+        let mut tests = suite["testcases"].as_object().into_iter().flatten();
+        tests.any(|(_, test)| test["filter-match"]["status"] == "matches")
+    };
+    let suites = suites.context("nextest has listed no programs")?.iter();
+    Ok(suites
+        .filter(|(_, suite)| has_match(suite))
+        .map(|(id, _)| id.clone())
+        .collect())
 }

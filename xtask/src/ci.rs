@@ -3,6 +3,7 @@
 //! A stage lints, or builds the workspace in some other way than `cargo test` does. Whatever checks
 //! the behaviour of the product is a named test instead, which the stage `test` or `system` runs.
 
+mod bridges;
 mod builds;
 mod kernels;
 mod lints;
@@ -74,30 +75,18 @@ const STAGES: &[Stage] = &[
         action: Action::Tests(suites::compat),
     },
     Stage {
-        name: "cudarc",
-        about: "The cudarc feature",
-        action: Action::Plain(builds::cudarc),
-    },
-    Stage {
-        name: "cust",
-        about: "The cust feature",
-        action: Action::Plain(builds::cust),
+        name: "bridges",
+        about: "The cust, cudarc and candle features, on the drop-in",
+        action: Action::Plain(bridges::test),
     },
 ];
 
 /// What is too slow for every change, and runs only when it is named.
-const EXTRA_STAGES: &[Stage] = &[
-    Stage {
-        name: "candle",
-        about: "The candle feature, only when named",
-        action: Action::Plain(builds::candle),
-    },
-    Stage {
-        name: "sanitize",
-        about: "Tests under AddressSanitizer, only when named; arguments go to nextest",
-        action: Action::Tests(suites::sanitize),
-    },
-];
+const EXTRA_STAGES: &[Stage] = &[Stage {
+    name: "sanitize",
+    about: "Tests under AddressSanitizer, only when named; arguments go to nextest",
+    action: Action::Tests(suites::sanitize),
+}];
 
 pub(crate) fn run(shell: &Shell, arguments: &[&str]) -> Result<()> {
     match *arguments {

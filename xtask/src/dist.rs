@@ -1,10 +1,10 @@
 //! `cargo xtask dist`: the command, the C libraries and their headers, laid out as an install prefix.
 
-#[path = "../../crates/anywarp-cli/build/aliases.rs"]
-mod aliases;
+#[path = "../../crates/anywarp-cli/build/drop_in.rs"]
+mod drop_in;
 
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
@@ -16,36 +16,12 @@ struct Artifact {
     installed: &'static str,
 }
 
+/// All but the drop-in libraries.
 const ARTIFACTS: &[Artifact] = &[
     Artifact {
         package: "anywarp-cli",
         built: "anywarp",
         installed: "bin/anywarp",
-    },
-    Artifact {
-        package: "anywarp-dropin",
-        built: "libanywarp_dropin.so",
-        installed: "lib/anywarp/cpu/libcuda.so.1",
-    },
-    Artifact {
-        package: "anywarp-cudart12",
-        built: "libanywarp_cudart12.so",
-        installed: "lib/anywarp/cpu/libcudart.so.12",
-    },
-    Artifact {
-        package: "anywarp-cudart13",
-        built: "libanywarp_cudart13.so",
-        installed: "lib/anywarp/cpu/libcudart.so.13",
-    },
-    Artifact {
-        package: "anywarp-math",
-        built: "libanywarp_math.so",
-        installed: "lib/anywarp/cpu/libanywarp_math.so",
-    },
-    Artifact {
-        package: "anywarp-audit",
-        built: "libanywarp_audit.so",
-        installed: "lib/anywarp/cpu/libanywarp_audit.so",
     },
     Artifact {
         package: "anywarp-capi",
@@ -79,30 +55,18 @@ const SOURCES: &[(&str, &str)] = &[
 /// The folders whose contents make up `include`.
 const HEADERS: [&str; 2] = ["crates/anywarp-capi/include", "crates/anywarp-stf/include"];
 
-/// Each link, and the file beside it that it names. A copy would load as a second library.
-const LINKS: &[(&str, &str)] = &[
-    ("lib/anywarp/cpu/libcuda.so", "libcuda.so.1"),
-    ("lib/anywarp/cpu/libcudart.so", "libcudart.so.13"),
-    ("lib/anywarp/cpu/libcublas.so", "libcublas.so.13"),
-    ("lib/anywarp/cpu/libcublasLt.so", "libcublasLt.so.13"),
-    ("lib/anywarp/cpu/libcurand.so", "libcurand.so.10"),
-];
-
 /// The variable that keeps the command's build script from embedding the libraries, with its
 /// value. A prefix has them as files.
 pub const NO_EMBEDDING: [(&str, &str); 1] = [("ANYWARP_EMBED_DRIVER", "0")];
 
 /// Makes a release build, fills `target/dist` from it, and returns that path.
 pub fn build(shell: &Shell) -> Result<PathBuf> {
-    let packages = ARTIFACTS.iter().flat_map(|file| ["-p", file.package]);
+    let others = ARTIFACTS.iter().map(|file| file.package);
+    let packages = others.chain(drop_in::PACKAGES.map(|(package, _)| package));
+    let packages = packages.flat_map(|package| ["-p", package]);
     cmd!(shell, "cargo build --release {packages...}")
         .envs(NO_EMBEDDING)
         .run()?;
-    assemble(shell)
-}
-
-/// Fills `target/dist` from a release build that is already made, and returns that path.
-pub fn assemble(shell: &Shell) -> Result<PathBuf> {
     let target = crate::target_dir(shell);
     let dist = target.join("dist");
     shell.remove_path(&dist)?;
@@ -111,6 +75,14 @@ pub fn assemble(shell: &Shell) -> Result<PathBuf> {
     })?;
     println!("built {}", dist.display());
     Ok(dist)
+}
+
+/// The install prefix to test: the one that `ANYWARP_DIST` names, or else a new build.
+pub fn under_test(shell: &Shell) -> Result<PathBuf> {
+    match env::var_os("ANYWARP_DIST") {
+        Some(prefix) => Ok(shell.current_dir().join(prefix)),
+        None => build(shell),
+    }
 }
 
 /// Lays out an install prefix. `place` gets the name of each file that cargo builds, and the path
@@ -126,14 +98,12 @@ pub fn lay_out(
         place(artifact.built, &installed)
             .with_context(|| format!("cannot install {}", artifact.built))?;
     }
-    let folder = prefix.join("lib/anywarp/cpu");
-    aliases::link("cc".as_ref(), &folder.join("libanywarp_math.so"), &folder)?;
+    let folder = shell.create_dir(prefix.join("lib/anywarp/cpu"))?;
+    drop_in::lay_out(&folder, "cc".as_ref(), place)
+        .context("cannot install the drop-in libraries")?;
     for (source, folder) in SOURCES {
         shell.copy_file(source, shell.create_dir(prefix.join(folder))?)?;
     }
     cmd!(shell, "cp -R {HEADERS...} {prefix}").quiet().run()?;
-    for (link, original) in LINKS {
-        std::os::unix::fs::symlink(original, prefix.join(link))?;
-    }
     Ok(())
 }

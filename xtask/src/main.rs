@@ -25,6 +25,7 @@ Commands:
   ptx --check     Fail if any PTX file is stale or edited; needs no nvcc
   dist            Build the command and the C libraries into target/dist
   bundle          Pack tests, benchmarks and dist for a GPU machine that has no cargo
+  bundle --tests  The same without the benchmarks, which need a build of their own
   chart           Draw the first table of docs/performance.md; with --check, fail if that is due";
 
 fn main() -> ExitCode {
@@ -50,7 +51,8 @@ fn run() -> Result<()> {
         ["ci", ref arguments @ ..] => ci::run(&shell, arguments),
         ["compat", ref stacks @ ..] => compat::run(&shell, stacks, compat::Extent::Full),
         ["dist"] => dist::build(&shell).map(drop),
-        ["bundle"] => bundle::run(&shell),
+        ["bundle"] => bundle::run(&shell, bundle::Contents::TestsAndBenchmarks),
+        ["bundle", "--tests"] => bundle::run(&shell, bundle::Contents::Tests),
         ["chart"] => chart::draw(&shell),
         ["chart", "--check"] => chart::check(&shell),
         [] | ["help" | "--help" | "-h"] => {

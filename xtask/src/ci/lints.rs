@@ -30,7 +30,7 @@ pub(super) fn rust(shell: &Shell) -> Result<()> {
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
 
-    let _stub = shell.push_env("CUDA_LIBRARY_PATH", super::builds::stub_for_cust(shell)?);
+    let _stub = shell.push_env("CUDA_LIBRARY_PATH", super::bridges::stub_for_cust(shell)?);
     let _target = shell.push_env("CARGO_TARGET_DIR", xtask::target_dir(shell));
     for manifest in OTHER_MANIFESTS {
         cmd!(shell, "cargo fmt --check --manifest-path {manifest}").run()?;

@@ -8,8 +8,7 @@ mod pytest;
 mod stack;
 mod verdict;
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -43,7 +42,7 @@ pub(crate) fn run(shell: &Shell, names: &[&str], extent: Extent) -> Result<()> {
         _ => names.contains(&stack.name.as_str()),
     });
 
-    let anywarp = prefix(shell)?.join("bin/anywarp");
+    let anywarp = dist::under_test(shell)?.join("bin/anywarp");
     let mut failed = Vec::new();
     for stack in &stacks {
         let name = stack.name.as_str();
@@ -80,12 +79,4 @@ fn run_stack(shell: &Shell, stack: &Stack, anywarp: &Path, extent: Extent) -> Re
         }
     }
     Ok(Verdict::new(results, &stack.known, extent))
-}
-
-/// The install prefix under test, which is chosen as the system tests choose it.
-fn prefix(shell: &Shell) -> Result<PathBuf> {
-    match env::var_os("ANYWARP_DIST") {
-        Some(prefix) => Ok(shell.current_dir().join(prefix)),
-        None => dist::build(shell),
-    }
 }
