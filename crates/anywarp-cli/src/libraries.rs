@@ -44,7 +44,7 @@ fn beside_command() -> Result<PathBuf> {
     let prefix = command.ancestors().nth(2).unwrap_or(&command);
     let folder = prefix.join("lib/anywarp/cpu");
     ensure!(
-        folder.join(AUDITOR).is_file(),
+        folder.join("libcuda.so.1").is_file(),
         "the CPU driver and the CUDA runtime are not in {}, and this build does not hold them. \
          In a clone of anywarp, use `cargo run --release`. If the command came from \
          `cargo xtask dist`, keep that folder's `lib` beside its `bin`",
