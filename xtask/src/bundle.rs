@@ -95,6 +95,11 @@ fn add_tests(shell: &Shell, nextest: &Path, folder: &Path) -> Result<()> {
         .args(["--extract-to".as_ref(), folder])
         .ignore_stdout()
         .run()?;
+
+    // The tests use the install prefix's command and libraries, so the debug build's can go.
+    let debug = folder.join("target/debug");
+    cmd!(shell, "find {debug}/deps -name '*.so' -delete").run()?;
+    cmd!(shell, "ln -sf ../../dist/bin/anywarp {debug}").run()?;
     Ok(())
 }
 
