@@ -96,6 +96,20 @@ def test_a_norm_keeps_its_statistics_and_sums_in_float32() -> None:
     assert bias.grad.tolist() == [4096] * 8
 
 
+@pytest.mark.parametrize("layer", [nn.LogSigmoid(), nn.GLU()])
+def test_an_activations_gradient_in_halves_is_rounded_once(layer: nn.Module) -> None:
+    def gradient(rows: Tensor) -> Tensor:
+        return torch.autograd.grad(layer(rows.requires_grad_()).sum(), rows)[0].cpu().half()
+
+    rows = torch.randn(64, 64).half()
+    assert (gradient(rows.cuda()) != gradient(rows.float())).float().mean() < 0.01
+
+
+def test_a_log_softmax_of_halves_is_rounded_once() -> None:
+    rows = torch.randn(64, 64).half()
+    assert rows.cuda().log_softmax(-1).cpu().equal(rows.float().log_softmax(-1).half())
+
+
 def test_threads_run_operators_on_streams_of_their_own() -> None:
     def work(start: int) -> int:
         with torch.cuda.stream(torch.cuda.Stream()):

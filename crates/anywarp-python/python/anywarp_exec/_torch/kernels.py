@@ -23,14 +23,24 @@ def _dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tenso
     return input * mask * (1 / (1 - p) if p < 1 else 0), mask
 
 
-def _softmax(operator: Kernel, self: Tensor, dim: int, half_to_float: bool, **out: Tensor) -> Any:
-    return operator(self.float() if half_to_float else self, dim, False, **out)
+def _softmax(
+    operator: Kernel, self: Tensor, dim: int, half_to_float: bool, out: Tensor | None = None
+) -> Tensor:
+    # The CPU's kernel rounds a half's logarithm of the sum, and a GPU's rounds only the result.
+    is_half = self.dtype in (torch.float16, torch.bfloat16)
+    result = operator(self.float() if is_half else self, dim, False)
+    return _deliver(result if half_to_float else result.to(self.dtype), out)
 
 
 def _softmax_backward(
     operator: Kernel, grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype
 ) -> Tensor:
     return operator(grad_output, output.to(grad_output), dim, grad_output.dtype).to(input_dtype)
+
+
+def _log_sigmoid_backward(grad_output: Tensor, self: Tensor, buffer: Tensor) -> Tensor:
+    """A GPU's kernel ignores the buffer, in which the CPU's keeps a rounded exponential."""
+    return grad_output * torch.sigmoid(-self)
 
 
 def _product_with_type(
@@ -95,6 +105,7 @@ KERNELS: dict[str, Kernel] = {
     "cudnn_grid_sampler_backward": _cudnn_grid_sample_backward,
     "histc": _histogram,
     "histc.out": _histogram,
+    "log_sigmoid_backward": _log_sigmoid_backward,
     "nansum": _sum_without_nans,
     "nansum.out": _sum_without_nans,
     "native_dropout": _dropout,

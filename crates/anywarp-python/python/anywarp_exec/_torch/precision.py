@@ -33,6 +33,9 @@ _NORMS: dict[str, tuple[str | None, ...]] = {
     "native_layer_norm_backward": ("input", "weight", "bias"),
 }
 
+# These round their steps to the type of their tensors, where a GPU's round only the result.
+_ROUND_EACH_STEP = frozenset({"glu_backward", "log_sigmoid_backward"})
+
 # These are a hundred times slower in a type that the processor has no instructions for.
 _PRODUCTS = frozenset({"addbmm", "addmm", "baddbmm", "bmm", "mm", "_addmm_activation"})
 _CONVOLUTIONS = frozenset({"convolution", "convolution_backward", "_convolution"})
@@ -40,7 +43,8 @@ _CONVOLUTIONS = frozenset({"convolution", "convolution_backward", "_convolution"
 
 def like_gpu(schema: Schema, kernel: Kernel) -> Kernel:
     def run(**arguments: Any) -> Any:
-        if schema.family in _NORMS or _is_slow(schema, arguments):
+        is_imprecise = schema.family in _NORMS or schema.family in _ROUND_EACH_STEP
+        if is_imprecise or _is_slow(schema, arguments):
             return _in_float32(schema, kernel, arguments)
         try:
             return kernel(**arguments)
