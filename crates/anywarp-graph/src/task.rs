@@ -141,10 +141,12 @@ unsafe fn run_on<D: Dependencies>(
     work: impl for<'t> FnOnce(&'t Stream, D::OnDevice<'t>) -> Result<(), Cause>,
 ) -> Result<(), Cause> {
     let mut slots = D::Slots::default();
-    // SAFETY: the caller vouches for the addresses. A flow keeps its monitor until its work ends.
+    // SAFETY: the caller vouches for the addresses, and the engine for what is settled. A flow keeps its
+    // monitor until its work ends.
     unsafe {
         let arguments = dependencies.on_device(stream, &mut task.addresses().iter(), &mut slots);
         stream.tag(task.prepared.tag);
+        stream.set_settled(&task.prepared.settled);
         let outcome = guard(|| work(stream.stream(), arguments));
         stream.tag(FailureTag::default());
         outcome

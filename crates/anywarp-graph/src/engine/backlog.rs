@@ -161,9 +161,11 @@ impl Engine {
         if !self.is_one_by_one(task.device) {
             return true;
         }
-        let is_pending = |id: WorkId| id.slot.is_for_tasks() && !self.streams.is_known_finished(id);
+        let mut after = self.data.predecessors(&task.uses);
+        let is_dependent = after.any(|id| self.may_be_running_task(id));
+        drop(after);
         let run = &mut self.devices[task.device].backlog.independent_run;
-        *run = match self.data.predecessors(&task.uses).any(is_pending) {
+        *run = match is_dependent {
             true => 0,
             false => run.saturating_add(1),
         };

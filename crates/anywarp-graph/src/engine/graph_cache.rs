@@ -15,6 +15,7 @@ use anywarp_sys::{self as sys, CallError, Table};
 use parking_lot::Mutex;
 
 use super::driver::{launch_kernel, on_device, on_stream};
+use super::window::Edges;
 use crate::Stats;
 
 /// Once a flow's graphs keep more kernels loaded than this, it returns the graphs and starts afresh.
@@ -38,11 +39,10 @@ pub(super) struct GraphCache {
 #[derive(Default)]
 struct IdleGraphs(Mutex<HashMap<Shape, BatchGraph>>);
 
-/// Node `i` follows node `i - chains`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Shape {
     kernels: usize,
-    chains: usize,
+    edges: Edges,
     /// Tells apart graphs that are alike, and must be able to run at the same time.
     copy: Option<usize>,
 }
@@ -64,12 +64,12 @@ impl GraphCache {
         }
     }
 
-    /// Queues kernels as parallel chains, on a stream that the flow has ordered for them. After an
+    /// Queues kernels with these edges, on a stream that the flow has ordered for them. After an
     /// error, none of them is queued.
     pub(super) fn launch<'a>(
         &mut self,
         mut launches: impl ExactSizeIterator<Item = &'a KernelLaunch>,
-        chains: usize,
+        edges: Edges,
         copy: Option<usize>,
         stream: &Stream,
         stats: &mut Stats,
@@ -83,7 +83,7 @@ impl GraphCache {
         }
         let shape = Shape {
             kernels,
-            chains,
+            edges,
             copy,
         };
         let graph = match self.graphs.entry(shape) {
@@ -149,9 +149,15 @@ impl BatchGraph {
         let mut template = GraphTemplate::new(device.context())?;
         let mut nodes = Vec::with_capacity(shape.kernels);
         for index in 0..shape.kernels {
-            let after = index.checked_sub(shape.chains).map(|before| nodes[before]);
-            // SAFETY: the nodes are of this graph, and the device keeps the empty kernel loaded.
-            nodes.push(unsafe { template.add_node(Some(&idle), after.as_slice())? });
+            let after = index.checked_sub(shape.edges.chains());
+            // SAFETY: the nodes are kernels of this graph, and the device keeps the empty one loaded. Only
+            // kernels that start early are given to a graph with such edges.
+            nodes.push(unsafe {
+                match (shape.edges, after.map(|before| nodes[before])) {
+                    (Edges::Early, Some(after)) => template.add_early_node(Some(&idle), after)?,
+                    (_, after) => template.add_node(Some(&idle), after.as_slice())?,
+                }
+            });
         }
         Ok(Self {
             exec: template.instantiate()?,

@@ -64,6 +64,7 @@ mod coherence;
 mod composite;
 mod data;
 mod driver;
+mod early;
 mod failure;
 mod graph_cache;
 mod ids;

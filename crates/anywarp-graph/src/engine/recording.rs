@@ -10,7 +10,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use anywarp_runtime::raw::{DeferredWork, DeviceExt, GraphExec, GraphTemplate};
+use anywarp_runtime::raw::{DeferredWork, DeviceExt, GraphExec, GraphTemplate, KernelLaunch};
 use anywarp_runtime::{Device, Function, Result};
 use anywarp_sys::{self as sys, CallError};
 use parking_lot::Mutex;
@@ -47,8 +47,17 @@ struct RecordingGraph {
     updated_functions: Vec<Function>,
 }
 
-/// For each node, those that it follows.
-type Edges = Vec<Vec<usize>>;
+/// One for each node.
+type Edges = Vec<Predecessors>;
+
+/// The nodes that a node follows.
+#[derive(PartialEq)]
+enum Predecessors {
+    /// It starts when all of these have ended.
+    Finished(Vec<usize>),
+    /// It is a kernel that starts while this one ends.
+    Ending(usize),
+}
 
 /// A graph that has not been instantiated, and the kernels that it names.
 struct Description {
@@ -64,7 +73,7 @@ struct SpareGraphs(Mutex<VecDeque<RecordingGraph>>);
 impl CompiledRecording {
     /// `device` is that of the first task.
     pub(super) fn new(
-        tasks: Vec<RecordedTask>,
+        mut tasks: Vec<RecordedTask>,
         previous: Option<Self>,
         device: &Device,
         options: &Options,
@@ -93,6 +102,13 @@ impl CompiledRecording {
                 "a recording of {} tasks will replay one by one",
                 tasks.len()
             );
+        }
+        // Outside the graph, a kernel may follow one from before the replay that writes its inputs.
+        let work = tasks.iter_mut().flat_map(|task| &mut task.work).flatten();
+        for piece in work {
+            if let DeferredWork::Launch(launch) = piece {
+                launch.forbid_early_start();
+            }
         }
         Self {
             tasks,
@@ -191,7 +207,7 @@ impl SpareGraphs {
         })
     }
 
-    fn take(&self, edges: &[Vec<usize>]) -> Option<RecordingGraph> {
+    fn take(&self, edges: &[Predecessors]) -> Option<RecordingGraph> {
         let mut spares = self.0.lock();
         let index = spares.iter().position(|spare| spare.edges == edges)?;
         spares.remove(index)
@@ -230,15 +246,26 @@ fn edges(tasks: &[RecordedTask], max_roots: usize) -> Edges {
             roots.push_back(node);
         }
     }
-    edges
+    let launches: Vec<_> = pieces(tasks).map(as_launch).collect();
+    let classify = |(after, launch): (Vec<usize>, &Option<&KernelLaunch>)| match after[..] {
+        [only] if launches[only].is_some() && launch.is_some_and(KernelLaunch::starts_early) => {
+            Predecessors::Ending(only)
+        }
+        _ => Predecessors::Finished(after),
+    };
+    edges.into_iter().zip(&launches).map(classify).collect()
+}
+
+fn as_launch(piece: Option<&DeferredWork>) -> Option<&KernelLaunch> {
+    match piece? {
+        DeferredWork::Launch(launch) => Some(launch),
+        DeferredWork::Captured(_) => None,
+    }
 }
 
 /// The kernels that the tasks launch, each once.
 fn functions(tasks: &[RecordedTask]) -> Vec<Function> {
-    let all = pieces(tasks).filter_map(|piece| match piece? {
-        DeferredWork::Launch(launch) => launch.function(),
-        DeferredWork::Captured(_) => None,
-    });
+    let all = pieces(tasks).filter_map(|piece| as_launch(piece)?.function());
     let mut functions: Vec<_> = all.collect();
     functions.sort_unstable_by_key(|function| function.raw());
     functions.dedup_by_key(|function| function.raw());
@@ -249,9 +276,17 @@ fn describe(tasks: &[RecordedTask], edges: &Edges, device: &Device) -> Result<De
     let mut template = GraphTemplate::new(device.context())?;
     let mut nodes = Vec::new();
     for (piece, after) in pieces(tasks).zip(edges) {
-        let after: Vec<_> = after.iter().map(|&node| nodes[node]).collect();
-        // SAFETY: the nodes are of this graph. The recording keeps its work, and so its kernels.
-        nodes.push(unsafe { template.add_node(piece, &after)? });
+        // SAFETY: the nodes are of this graph. The recording keeps its work, and so its kernels. The graph
+        // is given other kernels only if they have the same edges.
+        nodes.push(unsafe {
+            match after {
+                Predecessors::Finished(all) => {
+                    let all: Vec<_> = all.iter().map(|&node| nodes[node]).collect();
+                    template.add_node(piece, &all)?
+                }
+                Predecessors::Ending(kernel) => template.add_early_node(piece, nodes[*kernel])?,
+            }
+        });
     }
     Ok(Description {
         template,

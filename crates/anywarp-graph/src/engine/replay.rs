@@ -23,6 +23,8 @@ use crate::hazards::AccessMode;
 /// A recording that is being made.
 pub(super) struct Recorder {
     tasks: Vec<RecordedTask>,
+    /// For each datum, whether any of the tasks writes it.
+    written: Vec<bool>,
     reports: ReplayReports,
 }
 
@@ -47,6 +49,10 @@ pub(crate) struct Replayable {
 }
 
 impl Recorder {
+    pub(super) fn has_written(&self, datum: usize) -> bool {
+        self.written.get(datum) == Some(&true)
+    }
+
     /// The tag for a task's kernels. Past 65,535 different names, it names no task.
     pub(super) fn tag(&mut self, task: &PreparedTask) -> FailureTag {
         let numbers = &mut self.reports.numbers;
@@ -86,6 +92,7 @@ impl Engine {
         let numbers = HashMap::new();
         self.recorder = Some(Recorder {
             tasks: Vec::new(),
+            written: Vec::new(),
             reports: ReplayReports { record, numbers },
         });
         Ok(())
@@ -114,8 +121,10 @@ impl Engine {
     /// Keeps a task's data, and so its addresses, until [`Engine::release_recording`].
     fn keep(&mut self, recorded: RecordedTask) {
         if let Some(recorder) = &mut self.recorder {
+            recorder.written.resize(self.data.indices().end, false);
             for using in &recorded.task.uses {
                 self.data[using.datum].references += 1;
+                recorder.written[using.datum] |= using.mode.writes;
             }
             recorder.tasks.push(recorded);
         }
@@ -123,7 +132,7 @@ impl Engine {
 
     /// Ends the recording. It takes the place of `previous`, and its graph if that has the same shape.
     pub(crate) fn end_recording(&mut self, previous: Option<Replayable>) -> Option<Replayable> {
-        let Recorder { tasks, reports } = self.recorder.take()?;
+        let Recorder { tasks, reports, .. } = self.recorder.take()?;
         if let Some(previous) = &previous {
             self.release_recording(previous);
         }

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::mem::take;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -30,6 +31,8 @@ pub(crate) struct PreparedTask {
     pub(super) device: usize,
     pub(super) is_on_host: bool,
     pub(super) uses: Vec<DataUse>,
+    /// The memory that its kernels may read early. See `early.rs`.
+    pub(crate) settled: Vec<Range<u64>>,
     /// Whether its arguments are Rust's: they must not alias, and its kernels can panic.
     pub(crate) is_typed: bool,
     pub(crate) tag: FailureTag,
@@ -60,6 +63,7 @@ impl Engine {
     /// Makes `task`, whose name is set, a task on a device or on the host. Its dependencies come next.
     pub(crate) fn begin(&mut self, task: &mut PreparedTask, device: Option<&Device>) -> Result<()> {
         task.uses.clear();
+        task.settled.clear();
         task.is_on_host = device.is_none();
         if self.data.has_overdue_write_backs() {
             self.write_back_dropped();
@@ -105,11 +109,13 @@ impl Engine {
             Some(instance) => instance,
             None => self.locate(index, place, device)?,
         };
-        task.uses.push(DataUse {
+        let using = DataUse {
             datum: index,
             instance,
             mode,
-        });
+        };
+        task.uses.push(using);
+        self.note_if_settled(task, using);
         Ok(self.data[index].address(instance))
     }
 
@@ -401,7 +407,7 @@ impl Engine {
             .is_one_by_one(slot.device())
             .then_some(slot.index_on_device());
         let graphs = &mut self.devices[slot.device()].graphs;
-        let launched = graphs.launch(launches, batch.chains, copy, stream, &mut self.stats);
+        let launched = graphs.launch(launches, batch.edges, copy, stream, &mut self.stats);
         launched.is_ok()
     }
 

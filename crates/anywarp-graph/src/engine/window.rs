@@ -5,6 +5,10 @@
 //! and cut into batches. A wide level becomes a graph of several parallel chains, and consecutive
 //! narrow levels become one chain. All the batches go on one stream, in order, and the whole window
 //! has one [`WorkId`].
+//!
+//! A graph's edges cannot be changed, and a graph for each mixture of ordinary and programmatic edges would
+//! seldom be found in the cache. So a chain has edges of one kind, and long runs of kernels that can
+//! start early are cut out of it.
 
 use std::time::Instant;
 
@@ -17,6 +21,8 @@ use crate::hazards::Readers;
 
 /// The most dropped data whose memory may wait for a window to be flushed.
 const MAX_DROPPED_BYTES: usize = 16 << 20;
+/// A shorter run of kernels that start early gains less than a graph of its own costs.
+const MIN_EARLY_RUN: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Window {
@@ -50,12 +56,54 @@ pub(super) struct OpenWindow {
 pub(super) struct Rank {
     level: u64,
     task: usize,
+    starts_early: bool,
 }
 
-/// Held tasks that go to the device in one launch. Task `i` follows task `i - chains`.
+/// Held tasks that go to the device in one launch.
 pub(super) struct Batch<'a> {
     pub(super) tasks: &'a [Rank],
-    pub(super) chains: usize,
+    pub(super) edges: Edges,
+}
+
+/// How the kernels of a batch follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Edges {
+    /// With `n` chains, kernel `i` starts when kernel `i - n` has ended.
+    Chains(usize),
+    /// Each starts while the one before it ends.
+    Early,
+}
+
+impl Edges {
+    pub(super) fn chains(self) -> usize {
+        match self {
+            Self::Chains(chains) => chains,
+            Self::Early => 1,
+        }
+    }
+}
+
+impl<'a> Batch<'a> {
+    /// Cuts the runs of kernels that start early out of a single chain.
+    fn split_early_runs(self) -> impl Iterator<Item = Self> {
+        let Self { mut tasks, edges } = self;
+        let shortest = match edges {
+            Edges::Chains(1) => tasks.len().clamp(2, MIN_EARLY_RUN),
+            _ => usize::MAX,
+        };
+        let mut runs = tasks.chunk_by(|_, next| next.starts_early).peekable();
+        std::iter::from_fn(move || {
+            let mut len = runs.next()?.len();
+            let is_early = len >= shortest;
+            while let Some(next) = runs.next_if(|next| !is_early && next.len() < shortest) {
+                len += next.len();
+            }
+            Some(Self {
+                tasks: tasks.split_off(..len)?,
+                edges: if is_early { Edges::Early } else { edges },
+            })
+        })
+    }
 }
 
 /// The highest level among a datum's readers, which stands for them all.
@@ -123,6 +171,7 @@ impl Window {
         self.ranks.push(Rank {
             level,
             task: self.len(),
+            starts_early: matches!(&work[..], [DeferredWork::Launch(l)] if l.starts_early()),
         });
         self.positions.push(position);
         self.work.append(work);
@@ -168,11 +217,13 @@ impl Window {
                 len += next.len();
             }
             let tasks = rest.split_off(..len)?;
-            Some(Batch { tasks, chains })
+            let edges = Edges::Chains(chains);
+            Some(Batch { tasks, edges })
         });
-        uncut.flat_map(move |Batch { tasks, chains }| {
+        let runs = uncut.flat_map(Batch::split_early_runs);
+        runs.flat_map(move |Batch { tasks, edges }| {
             let pieces = tasks.chunks(policy.max_graph_kernels);
-            pieces.map(move |tasks| Batch { tasks, chains })
+            pieces.map(move |tasks| Batch { tasks, edges })
         })
     }
 
@@ -211,13 +262,31 @@ mod tests {
             }
         }
         let batches = window.batches(narrow, BatchPolicy::default());
-        batches.map(|b| (b.tasks.len(), b.chains)).collect()
+        batches.map(|b| (b.tasks.len(), b.edges.chains())).collect()
     }
 
     #[test]
     fn a_wide_level_is_cut_into_graphs_of_parallel_chains() {
         let expected = [(2, 1), (3, 3), (64, 8), (36, 8), (1, 1)];
         assert_eq!(batches_of(&[1, 1, 3, 100, 1], 1), expected);
+    }
+
+    #[test]
+    fn only_long_runs_of_early_kernels_are_cut_out_of_a_chain() {
+        let cut = |kernels: &str| {
+            let rank = |kind| Rank {
+                level: 0,
+                task: 0,
+                starts_early: kind == 'e',
+            };
+            let tasks = &Vec::from_iter(kernels.chars().map(rank));
+            let edges = Edges::Chains(1);
+            let batches = Batch { tasks, edges }.split_early_runs();
+            Vec::from_iter(batches.map(|b| (b.tasks.len(), b.edges == Edges::Early)))
+        };
+        assert_eq!(cut(".ee"), [(3, true)]);
+        assert_eq!(cut("ee.ee"), [(5, false)]);
+        assert_eq!(cut("e..eeeeeee.e."), [(2, false), (8, true), (3, false)]);
     }
 
     #[test]

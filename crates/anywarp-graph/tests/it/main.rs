@@ -3,6 +3,7 @@
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../examples/cholesky.rs"]
 mod cholesky;
+mod early;
 mod failures;
 mod flows;
 mod machines;
@@ -29,6 +30,12 @@ fn mix(to: &mut [u32], from: &[u32], salt: u32) {
         .wrapping_mul(3)
         .wrapping_add(from[i])
         .wrapping_add(salt);
+}
+
+fn mix_on_host(to: &mut [u32], from: &[u32], salt: u32) {
+    for (to, from) in to.iter_mut().zip(from) {
+        *to = to.wrapping_mul(3).wrapping_add(*from).wrapping_add(salt);
+    }
 }
 
 #[gpu_kernel(block_size = 32, blocks = 1)]

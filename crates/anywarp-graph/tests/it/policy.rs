@@ -254,7 +254,7 @@ fn the_choices_are_logged_once_and_not_for_each_task() -> Outcome {
     let expected = [
         "kernel tasks are now held, to be launched in batches",
         "launching 12 held tasks; narrow levels are chained: true",
-        "making a graph of Shape { kernels: 12, chains: 1, copy: None }",
+        "making a graph of Shape { kernels: 12, edges: Chains(1), copy: None }",
     ];
     assert_eq!(EVENTS.take(), expected);
     Ok(())

@@ -6,12 +6,6 @@ use super::*;
 
 const DATA: usize = 16;
 
-fn mix_on_host(to: &mut [u32], from: &[u32], salt: u32) {
-    for (to, from) in to.iter_mut().zip(from) {
-        *to = to.wrapping_mul(3).wrapping_add(*from).wrapping_add(salt);
-    }
-}
-
 /// One task in `rarity` is other than a kernel on the first device. Rare ones leave long batches.
 fn compare(devices: &[Device], options: Options, seed: u64, rarity: u32) -> Outcome {
     let mut random = fastrand::Rng::with_seed(seed);

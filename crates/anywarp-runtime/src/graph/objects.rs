@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anywarp_sys::{self as sys, CallError, CaptureMode, KernelNodeParams, Table};
+use anywarp_sys::{self as sys, CallError, CaptureMode, GraphEdgeData, KernelNodeParams, Table};
 
 use crate::driver::{Context, in_context};
 use crate::module::KernelLaunch;
@@ -116,6 +116,27 @@ impl GraphTemplate {
                     driver.graph_add_child_graph_node(&mut node, self.raw, after, count, child.raw)
                 }
             }
+        })?;
+        Ok(node)
+    }
+
+    /// Like [`GraphTemplate::add_node`], for a kernel that starts while the kernel `after` ends.
+    ///
+    /// # Safety
+    ///
+    /// As for [`GraphTemplate::add_node`]. Both nodes must be kernels, and each that this one is ever
+    /// given must be able to [start early](KernelLaunch::starts_early) there.
+    pub unsafe fn add_early_node(
+        &mut self,
+        work: Option<&DeferredWork>,
+        after: sys::GraphNode,
+    ) -> Result<sys::GraphNode> {
+        // SAFETY: the caller vouches for the work.
+        let node = unsafe { self.add_node(work, &[])? };
+        // SAFETY: both nodes are of this graph, and the caller vouches for their overlap.
+        in_context(&self.context, |driver| unsafe {
+            let edge = GraphEdgeData::PROGRAMMATIC;
+            driver.graph_add_dependencies_v2(self.raw, &after, &node, &edge, 1)
         })?;
         Ok(node)
     }

@@ -17,10 +17,7 @@ use crate::{Device, Error, Stream};
 /// What a step does with its memory.
 #[allow(clippy::large_enum_variant, reason = "nearly all steps are launches")]
 pub(crate) enum Work {
-    Launch {
-        launch: KernelLaunch,
-        is_early: bool,
-    },
+    Launch(KernelLaunch),
     Copy,
     Fill(u8),
 }
@@ -121,7 +118,7 @@ impl Nodes {
 impl Step {
     fn launch(&self) -> Option<&KernelLaunch> {
         match &self.work {
-            Work::Launch { launch, .. } => Some(launch),
+            Work::Launch(launch) => Some(launch),
             Work::Copy | Work::Fill(_) => None,
         }
     }
@@ -132,16 +129,10 @@ impl Step {
         match (&self.work, &new.work) {
             (Work::Copy, Work::Copy) => has_same_memory(),
             (Work::Fill(old), Work::Fill(byte)) => old == byte && has_same_memory(),
-            (
-                Work::Launch {
-                    launch: old,
-                    is_early: was_early,
-                },
-                Work::Launch { launch, is_early },
-            ) => {
+            (Work::Launch(old), Work::Launch(launch)) => {
                 let kind = |l: &KernelLaunch| (l.function().map(|f| f.raw()), l.dims().cooperative);
                 kind(old) == kind(launch)
-                    && (*is_early || !was_early)
+                    && (launch.starts_early() || !old.starts_early())
                     && (is_linear || self.covers(new))
             }
             _ => false,

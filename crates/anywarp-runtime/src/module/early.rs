@@ -3,7 +3,8 @@
 //! Such a kernel follows the earlier work only from its `griddepcontrol.wait` on. It gains most if it
 //! reads its constant inputs, such as weights, before that. Those reads are safe only if no queued
 //! work writes the memory, which the runtime knows and the kernel cannot. So a launch names what it
-//! touches before its wait, and is an ordinary launch unless that memory is settled.
+//! touches before its wait, and is an ordinary launch unless that memory is *settled*. A scheduler orders
+//! its memory itself, so it tells its streams which of that is settled.
 
 use std::ffi::c_void;
 
@@ -24,11 +25,11 @@ const FIRST_TO_CAPTURE: CudaVersion = CudaVersion {
 pub(super) fn is_possible(stream: &Stream, args: &Args<'_>) -> Result<bool> {
     let is_supported = match stream.mode()? {
         Mode::Running => true,
-        Mode::Capturing => {
+        Mode::Capturing | Mode::Deferring => {
             let driver = stream.device_state.context.info().driver();
             driver.version() >= FIRST_TO_CAPTURE
         }
-        Mode::Deferring | Mode::CapturedElsewhere => false,
+        Mode::CapturedElsewhere => false,
     };
     let mut addresses = args.addresses_used_before_wait();
     Ok(is_supported && addresses.all(|address| is_settled(stream, args, address)))
@@ -39,7 +40,11 @@ fn is_settled(stream: &Stream, args: &Args<'_>, address: u64) -> bool {
     let mut uses = args.uses().iter();
     let found = uses.find(|(_, access)| (access.start..access.end).contains(&address));
     match (found, &stream.queue.sink) {
-        (None, _) => address == 0,
+        (None, _) if address == 0 => true,
+        (None, _) => {
+            let settled = stream.queue.settled.lock();
+            settled.iter().any(|range| range.contains(&address))
+        }
         (Some((_, access)), _) if access.writes => false,
         // A graph begins after all the work that was queued before its launch.
         (Some((allocation, access)), Sink::Capture(capture)) => {

@@ -107,8 +107,8 @@ impl Function {
     }
 
     /// Like [`Function::launch`], but lets the kernel start while the one before it ends, which
-    /// saves about 1.4 µs on an H100. That holds in a [capture](crate::Device::capture) too. It is
-    /// an ordinary launch in a flow's task, in another library's capture, and before sm_90.
+    /// saves about 1.4 µs on an H100. That holds in a [capture](crate::Device::capture) and in a
+    /// flow too. It is an ordinary launch in another library's capture, and before sm_90.
     ///
     /// # Safety
     ///
@@ -143,12 +143,13 @@ impl Function {
             return Ok(());
         }
         if let Sink::Scheduler(deferred) = &stream.queue.sink {
-            return deferred.launch(stream, args.uses(), || self.keep(stream, dims, args));
+            let keep = || self.keep(stream, dims, args, is_early);
+            return deferred.launch(stream, args.uses(), keep);
         }
         stream.require_no_bypass_of_capture()?;
         let describe = || {
-            let launch = KernelLaunch::new(self, dims, args.to_values());
-            Some(Work::Launch { launch, is_early })
+            let launch = KernelLaunch::new(self, dims, args.to_values(), is_early);
+            Some(Work::Launch(launch))
         };
         let launch = |driver: &Table, stream| {
             self.allow_shared(driver, dims.shared_bytes)?;
@@ -166,13 +167,19 @@ impl Function {
     }
 
     #[inline]
-    fn keep(&self, stream: &Stream, dims: Dims, args: &Args<'_>) -> Result<KernelLaunch> {
+    fn keep(
+        &self,
+        stream: &Stream,
+        dims: Dims,
+        args: &Args<'_>,
+        is_early: bool,
+    ) -> Result<KernelLaunch> {
         if dims.shared_bytes > 0 {
             let allow = |driver: &Table| self.allow_shared(driver, dims.shared_bytes);
             let allowed = stream.device_state.call(allow);
             allowed.map_err(|error| self.explain(error, dims))?;
         }
-        Ok(KernelLaunch::new(self, dims, args.to_values()))
+        Ok(KernelLaunch::new(self, dims, args.to_values(), is_early))
     }
 
     #[inline]

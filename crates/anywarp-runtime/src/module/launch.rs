@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use anywarp_sys::{self as sys, CallError, KernelNodeParamsV1, Table};
 
+use super::early;
 use super::values::Values;
 use crate::{Dim3, Dims, Function};
 
@@ -13,16 +14,18 @@ pub struct KernelLaunch {
     function: Option<Function>,
     dims: Dims,
     values: Values,
+    starts_early: bool,
 }
 
 impl KernelLaunch {
     #[inline]
-    pub(crate) fn new(function: &Function, dims: Dims, values: Values) -> Self {
+    pub(crate) fn new(function: &Function, dims: Dims, values: Values, starts_early: bool) -> Self {
         Self {
             raw: sys::Function::from_raw(function.raw()),
             function: Some(function.clone()),
             dims,
             values,
+            starts_early,
         }
     }
 
@@ -34,6 +37,7 @@ impl KernelLaunch {
             function: None,
             dims,
             values: Values::default(),
+            starts_early: false,
         }
     }
 
@@ -53,6 +57,17 @@ impl KernelLaunch {
     #[inline]
     pub fn dims(&self) -> Dims {
         self.dims
+    }
+
+    /// Whether it may [start while the kernel before it ends](Function::launch_early).
+    #[inline]
+    pub fn starts_early(&self) -> bool {
+        self.starts_early
+    }
+
+    /// Makes it an ordinary launch, which may follow any work.
+    pub fn forbid_early_start(&mut self) {
+        self.starts_early = false;
     }
 
     /// Passes the launch to `call` in the driver's form. The driver only reads through the pointers.
@@ -80,7 +95,10 @@ impl KernelLaunch {
     pub unsafe fn queue(&self, driver: &Table, stream: sys::Stream) -> Result<(), CallError> {
         // SAFETY: the contract is the same.
         let launch = |values: &mut [_]| unsafe {
-            launch_kernel(driver, self.raw, self.dims, stream, values)
+            match self.starts_early {
+                true => early::launch(driver, self.raw, self.dims, stream, values),
+                false => launch_kernel(driver, self.raw, self.dims, stream, values),
+            }
         };
         self.values.with_pointers(launch)
     }

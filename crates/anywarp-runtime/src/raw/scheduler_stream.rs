@@ -3,6 +3,7 @@
 //! A [`SchedulerStream`] makes slices that the runtime does not track, and that only its own stream accepts. So
 //! the scheduler can hand them to safe code, and still knows where all the work on them is.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -85,6 +86,18 @@ impl SchedulerStream {
         self.stream.queue.tag.store(tag.0, Ordering::Relaxed);
     }
 
+    /// Lets the kernels that are launched from now on [start early](crate::Function::launch_early) if
+    /// they touch only these ranges before their wait.
+    ///
+    /// # Safety
+    ///
+    /// No kernel that comes before them on the stream that runs them may still be writing the ranges, and
+    /// they must only read them.
+    #[inline]
+    pub unsafe fn set_settled(&self, ranges: &[Range<u64>]) {
+        ranges.clone_into(&mut self.stream.queue.settled.lock());
+    }
+
     /// Replaces the contents of `steps` with the work deferred so far.
     #[inline]
     pub fn take_steps(&self, steps: &mut Vec<DeferredWork>) -> Result<()> {
@@ -133,6 +146,7 @@ impl Drop for SchedulerStream {
             return;
         }
         queue.tag.store(0, Ordering::Relaxed);
+        queue.settled.lock().clear();
         queue.history.restart();
         // Until the next scheduler begins another epoch, the device's waits pass the stream by.
         queue.timeline.note_finished(queue.timeline.epoch());

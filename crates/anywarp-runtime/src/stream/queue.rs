@@ -1,10 +1,12 @@
 //! What the clones of a stream share.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use anywarp_sys::{self as sys, CallError};
+use parking_lot::Mutex;
 
 use super::Deferred;
 use crate::alarm::History;
@@ -21,6 +23,8 @@ pub(crate) struct Queue {
     pub(crate) sink: Sink,
     /// The scheduler's [`FailureTag`](crate::raw::FailureTag) for what is launched now, or zero.
     pub(crate) tag: AtomicU64,
+    /// The scheduler's memory that what is launched now may read before its predecessor has ended.
+    pub(crate) settled: Mutex<Vec<Range<u64>>>,
     ownership: Ownership,
 }
 
@@ -89,6 +93,7 @@ impl Queue {
             history: History::new(),
             sink,
             tag: AtomicU64::new(0),
+            settled: Mutex::default(),
             ownership: Ownership::Owned { _stream: stream },
         })
     }
@@ -106,6 +111,7 @@ impl Queue {
             history: device_state.alarms.history_of(raw),
             sink: Sink::Driver,
             tag: AtomicU64::new(0),
+            settled: Mutex::default(),
             ownership: Ownership::Borrowed {
                 streams: Arc::clone(&device_state.streams),
                 _owner: owner,

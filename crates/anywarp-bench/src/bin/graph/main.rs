@@ -4,6 +4,7 @@ mod abi;
 mod awaiting;
 #[path = "../cpu/clock.rs"]
 mod clock;
+mod early;
 mod patterns;
 mod rust;
 mod updates;
@@ -41,8 +42,8 @@ struct Options {
     only: Vec<String>,
 }
 
-const TABLES: [&str; 7] = [
-    "short", "long", "uneven", "scale", "small", "updates", "awaiting",
+const TABLES: [&str; 8] = [
+    "short", "long", "uneven", "scale", "small", "early", "updates", "awaiting",
 ];
 
 #[derive(Clone, Copy)]
@@ -151,6 +152,9 @@ fn main() -> Result<()> {
         if is_wanted(name) {
             bench.table(title, rows, patterns, tasks, rounds)?;
         }
+    }
+    if is_wanted("early") {
+        early::table(&bench.device, bench.runs)?;
     }
     if is_wanted("updates") {
         updates::table(&bench.device, bench.runs)?;
