@@ -198,6 +198,14 @@ impl Submitter<'_> {
         self.append_task(target, work, has_epoch, also_after)
     }
 
+    /// Adds the point at which an event is recorded.
+    pub(crate) fn record(&mut self, target: ResolvedStream) -> Result<SyncPoint> {
+        let tail = self.streams.get(target.stream)?.tail.clone();
+        let sync_point = self.append(target, None, None)?;
+        tail.inspect(|tail| sync_point.set_recorded(tail));
+        Ok(sync_point)
+    }
+
     /// Adds a point with no work to a stream. Unlike a join it has an epoch, so the race detector
     /// can tell which tasks follow it.
     pub(crate) fn mark(&mut self, target: ResolvedStream) -> Result<SyncPoint> {

@@ -21,6 +21,8 @@ pub(crate) struct SyncPointState {
     pub(crate) clock: TaskClock,
     /// For a kernel that is launched early, the tasks that it follows only once it has waited.
     pub(crate) overlaps: Vec<TaskId>,
+    /// For the record of an event, the work just before it on its stream.
+    recorded_work: OnceLock<SyncPoint>,
     reached: OnceLock<Instant>,
 }
 
@@ -40,8 +42,20 @@ impl SyncPointState {
             epoch,
             clock,
             overlaps,
+            recorded_work: OnceLock::new(),
             reached: OnceLock::new(),
         })
+    }
+
+    /// Notes that this is only the record of an event, which comes just after `tail`.
+    pub(crate) fn set_recorded(&self, tail: &SyncPoint) {
+        self.recorded_work
+            .get_or_init(|| Arc::clone(tail.last_work()));
+    }
+
+    /// The task that an early launch after this one would overlap. An event does not keep the two apart.
+    pub(crate) fn last_work(self: &Arc<Self>) -> &SyncPoint {
+        self.recorded_work.get().unwrap_or(self)
     }
 
     pub(crate) fn set_reached(&self, now: Instant) {

@@ -214,7 +214,7 @@ pub(crate) fn event_record_with_flags(event: Event, stream: Stream, flags: u32) 
     driver.events.get_mut(event)?.recorded = if driver.streams.is_capturing(target) {
         EventRecord::Captured(driver.recorder().capture_point(target)?.clone())
     } else {
-        EventRecord::At(driver.submitter().append(target, None, None)?)
+        EventRecord::At(driver.submitter().record(target)?)
     };
     Ok(())
 }

@@ -246,11 +246,12 @@ impl Scheduler {
         let starts_early = matches!(&work, Some(Work::Kernel(it)) if it.attributes.starts_early());
         let mut overlaps = Vec::new();
         let mut follow = |sync_point: &SyncPoint| {
+            let ahead = sync_point.last_work();
             if starts_early
-                && origin.is_some_and(|origin| origin.is_beside(sync_point.origin))
-                && !self.host.includes(sync_point.epoch)
+                && origin.is_some_and(|origin| origin.is_beside(ahead.origin))
+                && !self.host.includes(ahead.epoch)
             {
-                overlaps.push(sync_point.task);
+                overlaps.push(ahead.task);
             }
             clock.join(&sync_point.clock);
             if let Some(blocker) = self.tasks.get_mut(&sync_point.task) {

@@ -117,6 +117,18 @@ fn an_early_launch_does_not_overlap_a_kernel_that_is_known_to_have_ended() {
 }
 
 #[test]
+fn recorded_events_do_not_keep_an_early_launch_from_the_kernel_before() {
+    for (expected, mode) in [(RACE, 0), (None, ALL_WAIT)] {
+        finds(expected, |cu, on| unsafe {
+            launch(cu, c"step", &[on.y, on.x, 0], Start::InOrder, on.one)?;
+            cu.record(on.one);
+            cu.record(on.one);
+            launch(cu, c"step", &[on.z, on.y, mode], Start::Early, on.one)
+        });
+    }
+}
+
+#[test]
 fn an_early_launch_also_overlaps_what_the_kernel_that_let_it_start_had_not_waited_for() {
     for (expected, mode) in [(RACE, LAUNCHES_DEPENDENTS | ALL_WAIT), (None, ALL_WAIT)] {
         finds(expected, |cu, on| unsafe {

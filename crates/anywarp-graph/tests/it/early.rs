@@ -1,8 +1,6 @@
 //! Kernels that start while the one before them ends. The CPU device reports any access that such a
 //! start leaves unordered.
 
-use anywarp::graph::Spreading;
-
 use super::*;
 
 const DATA: usize = 6;
@@ -104,10 +102,7 @@ fn kernels_do_start_early() -> Outcome {
         let [mut x, mut y] = [device.alloc_zeros::<u32>(N)?, device.alloc_zeros(N)?];
         // SAFETY: `x` outlives it, and this device reports the race instead of running into it.
         let mut alias = unsafe { Buffer::<u32>::borrow_raw(&device, x.address(), N) };
-        let mut options = way.options();
-        // An event between two kernels keeps them apart.
-        options.batch_policy.pace.spreading = Spreading::Never;
-        let mut flow = Flow::with_options(&device, options)?;
+        let mut flow = Flow::with_options(&device, way.options())?;
         let data = [&mut x, &mut y, &mut alias].map(|buffer| flow.buffer(buffer));
         // Only an ordinary launch of the second task would follow the first's write.
         way.run(&mut flow, &data, &[(0, 1), (1, 2)]);
