@@ -3,9 +3,11 @@
 use std::any::Any;
 use std::fmt;
 use std::future::{self, Future, IntoFuture};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use anywarp_runtime::{Event, Stream};
@@ -122,6 +124,24 @@ impl Job {
         }
     }
 
+    /// Like [`Job::wait`], but the thread sleeps, where the driver's own wait would spin.
+    pub(super) fn sleep_until_over(self) {
+        struct Sleeper(Thread);
+
+        impl Wake for Sleeper {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+
+        let waker = Waker::from(Arc::new(Sleeper(thread::current())));
+        let mut task = Context::from_waker(&waker);
+        let mut over = self.into_future();
+        while over.as_mut().poll(&mut task).is_pending() {
+            thread::park();
+        }
+    }
+
     /// Makes the later work of `stream` wait until the job is over. The host waits only until the
     /// job has been started. Whether it succeeded is still for [`Job::status`] to say.
     pub fn order_before(&self, stream: &impl AsRef<Stream>) -> Result<()> {
@@ -162,7 +182,10 @@ impl Job {
     fn notify(&self) {
         self.0.changed.notify_all();
         let wakers = std::mem::take(&mut *self.0.wakers.lock());
-        wakers.into_iter().for_each(Waker::wake);
+        for waker in wakers {
+            // The panic hook has reported it, and the queue's thread must go on to its other jobs.
+            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
     }
 
     /// Like [`Job::end`], for an async task.
@@ -198,7 +221,7 @@ impl IntoFuture for Job {
                 // If the device has failed, the wait below finds that too.
                 let _ = end.await;
             }
-            // This blocks only if the driver refused to call back.
+            // This blocks only if the event could not be awaited.
             self.wait()
         })
     }

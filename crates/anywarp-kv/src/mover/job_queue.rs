@@ -2,7 +2,8 @@
 //!
 //! The submitting thread only records an event and sends a closure. The queue's thread plans the
 //! transfers and makes the driver's calls. It keeps two jobs on the device, so that the bus has the
-//! next one ready. The rest wait on the host, where they can be cancelled.
+//! next one ready. The rest wait on the host, where they can be cancelled, and the thread sleeps
+//! until one of the two is over.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -131,7 +132,7 @@ fn serve(mut mover: Mover, submissions: &mpsc::Receiver<Submission>, is_closing:
             && !is_closing()
             && let Some(oldest) = on_device.pop_front()
         {
-            oldest.wait();
+            oldest.sleep_until_over();
         }
         if is_closing() {
             job.cancel();

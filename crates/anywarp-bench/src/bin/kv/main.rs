@@ -2,10 +2,13 @@
 //! driver's plain copy of as many bytes.
 
 mod abi;
+#[path = "../cpu/clock.rs"]
+mod clock;
 mod cold;
 mod int8;
 mod launch;
 mod layouts;
+mod loans;
 mod native;
 mod pairs;
 mod permutes;
@@ -46,6 +49,7 @@ enum Suite {
     Batch,
     Offload,
     Serving,
+    Loans,
     Presets,
     Tokens,
     Int8,
@@ -83,6 +87,7 @@ fn main() -> Result<()> {
                     layouts::host_pools(meter)?;
                 }
                 Suite::Serving => serving::run(meter)?,
+                Suite::Loans => loans::run(&device, permutes::LLAMA_8B)?,
                 Suite::Presets => layouts::presets(meter)?,
                 Suite::Tokens => layouts::tokens(meter)?,
                 Suite::Int8 => int8::run(meter)?,
