@@ -1,6 +1,7 @@
 //! The three kinds of task, with arguments typed by their access.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use anywarp_runtime::raw::{FailureTag, SchedulerStream};
 use anywarp_runtime::{Device, Stream};
@@ -25,8 +26,8 @@ impl<'f> Task<'f, '_> {
         self
     }
 
-    /// A task that launches kernels on the stream that it is given, using no memory but its
-    /// arguments. The launches are collected and batched, which is several times faster.
+    /// A task that launches kernels on the stream that it is given, using no memory but its arguments
+    /// and what it allocates there. The launches are collected and batched, which is several times faster.
     pub fn kernels<D: Dependencies>(
         self,
         dependencies: D,
@@ -117,12 +118,15 @@ impl<'f> Task<'f, '_> {
             let outcome = unsafe { run_on(stream, task, dependencies, work) };
             let taken = stream.take_steps(collected);
             outcome?;
-            Ok(taken?)
+            task.prepared
+                .temporaries
+                .extend(taken?.into_iter().map(Arc::new));
+            Ok(())
         });
         match outcome {
             // SAFETY: the dependencies borrow the data.
             Err(cause) => unsafe { context.abandon(task, cause) },
-            // SAFETY: as above, and the work uses only the task's arguments.
+            // SAFETY: as above, and the work uses only the task's arguments and temporaries.
             Ok(()) => unsafe { context.submit(task, collected) },
         }
     }

@@ -138,3 +138,28 @@ fn a_slice_of_another_cudarc_context_is_refused() -> Result {
     assert!(matches!(refused, Err(Error::WrongDevice { .. })));
     Ok(())
 }
+
+#[test]
+fn a_leaked_flow_ends_the_process_before_cudarc_frees_its_memory() -> Result {
+    if std::env::var_os("LEAK_A_FLOW").is_none() {
+        let test = std::thread::current().name().map(String::from);
+        let mut again = std::process::Command::new(std::env::current_exe()?);
+        again.args(["--nocapture", "--exact"]).args(test);
+        let output = again.env("LEAK_A_FLOW", "1").output()?;
+        let said = String::from_utf8(output.stderr)?;
+        assert!(
+            !output.status.success() && said.contains("a leaked `Flow`"),
+            "{said}"
+        );
+        return Ok(());
+    }
+    let theirs = CudaContext::new(0)?.new_stream()?;
+    let mut y = theirs.alloc_zeros::<u32>(2)?;
+    Bridge::new(&theirs)?.run(&mut y, |stream, y| -> anywarp::Result<()> {
+        let mut flow = anywarp::graph::Flow::new(&stream.device())?;
+        drop(flow.buffer(y));
+        std::mem::forget(flow);
+        Ok(())
+    })?;
+    Ok(())
+}

@@ -23,7 +23,7 @@
 //! ```
 //!
 //! A long run of tasks that depend on no other has no levels to lose time in. Even after a missed
-//! deadline, those go in *groups*: small windows whose tasks all run side by side, each on the next stream.
+//! deadline, those go in *groups*: small windows of a few chains, each on the next stream.
 //!
 //! A device remembers the verdict from one flow to the next.
 
@@ -35,7 +35,7 @@ use anywarp_runtime::Device;
 use anywarp_runtime::raw::DeviceExt;
 use parking_lot::Mutex;
 
-use super::ids::WorkId;
+use super::ids::{FEW_TASK_STREAMS, WorkId};
 use super::{Engine, PreparedTask};
 use crate::error::Result;
 
@@ -50,6 +50,10 @@ pub(super) const TRIAL_TASKS: usize = 32;
 /// How many tasks in a row must depend on no other before they are grouped. A task that does depend on a
 /// group waits for all of it.
 const RUN_BEFORE_GROUPS: u32 = 64;
+/// How many tasks a group has, and how many of them run side by side. Each chain costs the host about as
+/// much as three tasks do, and a longer chain waits for more unrelated kernels.
+pub(super) const GROUP_TASKS: usize = 8;
+const GROUP_CHAINS: usize = 2;
 /// The time that work takes to reach a device, and news of its end to come back.
 const ROUND_TRIP: Duration = Duration::from_micros(15);
 
@@ -58,6 +62,8 @@ pub(super) struct Backlog {
     verdict: Verdict,
     remembered: Arc<RememberedVerdict>,
     has_passed_trial: bool,
+    /// Whether the last window that was checked took over a quarter of its time, and kept the host waiting.
+    lags_in_batches: bool,
     /// The windows whose deadlines have not been checked, oldest first.
     windows: VecDeque<TimedWindow>,
     /// The tasks that ended the last two periods, oldest first.
@@ -119,6 +125,7 @@ impl Backlog {
             verdict,
             remembered,
             has_passed_trial: false,
+            lags_in_batches: false,
             windows: VecDeque::new(),
             marks: Default::default(),
             latest: WorkId::default(),
@@ -149,6 +156,17 @@ impl Engine {
     pub(super) fn is_one_by_one(&self, device: usize) -> bool {
         self.devices[device].backlog.verdict.is_one_by_one
             && self.options.batch_policy.max_time_per_task.is_some()
+    }
+
+    /// The most chains that the device's next batch should have. More cost the host more, and so pay only
+    /// while it has to wait for the device.
+    pub(super) fn most_chains(&self, device: usize) -> usize {
+        let allowed = self.options.batch_policy.max_graph_chains;
+        match self.devices[device].backlog.lags_in_batches {
+            _ if self.is_one_by_one(device) => allowed.min(GROUP_CHAINS),
+            false => allowed.min(FEW_TASK_STREAMS),
+            true => allowed,
+        }
     }
 
     /// Whether holding a kernel task in a window pays. This may wait for an earlier window.
@@ -204,12 +222,16 @@ impl Engine {
             let Some(window) = backlog.windows.pop_front_if(|_| is_due) else {
                 return;
             };
+            backlog.lags_in_batches = false;
             let is_in_time = loop {
                 // The clock is read first, so that a stall of this thread does not count as the device's.
-                let is_late = window.start.elapsed() > window.allowed;
+                let elapsed = window.start.elapsed();
                 match self.streams.has_finished(window.id) {
-                    Ok(false) if is_late => break false,
-                    Ok(false) => std::thread::yield_now(),
+                    Ok(false) if elapsed > window.allowed => break false,
+                    Ok(false) => {
+                        backlog.lags_in_batches = elapsed > window.allowed / 4;
+                        std::thread::yield_now();
+                    }
                     // A failure shows again at the next wait.
                     Ok(true) | Err(_) => break true,
                 }

@@ -5,7 +5,6 @@
 //! returns them at its end. While the device has a graph, every node names an empty kernel, since
 //! the program may unload its own.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry as MapEntry;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use anywarp_runtime::raw::{DeferredWork, DeviceExt, GraphExec, GraphTemplate, Ke
 use anywarp_runtime::{Device, Dims, Entry, Function, Module, Result, Stream};
 use anywarp_sys::{self as sys, CallError, Table};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::driver::{launch_kernel, on_device, on_stream};
 use super::window::Edges;
@@ -30,14 +30,14 @@ static IDLE: Module = Module::new(
 pub(super) struct GraphCache {
     device: Device,
     idle_graphs: Arc<IdleGraphs>,
-    graphs: HashMap<Shape, BatchGraph>,
+    graphs: FxHashMap<Shape, BatchGraph>,
     /// The kernels that nodes may name, which must stay loaded.
     functions: Vec<Function>,
 }
 
 /// A device's graphs that no flow is using.
 #[derive(Default)]
-struct IdleGraphs(Mutex<HashMap<Shape, BatchGraph>>);
+struct IdleGraphs(Mutex<FxHashMap<Shape, BatchGraph>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Shape {
@@ -59,13 +59,13 @@ impl GraphCache {
         Self {
             device: device.clone(),
             idle_graphs: device.attachment(),
-            graphs: HashMap::new(),
+            graphs: FxHashMap::default(),
             functions: Vec::new(),
         }
     }
 
     /// Queues kernels with these edges, on a stream that the flow has ordered for them. After an
-    /// error, none of them is queued.
+    /// error, none of them is queued. Unless `copy` is given, a single kernel needs no graph.
     pub(super) fn launch<'a>(
         &mut self,
         mut launches: impl ExactSizeIterator<Item = &'a KernelLaunch>,
@@ -75,7 +75,7 @@ impl GraphCache {
         stats: &mut Stats,
     ) -> Result<()> {
         let kernels = launches.len();
-        if kernels == 1 {
+        if kernels == 1 && copy.is_none() {
             return launches.try_for_each(|launch| launch_kernel(launch, stream));
         }
         if self.functions.len() > MAX_LOADED_FUNCTIONS {

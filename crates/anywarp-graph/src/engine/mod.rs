@@ -25,7 +25,7 @@
 //!    task's addresses are known before its closure runs.
 //! 2. Its data is *fetched*: each instance that it reads and that is not valid is copied from one
 //!    that is (`coherence.rs`).
-//! 3. It is *dispatched*. A task that is one kernel launch may be held in the window. Any other is
+//! 3. It is *dispatched*. A task that is one kernel launch may be held in the window (`batches.rs`). Any other is
 //!    *opened* on a stream that follows its predecessors, queues its own work, and is *closed*.
 //!
 //! Queued work is named by a [`WorkId`](ids::WorkId): its stream and its number there. The window
@@ -60,6 +60,7 @@
 //! back. The thresholds for all these choices are in [`BatchPolicy`](crate::BatchPolicy).
 
 mod backlog;
+mod batches;
 mod coherence;
 mod composite;
 mod data;
@@ -240,6 +241,7 @@ impl Engine {
                 std::mem::forget(std::mem::take(&mut self.unwatched_replays));
             }
         }
+        self.streams.note_idle_streams();
     }
 
     pub(crate) fn finalize(mut self) -> Result<Report, Error> {

@@ -311,6 +311,7 @@ fn merge(tasks: &[RecordedTask]) -> Option<PreparedTask> {
         if task.device != merged.device || work.iter().any(is_cooperative) {
             return None;
         }
+        merged.temporaries.extend_from_slice(&task.temporaries);
         for using in &task.uses {
             let position = *positions.entry(using.datum).or_insert_with(|| {
                 merged.uses.push(*using);

@@ -162,10 +162,10 @@ impl Engine {
         let mut open = OpenTask::default();
         let last_move = *reports.record.last_move.lock();
         if let Some((task, graph)) = compiled.as_one_graph()
-            && let Ok(stream) = self.open_after(task, &mut open, last_move)
+            && let Ok(slot) = self.open_after(task, &mut open, last_move)
         {
             // SAFETY: the task has every use of the graph's tasks.
-            let outcome = unsafe { launch_graph(graph, stream.stream()) };
+            let outcome = unsafe { launch_graph(graph, self.streams.stream(slot)) };
             self.stats.graph_launches += 1;
             let work = self.close(task, &mut open, outcome.map_err(Cause::from));
             return self.watch_replay([task].into_iter(), work.into_iter().collect(), reports);
@@ -223,8 +223,13 @@ impl Engine {
             self.wait_if_stepwise(Some(work))
         };
         if let Err(cause) = queue_move() {
-            // Nothing will tell when its kernels have finished with the record, or whether they panicked.
-            self.unwatched_replays.push(Arc::clone(reports));
+            // Nothing will tell whether its kernels panicked, so it fails. The next replay must not.
+            let last_move = *reports.record.last_move.lock();
+            match self.streams.wait(launched.into_iter().chain([last_move])) {
+                // SAFETY: this replay has finished, and it followed all the earlier ones.
+                Ok(()) => unsafe { reports.record.record.clear() },
+                Err(_) => self.unwatched_replays.push(Arc::clone(reports)),
+            }
             self.refuse("a recorded flow", &uses, cause);
         }
     }

@@ -2,25 +2,19 @@
 //! or run on the host.
 
 use std::borrow::Cow;
-use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anywarp_runtime::Device;
 use anywarp_runtime::raw::{DeferredWork, FailureTag, SchedulerStream};
+use anywarp_runtime::{Buffer, Device, Uses};
 
-use super::backlog::TRIAL_TASKS;
-use super::driver::{launch_kernel, launch_work};
-use super::failure::Origin;
 use super::ids::{StreamSlot, WorkId};
-use super::journal::Source;
 use super::tracer::Timestamp;
-use super::window::{Batch, Window};
 use super::{DataUse, Engine};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Result};
 use crate::hazards::AccessMode;
-use crate::{Backend, Chaining, Place};
+use crate::{Backend, Place};
 
 /// A task whose data has been located. It has one use for each datum. One value serves task after
 /// task, so that none allocates.
@@ -31,6 +25,8 @@ pub(crate) struct PreparedTask {
     pub(super) device: usize,
     pub(super) is_on_host: bool,
     pub(super) uses: Vec<DataUse>,
+    /// The buffers that its collected work has allocated. The runtime orders them, and frees them.
+    pub(crate) temporaries: Vec<Arc<Buffer<u8>>>,
     /// The memory that its kernels may read early. See `early.rs`.
     pub(crate) settled: Vec<Range<u64>>,
     /// Whether its arguments are Rust's: they must not alias, and its kernels can panic.
@@ -126,7 +122,8 @@ impl Engine {
         task: &PreparedTask,
         open: &mut OpenTask,
     ) -> Result<&Arc<SchedulerStream>> {
-        self.open_after(task, open, WorkId::default())
+        let slot = self.open_after(task, open, WorkId::default())?;
+        Ok(self.streams.scheduler_stream(slot))
     }
 
     /// Like [`Engine::open`], and the stream follows `also` too.
@@ -135,20 +132,33 @@ impl Engine {
         task: &PreparedTask,
         open: &mut OpenTask,
         also: WorkId,
-    ) -> Result<&Arc<SchedulerStream>> {
+    ) -> Result<StreamSlot> {
         self.flush();
         self.fetch_all(&task.uses)?;
         let after = || self.data.predecessors(&task.uses);
         let slot = self.streams.choose(task.device, after());
         open.is_serial = self.streams.follow(slot, after().chain([also]))?;
         open.slot = Some(slot);
+        self.claim_temporaries(task, slot)?;
         if task.is_on_host {
             for using in &task.uses {
                 self.data[using.datum].has_queued_host_work = true;
             }
         }
         self.start_span(open)?;
-        Ok(self.streams.scheduler_stream(slot))
+        Ok(slot)
+    }
+
+    /// Before a task's work, this orders it after its temporaries' allocation and earlier replays. After the
+    /// work, it keeps them from being freed too soon.
+    #[inline]
+    fn claim_temporaries(&self, task: &PreparedTask, slot: StreamSlot) -> Result<()> {
+        let claim = |buffer: &Arc<Buffer<u8>>| {
+            self.streams
+                .stream(slot)
+                .claim(Uses::new().writes(&**buffer))
+        };
+        Ok(task.temporaries.iter().try_for_each(claim)?)
     }
 
     /// Blocks until the task's predecessors have finished, so that the host can run it.
@@ -183,8 +193,11 @@ impl Engine {
     ) -> Option<WorkId> {
         self.flush();
         let id = open.slot.map(|slot| self.streams.note_work(slot));
+        let claimed = open
+            .slot
+            .map_or(Ok(()), |slot| self.claim_temporaries(task, slot));
         let noted = self.note_end(task, open, id);
-        if let Err(cause) = outcome.and(noted) {
+        if let Err(cause) = outcome.and(claimed).and(noted) {
             self.abandon(task, cause);
         }
         id
@@ -242,6 +255,7 @@ impl Engine {
             self.abandon(task, cause);
         }
         work.clear();
+        task.temporaries.clear();
     }
 
     fn choose_dispatch(&mut self, task: &PreparedTask, work: &[DeferredWork]) -> Dispatch {
@@ -252,6 +266,7 @@ impl Engine {
                 || self.last_launch.elapsed() < options.batch_policy.max_batch_delay
         };
         let may_hold = is_one_kernel
+            && task.temporaries.is_empty()
             && options.batches()
             && (options.backend == Backend::Graph || is_in_a_burst());
         let dispatch = match may_hold && self.holding_pays(task) {
@@ -273,155 +288,14 @@ impl Engine {
     ) -> Option<WorkId> {
         let mut open = OpenTask::default();
         match self.open_after(task, &mut open, also) {
-            Ok(stream) => {
-                let outcome = work
-                    .iter()
-                    .try_for_each(|w| launch_work(w, stream.stream()));
+            Ok(slot) => {
+                let outcome = self.queue_work(work, slot);
                 self.stats.immediate_tasks += 1;
-                self.close(task, &mut open, outcome.map_err(Cause::from))
+                self.close(task, &mut open, outcome)
             }
             Err(cause) => {
                 self.abandon(task, cause);
                 None
-            }
-        }
-    }
-
-    fn hold(&mut self, task: &mut PreparedTask, work: &mut Vec<DeferredWork>) -> Result<()> {
-        let id = match self.window.id_on(task.device) {
-            Some(id) => id,
-            None => self.open_window(task)?,
-        };
-        self.streams
-            .follow(id.slot, self.data.predecessors(&task.uses))?;
-        let highest = self.data.highest_level_before(&task.uses);
-        let level = self.window.level_after(highest);
-        self.data.note_held(&task.uses, id, level);
-        let position = self.journal.push(take(&mut task.name), &task.uses);
-        if task.is_watched {
-            self.journal.watch(id, Source::Task(task.tag));
-        }
-        self.window.hold(position, level, work);
-        if self.is_small_window_full(task.device) {
-            self.flush();
-        } else if self.window.len() >= self.options.max_held_tasks() {
-            self.flush_full();
-        }
-        Ok(())
-    }
-
-    /// Whether the window is a group or a trial, and has all its tasks.
-    #[inline]
-    fn is_small_window_full(&self, device: usize) -> bool {
-        let policy = &self.options.batch_policy;
-        if self.is_one_by_one(device) {
-            return self.window.len() >= policy.max_graph_chains;
-        }
-        self.devices[device].backlog.needs_trial()
-            && policy.max_time_per_task.is_some()
-            && self.window.len() >= TRIAL_TASKS
-            && self.window.has_parallelism()
-    }
-
-    fn open_window(&mut self, task: &PreparedTask) -> Result<WorkId> {
-        // Another device's window may be open, and its flush may poison this task's data.
-        self.flush();
-        self.fetch_all(&task.uses)?;
-        let after = self.data.predecessors(&task.uses);
-        let slot = self.streams.choose(task.device, after);
-        let id = self.streams.reserve_work(slot);
-        self.window.open(id);
-        Ok(id)
-    }
-
-    /// When the oldest held task came, if any task is held.
-    #[inline]
-    pub(crate) fn held_since(&self) -> Option<Instant> {
-        self.window.held_since()
-    }
-
-    /// Launches all the held tasks.
-    #[inline]
-    pub(crate) fn flush(&mut self) {
-        if let Some(window) = self.window.close() {
-            self.window.replace_last_full(None);
-            self.launch_window(window.id, false);
-        }
-    }
-
-    /// If the device finished the last full window while this one filled, it keeps up with the host.
-    fn flush_full(&mut self) {
-        let Some(window) = self.window.close() else {
-            return;
-        };
-        let pause = window.since.duration_since(self.last_launch);
-        let previous = self.window.replace_last_full(Some(window.id));
-        let keeps_up = pause < self.options.batch_policy.max_batch_delay
-            && previous.is_some_and(|id| matches!(self.streams.has_finished(id), Ok(true)));
-        self.launch_window(window.id, keeps_up);
-        // A failure here shows again at the next wait.
-        let _ = self.streams.record_event(window.id);
-    }
-
-    fn launch_window(&mut self, id: WorkId, keeps_up: bool) {
-        let slot = id.slot;
-        let policy = self.options.batch_policy;
-        let chains_levels = match policy.chaining {
-            Chaining::WhileDeviceKeepsUp => keeps_up,
-            Chaining::Always => true,
-            Chaining::Never => false,
-        };
-        // Levels of one task have nothing to overlap, so they are chained in any case.
-        let narrow = match chains_levels {
-            true => policy.max_narrow_level,
-            false => 1,
-        };
-        let mut window = take(&mut self.window);
-        let count = window.len();
-        log::debug!("launching {count} held tasks; narrow levels are chained: {chains_levels}");
-        self.stats.held_tasks += count as u64;
-        self.stats.chained_flushes += u64::from(chains_levels);
-        window.sort();
-        let mut has_failed = false;
-        window.batches(narrow, policy).for_each(|batch| {
-            has_failed = has_failed || !self.launch_batch(&window, &batch, slot);
-            if has_failed {
-                self.launch_one_by_one(&window, &batch, slot);
-            }
-        });
-        self.streams.end_reservation();
-        if window.has_parallelism() {
-            self.note_parallel_window(id, count);
-        }
-        window.clear().for_each(|datum| self.free(datum));
-        self.window = window;
-        self.last_launch = Instant::now();
-    }
-
-    /// Gives whether the batch was queued. If not, none of it was.
-    fn launch_batch(&mut self, window: &Window, batch: &Batch<'_>, slot: StreamSlot) -> bool {
-        let launches = batch.tasks.iter().map(|task| window.launch(task));
-        let stream = self.streams.stream(slot);
-        // The launches of one graph run one after another, so each stream needs its own for groups.
-        let copy = self
-            .is_one_by_one(slot.device())
-            .then_some(slot.index_on_device());
-        let graphs = &mut self.devices[slot.device()].graphs;
-        let launched = graphs.launch(launches, batch.edges, copy, stream, &mut self.stats);
-        launched.is_ok()
-    }
-
-    /// Finds which task the driver refuses, and skips those that depend on it.
-    #[cold]
-    fn launch_one_by_one(&mut self, window: &Window, batch: &Batch<'_>, slot: StreamSlot) {
-        log::debug!("a batch was refused, so held tasks are launched one by one");
-        for task in batch.tasks {
-            let position = window.position(task);
-            if !self.journal.has_failed(position)
-                && let Err(error) = launch_kernel(window.launch(task), self.streams.stream(slot))
-            {
-                let error = Error::new(Some(self.journal.name(position)), error.into());
-                self.fail_queued(position, error, Origin::Host);
             }
         }
     }

@@ -16,7 +16,6 @@ use anywarp_runtime::raw::{DeferredWork, KernelLaunch};
 
 use super::ids::WorkId;
 use super::journal::Position;
-use crate::BatchPolicy;
 use crate::hazards::Readers;
 
 /// The most dropped data whose memory may wait for a window to be flushed.
@@ -203,7 +202,8 @@ impl Window {
     pub(super) fn batches(
         &self,
         narrow: usize,
-        policy: BatchPolicy,
+        most_chains: usize,
+        most_kernels: usize,
     ) -> impl Iterator<Item = Batch<'_>> {
         let mut levels = self.ranks.chunk_by(|a, b| a.level == b.level).peekable();
         let mut rest = &self.ranks[..];
@@ -211,7 +211,7 @@ impl Window {
             let mut len = levels.next()?.len();
             let chains = match len <= narrow {
                 true => 1,
-                false => len.min(policy.max_graph_chains),
+                false => len.min(most_chains),
             };
             while let Some(next) = levels.next_if(|next| chains == 1 && next.len() <= narrow) {
                 len += next.len();
@@ -222,7 +222,7 @@ impl Window {
         });
         let runs = uncut.flat_map(Batch::split_early_runs);
         runs.flat_map(move |Batch { tasks, edges }| {
-            let pieces = tasks.chunks(policy.max_graph_kernels);
+            let pieces = tasks.chunks(most_kernels);
             pieces.map(move |tasks| Batch { tasks, edges })
         })
     }
@@ -261,7 +261,7 @@ mod tests {
                 window.hold(0, level, &mut Vec::new());
             }
         }
-        let batches = window.batches(narrow, BatchPolicy::default());
+        let batches = window.batches(narrow, 8, 64);
         batches.map(|b| (b.tasks.len(), b.edges.chains())).collect()
     }
 

@@ -5,15 +5,16 @@
 mod task;
 mod timer;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
 use std::time::Duration;
 
+use anywarp_runtime::raw::DeviceExt;
 use anywarp_runtime::{Device, Stream};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 pub use self::task::{Dependency, Task};
+use self::timer::{IdleTimers, Timer};
 pub use crate::engine::BorrowedMemory;
 use crate::engine::Engine;
 pub use crate::hazards::AccessMode;
@@ -28,7 +29,9 @@ struct Shared {
     backend: Backend,
     max_batch_delay: Duration,
     has_failed: Arc<AtomicBool>,
-    timer: OnceLock<Option<Thread>>,
+    /// It is taken from `idle_timers` when a task is first held.
+    timer: Mutex<Option<Timer>>,
+    idle_timers: Arc<IdleTimers>,
 }
 
 /// Logical data. Once it has been dropped and written back, its copies are freed behind the tasks
@@ -47,7 +50,8 @@ impl Context {
             engine: Mutex::new(Some(engine)),
             backend: options.backend,
             max_batch_delay: options.batch_policy.max_batch_delay,
-            timer: OnceLock::new(),
+            timer: Mutex::default(),
+            idle_timers: device.attachment(),
         })))
     }
 
@@ -134,8 +138,8 @@ impl Context {
 
     fn take_engine(&self) -> Option<Engine> {
         let engine = self.0.engine.lock().take();
-        if let Some(Some(timer)) = self.0.timer.get() {
-            timer.unpark();
+        if let Some(timer) = self.0.timer.lock().take() {
+            self.0.idle_timers.keep(timer);
         }
         engine
     }
@@ -145,9 +149,6 @@ impl Drop for Shared {
     fn drop(&mut self) {
         // Without `finalize`, nothing says that the memory is still there, or the work has ended.
         std::mem::forget(self.engine.get_mut().take());
-        if let Some(Some(timer)) = self.timer.get() {
-            timer.unpark();
-        }
     }
 }
 

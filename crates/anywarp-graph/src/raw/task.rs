@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anywarp_runtime::Device;
 use anywarp_runtime::raw::{DeferredWork, SchedulerStream};
 
-use super::{AccessMode, Context, Datum, timer};
+use super::{AccessMode, Context, Datum};
 use crate::engine::{DataUse, Engine, OpenTask, PreparedTask};
 use crate::{Backend, Cause, Place};
 
@@ -176,8 +176,12 @@ impl Context {
         let was_idle = engine.held_since().is_none();
         engine.submit(&mut task.prepared, work);
         if was_idle && self.0.backend == Backend::Streams && engine.held_since().is_some() {
-            match self.0.timer.get_or_init(|| timer::start(&self.0)) {
-                Some(timer) => timer.unpark(),
+            let mut timer = self.0.timer.lock();
+            if timer.is_none() {
+                *timer = self.0.idle_timers.take(&self.0);
+            }
+            match &*timer {
+                Some(timer) => timer.wake(),
                 None => engine.flush(),
             }
         }

@@ -1,37 +1,90 @@
 //! The thread that launches what a flow holds when its program stops submitting.
+//!
+//! Starting a thread takes as long as ten tasks, so a device keeps those of its flows for later ones.
 
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::Shared;
 
-/// Starts the thread, which ends with the flow. Unpark it when tasks are held, and at the end.
-pub(super) fn start(shared: &Arc<Shared>) -> Option<Thread> {
-    let delay = shared.max_batch_delay;
-    let shared = Arc::downgrade(shared);
-    let run = move || {
-        while let Some(is_idle) = tick(&shared) {
-            match is_idle {
-                true => thread::park(),
-                false => thread::sleep(delay),
-            }
-        }
-    };
-    let builder = thread::Builder::new().name("anywarp-flow".to_owned());
-    Some(builder.spawn(run).ok()?.thread().clone())
+const MAX_IDLE_TIMERS: usize = 4;
+
+/// A thread that serves one flow at a time. It ends when this is dropped.
+pub(super) struct Timer {
+    thread: Thread,
+    /// `None` once the thread is to end.
+    flow: Arc<Mutex<Option<Weak<Shared>>>>,
 }
 
-/// Launches what is overdue. Gives whether nothing is held, or `None` once the flow has ended.
-fn tick(shared: &Weak<Shared>) -> Option<bool> {
+/// A device's timers that no flow is using.
+#[derive(Default)]
+pub(super) struct IdleTimers(Mutex<Vec<Timer>>);
+
+impl IdleTimers {
+    /// A timer for this flow, unless no thread can be started.
+    pub(super) fn take(&self, shared: &Arc<Shared>) -> Option<Timer> {
+        let idle = self.0.lock().pop();
+        let timer = idle.or_else(Timer::start)?;
+        *timer.flow.lock() = Some(Arc::downgrade(shared));
+        Some(timer)
+    }
+
+    pub(super) fn keep(&self, timer: Timer) {
+        let mut idle = self.0.lock();
+        if idle.len() < MAX_IDLE_TIMERS {
+            idle.push(timer);
+        }
+    }
+}
+
+impl Timer {
+    fn start() -> Option<Self> {
+        let flow = Arc::new(Mutex::new(Some(Weak::new())));
+        let served = Arc::clone(&flow);
+        let run = move || {
+            let served = || served.lock().clone();
+            while let Some(shared) = served() {
+                // The next flow may have a shorter delay, so even a timed wait can be woken.
+                match tick(&shared) {
+                    None => thread::park(),
+                    Some(delay) => thread::park_timeout(delay),
+                }
+            }
+        };
+        let builder = thread::Builder::new().name("anywarp-flow".to_owned());
+        let thread = builder.spawn(run).ok()?.thread().clone();
+        Some(Self { thread, flow })
+    }
+
+    /// Tells it that its flow has begun to hold tasks.
+    pub(super) fn wake(&self) {
+        self.thread.unpark();
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        *self.flow.lock() = None;
+        self.wake();
+    }
+}
+
+/// Launches what is overdue. Gives the time until the next tick, or `None` if nothing is held.
+fn tick(shared: &Weak<Shared>) -> Option<Duration> {
     let shared = shared.upgrade()?;
+    let delay = shared.max_batch_delay;
     let Some(mut engine) = shared.engine.try_lock() else {
-        return Some(false);
+        return Some(delay);
     };
     let engine = engine.as_mut()?;
-    let is_overdue = |since: Instant| since.elapsed() > shared.max_batch_delay;
-    if engine.held_since().is_some_and(is_overdue) {
+    if engine
+        .held_since()
+        .is_some_and(|since: Instant| since.elapsed() > delay)
+    {
         engine.flush();
     }
-    Some(engine.held_since().is_none())
+    engine.held_since().map(|_| delay)
 }

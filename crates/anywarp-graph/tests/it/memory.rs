@@ -161,3 +161,39 @@ fn a_graph_cannot_run_on_a_lent_buffer(device: Device) -> Outcome {
     flow.finalize()?;
     Ok(graph.launch(&device)?)
 }
+
+/// Adds the data to itself by way of a buffer that is dropped before any of the work is queued.
+fn quadruple_task(flow: &mut Flow<'_>, data: &Data<u32>) {
+    flow.task("quadruple")
+        .kernels(data.read_write(), |stream, to| {
+            let mut copy = stream.alloc_zeros(N)?;
+            mix::launch_on(stream, 1, &mut copy, &*to, 0)?;
+            mix::launch_on(stream, 1, to, &copy, 0)?;
+            stream.fill(&mut copy, 0)
+        });
+}
+
+fn quadruple_four_times(device: &Device) -> Outcome {
+    let mut words = [1; N];
+    let mut flow = Flow::new(device)?;
+    let data = flow.data(&mut words);
+    quadruple_task(&mut flow, &data);
+    let mut recording = flow.record(|flow| quadruple_task(flow, &data));
+    (0..2).for_each(|_| flow.replay(&recording));
+    flow.update(&mut recording, |flow| quadruple_task(flow, &data));
+    flow.replay(&recording);
+    drop(recording);
+    flow.finalize()?;
+    assert_eq!(words, [256; N]);
+    Ok(())
+}
+
+#[anywarp::test(schedules = 4)]
+fn a_kernel_task_can_allocate_temporary_buffers(device: Device) -> Outcome {
+    quadruple_four_times(&device)
+}
+
+#[anywarp::test]
+fn temporary_buffers_survive_any_refusal(device: Device) {
+    assert!(anywarp_stress::refuse_each_call(&device, quadruple_four_times) > 100);
+}

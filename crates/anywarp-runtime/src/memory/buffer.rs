@@ -12,7 +12,7 @@ use super::allocation::Backing;
 use super::{Allocation, Location, SCRATCH_BYTES, Slice, SliceMut, Uses};
 use crate::access::Access;
 use crate::alarm::Contents;
-use crate::stream::{Mode, StreamExt};
+use crate::stream::{Mode, Sink, StreamExt};
 use crate::{Device, Error, Result, Stream};
 
 /// What a buffer can hold: any [`Pod`](bytemuck::Pod) type, and others, such as `bool`, whose
@@ -104,7 +104,12 @@ impl Device {
 impl Stream {
     /// A buffer of `len` elements with unspecified contents, allocated in stream order.
     pub fn alloc<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::allocate("device", len, |bytes| self.allocate(bytes))
+        let buffer = Buffer::allocate("device", len, |bytes| self.allocate(bytes))?;
+        if let Sink::Scheduler(deferred) = &self.queue.sink {
+            let allocation = Arc::clone(&buffer.allocation);
+            deferred.add_temporary(Buffer::new(allocation, len * size_of::<T>()));
+        }
+        Ok(buffer)
     }
 
     /// A buffer with a copy of `data`, which is there by the time that this stream's next work
@@ -236,9 +241,24 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
     }
 
     /// Makes each graph that uses the buffer fail from now on, because its memory may be freed.
+    ///
+    /// A flow that still holds it has been leaked. Nothing can stop its tasks, and not even a panic would
+    /// keep the memory, so the process must end. A flow on a dead device leaks too, but runs nothing more.
     #[cfg(feature = "cudarc")]
     pub(crate) fn revoke(&self) {
-        self.allocation.state.lock().is_revoked = true;
+        let mut state = self.allocation.state.lock();
+        state.is_revoked = true;
+        let is_reserved = state.reservations.forbids(true);
+        drop(state);
+        if is_reserved
+            && !matches!(
+                self.device().synchronize_context(),
+                Err(Error::Driver(_) | Error::Fault(_))
+            )
+        {
+            eprintln!("anywarp: a leaked `Flow` still uses memory that is going back to cudarc");
+            std::process::abort();
+        }
     }
 
     /// Treats the contents as not poisoned, whichever kernels have written them so far. This is for

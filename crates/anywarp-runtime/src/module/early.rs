@@ -50,7 +50,9 @@ fn is_settled(stream: &Stream, args: &Args<'_>, address: u64) -> bool {
         (Some((allocation, access)), Sink::Capture(capture)) => {
             !capture.has_conflict(allocation, access)
         }
-        // Other code's work on the stream is not among the hazards.
+        // The writes of a deferred task's temporaries are not among the hazards.
+        (Some(_), Sink::Scheduler(_)) => false,
+        // Nor is other code's work on the stream.
         _ if stream.queue.timeline.is_shared() => false,
         (Some((allocation, access)), _) => {
             let state = allocation.state.lock();

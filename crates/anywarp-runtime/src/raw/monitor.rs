@@ -190,6 +190,15 @@ impl ReusedRecord {
         FailureTag(pack(self.0.address(), number))
     }
 
+    /// Drops any report, so that it is not taken for a later run's.
+    ///
+    /// # Safety
+    ///
+    /// No kernel that has the record may be queued.
+    pub unsafe fn clear(&self) {
+        self.0.clear();
+    }
+
     /// Queues a small kernel that moves this record's report, if it has one, to the record of `tag`.
     ///
     /// # Safety

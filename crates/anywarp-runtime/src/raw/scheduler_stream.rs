@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anywarp_sys::Table;
 use parking_lot::Mutex;
@@ -16,13 +16,15 @@ use crate::driver::outside_capture;
 use crate::graph::DeferredWork;
 use crate::memory::Allocation;
 use crate::stream::{Deferred, Queue, Sink, Stream};
-use crate::{Device, Element, Result, Slice, SliceMut};
+use crate::{Buffer, Device, Element, Result, Slice, SliceMut};
 
 /// A stream whose work a scheduler orders. It makes slices that the runtime does not track, and that
 /// no other stream accepts.
 pub struct SchedulerStream {
     stream: Stream,
     allocation: Arc<Allocation>,
+    /// Whether none of the scheduler's own work is left on it.
+    is_idle: AtomicBool,
 }
 
 /// The idle streams that a device's schedulers have finished with. Making a flow's dozen, and destroying them, would
@@ -42,7 +44,7 @@ impl SchedulerStream {
     }
 
     /// A stream that queues nothing, and keeps its work for [`SchedulerStream::take_steps`]. That work
-    /// may use no memory but this value's slices.
+    /// may use no memory but this value's slices, and buffers that are allocated on the stream.
     pub fn deferring(device: &Device) -> Result<Self> {
         if let Some(reused) = Self::take_idle(device, true) {
             return Ok(reused);
@@ -66,7 +68,12 @@ impl SchedulerStream {
 
     fn of(stream: Stream) -> Self {
         let allocation = Allocation::scheduled(&stream);
-        Self { stream, allocation }
+        let is_idle = AtomicBool::new(matches!(stream.queue.sink, Sink::Scheduler(_)));
+        Self {
+            stream,
+            allocation,
+            is_idle,
+        }
     }
 
     /// The stream.
@@ -98,13 +105,47 @@ impl SchedulerStream {
         ranges.clone_into(&mut self.stream.queue.settled.lock());
     }
 
-    /// Replaces the contents of `steps` with the work deferred so far.
+    /// Spares the driver a question when this value is dropped.
+    ///
+    /// # Safety
+    ///
+    /// All that has been queued through this value must have finished, and no more may be.
+    pub unsafe fn note_idle(&self) {
+        let Queue {
+            timeline,
+            is_cloned,
+            ..
+        } = &*self.stream.queue;
+        let epoch = timeline.advance();
+        if !is_cloned.load(Ordering::Acquire) {
+            timeline.note_finished(epoch);
+            self.is_idle.store(true, Ordering::Release);
+        }
+    }
+
+    /// Whether the stream has no work left, and is in no capture.
+    fn can_be_reused(&self) -> bool {
+        let Stream {
+            device_state,
+            queue,
+        } = &self.stream;
+        // A buffer that was allocated on it is freed on it, even after `note_idle`.
+        if self.is_idle.load(Ordering::Acquire) && queue.timeline.has_finished_all_stamped() {
+            return queue.timeline.is_captured_elsewhere(queue.raw) == Ok(false);
+        }
+        // SAFETY: the stream is live.
+        let query = |driver: &Table| unsafe { driver.stream_query(queue.raw) };
+        outside_capture(&device_state.context, query).is_ok()
+    }
+
+    /// Replaces the contents of `steps` with the work deferred so far, and gives the buffers that were
+    /// allocated for it. The stream that runs the work must [claim](Stream::claim) those, before and after.
     #[inline]
-    pub fn take_steps(&self, steps: &mut Vec<DeferredWork>) -> Result<()> {
+    pub fn take_steps(&self, steps: &mut Vec<DeferredWork>) -> Result<Vec<Buffer<u8>>> {
         steps.clear();
         match &self.stream.queue.sink {
             Sink::Scheduler(deferred) => deferred.take(&self.stream, steps),
-            _ => Ok(()),
+            _ => Ok(Vec::new()),
         }
     }
 
@@ -133,19 +174,15 @@ impl SchedulerStream {
 impl Drop for SchedulerStream {
     fn drop(&mut self) {
         let _ = self.take_steps(&mut Vec::new());
-        let Stream {
-            device_state,
-            queue,
-        } = &self.stream;
+        let queue = &self.stream.queue;
         // This value holds the queue twice, and a buffer that was allocated on it holds it weakly.
         let is_ours_alone = (Arc::strong_count(queue), Arc::weak_count(queue)) == (2, 0)
             && Arc::strong_count(&self.allocation) == 1;
-        // SAFETY: the stream is live.
-        let query = |driver: &Table| unsafe { driver.stream_query(queue.raw) };
-        if !is_ours_alone || outside_capture(&device_state.context, query).is_err() {
+        if !is_ours_alone || !self.can_be_reused() {
             return;
         }
         queue.tag.store(0, Ordering::Relaxed);
+        queue.is_cloned.store(false, Ordering::Relaxed);
         queue.settled.lock().clear();
         queue.history.restart();
         // Until the next scheduler begins another epoch, the device's waits pass the stream by.

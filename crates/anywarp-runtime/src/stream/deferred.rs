@@ -2,13 +2,18 @@
 //!
 //! Launches are kept as they are. Anything else is captured by the driver. Once other code has been
 //! given the raw stream, it may queue work at any moment, so one capture then takes all that follows.
+//!
+//! The work may use the scheduler's slices, and *temporaries*: buffers that were allocated on this stream
+//! since the scheduler last took its steps. The scheduler gets those too, and orders them when it queues the work.
+
+use std::sync::Arc;
 
 use anywarp_sys::{CallError, Table};
 use parking_lot::Mutex;
 
 use crate::graph::{DeferredWork, GraphTemplate, begin_capture};
 use crate::module::KernelLaunch;
-use crate::{Error, Result, Stream, Uses};
+use crate::{Buffer, Error, Result, Stream, Uses};
 
 #[derive(Default)]
 pub(crate) struct Deferred(Mutex<State>);
@@ -16,6 +21,7 @@ pub(crate) struct Deferred(Mutex<State>);
 #[derive(Default)]
 struct State {
     steps: Vec<DeferredWork>,
+    temporaries: Vec<Buffer<u8>>,
     /// Set while the raw stream is out: the launches of the capture that is open, or why it could
     /// not begin.
     exposed: Option<Result<Vec<KernelLaunch>, CallError>>,
@@ -30,7 +36,7 @@ impl Deferred {
         uses: &Uses<'_>,
         launch: impl FnOnce() -> Result<KernelLaunch>,
     ) -> Result<()> {
-        require_scheduled(stream, uses)?;
+        self.require_scheduled(stream, uses)?;
         let launch = launch()?;
         let mut state = self.0.lock();
         match &mut state.exposed {
@@ -53,7 +59,7 @@ impl Deferred {
         uses: &Uses<'_>,
         enqueue: impl FnOnce(&Table) -> Result<(), CallError>,
     ) -> Result<()> {
-        require_scheduled(stream, uses)?;
+        self.require_scheduled(stream, uses)?;
         let was_exposed = self.expose(stream)?;
         let queued = stream.device_state.call(enqueue);
         match was_exposed {
@@ -77,16 +83,41 @@ impl Deferred {
         Ok(was_exposed)
     }
 
-    /// Swaps the steps so far into `steps`, which is empty.
+    pub(crate) fn add_temporary(&self, buffer: Buffer<u8>) {
+        self.0.lock().temporaries.push(buffer);
+    }
+
+    /// Swaps the steps so far into `steps`, which is empty, and gives their temporaries.
     #[inline]
-    pub(crate) fn take(&self, stream: &Stream, steps: &mut Vec<DeferredWork>) -> Result<()> {
+    pub(crate) fn take(
+        &self,
+        stream: &Stream,
+        steps: &mut Vec<DeferredWork>,
+    ) -> Result<Vec<Buffer<u8>>> {
         let mut state = self.0.lock();
         let ended = match state.exposed {
             Some(_) => state.end_capture(stream),
             None => Ok(()),
         };
         std::mem::swap(steps, &mut state.steps);
-        ended
+        let temporaries = std::mem::take(&mut state.temporaries);
+        ended.map(|()| temporaries)
+    }
+
+    #[inline]
+    fn require_scheduled(&self, stream: &Stream, uses: &Uses<'_>) -> Result<()> {
+        uses.require_allowed_on(stream)?;
+        let is_temporary = |(allocation, _)| {
+            let is_it = |buffer: &Buffer<u8>| Arc::ptr_eq(buffer.slice(..).allocation, allocation);
+            self.0.lock().temporaries.iter().any(is_it)
+        };
+        match uses.iter().all(is_temporary) {
+            true => Ok(()),
+            false => Err(Error::Capture(
+                "a batched or recorded task can use only the data that it declares, and buffers that it \
+                 allocates on its stream",
+            )),
+        }
     }
 }
 
@@ -102,16 +133,5 @@ impl State {
         template.keep(launches);
         self.steps.push(DeferredWork::Captured(template));
         Ok(())
-    }
-}
-
-#[inline]
-fn require_scheduled(stream: &Stream, uses: &Uses<'_>) -> Result<()> {
-    uses.require_allowed_on(stream)?;
-    match uses.iter().next() {
-        Some(_) => Err(Error::Capture(
-            "a batched or recorded task can use only the data that it declares",
-        )),
-        None => Ok(()),
     }
 }

@@ -34,6 +34,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anywarp_sys::{self as sys, CallError, Table};
 
@@ -55,7 +56,6 @@ use crate::{Device, Result, Uses};
 /// A queue of work that a device does in order, while the host goes on.
 ///
 /// Clones share the queue. Dropping the last one neither waits for its work nor cancels it.
-#[derive(Clone)]
 pub struct Stream {
     pub(crate) device_state: Arc<DeviceState>,
     pub(crate) queue: Arc<Queue>,
@@ -293,6 +293,13 @@ impl Drop for Queuing<'_> {
             state.note(self.queue, access, &stamp);
             state.queuing[usize::from(access.writes)] -= 1;
         }
+    }
+}
+
+impl Clone for Stream {
+    fn clone(&self) -> Self {
+        self.queue.is_cloned.store(true, Ordering::Release);
+        Self::from_parts(&self.device_state, &self.queue)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anywarp_sys::{self as sys, CallError};
 use parking_lot::Mutex;
@@ -25,6 +25,8 @@ pub(crate) struct Queue {
     pub(crate) tag: AtomicU64,
     /// The scheduler's memory that what is launched now may read before its predecessor has ended.
     pub(crate) settled: Mutex<Vec<Range<u64>>>,
+    /// Whether a `Stream` of it has been cloned, so that a scheduler may not know of all its work.
+    pub(crate) is_cloned: AtomicBool,
     ownership: Ownership,
 }
 
@@ -94,6 +96,7 @@ impl Queue {
             sink,
             tag: AtomicU64::new(0),
             settled: Mutex::default(),
+            is_cloned: AtomicBool::new(false),
             ownership: Ownership::Owned { _stream: stream },
         })
     }
@@ -112,6 +115,7 @@ impl Queue {
             sink: Sink::Driver,
             tag: AtomicU64::new(0),
             settled: Mutex::default(),
+            is_cloned: AtomicBool::new(false),
             ownership: Ownership::Borrowed {
                 streams: Arc::clone(&device_state.streams),
                 _owner: owner,

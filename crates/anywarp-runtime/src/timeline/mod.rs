@@ -114,6 +114,11 @@ impl Timeline {
         self.stamped.load(Ordering::Acquire)
     }
 
+    /// Whether all the work that the runtime has stamped is known to have finished.
+    pub(crate) fn has_finished_all_stamped(&self) -> bool {
+        self.has_finished(self.stamped())
+    }
+
     /// Ends the current epoch and returns it.
     pub(crate) fn advance(&self) -> u64 {
         self.epoch.fetch_add(1, Ordering::SeqCst)

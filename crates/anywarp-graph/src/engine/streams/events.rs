@@ -45,8 +45,9 @@ impl RecentEvents {
 
     /// The first event that follows the work `number`, if there is one.
     pub(super) fn after(&self, number: u64) -> Option<&RecordedEvent> {
-        let index = self.events.partition_point(|e| e.number < number);
-        self.events.get(index)
+        // It is nearly always one of the newest.
+        let newest_first = self.events.iter().rev();
+        newest_first.take_while(|e| e.number >= number).last()
     }
 
     /// Records an event after the work `number`. A full list gives up its oldest event for that.

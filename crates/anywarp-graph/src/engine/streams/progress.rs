@@ -35,8 +35,32 @@ impl StreamPool {
 
     /// Blocks until all work has finished. A failure on one stream does not skip the others.
     pub(in crate::engine) fn synchronize(&mut self) -> Result<()> {
+        let unfinished = self
+            .ends()
+            .into_iter()
+            .filter(|&end| !self.is_known_finished(end));
+        // Asking about a stream costs several times as much as making another wait for it. If this fails,
+        // each is still asked about below.
+        if unfinished.count() > 2 && self.fence().is_ok() {
+            let fence = self.note_work(StreamSlot::for_fences());
+            let _ = self.wait([fence]);
+        }
         let waits = self.ends().into_iter().map(|end| self.wait([end]));
         waits.fold(Ok(()), Result::and)
+    }
+
+    /// Tells the streams whose work has all finished. No more may be queued, but frees.
+    pub(in crate::engine) fn note_idle_streams(&self) {
+        for state in self
+            .streams
+            .iter()
+            .filter(|state| state.finished >= state.queued)
+        {
+            if let Some(open) = &state.open {
+                // SAFETY: all that the flow has queued there has an id, and has finished.
+                unsafe { open.stream.note_idle() };
+            }
+        }
     }
 
     /// Unless `id` is known to have finished, asks whether its event is reached, and notes a yes.
