@@ -54,7 +54,7 @@ static void run_mix(stf_cuda_kernel_handle kernel, int device, uint32_t salt, un
 }
 
 /* Ends a generic task by copying its second dependency to its first. */
-static void run_copy(stf_task_handle task) {
+static inline void run_copy(stf_task_handle task) {
     stf_task_enable_capture(task);
     stf_task_start(task);
     CUstream stream = stf_task_get_custream(task);
@@ -66,12 +66,12 @@ static void run_copy(stf_task_handle task) {
     stf_task_destroy(task);
 }
 
-static stf_pos4 blocked(stf_pos4 at, stf_dim4 size, stf_dim4 grid) {
+static inline stf_pos4 blocked(stf_pos4 at, stf_dim4 size, stf_dim4 grid) {
     stf_pos4 owner = {(int64_t)((uint64_t)at.x * grid.x / size.x), 0, 0, 0};
     return owner;
 }
 
-static void expect_error(const char *part) {
+static inline void expect_error(const char *part) {
     const char *message;
     EXPECT(anywarp_stf_error(NULL, &message) != 0, 1);
     EXPECT(strstr(message, part) != NULL, 1);

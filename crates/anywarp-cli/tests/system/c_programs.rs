@@ -75,6 +75,7 @@ programs! {
     flows: c cpp wsl three_devices;
     cccl_3_4: c cpp wsl three_devices;
     stress: c;
+    cccl_stress: c;
 }
 
 #[test]
@@ -169,7 +170,7 @@ fn built(compiler: &[&str], name: &str) -> Result<Harness> {
     let harness = Harness::new()?;
     let library = match name {
         "copies" => "kvbm_kernels",
-        "cccl_3_4" => CCCL,
+        "cccl_3_4" | "cccl_stress" => CCCL,
         _ => "anywarp",
     };
     build(&harness, compiler, name, &flags(&harness, library))?;

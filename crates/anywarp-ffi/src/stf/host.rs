@@ -123,9 +123,10 @@ unsafe fn queue(task: &mut Task, callback: HostCallback) -> Result<(), Cause> {
 extern "C" fn run(handle: *mut c_void) {
     let handle = Handle::from_pointer(handle);
     quietly(|| {
-        let callback = handle.host_call()?.callback;
+        // This keeps the user data even if the context ends meanwhile, as after a refused wait.
+        let call = handle.host_call()?;
         // SAFETY: whoever queued the call vouched for the callback.
-        unsafe { callback(handle) };
+        unsafe { (call.callback)(handle) };
         handle.take(|_| true).map(drop)
     });
 }
