@@ -55,6 +55,8 @@ pub(crate) fn compile(
             // On the oldest GPU that could run this code, the kernel takes other branches.
             pending.insert(target);
         } else if lowered.code.can_run() {
+            ir::check_register_pool(&lowered.code, kernel.block, min_blocks.unwrap_or(1))
+                .map_err(|message| Error::unsupported(kernel.span, message))?;
             pending.extend(others);
             pending.retain(|&other| other > target);
             bodies.push(print(lowered, name, kernel, min_blocks));

@@ -99,11 +99,12 @@ impl InlinePtx {
     }
 
     fn set_option(&mut self, option: &Ident) -> Result<()> {
-        let message = "choose one of the options `pure`, `readonly` and `whole_warp`";
+        let message = "choose one of the options `pure`, `readonly`, `whole_warp` and `until_true`";
         self.kind = match (self.kind, option.to_string().as_str()) {
             (AsmKind::Volatile, "pure") => AsmKind::Pure,
             (AsmKind::Volatile, "readonly") => AsmKind::Read,
             (AsmKind::Volatile, "whole_warp") => AsmKind::Matrix,
+            (AsmKind::Volatile, "until_true") => AsmKind::UntilTrue,
             _ => return Err(Error::new(option.span(), message)),
         };
         Ok(())

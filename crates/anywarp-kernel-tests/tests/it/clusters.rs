@@ -173,32 +173,6 @@ fn a_bad_bulk_copy_panics(device: Device) -> Result<()> {
     Ok(())
 }
 
-#[gpu_kernel(block_size = 64, blocks = 1)]
-fn panic_before_arriving(out: &mut [u32]) {
-    let [ready] = shared_mem![Mbarrier; 1];
-    if thread_idx_x() == 0 {
-        ready.init(1);
-    }
-    bar_sync();
-    if thread_idx_x() == 0 {
-        out[1] = 1;
-        ready.arrive();
-    } else if warp_idx() == 1 {
-        ready.wait(0);
-    }
-}
-
-/// On a GPU, this would never end.
-#[test]
-fn a_wait_for_a_thread_that_panicked_is_reported() -> Result<()> {
-    let device = Device::cpu()?;
-    let mut out = device.alloc_zeros(1)?;
-    let ran = panic_before_arriving::launch(&device, &mut out).and_then(|()| out.to_host());
-    let error = ran.unwrap_err().to_string();
-    assert!(error.contains("deadlock"), "{error}");
-    Ok(())
-}
-
 /// One warp fetches 16 by 16 elements and stores them transposed, and another writes those out.
 #[gpu_kernel(block_size = 64, blocks = 1)]
 fn transpose(x: &[u16], out: &mut [u16]) {

@@ -2,6 +2,7 @@
 
 mod advice;
 mod atomics;
+mod cancellation;
 mod clusters;
 mod collectives;
 mod dependent;

@@ -56,6 +56,24 @@ fn asks_for_no_gpu(out: &mut [bool]) {
     out[0] = sm_is::<80>();
 }
 
+#[gpu_kernel(block_size = 384, blocks = 1)]
+fn takes_too_many_registers() {
+    match warpgroup_idx() {
+        0 => setmaxnreg_dec::<40>(),
+        _ => setmaxnreg_inc::<240>(),
+    }
+}
+
+#[gpu_kernel(block_size = 384, blocks = 1)]
+fn may_keep_its_registers(gives: bool) {
+    if thread_idx_x() >= 128 {
+        setmaxnreg_inc::<232>();
+    } else if gives {
+        setmaxnreg_dec::<40>();
+    }
+    bar_sync();
+}
+
 mod own_types {
     use anywarp::gpu_kernel;
 

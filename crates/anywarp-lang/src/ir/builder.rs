@@ -58,6 +58,10 @@ impl Builder {
         self.code
     }
 
+    pub(crate) fn code(&self) -> &Code {
+        &self.code
+    }
+
     pub(crate) fn set_target(&mut self, target: Target) {
         self.code.queries = TargetQueries::new(target);
     }

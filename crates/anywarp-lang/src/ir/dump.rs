@@ -57,6 +57,9 @@ impl Code {
                     write!(f, "  ; message {} ({:?})", panic.message, panic.details)?
                 }
                 Opcode::Replay(id) => write!(f, ", replay{id}")?,
+                Opcode::Cancellable { point, replay } => {
+                    write!(f, ", replay{replay}  ; {point:?}")?
+                }
                 Opcode::Asm { requires, kind, .. } => write!(f, "  ; {kind:?}, {requires}")?,
                 _ => {}
             }

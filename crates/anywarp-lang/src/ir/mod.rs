@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod builder;
+mod cancellation;
 mod coalesce;
 mod convert;
 mod dump;
@@ -18,12 +19,14 @@ mod opcode;
 mod packing;
 mod passes;
 mod print;
+mod register_pool;
 mod report;
 mod target;
 mod types;
 mod warpgroup;
 
 pub(crate) use builder::{Builder, Checkpoint};
+pub(crate) use cancellation::{add_cancellation, warp_state_bytes};
 pub(crate) use coalesce::tie_operands;
 pub(crate) use early::prepare_early_start;
 pub(crate) use opcode::{
@@ -31,25 +34,27 @@ pub(crate) use opcode::{
 };
 pub(crate) use passes::{guard_matrices, optimise};
 pub(crate) use print::{KernelEntry, ParameterType, immediate, is_register_name, print_module};
-
-use crate::location::Location;
+pub(crate) use register_pool::check_register_pool;
 pub(crate) use report::{Details, Panic};
 pub(crate) use types::{PtxType, bits_type, memory_type, register_type, type_suffix};
 pub(crate) use warpgroup::{MAX_PENDING_GROUPS, Product, WarpgroupStep, expand_products};
 
+use crate::location::Location;
 use crate::scalar::{Number, Scalar};
 
 /// The code of one kernel. Block 0 is its entry.
 #[derive(Debug, Default)]
 pub(crate) struct Code {
     pub(crate) blocks: Vec<Block>,
-    /// Cold copies of stretches whose checks were hoisted; each ends in a failure.
+    /// Cold code after which a thread stops, such as copies of stretches whose checks were hoisted.
     pub(crate) replays: Vec<Vec<Instruction>>,
     pub(crate) registers: Vec<Class>,
     pub(crate) symbols: Vec<Symbol>,
     /// What the types in dynamic shared memory need, or 0.
     dynamic_shared_align: u64,
     pub(crate) queries: target::TargetQueries,
+    /// `None` unless a panic could leave other threads waiting.
+    cancellation: Option<cancellation::Cancellation>,
 }
 
 impl Code {

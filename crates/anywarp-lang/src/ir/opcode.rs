@@ -4,6 +4,7 @@ use std::fmt;
 
 use anywarp_ptx_syntax::{PtxVersion, Target};
 
+use super::cancellation::CancellationPoint;
 use super::{Panic, PtxType, Space, SymbolId, WarpgroupStep};
 use crate::scalar::Arithmetic;
 
@@ -86,6 +87,11 @@ pub(crate) enum Opcode {
     Panic(Panic),
     /// Leaves for the replay of this index unless its input is true.
     Replay(usize),
+    /// A wait that leaves for the replay of this index if another thread has panicked.
+    Cancellable {
+        point: CancellationPoint,
+        replay: usize,
+    },
 
     /// PTX that the library or the user spells out.
     Asm {
@@ -134,6 +140,8 @@ pub(crate) enum AsmKind {
     Volatile,
     /// `ptx_matrix!` is undefined unless all 32 lanes of the warp execute it.
     Matrix,
+    /// `options(until_true)` is repeated until its one result is true.
+    UntilTrue,
 }
 
 /// The registers that describe the launch. An axis is 0 for x, 1 for y, and 2 for z.
@@ -196,20 +204,33 @@ impl Opcode {
             Self::Load { .. } => Effect::Read,
             Self::Store { .. } => Effect::Write,
             Self::Shuffle(_) | Self::Ballot | Self::Printf | Self::DependencyWait => Effect::Sync,
-            Self::Warpgroup(_) => Effect::Sync,
+            Self::Warpgroup(_) | Self::Cancellable { .. } => Effect::Sync,
             Self::Check(_) | Self::Panic(_) | Self::Replay(_) => Effect::Exit,
             Self::Asm { kind, .. } => match kind {
                 AsmKind::Pure => Effect::Pure,
                 AsmKind::Read => Effect::Read,
                 AsmKind::Write | AsmKind::Atomic => Effect::Write,
-                AsmKind::Sync | AsmKind::Volatile | AsmKind::Matrix => Effect::Sync,
+                AsmKind::Sync | AsmKind::Volatile | AsmKind::Matrix | AsmKind::UntilTrue => {
+                    Effect::Sync
+                }
             },
+        }
+    }
+
+    /// What a cancellable wait repeats, or else the operation itself.
+    fn repeated(&self) -> &Self {
+        match self {
+            Self::Cancellable {
+                point: CancellationPoint::Retry(test),
+                ..
+            } => test,
+            _ => self,
         }
     }
 
     /// The oldest GPU that has this operation.
     pub(crate) fn requires(&self) -> Target {
-        match self {
+        match self.repeated() {
             Self::Asm { requires, .. } => *requires,
             Self::DependencyWait | Self::TensorMapAddress(_) => Target::baseline(90),
             _ => OLDEST_TARGET,
@@ -219,7 +240,7 @@ impl Opcode {
     /// The oldest version of PTX that has this operation.
     pub(crate) fn least_version(&self) -> PtxVersion {
         let of_target = self.requires().least_version();
-        match self {
+        match self.repeated() {
             Self::Asm {
                 version: Some(version),
                 ..
@@ -230,7 +251,11 @@ impl Opcode {
 
     /// Whether it may write to memory, at an address in any of its inputs.
     pub(crate) fn is_volatile(&self) -> bool {
-        matches!(self, Self::Asm { kind, .. } if *kind == AsmKind::Volatile)
+        self.is_asm(AsmKind::Volatile) || self.is_asm(AsmKind::UntilTrue)
+    }
+
+    pub(super) fn is_asm(&self, wanted: AsmKind) -> bool {
+        matches!(self, Self::Asm { kind, .. } if *kind == wanted)
     }
 
     /// The space of the address in its first input, if it stores there.
@@ -255,11 +280,15 @@ impl Opcode {
 
     /// Whether it changes how many registers the warp has.
     pub(crate) fn moves_registers(&self) -> bool {
-        self.statements().any(|it| it.starts_with("setmaxnreg"))
+        self.has_statement("setmaxnreg")
+    }
+
+    pub(super) fn has_statement(&self, start: &str) -> bool {
+        self.statements().any(|it| it.starts_with(start))
     }
 
     /// The statements that it spells out.
-    fn statements(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn statements(&self) -> impl Iterator<Item = &str> {
         let text = match self {
             Self::Asm { template, .. } => template.as_str(),
             _ => "",
@@ -270,7 +299,7 @@ impl Opcode {
     }
 
     pub(crate) fn needs_whole_warp(&self) -> bool {
-        matches!(self, Self::Asm { kind, .. } if *kind == AsmKind::Matrix)
+        self.is_asm(AsmKind::Matrix)
     }
 }
 
@@ -342,6 +371,7 @@ impl fmt::Display for Opcode {
             Self::Check(_) => f.write_str("check"),
             Self::Panic(_) => f.write_str("panic"),
             Self::Replay(_) => f.write_str("replay_unless"),
+            Self::Cancellable { .. } => f.write_str("cancellable"),
             Self::Asm { template, .. } => f.write_str(template),
         }
     }

@@ -5,9 +5,10 @@ use std::fmt::{Result, Write};
 
 use anywarp_ptx_syntax::{Header, PtxVersion};
 
+use super::cancellation::{CANCELLATION_REGISTERS, Cancellation, repeat_until_true};
 use super::report::{RAISE_REGISTERS, raise_routine};
+use super::{AsmKind, Location, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
 use super::{BlockId, Class, Code, DYNAMIC_SHARED, Effect, Exit, Instruction, Operand, Register};
-use super::{Location, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
 use crate::scalar::{Number, Scalar};
 
 /// The oldest version that modules state, which CUDA 11.0 introduced.
@@ -56,14 +57,18 @@ pub(crate) fn print_module(entry: &KernelEntry) -> String {
     }
     let is_dynamic_shared =
         |it: &Opcode| matches!(it, Opcode::AddressOf(SymbolId::DynamicShared, _));
-    if code.opcodes().any(is_dynamic_shared) {
+    if code.opcodes().any(is_dynamic_shared)
+        || code
+            .cancellation
+            .is_some_and(Cancellation::uses_dynamic_shared)
+    {
         let align = code.dynamic_shared_align();
         text += &format!(".extern .shared .align {align} .b8 {DYNAMIC_SHARED}[];\n");
     }
     if code.opcodes().any(|it| matches!(it, Opcode::Printf)) {
         text += VPRINTF_DECLARATION;
     }
-    Printer::new(code)
+    Printer::new(code, entry.block)
         .entry(entry, &mut text)
         .expect("writing to a string cannot fail");
     text
@@ -91,6 +96,7 @@ fn header(code: &Code) -> Header {
 
 struct Printer<'a> {
     code: &'a Code,
+    block: [u32; 3],
     text: String,
     /// Registers are numbered again as they appear, for each class apart.
     numbers: Vec<Option<usize>>,
@@ -105,9 +111,10 @@ struct Printer<'a> {
 const CLASSES: [(&str, &str); 4] = [("p", "pred"), ("h", "b16"), ("r", "b32"), ("d", "b64")];
 
 impl<'a> Printer<'a> {
-    fn new(code: &'a Code) -> Self {
+    fn new(code: &'a Code, block: [u32; 3]) -> Self {
         Self {
             code,
+            block,
             text: String::new(),
             numbers: vec![None; code.registers.len()],
             counts: [0; 4],
@@ -118,6 +125,9 @@ impl<'a> Printer<'a> {
     }
 
     fn entry(&mut self, entry: &KernelEntry, out: &mut String) -> Result {
+        if let Some(cancellation) = self.code.cancellation {
+            self.text += &cancellation.prologue(self.code, self.block);
+        }
         self.blocks()?;
         self.cold_paths()?;
 
@@ -162,6 +172,9 @@ impl<'a> Printer<'a> {
         if !self.failures.is_empty() {
             out.push_str(RAISE_REGISTERS);
         }
+        if self.code.cancellation.is_some() {
+            out.push_str(CANCELLATION_REGISTERS);
+        }
         for symbol in own {
             writeln!(out, "\t{};", declaration(symbol))?;
         }
@@ -184,7 +197,10 @@ impl<'a> Printer<'a> {
 
     fn exit(&mut self, exit: Exit, next: Option<BlockId>) -> Result {
         match exit {
-            Exit::Return | Exit::Unreachable => writeln!(self.text, "\tret;"),
+            Exit::Return | Exit::Unreachable => {
+                let end = self.code.cancellation.map_or("ret", Cancellation::end);
+                writeln!(self.text, "\t{end};")
+            }
             Exit::Jump(target) if Some(target) == next => Ok(()),
             Exit::Jump(target) => writeln!(self.text, "\tbra $block{target};"),
             Exit::Branch {
@@ -207,12 +223,13 @@ impl<'a> Printer<'a> {
 
     /// `trap` would destroy the context, so a failing thread notes its message and exits.
     fn cold_paths(&mut self) -> Result {
+        let stop = self.code.cancellation.map_or("exit", |_| "bra $stop");
         for (id, replay) in self.code.replays.iter().enumerate() {
             writeln!(self.text, "$replay{id}:")?;
             for instruction in replay {
                 self.instruction(instruction)?;
             }
-            writeln!(self.text, "\texit;")?;
+            writeln!(self.text, "\t{stop};")?;
         }
         let mut failures = Vec::from_iter(self.failures.clone());
         failures.sort_by_key(|&(_, label)| label);
@@ -226,7 +243,10 @@ impl<'a> Printer<'a> {
             if self.code.starts_early() {
                 writeln!(self.text, "\t{};", Opcode::DependencyWait)?;
             }
-            self.text += &raise_routine();
+            self.text += &raise_routine(stop);
+        }
+        if let Some(cancellation) = self.code.cancellation {
+            self.text += &cancellation.epilogue(self.code, self.block);
         }
         Ok(())
     }
@@ -279,18 +299,38 @@ impl<'a> Printer<'a> {
                 writeln!(self.text, "\tbra $fail{label};")
             }
             Opcode::Replay(id) => writeln!(self.text, "\t@!{} bra $replay{id};", operands[0]),
-            Opcode::Printf => writeln!(self.text, "\t{}", substitute(VPRINTF_CALL, &operands)),
-            Opcode::Asm { ref template, .. } if template.starts_with('{') => {
-                writeln!(self.text, "\t{}", substitute(template, &operands))
+            Opcode::Cancellable { ref point, replay } => {
+                let statement = |test: &Opcode| self.statement(test, &operands);
+                let text = point.print(replay, &operands, statement);
+                self.text.write_str(&text)
             }
-            Opcode::Asm { ref template, .. } if template.contains('$') => {
-                writeln!(self.text, "\t{};", substitute(template, &operands))
+            _ if opcode.is_asm(AsmKind::UntilTrue) => {
+                let test = self.statement(opcode, &operands);
+                self.text.write_str(&repeat_until_true(&test, &operands[0]))
             }
-            _ if operands.is_empty() => writeln!(self.text, "\t{opcode};"),
             _ => {
-                let operands = self.operand_syntax(opcode, &operands);
-                writeln!(self.text, "\t{opcode} {operands};")
+                let note = self
+                    .code
+                    .cancellation
+                    .map_or("", |it| it.note_after(opcode));
+                let statement = self.statement(opcode, &operands);
+                write!(self.text, "{statement}{note}")
             }
+        }
+    }
+
+    /// The lines of an operation that does not branch.
+    fn statement(&self, opcode: &Opcode, operands: &[String]) -> String {
+        match opcode {
+            Opcode::Printf => format!("\t{}\n", substitute(VPRINTF_CALL, operands)),
+            Opcode::Asm { template, .. } if template.starts_with('{') => {
+                format!("\t{}\n", substitute(template, operands))
+            }
+            Opcode::Asm { template, .. } if template.contains('$') => {
+                format!("\t{};\n", substitute(template, operands))
+            }
+            _ if operands.is_empty() => format!("\t{opcode};\n"),
+            _ => format!("\t{opcode} {};\n", self.operand_syntax(opcode, operands)),
         }
     }
 

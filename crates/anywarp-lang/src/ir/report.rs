@@ -25,16 +25,17 @@ pub(super) const RAISE_REGISTERS: &str = "\t.reg .b64 %offset, %first, %second, 
 ";
 
 /// PTX that reports the message at `%offset`, the values `%first` and `%second`, and the thread's
-/// position, unless another thread came first.
+/// position, unless another thread came first. It ends with the instruction `stop`.
 ///
 /// The record is in host memory, where an atomic crosses the bus once for each thread. So threads
 /// first look whether a report is there already. The atomic has the GPU's scope, since over
 /// PCIe a GPU has no system-wide atomics on host memory, and the host takes no part in it.
-pub(super) fn raise_routine() -> String {
+pub(super) fn raise_routine(stop: &str) -> String {
     // The routine addresses the message as `[%record]`.
     const { assert!(MESSAGE_OFFSET == 0) };
     format!(
         include_str!("raise.ptx"),
+        stop = stop,
         claim = CLAIM_OFFSET,
         first = VALUES_OFFSET,
         second = VALUES_OFFSET + 8,

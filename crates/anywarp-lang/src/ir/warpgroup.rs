@@ -210,7 +210,9 @@ impl Expansion<'_> {
         let drain = || bare(&wait_for_all(needs_commit), location);
         match instruction.opcode {
             Opcode::Panic(_) => self.instructions.push(drain()),
-            Opcode::Replay(id) => self.replays[id].insert(0, drain()),
+            Opcode::Replay(id) | Opcode::Cancellable { replay: id, .. } => {
+                self.replays[id].insert(0, drain())
+            }
             Opcode::Check(panic) => {
                 let fail = Instruction {
                     opcode: Opcode::Panic(panic),

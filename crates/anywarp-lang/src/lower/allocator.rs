@@ -67,6 +67,17 @@ impl Allocator {
         Ok(builder.with_constant(Arithmetic::Add, base, allocation.offset))
     }
 
+    /// The array and the offset of some shared memory that the compiler needs for itself.
+    pub(super) fn reserve_shared(
+        &mut self,
+        builder: &mut Builder,
+        bytes: u64,
+    ) -> Result<(SymbolId, u64)> {
+        let place = self.reserve(builder, Space::Shared, bytes.next_multiple_of(16), 16)?;
+        self.check_dynamic_shared()?;
+        Ok((place.symbol, place.offset))
+    }
+
     fn reserve(
         &mut self,
         builder: &mut Builder,

@@ -58,6 +58,11 @@ pub(super) fn lower_inline_ptx(lowerer: &mut Lowerer, asm: &InlineAsm) -> LowerR
     let tied = operands.iter().filter(|it| it.role == Role::InOut);
     let tied = tied.map(|it| it.count).sum();
 
+    if asm.kind == AsmKind::UntilTrue && (result_types != [Scalar::Bool] || tied > 0) {
+        let message = "with `until_true`, the only output is one `out(reg)` of type `bool`";
+        return Err(lowerer.unsupported(message));
+    }
+
     let opcode = Opcode::Asm {
         template: fill_template(&asm.pieces, &operands),
         requires: asm.requires,

@@ -92,7 +92,7 @@ use self::value::{Origin, Value};
 use crate::error::{Error, Result};
 use crate::hir::Body;
 use crate::infer;
-use crate::ir::{self, Code, Operand};
+use crate::ir::{self, Code, Operand, SymbolId};
 use crate::launch_size::{self, Counted};
 use crate::parameter::Parameter;
 use crate::program::Program;
@@ -143,26 +143,50 @@ pub(crate) fn kernel(program: &mut Program, kernel: &Kernel, target: Target) -> 
             }
             Err(Stop::Error(error)) => return Err(error.after(plan.take_error())),
             _ if let Some(error) = lowerer.emitter.plan.take_error() => return Err(error),
-            Ok(_) | Err(Stop::Diverged) => {
-                let shared_bytes = lowerer.emitter.allocator.overflow_bytes();
-                let (mut code, mut failures) = lowerer.emitter.finish();
-                let sizes = sizes(kernel, &args, &code);
-                ir::optimise(&mut code);
-                ir::guard_matrices(&mut code, |location| {
-                    failures.intern(location, "the tensor cores need every thread of the warp")
-                });
-                ir::expand_products(&mut code);
-                ir::tie_operands(&mut code);
-                return Ok(Lowered {
-                    code,
-                    params,
-                    failures: failures.into_vec(),
-                    shared_bytes,
-                    sizes,
-                });
-            }
+            Ok(_) | Err(Stop::Diverged) => return finish(lowerer.emitter, kernel, &args, params),
         }
     }
+}
+
+/// Runs the IR's passes on what has been emitted.
+fn finish(
+    mut emitter: Emitter,
+    kernel: &Kernel,
+    args: &[Value],
+    params: Vec<ir::ParameterType>,
+) -> Result<Lowered> {
+    let warp_states = reserve_warp_states(&mut emitter, kernel)?;
+    let shared_bytes = emitter.allocator.overflow_bytes();
+    let (mut code, mut failures) = emitter.finish();
+    let sizes = sizes(kernel, args, &code);
+    ir::optimise(&mut code);
+    ir::guard_matrices(&mut code, |location| {
+        failures.intern(location, "the tensor cores need every thread of the warp")
+    });
+    ir::add_cancellation(&mut code, warp_states);
+    ir::expand_products(&mut code);
+    ir::tie_operands(&mut code);
+    Ok(Lowered {
+        code,
+        params,
+        failures: failures.into_vec(),
+        shared_bytes,
+        sizes,
+    })
+}
+
+fn reserve_warp_states(emitter: &mut Emitter, kernel: &Kernel) -> Result<Option<(SymbolId, u64)>> {
+    let threads = kernel.block.iter().product();
+    let Some(bytes) = ir::warp_state_bytes(emitter.builder.code(), threads) else {
+        return Ok(None);
+    };
+    let place = emitter
+        .allocator
+        .reserve_shared(&mut emitter.builder, bytes);
+    place.map(Some).map_err(|limit| {
+        let message = format!("{limit}; leave {bytes} bytes for ending waits after a panic");
+        Error::unsupported(kernel.span, message)
+    })
 }
 
 fn sizes(kernel: &Kernel, args: &[Value], code: &Code) -> Vec<Option<Counted>> {

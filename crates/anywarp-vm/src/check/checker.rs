@@ -149,7 +149,7 @@ impl Checker {
             plain,
             region_states: Mutex::default(),
             releases: Mutex::default(),
-            findings: Findings::new(grid.launch.filter.cloned()),
+            findings: Findings::new(grid.launch.filter.cloned(), grid.abandoned.clone()),
         }))
     }
 

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::sites::SourceLine;
+use crate::exec::Abandoned;
 use crate::{FindingFilter, Report, ReportKind};
 
 /// The most findings that a launch returns.
@@ -58,6 +59,7 @@ struct Example {
 
 pub(super) struct Findings {
     filter: Option<FindingFilter>,
+    abandoned: Abandoned,
     state: Mutex<State>,
     /// Whether [`State::since`] is set. Workers ask often, and must not contend for the lock.
     has_pending: AtomicBool,
@@ -73,9 +75,10 @@ struct State {
 }
 
 impl Findings {
-    pub(super) fn new(filter: Option<FindingFilter>) -> Self {
+    pub(super) fn new(filter: Option<FindingFilter>, abandoned: Abandoned) -> Self {
         Self {
             filter,
+            abandoned,
             state: Mutex::default(),
             has_pending: AtomicBool::new(false),
         }
@@ -86,7 +89,7 @@ impl Findings {
         let mut state = self.state.lock();
         let is_past_last =
             state.pending.len() == MAX_PENDING && state.pending.keys().next_back() < Some(&key);
-        if is_past_last || state.taken.contains(&key) {
+        if is_past_last || state.taken.contains(&key) || self.abandoned.is_set() {
             return;
         }
         state.since.get_or_insert_with(Instant::now);

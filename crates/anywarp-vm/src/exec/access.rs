@@ -15,7 +15,7 @@ use super::row::{Lane, Row};
 use super::segment::Segment;
 use super::transfer::{self, Stride};
 use super::{pack, partial_word};
-use crate::ir::{Access, MemoryOrder, Reg};
+use crate::ir::{Access, MemoryOrder, Reg, Scope};
 use crate::simd::Simd;
 use crate::types::Space;
 use crate::{Region, RegionKind};
@@ -81,7 +81,7 @@ pub(super) fn load_once(
     })?;
     let words = transfer::read_once(&block.view(batch), access);
     if access.order != MemoryOrder::Weak {
-        note_poll(block, batch, words[0]);
+        note_poll(block, batch, words[0], may_await_host(access));
         block.notify(|| Event::Accessed)?;
     }
     let bits = access.element.bits() as usize;
@@ -172,18 +172,25 @@ fn move_batch(
             block,
             batch,
             buffer[first * usize::from(access.size)].into(),
+            may_await_host(access),
         );
     }
     block.notify(|| Event::Accessed)
 }
 
-pub(super) fn note_poll(block: &mut Block<'_>, batch: &Batch, value: u64) {
+/// A relaxed load whose scope is the GPU waits for another thread there, wherever its memory is. That
+/// is how a `#[gpu_kernel]` looks for a panic, which must not hide a deadlock.
+fn may_await_host(load: &Access) -> bool {
+    (load.order, load.scope) != (MemoryOrder::Relaxed, Scope::Device)
+}
+
+pub(super) fn note_poll(block: &mut Block<'_>, batch: &Batch, value: u64, may_await_host: bool) {
     let lane = block.batch_lanes(batch).first();
     let address = batch.segment.start + block.batch_offset(batch, lane);
     block.progress.addresses.resize(block.grid.shape.threads, 0);
     block.progress.addresses[lane] = address;
     block.progress.poll(address ^ value.rotate_right(8));
-    if batch.segment.space == Space::Global {
+    if may_await_host && batch.segment.space == Space::Global {
         let kind = block.region(&batch.segment).kind();
         block.progress.standstill.polls.watch_host |=
             matches!(kind, RegionKind::Pinned | RegionKind::Managed);

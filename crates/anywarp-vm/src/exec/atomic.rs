@@ -82,6 +82,7 @@ pub(super) fn execute(
                 block,
                 batch,
                 old.view::<u8>()[first * usize::from(access.size)].into(),
+                true,
             );
             block.notify(|| Event::Accessed)
         },

@@ -25,6 +25,9 @@ struct Arrivals {
     votes: Mask,
     /// Warps expected; 0 for all.
     expected: u32,
+    /// After a panic, one warp arrives again and again until the others have passed. A GPU counts each
+    /// time, and here the first opens the barrier.
+    is_forced: bool,
 }
 
 impl Barriers {
@@ -47,12 +50,15 @@ impl Barriers {
     /// The warps that pass a barrier now, if any do.
     fn quorum(&self, id: usize, live: &Mask, all: &Mask) -> Option<u32> {
         let Arrivals {
-            lanes, expected, ..
+            lanes,
+            expected,
+            is_forced,
+            ..
         } = &self.0[id];
         let whole = lanes
             .warps()
             .filter(|&warp| live.warp(warp) & !lanes.warp(warp) == 0);
-        let wanted = if *expected == 0 {
+        let wanted = if *expected == 0 || *is_forced {
             WARP
         } else {
             *expected as usize
@@ -62,7 +68,8 @@ impl Barriers {
             .fold(0u32, |warps, warp| warps | 1 << warp);
         let live = live.warp_bits();
         let none_to_come = live & !warps == 0 && (*expected == 0 || live != all.warp_bits());
-        (warps != 0 && (warps.count_ones() == *expected || none_to_come)).then_some(warps)
+        (warps != 0 && (warps.count_ones() == *expected || none_to_come || *is_forced))
+            .then_some(warps)
     }
 
     /// Takes these warps' lanes out of a barrier. Returns them, and those whose predicate held.
@@ -70,6 +77,7 @@ impl Barriers {
         let arrivals = &mut self.0[id];
         let arrived = arrivals.lanes.in_warps(warps);
         arrivals.lanes.remove(&arrived);
+        arrivals.is_forced = false;
         let votes = arrivals.votes.split_off(&arrived);
         (arrived, votes)
     }
@@ -148,6 +156,7 @@ pub(super) fn execute(
             .barriers
             .arrive(id, &lanes, &votes.split_off(&lanes), threads);
         if barrier.kind == BarrierKind::Arrive {
+            block.barriers.0[id].is_forced |= block.grid.abandoned.is_set();
             block.groups.make_ready(block.group_at(block.pc + 1, lanes));
         } else {
             block.wait(lanes, Wait::Barrier(id));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::abandon::Abandoned;
 use super::cluster::Clusters;
 use super::gang::Gangs;
 use super::link::Executable;
@@ -36,6 +37,7 @@ pub(crate) struct Grid<'a> {
     pub workspace: Option<Arc<Region>>,
     pub gangs: Gangs,
     pub(super) survived: SurvivedFaults,
+    pub abandoned: Abandoned,
     pub clusters: Clusters,
     /// Blocks to run, with a gang counting as one.
     pub blocks: u64,
@@ -90,6 +92,7 @@ impl<'a> Grid<'a> {
             }),
             gangs,
             survived: SurvivedFaults::default(),
+            abandoned: Abandoned::default(),
             clusters: Clusters::new(launch, program),
             blocks: gangs.count(),
         }

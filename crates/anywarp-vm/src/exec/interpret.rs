@@ -145,6 +145,7 @@ impl Block<'_> {
             Op::BulkOrder(order) => self.notify(|| Event::BulkOrder(*order))?,
             Op::ClusterBarrier(half) => return cluster::barrier(self, *half),
             Op::GridDependency(step) => self.notify(|| Event::GridDependency(*step))?,
+            Op::Abandon => self.grid.abandoned.set(),
             Op::Sleep => self.progress.poll(0),
             Op::Switch(targets) => return self.switch(src[0], targets),
             Op::Call(call) => return call::execute(self, call, src),

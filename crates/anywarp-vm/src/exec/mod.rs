@@ -14,8 +14,10 @@
 //! | `direct`, `forward`, `access`, `segment`, `batch`, `transfer`, `gather`, `pack`, `partial_word` | check and make loads and stores |
 //! | `atomic`, `barrier`, `bulk`, `collective`, `matrix`, `texture`, `warpgroup`, `call`, `builtin`, `special` | run the other instructions |
 //! | `progress`, `watchdog`, `deadlock` | tell waiting from working, and report a deadlock |
+//! | `abandon` | lets a kernel that has panicked wind down |
 //! | `observer`, `canonical` | tell the checker what happens |
 
+mod abandon;
 mod access;
 mod affine;
 mod alu;
@@ -65,6 +67,7 @@ mod watchdog;
 mod worker;
 
 pub(crate) use crate::simd::{Simd, prefetch, prefetch_to_write};
+pub(crate) use abandon::{ABANDON_EVENT, Abandoned};
 pub(crate) use alu::link_alu;
 pub(crate) use alu::mbarrier::BarrierState;
 pub(crate) use batch::{Batch, Intent, Pattern, Scatter};

@@ -12,6 +12,7 @@ use super::mask::{Mask, WARP};
 use super::observer::Event;
 use super::progress::Turn;
 use super::standstill;
+use super::warpgroup;
 use crate::ir::{Instruction, Op, Pc};
 
 impl<'a> Block<'a> {
@@ -193,6 +194,9 @@ impl<'a> Block<'a> {
         }
         self.groups.abandon_calls(lanes, &mut self.frames);
         collective::settle_collectives(self, lanes.warp_bits())?;
+        if self.grid.abandoned.is_set() {
+            warpgroup::settle_warpgroups(self);
+        }
         barrier::settle_barriers(self)
     }
 }

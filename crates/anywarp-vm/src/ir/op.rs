@@ -41,6 +41,8 @@ pub(crate) enum Op {
     GridDependency(GridDependency),
     /// Tells the scheduler that the threads are waiting for something.
     Sleep,
+    /// Says that the kernel has panicked.
+    Abandon,
     Jump(Pc),
     /// Goes to the first target where `src[0]` holds, and to the second elsewhere.
     Branch([Pc; 2]),

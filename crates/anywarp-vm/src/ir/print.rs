@@ -83,6 +83,7 @@ impl Display for Op {
             Self::Bulk(bulk) => write!(f, "cp.async.{bulk:?}"),
             Self::BulkOrder(order) => write!(f, "bulk.{order:?}"),
             Self::ClusterBarrier(half) => write!(f, "barrier.cluster.{half:?}"),
+            Self::Abandon => f.write_str("abandon"),
             Self::Sleep => f.write_str("sleep"),
             Self::Jump(target) => write!(f, "jump {target}"),
             Self::Branch(targets) => write!(f, "branch {targets:?}"),

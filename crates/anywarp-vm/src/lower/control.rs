@@ -8,6 +8,7 @@ use super::globals::Global;
 use super::operands::{Fit, Part};
 use super::scope::{Binding, Place, Places};
 use crate::error::Result;
+use crate::exec::ABANDON_EVENT;
 use crate::ir::{Alu, Builtin, Call, FunctionId, Op, Reg};
 use crate::syntax::{Declaration, Operand};
 use crate::types::Type;
@@ -68,9 +69,11 @@ pub(super) fn emit_return(builder: &mut Builder<'_, '_>) {
     );
 }
 
-/// Profiler events, register budgets, and the overlap of launches, which never overlap here.
-pub(super) fn no_effect(builder: &mut Builder<'_, '_>) -> Result<()> {
-    builder.modifiers.hints(&["mask"]);
+/// `pmevent`, which has no effect unless it is the one by which a kernel says that it has panicked.
+pub(super) fn profiler_event(builder: &mut Builder<'_, '_>) -> Result<()> {
+    if builder.modifiers.flag("mask") && builder.immediate(0)? == ABANDON_EVENT {
+        builder.code.emit(Op::Abandon, &[], &[]);
+    }
     Ok(())
 }
 

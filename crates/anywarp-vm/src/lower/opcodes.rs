@@ -146,7 +146,7 @@ fn row(name: &str) -> Option<std::result::Result<Opcode, &'static str>> {
         "alloca" => computes(control::alloca),
         "stacksave" => computes(control::stacksave),
         "stackrestore" => computes(control::stackrestore),
-        "pmevent" => computes(control::no_effect),
+        "pmevent" => computes(control::profiler_event),
         "griddepcontrol" => computes(sync::grid_dependency).sm(90),
 
         "bar" => computes(|b| sync::barrier(b, true)),

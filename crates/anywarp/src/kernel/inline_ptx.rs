@@ -45,6 +45,7 @@ use super::{Primitive, device_only};
 /// | `options(pure)` | Its outputs depend on its inputs alone, so it may be moved, merged or removed |
 /// | `options(readonly)` | It may also read memory, and is removed if its outputs are unused |
 /// | `options(whole_warp)` | Like none, but the kernel panics here if a lane of the warp has returned |
+/// | `options(until_true)` | Like none, but repeated until its one output, a `bool`, is true. Another thread's panic ends the wait |
 /// | `requires(sm_90a)`, `requires(sm_89, ptx = 8.4)` | The oldest GPU and version of PTX that have these instructions. The defaults are sm_70, and the first version with the target, or 7.0 |
 ///
 /// # Safety

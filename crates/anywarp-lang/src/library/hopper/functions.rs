@@ -55,12 +55,20 @@ fn check_register_count(count: u32) {
 
 pub fn setmaxnreg_inc<const REGISTERS: u32>() {
     check_register_count(REGISTERS);
-    ptx_asm!("setmaxnreg.inc.sync.aligned.u32 {};", const REGISTERS, requires(sm_90a));
+    ptx_sync!(
+        sm_90a,
+        "setmaxnreg.inc.sync.aligned.u32",
+        REGISTERS as usize
+    );
 }
 
 pub fn setmaxnreg_dec<const REGISTERS: u32>() {
     check_register_count(REGISTERS);
-    ptx_asm!("setmaxnreg.dec.sync.aligned.u32 {};", const REGISTERS, requires(sm_90a));
+    ptx_sync!(
+        sm_90a,
+        "setmaxnreg.dec.sync.aligned.u32",
+        REGISTERS as usize
+    );
 }
 
 pub fn fence_proxy_async() {

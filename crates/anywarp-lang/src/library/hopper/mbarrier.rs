@@ -82,27 +82,29 @@ impl Mbarrier {
         is_complete
     }
 
-    /// The loop is inside the PTX, so that the compiler's passes see straight code.
+    /// The loop is inside one instruction, so that the compiler's passes see straight code.
     pub fn wait(&self, phase: u32) {
         self.require_own();
+        let is_complete: bool;
         ptx_asm!(
-            ".reg .pred complete;",
-            "again: mbarrier.try_wait.parity.shared::cta.b64 complete, [{}], {};",
-            "@!complete bra again;",
+            "mbarrier.try_wait.parity.shared::cta.b64 {}, [{}], {};",
+            out(reg) is_complete,
             in(shared) self,
             in(reg) phase % 2,
+            options(until_true),
             requires(sm_90),
         );
     }
 
     pub fn wait_cluster(&self, phase: u32) {
         self.require_own();
+        let is_complete: bool;
         ptx_asm!(
-            ".reg .pred complete;",
-            "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 complete, [{}], {};",
-            "@!complete bra again;",
+            "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 {}, [{}], {};",
+            out(reg) is_complete,
             in(shared) self,
             in(reg) phase % 2,
+            options(until_true),
             requires(sm_90, ptx = 8.0),
         );
     }

@@ -79,14 +79,24 @@ fn converge(block: &mut Block<'_>) -> Continuation {
         return Continuation::Next;
     }
     block.wait(active, Wait::Warpgroup);
+    settle_warpgroups(block);
+    Continuation::Dispersed
+}
+
+/// Releases the warpgroups whose threads have all come. After a panic, some may never.
+pub(super) fn settle_warpgroups(block: &mut Block<'_>) {
     let mut arrived = Mask::default();
     for waiter in block.groups.waiting() {
         if waiter.cause == Wait::Warpgroup {
             arrived.add(&waiter.group.lanes);
         }
     }
+    if block.grid.abandoned.is_set() {
+        let mut exited = block.grid.shape.all.clone();
+        exited.remove(&block.live);
+        arrived.add(&exited);
+    }
     block.release(Wait::Warpgroup, &whole_warpgroups(&arrived), |_, _| [0; 2]);
-    Continuation::Dispersed
 }
 
 fn multiply(
@@ -97,6 +107,13 @@ fn multiply(
 ) -> ExecResult {
     let mut strays = block.registers.active.clone();
     strays.remove(&whole_warpgroups(&block.registers.active));
+    if !strays.is_empty() && block.grid.abandoned.is_set() {
+        // The sums are undefined, and the launch has already failed.
+        for &sum in dst {
+            block.registers.set_uniform(sum, 0);
+        }
+        return Ok(());
+    }
     if !strays.is_empty() {
         let message = "all 128 threads of a warpgroup must run the same `wgmma`";
         return Err(block.fault(ReportKind::Barrier, strays.first(), message));

@@ -37,7 +37,8 @@ pub fn setmaxnreg_dec<const REGISTERS: u32>() {
     device_only("setmaxnreg_dec")
 }
 
-/// Waits until other warpgroups have given up enough registers, and takes `REGISTERS` a thread.
+/// Waits until other warpgroups have given up enough registers, and takes `REGISTERS` a thread. A kernel
+/// does not compile unless `warpgroup_idx()` and constants show that there will be enough.
 #[track_caller]
 pub fn setmaxnreg_inc<const REGISTERS: u32>() {
     device_only("setmaxnreg_inc")

@@ -223,14 +223,15 @@ fn wait_for<const WGMMA: bool>(barrier: &Mbarrier, phase: u32) {
     if WGMMA {
         return barrier.wait(phase);
     }
+    let _is_complete: bool;
     // SAFETY: it only reads the barrier.
     unsafe {
         ptx_asm!(
-            ".reg .pred complete;",
-            "again: mbarrier.test_wait.parity.shared.b64 complete, [{}], {};",
-            "@!complete bra again;",
+            "mbarrier.test_wait.parity.shared.b64 {}, [{}], {};",
+            out(reg) _is_complete,
             in(shared) barrier,
             in(reg) phase % 2,
+            options(until_true),
             requires(sm_80, ptx = 7.1),
         );
     }
