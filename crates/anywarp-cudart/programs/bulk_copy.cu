@@ -165,6 +165,6 @@ int main() {
     }
 
   int form = 0;
-#define TRY(T, op) try_reduction<T>(form++, op);
-  REDUCTIONS(TRY)
+#define TRY_REDUCTION(T, op) try_reduction<T>(form++, op);
+  REDUCTIONS(TRY_REDUCTION)
 }

@@ -327,13 +327,14 @@ void refusals() {
   auto format = cudaCreateChannelDesc<float>();
   cudaArray_t made;
   const unsigned CUBEMAP = cudaArrayCubemap, LAYERS = CUBEMAP | cudaArrayLayered;
-#define TRY(w, h, d, flags)                                                                                 \
+#define TRY_ARRAY(w, h, d, flags)                                                                           \
   std::printf("%s: %d\n", #w " by " #h " by " #d ", " #flags, cudaMalloc3DArray(&made, &format, {w, h, d}, flags)); \
   cudaGetLastError();
-  TRY(4, 2, 6, CUBEMAP) TRY(4, 4, 0, CUBEMAP) TRY(4, 4, 5, CUBEMAP) TRY(4, 4, 12, CUBEMAP) TRY(4, 0, 6, CUBEMAP)
-  TRY(4, 4, 6, LAYERS) TRY(4, 4, 8, LAYERS) TRY(4, 4, 0, LAYERS) TRY(1, 1, 2046, LAYERS) TRY(1, 1, 2052, LAYERS)
-  TRY(1, 1, 12276, LAYERS) TRY(1, 1, 12282, LAYERS) TRY(32769, 32769, 6, CUBEMAP) TRY(4, 4, 6,
-       CUBEMAP | cudaArrayTextureGather)
+  TRY_ARRAY(4, 2, 6, CUBEMAP) TRY_ARRAY(4, 4, 0, CUBEMAP) TRY_ARRAY(4, 4, 5, CUBEMAP)
+  TRY_ARRAY(4, 4, 12, CUBEMAP) TRY_ARRAY(4, 0, 6, CUBEMAP) TRY_ARRAY(4, 4, 6, LAYERS)
+  TRY_ARRAY(4, 4, 8, LAYERS) TRY_ARRAY(4, 4, 0, LAYERS) TRY_ARRAY(1, 1, 2046, LAYERS)
+  TRY_ARRAY(1, 1, 2052, LAYERS) TRY_ARRAY(1, 1, 12276, LAYERS) TRY_ARRAY(1, 1, 12282, LAYERS)
+  TRY_ARRAY(32769, 32769, 6, CUBEMAP) TRY_ARRAY(4, 4, 6, CUBEMAP | cudaArrayTextureGather)
   for (unsigned levels : {0, 3, 10}) {
     cudaMipmappedArray_t levelled;
     int status = cudaMallocMipmappedArray(&levelled, &format, {4, 4, 0}, levels), count = 0;

@@ -129,6 +129,14 @@ CUtensorMap tensor_map(CUtensorMapDataType type, T* base, vector<int> sizes, vec
   return map;
 }
 
+// Changes the program's default `Map` of `memory`, and prints the status of encoding it into `map`.
+#define TRY(...)                                                  \
+  {                                                               \
+    Map m{memory.p};                                              \
+    __VA_ARGS__;                                                  \
+    std::printf("encode %s: %d\n", #__VA_ARGS__, m.encode(&map)); \
+  }
+
 template <class... P, class... A>
 cudaError_t launch_clusters(void (*kernel)(P...), dim3 grid, dim3 cluster, int threads, size_t shared,
                             const A&... args) {

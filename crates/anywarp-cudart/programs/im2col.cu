@@ -108,12 +108,6 @@ void copy(Op op, const Form& f) {
 void refusals() {
   Buffer<char> memory(1 << 16);
   CUtensorMap map;
-#define TRY(...)                                                  \
-  {                                                               \
-    Map m{memory.p};                                              \
-    __VA_ARGS__;                                                  \
-    std::printf("encode %s: %d\n", #__VA_ARGS__, m.encode(&map)); \
-  }
   TRY(m.rank = 2) TRY(m.rank = 3) TRY(m.rank = 5) TRY(m.rank = 6) TRY(m.type = 12) TRY(m.type = 13)
   TRY(m.base = nullptr) TRY(m.base = memory.p + 8) TRY(m.dims[3] = 0) TRY(m.dims[1] = 1ull << 32) TRY(m.strides[0] = 40)
   TRY(m.dims[1] = 1ull << 31) TRY(m.dims[1] = (1ull << 31) - 1) TRY(m.dims[3] = 1ull << 32)

@@ -150,12 +150,6 @@ void convert(const char* name, CUtensorMapDataType type) {
 void refusals() {
   Buffer<char> memory(1 << 16);
   CUtensorMap map;
-#define TRY(...)                                                  \
-  {                                                               \
-    Map m{memory.p};                                              \
-    __VA_ARGS__;                                                  \
-    std::printf("encode %s: %d\n", #__VA_ARGS__, m.encode(&map)); \
-  }
   TRY(m.rank = 0) TRY(m.rank = 5) TRY(m.rank = 6) TRY(m.type = 12) TRY(m.type = 13) TRY(m.type = 99)
   TRY(m.base = nullptr) TRY(m.base = memory.p + 8) TRY(m.base = memory.p + 16)
   TRY(m.dims[1] = 0) TRY(m.dims[2] = 1ull << 32) TRY(m.dims[2] = (1ull << 32) + 1) TRY(m.dims[0] = 3)
