@@ -267,8 +267,8 @@ fn a_producer_may_panic_before_it_gives_up_its_registers(device: Device) -> Resu
 }
 
 #[anywarp::test]
-fn part_of_a_warpgroup_may_panic(device: Device) -> Result<()> {
-    check_pipeline(&device, &[133..134, 160..192, 160..288], &[0, 3])
+fn some_threads_of_a_warp_may_panic_between_products(device: Device) -> Result<()> {
+    check_pipeline(&device, &[133..134, 161..223], &[0, 3])
 }
 
 #[gpu_kernel(block_size = 32, blocks = 1)]

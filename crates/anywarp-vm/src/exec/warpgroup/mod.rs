@@ -83,7 +83,8 @@ fn converge(block: &mut Block<'_>) -> Continuation {
     Continuation::Dispersed
 }
 
-/// Releases the warpgroups whose threads have all come. After a panic, some may never.
+/// Releases the warpgroups whose threads have all come. After a panic, a warp that has lost some
+/// threads counts as whole, as it does on an H100.
 pub(super) fn settle_warpgroups(block: &mut Block<'_>) {
     let mut arrived = Mask::default();
     for waiter in block.groups.waiting() {
@@ -92,7 +93,7 @@ pub(super) fn settle_warpgroups(block: &mut Block<'_>) {
         }
     }
     if block.grid.abandoned.is_set() {
-        let mut exited = block.grid.shape.all.clone();
+        let mut exited = block.grid.shape.all.in_warps(block.live.warp_bits());
         exited.remove(&block.live);
         arrived.add(&exited);
     }
