@@ -10,6 +10,7 @@
 mod arithmetic;
 mod builder;
 mod cancellation;
+mod checks;
 mod coalesce;
 mod convert;
 mod dump;

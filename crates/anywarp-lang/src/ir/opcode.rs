@@ -87,6 +87,8 @@ pub(crate) enum Opcode {
     Panic(Panic),
     /// Leaves for the replay of this index unless its input is true.
     Replay(usize),
+    /// Goes on after the next [`Opcode::Replay`] if its input is true. Only arithmetic lies between.
+    SkipTest,
     /// A wait that leaves for the replay of this index if another thread has panicked.
     Cancellable {
         point: CancellationPoint,
@@ -205,7 +207,7 @@ impl Opcode {
             Self::Store { .. } => Effect::Write,
             Self::Shuffle(_) | Self::Ballot | Self::Printf | Self::DependencyWait => Effect::Sync,
             Self::Warpgroup(_) | Self::Cancellable { .. } => Effect::Sync,
-            Self::Check(_) | Self::Panic(_) | Self::Replay(_) => Effect::Exit,
+            Self::Check(_) | Self::Panic(_) | Self::Replay(_) | Self::SkipTest => Effect::Exit,
             Self::Asm { kind, .. } => match kind {
                 AsmKind::Pure => Effect::Pure,
                 AsmKind::Read => Effect::Read,
@@ -371,6 +373,7 @@ impl fmt::Display for Opcode {
             Self::Check(_) => f.write_str("check"),
             Self::Panic(_) => f.write_str("panic"),
             Self::Replay(_) => f.write_str("replay_unless"),
+            Self::SkipTest => f.write_str("skip_test_if"),
             Self::Cancellable { .. } => f.write_str("cancellable"),
             Self::Asm { template, .. } => f.write_str(template),
         }

@@ -1,15 +1,12 @@
 //! Passes over the IR. The driver's JIT does the general optimisation; these do what it
 //! cannot, and keep the text short for readers and for the CPU device.
 
-use std::collections::HashSet;
 use std::mem;
 
+use super::checks::hoist_checks;
 use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
 use super::{Location, Opcode, PtxType, Relation};
-use crate::scalar::{Arithmetic, Scalar};
-
-/// Hoisting more checks than this at once holds too many indices in registers.
-const CHECKS_PER_BRANCH: usize = 16;
+use crate::scalar::Scalar;
 
 pub(crate) fn optimise(code: &mut Code) {
     remove_dead_code(code);
@@ -29,7 +26,7 @@ pub(super) fn input_registers(instruction: &Instruction) -> impl Iterator<Item =
         .filter_map(|input| input.register())
 }
 
-fn is_removable(instruction: &Instruction) -> bool {
+pub(super) fn is_removable(instruction: &Instruction) -> bool {
     matches!(
         instruction.effect(),
         Effect::Pure | Effect::Read | Effect::Move
@@ -94,6 +91,14 @@ fn skip_empty_blocks(code: &mut Code) {
     for block in &mut code.blocks {
         for target in successors(&mut block.exit) {
             *target = destination[*target];
+        }
+        // NVIDIA's assembler can crash on a conditional branch to the next instruction.
+        if let Exit::Branch {
+            then, otherwise, ..
+        } = block.exit
+            && then == otherwise
+        {
+            block.exit = Exit::Jump(then);
         }
     }
 }
@@ -161,102 +166,6 @@ fn merge_blocks(code: &mut Code) {
             code.blocks[id].exit = mem::replace(&mut code.blocks[target].exit, Exit::Unreachable);
         }
     }
-}
-
-/// Tests a stretch's checks together, ahead of its loads and stores.
-///
-/// The JIT moves no load across a branch, so a check before each would make a thread wait for
-/// memory once per load. If the joint test fails, the thread runs a cold copy of the stretch as it
-/// was written, so the same stores happen and the same check fails as in Rust.
-fn hoist_checks(code: &mut Code) {
-    for id in 0..code.blocks.len() {
-        let instructions = mem::take(&mut code.blocks[id].instructions);
-        let mut rest = instructions.as_slice();
-        while !rest.is_empty() {
-            let (stretch, after) = rest.split_at(stretch_len(rest));
-            let hoisted = hoist(code, stretch);
-            code.blocks[id].instructions.extend(hoisted);
-            rest = after;
-        }
-    }
-}
-
-/// The length of the longest prefix that ends in a check, and whose checks need only arithmetic.
-/// Without one, the length of a prefix that has no check at all.
-fn stretch_len(instructions: &[Instruction]) -> usize {
-    let mut from_memory = HashSet::<Register>::new();
-    let mut checks = Vec::new();
-    let mut end = instructions.len();
-    for (position, instruction) in instructions.iter().enumerate() {
-        let waits = input_registers(instruction).any(|input| from_memory.contains(&input));
-        match instruction.effect() {
-            _ if instruction.is_check() && (waits || checks.len() == CHECKS_PER_BRANCH) => {
-                end = position;
-                break;
-            }
-            _ if instruction.is_check() => checks.push(position),
-            Effect::Sync | Effect::Move => {
-                end = position + 1;
-                break;
-            }
-            Effect::Pure if !waits => {}
-            _ => from_memory.extend(&instruction.results),
-        }
-    }
-    checks.last().map_or(end, |last| last + 1)
-}
-
-fn hoist(code: &mut Code, stretch: &[Instruction]) -> Vec<Instruction> {
-    let checks: Vec<_> = stretch.iter().filter(|it| it.is_check()).collect();
-    let [first, others @ ..] = checks.as_slice() else {
-        return stretch.to_vec();
-    };
-    if others.is_empty() {
-        return stretch.to_vec();
-    }
-
-    let (early, late) = split_needed(stretch, Instruction::is_check);
-    let mut hoisted: Vec<_> = early.into_iter().filter(|it| !it.is_check()).collect();
-    let mut all_pass = first.inputs[0];
-    for check in others {
-        let result = code.register(Class::Predicate);
-        hoisted.push(Instruction {
-            opcode: Opcode::Integer(Arithmetic::And, PtxType::Pred),
-            results: vec![result],
-            inputs: vec![all_pass, check.inputs[0]],
-
-            location: check.location,
-        });
-        all_pass = Operand::Register(result, Scalar::Bool);
-    }
-    hoisted.push(Instruction {
-        opcode: Opcode::Replay(code.replays.len()),
-        results: Vec::new(),
-        inputs: vec![all_pass],
-        location: first.location,
-    });
-    hoisted.extend(late);
-    code.replays
-        .push(split_needed(stretch, |it| !is_removable(it)).0);
-    hoisted
-}
-
-/// Splits a stretch into the `wanted` instructions with all that they need, and the rest.
-fn split_needed(
-    stretch: &[Instruction],
-    wanted: impl Fn(&Instruction) -> bool,
-) -> (Vec<Instruction>, Vec<Instruction>) {
-    let mut registers = HashSet::new();
-    let (mut needed, mut rest): (Vec<_>, Vec<_>) = stretch.iter().rev().cloned().partition(|it| {
-        let needed = wanted(it) || it.results.iter().any(|result| registers.contains(result));
-        if needed {
-            registers.extend(input_registers(it));
-        }
-        needed
-    });
-    needed.reverse();
-    rest.reverse();
-    (needed, rest)
 }
 
 /// Makes a warp panic before a matrix instruction if one of its lanes has exited, because the ISA

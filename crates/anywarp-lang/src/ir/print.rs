@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::{Result, Write};
+use std::mem;
 
 use anywarp_ptx_syntax::{Header, PtxVersion};
 
@@ -105,6 +106,8 @@ struct Printer<'a> {
     failures: HashMap<(Panic, &'a [Operand]), usize>,
     files: Vec<&'static str>,
     location: Location,
+    /// Whether an [`Opcode::SkipTest`] still needs its label.
+    is_skipping: bool,
 }
 
 /// The prefix and type of each [`Class`].
@@ -121,6 +124,7 @@ impl<'a> Printer<'a> {
             failures: HashMap::new(),
             files: source_files(code),
             location: Location::default(),
+            is_skipping: false,
         }
     }
 
@@ -298,7 +302,18 @@ impl<'a> Printer<'a> {
                 let label = self.failure_label(panic, &instruction.inputs);
                 writeln!(self.text, "\tbra $fail{label};")
             }
-            Opcode::Replay(id) => writeln!(self.text, "\t@!{} bra $replay{id};", operands[0]),
+            Opcode::SkipTest => {
+                self.is_skipping = true;
+                writeln!(self.text, "\t{{\n\t@{} bra $tested;", operands[0])
+            }
+            Opcode::Replay(id) => {
+                let label = if mem::take(&mut self.is_skipping) {
+                    "$tested:\n\t}\n"
+                } else {
+                    ""
+                };
+                write!(self.text, "\t@!{} bra $replay{id};\n{label}", operands[0])
+            }
             Opcode::Cancellable { ref point, replay } => {
                 let statement = |test: &Opcode| self.statement(test, &operands);
                 let text = point.print(replay, &operands, statement);

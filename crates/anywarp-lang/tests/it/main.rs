@@ -106,6 +106,12 @@ fn indices_known_to_be_in_bounds_are_not_checked() {
 }
 
 #[test]
+fn a_branch_whose_sides_meet_at_once_is_a_jump() {
+    let text = ptx("fn f(x: &mut [u32], n: u32) { if n > 1 { let _unused = n + 1; } x[0] = n; }");
+    assert!(!text.contains("bra $block"), "{text}");
+}
+
+#[test]
 fn an_array_needs_memory_only_for_a_run_time_index() {
     let with_index = |index| {
         ptx(&format!(
