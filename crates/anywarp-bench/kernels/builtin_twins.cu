@@ -112,6 +112,16 @@ KERNEL(multiply_tf32) {
     out[rank()] = sums[0][0] + sums[1][1] + sums[2][2] + sums[3][3];
 }
 
+KERNEL(multiply_fp8) {
+    uint4 v = x[rank()];
+    for (uint32_t* it : {&v.x, &v.y, &v.z, &v.w}) *it &= 0x3f3f3f3f;
+    float sums[4][4] = {{0, 0, 0, 0}, {1, 1, 1, 1}, {2, 2, 2, 2}, {3, 3, 3, 3}};
+    for (uint32_t round = 0; round < rounds; round++) {
+        for (auto& c : sums) MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f", c, v);
+    }
+    out[rank()] = sums[0][0] + sums[1][1] + sums[2][2] + sums[3][3];
+}
+
 KERNEL(add_pairs) {
     __shared__ __nv_bfloat162 cells[256];
     cells[threadIdx.x] = __float2bfloat162_rn(0);

@@ -19,11 +19,10 @@ q4_0_gemv(Matrix matrix, const float* __restrict__ x, const float* __restrict__ 
     float sum = 0;
     for (unsigned at = threadIdx.x % 32; at < matrix.row_blocks; at += 32) {
         Block block = blocks[at];
-        const float* column = x + (size_t)(at / 32) * 1024 + threadIdx.x % 32;
         float dot = 0;
         for (int i = 0; i < 16; i++) {
-            dot = fmaf((block.nibbles[i] & 15) - 8, column[i * 32], dot);
-            dot = fmaf((block.nibbles[i] >> 4) - 8, column[(i + 16) * 32], dot);
+            dot = fmaf((block.nibbles[i] & 15) - 8, x[i * matrix.row_blocks + at], dot);
+            dot = fmaf((block.nibbles[i] >> 4) - 8, x[(i + 16) * matrix.row_blocks + at], dot);
         }
         sum = fmaf(__half2float(block.scale), dot, sum);
     }
@@ -51,14 +50,10 @@ particles(const Particle* __restrict__ from, Particle* to, float step) {
     to[i] = particle;
 }
 
-struct Chosen {
-    unsigned experts[8];
-};
-
 extern "C" __global__ void __launch_bounds__(256)
-experts(const float* const* __restrict__ table, Chosen chosen, float* y) {
+experts(const float* const* __restrict__ table, unsigned count, float* y) {
     unsigned i = blockIdx.x * 256 + threadIdx.x;
     float sum = 0;
-    for (unsigned expert : chosen.experts) sum += __ldg(&table[expert][i]);
+    for (unsigned expert = 0; expert < count; expert++) sum += __ldg(&table[expert][i]);
     y[i] = sum;
 }

@@ -8,7 +8,7 @@ use crate::{Bench, random};
 
 static TWINS: Module = Module::new(
     "builtin_twins",
-    &[include_str!("../../../ptx/sm_90/builtin_twins.ptx")],
+    &[include_str!("../../../ptx/sm_90a/builtin_twins.ptx")],
 );
 
 const ROUNDS: u32 = 256;
@@ -125,6 +125,16 @@ mod kernels {
     }
 
     #[gpu_kernel(block_size = 256, threads = out.len())]
+    pub fn multiply_fp8(x: &[f32], out: &mut [f32], rounds: u32) {
+        let v = own(x).map(|it| it.to_bits() & 0x3f3f_3f3f);
+        let mut sums = [0.0, 1.0, 2.0, 3.0].map(|start| [start; 4]);
+        for _ in 0..rounds {
+            sums = sums.map(|c| mma_fp8::<f8e4m3, f8e4m3>(v, [v[0], v[1]], c));
+        }
+        out[rank()] = sums[0][0] + sums[1][1] + sums[2][2] + sums[3][3];
+    }
+
+    #[gpu_kernel(block_size = 256, threads = out.len())]
     pub fn add_pairs(_x: &[f32], out: &mut [f32], rounds: u32) {
         let cells = shared_mem![bf16x2; 256];
         cells[thread_idx_x()] = bf16x2::ZERO;
@@ -177,6 +187,7 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
         sigmoid,
         multiply_int8,
         multiply_tf32,
+        multiply_fp8,
         add_pairs,
         copy_with_zeros
     ))

@@ -16,6 +16,7 @@ mod launch;
 mod memory_bound;
 mod parameters;
 mod shapes;
+mod traits;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,11 +32,12 @@ static TWINS: Module = Module::new(
     &[include_str!("../../../ptx/sm_90/kernel_twins.ptx")],
 );
 
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 13] = [
     "nvcc",
     "builtins",
     "iterators",
     "parameters",
+    "traits",
     "hopper",
     "launch",
     "saxpy",
@@ -93,7 +95,8 @@ fn main() -> Result<()> {
     if bench.wants("nvcc") {
         against_nvcc("example", || memory_bound::against_nvcc(&bench))?;
     }
-    if bench.wants("builtins") {
+    let is_hopper = bench.device.info().compute_capability()?.sm() == 90;
+    if bench.wants("builtins") && is_hopper {
         against_nvcc("loop of builtins", || builtins::against_nvcc(&bench))?;
     }
     if bench.wants("iterators") {
@@ -104,7 +107,10 @@ fn main() -> Result<()> {
             parameters::against_nvcc(&bench)
         })?;
     }
-    if bench.wants("hopper") && bench.device.info().compute_capability()?.sm() == 90 {
+    if bench.wants("traits") {
+        against_nvcc("kernel with traits", || traits::against_nvcc(&bench))?;
+    }
+    if bench.wants("hopper") && is_hopper {
         against_nvcc("example for Hopper", || hopper::against_nvcc(&bench))?;
     }
     if bench.wants("launch") {

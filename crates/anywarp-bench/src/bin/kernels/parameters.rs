@@ -34,11 +34,11 @@ enum Activation {
     Leaky(f32),
 }
 
-/// `x` has a tile for each 32 blocks, with a column for each, so that a warp reads neighbouring elements.
+/// `x` is transposed, so that a warp reads neighbouring elements of it.
 #[gpu_kernel(block_size = 256, blocks = y.len() / 8)]
 fn q4_0_gemv(
     matrix: Matrix,
-    x: &[[[f32; 32]; 32]],
+    x: &[f32],
     bias: Option<&[f32]>,
     activation: Activation,
     y: &mut [f32],
@@ -47,13 +47,13 @@ fn q4_0_gemv(
     let blocks = &matrix.blocks[row as usize * len as usize..][..len];
     let mut sum = 0.0;
     for at in (lane_idx()..len).step_by(32) {
-        let (block, tile) = (blocks[at], &x[at / 32]);
+        let block = blocks[at];
         let mut dot = 0.0;
         #[unroll]
         for i in 0..16u32 {
             let nibbles = i32::from(block.nibbles[i]);
-            dot = fma(((nibbles & 15) - 8) as f32, tile[i][lane_idx()], dot);
-            dot = fma(((nibbles >> 4) - 8) as f32, tile[i + 16][lane_idx()], dot);
+            dot = fma(((nibbles & 15) - 8) as f32, x[i * len + at], dot);
+            dot = fma(((nibbles >> 4) - 8) as f32, x[(i + 16) * len + at], dot);
         }
         sum = fma(block.scale.to_f32(), dot, sum);
     }
@@ -88,10 +88,9 @@ fn particles(from: &[Particle], to: &mut [Particle], step: f32) {
 }
 
 #[gpu_kernel(block_size = 256, threads = y.len())]
-fn experts(table: &[&[f32]], chosen: [u32; 8], y: &mut [f32]) {
+fn experts(table: &[&[f32]], y: &mut [f32]) {
     let i = block_idx_x() * 256 + thread_idx_x();
-    let experts = chosen.map(|expert| table[expert]);
-    y[i] = experts.iter().map(|expert| expert[i]).sum();
+    y[i] = table.iter().map(|expert| expert[i]).sum();
 }
 
 /// Our time over nvcc's, for each kernel.
@@ -116,16 +115,7 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
         "q4_0_gemv",
         rows,
         Dims::new(rows / 8, 256),
-        |y| {
-            q4_0_gemv::launch(
-                device,
-                matrix,
-                &x.slice(..).cast(),
-                Some(&x),
-                Activation::Leaky(0.5),
-                y,
-            )
-        },
+        |y| q4_0_gemv::launch(device, matrix, &x, Some(&x), Activation::Leaky(0.5), y),
         |args, y| {
             args.value([blocks.address(), row_blocks.into()]);
             args.value(x.address())
@@ -154,14 +144,13 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
 
     let table = SliceTable::new(device, x.slice(..).chunks(n as usize / 8))?;
     let addresses = device.alloc_from(&Vec::from_iter(table.iter().map(|it| it.address())))?;
-    let chosen = [3, 1, 4, 0, 5, 2, 7, 6];
     let experts = bench.compare_with_twin_in(
         &TWINS,
         "experts",
         n / 8,
         Dims::covering(n / 8, 256),
-        |y| experts::launch(device, &table, chosen, y),
-        |args, y| _ = args.value(addresses.address()).value(chosen).value(y),
+        |y| experts::launch(device, &table, y),
+        |args, y| _ = args.value(addresses.address()).value(8u32).value(y),
     )?;
     Ok(vec![gemv, particles, experts])
 }
