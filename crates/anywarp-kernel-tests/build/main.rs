@@ -3,6 +3,8 @@
 //! A case is a `pub fn name(x: &[u64], out: &mut [u64])`. They come from `cases/`, from tables of
 //! methods, and from a generator that `RANDOM_KERNELS=FIRST_SEED..END` steers.
 
+mod hopper;
+mod indices;
 mod iterators;
 mod methods;
 mod modules;
@@ -42,6 +44,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             (first.parse()?..end.parse()?).map(random::case).collect(),
         ),
         ("random_traits", traits::cases(first.parse()?..end.parse()?)),
+        (
+            "random_indices",
+            indices::cases(first.parse()?..end.parse()?),
+        ),
         ("narrow", narrow::cases(first.parse()?..end.parse()?)),
         (
             "random_iterators",
@@ -76,6 +82,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (first, end): (u64, u64) = (first.parse()?, end.parse()?);
     let cases = parameters::cases(first..first + (end - first) / 3);
     fs::write(folder.join("parameters.rs"), cases)?;
+    let kernels = fs::read_to_string("cases/hopper.rs")?.replace("//!", "//");
+    let cases = hopper::cases(&kernels, first..first + (end - first) / 2);
+    fs::write(folder.join("hopper.rs"), cases)?;
     // A tree costs several times as much to build as a function.
     let trees = (first..end).step_by(5);
     fs::write(folder.join("modules.rs"), modules::cases(trees))?;

@@ -70,6 +70,7 @@ group!(slices, exactly);
 group!(traits, exactly);
 group!(random, exactly);
 group!(random_traits, exactly);
+group!(random_indices, exactly);
 group!(narrow, exactly, also on sm_75);
 group!(random_iterators, exactly);
 group!(exact_methods, exactly);

@@ -16,6 +16,7 @@ mod launches;
 mod matrices;
 mod narrow;
 mod parameters;
+mod random_hopper;
 mod refused;
 mod selection;
 mod shadowing;

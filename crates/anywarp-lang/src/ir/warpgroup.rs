@@ -282,8 +282,10 @@ fn multiply_text(product: Product, sums: usize, tied: usize, operands: usize) ->
         Scalar::F32 => "tf32".into(),
         _ => type_suffix(ty),
     });
-    let types = format!("{}.{}", type_suffix(sum), names.join("."));
-    let shape = format!("m64n{}k{}", 2 * sums, 32 / a.bytes());
+    let element = sum.half_of_pair().unwrap_or(sum);
+    let types = format!("{}.{}", type_suffix(element), names.join("."));
+    let columns = 8 * sums as u64 / element.bytes();
+    let shape = format!("m64n{columns}k{}", 32 / a.bytes());
 
     let vector = |range: std::ops::Range<usize>| {
         let registers: Vec<_> = range.map(|position| format!("${position}")).collect();

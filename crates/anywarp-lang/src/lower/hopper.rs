@@ -46,7 +46,9 @@ pub(super) fn lower_hopper_intrinsic(
         }
         ("begin_products", _, [sums]) => {
             let sums = sums.operands();
-            if !(4..=128).contains(&sums.len()) || sums.len() % 4 != 0 {
+            let pairs = sums.iter().filter(|it| it.ty() == Scalar::F16x2);
+            let elements = sums.len() + pairs.count();
+            if !(4..=128).contains(&elements) || elements % 4 != 0 {
                 let message = "an accumulator has a multiple of 4 elements, from 4 to 128: half of the product's columns";
                 return Err(emitter.unsupported(message));
             }
@@ -88,7 +90,8 @@ fn describe_product(
     transposes: &Value,
 ) -> LowerResult<Product> {
     let is_valid = match sum {
-        Scalar::F32 if a.bytes() == 1 => a.is_float() && b.is_float() && b.bytes() == 1,
+        Scalar::F32 | Scalar::F16x2 if a.is_fp8() => b.is_fp8(),
+        Scalar::F16x2 => [a, b] == [Scalar::F16; 2],
         Scalar::F32 => a == b && (a.is_half() || a == Scalar::F32),
         Scalar::I32 => [a, b]
             .iter()
@@ -99,7 +102,8 @@ fn describe_product(
         let [sum, a, b] = [sum, a, b].map(Scalar::name);
         return Err(emitter.unsupported(format!(
             "`wgmma` cannot multiply `{a}` by `{b}` into `{sum}`; it sums two `f16`, two `bf16`, \
-             two `f32` or two 8-bit floats in `f32`, and 8-bit integers in `i32`"
+             two `f32` or two 8-bit floats in `f32`, two `f16` or two 8-bit floats in `f16x2`, and \
+             8-bit integers in `i32`"
         )));
     }
     if sum == Scalar::I32 && sums > 12 && !sums.is_multiple_of(8) {

@@ -26,6 +26,15 @@ fn product<A, B, T, const N: usize, F>(
 /// Takes the registers back.
 fn end_products<T, const N: usize>(sums: [T; N]) -> [T; N] {}
 
+/// Those of a product in which each thread has this many sums, or pairs of them.
+fn columns<T>(sums: usize) -> usize {
+    if is_half_precision::<T>() {
+        4 * sums
+    } else {
+        2 * sums
+    }
+}
+
 impl<T> WgmmaOperand<T> {
     /// The descriptor of a matrix that goes this far along M or N.
     fn covering(self, extent: usize) -> u64 {
@@ -51,11 +60,17 @@ impl<T, const N: usize> WgmmaAccumulator<T, N> {
 
     pub fn mma<A, B>(&mut self, a: WgmmaOperand<A>, b: WgmmaOperand<B>) {
         let transposes = [a.is_transposed, b.is_transposed];
-        self.sums = product::<A, B>(self.sums, a.covering(64), b.covering(2 * N), transposes);
+        self.sums = product::<A, B>(
+            self.sums,
+            a.covering(64),
+            b.covering(columns::<T>(N)),
+            transposes,
+        );
     }
 
     pub fn mma_registers<B>(&mut self, a: [u32; 4], b: WgmmaOperand<B>) {
-        self.sums = product::<B, B>(self.sums, a, b.covering(2 * N), [false, b.is_transposed]);
+        let transposes = [false, b.is_transposed];
+        self.sums = product::<B, B>(self.sums, a, b.covering(columns::<T>(N)), transposes);
     }
 
     pub fn wait(self) -> [T; N] {

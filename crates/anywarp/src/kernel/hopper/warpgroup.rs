@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::kernel::{Number, device_only};
+use crate::kernel::{Primitive, device_only};
 
 /// This thread's warpgroup in its block, `warp_idx() / 4`. Every thread of the warp must call it,
 /// and the addresses that are computed from it are then computed once for the warp.
@@ -75,11 +75,14 @@ pub struct WgmmaOperand<'tile, T>(PhantomData<&'tile T>);
 ///
 /// `T` is `f32` for operands of `f16`, `bf16`, `f32` and 8-bit floats, and `i32` for those of `i8` and
 /// `u8`. Operands of `f32` are cut to tf32, which has 10 bits of fraction.
+///
+/// Operands of `f16` and 8-bit floats can also be summed in `f16`, with half the registers. `T` is then
+/// `f16x2`, and holds each two elements of that table, so the matrix has `4 * N` columns.
 #[must_use = "call `wait` to get the sums"]
 #[derive(Debug)]
 pub struct WgmmaAccumulator<T, const N: usize>(PhantomData<[T; N]>);
 
-impl<T: Number, const N: usize> WgmmaAccumulator<T, N> {
+impl<T: Primitive, const N: usize> WgmmaAccumulator<T, N> {
     /// Sums that start from these values.
     #[track_caller]
     pub fn new(values: [T; N]) -> Self {
