@@ -15,6 +15,7 @@ mod coalesce;
 mod convert;
 mod dump;
 mod early;
+mod loops;
 mod narrow;
 mod opcode;
 mod packing;
@@ -25,6 +26,7 @@ mod report;
 mod target;
 mod types;
 mod warpgroup;
+mod whole_warp;
 
 pub(crate) use builder::{Builder, Checkpoint};
 pub(crate) use cancellation::{add_cancellation, warp_state_bytes};
@@ -33,12 +35,13 @@ pub(crate) use early::prepare_early_start;
 pub(crate) use opcode::{
     AsmKind, Effect, OLDEST_TARGET, Opcode, Relation, Rounding, ShuffleMode, SpecialRegister,
 };
-pub(crate) use passes::{guard_matrices, optimise};
+pub(crate) use passes::optimise;
 pub(crate) use print::{KernelEntry, ParameterType, immediate, is_register_name, print_module};
 pub(crate) use register_pool::check_register_pool;
 pub(crate) use report::{Details, Panic};
 pub(crate) use types::{PtxType, bits_type, memory_type, register_type, type_suffix};
 pub(crate) use warpgroup::{MAX_PENDING_GROUPS, Product, WarpgroupStep, expand_products};
+pub(crate) use whole_warp::guard_matrices;
 
 use crate::location::Location;
 use crate::scalar::{Number, Scalar};

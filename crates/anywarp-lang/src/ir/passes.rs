@@ -4,9 +4,7 @@
 use std::mem;
 
 use super::checks::hoist_checks;
-use super::{Block, BlockId, Class, Code, Effect, Exit, Instruction, Operand, Panic, Register};
-use super::{Location, Opcode, PtxType, Relation};
-use crate::scalar::Scalar;
+use super::{Block, BlockId, Code, Effect, Exit, Instruction, Opcode, Register};
 
 pub(crate) fn optimise(code: &mut Code) {
     remove_dead_code(code);
@@ -166,49 +164,4 @@ fn merge_blocks(code: &mut Code) {
             code.blocks[id].exit = mem::replace(&mut code.blocks[target].exit, Exit::Unreachable);
         }
     }
-}
-
-/// Makes a warp panic before a matrix instruction if one of its lanes has exited, because the ISA
-/// leaves the instruction undefined then. One test serves until the next place where a lane can
-/// exit. `message_for` gives the index of the panic's message at a place.
-pub(crate) fn guard_matrices(code: &mut Code, mut message_for: impl FnMut(Location) -> usize) {
-    for id in 0..code.blocks.len() {
-        let mut is_whole = false;
-        for instruction in mem::take(&mut code.blocks[id].instructions) {
-            is_whole &= instruction.effect() != Effect::Exit;
-            if instruction.opcode.needs_whole_warp() && !is_whole {
-                let panic = Panic::plain(message_for(instruction.location));
-                let guard = whole_warp_check(code, panic, instruction.location);
-                code.blocks[id].instructions.extend(guard);
-                is_whole = true;
-            }
-            code.blocks[id].instructions.push(instruction);
-        }
-    }
-}
-
-fn whole_warp_check(code: &mut Code, panic: Panic, location: Location) -> [Instruction; 3] {
-    let all_lanes = Operand::integer(Scalar::I32, -1);
-    let present = code.register(Class::Bits32);
-    let is_whole = code.register(Class::Predicate);
-    [
-        Instruction {
-            opcode: Opcode::Ballot,
-            results: vec![present],
-            inputs: vec![Operand::bool(true), all_lanes],
-            location,
-        },
-        Instruction {
-            opcode: Opcode::Compare(Relation::Equal, PtxType::S32),
-            results: vec![is_whole],
-            inputs: vec![Operand::Register(present, Scalar::I32), all_lanes],
-            location,
-        },
-        Instruction {
-            opcode: Opcode::Check(panic),
-            results: Vec::new(),
-            inputs: vec![Operand::Register(is_whole, Scalar::Bool)],
-            location,
-        },
-    ]
 }

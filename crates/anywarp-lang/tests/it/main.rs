@@ -72,6 +72,32 @@ fn a_matrix_instruction_is_guarded() {
 }
 
 #[test]
+fn a_loop_that_lanes_leave_together_is_guarded_before_it_starts() {
+    let guards_in_loop = |rounds: &str| {
+        let text = ptx(&format!(
+            "fn f(out: &mut [f32], a: u32, n: u32) {{
+            let mut c = [0.0; 4];
+            #[unroll(1)]
+            for _ in 0..{rounds} {{ c = mma_f16([a; 4], [a; 2], c); }}
+            out[0] = c[0];
+        }}"
+        ));
+        let (before, _) = text.split_once("mma.sync").unwrap();
+        assert!(before.contains("vote.sync"), "{text}");
+        before
+            .rsplit("$block")
+            .next()
+            .unwrap()
+            .contains("vote.sync")
+    };
+    assert!(!guards_in_loop("n + block_idx_x()"));
+    assert!(guards_in_loop("n + lane_idx()"));
+    assert!(guards_in_loop(
+        "if lane_idx() < n { out[1] = 0.0; 1 } else { n }"
+    ));
+}
+
+#[test]
 fn the_header_and_declarations_follow_from_the_instructions() {
     let preamble = |body: &str| {
         let text = ptx(&format!("fn f(x: &mut [u32]) {{ {body} }}"));

@@ -33,11 +33,11 @@ mod print;
 
 use std::collections::HashSet;
 use std::mem;
-use std::ops::RangeInclusive;
 
 pub(super) use self::print::{CANCELLATION_REGISTERS, repeat_until_true};
-use super::passes::{input_registers, successors};
-use super::{AsmKind, Block, BlockId, Class, Code, Effect, Exit, Instruction, Opcode, Operand};
+use super::loops::{Loop, find_loops};
+use super::passes::input_registers;
+use super::{AsmKind, Block, Class, Code, Effect, Exit, Instruction, Opcode, Operand};
 use super::{Location, PtxType, Register, Space, SymbolId};
 use crate::scalar::Scalar;
 
@@ -91,10 +91,10 @@ pub(crate) fn add_cancellation(code: &mut Code, warp_states: Option<(SymbolId, u
     if warp_states.is_none() && !may_panic(code) {
         return;
     }
-    let loops = loops(code);
-    for blocks in &loops {
-        if let Some(location) = spin_in(code, blocks) {
-            poll_at_header(code, *blocks.start(), location);
+    let loops = find_loops(code);
+    for found in &loops {
+        if let Some(location) = spin_in(code, found) {
+            poll_at_header(code, found, location);
         }
     }
     let shares_memory = code.opcodes().any(reaches_other_blocks);
@@ -176,25 +176,9 @@ fn cancellable(point: CancellationPoint, replays: &mut Vec<Vec<Instruction>>) ->
     Opcode::Cancellable { point, replay }
 }
 
-/// The blocks of each loop, which are numbered from its header on.
-fn loops(code: &Code) -> Vec<RangeInclusive<BlockId>> {
-    let mut ends = vec![None; code.blocks.len()];
-    for (id, block) in code.reachable_blocks() {
-        for &mut target in successors(&mut { block.exit }) {
-            if target <= id {
-                ends[target] = Some(id);
-            }
-        }
-    }
-    let ends = ends.into_iter().enumerate();
-    ends.filter_map(|(header, end)| Some(header..=end?))
-        .collect()
-}
-
 /// Where the loop polls, if the result can decide a branch in it, perhaps by way of the block's memory.
-fn spin_in(code: &Code, blocks: &RangeInclusive<BlockId>) -> Option<Location> {
-    let blocks = &code.blocks[blocks.clone()];
-    let instructions = || blocks.iter().flat_map(|block| &block.instructions);
+fn spin_in(code: &Code, found: &Loop) -> Option<Location> {
+    let instructions = || found.instructions(code);
     let polls = instructions().filter(|it| observes_other_threads(&it.opcode));
     let location = polls.clone().next()?.location;
     let mut polled: HashSet<Register> = polls.flat_map(|it| it.results.clone()).collect();
@@ -212,23 +196,21 @@ fn spin_in(code: &Code, blocks: &RangeInclusive<BlockId>) -> Option<Location> {
             && it.inputs[1..].iter().any(is_polled)
     };
     let is_steered = |block: &Block| matches!(block.exit, Exit::Branch { condition, .. } if polled.contains(&condition));
-    (blocks.iter().any(is_steered) || instructions().any(keeps_polled)).then_some(location)
+    (found.blocks(code).any(is_steered) || instructions().any(keeps_polled)).then_some(location)
 }
 
-fn poll_at_header(code: &mut Code, header: BlockId, location: Location) {
+fn poll_at_header(code: &mut Code, found: &Loop, location: Location) {
     let count = code.register(Class::Bits32);
-    for id in 0..header {
-        if successors(&mut code.blocks[id].exit).contains(&&mut { header }) {
-            code.blocks[id].instructions.push(zero(count, location));
-        }
+    for &id in &found.entries {
+        code.blocks[id].instructions.push(zero(count, location));
     }
     let poll = poll(code, count, POLL_PERIOD, location);
-    code.blocks[header].instructions.insert(0, poll);
+    code.blocks[found.header].instructions.insert(0, poll);
 }
 
 /// Polls after each wait for the cluster's barrier that is in a loop. Returns a number of such waits
 /// that no thread can reach once a panic has been reported.
-fn bound_cluster_barriers(code: &mut Code, loops: &[RangeInclusive<BlockId>]) -> u32 {
+fn bound_cluster_barriers(code: &mut Code, loops: &[Loop]) -> u32 {
     let count = code.register(Class::Bits32);
     let mut outside_loops = 0;
     let mut last_poll = None;
@@ -237,7 +219,7 @@ fn bound_cluster_barriers(code: &mut Code, loops: &[RangeInclusive<BlockId>]) ->
             let is_wait = instruction.opcode.has_statement("barrier.cluster.wait");
             let location = instruction.location;
             code.blocks[id].instructions.push(instruction);
-            if is_wait && loops.iter().any(|it| it.contains(&id)) {
+            if is_wait && loops.iter().any(|it| it.members.contains(&id)) {
                 let poll = poll(code, count, POLL_LIMIT, location);
                 code.blocks[id].instructions.push(poll);
                 last_poll = Some(location);
