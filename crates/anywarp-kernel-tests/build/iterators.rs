@@ -16,6 +16,28 @@ fn note(log: &mut u64, word: u64, may_fail: bool) -> u64 {
     assert!(!may_fail || *log % 13 != 5);
     word
 }
+
+#[derive(Clone)]
+struct Squares { first: u64, end: u64 }
+
+impl Iterator for Squares {
+    type Item = u64;
+    fn next(&mut self) -> Option<u64> {
+        (self.first < self.end).then(|| { self.first += 1; self.first * self.first })
+    }
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = self.end.saturating_sub(self.first) as usize;
+        (len, Some(len))
+    }
+}
+
+impl DoubleEndedIterator for Squares {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        (self.first < self.end).then(|| { self.end -= 1; (self.end + 1) * (self.end + 1) })
+    }
+}
+
+impl ExactSizeIterator for Squares {}
 ";
 
 pub(crate) fn cases(seeds: Range<u64>) -> String {
@@ -173,7 +195,7 @@ impl Generator {
 
     fn source(&mut self) -> Chain {
         let (few, many) = (self.count(3), self.count(9));
-        let choice = self.rng.u32(..10);
+        let choice = self.rng.u32(..12);
         let (code, item) = match choice {
             0 => (
                 format!("({few} as u32..{many} as u32)"),
@@ -190,6 +212,10 @@ impl Generator {
             6 => ("array.iter().cloned()".into(), Item::Word),
             7 => ("array.into_iter()".into(), Item::Word),
             8 => (format!("x.chunks({few} + 1)"), Item::Chunk),
+            9 | 10 => (
+                format!("(Squares {{ first: {few} as u64, end: {many} as u64 }})"),
+                Item::Word,
+            ),
             _ => (format!("x.get({many}).copied().into_iter()"), Item::Word),
         };
         Chain {

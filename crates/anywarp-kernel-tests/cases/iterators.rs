@@ -246,3 +246,115 @@ pub fn a_table_meets_a_variable(x: &[u64], out: &mut [u64]) {
     let either = if x[3] % 2 == 0 { &table } else { &variable };
     out[0] = either[x[0] as usize % 3];
 }
+
+/// The positions of a word's ones.
+#[derive(Clone, Copy)]
+struct Ones(u64);
+
+impl Iterator for Ones {
+    type Item = u32;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let position = (self.0 != 0).then(|| self.0.trailing_zeros())?;
+        self.0 &= self.0 - 1;
+        Some(position)
+    }
+}
+
+struct BitSet {
+    word: u64,
+}
+
+impl IntoIterator for BitSet {
+    type Item = u32;
+    type IntoIter = Ones;
+
+    fn into_iter(self) -> Self::IntoIter {
+        Ones(self.word)
+    }
+}
+
+fn sum_of_two(items: &mut impl Iterator<Item = u32>) -> u32 {
+    items.take(2).sum()
+}
+
+fn ones_of(word: u64) -> impl Iterator<Item = u32> {
+    Ones(word)
+}
+
+pub fn own_iterators(x: &[u64], out: &mut [u64]) {
+    for position in (BitSet { word: x[0] }) {
+        out[0] = out[0] * 3 + position as u64;
+    }
+    let mut ones = Ones(x[1]);
+    out[1] = ones.next().unwrap_or(99) as u64;
+    out[2] = ones.by_ref().take(3).map(u64::from).sum();
+    out[3] = sum_of_two(&mut ones) as u64;
+    out[4] = ones.any(|position| position % 5 == 0) as u64;
+    out[5] = ones.nth(2).unwrap_or(99) as u64;
+    for position in &mut ones {
+        if position > 40 {
+            break;
+        }
+    }
+    out[6] = ones.0;
+    out[7] = ones_of(x[2]).zip(Ones(x[3])).filter(|(a, b)| a < b).count() as u64;
+    out[8] = x.iter().flat_map(|&word| BitSet { word }).max().unwrap_or(99) as u64;
+    out[9] = BitSet { word: x[0] }.into_iter().chain(ones).last().unwrap_or(99) as u64;
+}
+
+/// Each item less the one before.
+struct Differences<I> {
+    items: I,
+    last: u64,
+}
+
+impl<I: Iterator<Item = u64>> Iterator for Differences<I> {
+    type Item = u64;
+
+    fn next(&mut self) -> Option<u64> {
+        let item = self.items.next()?;
+        Some(item.wrapping_sub(std::mem::replace(&mut self.last, item)))
+    }
+}
+
+/// It goes on after it has given `None`, and counts its calls.
+struct UntilOdd<'a> {
+    words: std::slice::Iter<'a, u64>,
+    calls: &'a mut u64,
+}
+
+impl<'a> Iterator for UntilOdd<'a> {
+    type Item = &'a u64;
+
+    fn next(&mut self) -> Option<&'a u64> {
+        *self.calls += 1;
+        self.words.next().filter(|word| **word % 2 == 0)
+    }
+}
+
+pub fn own_adapters(x: &[u64], out: &mut [u64]) {
+    let items = x.iter().map(|word| word >> 3);
+    for (i, difference) in (Differences { items, last: 1 }).enumerate() {
+        out[i] = difference;
+    }
+    let mut calls = 0;
+    let mut words = UntilOdd { words: x.iter(), calls: &mut calls };
+    out[4] = (&mut words).count() as u64;
+    out[5] = words.copied().fold(0, |all, word| all ^ word);
+    out[6] = calls;
+}
+
+fn squared<T: Half>(pair: Half2<T>) -> Half2<T> {
+    pair * pair
+}
+
+fn doubled<T: Half>(value: T) -> Half2<T> {
+    Half2::<T>::splat(value)
+}
+
+pub fn pairs_in_signatures(x: &[u64], out: &mut [u64]) {
+    let small = (x[0] % 100) as f32;
+    out[0] = squared(f16x2::from_f32(small, 0.5)).to_bits() as u64;
+    out[1] = squared(doubled(bf16::from_f32(small))).to_bits() as u64;
+}

@@ -4,8 +4,9 @@ use super::closure::infer_closure;
 use super::context::InferenceContext;
 use super::expr::{infer_expr, push_borrow};
 use super::iterator::{into_iterator, is_collection};
+use super::own_iterator::is_own_iterator;
 use super::unsizing::as_slice_for;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
 use crate::ty::Type;
 
@@ -58,10 +59,27 @@ pub(super) fn coerce(
     }
     // Rust asks for `IntoIterator` wherever an iterator is expected and something else is found.
     let found = context.type_of(id);
-    if let Type::Iterator(_) = context.env.table.shallow(expected)
-        && (matches!(found, Type::Ref(_)) || is_collection(&found))
-    {
-        id = into_iterator(context, id)?;
+    match (context.env.table.shallow(expected), &found) {
+        (Type::Iterator(_), _) if is_own_iterator(&mut context.env, &found) => {
+            id = into_iterator(context, id)?;
+        }
+        (Type::Iterator(_), Type::Data(data)) if !data.is_standard => {
+            // The callee decides when, and whether, an `into_iter` of the user's runs.
+            let message = "GPU code needs an iterator here; call `into_iter`, or put `#[gpu]` on the \
+                           `impl Iterator`";
+            return Err(Error::unsupported(span, message));
+        }
+        (Type::Iterator(_), _) if matches!(found, Type::Ref(_)) || is_collection(&found) => {
+            id = into_iterator(context, id)?;
+        }
+        (Type::Ref(wanted), Type::Ref(target))
+            if matches!(context.env.table.shallow(&wanted), Type::Iterator(_))
+                && is_own_iterator(&mut context.env, target) =>
+        {
+            let items = into_iterator(context, id)?;
+            id = push_borrow(context, items, true);
+        }
+        _ => {}
     }
     while let (Type::Ref(found), Type::Ref(wanted)) =
         (context.type_of(id), context.env.table.shallow(expected))

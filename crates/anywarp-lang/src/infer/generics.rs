@@ -284,17 +284,18 @@ fn bind_standard_aliases<'a>(
             bind_alias(env, format!("Self::{}", name_of(&alias.ident)), &alias.ty)?;
         }
     }
-    // An `IndexMut` has the `Output` of its `Index`. The body of `index_mut` says what that is.
-    if env.generic("Self::Output").is_none() && is_index_mut(implementation) {
-        let output = Generic::of_type("Self::Output", env.fresh_type());
-        env.generics_mut().params.push(output);
+    // These traits have their supertraits' types. The body of the method says what those are.
+    let implemented = implementation.trait_.as_ref();
+    let inherited = match implemented.map(|(_, path, _)| trait_name(path)).as_deref() {
+        Some("IndexMut") => "Self::Output",
+        Some("DoubleEndedIterator") => "Self::Item",
+        _ => return Ok(()),
+    };
+    if env.generic(inherited).is_none() {
+        let alias = Generic::of_type(inherited, env.fresh_type());
+        env.generics_mut().params.push(alias);
     }
     Ok(())
-}
-
-fn is_index_mut(implementation: &syn::ItemImpl) -> bool {
-    let implemented = implementation.trait_.as_ref();
-    implemented.is_some_and(|(_, path, _)| trait_name(path) == "IndexMut")
 }
 
 fn bind_alias<'a>(

@@ -6,6 +6,8 @@ use super::call::{Callee, apply, library_call};
 use super::closure::forwarding_closure;
 use super::coercion::autoderef;
 use super::context::InferenceContext;
+use super::expr::push_borrow;
+use super::own_iterator::{call_into_iter, from_own, is_own_iterator};
 use crate::definition::input_type;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
@@ -38,12 +40,21 @@ pub(super) fn infer_iterator_method<'a>(
     let kind = self_kind(context, &name);
     let target = autoderef(context, written_receiver);
     let is_search = SEARCHES.contains(&&*name);
+    let is_own = context.type_of(target).item().is_none();
     let mut receiver = match kind {
         SelfKind::Value => into_iterator(context, written_receiver)?,
+        _ if is_own => {
+            let borrowed = push_borrow(context, target, matches!(kind, SelfKind::Unique));
+            if name == "by_ref" {
+                return Ok(Some(borrowed));
+            }
+            from_own(context, borrowed)?
+        }
         _ if is_search && is_kept(context, target) => convert(context, "from_borrowed", target)?,
         _ => target,
     };
     match (name.as_str(), args.as_slice()) {
+        ("into_iter", []) if is_own => return Ok(Some(written_receiver)),
         ("into_iter", []) => return Ok(Some(receiver)),
         ("flatten", []) => return flatten(context, receiver, span).map(Some),
         ("flat_map", [_]) => {
@@ -166,10 +177,17 @@ pub(super) fn into_iterator(context: &mut InferenceContext, value: ExprId) -> Re
         ty if is_option(&ty) => {
             library_call(context, LibraryFile::Option, "into_iter", vec![value], span)
         }
+        ty if is_own_iterator(&mut context.env, &ty) => from_own(context, value),
+        _ if !is_borrowed && let Some(items) = call_into_iter(context, value)? => {
+            into_iterator(context, items)
+        }
+        _ if is_borrowed => Err(Error::unsupported(
+            span,
+            "GPU code cannot iterate over this reference; call a method that returns an iterator",
+        )),
         _ => Err(Error::unsupported(
             span,
-            "GPU code iterates over ranges, arrays, slices and options; for anything else, write \
-             `while`, or `std::iter::from_fn`",
+            "GPU code cannot iterate over this; put `#[gpu]` on its `impl` of `Iterator` or `IntoIterator`",
         )),
     }
 }

@@ -204,6 +204,26 @@ fn standard_member(
     at_most_one(candidates, span)
 }
 
+/// The function of this name in the `impl` of that standard trait for `ty`.
+pub(super) fn find_standard_member(
+    env: &mut TypeEnvironment,
+    of_trait: &str,
+    name: &str,
+    ty: &Type,
+    span: Span,
+) -> Result<Option<ItemId>> {
+    let candidates = env.program.members(name).into_iter().filter(|&member| {
+        let definition = env.program.item(member);
+        let implemented = definition
+            .implementation()
+            .and_then(|it| it.trait_.as_ref());
+        implemented.is_some_and(|(_, path, _)| trait_name(path) == of_trait)
+            && implemented_trait(env, definition).is_none()
+            && fits(env, member, ty, None)
+    });
+    at_most_one(candidates, span)
+}
+
 fn at_most_one<T>(mut candidates: impl Iterator<Item = T>, span: Span) -> Result<Option<T>> {
     let first = candidates.next();
     if candidates.next().is_some() {

@@ -12,6 +12,7 @@ use super::expr::{infer_expr, push_borrow};
 use super::index::{infer_index, infer_indexing};
 use super::iterator::{infer_iterator_method, into_iterator, is_collection};
 use super::members::{Member, bound_member, find_member, has_only_conversions, is_contested};
+use super::own_iterator::is_own_iterator;
 use super::range::infer_index_or_range;
 use super::resolutions::require_no_own_item;
 use super::resolutions::{RANGE_CONTAINS, describe_bound_method, describe_method, note_method};
@@ -95,7 +96,8 @@ fn apply_method<'a>(
     let is_sequence = matches!(ty, Type::Array(..) | Type::Slice(_));
     match (name.as_str(), args.as_slice(), &ty) {
         _ if is_users => {}
-        _ if ty.item().is_some()
+        _ if (ty.item().is_some()
+            || has_iterator_method(&mut context.env, &written_type, &call.method))
             && let Some(result) = infer_iterator_method(context, call, written_receiver)? =>
         {
             return Ok(result);
@@ -165,6 +167,15 @@ fn apply_method<'a>(
     };
     callee.turbofish = call.turbofish.as_ref();
     apply(context, callee, vec![receiver], &args)
+}
+
+/// Whether the type is the user's, and has this method from `Iterator` and not from itself.
+pub(super) fn has_iterator_method(env: &mut TypeEnvironment, ty: &Type, name: &syn::Ident) -> bool {
+    let is_provided = LibraryFile::Iterator.find(&name_of(name)).is_some()
+        || ["into_iter", "flatten", "flat_map"]
+            .iter()
+            .any(|it| name == it);
+    is_provided && is_own_iterator(env, ty) && require_no_own_item(env, ty, name)
 }
 
 /// The function of this name that belongs to a type: the user's, or the library's.

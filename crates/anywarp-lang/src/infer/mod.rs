@@ -73,6 +73,7 @@ mod method;
 mod names;
 mod obligations;
 mod operator;
+mod own_iterator;
 mod path_resolutions;
 mod pattern;
 mod range;

@@ -9,6 +9,7 @@ use super::context::InferenceContext;
 use super::environment::TypeEnvironment;
 use super::iterator::describe_iterator_method;
 use super::members::{Member, is_contested};
+use super::method::has_iterator_method;
 use super::references::has_own_twins;
 use super::spelling::{spell_parameter, spell_trait_of, spell_type};
 use crate::definition::{Definition, Syntax, input_type};
@@ -56,7 +57,9 @@ pub(super) fn describe_method<'a>(
     };
     match member {
         Some(member) => describe_member(&mut context.env, &mut method, member, &ty),
-        None if ty.item().is_some() && call.method != "clone" => {
+        None if (ty.item().is_some() && call.method != "clone")
+            || has_iterator_method(&mut context.env, &written, &call.method) =>
+        {
             describe_iterator_method(context, &mut method, &name_of(&call.method));
         }
         None => describe_standard(&mut context.env, &mut method, call, &written),

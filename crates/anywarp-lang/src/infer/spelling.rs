@@ -11,7 +11,8 @@ use crate::ty::{Data, Type};
 /// The type as it can be written beside the module's items, with `'static` for every lifetime.
 ///
 /// A closure becomes a function pointer, and a number that is still open takes Rust's default. An
-/// iterator and a type that is declared in a function have no name there.
+/// iterator becomes `Empty` as a struct's argument. Otherwise it has no name there, and nor has a type
+/// that is declared in a function.
 pub(super) fn spell_type(env: &mut TypeEnvironment, ty: &Type) -> Option<TokenStream> {
     Some(match env.table.resolve(ty) {
         Type::Scalar(scalar) => scalar.to_tokens(),
@@ -80,7 +81,12 @@ fn spell_data(env: &mut TypeEnvironment, data: &Data) -> Option<TokenStream> {
     let params = definition.own_generics()?.params.iter();
     let arguments = params.map(|param| match param {
         GenericParam::Lifetime(_) => Some(quote!('static)),
-        GenericParam::Type(_) => spell_type(env, given.next()?),
+        GenericParam::Type(_) => match given.next()? {
+            Type::Iterator(item) => {
+                spell_type(env, item).map(|it| quote!(::core::iter::Empty<#it>))
+            }
+            other => spell_type(env, other),
+        },
         GenericParam::Const(param) => {
             let bits = spell_type(env, given.next()?)?;
             let ty = &param.ty;

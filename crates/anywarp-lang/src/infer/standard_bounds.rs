@@ -11,7 +11,7 @@ use super::generics::{bind_generics, generic_arguments};
 use super::impls::{self, implemented_trait};
 use super::references::is_written_with_reference;
 use super::types::resolve_type;
-use crate::definition::{Definition, Scope};
+use crate::definition::{Definition, ItemId, Scope};
 use crate::error::Result;
 use crate::scalar::Scalar;
 use crate::syntax::{header_types, operator_of};
@@ -79,7 +79,26 @@ fn provider_of(name: &str) -> &str {
 }
 
 fn has_impl(env: &mut TypeEnvironment, bound: &StandardBound) -> bool {
-    env.program.impls().into_iter().any(|id| {
+    find_impl(env, bound).is_some()
+}
+
+/// The user's `impl` of a standard trait that has no arguments.
+pub(super) fn find_standard_impl(
+    env: &mut TypeEnvironment,
+    name: &str,
+    ty: &Type,
+) -> Option<ItemId> {
+    let bound = StandardBound {
+        subject: ty.clone(),
+        name: name.to_owned(),
+        arguments: Vec::new(),
+        output: None,
+    };
+    find_impl(env, &bound)
+}
+
+fn find_impl(env: &mut TypeEnvironment, bound: &StandardBound) -> Option<ItemId> {
+    env.program.impls().into_iter().find(|&id| {
         let definition = env.program.item(id);
         definition.name == provider_of(&bound.name)
             && implemented_trait(env, definition).is_none()

@@ -10,6 +10,8 @@ pub(super) struct TypeTable {
     bound: Vec<(usize, VariableKind)>,
     /// The arrays that have been unified with a slice, or with an array of another length.
     unsized_arrays: Vec<Type>,
+    /// Each `T` that was open in a `Half2<T>`, with the variable for that pair. Either settles the other.
+    pairs: Vec<[Type; 2]>,
     /// Whether [`Self::unify_exactly`] is running.
     is_exact: bool,
 }
@@ -20,6 +22,7 @@ pub(super) struct Snapshot {
     variables: usize,
     bound: usize,
     unsized_arrays: usize,
+    pairs: usize,
 }
 
 #[derive(Clone)]
@@ -58,6 +61,13 @@ impl TypeTable {
     pub(super) fn fresh(&mut self, kind: VariableKind) -> Type {
         self.variables.push(Variable::Open(kind));
         Type::Variable(self.variables.len() - 1)
+    }
+
+    /// `Half2<T>`, for a `T` that is still open.
+    pub(super) fn pair_of(&mut self, half: Type) -> Type {
+        let pair = self.fresh(VariableKind::Any);
+        self.pairs.push([half, pair.clone()]);
+        pair
     }
 
     /// A type parameter that stands for `argument`.
@@ -120,6 +130,7 @@ impl TypeTable {
             variables: self.variables.len(),
             bound: self.bound.len(),
             unsized_arrays: self.unsized_arrays.len(),
+            pairs: self.pairs.len(),
         }
     }
 
@@ -129,6 +140,7 @@ impl TypeTable {
         }
         self.variables.truncate(snapshot.variables);
         self.unsized_arrays.truncate(snapshot.unsized_arrays);
+        self.pairs.truncate(snapshot.pairs);
     }
 
     /// Whether the type of a literal has been decided since then.
@@ -252,7 +264,18 @@ impl TypeTable {
             self.variables[index] = Variable::Bound(ty);
             self.bound.extend(kind.map(|kind| (index, kind)));
         }
-        fits
+        fits && self.settle_pairs()
+    }
+
+    fn settle_pairs(&mut self) -> bool {
+        self.pairs.clone().iter().all(|[half, pair]| {
+            let (open, settled) = match [half, pair].map(|it| self.shallow(it).as_scalar()) {
+                [Some(half), _] => (pair, half.pair()),
+                [None, Some(pair)] => (half, pair.half_of_pair()),
+                [None, None] => return true,
+            };
+            settled.is_some_and(|settled| self.unify(open, &settled.into()))
+        })
     }
 
     fn occurs(&self, index: usize, ty: &Type) -> bool {

@@ -212,6 +212,11 @@ pub(super) fn named_type<'a>(
         _ => path.to_vec(),
     };
     let name = match full.as_slice() {
+        [root, module, name] if root == "std" || root == "core" => match (&**module, &**name) {
+            ("slice", "Iter" | "IterMut") => return iterator_type(env, written, Type::reference),
+            ("array", "IntoIter") => return iterator_type(env, written, |item| item),
+            _ => name,
+        },
         [name] => name,
         [root, .., name] if ["std", "core", "cmp", "half", "anywarp"].contains(&&**root) => name,
         _ => return Ok(None),
@@ -223,6 +228,22 @@ pub(super) fn named_type<'a>(
     }
 }
 
+/// An iterator of the standard library, whose items follow from its first type argument.
+fn iterator_type<'a>(
+    env: &mut TypeEnvironment<'_, 'a>,
+    written: Option<&'a AngleBracketedGenericArguments>,
+    item_of: fn(Type) -> Type,
+) -> Result<Option<Type>> {
+    let mut arguments = written.into_iter().flat_map(|it| &it.args);
+    let Some(GenericArgument::Type(element)) =
+        arguments.find(|it| !matches!(it, GenericArgument::Lifetime(_)))
+    else {
+        return Ok(None);
+    };
+    let item = item_of(resolve_type(env, element)?);
+    Ok(Some(Type::Iterator(item.into())))
+}
+
 /// `Half2<T>`, which is a scalar of its own for each `T`.
 fn pair_type<'a>(
     env: &mut TypeEnvironment<'_, 'a>,
@@ -232,9 +253,11 @@ fn pair_type<'a>(
         return Ok(None);
     };
     let half = resolve_type(env, syntax)?;
+    if env.table.kind(&half).is_some() {
+        return Ok(Some(env.table.pair_of(half)));
+    }
     let pair = env.table.shallow(&half).as_scalar().and_then(Scalar::pair);
-    let message =
-        "GPU code must know here which half this is; give the function's generic arguments";
+    let message = "GPU code has pairs only of `f16` and `bf16`; give this the bound `Half`";
     let pair = pair.ok_or_else(|| Error::unsupported_syntax(syntax, message))?;
     Ok(Some(pair.into()))
 }

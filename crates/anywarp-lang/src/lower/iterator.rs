@@ -77,6 +77,7 @@ kinds! {
     Elements: "iter" | "iter_mut" => "elements",
     Array: "from_array" => "array",
     Borrowed: "borrowed" => "borrowed",
+    Own: "from_own" => "own",
     Copied: "copied" => "copied",
     Project: "project" => "project",
     ExactChunks: "exact_chunks" => "exact_chunks",
@@ -144,7 +145,7 @@ impl<'v> Adapter<'v> {
     pub(super) fn inputs(self) -> impl Iterator<Item = Self> {
         use Kind::*;
         let count = match self.kind {
-            Range | Inclusive | Endless | Elements | Array | Borrowed => 0,
+            Range | Inclusive | Endless | Elements | Array | Borrowed | Own => 0,
             Zip | Chain | Cycle => 2,
             _ => 1,
         };
@@ -156,7 +157,7 @@ impl<'v> Adapter<'v> {
         use Kind::*;
         let runs_closures = matches!(
             self.kind,
-            Map | Inspect | Filter | Scan | TakeWhile | SkipWhile | Flatten
+            Own | Map | Inspect | Filter | Scan | TakeWhile | SkipWhile | Flatten
         );
         !runs_closures && self.kind != Borrowed && self.inputs().all(Self::is_pure)
     }
@@ -187,7 +188,7 @@ impl<'v> Adapter<'v> {
         use Kind::*;
         match self.kind {
             Borrowed => self.is_marked(),
-            Inspect | Filter | Scan | TakeWhile | SkipWhile | Flatten | Cycle => false,
+            Own | Inspect | Filter | Scan | TakeWhile | SkipWhile | Flatten | Cycle => false,
             Skip | StepBy => self.inputs().all(Self::has_random_access),
             _ => self.inputs().all(Self::has_trusted_len),
         }
@@ -363,7 +364,12 @@ pub(super) fn require_plain_state(lowerer: &Lowerer, value: &Value) -> LowerResu
         Value::Aggregate(parts) => parts
             .iter()
             .try_for_each(|it| require_plain_state(lowerer, it)),
-        Value::Iterator(tag) if matches!(tag.kind, Kind::Array | Kind::Scan | Kind::Peekable) => {
+        Value::Iterator(tag)
+            if matches!(
+                tag.kind,
+                Kind::Array | Kind::Own | Kind::Scan | Kind::Peekable
+            ) =>
+        {
             require_plain_clone(lowerer, &tag.generics[0])
         }
         Value::Closure(closure) => closure

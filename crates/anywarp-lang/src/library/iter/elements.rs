@@ -51,6 +51,34 @@ fn borrowed_len<T>(items: &&impl Iterator<Item = T>, _: &bool) -> usize {
     items.len()
 }
 
+fn own_next<S, T>(
+    state: &mut S,
+    next: &impl Fn(&mut S) -> Option<T>,
+    next_back: &impl Fn(&mut S) -> Option<T>,
+    _: &impl Fn(&S) -> usize,
+    back: bool,
+) -> Option<T> {
+    // The user's code may need the state in memory, where an iterator cannot be.
+    let mut copy = *state;
+    let item = if back {
+        next_back(&mut copy)
+    } else {
+        next(&mut copy)
+    };
+    *state = copy;
+    item
+}
+
+fn own_len<S, T>(
+    state: &S,
+    _: &impl Fn(&mut S) -> Option<T>,
+    _: &impl Fn(&mut S) -> Option<T>,
+    len: &impl Fn(&S) -> usize,
+) -> usize {
+    let copy = *state;
+    len(&copy)
+}
+
 pub fn by_ref<T>(items: &mut impl Iterator<Item = T>) -> &mut impl Iterator<Item = T> {
     items
 }

@@ -33,6 +33,21 @@ pub fn from_borrowed<T>(items: &mut impl Iterator<Item = T>) -> impl Iterator<It
     items.borrowed(items.has_trusted_len())
 }
 
+/// `state` is a value of the user's, or a reference to one.
+pub fn from_own<S, T>(
+    state: S,
+    next: impl Fn(&mut S) -> Option<T>,
+    next_back: impl Fn(&mut S) -> Option<T>,
+    len: impl Fn(&S) -> usize,
+) -> impl Iterator<Item = T> {
+}
+
+/// The `len` of an `ExactSizeIterator` that defines none.
+pub fn exact_len((least, most): (usize, Option<usize>)) -> usize {
+    assert!(most == Some(least), "an exact `size_hint` has equal bounds");
+    least
+}
+
 pub fn from_options<T>(options: impl Iterator<Item = Option<T>>) -> impl Iterator<Item = T> {
     options.fuse().filter_map(|option| option)
 }
