@@ -7,7 +7,7 @@ use std::mem;
 use anywarp_ptx_syntax::{Header, PtxVersion};
 
 use super::cancellation::{CANCELLATION_REGISTERS, Cancellation, repeat_until_true};
-use super::report::{RAISE_REGISTERS, raise_routine};
+use super::report::{RAISE_REGISTERS, raise_routine, reported_apart};
 use super::{AsmKind, Location, Opcode, Panic, Space, Symbol, SymbolId, memory_type};
 use super::{BlockId, Class, Code, DYNAMIC_SHARED, Effect, Exit, Instruction, Operand, Register};
 use crate::scalar::{Number, Scalar};
@@ -237,17 +237,20 @@ impl<'a> Printer<'a> {
         }
         let mut failures = Vec::from_iter(self.failures.clone());
         failures.sort_by_key(|&(_, label)| label);
+        let mut raise = raise_routine(stop);
+        // An earlier kernel's failure must be the one that is reported.
+        if self.code.starts_early() {
+            raise.insert_str(0, &format!("\t{};\n", Opcode::DependencyWait));
+        }
+        let apart = reported_apart(self.code);
         for ((panic, values), label) in failures {
             writeln!(self.text, "$fail{label}:")?;
             self.prepare_report(panic, values)?;
+            let has_copy = apart.contains(&(panic, values));
+            self.text += if has_copy { &raise } else { "\tbra $raise;\n" };
         }
         if !self.failures.is_empty() {
-            writeln!(self.text, "$raise:")?;
-            // An earlier kernel's failure must be the one that is reported.
-            if self.code.starts_early() {
-                writeln!(self.text, "\t{};", Opcode::DependencyWait)?;
-            }
-            self.text += &raise_routine(stop);
+            write!(self.text, "$raise:\n{raise}")?;
         }
         if let Some(cancellation) = self.code.cancellation {
             self.text += &cancellation.epilogue(self.code, self.block);
@@ -268,7 +271,7 @@ impl<'a> Printer<'a> {
             let value = self.operand(value);
             writeln!(self.text, "\t{widen} {name}, {value};")?;
         }
-        writeln!(self.text, "\tbra $raise;")
+        Ok(())
     }
 
     /// The number of the label at which a thread reports `panic`.

@@ -4,6 +4,12 @@
 //! reads the record in `anywarp-runtime/src/alarm/record.rs`, so the offsets and the numbers of
 //! [`Details`] here must be the same as there.
 
+use super::loops::find_loops;
+use super::{Block, Code, Exit, Opcode, Operand};
+
+/// The most further copies of the routine that a kernel has.
+const MAX_COPIES: usize = 6;
+
 /// The offset of the `u64` that holds the message's address. It is written last.
 const MESSAGE_OFFSET: usize = 0;
 /// The offset of the two `u64` that the panic shows.
@@ -46,6 +52,30 @@ pub(super) fn raise_routine(stop: &str) -> String {
         thread_y = THREAD_OFFSET + 4,
         thread_z = THREAD_OFFSET + 8,
     )
+}
+
+/// The failures that get their own copies of [`raise_routine`], as a panic and the values that it shows.
+///
+/// Where failing threads meet at one copy, the assembler spends an instruction at each check for each
+/// branch around it, to take the thread out of those that meet after that branch. A thread that
+/// simply exits needs none. So the checks in loops that have branches get copies, if they are few.
+pub(super) fn reported_apart(code: &Code) -> Vec<(Panic, &[Operand])> {
+    let is_branch = |block: &&Block| matches!(block.exit, Exit::Branch { .. });
+    let mut loops = find_loops(code);
+    loops.retain(|it| it.blocks(code).filter(is_branch).count() > 1);
+    let mut failures = Vec::new();
+    for instruction in loops.iter().flat_map(|it| it.instructions(code)) {
+        if let Opcode::Check(panic) = instruction.opcode
+            && !failures.contains(&(panic, &instruction.inputs[1..]))
+        {
+            failures.push((panic, &instruction.inputs[1..]));
+        }
+        // After a cancellation, all threads meet again anyway.
+        if failures.len() > MAX_COPIES || code.cancellation.is_some() {
+            return Vec::new();
+        }
+    }
+    failures
 }
 
 /// What a failing thread reports.

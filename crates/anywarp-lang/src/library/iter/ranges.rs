@@ -41,8 +41,9 @@ fn range_stride<T>(start: &mut T, end: &mut T, step: usize) -> Option<T> {
     if *start >= *end {
         return None;
     }
-    let step = minimum(step, Unsigned::MAX as usize) as Unsigned;
-    let next = *start + minimum(step, (*end - *start) as Unsigned) as T;
+    // Nothing wraps, and only two operations change from one step to the next.
+    let step = minimum(step, (*end - T::MIN) as Unsigned as usize) as T;
+    let next = minimum(*start, *end - step) + step;
     Some(core::mem::replace(start, next))
 }
 
