@@ -196,6 +196,17 @@ KERNEL(256) escaped_sums(In<float> x, Out<float> sums, unsigned n) {
     sums[i] = sum;
 }
 
+KERNEL(256) chosen_sums(In<float> x, Out<float> sums, unsigned n) {
+    unsigned i = blockIdx.x * 256 + threadIdx.x;
+    float sum = 0;
+    for (unsigned rows = i / 32 * 0x9e3779b9; rows != 0;) {
+        unsigned row = __clz(rows);
+        rows ^= 1u << 31 >> row;
+        sum += x[row * (n / kRows) + i];
+    }
+    sums[i] = sum;
+}
+
 KERNEL(256) ring_sums(In<float> x, Out<float> sums, unsigned n, unsigned first) {
     unsigned i = blockIdx.x * 256 + threadIdx.x, step = n / kRows;
     float sum = 0;

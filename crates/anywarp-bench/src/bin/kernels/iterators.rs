@@ -85,6 +85,25 @@ mod kernels {
         sums[thread()] = sum;
     }
 
+    /// The positions of a word's ones.
+    struct Ones(u32);
+
+    impl Iterator for Ones {
+        type Item = u32;
+
+        fn next(&mut self) -> Option<u32> {
+            let position = (self.0 != 0).then(|| self.0.leading_zeros())?;
+            self.0 ^= 1 << 31 >> position;
+            Some(position)
+        }
+    }
+
+    #[gpu_kernel(block_size = 256, threads = sums.len())]
+    pub(super) fn chosen_sums(x: &[f32], sums: &mut [f32], n: u32) {
+        let rows = Ones((thread() / 32).wrapping_mul(0x9e37_79b9));
+        sums[thread()] = rows.map(|row| x[row * (n / ROWS) + thread()]).sum();
+    }
+
     #[gpu_kernel(block_size = 256, threads = x.len())]
     pub(super) fn nearest_levels(x: &[f32], codes: &mut [u32]) {
         let found = LEVELS.binary_search(&((65536.0 * x[thread()]) as u32));
@@ -140,6 +159,13 @@ pub(crate) fn against_nvcc(bench: &Bench) -> Result<Vec<f64>> {
             by_column,
             |sums| ring_sums::launch(device, &x, sums, n, 21),
             |args, sums| _ = args.value(x.address()).value(sums).value(n).value(21u32),
+        )?,
+        bench.compare_with_twin(
+            "chosen_sums",
+            columns,
+            by_column,
+            |sums| chosen_sums::launch(device, &x, sums, n),
+            |args, sums| _ = args.value(x.address()).value(sums).value(n),
         )?,
         bench.compare_with_twin(
             "nearest_levels",
