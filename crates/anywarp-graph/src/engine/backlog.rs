@@ -41,9 +41,11 @@ use crate::error::Result;
 
 /// How many tasks are launched one by one between two questions to the device.
 const PERIOD: u32 = 16;
-/// After this many periods in a row with no backlog, tasks keep to a few streams. A trial needs twice as
-/// many for each deadline in a row that has been missed.
-const CLEAR_PERIODS: u32 = 8;
+/// After this many periods in a row with no backlog, tasks keep to a few streams. On a slow host a backlog
+/// takes hundreds of tasks to show, and too few streams cost far more than too many.
+const PERIODS_BEFORE_NARROWING: u32 = 64;
+/// A trial needs this many such periods, doubled for each deadline in a row that has been missed.
+const PERIODS_BEFORE_TRIAL: u32 = 8;
 const MAX_DOUBLINGS: u32 = 6;
 /// How many tasks a trial has.
 pub(super) const TRIAL_TASKS: usize = 32;
@@ -54,6 +56,8 @@ const RUN_BEFORE_GROUPS: u32 = 64;
 /// much as three tasks do, and a longer chain waits for more unrelated kernels.
 pub(super) const GROUP_TASKS: usize = 8;
 const GROUP_CHAINS: usize = 2;
+/// A flow launches this many tasks by themselves before graphs of one node pay for being fetched.
+const LAUNCHES_BEFORE_GRAPHS: u32 = 32;
 /// The time that work takes to reach a device, and news of its end to come back.
 const ROUND_TRIP: Duration = Duration::from_micros(15);
 
@@ -73,6 +77,7 @@ pub(super) struct Backlog {
     has_parallelism: bool,
     /// How many kernel tasks in a row have depended on no unfinished task.
     independent_run: u32,
+    single_launches: u32,
 }
 
 #[derive(Default)]
@@ -112,8 +117,9 @@ impl Verdict {
             false => self.clear_periods.saturating_add(1),
         };
         let has_been_clear = |periods| !has_backlog && (keeps_up || self.clear_periods >= periods);
-        self.has_backlog = (self.has_backlog || has_backlog) && !has_been_clear(CLEAR_PERIODS);
-        self.is_one_by_one &= !has_been_clear(CLEAR_PERIODS << self.missed_deadlines);
+        self.has_backlog =
+            (self.has_backlog || has_backlog) && !has_been_clear(PERIODS_BEFORE_NARROWING);
+        self.is_one_by_one &= !has_been_clear(PERIODS_BEFORE_TRIAL << self.missed_deadlines);
     }
 }
 
@@ -131,6 +137,7 @@ impl Backlog {
             latest: WorkId::default(),
             has_parallelism: false,
             independent_run: 0,
+            single_launches: 0,
         }
     }
 
@@ -156,6 +163,15 @@ impl Engine {
     pub(super) fn is_one_by_one(&self, device: usize) -> bool {
         self.devices[device].backlog.verdict.is_one_by_one
             && self.options.batch_policy.max_time_per_task.is_some()
+    }
+
+    /// Whether a kernel that goes by itself should go as a graph of one node, which takes the host a
+    /// microsecond less than a launch does.
+    #[inline]
+    pub(super) fn prefers_single_graphs(&self, device: usize) -> bool {
+        self.is_one_by_one(device)
+            && self.options.batches()
+            && self.devices[device].backlog.single_launches >= LAUNCHES_BEFORE_GRAPHS
     }
 
     /// The most chains that the device's next batch should have. More cost the host more, and so pay only
@@ -259,6 +275,7 @@ impl Engine {
     pub(super) fn note_single_launch(&mut self, task: WorkId, is_serial: bool) -> Result<()> {
         self.streams.open_ahead(task.slot.device(), &self.monitor);
         let backlog = &mut self.devices[task.slot.device()].backlog;
+        backlog.single_launches = backlog.single_launches.saturating_add(1);
         let before = std::mem::replace(&mut backlog.latest, task);
         backlog.has_parallelism |= !is_serial || before.slot != task.slot;
         backlog.verdict.tasks_in_period = (backlog.verdict.tasks_in_period + 1) % PERIOD;
@@ -310,10 +327,10 @@ mod tests {
         let mut verdict = Verdict::default();
         for expected in [16, 32, 64] {
             verdict.note_missed_deadline();
-            assert_eq!(periods_until(&mut verdict, |v| !v.has_backlog), 8);
+            assert_eq!(periods_until(&mut verdict, |v| !v.is_one_by_one), expected);
             assert_eq!(
-                periods_until(&mut verdict, |v| !v.is_one_by_one),
-                expected - 8
+                periods_until(&mut verdict, |v| !v.has_backlog),
+                64 - expected
             );
         }
     }
@@ -322,8 +339,9 @@ mod tests {
     fn a_backlog_starts_the_count_again_and_quick_tasks_end_it() {
         let mut verdict = Verdict::default();
         verdict.note_missed_deadline();
-        periods_until(&mut verdict, |v| !v.has_backlog);
+        (0..15).for_each(|_| verdict.note_period(false, false));
         verdict.note_period(true, true);
+        verdict.note_period(false, false);
         assert!(verdict.has_backlog && verdict.is_one_by_one);
         verdict.note_period(false, true);
         assert!(!verdict.has_backlog && !verdict.is_one_by_one);

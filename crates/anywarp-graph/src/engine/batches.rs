@@ -134,12 +134,10 @@ impl Engine {
         self.last_launch = Instant::now();
     }
 
-    /// Queues one task's work. While many tasks go one by one, a lone kernel goes as a cached graph of one
-    /// node, which takes the host a microsecond less than a launch does.
+    /// Queues the work of one task that is not held.
     pub(super) fn queue_work(&mut self, work: &[DeferredWork], slot: StreamSlot) -> Result<()> {
         if let [DeferredWork::Launch(launch)] = work
-            && self.is_one_by_one(slot.device())
-            && self.options.batches()
+            && self.prefers_single_graphs(slot.device())
             && !launch.dims().cooperative
             && !launch.starts_early()
             && self.launch_batch([launch].into_iter(), Edges::Chains(1), slot)

@@ -161,14 +161,14 @@ fn a_long_run_of_independent_tasks_is_grouped_even_after_a_missed_deadline() -> 
     // This one depends on a group that is still held.
     bump_task(&mut flow, &data[99]);
     let stats = flow.finalize()?.stats;
-    // Each of the other tasks is a graph of one node.
+    // From the 33rd on, each task that goes by itself is a graph of one node.
     assert_eq!(
         (
             stats.immediate_tasks,
             stats.held_tasks,
             stats.graph_launches
         ),
-        (65, 36, 65 + 5)
+        (65, 36, 33 + 5)
     );
     let counts: Vec<_> = words.to_host()?.into_iter().step_by(N).collect();
     assert_eq!((&counts[..99], counts[99]), (&[1; 99][..], 2));
