@@ -63,7 +63,15 @@ def attention() -> None:
         (2, 8192, 128, True),
         (2, 8192, 128, False),
         (8, 2048, 128, True),
+        (32, 512, 128, True),
+        (1, 1000, 128, True),
+        (3, 3000, 128, True),
         (2, 8192, 64, True),
+        (16, 1024, 64, True),
+        (64, 197, 64, False),
+        (4, 4096, 80, True),
+        (4, 4096, 96, True),
+        (2, 4096, 256, True),
     ]
     for sequences, tokens, head_dim, is_causal in shapes:
         inputs = [heads(sequences, tokens, n, head_dim).requires_grad_() for n in (32, 8, 8)]
@@ -86,14 +94,25 @@ def attention() -> None:
 
 @table
 def decode_attention() -> None:
-    for sequences, tokens in [(64, 4096), (8, 4096), (1, 32768), (1, 1024)]:
-        queries = heads(sequences, 1, 32, 128)
-        keys, values = (random(sequences, 8, tokens, 128) for _ in range(2))
+    shapes = [
+        (64, 4096, 128),
+        (8, 4096, 128),
+        (1, 32768, 128),
+        (1, 1024, 128),
+        (200, 700, 128),
+        (48, 3000, 64),
+        (48, 3000, 96),
+        (24, 3000, 256),
+    ]
+    for sequences, tokens, head_dim in shapes:
+        queries = heads(sequences, 1, 32, head_dim)
+        keys, values = (random(sequences, 8, tokens, head_dim) for _ in range(2))
         for name, backend in BACKENDS.items():
             with sdpa_kernel(backend):
                 time = microseconds(partial(attend, queries, keys, values))
             speed = 2 * keys.nbytes / time / 1000
-            print(f"{sequences} x {tokens}, {name}  {time:.1f} µs  {speed:.0f} GB/s")
+            shape = f"{sequences} x {tokens}, heads of {head_dim}"
+            print(f"{shape}, {name}  {time:.1f} µs  {speed:.0f} GB/s")
 
 
 @table
@@ -128,6 +147,34 @@ def rowwise() -> None:
     joint = random(4681, 2 * 14_336)
     gate, up = joint.chunk(2, 1)
     report("swiglu", joint, lambda: functional.silu(gate) * up)
+
+
+def sample(logits: torch.Tensor, top_k: int | None, top_p: float) -> torch.Tensor:
+    """Draws a token for each row. After a top-k, it works on only those k logits."""
+    logits, tokens = logits.float() / 0.7, None
+    if top_k is not None:
+        logits, tokens = logits.topk(top_k)
+    elif top_p < 1:
+        logits, tokens = logits.sort(descending=True)
+    odds = logits.softmax(1)
+    if top_p < 1:
+        odds.masked_fill_(odds.cumsum(1) - odds >= top_p, 0)
+    # This is what `multinomial` does, without its checks of the probabilities.
+    drawn = (odds / torch.empty_like(odds).exponential_()).argmax(1, keepdim=True)
+    return drawn if tokens is None else tokens.gather(1, drawn)
+
+
+@table
+def sampling() -> None:
+    print("rows   logits  argmax, µs  all tokens     top-k     top-p      both")
+    for rows in [1, 256]:
+        for columns in [32_000, 50_257, 128_256, 262_144]:
+            logits = random(rows, columns)
+            filters = [(None, 1.0), (50, 1.0), (None, 0.9), (50, 0.9)]
+            times = [microseconds(partial(logits.argmax, 1))]
+            times += [microseconds(partial(sample, logits, *it)) for it in filters]
+            print(f"{rows:4}{columns:9}{times[0]:12.1f}{times[1]:12.1f}", end="")
+            print("".join(f"{time:10.1f}" for time in times[2:]))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ use anywarp::Device;
 use anywarp::kv::Mover;
 use anywarp::ops::Bits;
 use clap::Parser;
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 
 use self::llama::config::Config;
@@ -24,7 +26,7 @@ fn tiny() -> Value {
 }
 
 fn start(device: &Device, config: Value, prompt: &[u32]) -> Result<Conversation> {
-    let config = Config::from_json(config)?;
+    let config = Config::from_json(&config)?;
     let weights = Weights::random(device, &config)?;
     let mut conversation = Conversation::new(device, Model::new(device, config, weights, 64)?)?;
     conversation.append(prompt)?;
@@ -73,7 +75,7 @@ fn quantised_weights_give_nearly_the_same_logits(device: Device) -> Result<()> {
             let mut config = tiny();
             config["head_dim"] = json!(32);
             config["tie_word_embeddings"] = json!(is_tied);
-            let mut config = Config::from_json(config)?;
+            let mut config = Config::from_json(&config)?;
             config.bits = bits;
             let weights = Weights::random(&device, &config)?;
             let mut model = Model::new(&device, config, weights, 4)?;
@@ -114,12 +116,71 @@ fn a_model_that_would_be_misread_is_refused() {
     for (key, value) in [
         ("model_type", json!("qwen2")),
         ("attention_bias", json!(true)),
+        ("num_attention_heads", json!(0)),
         ("hidden_act", json!("gelu")),
         ("rope_scaling", json!({ "rope_type": "yarn" })),
     ] {
         let mut config = tiny();
         config[key] = value;
-        let outcome = Config::from_json(config).and_then(|config| config.rope());
-        assert!(outcome.is_err(), "{key} was ignored");
+        let error = Config::from_json(&config).err().expect(key).to_string();
+        assert!(error.contains(&key[..4]), "{error}");
     }
+}
+
+#[test]
+fn a_chat_template_is_cut_at_the_answers() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let template = "{{ bos_token }}{% for m in messages %}\n{{ m.role }}: {{ m.content.strip() }};\
+                    {% endfor %}{% if add_generation_prompt %}assistant: {% endif %}";
+    let settings = json!({ "bos_token": { "content": "<s>" }, "chat_template": template });
+    std::fs::write(
+        folder.path().join("tokenizer_config.json"),
+        settings.to_string(),
+    )?;
+    let prompts = [" Hello ", "{{ 1 }}"].map(String::from);
+    assert_eq!(
+        llama::chat::apply_template(folder.path(), &prompts)?,
+        ["<s>user: Hello;assistant: ", ";user: {{ 1 }};assistant: "]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_damaged_checkpoint_is_named() -> Result<()> {
+    let (folder, device) = (tempfile::tempdir()?, Device::cpu()?);
+    let config = Config::from_json(&tiny())?;
+    let failure = || {
+        format!(
+            "{:#}",
+            Weights::read(&device, &config, folder.path())
+                .err()
+                .unwrap()
+        )
+    };
+    assert!(failure().contains("has neither model.safetensors nor"));
+
+    let name = "model.layers.0.input_layernorm.weight";
+    let file_of = |len: usize| -> Result<Vec<u8>> {
+        let bytes = vec![0; 4 * len];
+        let tensor = TensorView::new(Dtype::F32, vec![len], &bytes)?;
+        Ok(safetensors::serialize([(name, tensor)], None)?)
+    };
+    let index = json!({ "weight_map": { name: "shard" } }).to_string();
+    std::fs::write(folder.path().join("model.safetensors.index.json"), index)?;
+    for (bytes, expected) in [
+        (
+            b"version https://git-lfs".to_vec(),
+            "shard: it is no safetensors file",
+        ),
+        (file_of(64)?[..200].to_vec(), "shard: it is cut short"),
+        (
+            file_of(63)?,
+            "its shape is [63], but config.json implies [1, 64]",
+        ),
+        (file_of(64)?, "q_proj.weight: the checkpoint lacks it"),
+    ] {
+        std::fs::write(folder.path().join("shard"), bytes)?;
+        assert!(failure().contains(expected), "{}", failure());
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! A small decode loop over a paged KV cache, with everything working together.
+//! The attention of a decode loop over a paged KV cache, as a task graph.
 //!
 //! Requests start on a worker that holds all the heads. Each then goes cold: its blocks move to
 //! host memory, and its pages serve the next. It comes back on two tensor-parallel ranks, which
@@ -10,104 +10,37 @@ use std::path::PathBuf;
 
 use anywarp::graph::{Data, Flow, Input, Options, Report};
 use anywarp::kv::{self, Cache, Dtype, Layout, Shape, rank_heads};
+use anywarp::ops::{self, Attention, Mask, Matrix, MatrixMut, PagedBatch, Pages, Sequences};
 use anywarp::prelude::*;
 
-use self::model::{BLOCK, DIM, KEY, LAYERS, QUERY, VALUE, activation, append, attend};
-
+const LAYERS: usize = 2;
 const HEADS: usize = 4;
+const DIM: usize = 32;
+/// The tokens in a page.
+const BLOCK: usize = 16;
 const RANKS: usize = 2;
-const REQUESTS: u32 = 4;
+const REQUESTS: usize = 4;
 /// The tokens that a request decodes before it goes cold, and after. It stops within a block.
-const EARLY: Range<u32> = 0..24;
-const LATE: Range<u32> = 24..40;
+const EARLY: Range<usize> = 0..24;
+const LATE: Range<usize> = 24..40;
 
 const POOL_BLOCKS: usize = 6;
 /// Each pool has pages for two requests at a time.
 const TABLES: [[u32; 3]; 2] = [[4, 0, 3], [1, 5, 2]];
-const COLD_BLOCKS: usize = EARLY.end.div_ceil(BLOCK) as usize;
+const COLD_BLOCKS: usize = EARLY.end.div_ceil(BLOCK);
 
-#[gpu_kernel]
-mod model {
-    use anywarp::prelude::*;
+/// A request's activations stand in for the rest of a model. They have a row of all the heads for each
+/// token's query, key and value in each layer.
+const ROWS: usize = LATE.end * LAYERS * 3;
 
-    pub(crate) const LAYERS: u32 = 2;
-    pub(crate) const DIM: u32 = 32;
-    /// The tokens in a page.
-    pub(crate) const BLOCK: u32 = 16;
-    pub(crate) const KEY: u32 = 0;
-    pub(crate) const VALUE: u32 = 1;
-    pub(crate) const QUERY: u32 = 2;
+fn rows_of(token: usize, layer: usize) -> [usize; 3] {
+    [0, 1, 2].map(|part| (token * LAYERS + layer) * 3 + part)
+}
 
-    /// Stands in for the rest of a model: a number from -1 to 1, which an `f16` holds exactly.
-    pub(crate) fn activation(
-        request: u32,
-        token: u32,
-        part: u32,
-        [layer, head, d]: [u32; 3],
-    ) -> f32 {
-        let mut hash = 0u32;
-        for word in [request, token, part, layer, head, d] {
-            hash = (hash ^ word ^ (hash >> 15))
-                .wrapping_mul(739_982_445)
-                .wrapping_add(1);
-        }
-        (hash >> 24) as f32 / 128.0 - 1.0
-    }
-
-    /// A launch has a block for each head and layer, and a thread for each of a head's numbers.
-    /// This is the thread's place in a pool of `BLOCKS_NHD`, or else of `BLOCKS_HND`.
-    fn place(table: &[u32], token: u32, part: u32, is_nhd: bool) -> u32 {
-        let heads = grid_dim_x();
-        let head = block_idx_x();
-        let row = token % BLOCK;
-        let page = (table[token / BLOCK] * LAYERS + block_idx_y()) * 2 + part;
-        let within = if is_nhd {
-            row * heads + head
-        } else {
-            head * BLOCK + row
-        };
-        (page * BLOCK * heads + within) * DIM + thread_idx_x()
-    }
-
-    #[gpu_kernel(block_size = (DIM, 1))]
-    pub(crate) fn append(
-        pool: &mut [f16],
-        table: &[u32],
-        is_nhd: bool,
-        [request, token, first_head]: [u32; 3],
-    ) {
-        let mine = [block_idx_y(), first_head + block_idx_x(), thread_idx_x()];
-        for part in [KEY, VALUE] {
-            pool[place(table, token, part, is_nhd)] =
-                f16::from_f32(activation(request, token, part, mine));
-        }
-    }
-
-    /// Attends over the tokens so far, with a running softmax. `out` is `[token][layer][head][d]`.
-    #[gpu_kernel(block_size = (DIM, 1))]
-    pub(crate) fn attend(
-        out: &mut [f32],
-        pool: &[f16],
-        table: &[u32],
-        is_nhd: bool,
-        [request, token, first_head]: [u32; 3],
-    ) {
-        let mine = [block_idx_y(), first_head + block_idx_x(), thread_idx_x()];
-        let query = activation(request, token, QUERY, mine);
-        let mut most = f32::NEG_INFINITY;
-        let mut total = 0.0;
-        let mut sum = 0.0;
-        for past in 0..=token {
-            let score = warp_reduce_sum(query * pool[place(table, past, KEY, is_nhd)].to_f32());
-            let fade = (most - most.max(score)).exp();
-            most = most.max(score);
-            let weight = (score - most).exp();
-            total = total * fade + weight;
-            sum = sum * fade + weight * pool[place(table, past, VALUE, is_nhd)].to_f32();
-        }
-        let row = (token * LAYERS + block_idx_y()) * grid_dim_x() + block_idx_x();
-        out[row * DIM + thread_idx_x()] = sum / total;
-    }
+fn activations(request: usize) -> Vec<f16> {
+    let mut rng = fastrand::Rng::with_seed(request as u64);
+    let number = |_| f16::from_f32(2.0 * rng.f32() - 1.0);
+    (0..ROWS * HEADS * DIM).map(number).collect()
 }
 
 /// Some of the model's heads, and the pool that holds their keys and values.
@@ -116,21 +49,28 @@ struct Worker {
     layout: Layout,
     pool: Data<f16>,
     tables: [Input<u32>; 2],
+    /// The length of a sequence that ends with each token.
+    lengths: Input<u32>,
 }
 
 fn shape(heads: usize) -> Shape {
     Shape {
-        layers: LAYERS as usize,
+        layers: LAYERS,
         parts: 2,
         heads,
-        block_size: BLOCK as usize,
-        head_dim: DIM as usize,
+        block_size: BLOCK,
+        head_dim: DIM,
         dtype: Dtype::F16,
     }
 }
 
 impl Worker {
-    fn new(flow: &mut Flow<'_>, heads: Range<usize>, layout: Layout) -> Self {
+    fn new<'a>(
+        flow: &mut Flow<'a>,
+        heads: Range<usize>,
+        layout: Layout,
+        lengths: &'a [u32],
+    ) -> Self {
         let len = POOL_BLOCKS * shape(heads.len()).block_bytes() / size_of::<f16>();
         let pool = flow.empty(len).named(format!("pool of heads {heads:?}"));
         flow.task("clear")
@@ -143,29 +83,61 @@ impl Worker {
             layout,
             pool,
             tables,
+            lengths: flow.input(lengths).named("lengths"),
         }
     }
 
-    fn decode(&self, flow: &mut Flow<'_>, request: u32, tokens: Range<u32>, out: &Data<f32>) {
-        let grid = (self.heads.len() as u32, LAYERS);
-        let is_nhd = self.layout == Layout::BLOCKS_NHD;
-        let table = &self.tables[request as usize % 2];
+    /// Queues a task for each token. `out` has a row of this worker's heads for each token and layer.
+    fn decode(
+        &self,
+        flow: &mut Flow<'_>,
+        request: usize,
+        tokens: Range<usize>,
+        x: &Input<f16>,
+        out: &Data<f16>,
+    ) {
+        let columns = self.heads.start * DIM..self.heads.end * DIM;
+        let (shape, width) = (shape(self.heads.len()), columns.len());
+        // Block tables this short need none.
+        let workspace = flow.empty::<f32>(0);
         for token in tokens {
-            let step = [request, token, self.heads.start as u32];
-            let uses = (self.pool.read_write(), table.read());
-            flow.task("append").kernels(uses, |stream, (pool, table)| {
-                append::launch_on(stream, grid, pool, table, is_nhd, step)
-            });
-            let uses = (out.read_write(), self.pool.read(), table.read());
-            flow.task("attend")
-                .kernels(uses, |stream, (out, pool, table)| {
-                    attend::launch_on(stream, grid, out, pool, table, is_nhd, step)
-                });
+            let reads = (
+                x.read(),
+                self.tables[request % 2].read(),
+                self.lengths.read(),
+            );
+            let writes = (self.pool.read_write(), out.read_write(), workspace.write());
+            let task = flow.task("step");
+            task.kernels(
+                (reads, writes),
+                |stream, ((x, table, lengths), (pool, out, workspace))| {
+                    let x = Matrix::new(x, ROWS, HEADS * DIM)?;
+                    for layer in 0..LAYERS {
+                        let batch = PagedBatch {
+                            pages: Pages::new(self.layout, shape, POOL_BLOCKS, layer)?,
+                            block_tables: Matrix::new(table, 1, table.len())?,
+                            lengths: lengths.slice(token..=token),
+                            new_rows: Sequences::Equal(1),
+                        };
+                        let [query, key, value] =
+                            rows_of(token, layer).map(|row| x.block(row..row + 1, columns.clone()));
+                        let out = MatrixMut::new(
+                            out.slice_mut((token * LAYERS + layer) * width..),
+                            1,
+                            width,
+                        )?;
+                        ops::append(stream, key, value, batch, pool)?;
+                        let options = Attention::new(DIM, Mask::Causal);
+                        ops::decode_attention(stream, query, pool, batch, out, workspace, options)?;
+                    }
+                    Ok(())
+                },
+            );
         }
     }
 
     /// Gathers a request's blocks in the layout that any rank can read, and sends them to the host.
-    fn offload(&self, flow: &mut Flow<'_>, request: u32) -> Data<u8> {
+    fn offload(&self, flow: &mut Flow<'_>, request: usize) -> Data<u8> {
         let shape = shape(HEADS);
         let cold = flow
             .empty(COLD_BLOCKS * shape.block_bytes())
@@ -181,7 +153,7 @@ impl Worker {
     }
 
     /// Takes this worker's heads of a cold request.
-    fn onboard(&self, flow: &mut Flow<'_>, request: u32, cold: &Data<u8>) {
+    fn onboard(&self, flow: &mut Flow<'_>, request: usize, cold: &Data<u8>) {
         flow.task("onboard").kernels(
             (cold.read(), self.pool.read_write()),
             |stream, (cold, pool)| {
@@ -197,21 +169,21 @@ impl Worker {
     }
 }
 
-fn cold_pages(request: u32) -> &'static [u32] {
-    &TABLES[request as usize % 2][..COLD_BLOCKS]
+fn cold_pages(request: usize) -> &'static [u32] {
+    &TABLES[request % 2][..COLD_BLOCKS]
 }
 
 /// What one worker has decoded of one request.
 struct Output {
-    request: u32,
-    tokens: Range<u32>,
+    request: usize,
+    tokens: Range<usize>,
     heads: Range<usize>,
-    values: Vec<f32>,
+    values: Vec<f16>,
 }
 
 impl Output {
-    fn new(request: u32, tokens: Range<u32>, heads: Range<usize>) -> Self {
-        let values = vec![0.0; (tokens.end * LAYERS * DIM) as usize * heads.len()];
+    fn new(request: usize, tokens: Range<usize>, heads: Range<usize>) -> Self {
+        let values = vec![f16::ZERO; tokens.end * LAYERS * heads.len() * DIM];
         Self {
             request,
             tokens,
@@ -221,30 +193,32 @@ impl Output {
     }
 
     /// Compares it with plain attention on the host, which keeps no cache.
-    fn check(&self) {
-        for (row, found) in self.values.chunks(DIM as usize).enumerate() {
-            let head = (self.heads.start + row % self.heads.len()) as u32;
-            let step = (row / self.heads.len()) as u32;
-            let token = step / LAYERS;
-            let layer = step % LAYERS;
+    fn check(&self, activations: &[f16]) {
+        for (index, found) in self.values.chunks(DIM).enumerate() {
+            let (step, head) = (
+                index / self.heads.len(),
+                self.heads.start + index % self.heads.len(),
+            );
+            let (token, layer) = (step / LAYERS, step % LAYERS);
             if !self.tokens.contains(&token) {
                 continue;
             }
-            let at = |token, part, d| activation(self.request, token, part, [layer, head, d]);
+            let at = |token, part: usize, d: usize| {
+                activations[(rows_of(token, layer)[part] * HEADS + head) * DIM + d].to_f32()
+            };
             let score = |past| {
                 (0..DIM)
-                    .map(|d| at(token, QUERY, d) * at(past, KEY, d))
+                    .map(|d| at(token, 0, d) * at(past, 1, d))
                     .sum::<f32>()
             };
-            let weights: Vec<f32> = (0..=token).map(|past| score(past).exp()).collect();
+            let weights =
+                Vec::from_iter((0..=token).map(|past| (score(past) / (DIM as f32).sqrt()).exp()));
             let total: f32 = weights.iter().sum();
-            for (d, found) in (0..).zip(found) {
-                let terms = (0..)
-                    .zip(&weights)
-                    .map(|(past, weight)| weight * at(past, VALUE, d));
-                let error = found - terms.sum::<f32>() / total;
+            for (d, found) in found.iter().enumerate() {
+                let terms = (0..=token).map(|past| weights[past] * at(past, 2, d));
+                let error = found.to_f32() - terms.sum::<f32>() / total;
                 assert!(
-                    error.abs() < 1e-4,
+                    error.abs() < 2e-3,
                     "request {} is wrong at token {token}",
                     self.request
                 );
@@ -269,20 +243,25 @@ pub fn demo(device: &Device, options: Options) -> anywarp::Result<Report> {
     };
     let (mut early, mut late): (Vec<_>, Vec<_>) = (0..REQUESTS).map(outputs).unzip();
 
+    let inputs = Vec::from_iter((0..REQUESTS).map(activations));
+    let lengths = Vec::from_iter(1..=LATE.end as u32);
+
     let mut flow = Flow::with_options(device, options)?;
-    let whole = Worker::new(&mut flow, 0..HEADS, Layout::BLOCKS_NHD);
-    let rank = |heads: &Range<_>| Worker::new(&mut flow, heads.clone(), Layout::BLOCKS_HND);
+    let whole = Worker::new(&mut flow, 0..HEADS, Layout::BLOCKS_NHD, &lengths);
+    let rank =
+        |heads: &Range<_>| Worker::new(&mut flow, heads.clone(), Layout::BLOCKS_HND, &lengths);
     let ranks: Vec<_> = shards.iter().map(rank).collect();
 
     for (request, (early, late)) in (0..).zip(early.iter_mut().zip(&mut late)) {
+        let x = flow.input(&inputs[request]).named("activations");
         let out = flow.data(&mut early.values).named("output");
-        whole.decode(&mut flow, request, EARLY, &out);
+        whole.decode(&mut flow, request, EARLY, &x, &out);
 
         let cold = whole.offload(&mut flow, request);
         for (rank, late) in ranks.iter().zip(late) {
             let out = flow.data(&mut late.values).named("output");
             rank.onboard(&mut flow, request, &cold);
-            rank.decode(&mut flow, request, LATE, &out);
+            rank.decode(&mut flow, request, LATE, &x, &out);
         }
     }
     let report = flow.finalize()?;
@@ -290,7 +269,7 @@ pub fn demo(device: &Device, options: Options) -> anywarp::Result<Report> {
     early
         .iter()
         .chain(late.iter().flatten())
-        .for_each(Output::check);
+        .for_each(|output| output.check(&inputs[output.request]));
     Ok(report)
 }
 

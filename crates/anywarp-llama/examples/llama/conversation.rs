@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use anywarp::Graph;
 use anywarp::kv::{Cache, Layout, Mover};
 use anywarp::prelude::*;
@@ -34,6 +34,10 @@ impl Conversation {
     pub(crate) fn append(&mut self, tokens: &[u32]) -> Result<()> {
         let (stream, end) = (self.device.stream(), self.len + tokens.len());
         ensure!(end > 0, "the first prompt has no tokens");
+        let known = self.model.config.vocab_size;
+        if let Some(token) = tokens.iter().find(|&&token| token as usize >= known) {
+            bail!("the tokenizer gave the token {token}, but the model has only {known}");
+        }
         stream.upload(tokens, self.model.history.slice_mut(self.len..end))?;
         self.model
             .prefill(stream, self.len.saturating_sub(1) as u32..end as u32 - 1)?;
@@ -41,7 +45,8 @@ impl Conversation {
         Ok(stream.synchronize()?)
     }
 
-    /// Generates up to `limit` tokens, or until the model ends its text, and says how many.
+    /// Generates up to `limit` tokens, or until the model ends its text, and says how many. The token
+    /// that ends the text is left out.
     pub(crate) fn generate(
         &mut self,
         limit: usize,
@@ -59,10 +64,10 @@ impl Conversation {
                 .slice(self.len..self.len + steps)
                 .to_host()?
             {
-                self.len += 1;
-                if self.model.config.ends_text(token) {
+                if self.model.config.end_tokens.contains(&token) {
                     return Ok(self.len - first);
                 }
+                self.len += 1;
                 emit(token)?;
             }
             burst = (BURST.div_duration_f64(start.elapsed()) * steps as f64).max(1.0) as usize;

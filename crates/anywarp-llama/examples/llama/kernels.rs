@@ -10,14 +10,20 @@ fn element_index() -> usize {
     block_idx_x() as usize * block_dim_x() as usize + thread_idx_x() as usize
 }
 
-/// Gives `x` a row for each position: the embedding of the token there.
+/// Fills the rows of `x` with the embeddings of the sequence's last tokens.
 #[gpu_kernel(block_size = 256, threads = x.len())]
-pub(crate) fn embed(table: &[bf16], history: &[u32], positions: &[u32], x: &mut [bf16]) {
+pub(crate) fn embed(
+    table: &[bf16],
+    history: &[u32],
+    length: &[u32],
+    columns: usize,
+    x: &mut [bf16],
+) {
     launch_dependents();
     grid_dependency_wait();
-    let (i, columns) = (element_index(), x.len() / positions.len());
+    let (i, first) = (element_index(), length[0] as usize - x.len() / columns);
     if i < x.len() {
-        let token = history[positions[i / columns]] as usize;
+        let token = history[first + i / columns] as usize;
         x[i] = table[token * columns + i % columns];
     }
 }
@@ -33,8 +39,8 @@ pub(crate) fn add(term: &[bf16], sum: &mut [bf16]) {
 }
 
 #[gpu_kernel(block_size = 1, blocks = 1)]
-pub(crate) fn advance(token: &[u32], history: &mut [u32], position: &mut [u32]) {
+pub(crate) fn advance(token: &[u32], history: &mut [u32], length: &mut [u32]) {
     grid_dependency_wait();
-    position[0] += 1;
-    history[position[0]] = token[0];
+    history[length[0]] = token[0];
+    length[0] += 1;
 }

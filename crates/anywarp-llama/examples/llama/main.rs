@@ -1,10 +1,12 @@
 //! Runs a model of the Llama family, as Hugging Face stores it, and prints its text as it comes.
 //!
 //! ```sh
-//! cargo run --release --example llama -- SmolLM2-135M-Instruct --prompt "The capital of France is"
+//! cargo run --release --example llama -- SmolLM2-135M-Instruct --chat --prompt "What is a GPU?"
 //! cargo run --release --example llama -- --random llama-3.2-1b --tokens 256
 //! ```
 
+pub(crate) mod chat;
+mod checkpoint;
 pub(crate) mod config;
 pub(crate) mod conversation;
 mod kernels;
@@ -40,6 +42,9 @@ pub(crate) struct Options {
     /// The text to continue. Each further one is added after the model's answer to the last.
     #[arg(long, default_value = "Once upon a time")]
     prompt: Vec<String>,
+    /// Takes each prompt as a user's message, and applies the model's chat template.
+    #[arg(long, conflicts_with = "random")]
+    chat: bool,
     /// The most tokens to generate for each prompt.
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     tokens: u16,
@@ -66,12 +71,16 @@ fn main() -> Result<()> {
 
 pub(crate) fn run(device: &Device, options: &Options, out: &mut impl Write) -> Result<()> {
     let (config, weights, tokenizer) = load(device, options)?;
+    let texts = match &options.folder {
+        Some(folder) if options.chat => chat::apply_template(folder, &options.prompt)?,
+        _ => options.prompt.clone(),
+    };
     let mut prompts = Vec::new();
-    for (turn, text) in options.prompt.iter().enumerate() {
+    for (turn, text) in texts.iter().enumerate() {
+        // A template writes the token that starts a text itself.
+        let starts_text = turn == 0 && !options.chat;
         prompts.push(match &tokenizer {
-            Some(it) => it
-                .encode(&**text, turn == 0)
-                .map_err(Error::from_boxed)?
+            Some(it) => (it.encode(&**text, starts_text).map_err(Error::from_boxed)?)
                 .get_ids()
                 .to_vec(),
             None => vec![0; text.split_whitespace().count()],
@@ -83,7 +92,7 @@ pub(crate) fn run(device: &Device, options: &Options, out: &mut impl Write) -> R
     let mut mover = options.offload.then(|| Mover::new(device)).transpose()?;
 
     let (mut generated, mut time) = (0, Duration::ZERO);
-    for (text, prompt) in options.prompt.iter().zip(prompts) {
+    for (text, prompt) in texts.iter().zip(prompts) {
         conversation.append(&prompt)?;
         if let Some(mover) = &mut mover {
             let on_host = conversation.offload(mover)?;
@@ -132,7 +141,12 @@ fn load(device: &Device, options: &Options) -> Result<(Config, Weights, Option<T
         return Ok((config, weights, None));
     };
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).map_err(Error::from_boxed);
-    let tokenizer = tokenizer.context("cannot read tokenizer.json")?;
+    let mut tokenizer = tokenizer.context("cannot read tokenizer.json")?;
+    // A file may keep these settings from training.
+    tokenizer
+        .with_padding(None)
+        .with_truncation(None)
+        .map_err(Error::from_boxed)?;
     let weights = Weights::read(device, &config, folder)?;
     Ok((config, weights, Some(tokenizer)))
 }

@@ -1,8 +1,8 @@
 //! A model and the state of its sequence, and the step that decodes one token.
 
 use anywarp::kv::{Dtype, Layout, Shape};
-use anywarp::ops::decode::{Product, Tokens, attend};
-use anywarp::ops::{self, Matrix, MatrixMut, Pages};
+use anywarp::ops::decode::Product;
+use anywarp::ops::{self, Matrix, MatrixMut, PagedBatch, Pages, Sequences};
 use anywarp::prelude::*;
 use anywarp::{Graph, Result};
 
@@ -22,8 +22,8 @@ pub(crate) struct Model {
     pub(crate) block_table: Buffer<u32>,
     /// The token at each position.
     pub(crate) history: Buffer<u32>,
-    /// That of the token which the next step reads.
-    pub(crate) position: Buffer<u32>,
+    /// The tokens in the history, of which the next step reads the last.
+    pub(crate) length: Buffer<u32>,
     pub(crate) logits: Buffer<f32>,
 }
 
@@ -34,19 +34,15 @@ impl Model {
         config: Config,
         weights: Weights,
         tokens: usize,
-    ) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            tokens as u64 <= config.window(),
-            "{tokens} tokens exceed the sliding window"
-        );
+    ) -> Result<Self> {
         let blocks = tokens.div_ceil(BLOCK_SIZE);
         let pool_bytes = blocks * block_shape(&config).block_bytes();
         Ok(Self {
-            rotations: device.alloc_from(&config.rope()?.rotations(tokens))?,
+            rotations: device.alloc_from(&config.rope.rotations(tokens))?,
             pool: device.alloc_zeros(pool_bytes / size_of::<bf16>())?,
             block_table: device.alloc_from(&Vec::from_iter(0..blocks as u32))?,
             history: device.alloc_zeros(tokens)?,
-            position: device.alloc_zeros(1)?,
+            length: device.alloc_zeros(1)?,
             logits: device.alloc_zeros(config.vocab_size)?,
             config,
             weights,
@@ -60,52 +56,38 @@ impl Model {
             weights,
             pool,
             history,
-            position,
+            length,
             logits,
             ..
         } = self;
-        let (blocks, epsilon) = (self.block_table.len(), config.rms_norm_eps);
-        let rotations = Matrix::new(&self.rotations, history.len(), config.head_dim())?;
-        let block_tables = Matrix::new(&self.block_table, 1, blocks)?;
+        let (table, epsilon) = (&self.block_table, config.rms_norm_eps);
+        let rotations = Matrix::new(&self.rotations, history.len(), config.head_dim)?;
+        let heads = config.num_attention_heads;
+        let workspace = ops::decode_workspace_len(device, batch(config, table, length, 0)?, heads)?;
 
         // The graph keeps these alive.
         let mut x = device.alloc_zeros(config.hidden_size)?;
         let mut queries = device.alloc_zeros(config.query_len())?;
         let mut attended = device.alloc_zeros(config.query_len())?;
         let mut hidden = device.alloc_zeros(config.intermediate_size)?;
+        let mut workspace = device.alloc_zeros(workspace)?;
         let mut token = device.alloc_zeros(1)?;
         device.capture(|stream| {
-            let positions = position.slice(..);
-            let tokens = Tokens {
-                positions,
-                block_tables,
-            };
-            embed::launch(
-                stream,
-                &weights.embeddings.data,
-                history,
-                &positions,
-                &mut x,
-            )?;
+            let embeddings = &weights.embeddings.data;
+            embed::launch(stream, embeddings, history, length, x.len(), &mut x)?;
             for (index, layer) in weights.layers.iter().enumerate() {
-                let pages = Pages::new(LAYOUT, block_shape(config), blocks, index)?;
+                let batch = batch(config, table, length, index)?;
                 Product::new(row(&x)?, layer.qkv.weights()?)
                     .after_rms_norm(&layer.attention_norm.data, epsilon)
-                    .rotate_and_append(
-                        stream,
-                        rotations,
-                        tokens,
-                        pages,
-                        pool,
-                        row_mut(&mut queries)?,
-                    )?;
-                attend(
+                    .rotate_and_append(stream, rotations, batch, pool, row_mut(&mut queries)?)?;
+                ops::decode_attention(
                     stream,
                     row(&queries)?,
-                    tokens,
-                    pages,
                     pool,
+                    batch,
                     row_mut(&mut attended)?,
+                    &mut workspace,
+                    config.attention(),
                 )?;
                 Product::new(row(&attended)?, layer.output.weights()?)
                     .add_to(stream, row_mut(&mut x)?)?;
@@ -123,18 +105,33 @@ impl Model {
                 .after_rms_norm(&weights.norm.data, epsilon)
                 .store(stream, row_mut(logits)?)?;
             ops::argmax(stream, row(logits)?, &mut token)?;
-            advance::launch(stream, &token, history, position)
+            advance::launch(stream, &token, history, length)
         })
     }
+}
+
+/// One layer of the cache of one sequence.
+pub(crate) fn batch<'a>(
+    config: &Config,
+    block_table: &'a Buffer<u32>,
+    length: &'a Buffer<u32>,
+    layer: usize,
+) -> ops::Result<PagedBatch<'a>> {
+    Ok(PagedBatch {
+        pages: Pages::new(LAYOUT, block_shape(config), block_table.len(), layer)?,
+        block_tables: Matrix::new(block_table, 1, block_table.len())?,
+        lengths: length.slice(..),
+        new_rows: Sequences::Equal(1),
+    })
 }
 
 pub(crate) fn block_shape(config: &Config) -> Shape {
     Shape {
         layers: config.num_hidden_layers,
         parts: 2,
-        heads: config.kv_heads(),
+        heads: config.num_key_value_heads,
         block_size: BLOCK_SIZE,
-        head_dim: config.head_dim(),
+        head_dim: config.head_dim,
         dtype: Dtype::Bf16,
     }
 }

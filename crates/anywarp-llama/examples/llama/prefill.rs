@@ -3,13 +3,11 @@
 use std::ops::Range;
 
 use anywarp::Result;
-use anywarp::ops::{
-    self, Attention, Gemm, Mask, Matrix, MatrixMut, PagedBatch, Pages, Pairing, Sequences,
-};
+use anywarp::ops::{self, Gemm, Matrix, MatrixMut, Pairing};
 use anywarp::prelude::*;
 
 use super::kernels::{add, embed};
-use super::model::{LAYOUT, Model, block_shape};
+use super::model::{Model, batch};
 use super::weights::Linear;
 
 /// The most tokens in one pass, which bounds the activations' memory.
@@ -21,7 +19,7 @@ impl Model {
         for chunk in Vec::from_iter(positions.clone()).chunks(CHUNK) {
             self.prefill_chunk(stream, chunk)?;
         }
-        stream.upload(&[positions.end], &mut self.position)
+        stream.upload(&[positions.end + 1], &mut self.length)
     }
 
     fn prefill_chunk(&mut self, stream: &Stream, positions: &[u32]) -> Result<()> {
@@ -31,9 +29,9 @@ impl Model {
             pool,
             ..
         } = self;
-        let (rows, blocks) = (positions.len(), self.block_table.len());
-        let (head_dim, epsilon) = (config.head_dim(), config.rms_norm_eps);
-        let lengths = stream.alloc_from(&[positions[rows - 1] + 1])?;
+        let rows = positions.len();
+        let (head_dim, epsilon) = (config.head_dim, config.rms_norm_eps);
+        let length = stream.alloc_from(&[positions[rows - 1] + 1])?;
         let positions = stream.alloc_from(positions)?;
         let rotations = Matrix::new(&self.rotations, self.history.len(), head_dim)?;
 
@@ -59,16 +57,12 @@ impl Model {
             stream,
             &weights.embeddings.data,
             &self.history,
-            &positions,
+            &length,
+            width,
             &mut x.data_mut(),
         )?;
         for (index, layer) in weights.layers.iter().enumerate() {
-            let batch = PagedBatch {
-                pages: Pages::new(LAYOUT, block_shape(config), blocks, index)?,
-                block_tables: Matrix::new(&self.block_table, 1, blocks)?,
-                lengths: lengths.slice(..),
-                new_rows: Sequences::Equal(1),
-            };
+            let batch = batch(config, &self.block_table, &length, index)?;
             ops::rms_norm(
                 stream,
                 x.as_matrix(),
@@ -89,8 +83,14 @@ impl Model {
             let [q, k, v] =
                 [0..keys, keys..values, values..end].map(|it| qkv.as_matrix().block(0..rows, it));
             ops::append(stream, k, v, batch, pool)?;
-            let causal = Attention::new(head_dim, Mask::Causal);
-            ops::paged_attention(stream, q, pool, batch, attended.reborrow(), causal)?;
+            ops::paged_attention(
+                stream,
+                q,
+                pool,
+                batch,
+                attended.reborrow(),
+                config.attention(),
+            )?;
             linear(stream, &attended, &layer.output, &mut scratch)?;
             add::launch(stream, &scratch.as_matrix().data(), &mut x.data_mut())?;
 

@@ -1,17 +1,13 @@
 //! A model's weights on the device, from Hugging Face's files or made up.
 
-use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use anywarp::SliceMut;
 use anywarp::ops::{self, Matrix, QuantisedMatrix, decode};
 use anywarp::prelude::*;
-use bytemuck::pod_collect_to_vec as collect;
-use safetensors::Dtype;
-use safetensors::tensor::Metadata;
 
+use super::checkpoint::Checkpoint;
 use super::config::Config;
 
 pub(crate) struct Weights {
@@ -127,23 +123,10 @@ impl Weights {
         })
     }
 
-    /// Reads every `.safetensors` file in a folder.
     pub(crate) fn read(device: &Device, config: &Config, folder: &Path) -> Result<Self> {
-        let mut shards = Vec::new();
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|it| it == "safetensors") {
-                shards.push(
-                    Shard::open(&path)
-                        .with_context(|| format!("cannot read {}", path.display()))?,
-                );
-            }
-        }
+        let checkpoint = Checkpoint::open(folder)?;
         Self::new(device, config, &mut |name, columns, to| {
-            let shard = shards.iter_mut().find(|it| it.header.info(name).is_some());
-            let values = shard
-                .context("no .safetensors file has it")?
-                .read(name, columns)?;
+            let values = checkpoint.read(name, to.len() / columns, columns)?;
             Ok(device.stream().upload(&values, to)?)
         })
     }
@@ -168,52 +151,5 @@ fn randomise(x: &mut [bf16], seed: u64, mean: f32, spread: f32) {
     }
     if let Some(x) = x.get_mut(i) {
         *x = bf16::from_f32(mean + spread * (hash >> 32) as i32 as f32 / i32::MAX as f32);
-    }
-}
-
-/// One file, whose tensors are read one at a time so that a large model needs little host memory.
-struct Shard {
-    file: File,
-    header: Metadata,
-    data_start: u64,
-}
-
-impl Shard {
-    fn open(path: &Path) -> Result<Self> {
-        let mut file = File::open(path)?;
-        let (mut length, mut header) = ([0; 8], Vec::new());
-        file.read_exact(&mut length)?;
-        let length = u64::from_le_bytes(length);
-        ensure!(
-            length < file.metadata()?.len(),
-            "it is no safetensors file, or is cut short"
-        );
-        (&file).take(length).read_to_end(&mut header)?;
-        let header = serde_json::from_slice(&header)?;
-        Ok(Self {
-            file,
-            header,
-            data_start: 8 + length,
-        })
-    }
-
-    fn read(&mut self, name: &str, columns: usize) -> Result<Vec<bf16>> {
-        let info = self.header.info(name).context("the file lacks it")?;
-        ensure!(
-            info.shape.last() == Some(&columns),
-            "its shape {:?} contradicts the config",
-            info.shape
-        );
-        let (start, end) = info.data_offsets;
-        let mut bytes = vec![0; end - start];
-        self.file
-            .seek(SeekFrom::Start(self.data_start + start as u64))?;
-        self.file.read_exact(&mut bytes)?;
-        Ok(match info.dtype {
-            Dtype::BF16 => collect(&bytes),
-            Dtype::F16 => collect(&bytes).into_iter().map(f16::cast).collect(),
-            Dtype::F32 => collect(&bytes).into_iter().map(bf16::from_f32).collect(),
-            other => bail!("it holds {other}, and not floats"),
-        })
     }
 }

@@ -6,11 +6,14 @@
 mod attention;
 mod cache;
 pub mod decode;
+mod device;
 mod error;
 mod gemm;
 mod matrix;
+mod mma;
 mod pages;
 mod quantised;
+mod rows;
 mod rowwise;
 
 pub use self::attention::{

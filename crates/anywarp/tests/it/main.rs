@@ -3,6 +3,5 @@
 #[cfg(feature = "cpu")]
 mod cuda_cpp;
 #[cfg(feature = "cpu")]
-mod decode;
 #[cfg(feature = "cpu")]
 mod testing;

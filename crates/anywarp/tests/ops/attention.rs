@@ -7,9 +7,9 @@ use anywarp::ops::{
     self, Attention, AttentionResult, Mask, Matrix, MatrixMut, PagedBatch, Pages, Qkv, Sequences,
 };
 use anywarp::prelude::*;
-use anywarp::{CpuSettings, Error, Result};
+use anywarp::{Error, Result};
 
-use crate::reference::{assert_close, in_each_way, random, rounding, widened};
+use crate::reference::{assert_close, cpu_as, in_each_way, random, rounding, widened};
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -323,6 +323,19 @@ fn attention_and_its_gradients_match(device: Device) -> Result<()> {
         .try_for_each(|case| case.check::<bf16>(&device))
 }
 
+/// There are more tiles than an H100 has multiprocessors, so blocks take several, or pairs of them.
+#[anywarp::test]
+fn a_block_may_take_several_tiles(device: Device) -> Result<()> {
+    case(&[[3, 9]; 70], [4, 2], 8, Mask::Full).check::<f16>(&device)?;
+    case(&[[130, 12]; 33], [8, 2], 8, Mask::Causal).check::<f16>(&device)?;
+    case(&[[260, 20], [1, 9]], [44, 1], 8, Mask::Causal).check_paged::<f16>(
+        &device,
+        Layout::VLLM_LBNHC,
+        16,
+        Dtype::F16,
+    )
+}
+
 #[anywarp::test]
 fn a_paged_cache_is_attended_to(device: Device) -> Result<()> {
     CASES[2].check_paged::<bf16>(&device, Layout::VLLM_LBNHC, 16, Dtype::Bf16)?;
@@ -352,14 +365,6 @@ fn single_tokens_attend_to_a_paged_cache(device: Device) -> Result<()> {
     DECODE_CASES[0].check_paged::<bf16>(&device, Layout::FLASH_ATTENTION_HND, 5, Dtype::Bf16)
 }
 
-fn cpu_as(arch: &str) -> Result<Device> {
-    let settings = CpuSettings {
-        arch: arch.parse().unwrap(),
-        ..CpuSettings::default()
-    };
-    Device::cpu_with(settings)
-}
-
 /// sm_86 has the least shared memory of the GPUs that use `mma`.
 #[test]
 fn gpus_without_wgmma_give_the_same() -> Result<()> {
@@ -372,7 +377,83 @@ fn gpus_without_wgmma_give_the_same() -> Result<()> {
 
     let device = cpu_as("sm_75")?;
     case(&[[20, 30]], [2, 1], 64, Mask::Causal).check::<bf16>(&device)?;
+    CASES[..4]
+        .iter()
+        .try_for_each(|case| case.check::<f16>(&device))?;
+    CASES[3].check_paged::<f16>(&device, Layout::VLLM_LBNHC, 16, Dtype::F16)?;
+    DECODE_CASES[0].check_paged::<bf16>(&device, Layout::VLLM_LBNHC, 16, Dtype::Bf16)?;
     DECODE_CASES[1].check_paged::<f16>(&device, Layout::VLLM_LBNHC, 16, Dtype::F16)
+}
+
+/// The paged operators that read are run in each way by the tests above.
+#[anywarp::test]
+fn they_work_in_a_capture_and_in_a_task(device: Device) -> Result<()> {
+    let case = case(&[[20, 20]], [1, 1], 16, Mask::Causal);
+    let inputs = case.inputs::<f16>();
+    let [q, k, v, of_out] = inputs.each_ref().map(|it| device.alloc_from(it).unwrap());
+    let parts = [
+        case.matrix(0, &q)?,
+        case.matrix(1, &k)?,
+        case.matrix(1, &v)?,
+    ];
+    let qkv = Qkv::new(parts, Sequences::Equal(1));
+    let shape = Shape {
+        layers: 1,
+        parts: 2,
+        heads: 1,
+        block_size: 20,
+        head_dim: 16,
+        dtype: Dtype::F16,
+    };
+    let (ids, lengths) = (device.alloc_from(&[0])?, device.alloc_from(&[20])?);
+    let batch = PagedBatch {
+        pages: Pages::new(Layout::BLOCKS_HND, shape, 1, 0)?,
+        block_tables: Matrix::new(&ids, 1, 1)?,
+        lengths: lengths.slice(..),
+        new_rows: Sequences::Equal(1),
+    };
+    let (mut log_sums, mut workspace) = (device.alloc_zeros(20)?, device.alloc_zeros(40)?);
+
+    // The output, the three gradients and a pool follow one another.
+    let len = q.len();
+    let results = in_each_way(&device, &nans::<f16>(6 * len), |stream, all| {
+        let (out, rest) = all.slice_mut(..).split_at_mut(len);
+        let (of_queries, rest) = rest.split_at_mut(len);
+        let (of_keys, rest) = rest.split_at_mut(len);
+        let (of_values, mut pool) = rest.split_at_mut(len);
+        let matrix = |it| MatrixMut::new(it, 20, 16);
+        let (mut out, mut log_sums) = (matrix(out)?, MatrixMut::new(&mut log_sums, 1, 20)?);
+        ops::attention(
+            stream,
+            qkv,
+            out.reborrow(),
+            Some(log_sums.reborrow()),
+            case.options(),
+        )?;
+        let result = AttentionResult {
+            out: out.as_matrix(),
+            log_sums: log_sums.as_matrix(),
+            gradient: case.matrix(0, &of_out)?,
+        };
+        let gradients = [matrix(of_queries)?, matrix(of_keys)?, matrix(of_values)?];
+        ops::attention_backward(
+            stream,
+            qkv,
+            result,
+            gradients,
+            &mut workspace,
+            case.options(),
+        )?;
+        Ok(ops::append(stream, qkv.keys, qkv.values, batch, &mut pool)?)
+    })?;
+    let Expected { out, gradients, .. } = case.expected(&inputs);
+    for found in results {
+        for (found, expected) in found.chunks(len).zip([&out].into_iter().chain(&gradients)) {
+            assert_close(found, expected, 20.0 * rounding::<f16>());
+        }
+        assert_eq!(found[4 * len..], inputs[1..3].concat());
+    }
+    Ok(())
 }
 
 #[anywarp::test]
@@ -452,6 +533,23 @@ fn bad_tables_and_lengths_are_panics(device: Device) -> Result<()> {
         assert!(matches!(error, Error::Kernel(_)), "{error}");
         Ok(error.to_string())
     };
+    let (ids, lengths) = (device.alloc_from(&[0, 2])?, device.alloc_from(&[5])?);
+    let batch = PagedBatch {
+        pages: Pages::new(Layout::VLLM_LBNHC, shape, 2, 0)?,
+        block_tables: Matrix::new(&ids, 1, 2)?,
+        lengths: lengths.slice(..),
+        new_rows: Sequences::Equal(1),
+    };
+    let (mut out, mut workspace) = (device.alloc_zeros(8)?, device.alloc_zeros(0)?);
+    let (query, to) = (
+        Matrix::new(&queries, 1, 8)?,
+        MatrixMut::new(&mut out, 1, 8)?,
+    );
+    let options = Attention::new(8, Mask::Causal);
+    ops::decode_attention(&device, query, &pool, batch, to, &mut workspace, options)?;
+    let error = device.synchronize().unwrap_err().to_string();
+    assert!(error.contains("a block id is outside the pool"), "{error}");
+
     assert!(failure([0, 2], 5, [0, 2])?.contains("a block id is outside the pool"));
     assert!(failure([0, 1], 9, [0, 2])?.contains("longer than its block table"));
     assert!(failure([0, 1], 5, [0, 3])?.contains("must ascend"));

@@ -2,12 +2,12 @@
 
 use anywarp::Result;
 use anywarp::kv::{Dtype, Layout, Shape};
-use anywarp::ops::decode::{Product, Tokens, attend};
-use anywarp::ops::{Bits, Error, Matrix, MatrixMut, Pages, QuantisedMatrix};
+use anywarp::ops::decode::Product;
+use anywarp::ops::{Bits, Error, Matrix, MatrixMut, PagedBatch, Pages, QuantisedMatrix, Sequences};
 use anywarp::prelude::*;
 
 use crate::quantised::quantise;
-use crate::reference::{assert_close, in_each_way, random, rounding, widened};
+use crate::reference::{assert_close, cpu_as, in_each_way, random, rounding, widened};
 
 const EPSILON: f32 = 1e-2;
 
@@ -129,6 +129,10 @@ fn products_of_any_shape_are_stored_and_added(device: Device) -> Result<()> {
 
 #[anywarp::test]
 fn swiglu_pairs_the_halves_of_the_weights(device: Device) -> Result<()> {
+    swiglus(device)
+}
+
+fn swiglus(device: Device) -> Result<()> {
     for ([rows, half, columns], bits) in [
         ([1, 21, 72], None),
         ([2, 3, 13], None),
@@ -159,21 +163,21 @@ const HEADS: usize = 6;
 /// The second layer of a pool in the order of blocks, layers, parts, heads and tokens.
 struct Cache {
     head_dim: usize,
-    positions: Vec<u32>,
+    lengths: Vec<u32>,
     /// Each sequence's blocks alternate with the others', backwards.
     tables: Vec<u32>,
     on_device: [Buffer<u32>; 2],
 }
 
 impl Cache {
-    fn new(device: &Device, head_dim: usize, positions: &[u32]) -> Result<Self> {
-        let (rows, each) = (positions.len() as u32, positions[0] / BLOCK_SIZE as u32 + 1);
+    fn new(device: &Device, head_dim: usize, lengths: &[u32]) -> Result<Self> {
+        let (rows, each) = (lengths.len() as u32, lengths[0].div_ceil(BLOCK_SIZE as u32));
         let table = |row| (0..each).rev().map(move |block| block * rows + row);
         let tables: Vec<_> = (0..rows).flat_map(table).collect();
-        let on_device = [device.alloc_from(positions)?, device.alloc_from(&tables)?];
+        let on_device = [device.alloc_from(lengths)?, device.alloc_from(&tables)?];
         Ok(Self {
             head_dim,
-            positions: positions.into(),
+            lengths: lengths.into(),
             tables,
             on_device,
         })
@@ -183,7 +187,7 @@ impl Cache {
         self.tables.len() * 4 * KV_HEADS * BLOCK_SIZE * self.head_dim
     }
 
-    fn pages(&self) -> Result<Pages> {
+    fn batch(&self) -> Result<PagedBatch<'_>> {
         let shape = Shape {
             layers: 2,
             parts: 2,
@@ -192,13 +196,11 @@ impl Cache {
             head_dim: self.head_dim,
             dtype: Dtype::Bf16,
         };
-        Ok(Pages::new(Layout::BLOCKS_HND, shape, self.tables.len(), 1)?)
-    }
-
-    fn tokens(&self) -> Result<Tokens<'_>> {
-        let ([positions, tables], rows) = (&self.on_device, self.positions.len());
-        Ok(Tokens {
-            positions: positions.slice(..),
+        let ([lengths, tables], rows) = (&self.on_device, self.lengths.len());
+        Ok(PagedBatch {
+            pages: Pages::new(Layout::BLOCKS_HND, shape, tables.len(), 1)?,
+            lengths: lengths.slice(..),
+            new_rows: Sequences::Equal(rows),
             block_tables: Matrix::new(tables, rows, tables.len() / rows)?,
         })
     }
@@ -211,7 +213,7 @@ impl Cache {
         head: usize,
     ) -> std::ops::Range<usize> {
         let block =
-            self.tables[row * self.tables.len() / self.positions.len() + position / BLOCK_SIZE];
+            self.tables[row * self.tables.len() / self.lengths.len() + position / BLOCK_SIZE];
         let page = (block as usize * 2 + 1) * 2 + part;
         let start = ((page * KV_HEADS + head) * BLOCK_SIZE + position % BLOCK_SIZE) * self.head_dim;
         start..start + self.head_dim
@@ -220,9 +222,20 @@ impl Cache {
 
 #[anywarp::test]
 fn heads_are_rotated_and_appended(device: Device) -> Result<()> {
+    appends(device)
+}
+
+/// All the products have the same kernels, and differ only in their last step.
+#[test]
+fn sm_75_gives_the_same() -> Result<()> {
+    swiglus(cpu_as("sm_75")?)?;
+    appends(cpu_as("sm_75")?)
+}
+
+fn appends(device: Device) -> Result<()> {
     for (head_dim, bits) in [(16, None), (6, None), (64, Some(Bits::Four))] {
-        let cache = Cache::new(&device, head_dim, &[12, 0, 5])?;
-        let (rows, half, width) = (3, head_dim / 2, HEADS * head_dim);
+        let cache = Cache::new(&device, head_dim, &[13, 1, 0, 6])?;
+        let (rows, half, width) = (4, head_dim / 2, HEADS * head_dim);
         let shape = [rows, width + 2 * KV_HEADS * head_dim, 40];
         let operands = Operands::with_bits(&device, shape, true, bits)?;
         let rotations = random::<f32>(5, 13 * head_dim);
@@ -236,7 +249,10 @@ fn heads_are_rotated_and_appended(device: Device) -> Result<()> {
                 index / (HEADS + 2 * KV_HEADS),
                 index % (HEADS + 2 * KV_HEADS),
             );
-            let position = cache.positions[row] as usize;
+            let Some(position) = (cache.lengths[row] as usize).checked_sub(1) else {
+                queries[row * width..][..width].fill(0.0);
+                continue;
+            };
             let to = match head.checked_sub(HEADS) {
                 None => &mut queries[row * width + head * head_dim..][..head_dim],
                 Some(head) => {
@@ -257,67 +273,12 @@ fn heads_are_rotated_and_appended(device: Device) -> Result<()> {
         let found = in_each_way(&device, &initial, |stream, out| {
             let (queries, mut pool) = out.slice_mut(..).split_at_mut(rows * width);
             let queries = MatrixMut::new(queries, rows, width)?;
-            let (product, tokens) = (operands.product()?, cache.tokens()?);
-            Ok(product.rotate_and_append(
-                stream,
-                rotations,
-                tokens,
-                cache.pages()?,
-                &mut pool,
-                queries,
-            )?)
+            let (product, batch) = (operands.product()?, cache.batch()?);
+            Ok(product.rotate_and_append(stream, rotations, batch, &mut pool, queries)?)
         })?;
         found
             .iter()
             .for_each(|it| assert_close(it, &expected, 2.0 * tolerance()));
-    }
-    Ok(())
-}
-
-#[anywarp::test]
-fn each_token_attends_to_its_own_sequence(device: Device) -> Result<()> {
-    for (head_dim, longest) in [(64, 300), (128, 70), (80, 9), (256, 33), (5, 40)] {
-        let cache = Cache::new(&device, head_dim, &[longest, 0, 7])?;
-        let (rows, width) = (3, HEADS * head_dim);
-        let queries: Vec<bf16> = random::<f32>(7, rows * width)
-            .into_iter()
-            .map(|it| (6.0 * it).cast())
-            .collect();
-        let pool = random::<bf16>(8, cache.len());
-        let wide_pool = widened(&pool);
-        let mut expected = Vec::new();
-        for (index, query) in widened(&queries).chunks(head_dim).enumerate() {
-            let (row, head) = (index / HEADS, index % HEADS / (HEADS / KV_HEADS));
-            let (mut sums, mut total) = (vec![0.0; head_dim], 0.0);
-            for position in 0..=cache.positions[row] as usize {
-                let [key, value] =
-                    [0, 1].map(|part| &wide_pool[cache.head(row, position, part, head)]);
-                let score: f64 = query.iter().zip(key).map(|(a, b)| a * b).sum();
-                let weight = (score / (head_dim as f64).sqrt()).exp();
-                total += weight;
-                sums.iter_mut()
-                    .zip(value)
-                    .for_each(|(sum, value)| *sum += weight * value);
-            }
-            expected.extend(sums.iter().map(|sum| sum / total));
-        }
-
-        let (queries, pool) = (device.alloc_from(&queries)?, device.alloc_from(&pool)?);
-        let queries = Matrix::new(&queries, rows, width)?;
-        let found = in_each_way(&device, &vec![bf16::NAN; rows * width], |stream, out| {
-            let out = MatrixMut::new(out, rows, width)?;
-            Ok(attend(
-                stream,
-                queries,
-                cache.tokens()?,
-                cache.pages()?,
-                &pool,
-                out,
-            )?)
-        })?;
-        found
-            .iter()
-            .for_each(|it| assert_close(it, &expected, 1.1 * rounding::<bf16>()));
     }
     Ok(())
 }
@@ -343,51 +304,44 @@ fn mismatches_are_refused(device: Device) -> Result<()> {
     assert!(matches!(error, Err(Error::Argument { .. })));
 
     let cache = Cache::new(&device, 8, &[3])?;
-    let (queries, pool) = (
-        device.alloc_zeros(HEADS * 8)?,
-        device.alloc_zeros(cache.len())?,
-    );
-    let mut attend_in = |pool: anywarp::Slice<bf16>| -> Result<()> {
-        let (queries, out) = (
-            Matrix::new(&queries, 1, HEADS * 8)?,
-            MatrixMut::new(&mut out, 1, HEADS * 8)?,
-        );
-        Ok(attend(
-            &device,
-            queries,
-            cache.tokens()?,
-            cache.pages()?,
-            &pool,
-            out,
-        )?)
-    };
-    let error = attend_in(pool.slice(1..)).unwrap_err().to_string();
     assert_eq!(
-        error,
-        "decode::attend: the pool must have 320 elements, but has 319"
+        append_to(&device, &cache, cache.len() - 1)
+            .unwrap_err()
+            .to_string(),
+        "Product::rotate_and_append: the pool must have 320 elements, but has 319"
     );
     Ok(())
+}
+
+/// Appends one token with heads of 8 to a new pool.
+fn append_to(device: &Device, cache: &Cache, pool_len: usize) -> Result<()> {
+    let operands = Operands::new(device, [1, (HEADS + 2 * KV_HEADS) * 8, 8], false)?;
+    let rotations = device.alloc_zeros(3 * 8)?;
+    let (mut pool, mut queries) = (
+        device.alloc_zeros(pool_len)?,
+        device.alloc_zeros(HEADS * 8)?,
+    );
+    let (rotations, queries) = (
+        Matrix::new(&rotations, 3, 8)?,
+        MatrixMut::new(&mut queries, 1, HEADS * 8)?,
+    );
+    (operands.product()?).rotate_and_append(
+        device,
+        rotations,
+        cache.batch()?,
+        &mut pool,
+        queries,
+    )?;
+    device.synchronize()
 }
 
 #[anywarp::test]
 fn a_block_outside_the_pool_is_a_panic(device: Device) -> Result<()> {
     let mut cache = Cache::new(&device, 8, &[3])?;
     device.stream().upload(&[1], &mut cache.on_device[1])?;
-    let [queries, pool, mut out] =
-        [HEADS * 8, cache.len(), HEADS * 8].map(|len| device.alloc_zeros(len).unwrap());
-    let (queries, out) = (
-        Matrix::new(&queries, 1, HEADS * 8)?,
-        MatrixMut::new(&mut out, 1, HEADS * 8)?,
-    );
-    attend(
-        &device,
-        queries,
-        cache.tokens()?,
-        cache.pages()?,
-        &pool,
-        out,
-    )?;
-    let error = device.synchronize().unwrap_err().to_string();
+    let error = append_to(&device, &cache, cache.len())
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("a block id is outside the pool"), "{error}");
     Ok(())
 }

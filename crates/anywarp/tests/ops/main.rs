@@ -2,6 +2,7 @@
 
 mod attention;
 mod decode;
+mod decode_example;
 mod gemm;
 mod matrix;
 mod quantised;

@@ -2,7 +2,7 @@
 
 use anywarp::graph::Flow;
 use anywarp::prelude::*;
-use anywarp::{Result, SliceMut};
+use anywarp::{CpuSettings, Result, SliceMut};
 use fastrand::Rng;
 
 /// Numbers between -1 and 1.
@@ -61,4 +61,12 @@ pub(crate) fn in_each_way<T: Number>(
         .stream(data.read_write(), |stream, out| Ok(work(stream, out)?));
     flow.finalize()?;
     Ok([on_stream.to_host()?, in_graph.to_host()?, in_task])
+}
+
+/// A CPU device that stands for a GPU of this architecture.
+pub(crate) fn cpu_as(arch: &str) -> Result<Device> {
+    Device::cpu_with(CpuSettings {
+        arch: arch.parse().unwrap(),
+        ..CpuSettings::default()
+    })
 }

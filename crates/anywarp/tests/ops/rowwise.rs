@@ -4,7 +4,7 @@ use anywarp::ops::{self, Llama3Scaling, Matrix, MatrixMut, Pairing, Rope};
 use anywarp::prelude::*;
 use anywarp::{Result, Slice, SliceMut};
 
-use crate::reference::{assert_close, in_each_way, random, rounding, widened};
+use crate::reference::{assert_close, cpu_as, in_each_way, random, rounding, widened};
 
 /// The rows and the columns of a matrix, and how far its memory is from the usual.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +17,8 @@ struct Case {
     gap: usize,
 }
 
-/// They reach each size of team, several blocks to a row, and each kind of misalignment.
+/// They reach each size of team, several blocks to a row, tiles of short rows, and each kind of
+/// misalignment.
 fn cases() -> impl Iterator<Item = Case> {
     let plain = [
         (1, 1),
@@ -29,13 +30,18 @@ fn cases() -> impl Iterator<Item = Case> {
         (2, 9000),
         (2, 20_001),
         (2, 40_003),
-        (9000, 40),
+        (9000, 72),
+        (7000, 10),
+        (2100, 32),
     ];
     let plain = plain.map(|(rows, columns)| (rows, columns, [0, 0], 0));
     let awkward = [
         (5, 300, [3, 3], 8),
         (5, 4099, [1, 6], 2),
         (3, 256, [0, 0], 64),
+        (9, 25, [2, 7], 0),
+        (3, 40_003, [0, 5], 0),
+        (600, 121, [3, 6], 0),
         (0, 5, [0, 0], 0),
         (4, 0, [0, 0], 0),
     ];
@@ -135,8 +141,8 @@ fn softmax_of(x: &[f64]) -> Vec<f64> {
     x.iter().map(|x| x.exp() / sum).collect()
 }
 
-fn norms<T: Float>(device: &Device) -> Result<()> {
-    for case in cases() {
+fn norms<T: Float>(device: &Device, cases: impl Iterator<Item = Case>) -> Result<()> {
+    for case in cases {
         let x = scaled::<T>(1, case.len(), 3.0, 2.0);
         // The gain has the output's misalignment, and the bias has none.
         let (gain, bias) = (
@@ -165,9 +171,9 @@ fn norms<T: Float>(device: &Device) -> Result<()> {
 
 #[anywarp::test]
 fn norms_are_right(device: Device) -> Result<()> {
-    norms::<f32>(&device)?;
-    norms::<f16>(&device)?;
-    norms::<bf16>(&device)
+    norms::<f32>(&device, cases())?;
+    norms::<f16>(&device, cases())?;
+    norms::<bf16>(&device, cases())
 }
 
 #[anywarp::test]
@@ -220,12 +226,13 @@ fn softmax_is_right(device: Device) -> Result<()> {
 #[anywarp::test]
 fn a_row_may_need_more_blocks_than_can_run_at_once(device: Device) -> Result<()> {
     let case = Case {
-        rows: 1,
-        columns: 2_400_001,
+        rows: 2,
+        columns: 1_200_001,
         offsets: [0, 0],
         gap: 0,
     };
-    softmaxes::<bf16>(&device, [case].into_iter())
+    softmaxes::<f32>(&device, [case].into_iter())?;
+    norms::<f32>(&device, [case].into_iter())
 }
 
 fn swiglus<T: Float>(device: &Device) -> Result<()> {
@@ -300,6 +307,7 @@ fn ropes<T: Float>(device: &Device, pairing: Pairing) -> Result<()> {
         (5, 64, 64, 128),
         (4, 80, 32, 0),
         (3, 10, 10, 1),
+        (9, 20, 12, 2),
         (1, 2, 2, 0),
     ] {
         let embedding = Rope { dim, ..LLAMA_3_2 };
@@ -356,6 +364,16 @@ fn a_position_past_the_table_is_a_panic(device: Device) -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn sm_75_gives_the_same() -> Result<()> {
+    let device = cpu_as("sm_75")?;
+    let awkward = || cases().filter(|case| case.offsets != [0, 0]);
+    norms::<bf16>(&device, awkward())?;
+    softmaxes::<bf16>(&device, awkward())?;
+    swiglus::<bf16>(&device)?;
+    ropes::<bf16>(&device, Pairing::Halves)
+}
+
 /// Rows this long need memory of the operator's own.
 #[anywarp::test]
 fn they_work_in_a_capture_and_in_a_task(device: Device) -> Result<()> {
@@ -366,8 +384,8 @@ fn they_work_in_a_capture_and_in_a_task(device: Device) -> Result<()> {
         device.alloc_from(&vec![1.0; columns])?,
     );
     let row = Matrix::new(&input, 1, columns)?;
-    let results = in_each_way(&device, &vec![0.0; 3 * columns], |stream, y| {
-        let mut y = MatrixMut::new(y, 3, columns)?;
+    let results = in_each_way(&device, &vec![0.0; 4 * columns], |stream, y| {
+        let mut y = MatrixMut::new(y, 4, columns)?;
         ops::softmax(stream, row, y.reborrow().block(0..1, 0..columns))?;
         ops::rms_norm(
             stream,
@@ -376,6 +394,8 @@ fn they_work_in_a_capture_and_in_a_task(device: Device) -> Result<()> {
             y.reborrow().block(1..2, 0..columns),
             0.0,
         )?;
+        let last = y.reborrow().block(3..4, 0..columns);
+        ops::layer_norm(stream, row, &ones, &input, last, 0.0)?;
         Ok(ops::swiglu(
             stream,
             row,
@@ -389,6 +409,7 @@ fn they_work_in_a_capture_and_in_a_task(device: Device) -> Result<()> {
         softmax_of(&x),
         normalised(&x, &vec![1.0; columns], None, 0.0),
         silu,
+        normalised(&x, &vec![1.0; columns], Some(&x), 0.0),
     ];
     for found in results {
         for (found, expected) in found.chunks(columns).zip(&expected) {

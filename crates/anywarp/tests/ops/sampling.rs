@@ -4,7 +4,7 @@ use anywarp::Result;
 use anywarp::ops::{self, Matrix, Sampling};
 use anywarp::prelude::*;
 
-use crate::reference::{in_each_way, random, widened};
+use crate::reference::{cpu_as, in_each_way, random, widened};
 
 fn greatest<T: Float>(device: &Device) -> Result<()> {
     for (rows, columns) in [(2, 1), (3, 7), (3, 1001), (2, 50_257)] {
@@ -134,6 +134,18 @@ fn tokens_follow_the_narrowed_distribution(device: Device) -> Result<()> {
     frequencies::<bf16>(&device, 100, with(1.0, Some(2), 1.0))?;
     frequencies::<bf16>(&device, 9001, with(1.5, Some(5), 0.7))?;
     frequencies::<f16>(&device, 300, with(3.0, Some(5), 0.95))
+}
+
+#[test]
+fn sm_75_gives_the_same() -> Result<()> {
+    let device = cpu_as("sm_75")?;
+    let sampling = Sampling {
+        temperature: 1.5,
+        top_k: Some(5),
+        top_p: 0.7,
+    };
+    greatest::<bf16>(&device)?;
+    frequencies::<bf16>(&device, 300, sampling)
 }
 
 #[anywarp::test]

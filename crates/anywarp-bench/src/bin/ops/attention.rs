@@ -20,7 +20,15 @@ pub(crate) fn forward_and_backward(bench: &Bench) -> Result<()> {
             (2, 8192, 128, Mask::Causal),
             (2, 8192, 128, Mask::Full),
             (8, 2048, 128, Mask::Causal),
+            (32, 512, 128, Mask::Causal),
+            (1, 1000, 128, Mask::Causal),
+            (3, 3000, 128, Mask::Causal),
             (2, 8192, 64, Mask::Causal),
+            (16, 1024, 64, Mask::Causal),
+            (64, 197, 64, Mask::Full),
+            (4, 4096, 80, Mask::Causal),
+            (4, 4096, 96, Mask::Causal),
+            (2, 4096, 256, Mask::Causal),
         ],
     };
     for &(sequences, tokens, head_dim, mask) in shapes {
@@ -83,25 +91,34 @@ pub(crate) fn forward_and_backward(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The cache has heads of 128 in blocks of 16 tokens, which are in random order.
+/// The cache has blocks of 16 tokens, which are in random order.
 pub(crate) fn decode(bench: &Bench) -> Result<()> {
     let shapes: &[_] = match bench.options.small {
-        true => &[(2, 64)],
-        false => &[(64, 4096), (8, 4096), (1, 32_768), (1, 1024)],
+        true => &[(2, 64, 128)],
+        false => &[
+            (64, 4096, 128),
+            (8, 4096, 128),
+            (1, 32_768, 128),
+            (1, 1024, 128),
+            (200, 700, 128),
+            (48, 3000, 64),
+            (48, 3000, 96),
+            (24, 3000, 256),
+        ],
     };
-    let shape = Shape {
-        layers: 1,
-        parts: 2,
-        heads: KEY_HEADS,
-        block_size: 16,
-        head_dim: 128,
-        dtype: Dtype::Bf16,
-    };
-    let (device, columns) = (&bench.device, HEADS * shape.head_dim);
-    for &(sequences, tokens) in shapes {
-        let blocks = sequences * tokens / shape.block_size;
-        let bytes = blocks * shape.block_bytes();
-        let pool = bench.random::<bf16>(bytes / size_of::<bf16>())?;
+    for &(sequences, tokens, head_dim) in shapes {
+        let shape = Shape {
+            layers: 1,
+            parts: 2,
+            heads: KEY_HEADS,
+            block_size: 16,
+            head_dim,
+            dtype: Dtype::Bf16,
+        };
+        let (device, columns) = (&bench.device, HEADS * shape.head_dim);
+        let blocks = sequences * usize::div_ceil(tokens, shape.block_size);
+        let bytes = sequences * tokens * shape.block_bytes() / shape.block_size;
+        let pool = bench.random::<bf16>(blocks * shape.block_bytes() / size_of::<bf16>())?;
         let mut ids: Vec<_> = (0..blocks as u32).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut ids);
         let (ids, lengths) = (
@@ -139,7 +156,7 @@ pub(crate) fn decode(bench: &Bench) -> Result<()> {
             })?;
             let speed = gigabytes_per_second(bytes, time);
             println!(
-                "{sequences} x {tokens}, {name}  {:.1} µs  {speed:.0} GB/s",
+                "{sequences} x {tokens}, heads of {head_dim}, {name}  {:.1} µs  {speed:.0} GB/s",
                 microseconds(time)
             );
         }

@@ -7,10 +7,11 @@
 
 use std::array;
 
-use super::forward::QueryTile;
-use super::problem::{Gradient, KeyPlaces, Problem, RowsMut, slots};
-use super::ring::{HeadMap, Ring, STAGES, copy_own, finish_own_copies, finish_streaming};
+use super::problem::{Gradient, KeyPlaces, Problem};
+use super::ring::{HeadMap, Ring, STAGES, copy_own, finish_own_copies};
+use super::schedule::QueryTile;
 use super::tiles::*;
+use crate::ops::rows::RowsMut;
 use crate::prelude::*;
 
 /// Also writes each row's `statistics`, which [`of_keys`] reads. The constants are those of
@@ -18,14 +19,15 @@ use crate::prelude::*;
 ///
 /// # Safety
 ///
-/// As for that kernel, also for the matrices of `given`.
+/// As for that kernel, also for `to` and the matrices of `given`.
 #[gpu_kernel(block_size = (384, 1), min_blocks = 1, instances = [
-    <f16, true, 64, 32, 128, 64>, <f16, true, 128, 64, 64, 32>, <f16, false, 64, 32, 32, 16>, <f16, false, 128, 64, 32, 16>,
-    <bf16, true, 64, 32, 128, 64>, <bf16, true, 128, 64, 64, 32>, <bf16, false, 64, 32, 32, 16>, <bf16, false, 128, 64, 32, 16>,
+    <f16, 90, 64, 32, 128, 64>, <f16, 90, 128, 64, 64, 32>, <f16, 80, 64, 32, 32, 16>, <f16, 80, 128, 64, 32, 16>,
+    <bf16, 90, 64, 32, 128, 64>, <bf16, 90, 128, 64, 64, 32>, <bf16, 80, 64, 32, 32, 16>, <bf16, 80, 128, 64, 32, 16>,
+    <f16, 90, 256, 128, 32, 16>, <bf16, 90, 256, 128, 32, 16>, <f16, 75, 64, 32, 32, 16>,
 ])]
 pub(super) unsafe fn of_queries<
     T: Half,
-    const WGMMA: bool,
+    const SM: u32,
     const D: usize,
     const OUT: usize,
     const R: usize,
@@ -37,27 +39,29 @@ pub(super) unsafe fn of_queries<
     mut to: RowsMut<'_, T>,
     statistics: &mut [f32],
 ) {
-    let Some(tile) = QueryTile::of_block(&problem) else {
+    let Some(tile) = QueryTile::of_item(&problem, block_idx_x(), BLOCK_ROWS) else {
         return;
     };
     let [queries, gradients] = shared_mem![[OwnTile<T, D>; 2]; 2];
-    let [mut keys, mut values] = Ring::<T, WGMMA, R, D>::pair(&maps);
+    let [mut keys, mut values] = Ring::<T, SM, R, D>::pair(&maps);
     bar_sync();
 
     let group = warpgroup_idx();
     if group == PRODUCER {
-        share_registers::<WGMMA>(true);
+        share_registers::<SM>(true);
         // SAFETY: this kernel's caller vouches for the keys and values.
-        return unsafe { tile.stream_keys(&problem, &maps, &mut keys, &mut values) };
+        let done = unsafe { tile.stream_keys(&problem, &maps, &mut keys, &mut values, 0) };
+        keys.close(done);
+        return values.close(done);
     }
-    share_registers::<WGMMA>(false);
+    share_registers::<SM>(false);
     let (queries, gradients) = (&mut queries[group % 2], &mut gradients[group % 2]);
     let (top, head_dim) = (tile.top + group * ROWS, problem.heads.dim);
     let place = tile.place(top, head_dim);
     // SAFETY: this kernel's caller vouches for both matrices.
     unsafe {
-        copy_own(queries, &problem.queries, place);
-        copy_own(gradients, &given.of_out, place);
+        copy_own::<T, SM, D>(queries, &problem.queries, place);
+        copy_own::<T, SM, D>(gradients, &given.of_out, place);
     }
     let rows = tile.matrix_rows(top);
     let own = rows.map(|row| {
@@ -70,7 +74,7 @@ pub(super) unsafe fn of_queries<
         }
         own
     });
-    finish_own_copies::<WGMMA>();
+    finish_own_copies::<SM>();
 
     let scale = problem.scale_for_exp2();
     let steps = tile.key_steps(R as u32);
@@ -79,11 +83,9 @@ pub(super) unsafe fn of_queries<
         let first = (steps.start + step) * R as u32;
         let keys_left = tile.sequence.band.columns - first;
         let key_tile = keys.acquire(step, keys_left);
-        let scoring = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(queries, key_tile);
-        let weighing = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(
-            gradients,
-            values.acquire(step, keys_left),
-        );
+        let scoring = Product::<SCORES>::of_tiles::<T, SM, R, D>(queries, key_tile);
+        let weighing =
+            Product::<SCORES>::of_tiles::<T, SM, R, D>(gradients, values.acquire(step, keys_left));
         let mut scores = scoring.wait();
         mask(&mut scores, tile.sequence.band, top, first);
         let weights: [f32; SCORES] =
@@ -92,10 +94,11 @@ pub(super) unsafe fn of_queries<
         values.release(step);
         let of_scores = array::from_fn(|i| weights[i] * (of_weights[i] - own[i / 2 % 2][1]));
         let of_scores = to_weights::<T, SCORES>(of_scores);
-        sums = Product::added_to::<T, WGMMA, R, D>(sums, of_scores, key_tile).wait();
+        sums = Product::added_to::<T, SM, R, D>(sums, of_scores, key_tile).wait();
         keys.release(step);
     }
-    store_rows(&mut to, place, queries, sums, [problem.scale; 2]);
+    // SAFETY: this kernel's caller vouches for the matrix.
+    unsafe { store_rows::<T, SM, D, OUT>(&mut to, place, queries, sums, [problem.scale; 2]) };
 }
 
 /// This lane's share of a row's `delta`, which four lanes compute.
@@ -119,18 +122,20 @@ fn part_of_delta<T: Half>(given: &Gradient<T>, row: u32, head: u32, head_dim: u3
 }
 
 /// A block has 128 keys of one head, and streams the queries of each head that shares them. Its scores
-/// are transposed, so they have a row for each key.
+/// are transposed, so they have a row for each key. The two sums of a head of 256 would not fit the
+/// registers, so two blocks each take half of its columns.
 ///
 /// # Safety
 ///
 /// As for [`of_queries`]. `statistics` has two numbers for each head of each query.
 #[gpu_kernel(block_size = (384, 1), min_blocks = 1, instances = [
-    <f16, true, 64, 32, 64, 32>, <f16, true, 128, 64, 64, 32>, <f16, false, 64, 32, 32, 16>, <f16, false, 128, 64, 16, 8>,
-    <bf16, true, 64, 32, 64, 32>, <bf16, true, 128, 64, 64, 32>, <bf16, false, 64, 32, 32, 16>, <bf16, false, 128, 64, 16, 8>,
+    <f16, 90, 64, 32, 64, 32>, <f16, 90, 128, 64, 64, 32>, <f16, 80, 64, 32, 32, 16>, <f16, 80, 128, 64, 16, 8>,
+    <bf16, 90, 64, 32, 64, 32>, <bf16, 90, 128, 64, 64, 32>, <bf16, 80, 64, 32, 32, 16>, <bf16, 80, 128, 64, 16, 8>,
+    <f16, 90, 256, 64, 32, 16>, <bf16, 90, 256, 64, 32, 16>, <f16, 75, 64, 32, 32, 16>,
 ])]
 pub(super) unsafe fn of_keys<
     T: Half,
-    const WGMMA: bool,
+    const SM: u32,
     const D: usize,
     const OUT: usize,
     const R: usize,
@@ -145,7 +150,7 @@ pub(super) unsafe fn of_keys<
     let KeyPlaces::Rows(starts) = &problem.key_places else {
         return;
     };
-    let slots = slots(starts.rows, starts.sequences, BLOCK_ROWS);
+    let slots = starts.slots(BLOCK_ROWS);
     let Some((sequence, block_top)) = starts.tile_in(block_idx_x() % slots, BLOCK_ROWS) else {
         return;
     };
@@ -156,7 +161,7 @@ pub(super) unsafe fn of_keys<
     let steps = heads.flat_map(|head| tiles.clone().map(move |tile| (head, tile * R as u32)));
 
     let [keys, values] = shared_mem![[OwnTile<T, D>; 2]; 2];
-    let [mut queries, mut gradients] = Ring::<T, WGMMA, R, D>::pair(&maps);
+    let [mut queries, mut gradients] = Ring::<T, SM, R, D>::pair(&maps);
     // They travel with the queries.
     let staged = shared_mem![[[f32; 2]; R]; STAGES as usize];
     bar_sync();
@@ -164,7 +169,7 @@ pub(super) unsafe fn of_keys<
     let group = warpgroup_idx();
     let mut step = 0;
     if group == PRODUCER {
-        share_registers::<WGMMA>(true);
+        share_registers::<SM>(true);
         for (head, first) in steps {
             let (row, size) = (
                 sequence.first_query + first,
@@ -175,11 +180,22 @@ pub(super) unsafe fn of_keys<
             // SAFETY: the sequence's rows are within the matrices, and within the statistics.
             unsafe {
                 if own < 2 * R as u32 {
-                    let (to, count) = (
-                        staged[step % STAGES].as_flattened_mut(),
-                        u32::from(own / 2 < size[0]),
-                    );
-                    to.cp_async_or_zero_unchecked::<1>(own, statistics, at + own as usize, count);
+                    let to = staged[step % STAGES].as_flattened_mut();
+                    let (from, exists) = (at + own as usize, own / 2 < size[0]);
+                    if SM >= 80 {
+                        to.cp_async_or_zero_unchecked::<1>(
+                            own,
+                            statistics,
+                            from,
+                            u32::from(exists),
+                        );
+                    } else {
+                        to[own] = if exists {
+                            *statistics.get_unchecked(from)
+                        } else {
+                            0.0
+                        };
+                    }
                 }
                 queries.fill_from_matrix(step, (&problem.queries, &maps[0]), [head, row], size);
                 gradients.reserve(step);
@@ -187,9 +203,10 @@ pub(super) unsafe fn of_keys<
             }
             step += 1;
         }
-        return finish_streaming();
+        queries.close(step);
+        return gradients.close(step);
     }
-    share_registers::<WGMMA>(false);
+    share_registers::<SM>(false);
     let (keys, values) = (&mut keys[group % 2], &mut values[group % 2]);
     let top = block_top + group * ROWS;
     let place = Place {
@@ -200,18 +217,18 @@ pub(super) unsafe fn of_keys<
     };
     // SAFETY: the sequence's rows are within the matrices.
     unsafe {
-        copy_own(keys, &problem.keys, place);
-        copy_own(values, &problem.values, place);
+        copy_own::<T, SM, D>(keys, &problem.keys, place);
+        copy_own::<T, SM, D>(values, &problem.values, place);
     }
-    finish_own_copies::<WGMMA>();
+    finish_own_copies::<SM>();
 
     let scale = problem.scale_for_exp2();
     let (mut key_sums, mut value_sums) = ([0.0; OUT], [0.0; OUT]);
     for (_, first) in steps {
         let query_tile = queries.acquire(step, band.columns - first);
-        let scoring = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(keys, query_tile);
+        let scoring = Product::<SCORES>::of_tiles::<T, SM, R, D>(keys, query_tile);
         let gradient_tile = gradients.acquire(step, band.columns - first);
-        let weighing = Product::<SCORES>::of_tiles::<T, WGMMA, R, D>(values, gradient_tile);
+        let weighing = Product::<SCORES>::of_tiles::<T, SM, R, D>(values, gradient_tile);
         let of_column = |i: usize| staged[step % STAGES][own_column(i)];
         let mut scores = scoring.wait();
         mask(&mut scores, band, top, first);
@@ -223,14 +240,17 @@ pub(super) unsafe fn of_keys<
             to_weights::<T, SCORES>(weights),
             to_weights::<T, SCORES>(of_scores),
         );
-        let adding_keys = Product::added_to::<T, WGMMA, R, D>(key_sums, of_scores, query_tile);
-        let adding_values = Product::added_to::<T, WGMMA, R, D>(value_sums, weights, gradient_tile);
+        let adding_keys = Product::added_to::<T, SM, R, D>(key_sums, of_scores, query_tile);
+        let adding_values = Product::added_to::<T, SM, R, D>(value_sums, weights, gradient_tile);
         key_sums = adding_keys.wait();
         queries.release(step);
         value_sums = adding_values.wait();
         gradients.release(step);
         step += 1;
     }
-    store_rows(&mut to_keys, place, keys, key_sums, [problem.scale; 2]);
-    store_rows(&mut to_values, place, values, value_sums, [1.0; 2]);
+    // SAFETY: this kernel's caller vouches for both matrices.
+    unsafe {
+        store_rows::<T, SM, D, OUT>(&mut to_keys, place, keys, key_sums, [problem.scale; 2]);
+        store_rows::<T, SM, D, OUT>(&mut to_values, place, values, value_sums, [1.0; 2]);
+    }
 }

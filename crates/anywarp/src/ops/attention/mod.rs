@@ -5,27 +5,33 @@
 //!
 //! | files | for |
 //! |---|---|
-//! | `forward`, `backward`, both made of `ring` and `tiles` | Many queries, on the tensor cores of sm_80 and later |
-//! | `decode` | One query for each sequence, likewise |
-//! | `plain` | All other GPUs, sizes and alignments |
+//! | `forward`, `backward`, made of `schedule`, `ring` and `tiles` | Many queries, on the tensor cores |
+//! | `decode`, with `partial` | One query for each sequence, likewise |
+//! | `plain` | All other sizes and alignments |
 
 mod backward;
+mod batch;
 mod decode;
 mod forward;
 mod paged;
+mod partial;
 mod plain;
 mod plan;
 mod problem;
 mod ring;
+mod schedule;
 mod tiles;
 
-pub use self::paged::{
-    PagedBatch, append, decode_attention, decode_workspace_len, paged_attention,
-};
-use self::plan::{Plan, read, write};
+use std::any::TypeId;
+
+pub use self::batch::PagedBatch;
+pub(super) use self::batch::{BlockTables, Tables};
+pub use self::paged::{append, decode_attention, decode_workspace_len, paged_attention};
+use self::plan::Plan;
 use self::problem::Gradient;
 use self::tiles::BLOCK_ROWS;
 use super::error::Check;
+use super::rows::{read, write};
 use super::{Matrix, MatrixMut, Result};
 use crate::kernel::Writable;
 use crate::prelude::*;
@@ -141,36 +147,48 @@ fn launch_forward<T: Half>(
     if let Some(log_sums) = &log_sums {
         plan.check_log_sums(log_sums.shape())?;
     }
-    let tiling = plan.tiling(stream, &[out.as_matrix()])?;
+    let tiling = Option::zip(
+        instruction_set::<T>(stream)?,
+        plan.padded_head(&[out.as_matrix()]),
+    );
     let (problem, mut out) = (plan.problem(), write(&mut out));
     let mut log_sums = log_sums.as_mut().map(write);
     let (out, log_sums) = (out.arg(), log_sums.as_mut().map(|it| it.arg()));
-    let Some((wgmma, width)) = tiling else {
-        let grid = (plan.query_blocks(1)?, plan.column_blocks(plain::COLUMNS));
-        return Ok(
-            plain::forward::select(plain::SUMS).launch(stream, problem, out, log_sums, grid)?
-        );
-    };
     macro_rules! launch {
-        ($width:literal, $keys:literal) => {{
-            let (maps, blocks) = (
-                plan.key_maps::<$keys, $width>(wgmma)?,
-                plan.query_blocks(BLOCK_ROWS)?,
-            );
-            let kernel = forward::forward::select(wgmma, $width / 2, $keys / 2);
+        ($sm:literal, $width:literal, $keys:literal, $buffers:literal) => {{
+            let maps = plan.key_maps::<$keys, $width>($sm)?;
+            let schedule = plan.schedule(&stream.device())?;
+            let kernel = forward::forward::select($sm, $width / 2, $keys / 2, $buffers);
             // SAFETY: the plan has checked the sizes and the alignment.
-            unsafe { kernel.launch(stream, problem, maps, out, log_sums, blocks)? }
+            unsafe { kernel.launch(stream, problem, maps, schedule, out, log_sums)? }
         }};
     }
-    match (wgmma, width) {
-        (true, 64) => launch!(64, 128),
-        (true, 128) => launch!(128, 128),
-        (true, _) => launch!(256, 64),
-        (false, 64) => launch!(64, 64),
-        (false, 128) => launch!(128, 64),
-        (false, _) => launch!(256, 16),
+    // The tiles are as large as each GPU's shared memory allows.
+    match tiling {
+        Some((90, 64)) => launch!(90, 64, 128, 2),
+        Some((90, 128)) => launch!(90, 128, 128, 2),
+        Some((90, 256)) => launch!(90, 256, 64, 1),
+        Some((80, 64)) => launch!(80, 64, 64, 1),
+        Some((80, 128)) => launch!(80, 128, 64, 1),
+        Some((80, 256)) => launch!(80, 256, 16, 1),
+        Some((75, 64)) => launch!(75, 64, 64, 1),
+        Some((75, 128)) => launch!(75, 128, 16, 1),
+        _ => {
+            let grid = (plan.query_blocks(1)?, plan.column_blocks(plain::COLUMNS));
+            plain::forward::select(plain::SUMS).launch(stream, problem, out, log_sums, grid)?;
+        }
     }
     Ok(())
+}
+
+/// The `SM` of the kernels in which this device's tensor cores multiply `T`, if they do.
+fn instruction_set<T: Half>(stream: &Stream) -> crate::Result<Option<u32>> {
+    Ok(match stream.device().info().compute_capability()?.sm() {
+        90 => Some(90),
+        80.. => Some(80),
+        75.. if TypeId::of::<T>() == TypeId::of::<f16>() => Some(75),
+        _ => None,
+    })
 }
 
 /// The gradients of [`attention`] for the queries, the keys and the values, which have their shapes.
@@ -200,10 +218,8 @@ pub fn attention_backward<T: Half>(
     plan::check_alike(check, of_values.shape(), inputs.keys.shape(), names)?;
     let log_sums = result.log_sums.shape();
     let mut statistics = plan::part_of(check, workspace, 2 * log_sums.rows * log_sums.columns)?;
-    let tiling = plan.tiling(
-        stream,
-        &[result.out, result.gradient, of_queries, of_keys, of_values],
-    )?;
+    let others = [result.out, result.gradient, of_queries, of_keys, of_values];
+    let tiling = Option::zip(instruction_set::<T>(stream)?, plan.padded_head(&others));
 
     let (out, log_sums, of_out) = (
         read(result.out),
@@ -218,34 +234,14 @@ pub fn attention_backward<T: Half>(
     let mut gradients = gradients.each_mut().map(write);
     let [of_queries, of_keys, of_values] = gradients.each_mut().map(|it| it.arg());
     let problem = plan.problem();
-    let Some((wgmma, width @ ..=128)) = tiling else {
-        let columns = plan.column_blocks(plain::COLUMNS);
-        let grids = [plan.query_blocks(1)?, plan.key_blocks(1)?].map(|blocks| (blocks, columns));
-        plain::of_queries::select(plain::SUMS).launch(
-            stream,
-            problem,
-            given,
-            of_queries,
-            &mut statistics,
-            grids[0],
-        )?;
-        plain::of_keys::select(plain::SUMS).launch(
-            stream,
-            problem,
-            given,
-            &statistics,
-            [of_keys, of_values],
-            grids[1],
-        )?;
-        return Ok(());
-    };
-    let grids = [plan.query_blocks(BLOCK_ROWS)?, plan.key_blocks(BLOCK_ROWS)?];
     macro_rules! launch {
-        ($width:literal, $keys:literal, $queries:literal) => {{
-            let key_maps = plan.key_maps::<$keys, $width>(wgmma)?;
-            let query_maps = plan.query_maps::<$queries, $width>(wgmma, &of_out)?;
-            let first = backward::of_queries::select(wgmma, $width / 2, $keys / 2);
-            let second = backward::of_keys::select(wgmma, $width / 2, $queries / 2);
+        ($sm:literal, $width:literal, $keys:literal, $queries:literal) => {{
+            let key_maps = plan.key_maps::<$keys, $width>($sm)?;
+            let query_maps = plan.query_maps::<$queries, $width>($sm, &of_out)?;
+            let columns = usize::min($width, 128);
+            let first = backward::of_queries::select($sm, $width / 2, $keys / 2);
+            let second = backward::of_keys::select($sm, columns / 2, $queries / 2);
+            let grid = plan.query_blocks(BLOCK_ROWS)?;
             // SAFETY: the plan has checked the sizes and the alignment.
             unsafe {
                 first.launch(
@@ -255,25 +251,34 @@ pub fn attention_backward<T: Half>(
                     given,
                     of_queries,
                     &mut statistics,
-                    grids[0],
-                )?;
-                second.launch(
-                    stream,
-                    problem,
-                    query_maps,
-                    given,
-                    &statistics,
-                    [of_keys, of_values],
-                    grids[1],
-                )?;
-            }
+                    grid,
+                )?
+            };
+            let grid = (
+                plan.key_blocks(BLOCK_ROWS)?,
+                plan.column_blocks(columns as u32),
+            );
+            let to = [of_keys, of_values];
+            // SAFETY: likewise.
+            unsafe { second.launch(stream, problem, query_maps, given, &statistics, to, grid)? };
         }};
     }
-    match (wgmma, width) {
-        (true, 64) => launch!(64, 128, 64),
-        (true, _) => launch!(128, 64, 64),
-        (false, 64) => launch!(64, 32, 32),
-        (false, _) => launch!(128, 32, 16),
+    match tiling {
+        Some((90, 64)) => launch!(90, 64, 128, 64),
+        Some((90, 128)) => launch!(90, 128, 64, 64),
+        Some((90, 256)) => launch!(90, 256, 32, 32),
+        Some((80, 64)) => launch!(80, 64, 32, 32),
+        Some((80, 128)) => launch!(80, 128, 32, 16),
+        Some((75, 64)) => launch!(75, 64, 32, 32),
+        _ => {
+            let first = plain::of_queries::select(plain::SUMS);
+            let second = plain::of_keys::select(plain::SUMS);
+            let columns = plan.column_blocks(plain::COLUMNS);
+            let grid = (plan.query_blocks(1)?, columns);
+            first.launch(stream, problem, given, of_queries, &mut statistics, grid)?;
+            let (to, grid) = ([of_keys, of_values], (plan.key_blocks(1)?, columns));
+            second.launch(stream, problem, given, &statistics, to, grid)?;
+        }
     }
     Ok(())
 }

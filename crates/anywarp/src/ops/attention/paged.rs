@@ -1,46 +1,24 @@
 //! Writing to a paged cache, and attending to it.
 
-use super::decode::{self, HEADS, LEAST_SHARE, MAX_SPLITS, MERGED_COLUMNS, partial_len};
+use super::batch::{BlockTables, PagedBatch, Tables};
+use super::decode::{self, HEADS, MAX_SPLITS, MERGED_COLUMNS, MERGING_WARPS, STEP};
+use super::partial::record_len;
 use super::plain::token_of_block;
-use super::plan::{Division, Plan, Tables, check_alike, part_of, read, write};
-use super::problem::{BlockTables, MAX_TOKENS, Rows, Starts};
-use super::{Attention, Sequences, launch_forward};
+use super::plan::{Division, Plan, check_alike, part_of};
+use super::problem::Starts;
+use super::{Attention, launch_forward};
+use crate::AsStream;
 use crate::kernel::{Readable, Writable};
+use crate::ops::device::multiprocessors;
 use crate::ops::error::Check;
-use crate::ops::{Matrix, MatrixMut, Pages, Result};
+use crate::ops::rows::{Rows, read, write};
+use crate::ops::{Matrix, MatrixMut, Result};
 use crate::prelude::*;
-use crate::{AsStream, DeviceAttribute, Slice};
 
-/// The warps of [`decode::split`] that a multiprocessor holds at once.
-const RESIDENT_WARPS: usize = 12;
-/// A longer share of keys would leave most of the GPU idle while the last warps end.
-const LONGEST_SHARE: usize = 512;
-
-/// The sequences that one step of a model works on, in one layer of a paged cache.
-///
-/// The tables and the lengths are read when the kernels run, so one captured graph serves every step.
-#[derive(Clone, Copy, Debug)]
-pub struct PagedBatch<'a> {
-    /// Where the layer is in the pool.
-    pub pages: Pages,
-    /// A row for each sequence, with the ids of its blocks in order. Those past its length are not read.
-    /// Those before a window may be, so they must name blocks that hold no NaN or infinity.
-    pub block_tables: Matrix<'a, u32>,
-    /// The tokens of each sequence, including this step's. A sequence of length 0 is padding.
-    pub lengths: Slice<'a, u32>,
-    /// Which rows of the step's matrices belong to each sequence. They are its last tokens.
-    pub new_rows: Sequences<'a>,
-}
-
-impl PagedBatch<'_> {
-    /// The most tokens that a sequence can have.
-    pub(super) fn capacity(&self) -> usize {
-        let blocks = self.block_tables.shape().columns;
-        blocks
-            .saturating_mul(self.pages.block_size() as usize)
-            .min(MAX_TOKENS)
-    }
-}
+/// A block with more steps would leave most of the GPU idle while the last ones end.
+const MOST_STEPS: usize = 32;
+/// A split of so few tokens would save less time than a second kernel takes.
+const FEW_TOKENS: usize = 512;
 
 /// Writes the keys and the values of a step's tokens into their places in the pool.
 pub fn append<T: Half>(
@@ -66,7 +44,7 @@ pub fn append<T: Half>(
         ["the values' rows", "the values' columns"],
     )?;
     let rows = Division::new(check, batch.new_rows, keys.shape().rows)?;
-    let tables = Tables::new(check, batch, &rows)?;
+    let tables = Tables::new(check, batch, rows.sequences as usize)?;
 
     let is_aligned =
         pages.is_aligned(pool.as_slice()) && keys.is_aligned_to(16) && values.is_aligned_to(16);
@@ -134,7 +112,8 @@ pub fn paged_attention<T: Half>(
 }
 
 /// [`paged_attention`] for one query in each sequence. It splits long sequences over the whole GPU, and
-/// needs a `workspace` of [`decode_workspace_len`] elements that starts at a multiple of 16 bytes.
+/// needs a `workspace` of [`decode_workspace_len`] elements that starts at a multiple of 16 bytes. If the
+/// block tables are short, it is one launch, and the workspace may be empty.
 pub fn decode_attention<T: Half>(
     on: &(impl AsStream + ?Sized),
     queries: Matrix<T>,
@@ -146,10 +125,7 @@ pub fn decode_attention<T: Half>(
 ) -> Result<()> {
     let (stream, check) = (on.as_stream(), Check("decode_attention"));
     let rows = queries.shape().rows;
-    check.that(
-        matches!(batch.new_rows, Sequences::Equal(count) if count == rows),
-        || format!("each sequence has one query, so `new_rows` must be `Equal({rows})`"),
-    )?;
+    batch.check_single_tokens(check, rows)?;
     let plan = Plan::of_pool(check, queries, pool.as_slice(), batch, options)?;
     plan.check_like_queries(out.shape(), ["the output's rows", "the output's columns"])?;
     let split = Split::new(&stream.device(), batch, plan.query_heads())?;
@@ -157,31 +133,26 @@ pub fn decode_attention<T: Half>(
     check.that(partials.address().is_multiple_of(16), || {
         "the workspace must start at a multiple of 16 bytes".into()
     })?;
-    let Some((_, width)) = plan.tiling(stream, &[])? else {
+    let Some(width) = plan.padded_head(&[out.as_matrix()]) else {
         return launch_forward(stream, &plan, out, None);
     };
 
-    let blocks = check.narrow("the number of blocks", split.warps * split.count as usize)?;
+    let blocks = check.narrow("the number of blocks", split.blocks * split.count as usize)?;
+    let records = split.warps * plan.heads.group.min(HEADS) as usize;
+    let shared_bytes = records * record_len(plan.heads.dim) * size_of::<f32>();
+    let grid = Grid::new(blocks).shared(shared_bytes as u32);
+    let (problem, mut out) = (plan.problem(), write(&mut out));
+    let kernel = decode::split::select(width / 64, split.warps);
+    // SAFETY: the sizes and the alignment of all the memory have been checked.
+    unsafe { kernel.launch_on(stream, grid, problem, &mut partials, split.count, out.arg())? };
+    if split.count == 1 {
+        return Ok(());
+    }
     let heads = check.narrow("the number of heads in all rows", rows * plan.query_heads())?;
-    // SAFETY: the plan has checked the pool's size and alignment.
-    unsafe {
-        decode::split::select(width / 64).launch(
-            stream,
-            plan.problem(),
-            &mut partials,
-            split.count,
-            blocks,
-        )?
-    };
     let grid = (heads, plan.column_blocks(MERGED_COLUMNS));
-    Ok(decode::merge::select(MAX_SPLITS as usize / 32).launch(
-        stream,
-        plan.problem(),
-        &partials,
-        split.count,
-        write(&mut out).arg(),
-        grid,
-    )?)
+    let kernel = decode::merge::select(MERGING_WARPS);
+    // SAFETY: likewise.
+    Ok(unsafe { kernel.launch(stream, problem, &partials, split.count, out.arg(), grid) }?)
 }
 
 /// The elements of the workspace of [`decode_attention`], for queries with this many heads. It depends
@@ -194,32 +165,45 @@ pub fn decode_workspace_len(
     Ok(Split::new(device, batch, query_heads)?.workspace_len)
 }
 
-/// How each sequence's keys are split.
+/// How each sequence's keys are split among blocks.
 struct Split {
     count: u32,
-    /// Those that one split of all sequences takes.
+    /// Those of a block.
     warps: usize,
+    /// Those that one split of all sequences takes.
+    blocks: usize,
     workspace_len: usize,
 }
 
 impl Split {
     fn new(device: &Device, batch: PagedBatch, query_heads: usize) -> Result<Self> {
-        let multiprocessors = device
-            .info()
-            .attribute(DeviceAttribute::MULTIPROCESSOR_COUNT)
-            .map_err(crate::Error::from)? as usize;
         let (sequences, key_heads) = (batch.lengths.len(), batch.pages.heads().max(1) as usize);
         let parts = (query_heads / key_heads).div_ceil(HEADS as usize);
-        let warps = sequences.saturating_mul(key_heads * parts);
-        let filling = multiprocessors * RESIDENT_WARPS / warps.max(1);
-        let count = filling.max(batch.capacity().div_ceil(LONGEST_SHARE));
-        let count = count
-            .min(batch.capacity() / LEAST_SHARE as usize)
-            .clamp(1, MAX_SPLITS as usize);
-        let of_head = count * partial_len(batch.pages.head_dim());
+        let blocks = sequences.saturating_mul(key_heads * parts);
+        let head_dim = batch.pages.head_dim();
+        // The registers allow so many blocks on a multiprocessor.
+        let (warps, resident) = match head_dim {
+            ..=64 => (8, 2),
+            65..=128 => (4, 3),
+            _ => (4, 2),
+        };
+        let steps = batch.capacity().div_ceil(warps * STEP as usize);
+        let filling = multiprocessors(device)? as usize * resident / blocks.max(1);
+        let count = match batch.capacity() <= FEW_TOKENS {
+            true => 1,
+            false => filling
+                .clamp(steps.div_ceil(MOST_STEPS), steps)
+                .min(MAX_SPLITS),
+        };
+        let of_head = if count == 1 {
+            0
+        } else {
+            count * record_len(head_dim)
+        };
         Ok(Self {
             count: count as u32,
             warps,
+            blocks,
             workspace_len: sequences
                 .saturating_mul(query_heads)
                 .saturating_mul(of_head),

@@ -1,10 +1,12 @@
-//! Attention without tensor cores, for GPUs before sm_80 and for heads of any size and alignment.
+//! Attention without tensor cores, for whatever the other kernels do not take: heads of any size and
+//! alignment, on any GPU.
 //!
 //! A block is one warp. It has one head of one token, and writes up to [`COLUMNS`] of its elements.
 
 use std::array;
 
-use super::problem::{Gradient, KeyPlaces, LOWEST_SCORE, Problem, RowsMut, Sequence, Starts};
+use super::problem::{Gradient, KeyPlaces, LOWEST_SCORE, Problem, Sequence, Starts};
+use crate::ops::rows::RowsMut;
 use crate::prelude::*;
 
 /// The `N` of the kernels: how many elements each lane writes.

@@ -1,14 +1,16 @@
 //! Checks the arguments of attention, and turns them into the kernels' parameters.
 
-use super::paged::PagedBatch;
-use super::problem::{
-    BlockTables, Heads, KeyPlaces, MAX_TOKENS, Problem, Rows, RowsMut, Starts, slots,
-};
+use super::batch::{PagedBatch, Tables};
+use super::problem::{Heads, KeyPlaces, MAX_TOKENS, Problem, Starts, slots};
 use super::ring::HeadMap;
+use super::schedule::Schedule;
+use super::tiles::BLOCK_ROWS;
 use super::{Attention, Mask, Qkv, Sequences};
-use crate::kernel::{Plain, Writable};
+use crate::kernel::Writable;
+use crate::ops::device::multiprocessors;
 use crate::ops::error::Check;
-use crate::ops::{Matrix, MatrixMut, MatrixShape, Pages, Result};
+use crate::ops::rows::{Read, read};
+use crate::ops::{Matrix, MatrixShape, Result};
 use crate::prelude::*;
 use crate::{Slice, SliceMut};
 
@@ -106,15 +108,9 @@ impl<'a, T: Half> Plan<'a, T> {
             scale: scale(check, options.scale)?,
             is_aligned: queries.is_aligned_to(16) && pages.is_aligned(pool),
             queries: read(queries),
-            keys: Read {
-                data: pool,
-                stride: 0,
-            },
-            values: Read {
-                data: pool,
-                stride: 0,
-            },
-            key_places: Places::Paged(Tables::new(check, batch, &query_starts)?),
+            keys: Read::flat(pool),
+            values: Read::flat(pool),
+            key_places: Places::Paged(Tables::new(check, batch, query_starts.sequences as usize)?),
             query_starts,
         })
     }
@@ -163,40 +159,41 @@ impl<'a, T: Half> Plan<'a, T> {
         )
     }
 
-    /// If the tensor cores can be used with these other matrices: whether by `wgmma`, and the size to
-    /// which a head is padded.
-    pub(super) fn tiling(
-        &self,
-        stream: &Stream,
-        others: &[Matrix<T>],
-    ) -> Result<Option<(bool, usize)>> {
-        let sm = stream
-            .device()
-            .info()
-            .compute_capability()
-            .map_err(crate::Error::from)?
-            .sm();
+    /// The size to which the tensor cores' kernels pad a head, if they take the inputs and these others.
+    pub(super) fn padded_head(&self, others: &[Matrix<T>]) -> Option<usize> {
         let head_dim = self.heads.dim as usize;
         let is_aligned = self.is_aligned
             && head_dim.is_multiple_of(8)
             && others.iter().all(|it| it.is_aligned_to(16));
-        let width = [64, 128, 256].into_iter().find(|&width| head_dim <= width);
-        Ok(width
-            .filter(|_| sm >= 80 && is_aligned)
-            .map(|width| (sm == 90, width)))
+        let mut widths = [64, 128, 256].into_iter();
+        widths.find(|&width| is_aligned && head_dim <= width)
+    }
+
+    /// How the forward pass shares its tiles among blocks.
+    pub(super) fn schedule(&self, device: &Device) -> Result<Schedule> {
+        let is_uniform = self.query_starts.table.is_none()
+            && matches!(&self.key_places, Places::Rows(starts) if starts.table.is_none());
+        let is_causal = self.reach == reach(self.check, Mask::Causal)?;
+        let [tiles, pairs] = [1, 2].map(|tiles| self.query_blocks(tiles * BLOCK_ROWS));
+        Ok(Schedule::new(
+            [tiles?, pairs?],
+            multiprocessors(device)?,
+            is_causal,
+            is_uniform,
+        ))
     }
 
     /// Maps of the keys and the values, where they are matrices.
     pub(super) fn key_maps<const R: usize, const D: usize>(
         &self,
-        wgmma: bool,
+        sm: u32,
     ) -> Result<[Option<HeadMap<'a, T, R, D>>; 2]> {
         let Places::Rows(starts) = &self.key_places else {
             return Ok([None, None]);
         };
         self.maps(
             [&self.keys, &self.values],
-            wgmma,
+            sm,
             self.heads.of_keys as usize,
             starts.rows,
         )
@@ -205,12 +202,12 @@ impl<'a, T: Half> Plan<'a, T> {
     /// Maps of the queries, and of another matrix of their shape.
     pub(super) fn query_maps<const R: usize, const D: usize>(
         &self,
-        wgmma: bool,
+        sm: u32,
         other: &Read<'a, T>,
     ) -> Result<[Option<HeadMap<'a, T, R, D>>; 2]> {
         self.maps(
             [&self.queries, other],
-            wgmma,
+            sm,
             self.query_heads(),
             self.query_starts.rows,
         )
@@ -219,14 +216,14 @@ impl<'a, T: Half> Plan<'a, T> {
     fn maps<const R: usize, const D: usize>(
         &self,
         [first, second]: [&Read<'a, T>; 2],
-        wgmma: bool,
+        sm: u32,
         heads: usize,
         rows: u32,
     ) -> Result<[Option<HeadMap<'a, T, R, D>>; 2]> {
         let (rows, dim) = (rows as usize, self.heads.dim as usize);
         let map = |it: &Read<'a, T>| {
             let make = || HeadMap::with_strides(it.data, [heads, rows, dim], [dim, it.stride, 1]);
-            (wgmma && rows >= R).then(make).transpose()
+            (sm == 90 && rows >= R).then(make).transpose()
         };
         Ok([map(first)?, map(second)?])
     }
@@ -313,7 +310,7 @@ pub(super) fn part_of(
 /// What [`Starts`] borrows.
 pub(super) struct Division<'a> {
     table: Option<Slice<'a, u32>>,
-    sequences: u32,
+    pub(super) sequences: u32,
     rows: u32,
 }
 
@@ -354,91 +351,10 @@ impl<'a> Division<'a> {
 
     /// One block for each head of each slot.
     pub(super) fn blocks(&self, check: Check, tile: u32, heads: usize) -> Result<u32> {
-        let is_empty = self.sequences == 0 || self.rows == 0;
-        let slots = if is_empty {
-            0
-        } else {
-            slots(self.rows, self.sequences, tile)
+        let slots = match self.sequences == 0 || self.rows == 0 {
+            true => 0,
+            false => slots(self.rows, self.sequences, self.table.is_some(), tile),
         };
         check.narrow("the number of blocks", slots as usize * heads)
-    }
-}
-
-/// What [`BlockTables`] borrows.
-pub(super) struct Tables<'a> {
-    pages: Pages,
-    ids: Read<'a, u32>,
-    lengths: Slice<'a, u32>,
-    capacity: u32,
-}
-
-impl<'a> Tables<'a> {
-    pub(super) fn new(check: Check, batch: PagedBatch<'a>, rows: &Division) -> Result<Self> {
-        let sequences = rows.sequences as usize;
-        check.size(
-            "the number of block tables",
-            batch.block_tables.shape().rows,
-            sequences,
-        )?;
-        check.size("the number of lengths", batch.lengths.len(), sequences)?;
-        Ok(Self {
-            pages: batch.pages,
-            ids: read(batch.block_tables),
-            lengths: batch.lengths,
-            capacity: batch.capacity() as u32,
-        })
-    }
-
-    pub(super) fn arg(&self) -> Arg<BlockTables<'_>> {
-        Arg::<BlockTables> {
-            pages: self.pages,
-            ids: self.ids.arg(),
-            lengths: &self.lengths,
-            capacity: self.capacity,
-        }
-    }
-}
-
-/// What [`Rows`] borrows.
-pub(super) struct Read<'a, T: Plain> {
-    data: Slice<'a, T>,
-    stride: usize,
-}
-
-pub(super) fn read<T: Plain>(matrix: Matrix<'_, T>) -> Read<'_, T> {
-    Read {
-        data: matrix.data(),
-        stride: matrix.shape().stride,
-    }
-}
-
-impl<T: Plain> Read<'_, T> {
-    pub(super) fn arg(&self) -> Arg<Rows<'_, T>> {
-        Arg::<Rows<T>> {
-            data: &self.data,
-            stride: self.stride,
-        }
-    }
-}
-
-/// What [`RowsMut`] borrows.
-pub(super) struct Write<'a, T: Plain> {
-    data: SliceMut<'a, T>,
-    stride: usize,
-}
-
-pub(super) fn write<'a, T: Plain>(matrix: &'a mut MatrixMut<T>) -> Write<'a, T> {
-    Write {
-        stride: matrix.shape().stride,
-        data: matrix.data_mut(),
-    }
-}
-
-impl<T: Plain> Write<'_, T> {
-    pub(super) fn arg(&mut self) -> Arg<RowsMut<'_, T>> {
-        Arg::<RowsMut<T>> {
-            data: &mut self.data,
-            stride: self.stride,
-        }
     }
 }

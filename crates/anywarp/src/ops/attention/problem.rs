@@ -3,45 +3,9 @@
 
 use std::ops::Range;
 
-use crate::ops::Pages;
+use super::batch::BlockTables;
+use crate::ops::rows::Rows;
 use crate::prelude::*;
-
-/// A matrix with a row for each token.
-#[gpu]
-pub(super) struct Rows<'a, T> {
-    pub(super) data: &'a [T],
-    pub(super) stride: usize,
-}
-
-#[gpu]
-pub(super) struct RowsMut<'a, T> {
-    pub(super) data: &'a mut [T],
-    pub(super) stride: usize,
-}
-
-#[gpu]
-impl<'a, T> Rows<'a, T> {
-    pub(super) fn offset(&self, row: u32, column: u32) -> usize {
-        row as usize * self.stride + column as usize
-    }
-
-    /// One head of a row.
-    pub(super) fn head(&self, row: u32, head: u32, head_dim: u32) -> &'a [T] {
-        &self.data[self.offset(row, head * head_dim)..][..head_dim as usize]
-    }
-}
-
-#[gpu]
-impl<T> RowsMut<'_, T> {
-    pub(super) fn head(&mut self, row: u32, head: u32, head_dim: u32) -> &mut [T] {
-        let start = row as usize * self.stride + (head * head_dim) as usize;
-        &mut self.data[start..][..head_dim as usize]
-    }
-
-    pub(super) fn at(&mut self, row: u32, column: u32) -> &mut T {
-        &mut self.data[row as usize * self.stride + column as usize]
-    }
-}
 
 /// How the rows of a matrix are divided among sequences.
 #[gpu]
@@ -70,11 +34,19 @@ impl Starts<'_> {
         start..end
     }
 
+    pub(super) fn slots(&self, tile: u32) -> u32 {
+        slots(self.rows, self.sequences, self.table.is_some(), tile)
+    }
+
     /// The sequence of the tile in a slot, and the tile's first row within that sequence.
     ///
-    /// The tiles of sequence `s` take the slots from `start(s) / tile + s` on. That leaves at most one
-    /// slot empty for each sequence, and the host need not know the lengths to count the slots.
+    /// With a table, the tiles of sequence `s` take the slots from `start(s) / tile + s` on. That leaves at
+    /// most one slot empty for each sequence, and the host need not know the lengths to count the slots.
     pub(super) fn tile_in(&self, slot: u32, tile: u32) -> Option<(u32, u32)> {
+        if self.table.is_none() {
+            let tiles = self.each.div_ceil(tile).max(1);
+            return Some((slot / tiles, slot % tiles * tile));
+        }
         let first_slot = |sequence| self.start(sequence) / tile + sequence;
         let (mut sequence, mut count) = (0, self.sequences);
         while count > 1 {
@@ -91,45 +63,10 @@ impl Starts<'_> {
 
 /// The number of slots that [`Starts::tile_in`] uses.
 #[gpu]
-pub(super) fn slots(rows: u32, sequences: u32, tile: u32) -> u32 {
-    rows / tile + sequences
-}
-
-/// Where each sequence's tokens are in a paged cache.
-#[gpu]
-pub(super) struct BlockTables<'a> {
-    pub(super) pages: Pages,
-    pub(super) ids: Rows<'a, u32>,
-    pub(super) lengths: &'a [u32],
-    /// The tokens that a table has room for.
-    pub(super) capacity: u32,
-}
-
-#[gpu]
-impl BlockTables<'_> {
-    pub(super) fn length(&self, sequence: u32) -> u32 {
-        let length = self.lengths[sequence];
-        assert!(
-            length <= self.capacity,
-            "a sequence is longer than its block table"
-        );
-        length
-    }
-
-    pub(super) fn block_of(&self, sequence: u32, token: u32) -> u32 {
-        self.ids.data[self.ids.offset(sequence, token / self.pages.block_size())]
-    }
-
-    /// Where a token's key and its value start in the pool.
-    pub(super) fn locate(&self, sequence: u32, head: u32, token: u32) -> [usize; 2] {
-        let (block, token) = (
-            self.block_of(sequence, token),
-            token % self.pages.block_size(),
-        );
-        [
-            self.pages.keys_at(block, head, token),
-            self.pages.values_at(block, head, token),
-        ]
+pub(super) fn slots(rows: u32, sequences: u32, has_table: bool, tile: u32) -> u32 {
+    match has_table {
+        true => rows / tile + sequences,
+        false => (rows / sequences.max(1)).div_ceil(tile) * sequences,
     }
 }
 

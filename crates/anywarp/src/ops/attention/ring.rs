@@ -1,7 +1,7 @@
 //! Copies of tiles into shared memory, and the queue by which the producer hands them to the consumers.
 
-use super::problem::Rows;
-use super::tiles::{OwnTile, PRODUCER, Place, own_pieces, sync_consumer};
+use super::tiles::{OwnTile, PRODUCER, Pieces, Place, sync_consumer};
+use crate::ops::rows::Rows;
 use crate::prelude::*;
 
 #[gpu]
@@ -12,29 +12,39 @@ pub(super) const STAGES: u32 = 2;
 pub(super) type HeadMap<'a, T, const R: usize, const D: usize> = TensorMap<'a, T, 3, R, D>;
 
 /// Has a warpgroup start to fill a tile. Row `r` of the first `rows` comes from `source[start_of(r)..]`,
-/// which every lane asks for at once. The other rows, and the columns from `columns` on, become zero.
+/// which every lane asks for at once, for each of its [`Pieces`] in turn. The other rows, and the columns from `columns` on, become zero.
 ///
 /// # Safety
 ///
 /// Those rows must have `columns` elements in `source`, and start and end at multiples of 16 bytes.
 #[gpu]
-unsafe fn copy_tile<T: Half, const R: usize, const D: usize, const UNROLL: u32>(
+unsafe fn copy_tile<T: Half, const SM: u32, const R: usize, const D: usize, const UNROLL: u32>(
     tile: &mut SharedTile<T, R, D>,
     source: &[T],
     [rows, columns]: [u32; 2],
-    start_of: impl Fn(u32) -> usize,
+    mut start_of: impl FnMut(u32) -> usize,
 ) {
+    let pieces = Pieces::<R, D>::own();
+    let column = pieces.column;
     #[unroll(UNROLL)]
-    for (row, column) in own_pieces::<R, D>() {
-        let count = if (row < rows) & (column < columns) {
-            8u32
-        } else {
-            0
-        };
-        let from = start_of(row) + column as usize;
-        let to = tile.vector_mut::<8>(row, column);
+    for row in pieces.rows() {
+        let (exists, from) = (
+            (row < rows) & (column < columns),
+            start_of(row) + column as usize,
+        );
         // SAFETY: it reads only from the rows that the caller vouches for.
-        unsafe { to.cp_async_or_zero_unchecked::<8>(0, source, from, count) };
+        unsafe {
+            if SM >= 80 {
+                let to = tile.vector_mut::<8>(row, column);
+                to.cp_async_or_zero_unchecked::<8>(0, source, from, 8 * u32::from(exists));
+            } else {
+                let words: [u32; 4] = match exists {
+                    true => reinterpret(source.load_vector_unchecked::<8>(from)),
+                    false => [0; 4],
+                };
+                tile.store::<8>(row, column, reinterpret(words));
+            }
+        }
     }
 }
 
@@ -44,29 +54,38 @@ unsafe fn copy_tile<T: Half, const R: usize, const D: usize, const UNROLL: u32>(
 ///
 /// The place must be within the matrix, whose heads must start and end at multiples of 16 bytes.
 #[gpu]
-pub(super) unsafe fn copy_own<T: Half, const D: usize>(
+pub(super) unsafe fn copy_own<T: Half, const SM: u32, const D: usize>(
     tile: &mut OwnTile<T, D>,
     from: &Rows<T>,
     place: Place,
 ) {
-    let start_of = |row| from.offset(place.row + row, place.head * place.head_dim);
+    let pieces = Pieces::<64, D>::own();
+    let mut next = from.offset(place.row + pieces.first, place.head * place.head_dim);
+    let start_of = |_| {
+        let start = next;
+        next += from.offset(pieces.step, 0);
+        start
+    };
     // SAFETY: the caller vouches for the rows.
-    unsafe { copy_tile::<T, 64, D, 16>(tile, from.data, [place.rows, place.head_dim], start_of) };
+    unsafe {
+        copy_tile::<T, SM, 64, D, 16>(tile, from.data, [place.rows, place.head_dim], start_of)
+    };
 }
 
-/// Keeps the producer from ending while its copies are in flight.
+/// Waits for this thread's copies. The producer must not end before them.
 #[gpu]
-pub(super) fn finish_streaming() {
-    cp_async_commit();
-    cp_async_wait::<0>();
+fn finish_copies<const SM: u32>() {
+    if SM >= 80 {
+        cp_async_commit();
+        cp_async_wait::<0>();
+    }
 }
 
 /// Waits until a consumer's copies into its own tiles can be multiplied.
 #[gpu]
-pub(super) fn finish_own_copies<const WGMMA: bool>() {
-    cp_async_commit();
-    cp_async_wait::<0>();
-    if WGMMA {
+pub(super) fn finish_own_copies<const SM: u32>() {
+    finish_copies::<SM>();
+    if SM == 90 {
         fence_proxy_async();
     }
     sync_consumer();
@@ -77,31 +96,43 @@ pub(super) fn finish_own_copies<const WGMMA: bool>() {
 /// With a map, whole tiles are copied by the hardware. A tile that would reach past its sequence's end
 /// is still copied by threads, since what lies there may be NaN.
 #[gpu]
-pub(super) struct Ring<'a, T, const WGMMA: bool, const R: usize, const D: usize> {
+pub(super) struct Ring<'a, T, const SM: u32, const R: usize, const D: usize> {
     has_map: bool,
     tiles: &'a mut [SharedTile<T, R, D>; STAGES as usize],
     filled: &'a [Mbarrier; STAGES as usize],
     released: &'a [Mbarrier; STAGES as usize],
+    /// sm_75 has no `Mbarrier`, and uses the named barriers from this one on.
+    first_name: u32,
 }
 
 // `Mbarrier`'s methods need sm_90, so this uses the instructions that sm_80 has.
 #[gpu]
-impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGMMA, R, D> {
+impl<'a, T: Half, const SM: u32, const R: usize, const D: usize> Ring<'a, T, SM, R, D> {
     /// A ring for each of two matrices. A `bar_sync` must follow.
     pub(super) fn pair(maps: &[Option<HeadMap<T, R, D>>; 2]) -> [Self; 2] {
-        [Self::new(&maps[0]), Self::new(&maps[1])]
+        let [first, second] = shared_mem![[[Mbarrier; STAGES as usize]; 2]; 2];
+        // The block and its consumers have the first three names.
+        [
+            Self::new(&maps[0], first, 3),
+            Self::new(&maps[1], second, 3 + 2 * STAGES),
+        ]
     }
 
-    fn new(map: &Option<HeadMap<T, R, D>>) -> Self {
-        let [filled, released] = shared_mem![[Mbarrier; STAGES as usize]; 2];
-        if thread_idx_x() == 128 * PRODUCER {
-            if WGMMA && let Some(map) = map {
+    fn new(
+        map: &Option<HeadMap<T, R, D>>,
+        [filled, released]: &'a mut [[Mbarrier; STAGES as usize]; 2],
+        first_name: u32,
+    ) -> Self {
+        if SM >= 80 && thread_idx_x() == 128 * PRODUCER {
+            if SM == 90
+                && let Some(map) = map
+            {
                 map.prefetch();
             }
             for stage in 0..STAGES {
-                // Each of the producer's threads arrives, and with `WGMMA` its first also announces bytes.
-                init::<WGMMA>(&mut filled[stage], 128 + WGMMA as u32);
-                init::<WGMMA>(&mut released[stage], 8);
+                // Each of the producer's threads arrives, and on sm_90 its first also announces bytes.
+                init::<SM>(&mut filled[stage], 128 + u32::from(SM == 90));
+                init::<SM>(&mut released[stage], 8);
             }
         }
         Self {
@@ -109,13 +140,32 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
             tiles: shared_mem![SharedTile<T, R, D>; STAGES as usize],
             filled,
             released,
+            first_name,
         }
+    }
+
+    /// The names of a step's barriers `filled` and `released`.
+    fn names(&self, step: u32) -> [u32; 2] {
+        [0, STAGES].map(|offset| self.first_name + offset + step % STAGES)
     }
 
     /// Waits until the consumers have released the tile that this step reuses.
     pub(super) fn reserve(&self, step: u32) {
-        // The phase before the first counts as complete.
-        wait_for::<WGMMA>(&self.released[step % STAGES], step / STAGES + 1);
+        if SM >= 80 {
+            // The phase before the first counts as complete.
+            wait_for::<SM>(&self.released[step % STAGES], step / STAGES + 1);
+        } else if step >= STAGES {
+            named_barrier_sync(self.names(step)[1], 384);
+        }
+    }
+
+    /// The producer calls this after its last step, with the number of its steps.
+    pub(super) fn close(&self, steps: u32) {
+        finish_copies::<SM>();
+        if SM < 80 {
+            // The consumers' last arrivals must not be left waiting.
+            (steps..steps + STAGES).for_each(|step| self.reserve(step));
+        }
     }
 
     /// Starts to fill a reserved tile with one head of the `size[0]` rows that a sequence has from `row` on.
@@ -130,7 +180,7 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
         [head, row]: [u32; 2],
         size: [u32; 2],
     ) {
-        if WGMMA
+        if SM == 90
             && let Some(map) = map
             && size[0] >= R as u32
         {
@@ -163,8 +213,10 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
     ) {
         // Unrolled further, its addresses would not fit the producer's registers.
         // SAFETY: the caller vouches for the rows.
-        unsafe { copy_tile::<T, R, D, 2>(&mut self.tiles[step % STAGES], source, size, start_of) };
-        if WGMMA && thread_idx_x() % 128 == 0 {
+        unsafe {
+            copy_tile::<T, SM, R, D, 2>(&mut self.tiles[step % STAGES], source, size, start_of)
+        };
+        if SM == 90 && thread_idx_x() % 128 == 0 {
             self.filled[step % STAGES].arrive();
         }
         self.publish(step);
@@ -172,6 +224,9 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
 
     /// Arrives once all of this thread's copies have ended.
     fn publish(&self, step: u32) {
+        if SM < 80 {
+            return named_barrier_arrive(self.names(step)[0], 384);
+        }
         // SAFETY: the barrier is initialised, and expects each thread of the producer.
         unsafe {
             ptx_asm!(
@@ -184,8 +239,11 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
 
     /// Waits for a tile, from whose first row on its sequence has `rows` rows.
     pub(super) fn acquire(&self, step: u32, rows: u32) -> &SharedTile<T, R, D> {
-        wait_for::<WGMMA>(&self.filled[step % STAGES], step / STAGES);
-        if WGMMA && !(self.has_map & (rows >= R as u32)) {
+        match SM {
+            75 => named_barrier_sync(self.names(step)[0], 384),
+            _ => wait_for::<SM>(&self.filled[step % STAGES], step / STAGES),
+        }
+        if SM == 90 && !(self.has_map & (rows >= R as u32)) {
             fence_proxy_async();
         }
         &self.tiles[step % STAGES]
@@ -193,6 +251,9 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
 
     /// Each warp of the consumers calls this when its products with a step's tile have ended.
     pub(super) fn release(&self, step: u32) {
+        if SM < 80 {
+            return named_barrier_arrive(self.names(step)[1], 384);
+        }
         warp_sync();
         if lane_idx() == 0 {
             // SAFETY: the barrier is initialised, and expects each warp of the consumers.
@@ -208,8 +269,8 @@ impl<T: Half, const WGMMA: bool, const R: usize, const D: usize> Ring<'_, T, WGM
 }
 
 #[gpu]
-fn init<const WGMMA: bool>(barrier: &mut Mbarrier, arrivals: u32) {
-    if WGMMA {
+fn init<const SM: u32>(barrier: &mut Mbarrier, arrivals: u32) {
+    if SM == 90 {
         return barrier.init(arrivals);
     }
     // SAFETY: it writes only the barrier.
@@ -219,8 +280,8 @@ fn init<const WGMMA: bool>(barrier: &mut Mbarrier, arrivals: u32) {
 }
 
 #[gpu]
-fn wait_for<const WGMMA: bool>(barrier: &Mbarrier, phase: u32) {
-    if WGMMA {
+fn wait_for<const SM: u32>(barrier: &Mbarrier, phase: u32) {
+    if SM == 90 {
         return barrier.wait(phase);
     }
     let _is_complete: bool;

@@ -3,14 +3,17 @@
 //! A block has two *consumer* warpgroups, which each keep 64 rows of a tile in shared memory, and a
 //! *producer*, which streams other tiles past them through [rings](super::ring).
 //!
-//! With `WGMMA`, products use Hopper's `wgmma`, and otherwise `mma`. Both leave a thread the same
-//! elements of a result, so all else is written once. Of `N` sums, element `i` is in the row
+//! `SM` says whose instructions a kernel uses: those of sm_75, sm_80 or sm_90a. The last has `wgmma`, and
+//! the others `mma`. Both leave a thread the same elements of a result, so all else is written once.
+//! Of `N` sums, element `i` is in the row
 //! [`own_rows`]`()[i / 2 % 2]` and in the column [`own_column`]`(i)`.
 
 use std::array;
 use std::ops::Range;
 
-use super::problem::{Band, RowsMut};
+use super::problem::Band;
+use crate::ops::mma::mma_f16_in_halves;
+use crate::ops::rows::RowsMut;
 use crate::prelude::*;
 
 /// A consumer's rows.
@@ -38,10 +41,10 @@ pub(super) struct Place {
 
 /// Moves registers from the producer to the consumers.
 #[gpu]
-pub(super) fn share_registers<const WGMMA: bool>(is_producer: bool) {
-    if WGMMA && is_producer {
+pub(super) fn share_registers<const SM: u32>(is_producer: bool) {
+    if SM == 90 && is_producer {
         setmaxnreg_dec::<40>();
-    } else if WGMMA {
+    } else if SM == 90 {
         setmaxnreg_inc::<232>();
     }
 }
@@ -60,11 +63,11 @@ pub(super) type Weights = [[u32; 4]; 8];
 #[gpu]
 impl<const N: usize> Product<N> {
     /// Starts `own * transpose(other)`. `R` is `2 * N`.
-    pub(super) fn of_tiles<T: Half, const WGMMA: bool, const R: usize, const D: usize>(
+    pub(super) fn of_tiles<T: Half, const SM: u32, const R: usize, const D: usize>(
         own: &OwnTile<T, D>,
         other: &SharedTile<T, R, D>,
     ) -> Self {
-        if WGMMA {
+        if SM == 90 {
             let mut sums = WgmmaAccumulator::zeros();
             #[unroll]
             for depth in (0..D as u32).step_by(16) {
@@ -81,23 +84,26 @@ impl<const N: usize> Product<N> {
             #[unroll]
             for column in (0..R as u32).step_by(16) {
                 let b = other.ldmatrix::<4>(column + lane % 8 + lane / 16 * 8, depth + (lane & 8));
-                add_16_columns::<T, N>(&mut sums, column, a, b);
+                add_16_columns::<T, SM, N>(&mut sums, column, a, b);
             }
         }
         Self::Done(sums)
     }
 
-    /// Starts `sums + weights * other`. `D` is `2 * N`.
-    pub(super) fn added_to<T: Half, const WGMMA: bool, const R: usize, const D: usize>(
+    /// Starts `sums + weights * other`, in the columns of [`first_column`].
+    pub(super) fn added_to<T: Half, const SM: u32, const R: usize, const D: usize>(
         mut sums: [f32; N],
         weights: Weights,
         other: &SharedTile<T, R, D>,
     ) -> Self {
-        if WGMMA {
+        if SM == 90 {
             let mut sums = WgmmaAccumulator::new(sums);
             #[unroll]
             for depth in (0..R as u32).step_by(16) {
-                sums.mma_registers(weights[depth / 16], other.mn_major(depth, 0));
+                sums.mma_registers(
+                    weights[depth / 16],
+                    other.mn_major(depth, first_column::<D, N>()),
+                );
             }
             wgmma_commit();
             return Self::InFlight(sums);
@@ -108,7 +114,7 @@ impl<const N: usize> Product<N> {
             #[unroll]
             for column in (0..D as u32).step_by(16) {
                 let b = other.ldmatrix_trans::<4>(depth + lane % 16, column + lane / 16 * 8);
-                add_16_columns::<T, N>(&mut sums, column, weights[depth / 16], b);
+                add_16_columns::<T, SM, N>(&mut sums, column, weights[depth / 16], b);
             }
         }
         Self::Done(sums)
@@ -122,8 +128,15 @@ impl<const N: usize> Product<N> {
     }
 }
 
+/// The first of the `2 * N` columns of a head for which this block has sums. If those are not all, which
+/// only `wgmma` allows, the grid's second axis counts the parts.
 #[gpu]
-fn add_16_columns<T: Half, const N: usize>(
+fn first_column<const D: usize, const N: usize>() -> u32 {
+    block_idx_y() % (D / (2 * N)) as u32 * 2 * N as u32
+}
+
+#[gpu]
+fn add_16_columns<T: Half, const SM: u32, const N: usize>(
     sums: &mut [f32; N],
     column: u32,
     a: [u32; 4],
@@ -132,8 +145,11 @@ fn add_16_columns<T: Half, const N: usize>(
     for half in 0..2 {
         let i = column as usize / 2 + 4 * half;
         let before = [sums[i], sums[i + 1], sums[i + 2], sums[i + 3]];
-        [sums[i], sums[i + 1], sums[i + 2], sums[i + 3]] =
-            mma_half::<T>(a, [b[2 * half], b[2 * half + 1]], before);
+        let b = [b[2 * half], b[2 * half + 1]];
+        [sums[i], sums[i + 1], sums[i + 2], sums[i + 3]] = match SM {
+            75 => mma_f16_in_halves(a, b, before),
+            _ => mma_half::<T>(a, b, before),
+        };
     }
 }
 
@@ -191,38 +207,85 @@ pub(super) fn mask<const N: usize>(scores: &mut [f32; N], band: Band, top: u32, 
 
 /// Stores a consumer's sums, each times its row's factor. They pass through one of its tiles, with which
 /// all its products must have ended, so that each store has 16 adjacent bytes.
+///
+/// # Safety
+///
+/// The place must be within the matrix, whose heads must start and end at multiples of 16 bytes.
 #[gpu]
-pub(super) fn store_rows<T: Half, const D: usize, const N: usize>(
+pub(super) unsafe fn store_rows<T: Half, const SM: u32, const D: usize, const N: usize>(
     to: &mut RowsMut<T>,
     place: Place,
     tile: &mut OwnTile<T, D>,
     sums: [f32; N],
     factors: [f32; 2],
 ) {
+    let pair = |i: usize| {
+        let factor = factors[i / 2 % 2];
+        Half2::<T>::from_f32(sums[i] * factor, sums[i + 1] * factor).to_bits()
+    };
     sync_consumer();
     #[unroll]
-    for i in (0..N).step_by(2) {
-        let pair = [i, i + 1].map(|i| (sums[i] * factors[i / 2 % 2]).cast());
-        tile.store::<2>(own_rows(0)[i / 2 % 2], own_column(i), pair);
+    for i in (0..N).step_by(8) {
+        let words: [u32; 4] = array::from_fn(|word| pair(i + 2 * word));
+        if SM == 90 {
+            let row = warp_idx() % 4 * 16 + lane_idx() % 16;
+            tile.stmatrix::<4>(row, column_offset(i) + lane_idx() / 16 * 8, words);
+        } else {
+            for word in 0..4 {
+                tile.store::<2>(
+                    own_rows(0)[word % 2],
+                    own_column(i + 2 * word),
+                    reinterpret(words[word]),
+                );
+            }
+        }
     }
     warp_sync();
+
+    let pieces = Pieces::<64, D>::own();
+    let in_head = first_column::<D, N>() + pieces.column;
+    let has_column = (pieces.column < 2 * N as u32) & (in_head < place.head_dim);
+    let mut at = to.offset(
+        place.row + pieces.first,
+        place.head * place.head_dim + in_head,
+    );
     #[unroll]
-    for (row, column) in own_pieces::<64, D>() {
-        if (row < place.rows) & (column < place.head_dim) {
-            let head = to.head(place.row + row, place.head, place.head_dim);
-            head.store_vector(column, tile.load::<8>(row, column));
+    for row in pieces.rows() {
+        let piece = tile.load::<8>(row, pieces.column);
+        if has_column & (row < place.rows) {
+            // SAFETY: the caller vouches for the place.
+            unsafe { to.data.store_vector_unchecked(at, piece) };
         }
+        at += to.offset(pieces.step, 0);
     }
 }
 
-/// The rows and columns of the pieces of 16 bytes that this thread moves, if each warp of a warpgroup
-/// moves a quarter of a tile's rows.
+/// The pieces of 16 bytes that this thread moves, if each warp of a warpgroup moves a quarter of a tile's
+/// rows. They are all in one column.
 #[gpu]
-pub(super) fn own_pieces<const R: usize, const D: usize>() -> impl Iterator<Item = (u32, u32)> {
-    let (lanes_in_row, rows) = (D as u32 / 8, R as u32 / 4);
-    let first = warp_idx() % 4 * rows + lane_idx() / lanes_in_row;
-    let steps = (0..rows).step_by(32 / lanes_in_row as usize);
-    steps.map(move |step| (first + step, lane_idx() % lanes_in_row * 8))
+#[derive(Clone, Copy)]
+pub(super) struct Pieces<const R: usize, const D: usize> {
+    pub(super) column: u32,
+    /// The first one's row, and the distance to the next.
+    pub(super) first: u32,
+    pub(super) step: u32,
+}
+
+#[gpu]
+impl<const R: usize, const D: usize> Pieces<R, D> {
+    pub(super) fn own() -> Self {
+        let lanes_in_row = D as u32 / 8;
+        Self {
+            column: lane_idx() % lanes_in_row * 8,
+            first: warp_idx() % 4 * (R as u32 / 4) + lane_idx() / lanes_in_row,
+            step: 32 / lanes_in_row,
+        }
+    }
+
+    pub(super) fn rows(self) -> impl Iterator<Item = u32> {
+        let distances = (0..R as u32 / 4).step_by(256 / D);
+        distances.map(move |distance| self.first + distance)
+    }
 }
 
 /// Waits for the threads of this thread's consumer.

@@ -1,7 +1,8 @@
 //! What becomes of a product's results. One thread finishes a *pair* of them, since SwiGLU and the
 //! rotation each combine two.
 
-use super::rows::{Places, Rows, RowsMut};
+use crate::ops::attention::BlockTables;
+use crate::ops::rows::{Rows, RowsMut};
 use crate::prelude::*;
 
 /// Which two outputs, or rows of the weights, make each pair.
@@ -37,7 +38,7 @@ pub(super) enum Epilogue<'a> {
 #[gpu]
 pub(super) struct Heads<'a> {
     pub(super) rotations: Rows<'a, f32>,
-    pub(super) places: Places<'a>,
+    pub(super) tables: BlockTables<'a>,
     pub(super) pool: &'a mut [bf16],
     pub(super) queries: RowsMut<'a, bf16>,
 }
@@ -48,8 +49,8 @@ pub(super) struct Heads<'a> {
 pub(super) struct Operands {
     /// The cosine and the sine.
     rotation: [f32; 2],
-    /// Where in the pool a key or a value goes.
-    in_pool: usize,
+    /// Where in the pool a key or a value goes. Those of a row that is padding go nowhere.
+    in_pool: Option<usize>,
 }
 
 #[gpu]
@@ -103,20 +104,22 @@ impl Epilogue<'_> {
 #[gpu]
 impl Heads<'_> {
     fn locate(&self, row: u32, column: u32) -> Operands {
-        let (heads, head_dim) = (self.places.pages.heads(), self.places.pages.head_dim());
-        let position = self.places.positions[row];
+        let (heads, head_dim) = (self.tables.pages.heads(), self.tables.pages.head_dim());
+        let Some(position) = self.tables.length(row).checked_sub(1) else {
+            return Operands::default();
+        };
         let (rotations, element) = (self.rotations.row(position), column % head_dim);
         let mut operands = Operands {
             rotation: [rotations[element], rotations[element + head_dim / 2]],
-            in_pool: 0,
+            in_pool: None,
         };
         if column >= self.queries.columns {
             let head = (column - self.queries.columns) / head_dim;
             let is_value = head >= heads;
             let [key, value] =
-                self.places
-                    .of(row, if is_value { head - heads } else { head }, position);
-            operands.in_pool = element as usize + if is_value { value } else { key };
+                self.tables
+                    .locate(row, if is_value { head - heads } else { head }, position);
+            operands.in_pool = Some(element as usize + if is_value { value } else { key });
             if is_value {
                 operands.rotation = [1.0, 0.0];
             }
@@ -130,8 +133,8 @@ impl Heads<'_> {
         for half in 0..2 {
             if columns[0] < self.queries.columns {
                 *self.queries.at(row, columns[half]) = turned[half];
-            } else {
-                self.pool[operands.in_pool + (columns[half] - columns[0]) as usize] = turned[half];
+            } else if let Some(first) = operands.in_pool {
+                self.pool[first + (columns[half] - columns[0]) as usize] = turned[half];
             }
         }
     }

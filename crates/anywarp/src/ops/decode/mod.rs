@@ -1,23 +1,24 @@
 //! Fused operators for a step of decoding, in which each weight is used for only a few tokens.
 //!
 //! Such a step is bound by the memory's speed, so time is lost wherever the memory stands idle between
-//! two kernels. A layer of a Llama takes five of these operators. From sm_90 on, each starts while
+//! two kernels. A layer of a Llama takes four of these operators, and
+//! [`decode_attention`](super::decode_attention). From sm_90 on, each starts while
 //! those before it end, and loads its weights before it waits for them.
 //!
 //! Activations have a row for each token. All is `bf16` but for quantised weights, and sums are kept in `f32`. Each row reads the
 //! weights again, from the L2 cache, so a general matrix product is faster for more than a few.
 
-mod attention;
 mod epilogue;
 mod product;
 mod quantised;
-mod rows;
+mod vector;
 
-pub use self::attention::attend;
 use self::epilogue::{Epilogue, Heads, Pairing};
 use self::product::Norm;
+use super::attention::Tables;
 use super::error::Check;
-use super::{Matrix, MatrixMut, MatrixShape, Pages, QuantisedMatrix, Result};
+use super::rows::{read, write};
+use super::{Matrix, MatrixMut, MatrixShape, PagedBatch, QuantisedMatrix, Result};
 use crate::kernel::{Readable, Writable};
 use crate::prelude::*;
 use crate::{AsStream, Slice};
@@ -70,15 +71,6 @@ impl Weights<'_> {
     }
 }
 
-/// Which sequence each row of the activations belongs to, and where in it.
-#[derive(Clone, Copy, Debug)]
-pub struct Tokens<'a> {
-    /// The position of each row's token in its sequence.
-    pub positions: Slice<'a, u32>,
-    /// The ids of each sequence's blocks, in a row for each token, or in one row for all.
-    pub block_tables: Matrix<'a, u32>,
-}
-
 impl<'a> Product<'a> {
     /// `weights` has a row for each column of the result.
     pub fn new(x: Matrix<'a, bf16>, weights: impl Into<Weights<'a>>) -> Self {
@@ -96,8 +88,8 @@ impl<'a> Product<'a> {
     pub fn store(self, on: &(impl AsStream + ?Sized), mut out: MatrixMut<f32>) -> Result<()> {
         let check = Check("Product::store");
         self.check_output(check, out.shape(), self.weights.rows())?;
-        let (shape, data) = (out.shape(), &mut out.data_mut());
-        let epilogue = Arg::<Epilogue>::Store(rows::write(data, shape));
+        let mut out = write(&mut out);
+        let epilogue = Arg::<Epilogue>::Store(out.arg());
         self.queue(check, on.as_stream(), 1, epilogue)
     }
 
@@ -105,28 +97,29 @@ impl<'a> Product<'a> {
     pub fn add_to(self, on: &(impl AsStream + ?Sized), mut sum: MatrixMut<bf16>) -> Result<()> {
         let check = Check("Product::add_to");
         self.check_output(check, sum.shape(), self.weights.rows())?;
-        let (shape, data) = (sum.shape(), &mut sum.data_mut());
-        let epilogue = Arg::<Epilogue>::Add(rows::write(data, shape));
+        let mut sum = write(&mut sum);
+        let epilogue = Arg::<Epilogue>::Add(sum.arg());
         self.queue(check, on.as_stream(), 1, epilogue)
     }
 
     /// Stores `silu(gate) * up`. The first half of the weights' rows gives `gate`, and the second `up`.
     pub fn swiglu(self, on: &(impl AsStream + ?Sized), mut out: MatrixMut<bf16>) -> Result<()> {
         let check = Check("Product::swiglu");
-        let (shape, data) = (out.shape(), &mut out.data_mut());
-        let rows = self.weights.rows();
+        let (shape, rows) = (out.shape(), self.weights.rows());
         check.size(
             "the number of the weights' rows",
             rows,
             shape.columns.saturating_mul(2),
         )?;
         self.check_output(check, shape, rows / 2)?;
-        let epilogue = Arg::<Epilogue>::Swiglu(rows::write(data, shape));
+        let mut out = write(&mut out);
+        let epilogue = Arg::<Epilogue>::Swiglu(out.arg());
         self.queue(check, on.as_stream(), shape.columns, epilogue)
     }
 
     /// Takes the result as queries, keys and values, in the order of the weights' rows. It rotates the
-    /// queries and keys, stores the queries, and appends the keys and values to the cache.
+    /// queries and keys, stores the queries, and appends the keys and values to the cache. Each row is
+    /// the last token of one of the batch's sequences. A row that is padding gives queries of zero.
     ///
     /// `rotations` has a row for each position, with the cosine of each frequency and then the sine of
     /// each. As in transformers, element `i` of a head turns with element `i + head_dim / 2`.
@@ -134,14 +127,19 @@ impl<'a> Product<'a> {
         self,
         on: &(impl AsStream + ?Sized),
         rotations: Matrix<f32>,
-        tokens: Tokens,
-        pages: Pages,
+        batch: PagedBatch,
         pool: &mut impl Writable<bf16>,
         mut queries: MatrixMut<bf16>,
     ) -> Result<()> {
         let check = Check("Product::rotate_and_append");
-        let (shape, head_dim) = (queries.shape(), pages.head_dim() as usize);
-        check_heads(check, shape, tokens, pages, pool.as_slice())?;
+        let (shape, head_dim) = (queries.shape(), batch.pages.head_dim() as usize);
+        batch.pages.check_pool(check, pool.as_slice())?;
+        batch.check_single_tokens(check, shape.rows)?;
+        let tables = Tables::new(check, batch, shape.rows)?;
+        let (columns, keys) = (shape.columns, batch.pages.heads() as usize * head_dim);
+        check.that(keys > 0 && columns.is_multiple_of(keys), || {
+            format!("a token's queries must be a multiple of its {keys} keys' elements, but are {columns}")
+        })?;
         check.that(head_dim.is_multiple_of(2), || {
             format!("the head size must be even, but is {head_dim}")
         })?;
@@ -150,17 +148,16 @@ impl<'a> Product<'a> {
             rotations.shape().columns,
             head_dim,
         )?;
-        let rows = shape.columns + 2 * pages.heads() as usize * head_dim;
+        let rows = columns + 2 * keys;
         check.size("the number of the weights' rows", self.weights.rows(), rows)?;
         self.check_output(check, shape, shape.columns)?;
 
-        let (rotation_data, table_data) = (rotations.data(), tokens.block_tables.data());
-        let query_data = &mut queries.data_mut();
+        let (rotations, mut queries) = (read(rotations), write(&mut queries));
         let heads = Arg::<Heads> {
-            rotations: rows::read(&rotation_data, rotations.shape()),
-            places: rows::places(&tokens, &table_data, pages),
+            rotations: rotations.arg(),
+            tables: tables.arg(),
             pool,
-            queries: rows::write(query_data, shape),
+            queries: queries.arg(),
         };
         let epilogue = Arg::<Epilogue>::Heads(heads);
         self.queue(check, on.as_stream(), head_dim / 2, epilogue)
@@ -221,33 +218,4 @@ impl<'a> Product<'a> {
         )?;
         check.size("the number of the output's columns", out.columns, columns)
     }
-}
-
-fn check_heads(
-    check: Check,
-    queries: MatrixShape,
-    tokens: Tokens,
-    pages: Pages,
-    pool: Slice<bf16>,
-) -> Result<()> {
-    pages.check_pool(check, pool)?;
-    check.size(
-        "the number of positions",
-        tokens.positions.len(),
-        queries.rows,
-    )?;
-    let tables = tokens.block_tables.shape().rows;
-    if tables != 1 {
-        check.size("the number of block tables", tables, queries.rows)?;
-    }
-    let (columns, keys) = (
-        queries.columns,
-        pages.heads() as usize * pages.head_dim() as usize,
-    );
-    check.narrow("the length of a row of queries", columns)?;
-    check.that(keys > 0 && columns.is_multiple_of(keys), || {
-        format!(
-            "a token's queries must be a multiple of its {keys} keys' elements, but are {columns}"
-        )
-    })
 }

@@ -13,9 +13,10 @@ use std::array;
 
 use super::Product;
 use super::epilogue::{Epilogue, Operands, Pairing};
-use super::rows::{self, Rows, Vector, load, load_once};
+use super::vector::{Vector, load, load_once};
 use crate::kernel::bf16x2;
 use crate::ops::error::Check;
+use crate::ops::rows::{Rows, read};
 use crate::ops::{Matrix, Result};
 use crate::prelude::*;
 
@@ -62,17 +63,20 @@ pub(super) fn launch(
         tiles.div_ceil(MAX_GRID_Y) as u32,
     );
     let is_aligned = product.has_aligned_inputs() && weights.is_aligned_to(16);
-    let (x_data, weight_data) = (x.data(), weights.data());
-    let (x, weights) = (
-        rows::read(&x_data, x.shape()),
-        rows::read(&weight_data, weights.shape()),
-    );
+    let (x, weights) = (read(x), read(weights));
     let norm = product.norm();
     let (kernel, log_splits) = (product::select(is_aligned), splits.ilog2());
     // SAFETY: `is_aligned` says what the kernel needs it to.
     Ok(unsafe {
         kernel.launch_on(
-            stream, grid, x, weights, norm, log_splits, pairing, epilogue,
+            stream,
+            grid,
+            x.arg(),
+            weights.arg(),
+            norm,
+            log_splits,
+            pairing,
+            epilogue,
         )
     }?)
 }

@@ -8,11 +8,12 @@ use std::array;
 use super::Product;
 use super::epilogue::{Epilogue, Operands, Pairing};
 use super::product::Norm;
-use super::rows::{self, Rows, Vector};
+use super::vector::Vector;
 use crate::ops::error::Check;
 use crate::ops::quantised::FEW_OUTPUTS;
 use crate::ops::quantised::format::{Blocks, TILE_ROWS};
 use crate::ops::quantised::reader::{TileReader, for_each_vector, reduce};
+use crate::ops::rows::{Rows, read};
 use crate::ops::{QuantisedMatrix, Result};
 use crate::prelude::*;
 
@@ -46,8 +47,8 @@ pub(super) fn launch(
     let blocks = check.narrow("the number of blocks", blocks.saturating_mul(shape.rows))?;
     let grid = Grid::new(blocks).shared(weights.staged_bytes());
 
-    let (x_data, is_aligned) = (product.x.data(), product.has_aligned_inputs());
-    let (x, rows) = (rows::read(&x_data, shape), shape.rows as u32);
+    let (x, is_aligned) = (read(product.x), product.has_aligned_inputs());
+    let (x, rows) = (x.arg(), shape.rows as u32);
     let (kernel, norm) = (
         multiply::select(weights.bits().planes(), warps, tiles),
         product.norm(),

@@ -2,20 +2,23 @@
 //!
 //! All compute in `f32`, and move 16 bytes at a time wherever the rows' alignment allows. A kernel's
 //! const generic `V` is the number of elements in those 16 bytes.
+//!
+//! The norms and the softmax each scale a row by some `statistics` of it, so they share two kernels:
+//! `long_rows` keeps a row in registers as vectors, and `short_rows` takes rows that are too short for that.
 
+mod long_rows;
 mod norm;
 mod placement;
 mod rope;
 mod sampling;
 mod segment;
-mod share;
-mod softmax;
+mod short_rows;
+mod statistics;
 mod swiglu;
 
-pub use self::norm::{layer_norm, rms_norm};
+pub use self::norm::{layer_norm, rms_norm, softmax};
 pub use self::rope::{Llama3Scaling, Pairing, Rope, rope};
 pub use self::sampling::{Sampling, argmax, sample};
-pub use self::softmax::softmax;
 pub use self::swiglu::swiglu;
 use super::error::Check;
 use super::{MatrixShape, Result};

@@ -73,19 +73,76 @@ pub(super) struct Run<S> {
 
 #[gpu]
 impl<S> Run<S> {
-    /// Whether a vector of `N` elements can start at this one.
-    pub(super) fn is_aligned<const N: usize>(&self, at: u32) -> bool {
-        self.skew.wrapping_add(at).is_multiple_of(N as u32)
+    /// How far this element is past the start of a vector.
+    pub(super) fn lag<const V: usize>(&self, at: u32) -> u32 {
+        self.skew.wrapping_add(at) % V as u32
+    }
+
+    /// Other elements, which are aligned as these are.
+    pub(super) fn with<U>(&self, elements: U) -> Run<U> {
+        let skew = self.skew;
+        Run { elements, skew }
+    }
+
+    /// What whole vectors cover of the first `len` elements.
+    pub(super) fn span<const V: usize>(&self, len: u32) -> Span<V> {
+        let head = min(self.skew.wrapping_neg() % V as u32, len);
+        let tail = len - (len - head) % V as u32;
+        Span { head, tail }
     }
 }
 
 #[gpu]
 impl<T: Float> Run<&[T]> {
-    /// Whole vectors cover the elements from the first of these indices up to the second.
-    pub(super) fn vector_span<const V: usize>(self) -> (u32, u32) {
-        let len = self.elements.len() as u32;
-        let head = min(self.skew.wrapping_neg() % V as u32, len);
-        (head, len - (len - head) % V as u32)
+    /// The `V` elements from any element on, as a vector if they are one, and otherwise in pairs.
+    ///
+    /// # Safety
+    ///
+    /// They must be within the run, and `lag` must be [that](Self::lag) of the first.
+    pub(super) unsafe fn load_unaligned<const V: usize>(self, at: u32, lag: u32) -> [f32; V] {
+        // SAFETY: the caller vouches for the bounds, and each branch knows the alignment.
+        unsafe {
+            let rest = self.elements.get_unchecked(at as usize..);
+            let single = |i: usize| rest.get_unchecked(i).cast();
+            let pair = |i: usize| widened(rest.load_vector_unchecked::<2>(i));
+            let mut values = [0.0; V];
+            if lag == 0 {
+                values = widened(rest.load_vector_unchecked(0));
+            } else if lag.is_multiple_of(2) {
+                for i in (0..V).step_by(2) {
+                    [values[i], values[i + 1]] = pair(i);
+                }
+            } else {
+                [values[0], values[V - 1]] = [single(0), single(V - 1)];
+                for i in (1..V - 1).step_by(2) {
+                    [values[i], values[i + 1]] = pair(i);
+                }
+            }
+            values
+        }
+    }
+}
+
+/// The elements of a run from `head` up to `tail`, which are whole vectors.
+#[gpu]
+#[derive(Clone, Copy)]
+pub(super) struct Span<const V: usize> {
+    pub(super) head: u32,
+    pub(super) tail: u32,
+}
+
+#[gpu]
+impl<const V: usize> Span<V> {
+    /// The starts of the vectors that fall to one of `threads` threads.
+    pub(super) fn vectors(self, thread: u32, threads: u32) -> impl Iterator<Item = u32> {
+        (self.head + thread * V as u32..self.tail).step_by(threads.max(1) as usize * V)
+    }
+
+    /// The elements outside it that fall to one of `threads` threads, in a run of this length.
+    pub(super) fn others(self, len: u32, thread: u32, threads: u32) -> impl Iterator<Item = u32> {
+        let covered = self.tail - self.head;
+        let others = (thread..len - covered).step_by(threads.max(1) as usize);
+        others.map(move |i| if i < self.head { i } else { i + covered })
     }
 }
 

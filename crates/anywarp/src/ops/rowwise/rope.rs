@@ -13,10 +13,6 @@ use crate::prelude::*;
 #[gpu]
 const BLOCK: u32 = 256;
 
-/// The heads that one thread turns with the rotations that it has loaded.
-#[gpu]
-const HEADS: usize = 2;
-
 /// The frequencies of a rotary embedding.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rope {
@@ -126,16 +122,19 @@ pub fn rope<T: Float>(
     if shape.is_empty() || dim == 0 {
         return Ok(());
     }
-    let vector = vector_len::<T>();
-    let is_aligned = x.as_matrix().is_aligned_to(16)
-        && rotations.is_aligned_to(16)
-        && [head_dim, dim / 2]
-            .iter()
-            .all(|it| it.is_multiple_of(vector));
-    let vector = if is_aligned { vector } else { 1 };
+    let fits = |vector: usize| {
+        x.as_matrix().is_aligned_to(vector * size_of::<T>())
+            && rotations.is_aligned_to(usize::min(16, vector * size_of::<f32>()))
+            && [head_dim, dim / 2]
+                .iter()
+                .all(|it| it.is_multiple_of(vector))
+    };
+    // A thread that moves less at a time needs more loads in flight.
+    let choices = [(vector_len::<T>(), 2), (vector_len::<T>() / 4, 8)];
+    let (vector, own_heads) = choices.into_iter().find(|it| fits(it.0)).unwrap_or((1, 8));
 
     let heads = check.narrow("the number of columns", shape.columns)? / head_dim as u32;
-    let threads = shape.rows * (heads as usize).div_ceil(HEADS) * (dim / 2 / vector);
+    let threads = shape.rows * (heads as usize).div_ceil(own_heads) * (dim / 2 / vector);
     let geometry = Geometry {
         stride: shape.stride,
         table_stride: rotations.shape().stride,
@@ -147,7 +146,7 @@ pub fn rope<T: Float>(
     };
     let threads = check.narrow("the number of threads", threads)?;
     let (table, x) = (&rotations.data(), &mut x.data_mut());
-    Ok(turn_pairs::select(vector).launch(on, table, positions, x, geometry, threads)?)
+    Ok(turn_pairs::select(vector, own_heads).launch(on, table, positions, x, geometry, threads)?)
 }
 
 #[gpu]
@@ -163,13 +162,16 @@ struct Geometry {
     pairing: Pairing,
 }
 
-/// Each thread turns `V` pairs in each of a few heads of one row.
+/// Each thread turns `V` pairs in each of `HEADS` heads of one row, with the same rotations.
 #[gpu_kernel(
     block_size = BLOCK,
     threads = threads,
-    instances = [<f32, 4>, <f16, 8>, <bf16, 8>, <f32, 1>, <f16, 1>, <bf16, 1>],
+    instances = [
+        <f32, 4, 2>, <f16, 8, 2>, <bf16, 8, 2>,
+        <f32, 1, 8>, <f16, 2, 8>, <bf16, 2, 8>, <f16, 1, 8>, <bf16, 1, 8>,
+    ],
 )]
-fn turn_pairs<T: Float, const V: usize>(
+fn turn_pairs<T: Float, const V: usize, const HEADS: usize>(
     table: &[f32],
     positions: &[u32],
     x: &mut [T],

@@ -214,15 +214,16 @@ struct Logits<'a, T, const V: usize>(Run<&'a [T]>);
 impl<T: Float, const V: usize> Logits<'_, T, V> {
     /// Visits this thread's share of the logits, in the order of their columns.
     fn for_own(self, mut visit: impl FnMut(u32, f32)) {
-        let (head, tail) = self.0.vector_span::<V>();
         let (logits, thread) = (self.0.elements, thread_idx_x());
+        let span = self.0.span::<V>(logits.len() as u32);
+        let (head, tail) = (span.head, span.tail);
         // This turns a NaN into negative infinity.
         let mut visit = |column, logit: f32| visit(column, logit.max(f32::NEG_INFINITY));
         if thread < head {
             visit(thread, logits[thread].cast());
         }
         #[unroll(2)]
-        for first in (head + thread * V as u32..tail).step_by(BLOCK as usize * V) {
+        for first in span.vectors(thread, BLOCK) {
             for (column, logit) in (first..).zip(widened(logits.load_vector::<V>(first))) {
                 visit(column, logit);
             }
