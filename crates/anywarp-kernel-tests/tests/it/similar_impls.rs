@@ -51,7 +51,7 @@ impl Holder<'_, [u32]> {
 struct Cell<T>(T);
 
 #[gpu]
-impl<'a, T: Number> Add for &'a Cell<T>
+impl<T: Number> Add for &Cell<T>
 where
     Self: Sized,
 {
@@ -95,7 +95,7 @@ impl Mul<Cell<u32>> for Scale {
     type Output = u32;
 
     fn mul(self, by: Cell<u32>) -> u32 {
-        self.0 + by.0
+        self.0 * by.0 * 2
     }
 }
 
