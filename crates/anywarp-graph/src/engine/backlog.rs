@@ -41,6 +41,8 @@ use crate::error::Result;
 
 /// How many tasks are launched one by one between two questions to the device.
 const PERIOD: u32 = 16;
+/// A backlog that has been seen is taken to last this many more periods, since a question costs half a launch.
+const UNASKED_PERIODS: u32 = 3;
 /// After this many periods in a row with no backlog, tasks keep to a few streams. On a slow host a backlog
 /// takes hundreds of tasks to show, and too few streams cost far more than too many.
 const PERIODS_BEFORE_NARROWING: u32 = 64;
@@ -78,6 +80,8 @@ pub(super) struct Backlog {
     /// How many kernel tasks in a row have depended on no unfinished task.
     independent_run: u32,
     single_launches: u32,
+    /// How many periods are left before the device is asked again.
+    unasked_periods: u32,
 }
 
 #[derive(Default)]
@@ -138,6 +142,7 @@ impl Backlog {
             has_parallelism: false,
             independent_run: 0,
             single_launches: 0,
+            unasked_periods: 0,
         }
     }
 
@@ -292,7 +297,11 @@ impl Engine {
         // A chain gains nothing from more streams, however slow it is.
         let mut has_backlog = false;
         if std::mem::take(&mut backlog.has_parallelism) {
-            has_backlog = !self.streams.has_finished(mark)?;
+            has_backlog = backlog.unasked_periods > 0 || !self.streams.has_finished(mark)?;
+            backlog.unasked_periods = match backlog.unasked_periods {
+                0 if has_backlog => UNASKED_PERIODS,
+                left => left.saturating_sub(1),
+            };
             self.streams.record_event(task)?;
             backlog.marks = [next, task];
         }

@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use super::Shared;
 
 const MAX_IDLE_TIMERS: usize = 4;
+/// The next flow may have a shorter delay than this one.
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// A thread that serves one flow at a time. It ends when this is dropped.
 pub(super) struct Timer {
@@ -47,10 +49,10 @@ impl Timer {
         let run = move || {
             let served = || served.lock().clone();
             while let Some(shared) = served() {
-                // The next flow may have a shorter delay, so even a timed wait can be woken.
+                // Waking a thread that sleeps, and is not parked, costs the flow no system call.
                 match tick(&shared) {
                     None => thread::park(),
-                    Some(delay) => thread::park_timeout(delay),
+                    Some(delay) => thread::sleep(delay.min(LONGEST_SLEEP)),
                 }
             }
         };
