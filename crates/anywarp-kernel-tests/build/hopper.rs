@@ -28,11 +28,14 @@ const FAMILIES: [(&[&str], usize, &[&str]); 5] = [
     (&["i8", "u8"], 1, &["i32"]),
 ];
 
+/// Writes the generic arguments of one instance.
+type Generator = fn(&mut Rng) -> String;
+
 /// A `#[gpu_kernel]` module, and for each kernel a function that checks all its instances.
 pub(crate) fn cases(kernels: &str, seeds: Range<u64>) -> String {
     let mut kernels = kernels.to_owned();
     let mut checks = String::new();
-    let generators: [(_, _, fn(&mut Rng) -> String); 3] = [
+    let generators: [(_, _, Generator); 3] = [
         ("PRODUCTS", "product", product),
         ("TENSOR_COPIES", "tensor_copy", tensor_copy),
         ("BULK_COPIES", "bulk_copy", bulk_copy),
