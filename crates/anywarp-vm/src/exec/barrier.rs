@@ -25,8 +25,8 @@ struct Arrivals {
     votes: Mask,
     /// Warps expected; 0 for all.
     expected: u32,
-    /// After a panic, one warp arrives again and again until the others have passed. A GPU counts each
-    /// time, and here the first opens the barrier.
+    /// After a panic, one thread arrives again and again, unaligned, until the others have passed. A GPU
+    /// counts each time, and here the first opens the barrier.
     is_forced: bool,
 }
 
@@ -156,7 +156,7 @@ pub(super) fn execute(
             .barriers
             .arrive(id, &lanes, &votes.split_off(&lanes), threads);
         if barrier.kind == BarrierKind::Arrive {
-            block.barriers.0[id].is_forced |= block.grid.abandoned.is_set();
+            block.barriers.0[id].is_forced |= !barrier.aligned && block.grid.abandoned.is_set();
             block.groups.make_ready(block.group_at(block.pc + 1, lanes));
         } else {
             block.wait(lanes, Wait::Barrier(id));

@@ -8,7 +8,7 @@
 //! | a thread that waits | is cancelled |
 //! |---|---|
 //! | for an `Mbarrier`, or in a loop that polls with atomics | after many retries, by the launch's report of the panic |
-//! | at a named barrier | just before it, by a flag in shared memory |
+//! | at a named barrier | before or after it, by flags in shared memory, once a warp that has had a panic has ended |
 //!
 //! The report is in host memory, where every block can see it, but reading it takes microseconds. So
 //! a wait that succeeds at once does nothing new, and one that retries only counts, for a long time.
@@ -26,6 +26,9 @@
 //! 3. Other blocks of the cluster may still use this block's shared memory, which is a fault once the
 //!    block has ended. So the block's last thread passes the cluster's barrier more often than any
 //!    other thread can before it ends or is cancelled.
+//!
+//! A `wgmma` goes on without some lanes of a warp, but not without a whole warp. So the four warps of a
+//! warpgroup are cancelled together where they wait together, and not for the loss of single lanes.
 //!
 //! This file chooses the cancellation points, and `print` writes their PTX.
 

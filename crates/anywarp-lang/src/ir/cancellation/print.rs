@@ -9,23 +9,26 @@ pub(in crate::ir) const CANCELLATION_REGISTERS: &str = "\t.reg .b64 %report;
 \t.reg .pred %is_cancelled, %has_arrived, %condition;
 ";
 
-/// The bit of a warp's count of threads which says that a thread of the block has stopped.
-const STOPPED: u32 = 1 << 8;
+// A warp's first word of state has its count of threads, and these flags.
+const COUNT_MASK: u32 = 0xff;
+/// A thread of the block has stopped.
+const BLOCK_STOPPED: u32 = 1 << 8;
+/// A thread of this warp has.
+const WARP_STOPPED: u32 = 1 << 9;
+/// Such a warp has ended, so no warp may enter a named barrier.
+const BARRIERS_CLOSED: u32 = 1 << 10;
+/// A warp that leaves a named barrier was let out by that one's last thread.
+const BARRIERS_FORCED: u32 = 1 << 11;
 
 /// Tells the CPU device that the launch has failed, so that it reports the panic, and not the races
 /// that follow from it. A GPU only counts the event. `anywarp-vm/src/exec/abandon.rs` has the number too.
 const ABANDON_EVENT: u32 = 0xdead;
 
-/// No instruction waits for a copy whose barrier lacks arrivals. This is far longer than one takes.
-const BULK_LOAD_NANOSECONDS: u32 = 100_000;
+/// Far longer than a copy takes, or a barrier that nothing holds up. No instruction waits for those.
+const SETTLING_NANOSECONDS: u32 = 100_000;
 
-/// The low byte of `%state` is the number of the warp's threads that are left.
-const FREE_REGISTERS: &str = "\tand.b32 %lanes, %state, 0xff;
-\tsetp.ne.u32 %condition, %lanes, 0;
-\t@%condition exit;
-\tbar.warp.sync -1;
-\tsetmaxnreg.dec.sync.aligned.u32 24;
-";
+/// The warp's other lanes may not have exited yet, and may still use their registers.
+const FREE_REGISTERS: &str = "\tbar.warp.sync -1;\n\tsetmaxnreg.dec.sync.aligned.u32 24;\n";
 
 /// An [`AsmKind::UntilTrue`](crate::ir::AsmKind) in a kernel that cannot panic.
 pub(in crate::ir) fn repeat_until_true(test: &str, result: &str) -> String {
@@ -66,7 +69,8 @@ impl CancellationPoint {
                 include_str!("named_barrier.ptx"),
                 id = operands[0],
                 threads = operands[1],
-                stopped = STOPPED,
+                closed = BARRIERS_CLOSED,
+                forced = BARRIERS_FORCED,
                 replay = replay,
             ),
         }
@@ -109,42 +113,61 @@ impl Cancellation {
             text += &format!("\t{};\n", Opcode::DependencyWait);
         }
         if self.has_bulk_loads {
-            text += &format!("\tnanosleep.u32 {BULK_LOAD_NANOSECONDS};\n");
+            text += &format!("\tnanosleep.u32 {SETTLING_NANOSECONDS};\n");
         }
         if self.warp_states.is_some() {
-            let find_state = self.find_state(code);
-            let warps = block.iter().product::<u32>().div_ceil(32);
-            text += &format!(
-                include_str!("count_out.ptx"),
-                find_state = find_state,
-                find_own_state = self.find_own_state(code, block),
-                free_registers = if self.moves_registers {
-                    FREE_REGISTERS
-                } else {
-                    ""
-                },
-                warps = warps,
-                stopped = STOPPED,
-            );
-            if self.barrier_ids != 0 {
-                text += &format!(
-                    include_str!("release_barriers.ptx"),
-                    arrive = self.arrive_at_named_barrier(),
-                    find_state = find_state,
-                    warps = warps,
-                );
-            }
-            if self.cluster_rounds > 0 {
-                text += &format!(
-                    include_str!("outlive_cluster.ptx"),
-                    find_state = find_state,
-                    warps = warps,
-                    stopped = STOPPED,
-                    rounds = self.cluster_rounds,
-                );
-            }
+            text += &self.count_out(code, block);
         }
         text + "\texit;\n"
+    }
+
+    /// Counts a thread out of its warp. The last one goes on to the jobs that are left.
+    fn count_out(self, code: &Code, block: [u32; 3]) -> String {
+        let find_state = self.find_state(code);
+        let warps = block.iter().product::<u32>().div_ceil(32);
+        let tell_warps = |flag: u32| {
+            format!(
+                include_str!("tell_warps.ptx"),
+                find_state = find_state,
+                warps = warps,
+                flag = flag
+            )
+        };
+        let mut text = format!(
+            include_str!("count_out.ptx"),
+            find_own_state = self.find_own_state(code, block),
+            tell_block_stopped = tell_warps(BLOCK_STOPPED),
+            free_registers = if self.moves_registers {
+                FREE_REGISTERS
+            } else {
+                ""
+            },
+            count_mask = COUNT_MASK,
+            block_stopped = BLOCK_STOPPED,
+            warp_stopped = WARP_STOPPED,
+        );
+        if self.barrier_ids != 0 {
+            text += &format!(
+                include_str!("release_barriers.ptx"),
+                tell_closed = tell_warps(BARRIERS_CLOSED),
+                tell_forced = tell_warps(BARRIERS_FORCED),
+                arrive = self.arrive_at_named_barrier(),
+                find_state = find_state,
+                warps = warps,
+                warp_stopped = WARP_STOPPED,
+                settling = SETTLING_NANOSECONDS,
+            );
+        }
+        if self.cluster_rounds > 0 {
+            text += &format!(
+                include_str!("outlive_cluster.ptx"),
+                find_state = find_state,
+                warps = warps,
+                count_mask = COUNT_MASK,
+                rounds = self.cluster_rounds,
+            );
+        }
+        text
     }
 
     /// Arrives at barrier `%scratch`, which is for `%lanes` threads. An id in a register would make the
