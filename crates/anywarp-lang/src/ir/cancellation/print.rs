@@ -27,6 +27,10 @@ const ABANDON_EVENT: u32 = 0xdead;
 /// Far longer than a copy takes, or a barrier that nothing holds up. No instruction waits for those.
 const SETTLING_NANOSECONDS: u32 = 100_000;
 
+/// The pause between the retries of a long wait. Frequent reads of the report would hold up the other
+/// loads of the multiprocessor.
+const PAUSE_NANOSECONDS: u32 = 2000;
+
 /// The warp's other lanes may not have exited yet, and may still use their registers.
 const FREE_REGISTERS: &str = "\tbar.warp.sync -1;\n\tsetmaxnreg.dec.sync.aligned.u32 24;\n";
 
@@ -58,11 +62,8 @@ impl CancellationPoint {
                 include_str!("retry.ptx"),
                 test = statement(test),
                 result = operands[0],
-                // The hardware itself spends microseconds on each such try.
-                first = match test.has_statement("mbarrier.try_wait") {
-                    true => POLL_LIMIT - POLL_PERIOD,
-                    false => 0,
-                },
+                patience = POLL_LIMIT - POLL_PERIOD,
+                pause = PAUSE_NANOSECONDS,
                 poll = poll("%retries", POLL_PERIOD),
             ),
             Self::NamedBarrier => format!(
