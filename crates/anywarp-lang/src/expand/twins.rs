@@ -86,13 +86,17 @@ impl Header {
         // A `#[cfg]` may remove the types that the header names.
         refuse_cfg(&implementation.attrs).ok()?;
         let mut operands: Vec<_> = header_types(implementation).cloned().collect();
+        // `Self` may stand in a bound, where no lifetime can be left out.
+        NameLifetimes.visit_type_mut(&mut operands[0]);
+        let this = operands[0].clone();
         let is_unary = operator == "Neg" || operator == "Not";
         operands.resize(if is_unary { 1 } else { 2 }, parse_quote!(Self));
         for operand in &mut operands {
-            ReplaceSelf(&implementation.self_ty).visit_type_mut(operand);
+            ReplaceSelf(&this).visit_type_mut(operand);
         }
         let mut generics = implementation.generics.clone();
-        ReplaceSelf(&implementation.self_ty).visit_generics_mut(&mut generics);
+        generics.params.insert(0, parse_quote!('gpu_elided));
+        ReplaceSelf(&this).visit_generics_mut(&mut generics);
         Some(Self {
             operator,
             generics,
@@ -101,7 +105,7 @@ impl Header {
         })
     }
 
-    /// Equal for headers that differ only in the lifetimes of their references.
+    /// Equal for headers that differ only in their lifetimes.
     fn key(&self) -> String {
         let mut operands = self.operands.clone();
         for operand in &mut operands {
@@ -153,7 +157,7 @@ impl Header {
         };
         quote_spanned! {span=>
             #[doc(hidden)]
-            #[allow(non_local_definitions, clippy::all, clippy::pedantic)]
+            #[allow(non_local_definitions, unused_lifetimes, clippy::all, clippy::pedantic)]
             impl #generics ::core::ops::#operator<#(#other)*> for #this #clause { #members }
         }
     }
@@ -206,11 +210,30 @@ impl VisitMut for ReplaceSelf<'_> {
     }
 }
 
+struct NameLifetimes;
+
+impl VisitMut for NameLifetimes {
+    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+        reference.lifetime.get_or_insert(parse_quote!('_));
+        visit_mut::visit_type_reference_mut(self, reference);
+    }
+
+    fn visit_lifetime_mut(&mut self, lifetime: &mut syn::Lifetime) {
+        if lifetime.ident == "_" {
+            *lifetime = parse_quote!('gpu_elided);
+        }
+    }
+}
+
 struct ElideLifetimes;
 
 impl VisitMut for ElideLifetimes {
     fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
         reference.lifetime = None;
         self.visit_type_mut(&mut reference.elem);
+    }
+
+    fn visit_lifetime_mut(&mut self, lifetime: &mut syn::Lifetime) {
+        *lifetime = parse_quote!('_);
     }
 }
