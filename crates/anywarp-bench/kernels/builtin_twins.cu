@@ -114,10 +114,17 @@ KERNEL(multiply_tf32) {
 
 KERNEL(multiply_fp8) {
     uint4 v = x[rank()];
-    for (uint32_t* it : {&v.x, &v.y, &v.z, &v.w}) *it &= 0x3f3f3f3f;
+    uint32_t w[4] = {v.x & 0x3f3f3f3f, v.y & 0x3f3f3f3f, v.z & 0x3f3f3f3f, v.w & 0x3f3f3f3f};
     float sums[4][4] = {{0, 0, 0, 0}, {1, 1, 1, 1}, {2, 2, 2, 2}, {3, 3, 3, 3}};
     for (uint32_t round = 0; round < rounds; round++) {
-        for (auto& c : sums) MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f", c, v);
+        for (auto& it : w) it ^= round % 64;
+        for (int i = 0; i < 4; i++) {
+            float* c = sums[i];
+            asm volatile("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"
+                         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                         : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "r"(w[i]), "r"(w[(i + 1) % 4]));
+        }
     }
     out[rank()] = sums[0][0] + sums[1][1] + sums[2][2] + sums[3][3];
 }

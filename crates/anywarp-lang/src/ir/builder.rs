@@ -400,6 +400,13 @@ impl Builder {
         instructions.any(|instruction| instruction.effect() == Effect::Sync)
     }
 
+    /// Whether the code since `checkpoint` works only on registers.
+    pub(crate) fn only_computes_since(&self, checkpoint: Checkpoint) -> bool {
+        let blocks = &self.code.blocks[checkpoint.block..];
+        let mut instructions = blocks.iter().flat_map(|block| &block.instructions);
+        instructions.all(|it| it.effect() == Effect::Pure || it.opcode.needs_whole_warp())
+    }
+
     /// Whether the code since `checkpoint` is one short run, whose copies would overlap and share a
     /// loop's overhead. Threads must meet at one copy of a barrier, so it may hold none. It may use the
     /// tensor cores if a warp's lanes, which must repeat it equally often, also choose `copies_alike`.

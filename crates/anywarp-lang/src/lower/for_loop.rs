@@ -26,7 +26,7 @@ use super::{InlinePath, LowerResult, Stop};
 use crate::hir::{ExprId, PatternId, Unroll};
 use crate::infer;
 use crate::ir::Operand;
-use crate::scalar::Arithmetic::{Add, And, Mul, Sub};
+use crate::scalar::Arithmetic::{Add, And, Div, Mul, Sub};
 use crate::scalar::Comparison;
 use crate::ty::{Instance, Type};
 
@@ -160,6 +160,8 @@ struct Counter {
     stride: Operand,
     /// Whether the last call of [`Self::visit_next`] made code that would gain from overlapping.
     is_short_run: Cell<bool>,
+    /// Whether that code works only on registers, so that the loop's own instructions weigh most.
+    only_computes: Cell<bool>,
 }
 
 trait Visit: Copy + Fn(&mut Lowerer, Operand) -> LowerResult<()> {}
@@ -174,6 +176,7 @@ impl Counter {
             last,
             stride,
             is_short_run: Cell::new(false),
+            only_computes: Cell::new(false),
         }
     }
 
@@ -232,11 +235,20 @@ impl Counter {
         visit: impl Visit,
     ) -> LowerResult<()> {
         let group = (lowerer.emitter.builder).with_constant(Mul, self.stride, factor);
+        // The assembler unrolls a loop further if it counts down to zero.
+        let mut countdown = None;
+        if self.only_computes.get() && group.constant().is_some_and(u64::is_power_of_two) {
+            let groups = self.count_groups(lowerer, group)?;
+            countdown = Some(lowerer.emitter.variables.push(groups.into()));
+        }
         let mut exits = Vec::new();
         reached(emit_rolled(lowerer, path, |lowerer| {
             exits.clear();
             let visited = self.visit_next(lowerer, factor, visit)?;
-            let has_another = self.reaches(lowerer, visited, group);
+            let has_another = match countdown {
+                Some(slot) => count_down(lowerer, slot)?,
+                None => self.reaches(lowerer, visited, group),
+            };
             require_condition(&mut lowerer.emitter, has_another, &mut exits)
         }))?;
         join(&mut lowerer.emitter, exits, self.slot + 1)?;
@@ -244,6 +256,17 @@ impl Counter {
         let visited = lowerer.emitter.builder.arithmetic(Sub, next, self.stride);
         let more = self.reaches(lowerer, visited, self.stride);
         continue_if(lowerer, more)
+    }
+
+    /// The whole groups that are left, of which there is at least one. Each covers the distance `group`.
+    fn count_groups(&self, lowerer: &mut Lowerer, group: Operand) -> LowerResult<Operand> {
+        let position = self.position(lowerer)?;
+        let builder = &mut lowerer.emitter.builder;
+        let further = builder.arithmetic(Sub, self.last, position);
+        let span = builder.arithmetic(Sub, group, self.stride);
+        let after_first = builder.arithmetic(Sub, further, span);
+        let others = builder.arithmetic(Div, after_first, group);
+        Ok(builder.with_constant(Add, others, 1))
     }
 
     /// Like [`Self::visit_next`], and then leaves the loop if no position is left.
@@ -276,6 +299,8 @@ impl Counter {
         let copies_alike = self.stride.constant().is_some();
         self.is_short_run
             .set(lowerer.emitter.builder.is_short_run(start, copies_alike));
+        self.only_computes
+            .set(lowerer.emitter.builder.only_computes_since(start));
         lowerer.emitter.variables[self.slot] = next.into();
         Ok(position)
     }
@@ -291,4 +316,14 @@ impl Counter {
         let further = builder.arithmetic(Sub, self.last, position);
         builder.compare(Comparison::Ge, further, distance)
     }
+}
+
+/// Takes one from a variable, and says whether it is still above zero.
+fn count_down(lowerer: &mut Lowerer, slot: usize) -> LowerResult<Operand> {
+    let emitter = &mut lowerer.emitter;
+    let count = as_scalar(emitter, &emitter.variables[slot].clone())?;
+    let left = emitter.builder.with_constant(Sub, count, 1);
+    emitter.variables[slot] = left.into();
+    let zero = Operand::integer(left.ty(), 0);
+    Ok(emitter.builder.compare(Comparison::Ne, left, zero))
 }

@@ -126,10 +126,14 @@ mod kernels {
 
     #[gpu_kernel(block_size = 256, threads = out.len())]
     pub fn multiply_fp8(x: &[f32], out: &mut [f32], rounds: u32) {
-        let v = own(x).map(|it| it.to_bits() & 0x3f3f_3f3f);
+        let mut v = own(x).map(|it| it.to_bits() & 0x3f3f_3f3f);
         let mut sums = [0.0, 1.0, 2.0, 3.0].map(|start| [start; 4]);
-        for _ in 0..rounds {
-            sums = sums.map(|c| mma_fp8::<f8e4m3, f8e4m3>(v, [v[0], v[1]], c));
+        // An H100 builds this from products of halves, and would share those of equal operands.
+        for round in 0..rounds {
+            v = v.map(|it| it ^ (round % 64));
+            for i in 0..4 {
+                sums[i] = mma_fp8::<f8e4m3, f8e4m3>(v, [v[i], v[(i + 1) % 4]], sums[i]);
+            }
         }
         out[rank()] = sums[0][0] + sums[1][1] + sums[2][2] + sums[3][3];
     }
