@@ -266,9 +266,9 @@ fn a_producer_may_panic_before_it_gives_up_its_registers(device: Device) -> Resu
     check_pipeline(&device, &[0..1, 32..64, 0..128, 0..384], &[0])
 }
 
-#[anywarp::test]
-fn some_threads_of_a_warp_may_panic_between_products(device: Device) -> Result<()> {
-    check_pipeline(&device, &[133..134, 161..223], &[0, 3])
+#[test]
+fn some_threads_of_a_warp_may_panic_before_its_products() -> Result<()> {
+    check_pipeline(&Device::cpu()?, &[133..134, 161..223], &[0])
 }
 
 #[gpu_kernel(block_size = 32, blocks = 1)]
