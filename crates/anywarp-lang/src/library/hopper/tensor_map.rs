@@ -60,6 +60,51 @@ impl<T, const RANK: usize, const ROWS: usize, const COLUMNS: usize>
             );
         });
     }
+
+    pub fn load_once<I>(
+        &self,
+        at: [I; RANK],
+        tile: &mut SharedTile<T, ROWS, COLUMNS>,
+        barrier: &Mbarrier,
+    ) {
+        for_each_panel(at, tile, |coordinates, panel| {
+            ptx_asm!(
+                "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes\
+                 .L2::cache_hint [{}], [{}, {}], [{}], {};",
+                const RANK,
+                in(reg) panel,
+                in(reg) self.map,
+                in(reg) coordinates,
+                in(shared) barrier,
+                in(reg) evict_first(),
+                requires(sm_90, ptx = 8.0),
+            );
+        });
+    }
+
+    pub fn load_multicast_once<I>(
+        &self,
+        at: [I; RANK],
+        tile: &mut SharedTile<T, ROWS, COLUMNS>,
+        barrier: &Mbarrier,
+        ranks: u16,
+    ) {
+        check_multicast(ranks);
+        for_each_panel(at, tile, |coordinates, panel| {
+            ptx_asm!(
+                "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes\
+                 .multicast::cluster.L2::cache_hint [{}], [{}, {}], [{}], {}, {};",
+                const RANK,
+                in(reg) panel,
+                in(reg) self.map,
+                in(reg) coordinates,
+                in(shared) barrier,
+                in(reg) ranks,
+                in(reg) evict_first(),
+                requires(sm_90a),
+            );
+        });
+    }
 }
 
 impl<T, const RANK: usize, const ROWS: usize, const COLUMNS: usize>
@@ -97,6 +142,10 @@ impl<T, const RANK: usize, const ROWS: usize, const COLUMNS: usize>
             );
         });
     }
+}
+
+fn evict_first() -> u64 {
+    ptx!("createpolicy.fractional.L2::evict_first.b64 $0, 1.0")
 }
 
 fn prefetch_map(map: u64) {

@@ -115,6 +115,30 @@ impl<'a, T: Plain, const RANK: usize, const ROWS: usize, const COLUMNS: usize>
         device_only("TensorMap::load_multicast")
     }
 
+    /// Like [`Self::load`], for a tile that will not be needed again soon. Its lines are the first to
+    /// leave the L2 cache, so they push little else out.
+    #[track_caller]
+    pub fn load_once<I: Integer>(
+        &self,
+        at: [I; RANK],
+        tile: &mut SharedTile<T, ROWS, COLUMNS>,
+        barrier: &Mbarrier,
+    ) {
+        device_only("TensorMap::load_once")
+    }
+
+    /// Like [`Self::load_multicast`], with the hint of [`Self::load_once`].
+    #[track_caller]
+    pub fn load_multicast_once<I: Integer>(
+        &self,
+        at: [I; RANK],
+        tile: &mut SharedTile<T, ROWS, COLUMNS>,
+        barrier: &Mbarrier,
+        ranks: u16,
+    ) {
+        device_only("TensorMap::load_multicast_once")
+    }
+
     /// Starts to fetch the map itself, so that the first copy is quicker.
     #[track_caller]
     pub fn prefetch(&self) {
