@@ -22,16 +22,26 @@ impl MatrixShape {
         self.rows == 0 || self.columns == 0
     }
 
-    /// The elements from the first to the last, if the rows are apart and within `len` elements.
-    fn span_within(self, len: usize) -> Result<usize> {
-        let span = match self.is_empty() {
-            true => Some(0),
-            false => (self.rows - 1)
-                .checked_mul(self.stride)
-                .and_then(|start| start.checked_add(self.columns)),
+    /// A shape and the elements that it spans, if its rows are apart and within `len` elements.
+    fn fit(rows: usize, columns: usize, stride: usize, len: usize) -> Result<(Self, Range<usize>)> {
+        let shape = Self {
+            rows,
+            columns,
+            stride,
         };
-        span.filter(|&span| span <= len && self.columns <= self.stride)
-            .ok_or(Error::View { shape: self, len })
+        match shape.span() {
+            Some(span) if span <= len && columns <= stride => Ok((shape, 0..span)),
+            _ => Err(Error::View { shape, len }),
+        }
+    }
+
+    /// The elements from the first to the last, unless that number overflows.
+    fn span(self) -> Option<usize> {
+        if self.is_empty() {
+            return Some(0);
+        }
+        let last_row = (self.rows - 1).checked_mul(self.stride)?;
+        last_row.checked_add(self.columns)
     }
 
     /// The shape of a block of it, and the elements that the block spans.
@@ -83,15 +93,9 @@ impl<'a, T: Element> Matrix<'a, T> {
         columns: usize,
         stride: usize,
     ) -> Result<Self> {
-        let (data, shape) = (
-            data.into(),
-            MatrixShape {
-                rows,
-                columns,
-                stride,
-            },
-        );
-        let data = data.slice(..shape.span_within(data.len())?);
+        let data = data.into();
+        let (shape, span) = MatrixShape::fit(rows, columns, stride, data.len())?;
+        let data = data.slice(span);
         Ok(Self { data, shape })
     }
 
@@ -134,16 +138,9 @@ impl<'a, T: Element> MatrixMut<'a, T> {
         columns: usize,
         stride: usize,
     ) -> Result<Self> {
-        let (data, shape) = (
-            data.into(),
-            MatrixShape {
-                rows,
-                columns,
-                stride,
-            },
-        );
-        let span = shape.span_within(data.len())?;
-        let data = data.into_slice(..span);
+        let data = data.into();
+        let (shape, span) = MatrixShape::fit(rows, columns, stride, data.len())?;
+        let data = data.into_slice(span);
         Ok(Self { data, shape })
     }
 
