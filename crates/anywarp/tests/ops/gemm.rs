@@ -18,6 +18,7 @@ struct Case {
     /// The elements between the rows of each matrix.
     gap: usize,
     scale: f32,
+    beta: f32,
     has_bias: bool,
     activation: Activation,
     fast_fp8_sums: bool,
@@ -30,6 +31,7 @@ fn linear(shape: [usize; 3]) -> Case {
         batches: 1,
         gap: 0,
         scale: 1.0,
+        beta: 0.0,
         has_bias: false,
         activation: Activation::None,
         fast_fp8_sums: false,
@@ -120,12 +122,20 @@ fn check_with<T: GemmElement, U: GemmElement + Float>(
         transpose_b: case.transposes[1],
         batches: case.batches,
         scale: case.scale,
+        beta: case.beta,
         bias: case.has_bias.then(|| on_device.slice(..)),
         activation: case.activation,
         fast_fp8_sums: case.fast_fp8_sums,
     };
     let (rows, stride) = (case.batches * m, n + case.gap);
-    let outputs = run(&vec![UNTOUCHED.cast(); rows * stride], &mut |stream, c| {
+    let old = random::<U>(5, rows * n);
+    // With no `beta`, what the output holds must not matter.
+    let initial = (0..rows * stride).map(|i| match i % stride {
+        column if column >= n => UNTOUCHED.cast(),
+        _ if case.beta == 0.0 => f32::NAN.cast(),
+        column => old[i / stride * n + column],
+    });
+    let outputs = run(&Vec::from_iter(initial), &mut |stream, c| {
         let c = MatrixMut::with_stride(c, rows, n, stride)?;
         Ok(ops::gemm(stream, a.matrix()?, b.matrix()?, c, options)?)
     })?;
@@ -134,14 +144,9 @@ fn check_with<T: GemmElement, U: GemmElement + Float>(
         let (row, column) = (i / n, i % n);
         let terms = a.lines[row].iter().zip(&b.lines[row / m * n + column]);
         let sum = f64::from(case.scale) * terms.map(|(a, b)| a * b).sum::<f64>();
-        activate(
-            case.activation,
-            sum + if case.has_bias {
-                bias[column].cast()
-            } else {
-                0.0
-            },
-        )
+        let kept = f64::from(case.beta) * old[i].cast::<f64>();
+        let bias = case.has_bias.then(|| bias[column].cast::<f64>());
+        activate(case.activation, sum + kept + bias.unwrap_or(0.0))
     });
     let expected = Vec::from_iter(expected);
     // Hopper's tensor cores keep about 14 bits of a sum of fp8 products.
@@ -180,6 +185,7 @@ fn check_types_and_transposes(device: &Device) -> Result<()> {
         check::<f16, f16>(device, case)?;
         check::<bf16, f32>(device, case)?;
         check::<f8e4m3, bf16>(device, case)?;
+        check::<f8e5m2, f32>(device, case)?;
     }
     Ok(())
 }
@@ -193,6 +199,8 @@ fn check_odd_shapes(device: &Device) -> Result<()> {
         [70, 33, 21],
         [1, 131, 77],
         [5, 9, 1100],
+        [70, 33, 85],
+        [3, 20, 4099],
     ];
     for (index, shape) in shapes.into_iter().enumerate() {
         let case = Case {
@@ -206,6 +214,27 @@ fn check_odd_shapes(device: &Device) -> Result<()> {
         check::<f16, f32>(device, case)?;
         check::<bf16, bf16>(device, case)?;
         check::<f8e4m3, f16>(device, case)?;
+        check::<f8e5m2, bf16>(device, case)?;
+    }
+    Ok(())
+}
+
+/// The outputs are aligned and not, and the products whole, skinny and split.
+fn check_accumulation(device: &Device) -> Result<()> {
+    for shape in [[72, 200, 80], [70, 75, 80], [5, 40, 264], [24, 16, 8192]] {
+        let case = Case {
+            batches: 2,
+            gap: 8,
+            scale: 0.5,
+            beta: -1.5,
+            has_bias: true,
+            activation: Activation::Relu,
+            ..linear(shape)
+        };
+        check::<f32, f32>(device, case)?;
+        check::<f16, f16>(device, case)?;
+        check::<bf16, bf16>(device, case)?;
+        check::<f16, f32>(device, case)?;
     }
     Ok(())
 }
@@ -220,6 +249,11 @@ fn any_shape_and_stride_works(device: Device) -> Result<()> {
     check_odd_shapes(&device)
 }
 
+#[anywarp::test]
+fn a_product_can_be_added_to_the_output(device: Device) -> Result<()> {
+    check_accumulation(&device)
+}
+
 #[test]
 fn other_gpus_give_the_same_products() -> Result<()> {
     for arch in ["sm_75", "sm_86"] {
@@ -229,6 +263,7 @@ fn other_gpus_give_the_same_products() -> Result<()> {
         })?;
         check_types_and_transposes(&device)?;
         check_odd_shapes(&device)?;
+        check_accumulation(&device)?;
     }
     Ok(())
 }
@@ -257,11 +292,12 @@ fn the_scale_the_bias_and_each_activation_are_fused(device: Device) -> Result<()
     Ok(())
 }
 
-/// The second is split along `k`, and the third also copies its operands.
+/// The second has a kernel of its own, the third is split along `k`, and the fourth also copies its operands.
 #[anywarp::test]
 fn it_works_on_a_stream_in_a_graph_and_in_a_task(device: Device) -> Result<()> {
-    for shape in [[72, 72, 72], [8, 16, 8192], [7, 9, 8191]] {
+    for shape in [[72, 72, 72], [4, 40, 256], [8, 16, 8192], [7, 9, 8191]] {
         let case = Case {
+            beta: 1.0,
             has_bias: true,
             ..linear(shape)
         };

@@ -15,6 +15,8 @@ const COMPUTE_32F: c_int = 68;
 const DESC_TRANSA: c_int = 3;
 const DESC_TRANSB: c_int = 4;
 const DESC_FAST_ACCUM: c_int = 25;
+const LAYOUT_BATCH_COUNT: c_int = 5;
+const LAYOUT_STRIDED_BATCH_OFFSET: c_int = 6;
 const PREF_MAX_WORKSPACE_BYTES: c_int = 1;
 
 type Handle = *mut c_void;
@@ -57,9 +59,21 @@ pub(crate) struct CublasLt {
     workspace: Buffer<u8>,
 }
 
+/// What is multiplied, beyond the types.
+#[derive(Clone, Copy)]
+pub(crate) struct Product {
+    /// `m`, `n` and `k`.
+    pub(crate) shape: [usize; 3],
+    pub(crate) transposes: [bool; 2],
+    pub(crate) batches: usize,
+    pub(crate) beta: f32,
+    pub(crate) fast_fp8_sums: bool,
+}
+
 /// One product, with the algorithm that the library's heuristic puts first.
 pub(crate) struct Plan {
     operation: Handle,
+    beta: f32,
     /// Those of `b`, `a` and `c`. A row-major product is the column-major one of the swapped operands.
     layouts: [Handle; 3],
     /// A `cublasLtMatmulHeuristicResult_t`, which starts with the algorithm.
@@ -99,10 +113,15 @@ impl CublasLt {
     pub(crate) fn plan<T: DataType, U: DataType>(
         &self,
         stream: &Stream,
-        [m, n, k]: [usize; 3],
-        [transpose_a, transpose_b]: [bool; 2],
-        fast_fp8_sums: bool,
+        product: Product,
     ) -> Result<Plan> {
+        let Product {
+            shape: [m, n, k],
+            transposes: [transpose_a, transpose_b],
+            batches,
+            beta,
+            fast_fp8_sums,
+        } = product;
         let library = &self.library;
         // SAFETY: the signatures are the header's, and each attribute has its documented size.
         in_context(stream, || unsafe {
@@ -130,6 +149,15 @@ impl CublasLt {
                 call!(library, cublasLtMatrixLayoutCreate(
                     layout => &mut Handle, ty => c_int, rows => usize, columns => usize, rows => usize
                 ));
+                let attributes = [
+                    (LAYOUT_BATCH_COUNT, batches, 4),
+                    (LAYOUT_STRIDED_BATCH_OFFSET, rows * columns, 8),
+                ];
+                for (attribute, value, bytes) in attributes {
+                    call!(library, cublasLtMatrixLayoutSetAttribute(
+                        *layout => Handle, attribute => c_int, &value => &usize, bytes => usize
+                    ));
+                }
             }
             call!(library, cublasLtMatmulPreferenceCreate(&mut preference => &mut Handle));
             call!(library, cublasLtMatmulPreferenceSetAttribute(
@@ -144,6 +172,7 @@ impl CublasLt {
             ensure!(found == 1, "cuBLASLt has no algorithm for this product");
             Ok(Plan {
                 operation,
+                beta,
                 layouts,
                 heuristic,
             })
@@ -167,7 +196,7 @@ impl CublasLt {
             call!(self.library, cublasLtMatmul(
                 self.handle => Handle, plan.operation => Handle,
                 &1.0 => &f32, b => u64, b_layout => Handle, a => u64, a_layout => Handle,
-                &0.0 => &f32, c => u64, c_layout => Handle, c => u64, c_layout => Handle,
+                &plan.beta => &f32, c => u64, c_layout => Handle, c => u64, c_layout => Handle,
                 &plan.heuristic => &[u64; 12], self.workspace.address() => u64, WORKSPACE_BYTES => usize,
                 stream.raw() => Handle,
             ));

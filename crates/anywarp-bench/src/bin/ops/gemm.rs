@@ -5,60 +5,34 @@ use anywarp::kernel::Listed;
 use anywarp::ops::{self, Gemm, GemmElement, Matrix, MatrixMut};
 use anywarp::prelude::*;
 
-use crate::cublas_lt::{CublasLt, DataType};
+use crate::cublas_lt::{CublasLt, DataType, Product};
+use crate::layers::{FITTED, HELD_OUT, Shape};
 use crate::{Bench, microseconds, randomise};
-
-/// `m`, `n` and `k`.
-type Shape = [usize; 3];
-
-/// Linear layers of real models, for which the choice of tiles was not tuned.
-const LAYERS: [(&str, Shape); 30] = [
-    ("Llama-3.1-70B qkv", [4096, 10_240, 8192]),
-    ("Llama-3.1-70B down", [1024, 8192, 28_672]),
-    ("Llama-3.1-70B gate", [48, 28_672, 8192]),
-    ("Llama-2-7B gate", [2000, 11_008, 4096]),
-    ("Llama-2-7B down", [96, 4096, 11_008]),
-    ("Llama-2-13B qkv", [768, 15_360, 5120]),
-    ("Llama-2-13B out", [4, 5120, 5120]),
-    ("Llama-3.2-3B gate", [3000, 8192, 3072]),
-    ("Llama-3.2-3B logits", [24, 128_256, 3072]),
-    ("Qwen2.5-7B qkv", [1536, 4608, 3584]),
-    ("Qwen2.5-7B down", [320, 3584, 18_944]),
-    ("Qwen2.5-7B gate", [1, 18_944, 3584]),
-    ("Qwen2.5-0.5B gate", [4096, 4864, 896]),
-    ("Qwen2.5-0.5B down", [8, 896, 4864]),
-    ("Qwen3-32B out", [200, 5120, 8192]),
-    ("Gemma-2-2B gate", [640, 9216, 2304]),
-    ("Gemma-2-9B logits", [128, 256_000, 3584]),
-    ("Gemma-2-27B down", [8192, 4608, 36_864]),
-    ("Phi-3-mini qkv", [384, 9216, 3072]),
-    ("DeepSeek-V3 expert", [160, 2048, 7168]),
-    ("DeepSeek-V3 q up", [4096, 24_576, 1536]),
-    ("DeepSeek-V3 kv down", [2048, 576, 7168]),
-    ("GPT-2 qkv", [8192, 2304, 768]),
-    ("GPT-2 logits", [1024, 50_257, 768]),
-    ("BERT-base out", [512, 768, 768]),
-    ("BERT-large up", [12_288, 4096, 1024]),
-    ("ViT-L/14 down", [8224, 1024, 4096]),
-    ("Whisper-large up", [1500, 5120, 1280]),
-    ("SmolLM2-135M gate", [256, 1536, 576]),
-    ("T5-11B down", [64, 1024, 65_536]),
-];
-
-/// What is multiplied, beyond the types.
-#[derive(Clone, Copy)]
-struct Product {
-    shape: Shape,
-    transposes: [bool; 2],
-    fast_fp8_sums: bool,
-}
 
 /// `x * transpose(weights)`.
 fn linear(shape: Shape) -> Product {
     Product {
         shape,
         transposes: [false, true],
+        batches: 1,
+        beta: 0.0,
         fast_fp8_sums: false,
+    }
+}
+
+/// `a * b`.
+fn plain(shape: Shape) -> Product {
+    Product {
+        transposes: [false; 2],
+        ..linear(shape)
+    }
+}
+
+/// `transpose(a) * b`, as for the gradient of a linear layer's weights.
+fn gradient(shape: Shape) -> Product {
+    Product {
+        transposes: [true, false],
+        ..linear(shape)
     }
 }
 
@@ -75,41 +49,71 @@ pub(crate) fn squares(bench: &Bench) -> Result<()> {
         table.row::<bf16, bf16>("bf16", product)?;
         table.row::<f16, f16>("f16", product)?;
         table.row::<f8e4m3, bf16>("fp8", product)?;
-        table.row::<f8e4m3, bf16>(
-            "fp8, fast sums",
-            Product {
-                fast_fp8_sums: true,
-                ..product
-            },
-        )?;
+        let fast = Product {
+            fast_fp8_sums: true,
+            ..product
+        };
+        table.row::<f8e4m3, bf16>("fp8, fast sums", fast)?;
     }
-    let plain = Product {
-        transposes: [false; 2],
-        ..linear([4096; 3])
-    };
-    table.row::<bf16, bf16>("bf16, a * b", plain)?;
-    table.row::<bf16, bf16>(
-        "bf16, transpose(a) * b",
-        Product {
-            transposes: [true, false],
-            ..plain
-        },
-    )?;
-    table.row::<bf16, bf16>(
-        "bf16, a * b",
-        Product {
-            shape: [4097; 3],
-            ..plain
-        },
-    )?;
-    table.row::<f32, f32>("f32", linear([4096; 3]))?;
-    table.row::<f32, f32>("f32, a * b", plain)?;
+    table.row::<bf16, bf16>("bf16, a * b", plain([4096; 3]))?;
+    table.row::<bf16, bf16>("bf16, transpose(a) * b", gradient([4096; 3]))?;
+    for side in [1024, 4096] {
+        table.row::<f32, f32>("f32", linear([side; 3]))?;
+        table.row::<f32, f32>("f32, a * b", plain([side; 3]))?;
+    }
     Ok(())
 }
 
-pub(crate) fn layers(bench: &Bench) -> Result<()> {
+/// Products that are tiny, odd, transposed, batched or added to the output.
+pub(crate) fn others(bench: &Bench) -> Result<()> {
     let table = Table::new(bench);
-    let rows = LAYERS.map(|(name, shape)| table.row::<bf16, bf16>(name, linear(shape)));
+    let batch = |batches, product| Product { batches, ..product };
+    let adding = |product| Product {
+        beta: 1.0,
+        ..product
+    };
+    let products = [
+        ("tiny", plain([16; 3])),
+        ("tiny", plain([128; 3])),
+        ("tiny, odd", plain([33, 65, 17])),
+        ("odd", plain([255, 257, 511])),
+        ("odd", plain([1023, 1025, 1027])),
+        ("odd", plain([4097; 3])),
+        ("odd m", linear([1001, 2048, 2048])),
+        ("vector * b", plain([1, 4096, 4096])),
+        ("a * vector", linear([4096, 1, 4096])),
+        ("narrow", linear([65_536, 16, 256])),
+        ("shallow", linear([4096, 4096, 16])),
+        ("gradient of x", plain([2048, 4096, 11_008])),
+        ("gradient of weights", gradient([768, 3072, 8192])),
+        ("gradient of LoRA", gradient([16, 4096, 8192])),
+        ("96 heads' scores", batch(96, linear([512, 512, 64]))),
+        ("96 heads' values", batch(96, plain([512, 64, 512]))),
+        ("8 experts", batch(8, linear([128, 4096, 2048]))),
+        ("4096 batches", batch(4096, plain([32; 3]))),
+        ("beta", adding(linear([4096; 3]))),
+        ("beta", adding(linear([2048, 2048, 512]))),
+    ];
+    for (name, product) in products {
+        table.row::<bf16, bf16>(&format!("bf16, {name}"), product)?;
+    }
+    for (name, product) in [0, 1, 2, 4, 7, 8, 14, 17].map(|index| products[index]) {
+        table.row::<f32, f32>(&format!("f32, {name}"), product)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn fitted_layers(bench: &Bench) -> Result<()> {
+    layers(bench, FITTED)
+}
+
+pub(crate) fn held_out_layers(bench: &Bench) -> Result<()> {
+    layers(bench, HELD_OUT)
+}
+
+fn layers(bench: &Bench, shapes: [(&str, Shape); 30]) -> Result<()> {
+    let table = Table::new(bench);
+    let rows = shapes.map(|(name, shape)| table.row::<bf16, bf16>(name, linear(shape)));
     let speeds = rows.into_iter().collect::<Result<Option<Vec<_>>>>()?;
     if let Some(speeds) = speeds {
         let mean = speeds.iter().map(|it| it.ln()).sum::<f64>() / speeds.len() as f64;
@@ -124,7 +128,7 @@ impl<'b> Table<'b> {
         let peer = CublasLt::open(&bench.device);
         let peer = peer.inspect_err(|error| println!("cuBLASLt is not measured: {error}"));
         println!(
-            "{:<24}{:<22}{:>10}{:>10}{:>14}{:>8}",
+            "{:<28}{:<22}{:>10}{:>10}{:>14}{:>8}",
             "", "m, n, k", "ours, µs", "TFLOP/s", "cuBLASLt, µs", "speed"
         );
         Self {
@@ -140,45 +144,43 @@ impl<'b> Table<'b> {
         U: GemmElement + DataType + Float,
         randomise::Instance<T>: Listed,
     {
-        let Product {
-            transposes,
-            fast_fp8_sums,
-            ..
-        } = product;
         let bench = self.bench;
         let most = if bench.options.small { 48 } else { usize::MAX };
-        let shape @ [m, n, k] = product.shape.map(|size| size.min(most));
-        let (a, b) = (bench.random::<T>(m * k)?, bench.random::<T>(n * k + 256)?);
+        let product = Product {
+            shape: product.shape.map(|size| size.min(most)),
+            batches: product.batches.min(most),
+            ..product
+        };
+        let ([m, n, k], batches) = (product.shape, product.batches);
+        let a = bench.random::<T>(batches * m * k)?;
+        let b = bench.random::<T>(batches * n * k + 256)?;
         // The two would otherwise start with the same numbers.
         let b = b.slice(256..);
-        let [mut ours, theirs] = [
-            bench.device.alloc_zeros::<U>(m * n)?,
-            bench.device.alloc_zeros(m * n)?,
-        ];
+        let output = || bench.device.alloc_zeros::<U>(batches * m * n);
+        let (mut ours, theirs) = (output()?, output()?);
+        let [transpose_a, transpose_b] = product.transposes;
         let options = Gemm {
-            transpose_a: transposes[0],
-            transpose_b: transposes[1],
-            fast_fp8_sums,
+            transpose_a,
+            transpose_b,
+            batches,
+            beta: product.beta,
+            fast_fp8_sums: product.fast_fp8_sums,
             ..Gemm::default()
         };
-        let a_matrix = if transposes[0] {
-            Matrix::new(&a, k, m)
-        } else {
-            Matrix::new(&a, m, k)
-        }?;
-        let b_matrix = if transposes[1] {
-            Matrix::new(b, n, k)
-        } else {
-            Matrix::new(b, k, n)
-        }?;
+        let stored = |memory, [rows, columns]: [usize; 2], is_transposed| match is_transposed {
+            true => Matrix::new(memory, batches * columns, rows),
+            false => Matrix::new(memory, batches * rows, columns),
+        };
+        let a_matrix = stored(a.slice(..), [m, k], transpose_a)?;
+        let b_matrix = stored(b, [k, n], transpose_b)?;
         let time = bench.time(|stream| {
-            let c = MatrixMut::new(&mut ours, m, n)?;
+            let c = MatrixMut::new(&mut ours, batches * m, n)?;
             Ok(ops::gemm(stream, a_matrix, b_matrix, c, options)?)
         })?;
         let time = microseconds(time);
-        let rate = 2e-6 * (m * n * k) as f64 / time;
+        let rate = 2e-6 * (batches * m * n * k) as f64 / time;
         print!(
-            "{name:<24}{:<22}{time:>10.1}{rate:>10.1}",
+            "{name:<28}{:<22}{time:>10.1}{rate:>10.1}",
             format!("{m}, {n}, {k}")
         );
         let Some(peer) = &self.peer else {
@@ -186,26 +188,28 @@ impl<'b> Table<'b> {
             return Ok(None);
         };
 
-        let plan = peer.plan::<T, U>(bench.device.stream(), shape, transposes, fast_fp8_sums)?;
+        let plan = peer.plan::<T, U>(bench.device.stream(), product)?;
         let addresses = [a.address(), b.address(), theirs.address()];
         // SAFETY: these are the planned matrices, and the timing waits for the work.
         let peers_time = bench.time(|stream| unsafe { peer.multiply(stream, &plan, addresses) })?;
         let speed = microseconds(peers_time) / time;
         println!("{:>14.1}{speed:>8.3}", microseconds(peers_time));
-        compare(&ours, &theirs, k)?;
+        // With a `beta` of 1, each call has added the product once more.
+        let calls = 1.0 + f64::from(product.beta) * bench.options.rounds as f64;
+        compare(&ours, &theirs, calls * (k as f64).sqrt())?;
         Ok(Some(speed))
     }
 }
 
-/// Compares the first and the last results, whose typical size is the square root of `k`.
-fn compare<U: Float>(ours: &Buffer<U>, theirs: &Buffer<U>, k: usize) -> Result<()> {
+/// Compares the first and the last results, which are typically of this size.
+fn compare<U: Float>(ours: &Buffer<U>, theirs: &Buffer<U>, size: f64) -> Result<()> {
     let count = ours.len().min(1 << 14);
     for range in [0..count, ours.len() - count..ours.len()] {
         let ours = ours.slice(range.clone()).to_host()?;
         for (ours, theirs) in ours.into_iter().zip(theirs.slice(range).to_host()?) {
             let error = (ours.cast::<f64>() - theirs.cast::<f64>()).abs();
             ensure!(
-                error <= 0.06 * (k as f64).sqrt(),
+                error <= 0.06 * size + theirs.cast::<f64>().abs() / 64.0,
                 "we give {ours}, and cuBLASLt {theirs}"
             );
         }

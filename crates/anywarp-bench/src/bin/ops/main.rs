@@ -5,6 +5,7 @@
 mod attention;
 mod cublas_lt;
 mod gemm;
+mod layers;
 mod quantised;
 mod rowwise;
 
@@ -24,7 +25,9 @@ const TABLES: &[(&str, Table)] = &[
     ("copy", copy),
     ("decode_attention", attention::decode),
     ("gemm", gemm::squares),
-    ("gemm_layers", gemm::layers),
+    ("gemm_fitted_layers", gemm::fitted_layers),
+    ("gemm_layers", gemm::held_out_layers),
+    ("gemm_others", gemm::others),
     ("quantised", quantised::run),
     ("rowwise", rowwise::rowwise),
     ("sampling", rowwise::sampling),

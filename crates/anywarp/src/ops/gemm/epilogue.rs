@@ -1,4 +1,4 @@
-//! What becomes of a product's sums: the scale, the bias, the activation, and the store.
+//! What becomes of a product's sums: the scale, the old values, the bias, the activation, and the store.
 
 use super::problem::{Format, HasFormat, Layout};
 use crate::SliceMut;
@@ -48,6 +48,7 @@ impl Activation {
 #[derive(Clone, Copy)]
 pub(super) struct Epilogue<'a> {
     pub(super) scale: f32,
+    pub(super) beta: f32,
     /// Its type is the output's.
     pub(super) bias: Option<&'a [u8]>,
     pub(super) activation: Activation,
@@ -57,6 +58,7 @@ pub(super) struct Epilogue<'a> {
 pub(super) fn unchanged() -> Arg<Epilogue<'static>> {
     Arg::<Epilogue> {
         scale: 1.0,
+        beta: 0.0,
         bias: None,
         activation: Activation::None,
     }
@@ -95,10 +97,10 @@ impl<'a> Destination<'a> {
 /// The output in a kernel.
 #[gpu]
 pub(super) struct Output<'a> {
-    memory: &'a mut [u8],
-    layout: Layout,
-    format: Format,
-    is_aligned: bool,
+    pub(super) memory: &'a mut [u8],
+    pub(super) layout: Layout,
+    pub(super) format: Format,
+    pub(super) is_aligned: bool,
 }
 
 #[gpu]
@@ -115,13 +117,17 @@ impl Output<'_> {
             return;
         }
         let inside = (self.layout.columns - column) as usize;
+        let index = self.layout.index(matrix, row, column);
         let mut values = sums.map(|sum| sum * epilogue.scale);
         if let Some(bias) = epilogue.bias {
-            let bias = |i: usize| self.format.load_float(bias, column as usize + i);
-            values = std::array::from_fn(|i| values[i] + bias(i));
+            let bias = self.format.load_floats::<N>(bias, column as usize, inside);
+            values = std::array::from_fn(|i| values[i] + bias[i]);
+        }
+        if epilogue.beta != 0.0 {
+            let old = self.format.load_floats::<N>(self.memory, index, inside);
+            values = std::array::from_fn(|i| fma(epilogue.beta, old[i], values[i]));
         }
         let values = epilogue.activation.apply(values);
-        let index = self.layout.index(matrix, row, column);
         match self.format {
             Format::F16 => self.store_as::<f16, N>(index, values, inside),
             Format::Bf16 => self.store_as::<bf16, N>(index, values, inside),

@@ -2,8 +2,10 @@
 
 use super::epilogue::{Destination, Epilogue, Output};
 use super::problem::{Format, Input, Operand, Problem};
+use super::raster::Raster;
 use crate::Result;
 use crate::kernel::Arg;
+use crate::ops::mma::mma;
 use crate::prelude::*;
 
 /// The side of a block's tile of the output. Each of its four warps takes a quarter.
@@ -22,12 +24,13 @@ pub(super) fn launch(
     epilogue: Arg<Epilogue<'_>>,
 ) -> Result<()> {
     let launch = match a.format {
-        Format::Bf16 => multiply::launch::<bf16, false>,
-        _ => multiply::launch::<f16, true>,
+        Format::Bf16 => multiply::launch::<bf16>,
+        _ => multiply::launch::<f16>,
     };
     launch(
         stream,
         problem,
+        problem.raster([SIDE; 2]),
         a.as_input(),
         b.as_input(),
         c.as_output(),
@@ -83,18 +86,9 @@ fn load<H: Half>(tile: &Tile<H>, is_k_major: bool, slice: u32) -> [[u32; 4]; 4] 
     }
 }
 
-/// sm_75 multiplies only `f16`, and only half as deep.
-#[gpu]
-fn mma<H: Half, const IS_F16: bool>(a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
-    if !IS_F16 || sm_at_least::<80>() {
-        return mma_half::<H>(a, b, c);
-    }
-    mma_f16_k8([a[2], a[3]], [b[1]], mma_f16_k8([a[0], a[1]], [b[0]], c))
-}
-
 /// While one stage is multiplied, the others are on their way.
 #[gpu]
-fn sum<H: Half, const IS_F16: bool, const STAGES: usize>(
+fn sum<H: Half, const STAGES: usize>(
     problem: Problem,
     [a, b]: [Input<'_>; 2],
     [matrix, top, left]: [u32; 3],
@@ -128,9 +122,8 @@ fn sum<H: Half, const IS_F16: bool, const STAGES: usize>(
                 let columns = load(&tiles[2 + warp_idx() / 2], b.is_k_major, slice);
                 for (j, [b0, b1, b2, b3]) in columns.into_iter().enumerate() {
                     for i in 0..4 {
-                        sums[i][2 * j] = mma::<H, IS_F16>(rows[i], [b0, b2], sums[i][2 * j]);
-                        sums[i][2 * j + 1] =
-                            mma::<H, IS_F16>(rows[i], [b1, b3], sums[i][2 * j + 1]);
+                        sums[i][2 * j] = mma::<H>(rows[i], [b0, b2], sums[i][2 * j]);
+                        sums[i][2 * j + 1] = mma::<H>(rows[i], [b1, b3], sums[i][2 * j + 1]);
                     }
                 }
             }
@@ -142,22 +135,24 @@ fn sum<H: Half, const IS_F16: bool, const STAGES: usize>(
 #[gpu_kernel(
     block_size = 128,
     min_blocks = 2,
-    blocks = problem.tiles(SIDE, SIDE),
-    instances = [<f16, true>, <bf16, false>],
+    blocks = raster.tiles,
+    instances = [<f16>, <bf16>],
 )]
-fn multiply<H: Half, const IS_F16: bool>(
+fn multiply<H: Half>(
     problem: Problem,
+    raster: Raster,
     a: Input<'_>,
     b: Input<'_>,
     mut c: Output<'_>,
     epilogue: Epilogue<'_>,
 ) {
-    let corner @ [matrix, top, left] = problem.tile_of_block(SIDE);
+    let [matrix, down, across] = raster.position(block_idx_x());
+    let corner @ [_, top, left] = [matrix, SIDE * down, SIDE * across];
     // A loop indexes these sums, so that the epilogue's code is there only once. A block on sm_75 has
     // room for only two stages.
     let sums = match sm_at_least::<80>() {
-        true => sum::<H, IS_F16, 3>(problem, [a, b], corner),
-        false => sum::<H, IS_F16, 2>(problem, [a, b], corner),
+        true => sum::<H, 3>(problem, [a, b], corner),
+        false => sum::<H, 2>(problem, [a, b], corner),
     };
     #[unroll(1)]
     for index in 0..64u32 {

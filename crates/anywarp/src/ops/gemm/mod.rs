@@ -1,43 +1,45 @@
 //! Matrix products.
 //!
-//! A product takes one of three kernels, which all sum in `f32`:
+//! A product takes one of four kernels, which all sum in `f32`:
 //!
 //! | kernel | takes | runs on |
 //! |---|---|---|
 //! | `hopper` | Aligned halves, and aligned fp8 whose rows run along `k` | sm_90a |
+//! | `skinny` | A few rows of aligned halves, by a `b` whose rows run along `k` | As `mma` does |
 //! | `mma` | Aligned halves | sm_75 for `f16`, and sm_80 for `bf16` |
 //! | `simt` | Anything, without the tensor cores | Any GPU |
 //!
 //! Two small kernels in `scratch` widen what those can do. One copies an operand into a form that
-//! the tensor cores take. The other adds up the parts of a product that was split along `k`, which
-//! is how a product with few tiles fills the GPU.
+//! the fast kernels take. The other adds up the parts of a product that was split along `k`, which
+//! is how a product with few tiles fills the GPU. `choice` decides all this.
 //!
 //! Types and transpositions are run-time values wherever a kernel's inner loop does not depend on
 //! them. That keeps the instances, and so the time to build this module, few.
 
+mod choice;
 mod epilogue;
 mod hopper;
 mod mma;
 mod problem;
+mod raster;
 mod scratch;
 mod simt;
+mod skinny;
 #[cfg(all(test, feature = "cpu"))]
 mod tests;
-mod tiling;
 
-use anywarp_runtime::raw::{Mode, StreamExt};
-
+use self::choice::Room;
 pub use self::epilogue::Activation;
 use self::epilogue::{Destination, Epilogue};
-use self::problem::{Format, Layout, Operand, Problem};
-use self::tiling::Tiling;
+use self::hopper::Tiling;
+use self::problem::{Layout, Operand, Problem};
 use super::error::Check;
 use super::{Matrix, MatrixMut, Result};
 use crate::kernel::Arg;
 use crate::prelude::*;
-use crate::{AsStream, DeviceAttribute, Slice};
+use crate::{AsStream, Slice};
 
-/// A type that [`gemm`] multiplies: `f32`, `f16`, `bf16` or `f8e4m3`.
+/// A type that [`gemm`] multiplies: `f32`, `f16`, `bf16`, `f8e4m3` or `f8e5m2`.
 pub trait GemmElement: Number + problem::HasFormat {}
 
 impl<T: Number + problem::HasFormat> GemmElement for T {}
@@ -53,12 +55,14 @@ pub struct Gemm<'a, U: GemmElement> {
     pub batches: usize,
     /// Multiplies the sums. For fp8, it is the product of the two operands' scales.
     pub scale: f32,
+    /// Multiplies what `c` held before, which is added to the scaled sums. If it is 0, `c` is not read.
+    pub beta: f32,
     /// A number for each column of `c`, which is added after the scale.
     pub bias: Option<Slice<'a, U>>,
     /// Applies last.
     pub activation: Activation,
-    /// Lets Hopper's tensor cores keep the sums of an fp8 product to its end. That is faster, but they
-    /// keep only about 14 bits of a sum. Otherwise the sums move into `f32` after every 128 terms.
+    /// Lets Hopper's tensor cores keep the sums of a product of `f8e4m3` to its end. That is faster, but
+    /// they keep only about 14 bits of a sum. Otherwise the sums move into `f32` after every 128 terms.
     pub fast_fp8_sums: bool,
 }
 
@@ -69,6 +73,7 @@ impl<U: GemmElement> Default for Gemm<'_, U> {
             transpose_b: false,
             batches: 1,
             scale: 1.0,
+            beta: 0.0,
             bias: None,
             activation: Activation::None,
             fast_fp8_sums: false,
@@ -76,7 +81,8 @@ impl<U: GemmElement> Default for Gemm<'_, U> {
     }
 }
 
-/// `c = activation(scale * a * b + bias)`, for `a` of `m` by `k`, `b` of `k` by `n`, and `c` of `m` by `n`.
+/// `c = activation(scale * a * b + beta * c + bias)`, for `a` of `m` by `k`, `b` of `k` by `n`, and `c`
+/// of `m` by `n`.
 ///
 /// The sums are in `f32`, and are rounded once to `U`. Any shape and stride works. The same call on the
 /// same device always gives the same bits.
@@ -126,6 +132,7 @@ pub fn gemm<T: GemmElement, U: GemmElement + Float>(
     let bias = options.bias.map(Slice::cast::<u8>);
     let epilogue = Arg::<Epilogue> {
         scale: options.scale,
+        beta: options.beta,
         bias: bias.as_ref().map(|bias| bias as _),
         activation: options.activation,
     };
@@ -143,6 +150,7 @@ pub fn gemm<T: GemmElement, U: GemmElement + Float>(
 enum Kernel {
     Hopper(Tiling),
     Mma,
+    Skinny,
     Simt { is_large: bool },
 }
 
@@ -157,6 +165,7 @@ impl Kernel {
     ) -> crate::Result<()> {
         match self {
             Self::Hopper(tiling) => hopper::launch(stream, problem, tiling, operands, c, epilogue),
+            Self::Skinny => skinny::launch(stream, problem, operands, c, epilogue),
             Self::Mma => mma::launch(stream, problem, operands, c, epilogue),
             Self::Simt { is_large } => {
                 simt::launch(stream, problem, is_large, operands, c, epilogue)
@@ -172,58 +181,23 @@ fn multiply(
     c: Destination<'_>,
     epilogue: Arg<Epilogue<'_>>,
 ) -> crate::Result<()> {
-    let device = stream.device();
-    let sm = device.info().compute_capability()?.sm();
-    let multiprocessors = device
-        .info()
-        .attribute(DeviceAttribute::MULTIPROCESSOR_COUNT)?;
-    // Another library's graph would outlive any memory that is allocated here.
-    let may_allocate = stream.mode()? != Mode::CapturedElsewhere;
-
-    let format = tensor_core_format(sm, problem, [a, b]);
-    let format = format.filter(|&it| may_allocate || (a.is_ready_as(it) && b.is_ready_as(it)));
-    let copy = |operand: Operand<'_>| match format {
-        Some(format) if !operand.is_ready_as(format) => {
-            scratch::Copy::of(stream, operand, problem.batches, format).map(Some)
-        }
-        _ => Ok(None),
+    let room = Room::of(stream)?;
+    let format = choice::format(problem, [a, b], room);
+    let copy = |operand: Operand<'_>| {
+        let is_wanted = !operand.is_ready_as(format) && choice::copies(problem, room);
+        let copy = || scratch::Copy::of(stream, operand, problem.batches, format);
+        is_wanted.then(copy).transpose()
     };
     let (a_copy, b_copy) = (copy(a)?, copy(b)?);
     let a = a_copy.as_ref().map_or(a, scratch::Copy::operand);
     let b = b_copy.as_ref().map_or(b, scratch::Copy::operand);
 
-    let room = tiling::Room {
-        multiprocessors: multiprocessors.unsigned_abs(),
-        may_split: may_allocate,
-    };
-    let (kernel, problem) = match format {
-        Some(format) if sm == 90 => {
-            let (tiling, problem) = tiling::for_hopper(problem, format, room);
-            (Kernel::Hopper(tiling), problem)
-        }
-        Some(_) => (Kernel::Mma, tiling::split(problem, mma::SIDE, room)),
-        None => {
-            let is_large = simt::prefers_large_tiles(problem, room);
-            let problem = tiling::split(problem, simt::side(is_large), room);
-            (Kernel::Simt { is_large }, problem)
-        }
-    };
+    let (kernel, problem) = choice::kernel(problem, [a, b], format, room);
     let launch = |c: Destination<'_>, epilogue: Arg<Epilogue<'_>>| {
         kernel.launch(stream, problem, [a, b], c, epilogue)
     };
     match problem.parts {
         1 => launch(c, epilogue),
         _ => scratch::in_parts(stream, problem, c, epilogue, launch),
-    }
-}
-
-/// The type in which this GPU's tensor cores can multiply the operands exactly, if there is one.
-fn tensor_core_format(sm: u32, problem: Problem, [a, b]: [Operand<'_>; 2]) -> Option<Format> {
-    match a.format {
-        _ if problem.k == 0 || sm < 75 => None,
-        Format::F32 => None,
-        Format::Bf16 if sm < 80 => None,
-        Format::E4m3 if sm != 90 || !(a.is_k_major && b.is_k_major) => Some(Format::F16),
-        format => Some(format),
     }
 }

@@ -1,5 +1,6 @@
 //! A product and its operands, with their types as values.
 
+use super::raster::{Divisor, Raster};
 use crate::Slice;
 use crate::kernel::Arg;
 use crate::ops::error::Check;
@@ -22,6 +23,7 @@ pub enum Format {
     F16,
     Bf16,
     E4m3,
+    E5m2,
 }
 
 #[allow(unreachable_pub, reason = "it seals `GemmElement`")]
@@ -45,38 +47,56 @@ impl HasFormat for f8e4m3 {
     const FORMAT: Format = Format::E4m3;
 }
 
+impl HasFormat for f8e5m2 {
+    const FORMAT: Format = Format::E5m2;
+}
+
 #[gpu]
 impl Format {
     pub(super) fn bytes(self) -> u32 {
         match self {
             Self::F32 => 4,
             Self::F16 | Self::Bf16 => 2,
-            Self::E4m3 => 1,
+            _ => 1,
         }
     }
 
-    /// An element of memory that holds this type, which is not fp8, or zero past its end.
-    pub(super) fn load_float(self, memory: &[u8], index: usize) -> f32 {
+    /// `count` elements of memory that holds this type, which is not fp8, and then zeros.
+    pub(super) fn load_floats<const N: usize>(
+        self,
+        memory: &[u8],
+        first: usize,
+        count: usize,
+    ) -> [f32; N] {
         match self {
-            Self::F16 => memory
-                .view::<f16>()
-                .get(index)
-                .map_or(0.0, |it| it.to_f32()),
-            Self::Bf16 => memory
-                .view::<bf16>()
-                .get(index)
-                .map_or(0.0, |it| it.to_f32()),
-            _ => memory.view::<f32>().get(index).map_or(0.0, |it| *it),
+            Self::F16 => load::<f16, N>(memory, first, count).map(|it| it.cast()),
+            Self::Bf16 => load::<bf16, N>(memory, first, count).map(|it| it.cast()),
+            _ => load::<f32, N>(memory, first, count),
         }
     }
 
-    /// An element of memory that holds this type.
-    pub(super) fn load(self, memory: &[u8], index: usize) -> f32 {
+    /// Like [`Self::load_floats`], for any type.
+    pub(super) fn load_any<const N: usize>(
+        self,
+        memory: &[u8],
+        first: usize,
+        count: usize,
+    ) -> [f32; N] {
         match self {
-            Self::E4m3 => f8e4m3::from_bits(memory[index]).to_f32(),
-            _ => self.load_float(memory, index),
+            Self::E4m3 => load::<f8e4m3, N>(memory, first, count).map(|it| it.cast()),
+            Self::E5m2 => load::<f8e5m2, N>(memory, first, count).map(|it| it.cast()),
+            _ => self.load_floats::<N>(memory, first, count),
         }
     }
+}
+
+/// `count` elements from `first` on, and then zeros. Those past the memory's end are zeros too.
+#[gpu]
+pub(super) fn load<T: Number, const N: usize>(memory: &[u8], first: usize, count: usize) -> [T; N] {
+    std::array::from_fn(|i| match memory.view::<T>().get(first + i) {
+        Some(element) if i < count => *element,
+        _ => T::ZERO,
+    })
 }
 
 /// The sizes of a product, and how it is split along `k`.
@@ -87,6 +107,7 @@ pub(super) struct Problem {
     pub(super) n: u32,
     pub(super) k: u32,
     pub(super) batches: u32,
+    by_batches: Divisor,
     /// Each part of each batch is written as a matrix of its own, in the order of [`Self::share`].
     pub(super) parts: u32,
     /// The terms in each part but the last.
@@ -110,6 +131,7 @@ impl Problem {
             n,
             k,
             batches,
+            by_batches: Divisor::new(batches),
             parts: 1,
             part_depth: k,
             fast_fp8_sums,
@@ -126,57 +148,31 @@ impl Problem {
         }
     }
 
-    /// Whether Hopper's kernel must move the sums out of the tensor cores after each step.
-    pub(super) fn promotes_sums(self, format: Format) -> bool {
-        format == Format::E4m3 && !self.fast_fp8_sums
+    /// The tiles of this size that cover the matrices of the output.
+    pub(super) fn raster(self, [rows, columns]: [u32; 2]) -> Raster {
+        /// About the side of the square that an H100's blocks work on at one time.
+        const BAND: u32 = 2048;
+        let counts = [self.m.div_ceil(rows), self.n.div_ceil(columns)];
+        Raster::new(counts, self.batches * self.parts, BAND / rows)
     }
 
-    /// How many tiles of this size cover all the matrices of the output.
-    pub(super) fn tiles(self, rows: u32, columns: u32) -> u64 {
-        let counts = [
-            self.m.div_ceil(rows),
-            self.n.div_ceil(columns),
-            self.batches,
-            self.parts,
-        ];
-        counts.into_iter().map(u64::from).product()
+    /// How many there are.
+    pub(super) fn tiles(self, [rows, columns]: [u32; 2]) -> u32 {
+        self.m.div_ceil(rows) * self.n.div_ceil(columns) * self.batches * self.parts
     }
 }
 
 #[gpu]
 impl Problem {
     pub(super) fn share(self, matrix: u32) -> Share {
-        let first_term = matrix / self.batches * self.part_depth;
+        let [part, batch] = self.by_batches.divide(matrix);
+        let first_term = part * self.part_depth;
         Share {
-            batch: matrix % self.batches,
+            batch,
             first_term,
             terms: self.part_depth.min(self.k - first_term),
         }
     }
-
-    /// The output's matrix, and the first row and column, of this block's tile. There is a block for
-    /// each square tile.
-    pub(super) fn tile_of_block(self, side: u32) -> [u32; 3] {
-        let (down, across) = (self.m.div_ceil(side), self.n.div_ceil(side));
-        let [row, column] = tile_position(block_idx_x() % (down * across), down, across);
-        [block_idx_x() / (down * across), row * side, column * side]
-    }
-}
-
-/// Walks over a grid of tiles in bands of 8 rows. The tiles that run at one time then form about a
-/// square, and share their operands in the L2 cache.
-#[gpu]
-pub(super) fn tile_position(index: u32, down: u32, across: u32) -> [u32; 2] {
-    const BAND: u32 = 8;
-    let band = index / across / BAND;
-    let rows = BAND.min(down - band * BAND);
-    let within = index - band * BAND * across;
-    // Every other band runs backwards, and so starts on the columns that the last one ended on.
-    let column = match band % 2 {
-        0 => within / rows,
-        _ => across - 1 - within / rows,
-    };
-    [band * BAND + within % rows, column]
 }
 
 /// Where the elements of some matrices are, which lie one below another.
@@ -302,16 +298,6 @@ impl<'a> Operand<'a> {
 
 #[gpu]
 impl Input<'_> {
-    /// An element as it is stored, or zero outside the matrix.
-    pub(super) fn get(self, batch: u32, row: u32, column: u32) -> f32 {
-        match row < self.layout.rows && column < self.layout.columns {
-            true => self
-                .format
-                .load(self.memory, self.layout.index(batch, row, column)),
-            false => 0.0,
-        }
-    }
-
     /// The row and the column at which an index along `m` or `n` and one along `k` are stored.
     pub(super) fn place(self, outer: u32, term: u32) -> [u32; 2] {
         if self.is_k_major {

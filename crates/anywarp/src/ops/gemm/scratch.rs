@@ -1,12 +1,12 @@
 //! The steps of a product that go through temporary memory.
 
 use super::epilogue::{self, Destination, Epilogue, Output};
-use super::problem::{Format, Input, Layout, Operand, PIECE_BYTES, Problem};
+use super::problem::{Format, Input, Layout, Operand, PIECE_BYTES, Problem, load};
 use crate::Result;
 use crate::kernel::Arg;
 use crate::prelude::*;
 
-/// An operand in the form that the tensor cores' kernels take. Zeros fill its rows to whole pieces.
+/// An operand in the form that the fast kernels take. Zeros fill its rows to whole pieces.
 pub(super) struct Copy {
     memory: Buffer<u8>,
     layout: Layout,
@@ -15,7 +15,7 @@ pub(super) struct Copy {
 }
 
 impl Copy {
-    /// `format` is the operand's own, or else `f16` for fp8.
+    /// `format` is the operand's own, or `f32`, or `f16` for fp8.
     pub(super) fn of(
         stream: &Stream,
         operand: Operand<'_>,
@@ -26,13 +26,7 @@ impl Copy {
         let columns = columns.next_multiple_of(PIECE_BYTES as u32 / format.bytes());
         let row_bytes = columns * format.bytes();
         let mut memory = stream.alloc(batches as usize * rows as usize * row_bytes as usize)?;
-        pad::launch(
-            stream,
-            operand.as_input(),
-            &mut memory,
-            row_bytes,
-            format != operand.format,
-        )?;
+        pad::launch(stream, operand.as_input(), &mut memory, row_bytes, format)?;
         Ok(Self {
             memory,
             layout: Layout {
@@ -57,26 +51,27 @@ impl Copy {
 
 /// Each thread writes one piece.
 #[gpu_kernel(block_size = 256, threads = to.len() / PIECE_BYTES)]
-fn pad(from: Input<'_>, to: &mut [u8], row_bytes: u32, widens: bool) {
-    /// The `N` elements from `first` on, with zeros for those that are past the row's end.
-    fn load<T: Number, const N: usize>(row: &[T], first: usize) -> [T; N] {
-        std::array::from_fn(|i| row.get(first + i).copied().unwrap_or(T::ZERO))
-    }
-
+fn pad(from: Input<'_>, to: &mut [u8], row_bytes: u32, format: Format) {
+    launch_dependents();
+    grid_dependency_wait();
     let at = PIECE_BYTES * (block_idx_x() as usize * 256 + thread_idx_x() as usize);
     if at >= to.len() {
         return;
     }
-    let (row, first) = (at / row_bytes as usize, at % row_bytes as usize);
-    let size = from.format.bytes() as usize;
-    let row =
-        &from.memory[row * from.layout.stride * size..][..from.layout.columns as usize * size];
-    let piece: [u32; 4] = match from.format {
-        Format::E4m3 if widens => {
-            reinterpret(load::<f8e4m3, 8>(row.view(), first / 2).map(|it| it.cast::<f16>()))
+    let row = at / row_bytes as usize;
+    let column = (at - row * row_bytes as usize) >> format.bytes().trailing_zeros();
+    let (first, count) = (
+        row * from.layout.stride + column,
+        from.layout.columns as usize - column,
+    );
+    let piece: [u32; 4] = match format {
+        Format::F32 => reinterpret(from.format.load_any::<4>(from.memory, first, count)),
+        _ if format != from.format => {
+            let values = from.format.load_any::<8>(from.memory, first, count);
+            reinterpret(values.map(f16::from_f32))
         }
-        Format::E4m3 => reinterpret(load::<u8, 16>(row, first)),
-        _ => reinterpret(load::<u16, 8>(row.view(), first / 2)),
+        Format::F16 | Format::Bf16 => reinterpret(load::<u16, 8>(from.memory, first, count)),
+        _ => reinterpret(load::<u8, 16>(from.memory, first, count)),
     };
     to.view_mut::<u32>().store_vector(at / 4, piece);
 }
@@ -114,9 +109,16 @@ fn gather(parts: &[f32], problem: Problem, mut c: Output<'_>, epilogue: Epilogue
     grid_dependency_wait();
     if first < part_len {
         let mut sums = [0.0; 4];
-        for part in 0..problem.parts {
-            let terms = parts.load_vector::<4>(part * part_len + first);
-            sums = std::array::from_fn(|i| sums[i] + terms[i]);
+        // The loads of a round are all on their way before the first sum waits for one.
+        #[unroll(1)]
+        for round in (0..problem.parts).step_by(8) {
+            let loaded: [[f32; 4]; 8] = std::array::from_fn(|i| match round + i as u32 {
+                part if part < problem.parts => parts.load_vector(part * part_len + first),
+                _ => [0.0; 4],
+            });
+            for terms in loaded {
+                sums = std::array::from_fn(|i| sums[i] + terms[i]);
+            }
         }
         c.store(epilogue, [row / problem.m, row % problem.m, column], sums);
     }
