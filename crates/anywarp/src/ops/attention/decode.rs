@@ -48,7 +48,7 @@ pub(super) const MERGED_COLUMNS: u32 = 128;
 /// The queries, the pool and `out` must hold all that `problem` describes, with heads that start and end at
 /// multiples of 16 bytes. The dynamic shared memory must have a record for each head of each warp. With
 /// several splits, `partials` must be aligned likewise, and have a record for each of each head of each row.
-#[gpu_kernel(block_size = 32 * WARPS, min_blocks = if PANELS == 2 { 3 } else { 2 }, instances = [
+#[gpu_kernel(block_size = 32 * WARPS, min_blocks = if PANELS == 4 { 2 } else { 3 }, instances = [
     <f16, 1, 8>, <f16, 2, 4>, <f16, 4, 4>, <bf16, 1, 8>, <bf16, 2, 4>, <bf16, 4, 4>,
 ])]
 pub(super) unsafe fn split<T: Half, const PANELS: usize, const WARPS: usize>(
@@ -100,17 +100,8 @@ pub(super) unsafe fn split<T: Half, const PANELS: usize, const WARPS: usize>(
     };
     let (g, t) = (lane_idx() / 4, lane_idx() % 4);
     let tokens = [0, 1, 8, 9].map(|offset| 2 * t + offset);
-    let places_from = |first: u32| {
-        let place = locate(first);
-        let of_keys = [g, g + 8].map(|token| shfl_sync_idx(place, token, 32));
-        (
-            of_keys,
-            tokens.map(|token| shfl_sync_idx(place, STEP + token, 32)),
-        )
-    };
-    // The shuffle tells the assembler that the lanes of a warp stay together.
-    let own_start = start + shfl_sync_idx(warp_idx(), 0, 32) * STEP;
-    let (mut places, stride) = (places_from(own_start), WARPS as u32 * STEP);
+    let (own_start, stride) = (start + warp_idx() * STEP, WARPS as u32 * STEP);
+    let mut place = locate(own_start);
     let query_place = (problem.queries).offset(row, (first_head + (heads - 1).min(g)) * head_dim);
     grid_dependency_wait();
     if start >= end && splits > 1 {
@@ -139,15 +130,17 @@ pub(super) unsafe fn split<T: Half, const PANELS: usize, const WARPS: usize>(
     };
     #[unroll(1)]
     for first in (own_start..end).step_by(stride as usize) {
-        let keys: [Key<PANELS>; 2] = places.0.map(|start| {
+        let keys: [Key<PANELS>; 2] = [g, g + 8].map(|token| {
+            let start = shfl_sync_idx(place, token, 32);
             array::from_fn(|panel| {
                 array::from_fn(|half| load(pool, start, key_column(panel, half)))
             })
         });
-        let values: [[[u32; 4]; PANELS]; 4] = places
-            .1
-            .map(|start| array::from_fn(|panel| load(pool, start, 64 * panel as u32 + 8 * g)));
-        places = places_from(first + stride);
+        let values: [[[u32; 4]; PANELS]; 4] = tokens.map(|token| {
+            let start = shfl_sync_idx(place, STEP + token, 32);
+            array::from_fn(|panel| load(pool, start, 64 * panel as u32 + 8 * g))
+        });
+        place = locate(first + stride);
 
         let products = keys.map(|key| score::<T, PANELS>(query, key));
         let scores = array::from_fn(|i| match first + tokens[i] < end {

@@ -183,7 +183,7 @@ impl Split {
         let head_dim = batch.pages.head_dim();
         // The registers allow so many blocks on a multiprocessor.
         let (warps, resident) = match head_dim {
-            ..=64 => (8, 2),
+            ..=64 => (8, 3),
             65..=128 => (4, 3),
             _ => (4, 2),
         };

@@ -82,8 +82,9 @@ impl Schedule {
         if self.is_paired {
             let early = tile.top / 2;
             let late = tile.sequence.band.rows.next_multiple_of(BLOCK_ROWS) - BLOCK_ROWS - early;
-            tile.top = if turn % 2 == 0 { late } else { early };
-            if turn % 2 == 1 && early == late {
+            let is_second = turn % 2 == 1;
+            tile.top = if is_second { early } else { late };
+            if is_second && early == late {
                 return None;
             }
         }

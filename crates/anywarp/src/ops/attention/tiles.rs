@@ -231,11 +231,11 @@ pub(super) unsafe fn store_rows<T: Half, const SM: u32, const D: usize, const N:
             let row = warp_idx() % 4 * 16 + lane_idx() % 16;
             tile.stmatrix::<4>(row, column_offset(i) + lane_idx() / 16 * 8, words);
         } else {
-            for word in 0..4 {
+            for (word, pair) in words.into_iter().enumerate() {
                 tile.store::<2>(
                     own_rows(0)[word % 2],
                     own_column(i + 2 * word),
-                    reinterpret(words[word]),
+                    reinterpret(pair),
                 );
             }
         }

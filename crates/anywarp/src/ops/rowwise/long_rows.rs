@@ -35,12 +35,18 @@ pub(super) fn launch<T: Float>(
         stream.fill(board.insert(stream.alloc(partition.teams as usize)?), 0)?;
     }
     let of_y = Placement::of_output(&y);
-    let has_bias = affine.as_ref().is_some_and(|it| it.bias.is_some());
+    let of_x = Placement::of(x);
+    let of_weights = affine.as_ref().and_then(|it| Some([it.gain.1, it.bias?.1]));
+    let is_aligned = of_weights.is_some_and(|[of_gain, of_bias]| {
+        [of_x, of_y, of_gain, of_bias]
+            .into_iter()
+            .all(Placement::is_aligned::<T>)
+    });
     Ok(
-        scale_segments::select(vector_len::<T>(), has_bias).launch_on(
+        scale_segments::select(vector_len::<T>(), of_weights.is_some(), is_aligned).launch_on(
             stream,
             partition.blocks,
-            (&x.data(), Placement::of(x)),
+            (&x.data(), of_x),
             (&mut y.data_mut(), of_y),
             board.as_mut().map(|it| it as &mut dyn Writable<u64>),
             partition,
@@ -50,13 +56,17 @@ pub(super) fn launch<T: Float>(
     )
 }
 
-/// A bias takes more registers, so it has an instance of its own.
+/// A bias has instances of its own, since it needs more registers unless all the rows are known to be aligned.
 #[gpu_kernel(
     block_size = BLOCK,
-    min_blocks = if HAS_BIAS { 3 } else { 4 },
-    instances = [<f32, 4, false>, <f16, 8, false>, <bf16, 8, false>, <f32, 4, true>, <f16, 8, true>, <bf16, 8, true>],
+    min_blocks = if HAS_BIAS && !IS_ALIGNED { 3 } else { 4 },
+    instances = [
+        <f32, 4, false, false>, <f32, 4, true, false>, <f32, 4, true, true>,
+        <f16, 8, false, false>, <f16, 8, true, false>, <f16, 8, true, true>,
+        <bf16, 8, false, false>, <bf16, 8, true, false>, <bf16, 8, true, true>,
+    ],
 )]
-fn scale_segments<T: Float, const V: usize, const HAS_BIAS: bool>(
+fn scale_segments<T: Float, const V: usize, const HAS_BIAS: bool, const IS_ALIGNED: bool>(
     x: (&[T], Placement),
     (y, of_y): (&mut [T], Placement),
     mut board: Option<&mut [u64]>,
@@ -67,7 +77,7 @@ fn scale_segments<T: Float, const V: usize, const HAS_BIAS: bool>(
     launch_dependents();
     let segment = Segment::of_this_thread(partition);
     grid_dependency_wait();
-    let vectors = Vectors::<T, V>::load(segment.team, segment.within(x));
+    let vectors = Vectors::<T, V>::load(segment.team, segment.within(x).known::<IS_ALIGNED>());
     let mut statistics = Statistics {
         centre: 0.0,
         total: 0.0,
@@ -88,15 +98,15 @@ fn scale_segments<T: Float, const V: usize, const HAS_BIAS: bool>(
         statistics.centre,
         scaling.factor(statistics, segment.columns()),
     );
-    let y = segment.within_mut(y, of_y);
+    let y = segment.within_mut(y, of_y).known::<IS_ALIGNED>();
     // Each operator gets a loop of its own. In a shared one, the others' steps would still take time.
     if let Some(affine) = affine {
         let linear = Linear {
             centre,
             factor,
-            gain: segment.within(affine.gain),
+            gain: segment.within(affine.gain).known::<IS_ALIGNED>(),
             bias: match HAS_BIAS {
-                true => Some(segment.within(affine.bias.unwrap())),
+                true => Some(segment.within(affine.bias.unwrap()).known::<IS_ALIGNED>()),
                 false => None,
             },
         };

@@ -26,6 +26,11 @@ impl Placement {
         Self::of(matrix.as_matrix())
     }
 
+    /// Whether each row starts with a vector.
+    pub(super) fn is_aligned<T>(self) -> bool {
+        self.skew == 0 && self.stride.is_multiple_of(vector_len::<T>())
+    }
+
     /// That of one row which stands for every row.
     pub(super) fn of_row<T: Element>(row: Slice<T>) -> Self {
         let element = row.address() / size_of::<T>() as u64;
@@ -78,6 +83,14 @@ impl<S> Run<S> {
         self.skew.wrapping_add(at) % V as u32
     }
 
+    /// Tells the compiler, if `IS_ALIGNED`, that the run starts with a vector.
+    pub(super) fn known<const IS_ALIGNED: bool>(self) -> Self {
+        Self {
+            elements: self.elements,
+            skew: if IS_ALIGNED { 0 } else { self.skew },
+        }
+    }
+
     /// Other elements, which are aligned as these are.
     pub(super) fn with<U>(&self, elements: U) -> Run<U> {
         let skew = self.skew;
@@ -86,7 +99,12 @@ impl<S> Run<S> {
 
     /// What whole vectors cover of the first `len` elements.
     pub(super) fn span<const V: usize>(&self, len: u32) -> Span<V> {
-        let head = min(self.skew.wrapping_neg() % V as u32, len);
+        let lag = self.lag::<V>(0);
+        let head = if lag == 0 {
+            0
+        } else {
+            min(V as u32 - lag, len)
+        };
         let tail = len - (len - head) % V as u32;
         Span { head, tail }
     }

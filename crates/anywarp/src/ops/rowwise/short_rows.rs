@@ -156,9 +156,9 @@ fn copy<T: Float, const V: usize>(from: &[T], to: Run<&mut [T]>) {
         to.elements[at] = from[at];
     }
     #[unroll]
-    for k in 0..COPIED {
+    for (k, vector) in vectors.into_iter().enumerate() {
         if start_of(k) < span.tail {
-            (to.elements).store_vector::<V>(start_of(k), reinterpret(vectors[k]));
+            (to.elements).store_vector::<V>(start_of(k), reinterpret(vector));
         }
     }
 }
