@@ -6,6 +6,14 @@ use xtask::tools::Tools;
 
 use crate::{chart, ptx};
 
+/// clippy and rustdoc take the same features, so that they check each dependency only once. The
+/// Python package is empty without its feature.
+const WORKSPACE: [&str; 3] = [
+    "--locked",
+    "--workspace",
+    "--features=anywarp-python/extension",
+];
+
 /// Packages that are kept out of the workspace, so that its builds never need their dependencies.
 const OTHER_MANIFESTS: [&str; 2] = [
     "crates/anywarp-dropin/clients/Cargo.toml",
@@ -16,17 +24,10 @@ pub(super) fn rust(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     ptx::run(shell, ptx::Mode::Check)?;
     chart::check(shell)?;
-    cmd!(
-        shell,
-        "cargo clippy --locked --workspace --all-targets -- -D warnings"
-    )
-    .run()?;
-    cmd!(
-        shell,
-        "cargo clippy --locked --workspace --features anywarp-python/extension -- -D warnings"
-    )
-    .run()?;
-    cmd!(shell, "cargo doc --locked --workspace --no-deps")
+    cmd!(shell, "cargo clippy {WORKSPACE...} --all-targets")
+        .args(["--", "-D", "warnings"])
+        .run()?;
+    cmd!(shell, "cargo doc {WORKSPACE...} --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
 
