@@ -34,6 +34,7 @@ compile_error!("kernels use the host's memory as it is, so the host must be 64-b
 mod check;
 mod error;
 mod exec;
+mod freed;
 mod heap;
 mod host_contact;
 mod instance;
@@ -55,6 +56,7 @@ mod types;
 pub use anywarp_ptx_syntax::{PtxVersion, Target};
 pub use check::{Footprint, InstructionId, Stage, Touched};
 pub use error::{ParseError, ParseErrorKind};
+pub use freed::FreedRanges;
 pub use heap::Heap;
 pub use host_contact::HostContact;
 pub use instance::{Instance, OutOfMemory};

@@ -5,7 +5,7 @@
 
 use std::alloc::{self, Layout};
 use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 use crate::check::Bitmap;
+use crate::freed::FreedRanges;
 use crate::poison::LazyPoison;
+use crate::report::readable;
 use crate::texture::Texture;
 use crate::types::RegionKind;
 
-/// How many freed ranges are remembered.
-const FREED_RANGES: usize = 1 << 16;
 /// The alignment of an allocation, as on a GPU, and the least gap on either side of it.
 const ALIGNMENT: usize = 256;
 
@@ -37,8 +37,7 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Table {
     live: BTreeMap<u64, Arc<Region>>,
-    /// Oldest first. Only the explanation of a fault searches them.
-    freed: VecDeque<Range<u64>>,
+    freed: FreedRanges,
 }
 
 /// A region overlaps one that is already in the table.
@@ -74,11 +73,7 @@ impl Memory {
     /// A running block keeps alive the regions that it has touched.
     pub fn remove(&self, address: u64) -> Option<Arc<Region>> {
         let region = self.withdraw(address)?;
-        let freed = &mut self.0.table.write().freed;
-        if freed.len() == FREED_RANGES {
-            freed.pop_front();
-        }
-        freed.push_back(region.addresses());
+        self.0.table.write().freed.push(region.addresses());
         Some(region)
     }
 
@@ -101,8 +96,7 @@ impl Memory {
         if self.find(address).is_some() {
             return None;
         }
-        let freed = &self.0.table.read().freed;
-        freed.iter().rfind(|it| it.contains(&address)).cloned()
+        self.0.table.read().freed.holding(address)
     }
 
     /// Lets kernels use a texture or surface object by its handle. They can reach its texels only
@@ -318,6 +312,20 @@ impl Region {
 
     fn end(&self) -> u64 {
         self.address + self.len as u64
+    }
+}
+
+/// The region as a report names it, such as `pinned memory (64 bytes at 0x7f00)`.
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match (self.name(), self.kind) {
+            (Some(name), _) => &format!("`{}`", readable(name)),
+            (None, RegionKind::Pinned) => "pinned memory",
+            (None, RegionKind::Managed) => "managed memory",
+            (None, RegionKind::Heap) => "a heap allocation",
+            (None, _) => "an allocation",
+        };
+        write!(f, "{what} ({} bytes at {:#x})", self.len, self.address)
     }
 }
 

@@ -1,10 +1,9 @@
 //! Findings about the calls that allocate, copy and free.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anywarp_sys::{Context, DevicePtr, Status};
-use anywarp_vm::{CheckLevel, Report, ReportKind, Stage};
+use anywarp_vm::{CheckLevel, FreedRanges, Report, ReportKind, Stage};
 
 use super::Driver;
 use crate::Result;
@@ -15,13 +14,10 @@ use crate::memory::Liveness;
 use crate::races::{AccessMode, RegionAccess, TaskInfo};
 use crate::sync_point::SyncPoint;
 
-/// How many allocations are remembered to have ended with their contexts.
-const MAX_LOST: usize = 1 << 16;
-
 /// The addresses of allocations that ended with their contexts. Destructors often free them after a
 /// device's reset, which fails but is no double free.
 #[derive(Default)]
-pub(super) struct LostAllocations(VecDeque<DevicePtr>);
+pub(super) struct LostAllocations(FreedRanges);
 
 impl Driver {
     /// Notes the allocations of a context that is about to be destroyed.
@@ -30,9 +26,7 @@ impl Driver {
             .allocations
             .iter()
             .filter(|it| it.owner() == Some(context));
-        let lost = &mut self.lost.0;
-        lost.extend(owned.map(|allocation| allocation.range().start));
-        lost.drain(..lost.len().saturating_sub(MAX_LOST));
+        owned.for_each(|allocation| self.lost.0.push(allocation.range()));
     }
 
     /// Reports a call that fails for misusing memory, since programs often ignore the error code. The
@@ -61,7 +55,13 @@ impl Driver {
             Some(found) => found.range().start == address && found.liveness == Liveness::Freeing,
             None => matches!(vacancy(address), Vacancy::Freed(start) if start == address),
         };
-        if !is_freed || self.lost.0.contains(&address) {
+        let is_lost = || {
+            self.lost
+                .0
+                .holding(address)
+                .is_some_and(|it| it.start == address)
+        };
+        if !is_freed || is_lost() {
             return Ok(());
         }
         let context = self.contexts.current_regular();

@@ -15,10 +15,11 @@
 //! until the zone is crowded, and then a quarter of each allocation's share of the zone. Sizes have
 //! separate zones, since a million small allocations, evenly spread, leave no room for a large one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use anywarp_vm::FreedRanges;
 use parking_lot::Mutex;
 
 use super::{Vacancy, pages};
@@ -35,13 +36,11 @@ const TRIES_PER_GAP: u32 = 8;
 const MAX_TRIES: u32 = 256;
 /// 2⁶⁴ / φ.
 const GOLDEN_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
-/// How many freed ranges are remembered, to explain a stale pointer.
-const FREED_RANGES: usize = 1 << 16;
 
 static RESERVATION: OnceLock<Option<Range<u64>>> = OnceLock::new();
 static STATE: Mutex<State> = Mutex::new(State {
     zones: [const { ZoneState::new() }; ZONES],
-    freed: VecDeque::new(),
+    freed: FreedRanges::new(),
 });
 
 #[derive(Clone, Copy)]
@@ -65,8 +64,7 @@ impl Zone {
 
 struct State {
     zones: [ZoneState; ZONES],
-    /// Oldest first. Only the explanation of an error searches them.
-    freed: VecDeque<Range<u64>>,
+    freed: FreedRanges,
 }
 
 struct ZoneState {
@@ -129,12 +127,7 @@ impl Drop for Placement {
     fn drop(&mut self) {
         let State { zones, freed } = &mut *STATE.lock();
         zones[self.zone as usize].live.remove(&self.addresses.start);
-        // All at once, so that the heap of a steady program does not seem to grow.
-        freed.reserve_exact(FREED_RANGES - freed.len());
-        if freed.len() == FREED_RANGES {
-            freed.pop_front();
-        }
-        freed.push_back(self.addresses.clone());
+        freed.push(self.addresses.clone());
     }
 }
 
@@ -162,8 +155,7 @@ pub(super) fn vacancy(address: u64) -> Vacancy {
         let below = zone.live.range(..=address).next_back();
         below.is_some_and(|(_, &end)| address < end)
     });
-    let freed = state.freed.iter().rfind(|it| it.contains(&address));
-    match freed {
+    match state.freed.holding(address) {
         Some(freed) if !is_placed => Vacancy::Freed(freed.start),
         _ => Vacancy::Unused,
     }

@@ -15,7 +15,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use anywarp_vm::{InstructionId, Region, RegionKind, Report, ReportKind, Stage, readable};
+use anywarp_vm::{InstructionId, Region, Report, ReportKind, Stage, readable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::kernels::{KernelOrder, PassedOverlaps};
@@ -314,18 +314,11 @@ fn report(region: &Region, bytes: Range<u64>, mut accesses: [&RecordedAccess; 2]
     // In the order of the calls, so that the text does not depend on the schedule.
     accesses.sort_by_key(|access| access.task.sync_point.task);
     let [first, second] = accesses;
-    let what = match (region.name(), region.kind()) {
-        (Some(name), _) => &format!("`{}`", readable(name)),
-        (None, RegionKind::Pinned) => "pinned memory",
-        (None, RegionKind::Managed) => "managed memory",
-        (None, _) => "an allocation",
-    };
     let base = region.address();
-    let len = region.len();
     let start = bytes.start - base;
     let end = bytes.end - base;
     let message = format!(
-        "{} {} bytes {start}..{end} of {what} ({len} bytes at {base:#x}) that {} {}",
+        "{} {} bytes {start}..{end} of {region} that {} {}",
         second.task,
         second.mode.verb(),
         first.task,

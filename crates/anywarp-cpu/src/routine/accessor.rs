@@ -226,7 +226,7 @@ fn fault(kind: ReportKind, operand: Operand, address: u64, problem: &str) -> Box
 
 fn overrun(operand: Operand, address: u64, region: &Region) -> Box<Report> {
     let offset = address.wrapping_sub(region.address()) as i64;
-    let message = format!("{operand} at offset {offset} of {}", allocation(region));
+    let message = format!("{operand} at offset {offset} of {region}");
     let mut report = Report::new(ReportKind::OutOfBounds, message);
     let help = "help: compare the call's sizes, leading dimensions and strides with the buffer";
     report.notes.push(help.into());
@@ -235,10 +235,5 @@ fn overrun(operand: Operand, address: u64, region: &Region) -> Box<Report> {
 
 fn describe(addresses: &Range<u64>, region: &Region) -> String {
     let [start, end] = [addresses.start, addresses.end].map(|it| it - region.address());
-    format!("bytes {start}..{end} of {}", allocation(region))
-}
-
-fn allocation(region: &Region) -> String {
-    let (len, address) = (region.len(), region.address());
-    format!("an allocation ({len} bytes at {address:#x})")
+    format!("bytes {start}..{end} of {region}")
 }

@@ -319,7 +319,7 @@ impl<'a> AddressSpace<'a> {
                 format!("local `{name}` ({len} bytes)")
             }
             Space::Param => format!("the kernel's parameters ({len} bytes)"),
-            _ => describe_region(self.region(segment)),
+            _ => self.region(segment).to_string(),
         }
     }
 }
@@ -339,15 +339,4 @@ impl Block<'_> {
             ..Segment::NONE
         })
     }
-}
-
-fn describe_region(region: &Region) -> String {
-    let what = match (region.name(), region.kind()) {
-        (Some(name), _) => &format!("`{}`", readable(name)),
-        (None, RegionKind::Pinned) => "pinned memory",
-        (None, RegionKind::Managed) => "managed memory",
-        (None, RegionKind::Heap) => "a heap allocation",
-        (None, _) => "an allocation",
-    };
-    format!("{what} ({} bytes at {:#x})", region.len(), region.address())
 }
