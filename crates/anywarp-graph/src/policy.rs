@@ -39,7 +39,7 @@ pub struct BatchPolicy {
     /// The most kernels in the CUDA graph of one batch.
     pub max_graph_kernels: usize,
     /// The most chains of kernels that run side by side in the graph of one batch. A batch has more than
-    /// eight only while the device lags. With 24, some graphs run three times as slowly.
+    /// eight only while the device lags. With 16, some graphs run faster and others three times as slowly.
     pub max_graph_chains: usize,
     /// When consecutive narrow levels are joined into one chain.
     pub chaining: Chaining,
@@ -119,7 +119,7 @@ impl Default for BatchPolicy {
             max_held_on_streams: 256,
             max_held_for_graphs: 512,
             max_graph_kernels: 64,
-            max_graph_chains: 16,
+            max_graph_chains: 8,
             chaining: Chaining::WhileDeviceKeepsUp,
             max_narrow_level: 63,
             max_recording_roots: 32,
