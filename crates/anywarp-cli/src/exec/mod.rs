@@ -4,6 +4,7 @@ mod child;
 mod compilers;
 mod loader;
 mod summary;
+mod suppression_files;
 
 use std::env;
 use std::ffi::OsString;
@@ -17,6 +18,7 @@ use anywarp::CpuSettings;
 use anywarp_sys::journal::{self, Suppressions, Tally};
 
 use self::summary::Summary;
+use self::suppression_files::SuppressionFiles;
 use crate::libraries;
 
 const EXAMPLES: &str = "\
@@ -46,7 +48,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "STATUS", default_value_t = 1)]
     error_exitcode: u8,
     /// Leave out the findings that this file lists, one to a line: `kind=race kernel=scan
-    /// file=scan.cu line=92` [default: $ANYWARP_SUPPRESS]
+    /// file=scan.cu line=92`. A .toml file has a `[[suppress]]` table for each
+    /// [default: $ANYWARP_SUPPRESS, or else anywarp.toml]
     #[arg(long, value_name = "FILE")]
     suppress: Vec<PathBuf>,
     /// Succeed even if the program never reaches the CPU device
@@ -62,15 +65,14 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     // The driver would refuse a bad setting too, but could only give the program an error code.
     let settings = CpuSettings::from_env()?;
-    let suppression_files = suppression_files(args)?;
-    let suppressions = Suppressions::read(&suppression_files)?;
+    let scratch = tempfile::TempDir::with_prefix("anywarp-")
+        .context("cannot make a temporary folder for the findings; set TMPDIR")?;
+    let files = SuppressionFiles::read(&args.suppress, scratch.path())?;
     let program = &args.command[0];
     let arguments = &args.command[1..];
     let folder = libraries::folder()?;
     // Now, so that a bad path costs no run, and an earlier run's file cannot pass for this one's.
     let json = args.json.as_deref().map(create_report).transpose()?;
-    let scratch = tempfile::TempDir::with_prefix("anywarp-")
-        .context("cannot make a temporary folder for the findings; set TMPDIR")?;
     let journal = scratch.path().join("journal");
     let tally = fs::write(&journal, "")
         .and_then(|()| Tally::create(&journal))
@@ -80,7 +82,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     command
         .args(arguments)
         .env(journal::VARIABLE, &journal)
-        .env(Suppressions::VARIABLE, env::join_paths(suppression_files)?);
+        .env(Suppressions::VARIABLE, env::join_paths(&files.paths)?);
     loader::redirect(&mut command, &folder)?;
     compilers::configure(&mut command);
     let status = match child::run(&mut command) {
@@ -101,7 +103,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     };
 
-    let summary = Summary::read(&journal, &tally, &suppressions)?;
+    let summary = Summary::read(&journal, &tally, &files)?;
     drop(scratch);
     if let Some(mut file) = json {
         // Made text, so that a closed pipe does not pass for success.
@@ -134,16 +136,6 @@ fn complaint(args: &Args, summary: &Summary<'_>) -> Option<(u8, String)> {
         environment. If that is fine, give --allow-no-cuda";
     let is_silent = !summary.reached_device && !args.allow_no_cuda;
     is_silent.then(|| (args.error_exitcode.max(1), complaint.to_owned()))
-}
-
-/// The files of suppressions, by paths that hold wherever the program goes.
-fn suppression_files(args: &Args) -> io::Result<Vec<PathBuf>> {
-    let mut files = args.suppress.clone();
-    let list = env::var_os(Suppressions::VARIABLE).unwrap_or_default();
-    if files.is_empty() && !list.is_empty() {
-        files.extend(env::split_paths(&list));
-    }
-    files.iter().map(std::path::absolute).collect()
 }
 
 /// Creates the file for `--json`. A user who forgets its name gives the program's path instead, so

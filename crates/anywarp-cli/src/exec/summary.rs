@@ -10,6 +10,8 @@ use anywarp::CheckLevel;
 use anywarp_sys::journal::{Counter, Finding, Suppression, Suppressions, Tally, UNSUPPORTED_CALL};
 use serde_json::{Value, json};
 
+use super::suppression_files::SuppressionFiles;
+
 pub(super) struct Summary<'a> {
     pub(super) reached_device: bool,
     checked_launches: usize,
@@ -18,15 +20,11 @@ pub(super) struct Summary<'a> {
     findings: Vec<Value>,
     suppressed: Vec<Value>,
     unsupported_calls: Vec<String>,
-    suppressions: &'a Suppressions,
+    files: &'a SuppressionFiles,
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn read(
-        journal: &Path,
-        tally: &Tally,
-        suppressions: &'a Suppressions,
-    ) -> Result<Self> {
+    pub(super) fn read(journal: &Path, tally: &Tally, files: &'a SuppressionFiles) -> Result<Self> {
         let total = |counter| usize::try_from(tally.get(counter)).unwrap_or(0);
         let mut summary = Self {
             reached_device: total(Counter::Devices) > 0,
@@ -35,24 +33,26 @@ impl<'a> Summary<'a> {
             findings: Vec::new(),
             suppressed: Vec::new(),
             unsupported_calls: Vec::new(),
-            suppressions,
+            files,
         };
         for record in read_records(journal).context("cannot read the findings")? {
             summary.add(record);
         }
         if let unfinished @ 1.. = total(Counter::Unfinished) {
-            summary.add(unchecked_finding(unfinished, suppressions)?);
+            summary.add(unchecked_finding(unfinished, &files.suppressions)?);
         }
         Ok(summary)
     }
 
-    fn add(&mut self, record: Value) {
+    fn add(&mut self, mut record: Value) {
         if record["kind"] == UNSUPPORTED_CALL {
             let name = record["message"].as_str().unwrap_or_default();
             self.unsupported_calls.push(name.to_owned());
         } else if suppressed_by(&record).is_empty() {
             self.findings.push(record);
         } else {
+            let origins = suppressed_by(&record).iter().filter_map(Value::as_str);
+            record["suppressed_by"] = origins.map(|it| self.files.written_at(it)).collect();
             self.suppressed.push(record);
         }
     }
@@ -64,8 +64,8 @@ impl<'a> Summary<'a> {
 
     /// Each entry of the suppressions, and how many distinct findings it matched.
     fn matches(&self) -> impl Iterator<Item = (&Suppression, usize)> {
-        self.suppressions.entries().iter().map(|entry| {
-            let origin = Value::from(entry.origin());
+        self.files.suppressions.entries().iter().map(|entry| {
+            let origin = Value::from(self.files.written_at(entry.origin()));
             let is_match = |record: &&Value| suppressed_by(record).contains(&origin);
             (entry, self.suppressed.iter().filter(is_match).count())
         })
@@ -73,7 +73,7 @@ impl<'a> Summary<'a> {
 
     pub(super) fn to_json(&self) -> Value {
         let suppressions = self.matches().map(|(entry, matched)| {
-            json!({ "origin": entry.origin(), "text": entry.text(), "matched": matched })
+            json!({ "origin": self.files.written_at(entry.origin()), "text": entry.text(), "matched": matched })
         });
         json!({
             "findings": self.findings,
@@ -96,7 +96,7 @@ impl<'a> Summary<'a> {
             write!(out, " (ANYWARP_CHECK=off)")?;
         }
         write!(out, ": {}", findings(self.findings.len()))?;
-        if !self.suppressions.entries().is_empty() {
+        if !self.files.suppressions.entries().is_empty() {
             write!(out, ", {} suppressed", self.suppressed.len())?;
         }
         writeln!(out)?;
@@ -105,7 +105,7 @@ impl<'a> Summary<'a> {
             writeln!(out, "  {}", headline(finding))?;
         }
         for (entry, matched) in self.matches() {
-            let origin = entry.origin();
+            let origin = self.files.written_at(entry.origin());
             match matched {
                 0 => writeln!(out, "  {origin} matched nothing: {}", entry.text())?,
                 _ => writeln!(out, "  {origin} suppressed {}", findings(matched))?,

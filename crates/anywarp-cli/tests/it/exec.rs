@@ -145,6 +145,21 @@ fn a_bad_suppression_is_named_before_the_program_starts() {
 }
 
 #[test]
+fn a_bad_default_file_is_named_before_the_program_starts() {
+    let sandbox = Sandbox::on("cpu");
+    for (text, problem) in [
+        ("[[suppress]]\nkernal = 'scan'", "unknown field `kernal`"),
+        (
+            "\u{feff}# Known.\r\n\r\n[[suppress]]\r\nline = 3\r\n",
+            "anywarp.toml:3: line= needs a file=",
+        ),
+    ] {
+        fs::write(sandbox.path("anywarp.toml"), text).unwrap();
+        sandbox.fails(exec(&sandbox).args(["touch", "started"]), problem);
+    }
+}
+
+#[test]
 fn the_report_never_replaces_the_program() {
     let sandbox = Sandbox::on("cpu");
     fs::write(sandbox.path("app"), "#!/bin/sh\n").unwrap();

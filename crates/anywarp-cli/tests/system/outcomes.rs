@@ -88,6 +88,14 @@ fn suppressed_findings_are_counted(harness: &Harness) -> Result<()> {
     run.assert_says("known:3 matched nothing: kernel=absent");
     assert!(!run.stderr.contains("anywarp: "), "{}", run.stderr);
 
+    let tables = "[[suppress]]\nkind = 'race'\nfile = 'out*.cu'\nline = 10\n\n\
+                  [[suppress]]\nkernel = 'fill'\n";
+    harness.shell.write_file("anywarp.toml", tables)?;
+    let run = Run::of(harness, &[], script)?;
+    harness.shell.remove_path("anywarp.toml")?;
+    run.assert_finds(&[]);
+    run.assert_says("anywarp.toml:6 suppressed 2 findings");
+
     let run = Run::of(harness, &[], "./program overrun")?;
     assert_eq!(run.stdout, "error 700, value -1\n");
     run.assert_finds(&["out-of-bounds"]);
