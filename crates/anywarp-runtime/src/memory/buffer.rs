@@ -250,12 +250,13 @@ impl<T: Element, P: place::Place> Buffer<T, P> {
         state.is_revoked = true;
         let is_reserved = state.reservations.forbids(true);
         drop(state);
-        if is_reserved
-            && !matches!(
-                self.device().synchronize_context(),
-                Err(Error::Driver(_) | Error::Fault(_))
-            )
-        {
+        let is_dead = || match self.device().synchronize_context() {
+            Err(Error::Driver(_)) => true,
+            #[cfg(feature = "cpu")]
+            Err(Error::Fault(_)) => true,
+            _ => false,
+        };
+        if is_reserved && !is_dead() {
             eprintln!("anywarp: a leaked `Flow` still uses memory that is going back to cudarc");
             std::process::abort();
         }
