@@ -22,7 +22,6 @@ use crate::definition::{ItemId, input_type};
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind, Range};
 use crate::library::LibraryFile;
-use crate::notes::Check;
 use crate::syntax::is_kernel_attribute;
 use crate::ty::{Instance, Type};
 
@@ -120,17 +119,8 @@ pub(super) fn instantiate_operator(
     span: Span,
 ) -> Result<Signature> {
     let function = find_operator(env, name, left, right, span)?;
-    let definition = env.program.item(function);
-    if let Some((_, path, _)) = definition
-        .implementation()
-        .and_then(|it| it.trait_.as_ref())
-        && let Some(expected) = operator_trait(name)
-    {
-        let check = Check::Trait(path.clone(), expected);
-        env.program
-            .notes
-            .resolutions
-            .require(definition.name, check);
+    if let Some(expected) = operator_trait(name) {
+        env.require_impl_of(env.program.item(function), &expected);
     }
     instantiate(env, Callee::new(function, Some(left.clone()), span))
 }

@@ -12,7 +12,6 @@ use super::obligations::solve_finally;
 use crate::definition::Scope;
 use crate::error::{Error, Result};
 use crate::library::LibraryFile;
-use crate::notes::Check;
 use crate::program::Program;
 use crate::ty::{Instance, Type};
 
@@ -43,11 +42,7 @@ pub(super) fn select_conversion(
         );
         return Err(Error::unsupported(span, message));
     };
-    let member = env.program.item(function);
-    if let Some((_, path, _)) = member.implementation().and_then(|it| it.trait_.as_ref()) {
-        let check = Check::Trait(path.clone(), "From".into());
-        env.program.notes.resolutions.require(member.name, check);
-    }
+    env.require_impl_of(env.program.item(function), "From");
     let signature = instantiate(env, Callee::new(function, Some(target.clone()), span))?;
     env.table
         .unify_all(&signature.params, std::slice::from_ref(source));

@@ -11,7 +11,7 @@ use super::generics::{Generic, Generics};
 use super::obligations::Obligation;
 use super::table::{TypeTable, VariableKind};
 use super::unsizing::UnsizedArgument;
-use crate::definition::Scope;
+use crate::definition::{Definition, Scope};
 use crate::error::{Error, Result};
 use crate::notes::Check;
 use crate::program::{MAX_DEPTH, Program};
@@ -181,6 +181,16 @@ impl<'p, 'a> TypeEnvironment<'p, 'a> {
             span,
             format!("expected `{expected}`, found `{found}`; add a cast or a type"),
         ))
+    }
+
+    /// Has rustc confirm that the `impl` which this is, or stands in, is of that standard trait.
+    pub(super) fn require_impl_of(&mut self, definition: Definition, of_trait: &str) {
+        let implementation = definition.implementation();
+        if let Some((_, path, _)) = implementation.and_then(|it| it.trait_.as_ref()) {
+            let check = Check::Trait(path.clone(), of_trait.to_owned());
+            let resolutions = &mut self.program.notes.resolutions;
+            resolutions.require(definition.name, check);
+        }
     }
 
     /// Leaves a check in the function or constant that is being typed.

@@ -18,7 +18,6 @@ use crate::definition::ItemId;
 use crate::error::{Error, Result};
 use crate::hir::{ExprId, ExprKind};
 use crate::library::LibraryFile;
-use crate::notes::Check;
 use crate::ty::Type;
 
 /// Rust's adapters may call any other method that an `impl` defines, and the library's would not.
@@ -121,13 +120,7 @@ fn check_impl(env: &mut TypeEnvironment, item: ItemId, of_trait: &str) -> Result
     let Some(implementation) = definition.implementation() else {
         return Ok(());
     };
-    if let Some((_, path, _)) = &implementation.trait_ {
-        let check = Check::Trait(path.clone(), of_trait.to_owned());
-        env.program
-            .notes
-            .resolutions
-            .require(definition.name, check);
-    }
+    env.require_impl_of(definition, of_trait);
     let is_known = |item: &&ImplItem| match item {
         ImplItem::Fn(function) => KNOWN_METHODS.iter().any(|it| function.sig.ident == it),
         other => matches!(other, ImplItem::Type(_)),

@@ -13,7 +13,6 @@ use super::standard_bounds::class_of_scalars;
 use super::{body, infer_body, whole};
 use crate::definition::{Definition, ItemId, Scope, Syntax};
 use crate::error::Result;
-use crate::notes::Check;
 use crate::program::Program;
 use crate::scalar::Scalar;
 use crate::ty::Type;
@@ -67,11 +66,7 @@ pub(crate) fn type_alone(program: &mut Program, id: ItemId) -> Result<()> {
                 && is_standard_trait(&trait_name(path))
                 && implemented_trait(env, definition).is_none()
             {
-                let check = Check::Trait(path.clone(), trait_name(path));
-                env.program
-                    .notes
-                    .resolutions
-                    .require(definition.name, check);
+                env.require_impl_of(definition, &trait_name(path));
             }
             confirm_bounds(env, definition, &predicates(definition))
         }
